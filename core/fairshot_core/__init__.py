@@ -1,0 +1,1 @@
+"""Records, tables, configuration, errors and statistics, shared by the other packages."""

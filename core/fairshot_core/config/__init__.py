@@ -1,0 +1,26 @@
+"""`fairshot.toml`: what it may say, and how it is found and read."""
+
+from fairshot_core.config.loading import CONFIG_NAME, find_config, load_config, validate
+from fairshot_core.config.schema import (
+    DEFAULT_EMBEDDER,
+    EMBEDDED_MODEL,
+    BackendConfig,
+    Columns,
+    Config,
+    Limits,
+    TaskConfig,
+)
+
+__all__ = [
+    "CONFIG_NAME",
+    "DEFAULT_EMBEDDER",
+    "EMBEDDED_MODEL",
+    "BackendConfig",
+    "Columns",
+    "Config",
+    "Limits",
+    "TaskConfig",
+    "find_config",
+    "load_config",
+    "validate",
+]

@@ -1,0 +1,73 @@
+"""Finding and reading `fairshot.toml`."""
+
+import codecs
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from fairshot_core.config.schema import Config
+from fairshot_core.errors import ConfigError
+
+CONFIG_NAME = "fairshot.toml"
+
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+def find_config(path: Path | None = None) -> Path:
+    """`path`, or else FAIRSHOT_CONFIG, or else the file in the working directory."""
+    chosen = path or Path(os.environ.get("FAIRSHOT_CONFIG") or CONFIG_NAME)
+    return chosen / CONFIG_NAME if chosen.is_dir() else chosen
+
+
+def load_config(path: Path | None = None) -> Config:
+    """Read and check the configuration. The paths in the result are absolute."""
+    path = find_config(path)
+    settings = _parse(path)
+    if settings.get("version", 1) != 1:
+        raise ConfigError(
+            f"{path} says version = {settings['version']!r}, and this release reads version 1. "
+            "Upgrade Fairshot."
+        )
+    if state := os.environ.get("FAIRSHOT_STATE"):
+        settings["state"] = Path(state).expanduser().absolute()
+    return validate(Config, settings, source=str(path), folder=path.absolute().parent)
+
+
+def validate(
+    kind: type[Settings], settings: object, *, source: str, folder: Path | None = None
+) -> Settings:
+    """Check `settings`, and word the first problem for a person. Values are never quoted."""
+    try:
+        return kind.model_validate(settings, context={"folder": folder or Path.cwd()})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        # Pydantic adds the branch of a union to the location, as in `tuple[str, ...]`.
+        key = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
+        message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        if problem["type"] == "missing":
+            message = "this key is required"
+        raise ConfigError(": ".join(filter(None, [source, key, message])) + ".") from None
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+    except FileNotFoundError:
+        raise ConfigError(
+            f"There is no {path}. Write one with `fairshot init --pool FILE`, "
+            "or name yours with --config."
+        ) from None
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(
+            f"{path} is not valid TOML: {error}. Text needs quotes, and a Windows path needs "
+            "single quotes or forward slashes."
+        ) from None

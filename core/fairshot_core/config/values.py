@@ -1,0 +1,58 @@
+"""The kinds of value that settings take, each with its checks."""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from fairshot_core.names import tidy_name
+
+_DURATION_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def beside_config(path: Path, info: ValidationInfo) -> Path:
+    """Resolve `path` against the folder of the file being read."""
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return folder / path.expanduser()
+
+
+def _name(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return tidy_name(str(value)) if isinstance(value, str | int | float) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _duration(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return value
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd]?)", str(value))
+    if not found:
+        raise ValueError('write a number of days, or a number with a unit such as "12h"')
+    return timedelta(**{_DURATION_UNITS[found[2] or "d"]: float(found[1])})
+
+
+def _identifier(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise ValueError("a name may hold only letters, digits, `_`, `-` and `.`")
+    return name
+
+
+FilePath = Annotated[Path, AfterValidator(beside_config)]
+Name = Annotated[str, Field(min_length=1), BeforeValidator(_name)]
+"""A label or group. TOML's `1` and `true` are read as the names `1` and `true`."""
+Identifier = Annotated[str, AfterValidator(_identifier)]
+"""The name of a task or backend, which goes into URLs and file names."""
+OneOrMore = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Duration = Annotated[
+    timedelta, Field(gt=timedelta(0), le=timedelta(days=36500)), BeforeValidator(_duration)
+]
+Count = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
+Positive = Annotated[int, Field(gt=0, lt=2**63, strict=True)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
+Fraction = Annotated[float, Field(ge=0, le=1, strict=True)]

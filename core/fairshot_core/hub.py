@@ -1,0 +1,29 @@
+"""Pretrained models: fetched once, and kept in the user's cache folder."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from fairshot_core.errors import ModelError
+
+
+def converted_models_folder() -> Path:
+    """Where models go once they are converted. Downloads stay in Hugging Face's own cache."""
+    chosen = os.environ.get("FAIRSHOT_MODELS")
+    return Path(chosen) if chosen else user_cache_path("fairshot") / "models"
+
+
+def model_file(repository: str, filename: str) -> Path:
+    """One file of a hub model. Only its first use needs the network, and shows a progress bar."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(repository, filename)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, filename))
+    # The hub client lets errors of several HTTP libraries through, with no common base.
+    except Exception as error:
+        raise ModelError(
+            f"Cannot download {filename} of the model {repository!r} ({type(error).__name__}). "
+            "Check the name and the connection to huggingface.co, or name a local folder."
+        ) from error

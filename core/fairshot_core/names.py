@@ -1,0 +1,48 @@
+"""When two labels, groups or texts are the same."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+_WHOLE_NUMBER_AS_FLOAT = re.compile(r"(-?\d+)\.0+")
+
+
+def tidy_name(name: str) -> str:
+    """A label or group as it is shown. Spreadsheets turn `1` into `1.0`, so that is undone."""
+    name = " ".join(unicodedata.normalize("NFC", name).split())
+    whole = _WHOLE_NUMBER_AS_FLOAT.fullmatch(name)
+    return whole[1] if whole else name
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in case, spacing or a trailing `.0`."""
+    return tidy_name(name).casefold()
+
+
+def text_key(text: str) -> str:
+    """Equal for texts that differ only in case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+class Names:
+    """An ordered set of labels or groups. The first spelling of each is the one that is shown."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._spellings: dict[str, str] = {}
+        for name in names:
+            self.add(name)
+
+    def add(self, name: str) -> str:
+        """Add `name` if it is new, and return its shown spelling."""
+        tidy = tidy_name(name)
+        return self._spellings.setdefault(tidy.casefold(), tidy)
+
+    def find(self, name: str) -> str | None:
+        """The shown spelling of `name`, if it is in the set."""
+        return self._spellings.get(name_key(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._spellings.values())
+
+    def __len__(self) -> int:
+        return len(self._spellings)

@@ -1,0 +1,42 @@
+"""The rows that Fairshot learns from and is measured on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+Groups: TypeAlias = Mapping[str, str]
+"""A person's group under each attribute, as in `{"gender": "f"}`. Unknown ones are absent."""
+
+DEFAULT_ATTRIBUTE = "group"
+"""The attribute of a group that is given as a plain string."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Item:
+    """A text to classify."""
+
+    id: str
+    """The file's own id, or else the row's number, counting data rows from 1."""
+    text: str
+    groups: Groups = field(default_factory=dict)
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """The values of the task's `input` fields and of its extra `columns`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Example(Item):
+    """A text with its gold label."""
+
+    label: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Dataset:
+    """The labelled rows of one file, with each label and group in a single spelling."""
+
+    source: str
+    """What to call the file in messages."""
+    examples: tuple[Example, ...]
+    labels: tuple[str, ...]
+    attributes: tuple[str, ...]
+    """One name for each group column, in the order configured. Empty without groups."""

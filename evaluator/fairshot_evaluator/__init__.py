@@ -1,0 +1,1 @@
+"""Replays labelled files through the proxy, over HTTP, and reports the figures."""

@@ -1,0 +1,1 @@
+"""Few-shot selection for LLM classifiers, measured by group."""

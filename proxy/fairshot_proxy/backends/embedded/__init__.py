@@ -1,0 +1,1 @@
+"""A T5 model that runs inside the proxy, on CTranslate2."""

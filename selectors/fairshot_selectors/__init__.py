@@ -1,0 +1,1 @@
+"""Embedders, the pool index and the strategies that pick shots."""
