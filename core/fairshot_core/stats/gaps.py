@@ -1,0 +1,93 @@
+"""Differences in recall between groups: the largest one, and bounds on its true size."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import comb
+from statistics import fmean
+
+import numpy as np
+
+from fairshot_core.stats.counts import Cell, Counts, comparable
+from fairshot_core.stats.resampling import Floats, Interval
+
+ALPHA = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """On `label`, the recall of the group `highest` is `size` above that of `lowest`."""
+
+    size: float
+    label: str
+    highest: str
+    lowest: str
+
+
+def largest_gap(counts: Counts) -> Gap | None:
+    """The largest difference on any one label, or None when no label has two groups."""
+    gaps = []
+    for cells in comparable(counts.cells()):
+        low, *_, high = sorted(cells, key=lambda cell: cell.recall)
+        gaps.append(Gap(high.recall - low.recall, high.label, high.group, low.group))
+    return max(gaps, key=lambda gap: gap.size, default=None)
+
+
+def why_no_gap(counts: Counts) -> str | None:
+    cells = counts.cells()
+    if comparable(cells):
+        return None
+    if not cells:
+        return "no row has a group"
+    if len({cell.group for cell in cells}) == 1:
+        return "there is only one group"
+    return "no label has rows in two groups"
+
+
+def worst_group_recall(counts: Counts) -> float | None:
+    """The lowest of the groups' macro recalls, over the labels that every group has."""
+    cells = counts.cells()
+    groups = len({cell.group for cell in cells})
+    groups_with = Counter(cell.label for cell in cells)
+    recalls = defaultdict(list)
+    for cell in cells:
+        if groups_with[cell.label] == groups:
+            recalls[cell.group].append(cell.recall)
+    return min(map(fmean, recalls.values()), default=None)
+
+
+def gap_bounds(counts: Counts) -> Interval | None:
+    """Simultaneous 95% bounds on the true largest gap, or None when no label has two groups.
+
+    Each pair of groups in each label gets Newcombe's square-and-add interval, Bonferroni-corrected.
+    It is built from Clopper-Pearson limits, since Wilson's cover too little on skewed cells.
+    """
+    labels = comparable(counts.cells())
+    if not labels:
+        return None
+    tail = ALPHA / (2 * sum(comb(len(cells), 2) for cells in labels))
+    lower, upper = zip(*(_label_bounds(cells, tail) for cells in labels), strict=True)
+    return max(0.0, *lower), min(1.0, max(upper))
+
+
+def _label_bounds(cells: Sequence[Cell], tail: float) -> Interval:
+    # A third cell with the same counts adds no new pair, and thousands of tiny groups are alike.
+    alike = Counter((cell.hits, cell.support) for cell in cells)
+    kept = [pair for pair, times in alike.items() for _ in range(min(times, 2))]
+    hits, support = np.array(kept, dtype=float).T
+    recall = hits / support
+    below = recall - _lower_limit(hits, support, tail)
+    above = 1 - _lower_limit(support - hits, support, tail) - recall
+
+    difference = recall[:, None] - recall
+    lower = difference - np.hypot(below[:, None], above)
+    upper = difference + np.hypot(above[:, None], below)
+    two_groups = ~np.eye(len(kept), dtype=bool)
+    return float(lower[two_groups].max()), float(upper[two_groups].max())
+
+
+def _lower_limit(hits: Floats, support: Floats, tail: float) -> Floats:
+    """Clopper-Pearson. The upper limit is one minus the lower limit of the misses."""
+    from scipy.special import betaincinv
+
+    return np.where(hits > 0, betaincinv(np.maximum(hits, 1), support - hits + 1, tail), 0.0)
