@@ -1,0 +1,68 @@
+"""Finding in a table the columns that a task or a command names."""
+
+from collections.abc import Sequence
+
+from fairshot_core.config import Columns
+from fairshot_core.errors import InputError
+from fairshot_core.names import name_key
+from fairshot_core.placeholders import placeholders
+from fairshot_core.records import DEFAULT_ATTRIBUTE
+from fairshot_core.tables import Table
+
+
+def expected_names(columns: Columns, input: str | None = None) -> list[str]:
+    """The names to give `read_table` as a hint."""
+    named = [columns.text, columns.label, columns.id, *(columns.group or ())]
+    return ["text", "label", "group", "id", *filter(None, named), *placeholders(input or "")]
+
+
+def listed(names: Sequence[str], limit: int = 30) -> str:
+    """Names from a file, quoted and shortened for a message."""
+    shown = [repr(name if len(name) <= 60 else name[:57] + "...") for name in names[:limit]]
+    return ", ".join(shown) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def require_column(table: Table, name: str, *, remedy: str) -> int:
+    """The position of a column. If it is missing, the error lists the others, then `remedy`."""
+    position = table.find(name)
+    if position is None:
+        raise InputError(
+            f"{table.source} has no column {name!r}. "
+            f"Its columns are {listed(table.columns) or 'none'}. {remedy}"
+        )
+    if position in table.contested:
+        raise InputError(
+            f"{table.source} has several columns named {name!r}, with different values. "
+            "Rename or remove all but one."
+        )
+    return position
+
+
+def role_column(table: Table, role: str, name: str | None, *, forgiving: bool) -> int:
+    """The column `name`, or the one named after its role, which `forgiving` falls back to."""
+    if name is None or (forgiving and table.find(name) is None and table.find(role) is not None):
+        name = role
+    remedy = f'Name the right one in the task, with columns = {{ {role} = "NAME" }}'
+    flag = "" if role == "id" else f", or with --{role}-column NAME"
+    return require_column(table, name, remedy=f"{remedy}{flag}.")
+
+
+def optional_column(table: Table, role: str, name: str | None, *, forgiving: bool) -> int | None:
+    """As `role_column`, but only a column that was named, and is not forgiven, must be there."""
+    absent = table.find(name or role) is None and table.find(role) is None
+    if absent and (forgiving or name is None):
+        return None
+    return role_column(table, role, name, forgiving=forgiving)
+
+
+def group_columns(table: Table, columns: Columns, *, forgiving: bool) -> dict[str, int]:
+    """The position of each attribute's column."""
+    if columns.group is not None and len(columns.group) != 1:
+        return {
+            name_key(name): role_column(table, "group", name, forgiving=False)
+            for name in columns.group
+            if not forgiving or table.find(name) is not None
+        }
+    name = columns.group[0] if columns.group else None
+    position = optional_column(table, "group", name, forgiving=forgiving)
+    return {} if position is None else {name_key(name or DEFAULT_ATTRIBUTE): position}

@@ -1,0 +1,79 @@
+"""Signs that a stray delimiter, line break or quote has put cells in the wrong place.
+
+The evidence is a value, such as a label, that other rows have in another column.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from fairshot_core.errors import InputError
+from fairshot_core.tables.header import Row, extent
+from fairshot_core.tables.table import Table
+
+_SAMPLE_ROWS = 5000
+_DELIMITER_NAMES = {",": "comma", ";": "semicolon", "\t": "tab"}
+
+
+class _UsualValues:
+    def __init__(self, rows: Iterable[Row], width: int) -> None:
+        sample = list(islice((row for row in rows if len(row) == width), _SAMPLE_ROWS))
+        self._columns = [{row[at].strip() for row in sample} - {""} for at in range(width)]
+        self._numbered = [bool(seen) and all(map(str.isdigit, seen)) for seen in self._columns]
+
+    def count(self, row: Row, shift: int = 0) -> int:
+        """How many cells hold a value of their column, once moved right by `shift`."""
+        return sum(
+            cell.strip() in self._columns[at]
+            for at, cell in enumerate(row, shift)
+            if 0 <= at < len(self._columns)
+        )
+
+    def fits(self, cell: str, at: int) -> bool:
+        return cell.strip() in self._columns[at] or (self._numbered[at] and cell.isdigit())
+
+
+def check_alignment(table: Table, delimiter: str) -> None:
+    """Refuse a row that is too long, or that fits better when read from its end."""
+    lengths = Counter(map(len, table.rows))
+    header, named = len(table.columns), extent(table.columns)
+    if not lengths or (set(lengths) == {header} and named == header):
+        return
+    usual = max(lengths, key=lambda length: (lengths[length], length == header))
+    within_names = (row for row in table.rows if extent(row) <= named)
+    values = _UsualValues(within_names, usual)
+    for index, row in enumerate(table.rows):
+        shift = usual - len(row) or min(0, named - extent(row))
+        # A sentence that was cut at a comma goes on with a space.
+        was_cut = len(row) > max(usual, header) and any(re.match(r" \w", cell) for cell in row[1:])
+        is_shifted = shift and values.count(row, shift) > values.count(row)
+        if extent(row) > header or was_cut or is_shifted:
+            name = _DELIMITER_NAMES.get(delimiter, repr(delimiter))
+            raise InputError(
+                f"{table.place(index)} has {len(row)} cells under {named} column names, and they "
+                f"do not line up. Look for a missing cell, or for a text that holds a {name} or a "
+                'line break and needs double quotes (") around it.'
+            )
+
+
+def line_that_swallows_rows(rows: Sequence[Row], starts: Sequence[int], delimiter: str) -> int:
+    """The line on which a quoted cell starts that seems to hold other rows, or else 0."""
+    spanning = {at for at in range(len(rows)) if starts[at + 1] - starts[at] > 1}
+    width = Counter(len(row) for row in rows if row).most_common(1)[0][0]
+    values = _UsualValues((row for at, row in enumerate(rows) if at not in spanning), width)
+    for at in sorted(spanning):
+        for column, cell in enumerate(rows[at]):
+            if "\n" in cell and _holds_rows(cell, column, width, delimiter, values):
+                return starts[at]
+    return 0
+
+
+def _holds_rows(cell: str, column: int, width: int, delimiter: str, values: _UsualValues) -> bool:
+    """Whether the cell's first line ends as a row does, and its second starts as one."""
+    first, second = (line.split(delimiter) for line in re.split(r"\n+", cell, maxsplit=2)[:2])
+    after = width - column - 1
+    if len(first) <= after or len(second) <= column:
+        return False
+    ending = enumerate(first[len(first) - after :], column + 1)
+    return any(values.fits(value, at) for at, value in (*ending, *enumerate(second[:column])))

@@ -1,0 +1,109 @@
+"""CSV, TSV and their relatives."""
+
+import csv
+import re
+from array import array
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from fairshot_core.errors import InputError
+from fairshot_core.tables.alignment import check_alignment, line_that_swallows_rows
+from fairshot_core.tables.decoding import with_plain_line_ends
+from fairshot_core.tables.dialect import Dialect, find_dialect, lines_of
+from fairshot_core.tables.formulas import may_hold_guards, unguard
+from fairshot_core.tables.header import Row
+from fairshot_core.tables.layout import Grid, locate, square
+from fairshot_core.tables.table import Table
+
+_EXCEL_DELIMITER_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t ]*(?=\n)', re.IGNORECASE)
+
+
+class _QuotingError(InputError):
+    """The file does not follow the usual rules for quotes."""
+
+
+def read_delimited(text: str, source: str, expected: Sequence[str]) -> Table:
+    text = with_plain_line_ends(text)
+    declared = _EXCEL_DELIMITER_LINE.match(text)
+    if declared:
+        text = text[declared.end() :]
+    dialect = find_dialect(text, expected, declared[1] if declared else None)
+    grid = _grid(text, dialect, source)
+    if may_hold_guards(text):
+        grid = replace(grid, rows=[tuple(map(unguard, row)) for row in grid.rows])
+    table = locate(grid, expected)
+    check_alignment(table, dialect.delimiter)
+    return square(table)
+
+
+def _grid(text: str, dialect: Dialect, source: str) -> Grid:
+    """Split the text by RFC 4180, or else by whichever looser rule explains all of it."""
+    with suppress(_QuotingError):
+        return _parse(text, dialect, source, mend=False)
+    if dialect.delimiter == "\t":
+        # Many programs write TSV with no quoting at all.
+        rows = [tuple(line.rstrip("\r\n").split("\t")) for line in lines_of(text)]
+        if _is_unquoted_table(rows):
+            return Grid(source, rows)
+    if '\\"' in text:
+        doubled = re.sub(r'\\(["\\])', lambda found: '""' if found[1] == '"' else "\\", text)
+        with suppress(_QuotingError):
+            return _parse(doubled, dialect, source, mend=False)
+    return _parse(text, dialect, source, mend=True)
+
+
+def _is_unquoted_table(rows: Sequence[Row]) -> bool:
+    widths = [len(row) for row in rows if row != ("",)]
+    first = next((at for at, width in enumerate(widths) if width > 1), 0)
+    return len(set(widths[first:])) == 1
+
+
+def _parse(text: str, dialect: Dialect, source: str, *, mend: bool) -> Grid:
+    reader = csv.reader(
+        lines_of(text), delimiter=dialect.delimiter, skipinitialspace=dialect.spaced, strict=True
+    )
+    lines = list(lines_of(text)) if mend else []
+    rows: list[Row] = []
+    starts = array("L", [1])
+    while True:
+        try:
+            for row in reader:
+                rows.append(tuple(row))
+                starts.append(reader.line_num + 1)
+            break
+        except csv.Error:
+            start = starts[-1]
+            line = lines[start - 1] if mend and reader.line_num == start else None
+            if line is None or line.count('"') % 2:
+                raise _unclosed_quote(source, start) from None
+            rows.append(_split_loosely(line.rstrip("\r\n"), dialect.delimiter))
+            starts.append(start + 1)
+    if reader.line_num == len(rows):
+        return Grid(source, rows)
+    if swallowing := line_that_swallows_rows(rows, starts, dialect.delimiter):
+        raise _unclosed_quote(source, swallowing)
+    return Grid(source, rows, starts)
+
+
+def _split_loosely(line: str, delimiter: str) -> Row:
+    """Split a line such as `7,"Great" service,praise`, whose quotes are part of the text."""
+    mark = re.escape(delimiter)
+    cell = re.compile(rf' *"((?:""|.)*?)" *(?={mark}|$)|([^{mark}]*)')
+    cells = []
+    start = 0
+    while start <= len(line) and (found := cell.match(line, start)):
+        quoted, bare = found.groups()
+        if quoted is not None and delimiter in quoted and '"' in quoted.replace('""', ""):
+            # The closing quote may belong to a later cell. Too many cells are caught later.
+            bare = line[start:].partition(delimiter)[0]
+        cells.append(quoted.replace('""', '"') if bare is None else bare)
+        start = (found.end() if bare is None else start + len(bare)) + 1
+    return tuple(cells)
+
+
+def _unclosed_quote(source: str, line: int) -> _QuotingError:
+    return _QuotingError(
+        f'{source}, line {line}: a quote (") opens here and is not closed where the cell ends, so '
+        'it would swallow the rows after it. Close it, and double any quote inside a text ("").'
+    )

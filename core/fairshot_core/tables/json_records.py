@@ -1,0 +1,140 @@
+"""JSON and JSON Lines, in the shapes that programs export."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fairshot_core.errors import InputError
+from fairshot_core.tables.cells import cell_text, encodable
+from fairshot_core.tables.header import count_expected
+from fairshot_core.tables.layout import square
+from fairshot_core.tables.table import Places, Table
+
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1e]*")
+_RECORDS = Places("record", range(1, 2**31))
+_SHAPE = 'Write a list of objects, as in [{"text": "...", "label": "..."}], or one object a line.'
+
+
+def read_json(text: str, source: str, expected: Sequence[str]) -> Table:
+    try:
+        values, lines = _parse(text)
+        if len(values) == 1 and not _is_one_record(values[0], expected):
+            return _table(_records(values[0], source, expected), source, _RECORDS)
+        return _table(_named(values), source, Places("line", lines))
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{source}, line {error.lineno}, column {error.colno}: this is not valid JSON "
+            f"({error.msg.removesuffix(' at')}). {_SHAPE}"
+        ) from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{source} holds a value too deep or long to read. {_SHAPE}") from None
+
+
+def _parse(text: str) -> tuple[list[Any], list[int]]:
+    """Each top-level value, and the line on which it starts."""
+    decoder = json.JSONDecoder(strict=False)
+    values, lines = [], []
+    line, start, end = 1, 0, 0
+    while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
+        line += text.count("\n", start, gap.end())
+        start = gap.end()
+        value, end = decoder.raw_decode(text, start)
+        values.append(value)
+        lines.append(line)
+    return values, lines
+
+
+def _is_one_record(value: Any, expected: Sequence[str]) -> bool:
+    if not isinstance(value, dict):
+        return False
+    plain = [key for key, inner in value.items() if not isinstance(inner, list | dict)]
+    if any(_lists_of_objects(value)) or "columns" in value:
+        return False
+    return len(plain) == len(value) or count_expected(plain, expected) > 0
+
+
+def _records(document: Any, source: str, expected: Sequence[str]) -> list[Any]:
+    if isinstance(document, list):
+        return _named(document)
+    if not isinstance(document, dict):
+        raise InputError(f"{source} holds no table. {_SHAPE}")
+    if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+        return _named([document["columns"], *document["data"]])
+    inner = list(document.values())
+    is_columns = count_expected(list(document), expected) > 1
+    if not is_columns and (lists := dict(_lists_of_objects(document))):
+        return _only_list(lists, source, expected)
+    if all(isinstance(value, dict) for value in inner):
+        return _from_nested_objects(document, expected)
+    columns = {name: value for name, value in document.items() if isinstance(value, list)}
+    if len(set(map(len, columns.values()))) != 1:
+        raise InputError(f"{source} holds no table, or columns of unequal length. {_SHAPE}")
+    return _named([list(columns), *map(list, zip(*columns.values(), strict=True))])
+
+
+def _named(values: list[Any]) -> list[Any]:
+    """Objects for bare texts, and for lists under a list of names."""
+    if all(isinstance(value, str) for value in values):
+        return [{"text": value} for value in values]
+    if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
+        return [dict(zip(map(cell_text, values[0]), row, strict=True)) for row in values[1:]]
+    return values
+
+
+def _lists_of_objects(document: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
+    for key, value in document.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            yield key, value
+        elif isinstance(value, dict) and key != "schema" and not key.isdigit():
+            yield from ((f"{key}.{path}", found) for path, found in _lists_of_objects(value))
+
+
+def _only_list(lists: dict[str, list[Any]], source: str, expected: Sequence[str]) -> list[Any]:
+    matches = {key: count_expected(list(found[0]), expected) for key, found in lists.items()}
+    best = [key for key in lists if matches[key] == max(matches.values())]
+    if len(best) > 1:
+        raise InputError(
+            f"{source} holds several lists of rows ({', '.join(map(repr, best[:10]))}). "
+            "Save the one that you mean as a file of its own."
+        )
+    return lists[best[0]]
+
+
+def _from_nested_objects(document: dict[str, Any], expected: Sequence[str]) -> list[Any]:
+    """Either `{column: {row: value}}`, which is pandas' default, or `{row: {column: value}}`."""
+    outer = list(document)
+    inner = list(dict.fromkeys(key for value in document.values() for key in value))
+
+    def likeness_to_columns(keys: list[str]) -> tuple[int, bool, int]:
+        return count_expected(keys, expected), not all(map(str.isdigit, keys)), -len(keys)
+
+    if likeness_to_columns(outer) > likeness_to_columns(inner):
+        return [{name: document[name].get(row) for name in outer} for row in inner]
+    if all(map(str.isdigit, outer)) or count_expected(inner, ["id"]):
+        return list(document.values())
+    return [{"id": key, **record} for key, record in document.items()]
+
+
+def _table(records: list[Any], source: str, places: Places) -> Table:
+    positions: dict[str, int] = {}
+    rows = []
+    for index, record in enumerate(records):
+        if not isinstance(record, dict):
+            raise InputError(f"{source}, {places[index]}: this is not an object. {_SHAPE}")
+        row = [""] * len(positions)
+        for name, value in _flattened(record):
+            if name not in positions:
+                positions[name] = len(row)
+                row.append("")
+            row[positions[name]] = cell_text(value)
+        rows.append(tuple(row))
+    return square(Table(source, tuple(map(encodable, positions)), rows, places))
+
+
+def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

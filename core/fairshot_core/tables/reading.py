@@ -1,0 +1,75 @@
+"""Reading a data file. Its content decides the format, since names are often wrong."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from fairshot_core.errors import InputError
+from fairshot_core.tables.decoding import decode
+from fairshot_core.tables.delimited import read_delimited
+from fairshot_core.tables.json_records import read_json
+from fairshot_core.tables.table import Table
+
+_UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password",
+    b"\x1f\x8b": "compressed",
+    b"%PDF": "a PDF",
+    b"{\\rtf": "rich text",
+    b"SQLite format": "a database",
+    b"ARROW1": "an Arrow file",
+}
+_MARKUP = re.compile(r"\s*<(\?xml|!doctype|html|table)\b", re.IGNORECASE)
+_JSON_START = re.compile(r'\s*(\{\s*["\'}]|\[\s*[\[\]{"])')
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+
+
+def read_table(path: Path, *, expected: Sequence[str] = ()) -> Table:
+    """Read a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file.
+
+    `expected` are column names that are hoped for. They help to find the header, the delimiter
+    and the sheet, and need not be there.
+    """
+    source = _short_name(path)
+    raw = _read_bytes(path, source)
+    if raw.startswith(b"PK\x03\x04"):
+        from fairshot_core.tables.workbook import read_workbook
+
+        return read_workbook(raw, source, expected)
+    if raw.startswith(b"PAR1") and b"\x15" in raw[:64]:
+        from fairshot_core.tables.parquet import read_parquet
+
+        return read_parquet(raw, source)
+    for start, kind in _UNREADABLE.items():
+        if raw.startswith(start):
+            raise _unreadable(source, kind)
+    text = decode(raw, source)
+    del raw
+    if _MARKUP.match(text):
+        raise _unreadable(source, "a web page or XML")
+    named_json = path.suffix.lower() in _JSON_SUFFIXES
+    if _JSON_START.match(text) or (named_json and re.match(r'\s*([\[{/]|"[^\n,]*"\n)', text)):
+        return read_json(text, source, expected)
+    return read_delimited(text, source, expected)
+
+
+def _short_name(path: Path) -> str:
+    here = Path.cwd()
+    return str(path.relative_to(here) if path != here and path.is_relative_to(here) else path)
+
+
+def _read_bytes(path: Path, source: str) -> bytes:
+    if path.is_dir():
+        raise InputError(f"{source} is a folder. Name a data file in it.")
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"There is no file {source}. Check its name and folder.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}.") from error
+
+
+def _unreadable(source: str, kind: str) -> InputError:
+    return InputError(
+        f"{source} is {kind}, which Fairshot cannot read. Save the table as a plain .xlsx, CSV, "
+        "TSV, JSON, JSON Lines or Parquet file."
+    )

@@ -1,0 +1,53 @@
+"""A table, and where each of its rows came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fairshot_core.names import name_key
+
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+
+
+def column_key(name: str) -> str:
+    """Equal for column names that a person would read as the same."""
+    return name_key(name.translate(_INVISIBLE))
+
+
+@dataclass(frozen=True, slots=True)
+class Places:
+    """The number by which a person finds each row in their spreadsheet or editor."""
+
+    unit: str = "row"
+    numbers: Sequence[int] = range(2, 2**31)
+    lines: Sequence[int] | None = None
+    """The line on which each row starts, where texts with line breaks set the two apart."""
+
+    def __getitem__(self, index: int) -> str:
+        place = f"{self.unit} {self.numbers[index]}"
+        if self.lines is None or self.lines[index] == self.numbers[index]:
+            return place
+        return f"{place} (line {self.lines[index]})"
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """Rows of equal length. Every cell is a string, and "" when empty."""
+
+    source: str
+    """What to call the file in messages."""
+    columns: tuple[str, ...]
+    rows: Sequence[Sequence[str]]
+    places: Places = Places()
+    contested: frozenset[int] = frozenset()
+    """Columns whose name the file also gives to a later column with other values."""
+
+    def place(self, index: int) -> str:
+        """Where `rows[index]` is, as in "train.csv, row 14"."""
+        return f"{self.source}, {self.places[index]}"
+
+    def find(self, name: str) -> int | None:
+        """The position of a column, regardless of case and surrounding space."""
+        if name in self.columns:
+            return self.columns.index(name)
+        keys = [column_key(column) for column in self.columns]
+        return keys.index(key) if (key := column_key(name)) in keys else None

@@ -1,0 +1,95 @@
+"""Writing a table so that spreadsheets show it, and `read_table` returns it, as it is."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+from fairshot_core.errors import InputError
+from fairshot_core.storage import replacing
+from fairshot_core.tables.cells import encodable
+from fairshot_core.tables.formulas import guard
+from fairshot_core.tables.header import Row
+
+# Every delimiter is quoted, not just the file's own, so that no reader has to guess.
+_NEEDS_QUOTES = re.compile(r'[",;|\t\r\n\x00\x1a]|^[ \ufeff]')
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Write the format that the suffix names. `path` is replaced whole or not at all."""
+    check_writable(path)
+    cells = [tuple(map(encodable, row)) for row in rows]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:
+            _WRITERS[path.suffix.lower()](scratch, tuple(map(encodable, columns)), cells)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. If another program has it open, close it."
+        ) from error
+
+
+def check_writable(path: Path) -> None:
+    """Raise now what would stop `write_table` later. Missing folders will be created."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / 'labelled.csv'}.")
+    if path.suffix.lower() not in _WRITERS:
+        raise InputError(
+            f"Cannot tell which format to write {path} in. "
+            f"End its name with one of {', '.join(_WRITERS)}."
+        )
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir():
+        raise InputError(f"Cannot write {path}: {folder} is a file. Choose another folder.")
+    if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        raise InputError(f"Cannot write {path}: permission denied. Choose another place.")
+
+
+def _write_delimited(path: Path, columns: Row, rows: Sequence[Row], *, delimiter: str) -> None:
+    lines = [delimiter.join(map(_quoted, row)) + "\n" for row in (columns, *rows)]
+    # Excel needs the byte-order mark to see UTF-8. Other programs are happier without it.
+    encoding = "utf-8" if all(map(str.isascii, lines)) else "utf-8-sig"
+    with path.open("w", encoding=encoding, newline="") as file:
+        file.writelines(lines)
+
+
+def _quoted(cell: str) -> str:
+    cell = guard(cell)
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
+
+
+def _objects(columns: Row, rows: Sequence[Row]) -> Iterable[str]:
+    return (json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False) for row in rows)
+
+
+def _write_json(path: Path, columns: Row, rows: Sequence[Row]) -> None:
+    path.write_bytes(("[\n" + ",\n".join(_objects(columns, rows)) + "\n]\n").encode())
+
+
+def _write_json_lines(path: Path, columns: Row, rows: Sequence[Row]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(f"{line}\n" for line in _objects(columns, rows))
+
+
+def _write_parquet(path: Path, columns: Row, rows: Sequence[Row]) -> None:
+    from fairshot_core.tables.parquet import write_parquet
+
+    write_parquet(path, columns, rows)
+
+
+def _write_workbook(path: Path, columns: Row, rows: Sequence[Row]) -> None:
+    from fairshot_core.tables.workbook import write_workbook
+
+    write_workbook(path, columns, rows)
+
+
+_WRITERS: dict[str, Callable[[Path, Row, Sequence[Row]], None]] = {
+    ".csv": partial(_write_delimited, delimiter=","),
+    ".tsv": partial(_write_delimited, delimiter="\t"),
+    ".json": _write_json,
+    ".jsonl": _write_json_lines,
+    ".parquet": _write_parquet,
+    ".xlsx": _write_workbook,
+}
