@@ -1,0 +1,20 @@
+"""Models that turn a text into a unit vector."""
+
+from fairshot_core.config import DEFAULT_EMBEDDER
+from fairshot_core.errors import ConfigError
+from fairshot_selectors.embedders.base import Embedder, Vectors
+from fairshot_selectors.embedders.minilm import MiniLMEmbedder
+from fairshot_selectors.embedders.sentence import SentenceTransformersEmbedder
+
+__all__ = ["Embedder", "Vectors", "find_embedder"]
+
+_DEFAULT_NAMES = (DEFAULT_EMBEDDER, "all-MiniLM-L6-v2")
+_shared: dict[str, Embedder] = {}
+
+
+def find_embedder(name: str) -> Embedder:
+    """The embedder for a hub name or a folder, not yet loaded. All who ask share the one."""
+    if not name.strip():
+        raise ConfigError("`embedder` is empty. Name a model, or remove it to use the default.")
+    embedder = MiniLMEmbedder() if name in _DEFAULT_NAMES else SentenceTransformersEmbedder(name)
+    return _shared.setdefault(embedder.identity, embedder)

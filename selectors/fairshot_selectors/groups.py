@@ -1,0 +1,69 @@
+"""Which rows of a pool are in which group, and which group a request means."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from types import MappingProxyType
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairshot_core.names import Names, name_key
+from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset, Groups
+from fairshot_selectors.strategy import Group
+
+_REMEMBERED_GROUPS = 1024
+
+
+class PoolGroups:
+    def __init__(self, pool: Dataset) -> None:
+        self._attributes = {name_key(attribute): attribute for attribute in pool.attributes}
+        self._values = {attribute: Names() for attribute in pool.attributes}
+        intersections: dict[Group, list[int]] = defaultdict(list)
+        for row, example in enumerate(pool.examples):
+            known = example.groups
+            intersections[tuple((it, known[it]) for it in pool.attributes if it in known)].append(
+                row
+            )
+        self.intersections: Mapping[Group, Sequence[int]] = MappingProxyType(
+            {group: tuple(rows) for group, rows in intersections.items()}
+        )
+        self._members: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for group, rows in intersections.items():
+            for attribute, value in group:
+                self._members[attribute, self._values[attribute].add(value)] += rows
+        self._size = len(pool.examples)
+        self.rows = lru_cache(_REMEMBERED_GROUPS)(self._find_rows)
+
+    def match(self, groups: Groups) -> Group:
+        """A request's groups as the pool spells them, or `()` if no row has them all.
+
+        An attribute that the pool lacks is ignored.
+        """
+        given = {name: value for name, value in groups.items() if value.strip()}
+        found: dict[str, str] = {}
+        for name, value in given.items():
+            if attribute := self._attribute(name, alone=len(given) == 1):
+                spelling = self._values[attribute].find(value)
+                if spelling is None or found.setdefault(attribute, spelling) != spelling:
+                    return ()
+        group = tuple(
+            (attribute, found[attribute]) for attribute in self._values if attribute in found
+        )
+        return group if len(self.rows(group)) else ()
+
+    def _attribute(self, name: str, *, alone: bool) -> str | None:
+        key = name_key(name)
+        if key in self._attributes:
+            return self._attributes[key]
+        if key == DEFAULT_ATTRIBUTE or (alone and list(self._attributes) == [DEFAULT_ATTRIBUTE]):
+            return next(iter(self._attributes.values()), None)
+        return None
+
+    def _find_rows(self, group: Group) -> NDArray[np.int64]:
+        matches = np.zeros(self._size, dtype=np.int32)
+        for pair in group:
+            matches[self._members.get(pair, [])] += 1
+        rows = np.flatnonzero(matches == len(group)).astype(np.int64)
+        rows.flags.writeable = False
+        return rows

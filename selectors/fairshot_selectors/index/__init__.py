@@ -1,0 +1,5 @@
+"""The pool's embeddings: saved by content, updated text by text, searched with faiss."""
+
+from fairshot_selectors.index.pool_index import IndexUpdate, PoolIndex
+
+__all__ = ["IndexUpdate", "PoolIndex"]

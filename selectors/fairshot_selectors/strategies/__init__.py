@@ -1,0 +1,81 @@
+"""The strategies by name: the built-in ones, a module each, and those of other packages."""
+
+import logging
+from collections.abc import Mapping
+from functools import cache
+
+from fairshot_core.errors import ConfigError, unknown
+from fairshot_selectors import plugins
+from fairshot_selectors.strategies.diversity import Diversity
+from fairshot_selectors.strategies.representative import Representative
+from fairshot_selectors.strategies.similarity import Similarity
+from fairshot_selectors.strategies.uniform import Uniform
+from fairshot_selectors.strategies.within import Within
+from fairshot_selectors.strategies.within_diversity import WithinDiversity
+from fairshot_selectors.strategies.within_similarity import WithinSimilarity
+from fairshot_selectors.strategies.zero_shot import ZeroShot
+from fairshot_selectors.strategy import Strategy
+
+logger = logging.getLogger(__name__)
+
+ZERO_SHOT = "zero-shot"
+BUILT_IN: Mapping[str, Strategy] = {
+    ZERO_SHOT: ZeroShot(),
+    "random": Uniform(),
+    "similarity": Similarity(),
+    "diversity": Diversity(),
+    "representative": Representative(),
+    "within": Within(),
+    "within-similarity": WithinSimilarity(),
+    "within-diversity": WithinDiversity(),
+}
+_ALIASES = {"stratified": "representative"}
+
+
+def strategy_names() -> list[str]:
+    """The built-in strategies, then the plug-ins. A broken plug-in is left out, with a warning."""
+    names = list(BUILT_IN)
+    for name in plugins.installed():
+        if name in BUILT_IN or name in _ALIASES:
+            logger.warning("The plug-in strategy %r is ignored: a built-in one has its name.", name)
+            continue
+        try:
+            names.append(canonical_strategy(name))
+        except ConfigError as error:
+            logger.warning("%s", error)
+    return names
+
+
+def canonical_strategy(name: str) -> str:
+    """`name`, or the name that it is an alias of. Raises ConfigError if it cannot be used."""
+    load_strategy(name)
+    return _ALIASES.get(name, name)
+
+
+def needs_group(name: str) -> bool:
+    """Whether the strategy's choice depends on the request's group."""
+    return load_strategy(name).blind_twin is not None
+
+
+@cache
+def load_strategy(name: str) -> Strategy:
+    strategy = _find(name)
+    twin = strategy.blind_twin
+    if twin is not None and (twin not in _known() or _find(twin).blind_twin is not None):
+        raise ConfigError(
+            f"The plug-in strategy {name!r} has blind_twin = {twin!r}. "
+            "That must name a strategy that needs no group, such as 'random'."
+        )
+    return strategy
+
+
+def _find(name: str) -> Strategy:
+    if built_in := BUILT_IN.get(_ALIASES.get(name, name)):
+        return built_in
+    if name not in plugins.installed():
+        raise ConfigError(unknown("strategy", name, _known()))
+    return plugins.load(name)
+
+
+def _known() -> list[str]:
+    return list(dict.fromkeys([*BUILT_IN, *plugins.installed()]))
