@@ -1,0 +1,140 @@
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fairshot_core.config import DEFAULT_EMBEDDER
+from fairshot_core.errors import ConfigError, ModelError
+from fairshot_selectors.embedders import find_embedder, minilm
+from fairshot_selectors.embedders.base import tokenizable
+from fairshot_selectors.openmp import allow_several_runtimes, single_threaded_faiss
+
+E5 = "intfloat/e5-small-v2"
+TEXTS = [
+    "Where is my parcel?",
+    "I was charged twice for the same order, and I would like my money back.",
+    "Wo bleibt meine Bestellung?",
+    "ok",
+    # The subject comes after token 128, where the ONNX model's own tokenizer would cut.
+    "Hello there. " * 45 + "The volcano erupted and lava buried the village. " * 10,
+]
+
+
+def test_tasks_share_one_model():
+    assert find_embedder(DEFAULT_EMBEDDER) is find_embedder("all-MiniLM-L6-v2")
+    assert find_embedder(E5) is find_embedder(E5) is not find_embedder(DEFAULT_EMBEDDER)
+
+
+def test_an_empty_name_is_not_the_working_folder():
+    with pytest.raises(ConfigError, match="`embedder` is empty"):
+        find_embedder("")
+
+
+def test_a_folders_identity_follows_its_content(tmp_path):
+    weights = tmp_path / "model" / "0_Module" / "model.safetensors"
+    weights.parent.mkdir(parents=True)
+    weights.write_bytes(b"first")
+    copy = shutil.copytree(tmp_path / "model", tmp_path / "copy")
+    (copy / ".DS_Store").write_bytes(b"noise")
+    before = find_embedder(str(tmp_path / "model")).identity
+    assert find_embedder(str(copy)).identity == before
+    weights.write_bytes(b"other")
+    assert find_embedder(str(tmp_path / "model")).identity != before
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    embedder = find_embedder("someone/some-model")
+    with pytest.raises(ModelError, match=r'pip install "\.\[sentence-transformers\]"'):
+        embedder.load()
+
+
+def test_a_damaged_download_names_the_folder_to_delete(tmp_path, monkeypatch):
+    damaged = tmp_path / "snapshots" / "revision" / "file"
+    damaged.parent.mkdir(parents=True)
+    damaged.write_bytes(b"half a file")
+    monkeypatch.setattr(minilm, "model_file", lambda repository, name: damaged)
+    with pytest.raises(ModelError) as raised:
+        minilm.MiniLMEmbedder().load()
+    assert f"Delete {tmp_path}," in str(raised.value)
+
+
+def test_the_tokenizer_is_spared_a_huge_text():
+    assert tokenizable(" " * 10**6 + "\ud800" + "a" * 10**6, max_tokens=2) == "?" + "a" * 63
+
+
+def test_faiss_keeps_to_one_thread_in_every_thread():
+    single_threaded_faiss()
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(lambda: single_threaded_faiss().omp_get_max_threads()).result() == 1
+
+
+@pytest.mark.parametrize(
+    ("platform", "before", "after"),
+    [("darwin", None, "TRUE"), ("win32", None, "TRUE"), ("linux", None, None), ("win32", "0", "0")],
+)
+def test_openmp_runtimes_may_coexist_where_they_clash(monkeypatch, platform, before, after):
+    with monkeypatch.context() as patch:
+        environment = {"KMP_DUPLICATE_LIB_OK": before} if before else {}
+        patch.setattr(os, "environ", environment)
+        patch.setattr(sys, "platform", platform)
+        allow_several_runtimes()
+    assert environment.get("KMP_DUPLICATE_LIB_OK") == after
+
+
+def reference(name, texts):
+    library = pytest.importorskip("sentence_transformers")
+    return library.SentenceTransformer(name).encode(texts, normalize_embeddings=True)
+
+
+@pytest.fixture(params=[DEFAULT_EMBEDDER, E5])
+def real(request):
+    if request.param != DEFAULT_EMBEDDER:
+        pytest.importorskip("sentence_transformers")
+    return find_embedder(request.param)
+
+
+@pytest.mark.models
+def test_the_default_agrees_with_sentence_transformers():
+    cosines = (
+        find_embedder(DEFAULT_EMBEDDER).embed(TEXTS) * reference(DEFAULT_EMBEDDER, TEXTS)
+    ).sum(1)
+    assert cosines.min() > 0.95
+
+
+@pytest.mark.models
+def test_e5_gets_its_prefix():
+    expected = reference(E5, [f"query: {text}" for text in TEXTS])
+    np.testing.assert_allclose(find_embedder(E5).embed(TEXTS), expected, atol=1e-5)
+
+
+@pytest.mark.models
+def test_a_vector_never_depends_on_its_batch_or_thread(real):
+    with ThreadPoolExecutor(4) as threads:
+        alone = list(threads.map(lambda text: real.embed([text])[0], TEXTS))
+    np.testing.assert_array_equal(real.embed(TEXTS), alone)
+
+
+@pytest.mark.models
+def test_any_text_gets_a_unit_vector(real):
+    vectors = real.embed(["", " ", "\ud800 half a pair", "\0", "word " * 200_000, "a" * 10**6])
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+
+
+@pytest.mark.models
+def test_similarity_finds_meaning(real, selector_of, rows_chosen):
+    assert rows_chosen(selector_of(TEXTS, real), "similarity", "Please refund me", k=1) == [1]
+
+
+@pytest.mark.models
+def test_a_folder_gives_its_models_vectors(tmp_path):
+    library = pytest.importorskip("sentence_transformers")
+    library.SentenceTransformer(DEFAULT_EMBEDDER).save(str(tmp_path / "tuned"))
+    vectors = find_embedder(str(tmp_path / "tuned")).embed(TEXTS)
+    np.testing.assert_allclose(vectors, reference(DEFAULT_EMBEDDER, TEXTS), atol=1e-5)
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(ModelError, match="Cannot load the embedder"):
+        find_embedder(str(tmp_path / "empty")).load()

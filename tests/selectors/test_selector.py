@@ -1,0 +1,108 @@
+"""Plans, fingerprints, and what is loaded when."""
+
+from dataclasses import replace
+
+import pytest
+from support.embedders import FakeEmbedder
+
+from fairshot_selectors.selector import Plan
+from fairshot_selectors.strategies import BUILT_IN
+
+PEOPLE = [
+    ("one", {"gender": "Female", "race": "x"}),
+    ("two", {"gender": "Female", "race": "y"}),
+    ("three", {"gender": "Male", "race": "x"}),
+    ("four", {"race": "1"}),
+]
+FEMALE, X = ("gender", "Female"), ("race", "x")
+
+
+@pytest.mark.parametrize(
+    ("groups", "matched"),
+    [
+        ({" GENDER": "female "}, (FEMALE,)),
+        ({"group": "female"}, (FEMALE,)),
+        ({"race": "X", "gender": "female"}, (FEMALE, X)),
+        ({"race": "x", "age": "old"}, (X,)),
+        ({"race": "x", "gender": " "}, (X,)),
+        ({"race": "1.0"}, (("race", "1"),)),
+        ({"group": "x"}, ()),
+        ({"age": "old"}, ()),
+        ({"gender": "male", "race": "y"}, ()),
+        ({"gender": "male", "race": "unheard of"}, ()),
+        ({"gender": "male", "group": "female"}, ()),
+    ],
+)
+def test_a_requests_groups_are_matched_to_the_pools(selector_of, groups, matched):
+    expected = Plan("within" if matched else "random", matched, searches=False)
+    assert selector_of(PEOPLE).plan("within", groups) == expected
+
+
+def test_shots_match_every_attribute_given(selector_of, rows_chosen):
+    selector, groups = selector_of(PEOPLE), {"gender": "female", "race": "x"}
+    for seed in range(10):
+        assert rows_chosen(selector, "within", group=groups, k=1, seed=seed) == [0]
+
+
+def test_one_named_attribute_matches_a_plain_group_column(selector_of):
+    selector = selector_of([("one", "f"), ("two", "m")])
+    assert selector.plan("within", {"gender": "F"}).group == (("group", "f"),)
+    assert selector.plan("within", {"gender": "f", "race": "m"}).group == ()
+
+
+def test_a_pool_without_groups_matches_none(selector_of):
+    assert selector_of(["one"]).plan("within", {"group": "f"}).strategy == "random"
+
+
+def test_a_plan_resolves_an_alias(selector_of):
+    assert selector_of(PEOPLE).plan("stratified", {}).strategy == "representative"
+
+
+def test_holds(selector_of):
+    selector = selector_of(["Große  Straße"])
+    assert selector.holds(" GROSSE strasse\n")
+    assert not selector.holds("Große")
+
+
+@pytest.mark.parametrize("strategy", BUILT_IN)
+def test_only_a_strategy_that_searches_touches_the_model(selector_of, folder, strategy):
+    embedder = FakeEmbedder()
+    selector = selector_of(PEOPLE, embedder)
+    plan = selector.plan(strategy, {"race": "x"})
+    assert not embedder.loaded
+    selector.prepare(strategy)
+    assert len(embedder.embedded) == (4 if plan.searches else 0)
+    selector.select("query", plan, k=3, seed=0)
+    searches = strategy.endswith(("similarity", "diversity"))
+    assert plan.searches == embedder.loaded == folder.exists() == searches
+
+
+@pytest.mark.parametrize(("strategy", "loaded"), [("similarity", True), ("diversity", False)])
+def test_with_a_saved_index_the_model_is_loaded_only_for_queries(selector_of, strategy, loaded):
+    selector_of(PEOPLE).prepare(strategy)
+    embedder = FakeEmbedder()
+    selector_of(PEOPLE, embedder).prepare(strategy)
+    assert (embedder.loaded, embedder.embedded) == (loaded, [])
+
+
+def test_the_fingerprint_follows_all_that_can_reach_a_prompt(selector_of, pool_of):
+    pool = pool_of(PEOPLE)
+    first, *rest = pool.examples
+    edits = [
+        {"id": "other"},
+        {"text": "One"},
+        {"label": "no"},
+        {"groups": {"gender": "Male", "race": "x"}},
+        {"fields": {"reason": "because"}},
+    ]
+    pools = [
+        pool,
+        *(replace(pool, examples=(replace(first, **edit), *rest)) for edit in edits),
+        replace(pool, examples=(*rest, first)),
+        replace(pool, labels=("no", "yes")),
+        replace(pool, attributes=("race", "gender")),
+    ]
+    fingerprints = [selector_of(it).fingerprint for it in pools]
+    fingerprints.append(selector_of(pool, FakeEmbedder("another")).fingerprint)
+    assert len(set(fingerprints)) == len(fingerprints)
+    assert selector_of(replace(pool, source="moved.csv")).fingerprint == fingerprints[0]
