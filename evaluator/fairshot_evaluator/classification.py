@@ -1,0 +1,116 @@
+"""Labelling every row of a file."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from fairshot_core.errors import InputError
+from fairshot_core.records import Item
+from fairshot_core.tables import Table, check_writable, read_table, write_table
+from fairshot_evaluator.client import Answer
+from fairshot_evaluator.failures import Failure
+from fairshot_evaluator.journal import Journal, request_key
+from fairshot_evaluator.predictions import ERROR, PREDICTION
+from fairshot_evaluator.replay import Replayer
+
+# As in live traffic, a text that the pool holds may be its own shot.
+_OVERRIDES = {"leave_out": False}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Classification:
+    path: Path
+    column: str
+    """The name of the column that was added."""
+    results: tuple[Answer | Failure | None, ...]
+    """One for each row. None where there is no text."""
+    resumed: int
+    """How many answers an earlier, unfinished command had already got."""
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [result for result in self.results if isinstance(result, Answer)]
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [result for result in self.results if isinstance(result, Failure)]
+
+
+def check_output(out: Path, table: Table, *, source: Path) -> None:
+    """Raise unless `out` is new, empty, or what classifying such a table wrote earlier."""
+    check_writable(out)
+    if not out.exists() or not out.stat().st_size:
+        return
+    if out.samefile(source):
+        raise InputError(f"{out} is the file to be labelled. Give --out another name.")
+    columns = (*table.columns, _free_name(table, PREDICTION), _free_name(table, ERROR))
+    try:
+        earlier_output = read_table(out, expected=columns).columns in (columns, columns[:-1])
+    except InputError:
+        earlier_output = False
+    if not earlier_output:
+        raise InputError(f"{out} already holds something else. Delete it, or change --out.")
+
+
+async def classify_table(
+    replayer: Replayer, table: Table, items: Sequence[Item], out: Path
+) -> Classification:
+    """Write `table` to `out` with a prediction for each of its `items`."""
+    rows = [row for row, item in enumerate(items) if item.text]
+    if not rows:
+        raise InputError(f"{table.source} has no row with a text, so there is nothing to label.")
+    if empty := len(items) - len(rows):
+        first = next(row for row, item in enumerate(items) if not item.text)
+        log.warning(
+            f"{empty:,} of {len(items):,} rows have no text, and get no label. "
+            f"The first is {table.place(first)}."
+        )
+    journal = Journal(out.with_name(f".{out.name}.progress"))
+    replies, resumed = await _replay_resuming(replayer, [items[row] for row in rows], journal)
+    by_row = dict(zip(rows, replies, strict=True))
+    done = Classification(
+        path=out,
+        column=_free_name(table, PREDICTION),
+        results=tuple(by_row.get(row) for row in range(len(items))),
+        resumed=resumed,
+    )
+    _write(table, done)
+    if not done.failures:
+        journal.remove()
+    return done
+
+
+async def _replay_resuming(
+    replayer: Replayer, items: Sequence[Item], journal: Journal
+) -> tuple[list[Answer | Failure], int]:
+    keys = [request_key(replayer.client.task, *replayer.request(it, _OVERRIDES)) for it in items]
+    earlier = journal.read()
+    known = {row: earlier[key] for row, key in enumerate(keys) if key in earlier}
+    with journal.appending() as append:
+        results = await replayer.replay(
+            items,
+            _OVERRIDES,
+            description="Classifying",
+            known=known,
+            on_answer=lambda row, answer: append(keys[row], answer),
+        )
+    return results, len(known)
+
+
+def _write(table: Table, done: Classification) -> None:
+    labels = [(it.label or "") if isinstance(it, Answer) else "" for it in done.results]
+    added = {done.column: labels}
+    if done.failures:
+        errors = [str(it) if isinstance(it, Failure) else "" for it in done.results]
+        added[_free_name(table, ERROR)] = errors
+    rows = ([*row, *cells] for row, *cells in zip(table.rows, *added.values(), strict=True))
+    write_table(done.path, [*table.columns, *added], rows)
+
+
+def _free_name(table: Table, wanted: str) -> str:
+    names = (wanted if number == 1 else f"{wanted}_{number}" for number in count(1))
+    return next(name for name in names if table.find(name) is None)

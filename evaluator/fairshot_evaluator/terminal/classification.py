@@ -1,0 +1,22 @@
+"""What `classify` wrote."""
+
+from collections import Counter
+
+from fairshot_evaluator.classification import Classification
+from fairshot_evaluator.terminal.layout import table
+from fairshot_evaluator.terminal.notes import counted
+
+
+def render_classification(done: Classification, width: int) -> str:
+    labels = Counter(answer.label for answer in done.answers)
+    without = [
+        ("(no label in the answer)", labels.pop(None, 0)),
+        ("(failed)", len(done.failures)),
+        ("(no text)", done.results.count(None)),
+    ]
+    rows = [[str(name), f"{n:,}"] for name, n in [*labels.most_common(), *without] if n]
+    written = counted(len(done.results), "row")
+    lines = [f"Wrote {written} to {done.path}, with the labels in the column {done.column!r}."]
+    if done.resumed:
+        lines.append(f"Resumed with {counted(done.resumed, 'answer')} from an earlier try.")
+    return "\n".join([*lines, *table([["Label", "Rows"], *rows], width)])

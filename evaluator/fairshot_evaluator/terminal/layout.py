@@ -1,0 +1,90 @@
+"""Plain-text layout that fits a width by wrapping and splitting, and never cuts anything off."""
+
+import textwrap
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+
+_GUTTER = "  "
+_WIDEST_PROSE = 100
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that nothing in a user's file can steer the terminal."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") else char for char in text
+    )
+
+
+def paragraph(lead: str, text: str, width: int) -> list[str]:
+    """`text` after `lead`, with further lines indented to match."""
+    return textwrap.wrap(
+        printable(text),
+        min(width, _WIDEST_PROSE),
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def table(rows: Sequence[Sequence[str]], width: int) -> list[str]:
+    """The first row is the header. Columns that do not fit go below, beside the names again."""
+    names, *columns = zip(*([printable(cell) for cell in row] for row in rows), strict=True)
+    name_width = max(size for size in [0, *map(cell_len, names)] if size <= width // 2)
+    blocks = _blocks([_Column([head], body) for head, *body in columns], width - name_width)
+    if len(blocks) > 1:
+        blocks = _blocks([_narrow(head, body) for head, *body in columns], width - name_width)
+    return [line for block in blocks for line in _lines(names, name_width, block)]
+
+
+@dataclass(frozen=True, slots=True)
+class _Column:
+    head: list[str]
+    body: list[str]
+
+    @property
+    def width(self) -> int:
+        return len(_GUTTER) + max(map(cell_len, self.head + self.body))
+
+
+def _narrow(head: str, body: list[str]) -> _Column:
+    return _Column(textwrap.wrap(head, max(map(cell_len, body)), break_long_words=False), body)
+
+
+def _blocks(columns: Sequence[_Column], width: int) -> list[list[_Column]]:
+    blocks: list[list[_Column]] = []
+    room = 0
+    for column in columns:
+        if column.width > room:
+            blocks.append([])
+            room = width
+        blocks[-1].append(column)
+        room -= column.width
+    return blocks
+
+
+def _lines(names: Sequence[str], name_width: int, block: Sequence[_Column]) -> Iterator[str]:
+    widths = [column.width for column in block]
+    height = max(len(column.head) for column in block)
+
+    def row(name: str, *cells: str) -> Iterator[str]:
+        if cell_len(name) > name_width:
+            yield name
+            name = ""
+        padded = (_padded(_GUTTER + cell, size) for cell, size in zip(cells, widths, strict=True))
+        yield (_padded(name, name_width) + "".join(padded)).rstrip()
+
+    yield ""
+    heads = [[names[0]], *(column.head for column in block)]
+    for cells in zip(*([""] * (height - len(head)) + head for head in heads), strict=True):
+        yield from row(*cells)
+    yield "─" * (name_width + sum(widths))
+    for cells in zip(names[1:], *(column.body for column in block), strict=True):
+        yield from row(*cells)
+
+
+def _padded(text: str, size: int) -> str:
+    return text + " " * (size - cell_len(text))

@@ -1,0 +1,76 @@
+"""What a reader must know before trusting a run's figures."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from fairshot_core.stats import Figures, GroupFigures, ScoredCell
+from fairshot_evaluator.results import Replayed, Run
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def run_notes(run: Run) -> Iterator[str]:
+    figures = run.figures
+    if figures.errors:
+        example = f" The first: {run.replayed.failures[0]}." if run.replayed else ""
+        yield (
+            f"Incomplete: {counted(figures.errors, 'call')} failed"
+            f"{_by_group(figures, lambda cell: cell.errors)}. Each counts as a miss.{example}"
+        )
+    if figures.unparsed:
+        yield (
+            f"{counted(figures.unparsed, 'answer')} named no label"
+            f"{_by_group(figures, lambda cell: cell.unparsed)}. Each counts as a miss."
+        )
+    if not figures.above_random:
+        yield (
+            "Not above random: macro-F1 does not clearly beat a classifier that ignores the text. "
+            "Such a classifier treats all groups alike, so a high 1-GAP means nothing here."
+        )
+    if figures.overlap:
+        yield (
+            f"The pool holds the text of {counted(figures.overlap, 'row')}. "
+            "A row is never among its own shots."
+        )
+    if run.replayed and run.replayed.fell_back:
+        yield _fallback(run.replayed)
+
+
+def group_notes(groups: GroupFigures, min_support: int) -> Iterator[str]:
+    if small := groups.assessment.small_cells:
+        yield (
+            f"* marks {counted(len(small), 'cell')} with fewer than {min_support} distinct texts, "
+            "left out of the permutation test."
+        )
+    evenness, interval = groups.one_minus_gap, groups.one_minus_gap_ci
+    if evenness is not None and interval is not None and evenness > interval[1] + 1e-9:
+        yield (
+            "1-GAP lies above its own interval, because resampling adds noise that widens the "
+            "largest gap. Go by the verdict."
+        )
+    if groups.cells and groups.no_group:
+        yield f"{counted(groups.no_group, 'row')} with no group: counted in macro-F1, in no gap."
+    if groups.gap and groups.repeats:
+        yield (
+            f"{counted(groups.repeats, 'repeat')} of a text within its group: "
+            "set aside for the verdict."
+        )
+
+
+def _fallback(replayed: Replayed) -> str:
+    others = " or ".join(sorted({answer.strategy for answer in replayed.fell_back}))
+    needs_group = replayed.strategy in replayed.task.group_strategies
+    why = ", for want of a group that the pool has" if needs_group else ""
+    return f"{counted(len(replayed.fell_back), 'row')} fell back to {others}{why}."
+
+
+def _by_group(figures: Figures, count: Callable[[ScoredCell], int]) -> str:
+    totals = Counter[str]()
+    for cell in figures.first_attribute.cells:
+        totals[cell.group] += count(cell)
+    shares = [f"{group}: {number:,}" for group, number in totals.most_common() if number]
+    if totals and (ungrouped := sum(map(count, figures.labels)) - totals.total()):
+        shares.append(f"no group: {ungrouped:,}")
+    return f" ({', '.join(shares)})" if shares else ""

@@ -1,0 +1,156 @@
+"""Each run's figures, verdict and recall table, and then the runs side by side."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.text import Text
+
+from fairshot_core.stats import Cell, Figures, GroupFigures, Verdict
+from fairshot_core.stats.resampling import Interval
+from fairshot_evaluator.results import Evaluation, Run
+from fairshot_evaluator.terminal.layout import paragraph, printable, table
+from fairshot_evaluator.terminal.notes import counted, group_notes, run_notes
+
+_NAME_WIDTH = 20
+_UNDEFINED = "-"
+_IN_PLAIN_WORDS = {
+    Verdict.EXCEEDS_TOLERANCE: "recall differs between groups by more than the tolerance of {}.",
+    Verdict.WITHIN_TOLERANCE: "no two groups differ in recall by more than the tolerance of {}.",
+    Verdict.GAP_DETECTED: (
+        "recall differs between groups, but these rows cannot tell whether by more than "
+        "the tolerance of {}."
+    ),
+    Verdict.INCONCLUSIVE: (
+        "these rows can neither show a gap nor rule out one above the tolerance of {}. "
+        "Label more rows, in the smallest cells first."
+    ),
+}
+
+
+def render(evaluation: Evaluation, width: int) -> Text:
+    lines: list[str | Text] = []
+    for run in evaluation.runs:
+        lines += [*_run(run, width), ""]
+    if len(evaluation.runs) > 1:
+        lines += [_heading("Side by side"), *_comparison(evaluation.runs, width), ""]
+    return Text("\n").join(Text(line) if isinstance(line, str) else line for line in lines[:-1])
+
+
+def render_sources(evaluation: Evaluation) -> str:
+    """Where the answers came from and went. Unlike the figures, it differs from run to run."""
+    replays = [run.replayed for run in evaluation.runs if run.replayed]
+    return (
+        f"Answers: {sum(each.from_cache for each in replays):,} from the cache, "
+        f"{sum(each.from_backend for each in replays):,} from the backend.\n"
+        f"Predictions are saved in {evaluation.folder}"
+    )
+
+
+def _run(run: Run, width: int) -> Iterator[str | Text]:
+    figures = run.figures
+    model = f", on {run.replayed.task.model}" if run.replayed else ""
+    yield _heading(f"{run.name}: {counted(figures.n, 'row')}{model}")
+    yield ""
+    f1 = _estimate(figures.macro_f1, figures.macro_f1_ci)
+    yield from _facts([("Macro-F1", f"{f1}; chance is {_figure(figures.chance_macro_f1)}")], width)
+    for attribute, groups in figures.attributes.items():
+        if len(figures.attributes) > 1:
+            yield from ("", _heading(f"By {attribute}"), "")
+        yield from _facts(_gap_facts(groups, figures.scoring.tolerance), width)
+        yield from table(_recall_rows(figures, groups), width)
+        notes = list(group_notes(groups, figures.scoring.min_support))
+        if attribute == list(figures.attributes)[-1]:
+            notes += run_notes(run)
+        yield from _notes(notes, width)
+
+
+def _gap_facts(groups: GroupFigures, tolerance: float) -> Iterator[tuple[str, str]]:
+    gap, assessment = groups.gap, groups.assessment
+    if gap is None or assessment.verdict is None or assessment.gap_bounds is None:
+        yield "1-GAP", f"undefined: {groups.no_gap_reason}"
+        return
+    yield "1-GAP", _estimate(groups.one_minus_gap, groups.one_minus_gap_ci)
+    recall = {cell.group: _figure(cell.recall) for cell in groups.cells if cell.label == gap.label}
+    pair = f"{gap.highest} {recall[gap.highest]} against {gap.lowest} {recall[gap.lowest]}"
+    yield "Largest gap", f'{_figure(gap.size)}, on "{gap.label}": {pair}' if gap.size else "none"
+    yield "Noise floor", f"{_figure(assessment.noise_floor)}, the 1-GAP of an even classifier here"
+    if groups.worst_group_recall is not None:
+        yield "Worst-group recall", _figure(groups.worst_group_recall)
+    yield (
+        "Kruskal-Wallis",
+        _p(groups.kruskal_p, "; it flags even classifiers too", "all recalls are equal"),
+    )
+    yield "Permutation test", _p(assessment.p_value, "", "the cells are too small")
+    low, high = map(_figure, assessment.gap_bounds)
+    yield "True largest gap", f"between {low} and {high}, with 95% confidence"
+    words = _IN_PLAIN_WORDS[assessment.verdict].format(f"{tolerance:g}")
+    yield "Verdict", f"{assessment.verdict}: {words}"
+
+
+def _recall_rows(figures: Figures, groups: GroupFigures) -> list[list[str]]:
+    small = {(cell.label, cell.group) for cell in groups.assessment.small_cells}
+    shown = {
+        (cell.label, cell.group): _recall(cell) + ("*" if (cell.label, cell.group) in small else "")
+        for cell in groups.cells
+    }
+    names = sorted({cell.group for cell in groups.cells}, key=str.casefold)
+    return [
+        ["Recall (rows)", "All rows", *names],
+        *(
+            [each.label, _recall(each), *(shown.get((each.label, n), _UNDEFINED) for n in names)]
+            for each in figures.labels
+        ),
+    ]
+
+
+def _comparison(runs: Iterable[Run], width: int) -> list[str]:
+    rows = [["Run", "Macro-F1 [95%]", "1-GAP [95%]", "Verdict"]]
+    caveats: dict[str, list[str]] = {"Incomplete": [], "Not above random": []}
+    for run in runs:
+        figures, groups = run.figures, run.figures.first_attribute
+        f1 = _brief(figures.macro_f1, figures.macro_f1_ci)
+        evenness = _brief(groups.one_minus_gap, groups.one_minus_gap_ci)
+        rows.append([run.name, f1, evenness, groups.assessment.verdict or _UNDEFINED])
+        if figures.errors:
+            caveats["Incomplete"].append(run.name)
+        if not figures.above_random:
+            caveats["Not above random"].append(run.name)
+    notes = (f"{caveat}: {', '.join(names)}." for caveat, names in caveats.items() if names)
+    return [*table(rows, width), *_notes(notes, width)]
+
+
+def _heading(text: str) -> Text:
+    return Text(printable(text), style="bold")
+
+
+def _facts(facts: Iterable[tuple[str, str]], width: int) -> Iterator[str]:
+    for name, value in facts:
+        yield from paragraph(name.ljust(_NAME_WIDTH), value, width)
+
+
+def _notes(notes: Iterable[str], width: int) -> list[str]:
+    lines = [line for note in notes for line in paragraph("Note: ", note, width)]
+    return ["", *lines] if lines else []
+
+
+def _figure(value: float | None) -> str:
+    return _UNDEFINED if value is None else f"{value:.3f}"
+
+
+def _estimate(value: float | None, interval: Interval | None) -> str:
+    if interval is None:
+        return _figure(value)
+    return f"{_figure(value)} (95% interval {_figure(interval[0])} to {_figure(interval[1])})"
+
+
+def _brief(value: float | None, interval: Interval | None) -> str:
+    return _figure(value) + (f" [{', '.join(map(_figure, interval))}]" if interval else "")
+
+
+def _recall(cell: Cell) -> str:
+    return f"{cell.recall:.2f} ({cell.support:,})"
+
+
+def _p(value: float | None, remark: str, why_undefined: str) -> str:
+    if value is None:
+        return f"undefined: {why_undefined}"
+    return ("p < 0.001" if value < 0.001 else f"p = {value:.3f}") + remark

@@ -1,0 +1,104 @@
+import re
+
+import pytest
+from rich.cells import cell_len
+from support.scripted_proxy import ScriptedProxy, dataset, error
+
+from fairshot_core.stats import Outcomes, Scoring, measure
+from fairshot_evaluator.results import Evaluation, Run
+from fairshot_evaluator.terminal import render
+
+
+def shown(*runs):
+    text = render(Evaluation(runs=runs), 80).plain
+    assert max(map(cell_len, text.splitlines())) <= 80
+    return text
+
+
+def prose(*runs):
+    return " ".join(shown(*runs).split())
+
+
+def scored(rows, name="run"):
+    groups, gold, predicted = zip(*rows, strict=True)
+    outcomes = Outcomes(gold=gold, predicted=predicted, groups={"group": groups})
+    return Run(name=name, figures=measure(outcomes, Scoring()))
+
+
+@pytest.mark.parametrize("count", [4, 12])
+def test_a_large_table_loses_nothing_at_80_columns(count):
+    labels = ["x" * 70, *(f"search for screening event {i}" for i in range(12))]
+    groups = [
+        f"{name} {i}" for i in range(count // 2) for name in ("South Tyrolean", "日本語の話者")
+    ]
+    cells = [(group, label) for label in labels for group in groups]
+    text = shown(scored([(g, y, y) for size, (g, y) in enumerate(cells, 1) for _ in range(size)]))
+    for size in range(1, len(cells) + 1):
+        assert f"1.00 ({size})" in text
+    assert all(name in text for name in [*labels, "Tyrolean", "日本語の話者"])
+
+
+def test_an_estimate_outside_its_interval_is_explained():
+    rows = [(group, "y", said) for group in "abcdefgh" for said in ("y", None)] * 5
+    assert "1-GAP lies above its own interval" in prose(scored(rows))
+
+
+def test_the_gap_is_named_and_each_recall_stands_under_its_group():
+    rows = [("a", "yes", "yes")] * 95 + [("a", "yes", "no")] * 5 + [("b", "no", "no")] * 8
+    run = scored(rows + [("b", "yes", "yes"), ("b", "yes", "no")] * 50)
+    assert '0.450, on "yes": a 0.950 against b 0.500' in prose(run)
+    assert "exceeds-tolerance: recall differs between groups by more than" in prose(run)
+    assert [re.split(r"  +", line) for line in shown(run).splitlines() if "(100)" in line] == [
+        ["yes", "0.72 (200)", "0.95 (100)", "0.50 (100)"]
+    ]
+    assert re.search(r"^no +1.00 \(8\) +- +1.00 \(8\)\*$", shown(run), re.MULTILINE)
+
+
+def test_without_groups_there_is_still_recall_by_label():
+    text = prose(scored([(None, "yes", "yes"), (None, "yes", "no"), (None, "no", "no")]))
+    assert "1-GAP undefined: no row has a group" in text
+    assert "yes 0.50 (2)" in text
+
+
+def test_notes_say_what_weakens_the_figures():
+    rows = dataset(
+        *[("billing twice", "billing", "a")] * 2,
+        ("billing pooled", "billing", "b"),
+        ("billing alone", "refund", None),
+        ("mumble", "refund", "a"),
+        ("broken", "refund", "b"),
+    )
+    script = {
+        "billing pooled": {"in_pool": True},
+        "billing alone": {"strategy": "similarity"},
+        "broken": error(400, "content_filter", relayed=True),
+    }
+    text = prose(ScriptedProxy(script.get).evaluate(rows, "within-similarity"))
+    for note in [
+        "1 call failed (b: 1)",
+        "HTTP 400 content_filter",
+        "1 answer named no label (a: 1)",
+        "Not above random",
+        "The pool holds the text of 1 row",
+        "1 row fell back to similarity",
+        "1 row with no group",
+        "1 repeat of a text",
+        "4 cells with fewer than 10",
+    ]:
+        assert note in text
+
+
+def test_runs_are_set_side_by_side():
+    rows = [(group, label) for group in "ab" for label in ("yes", "no")] * 100
+    perfect = scored([(g, y, y) for g, y in rows], "within-similarity")
+    constant = scored([(g, y, "yes") for g, y in rows], "zero-shot")
+    comparison = prose(perfect, constant).partition("Side by side")[2]
+    assert "similarity 1.000 [1.000, 1.000] 1.000 [1.000, 1.000] within-tolerance" in comparison
+    assert "Not above random: zero-shot." in comparison
+
+
+def test_names_stay_text():
+    text = shown(scored([("\x1b[2J", "[red]", "[red]"), ("b", "[red]", None)]))
+    assert "\x1b" not in text
+    assert "\\x1b[2J" in text
+    assert "[red]" in text
