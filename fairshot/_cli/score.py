@@ -1,0 +1,54 @@
+"""`fairshot score`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fairshot._cli import options
+from fairshot._cli.evaluate import print_evaluation
+
+
+def score(
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="A table with label, prediction and group columns.")
+    ],
+    seed: Annotated[
+        int | None, Option(metavar="N", min=0, help="For the intervals and tests. Default: 0.")
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        Option(metavar="GAP", help="The largest acceptable gap in recall. Default: 0.1."),
+    ] = None,
+    min_support: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="The fewest rows that a cell needs. Default: 10."),
+    ] = None,
+    prediction_column: Annotated[
+        str, Option(metavar="NAME", help="The column with the prediction.")
+    ] = "prediction",
+    label_column: options.LabelColumn = None,
+    group_columns: options.GroupColumns = None,
+    text_column: options.TextColumn = None,
+    as_json: options.Json = False,
+) -> None:
+    """Report F1 and recall by group for predictions that you already have.
+
+    It needs no configuration. For a file in a run folder, the seed, tolerance and minimum
+    support default to those of the run.
+
+    \b
+      fairshot score predictions.csv
+      fairshot score results.xlsx --prediction-column guess --group-column dialect
+    """
+    from fairshot import _runs
+
+    evaluation = _runs.score(
+        file,
+        columns=options.chosen_columns(text_column, label_column, group_columns),
+        prediction_column=prediction_column,
+        seed=seed,
+        tolerance=tolerance,
+        min_support=min_support,
+    )
+    print_evaluation(evaluation, as_json=as_json)
