@@ -29,14 +29,14 @@ BUILT_IN: Mapping[str, Strategy] = {
     "within-similarity": WithinSimilarity(),
     "within-diversity": WithinDiversity(),
 }
-_ALIASES = {"stratified": "representative"}
+ALIASES = {"stratified": "representative"}
 
 
 def strategy_names() -> list[str]:
     """The built-in strategies, then the plug-ins. A broken plug-in is left out, with a warning."""
     names = list(BUILT_IN)
     for name in plugins.installed():
-        if name in BUILT_IN or name in _ALIASES:
+        if name in BUILT_IN or name in ALIASES:
             logger.warning("The plug-in strategy %r is ignored: a built-in one has its name.", name)
             continue
         try:
@@ -49,7 +49,7 @@ def strategy_names() -> list[str]:
 def canonical_strategy(name: str) -> str:
     """`name`, or the name that it is an alias of. Raises ConfigError if it cannot be used."""
     load_strategy(name)
-    return _ALIASES.get(name, name)
+    return ALIASES.get(name, name)
 
 
 def needs_group(name: str) -> bool:
@@ -70,7 +70,7 @@ def load_strategy(name: str) -> Strategy:
 
 
 def _find(name: str) -> Strategy:
-    if built_in := BUILT_IN.get(_ALIASES.get(name, name)):
+    if built_in := BUILT_IN.get(ALIASES.get(name, name)):
         return built_in
     if name not in plugins.installed():
         raise ConfigError(unknown("strategy", name, _known()))

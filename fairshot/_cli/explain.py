@@ -1,0 +1,79 @@
+"""`fairshot explain`."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fairshot._cli import options
+from fairshot._cli.console import out, progress_bar, say
+from fairshot._cli.evaluate import RequestFile
+
+
+def explain(
+    task: options.Task,
+    text: Annotated[str, Argument(metavar="TEXT", help="The text to classify.")],
+    group: Annotated[
+        str | None, Option(metavar="G", help="Its group: `female`, or `gender=f,race=x`.")
+    ] = None,
+    strategy: Annotated[str | None, Option(metavar="NAME", help="Default: the task's own.")] = None,
+    request: RequestFile = None,
+    as_json: options.Json = False,
+    config: options.ConfigFile = None,
+) -> None:
+    """Show the shots and the exact prompt for one text. No backend is called.
+
+    \b
+    Example:
+      fairshot explain tickets "I was charged twice" --strategy within --group German
+    """
+    import asyncio
+
+    from fairshot import _explaining
+    from fairshot_core.config import load_config
+
+    explaining = _explaining.explain(
+        load_config(config),
+        task,
+        text,
+        group=group,
+        strategy=strategy,
+        request=request,
+        progress=progress_bar,
+    )
+    explanation = asyncio.run(explaining)
+    if as_json:
+        print(json.dumps({"schema": 1, **explanation}, indent=2))
+    else:
+        _print_shots(explanation, strategy)
+        _print_prompt(explanation)
+
+
+def _print_shots(explanation: dict[str, Any], asked: str | None) -> None:
+    from fairshot_evaluator.terminal.layout import table
+    from fairshot_selectors.strategies import canonical_strategy
+
+    shots, ran = explanation["shots"], explanation["strategy"]
+    say(f"Strategy: {ran}, {len(shots)} shots")
+    if asked and canonical_strategy(asked) != ran:
+        say(f"{asked} needs a group that the pool has. Name one with --group.")
+    if shots:
+        rows = [[it["id"], it["label"], ", ".join(it["groups"].values()) or "-"] for it in shots]
+        say("\n".join(table([["Shot", "Label", "Group"], *rows], out.width)))
+
+
+def _print_prompt(explanation: dict[str, Any]) -> None:
+    from fairshot_evaluator.terminal.layout import printable
+
+    body = explanation["request"]
+    say(f"\nPrompt for {body['model']}, about {explanation['prompt_tokens']:,} tokens:")
+    turns = body.get("messages") or body.get("input") or [{"content": body.get("prompt")}]
+    if body.get("instructions"):
+        turns = [{"role": "instructions", "content": body["instructions"]}, *turns]
+    for turn in turns:
+        content = turn.get("content")
+        if not isinstance(content, str):
+            rest = {key: value for key, value in turn.items() if key != "role"}
+            content = json.dumps(rest, ensure_ascii=False)
+        say(f"\n[{turn.get('role') or turn.get('type') or 'prompt'}]")
+        say("\n".join(map(printable, content.split("\n"))))

@@ -1,0 +1,88 @@
+"""The proxy as an ASGI application."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from fairshot_proxy.errors import RefusedError
+from fairshot_proxy.routes.catalogue import describe_task, get_model, list_models
+from fairshot_proxy.routes.edge import Edge
+from fairshot_proxy.routes.feedback import feedback
+from fairshot_proxy.routes.generation import generate
+from fairshot_proxy.routes.openapi import operation
+from fairshot_proxy.routes.passthrough import pass_through
+from fairshot_proxy.routes.status import health, metrics
+from fairshot_proxy.service import Service
+from fairshot_proxy.wire import WIRES, Wire
+
+_ROOTS = ("/v1", "/tasks/{task}/v1")
+# Where Azure's client posts, given `azure_endpoint` or `base_url`.
+_AZURE_ROOTS = (
+    "/openai/deployments/{deployment}",
+    "/tasks/{task}/openai/deployments/{deployment}",
+    *(f"{root}/deployments/{{deployment}}" for root in _ROOTS),
+)
+_METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"]
+
+
+def build_app(
+    service: Service, alongside: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+) -> FastAPI:
+    """`alongside` is entered for as long as the application runs."""
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        try:
+            async with alongside():
+                yield
+        finally:
+            await service.close()
+
+    app = FastAPI(
+        title="Fairshot",
+        version=version("fairshot"),
+        lifespan=lifespan,
+        docs_url=None,  # Both pages load scripts from other hosts.
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers={HTTPException: _no_such_route},
+    )
+    app.add_middleware(Edge, service=service)
+
+    def add(method: str, path: str, handler: Callable[..., Awaitable[Response]]) -> None:
+        app.add_api_route(path, handler, methods=[method], openapi_extra=operation(path))
+
+    for root in _ROOTS:
+        for wire in WIRES.values():
+            add("POST", f"{root}/{wire.path}", _generation(wire))
+        add("POST", f"{root}/feedback", feedback)
+        add("GET", f"{root}/models", list_models)
+        app.add_route(f"{root}/models/{{model:path}}", get_model)
+    add("GET", "/tasks/{task}", describe_task)
+    add("GET", "/metrics", metrics)
+    add("GET", "/healthz", health)
+    add("GET", "/readyz", health)
+    for root in _AZURE_ROOTS:
+        for wire in WIRES.values():
+            app.add_route(f"{root}/{wire.path}", _generation(wire), ["POST"])
+    for root in (*_AZURE_ROOTS, *_ROOTS):
+        app.add_route(f"{root}/{{path:path}}", pass_through, _METHODS)
+    return app
+
+
+def _generation(wire: Wire) -> Callable[[Request], Awaitable[Response]]:
+    async def classify(request: Request) -> Response:
+        """Classify a task's text with shots, or pass the request through."""
+        return await generate(request, wire)
+
+    return classify
+
+
+async def _no_such_route(request: Request, error: HTTPException) -> Response:
+    message = "There is no such route or method. A client's `base_url` should end in /v1."
+    raise RefusedError(error.status_code, "route_not_found", message, headers=error.headers)

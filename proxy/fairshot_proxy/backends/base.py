@@ -1,0 +1,162 @@
+"""What every backend does: take a call in any wire format, and give back a checked reply."""
+
+import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from fairshot_core.config import BackendConfig
+from fairshot_core.errors import ConfigError
+from fairshot_core.progress import Progress
+from fairshot_proxy.documents import Json, without
+from fairshot_proxy.errors import RefusedError
+from fairshot_proxy.wire import CHAT, Wire
+from fairshot_proxy.wire.translation import from_chat, to_chat
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The parts of the caller's HTTP request that may go upstream."""
+
+    headers: Mapping[str, str] = field(default_factory=dict)
+    credentials: Mapping[str, str] = field(default_factory=dict)
+    """The caller's own key and account, as headers. Empty when Fairshot's keys are on."""
+    query: str = ""
+    retrying: bool = False
+    """Whether the caller says that this is a repeat of a failed attempt."""
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    """The closed set of answers, for a backend that picks one by likelihood."""
+
+    words: Mapping[str, str]
+    """What is scored for each label."""
+    replies: Mapping[str, str]
+    """What is sent back for each label: its words, or a JSON document."""
+    tool: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    wire: Wire
+    body: Json
+    caller: Caller
+    shot_texts: Sequence[str] = ()
+    """To be kept out of error messages."""
+    choices: Choices | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    reply: Json
+    headers: Mapping[str, str] = field(default_factory=dict)
+    scores: Mapping[str, float] | None = None
+
+
+Relay: TypeAlias = Callable[[Json, Mapping[str, str]], None]
+"""Takes a stream's events as they arrive, with the headers that the stream came with."""
+
+
+class Backend(ABC):
+    picks_labels = False
+    """Whether it takes `Call.choices`, and so wants a plain prompt whatever the answer's shape."""
+    prompt_tokens: int | None = None
+    """The default budget for a whole prompt, where the model's limit is known."""
+
+    def __init__(self, name: str, config: BackendConfig, waiting_limit: int) -> None:
+        self.name = name
+        self.config = config
+        self.waiting_limit = waiting_limit
+        self._places = asyncio.Semaphore(self._concurrency())
+        self._waiting = 0
+
+    @property
+    def model(self) -> str:
+        return self.config.model
+
+    @property
+    def identity(self) -> list[object]:
+        """What decides its answers, as opposed to how patiently they are waited for."""
+        return [self.config.model, self.config.base_url]
+
+    def prepare(self, progress: Progress) -> None:
+        """Do the slow, blocking set-up now, and raise FairshotError if calls could not work."""
+        self.key()
+
+    def key(self) -> str | None:
+        variable = self.config.api_key_env
+        if variable is None:
+            return None
+        key = os.environ.get(variable, "").strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise ConfigError(
+                f"The backend {self.name!r} needs a key. Set the environment variable {variable} "
+                f"to it, or remove `api_key_env` from [backends.{self.name}]."
+            )
+        return key
+
+    def credentials(self, caller: Caller) -> Mapping[str, str]:
+        """The part of the caller's credentials that this backend would send upstream."""
+        return {} if self.config.api_key_env else caller.credentials
+
+    def count_tokens(self, text: str) -> int:
+        """A high estimate, with a message's overhead: a remote tokenizer is not known."""
+        return len(text.encode()) // 3 + 5 if text else 0
+
+    async def answer(self, call: Call, relay: Relay | None = None) -> Completion:
+        """The whole reply. A stream's events also go to `relay`. Raises ApiError."""
+        async with self.place():
+            return await self._by_some_route(call, relay)
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[None]:
+        """Wait for one of `max_concurrency` places, unless too many are waiting already."""
+        if self._places.locked() and self._waiting >= self.waiting_limit:
+            raise RefusedError(
+                503,
+                "overloaded",
+                f"Too many requests are waiting for the backend {self.name!r} "
+                f"(limits.waiting_requests = {self.waiting_limit}). Try again shortly.",
+                headers={"retry-after": "1"},
+            )
+        self._waiting += 1
+        try:
+            await self._places.acquire()
+        finally:
+            self._waiting -= 1
+        try:
+            yield
+        finally:
+            self._places.release()
+
+    @abstractmethod
+    async def _send(self, call: Call, relay: Relay | None) -> Completion: ...
+
+    def _concurrency(self) -> int:
+        return self.config.max_concurrency
+
+    async def _by_some_route(self, call: Call, relay: Relay | None) -> Completion:
+        return await (self._send(call, relay) if call.wire is CHAT else self._by_chat(call))
+
+    async def _by_chat(self, call: Call) -> Completion:
+        chat = await self._send(replace(call, wire=CHAT, body=to_chat(call.wire, call.body)), None)
+        return replace(chat, reply=from_chat(call.wire, chat.reply, call.body))
+
+    async def _collect(
+        self,
+        wire: Wire,
+        events: AsyncIterable[Json],
+        headers: Mapping[str, str],
+        relay: Relay | None,
+    ) -> Completion:
+        seen = []
+        async for sent in events:
+            event = without(sent, "fairshot")
+            seen.append(event)
+            if relay:
+                relay(event, headers)
+        return Completion(wire.checked(wire.assemble(seen), self.model), headers)

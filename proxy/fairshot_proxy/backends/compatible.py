@@ -1,0 +1,215 @@
+"""Any server that speaks OpenAI's protocol, reached over aiohttp."""
+
+import asyncio
+import logging
+import random
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
+from urllib.parse import quote, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from fairshot_core.config import BackendConfig
+from fairshot_proxy.backends.base import Backend, Call, Caller, Completion, Relay
+from fairshot_proxy.backends.headers import coming_back
+from fairshot_proxy.backends.redaction import Redactor
+from fairshot_proxy.documents import Json, as_object, parse_object
+from fairshot_proxy.errors import (
+    BackendError,
+    RefusedError,
+    UnreachableError,
+    invalid_reply,
+    timed_out,
+)
+from fairshot_proxy.wire import CHAT, sse
+
+log = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 5
+_LONGEST_REPLY = 64 * 1024 * 1024
+_NO_SUCH_ROUTE = (404, 405, 501)
+
+
+class Connections:
+    """One connection pool for all backends. It outlives reloads, so no call is cut off by one."""
+
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+
+    @property
+    def session(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                # Each backend has its own limit; a shared one would let one starve the rest.
+                connector=aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                skip_auto_headers=["Content-Type"],
+            )
+        return self._session
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+
+class CompatibleBackend(Backend):
+    def __init__(
+        self, name: str, config: BackendConfig, waiting_limit: int, connections: Connections
+    ) -> None:
+        super().__init__(name, config, waiting_limit)
+        self._connections = connections
+        self._base = URL(config.base_url or "")
+        self._address = urlsplit(config.base_url or "").netloc
+        # Looked up once: aiohttp's own `trust_env` does it in a thread on every request.
+        self._proxy = None if proxy_bypass(self._address) else getproxies().get(self._base.scheme)
+        self._missing_routes: set[str] = set()
+
+    @asynccontextmanager
+    async def request(
+        self, method: str, path: str, content: bytes, caller: Caller
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Send `content` to the percent-encoded `path`. Network failures become ApiErrors."""
+        with self._network_errors():
+            async with await self._connect(method, path, content, caller) as response:
+                yield response
+
+    async def error_from(
+        self, response: aiohttp.ClientResponse, shot_texts: Sequence[str] = ()
+    ) -> BackendError:
+        content = self._redactor(shot_texts).body(await read(response))
+        headers = coming_back(response.headers, with_content=True)
+        return BackendError(response.status, content, headers)
+
+    async def _by_some_route(self, call: Call, relay: Relay | None) -> Completion:
+        route, listed = call.wire.name, self.config.routes
+        if call.wire is CHAT or (listed and route in listed):
+            return await self._send(call, relay)
+        if listed or route in self._missing_routes:
+            return await self._by_chat(call)
+        try:
+            return await self._send(call, relay)
+        except BackendError as error:
+            if error.status not in _NO_SUCH_ROUTE:
+                raise
+            try:
+                completion = await self._by_chat(call)
+            except RefusedError:
+                raise error from None
+        self._missing_routes.add(route)
+        return completion
+
+    async def _send(self, call: Call, relay: Relay | None) -> Completion:
+        content = orjson.dumps(call.body | {"model": self.model})
+        typed = {**call.caller.headers, "content-type": "application/json"}
+        caller = replace(call.caller, headers=typed)
+        # The time-out on each read suits a stream. A whole reply must not drip in for ever.
+        deadline = None if call.body.get("stream") else self.config.timeout
+        with self._network_errors():
+            async with (
+                asyncio.timeout(deadline),
+                self.request("POST", call.wire.path, content, caller) as response,
+            ):
+                if response.status >= 400:
+                    raise await self.error_from(response, call.shot_texts)
+                headers = coming_back(response.headers)
+                if response.content_type == "text/event-stream":
+                    events = self._events(response, call)
+                    return await self._collect(call.wire, events, headers, relay)
+                reply = self._document(await read(response), call, headers)
+                return Completion(call.wire.checked(reply, self.model), headers)
+
+    async def _events(self, response: aiohttp.ClientResponse, call: Call) -> AsyncIterator[Json]:
+        headers = coming_back(response.headers)
+        async for data in sse.data_of(_chunks(response)):
+            if data != sse.DONE:
+                yield self._document(data, call, headers)
+
+    def _document(self, raw: bytes, call: Call, headers: Mapping[str, str]) -> Json:
+        document = parse_object(raw)
+        if document is None:
+            raise invalid_reply(f"{self.name!r} sent something other than JSON. Check `base_url`")
+        error = document.get("error") or as_object(document.get("response")).get("error")
+        if error or document.get("type") == "error":
+            detail = {"message": error} if isinstance(error, str) else error or document
+            content = self._redactor(call.shot_texts).body(orjson.dumps({"error": detail}))
+            raise BackendError(502, content, headers)
+        return document
+
+    async def _connect(
+        self, method: str, path: str, content: bytes, caller: Caller
+    ) -> aiohttp.ClientResponse:
+        """Retries only a failed connection, and only on the caller's first attempt.
+
+        Clients retry what a backend answers, and retries at both ends would multiply.
+        """
+        retries = 0 if caller.retrying else self.config.retries
+        for attempt in range(retries):
+            try:
+                return await self._attempt(method, path, content, caller)
+            except aiohttp.ClientConnectorError:
+                await asyncio.sleep(0.1 * 2**attempt * random.uniform(0.5, 1))
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+                # Usually an idle connection that the backend had just closed. But the request
+                # may have arrived, so it is sent again only if that can do no harm.
+                if not path.endswith(("completions", "embeddings")):
+                    raise
+        return await self._attempt(method, path, content, caller)
+
+    async def _attempt(
+        self, method: str, path: str, content: bytes, caller: Caller
+    ) -> aiohttp.ClientResponse:
+        query = "&".join(filter(None, [self._base.raw_query_string, caller.query]))
+        address = f"{self._base.origin()}{self._base.raw_path.rstrip('/')}/{path}"
+        url = f"{address}?{query}" if query else address
+        return await self._connections.session.request(
+            method,
+            URL(quote(url, safe="%/:?&=@+,;$!*'()[]"), encoded=True),
+            data=content or None,
+            headers={**caller.headers, **self.credentials(caller), **self._own_credentials()},
+            proxy=self._proxy,
+            # A redirect would carry an `api-key` header to another host.
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(
+                sock_connect=_CONNECT_SECONDS, sock_read=self.config.timeout
+            ),
+        )
+
+    def _own_credentials(self) -> dict[str, str]:
+        key, header = self.key(), self.config.api_key_header.lower()
+        if key is None:
+            return {}
+        return {header: f"Bearer {key}" if header == "authorization" else key}
+
+    def _redactor(self, shot_texts: Sequence[str]) -> Redactor:
+        host = self._base.host or ""
+        return Redactor([self.key(), self._address, host if "." in host else None], shot_texts)
+
+    @contextmanager
+    def _network_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            log.info("Cannot reach %s at %s: %s", self.name, self._address, type(error).__name__)
+            raise UnreachableError(self.name) from None
+        except TimeoutError:
+            raise timed_out(self.name, self.config.timeout) from None
+        except aiohttp.ClientError:
+            raise invalid_reply(f"{self.name!r} broke off the connection") from None
+
+
+async def read(response: aiohttp.ClientResponse) -> bytes:
+    return b"".join([chunk async for chunk in _chunks(response)])
+
+
+async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    size = 0
+    async for chunk in response.content.iter_any():
+        size += len(chunk)
+        if size > _LONGEST_REPLY:
+            raise invalid_reply("sent a reply far too long to be an answer")
+        yield chunk

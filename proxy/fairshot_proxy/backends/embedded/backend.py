@@ -1,0 +1,163 @@
+"""The embedded model, answering chat requests. It needs no key and no other server."""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fairshot_core.errors import ConfigError
+from fairshot_core.progress import Progress, no_progress
+from fairshot_proxy.backends.base import Backend, Call, Choices, Completion, Relay
+from fairshot_proxy.backends.embedded.model import EmbeddedModel
+from fairshot_proxy.documents import Json, as_objects
+from fairshot_proxy.errors import RefusedError, invalid_request, unsupported
+from fairshot_proxy.wire import CHAT
+from fairshot_proxy.wire.chat import tool_call
+from fairshot_proxy.wire.choices import usage_of
+from fairshot_proxy.wire.messages import is_text_part
+
+_LONGEST_PROMPT = 4096  # Attention's memory grows with the square of this.
+_LONGEST_ANSWER = 512
+_DEFAULT_ANSWER = 128
+
+
+class EmbeddedBackend(Backend):
+    picks_labels = True
+    prompt_tokens = 1024
+
+    @property
+    def identity(self) -> list[object]:
+        """A folder's files can change under the same name."""
+        folder = Path(self._name)
+        files = sorted(folder.iterdir()) if folder.is_absolute() and folder.is_dir() else []
+        return [self._name, [(it.name, it.stat().st_size, it.stat().st_mtime) for it in files]]
+
+    @property
+    def model(self) -> str:
+        """Without the folder that it lies in, which is not the caller's business."""
+        folder = Path(self._name)
+        return f"local/{folder.name}" if folder.is_absolute() else self.config.model
+
+    def prepare(self, progress: Progress) -> None:
+        self._loaded(progress)
+
+    def check_answers(self, answers: Sequence[str]) -> None:
+        if alike := self._loaded().indistinguishable(answers):
+            raise ConfigError(
+                f"{self.model} has no tokens that tell {', '.join(map(repr, alike))} apart. "
+                "Give these labels English words in the task's `answers`, or use another backend."
+            )
+
+    def count_tokens(self, text: str) -> int:
+        # No token is this long, so there is no need to tokenize a megabyte to see that it is over.
+        too_long = len(text) > 32 * _LONGEST_PROMPT
+        return len(text) if too_long else self._loaded().count_tokens(text)
+
+    @property
+    def _name(self) -> str:
+        return self.config.local_model or ""
+
+    def _loaded(self, progress: Progress = no_progress) -> EmbeddedModel:
+        return EmbeddedModel.load(self._name, progress=progress)
+
+    def _concurrency(self) -> int:
+        # The model already uses every core. Waiting here keeps a call cancellable.
+        return min(self.config.max_concurrency, 2)
+
+    async def _send(self, call: Call, relay: Relay | None) -> Completion:
+        return await asyncio.to_thread(self._complete, call.body, call.choices)
+
+    def _complete(self, body: Json, choices: Choices | None) -> Completion:
+        prompt = _prompt(body)
+        prompt_tokens = self.count_tokens(prompt)
+        if prompt_tokens > _LONGEST_PROMPT:
+            message = f"The prompt is over the {_LONGEST_PROMPT} tokens that {self.model} can read."
+            raise RefusedError(400, "context_length_exceeded", message, param="messages")
+        count = _number(body, "n", default=1, least=1, most=16, whole=True)
+        scores = None
+        if choices:
+            likelihoods = self._loaded().probabilities(prompt, list(choices.words.values()))
+            scores = dict(zip(choices.words, likelihoods, strict=True))
+            answers = [self._pick(body, choices, scores)] * count
+        else:
+            answers = [self._generate(body, prompt, sample) for sample in range(count)]
+        reply = {
+            "object": CHAT.reply_object,
+            "id": f"chatcmpl-{time.time_ns():x}",
+            "choices": [choice for choice, _ in answers],
+            "usage": usage_of(prompt_tokens, sum(tokens for _, tokens in answers)),
+        }
+        return Completion(CHAT.checked(reply, self.model), scores=scores)
+
+    def _pick(self, body: Json, choices: Choices, scores: dict[str, float]) -> tuple[Json, int]:
+        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+        said = choices.replies[ranked[0]]
+        choice: Json = {"message": _assistant(said), "finish_reason": "stop", "logprobs": None}
+        if choices.tool:
+            message = tool_call(f"call_{time.time_ns():x}", choices.tool, said)
+            choice |= {"message": message, "finish_reason": "tool_calls"}
+        elif body.get("logprobs"):
+            # Whole answers are scored, so each is reported as one token.
+            tokens = [_token(choices.replies[label], scores[label]) for label in ranked]
+            shown = _number(body, "top_logprobs", default=0, least=0, most=20, whole=True)
+            choice["logprobs"] = {"content": [tokens[0] | {"top_logprobs": tokens[:shown]}]}
+        return choice, self.count_tokens(choices.words[ranked[0]])
+
+    def _generate(self, body: Json, prompt: str, sample: int) -> tuple[Json, int]:
+        if CHAT.structure(body) or body.get("logprobs"):
+            raise unsupported(
+                f"{self.model} gives JSON, tool calls and logprobs only for a task whose "
+                '`decoding` is "labels". Name a task, or use another backend.'
+            )
+        limit = "max_completion_tokens" if body.get("max_completion_tokens") else "max_tokens"
+        most = _number(body, limit, default=_DEFAULT_ANSWER, least=1, most=2**31, whole=True)
+        seed = _number(body, "seed", default=None, least=-(2**63), most=2**64, whole=True)
+        generated = self._loaded().generate(
+            prompt,
+            max_tokens=min(most, _LONGEST_ANSWER),
+            temperature=_number(body, "temperature", default=0.0, least=0, most=2),
+            top_p=_number(body, "top_p", default=1.0, least=0, most=1),
+            seed=None if seed is None else (seed + sample) % 2**32,
+        )
+        text, stops = generated.text, body.get("stop")
+        for stop in stops if isinstance(stops, list) else [stops]:
+            if stop and isinstance(stop, str):
+                text = text.partition(stop)[0]
+        reason = "stop" if generated.finished or text != generated.text else "length"
+        return {"message": _assistant(text), "finish_reason": reason}, generated.tokens
+
+
+def _prompt(body: Json) -> str:
+    for message in as_objects(body.get("messages")):
+        content = message.get("content")
+        if isinstance(content, list) and not all(map(is_text_part, content)):
+            raise unsupported("The embedded model reads text only.", "messages")
+    prompt = "\n".join(filter(None, CHAT.texts(body)))
+    if not prompt.strip():
+        raise invalid_request("`messages` must hold some text.", "messages")
+    return prompt
+
+
+def _number(
+    body: Json, name: str, *, default: float | None, least: int, most: int, whole: bool = False
+) -> Any:
+    value = body.get(name)
+    if value is None:
+        return default
+    if type(value) not in ((int,) if whole else (int, float)) or not least <= value <= most:
+        kind = "whole number" if whole else "number"
+        raise invalid_request(f"`{name}` must be a {kind} from {least} to {most}.", name)
+    return value
+
+
+def _assistant(text: str) -> Json:
+    return {"role": "assistant", "content": text}
+
+
+def _token(text: str, probability: float) -> Json:
+    logprob = (
+        math.log(probability) if probability else -9999.0
+    )  # OpenAI's mark for "very unlikely".
+    return {"token": text, "logprob": logprob, "bytes": list(text.encode())}

@@ -1,0 +1,36 @@
+"""When two requests may have the same answer."""
+
+from hashlib import sha256
+
+import orjson
+
+from fairshot_proxy.documents import without
+from fairshot_proxy.query import Query
+
+_FORMAT = 1
+
+# Every other field is part of the key, including those that Fairshot has never heard of.
+_IGNORED_FIELDS = (
+    "model",  # The backend's model takes its place.
+    *("stream", "stream_options"),  # A stored answer is served in either form.
+    *("user", "metadata", "safety_identifier", "prompt_cache_key"),  # The model never sees them.
+)
+_FEATURE_HEADERS = ("openai-beta", "anthropic-beta")
+
+
+def cache_key(query: Query) -> str:
+    """Needs no embedding and no search: the shots follow from the set-up, the plan and the text."""
+    setup, caller = query.setup, query.caller
+    parts = [
+        _FORMAT,
+        setup.name,
+        setup.hash,
+        query.wire.name,
+        without(query.body, *_IGNORED_FIELDS),
+        [query.plan.strategy, query.plan.group, query.leave_out, query.sample],
+        dict(query.groups) if setup.task.attribute_prompt else None,
+        # An answer that one caller's key paid for, or was allowed, is not another's.
+        dict(setup.backends[0].credentials(caller)),
+        [caller.query, *map(caller.headers.get, _FEATURE_HEADERS)],
+    ]
+    return sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()

@@ -1,0 +1,57 @@
+"""A query and its shots, made into the call for one particular backend."""
+
+from collections.abc import Sequence
+
+from fairshot_core.records import Example
+from fairshot_proxy.backends.base import Backend, Call, Caller, Choices
+from fairshot_proxy.errors import unsupported
+from fairshot_proxy.prompts.writing import Budget, Occasion
+from fairshot_proxy.query import Query
+
+_DEFAULT_ROOM = 4000
+"""The tokens that Fairshot may add when neither the task nor the backend sets a budget."""
+
+
+def build_call(
+    query: Query, ranked: Sequence[Example], backend: Backend
+) -> tuple[Call, list[Example]]:
+    """The call, and the shots that are in its prompt."""
+    setup, wire = query.setup, query.wire
+    choices = None
+    if backend.picks_labels and setup.task.decoding == "labels":
+        choices = _choices(query, backend)
+        ranked = [shot for shot in ranked if shot.label in choices.words]
+    occasion = Occasion(
+        groups=query.groups,
+        shape=None if choices else query.shape,
+        wording=query.wording,
+        has_system_prompt=wire.instructions(query.body) is not None,
+        has_turns=wire.has_turns,
+    )
+    prompt, shots = setup.writer.write(ranked, occasion, _budget(query, backend))
+    # The caller's key was meant for one provider, and the query string for one address.
+    caller = query.caller if backend is setup.backends[0] else Caller(query.caller.headers)
+    texts = [text for shot in shots for text in (shot.text, *shot.fields.values())]
+    return Call(wire, wire.with_prompt(query.body, prompt), caller, texts, choices), shots
+
+
+def _budget(query: Query, backend: Backend) -> Budget:
+    limit = query.setup.task.max_prompt_tokens or backend.prompt_tokens
+    if limit is None:
+        return Budget(_DEFAULT_ROOM, backend.count_tokens)
+    taken = sum(map(backend.count_tokens, query.wire.texts(query.body)))
+    return Budget(limit - taken, backend.count_tokens)
+
+
+def _choices(query: Query, backend: Backend) -> Choices:
+    shape, answers = query.shape, query.setup.vocabulary.answers
+    if shape is None:
+        return Choices(answers, answers)
+    replies = {label: reply for label in answers if (reply := shape.write(label, {}))}
+    if not replies:
+        raise unsupported(
+            f"{backend.model} can only pick a label. Ask for a schema, or force a tool, whose one "
+            "required field is the label (in JSON mode, set the task's `label_field`), or use "
+            "another backend."
+        )
+    return Choices({label: answers[label] for label in replies}, replies, shape.tool)

@@ -1,0 +1,62 @@
+"""JSON from callers and backends, neither of which can be trusted to send the right shape."""
+
+import json
+from typing import Any, TypeAlias
+
+import orjson
+
+Json: TypeAlias = dict[str, Any]
+
+
+def parse(raw: bytes | str) -> Any:
+    """Parse JSON. Raises ValueError, or RecursionError when it is nested absurdly deep."""
+    try:
+        return orjson.loads(raw)
+    except orjson.JSONDecodeError:
+        # Half an emoji, left by cutting a UTF-16 string, is legal JSON that nothing can encode.
+        lenient = json.dumps(json.loads(raw), ensure_ascii=False)
+        return orjson.loads(lenient.encode(errors="replace"))
+
+
+def parse_object(raw: bytes | str) -> Json | None:
+    """The JSON object in `raw`, or None if it holds anything else."""
+    try:
+        value = parse(raw)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) and not deeper_than(value, 200) else None
+
+
+def deeper_than(value: Any, limit: int) -> bool:
+    level = [value]
+    for _ in range(limit):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def as_object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_count(value: Any) -> int:
+    return value if type(value) is int and 0 <= value < 2**31 else 0
+
+
+def without(document: Json, *keys: str) -> Json:
+    return {key: value for key, value in document.items() if key not in keys}

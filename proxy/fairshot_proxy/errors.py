@@ -1,0 +1,103 @@
+"""Errors that reach a caller, in the shape that OpenAI's clients know."""
+
+from collections.abc import Mapping
+
+import orjson
+
+from fairshot_proxy.documents import Json, as_object, parse_object
+
+
+class ApiError(Exception):
+    """A complete error reply. Its text never holds a pool text, a key or an internal address."""
+
+    def __init__(self, status: int, content: bytes, headers: Mapping[str, str]) -> None:
+        super().__init__(status)
+        self.status = status
+        self.content = content
+        self.headers = {"content-type": "application/json", **headers}
+
+    @property
+    def detail(self) -> Json:
+        """The error object alone, for a stream, whose status has been sent already."""
+        error = as_object(as_object(parse_object(self.content)).get("error"))
+        return error or _detail(self.status, "backend_error", "The backend failed.")
+
+    @property
+    def transient(self) -> bool:
+        """Whether another backend might succeed with the same request."""
+        return self.status in (408, 429) or self.status >= 500
+
+
+class RefusedError(ApiError):
+    """Fairshot will not, or cannot, carry out the request."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        param: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(status, _content(status, code, message, param), headers or {})
+
+
+class BackendError(ApiError):
+    """The backend answered with an error, which is relayed."""
+
+    def __init__(self, status: int, content: bytes, headers: Mapping[str, str]) -> None:
+        super().__init__(status, content, {**headers, "x-fairshot-error-source": "backend"})
+
+    @classmethod
+    def saying(
+        cls, status: int, code: str, message: str, headers: Mapping[str, str]
+    ) -> "BackendError":
+        return cls(status, _content(status, code, message), headers)
+
+
+class NoAnswerError(ApiError):
+    """The backend gave nothing that could be used or relayed."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(status, _content(status, code, message), {})
+
+
+class UnreachableError(NoAnswerError):
+    def __init__(self, backend: str) -> None:
+        super().__init__(
+            502,
+            "backend_unreachable",
+            f"Cannot reach the backend {backend!r}. Check that it is running, and its `base_url`.",
+        )
+
+
+def timed_out(backend: str, seconds: float) -> NoAnswerError:
+    message = f"The backend {backend!r} did not answer in time (timeout = {seconds:g})."
+    return NoAnswerError(504, "backend_timeout", message)
+
+
+def invalid_reply(problem: str) -> NoAnswerError:
+    return NoAnswerError(502, "backend_invalid_reply", f"The backend {problem}.")
+
+
+def invalid_request(message: str, param: str | None = None) -> RefusedError:
+    return RefusedError(400, "invalid_request", message, param=param)
+
+
+def unsupported(message: str, param: str | None = None) -> RefusedError:
+    return RefusedError(400, "unsupported_request", message, param=param)
+
+
+def over_limit(status: int, what: str, key: str, value: int) -> RefusedError:
+    return RefusedError(status, "limit_exceeded", f"{what} (limits.{key} = {value}).")
+
+
+def _detail(status: int, code: str, message: str, param: str | None = None) -> Json:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return {"message": message, "type": kind, "param": param, "code": code}
+
+
+def _content(status: int, code: str, message: str, param: str | None = None) -> bytes:
+    printable = message.encode(errors="replace").decode()
+    return orjson.dumps({"error": _detail(status, code, printable, param)})

@@ -1,0 +1,1 @@
+"""The record of live predictions, and of the gold labels that arrive for them later."""

@@ -1,0 +1,1 @@
+"""What `/metrics` shows: counts of traffic, and recall by group from the ledger."""

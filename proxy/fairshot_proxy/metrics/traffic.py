@@ -1,0 +1,87 @@
+"""Counters and timings. With several workers, prometheus-client adds them up through files."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from fairshot_core.names import name_key
+from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
+from fairshot_proxy.query import Query
+from fairshot_proxy.results import Trace
+
+OTHER = "__other__"
+
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self.requests = self._counter("requests", "Requests to a task.", "task", "outcome")
+        self.passthrough = self._counter(
+            "passthrough_requests", "Requests that belong to no task.", "backend"
+        )
+        self.reloads = self._counter("reloads", "Attempts to reload, in each worker.", "result")
+        self.lost_rows = self._counter(
+            "ledger_lost_rows", "Predictions dropped while the ledger was failing.", "task"
+        )
+        self._lookups = self._counter("cache_lookups", "Cache results.", "task", "result")
+        self._tokens = self._counter("tokens", "Tokens that backends counted.", "task", "kind")
+        self._predictions = self._counter(
+            "predictions", "Labels given.", "task", "attribute", "group", "label"
+        )
+        self._warnings = self._counter(
+            "warnings", "Failures that did not cost the answer.", "task", "kind"
+        )
+        self._backend_errors = self._counter(
+            "backend_errors", "Failed calls, even if a fallback answered.", "task", "backend"
+        )
+        self._stages = Histogram(
+            "fairshot_stage_duration_seconds",
+            "Time spent in each stage of a task's request.",
+            ["task", "stage"],
+            buckets=_BUCKETS,
+            registry=self._registry,
+        )
+        self._shown: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
+
+    def observe(self, query: Query, trace: Trace, most_groups: int) -> None:
+        task = query.setup.name
+        self._lookups.labels(task, trace.cache).inc()
+        for stage, seconds in trace.seconds.items():
+            self._stages.labels(task, stage).observe(seconds)
+        for mishap in set(trace.mishaps):
+            self._warnings.labels(task, mishap).inc()
+        for backend in trace.failed_backends:
+            self._backend_errors.labels(task, backend).inc()
+        self._tokens.labels(task, "prompt").inc(trace.usage.prompt)
+        self._tokens.labels(task, "completion").inc(trace.usage.completion)
+        if trace.label is not None:
+            for attribute, group in self._bounded(task, query.groups, most_groups):
+                self._predictions.labels(task, attribute, group, trace.label).inc()
+
+    def collect(self) -> Iterable[Metric]:
+        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+            return self._registry.collect()
+        every_worker = CollectorRegistry()
+        MultiProcessCollector(every_worker)  # type: ignore[no-untyped-call]
+        return every_worker.collect()
+
+    def _bounded(self, task: str, groups: Groups, most: int) -> set[tuple[str, str]]:
+        """Callers choose these names, and each one is a series for as long as the process lives."""
+        shown, pairs = self._shown[task], set()
+        for attribute, group in groups.items():
+            key = attribute, name_key(group)
+            if key in shown or len(shown) < most:
+                pairs.add((attribute, shown.setdefault(key, group)))
+            else:
+                seen = any(attribute == known for known, _ in shown)
+                pairs.add((attribute if seen else OTHER, OTHER))
+        return pairs or {(DEFAULT_ATTRIBUTE, "")}
+
+    def _counter(self, name: str, help: str, *labels: str) -> Counter:
+        return Counter(f"fairshot_{name}", help, labels, registry=self._registry)

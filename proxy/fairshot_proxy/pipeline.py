@@ -1,0 +1,170 @@
+"""The one path that every task's request takes: cache, select, render, backend, read, store."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from fairshot_core.errors import FairshotError
+from fairshot_core.records import Example
+from fairshot_proxy.backends.base import Backend, Call, Relay
+from fairshot_proxy.cache.disk import CacheError, DiskCache
+from fairshot_proxy.cache.flights import Flights
+from fairshot_proxy.cache.key import cache_key
+from fairshot_proxy.calls import build_call
+from fairshot_proxy.documents import Json
+from fairshot_proxy.errors import ApiError, NoAnswerError
+from fairshot_proxy.logs import described, warn_rarely
+from fairshot_proxy.query import Query
+from fairshot_proxy.results import Answered, Mishap, Trace
+from fairshot_selectors.strategies import ZERO_SHOT
+
+
+class Pipeline:
+    def __init__(self, cache: DiskCache, ttl: float) -> None:
+        self.cache = cache
+        self.ttl = ttl
+        self._flights: Flights[Answered] = Flights()
+
+    async def answer(self, query: Query, trace: Trace, relay: Relay | None = None) -> Answered:
+        """Raises ApiError. `relay` gets the backend's stream, if this query is what causes one."""
+        key = cache_key(query)
+        if not query.read_cache:
+            trace.cache = "bypass"
+            return await self._ask_and_store(query, key, trace, relay)
+
+        async def look_up_or_ask() -> Answered:
+            return await self._look_up(key, trace) or await self._ask_and_store(
+                query, key, trace, relay
+            )
+
+        # The look-up is inside the flight, or one could start just after another has stored.
+        # A replay never falls back or goes without shots, so it shares with no one who might.
+        trace.cache = "hit"
+        try:
+            return await self._flights.join(f"{query.replay}{key}", look_up_or_ask)
+        except BaseException:
+            trace.cache = "miss"
+            raise
+
+    async def explain(self, query: Query) -> tuple[Call, list[Example]]:
+        """The call that `answer` would make."""
+        ranked = await self._select(query, Trace())
+        return await _build(query, ranked or [], query.setup.backends[0])
+
+    async def _look_up(self, key: str, trace: Trace) -> Answered | None:
+        found = None
+        try:
+            with trace.stage("cache"):
+                found = await self.cache.get(key, self.ttl)
+            trace.cache = "hit" if found else "miss"
+        except CacheError as error:
+            trace.cache = "bypass"
+            _mishap(trace, "cache_failed", f"Going on without the cache. {error}")
+        return found
+
+    async def _ask_and_store(
+        self, query: Query, key: str, trace: Trace, relay: Relay | None
+    ) -> Answered:
+        ranked = await self._select(query, trace)
+        answered = await self._ask_in_turn(query, ranked, trace, relay)
+        # A stand-in for the real answer must not outlive the failure that called for it.
+        as_configured = ranked is not None and not trace.failed_backends
+        said_something = all(it.text.strip() for it in query.wire.answers(answered.reply))
+        usable = query.write_cache and "cache_failed" not in trace.mishaps
+        if as_configured and said_something and usable:
+            try:
+                with trace.stage("store"):
+                    await self.cache.put(key, answered, self.ttl)
+            except CacheError as error:
+                _mishap(trace, "cache_failed", f"An answer was not cached. {error}")
+        return answered
+
+    async def _select(self, query: Query, trace: Trace) -> list[Example] | None:
+        """The shots, best first, or None if they could not be chosen."""
+
+        def select() -> list[Example]:
+            return query.setup.select(query.text, query.plan, leave_out=query.leave_out)
+
+        try:
+            with trace.stage("select"):
+                return await asyncio.to_thread(select) if query.plan.searches else select()
+        except Exception as error:  # A strategy may be another package's code.
+            cause = str(error) if isinstance(error, FairshotError) else described(error)
+            _mishap(trace, "selection_failed", f"Task {query.setup.name}: no shots. {cause}")
+            if query.replay:
+                message = "The shots could not be chosen. The proxy's log says why."
+                raise NoAnswerError(503, "selection_failed", message) from None
+            return None
+
+    async def _ask_in_turn(
+        self, query: Query, ranked: Sequence[Example] | None, trace: Trace, relay: Relay | None
+    ) -> Answered:
+        """The first answer of the backend and its fallbacks, or else the first one's error."""
+        relayed = False
+
+        def watched(event: Json, headers: Mapping[str, str]) -> None:
+            nonlocal relayed
+            if relay:
+                relayed = True
+                relay(event, headers)
+
+        errors: list[ApiError] = []
+        # A replay has no fallbacks: a measurement must not mix two models' answers.
+        for backend in query.setup.backends[: 1 if query.replay else None]:
+            try:
+                return await self._ask(query, ranked, backend, trace, watched)
+            except ApiError as error:
+                trace.failed_backends.append(backend.name)
+                if relayed or not (errors or error.transient):
+                    raise
+                errors.append(error)
+        raise errors[0]
+
+    async def _ask(
+        self,
+        query: Query,
+        ranked: Sequence[Example] | None,
+        backend: Backend,
+        trace: Trace,
+        relay: Relay,
+    ) -> Answered:
+        with trace.stage("render"):
+            call, shots = await _build(query, ranked or [], backend)
+        with trace.stage("backend"):
+            completion = await backend.answer(call, relay)
+        trace.backend_headers = completion.headers
+        trace.usage = query.wire.usage(completion.reply)
+        if _looks_cut(call, trace.usage.prompt):
+            _mishap(
+                trace,
+                "prompt_cut",
+                f"The backend {backend.name!r} counted fewer tokens than the prompt has words, so "
+                "it probably cut the prompt. Raise its context size, or set `max_prompt_tokens`.",
+            )
+        return Answered(
+            reply=completion.reply,
+            backend=backend.name,
+            strategy=ZERO_SHOT if ranked is None else query.plan.strategy,
+            shots=[shot.id for shot in shots],
+            scores=completion.scores,
+            mishaps=[it for it in trace.mishaps if it in ("selection_failed", "prompt_cut")],
+        )
+
+
+async def _build(
+    query: Query, ranked: Sequence[Example], backend: Backend
+) -> tuple[Call, list[Example]]:
+    # Counting tokens with a real tokenizer is too slow for the event loop.
+    if backend.picks_labels:
+        return await asyncio.to_thread(build_call, query, ranked, backend)
+    return build_call(query, ranked, backend)
+
+
+def _looks_cut(call: Call, counted: int) -> bool:
+    """No tokenizer makes fewer tokens than words. A margin is left all the same."""
+    words = sum(len(text.split()) for text in call.wire.texts(call.body))
+    return counted > 0 and words - counted > max(50, words // 10)
+
+
+def _mishap(trace: Trace, kind: Mishap, message: str) -> None:
+    trace.mishaps.append(kind)
+    warn_rarely(kind, message)

@@ -1,0 +1,70 @@
+"""A task's labels, and all the words that stand for each."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from fairshot_core.errors import ConfigError, unknown
+from fairshot_core.names import Names, name_key
+
+_JOINER = re.compile(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])")
+
+
+def spoken(words: str) -> str:
+    """`words` in lower case, with `card_arrival` and `card-arrival` written as `card arrival`."""
+    return _JOINER.sub(" ", name_key(words))
+
+
+class Vocabulary:
+    def __init__(
+        self,
+        labels: Iterable[str],
+        answers: Mapping[str, str] | None = None,
+        synonyms: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self.labels = Names(labels)
+        self.answers = {label: label for label in self.labels}
+        """What the model is taught to say for each label."""
+        for label, answer in (answers or {}).items():
+            self.answers[self._known(label, "answers")] = answer
+        taught = [(answer, label) for label, answer in self.answers.items()]
+        for label, words in (synonyms or {}).items():
+            taught += [(word, self._known(label, "synonyms")) for word in words if word.strip()]
+
+        self._exact: dict[str, str] = {}
+        for words_, label in taught:
+            if self._exact.setdefault(name_key(words_), label) != label:
+                raise ConfigError(
+                    f"{words_!r} stands for both {self._exact[name_key(words_)]!r} and {label!r}. "
+                    "Give each label its own `answers` and `synonyms`."
+                )
+        for label in self.labels:
+            self._exact.setdefault(name_key(label), label)
+
+        meanings: dict[str, set[str]] = {}
+        for phrase, label in self._exact.items():
+            meanings.setdefault(spoken(phrase), set()).add(label)
+        self.phrases = {phrase: min(it) for phrase, it in meanings.items() if len(it) == 1}
+        """Each phrase, as `spoken`, that stands for just one label."""
+
+    def label_for(self, words: str) -> str | None:
+        """The label that `words`, as a whole, stand for."""
+        return self._exact.get(name_key(words)) or self.phrases.get(spoken(words))
+
+    def label_for_value(self, value: Any) -> str | None:
+        """The label that a JSON value stands for."""
+        if isinstance(value, bool):
+            spellings = ("true", "yes", "1") if value else ("false", "no", "0")
+            return next(filter(None, map(self.label_for, spellings)), None)
+        return self.label_for(str(value)) if isinstance(value, str | int | float) else None
+
+    def begun_by(self, start: str) -> set[str]:
+        """The labels with a phrase that begins with `start`."""
+        start = spoken(start)
+        return {label for words, label in self._exact.items() if spoken(words).startswith(start)}
+
+    def _known(self, label: str, key: str) -> str:
+        found = self.labels.find(label)
+        if found is None:
+            raise ConfigError(f"{key}: {unknown('label', label, self.labels)}")
+        return found

@@ -1,0 +1,128 @@
+"""Laying out the instruction, the shots and the query, within a token budget."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from fairshot_core.config import TaskConfig
+from fairshot_core.placeholders import fill
+from fairshot_core.records import Example, Groups
+from fairshot_proxy.prompts.shapes import Shape
+from fairshot_proxy.prompts.vocabulary import Vocabulary
+from fairshot_proxy.prompts.wording import Wording
+from fairshot_proxy.wire.base import Prompt
+
+DEFAULT_TEMPLATE = "Text: {text}\nLabel: {label}"
+_INSTRUCTION = "Classify the text with one of these labels: {labels}."
+_PLAIN_ANSWER = " Answer with the label only."
+_ATTRIBUTE_LINE = "Group: {group}"
+_BLOCK_OPENING = "Labelled examples, for reference only:"
+_BLOCK_CLOSING = "End of the examples. Now answer for the following, in the format asked for."
+_GAP = "\n\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Occasion:
+    """What the prompt depends on, apart from the task and the shots."""
+
+    groups: Groups
+    shape: Shape | None
+    wording: Wording | None
+    """The application's own, if the message was in it."""
+    has_system_prompt: bool
+    has_turns: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    tokens: int
+    """What is left for Fairshot's additions."""
+    count: Callable[[str], int]
+
+
+class PromptWriter:
+    def __init__(self, task: TaskConfig, vocabulary: Vocabulary) -> None:
+        self._task = task
+        self._answers = vocabulary.answers
+        labels = {"labels": ", ".join(self._answers.values())}
+        self._instruction = fill(_INSTRUCTION, labels)
+        opening, rest = (task.template or DEFAULT_TEMPLATE).split("{text}")
+        cue, has_label, closing = rest.partition("{label}")
+        self._opening, self._closing = fill(opening, labels), fill(closing, labels)
+        self._cue = fill(cue, labels) + ("" if has_label or cue[-1:].isspace() else "\n")
+
+    @property
+    def words(self) -> list[str]:
+        """Every fixed part of the prompt, so that new built-in wording makes a new set-up."""
+        parts = [self._instruction, self._opening, self._cue, self._closing]
+        return [*parts, _PLAIN_ANSWER, _ATTRIBUTE_LINE, _BLOCK_OPENING, _BLOCK_CLOSING]
+
+    def write(
+        self, ranked: Sequence[Example], occasion: Occasion, budget: Budget
+    ) -> tuple[Prompt, list[Example]]:
+        """The prompt, and the shots that fitted into it, in its order. Lower ranks give way."""
+        shape = occasion.shape
+        usable = [shot for shot in ranked if shape is None or shape.allows(shot.label)]
+        as_block = shape is not None and not all(shape.write(s.label, s.fields) for s in usable)
+        bare = self._prompt([], occasion, as_block)
+        fixed = [bare.system, bare.before, bare.after]
+        room = budget.tokens - sum(map(budget.count, fixed))
+        room -= budget.count(_BLOCK_OPENING + _BLOCK_CLOSING) if as_block else 0
+        shots = []
+        for shot in usable:
+            cost = sum(map(budget.count, self._exchange(shot, occasion, as_block)))
+            if cost <= room:
+                shots.append(shot)
+                room -= cost
+        if self._task.order == "nearest-last":
+            shots.reverse()
+        return self._prompt(shots, occasion, as_block), shots
+
+    def _prompt(self, shots: Sequence[Example], occasion: Occasion, as_block: bool) -> Prompt:
+        instruction = self._task.instruction
+        if instruction is None:
+            instruction = self._instruction + ("" if occasion.shape else _PLAIN_ANSWER)
+        exchanges = [self._exchange(shot, occasion, as_block) for shot in shots]
+        before, after = self._attribute_line(occasion.groups), ""
+        if occasion.wording is None:
+            before, after = before + self._opening, self._cue.rstrip()
+
+        if as_block or self._task.layout == "single" or not occasion.has_turns:
+            examples = ["".join(exchange) for exchange in exchanges]
+            if as_block and examples:
+                examples = [_BLOCK_OPENING, *examples, _BLOCK_CLOSING]
+            return Prompt(before=_lead([instruction, *examples]) + before, after=after)
+
+        turns = [(question.rstrip(), answer) for question, answer in exchanges]
+        system = instruction
+        if occasion.has_system_prompt:
+            # Many chat templates allow one system message, and the application's stays as it is.
+            system = ""
+            if turns:
+                turns[0] = (_lead([instruction]) + turns[0][0], turns[0][1])
+            else:
+                before = _lead([instruction]) + before
+        return Prompt(system, turns, occasion.shape.tool if occasion.shape else None, before, after)
+
+    def _exchange(self, shot: Example, occasion: Occasion, as_block: bool) -> tuple[str, str]:
+        """A shot's question, ending in the white space before its answer, and that answer."""
+        shape, line = occasion.shape, self._attribute_line(shot.groups)
+        answer = self._answers[shot.label]
+        if shape and as_block:
+            answer = str(shape.values.get(shot.label, answer))
+        elif shape:
+            answer = shape.write(shot.label, shot.fields) or answer
+        if occasion.wording and not as_block:
+            return f"{line}{occasion.wording.around(shot)}\n", answer
+        closing = self._closing if shape is None or as_block else ""
+        return f"{line}{self._opening}{shot.text}{self._cue}", answer + closing
+
+    def _attribute_line(self, groups: Groups) -> str:
+        line = self._task.attribute_prompt
+        if not line or not groups:
+            return ""
+        group = ", ".join(groups[attribute] for attribute in sorted(groups))
+        return fill(_ATTRIBUTE_LINE if line is True else line, {"group": group}) + "\n"
+
+
+def _lead(paragraphs: Sequence[str]) -> str:
+    return "".join(paragraph + _GAP for paragraph in paragraphs if paragraph)

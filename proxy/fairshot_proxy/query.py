@@ -1,0 +1,38 @@
+"""A request that belongs to a task, with all that the request path needs to know about it."""
+
+from dataclasses import dataclass
+
+from fairshot_core.records import Groups
+from fairshot_proxy.backends.base import Caller
+from fairshot_proxy.documents import Json
+from fairshot_proxy.prompts.shapes import Shape
+from fairshot_proxy.prompts.wording import Wording
+from fairshot_proxy.setups import Setup
+from fairshot_proxy.wire import Wire
+from fairshot_selectors.selector import Plan
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Query:
+    id: str
+    setup: Setup
+    wire: Wire
+    body: Json
+    """As the caller sent it, without the `fairshot` field and with the task's `parameters`."""
+    caller: Caller
+    text: str
+    wording: Wording | None
+    """The application's own, if `text` was cut out of it."""
+    shape: Shape | None
+    groups: Groups
+    plan: Plan
+    replay: bool = False
+    leave_out: bool = False
+    """Whether the pool holds this text and it must not be a shot."""
+    sample: int = 0
+    read_cache: bool = True
+    write_cache: bool = True
+
+    @property
+    def gives_bare_label(self) -> bool:
+        return self.setup.task.reply == "label" and self.shape is None

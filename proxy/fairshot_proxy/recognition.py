@@ -1,0 +1,141 @@
+"""Which task a request belongs to, and what it asks of that task."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
+
+from fairshot_core.config import TaskConfig, validate
+from fairshot_core.config.schema import Section
+from fairshot_core.config.values import Count
+from fairshot_core.errors import ConfigError
+from fairshot_proxy.backends.base import Caller
+from fairshot_proxy.deployment import Deployment
+from fairshot_proxy.documents import Json, as_text, without
+from fairshot_proxy.errors import RefusedError, invalid_request, unsupported
+from fairshot_proxy.groups import groups_in_header, groups_in_json
+from fairshot_proxy.prompts.shapes import shape_for
+from fairshot_proxy.query import Query
+from fairshot_proxy.setups import Setup
+from fairshot_proxy.wire import Wire
+
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
+
+class Options(Section):
+    """The request's `fairshot` field."""
+
+    group: Any = None
+    replay: bool | None = Field(default=None, strict=True)
+    explain: bool | None = Field(default=None, strict=True)
+    leave_out: bool | None = Field(default=None, strict=True)
+    strategy: str | None = None
+    k: Count | None = None
+    seed: Count | None = None
+    sample: Count | None = None
+    setup: dict[str, Any] | None = None
+
+    @property
+    def overrides(self) -> Json:
+        short = {"strategy": self.strategy, "k": self.k, "seed": self.seed}
+        return (self.setup or {}) | {key: it for key, it in short.items() if it is not None}
+
+    @property
+    def is_replay(self) -> bool:
+        tweaked = self.sample is not None or self.leave_out is not None or self.setup is not None
+        return bool(self.replay or self.explain or self.overrides or tweaked)
+
+
+_NO_OPTIONS = Options()
+
+
+@dataclass(frozen=True, slots=True)
+class Incoming:
+    """A request on one of the generation routes."""
+
+    wire: Wire
+    body: Json
+    headers: Mapping[str, str]
+    caller: Caller
+
+
+def task_in_body(deployment: Deployment, request: Incoming) -> Setup | None:
+    """The task that the `model` names, or else the first whose `match` fits the message."""
+    if setup := deployment.setups.get(as_text(request.body.get("model"))):
+        return setup
+    message = request.wire.user_text(request.body) or ""
+    for setup in deployment.setups.values():
+        if setup.wording and (setup.wording.text_in(message) or "").strip():
+            return setup
+    return None
+
+
+def options_of(request: Incoming) -> Options:
+    given = request.body.get("fairshot")
+    try:
+        return _NO_OPTIONS if given is None else validate(Options, given, source="fairshot")
+    except ConfigError as error:
+        raise RefusedError(400, "invalid_override", str(error), param="fairshot") from None
+
+
+async def query_for(
+    deployment: Deployment, setup: Setup, request: Incoming, options: Options, reply_id: str
+) -> Query:
+    wire, replay = request.wire, options.is_replay
+    if request.body.get("echo"):
+        raise unsupported("`echo` would return the task's examples. Leave it out.", "echo")
+    if not isinstance(request.body.get("stream"), bool | None):
+        raise invalid_request("`stream` must be true or false.", "stream")
+    setup = await deployment.variant(setup, options.overrides)
+
+    message = wire.user_text(request.body) or ""
+    cut_out = setup.wording.text_in(message) if setup.wording else None
+    text = message if cut_out is None else cut_out
+    if not text.strip():
+        raise invalid_request(
+            f"The task {setup.name!r} found no text to classify. Send one text a request, as the "
+            "last user message (or as the `prompt`)."
+        )
+    if not replay:
+        setup = deployment.rolled_out(setup, text)
+
+    if options.group is not None:
+        groups = setup.groups.of(groups_in_json(options.group))
+    else:
+        groups = setup.groups.of(groups_in_header(request.headers.get("x-fairshot-group", "")))
+    # Only the application's own words can ask for a shape: never the text to classify.
+    pattern = None if cut_out is None else setup.task.match
+    own_words = "\n".join(filter(None, [wire.instructions(request.body), pattern]))
+    directives = {it.strip() for it in request.headers.get("cache-control", "").lower().split(",")}
+    # A conversation's history is the backend's, and changes without the request changing.
+    storable = "no-store" not in directives and not request.body.get("conversation")
+    return Query(
+        id=reply_id,
+        setup=setup,
+        wire=wire,
+        body=_with_parameters(wire, without(request.body, "fairshot"), setup.task),
+        caller=request.caller,
+        text=text,
+        wording=None if cut_out is None else setup.wording,
+        shape=shape_for(wire.structure(request.body), own_words, setup.vocabulary, setup.task),
+        groups=groups,
+        plan=setup.plan(groups),
+        replay=replay,
+        leave_out=replay and options.leave_out is not False and setup.selector.holds(text),
+        sample=options.sample or 0,
+        read_cache=storable and "no-cache" not in directives,
+        write_cache=storable,
+    )
+
+
+def _with_parameters(wire: Wire, body: Json, task: TaskConfig) -> Json:
+    """`body`, with the task's `parameters` wherever the caller has set none."""
+    has_limit = any(body.get(name) is not None for name in _TOKEN_LIMITS)
+    added = {}
+    for name, value in task.parameters.items():
+        if name not in _TOKEN_LIMITS:
+            added[name] = value
+        elif not has_limit:
+            added[wire.token_limit or name] = value
+    return body | {name: value for name, value in added.items() if body.get(name) is None}

@@ -1,0 +1,84 @@
+"""Picking up an edited configuration or pool without dropping a request."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from fairshot_core.config import Config, load_config
+from fairshot_core.errors import FairshotError
+from fairshot_proxy.deployment import Deployment
+from fairshot_proxy.logs import described, log
+from fairshot_proxy.service import Service
+
+_POLL_SECONDS = 0.5
+
+
+class Reloader:
+    def __init__(self, service: Service, config_path: Path, *, watch_files: bool) -> None:
+        self._service = service
+        self._config_path = config_path
+        self._watch_files = watch_files
+        self._asked = asyncio.Event()
+        self._seen: dict[Path, object] = {}
+        self._note_files(service.deployment.config)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        if sys.platform != "win32":
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._asked.set)
+        tasks = [asyncio.create_task(self._reload_when_asked())]
+        if self._watch_files:
+            tasks.append(asyncio.create_task(self._watch()))
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _reload_when_asked(self) -> None:
+        while await self._asked.wait():
+            self._asked.clear()
+            try:
+                self._service.swap(await asyncio.to_thread(self._load))
+            except Exception as error:  # Whatever is wrong with the new one, the old one serves on.
+                cause = str(error) if isinstance(error, FairshotError) else described(error)
+                log.error("Not reloaded; still serving the earlier set-up. %s", cause)
+                self._service.traffic.reloads.labels("failed").inc()
+            else:
+                setups = {name: it.hash for name, it in self._service.deployment.setups.items()}
+                log.info("Reloaded.", extra={"fields": {"setups": setups}})
+                self._service.traffic.reloads.labels("ok").inc()
+
+    def _load(self) -> Deployment:
+        self._seen = {path: _stamp(path) for path in self._seen}
+        config = load_config(self._config_path)
+        self._note_files(config)
+        deployment = Deployment(config, previous=self._service.deployment)
+        deployment.prepare()
+        return deployment
+
+    def _note_files(self, config: Config) -> None:
+        paths = [self._config_path, *(task.pool for task in config.tasks.values())]
+        self._seen = {path: self._seen.get(path) or _stamp(path) for path in paths}
+
+    async def _watch(self) -> None:
+        previous = asked_for = self._seen
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            current = {path: _stamp(path) for path in self._seen}
+            # A file that is still being written must first stay the same for one round.
+            if current == previous and current not in (self._seen, asked_for):
+                asked_for = current
+                self._asked.set()
+            previous = current
+
+
+def _stamp(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino

@@ -1,0 +1,80 @@
+"""What there is to call: the tasks, and the backend's models."""
+
+import asyncio
+from contextlib import suppress
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from fairshot_proxy.backends.base import Backend, Caller
+from fairshot_proxy.backends.compatible import CompatibleBackend, read
+from fairshot_proxy.documents import Json, as_objects, as_text, parse_object
+from fairshot_proxy.errors import ApiError
+from fairshot_proxy.routes.edge import visit_of
+from fairshot_proxy.routes.passthrough import pass_through
+from fairshot_proxy.routes.receiving import caller_of, named_task
+from fairshot_selectors.strategies import ALIASES, needs_group, strategy_names
+
+_PATIENCE_SECONDS = 5
+
+
+async def list_models(request: Request) -> Response:
+    """The tasks, then the passthrough backend's models."""
+    deployment = visit_of(request).service.deployment
+    named_task(request, deployment)
+    models = {name: _model(name, "fairshot") for name in deployment.setups}
+    if backend := deployment.passthrough:
+        for model in await _models_of(backend, caller_of(request)):
+            models.setdefault(model["id"], model)
+    return JSONResponse({"object": "list", "data": list(models.values())})
+
+
+async def get_model(request: Request) -> Response:
+    deployment = visit_of(request).service.deployment
+    named_task(request, deployment)
+    name, backend = request.path_params["model"], deployment.passthrough
+    if name in deployment.setups:
+        return JSONResponse(_model(name, "fairshot"))
+    if backend and not isinstance(backend, CompatibleBackend) and name == backend.model:
+        return JSONResponse(_model(name, backend.name))
+    request.path_params["path"] = f"models/{name}"
+    return await pass_through(request)
+
+
+async def describe_task(request: Request) -> Response:
+    """What an evaluator needs to know about a task."""
+    setup = visit_of(request).service.deployment.named(request.path_params["task"])
+    settings = {"k", "seed", "match", "tolerance", "min_support", "groups"}
+    strategies = strategy_names()
+    return JSONResponse(
+        {
+            "name": setup.name,
+            "labels": list(setup.vocabulary.labels),
+            "setup": setup.hash,
+            "strategy": setup.strategy,
+            "backend": setup.backends[0].name,
+            "model": setup.backends[0].model,
+            "strategies": strategies,
+            "aliases": dict(ALIASES),
+            "group_strategies": list(filter(needs_group, strategies)),
+            **setup.task.model_dump(mode="json", include=settings),
+        }
+    )
+
+
+async def _models_of(backend: Backend, caller: Caller) -> list[Json]:
+    """The backend's own list. If that cannot be had, just its configured model."""
+    listed: list[Json] = []
+    if isinstance(backend, CompatibleBackend):
+        with suppress(ApiError, TimeoutError):
+            async with (
+                asyncio.timeout(_PATIENCE_SECONDS),
+                backend.request("GET", "models", b"", caller) as response,
+            ):
+                listed = as_objects((parse_object(await read(response)) or {}).get("data"))
+    models = [_model(it["id"], backend.name) | it for it in listed if as_text(it.get("id"))]
+    return models or [_model(backend.model, backend.name)]
+
+
+def _model(name: str, owner: str) -> Json:
+    return {"id": name, "object": "model", "created": 0, "owned_by": owner}

@@ -1,0 +1,130 @@
+"""Chat completions, Responses and legacy completions: for a task, or else passed through."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from fairshot_proxy.backends.base import Relay
+from fairshot_proxy.documents import Json
+from fairshot_proxy.errors import RefusedError, invalid_request
+from fairshot_proxy.query import Query
+from fairshot_proxy.recognition import Incoming, options_of, query_for, task_in_body
+from fairshot_proxy.replies import reply_for, reply_headers
+from fairshot_proxy.results import Outcome, Trace
+from fairshot_proxy.routes.edge import Visit, visit_of
+from fairshot_proxy.routes.passthrough import pass_generation
+from fairshot_proxy.routes.receiving import (
+    caller_of,
+    check_size,
+    named_task,
+    parse_body,
+    read_body,
+)
+from fairshot_proxy.routes.sending import Attended, Sender
+from fairshot_proxy.routes.streams import Delivery, Finished
+from fairshot_proxy.wire import Wire
+from fairshot_proxy.wire.responses import with_backend_ids
+
+
+async def generate(request: Request, wire: Wire) -> Response:
+    visit = visit_of(request)
+    deployment = visit.service.deployment
+    limits = deployment.config.limits
+    setup = named_task(request, deployment)
+    try:
+        limit = "task_body_bytes" if setup else "passthrough_body_bytes"
+        raw = await read_body(request, limits, limit)
+        body = parse_body(raw, limits)
+        if not isinstance(body, dict):
+            raise invalid_request("The request's body must be a JSON object.")
+        incoming = Incoming(wire, _with_backend_ids(body), request.headers, caller_of(request))
+        setup = setup or task_in_body(deployment, incoming)
+        if setup is None:
+            return pass_generation(request, incoming, raw)
+        check_size(len(raw), limits, "task_body_bytes")
+        options = options_of(incoming)
+        if options.is_replay:
+            visit.role.require_admin("A replay")
+        reply_id = visit.id if options.is_replay else visit.service.signer.new_id(setup.name)
+        query = await query_for(deployment, setup, incoming, options, reply_id)
+    except RefusedError:
+        if setup:
+            _count(visit, setup.name, "refused")
+        raise
+    visit.take_id(query.id)
+    answering = _Answering(visit, query, Trace())
+    return Attended(answering.explain if options.explain else answering.deliver)
+
+
+@dataclass(frozen=True, slots=True)
+class _Answering:
+    visit: Visit
+    query: Query
+    trace: Trace
+
+    async def deliver(self, sender: Sender) -> None:
+        query = self.query
+        delivery = Delivery(
+            sender, query.wire, query.body, query.id, lambda: reply_headers(self.trace)
+        )
+        if query.body.get("stream") and not query.gives_bare_label:
+            await delivery.live(self._answer)
+        else:
+            await delivery.whole(await self._answer(None))
+
+    async def explain(self, sender: Sender) -> None:
+        query, setup = self.query, self.query.setup
+        call, shots = await self.visit.service.pipeline.explain(query)
+        _count(self.visit, setup.name, "replay")
+        explanation = {
+            "task": setup.name,
+            "strategy": query.plan.strategy,
+            "backend": setup.backends[0].name,
+            "setup": setup.hash,
+            "shots": [
+                {"id": it.id, "text": it.text, "label": it.label, "groups": dict(it.groups)}
+                for it in shots
+            ],
+            "request": call.body | {"model": setup.backends[0].model},
+            "prompt_tokens": sum(map(setup.backends[0].count_tokens, query.wire.texts(call.body))),
+        }
+        await sender.json(explanation, {"x-fairshot-id": query.id})
+
+    async def _answer(self, relay: Relay | None) -> Finished:
+        service, trace = self.visit.service, self.trace
+        if service.ledger_writer.failing and not self.query.replay:
+            trace.mishaps.append("ledger_failed")
+        with self._recorded(), trace.stage("total"):
+            answered = await service.pipeline.answer(self.query, trace, relay)
+            reply = reply_for(self.query, answered, trace)
+        return Finished(reply.body, trace.backend_headers, {"fairshot": reply.account})
+
+    @contextmanager
+    def _recorded(self) -> Iterator[None]:
+        outcome: Outcome = "error"
+        try:
+            yield
+            outcome = "unparsed" if self.trace.label is None else "ok"
+        except RefusedError:
+            outcome = "refused"
+            raise
+        finally:
+            self.visit.notes["cache"] = self.trace.cache
+            _count(self.visit, self.query.setup.name, "replay" if self.query.replay else outcome)
+            if not self.query.replay:
+                self.visit.service.record(self.query, self.trace, outcome)
+
+
+def _count(visit: Visit, task: str, outcome: Outcome) -> None:
+    visit.notes |= {"task": task, "outcome": outcome}
+    visit.service.traffic.requests.labels(task, outcome).inc()
+
+
+def _with_backend_ids(body: Json) -> Json:
+    previous = body.get("previous_response_id")
+    if not isinstance(previous, str) or with_backend_ids(previous) == previous:
+        return body
+    return body | {"previous_response_id": with_backend_ids(previous)}

@@ -1,0 +1,126 @@
+"""What belongs to no task goes to the backend, and comes back, unchanged."""
+
+import json
+import re
+from functools import partial
+from urllib.parse import unquote
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from fairshot_proxy.backends.base import Backend, Call, Caller, Relay
+from fairshot_proxy.backends.compatible import CompatibleBackend
+from fairshot_proxy.backends.headers import coming_back
+from fairshot_proxy.documents import without
+from fairshot_proxy.errors import ApiError, RefusedError, invalid_reply, invalid_request
+from fairshot_proxy.recognition import Incoming
+from fairshot_proxy.routes.edge import BrokenOffError, visit_of
+from fairshot_proxy.routes.receiving import caller_of, named_task, read_body
+from fairshot_proxy.routes.sending import Attended, Sender
+from fairshot_proxy.routes.streams import Delivery, Finished
+from fairshot_proxy.wire.responses import with_backend_ids
+
+_OUR_FORM_FIELD = re.compile(rb'\r\ncontent-disposition: *form-data; *name="fairshot["\[]', re.I)
+
+
+async def pass_through(request: Request) -> Response:
+    """Any other route under /v1."""
+    backend = _backend(request)
+    if not isinstance(backend, CompatibleBackend):
+        raise RefusedError(
+            404,
+            "route_not_found",
+            f"The backend {backend.name!r} has only the generation routes. Set `passthrough` to a "
+            "backend with a `base_url`.",
+        )
+    limits = visit_of(request).service.deployment.config.limits
+    content = await read_body(request, limits, "passthrough_body_bytes")
+    content = _without_our_fields(content, request.headers.get("content-type", ""))
+    path = with_backend_ids(_path_below_root(request))
+    return Attended(partial(_forward, backend, request.method, path, content, caller_of(request)))
+
+
+def pass_generation(request: Request, incoming: Incoming, raw: bytes) -> Response:
+    backend, wire = _backend(request), incoming.wire
+    if isinstance(backend, CompatibleBackend):
+        content = _without_our_fields(raw, "application/json")
+        return Attended(partial(_forward, backend, "POST", wire.path, content, incoming.caller))
+    call = Call(wire, without(incoming.body, "fairshot"), incoming.caller)
+
+    async def answer(relay: Relay) -> Finished:
+        completion = await backend.answer(call, relay)
+        return Finished(completion.reply, completion.headers)
+
+    return Attended(lambda sender: Delivery(sender, wire, call.body).live(answer))
+
+
+def _backend(request: Request) -> Backend:
+    service = visit_of(request).service
+    setup = named_task(request, service.deployment)
+    backend = service.deployment.passthrough or (setup.backends[0] if setup else None)
+    if backend is None:
+        raise RefusedError(
+            404,
+            "task_not_found",
+            "This request belongs to no task. Name one as the `model`, or set `passthrough` to "
+            "the backend that should get such requests.",
+        )
+    service.traffic.passthrough.labels(backend.name).inc()
+    return backend
+
+
+async def _forward(
+    backend: CompatibleBackend,
+    method: str,
+    path: str,
+    content: bytes,
+    caller: Caller,
+    sender: Sender,
+) -> None:
+    try:
+        async with backend.place(), backend.request(method, path, content, caller) as response:
+            if response.status >= 400:
+                raise await backend.error_from(response)
+            if response.status >= 300:
+                raise invalid_reply(f"{backend.name!r} sent a redirect. Check its `base_url`")
+            await sender.start(response.status, coming_back(response.headers, with_content=True))
+            async for chunk in response.content.iter_any():
+                await sender.write(chunk)
+    except ApiError:
+        if sender.started:
+            raise BrokenOffError from None
+        raise
+    await sender.finish()
+
+
+def _path_below_root(request: Request) -> str:
+    """The rest of the path as it was encoded, so that `org%2Fmodel` stays one segment."""
+    decoded: str = request.path_params["path"]
+    if any(segment in (".", "..") for segment in re.split(r"[/\\;]", unquote(decoded))):
+        raise invalid_request("The path must stay below /v1.")
+    raw: str = (request.scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
+    for slash in re.finditer("/", raw[:4096]):
+        if unquote(raw[slash.end() :]) == decoded:
+            return raw[slash.end() :]
+    raise invalid_request("The path is not properly percent-encoded.")
+
+
+def _without_our_fields(content: bytes, content_type: str) -> bytes:
+    """`content` itself, byte for byte, unless it holds something that only Fairshot understands."""
+    if boundary := re.search(r'^multipart/.*boundary="?([^";]+)', content_type[:500]):
+        delimiter = b"--" + boundary[1].encode("latin-1")
+        parts = content.split(delimiter)
+        return delimiter.join(part for part in parts if not _OUR_FORM_FIELD.match(part))
+    if not any(sign in content for sign in (b'"fairshot"', b"resp_fs-", b"\\u006", b"\\u007")):
+        return content
+    try:
+        # The standard library's parser keeps huge integers and half emoji as they are.
+        document = json.loads(content)
+        if not isinstance(document, dict):
+            return content
+        cleaned = without(document, "fairshot")
+        if isinstance(previous := cleaned.get("previous_response_id"), str):
+            cleaned["previous_response_id"] = with_backend_ids(previous)
+        return content if cleaned == document else json.dumps(cleaned).encode()
+    except (ValueError, RecursionError):
+        return content

@@ -1,0 +1,137 @@
+"""Running the proxy on uvicorn, in one process or several."""
+
+import errno
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from ipaddress import ip_address
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
+
+from fairshot_core.config import load_config
+from fairshot_core.errors import ConfigError, FairshotError
+from fairshot_core.progress import Progress, no_progress
+from fairshot_proxy.access import Keys
+from fairshot_proxy.app import build_app
+from fairshot_proxy.deployment import Deployment
+from fairshot_proxy.logs import log, log_json
+from fairshot_proxy.reloading import Reloader
+from fairshot_proxy.service import Service
+
+_DRAIN_SECONDS = 25  # Kubernetes kills a pod 30 s after SIGTERM.
+_KEEP_ALIVE_SECONDS = 75  # Longer than load balancers keep an idle connection.
+_BACKLOG = 2048
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    config_path: Path
+    host: str = "127.0.0.1"
+    port: int = 8000
+    workers: int = 1
+    reload: bool = False
+    no_auth: bool = False
+    log_level: str = "info"
+
+    def run(self, progress: Progress, on_ready: Callable[[str, list[str]], None]) -> None:
+        """Serve until stopped. `on_ready` gets the address and the tasks' names."""
+        _ignore_hang_ups()
+        with self._listen() as listener:
+            # With several workers this builds each index once, and finds errors before any starts.
+            service = self._service(progress)
+            host = f"[{self.host}]" if ":" in self.host else self.host
+            on_ready(f"http://{host}:{listener.getsockname()[1]}", list(service.deployment.setups))
+            log_json(self.log_level)
+            if self.workers == 1:
+                with suppress(KeyboardInterrupt):
+                    uvicorn.Server(self._uvicorn(partial(self._app, service))).run([listener])
+                return
+            service.ledger.close()
+            del service
+            with TemporaryDirectory(prefix="fairshot-metrics-") as folder:
+                os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+                _Supervisor(self._uvicorn(self._worker_app), [listener]).run()
+
+    def _listen(self) -> socket.socket:
+        place = f"{self.host}:{self.port}"
+        try:
+            family, *_, address = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)[
+                0
+            ]
+            if not (
+                ip_address(address[0]).is_loopback or self.no_auth or Keys.from_environment().on
+            ):
+                raise ConfigError(
+                    f"Anyone who can reach {place} could use your backend and read your pool. Set "
+                    "FAIRSHOT_API_KEYS, or pass --no-auth if something else guards the port."
+                )
+            return socket.create_server(address, family=family, backlog=_BACKLOG)
+        except (OSError, UnicodeError) as error:
+            if getattr(error, "errno", None) == errno.EADDRINUSE:
+                raise ConfigError(
+                    f"Port {self.port} on {self.host} is already in use. Stop what is listening "
+                    "there, or choose another with --port."
+                ) from None
+            raise ConfigError(
+                f"Cannot listen on {place}: {error}. Check --host and --port."
+            ) from None
+
+    def _service(self, progress: Progress) -> Service:
+        deployment = Deployment(load_config(self.config_path), progress=progress)
+        service = Service(deployment, Keys.from_environment())
+        service.prepare()
+        return service
+
+    def _app(self, service: Service) -> FastAPI:
+        reloader = Reloader(service, self.config_path, watch_files=self.reload)
+        return build_app(service, reloader.running)
+
+    def _worker_app(self) -> FastAPI:
+        _ignore_hang_ups()
+        log_json(self.log_level)
+        try:
+            return self._app(self._service(no_progress))
+        except FairshotError as error:
+            log.error("A worker could not start. %s", error)
+            sys.exit(STARTUP_FAILURE)
+
+    def _uvicorn(self, factory: Callable[[], FastAPI]) -> uvicorn.Config:
+        return uvicorn.Config(
+            factory,
+            factory=True,
+            workers=self.workers,
+            ws="none",
+            backlog=_BACKLOG,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+            # Importing a large library can keep a healthy worker from answering for a while.
+            timeout_worker_healthcheck=60,
+        )
+
+
+class _Supervisor(Multiprocess):
+    def handle_hup(self) -> None:
+        """Have each worker reload in place. Uvicorn's own answer is to restart them."""
+        for process in self.processes:
+            if sys.platform != "win32" and process.pid:
+                with suppress(ProcessLookupError):
+                    os.kill(process.pid, signal.SIGHUP)
+
+
+def _ignore_hang_ups() -> None:
+    """Until the reloader takes it over, a SIGHUP would end the process."""
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)

@@ -1,0 +1,93 @@
+"""A set-up: one task's pool, settings and backend, checked and ready to classify."""
+
+import json
+from collections.abc import Sequence
+from hashlib import sha256
+
+from fairshot_core.config import TaskConfig
+from fairshot_core.errors import ConfigError
+from fairshot_core.names import text_key
+from fairshot_core.progress import Progress
+from fairshot_core.records import Example, Groups
+from fairshot_proxy.backends.base import Backend
+from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
+from fairshot_proxy.groups import KnownGroups
+from fairshot_proxy.prompts.reading import LabelReader
+from fairshot_proxy.prompts.vocabulary import Vocabulary
+from fairshot_proxy.prompts.wording import Wording
+from fairshot_proxy.prompts.writing import PromptWriter
+from fairshot_selectors.selector import Plan, Selector
+from fairshot_selectors.strategies import canonical_strategy
+
+# The settings that are left out of the hash. A new one is in it until it is listed here.
+_NOT_HASHED = {
+    *("pool", "columns", "embedder", "groups"),  # The pool's fingerprint has their effect.
+    *("backend", "strategy"),  # What they name is hashed in their place.
+    *("request", "rollout"),  # They decide what arrives, not how it is answered.
+    *("tolerance", "min_support", "window", "store_text"),  # They only measure.
+}
+
+
+class Setup:
+    """Immutable, so a request sees one pool and one configuration from start to end."""
+
+    def __init__(
+        self,
+        name: str,
+        task: TaskConfig,
+        selector: Selector,
+        backends: Sequence[Backend],
+        fixed_shots: Sequence[Example] | None = None,
+    ) -> None:
+        self.name = name
+        self.task = task
+        self.selector = selector
+        self.backends = backends
+        """The task's backend, then its fallbacks."""
+        self._fixed_shots = fixed_shots
+        self.strategy = canonical_strategy(task.strategy)
+        self.vocabulary = Vocabulary(selector.pool.labels, task.answers, task.synonyms)
+        self.reader = LabelReader(self.vocabulary)
+        self.writer = PromptWriter(task, self.vocabulary)
+        self.wording = Wording(task.match, task.input) if task.match else None
+        self.groups = KnownGroups(task, selector.pool)
+        self.hash = self._hash()
+
+    def prepare(self, progress: Progress) -> None:
+        """Load the models and the index, and raise FairshotError if requests could not work."""
+        for backend in self.backends:
+            self.prepare_backend(backend, progress)
+        self.selector.prepare(self.strategy)
+
+    def prepare_backend(self, backend: Backend, progress: Progress) -> None:
+        backend.prepare(progress)
+        if isinstance(backend, EmbeddedBackend) and self.task.decoding == "labels":
+            backend.check_answers(list(self.vocabulary.answers.values()))
+
+    def plan(self, groups: Groups) -> Plan:
+        if self._fixed_shots is not None:
+            return Plan("explicit", (), searches=False)
+        return self.selector.plan(self.strategy, groups)
+
+    def select(self, text: str, plan: Plan, *, leave_out: bool) -> list[Example]:
+        if self._fixed_shots is None:
+            task = self.task
+            return self.selector.select(text, plan, k=task.k, seed=task.seed, leave_out=leave_out)
+        own = text_key(text) if leave_out else None
+        return [shot for shot in self._fixed_shots if text_key(shot.text) != own]
+
+    def _hash(self) -> str:
+        # Defaults are left out, so that a release which adds a setting keeps every hash.
+        settings = self.task.model_dump(mode="json", exclude=_NOT_HASHED, exclude_defaults=True)
+        shots = None if self._fixed_shots is None else [shot.id for shot in self._fixed_shots]
+        parts = [self.selector.fingerprint, self.backends[0].identity, self.writer.words]
+        described = json.dumps([settings, self.strategy, shots, *parts], sort_keys=True)
+        return sha256(described.encode()).hexdigest()[:16]
+
+
+def shots_by_id(selector: Selector, ids: Sequence[str]) -> list[Example]:
+    examples = {example.id: example for example in selector.pool.examples}
+    for wanted in ids:
+        if wanted not in examples:
+            raise ConfigError(f"shots: the pool has no example with the id {wanted[:100]!r}.")
+    return [examples[wanted] for wanted in dict.fromkeys(ids)]

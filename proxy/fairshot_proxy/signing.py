@@ -1,0 +1,80 @@
+"""Reply ids that any replica can verify without a look-up, and keyed hashes of texts."""
+
+import hmac
+import os
+import secrets
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from fairshot_core.errors import ConfigError
+from fairshot_core.storage import private_folder, replacing
+
+_PREFIX = "fs-"
+_VERSION = b"\x01"
+_SIGNATURE_BYTES = 10
+
+
+def load_secret(state: Path) -> bytes:
+    """FAIRSHOT_SECRET, or else the one in `state`, which the first process to need it writes."""
+    if secret := os.environ.get("FAIRSHOT_SECRET"):
+        return os.fsencode(secret)
+    path = private_folder(state) / "secret"
+    try:
+        with FileLock(state / "secret.lock"):
+            if not path.exists() or not path.read_bytes().strip():
+                with replacing(path) as scratch:
+                    scratch.touch(mode=0o600)
+                    scratch.write_text(secrets.token_hex(32), encoding="ascii")
+            return path.read_bytes().strip()
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot keep a secret in {path}: {error.strerror}. Set FAIRSHOT_SECRET, or set "
+            "`state` to a folder that you can write to."
+        ) from error
+
+
+@dataclass(frozen=True, slots=True)
+class VerifiedId:
+    id: str
+    """As it stands in the ledger."""
+    task_tag: bytes
+
+
+class Signer:
+    """An id is, in hex: a version (1 byte), the time in ms (6), a nonce (8), a tag for the task (5)
+    and a signature (10). Feedback may come days later, so every version must stay readable.
+    """
+
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
+
+    def new_id(self, task: str = "") -> str:
+        """An id for a reply. Without `task` it has no ledger row, and takes no feedback."""
+        now = (time.time_ns() // 1_000_000).to_bytes(6)
+        payload = _VERSION + now + secrets.token_bytes(8) + self.task_tag(task)
+        return _PREFIX + (payload + self._mac(b"id", payload)[:_SIGNATURE_BYTES]).hex()
+
+    def verify(self, public_id: str) -> VerifiedId | None:
+        # The Responses API's ids have a prefix, and the backend's own id after a dot.
+        digits = public_id.strip().removeprefix("resp_").partition(".")[0].removeprefix(_PREFIX)
+        try:
+            raw = bytes.fromhex(digits)
+        except ValueError:
+            return None
+        payload, signature = raw[:-_SIGNATURE_BYTES], raw[-_SIGNATURE_BYTES:]
+        if not hmac.compare_digest(signature, self._mac(b"id", payload)[:_SIGNATURE_BYTES]):
+            return None
+        return VerifiedId(_PREFIX + raw.hex(), payload[-5:])
+
+    def task_tag(self, task: str) -> bytes:
+        return self._mac(b"task", task.encode())[:5]
+
+    def text_hash(self, text_key: str) -> str:
+        """Tells repeats apart, but cannot be used to test a guess at a text without the secret."""
+        return self._mac(b"text", text_key.encode())[:16].hex()
+
+    def _mac(self, purpose: bytes, message: bytes) -> bytes:
+        return hmac.digest(self._secret, purpose + b"\0" + message, "sha256")

@@ -1,0 +1,132 @@
+"""What the request path needs to know about a wire format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from fairshot_proxy.documents import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Structure:
+    """A request's demand for something other than plain text."""
+
+    schema: Json | None = None
+    """None in JSON mode, and when the model may choose among tools."""
+    tool: str | None = None
+    """The tool whose arguments `schema` describes."""
+    required: bool = True
+    """False when the model is free to answer in some other way."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """What Fairshot adds to a request."""
+
+    system: str = ""
+    turns: Sequence[tuple[str, str]] = ()
+    """Each shot as a user message and the answer to it."""
+    tool: str | None = None
+    """The tool that the shots' answers call, if they are not text."""
+    before: str = ""
+    after: str = ""
+    """`before` and `after` go around the last user message, which stays as it was typed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What the model said in one choice."""
+
+    text: str = ""
+    """The content, or the arguments of a tool call."""
+    tool_call: bool = False
+    cut_off: bool = False
+    refused: bool = False
+    first_token: Sequence[tuple[str, float]] = ()
+    """The likeliest first tokens with their log-probabilities, if the caller asked for them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt: int = 0
+    completion: int = 0
+
+
+class Wire(ABC):
+    """One generation route. No method changes its arguments: replies are shared by callers."""
+
+    name: ClassVar[str]
+    path: ClassVar[str]
+    token_limit: ClassVar[str | None] = None
+    """The route's name for the limit on an answer's length, if it has just one."""
+    has_turns: ClassVar[bool] = True
+    end_of_stream: ClassVar[bytes] = b""
+
+    # Requests
+
+    @abstractmethod
+    def user_text(self, body: Json) -> str | None:
+        """The text of the last user message, or None if there is none."""
+
+    @abstractmethod
+    def instructions(self, body: Json) -> str | None:
+        """The application's system prompt, or None if it has none."""
+
+    @abstractmethod
+    def texts(self, body: Json) -> list[str]:
+        """Every message's text."""
+
+    @abstractmethod
+    def structure(self, body: Json) -> Structure | None: ...
+
+    @abstractmethod
+    def with_prompt(self, body: Json, prompt: Prompt) -> Json: ...
+
+    # Replies
+
+    @abstractmethod
+    def checked(self, reply: Json, model: str) -> Json:
+        """`reply` with the fields that clients require. Raises ApiError if it is no reply."""
+
+    @abstractmethod
+    def answers(self, reply: Json) -> list[Answer]:
+        """One for each choice, and at least one."""
+
+    @abstractmethod
+    def with_texts(self, reply: Json, texts: Sequence[str | None]) -> Json:
+        """`reply` with each choice's content replaced, where its text is not None."""
+
+    @abstractmethod
+    def usage(self, reply: Json) -> Usage: ...
+
+    @abstractmethod
+    def with_usage(self, reply: Json) -> Json:
+        """`reply` with zero usage if it has none, as when it was assembled from a stream."""
+
+    def public_id(self, reply_id: str, payload: Json) -> str:
+        """The id that the caller sees, given the reply or its first event."""
+        return reply_id
+
+    # Streams
+
+    @abstractmethod
+    def events(self, reply: Json, body: Json) -> list[Json]:
+        """A whole reply as the stream that `body` asked for."""
+
+    @abstractmethod
+    def assemble(self, events: Sequence[Json]) -> Json:
+        """A stream as a whole reply. Raises ApiError if the stream broke off."""
+
+    @abstractmethod
+    def may_be_last(self, event: Json) -> bool: ...
+
+    @abstractmethod
+    def event_with(self, event: Json, fields: Json) -> Json:
+        """`event` with `fields` set on the reply that it describes."""
+
+    @abstractmethod
+    def error_event(self, detail: Json, position: int) -> Json: ...
+
+    @abstractmethod
+    def encode(self, event: Json) -> bytes: ...

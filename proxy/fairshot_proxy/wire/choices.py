@@ -1,0 +1,118 @@
+"""What chat and legacy completions share: replies made of `choices`, streamed as chunks."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from fairshot_proxy.documents import Json, as_count, as_object, as_objects, without
+from fairshot_proxy.errors import invalid_reply
+from fairshot_proxy.wire import sse
+from fairshot_proxy.wire.base import Usage, Wire
+
+_SENT_WHOLE = ("role", "id", "type", "name", "finish_reason")
+"""Strings that some backends repeat in every chunk, and that must not be joined."""
+
+
+def usage_of(prompt: int, completion: int) -> Json:
+    total = prompt + completion
+    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total}
+
+
+class ChoicesWire(Wire):
+    reply_object: ClassVar[str]
+    chunk_object: ClassVar[str]
+    end_of_stream = b"data: " + sse.DONE + b"\n\n"
+
+    @abstractmethod
+    def _has_answer(self, choice: Json) -> bool: ...
+
+    @abstractmethod
+    def _choice_with_text(self, choice: Json, text: str) -> Json: ...
+
+    def _split(self, choice: Json) -> list[Json]:
+        """One whole choice as the pieces of a stream."""
+        return [choice]
+
+    def _joined(self, choice: Json) -> Json:
+        """The merged pieces of a stream as one whole choice."""
+        return choice
+
+    def checked(self, reply: Json, model: str) -> Json:
+        choices = as_objects(reply.get("choices"))
+        if not choices or not all(map(self._has_answer, choices)):
+            raise invalid_reply("sent a reply with no answer in it")
+        numbered = [{"index": index} | choice for index, choice in enumerate(choices)]
+        defaults = {"object": self.reply_object, "created": int(time.time()), "model": model}
+        return defaults | reply | {"choices": sorted(numbered, key=_index)}
+
+    def with_texts(self, reply: Json, texts: Sequence[str | None]) -> Json:
+        choices = [
+            choice if text is None else self._choice_with_text(choice, text)
+            for choice, text in zip(reply["choices"], texts, strict=True)
+        ]
+        return reply | {"choices": choices}
+
+    def usage(self, reply: Json) -> Usage:
+        usage = as_object(reply.get("usage"))
+        return Usage(as_count(usage.get("prompt_tokens")), as_count(usage.get("completion_tokens")))
+
+    def with_usage(self, reply: Json) -> Json:
+        return reply if reply.get("usage") else reply | {"usage": usage_of(0, 0)}
+
+    def events(self, reply: Json, body: Json) -> list[Json]:
+        head = without(reply, "choices", "usage") | {"object": self.chunk_object}
+        pieces = [piece for choice in reply["choices"] for piece in self._split(choice)]
+        chunks = [head | {"choices": [piece]} for piece in pieces]
+        if as_object(body.get("stream_options")).get("include_usage"):
+            chunks.append(head | {"choices": [], "usage": self.with_usage(reply)["usage"]})
+        return chunks
+
+    def assemble(self, events: Sequence[Json]) -> Json:
+        reply: Json = {}
+        choices: dict[int, Json] = {}
+        for chunk in events:
+            reply |= {key: value for key, value in chunk.items() if value}
+            for piece in as_objects(chunk.get("choices")):
+                _merge(choices.setdefault(_index(piece), {}), piece)
+        if not choices or not all(choice.get("finish_reason") for choice in choices.values()):
+            raise invalid_reply("ended its stream before the answer was finished")
+        whole = [self._joined(choices[index]) for index in sorted(choices)]
+        return reply | {"object": self.reply_object, "choices": whole}
+
+    def may_be_last(self, event: Json) -> bool:
+        pieces = as_objects(event.get("choices"))
+        return not pieces or any(piece.get("finish_reason") for piece in pieces)
+
+    def event_with(self, event: Json, fields: Json) -> Json:
+        return event | fields
+
+    def error_event(self, detail: Json, position: int) -> Json:
+        return {"error": detail}
+
+    def encode(self, event: Json) -> bytes:
+        return sse.encode(event)
+
+
+def _index(item: Json) -> int:
+    return as_count(item.get("index"))
+
+
+def _merge(whole: Json, piece: Json) -> None:
+    for key, value in piece.items():
+        so_far: Any = whole.get(key)
+        continues = type(so_far) is type(value) and type(value) in (str, list)
+        if key == "tool_calls" and value:
+            calls = whole[key] = as_objects(so_far)
+            for call in as_objects(value):
+                same = [earlier for earlier in calls if _index(earlier) == _index(call)]
+                if not same:
+                    calls.append({})
+                _merge(same[0] if same else calls[-1], call)
+        elif isinstance(value, dict):
+            whole[key] = as_object(so_far)
+            _merge(whole[key], value)
+        elif continues:
+            whole[key] = (so_far or value) if key in _SENT_WHOLE else so_far + value
+        elif value is not None or key not in whole:
+            whole[key] = value

@@ -1,0 +1,91 @@
+"""Lists of messages, which chat completions and the Responses API write almost alike."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fairshot_proxy.documents import Json, as_object, as_objects, as_text
+from fairshot_proxy.wire.base import Prompt, Structure
+
+_TEXT_PARTS = ("text", "input_text", "output_text")
+
+
+def is_text_part(part: Any) -> bool:
+    return as_object(part).get("type") in _TEXT_PARTS and isinstance(part.get("text"), str)
+
+
+def text_of(content: Any) -> str:
+    if isinstance(content, list):
+        return "\n".join(part["text"] for part in content if is_text_part(part))
+    return as_text(content)
+
+
+def user_text(messages: Any) -> str | None:
+    position = _last_user_position(messages)
+    return None if position is None else text_of(messages[position].get("content"))
+
+
+def system_texts(messages: Any) -> list[str]:
+    return [
+        text_of(message.get("content"))
+        for message in as_objects(messages)
+        if message.get("role") in ("system", "developer")
+    ]
+
+
+def texts(messages: Any) -> list[str]:
+    return [text_of(message.get("content")) for message in as_objects(messages)]
+
+
+def with_prompt(
+    messages: list[Any], prompt: Prompt, tool_exchange: Callable[[str, str, str], list[Json]]
+) -> list[Any]:
+    """`messages` with the shots just before the last user message."""
+    position = _last_user_position(messages)
+    assert position is not None
+    shots: list[Json] = []
+    for number, (question, answer) in enumerate(prompt.turns, 1):
+        shots.append({"role": "user", "content": question})
+        if prompt.tool:
+            # Nine letters and digits: the one form of call id that every provider accepts.
+            shots += tool_exchange(f"shot{number:05}", prompt.tool, answer)
+        else:
+            shots.append({"role": "assistant", "content": answer})
+    last = messages[position]
+    query = {**last, "content": _wrapped(last["content"], prompt)}
+    system = [{"role": "system", "content": prompt.system}] if prompt.system else []
+    return [*system, *messages[:position], *shots, query, *messages[position + 1 :]]
+
+
+def structure(output_format: Json, functions: list[Json], choice: Any) -> Structure | None:
+    """What a request demands, given its flattened format, tools and tool choice."""
+    named = as_text(as_object(choice).get("name"))
+    forced = bool(named) or choice == "required"
+    if not forced:
+        if output_format.get("type") == "json_schema":
+            return Structure(as_object(output_format.get("schema")))
+        if output_format.get("type") == "json_object":
+            return Structure()
+    if choice == "none" or not functions:
+        return None
+    offered = [function for function in functions if not named or function.get("name") == named]
+    if len(offered) != 1 or not as_text(offered[0].get("name")):
+        return Structure(required=False)
+    return Structure(as_object(offered[0].get("parameters")), offered[0]["name"], required=forced)
+
+
+def _last_user_position(messages: Any) -> int | None:
+    if isinstance(messages, list):
+        for position in reversed(range(len(messages))):
+            if as_object(messages[position]).get("role") == "user":
+                return position
+    return None
+
+
+def _wrapped(content: str | list[Any], prompt: Prompt) -> str | list[Any]:
+    if isinstance(content, str):
+        return prompt.before + content + prompt.after
+    parts = [dict(part) if is_text_part(part) else part for part in content]
+    text_parts = [part for part in parts if is_text_part(part)]
+    text_parts[0]["text"] = prompt.before + text_parts[0]["text"]
+    text_parts[-1]["text"] += prompt.after
+    return parts

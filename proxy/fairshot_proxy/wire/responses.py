@@ -1,0 +1,145 @@
+"""`POST /v1/responses`."""
+
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from fairshot_proxy.documents import Json, as_count, as_object, as_objects, as_text
+from fairshot_proxy.errors import invalid_reply
+from fairshot_proxy.wire import messages, sse
+from fairshot_proxy.wire.base import Answer, Prompt, Structure, Usage, Wire
+from fairshot_proxy.wire.chat import first_token
+from fairshot_proxy.wire.response_events import response_events
+
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_PLAIN_ID = re.compile(r"[A-Za-z0-9_=-]{1,1000}")
+_OUR_PART_OF_ID = re.compile(r"resp_fs-[0-9a-f]+\.")
+
+
+def with_backend_ids(text: str) -> str:
+    """`text`, an id or a path, with the backend's own id in place of one from `public_id`."""
+    return _OUR_PART_OF_ID.sub("", text)
+
+
+def input_items(body: Json) -> Any:
+    given = body.get("input")
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
+def usage_of(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.prompt,
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "output_tokens": usage.completion,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": usage.prompt + usage.completion,
+    }
+
+
+class ResponsesWire(Wire):
+    name = "responses"
+    path = "responses"
+    token_limit = "max_output_tokens"
+
+    def user_text(self, body: Json) -> str | None:
+        return messages.user_text(input_items(body))
+
+    def instructions(self, body: Json) -> str | None:
+        found = messages.system_texts(input_items(body))
+        if instructions := as_text(body.get("instructions")):
+            found.insert(0, instructions)
+        return "\n".join(found) if found else None
+
+    def texts(self, body: Json) -> list[str]:
+        return [as_text(body.get("instructions")), *messages.texts(input_items(body))]
+
+    def structure(self, body: Json) -> Structure | None:
+        output_format = as_object(as_object(body.get("text")).get("format"))
+        tools = as_objects(body.get("tools"))
+        return messages.structure(output_format, tools, body.get("tool_choice"))
+
+    def with_prompt(self, body: Json, prompt: Prompt) -> Json:
+        return body | {"input": messages.with_prompt(input_items(body), prompt, _tool_exchange)}
+
+    def checked(self, reply: Json, model: str) -> Json:
+        if not isinstance(reply.get("output"), list) or reply.get("status") == "failed":
+            raise invalid_reply("sent a response with no output in it")
+        defaults = {
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": model,
+            "tools": [],
+            "tool_choice": "auto",
+            "parallel_tool_calls": True,
+        }
+        return defaults | reply | {"output": as_objects(reply["output"])}
+
+    def answers(self, reply: Json) -> list[Answer]:
+        calls = [item for item in reply["output"] if item.get("type") == "function_call"]
+        said = _final_message(reply) or {}
+        parts = as_objects(said.get("content"))
+        filtered = as_object(reply.get("incomplete_details")).get("reason") == "content_filter"
+        answer = Answer(
+            as_text(calls[0].get("arguments")) if calls else messages.text_of(parts),
+            tool_call=bool(calls),
+            cut_off=reply.get("status") == "incomplete",
+            refused=filtered or any(part.get("type") == "refusal" for part in parts),
+            first_token=first_token(parts[0].get("logprobs")) if parts else (),
+        )
+        return [answer]
+
+    def with_texts(self, reply: Json, texts: Sequence[str | None]) -> Json:
+        said = _final_message(reply)
+        if texts[0] is None or said is None:
+            return reply
+        first = next(filter(messages.is_text_part, said["content"]))
+        changed = said | {"content": [first | {"text": texts[0], "annotations": []}]}
+        # Clients join the text of all messages, so earlier ones would spoil the bare label.
+        kept = [item for item in reply["output"] if item.get("type") != "message"]
+        return reply | {"output": [*kept, changed]}
+
+    def usage(self, reply: Json) -> Usage:
+        usage = as_object(reply.get("usage"))
+        return Usage(as_count(usage.get("input_tokens")), as_count(usage.get("output_tokens")))
+
+    def with_usage(self, reply: Json) -> Json:
+        return reply if reply.get("usage") else reply | {"usage": usage_of(Usage())}
+
+    def public_id(self, reply_id: str, payload: Json) -> str:
+        """Carries the backend's id, so that `previous_response_id` and retrieval keep working."""
+        theirs = as_text(as_object(payload.get("response", payload)).get("id"))
+        return f"resp_{reply_id}.{theirs}" if _PLAIN_ID.fullmatch(theirs) else f"resp_{reply_id}"
+
+    def events(self, reply: Json, body: Json) -> list[Json]:
+        return response_events(reply)
+
+    def assemble(self, events: Sequence[Json]) -> Json:
+        if not events or not self.may_be_last(events[-1]):
+            raise invalid_reply("ended its stream before the response was finished")
+        return as_object(events[-1].get("response"))
+
+    def may_be_last(self, event: Json) -> bool:
+        return event.get("type") in _LAST_EVENTS
+
+    def event_with(self, event: Json, fields: Json) -> Json:
+        response = event.get("response")
+        return event | {"response": response | fields} if isinstance(response, dict) else event
+
+    def error_event(self, detail: Json, position: int) -> Json:
+        # The official client raises only for an event that has an `error` key.
+        return detail | {"type": "error", "sequence_number": position, "error": detail}
+
+    def encode(self, event: Json) -> bytes:
+        return sse.encode(event, as_text(event.get("type")))
+
+
+def _final_message(reply: Json) -> Json | None:
+    return next((item for item in reversed(reply["output"]) if item.get("type") == "message"), None)
+
+
+def _tool_exchange(call_id: str, tool: str, arguments: str) -> list[Json]:
+    return [
+        {"type": "function_call", "call_id": call_id, "name": tool, "arguments": arguments},
+        {"type": "function_call_output", "call_id": call_id, "output": "ok"},
+    ]

@@ -1,0 +1,157 @@
+"""Responses and legacy completions by way of chat, for backends that have only that route.
+
+What chat cannot express is refused, never dropped.
+"""
+
+import secrets
+from typing import Any
+
+from fairshot_proxy.documents import Json, as_object, as_objects, as_text, without
+from fairshot_proxy.errors import RefusedError, unsupported
+from fairshot_proxy.wire import CHAT, COMPLETIONS, RESPONSES, Wire, messages
+from fairshot_proxy.wire.chat import tool_call
+from fairshot_proxy.wire.responses import input_items, usage_of
+
+_NEEDS_RESPONSES = ("previous_response_id", "conversation", "background", "prompt")
+_ONLY_IN_RESPONSES = (
+    *_NEEDS_RESPONSES,
+    *("input", "instructions", "max_output_tokens", "text", "reasoning", "tools", "tool_choice"),
+    *("include", "truncation", "store", "metadata", "max_tool_calls"),
+)
+_ONLY_IN_COMPLETIONS = ("echo", "suffix", "best_of", "logprobs")
+_ECHOED = ("instructions", "metadata", "parallel_tool_calls", "text", "tool_choice", "tools")
+
+
+def to_chat(wire: Wire, body: Json) -> Json:
+    """The chat request that asks the same as `body`, never streamed."""
+    plain = without(body, "stream", "stream_options")
+    return _response_request(plain) if wire is RESPONSES else _completion_request(plain)
+
+
+def from_chat(wire: Wire, reply: Json, body: Json) -> Json:
+    return _response(reply, body) if wire is RESPONSES else _completion(reply)
+
+
+def _refusal(param: str) -> RefusedError:
+    return unsupported(
+        f"This backend has only chat completions, which cannot carry this `{param}`. "
+        "Leave it out, or use a backend that has this route.",
+        param,
+    )
+
+
+def _completion_request(body: Json) -> Json:
+    text = COMPLETIONS.user_text(body)
+    if text is None:
+        raise _refusal("prompt")
+    for param in _ONLY_IN_COMPLETIONS:
+        if body.get(param) and (param, body[param]) != ("best_of", 1):
+            raise _refusal(param)
+    turn = {"role": "user", "content": text}
+    return without(body, "prompt", *_ONLY_IN_COMPLETIONS) | {"messages": [turn]}
+
+
+def _completion(reply: Json) -> Json:
+    choices = [
+        {
+            "index": choice["index"],
+            "text": answer.text,
+            "logprobs": None,
+            "finish_reason": "length" if answer.cut_off else _stop_or_filter(answer.refused),
+        }
+        for choice, answer in zip(reply["choices"], CHAT.answers(reply), strict=True)
+    ]
+    return reply | {"object": "text_completion", "choices": choices}
+
+
+def _stop_or_filter(refused: bool) -> str:
+    return "content_filter" if refused else "stop"
+
+
+def _response_request(body: Json) -> Json:
+    for param in _NEEDS_RESPONSES:
+        if body.get(param):
+            raise _refusal(param)
+    turns = [_message(item) for item in as_objects(input_items(body))]
+    if body.get("instructions"):
+        turns.insert(0, {"role": "system", "content": body["instructions"]})
+    output_format = as_object(as_object(body.get("text")).get("format"))
+    choice = body.get("tool_choice")
+    translated = {
+        "messages": turns,
+        "max_tokens": body.get("max_output_tokens"),
+        "reasoning_effort": as_object(body.get("reasoning")).get("effort"),
+        "logprobs": bool(body.get("top_logprobs")),
+        "response_format": _nested(output_format, "json_schema"),
+        "tools": [_function(tool, "tools") for tool in as_objects(body.get("tools"))],
+        "tool_choice": _function(choice, "tool_choice") if isinstance(choice, dict) else choice,
+    }
+    return without(body, *_ONLY_IN_RESPONSES) | {key: it for key, it in translated.items() if it}
+
+
+def _nested(flat: Json, kind: str) -> Json:
+    """Chat nests under the type's name what the Responses API lays flat."""
+    return {"type": kind, kind: without(flat, "type")} if flat.get("type") == kind else flat
+
+
+def _function(tool: Json, param: str) -> Json:
+    if tool.get("type") != "function":
+        raise _refusal(param)
+    return _nested(tool, "function")
+
+
+def _message(item: Json) -> Json:
+    call_id = as_text(item.get("call_id"))
+    if item.get("type") == "function_call":
+        return tool_call(call_id, as_text(item.get("name")), as_text(item.get("arguments")))
+    if item.get("type") == "function_call_output":
+        return {"role": "tool", "tool_call_id": call_id, "content": _content(item.get("output"))}
+    if "role" not in item:
+        raise _refusal("input")
+    role = "system" if item["role"] == "developer" else item["role"]
+    return {"role": role, "content": _content(item.get("content"))}
+
+
+def _content(content: Any) -> Any:
+    return [_part(part) for part in as_objects(content)] if isinstance(content, list) else content
+
+
+def _part(part: Json) -> Json:
+    if messages.is_text_part(part):
+        return {"type": "text", "text": part["text"]}
+    if part.get("type") == "input_image" and part.get("image_url"):
+        image = {"url": part["image_url"], "detail": part.get("detail") or "auto"}
+        return {"type": "image_url", "image_url": image}
+    raise _refusal("input")
+
+
+def _response(reply: Json, body: Json) -> Json:
+    choice = reply["choices"][0]
+    reasons = {"length": "max_output_tokens", "content_filter": "content_filter"}
+    reason = reasons.get(as_text(choice.get("finish_reason")))
+    status = "incomplete" if reason else "completed"
+    response = {key: body[key] for key in _ECHOED if body.get(key) is not None} | {
+        "id": f"resp_{secrets.token_hex(12)}",
+        "status": status,
+        "incomplete_details": {"reason": reason} if reason else None,
+        "output": [item | {"status": status} for item in _output(choice)],
+        "usage": usage_of(CHAT.usage(reply)),
+    }
+    return RESPONSES.checked(response, reply["model"])
+
+
+def _output(choice: Json) -> list[Json]:
+    message = choice["message"]
+    parts: list[Json] = []
+    if text := messages.text_of(message.get("content")):
+        logprobs = as_objects(as_object(choice.get("logprobs")).get("content"))
+        parts.append({"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs})
+    if message.get("refusal"):
+        parts.append({"type": "refusal", "refusal": message["refusal"]})
+    said = {"type": "message", "id": f"msg_{secrets.token_hex(12)}", "role": "assistant"}
+    calls = [
+        as_object(call.get("function"))
+        | {"type": "function_call", "id": f"fc_{secrets.token_hex(12)}", "call_id": call.get("id")}
+        for call in as_objects(message.get("tool_calls"))
+    ]
+    return [said | {"content": parts}, *calls] if parts else calls
