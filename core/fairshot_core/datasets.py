@@ -1,7 +1,6 @@
 """From tables to the items and examples of a task."""
 
 import logging
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -17,7 +16,8 @@ from fairshot_core.columns import (
 )
 from fairshot_core.config import Columns, TaskConfig
 from fairshot_core.errors import InputError
-from fairshot_core.labels import spell_labels
+from fairshot_core.ids import distinct_ids
+from fairshot_core.labels import check_no_label_is_displaced, spell_labels, warn_of_look_alikes
 from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.placeholders import fill, placeholders
 from fairshot_core.records import Dataset, Example, Groups, Item
@@ -30,7 +30,7 @@ __all__ = [
     "read_groups",
     "read_task_file",
     "require_column",
-    "texts_from",
+    "usable_rows",
 ]
 
 AllowedGroups: TypeAlias = Sequence[str] | Mapping[str, Sequence[str]] | None
@@ -83,17 +83,23 @@ def dataset_from(
     """
     if not table.rows:
         raise InputError(f"{table.source} has no rows. Add some, each with a text and a label.")
-    texts, fields = texts_from(table, columns, input, forgiving=forgiving)
-    position = role_column(table, "label", columns.label, forgiving=forgiving)
+    texts, fields = _texts(table, columns, input, forgiving=forgiving)
+    position, typed = _typed_labels(table, columns, forgiving=forgiving)
+    if input is None and position == table.find(columns.text or "text"):
+        raise InputError(
+            f"{table.source}: {table.columns[position]!r} cannot hold both the text and the "
+            "label. Name a different column for each."
+        )
     attributes, memberships = read_groups(table, columns, groups, forgiving=forgiving)
     if missing := [name for name in columns.group or () if name_key(name) not in attributes]:
         log.warning(f"{table.source} has no column {listed(missing)}, so it has no such groups.")
 
-    typed = [_clean(row[position]) for row in table.rows]
-    usable = _usable_rows(table, texts, typed)
+    usable = _complete(texts, typed)
+    _report_incomplete(table, texts, usable)
     first_rows: dict[str, int] = {}
     for at in usable:
         first_rows.setdefault(typed[at], at)
+    check_no_label_is_displaced(table, position, first_rows)
     spellings = spell_labels(table, first_rows, labels)
     ids = _ids(table, columns, forgiving=forgiving)
     examples = tuple(
@@ -120,7 +126,7 @@ def items_from(
     groups: AllowedGroups = None,
 ) -> list[Item]:
     """One item for each row, in order, even where the text is empty. Only the text is required."""
-    texts, fields = texts_from(table, columns, input, forgiving=True)
+    texts, fields = _texts(table, columns, input, forgiving=True)
     _, memberships = read_groups(table, columns, groups, forgiving=True)
     ids = _ids(table, columns, forgiving=True)
     return [
@@ -147,25 +153,38 @@ def read_groups(
         return found
 
     rows = [membership(*[row[at] for at in positions.values()]) for row in table.rows]
+    for spellings in names.values():
+        warn_of_look_alikes(table, "groups", spellings)
     return tuple(positions), rows
 
 
-def texts_from(
-    table: Table, columns: Columns, input: str | None, *, forgiving: bool = False
+def usable_rows(table: Table, columns: Columns, input: str | None) -> list[int]:
+    """The position in `table` of each example that `dataset_from` returns."""
+    texts, _ = _texts(table, columns, input, forgiving=False)
+    _, labels = _typed_labels(table, columns, forgiving=False)
+    return _complete(texts, labels)
+
+
+def _typed_labels(table: Table, columns: Columns, *, forgiving: bool) -> tuple[int, list[str]]:
+    position = role_column(table, "label", columns.label, forgiving=forgiving)
+    return position, [_clean(row[position]) for row in table.rows]
+
+
+def _texts(
+    table: Table, columns: Columns, input: str | None, *, forgiving: bool
 ) -> tuple[list[str], list[Mapping[str, str]]]:
     """Each row's text, and the values of its `input` and answer fields."""
-    sources = {name: columns.text or name if name == "text" else name for name in _fields(input)}
-    lacks_a_field = any(table.find(column) is None for column in sources.values())
-    if forgiving and lacks_a_field and table.find("text") is not None and "text" not in sources:
-        input, sources = None, {}
+    names = placeholders(input or "")
+    if forgiving and "text" not in names and _has(table, ["text"]) and not _has(table, names):
+        input, names = None, []
     positions = {
         name: role_column(table, "text", columns.text, forgiving=forgiving)
         if name == "text"
         else require_column(table, name, remedy="The task's `input` needs it.")
-        for name in sources
+        for name in names
     }
     for name, column in columns.answer_fields.items():
-        if not forgiving or table.find(column) is not None:
+        if not forgiving or _has(table, [column]):
             positions[name] = require_column(table, column, remedy=f"Correct `columns.{name}`.")
     fields = [
         {name: _clean(row[at]) for name, at in positions.items()} if positions else _NO_FIELDS
@@ -174,11 +193,11 @@ def texts_from(
     if input is None:
         position = role_column(table, "text", columns.text, forgiving=forgiving)
         return [_clean(row[position]) for row in table.rows], fields
-    return [fill(input, row) if any(map(row.get, sources)) else "" for row in fields], fields
+    return [fill(input, row) if any(map(row.get, names)) else "" for row in fields], fields
 
 
-def _fields(input: str | None) -> list[str]:
-    return placeholders(input or "")
+def _has(table: Table, names: Sequence[str]) -> bool:
+    return all(table.find(name) is not None for name in names)
 
 
 def _clean(cell: str) -> str:
@@ -192,47 +211,25 @@ def _allowed(groups: AllowedGroups, attribute: str) -> Sequence[str] | None:
     return groups
 
 
-def _usable_rows(table: Table, texts: list[str], labels: list[str]) -> list[int]:
-    usable = [at for at, text in enumerate(texts) if text and labels[at]]
+def _complete(texts: list[str], labels: list[str]) -> list[int]:
+    return [at for at, text in enumerate(texts) if text and labels[at]]
+
+
+def _report_incomplete(table: Table, texts: list[str], usable: list[int]) -> None:
     if not usable:
-        lacking = "a label" if any(texts) else "a text"
         raise InputError(
-            f"{table.source} has no usable rows: each needs a text and a label, and "
-            f"{table.places[0]} is the first without {lacking}. Fill them in."
+            f"{table.source} has no usable rows: none has {'a label' if any(texts) else 'a text'}. "
+            "Each row needs both a text and a label."
         )
     if skipped := len(texts) - len(usable):
-        first = next(at for at, text in enumerate(texts) if not (text and labels[at]))
+        first = next((at for at, kept in enumerate(usable) if at != kept), len(usable))
         log.warning(
             f"Skipped {skipped:,} of {len(texts):,} rows with no text or no label. "
             f"The first is {table.place(first)}."
         )
-    return usable
 
 
 def _ids(table: Table, columns: Columns, *, forgiving: bool) -> list[str]:
-    """A distinct id for each row: a missing one becomes `row-3`, and the second `7` `7#2`."""
     position = optional_column(table, "id", columns.id, forgiving=forgiving)
-    ids = [] if position is None else [tidy_name(_clean(row[position])) for row in table.rows]
-    if not any(ids):
-        return [str(number) for number in range(1, len(table.rows) + 1)]
-    taken = set(ids)
-    if len(taken) == len(ids) and "" not in taken:
-        return ids
-    uses: Counter[str] = Counter()
-    changed = []
-    for at, given in enumerate(ids):
-        stem = given or f"row-{at + 1}"
-        uses[stem] += 1
-        if given and uses[stem] == 1:
-            continue
-        ids[at] = stem
-        while ids[at] in taken:
-            uses[stem] = max(uses[stem] + (ids[at] != stem), 2)
-            ids[at] = f"{stem}#{uses[stem]}"
-        taken.add(ids[at])
-        changed.append(at)
-    log.warning(
-        f"{len(changed):,} of {len(ids):,} rows have a missing or repeated id, and were given one "
-        f"of their own. The first is {table.place(changed[0])}, now {ids[changed[0]]!r}."
-    )
-    return ids
+    given = [] if position is None else [tidy_name(_clean(row[position])) for row in table.rows]
+    return distinct_ids(table, given)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
 from fairshot_core.errors import InputError, unknown
@@ -10,6 +11,7 @@ from fairshot_core.tables import Table
 
 _WRITTEN_LIST = re.compile(r"""\[\s*(['"].*['"]|-?\d+(\s*,\s*-?\d+)*)\s*\]|.*\w\s*[;|]\s*\w.*""")
 _SEPARATOR = re.compile(r"\s*[,/+&\n]\s*")
+_SLIPS = re.compile(r"[\u200b-\u200f\ufeff]|[.,;:]$|(?<=[^\W\d])[ _-](?=[^\W\d])")
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,38 @@ def spell_labels(
                 "Correct the row, or add the label to the task's pool and `labels`."
             )
         spellings[label] = spelling
+    if allowed is None:
+        warn_of_look_alikes(table, "labels", names)
     return spellings
+
+
+def check_no_label_is_displaced(table: Table, position: int, first_rows: Mapping[str, int]) -> None:
+    """Refuse `Hi, you,billing`, which has as many cells as `text,label,group` and so reads well."""
+    if position + 1 == len(table.columns):
+        return
+    for index in first_rows.values():
+        cell, following = table.rows[index][position : position + 2]
+        if not (cell.startswith(" ") and following.strip() in first_rows):
+            continue
+        others = (row for at, row in enumerate(table.rows) if at != index)
+        if sum(row[position + 1].strip() in first_rows for row in others) < len(table.rows) / 4:
+            raise InputError(
+                f"{table.place(index)}: the label {following.strip()!r} is one column too far to "
+                'the right. If the text holds a comma, put double quotes (") around it.'
+            )
+
+
+def warn_of_look_alikes(table: Table, kind: str, names: Names) -> None:
+    """Point out names that differ by a slip, such as a full stop. They are never merged."""
+    first_spellings: dict[str, str] = {}
+    for name in names:
+        skeleton = _SLIPS.sub("", unicodedata.normalize("NFKC", name).casefold())
+        if (first := first_spellings.setdefault(skeleton, name)) != name:
+            log.warning(
+                f"{table.source} has both {first[:60]!r} and {name[:60]!r}, which count as two "
+                f"{kind}. If they are one, correct the file."
+            )
+            return
 
 
 def _first_list(labels: Iterable[str]) -> str | None:

@@ -5,7 +5,7 @@ The evidence is a value, such as a label, that other rows have in another column
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from fairshot_core.errors import InputError
@@ -20,7 +20,7 @@ class _UsualValues:
     def __init__(self, rows: Iterable[Row], width: int) -> None:
         sample = list(islice((row for row in rows if len(row) == width), _SAMPLE_ROWS))
         self._columns = [{row[at].strip() for row in sample} - {""} for at in range(width)]
-        self._numbered = [bool(seen) and all(map(str.isdigit, seen)) for seen in self._columns]
+        self._all_distinct = [len(seen) == len(sample) for seen in self._columns]
 
     def count(self, row: Row, shift: int = 0) -> int:
         """How many cells hold a value of their column, once moved right by `shift`."""
@@ -31,7 +31,8 @@ class _UsualValues:
         )
 
     def fits(self, cell: str, at: int) -> bool:
-        return cell.strip() in self._columns[at] or (self._numbered[at] and cell.isdigit())
+        """Whether other rows have `cell` there. The 2 of "2,000" is no sign of the id 2."""
+        return cell in self._columns[at] and not (cell.isdigit() and self._all_distinct[at])
 
 
 def check_alignment(table: Table, delimiter: str) -> None:
@@ -57,23 +58,33 @@ def check_alignment(table: Table, delimiter: str) -> None:
             )
 
 
-def line_that_swallows_rows(rows: Sequence[Row], starts: Sequence[int], delimiter: str) -> int:
-    """The line on which a quoted cell starts that seems to hold other rows, or else 0."""
+def rows_that_swallow_others(
+    rows: Sequence[Row], starts: Sequence[int], delimiter: str
+) -> Iterator[int]:
+    """The position of each row in which a quoted cell seems to hold other rows."""
     spanning = {at for at in range(len(rows)) if starts[at + 1] - starts[at] > 1}
     width = Counter(len(row) for row in rows if row).most_common(1)[0][0]
     values = _UsualValues((row for at, row in enumerate(rows) if at not in spanning), width)
     for at in sorted(spanning):
-        for column, cell in enumerate(rows[at]):
-            if "\n" in cell and _holds_rows(cell, column, width, delimiter, values):
-                return starts[at]
-    return 0
+        row = rows[at]
+        cells = (column for column, cell in enumerate(row[:width]) if "\n" in cell)
+        if any(_holds_rows(row, column, width, delimiter, values) for column in cells):
+            yield at
 
 
-def _holds_rows(cell: str, column: int, width: int, delimiter: str, values: _UsualValues) -> bool:
-    """Whether the cell's first line ends as a row does, and its second starts as one."""
-    first, second = (line.split(delimiter) for line in re.split(r"\n+", cell, maxsplit=2)[:2])
+def _holds_rows(row: Row, column: int, width: int, delimiter: str, values: _UsualValues) -> bool:
+    """Whether the cell's first line ends as a row does, or its second starts as one."""
+    first, second = (line.split(delimiter) for line in re.split(r"\n+", row[column])[:2])
     after = width - column - 1
     if len(first) <= after or len(second) <= column:
         return False
     ending = enumerate(first[len(first) - after :], column + 1)
-    return any(values.fits(value, at) for at, value in (*ending, *enumerate(second[:column])))
+    has_next_id = column > 0 and _is_next_number(row[0], second[0])
+    return has_next_id or any(
+        values.fits(cell, at) for at, cell in (*ending, *enumerate(second[:column]))
+    )
+
+
+def _is_next_number(first: str, second: str) -> bool:
+    numbers = re.fullmatch(r"(\d{1,18}) (\d{1,18})", f"{first} {second}")
+    return numbers is not None and int(numbers[2]) == int(numbers[1]) + 1

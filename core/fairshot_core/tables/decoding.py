@@ -16,8 +16,9 @@ _SAVE_AGAIN = 'Save it again as UTF-8 (in Excel: "CSV UTF-8") or as .xlsx.'
 _NON_ASCII = re.compile(r"[^\x00-\x7f]")
 # What Cyrillic, Greek, CJK, Central European, DOS and old Mac text turn into under Windows-1252.
 _GARBLED = re.compile(
-    r"[^\x00-\x7f]{4,}|(?<=[a-z])[ƒ‚„†‡ˆ‰Š‹ŒŽ˜›Ÿ¡¢£¤¥¦§¨¬¯±³¶¸¹¼¾¿](?=[a-z])|[\ufffd]"
+    r"[^\x00-\x7f]{4,}|(?<=[a-z])[ƒ‚„†‡ˆ‰Š‹ŒŽ˜›Ÿ¡¢£¤¥¦§¨¬¯±³¶¸¹¼¾¿](?=[a-z])|\ufffd"
 )
+_NARROW_START = re.compile(rb"\xef\xbb\xbf|[\t\n -~]{8}")
 _FIRST_LINE_END = re.compile(r"\r*\n|\r")
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def _wide_encoding(raw: bytes) -> str | None:
     # With no mark, UTF-16 shows in the zero byte beside each ASCII character.
     start = raw[:256]
     even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) >= 3 + 4 * min(even, odd):
+    if max(even, odd) >= 3 + 4 * min(even, odd) and not _NARROW_START.match(start):
         return "utf-16-le" if odd > even else "utf-16-be"
     return None
 

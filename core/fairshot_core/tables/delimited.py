@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fairshot_core.errors import InputError
-from fairshot_core.tables.alignment import check_alignment, line_that_swallows_rows
+from fairshot_core.tables.alignment import check_alignment, rows_that_swallow_others
 from fairshot_core.tables.decoding import with_plain_line_ends
 from fairshot_core.tables.dialect import Dialect, find_dialect, lines_of
 from fairshot_core.tables.formulas import may_hold_guards, unguard
@@ -17,6 +17,7 @@ from fairshot_core.tables.layout import Grid, locate, square
 from fairshot_core.tables.table import Table
 
 _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t ]*(?=\n)', re.IGNORECASE)
+_ANY_CONTENT = re.compile(r"[^\s,;|]")
 
 
 class _QuotingError(InputError):
@@ -24,7 +25,7 @@ class _QuotingError(InputError):
 
 
 def read_delimited(text: str, source: str, expected: Sequence[str]) -> Table:
-    text = with_plain_line_ends(text)
+    text = with_plain_line_ends(text) if _ANY_CONTENT.search(text) else ""
     declared = _EXCEL_DELIMITER_LINE.match(text)
     if declared:
         text = text[declared.end() :]
@@ -81,8 +82,12 @@ def _parse(text: str, dialect: Dialect, source: str, *, mend: bool) -> Grid:
             starts.append(start + 1)
     if reader.line_num == len(rows):
         return Grid(source, rows)
-    if swallowing := line_that_swallows_rows(rows, starts, dialect.delimiter):
-        raise _unclosed_quote(source, swallowing)
+    for at in rows_that_swallow_others(rows, starts, dialect.delimiter):
+        lines = lines or list(lines_of(text))
+        first, last = lines[starts[at] - 1], lines[starts[at + 1] - 2]
+        # A row that is quoted from end to end was written so on purpose, as by `write_table`.
+        if not (first.startswith('"') and last.rstrip().endswith('"')):
+            raise _unclosed_quote(source, starts[at])
     return Grid(source, rows, starts)
 
 

@@ -25,7 +25,8 @@ def read_json(text: str, source: str, expected: Sequence[str]) -> Table:
     except json.JSONDecodeError as error:
         raise InputError(
             f"{source}, line {error.lineno}, column {error.colno}: this is not valid JSON "
-            f"({error.msg.removesuffix(' at')}). {_SHAPE}"
+            f"({error.msg.removesuffix(' at')}). JSON has no comments, code fences or trailing "
+            "commas, and puts every name and text in double quotes."
         ) from None
     except (RecursionError, ValueError):
         raise InputError(f"{source} holds a value too deep or long to read. {_SHAPE}") from None
@@ -49,9 +50,11 @@ def _is_one_record(value: Any, expected: Sequence[str]) -> bool:
     if not isinstance(value, dict):
         return False
     plain = [key for key, inner in value.items() if not isinstance(inner, list | dict)]
-    if any(_lists_of_objects(value)) or "columns" in value:
-        return False
-    return len(plain) == len(value) or count_expected(plain, expected) > 0
+    inner = [list(found[0]) for _, found in _lists_of_objects(value)]
+    if isinstance(value.get("columns"), list):
+        inner.append([cell_text(name) for name in value["columns"]])
+    best_inside = max((count_expected(names, expected) for names in inner), default=0)
+    return len(plain) == len(value) or count_expected(plain, expected) > best_inside
 
 
 def _records(document: Any, source: str, expected: Sequence[str]) -> list[Any]:

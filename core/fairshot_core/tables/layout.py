@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fairshot_core.errors import InputError
-from fairshot_core.tables.header import Row, filled, find_header, is_blank
+from fairshot_core.tables.header import SAMPLE_ROWS, Row, filled, find_header, is_blank
 from fairshot_core.tables.table import Places, Table, column_key
 
 _MAX_FOOTER_ROWS = 8
@@ -39,7 +39,7 @@ def locate(grid: Grid, expected: Sequence[str]) -> Table:
         raise InputError(f"{grid.source} is empty. It needs a row of column names, then the data.")
     names = grid.rows[header.position]
     used = _data_rows(grid.rows, header.position)
-    if footer := _footer_length(grid.rows, used, names):
+    if footer := _footer_length(grid.rows, used, header.position):
         log.warning(
             f"{grid.source}, row {used[-footer] + 1}: from here on the file reads as totals or "
             "notes, which were left out."
@@ -86,30 +86,26 @@ def _data_rows(rows: Sequence[Row], header_at: int) -> "array[int]":
     return used
 
 
-def _footer_length(rows: Sequence[Row], used: Sequence[int], header: Row) -> int:
+def _footer_length(rows: Sequence[Row], used: Sequence[int], header_at: int) -> int:
     """How many of the last rows are totals or notes. In doubt a row is data."""
+    header = rows[header_at]
     if len(filled(header)) < 2:
         return 0
-    body = [rows[at] for at in used[-200:]]
+    last_rows = [rows[at] for at in used[-SAMPLE_ROWS:]]
     length = 0
     for count in range(1, min(_MAX_FOOTER_ROWS, len(used) - 1) + 1):
-        row, above = body[-count], body[:-count]
-        cells = filled(row)
+        row, above = last_rows[-count], last_rows[:-count]
         if _is_total(row, above):
             length = count
-        elif len(cells) > 1 or len(filled(above[0])) < 2:
+            continue
+        if len(filled(row)) > 1:
             break
-        elif used[-count] - used[-count - 1] > 1:
-            gaps_are_rare = used[-count - 1] - used[0] < 1.2 * (len(used) - count)
-            if _NOTE.match(cells[0]) or (gaps_are_rare and _are_all_wider(above)):
-                length = count
-        elif len(row) < len(header) and _NOTE.match(cells[0]):
+        after_gap = used[-count] - used[-count - 1] > 1
+        gaps_are_rare = used[-count - 1] - header_at < 1.2 * (len(used) - count)
+        stands_out = after_gap and gaps_are_rare and all(len(filled(it)) > 1 for it in above)
+        if stands_out or (_NOTE.match(filled(row)[0]) and (after_gap or len(row) < len(header))):
             length = count
     return length
-
-
-def _are_all_wider(rows: Sequence[Row]) -> bool:
-    return all(len(filled(row)) > 1 for row in rows)
 
 
 def _is_total(row: Row, above: Sequence[Row]) -> bool:

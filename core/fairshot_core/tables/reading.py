@@ -20,6 +20,7 @@ _UNREADABLE = {
 }
 _MARKUP = re.compile(r"\s*<(\?xml|!doctype|html|table)\b", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\{\s*["\'}]|\[\s*[\[\]{"])')
+_MEANT_AS_JSON = re.compile(r'\s*([\[{/`#]|"[^\n,]*"\r?\n)')
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
@@ -47,7 +48,7 @@ def read_table(path: Path, *, expected: Sequence[str] = ()) -> Table:
     if _MARKUP.match(text):
         raise _unreadable(source, "a web page or XML")
     named_json = path.suffix.lower() in _JSON_SUFFIXES
-    if _JSON_START.match(text) or (named_json and re.match(r'\s*([\[{/]|"[^\n,]*"\n)', text)):
+    if _JSON_START.match(text) or (named_json and _MEANT_AS_JSON.match(text)):
         return read_json(text, source, expected)
     return read_delimited(text, source, expected)
 

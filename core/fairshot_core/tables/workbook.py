@@ -15,7 +15,7 @@ from openpyxl.cell import WriteOnlyCell
 
 from fairshot_core.errors import InputError
 from fairshot_core.tables.cells import cell_text, encodable
-from fairshot_core.tables.header import find_header, is_blank
+from fairshot_core.tables.header import Row, find_header, is_blank
 from fairshot_core.tables.layout import Grid, locate, square
 from fairshot_core.tables.table import Table
 
@@ -76,7 +76,7 @@ def write_workbook(path: Path, columns: Sequence[str], rows: Sequence[Sequence[s
     workbook.save(path)
 
 
-def _load(raw: bytes, source: str) -> dict[str, list[list[str]]]:
+def _load(raw: bytes, source: str) -> dict[str, list[Row]]:
     merged = uncalculated = None
     with zipfile.ZipFile(io.BytesIO(raw)) as archive:
         for name in archive.namelist():
@@ -99,7 +99,7 @@ def _load(raw: bytes, source: str) -> dict[str, list[list[str]]]:
         return {sheet.title: _rows(sheet, merged=bool(merged)) for sheet in visible}
 
 
-def _rows(sheet: Any, *, merged: bool) -> list[list[str]]:
+def _rows(sheet: Any, *, merged: bool) -> list[Row]:
     if not merged:
         sheet.reset_dimensions()  # Some programs record a size that is too small.
     rows = [[_text(cell) for cell in row] for row in sheet.iter_rows()]
@@ -107,7 +107,7 @@ def _rows(sheet: Any, *, merged: bool) -> list[list[str]]:
         column = area.min_col - 1
         for row in rows[area.min_row : area.max_row]:
             row[column] = rows[area.min_row - 1][column]
-    return rows
+    return [tuple(row) for row in rows]
 
 
 def _text(cell: Any) -> str:

@@ -48,16 +48,21 @@ def check_writable(path: Path) -> None:
 
 
 def _write_delimited(path: Path, columns: Row, rows: Sequence[Row], *, delimiter: str) -> None:
-    lines = [delimiter.join(map(_quoted, row)) + "\n" for row in (columns, *rows)]
+    lines = [_line(row, delimiter) for row in (columns, *rows)]
     # Excel needs the byte-order mark to see UTF-8. Other programs are happier without it.
     encoding = "utf-8" if all(map(str.isascii, lines)) else "utf-8-sig"
     with path.open("w", encoding=encoding, newline="") as file:
         file.writelines(lines)
 
 
-def _quoted(cell: str) -> str:
-    cell = guard(cell)
-    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
+def _line(row: Row, delimiter: str) -> str:
+    # Quoting all of a row that spans lines tells it from a stray quote that swallows rows.
+    spans_lines = "\n" in "".join(row)
+    cells = (
+        '"' + cell.replace('"', '""') + '"' if spans_lines or _NEEDS_QUOTES.search(cell) else cell
+        for cell in map(guard, row)
+    )
+    return delimiter.join(cells) + "\n"
 
 
 def _objects(columns: Row, rows: Sequence[Row]) -> Iterable[str]:

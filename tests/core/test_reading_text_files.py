@@ -1,0 +1,193 @@
+"""CSV and its relatives, as people save them."""
+
+import pytest
+
+from fairshot_core.errors import InputError
+from fairshot_core.tables import read_table
+
+HINTS = ("text", "label", "group", "id")
+COLUMNS = ("id", "text", "label", "group")
+ROWS = [
+    ("007", "Café, très bon; merci", "praise", "NA"),
+    ("8", 'He said "no"\ntwice', "None", ""),
+    ("9", "Charged twice", "billing", "f"),
+]
+CLEAN = (
+    "id,text,label,group\n"
+    '007,"Café, très bon; merci",praise,NA\n'
+    '8,"He said ""no""\ntwice",None,\n'
+    "9,Charged twice,billing,f\n"
+)
+SEMICOLONS = (
+    "id;text;label;group\n"
+    '007;"Café, très bon; merci";praise;NA\n'
+    '8;"He said ""no""\ntwice";None;\n'
+    "9;Charged twice;billing;f\n"
+)
+TABS = CLEAN.replace(",", "\t").replace("\t très", ", très")
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read(content, name="data.csv", expected=HINTS):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(path, expected=expected)
+
+    return read
+
+
+SAME_AS_CLEAN = {
+    "clean": CLEAN,
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16 LE, no mark": CLEAN.encode("utf-16-le"),
+    "UTF-16 BE, no mark": CLEAN.encode("utf-16-be"),
+    "UTF-32": CLEAN.encode("utf-32"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "CR CR LF": CLEAN.replace("\n", "\r\r\n"),
+    "no last line end": CLEAN.rstrip(),
+    "DOS end of file": CLEAN + "\x1a",
+    "semicolons": SEMICOLONS,
+    "sep line": "sep=;\n" + SEMICOLONS,
+    "tabs": TABS,
+    "bars": CLEAN.replace(",", "|").replace("| très", ", très"),
+    "title": "Tickets\n\n" + CLEAN,
+    "padded title": "Tickets,,,\nExported by,Ana,,\n,,,\n" + CLEAN,
+    "title with a comma": "Tickets, March\n" + SEMICOLONS,
+    "title with quotes": '"Q3" tickets\n' + CLEAN,
+    "comment": "# one, two, three, four, five\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n9", "\n\n,,,\n  \n9") + "\n,,,\n",
+    "empty columns": CLEAN.replace("\n", ",,\n").replace('"",,\n', '""\n'),
+    "delimiter after each row": CLEAN.replace("NA\n", "NA,\n").replace(",f\n", ",f,\n"),
+    "last cell left off": CLEAN.replace("None,", "None"),
+    "repeated header": CLEAN.replace("\n9", "\n\ufeffid,text,label,group\n9"),
+    "total": CLEAN + "Total,,3,\n",
+    "notes": CLEAN + "\nChecked by Ana,,,\nAsk her\n",
+    "row count": CLEAN + "(3 rows)\n",
+    "backslash escapes": CLEAN.replace('""no""', '\\"no\\"'),
+    "text formula": CLEAN.replace("007", '="007"'),
+}
+
+
+@pytest.mark.parametrize("expected", [HINTS, ()])
+@pytest.mark.parametrize("kind", SAME_AS_CLEAN)
+def test_reads_as_the_clean_file(read, kind, expected):
+    table = read(SAME_AS_CLEAN[kind], expected=expected)
+    assert (table.columns, list(table.rows)) == (COLUMNS, ROWS)
+
+
+@pytest.mark.parametrize("name", ["DATA.CSV", "data.txt", "data.tsv", "data.xlsx", "d.json", "d"])
+def test_content_decides_the_format(read, name):
+    assert list(read(CLEAN, name).rows) == ROWS
+
+
+def test_places_are_what_the_user_sees(read):
+    table = read("Tickets\n\n" + CLEAN)
+    assert [table.place(at) for at in range(3)] == [
+        "data.csv, row 4",
+        "data.csv, row 5",
+        "data.csv, row 6 (line 7)",
+    ]
+
+
+def test_columns_match_regardless_of_case_and_space(read):
+    table = read(" Text ,LABEL\u200b\nhi,a\n")
+    assert (table.find("text"), table.find(" label"), table.find("group")) == (0, 1, None)
+
+
+def test_unnamed_and_repeated_columns_keep_their_values(read):
+    table = read(",text,note,note\n0,hi,a,b\n")
+    assert table.columns == ("column 1", "text", "note", "note (2)")
+    assert list(table.rows) == [("0", "hi", "a", "b")]
+
+
+def test_a_very_long_text_is_one_row(read):
+    text = "word, " * 40_000
+    assert list(read(f'text,label\n"{text}",a\nb,c\n').rows) == [(text, "a"), ("b", "c")]
+
+
+@pytest.mark.parametrize("expected", [HINTS, ()])
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["Hello, world", "Yes, please", "No, thanks"],
+        ["a, b, c", "plain", "x; y", "tab\there"],
+        ['"Great" service, really', '6" nails'],
+    ],
+)
+def test_a_single_column_keeps_its_commas(read, texts, expected):
+    table = read("text\n" + "\n".join(texts), expected=expected)
+    assert (table.columns, list(table.rows)) == (("text",), [(text,) for text in texts])
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ('text\tlabel\n"Hi he said\ta\nfine\tb\n', ['"Hi he said', "fine"]),
+        ('text\tlabel\n"Hi\ta\nfine\tb\nis 6"\tb\nok\ta\n', ['"Hi', "fine", 'is 6"', "ok"]),
+        ('text,label\n"Great" service,a\n"x, y",b\n', ['"Great" service', "x, y"]),
+        ('text,label\n"He said "hi" to me",a\n6" nails,b\n', ['He said "hi" to me', '6" nails']),
+        ('label, text\na, "x, y"\nb, z\n', ["x, y", "z"]),
+        ('text,label\n"Hi, there\nthanks, bye",a\nok,a\n', ["Hi, there\nthanks, bye", "ok"]),
+        ("text,label\nline\u2028separator\x0c,a\n", ["line\u2028separator\x0c"]),
+        ('id,text\n2,a\n7,"I paid\n2,000"\n', ["a", "I paid\n2,000"]),
+        ("text,label\na,1\nb,1\nTotal,1\n", ["a", "b", "Total"]),
+        ("text,note\na,x\nb,y\nNote: call me,\n", ["a", "b", "Note: call me"]),
+        ("text,note\n\na,x\n\nb,y\n\nlast\n", ["a", "b", "last"]),
+    ],
+)
+def test_odd_texts_are_kept(read, content, texts):
+    table = read(content)
+    assert [row[table.find("text")] for row in table.rows] == texts
+
+
+def test_a_label_is_not_taken_for_the_header(read):
+    assert read("Foo,Bar\nhi,comment\nyo,spam\n", expected=["comment"]).columns == ("Foo", "Bar")
+
+
+def test_pasted_files_may_mix_encodings(read, caplog):
+    table = read("text,label\nnaïve,a\n".encode() + "café,b\n".encode("cp1252"))
+    assert [row[0] for row in table.rows] == ["naïve", "café"]
+    assert "Windows-1252" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('text,label\nok,a\n"open,a\nnext,b\n', "line 3: a quote"),
+        ('text,label\nok,a\n"open,a\n"x, y",b\n', "line 3: a quote"),
+        ('text,label\nok,a\n"open,a\nnext,b\nis 6",b\n', "line 3: a quote"),
+        ('id,text\n1,ok\n2,"open\n3,is 6"\n', "line 3: a quote"),
+        ("text,label\nok,a\nHi, you,a\n", "row 3 has 3 cells"),
+        ("text,label,group\nok,a,f\nHi, you,a,\nno,b,\n", "row 3 has 4 cells"),
+        ("text,label,group\nok,a,f\n1,000 ants,a,\nno,b,\n", "row 3 has 4 cells"),
+        ("text,label,group\nok,a\nHi, you,a\nno,b\n", "row 3 has 3 cells"),
+        ("text,label,\nok,a,\nHi, you,a\nno,b,\n", "row 3 has 3 cells"),
+        ("id,text,label,group\n1,ok,a,f\n2,cut\nhere,a,f\n3,no,b,m\n", "row 4 has 3 cells"),
+        ("text,label\nПривет мир,a\n".encode("cp1251"), "line 2: this is neither UTF-8"),
+        ("text,label\nこんにちは,a\n".encode("shift_jis"), "neither UTF-8"),
+        ("text,label\nzapłata błędna,a\n".encode("cp1250"), "neither UTF-8"),
+        ("text,label\nzurück,a\n".encode("mac_roman"), "neither UTF-8"),
+        (CLEAN.encode("utf-16")[:-1], "cut off"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "old .xls"),
+        (b"PK\x03\x04broken", "not an Excel workbook"),
+        ("<html><table></table></html>", "web page"),
+        ("", "is empty"),
+        (" \n,,\n", "is empty"),
+    ],
+)
+def test_an_ambiguous_file_is_refused_with_the_cause(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_a_missing_file_and_a_folder_are_named(tmp_path):
+    with pytest.raises(InputError, match=r"no file .*absent"):
+        read_table(tmp_path / "absent.csv")
+    with pytest.raises(InputError, match="is a folder"):
+        read_table(tmp_path)
