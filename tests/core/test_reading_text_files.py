@@ -116,7 +116,7 @@ def test_a_very_long_text_is_one_row(read):
     "texts",
     [
         ["Hello, world", "Yes, please", "No, thanks"],
-        ["a, b, c", "plain", "x; y", "tab\there"],
+        ["a, b, c", "plain", "x; y\uffff", "tab\there"],
         ['"Great" service, really', '6" nails'],
     ],
 )

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from fairshot_core.tables.header import SAMPLE_ROWS, Row, filled, find_header, is_blank
 
-ONE_COLUMN = "\uffff"
-"""A delimiter that no text holds."""
+ONE_COLUMN = "\ud800"
+"""A delimiter that no decoded text holds: a lone surrogate."""
 _DELIMITERS = "\t;|,"  # On equal evidence the first wins: it is the least likely in a sentence.
 _SAMPLE_CHARACTERS = 1_000_000
 
