@@ -11,8 +11,9 @@ from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.prompts.wording import Wording
 from fairshot_proxy.wire.base import Prompt
 
-DEFAULT_TEMPLATE = "Text: {text}\nLabel: {label}"
-_INSTRUCTION = "Classify the text with one of these labels: {labels}."
+# Chosen on four development sets: see "The default prompt" in docs/results.md.
+DEFAULT_TEMPLATE = "Text: {text}\nAnswer: {label}"
+_INSTRUCTION = "Which of these labels best describes the text: {labels}?"
 _PLAIN_ANSWER = " Answer with the label only."
 _ATTRIBUTE_LINE = "Group: {group}"
 _BLOCK_OPENING = "Labelled examples, for reference only:"
