@@ -7,19 +7,42 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fairshot._api import classify, create_app, evaluate, score
+    from fairshot._results import Classification, Evaluation
+    from fairshot._selector import Selector
     from fairshot_core.errors import FairshotError
     from fairshot_core.records import Example
     from fairshot_selectors.strategy import Pool, Query, Strategy
 
-__all__ = ["Example", "FairshotError", "Pool", "Query", "Strategy"]
+__all__ = [
+    "Classification",
+    "Evaluation",
+    "Example",
+    "FairshotError",
+    "Pool",
+    "Query",
+    "Selector",
+    "Strategy",
+    "classify",
+    "create_app",
+    "evaluate",
+    "score",
+]
 
 # Each name is imported when first used, so that the command line starts quickly.
 _HOMES = {
+    "Classification": "fairshot._results",
+    "Evaluation": "fairshot._results",
     "Example": "fairshot_core.records",
     "FairshotError": "fairshot_core.errors",
     "Pool": "fairshot_selectors.strategy",
     "Query": "fairshot_selectors.strategy",
+    "Selector": "fairshot._selector",
     "Strategy": "fairshot_selectors.strategy",
+    "classify": "fairshot._api",
+    "create_app": "fairshot._api",
+    "evaluate": "fairshot._api",
+    "score": "fairshot._api",
 }
 
 

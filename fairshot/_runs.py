@@ -18,7 +18,7 @@ from fairshot_core.errors import ConfigError, RunStoppedError
 from fairshot_core.placeholders import placeholders
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.stats import Scoring, measure
-from fairshot_core.tables import Table, read_table
+from fairshot_core.tables import Table, as_table
 from fairshot_evaluator import run_folder
 from fairshot_evaluator.classification import Classification, check_output, classify_table
 from fairshot_evaluator.client import ALL_STRATEGIES, TaskClient, TaskInfo
@@ -56,7 +56,7 @@ class Target:
 
 async def evaluate(
     target: Target,
-    file: Path | None = None,
+    file: Path | Table | None = None,
     *,
     strategies: Sequence[str] = (),
     columns: Columns | None = None,
@@ -94,7 +94,7 @@ async def evaluate(
 
 
 def score(
-    file: Path,
+    file: Path | Table,
     *,
     columns: Columns | None = None,
     prediction_column: str = PREDICTION,
@@ -106,18 +106,19 @@ def score(
     if tolerance is not None and not 0 <= tolerance <= 1:
         raise ConfigError(f"The tolerance must be a number from 0 to 1, not {tolerance}.")
     outcomes = read_predictions(file, columns=columns or Columns(), prediction=prediction_column)
-    saved = run_folder.saved_scoring(file) or Scoring()
+    name = file.stem if isinstance(file, Path) else "predictions"
+    saved = (run_folder.saved_scoring(file) if isinstance(file, Path) else None) or Scoring()
     scoring = Scoring(
         seed=saved.seed if seed is None else seed,
         tolerance=saved.tolerance if tolerance is None else tolerance,
         min_support=saved.min_support if min_support is None else min_support,
     )
-    return Evaluation(runs=(Run(name=file.stem, figures=measure(outcomes, scoring)),))
+    return Evaluation(runs=(Run(name=name, figures=measure(outcomes, scoring)),))
 
 
 async def classify(
     target: Target,
-    file: Path,
+    file: Path | Table,
     out: Path,
     *,
     columns: Columns | None = None,
@@ -193,14 +194,14 @@ def _pool(target: Target) -> Path:
     return target.settings.pool
 
 
-def _read(target: Target, path: Path, asked: Columns | None) -> tuple[Table, Columns]:
+def _read(target: Target, source: Path | Table, asked: Columns | None) -> tuple[Table, Columns]:
     """The table, and the task's columns with the `asked` ones in their place."""
     settings = target.settings
     # Answer columns are left behind: they are part of the gold answer, not of a request.
     roles = set(Columns.model_fields)
     chosen = asked.model_dump(include=roles, exclude_none=True) if asked else {}
     columns = Columns(**(settings.columns.model_dump(include=roles) if settings else {}) | chosen)
-    table = read_table(path, expected=expected_names(columns, settings.input if settings else None))
+    table = as_table(source, expected=expected_names(columns, settings.input if settings else None))
     # A file may lack a column of the task's, but never one that was asked for by name.
     for role, names in chosen.items():
         for name in [names] if isinstance(names, str) else names:

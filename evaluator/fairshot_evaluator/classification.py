@@ -24,8 +24,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Classification:
     path: Path
-    column: str
-    """The name of the column that was added."""
+    table: Table
     results: tuple[Answer | Failure | None, ...]
     """One for each row. None where there is no text."""
     resumed: int
@@ -39,13 +38,30 @@ class Classification:
     def failures(self) -> list[Failure]:
         return [result for result in self.results if isinstance(result, Failure)]
 
+    @property
+    def labels(self) -> list[str | None]:
+        return [result.label if isinstance(result, Answer) else None for result in self.results]
 
-def check_output(out: Path, table: Table, *, source: Path) -> None:
+    @property
+    def column(self) -> str:
+        """The name of the column that holds the labels."""
+        return _free_name(self.table, PREDICTION)
+
+    @property
+    def added_columns(self) -> dict[str, list[str]]:
+        added = {self.column: [label or "" for label in self.labels]}
+        if self.failures:
+            errors = [str(it) if isinstance(it, Failure) else "" for it in self.results]
+            added[_free_name(self.table, ERROR)] = errors
+        return added
+
+
+def check_output(out: Path, table: Table, *, source: Path | Table) -> None:
     """Raise unless `out` is new, empty, or what classifying such a table wrote earlier."""
     check_writable(out)
     if not out.exists() or not out.stat().st_size:
         return
-    if out.samefile(source):
+    if isinstance(source, Path) and out.samefile(source):
         raise InputError(f"{out} is the file to be labelled. Give --out another name.")
     columns = (*table.columns, _free_name(table, PREDICTION), _free_name(table, ERROR))
     try:
@@ -74,11 +90,11 @@ async def classify_table(
     by_row = dict(zip(rows, replies, strict=True))
     done = Classification(
         path=out,
-        column=_free_name(table, PREDICTION),
+        table=table,
         results=tuple(by_row.get(row) for row in range(len(items))),
         resumed=resumed,
     )
-    _write(table, done)
+    _write(done)
     if not done.failures:
         journal.remove()
     return done
@@ -101,12 +117,8 @@ async def _replay_resuming(
     return results, len(known)
 
 
-def _write(table: Table, done: Classification) -> None:
-    labels = [(it.label or "") if isinstance(it, Answer) else "" for it in done.results]
-    added = {done.column: labels}
-    if done.failures:
-        errors = [str(it) if isinstance(it, Failure) else "" for it in done.results]
-        added[_free_name(table, ERROR)] = errors
+def _write(done: Classification) -> None:
+    table, added = done.table, done.added_columns
     rows = ([*row, *cells] for row, *cells in zip(table.rows, *added.values(), strict=True))
     write_table(done.path, [*table.columns, *added], rows)
 

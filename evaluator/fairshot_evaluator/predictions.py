@@ -14,7 +14,7 @@ from fairshot_core.errors import InputError
 from fairshot_core.labels import spell_labels
 from fairshot_core.names import Names
 from fairshot_core.stats import Outcomes
-from fairshot_core.tables import Table, read_table, write_table
+from fairshot_core.tables import Table, as_table, write_table
 from fairshot_evaluator.client import Answer
 from fairshot_evaluator.failures import Failure
 from fairshot_evaluator.results import Replayed
@@ -46,9 +46,11 @@ def _cells(result: Answer | Failure) -> list[str]:
     return [*said, result.strategy, shots, result.cache, in_pool, ""]
 
 
-def read_predictions(path: Path, *, columns: Columns, prediction: str = PREDICTION) -> Outcomes:
+def read_predictions(
+    source: Path | Table, *, columns: Columns, prediction: str = PREDICTION
+) -> Outcomes:
     """The rows that have a gold label. An empty prediction is unparsed, or with an error failed."""
-    table = read_table(path, expected=[*expected_names(columns), prediction])
+    table = as_table(source, expected=[*expected_names(columns), prediction])
     label_at = _named(table, columns.label or "label", "label")
     prediction_at = _named(table, prediction, "prediction")
     text_at = _named(table, columns.text, "text") if columns.text else table.find("text")

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from fairshot_core.errors import InputError
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import private_folder, replacing
-from fairshot_core.tables import check_writable
+from fairshot_core.tables import Table, check_writable
 from fairshot_evaluator.predictions import write_predictions
 from fairshot_evaluator.results import Run
 
@@ -51,13 +51,15 @@ def new_folder(parent: Path, task: str) -> Iterator[Path]:
             folder.rmdir()
 
 
-def check_folder(folder: Path, names: Sequence[str], *, source: Path) -> None:
+def check_folder(folder: Path, names: Sequence[str], *, source: Path | Table) -> None:
     """Raise unless saving these runs would replace only earlier runs of the same names."""
     manifest = _read(folder)
     ours = set() if manifest is None else {_MANIFEST, *manifest.runs}
     for path in [folder / _MANIFEST, *(folder / _file_name(name) for name in names)]:
         check_writable(path)
-        if path.exists() and (path.name not in ours or path.samefile(source)):
+        if path.exists() and (
+            path.name not in ours or (isinstance(source, Path) and path.samefile(source))
+        ):
             raise InputError(f"Saving the run would replace {path}. Give --out another folder.")
 
 

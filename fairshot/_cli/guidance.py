@@ -4,6 +4,8 @@ import logging
 import os
 import re
 import shlex
+import shutil
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -73,7 +75,7 @@ def say_next(steps: Sequence[tuple[str, Sequence[str | Path]]]) -> None:
     for purpose, arguments in steps:
         say(f"  {purpose}:")
         words = [_as_argument(it) if isinstance(it, Path) else it for it in arguments]
-        say(f"    fairshot {_quoted(words)}")
+        say(f"    {_quoted([_program(), *words])}")
 
 
 def config_flag(config: Path) -> list[str | Path]:
@@ -97,6 +99,15 @@ def path_from(config: Path, file: Path) -> str:
     except ValueError:  # Another drive, on Windows.
         path = file.resolve()
     return f"./{path.as_posix()}" if str(path).startswith("~") else path.as_posix()
+
+
+def _program() -> str:
+    """`fairshot`, or its path when it was started from an environment that is not activated."""
+    started = Path(sys.argv[0])
+    if started.stem != "fairshot" or shutil.which("fairshot"):
+        return "fairshot"
+    here = started.is_relative_to(Path.cwd()) and started.parent != Path.cwd()
+    return str(started.relative_to(Path.cwd()) if here else started)
 
 
 def _as_argument(path: Path) -> str:

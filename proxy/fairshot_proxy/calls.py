@@ -32,7 +32,8 @@ def build_call(
     # The caller's key was meant for one provider, and the query string for one address.
     caller = query.caller if backend is setup.backends[0] else Caller(query.caller.headers)
     texts = [text for shot in shots for text in (shot.text, *shot.fields.values())]
-    return Call(wire, wire.with_prompt(query.body, prompt), caller, texts, choices), shots
+    seed = f"{setup.task.seed}/{query.sample}" if query.replay else None
+    return Call(wire, wire.with_prompt(query.body, prompt), caller, texts, choices, seed), shots
 
 
 def _budget(query: Query, backend: Backend) -> Budget:

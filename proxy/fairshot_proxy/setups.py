@@ -12,12 +12,14 @@ from fairshot_core.records import Example, Groups
 from fairshot_proxy.backends.base import Backend
 from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
 from fairshot_proxy.groups import KnownGroups
-from fairshot_proxy.prompts.reading import LabelReader
+from fairshot_proxy.prompts.reading import LabelReader, SubstringReader
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.prompts.wording import Wording
 from fairshot_proxy.prompts.writing import PromptWriter
 from fairshot_selectors.selector import Plan, Selector
 from fairshot_selectors.strategies import canonical_strategy
+
+_READERS = {"careful": LabelReader, "substring": SubstringReader}
 
 # The settings that are left out of the hash. A new one is in it until it is listed here.
 _NOT_HASHED = {
@@ -47,7 +49,7 @@ class Setup:
         self._fixed_shots = fixed_shots
         self.strategy = canonical_strategy(task.strategy)
         self.vocabulary = Vocabulary(selector.pool.labels, task.answers, task.synonyms)
-        self.reader = LabelReader(self.vocabulary)
+        self.reader = _READERS[task.reading](self.vocabulary)
         self.writer = PromptWriter(task, self.vocabulary)
         self.wording = Wording(task.match, task.input) if task.match else None
         self.groups = KnownGroups(task, selector.pool)

@@ -154,6 +154,7 @@ class TaskConfig(Section):
     backend: str | None = None
     parameters: dict[str, JsonValue] = Field(default_factory=dict)
     decoding: Literal["labels", "free"] = "labels"
+    reading: Literal["careful", "substring"] = "careful"
     answers: dict[Name, Name] = Field(default_factory=dict)
     synonyms: dict[Name, OneOrMore] = Field(default_factory=dict)
     label_field: str | None = None

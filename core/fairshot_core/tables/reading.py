@@ -74,3 +74,7 @@ def _unreadable(source: str, kind: str) -> InputError:
         f"{source} is {kind}, which Fairshot cannot read. Save the table as a plain .xlsx, CSV, "
         "TSV, JSON, JSON Lines or Parquet file."
     )
+
+
+def as_table(source: Path | Table, *, expected: Sequence[str] = ()) -> Table:
+    return source if isinstance(source, Table) else read_table(source, expected=expected)

@@ -48,6 +48,8 @@ class Call:
     shot_texts: Sequence[str] = ()
     """To be kept out of error messages."""
     choices: Choices | None = None
+    seed: str | None = None
+    """Makes the embedded model's sampling repeatable, where the request has no seed of its own."""
 
 
 @dataclass(frozen=True, slots=True)

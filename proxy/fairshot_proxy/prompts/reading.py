@@ -127,6 +127,18 @@ class LabelReader:
         return None if label_ in doubted else label_
 
 
+class SubstringReader(LabelReader):
+    """The paper's rule, for reproducing it: the first label anywhere in the answer.
+
+    It reads "I do not know" as `no`.
+    """
+
+    def read(self, answer: Answer, path: Sequence[str] = ()) -> str | None:
+        text, phrases = spoken(answer.text), self._vocabulary.phrases
+        found = [(text.index(it), -len(it), label) for it, label in phrases.items() if it in text]
+        return min(found)[2] if found and not answer.refused else None
+
+
 def _without_thoughts(text: str) -> str:
     said = _THOUGHTS_END.split(text)[-1]
     return "" if _THOUGHTS_START.search(said) else said.strip()

@@ -6,11 +6,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy.backends.base import Backend, Call, Choices, Completion, Relay
-from fairshot_proxy.backends.embedded.model import EmbeddedModel
+from fairshot_proxy.backends.embedded.model import EmbeddedModel, prompts_at_once
 from fairshot_proxy.documents import Json, as_objects
 from fairshot_proxy.errors import RefusedError, invalid_request, unsupported
 from fairshot_proxy.wire import CHAT
@@ -63,13 +64,14 @@ class EmbeddedBackend(Backend):
         return EmbeddedModel.load(self._name, progress=progress)
 
     def _concurrency(self) -> int:
-        # The model already uses every core. Waiting here keeps a call cancellable.
-        return min(self.config.max_concurrency, 2)
+        # Enough to use every core. The rest wait where they can still be cancelled.
+        return min(self.config.max_concurrency, prompts_at_once())
 
     async def _send(self, call: Call, relay: Relay | None) -> Completion:
-        return await asyncio.to_thread(self._complete, call.body, call.choices)
+        return await asyncio.to_thread(self._complete, call)
 
-    def _complete(self, body: Json, choices: Choices | None) -> Completion:
+    def _complete(self, call: Call) -> Completion:
+        body, choices = call.body, call.choices
         prompt = _prompt(body)
         prompt_tokens = self.count_tokens(prompt)
         if prompt_tokens > _LONGEST_PROMPT:
@@ -82,7 +84,7 @@ class EmbeddedBackend(Backend):
             scores = dict(zip(choices.words, likelihoods, strict=True))
             answers = [self._pick(body, choices, scores)] * count
         else:
-            answers = [self._generate(body, prompt, sample) for sample in range(count)]
+            answers = [self._generate(call, prompt, index) for index in range(count)]
         reply = {
             "object": CHAT.reply_object,
             "id": f"chatcmpl-{time.time_ns():x}",
@@ -105,7 +107,8 @@ class EmbeddedBackend(Backend):
             choice["logprobs"] = {"content": [tokens[0] | {"top_logprobs": tokens[:shown]}]}
         return choice, self.count_tokens(choices.words[ranked[0]])
 
-    def _generate(self, body: Json, prompt: str, sample: int) -> tuple[Json, int]:
+    def _generate(self, call: Call, prompt: str, index: int) -> tuple[Json, int]:
+        body = call.body
         if CHAT.structure(body) or body.get("logprobs"):
             raise unsupported(
                 f"{self.model} gives JSON, tool calls and logprobs only for a task whose "
@@ -114,12 +117,14 @@ class EmbeddedBackend(Backend):
         limit = "max_completion_tokens" if body.get("max_completion_tokens") else "max_tokens"
         most = _number(body, limit, default=_DEFAULT_ANSWER, least=1, most=2**31, whole=True)
         seed = _number(body, "seed", default=None, least=-(2**63), most=2**64, whole=True)
+        # One seed for every prompt would draw the same random numbers for all, which is a bias.
+        drawn = crc32(f"{seed}/{call.seed}/{index}/{prompt}".encode())
         generated = self._loaded().generate(
             prompt,
             max_tokens=min(most, _LONGEST_ANSWER),
             temperature=_number(body, "temperature", default=0.0, least=0, most=2),
             top_p=_number(body, "top_p", default=1.0, least=0, most=1),
-            seed=None if seed is None else (seed + sample) % 2**32,
+            seed=None if seed is None and call.seed is None else drawn,
         )
         text, stops = generated.text, body.get("stop")
         for stop in stops if isinstance(stops, list) else [stops]:

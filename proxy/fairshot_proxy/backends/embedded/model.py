@@ -43,11 +43,11 @@ class EmbeddedModel:
     def __init__(self, folder: Path) -> None:
         import ctranslate2
 
-        prompts_at_once, threads_each = _share_out(_usable_cpus())
+        at_once, threads_each = _share_out(_usable_cpus())
         try:
             self._vocabulary = Vocabulary(folder / "tokenizer.json")
             self._translator = ctranslate2.Translator(
-                str(folder), inter_threads=prompts_at_once, intra_threads=threads_each
+                str(folder), inter_threads=at_once, intra_threads=threads_each
             )
         # The tokenizers library raises plain Exception.
         except Exception as error:
@@ -130,6 +130,10 @@ class EmbeddedModel:
         )
         [tokens] = result.hypotheses
         return Generation(self._vocabulary.decode(tokens), len(tokens), tokens[-1] == "</s>")
+
+
+def prompts_at_once() -> int:
+    return _share_out(_usable_cpus())[0]
 
 
 def _usable_cpus() -> int:

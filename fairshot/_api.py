@@ -1,0 +1,170 @@
+"""The functions that `fairshot` exports."""
+
+import asyncio
+import os
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from fairshot import _runs
+from fairshot._arguments import Data, PathLike, columns_named, listed, source_of
+from fairshot._results import Classification, Evaluation
+from fairshot_core.config import find_config, load_config
+from fairshot_core.errors import ConfigError
+from fairshot_evaluator.replay import DEFAULT_CONCURRENCY
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+Result = TypeVar("Result")
+
+
+def create_app(config: PathLike | None = None) -> "FastAPI":
+    """The proxy as an ASGI application, to run or to mount in your own.
+
+    It loads the pools, indexes and models before it returns, and takes its keys from the
+    environment, as `fairshot serve` does.
+    """
+    from fairshot_proxy.access import Keys
+    from fairshot_proxy.app import build_app
+    from fairshot_proxy.deployment import Deployment
+    from fairshot_proxy.service import Service
+
+    service = Service(Deployment(load_config(_path(config))), Keys.from_environment())
+    service.prepare()
+    return build_app(service)
+
+
+def evaluate(
+    task: str,
+    data: Data | None = None,
+    *,
+    strategies: str | Sequence[str] = (),
+    limit: int | None = None,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    group_columns: str | Sequence[str] = (),
+    config: PathLike | None = None,
+    url: str | None = None,
+    api_key: str | None = None,
+    request: PathLike | None = None,
+    concurrency: int = DEFAULT_CONCURRENCY,
+) -> Evaluation:
+    """Replay labelled `data`, or else the task's pool, through the proxy: `fairshot eval`."""
+    _check_at_least(1, limit=limit, concurrency=concurrency)
+    _check_at_least(0, seed=seed)
+    running = _runs.evaluate(
+        _target(task, config, url, api_key, request, concurrency),
+        None if data is None else source_of(data),
+        strategies=listed(strategies),
+        columns=columns_named(text_column, label_column, group_columns),
+        limit=limit,
+        seed=seed,
+        out=_path(out),
+    )
+    return Evaluation(_finish(running))
+
+
+def score(
+    data: Data,
+    *,
+    seed: int | None = None,
+    tolerance: float | None = None,
+    min_support: int | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    prediction_column: str = "prediction",
+    group_columns: str | Sequence[str] = (),
+) -> Evaluation:
+    """Measure predictions that were made anywhere: `fairshot score`."""
+    _check_at_least(1, min_support=min_support)
+    _check_at_least(0, seed=seed)
+    scored = _runs.score(
+        source_of(data),
+        columns=columns_named(text_column, label_column, group_columns),
+        prediction_column=prediction_column,
+        seed=seed,
+        tolerance=tolerance,
+        min_support=min_support,
+    )
+    return Evaluation(scored)
+
+
+def classify(
+    task: str,
+    data: Data,
+    *,
+    out: PathLike | None = None,
+    text_column: str | None = None,
+    group_columns: str | Sequence[str] = (),
+    config: PathLike | None = None,
+    url: str | None = None,
+    api_key: str | None = None,
+    request: PathLike | None = None,
+    concurrency: int = DEFAULT_CONCURRENCY,
+) -> Classification:
+    """Label every row of `data`, and with `out` write them there too: `fairshot classify`."""
+    _check_at_least(1, concurrency=concurrency)
+    with TemporaryDirectory() as scratch:
+        running = _runs.classify(
+            _target(task, config, url, api_key, request, concurrency),
+            source_of(data),
+            _path(out) or Path(scratch, "labelled.jsonl"),
+            columns=columns_named(text_column, None, group_columns),
+        )
+        return Classification(_finish(running), data)
+
+
+def _target(
+    task: str,
+    config: PathLike | None,
+    url: str | None,
+    api_key: str | None,
+    request: PathLike | None,
+    concurrency: int,
+) -> _runs.Target:
+    needs_config = url is None or config is not None or find_config().exists()
+    return _runs.Target(
+        task=task,
+        config=load_config(_path(config)) if needs_config else None,
+        url=url,
+        api_key=api_key or os.environ.get("FAIRSHOT_ADMIN_KEYS", "").split(",")[0].strip() or None,
+        request=_path(request),
+        concurrency=concurrency,
+    )
+
+
+def _path(given: PathLike | None) -> Path | None:
+    return None if given is None else Path(given)
+
+
+def _check_at_least(least: int, **values: int | None) -> None:
+    for name, value in values.items():
+        if value is not None and value < least:
+            raise ConfigError(f"`{name}` must be at least {least}, not {value}.")
+
+
+def _finish(work: Coroutine[Any, Any, Result]) -> Result:
+    """Run `work` on a loop in another thread, since a notebook's own is already running."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+
+    async def result() -> Result:
+        return await task
+
+    def run() -> Result:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            return runner.run(result())
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(run).result()
+        except KeyboardInterrupt:
+            with suppress(RuntimeError):  # It had just finished.
+                loop.call_soon_threadsafe(task.cancel)
+            raise
