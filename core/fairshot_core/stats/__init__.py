@@ -1,33 +1,40 @@
 """Macro-F1, recall gaps and the verdict on them, for replays and live traffic alike.
 
 Every figure comes from a table of counts, so a million rows cost what a thousand do.
-`docs/evaluation.md` defines each one.
+`docs/figures.md` defines each one.
 """
 
+from fairshot_core.stats.columns import Outcomes
 from fairshot_core.stats.counts import Cell, Counts, Tally
 from fairshot_core.stats.f1 import macro_f1
 from fairshot_core.stats.figures import (
     Figures,
     GroupFigures,
-    Outcomes,
     ScoredCell,
     Scoring,
     measure,
 )
 from fairshot_core.stats.gaps import Gap, gap_bounds, largest_gap
 from fairshot_core.stats.json_form import figures_as_json
+from fairshot_core.stats.rates import Confusion, Rates
+from fairshot_core.stats.rows_needed import Plan, RowsNeeded, Shortfall
 from fairshot_core.stats.verdict import Assessment, Verdict
 
 __all__ = [
     "Assessment",
     "Cell",
+    "Confusion",
     "Counts",
     "Figures",
     "Gap",
     "GroupFigures",
     "Outcomes",
+    "Plan",
+    "Rates",
+    "RowsNeeded",
     "ScoredCell",
     "Scoring",
+    "Shortfall",
     "Tally",
     "Verdict",
     "figures_as_json",

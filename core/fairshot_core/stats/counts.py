@@ -48,6 +48,11 @@ class Counts:
     def n(self) -> int:
         return sum(n for *_, n in self.tallies)
 
+    @property
+    def labels(self) -> list[str]:
+        """Those that occur in the gold column, in order."""
+        return list(dict.fromkeys(gold for _, gold, _, _ in self.tallies))
+
     def cells(self) -> list[Cell]:
         """The non-empty cells, by label and then group. A row with no group is in none."""
         cells = []

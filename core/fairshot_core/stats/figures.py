@@ -1,35 +1,25 @@
 """Every figure of one run, from what happened to each of its rows."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import compress
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from fairshot_core.names import text_key
-from fairshot_core.records import DEFAULT_ATTRIBUTE
+import numpy as np
+
+from fairshot_core.stats.columns import (
+    Column,
+    Outcomes,
+    group_columns,
+    latest_rows,
+    tally,
+    text_column,
+)
 from fairshot_core.stats.counts import Cell, Counts
 from fairshot_core.stats.f1 import chance_macro_f1, macro_f1, macro_f1_interval
 from fairshot_core.stats.gaps import Gap, largest_gap, why_no_gap, worst_group_recall
 from fairshot_core.stats.paper import kruskal_p, one_minus_gap_interval
-from fairshot_core.stats.resampling import Interval
+from fairshot_core.stats.rates import Confusion, Rates, confusions, rates
+from fairshot_core.stats.resampling import Integers, Interval
 from fairshot_core.stats.verdict import Assessment, assess
-
-_CROSS = " × "
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Outcomes:
-    """A run's rows, oldest first, as columns of equal length. Names are compared exactly."""
-
-    gold: Sequence[str]
-    predicted: Sequence[str | None]
-    groups: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
-    """A column for each attribute."""
-    failed: Sequence[bool] | None = None
-    """Whether the call failed. Any other row without a prediction is unparsed."""
-    texts: Sequence[str] | None = None
-    """Without them, or where one is empty, a row is never a repeat."""
-    in_pool: Sequence[bool] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,6 +42,8 @@ class GroupFigures:
     """The figures for one attribute, or for the intersection of all of them."""
 
     cells: tuple[ScoredCell, ...]
+    rates: tuple[Rates, ...]
+    """For every label and group, also where the group has no gold row of that label."""
     gap: Gap | None
     no_gap_reason: str | None
     one_minus_gap_ci: Interval | None
@@ -78,6 +70,10 @@ class Figures:
     chance_macro_f1: float | None
     labels: tuple[ScoredCell, ...]
     """One cell for each gold label, over all rows."""
+    label_rates: tuple[Rates, ...]
+    """Precision and the like for each gold label, over all rows, in the order of `labels`."""
+    confusions: tuple[Confusion, ...]
+    """The confusion matrix, right answers included, largest count first."""
     attributes: Mapping[str, GroupFigures]
     """Never empty. With several attributes, the last entry is their intersection."""
 
@@ -93,11 +89,28 @@ class Figures:
         return min(self.macro_f1_ci[0], self.macro_f1) > self.chance_macro_f1 + 1e-12
 
 
+@dataclass(frozen=True, slots=True)
+class _Rows:
+    gold: Column
+    predicted: Column
+    texts: Column | None
+    failed: Integers
+    """Row numbers."""
+
+    def counts(self, groups: Column, rows: Integers | None = None) -> Counts:
+        return Counts.from_tallies(tally([groups, self.gold, self.predicted], rows))
+
+
 def measure(outcomes: Outcomes, scoring: Scoring) -> Figures:
-    everyone = ["all"] * len(outcomes.gold)
-    counts = Counts.from_rows(zip(everyone, outcomes.gold, outcomes.predicted, strict=True))
-    labels = _scored_cells(counts, everyone, outcomes)
-    texts = None if outcomes.texts is None else _number_texts(outcomes.texts)
+    rows = _Rows(
+        Column.of(outcomes.gold),
+        Column.of(outcomes.predicted),
+        text_column(outcomes.texts),
+        np.flatnonzero(outcomes.failed or ()),
+    )
+    everyone = Column.filled("all", len(outcomes.gold))
+    counts = rows.counts(everyone)
+    labels = _scored_cells(counts, rows.counts(everyone, rows.failed))
     return Figures(
         scoring=scoring,
         n=counts.n,
@@ -108,27 +121,22 @@ def measure(outcomes: Outcomes, scoring: Scoring) -> Figures:
         macro_f1_ci=macro_f1_interval(counts, scoring.seed),
         chance_macro_f1=chance_macro_f1(counts),
         labels=labels,
+        label_rates=rates(counts),
+        confusions=confusions(counts),
         attributes={
-            attribute: _measure_groups(outcomes, groups, texts, scoring)
-            for attribute, groups in _group_columns(outcomes).items()
+            attribute: _measure_groups(rows, groups, scoring)
+            for attribute, groups in group_columns(outcomes).items()
         },
     )
 
 
-def _measure_groups(
-    outcomes: Outcomes, groups: Sequence[str | None], texts: Sequence[int] | None, scoring: Scoring
-) -> GroupFigures:
-    counts = distinct = Counts.from_rows(
-        zip(groups, outcomes.gold, outcomes.predicted, strict=True)
-    )
-    if texts is not None:
-        latest = {key: row for row, key in enumerate(zip(texts, groups, strict=True))}
-        distinct = Counts.from_rows(
-            (groups[row], outcomes.gold[row], outcomes.predicted[row]) for row in latest.values()
-        )
-    cells = _scored_cells(counts, groups, outcomes)
+def _measure_groups(rows: _Rows, groups: Column, scoring: Scoring) -> GroupFigures:
+    counts = rows.counts(groups)
+    distinct = rows.counts(groups, latest_rows(rows.texts, groups))
+    cells = _scored_cells(counts, rows.counts(groups, rows.failed))
     return GroupFigures(
         cells=cells,
+        rates=rates(counts),
         gap=largest_gap(counts),
         no_gap_reason=why_no_gap(counts),
         one_minus_gap_ci=one_minus_gap_interval(counts, scoring.seed),
@@ -145,32 +153,16 @@ def _measure_groups(
     )
 
 
-def _scored_cells(
-    counts: Counts, groups: Sequence[str | None], outcomes: Outcomes
-) -> tuple[ScoredCell, ...]:
-    errors = Counter(compress(zip(outcomes.gold, groups, strict=True), outcomes.failed or ()))
-    blank = {(gold, group): n for group, gold, predicted, n in counts.tallies if predicted is None}
+def _scored_cells(counts: Counts, failed: Counts) -> tuple[ScoredCell, ...]:
+    blank, errors = _without_prediction(counts), _without_prediction(failed)
     scored = []
     for cell in counts.cells():
         key = cell.label, cell.group
-        unparsed = blank.get(key, 0) - errors[key]
-        scored.append(ScoredCell(*key, cell.hits, cell.support, errors[key], unparsed))
+        failures = errors.get(key, 0)
+        unparsed = blank.get(key, 0) - failures
+        scored.append(ScoredCell(*key, cell.hits, cell.support, failures, unparsed))
     return tuple(scored)
 
 
-def _group_columns(outcomes: Outcomes) -> dict[str, Sequence[str | None]]:
-    columns = dict(outcomes.groups) or {DEFAULT_ATTRIBUTE: [None] * len(outcomes.gold)}
-    if len(columns) > 1:
-        crossed = {
-            each: None if None in each else _CROSS.join(each)
-            for each in set(zip(*columns.values(), strict=True))
-        }
-        intersection = [crossed[each] for each in zip(*columns.values(), strict=True)]
-        columns[_CROSS.join(columns)] = intersection
-    return columns
-
-
-def _number_texts(texts: Sequence[str]) -> list[int]:
-    """For each row, the number of the first row with the same text."""
-    first: dict[str | int, int] = {}
-    return [first.setdefault(text_key(text) or row, row) for row, text in enumerate(texts)]
+def _without_prediction(counts: Counts) -> dict[tuple[str, str | None], int]:
+    return {(gold, group): n for group, gold, predicted, n in counts.tallies if predicted is None}

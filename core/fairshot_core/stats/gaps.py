@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import comb
 from statistics import fmean
+from typing import Self
 
 import numpy as np
 
 from fairshot_core.stats.counts import Cell, Counts, comparable
-from fairshot_core.stats.resampling import Floats, Interval
+from fairshot_core.stats.resampling import Floats, Integers, Interval
 
 ALPHA = 0.05
 
@@ -65,9 +66,47 @@ def gap_bounds(counts: Counts) -> Interval | None:
     labels = comparable(counts.cells())
     if not labels:
         return None
-    tail = ALPHA / (2 * sum(comb(len(cells), 2) for cells in labels))
+    tail = bonferroni_tail(labels)
     lower, upper = zip(*(_label_bounds(cells, tail) for cells in labels), strict=True)
     return max(0.0, *lower), min(1.0, max(upper))
+
+
+def pair_count(labels: Sequence[Sequence[Cell]]) -> int:
+    return sum(comb(len(cells), 2) for cells in labels)
+
+
+def bonferroni_tail(labels: Sequence[Sequence[Cell]]) -> float:
+    return ALPHA / (2 * pair_count(labels))
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """Recalls, and how far below and above each its Clopper-Pearson limits lie."""
+
+    recall: Floats
+    below: Floats
+    above: Floats
+
+    @classmethod
+    def of(cls, hits: Floats, support: Floats | Integers | int, tail: float) -> Self:
+        recall = hits / support
+        below = recall - _lower_limit(hits, support, tail)
+        return cls(recall, below, 1 - _lower_limit(support - hits, support, tail) - recall)
+
+    def __getitem__(self, index: int | tuple[slice, None]) -> Self:
+        return type(self)(self.recall[index], self.below[index], self.above[index])
+
+
+def lower_difference(first: Limits, second: Limits) -> Floats:
+    """Newcombe's lower limit of `first - second`. The upper is minus that of `second - first`."""
+    return np.asarray(first.recall - second.recall - np.hypot(first.below, second.above))
+
+
+def one_minus_gap_of_draws(recalls: Floats, starts: Integers) -> Floats:
+    """From draws × cells, NaN for an empty one. `starts` has the first cell of each label."""
+    gaps = np.fmax.reduceat(recalls, starts, axis=1) - np.fmin.reduceat(recalls, starts, axis=1)
+    gaps[np.add.reduceat(~np.isnan(recalls), starts, axis=1) < 2] = np.nan
+    return np.asarray(1 - np.fmax.reduce(gaps, axis=1))
 
 
 def _label_bounds(cells: Sequence[Cell], tail: float) -> Interval:
@@ -75,19 +114,13 @@ def _label_bounds(cells: Sequence[Cell], tail: float) -> Interval:
     alike = Counter((cell.hits, cell.support) for cell in cells)
     kept = [pair for pair, times in alike.items() for _ in range(min(times, 2))]
     hits, support = np.array(kept, dtype=float).T
-    recall = hits / support
-    below = recall - _lower_limit(hits, support, tail)
-    above = 1 - _lower_limit(support - hits, support, tail) - recall
-
-    difference = recall[:, None] - recall
-    lower = difference - np.hypot(below[:, None], above)
-    upper = difference + np.hypot(above[:, None], below)
-    two_groups = ~np.eye(len(kept), dtype=bool)
-    return float(lower[two_groups].max()), float(upper[two_groups].max())
+    limits = Limits.of(hits, support, tail)
+    lower = lower_difference(limits[:, None], limits)[~np.eye(len(kept), dtype=bool)]
+    return float(lower.max()), float(-lower.min())
 
 
-def _lower_limit(hits: Floats, support: Floats, tail: float) -> Floats:
+def _lower_limit(hits: Floats, support: Floats | Integers | int, tail: float) -> Floats:
     """Clopper-Pearson. The upper limit is one minus the lower limit of the misses."""
     from scipy.special import betaincinv
 
-    return np.where(hits > 0, betaincinv(np.maximum(hits, 1), support - hits + 1, tail), 0.0)
+    return np.where(hits > 0, betaincinv(np.where(hits > 0, hits, 1), support - hits + 1, tail), 0)

@@ -4,7 +4,10 @@ from dataclasses import asdict
 from typing import Any
 
 from fairshot_core.stats.figures import Figures, GroupFigures, ScoredCell
+from fairshot_core.stats.rates import Rates
 from fairshot_core.stats.resampling import Interval
+from fairshot_core.stats.rows_needed import Plan, RowsNeeded
+from fairshot_core.stats.verdict import Verdict
 
 
 def figures_as_json(figures: Figures) -> dict[str, Any]:
@@ -19,7 +22,11 @@ def figures_as_json(figures: Figures) -> dict[str, Any]:
         "chance_macro_f1": figures.chance_macro_f1,
         "above_random": figures.above_random,
         **next(iter(by_attribute.values())),
-        "labels": {cell.label: _cell(cell) for cell in figures.labels},
+        "labels": {
+            cell.label: _cell(cell) | {"f1": rates.f1} | _rates(rates)
+            for cell, rates in zip(figures.labels, figures.label_rates, strict=True)
+        },
+        "confusions": [asdict(confusion) for confusion in figures.confusions],
     }
     if len(by_attribute) > 1:
         run["attributes"] = by_attribute
@@ -30,6 +37,9 @@ def _group_figures(figures: GroupFigures) -> dict[str, Any]:
     recall: dict[str, dict[str, Any]] = {}
     for cell in figures.cells:
         recall.setdefault(cell.label, {})[cell.group] = _cell(cell)
+    rates: dict[str, dict[str, Any]] = {}
+    for each in figures.rates:
+        rates.setdefault(each.label, {})[each.group] = _rates(each)
     assessment = figures.assessment
     return {
         "one_minus_gap": figures.one_minus_gap,
@@ -42,6 +52,7 @@ def _group_figures(figures: GroupFigures) -> dict[str, Any]:
         "gap_bounds": _pair(assessment.gap_bounds),
         "noise_floor": assessment.noise_floor,
         "verdict": assessment.verdict and assessment.verdict.value,
+        "rows_needed": assessment.rows_needed and _rows_needed(assessment.rows_needed),
         "repeats": figures.repeats,
         "no_group": figures.no_group,
         "small_cells": [
@@ -49,6 +60,7 @@ def _group_figures(figures: GroupFigures) -> dict[str, Any]:
             for cell in assessment.small_cells
         ],
         "recall": recall,
+        "rates": rates,
     }
 
 
@@ -59,6 +71,27 @@ def _cell(cell: ScoredCell) -> dict[str, Any]:
         "errors": cell.errors,
         "unparsed": cell.unparsed,
     }
+
+
+def _rates(rates: Rates) -> dict[str, Any]:
+    return {
+        "precision": rates.precision,
+        "false_positive_rate": rates.false_positive_rate,
+        "selection_rate": rates.selection_rate,
+        "selected": rates.selected,
+        "rows": rates.rows,
+    }
+
+
+def _rows_needed(needed: RowsNeeded) -> dict[str, Any]:
+    return {"if_even": _plan(needed.if_even), "if_as_observed": _plan(needed.if_as_observed)}
+
+
+def _plan(plan: Plan | None) -> dict[str, Any] | None:
+    if plan is None:
+        return None
+    verdict = Verdict.WITHIN_TOLERANCE if plan.within_tolerance else Verdict.EXCEEDS_TOLERANCE
+    return {"verdict": verdict.value, "more": plan.more, "cells": list(map(asdict, plan.cells))}
 
 
 def _pair(interval: Interval | None) -> list[float] | None:

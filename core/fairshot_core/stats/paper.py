@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fairshot_core.stats.counts import Cell, Counts, comparable
-from fairshot_core.stats.gaps import largest_gap
+from fairshot_core.stats.gaps import largest_gap, one_minus_gap_of_draws
 from fairshot_core.stats.resampling import (
     RESAMPLES,
     Floats,
     Interval,
     percentile_interval,
+    ratio,
     resamples,
 )
 
@@ -23,14 +24,8 @@ def one_minus_gap_interval(counts: Counts, seed: int) -> Interval | None:
         return None
     cells = [cell for same_label in labels for cell in same_label]
     starts = np.cumsum([0, *map(len, labels[:-1])])
-
-    def one_minus_gap(recalls: Floats) -> float:
-        gaps = np.fmax.reduceat(recalls, starts) - np.fmin.reduceat(recalls, starts)
-        gaps = gaps[np.add.reduceat(~np.isnan(recalls), starts) > 1]
-        return float(1 - gaps.max()) if gaps.size else np.nan
-
     resampled = _resampled_recalls(cells, counts.n, seed, RESAMPLES)
-    return percentile_interval(map(one_minus_gap, resampled))
+    return percentile_interval(one_minus_gap_of_draws(recalls, starts) for recalls in resampled)
 
 
 def kruskal_p(counts: Counts, seed: int) -> float | None:
@@ -39,7 +34,7 @@ def kruskal_p(counts: Counts, seed: int) -> float | None:
     if gap is None:
         return None
     cells = [cell for cell in counts.cells() if cell.label == gap.label]
-    recalls = np.array(list(_resampled_recalls(cells, counts.n, seed, _KRUSKAL_RESAMPLES)))
+    recalls = np.concatenate(list(_resampled_recalls(cells, counts.n, seed, _KRUSKAL_RESAMPLES)))
     return kruskal_wallis([group[~np.isnan(group)] for group in recalls.T])
 
 
@@ -66,6 +61,5 @@ def _resampled_recalls(cells: Sequence[Cell], rows: int, seed: int, count: int) 
     misses = [cell.support - cell.hits for cell in cells]
     elsewhere = rows - sum(cell.support for cell in cells)
     for drawn in resamples(np.array([elsewhere, *hits, *misses]), seed, count):
-        hit, missed = drawn[1:].reshape(2, -1)
-        support = hit + missed
-        yield np.divide(hit, support, out=np.full(len(cells), np.nan), where=support > 0)
+        hit, missed = np.hsplit(drawn[:, 1:], 2)
+        yield ratio(hit, hit + missed)

@@ -9,10 +9,15 @@ import numpy as np
 
 from fairshot_core.stats.counts import Cell, Counts, comparable
 from fairshot_core.stats.gaps import ALPHA, gap_bounds
-from fairshot_core.stats.resampling import Floats, Integers, Interval
-
-_PERMUTATIONS = 2000
-_BATCH = 250  # permutations at a time, which bounds the memory that very many groups take
+from fairshot_core.stats.resampling import (
+    PERMUTATIONS,
+    Floats,
+    Integers,
+    Interval,
+    batches,
+    permutation_p,
+)
+from fairshot_core.stats.rows_needed import RowsNeeded, rows_needed
 
 _Statistic: TypeAlias = Callable[[Integers, Integers], Floats]
 """From one label's hits (permutations × groups) and supports to a value for each permutation."""
@@ -34,34 +39,55 @@ class Assessment:
     """Also None when no label has two cells of `min_support` rows."""
     gap_bounds: Interval | None
     noise_floor: float | None
+    rows_needed: RowsNeeded | None
+    """Only for `inconclusive` and `gap-detected`, the verdicts that leave the question open."""
+    cells: tuple[Cell, ...]
+    """The cells that were judged, without repeats."""
     small_cells: tuple[Cell, ...]
 
 
 def assess(counts: Counts, *, tolerance: float, min_support: int, seed: int) -> Assessment:
     """Judge `counts`, which must hold one row for each distinct text and group."""
     cells = counts.cells()
-    small = tuple(cell for cell in cells if cell.support < min_support)
-    bounds = gap_bounds(counts)
-    p_value = _p_value([cell for cell in cells if cell.support >= min_support], seed)
-
-    if bounds is None:
-        verdict = None
-    elif bounds[0] > tolerance:
-        verdict = Verdict.EXCEEDS_TOLERANCE
-    elif bounds[1] <= tolerance and not small:
-        verdict = Verdict.WITHIN_TOLERANCE
-    elif p_value is not None and p_value < ALPHA:
-        verdict = Verdict.GAP_DETECTED
-    else:
-        verdict = Verdict.INCONCLUSIVE
+    verdict, p_value, bounds = judge(
+        counts, tolerance=tolerance, min_support=min_support, seed=seed
+    )
+    needed = None
+    if verdict in (Verdict.INCONCLUSIVE, Verdict.GAP_DETECTED):
+        detected = verdict is Verdict.GAP_DETECTED
+        needed = rows_needed(
+            cells, tolerance=tolerance, min_support=min_support, gap_detected=detected
+        )
     return Assessment(
         verdict=verdict,
         p_value=p_value,
         gap_bounds=bounds,
         # Small cells count here because they count in 1-GAP, which this is read against.
         noise_floor=_noise_floor(cells, seed),
-        small_cells=small,
+        rows_needed=needed,
+        cells=tuple(cells),
+        small_cells=tuple(cell for cell in cells if cell.support < min_support),
     )
+
+
+def judge(
+    counts: Counts, *, tolerance: float, min_support: int, seed: int
+) -> tuple[Verdict | None, float | None, Interval | None]:
+    """The verdict, with the p-value and the bounds that it rests on."""
+    cells = counts.cells()
+    large = [cell for cell in cells if cell.support >= min_support]
+    p_value, bounds = _p_value(large, seed), gap_bounds(counts)
+    if bounds is None:
+        verdict = None
+    elif bounds[0] > tolerance:
+        verdict = Verdict.EXCEEDS_TOLERANCE
+    elif bounds[1] <= tolerance and len(large) == len(cells):
+        verdict = Verdict.WITHIN_TOLERANCE
+    elif p_value is not None and p_value < ALPHA:
+        verdict = Verdict.GAP_DETECTED
+    else:
+        verdict = Verdict.INCONCLUSIVE
+    return verdict, p_value, bounds
 
 
 def _p_value(cells: Sequence[Cell], seed: int) -> float | None:
@@ -69,9 +95,7 @@ def _p_value(cells: Sequence[Cell], seed: int) -> float | None:
     if not labels:
         return None
     observed = max(_chi_square(hits[None], support)[0] for hits, support in labels)
-    # The same table in another order must count as a tie, despite rounding.
-    as_large = _largest_when_shuffled(labels, _chi_square, seed) >= observed * (1 - 1e-9)
-    return (1 + int(as_large.sum())) / (1 + _PERMUTATIONS)
+    return permutation_p(observed, _largest_when_shuffled(labels, _chi_square, seed))
 
 
 def _noise_floor(cells: Sequence[Cell], seed: int) -> float | None:
@@ -91,11 +115,13 @@ def _largest_when_shuffled(
 ) -> Floats:
     """Shuffle each label's hits among its groups, and take the largest statistic over labels."""
     random = np.random.default_rng(seed)
-    largest = np.zeros(_PERMUTATIONS)
+    largest = np.zeros(PERMUTATIONS)
     for hits, support in labels:
-        for batch in largest.reshape(-1, _BATCH):
-            shuffled = random.multivariate_hypergeometric(support, int(hits.sum()), _BATCH)
-            np.maximum(batch, statistic(shuffled, support), out=batch)
+        shuffles = (
+            random.multivariate_hypergeometric(support, int(hits.sum()), count)
+            for count in batches(PERMUTATIONS, len(support))
+        )
+        largest = np.maximum(largest, np.concatenate([statistic(s, support) for s in shuffles]))
     return largest
 
 

@@ -1,0 +1,101 @@
+"""A run's rows as columns of numbers, from which a million rows are counted in a moment."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from fairshot_core.names import text_key
+from fairshot_core.records import DEFAULT_ATTRIBUTE
+from fairshot_core.stats.resampling import Integers
+
+_CROSS = " × "
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcomes:
+    """A run's rows, oldest first, as columns of equal length. Names are compared exactly."""
+
+    gold: Sequence[str]
+    predicted: Sequence[str | None]
+    groups: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
+    """A column for each attribute."""
+    failed: Sequence[bool] | None = None
+    """Whether the call failed. Any other row without a prediction is unparsed."""
+    texts: Sequence[str] | None = None
+    """Without them, or where one is empty, a row is never a repeat."""
+    in_pool: Sequence[bool] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """Row `i` holds `values[codes[i]]`."""
+
+    values: Sequence[Any]
+    codes: Integers
+
+    @classmethod
+    def of(cls, cells: Sequence[Hashable]) -> Self:
+        number = {value: code for code, value in enumerate(dict.fromkeys(cells))}
+        return cls(list(number), np.fromiter(map(number.__getitem__, cells), np.int64, len(cells)))
+
+    @classmethod
+    def filled(cls, value: str | None, rows: int) -> Self:
+        return cls([value], np.zeros(rows, np.int64))
+
+    def at(self, rows: Integers) -> list[Any]:
+        return [self.values[code] for code in self.codes[rows].tolist()]
+
+
+def tally(columns: Sequence[Column], rows: Integers | None = None) -> Iterator[Any]:
+    """Each combination of values among `rows` (default: all), followed by how often it occurs."""
+    keys = _combined(columns)
+    rows = np.arange(len(keys)) if rows is None else rows
+    _, first, sizes = np.unique(keys[rows], return_index=True, return_counts=True)
+    return zip(*(column.at(rows[first]) for column in columns), sizes.tolist(), strict=True)
+
+
+def latest_rows(texts: Column | None, *others: Column) -> Integers | None:
+    """The last row with each text and values of `others`. None, for all rows, without texts."""
+    if texts is None:
+        return None
+    keys = _combined([texts, *others])
+    return len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
+
+
+def text_column(texts: Sequence[str] | None) -> Column | None:
+    """Equal for texts that differ only in case, spacing or Unicode form. Empty ones all differ."""
+    if texts is None:
+        return None
+    # Hashes spare a second copy of every text. In a million, two collide once in 30 million files.
+    hashes = (hash(text_key(text) or row) for row, text in enumerate(texts))
+    distinct, codes = np.unique(np.fromiter(hashes, np.int64, len(texts)), return_inverse=True)
+    return Column(range(len(distinct)), codes)
+
+
+def group_columns(outcomes: Outcomes) -> dict[str, Column]:
+    """One for each attribute, and with several a last one for their intersection."""
+    columns = {name: Column.of(groups) for name, groups in outcomes.groups.items()}
+    if len(columns) > 1:
+        columns[_CROSS.join(columns)] = _intersection(list(columns.values()))
+    return columns or {DEFAULT_ATTRIBUTE: Column.filled(None, len(outcomes.gold))}
+
+
+def _intersection(columns: Sequence[Column]) -> Column:
+    _, first, codes = np.unique(_combined(columns), return_index=True, return_inverse=True)
+    combinations = zip(*(column.at(first) for column in columns), strict=True)
+    names = Column.of([None if None in each else _CROSS.join(each) for each in combinations])
+    return Column(names.values, names.codes[codes])
+
+
+def _combined(columns: Sequence[Column]) -> Integers:
+    """A number for each row, equal where all the columns are."""
+    keys = columns[0].codes
+    for column in columns[1:]:
+        if len(column.codes) != len(keys):
+            raise ValueError("The columns differ in length.")
+        if keys.max(initial=0) >= 2**31:  # renumber, before the product can overflow
+            keys = np.unique(keys, return_inverse=True)[1]
+        keys = keys * len(column.values) + column.codes
+    return keys
