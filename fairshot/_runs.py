@@ -17,14 +17,14 @@ from fairshot_core.datasets import dataset_from, items_from
 from fairshot_core.errors import ConfigError, RunStoppedError
 from fairshot_core.placeholders import placeholders
 from fairshot_core.progress import Progress, no_progress
-from fairshot_core.stats import Scoring, measure
 from fairshot_core.tables import Table, as_table
 from fairshot_evaluator import run_folder
 from fairshot_evaluator.classification import Classification, check_output, classify_table
 from fairshot_evaluator.client import ALL_STRATEGIES, TaskClient, TaskInfo
 from fairshot_evaluator.evaluation import run_strategy, sample
 from fairshot_evaluator.failures import BackendStoppedError
-from fairshot_evaluator.predictions import PREDICTION, read_predictions
+from fairshot_evaluator.loading import load_run
+from fairshot_evaluator.predictions import PREDICTION
 from fairshot_evaluator.replay import DEFAULT_CONCURRENCY, Replayer
 from fairshot_evaluator.requests import load_template
 from fairshot_evaluator.results import Evaluation, Run
@@ -105,15 +105,20 @@ def score(
     """Measure a predictions file. In a run folder, settings default to those of its run."""
     if tolerance is not None and not 0 <= tolerance <= 1:
         raise ConfigError(f"The tolerance must be a number from 0 to 1, not {tolerance}.")
-    outcomes = read_predictions(file, columns=columns or Columns(), prediction=prediction_column)
-    name = file.stem if isinstance(file, Path) else "predictions"
-    saved = (run_folder.saved_scoring(file) if isinstance(file, Path) else None) or Scoring()
-    scoring = Scoring(
-        seed=saved.seed if seed is None else seed,
-        tolerance=saved.tolerance if tolerance is None else tolerance,
-        min_support=saved.min_support if min_support is None else min_support,
+    given = {"seed": seed, "tolerance": tolerance, "min_support": min_support}
+    scoring = {name: value for name, value in given.items() if value is not None}
+    run = load_run(
+        file, columns=columns or Columns(), prediction=prediction_column, scoring=scoring
     )
-    return Evaluation(runs=(Run(name=name, figures=measure(outcomes, scoring)),))
+    return Evaluation(runs=(run,), source=run.source)
+
+
+def finish_folder(folder: Path, at_hand: Sequence[Run] = ()) -> Path:
+    """Write the reports on all of a folder's runs, and return the path of the HTML one."""
+    from fairshot_evaluator.report import write_reports
+
+    with run_folder.locked(folder):
+        return write_reports(run_folder.load(folder, at_hand=at_hand), folder)
 
 
 async def classify(
@@ -220,7 +225,7 @@ def _folder(target: Target, out: Path | None) -> AbstractContextManager[Path]:
     if out is not None:
         return nullcontext(out)
     state = target.config.state if target.config else Path(".fairshot")
-    return run_folder.new_folder(state / "runs", target.task)
+    return nullcontext(state / "runs" / target.task)
 
 
 def _warn_if_not_left_out(run: Run) -> None:

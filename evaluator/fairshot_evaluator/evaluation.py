@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from fairshot_core.records import Dataset
-from fairshot_core.stats import Outcomes, Scoring, measure
+from fairshot_core.records import Dataset, Example
+from fairshot_core.stats import Scoring, measure
 from fairshot_evaluator.client import Answer
+from fairshot_evaluator.failures import Failure
 from fairshot_evaluator.replay import Replayer, shuffled_rows
-from fairshot_evaluator.results import Replayed, Run
+from fairshot_evaluator.results import Replayed, Row, Run, outcomes_of
 
 
 def sample(dataset: Dataset, limit: int | None, seed: int) -> Dataset:
@@ -28,20 +29,32 @@ async def run_strategy(
     results = await replayer.replay(dataset.examples, overrides, description=name)
     replayed = Replayed(task=task, strategy=name, dataset=dataset, results=tuple(results))
     scoring = Scoring(seed=seed, tolerance=task.tolerance, min_support=task.min_support)
-    return Run(name=name, figures=measure(_outcomes(replayed), scoring), replayed=replayed)
-
-
-def _outcomes(replayed: Replayed) -> Outcomes:
-    examples = replayed.dataset.examples
-    answers = [result if isinstance(result, Answer) else None for result in replayed.results]
-    return Outcomes(
-        gold=[example.label for example in examples],
-        predicted=[None if answer is None else answer.label for answer in answers],
-        groups={
-            attribute: [example.groups.get(attribute) for example in examples]
-            for attribute in replayed.dataset.attributes
-        },
-        failed=[answer is None for answer in answers],
-        texts=[example.text for example in examples],
-        in_pool=[answer is not None and answer.in_pool for answer in answers],
+    rows = tuple(map(_row, dataset.examples, results))
+    figures = measure(outcomes_of(rows, dataset.attributes), scoring)
+    settings = {
+        "strategy": name,
+        "seed": seed,
+        **task.model_dump(include={"backend", "model", "k"}),
+    }
+    return Run(
+        name=name,
+        figures=figures,
+        rows=rows,
+        settings=settings,
+        source=dataset.source,
+        replayed=replayed,
     )
+
+
+def _row(example: Example, result: Answer | Failure) -> Row:
+    row = Row(
+        id=example.id,
+        text=example.text,
+        label=example.label,
+        groups=example.groups,
+        prediction=None,
+    )
+    if isinstance(result, Failure):
+        return replace(row, error=str(result))
+    details = {name: getattr(result, name) for name in ("shots", "strategy", "cache", "in_pool")}
+    return replace(row, prediction=result.label, answer=result.answer or None, **details)

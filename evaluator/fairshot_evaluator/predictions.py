@@ -4,52 +4,111 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
+from typing import overload
 
 from fairshot_core.columns import expected_names, listed, require_column
 from fairshot_core.config import Columns
 from fairshot_core.datasets import read_groups
 from fairshot_core.errors import InputError
+from fairshot_core.ids import distinct_ids
 from fairshot_core.labels import spell_labels
-from fairshot_core.names import Names
+from fairshot_core.names import Names, tidy_name
 from fairshot_core.stats import Outcomes
 from fairshot_core.tables import Table, as_table, write_table
-from fairshot_evaluator.client import Answer
-from fairshot_evaluator.failures import Failure
-from fairshot_evaluator.results import Replayed
+from fairshot_evaluator.results import Row, Run
 
 PREDICTION = "prediction"
 ERROR = "error"
-_RESULT_COLUMNS = (PREDICTION, "answer", "strategy", "shots", "cache", "in_pool", ERROR)
+_DETAILS = ("answer", "strategy", "shots", "cache", "in_pool", ERROR)
 # With several attributes. The prefix keeps one that is called `label`, say, from clashing.
 _GROUP_PREFIX = "group:"
 
 log = logging.getLogger(__name__)
 
 
-def write_predictions(path: Path, replayed: Replayed) -> None:
-    attributes = replayed.dataset.attributes
+def write_predictions(path: Path, run: Run) -> None:
+    attributes = run.attributes
     groups = ["group"] if len(attributes) == 1 else [_GROUP_PREFIX + name for name in attributes]
     rows = (
-        [row.id, row.text, row.label, *(row.groups.get(a, "") for a in attributes), *_cells(result)]
-        for row, result in zip(replayed.dataset.examples, replayed.results, strict=True)
+        [it.id, it.text or "", it.label, *(it.groups.get(a, "") for a in attributes), *_cells(it)]
+        for it in run.rows
     )
-    write_table(path, ["id", "text", "label", *groups, *_RESULT_COLUMNS], rows)
+    write_table(path, ["id", "text", "label", *groups, PREDICTION, *_DETAILS], rows)
 
 
-def _cells(result: Answer | Failure) -> list[str]:
-    if isinstance(result, Failure):
-        return [""] * (len(_RESULT_COLUMNS) - 1) + [str(result)]
-    shots, in_pool = json.dumps(result.shots, ensure_ascii=False), json.dumps(result.in_pool)
-    said = [result.label or "", result.answer or ""]
-    return [*said, result.strategy, shots, result.cache, in_pool, ""]
+def _cells(row: Row) -> list[str]:
+    shots = json.dumps(row.shots, ensure_ascii=False) if row.strategy or row.shots else None
+    in_pool = None if row.in_pool is None else json.dumps(row.in_pool)
+    cells = (row.prediction, row.answer, row.strategy, shots, row.cache, in_pool, row.error)
+    return [cell or "" for cell in cells]
+
+
+class Predictions(Sequence[Row]):
+    """A file's rows, each made when it is asked for: a million would not fit beside the table."""
+
+    def __init__(self, table: Table, positions: Sequence[int], outcomes: Outcomes) -> None:
+        self.source = table.source
+        self.outcomes = outcomes
+        self._table = table
+        self._positions = positions
+        self._columns = {name: at for name in _DETAILS if (at := table.find(name)) is not None}
+
+    def with_attribute(self, name: str) -> "Predictions":
+        """The same rows, with their one `group` column under the name that the file lost."""
+        groups = dict(zip([name], self.outcomes.groups.values(), strict=False))
+        return Predictions(self._table, self._positions, replace(self.outcomes, groups=groups))
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Row]: ...
+    def __getitem__(self, index: int | slice) -> Row | list[Row]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        outcomes, position = self.outcomes, self._positions[index]
+        cells = self._table.rows[position]
+        details = {name: cells[at] or None for name, at in self._columns.items()}
+        return Row(
+            id=self._ids[position],
+            text=None if outcomes.texts is None else outcomes.texts[index] or None,
+            label=outcomes.gold[index],
+            groups={name: it for name, each in outcomes.groups.items() if (it := each[index])},
+            prediction=outcomes.predicted[index],
+            answer=details.get("answer"),
+            shots=_shot_ids(details.get("shots")),
+            error=details[ERROR] if outcomes.failed and outcomes.failed[index] else None,
+            strategy=details.get("strategy"),
+            cache=details.get("cache"),
+            in_pool=outcomes.in_pool[index]
+            if outcomes.in_pool and details.get("in_pool")
+            else None,
+        )
+
+    @cached_property
+    def _ids(self) -> list[str]:
+        at = self._table.find("id")
+        given = [] if at is None else [tidy_name(row[at]) for row in self._table.rows]
+        return distinct_ids(self._table, given)
 
 
 def read_predictions(
-    source: Path | Table, *, columns: Columns, prediction: str = PREDICTION
-) -> Outcomes:
-    """The rows that have a gold label. An empty prediction is unparsed, or with an error failed."""
+    source: Path | Table,
+    *,
+    columns: Columns,
+    prediction: str = PREDICTION,
+    known_labels: Sequence[str] = (),
+) -> Predictions:
+    """The rows that have a gold label. An empty prediction is unparsed, or with an error failed.
+
+    `known_labels` are those that may be predicted although no row has them.
+    """
     table = as_table(source, expected=[*expected_names(columns), prediction])
     label_at = _named(table, columns.label or "label", "label")
     prediction_at = _named(table, prediction, "prediction")
@@ -57,14 +116,15 @@ def read_predictions(
     rows = _labelled_rows(table, label_at)
 
     def column(position: int | None) -> list[str] | None:
-        return None if position is None else [table.rows[row][position] for row in rows]
+        cells = None if position is None else [table.rows[row][position] for row in rows]
+        return cells if cells and any(cells) else None
 
     first_rows = {table.rows[row][label_at]: row for row in reversed(rows)}
     spellings = spell_labels(table, dict(sorted(first_rows.items(), key=lambda it: it[1])), None)
-    labels = Names(spellings.values())
+    labels = Names([*spellings.values(), *known_labels])
     predicted = _predicted([table.rows[row][prediction_at] for row in rows], labels)
     errors, in_pool = column(table.find(ERROR)), column(table.find("in_pool"))
-    return Outcomes(
+    outcomes = Outcomes(
         gold=[spellings[table.rows[row][label_at]] for row in rows],
         predicted=predicted,
         groups=_groups(table, columns, rows),
@@ -74,6 +134,14 @@ def read_predictions(
         texts=column(text_at),
         in_pool=None if in_pool is None else [cell.lower() == "true" for cell in in_pool],
     )
+    return Predictions(table, rows, outcomes)
+
+
+def _shot_ids(cell: str | None) -> tuple[str, ...]:
+    with suppress(ValueError, RecursionError):  # Someone else's column of that name.
+        if cell and isinstance(ids := json.loads(cell), list):
+            return tuple(map(str, ids))
+    return ()
 
 
 def _named(table: Table, name: str, role: str) -> int:

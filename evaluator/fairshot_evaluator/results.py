@@ -1,11 +1,12 @@
-"""What `eval` and `score` give back."""
+"""What `eval`, `score` and `baseline` give back."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fairshot_core.records import Dataset
-from fairshot_core.stats import Figures, figures_as_json
+from fairshot_core.records import Dataset, Example, Groups
+from fairshot_core.stats import Figures, Outcomes, Scoring, figures_as_json, measure
 from fairshot_evaluator.client import Answer, TaskInfo
 from fairshot_evaluator.failures import Failure
 
@@ -13,13 +14,48 @@ JSON_SCHEMA = 1
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Row:
+    """One test row's fate."""
+
+    id: str
+    text: str | None
+    label: str
+    groups: Groups
+    prediction: str | None
+    """None if the answer named no label, or if there is an `error`."""
+    answer: str | None = None
+    shots: tuple[str, ...] = ()
+    error: str | None = None
+    strategy: str | None = None
+    """The one that ran."""
+    cache: str | None = None
+    in_pool: bool | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    """A cached answer counts with its original tokens, and not in the latency."""
+
+    prompt_tokens: int
+    completion_tokens: int
+    cost: float | None = None
+    """In dollars."""
+    latency_p50: float | None = None
+    latency_p95: float | None = None
+    """In seconds."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Replayed:
-    """The rows of one run, and what came back for each."""
+    """What came back for each row of a run that this command replayed."""
 
     task: TaskInfo
+    """With the run's overrides."""
     strategy: str
     dataset: Dataset
     results: tuple[Answer | Failure, ...]
+    resumed: frozenset[int] = frozenset()
+    """The rows whose answers an earlier command had saved."""
 
     @property
     def answers(self) -> list[Answer]:
@@ -30,16 +66,13 @@ class Replayed:
         return [result for result in self.results if isinstance(result, Failure)]
 
     @property
-    def setup(self) -> str:
-        return self.answers[0].setup
-
-    @property
     def from_cache(self) -> int:
-        return sum(answer.cache == "hit" for answer in self.answers)
+        asked = (result for row, result in enumerate(self.results) if row not in self.resumed)
+        return sum(isinstance(result, Answer) and result.cache == "hit" for result in asked)
 
     @property
     def from_backend(self) -> int:
-        return len(self.answers) - self.from_cache
+        return len(self.answers) - len(self.resumed) - self.from_cache
 
     @property
     def fell_back(self) -> list[Answer]:
@@ -51,12 +84,39 @@ class Replayed:
 class Run:
     name: str
     figures: Figures
+    rows: Sequence[Row] = ()
+    """In the file's order. Those of a scored file are made when they are asked for."""
+    shots: Mapping[str, Example] = field(default_factory=dict)
+    """The pool's examples that were used, by id. Empty when they are not known."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """What was run, as JSON values. A baseline has `{"baseline": KIND}`."""
+    usage: Usage | None = None
+    readable_only: Figures | None = None
+    """Under the `paper` preset: the figures without the answers that named no label."""
+    source: str = ""
+    """What to call the test file."""
     replayed: Replayed | None = None
-    """None for a run that was scored from a file."""
+    """None unless this very command replayed the run."""
+
+    @property
+    def attributes(self) -> tuple[str, ...]:
+        """The keys of the rows' `groups`, without their intersection."""
+        names = tuple(self.figures.attributes)
+        if len(names) > 1:
+            return names[:-1]
+        return names if self.figures.first_attribute.cells else ()
 
     def as_json(self) -> dict[str, Any]:
-        """The figures alone, so that the same answers always give the same bytes."""
-        return {"name": self.name, **figures_as_json(self.figures)}
+        """Nothing that depends on timing or the cache: the same answers give the same bytes."""
+        run = {"name": self.name, **figures_as_json(self.figures)}
+        if self.settings:
+            run["settings"] = dict(self.settings)
+        if self.usage:
+            counted = ("prompt_tokens", "completion_tokens", "cost")
+            run["usage"] = {name: getattr(self.usage, name) for name in counted}
+        if self.readable_only:
+            run["readable_only"] = figures_as_json(self.readable_only)
+        return run
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,6 +124,8 @@ class Evaluation:
     runs: tuple[Run, ...]
     folder: Path | None = None
     """Where the predictions were saved."""
+    source: str = ""
+    """What to call the test file."""
 
     @property
     def errors(self) -> int:
@@ -72,3 +134,37 @@ class Evaluation:
 
     def as_json(self) -> dict[str, Any]:
         return {"schema": JSON_SCHEMA, "runs": [run.as_json() for run in self.runs]}
+
+
+def run_from_predictions(
+    name: str,
+    dataset: Dataset,
+    predictions: Sequence[str | None],
+    scoring: Scoring,
+    settings: Mapping[str, Any],
+) -> Run:
+    """A run that was never replayed, such as a baseline's. One prediction for each example."""
+    rows = tuple(
+        Row(id=it.id, text=it.text, label=it.label, groups=it.groups, prediction=prediction)
+        for it, prediction in zip(dataset.examples, predictions, strict=True)
+    )
+    figures = measure(outcomes_of(rows, dataset.attributes), scoring)
+    return Run(name=name, figures=figures, rows=rows, settings=settings, source=dataset.source)
+
+
+def outcomes_of(rows: Sequence[Row], attributes: Sequence[str]) -> Outcomes:
+    in_pool = [row.in_pool for row in rows]
+    return Outcomes(
+        gold=[row.label for row in rows],
+        predicted=[row.prediction for row in rows],
+        groups={name: [row.groups.get(name) for row in rows] for name in attributes},
+        failed=[row.error is not None for row in rows],
+        texts=[row.text or "" for row in rows],
+        in_pool=None if set(in_pool) == {None} else list(map(bool, in_pool)),
+    )
+
+
+def readable_figures(run: Run) -> Figures | None:
+    """The paper's way of counting. A failed call is no answer, and stays a miss."""
+    rows = [row for row in run.rows if row.prediction is not None or row.error is not None]
+    return measure(outcomes_of(rows, run.attributes), run.figures.scoring) if rows else None

@@ -1,107 +1,175 @@
-"""The folder that `eval` saves to: `run.json`, and a predictions file for each run."""
+"""The folder that `eval` saves to: `run.json`, and each run's predictions and shots."""
 
 import json
+import logging
+import platform
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from shutil import copyfile
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from filelock import FileLock
 
 from fairshot_core.errors import InputError
-from fairshot_core.stats import Scoring
-from fairshot_core.storage import private_folder, replacing
+from fairshot_core.records import Example
+from fairshot_core.storage import replacing
 from fairshot_core.tables import Table, check_writable
+from fairshot_evaluator.loading import load, shots_file
+from fairshot_evaluator.manifest import (
+    MANIFEST,
+    Entry,
+    Manifest,
+    read_manifest,
+    rows_digest,
+    write_manifest,
+)
 from fairshot_evaluator.predictions import write_predictions
-from fairshot_evaluator.results import Run
+from fairshot_evaluator.results import Row, Run
 
-_MANIFEST = "run.json"
+__all__ = ["check_folder", "load", "locked", "safe_name", "save_run"]
 
+_REPORTS = ("report.html", "report.md", "report.csv")
+_LIBRARIES = ("fairshot", "numpy", "scipy")
 
-class _Entry(BaseModel, extra="allow"):
-    scoring: Scoring
-
-
-class _Manifest(BaseModel):
-    format: Literal["fairshot-run"]
-    version: Literal[1]
-    runs: dict[str, _Entry]
-    """By the name of the predictions file."""
+log = logging.getLogger(__name__)
 
 
-@contextmanager
-def new_folder(parent: Path, task: str) -> Iterator[Path]:
-    """A folder of this command's own, which is removed again if nothing is saved in it."""
-    stem = f"{_safe(task)}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
-    private_folder(parent)
-    for number in count(1):
-        folder = parent / (stem if number == 1 else f"{stem}-{number}")
-        with suppress(FileExistsError):
-            folder.mkdir()
-            break
-    try:
-        yield folder
-    finally:
-        with suppress(OSError):
-            folder.rmdir()
-
-
-def check_folder(folder: Path, names: Sequence[str], *, source: Path | Table) -> None:
-    """Raise unless saving these runs would replace only earlier runs of the same names."""
-    manifest = _read(folder)
-    ours = set() if manifest is None else {_MANIFEST, *manifest.runs}
-    for path in [folder / _MANIFEST, *(folder / _file_name(name) for name in names)]:
-        check_writable(path)
-        if path.exists() and (
-            path.name not in ours or (isinstance(source, Path) and path.samefile(source))
-        ):
-            raise InputError(f"Saving the run would replace {path}. Give --out another folder.")
+def check_folder(
+    folder: Path,
+    names: Sequence[str],
+    *,
+    source: Path | Table | None = None,
+    rows: Iterable[Row | Example] | None = None,
+) -> None:
+    """Raise now what would keep runs of these `names`, on these `rows`, out of the folder."""
+    check_writable(folder / MANIFEST)
+    manifest = _opened(folder, None if rows is None else rows_digest(rows))
+    paths = [folder / _file_for(folder, manifest, name) for name in names]
+    for path in [*paths, *(folder / name for name in _REPORTS)]:
+        if isinstance(source, Path) and path.exists() and path.samefile(source):
+            raise _in_the_way(path)
 
 
 def save_run(folder: Path, run: Run) -> None:
-    assert run.replayed is not None
-    replayed, file_name = run.replayed, _file_name(run.name)
-    entry: dict[str, Any] = {
+    """Add `run`. One of the same name is replaced, or kept as earlier if its settings differ."""
+    check_writable(folder / MANIFEST)
+    data, entry = rows_digest(run.rows), _entry(run)
+    with locked(folder):
+        manifest = _opened(folder, data)
+        manifest.data, manifest.source = data, manifest.source or run.source
+        file = _file_for(folder, manifest, run.name)
+        places = list(manifest.runs)
+        if file in manifest.runs and manifest.runs[file].settings != entry.settings:
+            _set_aside(folder, manifest, file)
+        _claim(folder, manifest, file)
+        write_predictions(folder / file, run)
+        _write_shots(shots_file(folder / file), list(run.shots.values()))
+        manifest.runs[file] = entry
+        manifest.runs = {it: manifest.runs[it] for it in [*places, *manifest.runs]}
+        manifest.unfinished.remove(file)
+        write_manifest(folder, manifest)
+
+
+def locked(folder: Path) -> FileLock:
+    """Held while a folder's files are written, so that commands can share it."""
+    return FileLock(folder / ".lock")
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r"[^\w.=-]+", "_", name).strip("_.")[:150] or "run"
+
+
+def _opened(folder: Path, data: str | None) -> Manifest:
+    manifest = read_manifest(folder)
+    if manifest is None:
+        for name in (MANIFEST, *_REPORTS):
+            # Another command may have made the folder its own since it was read.
+            if (folder / name).exists() and not read_manifest(folder):
+                raise _in_the_way(folder / name)
+        return Manifest()
+    if manifest.runs and data not in (None, manifest.data):
+        raise InputError(
+            f"{folder} holds runs on other test rows (from {manifest.source or 'another file'}), "
+            "which could not be compared with these. Use the same rows, with the same --limit "
+            "and --seed, or give --out another folder."
+        )
+    return manifest
+
+
+def _file_for(folder: Path, manifest: Manifest, name: str) -> str:
+    for file, entry in manifest.runs.items():
+        if entry.name == name:
+            return file
+    taken = {file.casefold() for file in (*manifest.runs, *_REPORTS)}
+    files = (safe_name(name) + (".csv" if n == 1 else f"-{n}.csv") for n in count(1))
+    file = next(file for file in files if file.casefold() not in taken)
+    for path in (folder / file, shots_file(folder / file)):
+        if path.exists() and not _is_claimed(folder, file):
+            raise _in_the_way(path)
+    return file
+
+
+def _is_claimed(folder: Path, file: str) -> bool:
+    manifest = read_manifest(folder)
+    return manifest is not None and file in (*manifest.runs, *manifest.unfinished)
+
+
+def _claim(folder: Path, manifest: Manifest, file: str) -> None:
+    """After this, a crash leaves neither a stray file nor an entry that describes another."""
+    manifest.runs.pop(file, None)
+    manifest.unfinished = sorted({*manifest.unfinished, file})
+    write_manifest(folder, manifest)
+
+
+def _set_aside(folder: Path, manifest: Manifest, file: str) -> None:
+    entry, taken = manifest.runs[file], {entry.name for entry in manifest.runs.values()}
+    names = (f"{entry.name} (earlier{'' if n == 1 else f' {n}'})" for n in count(1))
+    name = next(name for name in names if name not in taken)
+    if not (folder / file).exists():
+        return
+    copy = _file_for(folder, manifest, name)
+    _claim(folder, manifest, copy)
+    copyfile(folder / file, folder / copy)
+    if shots_file(folder / file).exists():
+        copyfile(shots_file(folder / file), shots_file(folder / copy))
+    manifest.runs[copy] = entry.model_copy(update={"name": name})
+    manifest.unfinished.remove(copy)
+    log.warning(f"{folder} had a run {entry.name!r} with other settings. It is now {name!r}.")
+
+
+def _entry(run: Run) -> Entry:
+    record: dict[str, Any] = {
+        "name": run.name,
+        "complete": not run.figures.errors,
         "saved": datetime.now(UTC).isoformat(timespec="seconds"),
-        "fairshot": version("fairshot"),
-        "task": replayed.task.name,
-        "source": replayed.dataset.source,
-        "setup": replayed.setup,
-        **replayed.task.model_dump(include={"backend", "model", "k"}),
-        "scoring": asdict(run.figures.scoring),
-        "from_cache": replayed.from_cache,
-        "from_backend": replayed.from_backend,
+        "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
+        # As it will be read back, so that equal settings compare equal.
+        "settings": json.loads(json.dumps(dict(run.settings))),
+        "scoring": run.figures.scoring,
+        "attributes": run.attributes,
+        "predicted_labels": sorted({row.prediction for row in run.rows if row.prediction}),
+        "usage": run.usage,
         "figures": run.as_json(),
     }
-    manifest = _read(folder) or _Manifest(format="fairshot-run", version=1, runs={})
-    manifest.runs[file_name] = _Entry(**entry)
-    write_predictions(folder / file_name, replayed)
-    with replacing(folder / _MANIFEST) as scratch:
-        scratch.write_text(json.dumps(manifest.model_dump(), indent=2) + "\n", encoding="utf-8")
+    if run.replayed:
+        record["task"] = run.replayed.task.model_dump(mode="json")
+    return Entry(**record)
 
 
-def saved_scoring(predictions: Path) -> Scoring | None:
-    """The settings that a predictions file was scored with, if it lies in its run folder."""
-    manifest = _read(predictions.parent)
-    entry = manifest.runs.get(predictions.name) if manifest else None
-    return entry.scoring if entry else None
+def _write_shots(path: Path, shots: Sequence[Example]) -> None:
+    if not shots:
+        path.unlink(missing_ok=True)
+        return
+    listed = [
+        {"id": s.id, "text": s.text, "label": s.label, "groups": dict(s.groups)} for s in shots
+    ]
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(listed, indent=1) + "\n", encoding="utf-8")
 
 
-def _read(folder: Path) -> _Manifest | None:
-    try:
-        return _Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
-    except (OSError, ValidationError):
-        return None
-
-
-def _file_name(run_name: str) -> str:
-    return f"{_safe(run_name)}.csv"
-
-
-def _safe(name: str) -> str:
-    return re.sub(r"[^\w.-]", "_", name)
+def _in_the_way(path: Path) -> InputError:
+    return InputError(f"Saving the run would replace {path}. Give --out another folder.")
