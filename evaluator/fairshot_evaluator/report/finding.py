@@ -1,0 +1,190 @@
+"""The two sentences that open the report: how good the best run is, and how even."""
+
+from collections.abc import Sequence
+
+from fairshot_core.records import DEFAULT_ATTRIBUTE
+from fairshot_core.stats import GroupFigures, Verdict
+from fairshot_evaluator.report.contenders import Contender, Judgement, on_same_rows
+from fairshot_evaluator.report.page.text import counted, listed, name, percent, quoted
+
+
+def finding(contenders: Sequence[Contender]) -> tuple[str, str]:
+    """`contenders` are in the order of `ranked`."""
+    if contenders[0].flaws:
+        return _none_sound(contenders), _no_merit(contenders)
+    return _quality(contenders), _fairness(contenders)
+
+
+def points(tolerance: float) -> str:
+    return f"{100 * tolerance:.6g} point{'' if tolerance == 0.01 else 's'}"
+
+
+def _quality(contenders: Sequence[Contender]) -> str:
+    leader, *rivals = sound = [each for each in contenders if not each.flaws]
+    score = f"{percent(leader.f1.mean)}%{_over_seeds(leader)}"
+    subject = quoted(leader.name) + (", a baseline with no LLM," if leader.is_baseline else "")
+    if not rivals:
+        chance = percent(leader.runs[0].figures.chance_macro_f1)
+        scores = f"scores a macro-F1 of {score}, clearly above the {chance}% of guessing."
+        if len(contenders) == 1:
+            return f"{subject} {scores}"
+        return f"Of {_runs(contenders)}, only {subject} is {_sound(contenders)}: it {scores}"
+
+    peers = [each for each in rivals if each.is_baseline == leader.is_baseline]
+    baselines = [each for each in rivals if each.is_baseline != leader.is_baseline]
+    field = _runs([leader, *peers], "LLM " if baselines else "")
+    if any(each.flaws and each.is_baseline <= leader.is_baseline for each in contenders):
+        field += f" that are {_sound(contenders)}"
+    if peers:
+        rank = "the joint highest" if peers[0].f1.mean == leader.f1.mean else "the highest"
+        opening = f"Of the {field}, {subject} has {rank} macro-F1, {score}"
+    else:
+        opening = f"{subject} scores a macro-F1 of {score}"
+    if not on_same_rows(sound):
+        return f"{opening}, but the runs saw different rows and cannot be compared."
+    return f"{opening}{_against_peers(leader, peers)}{_against_baselines(leader, baselines)}."
+
+
+def _against_peers(leader: Contender, peers: Sequence[Contender]) -> str:
+    if close := [quoted(each.name) for each in peers if each.f1.overlaps(leader.f1)]:
+        return f", though its 95% interval overlaps that of {listed(close)}"
+    return f", clearly ahead of {_with_score(peers[0])}" if peers else ""
+
+
+def _against_baselines(leader: Contender, baselines: Sequence[Contender]) -> str:
+    if not baselines:
+        return ""
+    best = baselines[0]
+    if best.f1.overlaps(leader.f1):
+        how = "is not clearly worse"
+    else:
+        how = "is clearly better" if best.f1.mean > leader.f1.mean else "is clearly worse"
+    return f"; with no LLM, the baseline {_with_score(best)} {how}"
+
+
+def _fairness(contenders: Sequence[Contender]) -> str:
+    leader = contenders[0]
+    worst = leader.worst()
+    if worst.verdict is None:
+        return _not_measured(worst.groups)
+    sentence = _verdict(leader, worst)
+    even = [
+        each
+        for each in contenders
+        if not each.flaws and each.worst().verdict is Verdict.WITHIN_TOLERANCE
+    ]
+    if even and even[0] is not leader:
+        sentence += (
+            f"; {quoted(even[0].name)} is within it, at a macro-F1 of {percent(even[0].f1.mean)}%"
+        )
+    return f"{sentence}."
+
+
+def _verdict(contender: Contender, worst: Judgement) -> str:
+    tolerance = f"the tolerance of {points(worst.run.figures.scoring.tolerance)}"
+    recall = f"the recall of {quoted(contender.name)}"
+    across = f"across {_groups([worst.attribute])}"
+    alike = all(
+        run.figures.attributes[worst.attribute].assessment.verdict is worst.verdict
+        for run in contender.runs
+    )
+    seeds = "" if alike else f" in the worst of its {len(contender.runs)} seeds"
+    match worst.verdict:
+        case Verdict.EXCEEDS_TOLERANCE:
+            return (
+                f"But{seeds} {recall} differs {across} by more than {tolerance}, "
+                f"{_widest(worst.groups)}"
+            )
+        case Verdict.GAP_DETECTED:
+            return (
+                f"But{seeds} {recall} differs {across}, "
+                f"and these rows cannot tell whether by more than {tolerance}"
+            )
+        case Verdict.INCONCLUSIVE:
+            return (
+                f"These rows cannot tell whether{seeds} {recall} is equal {across}, to within "
+                f"{tolerance}"
+            )
+        case _:
+            judged = [key for key, groups in worst.run.figures.attributes.items() if groups.gap]
+            return (
+                f"With 95% confidence, {recall} is equal across {_groups(judged)}, to within "
+                f"{tolerance}"
+            )
+
+
+def _widest(groups: GroupFigures) -> str:
+    gap = groups.gap
+    assert gap is not None
+    recall = {cell.group: percent(cell.recall) for cell in groups.cells if cell.label == gap.label}
+    return (
+        f"most of all on {quoted(gap.label)}: {recall[gap.highest]}% for {quoted(gap.highest)} "
+        f"against {recall[gap.lowest]}% for {quoted(gap.lowest)}"
+    )
+
+
+def _none_sound(contenders: Sequence[Contender]) -> str:
+    first = contenders[0]
+    if len(contenders) > 1:
+        incomplete = sum(bool(each.errors) for each in contenders)
+        reasons = [
+            f"{number} {'is' if number == 1 else 'are'} {flaw}"
+            for number, flaw in [
+                (incomplete, "incomplete"),
+                (len(contenders) - incomplete, "not clearly better than guessing"),
+            ]
+            if number
+        ]
+        return f"None of the {_runs(contenders)} can be recommended: {' and '.join(reasons)}."
+    if first.errors:
+        calls = counted(sum(run.figures.n for run in first.runs), "call")
+        why = f"it is incomplete, as {first.errors:,} of its {calls} failed"
+    else:
+        figures = next(run.figures for run in first.runs if not run.figures.above_random)
+        why = (
+            f"{'in at least one seed ' if len(first.runs) > 1 else ''}its macro-F1 of "
+            f"{percent(figures.macro_f1)}% is not clearly above the "
+            f"{percent(figures.chance_macro_f1)}% of guessing"
+        )
+    return f"{quoted(first.name)} cannot be recommended: {why}."
+
+
+def _no_merit(contenders: Sequence[Contender]) -> str:
+    worst = contenders[0].worst()
+    if worst.verdict is None:
+        return _not_measured(worst.groups)
+    if any(each.errors for each in contenders):
+        return (
+            "Failed calls count as misses, which can open or hide a gap in recall across groups, "
+            "so finish the evaluation before you judge."
+        )
+    if worst.verdict in (Verdict.EXCEEDS_TOLERANCE, Verdict.GAP_DETECTED):
+        return f"Besides,{_verdict(contenders[0], worst).removeprefix('But')}."
+    return "Equal recall across groups would be no merit here, since guessing treats all alike."
+
+
+def _not_measured(groups: GroupFigures) -> str:
+    return f"Whether recall is equal across groups was not measured, as {groups.no_gap_reason}."
+
+
+def _groups(attributes: Sequence[str]) -> str:
+    if attributes == [DEFAULT_ATTRIBUTE]:
+        return "groups"
+    return f"the groups of {listed([name(each) for each in attributes], most=4)}"
+
+
+def _runs(contenders: Sequence[Contender], kind: str = "") -> str:
+    seeded = any(len(each.runs) > 1 for each in contenders)
+    return counted(len(contenders), kind + ("set-up" if seeded else "run"))
+
+
+def _sound(contenders: Sequence[Contender]) -> str:
+    return f"{'complete and ' if any(each.errors for each in contenders) else ''}above random"
+
+
+def _over_seeds(contender: Contender) -> str:
+    return f" on average over {len(contender.runs)} seeds" if len(contender.runs) > 1 else ""
+
+
+def _with_score(contender: Contender) -> str:
+    return f"{quoted(contender.name)} ({percent(contender.f1.mean)}%)"

@@ -1,0 +1,26 @@
+"""A page as one HTML file, with no script and no outside asset."""
+
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fairshot_evaluator.report.page.blocks import Page
+from fairshot_evaluator.report.page.drawing import draw
+
+
+def as_html(page: Page) -> str:
+    return _environment().get_template("page.html").render(page=page)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("fairshot_evaluator.report.page"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"kind": lambda block: type(block).__name__, "draw": draw}
+    return environment

@@ -1,0 +1,1 @@
+"""The parts of the evaluation report, each as blocks for a page."""

@@ -1,0 +1,136 @@
+"""The figures behind a verdict, and what a reader must know before trusting them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from fairshot_core.stats import GroupFigures, Plan
+from fairshot_evaluator.report.contenders import Contender, on_same_rows
+from fairshot_evaluator.report.finding import points
+from fairshot_evaluator.report.page.blocks import Fact, Facts
+from fairshot_evaluator.report.page.text import between, counted, listed, name, percent, quoted
+from fairshot_evaluator.report.sections.overview import in_words
+from fairshot_evaluator.results import Run
+
+
+def headline(contender: Contender) -> Facts:
+    f1, worst = contender.f1, contender.worst()
+    facts = [
+        Fact(
+            f"Macro-F1 of {quoted(contender.name)}",
+            f"{percent(f1.mean)}%",
+            f"95% interval {between(f1.interval)}",
+        )
+    ]
+    figures = worst.run.figures
+    evenness = contender.evenness(worst.attribute)
+    floor = contender.of_groups(worst.attribute, lambda g: (g.assessment.noise_floor, None))
+    if evenness is None or floor is None:
+        unread = figures.errors + figures.unparsed
+        return Facts(
+            [
+                *facts,
+                Fact("Guessing", f"{percent(figures.chance_macro_f1)}%", "its macro-F1"),
+                Fact("Rows given no label", f"{unread:,}", f"of {figures.n:,}"),
+            ]
+        )
+    low, high = evenness.interval
+    verdict = Fact(
+        "Verdict", in_words(worst.verdict), f"tolerance {points(figures.scoring.tolerance)}"
+    )
+    if contender.flaws:
+        verdict = Fact(
+            "Verdict", contender.flaws[0].capitalize(), f"on the gap: {verdict.value.lower()}"
+        )
+    return Facts(
+        [
+            *facts,
+            Fact(
+                f"1-GAP by {name(worst.attribute)}",
+                f"{percent(evenness.mean)}%",
+                f"noise floor {percent(floor.mean)}",
+            ),
+            Fact("True gap in recall", between((1 - high, 1 - low)), "points, with 95% confidence"),
+            verdict,
+        ]
+    )
+
+
+def cautions(contenders: Sequence[Contender]) -> Iterator[str]:
+    if len(contenders) > 1 and (failed := [quoted(c.name) for c in contenders if c.errors]):
+        yield f"Incomplete, with failed calls that count as misses: {listed(failed, most=5)}."
+    if not on_same_rows(contenders):
+        yield "The runs were measured on different rows, so their figures cannot be compared."
+
+
+def run_notes(run: Run) -> Iterator[str]:
+    figures, groups = run.figures, run.figures.first_attribute
+    errors, unparsed = Counter[str](), Counter[str]()
+    for cell in groups.cells:
+        errors[cell.group] += cell.errors
+        unparsed[cell.group] += cell.unparsed
+    if figures.errors:
+        yield (
+            f"In {quoted(run.name)}, {counted(figures.errors, 'call')} failed{_by_group(errors)}. "
+            "Each is a miss."
+        )
+    if figures.unparsed:
+        yield (
+            f"In {quoted(run.name)}, {counted(figures.unparsed, 'answer')} named no "
+            f"label{_by_group(unparsed)}. Each is a miss."
+        )
+    if figures.overlap:
+        yield (
+            f"The pool holds the text of {counted(figures.overlap, 'row')}. A row is never among "
+            "its own shots."
+        )
+
+
+def judgement(groups: GroupFigures) -> str:
+    assessment = groups.assessment
+    if assessment.verdict is None:
+        return f"There is no gap to measure, as {groups.no_gap_reason}."
+    p = assessment.p_value
+    test = "too few rows for a permutation test" if p is None else f"permutation test {_p(p)}"
+    sentences = [
+        f"{in_words(assessment.verdict)}: the true largest gap is {between(assessment.gap_bounds)} "
+        f"points ({test}).",
+        *_remedies(groups),
+    ]
+    if groups.no_group:
+        sentences.append(f"Left out: {counted(groups.no_group, 'row')} with no group.")
+    if groups.repeats:
+        sentences.append(f"The verdict sets aside {counted(groups.repeats, 'repeat')} of a text.")
+    return " ".join(sentences)
+
+
+def _remedies(groups: GroupFigures) -> Iterator[str]:
+    if (needed := groups.assessment.rows_needed) is None:
+        return
+    if needed.if_even:
+        yield f"If recall is truly even, showing it would take {_plan(needed.if_even)}."
+    if plan := needed.if_as_observed:
+        side = "within" if plan.within_tolerance else "above"
+        yield (
+            f"If it is as seen here, showing the gap to be {side} tolerance would take "
+            f"{_plan(plan)}."
+        )
+
+
+def _plan(plan: Plan) -> str:
+    if not plan.cells:
+        return "a new sample of this size"
+    cell, total = plan.cells[0], f"about {counted(plan.more, 'more labelled row')}"
+    where = f"{quoted(cell.label)} in {quoted(cell.group)}"
+    if len(plan.cells) == 1:
+        return f"{total}, of {where}"
+    return f"{total} over {len(plan.cells):,} cells, starting with {cell.more:,} of {where}"
+
+
+def _by_group(totals: Counter[str]) -> str:
+    shares = [f"{number:,} in {quoted(group)}" for group, number in (+totals).most_common()]
+    return f" ({listed(shares, most=8)})" if shares else ""
+
+
+def _p(value: float) -> str:
+    # Rounded down, so that a p just under 0.05 is never shown as 0.050.
+    return "p < 0.001" if value < 0.001 else f"p = {int(1000 * value) / 1000:.3f}"

@@ -1,0 +1,119 @@
+"""Recall and the other rates of one run, by group and label."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+
+from fairshot_core.stats import Figures, GroupFigures, Rates
+from fairshot_evaluator.report.page.blocks import Block, Cell, Fold, Heading, Paragraph, Table
+from fairshot_evaluator.report.page.grid import grid
+from fairshot_evaluator.report.page.text import UNDEFINED, name, percent
+from fairshot_evaluator.report.sections.evidence import judgement
+
+_KEPT = "those with the widest gaps and the lowest recall (report.csv has all)"
+_OTHER_RATES: list[tuple[str, str, Callable[[Rates], tuple[float | None, int]]]] = [
+    (
+        "Precision",
+        "Of the rows given the label, the share that have it.",
+        lambda rates: (rates.precision, rates.selected),
+    ),
+    (
+        "False-positive rate",
+        "Of the rows that do not have the label, the share given it.",
+        lambda rates: (rates.false_positive_rate, rates.rows - rates.support),
+    ),
+    (
+        "Selection rate",
+        "Of all rows, the share given the label.",
+        lambda rates: (rates.selection_rate, rates.rows),
+    ),
+]
+
+
+def by_group(figures: Figures, *, other_rates: bool) -> Iterator[Block]:
+    for attribute, groups in figures.attributes.items():
+        if not groups.cells:
+            continue
+        if len(figures.attributes) > 1:
+            yield Heading(f"By {name(attribute)}")
+        yield Paragraph(judgement(groups))
+        tables = _Tables(figures, groups, attribute)
+        yield tables.recall()
+        if other_rates:
+            yield Fold(
+                "Precision, false-positive rate and selection rate",
+                [tables.rate(*rate) for rate in _OTHER_RATES],
+            )
+
+
+class _Tables:
+    def __init__(self, figures: Figures, groups: GroupFigures, attribute: str) -> None:
+        self._attribute = name(attribute)
+        self._min_support = figures.scoring.min_support
+        self._rates: dict[tuple[str | None, str | None], Rates] = {
+            **{(each.label, None): each for each in figures.label_rates},
+            **{(each.label, each.group): each for each in groups.rates},
+        }
+        self._small = {(cell.label, cell.group) for cell in groups.assessment.small_cells}
+        self._ends: dict[tuple[str | None, str | None], str] = {}
+        if (gap := groups.gap) and gap.size:
+            self._ends = {(gap.label, gap.highest): " ▲", (gap.label, gap.lowest): " ▼"}
+        self._labels = _widest_first(figures, groups)
+        self._groups = _lowest_first(groups)
+
+    def recall(self) -> Table:
+        def cell(label: str | None, group: str | None) -> Cell:
+            rates, end = self._rates[label, group], self._ends.get((label, group), "")
+            if rates.recall is None:
+                return Cell(UNDEFINED)
+            small = "*" if (label, group) in self._small else ""
+            return Cell(
+                f"{percent(rates.recall)}{small}{end}",
+                f"{rates.hits:,} of {rates.support:,}",
+                bar=rates.recall,
+                strong=bool(end),
+            )
+
+        notes = ["▲ and ▼ mark the largest gap."] if self._ends else []
+        if self._small:
+            notes.append(f"* Fewer than {self._min_support} distinct texts: left out of the test.")
+        return self._grid("Recall", cell, " ".join(notes))
+
+    def rate(
+        self, title: str, meaning: str, of: Callable[[Rates], tuple[float | None, int]]
+    ) -> Table:
+        def cell(label: str | None, group: str | None) -> Cell:
+            share, rows = of(self._rates[label, group])
+            return (
+                Cell(UNDEFINED)
+                if share is None
+                else Cell(percent(share), f"of {rows:,}", bar=share)
+            )
+
+        return self._grid(title, cell, f"{meaning} The verdict does not test it.")
+
+    def _grid(self, title: str, cell: Callable[[str | None, str | None], Cell], note: str) -> Table:
+        return grid(
+            f"{title} by label and {self._attribute} (%)",
+            labels=self._labels,
+            groups=self._groups,
+            cell=cell,
+            kept=_KEPT,
+            note=note,
+        )
+
+
+def _widest_first(figures: Figures, groups: GroupFigures) -> list[str]:
+    recalls = defaultdict(list)
+    for cell in groups.cells:
+        recalls[cell.label].append(cell.recall)
+    gaps = {label: max(each) - min(each) for label, each in recalls.items()}
+    return sorted((cell.label for cell in figures.labels), key=lambda label: -gaps.get(label, 0))
+
+
+def _lowest_first(groups: GroupFigures) -> list[str]:
+    hits, rows = Counter[str](), Counter[str]()
+    for cell in groups.cells:
+        hits[cell.group] += cell.hits
+        rows[cell.group] += cell.support
+    ends = (groups.gap.highest, groups.gap.lowest) if groups.gap else ()
+    return sorted(rows, key=lambda group: (group not in ends, hits[group] / rows[group]))
