@@ -7,7 +7,20 @@ from typing import Annotated
 
 import typer
 
-from fairshot._cli import classify, demo, evaluate, explain, index, init, score, serve, split
+from fairshot._cli import (
+    baseline,
+    classify,
+    compare,
+    data,
+    demo,
+    evaluate,
+    explain,
+    index,
+    init,
+    score,
+    serve,
+    split,
+)
 from fairshot._cli.console import note, say
 from fairshot_core.errors import FairshotError, RunStoppedError
 
@@ -27,6 +40,9 @@ app.command()(serve.serve)
 app.command("eval")(evaluate.evaluate)
 app.command()(classify.classify)
 app.command()(score.score)
+app.command()(baseline.baseline)
+app.command()(data.data)
+app.command()(compare.compare)
 
 
 def _show_version(asked: bool) -> None:

@@ -44,7 +44,7 @@ class Column:
     def filled(cls, value: str | None, rows: int) -> Self:
         return cls([value], np.zeros(rows, np.int64))
 
-    def at(self, rows: Integers) -> list[Any]:
+    def at(self, rows: Integers | slice = slice(None)) -> list[Any]:
         return [self.values[code] for code in self.codes[rows].tolist()]
 
 

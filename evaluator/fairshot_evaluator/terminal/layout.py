@@ -2,13 +2,15 @@
 
 import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
+from rich.text import Text
 
 _GUTTER = "  "
 _WIDEST_PROSE = 100
+_NAME_WIDTH = 20
 
 
 def printable(text: str) -> str:
@@ -25,9 +27,26 @@ def paragraph(lead: str, text: str, width: int) -> list[str]:
         min(width, _WIDEST_PROSE),
         initial_indent=lead,
         subsequent_indent=" " * len(lead),
-        break_long_words=False,
         break_on_hyphens=False,
     )
+
+
+def heading(text: str) -> Text:
+    return Text(printable(text), style="bold")
+
+
+def facts(named: Iterable[tuple[str, str]], width: int) -> Iterator[str]:
+    for name, value in named:
+        yield from paragraph(name.ljust(_NAME_WIDTH), value, width)
+
+
+def note_lines(notes: Iterable[str], width: int) -> list[str]:
+    lines = [line for note in notes for line in paragraph("Note: ", note, width)]
+    return ["", *lines] if lines else []
+
+
+def joined(lines: Iterable[str | Text]) -> Text:
+    return Text("\n").join(Text(line) if isinstance(line, str) else line for line in lines)
 
 
 def table(rows: Sequence[Sequence[str]], width: int) -> list[str]:
@@ -51,7 +70,8 @@ class _Column:
 
 
 def _narrow(head: str, body: list[str]) -> _Column:
-    return _Column(textwrap.wrap(head, max(map(cell_len, body)), break_long_words=False), body)
+    width = max(map(cell_len, body))
+    return _Column(textwrap.wrap(head, width, break_long_words=False, break_on_hyphens=False), body)
 
 
 def _blocks(columns: Sequence[_Column], width: int) -> list[list[_Column]]:

@@ -38,7 +38,19 @@ def run_notes(run: Run) -> Iterator[str]:
         yield _fallback(run.replayed)
 
 
+def empty_cells(groups: GroupFigures) -> str | None:
+    empty = [each for each in groups.rates if not each.support]
+    if not empty:
+        return None
+    return (
+        f"No gap can show in {counted(len(empty), 'cell')} without rows, such as "
+        f'"{empty[0].label}" for {empty[0].group}.'
+    )
+
+
 def group_notes(groups: GroupFigures, min_support: int) -> Iterator[str]:
+    if groups.gap and (empty := empty_cells(groups)):
+        yield empty
     if small := groups.assessment.small_cells:
         yield (
             f"* marks {counted(len(small), 'cell')} with fewer than {min_support} distinct texts, "

@@ -7,11 +7,13 @@ from rich.text import Text
 from fairshot_core.stats import Cell, Figures, GroupFigures, Verdict
 from fairshot_core.stats.resampling import Interval
 from fairshot_evaluator.results import Evaluation, Run
-from fairshot_evaluator.terminal.layout import paragraph, printable, table
+from fairshot_evaluator.terminal.layout import facts, heading, joined, note_lines, table
 from fairshot_evaluator.terminal.notes import counted, group_notes, run_notes
+from fairshot_evaluator.terminal.numbers import UNDEFINED, estimate, figure, p_value
+from fairshot_evaluator.terminal.rows_needed import rows_needed_words
 
-_NAME_WIDTH = 20
-_UNDEFINED = "-"
+_MOST_CELLS = 40  # of rates by group: beyond that the tables bury the verdict
+_CONFUSIONS = 3
 _IN_PLAIN_WORDS = {
     Verdict.EXCEEDS_TOLERANCE: "recall differs between groups by more than the tolerance of {}.",
     Verdict.WITHIN_TOLERANCE: "no two groups differ in recall by more than the tolerance of {}.",
@@ -20,8 +22,7 @@ _IN_PLAIN_WORDS = {
         "the tolerance of {}."
     ),
     Verdict.INCONCLUSIVE: (
-        "these rows can neither show a gap nor rule out one above the tolerance of {}. "
-        "Label more rows, in the smallest cells first."
+        "these rows can neither show a gap nor rule out one above the tolerance of {}."
     ),
 }
 
@@ -31,8 +32,8 @@ def render(evaluation: Evaluation, width: int) -> Text:
     for run in evaluation.runs:
         lines += [*_run(run, width), ""]
     if len(evaluation.runs) > 1:
-        lines += [_heading("Side by side"), *_comparison(evaluation.runs, width), ""]
-    return Text("\n").join(Text(line) if isinstance(line, str) else line for line in lines[:-1])
+        lines += [heading("Side by side"), *_comparison(evaluation.runs, width), ""]
+    return joined(lines[:-1])
 
 
 def render_sources(evaluation: Evaluation) -> str:
@@ -48,19 +49,24 @@ def render_sources(evaluation: Evaluation) -> str:
 def _run(run: Run, width: int) -> Iterator[str | Text]:
     figures = run.figures
     model = f", on {run.replayed.task.model}" if run.replayed else ""
-    yield _heading(f"{run.name}: {counted(figures.n, 'row')}{model}")
+    yield heading(f"{run.name}: {counted(figures.n, 'row')}{model}")
     yield ""
-    f1 = _estimate(figures.macro_f1, figures.macro_f1_ci)
-    yield from _facts([("Macro-F1", f"{f1}; chance is {_figure(figures.chance_macro_f1)}")], width)
+    f1 = estimate(figures.macro_f1, figures.macro_f1_ci)
+    yield from facts([("Macro-F1", f"{f1}; chance is {figure(figures.chance_macro_f1)}")], width)
+    yield from facts(_confusion_facts(figures), width)
     for attribute, groups in figures.attributes.items():
         if len(figures.attributes) > 1:
-            yield from ("", _heading(f"By {attribute}"), "")
-        yield from _facts(_gap_facts(groups, figures.scoring.tolerance), width)
+            yield from ("", heading(f"By {attribute}"), "")
+        yield from facts(_gap_facts(groups, figures.scoring.tolerance), width)
         yield from table(_recall_rows(figures, groups), width)
+        if groups is figures.first_attribute or 0 < len(groups.rates) <= _MOST_CELLS:
+            yield from table(_rate_rows(figures, groups), width)
         notes = list(group_notes(groups, figures.scoring.min_support))
+        if len(groups.rates) > _MOST_CELLS:
+            notes.append("Precision and the other rates of each group are in --json.")
         if attribute == list(figures.attributes)[-1]:
             notes += run_notes(run)
-        yield from _notes(notes, width)
+        yield from note_lines(notes, width)
 
 
 def _gap_facts(groups: GroupFigures, tolerance: float) -> Iterator[tuple[str, str]]:
@@ -68,22 +74,31 @@ def _gap_facts(groups: GroupFigures, tolerance: float) -> Iterator[tuple[str, st
     if gap is None or assessment.verdict is None or assessment.gap_bounds is None:
         yield "1-GAP", f"undefined: {groups.no_gap_reason}"
         return
-    yield "1-GAP", _estimate(groups.one_minus_gap, groups.one_minus_gap_ci)
-    recall = {cell.group: _figure(cell.recall) for cell in groups.cells if cell.label == gap.label}
+    yield "1-GAP", estimate(groups.one_minus_gap, groups.one_minus_gap_ci)
+    recall = {cell.group: figure(cell.recall) for cell in groups.cells if cell.label == gap.label}
     pair = f"{gap.highest} {recall[gap.highest]} against {gap.lowest} {recall[gap.lowest]}"
-    yield "Largest gap", f'{_figure(gap.size)}, on "{gap.label}": {pair}' if gap.size else "none"
-    yield "Noise floor", f"{_figure(assessment.noise_floor)}, the 1-GAP of an even classifier here"
+    yield "Largest gap", f'{figure(gap.size)}, on "{gap.label}": {pair}' if gap.size else "none"
+    yield "Noise floor", f"{figure(assessment.noise_floor)}, the 1-GAP of an even classifier here"
     if groups.worst_group_recall is not None:
-        yield "Worst-group recall", _figure(groups.worst_group_recall)
+        yield "Worst-group recall", figure(groups.worst_group_recall)
     yield (
         "Kruskal-Wallis",
         _p(groups.kruskal_p, "; it flags even classifiers too", "all recalls are equal"),
     )
     yield "Permutation test", _p(assessment.p_value, "", "the cells are too small")
-    low, high = map(_figure, assessment.gap_bounds)
+    low, high = map(figure, assessment.gap_bounds)
     yield "True largest gap", f"between {low} and {high}, with 95% confidence"
     words = _IN_PLAIN_WORDS[assessment.verdict].format(f"{tolerance:g}")
     yield "Verdict", f"{assessment.verdict}: {words}"
+    if assessment.rows_needed:
+        yield "Rows needed", rows_needed_words(assessment.rows_needed)
+
+
+def _confusion_facts(figures: Figures) -> Iterator[tuple[str, str]]:
+    wrong = [each for each in figures.confusions if each.prediction not in (each.label, None)]
+    if wrong:
+        named = (f'"{it.label}" as "{it.prediction}" ({it.rows:,})' for it in wrong[:_CONFUSIONS])
+        yield "Most confused", ", ".join(named)
 
 
 def _recall_rows(figures: Figures, groups: GroupFigures) -> list[list[str]]:
@@ -96,10 +111,21 @@ def _recall_rows(figures: Figures, groups: GroupFigures) -> list[list[str]]:
     return [
         ["Recall (rows)", "All rows", *names],
         *(
-            [each.label, _recall(each), *(shown.get((each.label, n), _UNDEFINED) for n in names)]
+            [each.label, _recall(each), *(shown.get((each.label, n), UNDEFINED) for n in names)]
             for each in figures.labels
         ),
     ]
+
+
+def _rate_rows(figures: Figures, groups: GroupFigures) -> list[list[str]]:
+    by_group = groups.rates if len(groups.rates) <= _MOST_CELLS else ()
+    rows = [["Label and group", "Precision", "False-positive rate", "Selection rate"]]
+    for overall in figures.label_rates:
+        named = [(f"  {it.group}", it) for it in by_group if it.label == overall.label]
+        for name, it in [(overall.label, overall), *named]:
+            rates = it.precision, it.false_positive_rate, it.selection_rate
+            rows.append([name, *(figure(rate, 2) for rate in rates)])
+    return rows
 
 
 def _comparison(runs: Iterable[Run], width: int) -> list[str]:
@@ -109,41 +135,17 @@ def _comparison(runs: Iterable[Run], width: int) -> list[str]:
         figures, groups = run.figures, run.figures.first_attribute
         f1 = _brief(figures.macro_f1, figures.macro_f1_ci)
         evenness = _brief(groups.one_minus_gap, groups.one_minus_gap_ci)
-        rows.append([run.name, f1, evenness, groups.assessment.verdict or _UNDEFINED])
+        rows.append([run.name, f1, evenness, groups.assessment.verdict or UNDEFINED])
         if figures.errors:
             caveats["Incomplete"].append(run.name)
         if not figures.above_random:
             caveats["Not above random"].append(run.name)
     notes = (f"{caveat}: {', '.join(names)}." for caveat, names in caveats.items() if names)
-    return [*table(rows, width), *_notes(notes, width)]
-
-
-def _heading(text: str) -> Text:
-    return Text(printable(text), style="bold")
-
-
-def _facts(facts: Iterable[tuple[str, str]], width: int) -> Iterator[str]:
-    for name, value in facts:
-        yield from paragraph(name.ljust(_NAME_WIDTH), value, width)
-
-
-def _notes(notes: Iterable[str], width: int) -> list[str]:
-    lines = [line for note in notes for line in paragraph("Note: ", note, width)]
-    return ["", *lines] if lines else []
-
-
-def _figure(value: float | None) -> str:
-    return _UNDEFINED if value is None else f"{value:.3f}"
-
-
-def _estimate(value: float | None, interval: Interval | None) -> str:
-    if interval is None:
-        return _figure(value)
-    return f"{_figure(value)} (95% interval {_figure(interval[0])} to {_figure(interval[1])})"
+    return [*table(rows, width), *note_lines(notes, width)]
 
 
 def _brief(value: float | None, interval: Interval | None) -> str:
-    return _figure(value) + (f" [{', '.join(map(_figure, interval))}]" if interval else "")
+    return figure(value) + (f" [{', '.join(map(figure, interval))}]" if interval else "")
 
 
 def _recall(cell: Cell) -> str:
@@ -153,4 +155,4 @@ def _recall(cell: Cell) -> str:
 def _p(value: float | None, remark: str, why_undefined: str) -> str:
     if value is None:
         return f"undefined: {why_undefined}"
-    return ("p < 0.001" if value < 0.001 else f"p = {value:.3f}") + remark
+    return p_value(value) + remark

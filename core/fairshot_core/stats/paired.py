@@ -1,0 +1,198 @@
+"""Two runs on the same rows: how macro-F1 and 1-GAP differ, and whether by more than chance."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+
+from fairshot_core.stats.columns import (
+    Column,
+    Outcomes,
+    group_columns,
+    latest_rows,
+    tally,
+    text_column,
+)
+from fairshot_core.stats.counts import Cell, Counts, comparable
+from fairshot_core.stats.f1 import macro_f1_of_draws
+from fairshot_core.stats.gaps import ALPHA, one_minus_gap_of_draws
+from fairshot_core.stats.resampling import (
+    PERMUTATIONS,
+    Floats,
+    Integers,
+    Interval,
+    batches,
+    percentile_interval,
+    permutation_p,
+    ratio,
+    resamples,
+    totals,
+)
+
+PairedTally: TypeAlias = tuple[str | None, str, str | None, str | None, int]
+"""Group, gold label, the first run's prediction, the second's, and the number of such rows."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pairs:
+    """Kinds of row, numbered so that a run is right where its answer equals the `unit`."""
+
+    figure: Callable[[Integers, Integers, Integers], Floats]
+    """From the units, one run's answers and draws × kinds to a value for each draw."""
+    unit: Integers
+    first: Integers
+    second: Integers
+    sizes: Integers
+    cells: tuple[Cell, ...] = ()
+    """For 1-GAP, the cell that each unit stands for. For macro-F1 the units are gold labels."""
+
+    def figures(self) -> tuple[float, float]:
+        runs = (self.figure(self.unit, run, self.sizes[None]) for run in (self.first, self.second))
+        first, second = (float(each[0]) for each in runs)
+        return first, second
+
+    def differences(self, drawn: Integers) -> Floats:
+        first, second = (self.figure(self.unit, run, drawn) for run in (self.first, self.second))
+        return second - first
+
+    def when_swapped(self, seed: int, count: int, held: Integers | int = 0) -> Floats:
+        """The difference after a coin decides, for each row not `held`, whether to swap answers."""
+        random = np.random.default_rng(seed)
+        free = (self.sizes - held) * (self.first != self.second)
+        both_ways = self.with_kinds(self.unit, self.second, self.first, np.zeros_like(free))
+        swaps = (random.binomial(free, 0.5, (n, len(free))) for n in batches(count, len(free)))
+        return np.concatenate(
+            [both_ways.differences(np.hstack([self.sizes - each, each])) for each in swaps]
+        )
+
+    def with_kinds(
+        self, unit: Integers, first: Integers, second: Integers, sizes: Integers
+    ) -> Self:
+        return replace(
+            self,
+            unit=np.append(self.unit, unit),
+            first=np.append(self.first, first),
+            second=np.append(self.second, second),
+            sizes=np.append(self.sizes, sizes),
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    """One figure in both runs. Differences are the second minus the first."""
+
+    first: float
+    second: float
+    interval: Interval | None
+    """Of the difference, by the bootstrap. It only describes: `p_value` decides."""
+    p_value: float
+    """Two-sided, and without repeats."""
+    tested_difference: float
+    """The difference without repeats, which is the one that `p_value` speaks of."""
+    evidence: Pairs = field(repr=False, compare=False)
+
+    @property
+    def difference(self) -> float:
+        return self.second - self.first
+
+    @property
+    def finding(self) -> Literal["better", "worse"] | None:
+        """How the second run differs, if by more than chance."""
+        if self.p_value >= ALPHA:
+            return None
+        return "better" if self.tested_difference > 0 else "worse"
+
+    @property
+    def worse(self) -> bool:
+        return self.finding == "worse"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Changes:
+    macro_f1: Change
+    one_minus_gap: Mapping[str, Change | None]
+    """By attribute, as in `Figures`. None where no label has two groups."""
+    repeats: int
+    """Rows whose text comes again in a later row."""
+
+
+def measure_changes(first: Outcomes, second: Sequence[str | None], seed: int) -> Changes:
+    """`second` holds the other run's prediction for each of `first`'s rows: one or more."""
+    answers = [Column.of(first.gold), Column.of(first.predicted), Column.of(second)]
+    texts = text_column(first.texts)
+
+    def tallies(groups: Column) -> tuple[list[PairedTally], list[PairedTally]]:
+        columns = [groups, *answers]
+        return list(tally(columns)), list(tally(columns, latest_rows(texts, groups)))
+
+    def gap_change(groups: Column) -> Change | None:
+        every_row, distinct = map(_gap_pairs, tallies(groups))
+        return None if every_row is None or distinct is None else _change(every_row, distinct, seed)
+
+    # For macro-F1 a text is a repeat in another group too: the same text flips the same way.
+    every_row, distinct = map(_f1_pairs, tallies(Column.filled(None, len(second))))
+    return Changes(
+        macro_f1=_change(every_row, distinct, seed),
+        one_minus_gap={name: gap_change(groups) for name, groups in group_columns(first).items()},
+        repeats=int(every_row.sizes.sum() - distinct.sizes.sum()),
+    )
+
+
+def _change(every_row: Pairs, distinct: Pairs, seed: int) -> Change:
+    first, second = every_row.figures()
+    tested = float(distinct.differences(distinct.sizes[None])[0])
+    return Change(
+        first=first,
+        second=second,
+        interval=percentile_interval(map(every_row.differences, resamples(every_row.sizes, seed))),
+        p_value=permutation_p(abs(tested), np.abs(distinct.when_swapped(seed, PERMUTATIONS))),
+        tested_difference=tested,
+        evidence=distinct,
+    )
+
+
+def _f1_pairs(tallies: Sequence[PairedTally]) -> Pairs:
+    labels = sorted({gold for _, gold, *_ in tallies})
+    number: dict[str | None, int] = {label: i for i, label in enumerate(labels)}
+    kinds = (
+        (number[gold], number.get(first, len(labels)), number.get(second, len(labels)), n)
+        for _, gold, first, second, n in tallies
+    )
+    return Pairs(macro_f1_of_draws, *_merged(kinds))
+
+
+def _gap_pairs(tallies: Sequence[PairedTally]) -> Pairs | None:
+    counts = Counts.from_tallies((group, gold, first, n) for group, gold, first, _, n in tallies)
+    labels = comparable(counts.cells())
+    if not labels:
+        return None
+    cells = [cell for same_label in labels for cell in same_label]
+    starts = np.cumsum([0, *map(len, labels[:-1])])
+    number: dict[tuple[str | None, str], int] = {
+        (cell.group, cell.label): i for i, cell in enumerate(cells)
+    }
+
+    def kind(row: PairedTally) -> tuple[int, int, int, int]:
+        group, gold, first, second, n = row
+        unit = number.get((group, gold), len(cells))  # the last unit: rows in no gap
+        return unit, unit if first == gold else -1, unit if second == gold else -1, n
+
+    def one_minus_gap(unit: Integers, answer: Integers, drawn: Integers) -> Floats:
+        hits = totals(drawn * (answer == unit), unit, len(cells) + 1)
+        recalls = ratio(hits, totals(drawn, unit, len(cells) + 1))
+        return one_minus_gap_of_draws(recalls[:, :-1], starts)
+
+    return Pairs(one_minus_gap, *_merged(map(kind, tallies)), cells=tuple(cells))
+
+
+def _merged(
+    kinds: Iterable[tuple[int, int, int, int]],
+) -> tuple[Integers, Integers, Integers, Integers]:
+    """Sorted, so that seeded results do not depend on row order."""
+    sizes = Counter[tuple[int, int, int]]()
+    for unit, first, second, n in kinds:
+        sizes[unit, first, second] += n
+    columns = np.array([(*kind, sizes[kind]) for kind in sorted(sizes)]).T
+    return columns[0], columns[1], columns[2], columns[3]
