@@ -1,6 +1,7 @@
 """Picking up an edited configuration or pool without dropping a request."""
 
 import asyncio
+import os
 import signal
 import sys
 from collections.abc import AsyncIterator
@@ -17,7 +18,7 @@ _POLL_SECONDS = 0.5
 
 
 class Reloader:
-    def __init__(self, service: Service, config_path: Path, *, watch_files: bool) -> None:
+    def __init__(self, service: Service, config_path: Path, watch_files: bool) -> None:
         self._service = service
         self._config_path = config_path
         self._watch_files = watch_files
@@ -32,6 +33,7 @@ class Reloader:
         tasks = [asyncio.create_task(self._reload_when_asked())]
         if self._watch_files:
             tasks.append(asyncio.create_task(self._watch()))
+        log.info("Serving.", extra={"fields": {"worker": os.getpid(), "setups": self._setups()}})
         try:
             yield
         finally:
@@ -48,9 +50,11 @@ class Reloader:
                 log.error("Not reloaded; still serving the earlier set-up. %s", cause)
                 self._service.traffic.reloads.labels("failed").inc()
             else:
-                setups = {name: it.hash for name, it in self._service.deployment.setups.items()}
-                log.info("Reloaded.", extra={"fields": {"setups": setups}})
+                log.info("Reloaded.", extra={"fields": {"setups": self._setups()}})
                 self._service.traffic.reloads.labels("ok").inc()
+
+    def _setups(self) -> dict[str, str]:
+        return {name: setup.hash for name, setup in self._service.deployment.setups.items()}
 
     def _load(self) -> Deployment:
         self._seen = {path: _stamp(path) for path in self._seen}

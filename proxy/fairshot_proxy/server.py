@@ -93,8 +93,7 @@ class Server:
         return service
 
     def _app(self, service: Service) -> FastAPI:
-        reloader = Reloader(service, self.config_path, watch_files=self.reload)
-        return build_app(service, reloader.running)
+        return build_app(service, Reloader(service, self.config_path, self.reload).running)
 
     def _worker_app(self) -> FastAPI:
         _ignore_hang_ups()

@@ -136,6 +136,18 @@ async def stream(received, events):
     return reply
 
 
+def hold_answers(upstream):
+    """Answer only once the returned event is set."""
+    release = threading.Event()
+
+    async def handler(received):
+        await asyncio.to_thread(release.wait, 20)
+        return await upstream.answer(received)
+
+    upstream.handler = handler
+    return release
+
+
 def eventually(condition, seconds=20):
     """Wait for something that another thread or process does, and return it."""
     deadline = time.monotonic() + seconds

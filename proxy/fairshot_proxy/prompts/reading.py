@@ -38,7 +38,7 @@ class LabelReader:
         self._vocabulary = vocabulary
         longest_first = sorted(vocabulary.phrases, key=len, reverse=True)
         self._mention = re.compile(
-            r"(?<![\w+#-])(?<!\d[.,])(?<!\w['’])"
+            r"(?<![\w+#-])(?<!\d[.,])(?!(?<=\.)\d)(?<!\w['’])"
             f"(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})"
             r"(?![\w+#]|[.,]\d|['’-]\w)"
         )

@@ -1,0 +1,134 @@
+import asyncio
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from fastapi import FastAPI
+from support.project import write_project
+from support.proxy import POOL, in_thread, running, write_config
+from support.upstream import Upstream
+
+import fairshot
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture
+def upstream(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Upstream() as upstream:
+        write_project(upstream)
+        yield upstream
+
+
+def test_the_public_names():
+    assert dir(fairshot) == [
+        *("Classification", "Evaluation", "Example", "FairshotError", "Pool", "Query"),
+        *("Selector", "Strategy", "classify", "create_app", "evaluate", "score"),
+    ]
+    assert [getattr(fairshot, name).__name__ for name in fairshot.__all__] == fairshot.__all__
+
+
+def test_the_command_line_loads_nothing_heavy():
+    heavy = "{'numpy', 'pydantic', 'fastapi', 'httpx', 'torch', 'litellm'}"
+    code = f"import sys, fairshot._cli.main; print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_the_app_can_be_mounted_in_another(upstream, tmp_path):
+    service = FastAPI()
+    service.mount("/v1/llm", fairshot.create_app(write_config(tmp_path, upstream.url)))
+    with in_thread(service, tmp_path, prefix="/v1/llm") as proxy:
+        reply = proxy.post("refund please", fairshot={"group": "es"}).json()
+        assert proxy.feedback({"id": reply["id"], "label": "refund"}).status_code == 200
+        assert proxy.metric("fairshot_group_recall", group="es") == 1
+        proxy.http.get("/v1/files/a%2Fb")
+        proxy.post("the last request before shutdown")
+    assert upstream.received[1].path == "/v1/files/a%2Fb"
+    with running(tmp_path / "fairshot.toml") as proxy:
+        assert len(proxy.ledger()) == 2
+
+
+def test_evaluate_takes_a_file_or_a_frame_inside_a_running_loop(upstream):
+    async def notebook_cell():
+        frame = pd.read_csv("test.csv").rename(columns={"text": "Message"})
+        return fairshot.evaluate("tickets", frame, text_column="Message")
+
+    result = asyncio.run(notebook_cell())
+    assert result.to_dict() == fairshot.evaluate("tickets", "test.csv").to_dict()
+    [run] = result.to_pandas().to_dict("records")
+    # Billing: precision 2/3 and recall 1. Refund: precision 1 and recall 1/2.
+    assert run["macro_f1"] == pytest.approx((4 / 5 + 2 / 3) / 2)
+    assert (run["name"], run["one_minus_gap"], result.complete) == ("random", 0, True)
+    recall = result.to_pandas("recall").set_index(["group", "label"])["recall"]
+    assert (recall["en", "refund"], recall["es", "refund"]) == (1, 0)
+    assert "Macro-F1" in repr(result)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pa.Table.from_pylist, list])
+def test_score_reads_numbers_and_gaps_as_a_file_would(form):
+    rows = [
+        {"label": 1, "prediction": 1.0, "group": "a"},
+        {"label": 1, "prediction": None, "group": "b"},
+        {"label": 0, "prediction": 0.0, "group": None},
+    ]
+    [run] = fairshot.score(form(rows)).runs
+    assert (run["n"], run["unparsed"], run["no_group"]) == (3, 1, 1)
+    assert {group: it["recall"] for group, it in run["recall"]["1"].items()} == {"a": 1, "b": 0}
+
+
+def test_classify_keeps_a_frames_index_and_types(upstream):
+    frame = pd.DataFrame({"text": ["refund it", None, "billing"], "n": [1, 2, 3]}, index=[9, 9, 7])
+    result = fairshot.classify("tickets", frame)
+    assert result.labels == ["refund", None, "billing"]
+    labelled = result.to_pandas()
+    pd.testing.assert_frame_equal(labelled.drop(columns="prediction"), frame)
+    assert labelled["prediction"].fillna("-").tolist() == ["refund", "-", "billing"]
+
+
+def test_classify_a_file_to_a_file(upstream):
+    result = fairshot.classify("tickets", "test.csv", out="labelled.csv")
+    pd.testing.assert_frame_equal(result.to_pandas(), pd.read_csv("labelled.csv"))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fairshot.evaluate("ticket"), "Did you mean 'tickets'"),
+        (lambda: fairshot.evaluate("tickets", limit=0), "`limit` must be at least 1"),
+        (lambda: fairshot.score(7), "Cannot read a int"),
+        (lambda: fairshot.score([{"label": "a"}]), "prediction"),
+        (lambda: fairshot.Selector("pool.csv", strategy="best"), "Unknown strategy"),
+    ],
+)
+def test_mistakes_raise_one_kind_of_error(upstream, call, message):
+    with pytest.raises(fairshot.FairshotError, match=message):
+        call()
+
+
+def test_the_selector_picks_what_the_proxy_picks(upstream, tmp_path):
+    with running(write_config(tmp_path, upstream.url, task='strategy = "within"')) as proxy:
+        served = proxy.account("Help", fairshot={"group": "German"})["shots"]
+    selector = fairshot.Selector("pool.csv", strategy="within", k=4, state=tmp_path)
+    assert [shot.id for shot in selector.select("Help", group="german")] == served
+
+
+@pytest.mark.models
+def test_the_documented_langchain_recipe(upstream, tmp_path, monkeypatch):
+    monkeypatch.setattr("fairshot._selector.user_cache_path", lambda name: tmp_path)
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    monkeypatch.setenv("OPENAI_API_BASE", upstream.url)
+    pd.DataFrame([row[1:3] for row in POOL], columns=["text", "label"]).to_csv("train.csv")
+    upstream.says = "billing"
+    blocks = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text("utf-8"), re.DOTALL)
+    [recipe] = [block for block in blocks if "langchain" in block]
+    names = {}
+    exec(recipe, names)
+    assert names["answer"].content == "billing"
+    sent = [(it["role"], it["content"]) for it in upstream.received[0].messages]
+    assert [content for role, content in sent if role == "assistant"] == ["billing"] * 4
+    assert sent[-1] == ("user", "I was charged twice")
