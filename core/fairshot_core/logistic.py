@@ -19,7 +19,8 @@ class LogisticModel:
 
     def probabilities(self, features: ArrayLike) -> NDArray[np.float64]:
         """A line for each row of `features`, and a column for each of `classes`."""
-        return softmax(np.asarray(features) @ self.coefficients + self.intercepts, axis=1)
+        logits: NDArray[np.float64] = np.asarray(features) @ self.coefficients + self.intercepts
+        return softmax(logits, axis=1)
 
     def predict(self, features: ArrayLike) -> NDArray[np.int64]:
         likeliest: NDArray[np.int64] = self.classes[self.probabilities(features).argmax(axis=1)]

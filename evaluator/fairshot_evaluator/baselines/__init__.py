@@ -1,0 +1,1 @@
+"""Classifiers without an LLM, to set beside the strategies: from guessing to fine-tuning."""

@@ -1,0 +1,106 @@
+"""`fairshot baseline`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fairshot._cli import options
+from fairshot._cli.console import progress_bar
+from fairshot._cli.evaluate import print_evaluation
+from fairshot_evaluator.baselines.options import Fairness, Kind, Training
+
+_TRAINING, _FAIRNESS = Training(), Fairness()
+
+
+def baseline(
+    task: options.Task,
+    file: Annotated[Path, Argument(metavar="FILE", help="Labelled texts to measure on.")],
+    kinds: Annotated[
+        list[str],
+        Option("--kind", metavar="KIND", help=f"{', '.join(Kind)}. Repeat, or say `all`."),
+    ],
+    dev: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Rows to choose the model on. Default: 15% of the pool."),
+    ] = None,
+    limit: Annotated[
+        int | None, Option(metavar="N", min=1, help="Measure on a random sample of N rows.")
+    ] = None,
+    seed: Annotated[
+        int | None,
+        Option(metavar="N", min=0, max=2**63, help="For all that is random. Default: the task's."),
+    ] = None,
+    folder: Annotated[
+        Path | None,
+        Option("--out", metavar="DIR", help="Where to save. Give `eval` the same for one report."),
+    ] = None,
+    encoder: Annotated[
+        str, Option(metavar="NAME", help="The model to fine-tune: a hub name or a folder.")
+    ] = _TRAINING.encoder,
+    device: Annotated[
+        str, Option(metavar="auto|cpu|cuda", help="Where to fine-tune.")
+    ] = _TRAINING.device,
+    epochs: Annotated[int, Option(metavar="N", help="Passes over the pool.")] = _TRAINING.epochs,
+    learning_rate: Annotated[
+        float, Option(metavar="X", help="At its peak.")
+    ] = _TRAINING.learning_rate,
+    batch_size: Annotated[int, Option(metavar="N", help="Rows a step.")] = _TRAINING.batch_size,
+    max_tokens: Annotated[
+        int, Option(metavar="N", help="Where the encoder stops reading a text.")
+    ] = _TRAINING.max_tokens,
+    bf16: Annotated[
+        bool, Option("--bf16", help="Faster on hardware with bfloat16, far slower without.")
+    ] = False,
+    fair_weight: Annotated[
+        float, Option(metavar="X", help="λ, the weight of the fairness loss.")
+    ] = _FAIRNESS.weight,
+    fair_rate: Annotated[
+        float, Option(metavar="X", help="ρ, the share of the running counts that a batch replaces.")
+    ] = _FAIRNESS.rate,
+    fair_target: Annotated[
+        float, Option(metavar="X", help="The ε that goes unpenalised.")
+    ] = _FAIRNESS.target,
+    burn_in: Annotated[
+        float, Option(metavar="EPOCHS", help="How long to train before the fairness loss starts.")
+    ] = _FAIRNESS.burn_in,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    group_columns: options.GroupColumns = None,
+    as_json: options.Json = False,
+    config: options.ConfigFile = None,
+) -> None:
+    """Measure classifiers that need no LLM, trained on the task's pool.
+
+    FILE is only measured on: no model learns from it or is chosen on it.
+
+    \b
+      fairshot baseline tickets test.csv --kind majority --kind probe
+      fairshot baseline tickets test.csv --kind all --dev dev.csv --out runs/tickets
+    """
+    from fairshot._baselines import run_baselines
+    from fairshot_core.config import load_config
+
+    evaluation = run_baselines(
+        load_config(config),
+        task,
+        file,
+        kinds=kinds,
+        dev=dev,
+        columns=options.chosen_columns(text_column, label_column, group_columns),
+        limit=limit,
+        seed=seed,
+        out=folder,
+        training=Training(
+            encoder=encoder,
+            device=device,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            batch_size=batch_size,
+            max_tokens=max_tokens,
+            bf16=bf16,
+        ),
+        fairness=Fairness(weight=fair_weight, rate=fair_rate, target=fair_target, burn_in=burn_in),
+        progress=progress_bar,
+    )
+    print_evaluation(evaluation, as_json=as_json)
