@@ -2,12 +2,12 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from fairshot import _runs
 from fairshot._arguments import Data, PathLike, columns_named, listed, source_of
@@ -15,6 +15,7 @@ from fairshot._results import Classification, Evaluation
 from fairshot_core.config import find_config, load_config
 from fairshot_core.errors import ConfigError
 from fairshot_evaluator.replay import DEFAULT_CONCURRENCY
+from fairshot_evaluator.sweeps import Sweep
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -43,6 +44,12 @@ def evaluate(
     data: Data | None = None,
     *,
     strategies: str | Sequence[str] = (),
+    backends: str | Sequence[str] = (),
+    k: int | Sequence[int] = (),
+    temperature: float | Sequence[float] = (),
+    attribute_prompt: Literal["off", "on", "both"] | None = None,
+    seeds: int = 1,
+    preset: Literal["paper"] | None = None,
     limit: int | None = None,
     seed: int | None = None,
     out: PathLike | None = None,
@@ -58,16 +65,26 @@ def evaluate(
     """Replay labelled `data`, or else the task's pool, through the proxy: `fairshot eval`."""
     _check_at_least(1, limit=limit, concurrency=concurrency)
     _check_at_least(0, seed=seed)
-    running = _runs.evaluate(
-        _target(task, config, url, api_key, request, concurrency),
-        None if data is None else source_of(data),
-        strategies=listed(strategies),
+    job = _runs.Job(
+        file=None if data is None else source_of(data),
         columns=columns_named(text_column, label_column, group_columns),
         limit=limit,
-        seed=seed,
+        sweep=Sweep(
+            strategies=listed(strategies),
+            backends=listed(backends),
+            k=tuple(k) if isinstance(k, Iterable) else (k,),
+            temperatures=tuple(temperature)
+            if isinstance(temperature, Iterable)
+            else (temperature,),
+            attribute_prompt=attribute_prompt,
+            seed=seed,
+            seeds=seeds,
+            preset=preset,
+        ),
         out=_path(out),
     )
-    return Evaluation(_finish(running))
+    target = _target(task, config, url, api_key, request, concurrency)
+    return Evaluation(_finish(_runs.evaluate(target, job)))
 
 
 def score(
@@ -76,6 +93,7 @@ def score(
     seed: int | None = None,
     tolerance: float | None = None,
     min_support: int | None = None,
+    out: PathLike | None = None,
     text_column: str | None = None,
     label_column: str | None = None,
     prediction_column: str = "prediction",
@@ -91,6 +109,7 @@ def score(
         seed=seed,
         tolerance=tolerance,
         min_support=min_support,
+        out=_path(out),
     )
     return Evaluation(scored)
 

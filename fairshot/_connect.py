@@ -1,17 +1,58 @@
 """An HTTP client for the proxy: a running one, or one that lives inside this process."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+import signal
+import threading
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import httpx
 
 from fairshot_core.config import Config
-from fairshot_core.errors import ConfigError
+from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.progress import Progress, no_progress
+
+if TYPE_CHECKING:
+    from fairshot_proxy.deployment import Deployment
 
 # The proxy has its own time-out for each backend, and answers when that runs out.
 _TIMEOUT = httpx.Timeout(None, connect=5)
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    http: httpx.AsyncClient
+    task: str
+    progress: Progress
+    deployment: "Deployment | None" = None
+    """None for a running proxy, which looks after its own models."""
+
+    def prepare(
+        self,
+        *,
+        strategies: Iterable[str] = (),
+        backends: Iterable[str] = (),
+        calls_backend: bool = True,
+    ) -> None:
+        """Load the models and indexes for these, or else the task's own. It may take minutes."""
+        if self.deployment is None:
+            return
+        setup, known = self.deployment.setups[self.task], self.deployment.backends
+        names = list(dict.fromkeys(backends)) or [setup.backends[0].name]
+        for name in names:
+            if name not in known:
+                raise ConfigError(unknown("backend", name, known))
+            if calls_backend:
+                known[name].key()
+        with _interruptible():
+            for name in names:
+                # The embedded model's tokenizer decides which shots fit, so it is always needed.
+                if calls_backend or known[name].picks_labels:
+                    setup.prepare_backend(known[name], self.progress)
+            for strategy in dict.fromkeys(strategies) or [setup.strategy]:
+                setup.selector.prepare(strategy)
 
 
 @asynccontextmanager
@@ -21,18 +62,16 @@ async def connect(
     url: str | None = None,
     api_key: str | None = None,
     task: str,
-    strategies: Sequence[str] = (),
     progress: Progress = no_progress,
-    calls_backend: bool = True,
-) -> AsyncIterator[httpx.AsyncClient]:
-    """Without `url`, first load what `task` needs to run `strategies` (by default, its own)."""
+) -> AsyncIterator[Connection]:
+    """No model is loaded yet, so that bad input can be refused first."""
     headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
     if url is not None:
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
         async with httpx.AsyncClient(
             base_url=url, headers=headers, timeout=_TIMEOUT, limits=limits
         ) as client:
-            yield client
+            yield Connection(client, task, progress)
         return
     if config is None:
         raise ConfigError("Give a configuration, or the address of a running proxy.")
@@ -44,17 +83,25 @@ async def connect(
 
     only_this_task = config.model_copy(update={"tasks": {task: config.task(task)}})
     deployment = Deployment(only_this_task, progress=progress)
-    setup = deployment.setups[task]
-    # The embedded model's tokenizer decides which shots fit, so it is needed without calls too.
-    if calls_backend or setup.backends[0].picks_labels:
-        setup.prepare_backend(setup.backends[0], progress)
-    for strategy in strategies or [setup.strategy]:
-        setup.selector.prepare(strategy)
     service = Service(deployment, Keys())
     try:
         # No key is sent: with Fairshot's keys off, it would be taken for the backend's.
         transport = httpx.ASGITransport(build_app(service))
         async with httpx.AsyncClient(base_url="http://fairshot", transport=transport) as client:
-            yield client
+            yield Connection(client, task, progress, deployment)
     finally:
         await asyncio.shield(service.close())
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """asyncio holds Ctrl-C back until the next `await`, which blocking work does not reach."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

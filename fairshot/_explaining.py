@@ -35,11 +35,9 @@ async def explain(
     )
     body["fairshot"] = {"explain": True, "leave_out": False, "strategy": strategy}
     headers = {"x-fairshot-group": quote(group or "", safe="=,", errors="replace")}
-    strategies = [strategy] if strategy else []
-    async with connect(
-        config, task=task, strategies=strategies, progress=progress, calls_backend=False
-    ) as http:
-        response = await http.post(
+    async with connect(config, task=task, progress=progress) as connection:
+        connection.prepare(strategies=[strategy] if strategy else [], calls_backend=False)
+        response = await connection.http.post(
             f"/tasks/{task}/v1{route}", content=json.dumps(body), headers=headers
         )
     explanation: dict[str, Any] = response.json()

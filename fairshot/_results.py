@@ -8,6 +8,7 @@ from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.tables.frames import is_pandas
 from fairshot_evaluator import classification, results
 from fairshot_evaluator.terminal import render
+from fairshot_evaluator.terminal.replays import render_replays
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -31,8 +32,13 @@ class Evaluation:
 
     @property
     def folder(self) -> Path | None:
-        """Where the predictions were saved. None for `score`."""
+        """Where the predictions were saved. None for `score` without `out`."""
         return self._evaluation.folder
+
+    @property
+    def report(self) -> Path | None:
+        """The HTML report in that folder."""
+        return self._evaluation.report
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -45,7 +51,7 @@ class Evaluation:
         return _frame(list(map(_flat, self.runs)) if table == "runs" else self._cells())
 
     def __repr__(self) -> str:
-        return str(render(self._evaluation, 100))
+        return str(render(self._evaluation, 100) + render_replays(self._evaluation, 100))
 
     def _cells(self) -> list[dict[str, Any]]:
         return [
@@ -78,8 +84,11 @@ class Classification:
         """The rows with a `prediction` column, and an `error` column if calls failed."""
         table = self._done.table
         rows = self._data if is_pandas(self._data) else _frame(table.rows, table.columns)
-        added = self._done.added_columns
-        return rows.assign(**{name: [it or None for it in added[name]] for name in added})
+        added: dict[str, Any] = {
+            name: [cell or None for cell in cells]
+            for name, cells in self._done.added_columns.items()
+        }
+        return rows.assign(**added)
 
     def __repr__(self) -> str:
         labelled = sum(label is not None for label in self.labels)
@@ -88,6 +97,7 @@ class Classification:
 
 _CELL_COLUMNS = ("group", "label", "recall", "support", "errors", "unparsed")
 _INTERVALS = ("macro_f1_ci", "one_minus_gap_ci", "gap_bounds")
+_SPREAD_OUT = ("settings", "usage")
 _NESTED = ("largest_gap",)
 
 
@@ -96,6 +106,8 @@ def _flat(run: dict[str, Any]) -> dict[str, Any]:
     for name, value in run.items():
         if name in _INTERVALS:
             row[f"{name}_low"], row[f"{name}_high"] = value or (None, None)
+        elif name in _SPREAD_OUT:
+            row |= value
         elif name not in _NESTED and not isinstance(value, dict | list):
             row[name] = value
     return row

@@ -2,17 +2,17 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
 from fairshot_core.errors import InputError
 from fairshot_core.records import Item
 from fairshot_core.tables import Table, check_writable, read_table, write_table
-from fairshot_evaluator.client import Answer
 from fairshot_evaluator.failures import Failure
-from fairshot_evaluator.journal import Journal, request_key
+from fairshot_evaluator.journal import Journal
 from fairshot_evaluator.predictions import ERROR, PREDICTION
+from fairshot_evaluator.protocol import Answer
 from fairshot_evaluator.replay import Replayer
 
 # As in live traffic, a text that the pool holds may be its own shot.
@@ -86,35 +86,20 @@ async def classify_table(
             f"The first is {table.place(first)}."
         )
     journal = Journal(out.with_name(f".{out.name}.progress"))
-    replies, resumed = await _replay_resuming(replayer, [items[row] for row in rows], journal)
+    replies, resumed = await replace(replayer, overrides=_OVERRIDES).replay(
+        [items[row] for row in rows], journal, description="Classifying"
+    )
     by_row = dict(zip(rows, replies, strict=True))
     done = Classification(
         path=out,
         table=table,
         results=tuple(by_row.get(row) for row in range(len(items))),
-        resumed=resumed,
+        resumed=len(resumed),
     )
     _write(done)
     if not done.failures:
         journal.remove()
     return done
-
-
-async def _replay_resuming(
-    replayer: Replayer, items: Sequence[Item], journal: Journal
-) -> tuple[list[Answer | Failure], int]:
-    keys = [request_key(replayer.client.task, *replayer.request(it, _OVERRIDES)) for it in items]
-    earlier = journal.read()
-    known = {row: earlier[key] for row, key in enumerate(keys) if key in earlier}
-    with journal.appending() as append:
-        results = await replayer.replay(
-            items,
-            _OVERRIDES,
-            description="Classifying",
-            known=known,
-            on_answer=lambda row, answer: append(keys[row], answer),
-        )
-    return results, len(known)
 
 
 def _write(done: Classification) -> None:

@@ -3,117 +3,128 @@
 import asyncio
 import json
 import random
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self, TypeVar
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
 
-from fairshot_core.errors import ConfigError, RunStoppedError, unknown
+from fairshot_core.errors import ConfigError, RunStoppedError
+from fairshot_core.records import Example
 from fairshot_evaluator.failures import Failure
+from fairshot_evaluator.pacing import Pacer
+from fairshot_evaluator.protocol import Answer, SetupInfo, TaskInfo
 from fairshot_evaluator.requests import Body
-
-ALL_STRATEGIES = "all"
 
 _BACKOFF_SECONDS = (0.5, 1.0, 2.0)
 _LONGEST_WAIT_SECONDS = 120
+_PULSE_SECONDS = 15
 
 _Reply = TypeVar("_Reply", bound=BaseModel)
-
-
-class TaskInfo(BaseModel):
-    """The proxy's own account of a task. It, and no local file, says what is being measured."""
-
-    model_config = ConfigDict(frozen=True)
-
-    name: str
-    labels: tuple[str, ...]
-    setup: str
-    strategy: str
-    k: int
-    seed: int
-    backend: str
-    model: str
-    strategies: tuple[str, ...]
-    aliases: dict[str, str]
-    group_strategies: tuple[str, ...]
-    match: str | None
-    tolerance: float
-    min_support: int
-    groups: tuple[str, ...] | dict[str, tuple[str, ...]] | None
-
-    def canonical_strategies(self, asked: Sequence[str]) -> list[str]:
-        """Resolve `all` and aliases, and drop repeats."""
-        names: list[str] = []
-        for name in asked:
-            if name == ALL_STRATEGIES:
-                names += self.strategies
-            elif (canonical := self.aliases.get(name, name)) in self.strategies:
-                names.append(canonical)
-            else:
-                raise ConfigError(unknown("strategy", name, [*self.strategies, ALL_STRATEGIES]))
-        return list(dict.fromkeys(names))
-
-
-class Answer(BaseModel):
-    """The `fairshot` field of the reply to a replay."""
-
-    model_config = ConfigDict(frozen=True)
-
-    label: str | None
-    answer: str | None
-    strategy: str
-    shots: tuple[str, ...]
-    cache: str
-    setup: str
-    in_pool: bool
+_Result = TypeVar("_Result")
 
 
 class _Answered(BaseModel):
     fairshot: Answer
 
 
+class _Explained(BaseModel):
+    prompt_tokens: int
+
+
+class _Examples(BaseModel):
+    examples: list[Example]
+
+
 @dataclass(frozen=True, slots=True)
 class TaskClient:
     http: httpx.AsyncClient
     task: TaskInfo
+    pacer: Pacer = field(default_factory=Pacer)
 
     @classmethod
     async def open(cls, http: httpx.AsyncClient, name: str) -> Self:
         """Look the task up through `http`, whose `base_url` is the proxy's root."""
-        reply = await _send(http, http.build_request("GET", _task_path(name)))
-        if isinstance(reply, Failure):
-            if reply.status == 404:
-                raise ConfigError(f"{_address(http)} serves no task {name!r} ({reply}).")
-            reply.stop_if_fatal()
-            raise RunStoppedError(f"The proxy at {_address(http)} does not answer ({reply}).")
+        request = http.build_request("GET", _task_path(name))
+        reply = await while_alive(http, _send(http, request, Pacer()))
+        if isinstance(reply, Failure) and reply.status == 404:
+            raise ConfigError(f"{_address(http)} serves no task {name!r} ({reply}).")
         return cls(http, _parse(TaskInfo, reply, http))
 
     async def ask(self, route: str, body: Body) -> Answer | Failure:
         """Raises RunStoppedError for a failure that is not this request's alone."""
-        request = self.http.build_request(
-            "POST",
-            f"{_task_path(self.task.name)}/v1{route}",
-            content=json.dumps(body),  # httpx's own encoder fails on a lone surrogate
-            headers={"content-type": "application/json"},
-        )
-        reply = await _send(self.http, request)
+        reply = await self._post(f"/v1{route}", body)
         if isinstance(reply, Failure):
             reply.stop_if_fatal()
             return reply
         return _parse(_Answered, reply, self.http).fairshot
 
+    async def prompt_tokens(self, route: str, body: Body) -> int:
+        """The size of the prompt that `ask` would cause. No backend is called."""
+        explaining = body | {"fairshot": body["fairshot"] | {"explain": True}}
+        reply = await while_alive(self.http, self._post(f"/v1{route}", explaining))
+        return _parse(_Explained, reply, self.http).prompt_tokens
 
-async def _send(http: httpx.AsyncClient, request: httpx.Request) -> httpx.Response | Failure:
-    """Send `request`, and again a few times after a failure that may pass."""
+    async def describe(self, overrides: Mapping[str, Any]) -> SetupInfo:
+        reply = await while_alive(self.http, self._post("/setup", overrides))
+        if isinstance(reply, Failure) and reply.code == "invalid_override":
+            raise ConfigError(f"{reply.message}.")
+        return _parse(SetupInfo, reply, self.http)
+
+    async def examples(self, ids: Sequence[str], *, pool: str) -> list[Example] | Failure:
+        reply = await while_alive(self.http, self._post("/examples", {"ids": ids, "pool": pool}))
+        return reply if isinstance(reply, Failure) else _parse(_Examples, reply, self.http).examples
+
+    async def _post(self, route: str, body: Mapping[str, Any]) -> httpx.Response | Failure:
+        request = self.http.build_request(
+            "POST",
+            _task_path(self.task.name) + route,
+            content=json.dumps(body),  # httpx's own encoder fails on a lone surrogate
+            headers={"content-type": "application/json"},
+        )
+        return await _send(self.http, request, self.pacer)
+
+
+async def while_alive(
+    http: httpx.AsyncClient, work: Awaitable[_Result], on_pulse: Callable[[], None] = lambda: None
+) -> _Result:
+    """Await `work` for as long as the proxy answers its health check.
+
+    A time-out on the requests could not tell a hung proxy from one with a slow backend.
+    """
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=_PULSE_SECONDS))[0]:
+            with suppress(httpx.RequestError):  # The work meets any other failure by itself.
+                try:
+                    await http.get("/healthz", timeout=_PULSE_SECONDS)
+                except httpx.TimeoutException:
+                    if not task.done():
+                        raise RunStoppedError(
+                            f"The proxy at {_address(http)} has stopped answering, even its "
+                            "health check. Look at its log, and restart it."
+                        ) from None
+            on_pulse()
+        return task.result()
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
+async def _send(
+    http: httpx.AsyncClient, request: httpx.Request, pacer: Pacer
+) -> httpx.Response | Failure:
+    """Send `request`: again after a rate limit, and a few times after a failure that may pass."""
     backoffs = iter(_BACKOFF_SECONDS)
     while True:
-        backoff, asked_to_wait = next(backoffs, None), 0.0
+        await pacer.turn()
         try:
             response = await http.send(request)
         except httpx.RequestError as error:
+            backoff, asked_to_wait = next(backoffs, None), 0.0
             if backoff is None:
                 raise RunStoppedError(
                     f"The proxy at {_address(http)} cannot be reached ({type(error).__name__}). "
@@ -121,18 +132,27 @@ async def _send(http: httpx.AsyncClient, request: httpx.Request) -> httpx.Respon
                 ) from error
         else:
             if response.is_success:
+                pacer.succeeded()
                 return response
             failure = Failure.of(response)
-            asked_to_wait = failure.retry_after or 0.0
+            if failure.is_rate_limit:
+                await pacer.wait_out(failure)
+                continue
+            if failure.is_timeout:
+                pacer.timed_out(failure)
+            backoff, asked_to_wait = next(backoffs, None), failure.retry_after or 0.0
             too_long = asked_to_wait > _LONGEST_WAIT_SECONDS
             if backoff is None or too_long or not failure.worth_retrying:
                 return failure
         await asyncio.sleep(max(asked_to_wait, backoff * random.uniform(0.75, 1)))
 
 
-def _parse(kind: type[_Reply], response: httpx.Response, http: httpx.AsyncClient) -> _Reply:
+def _parse(kind: type[_Reply], reply: httpx.Response | Failure, http: httpx.AsyncClient) -> _Reply:
+    if isinstance(reply, Failure):
+        reply.stop_if_fatal()
+        raise RunStoppedError(f"The proxy at {_address(http)} answers with an error ({reply}).")
     try:
-        return kind.model_validate_json(response.content)
+        return kind.model_validate_json(reply.content)
     except ValidationError as error:
         raise RunStoppedError(
             f"{_address(http)} does not answer as this release of Fairshot does. "

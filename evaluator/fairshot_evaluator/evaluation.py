@@ -1,14 +1,19 @@
-"""Replaying a labelled file under one strategy, and measuring the answers."""
+"""Replaying a labelled file under one set-up, and measuring the answers."""
 
+import logging
 from dataclasses import replace
-from typing import Any
 
 from fairshot_core.records import Dataset, Example
 from fairshot_core.stats import Scoring, measure
-from fairshot_evaluator.client import Answer
 from fairshot_evaluator.failures import Failure
-from fairshot_evaluator.replay import Replayer, shuffled_rows
-from fairshot_evaluator.results import Replayed, Row, Run, outcomes_of
+from fairshot_evaluator.journal import Journal
+from fairshot_evaluator.plans import Plan
+from fairshot_evaluator.protocol import Answer
+from fairshot_evaluator.replay import shuffled_rows
+from fairshot_evaluator.results import Replayed, Row, Run, outcomes_of, readable_figures
+from fairshot_evaluator.usage import usage_of
+
+log = logging.getLogger(__name__)
 
 
 def sample(dataset: Dataset, limit: int | None, seed: int) -> Dataset:
@@ -17,33 +22,30 @@ def sample(dataset: Dataset, limit: int | None, seed: int) -> Dataset:
     return replace(dataset, examples=tuple(dataset.examples[row] for row in rows))
 
 
-async def run_strategy(
-    replayer: Replayer, dataset: Dataset, strategy: str | None, seed: int
-) -> Run:
-    """Without `strategy`, the task's own set-up runs. `seed` seeds the shots and the statistics."""
-    task = replayer.client.task
-    overrides: dict[str, Any] = {} if strategy is None else {"strategy": strategy}
-    if seed != task.seed:
-        overrides["seed"] = seed
-    name = strategy or task.strategy
-    results = await replayer.replay(dataset.examples, overrides, description=name)
-    replayed = Replayed(task=task, strategy=name, dataset=dataset, results=tuple(results))
-    scoring = Scoring(seed=seed, tolerance=task.tolerance, min_support=task.min_support)
+async def run_plan(plan: Plan, dataset: Dataset, journal: Journal, *, seed: int) -> Run:
+    """Only the rows that `journal` has no answer for are sent. `seed` is for the statistics."""
+    setup = plan.setup
+    results, resumed = await plan.replayer.replay(dataset.examples, journal, description=plan.name)
+    replayed = Replayed(
+        task=setup,
+        strategy=setup.strategy,
+        dataset=dataset,
+        results=tuple(results),
+        resumed=resumed,
+    )
     rows = tuple(map(_row, dataset.examples, results))
-    figures = measure(outcomes_of(rows, dataset.attributes), scoring)
-    settings = {
-        "strategy": name,
-        "seed": seed,
-        **task.model_dump(include={"backend", "model", "k"}),
-    }
-    return Run(
-        name=name,
-        figures=figures,
+    scoring = Scoring(seed=seed, tolerance=setup.tolerance, min_support=setup.min_support)
+    run = Run(
+        name=plan.name,
+        shots=await _shots(plan, replayed),
+        figures=measure(outcomes_of(rows, dataset.attributes), scoring),
         rows=rows,
-        settings=settings,
+        settings=plan.settings,
+        usage=usage_of(replayed.answers, setup),
         source=dataset.source,
         replayed=replayed,
     )
+    return replace(run, readable_only=readable_figures(run)) if plan.variant.preset else run
 
 
 def _row(example: Example, result: Answer | Failure) -> Row:
@@ -58,3 +60,12 @@ def _row(example: Example, result: Answer | Failure) -> Row:
         return replace(row, error=str(result))
     details = {name: getattr(result, name) for name in ("shots", "strategy", "cache", "in_pool")}
     return replace(row, prediction=result.label, answer=result.answer or None, **details)
+
+
+async def _shots(plan: Plan, replayed: Replayed) -> dict[str, Example]:
+    ids = sorted({shot for answer in replayed.answers for shot in answer.shots})
+    examples = await plan.replayer.client.examples(ids, pool=plan.setup.pool) if ids else []
+    if isinstance(examples, Failure):
+        log.warning(f"The shots of {plan.name!r} are saved without their texts ({examples}).")
+        return {}
+    return {example.id: example for example in examples}

@@ -44,8 +44,22 @@ class Failure:
 
     @property
     def worth_retrying(self) -> bool:
-        passing = self.status in (408, 409, 429) or self.status >= 500
-        return passing and self.code != "insufficient_quota"
+        return self.status in (408, 409) or self.status >= 500
+
+    @property
+    def is_rate_limit(self) -> bool:
+        if self.status == 429:
+            # OpenAI says so of one request that is over the whole limit, which no wait will cure.
+            return not self._out_of_quota and not self.message.startswith("Request too large")
+        return self.status in (503, 529) and self.retry_after is not None
+
+    @property
+    def is_timeout(self) -> bool:
+        return self.code == "backend_timeout"
+
+    @property
+    def _out_of_quota(self) -> bool:
+        return self.status == 402 or self.code == "insufficient_quota"
 
     @property
     def blames_backend(self) -> bool:
@@ -61,7 +75,7 @@ class Failure:
                     f"The backend has no such model or route ({self}). "
                     "Check its `model` and `base_url`."
                 )
-            if self.status == 402 or self.code == "insufficient_quota":
+            if self._out_of_quota:
                 raise BackendStoppedError(f"The backend's account has run out ({self}).")
         elif self.code == "backend_unreachable":
             raise BackendStoppedError(

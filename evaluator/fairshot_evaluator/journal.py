@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from fairshot_evaluator.client import Answer, TaskInfo
+from fairshot_evaluator.protocol import Answer, TaskInfo
 from fairshot_evaluator.requests import Body
 
 
@@ -20,24 +21,30 @@ class _Line(BaseModel):
     answer: Answer
 
 
-def request_key(task: TaskInfo, route: str, body: Body) -> str:
-    """Changes with the row, the request and the set-up, so that no stale answer is ever found."""
-    deciding = [task.name, task.setup, task.backend, task.model, route, body]
-    return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
+def request_keys(task: TaskInfo, requests: Iterable[tuple[str, Body]]) -> list[str]:
+    """Each changes with its row, the request and the set-up, so no stale answer is ever found."""
+    keys, seen = [], Counter[str]()
+    for route, body in requests:
+        deciding = [task.name, task.setup, task.backend, task.model, route, body]
+        key = hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
+        seen[key] += 1  # Rows that are alike may still have got different answers.
+        keys.append(f"{key}/{seen[key]}")
+    return keys
 
 
 @dataclass(frozen=True, slots=True)
 class Journal:
     path: Path
 
-    def read(self) -> dict[str, Answer]:
+    def answers_for(self, keys: Sequence[str]) -> dict[int, Answer]:
+        """The answers that are kept, by the position of their key."""
         answers = {}
         with suppress(FileNotFoundError), self.path.open("rb") as lines:
             for text in lines:
                 with suppress(ValidationError):  # a line that a crash cut short
                     line = _Line.model_validate_json(text)
                     answers[line.key] = line.answer
-        return answers
+        return {row: answers[key] for row, key in enumerate(keys) if key in answers}
 
     @contextmanager
     def appending(self) -> Iterator[Callable[[str, Answer], None]]:

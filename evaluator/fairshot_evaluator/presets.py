@@ -1,10 +1,12 @@
 """The protocol of Aguirre, Sasse, Cachola and Dredze, as task settings."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from fairshot_core.errors import ConfigError, unknown
+from fairshot_core.errors import ConfigError
 from fairshot_core.names import name_key
+from fairshot_evaluator.protocol import SetupInfo
 
 PAPER = "paper"
 PAPER_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
@@ -14,7 +16,6 @@ _PROTOCOL: dict[str, Any] = {
     "instruction": "",
     "order": "nearest-first",
     "k": 10,
-    "match": None,
     "decoding": "free",
     "reading": "substring",
     "parameters": {"max_tokens": 5, "temperature": 1.0},
@@ -44,11 +45,6 @@ _PROMPTS: dict[tuple[str, ...], dict[str, Any]] = {
 }
 
 
-def check_preset(name: str | None) -> None:
-    if name not in (None, PAPER):
-        raise ConfigError(unknown("preset", str(name), [PAPER]))
-
-
 def paper_settings(labels: Sequence[str], *, has_template: bool) -> dict[str, Any]:
     """Every setting but the embedder, which a replay cannot override."""
     prompt = _PROMPTS.get(tuple(sorted(map(name_key, labels))))
@@ -59,3 +55,17 @@ def paper_settings(labels: Sequence[str], *, has_template: bool) -> dict[str, An
             "To run its protocol on this task, give the task a `template` of its own."
         )
     return _PROTOCOL | (prompt or {})
+
+
+def is_paper_embedder(name: str) -> bool:
+    """By its hub name, or as a folder of that name."""
+    return Path(name).name == Path(PAPER_EMBEDDER).name
+
+
+def check_embedder(setup: SetupInfo) -> None:
+    if setup.uses_embedder and not is_paper_embedder(setup.embedder):
+        raise ConfigError(
+            f"The paper's {setup.strategy!r} embeds with {PAPER_EMBEDDER}, but the proxy uses "
+            f"{setup.embedder}, which a replay cannot change. Set the task's `embedder` there, or "
+            "leave out --url."
+        )

@@ -1,71 +1,77 @@
 """Sending many rows through the proxy at once, and noticing when there is no use going on."""
 
 import asyncio
+import logging
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import count, takewhile
 from typing import Any
 
 from fairshot_core.errors import RunStoppedError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Item
-from fairshot_evaluator.client import Answer, TaskClient
+from fairshot_evaluator.client import TaskClient, while_alive
 from fairshot_evaluator.failures import BackendStoppedError, Failure
+from fairshot_evaluator.journal import Journal, request_keys
+from fairshot_evaluator.protocol import Answer
 from fairshot_evaluator.requests import Body, build_request
 
 DEFAULT_CONCURRENCY = 16
 _FAILURES_IN_A_ROW = 32
+_LONG_SILENCE_SECONDS = 60
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Replayer:
     client: TaskClient
     template: Body | None = None
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """They take the place of the template's and the task's."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
     concurrency: int = DEFAULT_CONCURRENCY
     progress: Progress = no_progress
 
-    def request(self, item: Item, overrides: Mapping[str, Any]) -> tuple[str, Body]:
+    def request(self, item: Item) -> tuple[str, Body]:
         task = self.client.task
         route, body = build_request(task.name, item, template=self.template, match=task.match)
         group = {"group": dict(item.groups)} if item.groups else {}
-        return route, {**body, "fairshot": {"replay": True, **overrides, **group}}
+        options = {"replay": True, **self.overrides, **group}
+        return route, {**body, **self.parameters, "fairshot": options}
+
+    def keys(self, items: Sequence[Item]) -> list[str]:
+        """What each item's answer is kept under in a journal."""
+        return request_keys(self.client.task, map(self.request, items))
 
     async def replay(
-        self,
-        items: Sequence[Item],
-        overrides: Mapping[str, Any],
-        *,
-        description: str,
-        known: Mapping[int, Answer] | None = None,
-        on_answer: Callable[[int, Answer], None] = lambda row, answer: None,
-    ) -> list[Answer | Failure]:
-        """A result for each item, in order. `known` has the rows that an earlier try answered."""
-        results: dict[int, Answer | Failure] = dict(known or {})
-        watch = _Watch(len(items))
+        self, items: Sequence[Item], journal: Journal, *, description: str
+    ) -> tuple[list[Answer | Failure], frozenset[int]]:
+        """A result for each item, in order, and the rows that `journal` had answers for."""
+        keys = self.keys(items)
+        known = journal.answers_for(keys)
+        results: dict[int, Answer | Failure] = dict(known)
+        watch = _Watch(len(items), self.client)
+        # In a file sorted by group, one group's failures would otherwise look like an outage.
+        turns = enumerate(shuffled_rows(len(items), seed=0))
 
-        async def work(turns: Iterator[tuple[int, int]], advance: Callable[[int], None]) -> None:
+        async def work(keep: Callable[[str, Answer], None], advance: Callable[[int], None]) -> None:
             for turn, row in turns:
                 if row not in results:
-                    result = await self.client.ask(*self.request(items[row], overrides))
+                    result = await self.client.ask(*self.request(items[row]))
                     watch.check(turn, result)
                     results[row] = result
                     if isinstance(result, Answer):
-                        on_answer(row, result)
+                        keep(keys[row], result)
                     advance(1)
 
-        # In a file sorted by group, one group's failures would otherwise look like an outage.
-        turns = enumerate(shuffled_rows(len(items), seed=0))
-        with self.progress(description, len(items)) as advance:
-            advance(len(results))
-            try:
-                async with asyncio.TaskGroup() as workers:
-                    for _ in range(min(self.concurrency, len(items))):
-                        workers.create_task(work(turns, advance))
-            except ExceptionGroup as stopped:
-                first = stopped.exceptions[0]
-                raise first from first.__cause__
-        return [results[row] for row in range(len(items))]
+        with journal.appending() as keep, self.progress(description, len(items)) as advance:
+            advance(len(known))
+            workers = (work(keep, advance) for _ in range(min(self.concurrency, len(items))))
+            await while_alive(self.client.http, _together(workers), watch.mention_silence)
+        return [results[row] for row in range(len(items))], frozenset(known)
 
 
 def shuffled_rows(total: int, *, seed: int) -> list[int]:
@@ -74,21 +80,32 @@ def shuffled_rows(total: int, *, seed: int) -> list[int]:
     return rows
 
 
+async def _together(workers: Iterable[Coroutine[Any, Any, None]]) -> None:
+    try:
+        async with asyncio.TaskGroup() as group:
+            for worker in workers:
+                group.create_task(worker)
+    except ExceptionGroup as stopped:
+        first = stopped.exceptions[0]
+        raise first from first.__cause__
+
+
 class _Watch:
     """Stops a replay whose answers stop coming, or start coming from another set-up."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int, client: TaskClient) -> None:
         self._limit = min(total, _FAILURES_IN_A_ROW)
+        self._client = client
         self._failed: set[int] = set()
-        self._setup: str | None = None
+        self._heard = time.monotonic()
 
     def check(self, turn: int, result: Answer | Failure) -> None:
+        self._heard = time.monotonic()
         if isinstance(result, Answer):
-            self._setup = self._setup or result.setup
-            if result.setup != self._setup:
+            if result.setup != self._client.task.setup:
                 raise RunStoppedError(
                     "The task's pool or settings changed during the run, so its answers would "
-                    "mix two set-ups. Run the command again."
+                    "mix two set-ups."
                 )
             return
         # Counted in the order sent: retries make failures arrive late, and so in bunches.
@@ -97,6 +114,16 @@ class _Watch:
             kind = BackendStoppedError if result.blames_backend else RunStoppedError
             rows = f"{self._limit} rows in a row" if self._limit > 1 else "The only row"
             raise kind(f"{rows} failed, so the run was stopped ({result}).")
+
+    def mention_silence(self) -> None:
+        if self._client.pacer.paused:
+            self._heard = time.monotonic()
+        elif time.monotonic() - self._heard > _LONG_SILENCE_SECONDS:
+            self._heard = float("inf")  # Once for each silence.
+            log.warning(
+                f"The backend {self._client.task.backend!r} has given no answer for a minute. "
+                "It is waited for until its `timeout`. Ctrl-C keeps the answers so far."
+            )
 
     def _streak(self, start: int, step: int) -> int:
         return sum(1 for _ in takewhile(self._failed.__contains__, count(start, step)))

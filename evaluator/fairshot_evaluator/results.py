@@ -1,14 +1,15 @@
 """What `eval`, `score` and `baseline` give back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fairshot_core.records import Dataset, Example, Groups
 from fairshot_core.stats import Figures, Outcomes, Scoring, figures_as_json, measure
-from fairshot_evaluator.client import Answer, TaskInfo
 from fairshot_evaluator.failures import Failure
+from fairshot_evaluator.protocol import Answer, TaskInfo
+from fairshot_evaluator.spread import over_seeds
 
 JSON_SCHEMA = 1
 
@@ -128,12 +129,25 @@ class Evaluation:
     """What to call the test file."""
 
     @property
+    def report(self) -> Path | None:
+        return self.folder and self.folder / "report.html"
+
+    @property
     def errors(self) -> int:
         """How many calls failed. With any, the evaluation is incomplete."""
         return sum(run.figures.errors for run in self.runs)
 
     def as_json(self) -> dict[str, Any]:
-        return {"schema": JSON_SCHEMA, "runs": [run.as_json() for run in self.runs]}
+        document = {"schema": JSON_SCHEMA, "runs": [run.as_json() for run in self.runs]}
+        if series := over_seeds(self.runs):
+            document["over_seeds"] = [asdict(each) for each in series]
+        if latency := {
+            run.name: {"p50": run.usage.latency_p50, "p95": run.usage.latency_p95}
+            for run in self.runs
+            if run.usage
+        }:
+            document["latency"] = latency
+        return document
 
 
 def run_from_predictions(

@@ -165,7 +165,7 @@ def _write_shots(path: Path, shots: Sequence[Example]) -> None:
         path.unlink(missing_ok=True)
         return
     listed = [
-        {"id": s.id, "text": s.text, "label": s.label, "groups": dict(s.groups)} for s in shots
+        {"id": it.id, "text": it.text, "label": it.label, "groups": dict(it.groups)} for it in shots
     ]
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(listed, indent=1) + "\n", encoding="utf-8")

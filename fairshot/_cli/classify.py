@@ -7,7 +7,14 @@ from typer import Argument, Exit, Option
 
 from fairshot._cli import options
 from fairshot._cli.console import note, out, progress_bar
-from fairshot._cli.evaluate import ApiKeyEnv, Concurrency, RequestFile, Url, chosen_target
+from fairshot._cli.replaying import (
+    ApiKeyEnv,
+    Concurrency,
+    RequestFile,
+    Url,
+    chosen_target,
+    run_resumable,
+)
 
 
 def classify(
@@ -31,8 +38,6 @@ def classify(
     \b
       fairshot classify tickets inbox.csv --out labelled.csv
     """
-    import asyncio
-
     from fairshot import _runs
     from fairshot_evaluator.terminal import render_classification
 
@@ -43,7 +48,7 @@ def classify(
         columns=options.chosen_columns(text_column, None, group_columns),
         progress=progress_bar,
     )
-    done = asyncio.run(running)
+    done = run_resumable(running)
     out.print(render_classification(done, out.width), soft_wrap=True)
     if failures := done.failures:
         note(

@@ -9,6 +9,7 @@ from typer import Option
 from fairshot._cli import options
 from fairshot._cli.console import note, progress_bar, say
 from fairshot._cli.evaluate import print_evaluation
+from fairshot._cli.replaying import run_resumable
 
 _TASK = "tickets"
 _FILES = ("fairshot.toml", "pool.csv", "test.csv", "README.md")
@@ -28,10 +29,9 @@ def demo(
     Example:
       fairshot demo
     """
-    import asyncio
-
     from fairshot import _runs
     from fairshot_core.config import load_config
+    from fairshot_evaluator.sweeps import Sweep
 
     _unpack(folder)
     note(
@@ -40,11 +40,10 @@ def demo(
     )
     running = _runs.evaluate(
         _runs.Target(task=_TASK, config=load_config(folder)),
-        folder / "test.csv",
-        strategies=["zero-shot", "similarity"],
-        progress=progress_bar,
+        _runs.Job(file=folder / "test.csv", sweep=Sweep(strategies=["zero-shot", "similarity"])),
+        progress_bar,
     )
-    print_evaluation(asyncio.run(running), as_json=as_json)
+    print_evaluation(run_resumable(running), as_json=as_json)
     if not as_json:
         _say_what_next(folder)
 

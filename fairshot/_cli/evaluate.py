@@ -1,40 +1,19 @@
-"""`fairshot eval`, and what the other commands that replay or score share with it."""
+"""`fairshot eval`, and the printing that the other commands which measure share with it."""
 
 import json
-import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from fairshot._cli import options
+from fairshot._cli import gating, options, replaying
 from fairshot._cli.console import note, out, progress_bar, say
-from fairshot_core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from fairshot._runs import Target
+    from fairshot_evaluator.estimates import Estimate
+    from fairshot_evaluator.gates import Gates
     from fairshot_evaluator.results import Evaluation
-
-Url = Annotated[
-    str | None,
-    Option("--url", metavar="URL", help="A running proxy. Default: run one in this process."),
-]
-ApiKeyEnv = Annotated[
-    str | None,
-    Option(
-        "--api-key-env",
-        metavar="NAME",
-        help="The variable that holds the proxy's admin key. Default: FAIRSHOT_ADMIN_KEYS.",
-    ),
-]
-RequestFile = Annotated[
-    Path | None,
-    Option("--request", metavar="FILE", help="Your application's JSON request, with {text} in it."),
-]
-Concurrency = Annotated[
-    int | None,
-    Option("--concurrency", metavar="N", min=1, max=1024, help="Requests at a time. Default: 16."),
-]
 
 
 def evaluate(
@@ -44,29 +23,51 @@ def evaluate(
     ] = None,
     strategies: Annotated[
         list[str] | None,
-        Option(
-            "--strategy",
-            metavar="NAME",
-            help="Repeat for several, or say `all`. Default: the task's own.",
-        ),
+        Option("--strategy", metavar="NAME", help="Repeat, or say `all`. Default: the task's own."),
     ] = None,
-    limit: Annotated[
-        int | None, Option(metavar="N", min=1, help="Replay a random sample of N rows.")
+    backends: Annotated[
+        list[str] | None,
+        Option("--backend", metavar="NAME", help="A configured backend. Repeat to sweep."),
     ] = None,
+    k: Annotated[
+        list[int] | None, Option("--k", metavar="N", min=0, help="Shots. Repeat to sweep.")
+    ] = None,
+    temperatures: Annotated[
+        list[float] | None, Option("--temperature", metavar="T", min=0, help="Repeat to sweep.")
+    ] = None,
+    attribute_prompt: Annotated[
+        str | None, Option(metavar="off|on|both", help="State each text's group in the prompt.")
+    ] = None,
+    seeds: Annotated[
+        int, Option(metavar="N", min=1, max=1000, help="Run N seeds, and show their spread.")
+    ] = 1,
     seed: Annotated[
         int | None,
         Option(
             metavar="N", min=0, help="For the sample, shots and intervals. Default: the task's."
         ),
     ] = None,
+    preset: Annotated[
+        str | None, Option(metavar="paper", help="The paper's prompts, embedder and decoding.")
+    ] = None,
+    limit: Annotated[
+        int | None, Option(metavar="N", min=1, help="Replay a random sample of N rows.")
+    ] = None,
     folder: Annotated[
         Path | None,
-        Option("--out", metavar="DIR", help="Where to save. Default: a new folder in STATE/runs."),
+        Option("--out", metavar="DIR", help="The run folder. Default: one in STATE/runs."),
     ] = None,
-    url: Url = None,
-    api_key_env: ApiKeyEnv = None,
-    request: RequestFile = None,
-    concurrency: Concurrency = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Estimate calls, tokens and cost, and call no backend.")
+    ] = False,
+    min_f1: gating.MinF1 = None,
+    max_gap: gating.MaxGap = None,
+    strict: gating.Strict = False,
+    baseline: gating.Baseline = None,
+    url: replaying.Url = None,
+    api_key_env: replaying.ApiKeyEnv = None,
+    request: replaying.RequestFile = None,
+    concurrency: replaying.Concurrency = None,
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
     group_columns: options.GroupColumns = None,
@@ -75,77 +76,81 @@ def evaluate(
 ) -> None:
     """Replay labelled texts through the proxy, and report F1 and recall by group.
 
-    A row is never among its own shots. Exits 1 if any row failed.
+    A row is never among its own shots. After an interruption, the same command carries on.
+    Exits 1 if a row or a gate failed.
 
     \b
       fairshot eval tickets test.csv
-      fairshot eval tickets test.csv --strategy zero-shot --strategy similarity
-      fairshot eval tickets test.csv --url http://127.0.0.1:8000 --json
+      fairshot eval tickets test.csv --strategy all --k 4 --k 10 --seeds 3 --dry-run
+      fairshot eval tickets test.csv --url http://127.0.0.1:8000 --max-gap 0.1 --json
     """
-    import asyncio
-
     from fairshot import _runs
+    from fairshot_evaluator.sweeps import Sweep
 
-    running = _runs.evaluate(
-        chosen_target(task, config, url, api_key_env, request, concurrency),
-        file,
+    target = replaying.chosen_target(task, config, url, api_key_env, request, concurrency)
+    sweep = Sweep(
         strategies=strategies or (),
-        columns=options.chosen_columns(text_column, label_column, group_columns),
-        limit=limit,
+        backends=backends or (),
+        k=k or (),
+        temperatures=temperatures or (),
+        attribute_prompt=attribute_prompt,
         seed=seed,
-        out=folder,
-        progress=progress_bar,
+        seeds=seeds,
+        preset=preset,
     )
-    print_evaluation(asyncio.run(running), as_json=as_json)
+    columns = options.chosen_columns(text_column, label_column, group_columns)
+    job = _runs.Job(file=file, columns=columns, limit=limit, sweep=sweep, out=folder)
+    gates = gating.chosen_gates(min_f1, max_gap, strict, baseline)
+    if dry_run:
+        import asyncio
+
+        _print_estimates(asyncio.run(_runs.estimate(target, job, progress_bar)), as_json=as_json)
+    else:
+        evaluation = replaying.run_resumable(_runs.evaluate(target, job, progress_bar))
+        print_evaluation(evaluation, as_json=as_json, gates=gates)
 
 
-def print_evaluation(evaluation: "Evaluation", *, as_json: bool = False) -> None:
-    """Print the figures, and then exit with 1 if rows failed."""
-    from fairshot_evaluator.terminal import render, render_sources
+def print_evaluation(
+    evaluation: "Evaluation", *, as_json: bool = False, gates: "Gates | None" = None
+) -> None:
+    """Print the figures, and then exit with an error if rows or gates failed."""
+    from fairshot_evaluator.gates import Gates, check
+    from fairshot_evaluator.terminal import render
+    from fairshot_evaluator.terminal.replays import render_replays, render_whereabouts
+
+    checked = check(gates or Gates(), evaluation)
+    if as_json:
+        verdict = {"gates": checked.as_json()} if checked.checks else {}
+        _print_json(evaluation.as_json() | verdict)
+    else:
+        figures = render(evaluation, out.width) + render_replays(evaluation, out.width)
+        out.print(figures, soft_wrap=True)
+    if whereabouts := render_whereabouts(evaluation):
+        if as_json:
+            note(whereabouts)
+        else:
+            say(f"\n{whereabouts}")
+    for line in [*checked.lines(), *(f"Warning: {it}" for it in checked.warnings)]:
+        note(line)
+    if failed := evaluation.errors:
+        replayed = any(run.replayed for run in evaluation.runs)
+        note(
+            f"Incomplete: {failed:,} of the calls failed. Their errors are with the predictions."
+            + " The same command tries only those again." * replayed
+        )
+    if code := max(checked.exit_code, int(failed > 0)):
+        raise Exit(code)
+
+
+def _print_estimates(estimates: "Sequence[Estimate]", *, as_json: bool) -> None:
+    from fairshot_evaluator.estimates import estimates_as_json
+    from fairshot_evaluator.terminal.replays import render_estimates
 
     if as_json:
-        print(json.dumps(evaluation.as_json(), indent=2, allow_nan=False), flush=True)
+        _print_json(estimates_as_json(estimates))
     else:
-        out.print(render(evaluation, out.width), soft_wrap=True)
-    if evaluation.folder is not None:
-        if as_json:
-            note(render_sources(evaluation))
-        else:
-            say(f"\n{render_sources(evaluation)}")
-    if failed := evaluation.errors:
-        note(f"Incomplete: {failed:,} of the calls failed. Their errors are with the predictions.")
-        raise Exit(1)
+        say(render_estimates(estimates, out.width))
 
 
-def chosen_target(
-    task: str,
-    config: Path | None,
-    url: str | None,
-    api_key_env: str | None,
-    request: Path | None,
-    concurrency: int | None,
-) -> "Target":
-    from fairshot._runs import Target
-    from fairshot_core.config import find_config, load_config
-    from fairshot_evaluator.replay import DEFAULT_CONCURRENCY
-
-    wanted = url is None or config is not None or find_config().exists()
-    return Target(
-        task=task,
-        config=load_config(config) if wanted else None,
-        url=url,
-        api_key=_api_key(api_key_env),
-        request=request,
-        concurrency=concurrency or DEFAULT_CONCURRENCY,
-    )
-
-
-def _api_key(variable: str | None) -> str | None:
-    keys = os.environ.get(variable or "FAIRSHOT_ADMIN_KEYS", "").split(",")
-    key = next(filter(None, map(str.strip, keys)), None)
-    # Neither message names the variable, in case the key itself was typed in its place.
-    if key is None and variable is not None:
-        raise ConfigError("The variable that --api-key-env names is not set. Put the key in it.")
-    if key is not None and not (key.isascii() and key.isprintable()):
-        raise ConfigError("The admin key holds a character that HTTP cannot carry. Copy it again.")
-    return key
+def _print_json(document: dict[str, Any]) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False), flush=True)

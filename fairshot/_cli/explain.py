@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from fairshot._cli import options
 from fairshot._cli.console import out, progress_bar, say
-from fairshot._cli.evaluate import RequestFile
+from fairshot._cli.replaying import RequestFile
 
 
 def explain(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fairshot._cli import options
+from fairshot._cli import gating, options
 from fairshot._cli.evaluate import print_evaluation
 
 
@@ -27,6 +27,13 @@ def score(
     prediction_column: Annotated[
         str, Option(metavar="NAME", help="The column with the prediction.")
     ] = "prediction",
+    folder: Annotated[
+        Path | None, Option("--out", metavar="DIR", help="A run folder to save to, with a report.")
+    ] = None,
+    min_f1: gating.MinF1 = None,
+    max_gap: gating.MaxGap = None,
+    strict: gating.Strict = False,
+    baseline: gating.Baseline = None,
     label_column: options.LabelColumn = None,
     group_columns: options.GroupColumns = None,
     text_column: options.TextColumn = None,
@@ -40,9 +47,11 @@ def score(
     \b
       fairshot score predictions.csv
       fairshot score results.xlsx --prediction-column guess --group-column dialect
+      fairshot score predictions.csv --out report --min-f1 0.7 --max-gap 0.1
     """
     from fairshot import _runs
 
+    gates = gating.chosen_gates(min_f1, max_gap, strict, baseline)
     evaluation = _runs.score(
         file,
         columns=options.chosen_columns(text_column, label_column, group_columns),
@@ -50,5 +59,6 @@ def score(
         seed=seed,
         tolerance=tolerance,
         min_support=min_support,
+        out=folder,
     )
-    print_evaluation(evaluation, as_json=as_json)
+    print_evaluation(evaluation, as_json=as_json, gates=gates)

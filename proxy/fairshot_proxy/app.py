@@ -12,6 +12,7 @@ from starlette.responses import Response
 from fairshot_proxy.errors import RefusedError
 from fairshot_proxy.routes.catalogue import describe_task, get_model, list_models
 from fairshot_proxy.routes.edge import Edge
+from fairshot_proxy.routes.examples import describe_setup, list_examples
 from fairshot_proxy.routes.feedback import feedback
 from fairshot_proxy.routes.generation import generate
 from fairshot_proxy.routes.openapi import operation
@@ -64,6 +65,8 @@ def build_app(
         add("GET", f"{root}/models", list_models)
         app.add_route(f"{root}/models/{{model:path}}", get_model)
     add("GET", "/tasks/{task}", describe_task)
+    add("POST", "/tasks/{task}/setup", describe_setup)
+    add("POST", "/tasks/{task}/examples", list_examples)
     add("GET", "/metrics", metrics)
     add("GET", "/healthz", health)
     add("GET", "/readyz", health)

@@ -44,7 +44,14 @@ def reply_for(query: Query, answered: Answered, trace: Trace) -> Reply:
     if warnings := sorted({*answered.mishaps, *trace.mishaps}):
         account["warnings"] = warnings
     if query.replay:
-        account |= {"answer": answers[0].text, "in_pool": setup.selector.holds(query.text)}
+        usage = wire.usage(answered.reply)
+        account |= {
+            "answer": answers[0].text,
+            "in_pool": setup.selector.holds(query.text),
+            "prompt_tokens": usage.prompt,
+            "completion_tokens": usage.completion,
+            "seconds": trace.seconds.get("backend"),
+        }
     return Reply(body, account)
 
 

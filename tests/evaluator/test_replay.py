@@ -7,8 +7,9 @@ import pytest
 from support.scripted_proxy import TASK, ScriptedProxy, dataset, error
 
 from fairshot_core.errors import ConfigError, RunStoppedError
-from fairshot_evaluator.client import TaskClient, TaskInfo
+from fairshot_evaluator.client import TaskClient
 from fairshot_evaluator.evaluation import sample
+from fairshot_evaluator.protocol import TaskInfo
 
 MANY = dataset(*((f"billing {i}", "billing", "a" if i < 400 else "b") for i in range(500)))
 TWO = dataset(("billing 1", "billing", "a"), ("refund 2", "refund", None))
@@ -26,7 +27,7 @@ def test_rows_are_sent_as_replays_with_their_groups():
     fields = [body["fairshot"] for body in proxy.bodies]
     assert {"replay": True, "group": {"group": "a"}} in fields[:2]
     assert {"replay": True} in fields[:2]
-    assert {"replay": True, "strategy": "zero-shot", "seed": 6} in fields[2:]
+    assert {"replay": True, "strategy": "zero-shot", "seed": 6, "sample": 6} in fields[2:]
 
 
 def test_results_keep_the_files_order_at_the_asked_concurrency():
@@ -65,7 +66,8 @@ def test_a_passing_failure_is_retried(status):
         (error(500, relayed=True), 4),
         (error(400, "context_length_exceeded"), 1),
         (error(403, "flagged", relayed=True), 1),
-        (error(429, relayed=True, headers={"retry-after": "86400"}), 1),
+        (error(500, relayed=True, headers={"retry-after": "86400"}), 1),
+        (httpx.Response(429, json={"error": {"message": "Request too large for gpt-4o"}}), 1),
         (httpx.Response(502, text="<html>Bad gateway</html>"), 4),
     ],
 )
@@ -86,6 +88,35 @@ def test_retry_after_is_obeyed(form, waits):
     assert waits == [pytest.approx(90, abs=20)]
 
 
+def test_a_rate_limit_outlasts_the_retries_and_is_mentioned(waits, caplog):
+    proxy = ScriptedProxy(failing_at_first(*[error(429, relayed=True)] * 9))
+    assert proxy.evaluate(dataset(("billing 1", "billing", "a"))).figures.errors == 0
+    assert waits == pytest.approx([0.5, 1, 2, 4, 8, 16, 30, 30, 30])
+    assert "Waiting 16 s" in caplog.text
+
+
+def test_no_worker_sends_during_a_pause(monkeypatch):
+    skip, sent_meanwhile = asyncio.sleep, []
+
+    async def long_pause(seconds):
+        before = len(proxy.bodies)
+        for _ in range(200 if seconds else 1):
+            await skip(0)
+        if seconds:
+            sent_meanwhile.append(len(proxy.bodies) - before)
+
+    monkeypatch.setattr(asyncio, "sleep", long_pause)
+    proxy = ScriptedProxy(failing_at_first(error(429, headers={"retry-after": "9"})))
+    assert proxy.evaluate(MANY).figures.errors == 0
+    assert sent_meanwhile == [0]
+
+
+def test_a_backend_is_sent_no_more_calls_than_it_takes_at_a_time():
+    proxy = ScriptedProxy(concurrency=3)
+    proxy.evaluate(MANY)
+    assert proxy.most_at_once == 3
+
+
 def test_a_whole_group_may_fail_and_stays_in_the_denominator():
     proxy = ScriptedProxy(lambda text: error(500) if int(text.split()[1]) >= 400 else None)
     run = proxy.evaluate(MANY, concurrency=64).as_json()
@@ -102,6 +133,9 @@ def test_a_whole_group_may_fail_and_stays_in_the_denominator():
         (error(403, "admin_key_required"), "FAIRSHOT_ADMIN_KEYS"),
         (error(404, "model_not_found", relayed=True), "no such model"),
         (error(429, "insufficient_quota", relayed=True), "run out"),
+        (error(429, relayed=True), "let nothing through for 5 minutes"),
+        (error(429, relayed=True, headers={"retry-after": "86400"}), "a wait of 24.0 hours"),
+        (error(504, "backend_timeout"), "backend has stopped answering"),
         (error(400, "invalid_override"), "refused the replay"),
         (error(400, "unsupported_request"), "32 rows in a row failed"),
         (error(500, relayed=True), r"32 rows in a row failed.*HTTP 500: It went wrong"),

@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 from pytest import approx
+from starlette.testclient import TestClient
 from support.project import write_project
 from support.upstream import Upstream
 
+from fairshot import create_app
 from fairshot_core.tables import read_table, write_table
 
 
@@ -57,8 +59,13 @@ def test_a_second_run_is_identical_and_calls_nothing(cli, upstream):
 
     second = cli(*command, "--strategy", "stratified")
     assert (second.stdout, len(upstream.received)) == (first.stdout, 80)
-    assert "80 from the cache, 0 from the backend" in second.stderr
-    assert len(list(Path(".fairshot/runs").glob("*/run.json"))) == 2
+    assert "80 saved by an earlier command, 0 from the cache" in second.stderr
+    (report,) = Path(".fairshot/runs").glob("*/report.html")
+    assert str(report) in second.stderr
+
+    third = cli(*command, "--strategy", "stratified", "--out", "elsewhere")
+    assert (runs(third), len(upstream.received)) == (runs(first), 80)
+    assert "80 from the cache, 0 from the backend" in third.stderr
 
 
 def test_score_repeats_the_figures_of_a_sample(cli, upstream):
@@ -170,7 +177,8 @@ def served(upstream, monkeypatch):
     """The address of a real `fairshot serve` with keys, whose configuration is then taken away."""
     monkeypatch.setenv("FAIRSHOT_API_KEYS", "user-key")
     monkeypatch.setenv("FAIRSHOT_ADMIN_KEYS", "admin-key, other-key")
-    write_project(upstream, 'input = "{subject} / {body}"\nmatch = "Re {subject}: {body}"')
+    wording = 'input = "{subject} / {body}"\nmatch = "Re {subject}: {body}"'
+    write_project(upstream, f'{wording}\ntemplate = "{{text}} is {{label}}"')
     rows = [(f"s{i}", f"{label} {i}", label) for i in range(3) for label in ("billing", "refund")]
     write_table(Path("pool.csv"), ("subject", "body", "label"), rows)
     command = [sys.executable, "-m", "fairshot", "serve", "--port", "0", "--log-level", "error"]
@@ -187,10 +195,38 @@ def test_a_running_proxy_needs_only_its_address_and_an_admin_key(cli, served):
     for url in (served, f"{served}/v1", f"{served}/tasks/tickets/v1/"):
         ran = cli("eval", "tickets", "pool.csv", "--url", url, "--json")
         assert (ran.code, runs(ran)[0]["macro_f1"], runs(ran)[0]["overlap"]) == (0, 1, 6)
-    assert len(list(Path(".fairshot/runs").glob("*/random.csv"))) == 3
+    assert len(list(Path(".fairshot/runs").glob("*/random.csv"))) == 1
 
     remote = ["pool.csv", "--url", served]
     assert "serves no task 'other'" in only_error(cli("eval", "other", *remote))
     assert "Name a labelled FILE" in only_error(cli("eval", "tickets", "--url", served))
     as_user = cli("eval", "tickets", *remote, "--api-key-env", "FAIRSHOT_API_KEYS")
     assert "Replays need an admin key" in only_error(as_user)
+
+
+def test_the_preset_stops_at_a_proxy_with_another_embedder(cli, served):
+    ran = cli(
+        "eval", "tickets", "pool.csv", "--url", served, "--preset", "paper", "--strategy", "all"
+    )
+    assert ran.code == 2
+    assert "which a replay cannot change" in only_error(ran)
+
+
+@pytest.mark.parametrize(
+    ("key", "route", "body", "status"),
+    [
+        ("user-key", "setup", {}, 403),
+        ("user-key", "examples", {"ids": ["1"]}, 403),
+        ("admin-key", "examples", {"ids": ["1"]}, 200),
+        ("admin-key", "examples", {"ids": ["99"]}, 400),
+        ("admin-key", "examples", {"ids": ["1"], "pool": "another"}, 409),
+        ("admin-key", "setup", {"setup": {"embedder": "other"}}, 400),
+        ("admin-key", "setup", [], 400),
+    ],
+)
+def test_only_an_admin_is_told_of_the_pool(upstream, monkeypatch, key, route, body, status):
+    monkeypatch.setenv("FAIRSHOT_API_KEYS", "user-key")
+    monkeypatch.setenv("FAIRSHOT_ADMIN_KEYS", "admin-key")
+    with TestClient(create_app(), headers={"authorization": f"Bearer {key}"}) as client:
+        reply = client.post(f"/tasks/tickets/{route}", json=body)
+    assert (reply.status_code, "billing example" in reply.text) == (status, status == 200)

@@ -2,13 +2,18 @@
 
 import asyncio
 import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import httpx
 
 from fairshot_core.records import Dataset, Example
 from fairshot_evaluator.client import TaskClient
-from fairshot_evaluator.evaluation import run_strategy
+from fairshot_evaluator.evaluation import run_plan
+from fairshot_evaluator.journal import Journal
+from fairshot_evaluator.plans import plan
 from fairshot_evaluator.replay import Replayer
+from fairshot_evaluator.sweeps import Sweep, variants
 
 TASK = {
     "name": "tickets",
@@ -26,6 +31,15 @@ TASK = {
     "tolerance": 0.1,
     "min_support": 10,
     "groups": None,
+    "release": "0",
+    "pool": "pool",
+    "embedder": "small-embedder",
+    "uses_embedder": False,
+    "embedded": False,
+    "concurrency": 1024,
+    "input_price": None,
+    "output_price": None,
+    "settings": {"template": None, "attribute_prompt": False, "parameters": {}},
 }
 
 
@@ -76,12 +90,23 @@ class ScriptedProxy:
         return asyncio.run(connected())
 
     def evaluate(self, rows, strategy=None, seed=0, **options):
-        return self.run(lambda replayer: run_strategy(replayer, rows, strategy, seed), **options)
+        async def work(replayer):
+            sweep = Sweep(strategies=[strategy] if strategy else [], seed=seed)
+            (planned,) = await plan(replayer, variants(sweep, await replayer.client.describe({})))
+            return await run_plan(planned, rows, Journal(Path(scratch, "answers")), seed=seed)
+
+        with TemporaryDirectory() as scratch:
+            return self.run(work, **options)
 
     async def _handle(self, request):
         if request.method == "GET":
             return httpx.Response(200, json=self.task)
         body = json.loads(request.content)
+        if request.url.path.endswith("/setup"):
+            return httpx.Response(200, json=self.task | body)
+        if request.url.path.endswith("/examples"):
+            examples = [{"id": it, "text": f"shot {it}", "label": "refund"} for it in body["ids"]]
+            return httpx.Response(200, json={"examples": examples})
         self.bodies.append(body)
         self._in_flight += 1
         self.most_at_once = max(self.most_at_once, self._in_flight)

@@ -92,6 +92,9 @@ class BackendConfig(Section):
     retries: int = Field(default=2, ge=0, le=10, strict=True)
     max_concurrency: Positive = 1024
     fallbacks: OneOrMore = ()
+    input_price: float | None = Field(default=None, ge=0, allow_inf_nan=False, strict=True)
+    output_price: float | None = Field(default=None, ge=0, allow_inf_nan=False, strict=True)
+    """In dollars for a million tokens."""
 
     @property
     def local_model(self) -> str | None:
@@ -123,6 +126,12 @@ class BackendConfig(Section):
         if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
             raise ValueError("write the name of an environment variable, not the key itself")
         return name
+
+    @model_validator(mode="after")
+    def _check_prices(self) -> Self:
+        if (self.input_price is None) != (self.output_price is None):
+            raise ValueError("set both `input_price` and `output_price`, or neither")
+        return self
 
 
 class TaskConfig(Section):

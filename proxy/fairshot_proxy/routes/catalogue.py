@@ -13,6 +13,7 @@ from fairshot_proxy.errors import ApiError
 from fairshot_proxy.routes.edge import visit_of
 from fairshot_proxy.routes.passthrough import pass_through
 from fairshot_proxy.routes.receiving import caller_of, named_task
+from fairshot_proxy.setups import Setup
 from fairshot_selectors.strategies import ALIASES, needs_group, strategy_names
 
 _PATIENCE_SECONDS = 5
@@ -44,22 +45,24 @@ async def get_model(request: Request) -> Response:
 async def describe_task(request: Request) -> Response:
     """What an evaluator needs to know about a task."""
     setup = visit_of(request).service.deployment.named(request.path_params["task"])
+    return JSONResponse(task_summary(setup))
+
+
+def task_summary(setup: Setup) -> Json:
     settings = {"k", "seed", "match", "tolerance", "min_support", "groups"}
     strategies = strategy_names()
-    return JSONResponse(
-        {
-            "name": setup.name,
-            "labels": list(setup.vocabulary.labels),
-            "setup": setup.hash,
-            "strategy": setup.strategy,
-            "backend": setup.backends[0].name,
-            "model": setup.backends[0].model,
-            "strategies": strategies,
-            "aliases": dict(ALIASES),
-            "group_strategies": list(filter(needs_group, strategies)),
-            **setup.task.model_dump(mode="json", include=settings),
-        }
-    )
+    return {
+        "name": setup.name,
+        "labels": list(setup.vocabulary.labels),
+        "setup": setup.hash,
+        "strategy": setup.strategy,
+        "backend": setup.backends[0].name,
+        "model": setup.backends[0].model,
+        "strategies": strategies,
+        "aliases": dict(ALIASES),
+        "group_strategies": list(filter(needs_group, strategies)),
+        **setup.task.model_dump(mode="json", include=settings),
+    }
 
 
 async def _models_of(backend: Backend, caller: Caller) -> list[Json]:

@@ -1,0 +1,35 @@
+"""The options that make `eval` and `score` a gate for CI."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from fairshot_evaluator.gates import Gates
+
+MinF1 = Annotated[
+    float | None, Option("--min-f1", metavar="X", help="Exit 1 if macro-F1 is below X.")
+]
+MaxGap = Annotated[
+    float | None,
+    Option("--max-gap", metavar="X", help="Exit 1 if the rows show a gap in recall above X."),
+]
+Strict = Annotated[
+    bool, Option("--strict", help="Pass only if the whole interval keeps to those limits.")
+]
+Baseline = Annotated[
+    Path | None,
+    Option("--baseline", metavar="RUN", help="Exit 1 if significantly worse than this run."),
+]
+
+
+def chosen_gates(
+    min_f1: float | None, max_gap: float | None, strict: bool, baseline: Path | None
+) -> "Gates":
+    """The baseline is read now: the run may be long, and may be saved over it."""
+    from fairshot_evaluator.gates import Gates
+    from fairshot_evaluator.run_folder import load
+
+    earlier = None if baseline is None else load(baseline)
+    return Gates(min_f1=min_f1, max_gap=max_gap, strict=strict, baseline=earlier)

@@ -1,0 +1,152 @@
+"""`eval` from start to end: check, plan, replay, save and report. Nothing here prints."""
+
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fairshot._target import Target
+from fairshot_core.config import Columns
+from fairshot_core.datasets import dataset_from
+from fairshot_core.errors import RunStoppedError
+from fairshot_core.progress import Progress, no_progress
+from fairshot_core.records import Dataset
+from fairshot_core.storage import private_folder
+from fairshot_core.tables import Table
+from fairshot_evaluator import estimates, resuming, run_folder
+from fairshot_evaluator.evaluation import run_plan, sample
+from fairshot_evaluator.plans import Plan, plan
+from fairshot_evaluator.presets import PAPER_EMBEDDER, is_paper_embedder
+from fairshot_evaluator.results import Evaluation, Run
+from fairshot_evaluator.sweeps import Sweep, variants
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    """Which rows to replay under which set-ups, and where to save."""
+
+    file: Path | Table | None = None
+    """None replays the task's pool."""
+    columns: Columns | None = None
+    limit: int | None = None
+    sweep: Sweep = field(default_factory=Sweep)
+    out: Path | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Ready:
+    dataset: Dataset
+    plans: list[Plan]
+    seed: int
+    folder: Path
+
+
+async def evaluate(target: Target, job: Job, progress: Progress = no_progress) -> Evaluation:
+    """Each answer is kept as it arrives, and each run as it ends, so a second call resumes."""
+    runs: list[Run] = []
+    async with _made_ready(target, job, progress, calls_backend=True) as ready:
+        folder = ready.folder
+        if job.out is None:
+            private_folder(folder.parent)
+        try:
+            for each in ready.plans:
+                runs.append(await _run_and_save(each, ready))  # noqa: PERF401
+        except RunStoppedError as error:
+            if runs:
+                finish_folder(folder, runs)
+            kept = f" The answers so far are kept in {folder}, and the same command carries on."
+            message = target.explained(error, ready.plans[len(runs)].setup)
+            raise RunStoppedError(message + kept * resuming.has_answers(folder)) from error
+        finally:
+            resuming.remove_if_unused(folder)
+    if job.file is None:
+        _warn_if_not_left_out(runs[0])
+    finish_folder(folder, runs)
+    return Evaluation(runs=tuple(runs), folder=folder, source=ready.dataset.source)
+
+
+async def estimate(
+    target: Target, job: Job, progress: Progress = no_progress
+) -> list[estimates.Estimate]:
+    """What `evaluate` would take. No backend is called, and no run is saved."""
+    async with _made_ready(target, job, progress, calls_backend=False) as ready:
+        return [
+            await estimates.estimate(each, ready.dataset, resuming.journal_of(ready.folder, each))
+            for each in ready.plans
+        ]
+
+
+def finish_folder(folder: Path, at_hand: Sequence[Run] = ()) -> Path:
+    """Write the reports on all of a folder's runs, and return the path of the HTML one."""
+    from fairshot_evaluator.report import write_reports
+
+    with run_folder.locked(folder):
+        return write_reports(run_folder.load(folder, at_hand=at_hand), folder)
+
+
+@asynccontextmanager
+async def _made_ready(
+    target: Target, job: Job, progress: Progress, *, calls_backend: bool
+) -> AsyncIterator[_Ready]:
+    """Everything that can be wrong with the input is found before any model is loaded."""
+    source = job.file or target.pool
+    table, columns = target.read(source, job.columns)
+    target = _under_preset(target) if job.sweep.preset else target
+    async with target.opened(progress) as (connection, replayer):
+        task = await replayer.client.describe({})
+        wanted = variants(job.sweep, task, own_request=target.request is not None)
+        dataset = dataset_from(
+            table,
+            columns=columns,
+            input=target.input(task),
+            labels=task.labels,
+            groups=task.groups,
+            forgiving=job.file is not None,
+        )
+        seed = job.sweep.first_seed(task)
+        dataset = sample(dataset, job.limit, seed)
+        replayer.request(dataset.examples[0])  # Raises if the request has no place for a row.
+        if job.out is not None:
+            names = [it.name for it in wanted]
+            run_folder.check_folder(job.out, names, source=source, rows=dataset.examples)
+        connection.prepare(
+            strategies=[it.strategy for it in wanted],
+            backends=[it.backend for it in wanted],
+            calls_backend=calls_backend,
+        )
+        plans = await plan(replayer, wanted)
+        folder = job.out or resuming.default_folder(target.runs_folder, plans, dataset)
+        if job.out is None:
+            run_folder.check_folder(folder, [it.name for it in plans], source=source)
+        yield _Ready(dataset=dataset, plans=plans, seed=seed, folder=folder)
+
+
+async def _run_and_save(plan: Plan, ready: _Ready) -> Run:
+    journal = resuming.journal_of(ready.folder, plan)
+    async with resuming.exclusive(journal, plan.name):
+        run = await run_plan(plan, ready.dataset, journal, seed=ready.seed)
+        run_folder.save_run(ready.folder, run)
+    return run
+
+
+def _under_preset(target: Target) -> Target:
+    """The part of the paper's protocol that no override can carry: its embedder and request."""
+    task = target.settings
+    if target.config is None or task is None:
+        return target
+    embedder = task.embedder if is_paper_embedder(task.embedder) else PAPER_EMBEDDER
+    task = task.model_copy(update={"embedder": embedder, "request": None})
+    return replace(target, config=target.config.model_copy(update={"tasks": {target.task: task}}))
+
+
+def _warn_if_not_left_out(run: Run) -> None:
+    figures = run.figures
+    if strangers := figures.n - figures.errors - (figures.overlap or 0):
+        log.warning(
+            f"The proxy did not find {strangers:,} of the pool's rows in its pool, so they may "
+            "have been their own shots, which inflates the figures. If the request wraps {text} "
+            "in other words, give the task those words as `match`."
+        )

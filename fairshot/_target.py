@@ -1,0 +1,110 @@
+"""A task to replay rows through: how to reach its proxy, and how to read a file for it."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from fairshot._connect import Connection, connect
+from fairshot_core.columns import expected_names, require_column
+from fairshot_core.config import Columns, Config, TaskConfig
+from fairshot_core.errors import ConfigError, RunStoppedError
+from fairshot_core.placeholders import placeholders
+from fairshot_core.progress import Progress
+from fairshot_core.tables import Table, as_table
+from fairshot_evaluator.client import TaskClient
+from fairshot_evaluator.failures import BackendStoppedError
+from fairshot_evaluator.protocol import TaskInfo
+from fairshot_evaluator.replay import DEFAULT_CONCURRENCY, Replayer
+from fairshot_evaluator.requests import load_template
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Target:
+    """A task, and how to reach the proxy that serves it: at `url`, or else in this process."""
+
+    task: str
+    config: Config | None = None
+    url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    request: Path | None = None
+    """In place of the task's own `request` file."""
+    concurrency: int = DEFAULT_CONCURRENCY
+
+    @property
+    def settings(self) -> TaskConfig | None:
+        """The task in the local configuration, which a proxy at `url` can do without."""
+        if self.url is not None:
+            return self.config.tasks.get(self.task) if self.config else None
+        if self.config is None:
+            raise ConfigError("Give a configuration, or the address of a running proxy.")
+        return self.config.task(self.task)
+
+    @property
+    def pool(self) -> Path:
+        if self.settings is None:
+            raise ConfigError(
+                f"No fairshot.toml here has the task {self.task!r}, so its pool cannot be "
+                "replayed. Name a labelled FILE, or the configuration with --config."
+            )
+        return self.settings.pool
+
+    @property
+    def runs_folder(self) -> Path:
+        return (self.config.state if self.config else Path(".fairshot")) / "runs"
+
+    def read(self, source: Path | Table, asked: Columns | None) -> tuple[Table, Columns]:
+        """The table, and the task's columns with the `asked` ones in their place."""
+        task = self.settings
+        # Answer columns are left behind: they are part of the gold answer, not of a request.
+        roles = set(Columns.model_fields)
+        chosen = asked.model_dump(include=roles, exclude_none=True) if asked else {}
+        columns = Columns(**(task.columns.model_dump(include=roles) if task else {}) | chosen)
+        table = as_table(source, expected=expected_names(columns, task.input if task else None))
+        # A file may lack a column of the task's, but never one that was asked for by name.
+        for role, names in chosen.items():
+            for name in [names] if isinstance(names, str) else names:
+                require_column(table, name, remedy=f"Correct --{role}-column.")
+        return table, columns
+
+    def input(self, task: TaskInfo) -> str | None:
+        """Without the task's `input`, the fields of its `match` say which columns make a text."""
+        if self.settings is not None:
+            return self.settings.input
+        return task.match if task.match and placeholders(task.match) != ["text"] else None
+
+    @asynccontextmanager
+    async def opened(self, progress: Progress) -> AsyncIterator[tuple[Connection, Replayer]]:
+        request = self.request or (self.settings.request if self.settings else None)
+        template = load_template(request) if request else None
+        url = None if self.url is None else _proxy_root(self.url)
+        async with connect(
+            self.config, url=url, api_key=self.api_key, task=self.task, progress=progress
+        ) as connection:
+            client = await TaskClient.open(connection.http, self.task)
+            replayer = Replayer(
+                client=client, template=template, concurrency=self.concurrency, progress=progress
+            )
+            yield connection, replayer
+
+    def explained(self, error: RunStoppedError, task: TaskInfo) -> str:
+        """The proxy keeps addresses out of its errors, but its configuration has them."""
+        if not isinstance(error, BackendStoppedError):
+            return str(error)
+        own = self.config.backends[task.backend] if self.config and self.url is None else None
+        address = f" at {own.base_url.partition('?')[0]}" if own and own.base_url else ""
+        return f"{error} The backend is {task.backend!r}: {task.model}{address}."
+
+
+def _proxy_root(url: str) -> str:
+    """Accept whichever `base_url` an application uses."""
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ConfigError("--url needs a full address, such as http://127.0.0.1:8000.")
+    return re.sub(r"(/tasks/[^/]+)?(/v1)?/*$", "", url, count=1)

@@ -1,0 +1,78 @@
+"""What an evaluator asks around a replay: the set-up that it will get, and its shots' texts."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import TypeVar
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from fairshot_core.config import validate
+from fairshot_core.config.schema import Section
+from fairshot_core.errors import ConfigError
+from fairshot_proxy.backends.embedded.model import prompts_at_once
+from fairshot_proxy.errors import RefusedError, invalid_request
+from fairshot_proxy.recognition import Options
+from fairshot_proxy.routes.catalogue import task_summary
+from fairshot_proxy.routes.edge import visit_of
+from fairshot_proxy.routes.receiving import parse_body, read_body
+from fairshot_proxy.setups import shots_by_id
+from fairshot_selectors.strategies import load_strategy
+
+_Body = TypeVar("_Body", bound=Section)
+
+
+class _Wanted(Section):
+    ids: list[str]
+    pool: str | None = None
+    """The fingerprint of the pool that the ids came from."""
+
+
+async def describe_setup(request: Request) -> Response:
+    """The set-up that a replay with these overrides gets. No backend is called."""
+    options = await _admins_body(request, Options)
+    deployment = visit_of(request).service.deployment
+    named = deployment.named(request.path_params["task"])
+    setup = await deployment.variant(named, options.overrides)
+    backend, embedder = setup.backends[0].config, Path(setup.task.embedder)
+    embedded = backend.local_model is not None
+    places = prompts_at_once() if embedded else backend.max_concurrency
+    details = {
+        "release": version("fairshot"),
+        "pool": setup.selector.fingerprint,
+        "embedder": embedder.name if embedder.is_absolute() else setup.task.embedder,
+        "uses_embedder": load_strategy(setup.strategy).uses_index,
+        "embedded": embedded,
+        "concurrency": min(places, backend.max_concurrency),
+        **backend.model_dump(include={"input_price", "output_price"}),
+        "settings": setup.task.model_dump(mode="json", exclude={"pool", "request", "embedder"}),
+    }
+    return JSONResponse(task_summary(setup) | details)
+
+
+async def list_examples(request: Request) -> Response:
+    """The pool's examples with these `ids`."""
+    wanted = await _admins_body(request, _Wanted)
+    selector = visit_of(request).service.deployment.named(request.path_params["task"]).selector
+    if wanted.pool not in (None, selector.fingerprint):
+        raise RefusedError(409, "pool_changed", "The pool has changed, so its ids may have too.")
+    try:
+        examples = shots_by_id(selector, wanted.ids)
+    except ConfigError as error:
+        raise invalid_request(str(error), "ids") from None
+    listed = [
+        {"id": it.id, "text": it.text, "label": it.label, "groups": dict(it.groups)}
+        for it in examples
+    ]
+    return JSONResponse({"examples": listed})
+
+
+async def _admins_body(request: Request, kind: type[_Body]) -> _Body:
+    visit = visit_of(request)
+    visit.role.require_admin("A replay")
+    limits = visit.service.deployment.config.limits
+    document = parse_body(await read_body(request, limits, "passthrough_body_bytes"), limits)
+    try:
+        return validate(kind, document, source="The body")
+    except ConfigError as error:
+        raise invalid_request(str(error)) from None
