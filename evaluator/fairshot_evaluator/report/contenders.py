@@ -1,5 +1,6 @@
 """The set-ups that a report compares, and the one that it leads with."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -7,6 +8,7 @@ from statistics import fmean
 from fairshot_core.stats import GroupFigures, Verdict
 from fairshot_core.stats.resampling import Interval
 from fairshot_evaluator.results import Run
+from fairshot_evaluator.sweeps import series_of
 
 _MILDEST_FIRST = [
     None,
@@ -79,6 +81,9 @@ class Contender:
         """1-GAP, within the bounds that the verdict rests on."""
         return self.of_groups(attribute, lambda groups: (groups.one_minus_gap, _bounds(groups)))
 
+    def noise_floor(self, attribute: str) -> Estimate | None:
+        return self.of_groups(attribute, lambda groups: (groups.assessment.noise_floor, None))
+
     def of_groups(
         self,
         attribute: str,
@@ -100,7 +105,12 @@ class Contender:
 
 
 def contenders_of(runs: Sequence[Run]) -> list[Contender]:
-    return [Contender(run.name, [run]) for run in runs]
+    series = defaultdict(list)
+    for run in runs:
+        series[series_of(run.name, run.settings.get("seed"))].append(run)
+    return [
+        Contender(name if len(same) > 1 else same[0].name, same) for name, same in series.items()
+    ]
 
 
 def ranked(contenders: Sequence[Contender]) -> list[Contender]:

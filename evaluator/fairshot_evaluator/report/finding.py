@@ -32,7 +32,8 @@ def _quality(contenders: Sequence[Contender]) -> str:
 
     peers = [each for each in rivals if each.is_baseline == leader.is_baseline]
     baselines = [each for each in rivals if each.is_baseline != leader.is_baseline]
-    field = _runs([leader, *peers], "LLM " if baselines else "")
+    mixed = not leader.is_baseline and any(each.is_baseline for each in contenders)
+    field = _runs([leader, *peers], "LLM " if mixed else "")
     if any(each.flaws and each.is_baseline <= leader.is_baseline for each in contenders):
         field += f" that are {_sound(contenders)}"
     if peers:
@@ -47,7 +48,7 @@ def _quality(contenders: Sequence[Contender]) -> str:
 
 def _against_peers(leader: Contender, peers: Sequence[Contender]) -> str:
     if close := [quoted(each.name) for each in peers if each.f1.overlaps(leader.f1)]:
-        return f", though its 95% interval overlaps that of {listed(close)}"
+        return f", but is not clearly ahead of {listed(close)}"
     return f", clearly ahead of {_with_score(peers[0])}" if peers else ""
 
 
@@ -67,59 +68,50 @@ def _fairness(contenders: Sequence[Contender]) -> str:
     worst = leader.worst()
     if worst.verdict is None:
         return _not_measured(worst.groups)
-    sentence = _verdict(leader, worst)
+    sentence = _verdict(leader, worst, lead="But", alone=len(contenders) == 1)
     even = [
         each
         for each in contenders
         if not each.flaws and each.worst().verdict is Verdict.WITHIN_TOLERANCE
     ]
     if even and even[0] is not leader:
-        sentence += (
-            f"; {quoted(even[0].name)} is within it, at a macro-F1 of {percent(even[0].f1.mean)}%"
-        )
+        sentence += f"; {_with_score(even[0], 'macro-F1 ')} is within the tolerance"
     return f"{sentence}."
 
 
-def _verdict(contender: Contender, worst: Judgement) -> str:
+def _verdict(contender: Contender, worst: Judgement, *, lead: str, alone: bool) -> str:
+    """`lead` opens the sentence if the news is bad."""
     tolerance = f"the tolerance of {points(worst.run.figures.scoring.tolerance)}"
-    recall = f"the recall of {quoted(contender.name)}"
-    across = f"across {_groups([worst.attribute])}"
-    alike = all(
-        run.figures.attributes[worst.attribute].assessment.verdict is worst.verdict
-        for run in contender.runs
-    )
-    seeds = "" if alike else f" in the worst of its {len(contender.runs)} seeds"
+    recall = "its recall" if alone else f"the recall of {quoted(contender.name)}"
+    if any(Judgement(run, worst.attribute).verdict is not worst.verdict for run in contender.runs):
+        recall = f"in the worst of {len(contender.runs)} seeds {recall}"
+    groups = _groups([worst.attribute])
+    differs = f"{lead} {recall} differs across {groups}"
     match worst.verdict:
         case Verdict.EXCEEDS_TOLERANCE:
-            return (
-                f"But{seeds} {recall} differs {across} by more than {tolerance}, "
-                f"{_widest(worst.groups)}"
-            )
+            return f"{differs} by more than {tolerance}{_widest(worst)}"
         case Verdict.GAP_DETECTED:
-            return (
-                f"But{seeds} {recall} differs {across}, "
-                f"and these rows cannot tell whether by more than {tolerance}"
-            )
+            return f"{differs}, and these rows cannot tell whether by more than {tolerance}"
         case Verdict.INCONCLUSIVE:
-            return (
-                f"These rows cannot tell whether{seeds} {recall} is equal {across}, to within "
-                f"{tolerance}"
-            )
+            opening = "These rows cannot tell whether"
         case _:
-            judged = [key for key, groups in worst.run.figures.attributes.items() if groups.gap]
-            return (
-                f"With 95% confidence, {recall} is equal across {_groups(judged)}, to within "
-                f"{tolerance}"
-            )
+            opening = "With 95% confidence,"
+            groups = _groups([key for key, it in worst.run.figures.attributes.items() if it.gap])
+    return f"{opening} {recall} is equal across {groups}, to within {tolerance}"
 
 
-def _widest(groups: GroupFigures) -> str:
+def _widest(judgement: Judgement) -> str:
+    """The largest gap seen, unless a tiny cell or repeated texts make it a poor witness."""
+    groups, tolerance = judgement.groups, judgement.run.figures.scoring.tolerance
     gap = groups.gap
     assert gap is not None
+    small = {cell.group for cell in groups.assessment.small_cells if cell.label == gap.label}
+    if gap.size <= tolerance or small & {gap.highest, gap.lowest}:
+        return ""
     recall = {cell.group: percent(cell.recall) for cell in groups.cells if cell.label == gap.label}
     return (
-        f"most of all on {quoted(gap.label)}: {recall[gap.highest]}% for {quoted(gap.highest)} "
-        f"against {recall[gap.lowest]}% for {quoted(gap.lowest)}"
+        f", with the widest gap on {quoted(gap.label)}: {recall[gap.highest]}% for "
+        f"{quoted(gap.highest)} against {recall[gap.lowest]}% for {quoted(gap.lowest)}"
     )
 
 
@@ -159,7 +151,7 @@ def _no_merit(contenders: Sequence[Contender]) -> str:
             "so finish the evaluation before you judge."
         )
     if worst.verdict in (Verdict.EXCEEDS_TOLERANCE, Verdict.GAP_DETECTED):
-        return f"Besides,{_verdict(contenders[0], worst).removeprefix('But')}."
+        return _verdict(contenders[0], worst, lead="Besides,", alone=len(contenders) == 1) + "."
     return "Equal recall across groups would be no merit here, since guessing treats all alike."
 
 
@@ -186,5 +178,5 @@ def _over_seeds(contender: Contender) -> str:
     return f" on average over {len(contender.runs)} seeds" if len(contender.runs) > 1 else ""
 
 
-def _with_score(contender: Contender) -> str:
-    return f"{quoted(contender.name)} ({percent(contender.f1.mean)}%)"
+def _with_score(contender: Contender, unit: str = "") -> str:
+    return f"{quoted(contender.name)} ({unit}{percent(contender.f1.mean)}%)"

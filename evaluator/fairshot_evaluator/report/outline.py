@@ -31,7 +31,7 @@ def outline(evaluation: Evaluation) -> Page:
     )
     each_group = Section(f"Recall{whose}, by group", list(by_group(run.figures, other_rates=True)))
     if has_gap:
-        first = [Section("Accuracy against evenness", side_by_side), each_group]
+        first = [Section("F1 against 1-GAP", side_by_side), each_group]
     else:
         first = [each_label, Section("The runs side by side", side_by_side), each_group]
     return Page(

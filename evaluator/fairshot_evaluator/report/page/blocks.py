@@ -33,6 +33,7 @@ class Fact:
 class Facts:
     """A few figures, set large."""
 
+    title: str
     items: Sequence[Fact]
 
 

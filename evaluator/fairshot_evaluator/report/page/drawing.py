@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import ceil, cos, floor, hypot, pi, sin
+from math import ceil, cos, floor, hypot, inf, pi, sin
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -13,13 +13,13 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 36, 12, 34, 44
 _INSET = 10
 _MARK_RADIUS = 7
 _LETTER_WIDTH, _LINE_HEIGHT = 7.4, 15
-_NEAR = 10
-_DISTANCES = (_NEAR, 22, 36, 52, 70, 90, 115, 145)
+_NEAR, _CLEARANCE = 10, 17
+_DISTANCES = (_NEAR, 24, 36, 52, 70, 90, 115, 145)
 # Diagonals first, since intervals run along the horizontal and the vertical.
 _ANGLES = [
     sixteenth * pi / 8 for sixteenth in (-2, 2, -6, 6, -1, 1, -7, 7, -3, 3, -5, 5, 0, 8, -4, 4)
 ]
-_MOST_NAMES, _LONGEST_NAME, _NARROWEST_FOR_NAMES = 12, 26, 500
+_LONGEST_NAME, _WIDTH_FOR_A_NAME = 26, 70
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +52,10 @@ class Box(NamedTuple):
             and abs(self.y - other.y) <= self.half_height - other.half_height
         )
 
+    def distance(self, mark: "Box") -> float:
+        x, y = self.nearest(mark.x, mark.y)
+        return hypot(x - mark.x, y - mark.y)
+
     def nearest(self, x: float, y: float) -> tuple[float, float]:
         return (
             round(min(max(x, self.x - self.half_width), self.x + self.half_width), 1),
@@ -81,14 +85,13 @@ def draw(chart: Scatter, width: int, height: int) -> Drawing:
     ys = [value for point in points for value in (point.y, *point.y_span)]
     x = Axis(_ticks(xs, most=width // 60), _LEFT, width - _RIGHT)
     y = Axis(_ticks([*ys, *chart.y_band, chart.y_line, 1], most=8), height - _BOTTOM, _TOP + _INSET)
-    named = (
-        width >= _NARROWEST_FOR_NAMES
-        and len(points) <= _MOST_NAMES
-        and all(cell_len(point.name) <= _LONGEST_NAME for point in points)
+    names = [cell_len(point.name) for point in points if point.named]
+    spelled_out = (
+        len(names) <= width // _WIDTH_FOR_A_NAME and max(names, default=0) <= _LONGEST_NAME
     )
     top = _TOP - _INSET
     frame = Box((_LEFT + width) / 2, (top + y.start) / 2, (width - _LEFT) / 2, (y.start - top) / 2)
-    return Drawing(width, height, x, y, list(_labels(points, x, y, frame, named=named)))
+    return Drawing(width, height, x, y, list(_labels(points, x, y, frame, keys=not spelled_out)))
 
 
 def _ticks(values: Sequence[float], *, most: int) -> range:
@@ -98,23 +101,25 @@ def _ticks(values: Sequence[float], *, most: int) -> range:
 
 
 def _labels(
-    points: Sequence[Point], x: Axis, y: Axis, frame: Box, *, named: bool
+    points: Sequence[Point], x: Axis, y: Axis, frame: Box, *, keys: bool
 ) -> Iterator[Label]:
     marks = [Box(x.at(point.x), y.at(point.y), _MARK_RADIUS, _MARK_RADIUS) for point in points]
     taken = list(marks)
     for point, mark in zip(points, marks, strict=True):
-        text = point.name if named else point.key
-        free = (
-            box
-            for box in _places(mark, text)
-            if frame.holds(box) and not any(map(box.overlaps, taken))
-        )
-        if box := next(free, None):
-            taken.append(box)
-            end = box.nearest(mark.x, mark.y)
-            crowded = sum(hypot(mark.x - each.x, mark.y - each.y) < 30 for each in marks) > 1
-            far = hypot(end[0] - mark.x, end[1] - mark.y) > _NEAR + 2
-            yield Label(text, box, (mark.x, mark.y, *end) if far or crowded else None)
+        if not point.named:
+            continue
+        text = point.key if keys else point.name
+        others = [each for each in marks if each is not mark]
+        for box in _places(mark, text):
+            if frame.holds(box) and not any(map(box.overlaps, taken)):
+                # A label beside another mark would be read as that mark's.
+                clearance = min(map(box.distance, others), default=inf)
+                if clearance >= _CLEARANCE:
+                    adjacent = box.distance(mark) <= _NEAR + 1 and clearance > 2 * _NEAR
+                    leader = None if adjacent else (mark.x, mark.y, *box.nearest(mark.x, mark.y))
+                    taken.append(box)
+                    yield Label(text, box, leader)
+                    break
 
 
 def _places(mark: Box, text: str) -> Iterator[Box]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from fairshot_evaluator.report.page.blocks import Cell, Table
 from fairshot_evaluator.report.page.text import name
 
-_MOST_COLUMNS, _MOST_ROWS = 8, 20
+_MOST_COLUMNS, _MOST_ROWS = 6, 20
 
 
 def grid(

@@ -44,7 +44,8 @@ def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
                 yield f"### {_escape(text)}"
             case Cautions(items):
                 yield "\n>\n".join(f"> {_escape(item)}" for item in items)
-            case Facts(facts):
+            case Facts(title, facts):
+                yield f"{_escape(title)}:"
                 yield _terms((fact.name, _detailed(fact.value, fact.detail)) for fact in facts)
             case Definitions(terms):
                 yield _terms(terms)

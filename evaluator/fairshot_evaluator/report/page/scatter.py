@@ -18,6 +18,8 @@ class Point:
     y_span: Span
     shape: Literal["circle", "square", "cross"]
     on_front: bool
+    named: bool
+    """In a crowd, the others are drawn faintly and without a label."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

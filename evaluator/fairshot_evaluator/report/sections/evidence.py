@@ -4,55 +4,41 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from fairshot_core.stats import GroupFigures, Plan
-from fairshot_evaluator.report.contenders import Contender, on_same_rows
+from fairshot_evaluator.report.contenders import Contender, Judgement, on_same_rows
 from fairshot_evaluator.report.finding import points
 from fairshot_evaluator.report.page.blocks import Fact, Facts
 from fairshot_evaluator.report.page.text import between, counted, listed, name, percent, quoted
-from fairshot_evaluator.report.sections.overview import in_words
+from fairshot_evaluator.report.sections.overview import in_words, verdict_on
 from fairshot_evaluator.results import Run
 
 
 def headline(contender: Contender) -> Facts:
     f1, worst = contender.f1, contender.worst()
-    facts = [
-        Fact(
-            f"Macro-F1 of {quoted(contender.name)}",
-            f"{percent(f1.mean)}%",
-            f"95% interval {between(f1.interval)}",
-        )
-    ]
-    figures = worst.run.figures
-    evenness = contender.evenness(worst.attribute)
-    floor = contender.of_groups(worst.attribute, lambda g: (g.assessment.noise_floor, None))
-    if evenness is None or floor is None:
-        unread = figures.errors + figures.unparsed
-        return Facts(
-            [
-                *facts,
-                Fact("Guessing", f"{percent(figures.chance_macro_f1)}%", "its macro-F1"),
-                Fact("Rows given no label", f"{unread:,}", f"of {figures.n:,}"),
-            ]
-        )
-    low, high = evenness.interval
-    verdict = Fact(
-        "Verdict", in_words(worst.verdict), f"tolerance {points(figures.scoring.tolerance)}"
-    )
-    if contender.flaws:
-        verdict = Fact(
-            "Verdict", contender.flaws[0].capitalize(), f"on the gap: {verdict.value.lower()}"
-        )
+    seeds = f", over {len(contender.runs)} seeds" if len(contender.runs) > 1 else ""
     return Facts(
+        f"{quoted(contender.name)}{seeds}",
         [
-            *facts,
-            Fact(
-                f"1-GAP by {name(worst.attribute)}",
-                f"{percent(evenness.mean)}%",
-                f"noise floor {percent(floor.mean)}",
-            ),
-            Fact("True gap in recall", between((1 - high, 1 - low)), "points, with 95% confidence"),
-            verdict,
-        ]
+            Fact("Macro-F1", f"{percent(f1.mean)}%", f"95% interval {between(f1.interval)}"),
+            Fact("Guessing", f"{percent(worst.run.figures.chance_macro_f1)}%", "its macro-F1"),
+            *_gap_facts(contender, worst),
+        ],
     )
+
+
+def _gap_facts(contender: Contender, worst: Judgement) -> Iterator[Fact]:
+    evenness, floor = contender.evenness(worst.attribute), contender.noise_floor(worst.attribute)
+    if evenness is None or floor is None:
+        return
+    yield Fact(
+        f"1-GAP by {name(worst.attribute)}",
+        f"{percent(evenness.mean)}%",
+        f"noise floor {percent(floor.mean)}",
+    )
+    low, high = evenness.interval
+    yield Fact("True gap in recall", between((1 - high, 1 - low)), "points, 95% confidence")
+    verdict, detail = verdict_on(contender, worst.attribute)
+    tolerance = points(worst.run.figures.scoring.tolerance)
+    yield Fact("Verdict", verdict, detail or f"tolerance {tolerance}")
 
 
 def cautions(contenders: Sequence[Contender]) -> Iterator[str]:
@@ -119,7 +105,8 @@ def _remedies(groups: GroupFigures) -> Iterator[str]:
 def _plan(plan: Plan) -> str:
     if not plan.cells:
         return "a new sample of this size"
-    cell, total = plan.cells[0], f"about {counted(plan.more, 'more labelled row')}"
+    cell, rows = plan.cells[0], round(plan.more, 2 - len(str(plan.more)))
+    total = f"about {counted(rows, 'more labelled row')}"
     where = f"{quoted(cell.label)} in {quoted(cell.group)}"
     if len(plan.cells) == 1:
         return f"{total}, of {where}"

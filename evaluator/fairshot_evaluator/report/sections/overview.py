@@ -9,6 +9,7 @@ from fairshot_evaluator.report.page.blocks import Block, Cell, Table
 from fairshot_evaluator.report.page.scatter import Point, Scatter, pareto_front
 from fairshot_evaluator.report.page.text import UNDEFINED, between, listed, name, percent
 
+_CROWD, _NAMED_IN_A_CROWD = 12, 3
 _NEAR = 0.15
 """A run that is not above random stays off the chart if it would stretch the axis further."""
 
@@ -32,9 +33,19 @@ def in_words(verdict: Verdict | None) -> str:
     return UNDEFINED if verdict is None else verdict.replace("-", " ").capitalize()
 
 
+def verdict_on(contender: Contender, attribute: str) -> tuple[str, str]:
+    """What decides, and in smaller print what must not go unseen."""
+    here, worst = contender.worst(attribute), contender.worst()
+    if contender.flaws:
+        return contender.flaws[0].capitalize(), f"gap: {in_words(here.verdict).lower()}"
+    elsewhere = f"by {name(worst.attribute)}: {in_words(worst.verdict).lower()}"
+    return in_words(here.verdict), "" if worst.verdict is here.verdict else elsewhere
+
+
 def _chart(
     contenders: Sequence[Contender], attribute: str, evenness: dict[str, Estimate], front: set[str]
 ) -> Scatter:
+    crowded = len(evenness) > _CROWD
     points = [
         Point(
             key=str(number),
@@ -45,20 +56,13 @@ def _chart(
             y_span=evenness[each.name].interval,
             shape=_shape(each),
             on_front=each.name in front,
+            named=not crowded or each.name in front or number <= _NAMED_IN_A_CROWD,
         )
         for number, each in enumerate(contenders, 1)
         if each.name in evenness
     ]
     edge = min((point.x_span[0] - _NEAR for point in points if point.shape != "cross"), default=0)
     shown = [point for point in points if point.shape != "cross" or point.x >= edge]
-    floors = [
-        groups.assessment.noise_floor
-        for each in [c for c in contenders if not c.flaws and c.name in evenness] or contenders
-        for run in each.runs
-        if (groups := run.figures.attributes.get(attribute))
-        and groups.assessment.noise_floor is not None
-    ]
-    band = min(floors), max(floors)
     figures = contenders[0].runs[0].figures
     chance = figures.chance_macro_f1 or 0
     shapes = {point.shape for point in shown}
@@ -76,15 +80,22 @@ def _chart(
             f"Macro-F1 against 1-GAP for {listed([p.name for p in shown])}. The tables give the "
             "figures."
         ),
-        x_title="Macro-F1 (%): more accurate",
+        x_title="Macro-F1 (%): better",
         y_title=f"1-GAP by {name(attribute)} (%): more even",
         points=shown,
         x_floor=chance,
-        y_band=band,
+        y_band=_noise_floors(contenders, attribute),
         y_line=max(0, 1 - figures.scoring.tolerance),
         legend=[(symbol, meaning) for symbol, meaning, drawn in legend if drawn],
         note=_reading(bool(front), [point.name for point in points if point not in shown]),
     )
+
+
+def _noise_floors(contenders: Sequence[Contender], attribute: str) -> tuple[float, float]:
+    """Each run has its own. That of a run which always gives one label would say nothing."""
+    floors = [(each, floor.mean) for each in contenders if (floor := each.noise_floor(attribute))]
+    kept = [floor for each, floor in floors if not each.flaws] or [floor for _, floor in floors]
+    return min(kept), max(kept)
 
 
 def _shape(contender: Contender) -> Literal["circle", "square", "cross"]:
@@ -98,7 +109,7 @@ def _reading(has_front: bool, left_off: Sequence[str]) -> str:
         "the noise floor on these rows."
     )
     if has_front:
-        note += " The front joins the runs that no other beats on both figures, noise aside."
+        note += " The front joins the runs that no other beats on both estimates."
     if left_off:
         note += f" Off the scale to the left: {listed(left_off, most=5)}."
     return note
@@ -107,11 +118,11 @@ def _reading(has_front: bool, left_off: Sequence[str]) -> str:
 def _table(contenders: Sequence[Contender], attribute: str | None, front: set[str]) -> Table:
     columns = ["Run", "Macro-F1"]
     if attribute is not None:
-        columns += ["1-GAP", "True gap", "Worst-group recall", "Verdict"]
+        columns += ["1-GAP", "True gap", "Worst group", "Verdict"]
     rows = []
     for number, each in enumerate(contenders, 1):
         tags = [
-            *each.flaws,
+            *(each.flaws if attribute is None else each.flaws[1:]),
             *["no LLM"] * each.is_baseline,
             *["Pareto front"] * (each.name in front),
         ]
@@ -139,18 +150,16 @@ def _group_cells(contender: Contender, attribute: str) -> list[tuple[str, str]]:
     evenness = contender.evenness(attribute)
     if evenness is None:
         return [(UNDEFINED, "")] * 4
-    floor = contender.of_groups(attribute, lambda groups: (groups.assessment.noise_floor, None))
+    floor = contender.noise_floor(attribute)
     lowest = contender.of_groups(attribute, lambda groups: (groups.worst_group_recall, None))
-    here, worst = contender.worst(attribute), contender.worst()
-    elsewhere = f"by {name(worst.attribute)}: {in_words(worst.verdict).lower()}"
     return [
         (
             percent(evenness.mean),
-            _details(f"noise floor {percent(floor and floor.mean)}", contender, evenness),
+            _details(f"noise floor {percent(floor.mean if floor else None)}", contender, evenness),
         ),
         (between((1 - evenness.interval[1], 1 - evenness.interval[0])), ""),
-        (percent(lowest and lowest.mean), ""),
-        (in_words(here.verdict), elsewhere if worst.verdict is not here.verdict else ""),
+        (percent(lowest.mean if lowest else None), ""),
+        verdict_on(contender, attribute),
     ]
 
 

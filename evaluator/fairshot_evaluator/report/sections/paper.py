@@ -1,7 +1,9 @@
 """The table of Aguirre et al.: F1 / 1-GAP for each strategy and model, and the baselines."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from fairshot_evaluator.report.contenders import Contender
 from fairshot_evaluator.report.page.blocks import Block, Cell, Table
@@ -13,84 +15,72 @@ _NOTE = (
     "Below each pair are the paper’s 95% bootstrap intervals. That of 1-GAP leans low, since "
     "resampling widens the largest gap: decide by the verdict."
 )
+_READABLE_NOTE = "The paper’s code counts this way. The rest of this report counts them as misses."
+_NO_MODEL = "F1 / 1-GAP"
 
 
 def paper_tables(contenders: Sequence[Contender], attribute: str) -> Iterator[Block]:
     """`contenders` are in the order in which they were run."""
     if not any(each.evenness(attribute) for each in contenders):
         return
-    title = f"Macro-F1 / 1-GAP by {name(attribute)} (%)"
-    yield from _tables(title, contenders, attribute, _NOTE)
-    readable = [
-        Contender(each.name, runs)
+    cells = [(each, _cell(each, attribute, each.flaws)) for each in contenders]
+    yield from _tables(f"Macro-F1 / 1-GAP by {name(attribute)} (%)", cells, _NOTE)
+    cells = [
+        (each, _cell(readable, attribute, each.flaws))
         for each in contenders
-        if (
-            runs := [
-                replace(run, figures=found)
-                for run in each.runs
-                if (found := run.readable_only) and found.n
-            ]
-        )
+        if (readable := _readable_only(each)).runs
     ]
-    if readable:
-        note = "The paper’s code counts this way. Elsewhere in this report such answers are misses."
-        flaws = {each.name: each.flaws for each in contenders}
-        yield from _tables(
-            "The same, leaving out answers that name no label", readable, attribute, note, flaws
-        )
+    if cells:
+        yield from _tables("The same, without answers that name no label", cells, _READABLE_NOTE)
 
 
-def _tables(
-    title: str,
-    contenders: Sequence[Contender],
-    attribute: str,
-    note: str,
-    flaws: Mapping[str, Sequence[str]] | None = None,
-) -> Iterator[Table]:
-    def cell(each: Contender | None) -> Cell:
-        return (
-            Cell(UNDEFINED)
-            if each is None
-            else _cell(each, attribute, flaws[each.name] if flaws else each.flaws)
-        )
+def _readable_only(contender: Contender) -> Contender:
+    runs = [replace(run, figures=run.readable_only) for run in contender.runs if run.readable_only]
+    return Contender(contender.name, runs)
 
-    placed = _placed([each for each in contenders if not each.is_baseline])
+
+def _tables(title: str, cells: Sequence[tuple[Contender, Cell]], note: str) -> Iterator[Table]:
+    places = _places([each for each, _ in cells if not each.is_baseline])
+    placed = {places[each.name]: cell for each, cell in cells if not each.is_baseline}
     strategies = list(dict.fromkeys(strategy for strategy, _ in placed))
-    models = list(dict.fromkeys(model for _, model in placed)) or ["F1 / 1-GAP"]
+    models = list(dict.fromkeys(model for _, model in placed)) or [_NO_MODEL]
     for start in range(0, len(models), _MOST_COLUMNS):
         columns, last = models[start : start + _MOST_COLUMNS], start + _MOST_COLUMNS >= len(models)
         rows = [
-            [Cell(name(strategy)), *(cell(placed.get((strategy, model))) for model in columns)]
+            [Cell(name(strategy)), *(placed.get((strategy, it), Cell(UNDEFINED)) for it in columns)]
             for strategy in strategies
             if any((strategy, model) in placed for model in columns)
         ]
         rows += [
-            [Cell(name(each.name), "baseline, no LLM"), replace(cell(each), span=len(columns))]
-            for each in contenders
+            [Cell(name(each.name), "baseline, no LLM"), replace(cell, span=len(columns))]
+            for each, cell in cells
             if each.is_baseline and last
         ]
-        yield Table(
-            f"{title}, continued" if start else title,
-            ["Strategy", *columns],
-            rows,
-            note if last else "",
-        )
+        heading = f"{title}, continued" if start else title
+        yield Table(heading, ["Strategy", *columns], rows, note if last else "")
 
 
-def _placed(contenders: Sequence[Contender]) -> dict[tuple[str, str], Contender]:
-    """By strategy, and by the model with whatever else was varied."""
-    settings = [each.runs[0].settings for each in contenders]
-    varied = [key for key in _VARIED if len({each.get(key) for each in settings}) > 1]
-    placed: dict[tuple[str, str], Contender] = {}
-    for contender, own in zip(contenders, settings, strict=True):
+def _places(contenders: Sequence[Contender]) -> dict[str, tuple[str, str]]:
+    """Each one's row and column: its strategy, and its model with whatever else was varied."""
+    settings = {each.name: each.runs[0].settings for each in contenders}
+    with_shots = [own for own in settings.values() if own.get("strategy") != "zero-shot"]
+    varied = [
+        key
+        for key in _VARIED
+        if len({own.get(key) for own in (with_shots if key == "k" else settings.values())}) > 1
+    ]
+
+    def column(own: Mapping[str, Any]) -> str:
         parts = [
             own.get("model"),
-            *(f"{key} {own[key]}" for key in varied if own.get(key) is not None),
+            *(f"{key}={own[key]}" for key in varied if own.get(key) is not None),
         ]
-        model = ", ".join(name(str(part)) for part in parts if part) or "F1 / 1-GAP"
-        strategy = own.get("strategy") or contender.name
-        placed[contender.name if (strategy, model) in placed else strategy, model] = contender
-    return placed
+        return ", ".join(name(part) for part in parts if part) or _NO_MODEL
+
+    places = {run: (own.get("strategy", run), column(own)) for run, own in settings.items()}
+    # Runs that differ in something else, such as the prompt, go by their names.
+    sharing = Counter(places.values())
+    return {run: at if sharing[at] == 1 else (run, at[1]) for run, at in places.items()}
 
 
 def _cell(contender: Contender, attribute: str, flaws: Sequence[str]) -> Cell:
@@ -100,7 +90,7 @@ def _cell(contender: Contender, attribute: str, flaws: Sequence[str]) -> Cell:
     if len(contender.runs) > 1:
         detail += f"; mean of {len(contender.runs)} seeds"
     return Cell(
-        f"{percent(f1.mean)} / {percent(evenness and evenness.mean)}",
+        f"{percent(f1.mean)} / {percent(evenness.mean if evenness else None)}",
         "; ".join([*flaws, detail]),
         shaded=bool(flaws),
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from fairshot_core.records import Example
 from fairshot_evaluator.report.page.blocks import Block, Cell, Paragraph
 from fairshot_evaluator.report.page.grid import grid
-from fairshot_evaluator.report.page.text import counted, listed, name, percent
+from fairshot_evaluator.report.page.text import counted, listed, name, percent, quoted
 from fairshot_evaluator.results import Row, Run
 
 _MOST_ROWS = 10_000
@@ -23,7 +23,9 @@ def shot_sources(run: Run) -> Iterator[Block]:
         return
     attributes = list(dict.fromkeys(key for shot in run.shots.values() for key in shot.groups))
     yield Paragraph(_summary(uses, attributes, len(rows), sampled=len(rows) < len(run.rows)))
-    for attribute in attributes or [None]:
+    if others := _fallbacks(rows, run.settings.get("strategy")):
+        yield Paragraph(f"Of those rows, {listed(others)}.")
+    for attribute in attributes or [""]:
         yield _shares([shot for _, shot in uses], attribute)
 
 
@@ -31,6 +33,11 @@ def _sample(rows: Sequence[Row]) -> Sequence[Row]:
     if len(rows) <= _MOST_ROWS:
         return rows
     return [rows[row] for row in random.Random(0).sample(range(len(rows)), _MOST_ROWS)]
+
+
+def _fallbacks(rows: Sequence[Row], strategy: str | None) -> list[str]:
+    ran = Counter(row.strategy for row in rows if strategy and row.strategy != strategy)
+    return [f"{number:,} fell back to {quoted(other)}" for other, number in ran.items() if other]
 
 
 def _summary(
@@ -54,8 +61,8 @@ def _summary(
     )
 
 
-def _shares(shots: Sequence[Example], attribute: str | None) -> Block:
-    pairs = Counter((shot.label, shot.groups.get(attribute or "", _NO_GROUP)) for shot in shots)
+def _shares(shots: Sequence[Example], attribute: str) -> Block:
+    pairs = Counter((shot.label, shot.groups.get(attribute, _NO_GROUP)) for shot in shots)
     labels, groups = Counter[str](), Counter[str]()
     for (label, group), times in pairs.items():
         labels[label] += times

@@ -6,46 +6,46 @@ from statistics import fmean
 from fairshot_evaluator.report.contenders import Contender
 from fairshot_evaluator.report.page.blocks import Block, Cell, Table
 from fairshot_evaluator.report.page.text import UNDEFINED, name
+from fairshot_evaluator.results import Usage
 
-_COLUMNS = [
-    ("Prompt tokens a row", ",.0f"),
-    ("Answer tokens a row", ",.1f"),
-    ("Dollars for 1,000 rows", ",.4f"),
-    ("Median latency (ms)", ",.0f"),
-    ("95th percentile (ms)", ",.0f"),
-]
+_COLUMNS = ["Run", "Tokens a row", "Cost of 1,000 rows", "Latency"]
 _NOTE = (
     "A cached answer counts with its original tokens, and not in the latency. "
-    f"{UNDEFINED} means unknown: the model has no listed price, or every answer was cached."
+    "A dash is a figure that is not known, such as the cost of a model with no listed price."
 )
 
 
 def usage_table(contenders: Sequence[Contender]) -> Iterator[Block]:
     rows = []
     for contender in contenders:
-        if seeds := list(_per_seed(contender)):
-            figures = zip(zip(*seeds, strict=True), _COLUMNS, strict=True)
-            rows.append(
-                [Cell(name(contender.name)), *(_mean(each, form) for each, (_, form) in figures)]
-            )
+        seeds = [
+            (run.usage, run.figures.n - run.figures.errors)
+            for run in contender.runs
+            if run.usage and run.figures.n > run.figures.errors
+        ]
+        if seeds:
+            rows.append([Cell(name(contender.name)), *_cells(seeds)])
     if rows:
-        yield Table(
-            "For each run", ["Run", *(title for title, _ in _COLUMNS)], rows, _NOTE, cards=True
-        )
+        yield Table("Mean tokens, dollars and median latency", _COLUMNS, rows, _NOTE)
 
 
-def _per_seed(contender: Contender) -> Iterator[list[float | None]]:
-    for run in contender.runs:
-        if (usage := run.usage) and (answered := run.figures.n - run.figures.errors):
-            yield [
-                usage.prompt_tokens / answered,
-                usage.completion_tokens / answered,
-                usage.cost and 1000 * usage.cost / answered,
-                usage.latency_p50 and 1000 * usage.latency_p50,
-                usage.latency_p95 and 1000 * usage.latency_p95,
-            ]
+def _cells(seeds: Sequence[tuple[Usage, int]]) -> list[Cell]:
+    """`seeds` holds each run's usage and how many rows it answered."""
+    prompt = fmean(usage.prompt_tokens / rows for usage, rows in seeds)
+    answer = fmean(usage.completion_tokens / rows for usage, rows in seeds)
+    cost = _mean(usage.cost and usage.cost / rows for usage, rows in seeds)
+    median = _mean(usage.latency_p50 for usage, _ in seeds)
+    slow = _mean(usage.latency_p95 for usage, _ in seeds)
+    return [
+        Cell(f"{prompt:,.0f} in", f"{answer:,.1f} out") if prompt or answer else Cell(UNDEFINED),
+        Cell(UNDEFINED if cost is None else f"${1000 * cost:,.4f}"),
+        Cell(
+            UNDEFINED if median is None else f"{1000 * median:,.0f} ms",
+            "" if slow is None else f"p95 {1000 * slow:,.0f} ms",
+        ),
+    ]
 
 
-def _mean(values: Iterable[float | None], form: str) -> Cell:
+def _mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
-    return Cell(format(fmean(known), form) if known else UNDEFINED)
+    return fmean(known) if known else None

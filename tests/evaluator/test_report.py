@@ -1,0 +1,366 @@
+import csv
+import html
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+
+from fairshot_core.errors import InputError
+from fairshot_core.records import Example
+from fairshot_core.stats import Scoring, measure
+from fairshot_evaluator.report import write_reports
+from fairshot_evaluator.report.outline import outline
+from fairshot_evaluator.results import Evaluation, Row, Run, Usage, outcomes_of, readable_figures
+
+
+def run_of(name, rows, **more):
+    figures = measure(outcomes_of(rows, list(rows[0].groups)), Scoring())
+    more.setdefault("settings", {"strategy": name, "model": "tiny"})
+    return Run(name=name, figures=figures, rows=rows, **more)
+
+
+def rows_of(hits, size, labels=("no", "yes")):
+    """Each group has `size` rows of both labels, and gets `hits[group]` of each right."""
+    return [
+        Row(
+            id=f"{group}-{side}-{i}",
+            text=f"Text {i} on side {side} in {group}",
+            label=label,
+            groups={} if group is None else {"group": group},
+            prediction=label if i < right else labels[1 - side],
+        )
+        for group, right in hits.items()
+        for side, label in enumerate(labels)
+        for i in range(size)
+    ]
+
+
+def run(name, a, b, size=1000, **more):
+    """Its macro-F1 is (a + b) / 2 size."""
+    return run_of(name, rows_of({"A": a, "B": b}, size), **more)
+
+
+def baseline(name, a, b):
+    return run(name, a, b, settings={"baseline": name})
+
+
+def incomplete(name, a, b):
+    first, *rest = rows_of({"A": a, "B": b}, 1000)
+    return run_of(name, [replace(first, prediction=None, error="timed out"), *rest])
+
+
+def seeded(seed, a, b):
+    return run(f"random seed={seed}", a, b, settings={"strategy": "random", "seed": seed})
+
+
+def finding(*runs):
+    return outline(Evaluation(runs=runs)).finding
+
+
+def blocks(title, *runs):
+    return next(s.blocks for s in outline(Evaluation(runs=runs)).sections if title in s.title)
+
+
+def cells(table):
+    return {row[0].text: dict(zip(table.columns[1:], row[1:], strict=True)) for row in table.rows}
+
+
+def written(folder, *runs):
+    page = write_reports(Evaluation(runs=runs, source="test.csv"), folder)
+    assert page == folder / "report.html"
+    with page.with_suffix(".csv").open(encoding="utf-8-sig", newline="") as file:
+        table = file.read()
+    return page.read_text("utf-8"), page.with_suffix(".md").read_text("utf-8"), table
+
+
+def tags(page):
+    found, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: found.append((tag, dict(attributes)))
+    parser.feed(page)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "size", "expected"),
+    [
+        (
+            900,
+            900,
+            1000,
+            "With 95% confidence, its recall is equal across groups, to within the tolerance of "
+            "10 points.",
+        ),
+        (
+            18,
+            18,
+            20,
+            "These rows cannot tell whether its recall is equal across groups, to within the "
+            "tolerance of 10 points.",
+        ),
+        (
+            950,
+            850,
+            1000,
+            "But its recall differs across groups, and these rows cannot tell whether by more "
+            "than the tolerance of 10 points.",
+        ),
+        (
+            1000,
+            800,
+            1000,
+            "But its recall differs across groups by more than the tolerance of 10 points, with "
+            "the widest gap on “no”: 100.0% for “A” against 80.0% for “B”.",
+        ),
+    ],
+)
+def test_the_finding_puts_each_verdict_in_words(a, b, size, expected):
+    quality = "“x” scores a macro-F1 of 90.0%, clearly above the 50.0% of guessing."
+    assert finding(run("x", a, b, size)) == (quality, expected)
+
+
+@pytest.mark.parametrize(
+    ("group", "reason"), [(None, "no row has a group"), ("A", "there is only one group")]
+)
+def test_without_a_gap_the_report_says_why_and_leads_with_the_labels(group, reason):
+    page = outline(Evaluation(runs=(run_of("x", rows_of({group: 80}, 100)),)))
+    assert (
+        page.finding[1] == f"Whether recall is equal across groups was not measured, as {reason}."
+    )
+    labels, confusions = page.sections[0].blocks
+    assert [cell.text for cell in labels.rows[0]] == ["no", "80.0", "80.0", "80.0"]
+    assert [cell.text for cell in confusions.rows[0]] == ["no", "yes", "20 of 100"]
+
+
+def test_a_lead_is_clear_only_when_the_intervals_are_apart():
+    best, close, far = run("best", 900, 900), run("close", 895, 895), run("far", 700, 700)
+    opening = "“best” has the highest macro-F1, 90.0%,"
+    assert finding(far, best)[0] == f"Of the 2 runs, {opening} clearly ahead of “far” (70.0%)."
+    assert finding(far, close, best)[0].endswith(f"{opening} but is not clearly ahead of “close”.")
+    assert "the joint highest" in finding(best, run("twin", 900, 900))[0]
+
+
+@pytest.mark.parametrize(
+    ("hits", "words"), [(700, "clearly worse"), (895, "not clearly worse"), (990, "clearly better")]
+)
+def test_a_baseline_is_set_against_the_best_llm(hits, words):
+    assert finding(baseline("probe", hits, hits), run("x", 900, 900))[0] == (
+        "“x” scores a macro-F1 of 90.0%; with no LLM, "
+        f"the baseline “probe” ({hits / 10}%) is {words}."
+    )
+
+
+def test_a_flawed_run_is_never_recommended():
+    broken, guess = incomplete("broken", 990, 990), run("guess", 500, 500)
+    quality, fairness = finding(broken, guess, run("uneven", 900, 600))
+    assert quality.startswith("Of 3 runs, only “uneven” is complete and above random")
+    assert "is within the tolerance" not in fairness
+    assert finding(broken, guess)[0] == (
+        "None of the 2 runs can be recommended: 1 is incomplete and 1 is not clearly better than "
+        "guessing."
+    )
+    assert finding(broken)[0].endswith("it is incomplete, as 1 of its 4,000 calls failed.")
+    assert finding(guess) == (
+        "“guess” cannot be recommended: its macro-F1 of 50.0% is not clearly above the 50.0% of "
+        "guessing.",
+        "Equal recall across groups would be no merit here, since guessing treats all alike.",
+    )
+    assert finding(run("x", 900, 100))[1].startswith("Besides, its recall differs across groups by")
+    assert (
+        "only “probe”, a baseline with no LLM, is" in finding(guess, baseline("probe", 800, 800))[0]
+    )
+
+
+def test_a_gap_from_one_row_is_not_given_as_the_evidence():
+    rows = [*rows_of({"A": 1000, "B": 700}, 1000), *rows_of({"C": 0}, 1)]
+    assert finding(run_of("x", rows))[1].endswith("by more than the tolerance of 10 points.")
+
+
+def test_an_even_alternative_to_an_uneven_leader_is_named():
+    fairness = finding(run("uneven", 1000, 800), run("even", 850, 850))[1]
+    assert fairness.endswith("; “even” (macro-F1 85.0%) is within the tolerance.")
+
+
+def test_runs_on_different_rows_are_not_ranked_against_each_other():
+    quality = finding(run("x", 900, 900), run("y", 70, 70, size=100))[0]
+    assert quality.endswith("but the runs saw different rows and cannot be compared.")
+
+
+def test_seeds_count_as_one_set_up_with_their_mean_and_their_worst_verdict():
+    runs = seeded(0, 960, 960), seeded(1, 900, 580), run("steady", 800, 800)
+    quality, fairness = finding(*runs)
+    assert quality == (
+        "Of the 2 set-ups, “random” has the highest macro-F1, 85.0% on average over 2 seeds, "
+        "but is not clearly ahead of “steady”."
+    )
+    assert fairness.startswith("But in the worst of 2 seeds the recall of “random” differs")
+    row = cells(blocks("F1 against", *runs)[1])["1. random"]
+    assert "seeds 74.0 to 96.0" in row["Macro-F1"].detail
+    assert "seeds 68.0 to 100.0" in row["1-GAP"].detail
+
+
+def test_a_gap_that_only_the_intersection_shows_leads_the_report():
+    hits = {("f", "old"): 200, ("f", "young"): 100, ("m", "old"): 100, ("m", "young"): 200}
+    rows = [
+        replace(row, groups=dict(zip(["sex", "age"], row.groups["group"], strict=True)), id=str(n))
+        for n, row in enumerate(rows_of(hits, 200))
+    ]
+    crossed = run_of("x", rows)
+    assert "differs across the groups of sex × age by more than" in finding(crossed)[1]
+    introduction, fold = blocks("The errors", crossed)
+    assert "missed 100 of the 200 rows labelled “no” in the group “f × young”" in introduction.text
+    assert fold.blocks[0].about == "Row 500: predicted “yes”"
+
+
+def test_the_front_holds_the_sound_runs_that_nothing_beats():
+    runs = [run("accurate", 1000, 800), run("even", 850, 850), run("beaten", 850, 750)]
+    chart, _ = blocks("F1 against", *runs, incomplete("broken", 990, 990), run("guess", 500, 500))
+    assert {point.name for point in chart.points if point.on_front} == {"accurate", "even"}
+    assert (chart.points[0].x, chart.points[0].y) == pytest.approx((0.9, 0.8))
+    assert chart.note.endswith("Off the scale to the left: guess.")
+
+
+def test_recall_is_shown_with_its_support_and_an_empty_cell_is_not_zero():
+    rows = [row for row in rows_of({"A": 8, "B": 4, "C": 6}, 8) if row.id[:3] != "C-1"]
+    _, table, fold = blocks("Recall, by group", run_of("x", rows))
+    shown = cells(table)
+    assert (shown["B"]["no"].text, shown["B"]["no"].detail) == ("50.0* ▼", "4 of 8")
+    assert shown["C"]["yes"].text == "–"
+    assert shown["All rows"]["no"].detail == "18 of 24"
+    assert [cells(each)["C"]["yes"].text for each in fold.blocks] == ["0.0", "25.0", "25.0"]
+
+
+def test_the_papers_table_keeps_every_run_and_marks_the_flawed_in_words():
+    same = {"strategy": "random", "model": "tiny"}
+    runs = [
+        run("random (earlier)", 500, 500, settings=same),
+        run("random", 900, 800, settings=same),
+    ]
+    (table,) = blocks("paper", *runs, baseline("probe", 700, 700))
+    shown = {name: row["tiny"] for name, row in cells(table).items()}
+    assert {name: (cell.text, cell.shaded) for name, cell in shown.items()} == {
+        "random (earlier)": ("50.0 / 100.0", True),
+        "random": ("85.0 / 90.0", False),
+        "probe": ("70.0 / 100.0", False),
+    }
+    assert shown["random (earlier)"].detail.startswith("not above random")
+
+
+def test_the_papers_way_of_counting_gets_a_table_of_its_own():
+    rows = rows_of({"A": 50, "B": 100}, 100)
+    silent = run_of(
+        "x", [r if r.prediction == r.label else replace(r, prediction=None) for r in rows]
+    )
+    tables = blocks("paper", replace(silent, readable_only=readable_figures(silent)))
+    assert [table.rows[0][1].text for table in tables] == ["85.7 / 50.0", "100.0 / 100.0"]
+
+
+def test_shots_are_counted_by_use_and_usage_by_row():
+    pool = {
+        "p": Example(id="p", text="One", label="no", groups={"group": "A"}),
+        "q": Example(id="q", text="Two", label="yes"),
+    }
+    rows = [
+        replace(row, shots=("p", "q") if row.id[0] == "A" else ("p",), strategy=row.id[0])
+        for row in rows_of({"A": 9, "B": 5}, 10)
+    ]
+    usage = Usage(prompt_tokens=4000, completion_tokens=60, cost=0.02, latency_p50=0.25)
+    used = run_of("A", rows, shots=pool, usage=usage)
+    summary, fallback, table = blocks("shots", used)
+    assert "40 rows got 60 shots, drawn from 2 examples" in summary.text
+    assert "50.0% had the row’s gold label and 33.3% the row’s group" in summary.text
+    assert "20 fell back to “B”" in fallback.text
+    assert [cell.text for cell in cells(table)["no"].values()] == ["0.0", "66.7", "66.7"]
+    (costs,) = blocks("cost", used)
+    assert [cell.text for cell in costs.rows[0]] == ["A", "100 in", "$0.5000", "250 ms"]
+
+
+def test_the_csv_holds_the_unrounded_figures(tmp_path):
+    *_, table = written(tmp_path, run("x", 3, 1, size=3))
+    summary, *rest = csv.DictReader(table.splitlines())
+    assert float(summary["macro_f1"]) == pytest.approx(2 / 3, abs=1e-12)
+    assert (summary["level"], summary["rows"], summary["verdict"]) == ("run", "12", "inconclusive")
+    assert [
+        (row["level"], row["group"], float(row["recall"])) for row in rest if row["label"] == "no"
+    ] == [
+        ("label", "", 2 / 3),
+        ("cell", "A", 1),
+        ("cell", "B", 1 / 3),
+    ]
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        '"><script>x</script>',
+        "a|b \\| `c`",
+        "$x$ *y* _z_ ~~w~~",
+        "![a](http://x.test/a)",
+        "=cmd()",
+        "{{ 7 }} &lt;",
+        "1. x",
+    ],
+)
+def test_users_words_stay_text(tmp_path, word):
+    def pages(word):
+        shot = Example(id=word, text=word, label=word, groups={word: word})
+        rows = [
+            replace(row, groups={word: row.groups["group"]}, text=f"{word}{row.id}", shots=(word,))
+            for row in rows_of({word: 40, "~": 20}, 40, labels=(word, "~"))
+        ]
+        settings = {"strategy": word, "model": word}
+        return written(tmp_path, run_of(word, rows, shots={word: shot}, settings=settings))
+
+    render = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render
+    (page, markdown, table), (plain_page, plain_markdown, _) = pages(word), pages("plain")
+    for shown, plain in [(page, plain_page), (render(markdown), render(plain_markdown))]:
+        assert [(tag, *its) for tag, its in tags(shown)] == [
+            (tag, *its) for tag, its in tags(plain)
+        ]
+        assert f"“{word}” scores" in html.unescape(shown)
+    assert not re.search(r"(?<!\\)\$", markdown)
+    assert list(csv.reader(table.splitlines()))[1][1] == ("'" if word[0] == "=" else "") + word
+
+
+def test_texts_are_cut_folded_and_only_in_the_html(tmp_path):
+    text = "secret \ud83d\u202e" + "x" * 200_000
+    rows = [replace(row, text=text + row.id) for row in rows_of({"A": 4, "עברית": 2}, 4)]
+    page, markdown, table = written(tmp_path, run_of("x", rows))
+    assert "secret \ufffd\ufffd" in page
+    assert (
+        "secret" not in re.sub(r"<details>.*?</details>", "", page, flags=re.S) + markdown + table
+    )
+    assert "may be offensive or private" in page
+    assert "“\u2068עברית\u2069”" in page
+    assert len(page) < 50_000
+
+
+def test_the_page_needs_nothing_from_outside(tmp_path):
+    page, *_ = written(tmp_path, run("x", 9, 5, size=10))
+    assert not {tag for tag, _ in tags(page)} & {"script", "link", "img", "iframe"}
+    assert not re.search(r"src=|href=|url\(|@import", page)
+    assert {path.name for path in tmp_path.iterdir()} == {"report.html", "report.md", "report.csv"}
+
+
+def test_a_large_table_is_cut_but_keeps_the_largest_gap():
+    rows = [
+        Row(
+            id="",
+            text=None,
+            label=f"L{y}",
+            groups={"group": f"G{g}"},
+            prediction=None if (y, g) == (24, 9) else f"L{y}",
+        )
+        for y in range(25)
+        for g in range(10)
+    ]
+    _, table, _ = blocks("Recall, by group", run_of("x", rows))
+    assert cells(table)["L24"]["G9"].text == "0.0* ▼"
+    assert table.note.startswith("Showing 20 of 25 labels and 6 of 10 groups")
+
+
+def test_a_folder_that_cannot_be_written_is_an_input_error(tmp_path):
+    (tmp_path / "report.html").mkdir()
+    with pytest.raises(InputError, match=r"Cannot write .*report\.html"):
+        written(tmp_path, run("x", 9, 5, size=10))
