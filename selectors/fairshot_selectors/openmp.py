@@ -13,6 +13,8 @@ from typing import Any
 
 def allow_several_runtimes() -> None:
     """Call before importing a library that bundles OpenMP."""
+    # Workers that spin while they wait made embedding ten times slower on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if sys.platform in ("darwin", "win32"):
         os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")
 

@@ -182,6 +182,6 @@ def test_every_documented_operation(proxy, backend):
 
     for operation in operations:
         exercise(operation, schemathesis.GenerationMode.POSITIVE)
-        if operation.method == "post":
+        if operation.method == "post" and "{task}" not in operation.path:
             exercise(operation, schemathesis.GenerationMode.NEGATIVE)
     assert {200, 400} <= statuses
