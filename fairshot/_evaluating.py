@@ -48,7 +48,7 @@ async def evaluate(target: Target, job: Job, progress: Progress = no_progress) -
     """Each answer is kept as it arrives, and each run as it ends, so a second call resumes."""
     runs: list[Run] = []
     async with _made_ready(target, job, progress, calls_backend=True) as ready:
-        folder = ready.folder
+        folder, made_here = ready.folder, not ready.folder.exists()
         if job.out is None:
             private_folder(folder.parent)
         try:
@@ -61,7 +61,7 @@ async def evaluate(target: Target, job: Job, progress: Progress = no_progress) -
             message = target.explained(error, ready.plans[len(runs)].setup)
             raise RunStoppedError(message + kept * resuming.has_answers(folder)) from error
         finally:
-            resuming.remove_if_unused(folder)
+            resuming.remove_if_unused(folder, made_here=made_here)
     if job.file is None:
         _warn_if_not_left_out(runs[0])
     finish_folder(folder, runs)

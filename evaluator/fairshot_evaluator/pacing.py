@@ -64,7 +64,7 @@ class Pacer:
         seconds = max(hint, min(_SHORTEST_PAUSE_SECONDS * 2**self._pauses, _LONGEST_GUESS_SECONDS))
         if seconds >= _NOTICEABLE_SECONDS or not self._told:
             self._told = True
-            log.warning(f"Rate limit ({failure}). Waiting {seconds:.0f} s, then carrying on.")
+            log.warning(f"Rate limit ({failure}). Waiting {seconds:,.1f} s, then carrying on.")
         self._pauses += 1
         self._waited += seconds
         await self._pause(seconds)

@@ -53,11 +53,12 @@ def has_answers(folder: Path) -> bool:
     return any((folder / _ANSWERS).glob("*.jsonl"))
 
 
-def remove_if_unused(folder: Path) -> None:
+def remove_if_unused(folder: Path, *, made_here: bool) -> None:
     """A command that got no answer at all leaves nothing behind."""
     if not has_answers(folder):
         with suppress(OSError):
             for lock in (folder / _ANSWERS).glob("*.lock"):
                 lock.unlink()
             (folder / _ANSWERS).rmdir()
-            folder.rmdir()
+            if made_here:
+                folder.rmdir()

@@ -92,7 +92,7 @@ def test_a_rate_limit_outlasts_the_retries_and_is_mentioned(waits, caplog):
     proxy = ScriptedProxy(failing_at_first(*[error(429, relayed=True)] * 9))
     assert proxy.evaluate(dataset(("billing 1", "billing", "a"))).figures.errors == 0
     assert waits == pytest.approx([0.5, 1, 2, 4, 8, 16, 30, 30, 30])
-    assert "Waiting 16 s" in caplog.text
+    assert "Waiting 16.0 s" in caplog.text
 
 
 def test_no_worker_sends_during_a_pause(monkeypatch):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -163,9 +164,10 @@ def test_only_failed_rows_are_tried_again(cli, upstream):
 
 def test_a_rate_limit_costs_no_row(cli, upstream, monkeypatch):
     monkeypatch.setattr("fairshot_evaluator.pacing._SHORTEST_PAUSE_SECONDS", 0)
+    calls = count(1)
 
     async def throttle(received):
-        if len(upstream.received) <= 100:
+        if next(calls) <= 100:
             return web.json_response({}, status=429, headers={"retry-after-ms": "10"})
         return await upstream.answer(received)
 

@@ -90,7 +90,7 @@ def test_commands_with_one_out_share_a_report(cli, upstream):
     [
         (["--backend", "mian"], "Did you mean 'main'"),
         (["--k", 4, "--k", 101], "limits.k = 100"),
-        (["--temperature", "nan"], "from 0 up"),
+        (["--temperature", "inf"], "from 0 up"),
         (["--attribute-prompt", "yes"], "off, on, both"),
         (["--preset", "papre"], "Did you mean 'paper'"),
         (["--preset", "paper"], "a `template` of its own"),
