@@ -103,14 +103,15 @@ def tags(page):
             950,
             850,
             1000,
-            "But its recall differs across groups, and these rows cannot tell whether by more "
+            "However, its recall differs across groups, and these rows cannot tell whether by more "
             "than the tolerance of 10 points.",
         ),
         (
             1000,
             800,
             1000,
-            "But its recall differs across groups by more than the tolerance of 10 points, with "
+            "However, its recall differs across groups by more than the tolerance of 10 points, "
+            "with "
             "the widest gap on “no”: 100.0% for “A” against 80.0% for “B”.",
         ),
     ],
@@ -133,6 +134,12 @@ def test_without_a_gap_the_report_says_why_and_leads_with_the_labels(group, reas
     assert [cell.text for cell in confusions.rows[0]] == ["no", "yes", "20 of 100"]
 
 
+def test_a_gap_that_rests_on_repeats_alone_is_not_judged():
+    first, second, third, _ = rows_of({"A": 1, "B": 1}, 1)
+    rows = [replace(row, text="The same") for row in (first, second, third)]
+    assert finding(run_of("x", rows))[1].endswith("two groups once repeats are set aside.")
+
+
 def test_a_lead_is_clear_only_when_the_intervals_are_apart():
     best, close, far = run("best", 900, 900), run("close", 895, 895), run("far", 700, 700)
     opening = "“best” has the highest macro-F1, 90.0%,"
@@ -142,12 +149,17 @@ def test_a_lead_is_clear_only_when_the_intervals_are_apart():
 
 
 @pytest.mark.parametrize(
-    ("hits", "words"), [(700, "clearly worse"), (895, "not clearly worse"), (990, "clearly better")]
+    ("hits", "words"),
+    [
+        (700, "is clearly worse"),
+        (895, "is not clearly worse"),
+        (905, "scores higher, though not clearly"),
+        (990, "is clearly better"),
+    ],
 )
 def test_a_baseline_is_set_against_the_best_llm(hits, words):
     assert finding(baseline("probe", hits, hits), run("x", 900, 900))[0] == (
-        "“x” scores a macro-F1 of 90.0%; with no LLM, "
-        f"the baseline “probe” ({hits / 10}%) is {words}."
+        f"“x” scores a macro-F1 of 90.0%; with no LLM, the baseline “probe” ({hits / 10}%) {words}."
     )
 
 
@@ -194,7 +206,7 @@ def test_seeds_count_as_one_set_up_with_their_mean_and_their_worst_verdict():
         "Of the 2 set-ups, “random” has the highest macro-F1, 85.0% on average over 2 seeds, "
         "but is not clearly ahead of “steady”."
     )
-    assert fairness.startswith("But in the worst of 2 seeds the recall of “random” differs")
+    assert fairness.startswith("However, in the worst of 2 seeds the recall of “random” differs")
     row = cells(blocks("F1 against", *runs)[1])["1. random"]
     assert "seeds 74.0 to 96.0" in row["Macro-F1"].detail
     assert "seeds 68.0 to 100.0" in row["1-GAP"].detail
@@ -355,7 +367,9 @@ def test_a_large_table_is_cut_but_keeps_the_largest_gap():
         for y in range(25)
         for g in range(10)
     ]
+    rows += rows_of({"G7": 20, "G8": 10}, 20, labels=("L8", "L9"))
     _, table, _ = blocks("Recall, by group", run_of("x", rows))
+    assert cells(table)["L9"]["G8"].detail == "11 of 21"
     assert cells(table)["L24"]["G9"].text == "0.0* ▼"
     assert table.note.startswith("Showing 20 of 25 labels and 6 of 10 groups")
 

@@ -79,7 +79,7 @@ class Contender:
 
     def evenness(self, attribute: str) -> Estimate | None:
         """1-GAP, within the bounds that the verdict rests on."""
-        return self.of_groups(attribute, lambda groups: (groups.one_minus_gap, _bounds(groups)))
+        return self.of_groups(attribute, _bounded_evenness)
 
     def noise_floor(self, attribute: str) -> Estimate | None:
         return self.of_groups(attribute, lambda groups: (groups.assessment.noise_floor, None))
@@ -141,9 +141,10 @@ def _estimate(seeds: Iterable[tuple[float | None, Interval | None]]) -> Estimate
     return Estimate(fmean(values), (min(values), max(values)), (min(lows), max(highs)))
 
 
-def _bounds(groups: GroupFigures) -> Interval | None:
-    bounds = groups.assessment.gap_bounds
-    return bounds and (1 - bounds[1], 1 - bounds[0])
+def _bounded_evenness(groups: GroupFigures) -> tuple[float | None, Interval | None]:
+    if (bounds := groups.assessment.gap_bounds) is None:
+        return None, None
+    return groups.one_minus_gap, (1 - bounds[1], 1 - bounds[0])
 
 
 def _gravity(judgement: Judgement) -> int:

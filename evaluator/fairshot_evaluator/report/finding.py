@@ -19,6 +19,10 @@ def points(tolerance: float) -> str:
     return f"{100 * tolerance:.6g} point{'' if tolerance == 0.01 else 's'}"
 
 
+def why_unjudged(groups: GroupFigures) -> str:
+    return groups.no_gap_reason or "no label has rows in two groups once repeats are set aside"
+
+
 def _quality(contenders: Sequence[Contender]) -> str:
     leader, *rivals = sound = [each for each in contenders if not each.flaws]
     score = f"{percent(leader.f1.mean)}%{_over_seeds(leader)}"
@@ -48,7 +52,7 @@ def _quality(contenders: Sequence[Contender]) -> str:
 
 def _against_peers(leader: Contender, peers: Sequence[Contender]) -> str:
     if close := [quoted(each.name) for each in peers if each.f1.overlaps(leader.f1)]:
-        return f", but is not clearly ahead of {listed(close)}"
+        return f", but is not clearly ahead of {listed(close, word='or')}"
     return f", clearly ahead of {_with_score(peers[0])}" if peers else ""
 
 
@@ -56,10 +60,11 @@ def _against_baselines(leader: Contender, baselines: Sequence[Contender]) -> str
     if not baselines:
         return ""
     best = baselines[0]
+    higher = best.f1.mean > leader.f1.mean
     if best.f1.overlaps(leader.f1):
-        how = "is not clearly worse"
+        how = "scores higher, though not clearly" if higher else "is not clearly worse"
     else:
-        how = "is clearly better" if best.f1.mean > leader.f1.mean else "is clearly worse"
+        how = "is clearly better" if higher else "is clearly worse"
     return f"; with no LLM, the baseline {_with_score(best)} {how}"
 
 
@@ -68,7 +73,7 @@ def _fairness(contenders: Sequence[Contender]) -> str:
     worst = leader.worst()
     if worst.verdict is None:
         return _not_measured(worst.groups)
-    sentence = _verdict(leader, worst, lead="But", alone=len(contenders) == 1)
+    sentence = _verdict(leader, worst, lead="However,", alone=len(contenders) == 1)
     even = [
         each
         for each in contenders
@@ -96,7 +101,8 @@ def _verdict(contender: Contender, worst: Judgement, *, lead: str, alone: bool) 
             opening = "These rows cannot tell whether"
         case _:
             opening = "With 95% confidence,"
-            groups = _groups([key for key, it in worst.run.figures.attributes.items() if it.gap])
+            attributes = worst.run.figures.attributes
+            groups = _groups([key for key, it in attributes.items() if it.assessment.verdict])
     return f"{opening} {recall} is equal across {groups}, to within {tolerance}"
 
 
@@ -156,7 +162,7 @@ def _no_merit(contenders: Sequence[Contender]) -> str:
 
 
 def _not_measured(groups: GroupFigures) -> str:
-    return f"Whether recall is equal across groups was not measured, as {groups.no_gap_reason}."
+    return f"Whether recall is equal across groups was not measured, as {why_unjudged(groups)}."
 
 
 def _groups(attributes: Sequence[str]) -> str:

@@ -46,7 +46,7 @@ def outline(evaluation: Evaluation) -> Page:
             *first,
             Section("The paper’s table", list(paper_tables(as_run, attribute))),
             Section("Tokens, cost and latency", list(usage_table(contenders))),
-            Section(f"Where the shots{whose} came from", list(shot_sources(run))),
+            _shots(contenders),
             Section(
                 "The errors behind the largest gap" if has_gap else "The commonest error",
                 list(_errors(leader)),
@@ -70,6 +70,13 @@ def _subtitle(evaluation: Evaluation) -> str:
         listed(list(models)),
     ]
     return " · ".join(filter(None, parts))
+
+
+def _shots(contenders: Sequence[Contender]) -> Section:
+    """Those of the best run that had any."""
+    runs = [each.worst().run for each in contenders]
+    run = next((each for each in runs if each.shots), runs[0])
+    return Section(f"Where the shots of {quoted(run.name)} came from", list(shot_sources(run)))
 
 
 def _errors(contender: Contender) -> Iterator[Block]:

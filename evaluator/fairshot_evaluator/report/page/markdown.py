@@ -76,7 +76,7 @@ def _cells(cell: Cell) -> list[str]:
 
 
 def _detailed(text: str, detail: str) -> str:
-    return f"{text} ({detail})" if detail else text
+    return f"{text} ({'; '.join(detail.splitlines())})" if detail else text
 
 
 def _escape(text: str) -> str:

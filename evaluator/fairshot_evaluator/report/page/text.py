@@ -40,10 +40,10 @@ def quoted(text: str) -> str:
     return f"“{name(text)}”"
 
 
-def listed(items: Sequence[str], most: int = 3) -> str:
+def listed(items: Sequence[str], most: int = 3, word: str = "and") -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} others"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {word} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def _printable(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from fairshot_core.stats import GroupFigures, Plan
 from fairshot_evaluator.report.contenders import Contender, Judgement, on_same_rows
-from fairshot_evaluator.report.finding import points
+from fairshot_evaluator.report.finding import points, why_unjudged
 from fairshot_evaluator.report.page.blocks import Fact, Facts
 from fairshot_evaluator.report.page.text import between, counted, listed, name, percent, quoted
 from fairshot_evaluator.report.sections.overview import in_words, verdict_on
@@ -74,7 +74,7 @@ def run_notes(run: Run) -> Iterator[str]:
 def judgement(groups: GroupFigures) -> str:
     assessment = groups.assessment
     if assessment.verdict is None:
-        return f"There is no gap to measure, as {groups.no_gap_reason}."
+        return f"There is no gap to measure, as {why_unjudged(groups)}."
     p = assessment.p_value
     test = "too few rows for a permutation test" if p is None else f"permutation test {_p(p)}"
     sentences = [

@@ -1,7 +1,8 @@
 """Recall and the other rates of one run, by group and label."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from math import inf
 
 from fairshot_core.stats import Figures, GroupFigures, Rates
 from fairshot_evaluator.report.page.blocks import Block, Cell, Fold, Heading, Paragraph, Table
@@ -9,7 +10,7 @@ from fairshot_evaluator.report.page.grid import grid
 from fairshot_evaluator.report.page.text import UNDEFINED, name, percent
 from fairshot_evaluator.report.sections.evidence import judgement
 
-_KEPT = "those with the widest gaps and the lowest recall (report.csv has all)"
+_KEPT = "the largest gap, then the widest among cells with enough rows (report.csv has all)"
 _OTHER_RATES: list[tuple[str, str, Callable[[Rates], tuple[float | None, int]]]] = [
     (
         "Precision",
@@ -58,7 +59,7 @@ class _Tables:
         if (gap := groups.gap) and gap.size:
             self._ends = {(gap.label, gap.highest): " ▲", (gap.label, gap.lowest): " ▼"}
         self._labels = _widest_first(figures, groups)
-        self._groups = _lowest_first(groups)
+        self._groups = _lowest_first(figures, groups)
 
     def recall(self) -> Table:
         def cell(label: str | None, group: str | None) -> Cell:
@@ -103,17 +104,24 @@ class _Tables:
 
 
 def _widest_first(figures: Figures, groups: GroupFigures) -> list[str]:
+    """After the largest gap, tiny cells have no say: their noise would crowd out real gaps."""
     recalls = defaultdict(list)
     for cell in groups.cells:
-        recalls[cell.label].append(cell.recall)
+        if cell.support >= figures.scoring.min_support:
+            recalls[cell.label].append(cell.recall)
     gaps = {label: max(each) - min(each) for label, each in recalls.items()}
+    if groups.gap:
+        gaps[groups.gap.label] = inf
     return sorted((cell.label for cell in figures.labels), key=lambda label: -gaps.get(label, 0))
 
 
-def _lowest_first(groups: GroupFigures) -> list[str]:
-    hits, rows = Counter[str](), Counter[str]()
+def _lowest_first(figures: Figures, groups: GroupFigures) -> list[str]:
+    """By the furthest that a group falls below a label's recall, in cells that are not tiny."""
+    overall = {cell.label: cell.recall for cell in figures.labels}
+    lowest = dict.fromkeys((cell.group for cell in groups.cells), inf)
     for cell in groups.cells:
-        hits[cell.group] += cell.hits
-        rows[cell.group] += cell.support
-    ends = (groups.gap.highest, groups.gap.lowest) if groups.gap else ()
-    return sorted(rows, key=lambda group: (group not in ends, hits[group] / rows[group]))
+        if cell.support >= figures.scoring.min_support:
+            lowest[cell.group] = min(lowest[cell.group], cell.recall - overall[cell.label])
+    if groups.gap:
+        lowest |= dict.fromkeys((groups.gap.highest, groups.gap.lowest), -inf)
+    return sorted(lowest, key=lowest.__getitem__)

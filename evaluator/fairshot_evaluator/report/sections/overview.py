@@ -34,12 +34,14 @@ def in_words(verdict: Verdict | None) -> str:
 
 
 def verdict_on(contender: Contender, attribute: str) -> tuple[str, str]:
-    """What decides, and in smaller print what must not go unseen."""
+    """The gravest news on any attribute, and in smaller print the verdict on this one."""
     here, worst = contender.worst(attribute), contender.worst()
     if contender.flaws:
         return contender.flaws[0].capitalize(), f"gap: {in_words(here.verdict).lower()}"
-    elsewhere = f"by {name(worst.attribute)}: {in_words(worst.verdict).lower()}"
-    return in_words(here.verdict), "" if worst.verdict is here.verdict else elsewhere
+    if worst.verdict is here.verdict:
+        return in_words(here.verdict), ""
+    milder = f"by {name(attribute)}: {in_words(here.verdict).lower()}"
+    return in_words(worst.verdict), f"by {name(worst.attribute)}\n{milder}"
 
 
 def _chart(
@@ -129,7 +131,7 @@ def _table(contenders: Sequence[Contender], attribute: str | None, front: set[st
         if len(each.runs) > 1:
             tags.append(f"{len(each.runs)} seeds")
         cells = [
-            (f"{number}. {name(each.name)}", ", ".join(tags)),
+            (f"{number}. {name(each.name)}", "\n".join(tags)),
             (percent(each.f1.mean), _details(between(each.f1.interval), each, each.f1)),
             *(_group_cells(each, attribute) if attribute is not None else []),
         ]
@@ -164,4 +166,4 @@ def _group_cells(contender: Contender, attribute: str) -> list[tuple[str, str]]:
 
 
 def _details(detail: str, contender: Contender, figure: Estimate) -> str:
-    return f"{detail}; seeds {between(figure.spread)}" if len(contender.runs) > 1 else detail
+    return f"{detail}\nseeds {between(figure.spread)}" if len(contender.runs) > 1 else detail

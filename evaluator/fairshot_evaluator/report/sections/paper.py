@@ -88,9 +88,9 @@ def _cell(contender: Contender, attribute: str, flaws: Sequence[str]) -> Cell:
     evenness = contender.of_groups(attribute, lambda g: (g.one_minus_gap, g.one_minus_gap_ci))
     detail = f"{between(f1.interval)} / {between(evenness.interval) if evenness else UNDEFINED}"
     if len(contender.runs) > 1:
-        detail += f"; mean of {len(contender.runs)} seeds"
+        detail += f"\nmean of {len(contender.runs)} seeds"
     return Cell(
         f"{percent(f1.mean)} / {percent(evenness.mean if evenness else None)}",
-        "; ".join([*flaws, detail]),
+        "\n".join([*flaws, detail]),
         shaded=bool(flaws),
     )
