@@ -29,7 +29,7 @@ def baseline(
     ] = None,
     seed: Annotated[
         int | None,
-        Option(metavar="N", min=0, max=2**63, help="For all that is random. Default: the task's."),
+        Option(metavar="N", min=0, help="For all that is random. Default: the task's."),
     ] = None,
     folder: Annotated[
         Path | None,

@@ -43,7 +43,7 @@ def finetune(
     progress: Progress = no_progress,
 ) -> Fitted:
     """With the same seed, the fair model is the plain one until its burn-in ends."""
-    torch.manual_seed(seed)
+    torch.manual_seed(seed % 2**64)
     try:
         model = EncoderClassifier(training, split.train.labels)
         dev = model.tokenize(texts_of(split.dev.examples))
