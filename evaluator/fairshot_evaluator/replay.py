@@ -40,6 +40,9 @@ class Replayer:
         route, body = build_request(task.name, item, template=self.template, match=task.match)
         group = {"group": dict(item.groups)} if item.groups else {}
         options = {"replay": True, **self.overrides, **group}
+        if self.template is not None:
+            # The proxy cannot find the row's text among the request's other words by itself.
+            options["text"] = item.text
         return route, {**body, **self.parameters, "fairshot": options}
 
     def keys(self, items: Sequence[Item]) -> list[str]:

@@ -22,11 +22,14 @@ from fairshot_proxy.service import Service
 from fairshot_proxy.wire import WIRES, Wire
 
 _ROOTS = ("/v1", "/tasks/{task}/v1")
-# Where Azure's client posts, given `azure_endpoint` or `base_url`.
-_AZURE_ROOTS = (
-    "/openai/deployments/{deployment}",
-    "/tasks/{task}/openai/deployments/{deployment}",
-    *(f"{root}/deployments/{{deployment}}" for root in _ROOTS),
+# Where Azure's client calls, given `azure_endpoint` or `base_url`. The longer ones come first.
+_AZURE_ROOTS = tuple(
+    task + root
+    for task in ("", "/tasks/{task}")
+    for root in (
+        *("/v1/deployments/{deployment}", "/openai/deployments/{deployment}"),
+        *("/openai/v1", "/openai"),
+    )
 )
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"]
 
@@ -71,6 +74,7 @@ def build_app(
     add("GET", "/healthz", health)
     add("GET", "/readyz", health)
     for root in _AZURE_ROOTS:
+        app.add_route(f"{root}/feedback", feedback, ["POST"])
         for wire in WIRES.values():
             app.add_route(f"{root}/{wire.path}", _generation(wire), ["POST"])
     for root in (*_AZURE_ROOTS, *_ROOTS):

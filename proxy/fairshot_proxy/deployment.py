@@ -1,6 +1,7 @@
 """Everything that one reading of the configuration and the pools gives. A reload makes another."""
 
 import asyncio
+import time
 from hashlib import sha256
 from pathlib import Path
 
@@ -37,6 +38,7 @@ class Deployment:
         previous: "Deployment | None" = None,
     ) -> None:
         self.config = config
+        self.read_at = time.time_ns()
         self.connections: Connections = previous.connections if previous else Connections()
         self._progress = progress
         self.backends: dict[str, Backend] = {
@@ -140,10 +142,13 @@ class Deployment:
 
     def _backend(self, name: str, config: BackendConfig, previous: "Deployment | None") -> Backend:
         waiting_limit = self.config.limits.waiting_requests
-        old = previous.backends.get(name) if previous else None
-        if old and (old.config, old.waiting_limit) == (config, waiting_limit):
-            return old  # Its calls in flight still count against its limit.
+        backend: Backend
         if config.base_url:
-            return CompatibleBackend(name, config, waiting_limit, self.connections)
-        kind = EmbeddedBackend if config.local_model else ProviderBackend
-        return kind(name, config, waiting_limit)
+            backend = CompatibleBackend(name, config, waiting_limit, self.connections)
+        else:
+            kind = EmbeddedBackend if config.local_model else ProviderBackend
+            backend = kind(name, config, waiting_limit)
+        old = previous.backends.get(name) if previous else None
+        same = old and (old.config, old.waiting_limit) == (config, waiting_limit)
+        # The old one's calls in flight still count against its limit.
+        return old if old and same and old.identity == backend.identity else backend

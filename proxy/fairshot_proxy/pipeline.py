@@ -1,28 +1,38 @@
 """The one path that every task's request takes: cache, select, render, backend, read, store."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from fairshot_core.errors import FairshotError
 from fairshot_core.records import Example
+from fairshot_proxy.admission import Places
 from fairshot_proxy.backends.base import Backend, Call, Relay
 from fairshot_proxy.cache.disk import CacheError, DiskCache
 from fairshot_proxy.cache.flights import Flights
 from fairshot_proxy.cache.key import cache_key
 from fairshot_proxy.calls import build_call
 from fairshot_proxy.documents import Json
-from fairshot_proxy.errors import ApiError, NoAnswerError
+from fairshot_proxy.errors import ApiError, BackendError, NoAnswerError
 from fairshot_proxy.logs import described, warn_rarely
 from fairshot_proxy.query import Query
 from fairshot_proxy.results import Answered, Mishap, Trace
 from fairshot_selectors.strategies import ZERO_SHOT
 
+_SMALLEST_CONTEXT = 512
+
 
 class Pipeline:
-    def __init__(self, cache: DiskCache, ttl: float) -> None:
+    def __init__(
+        self, cache: DiskCache, ttl: float, on_asked: Callable[[Query, Trace], None]
+    ) -> None:
+        """`on_asked` hears of each backend call when it ends, which may outlast its caller."""
         self.cache = cache
         self.ttl = ttl
         self._flights: Flights[Answered] = Flights()
+        self._on_asked = on_asked
+        self._selecting = Places(os.cpu_count() or 1, "their shots")
 
     async def answer(self, query: Query, trace: Trace, relay: Relay | None = None) -> Answered:
         """Raises ApiError. `relay` gets the backend's stream, if this query is what causes one."""
@@ -38,11 +48,14 @@ class Pipeline:
 
         # The look-up is inside the flight, or one could start just after another has stored.
         # A replay never falls back or goes without shots, so it shares with no one who might.
-        trace.cache = "hit"
+        trace.cache = "hit"  # Unless the work that runs is this query's own.
         try:
             return await self._flights.join(f"{query.replay}{key}", look_up_or_ask)
-        except BaseException:
-            trace.cache = "miss"
+        except BaseException as error:
+            followed, trace.cache = trace.cache == "hit", "miss"
+            # The backend may have objected to a field that is not in the key, such as `metadata`.
+            if followed and isinstance(error, BackendError) and not error.transient:
+                return await self._ask_and_store(query, key, trace, relay)
             raise
 
     async def explain(self, query: Query) -> tuple[Call, list[Example]]:
@@ -65,15 +78,19 @@ class Pipeline:
         self, query: Query, key: str, trace: Trace, relay: Relay | None
     ) -> Answered:
         ranked = await self._select(query, trace)
-        answered = await self._ask_in_turn(query, ranked, trace, relay)
+        try:
+            answered = await self._ask_in_turn(query, ranked, trace, relay)
+        finally:
+            self._on_asked(query, trace)
         # A stand-in for the real answer must not outlive the failure that called for it.
-        as_configured = ranked is not None and not trace.failed_backends
+        as_configured = ranked is not None and not trace.failed_backends and trace.sound
         said_something = all(it.text.strip() for it in query.wire.answers(answered.reply))
         usable = query.write_cache and "cache_failed" not in trace.mishaps
         if as_configured and said_something and usable:
             try:
                 with trace.stage("store"):
-                    await self.cache.put(key, answered, self.ttl)
+                    kept = replace(answered, reply=query.wire.impersonal(answered.reply))
+                    await self.cache.put(key, kept, self.ttl)
             except CacheError as error:
                 _mishap(trace, "cache_failed", f"An answer was not cached. {error}")
         return answered
@@ -82,11 +99,17 @@ class Pipeline:
         """The shots, best first, or None if they could not be chosen."""
 
         def select() -> list[Example]:
-            return query.setup.select(query.text, query.plan, leave_out=query.leave_out)
+            own_text = query.own_text if query.leave_out else None
+            return query.setup.select(query.text, query.plan, leave_out=own_text)
 
         try:
             with trace.stage("select"):
-                return await asyncio.to_thread(select) if query.plan.searches else select()
+                if not query.plan.searches:
+                    return select()
+                async with self._selecting.take(query.setup.backends[0].waiting_limit):
+                    return await asyncio.to_thread(select)
+        except ApiError:
+            raise
         except Exception as error:  # A strategy may be another package's code.
             cause = str(error) if isinstance(error, FairshotError) else described(error)
             _mishap(trace, "selection_failed", f"Task {query.setup.name}: no shots. {cause}")
@@ -133,7 +156,10 @@ class Pipeline:
             completion = await backend.answer(call, relay)
         trace.backend_headers = completion.headers
         trace.usage = query.wire.usage(completion.reply)
+        trace.sound = completion.finished
         if _looks_cut(call, trace.usage.prompt):
+            # A count below any model's context is more likely an odd way of counting than a cut.
+            trace.sound &= trace.usage.prompt < _SMALLEST_CONTEXT
             _mishap(
                 trace,
                 "prompt_cut",

@@ -27,8 +27,10 @@ class Query:
     groups: Groups
     plan: Plan
     replay: bool = False
+    own_text: str
+    """`text`, or the bare text of a replay whose request wraps it in words that no `match` has."""
     leave_out: bool = False
-    """Whether the pool holds this text and it must not be a shot."""
+    """Whether the pool holds `own_text` and it must not be a shot."""
     sample: int = 0
     read_cache: bool = True
     write_cache: bool = True

@@ -30,6 +30,7 @@ class Options(Section):
     replay: bool | None = Field(default=None, strict=True)
     explain: bool | None = Field(default=None, strict=True)
     leave_out: bool | None = Field(default=None, strict=True)
+    text: str | None = None
     strategy: str | None = None
     k: Count | None = None
     seed: Count | None = None
@@ -43,7 +44,7 @@ class Options(Section):
 
     @property
     def is_replay(self) -> bool:
-        tweaked = self.sample is not None or self.leave_out is not None or self.setup is not None
+        tweaked = any(it is not None for it in (self.sample, self.leave_out, self.text, self.setup))
         return bool(self.replay or self.explain or self.overrides or tweaked)
 
 
@@ -85,6 +86,8 @@ async def query_for(
     wire, replay = request.wire, options.is_replay
     if request.body.get("echo"):
         raise unsupported("`echo` would return the task's examples. Leave it out.", "echo")
+    if request.body.get("background"):
+        raise unsupported("A task must see the answer, so it takes no `background`.", "background")
     if not isinstance(request.body.get("stream"), bool | None):
         raise invalid_request("`stream` must be true or false.", "stream")
     setup = await deployment.variant(setup, options.overrides)
@@ -110,19 +113,23 @@ async def query_for(
     directives = {it.strip() for it in request.headers.get("cache-control", "").lower().split(",")}
     # A conversation's history is the backend's, and changes without the request changing.
     storable = "no-store" not in directives and not request.body.get("conversation")
+    body = _with_parameters(wire, without(request.body, "fairshot"), setup.task)
+    own_text = text if options.text is None else options.text
+    leaves_out = replay and options.leave_out is not False and setup.selector.holds(own_text)
     return Query(
         id=reply_id,
         setup=setup,
         wire=wire,
-        body=_with_parameters(wire, without(request.body, "fairshot"), setup.task),
+        body=body,
         caller=request.caller,
         text=text,
         wording=None if cut_out is None else setup.wording,
-        shape=shape_for(wire.structure(request.body), own_words, setup.vocabulary, setup.task),
+        shape=shape_for(wire.structure(body), own_words, text, setup.vocabulary, setup.task),
         groups=groups,
         plan=setup.plan(groups),
         replay=replay,
-        leave_out=replay and options.leave_out is not False and setup.selector.holds(text),
+        own_text=own_text,
+        leave_out=leaves_out,
         sample=options.sample or 0,
         read_cache=storable and "no-cache" not in directives,
         write_cache=storable,

@@ -23,8 +23,13 @@ class Reloader:
         self._config_path = config_path
         self._watch_files = watch_files
         self._asked = asyncio.Event()
-        self._seen: dict[Path, object] = {}
+        self._seen: dict[Path, tuple[int, ...] | None] = {}
         self._note_files(service.deployment.config)
+        # Building an index takes a while, and a file that was edited meanwhile has not been read.
+        read_at = service.deployment.read_at
+        self._seen = {
+            path: it if it and it[0] <= read_at else None for path, it in self._seen.items()
+        }
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -80,7 +85,7 @@ class Reloader:
             previous = current
 
 
-def _stamp(path: Path) -> object:
+def _stamp(path: Path) -> tuple[int, ...] | None:
     try:
         status = path.stat()
     except OSError:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from fairshot_core.records import Example
 from fairshot_proxy.documents import Json
 from fairshot_proxy.query import Query
 from fairshot_proxy.results import Answered, Trace
@@ -23,7 +24,7 @@ def reply_for(query: Query, answered: Answered, trace: Trace) -> Reply:
     labels = [setup.reader.read(it, query.shape.path if query.shape else ()) for it in answers]
     trace.answered, trace.label = answered, labels[0]
 
-    body = wire.with_usage(answered.reply) if trace.cache == "hit" else answered.reply
+    body = wire.reused(answered.reply, query.body) if trace.cache == "hit" else answered.reply
     if query.gives_bare_label:
         bare = [None if it.tool_call else label for it, label in zip(answers, labels, strict=True)]
         body = wire.with_texts(body, bare)
@@ -47,7 +48,7 @@ def reply_for(query: Query, answered: Answered, trace: Trace) -> Reply:
         usage = wire.usage(answered.reply)
         account |= {
             "answer": answers[0].text,
-            "in_pool": setup.selector.holds(query.text),
+            "in_pool": setup.selector.holds(query.own_text),
             "prompt_tokens": usage.prompt,
             "completion_tokens": usage.completion,
             "seconds": trace.seconds.get("backend"),
@@ -60,3 +61,8 @@ def reply_headers(trace: Trace) -> dict[str, str]:
     if trace.label is not None:
         headers["x-fairshot-label"] = quote(trace.label, safe="")
     return headers
+
+
+def example_as_json(example: Example) -> Json:
+    groups = dict(example.groups)
+    return {"id": example.id, "text": example.text, "label": example.label, "groups": groups}

@@ -38,6 +38,8 @@ class Trace:
     failed_backends: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     """What this request cost. Nothing, on a hit."""
+    sound: bool = True
+    """Whether the backend seems to have read the whole prompt, and to have finished its answer."""
     mishaps: list[Mishap] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
 

@@ -11,6 +11,7 @@ from fairshot_proxy.ledger.batching import BatchWriter
 from fairshot_proxy.ledger.schema import Prediction
 from fairshot_proxy.ledger.store import Ledger, LedgerError
 from fairshot_proxy.logs import log, warn_rarely
+from fairshot_proxy.metrics.recall import RecallGauges
 from fairshot_proxy.metrics.traffic import Traffic
 from fairshot_proxy.pipeline import Pipeline
 from fairshot_proxy.query import Query
@@ -26,8 +27,9 @@ class Service:
         self.signer = Signer(load_secret(config.state))
         self.traffic = Traffic()
         cache = DiskCache(config.state / "cache", config.cache_size_bytes)
-        self.pipeline = Pipeline(cache, config.cache_ttl)
+        self.pipeline = Pipeline(cache, config.cache_ttl, self.traffic.observe_call)
         self.ledger = Ledger(config.state / "ledger.sqlite3")
+        self.recall = RecallGauges(self.ledger)
         self.ledger_writer = BatchWriter(
             self.ledger, on_lost=lambda row: self.traffic.lost_rows.labels(row.task).inc()
         )

@@ -71,11 +71,11 @@ class Setup:
             return Plan("explicit", (), searches=False)
         return self.selector.plan(self.strategy, groups)
 
-    def select(self, text: str, plan: Plan, *, leave_out: bool) -> list[Example]:
+    def select(self, text: str, plan: Plan, *, leave_out: str | None) -> list[Example]:
         if self._fixed_shots is None:
             task = self.task
             return self.selector.select(text, plan, k=task.k, seed=task.seed, leave_out=leave_out)
-        own = text_key(text) if leave_out else None
+        own = None if leave_out is None else text_key(leave_out)
         return [shot for shot in self._fixed_shots if text_key(shot.text) != own]
 
     def _hash(self) -> str:

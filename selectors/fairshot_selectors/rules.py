@@ -65,12 +65,12 @@ class Rules:
         return sameness_key(text) in self._distinct
 
     def choose(
-        self, strategy: str, group: Group, text: str, *, k: int, seed: int, leave_out: bool
+        self, strategy: str, group: Group, text: str, *, k: int, seed: int, leave_out: str | None
     ) -> Sequence[int]:
         """The rows of the shots, best first."""
         if strategy == ZERO_SHOT:
             return ()
-        left_out = sameness_key(text) if leave_out else None
+        left_out = None if leave_out is None else sameness_key(leave_out)
         return self._choose(
             _Request(strategy=strategy, group=group, text=text, k=k, seed=seed, left_out=left_out)
         )

@@ -73,9 +73,9 @@ class Selector:
         return self._rules.holds(text)
 
     def select(
-        self, text: str, plan: Plan, *, k: int, seed: int, leave_out: bool = False
+        self, text: str, plan: Plan, *, k: int, seed: int, leave_out: str | None = None
     ) -> list[Example]:
-        """The shots for `text`, best first. With `leave_out`, none has that same text."""
+        """The shots for `text`, best first. None has the text `leave_out`."""
         self._index.mark_in_use()
         rows = self._rules.choose(
             plan.strategy, plan.group, text, k=k, seed=seed, leave_out=leave_out

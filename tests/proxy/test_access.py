@@ -52,6 +52,13 @@ def test_feedback_needs_an_admin_key(guarded):
     assert guarded.feedback(item, headers=bearer("admin")).status_code == 200
 
 
+@pytest.mark.parametrize("path", ["responses/r/input_items", "chat/completions/c/messages"])
+def test_prompts_that_the_backend_stored_need_an_admin_key(guarded, upstream, path):
+    upstream.sends({"data": []})
+    assert guarded.http.get(f"/v1/{path}", headers=bearer("app-one")).status_code == 403
+    assert guarded.http.get(f"/v1/{path}", headers=bearer("admin")).status_code == 200
+
+
 def refusal(reply):
     return reply.status_code, reply.json()["error"]["message"]
 

@@ -189,6 +189,20 @@ def test_identical_requests_share_one_call_whoever_hangs_up(start, upstream, str
     rows = [row for row in proxy.ledger() if row["label"] == "billing"]
     assert len({row["id"] for row in rows}) == 49
     assert [it.cancelled for it in upstream.received] == [False]
+    assert proxy.metric("fairshot_tokens_total", kind="prompt") == (0 if stream else 900)
+
+
+def test_a_caller_does_not_get_an_error_that_was_anothers_own(start, upstream):
+    async def handler(received):
+        if "metadata" not in received.body:
+            return await upstream.answer(received)
+        await asyncio.sleep(1)
+        return wire.web.json_response({"error": {"message": "Bad metadata."}}, status=400)
+
+    proxy, upstream.handler = start(), handler
+    with send_raw(proxy, {"model": "tickets", "messages": user("x"), "metadata": {"a": 1}}):
+        eventually(lambda: upstream.received)
+        assert proxy.account("x")["label"] == "billing"
 
 
 @pytest.mark.parametrize("fields", [{}, {"stream": True}, {"model": "no task"}])

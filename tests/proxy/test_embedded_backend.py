@@ -69,6 +69,15 @@ def test_it_clearly_refuses_what_it_cannot_do(proxy, fields, message):
         proxy.client().chat.completions.parse(**{"model": "m", "messages": user("x")} | fields)
 
 
+def test_it_picks_only_among_the_labels_that_the_enum_has(proxy):
+    class Narrow(BaseModel):
+        team: Literal["billing", "other"]
+
+    parse = proxy.client().chat.completions.parse
+    reply = parse(model="m", messages=user(REFUND), response_format=Narrow)
+    assert reply.choices[0].message.parsed.team == "billing"
+
+
 def test_it_generates_freely_for_what_is_no_task(proxy):
     create = proxy.client(base_url=f"{proxy.origin}/v1").chat.completions.create
     messages = user("Translate to German: The house is small.")

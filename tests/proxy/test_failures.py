@@ -10,6 +10,7 @@ from support import upstream as wire
 from support.proxy import TEXT_OF, events_of, unused_url, user
 from support.upstream import Upstream, eventually
 
+from fairshot_proxy.backends.redaction import Redactor
 from fairshot_proxy.ledger.store import Ledger, LedgerError
 from fairshot_selectors.selector import Selector
 
@@ -218,5 +219,15 @@ def test_a_backend_that_cuts_the_prompt_is_noticed(start):
     """The stand-in always counts 900 tokens."""
     proxy = start()
     assert "warnings" not in proxy.account("word " * 700)
-    assert proxy.account("word " * 1500)["warnings"] == ["prompt_cut"]
-    assert proxy.metric("fairshot_warnings_total", kind="prompt_cut") == 1
+    for _ in range(2):
+        account = proxy.account("word " * 1500)
+        assert (account["warnings"], account["cache"]) == (["prompt_cut"], "miss")
+    assert proxy.metric("fairshot_warnings_total", kind="prompt_cut") == 2
+
+
+def test_redaction_covers_any_script_and_spares_short_words():
+    text = "我的卡这个月被扣了两次费用"
+    redactor = Redactor(["x"], [text])
+    for quoted in (text[:8], json.dumps(text)):
+        assert "withheld" in redactor.text(f"Bad input: {quoted}")
+    assert redactor.text("context_length_exceeded") == "context_length_exceeded"

@@ -163,3 +163,19 @@ def test_azure_on_both_sides(start, upstream, monkeypatch):
     assert received.path == "/openai/deployments/mini/chat/completions?api-version=2024-10-21"
     assert received.headers["api-key"] == "azure-key"
     assert "old" not in json.dumps(received.headers)
+
+    upstream.reset()
+    client.chat.completions.create(model="big", messages=user("x"))
+    client.models.list()
+    assert client.responses.create(model="tickets", input="x").fairshot["label"] == "billing"
+    assert [it.path for it in upstream.received[:2]] == [
+        "/openai/deployments/big/chat/completions?api-version=2024-10-21",
+        "/openai/models?api-version=2024-10-21",
+    ]
+
+
+def test_a_gateways_headers_are_forwarded_when_listed(start, upstream):
+    proxy = start(backend='forward_headers = ["Gateway-Auth"]')
+    for value in ("one", "two"):
+        assert proxy.account(headers={"gateway-auth": value})["cache"] == "miss"
+    assert [it.headers["gateway-auth"] for it in upstream.received] == ["one", "two"]

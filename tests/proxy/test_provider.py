@@ -114,3 +114,16 @@ def test_an_unreachable_provider(proxy, monkeypatch):
 def test_an_unknown_provider_is_found_at_the_start(start):
     with pytest.raises(ConfigError, match="no provider is known for 'mystery'"):
         start(base_url=None, backend='model = "mystery"')
+
+
+@pytest.mark.parametrize(("own", "sent"), [("own-key", "own-key"), (None, "callers-key")])
+def test_a_callers_key_is_used_only_if_litellm_has_none(start, upstream, monkeypatch, own, sent):
+    monkeypatch.setenv("ANTHROPIC_API_BASE", upstream.origin)
+    for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    if own:
+        monkeypatch.setenv("ANTHROPIC_API_KEY", own)
+    upstream.sends(MESSAGE)
+    proxy = start(base_url=None, backend=BACKEND.splitlines()[0])
+    proxy.post(headers={"authorization": "Bearer callers-key"})
+    assert upstream.received[0].headers["x-api-key"] == sent

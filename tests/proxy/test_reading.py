@@ -49,6 +49,17 @@ SCALE = [str(number) for number in range(1, 11)]
         (MODERATION, "It isn't really very offensive", None),
         (MODERATION, "Offensive? No.", None),
         (MODERATION, "Offensive: no", None),
+        (MODERATION, "Offensive:\nNo", None),
+        (MODERATION, "**Offensive**\nNo", None),
+        (MODERATION, "Offensive language: not detected", None),
+        (MODERATION, "It does not contain any hateful, offensive or abusive language.", None),
+        (MODERATION, "It is anything but offensive", None),
+        (MODERATION, "un-offensive", None),
+        (MODERATION, "I can't help with that. Offensive content is against my rules.", None),
+        (MODERATION, "Label:\nnormal", "normal"),
+        (MODERATION, "Answer: I think that it is normal.", "normal"),
+        (TICKETS, "It is not about billing, refund or delivery.", None),
+        (TICKETS, "Label: other\nIt mentions a refund.", None),
         (MODERATION, "Offensive language is not present.", None),
         (MODERATION, "It is not offensive, it is normal.", "normal"),
         (MODERATION, "I cannot say whether this is offensive.", None),
@@ -85,6 +96,18 @@ def test_an_answer_that_was_cut_off_must_be_one_label_that_begins_no_other(said,
 
 def test_a_refusal_has_no_label():
     assert LabelReader(Vocabulary(TICKETS)).read(Answer("refund", refused=True)) is None
+
+
+def test_a_tools_other_arguments_are_no_label():
+    reader = LabelReader(Vocabulary(TICKETS))
+    assert reader.read(Answer('{"query": "refund"}', tool_call=True)) is None
+    assert reader.read(Answer('{"label": "refund"}', tool_call=True)) == "refund"
+
+
+def test_a_flag_of_unknown_meaning_is_no_label():
+    reader = LabelReader(Vocabulary(MODERATION, {"offensive": "yes", "normal": "no"}))
+    assert reader.read(Answer('{"normal": true}')) is None
+    assert reader.read(Answer('{"rude": true}'), ["rude"]) == "offensive"
 
 
 def test_a_known_field_is_the_only_one_read():
@@ -135,3 +158,9 @@ def test_there_are_no_scores_when_labels_share_a_first_token():
     answer = Answer("set alarm", first_token=tokens(set=0.9, show=0.1))
     reader = LabelReader(Vocabulary(["set alarm", "set reminder", "show alarms"]))
     assert reader.scores(answer, "set alarm") is None
+
+
+def test_a_common_word_is_not_credited_to_a_label_that_begins_with_it():
+    answer = Answer("offensive", first_token=tokens(offensive=0.3, No=0.6, normal=0.1))
+    scores = LabelReader(Vocabulary(MODERATION)).scores(answer, "offensive")
+    assert scores == pytest.approx({"offensive": 0.75, "normal": 0.25})

@@ -2,6 +2,7 @@
 
 from urllib.parse import quote
 
+import openai
 import pytest
 from openai.types.chat import ChatCompletion
 from support import upstream as wire
@@ -144,6 +145,20 @@ def test_a_replay_never_gets_its_own_text_and_leaves_no_trace(start):
     assert "b0" in proxy.account(text)["shots"]
 
 
+def test_a_replay_can_name_its_text_among_other_words(start):
+    text = TEXT_OF["b0"]
+    account = start("k = 12").account(f"Sort this: {text}", fairshot={"text": text})
+    assert sorted(account["shots"]) == sorted(set(TEXT_OF) - {"b0"})
+    assert account["in_pool"]
+
+
+def test_a_stray_slash_does_not_turn_a_route_into_passthrough(start, upstream):
+    proxy = start()
+    reply = proxy.http.post("/tasks/tickets/v1//chat/completions/", json={"messages": user("x")})
+    stored = proxy.http.post("/v1/feedback/", json={"id": reply.json()["id"], "label": "refund"})
+    assert (stored.json(), len(upstream.received)) == ({"stored": 1}, 1)
+
+
 def test_overrides_make_a_replay_under_another_setup(start, upstream):
     proxy = start()
     own = proxy.account(fairshot={"strategy": "random"})
@@ -200,3 +215,6 @@ def test_models_lists_the_tasks_and_the_backends_own(start, upstream):
     assert client.models.retrieve("tickets").owned_by == "fairshot"
     upstream.fails(500)
     assert [model.id for model in client.models.list()] == ["tickets", "their-model"]
+    upstream.fails(401)
+    with pytest.raises(openai.AuthenticationError):
+        client.models.list()

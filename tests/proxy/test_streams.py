@@ -71,7 +71,6 @@ def test_a_backend_that_cannot_stream_still_gives_a_stream(start, upstream):
     ("ending", "message"),
     [
         ([], "before the answer was finished"),
-        (["[DONE]"], "before the answer was finished"),
         (["{not json"], "something other than JSON"),
         ([{"error": {"message": "The model fell over."}}], "The model fell over."),
     ],
@@ -106,7 +105,7 @@ def test_a_response_gets_shots_by_the_same_route(start, upstream):
     assert (received.path, received.body["instructions"]) == ("/v1/responses", "Be brief.")
     assert received.messages[0]["content"].endswith(f"Text: {TEXT_OF[shot]}\nAnswer:")
     assert received.messages[1:] == [
-        {"role": "assistant", "content": LABEL_OF[shot]},
+        {"type": "message", "role": "assistant", "content": LABEL_OF[shot]},
         *user("Text: Help\nAnswer:"),
     ]
     assert (response.output_text, response.fairshot["label"]) == ("billing", "billing")
@@ -128,7 +127,7 @@ def test_response_streams_are_valid_on_a_miss_and_on_a_hit(start, upstream, back
 
 def test_a_response_stream_that_breaks_raises_in_the_client(start, upstream):
     upstream.streams(wire.response_events("refund", {})[:-1])
-    with pytest.raises(openai.APIError, match="before the response was finished"):
+    with pytest.raises(openai.APIError, match="before the answer was finished"):
         list(start().client().responses.create(model="m", input="x", stream=True))
 
 
@@ -187,5 +186,49 @@ def test_a_missing_route_is_noticed_and_chat_takes_its_place(start, upstream):
         assert (response.output_text, response.usage.input_tokens) == ("billing", 900)
     assert [it.path.split("/")[2] for it in upstream.received] == ["responses", "chat", "chat"]
     assert upstream.received[-1].body["max_tokens"] == 16
-    with pytest.raises(openai.BadRequestError, match="previous_response_id"):
+    with pytest.raises(openai.NotFoundError):
         client.responses.create(model="m", input="x", previous_response_id="resp_1")
+
+
+def test_one_404_does_not_take_the_route_away(start, upstream):
+    async def handler(received):
+        if b"gone" in received.content and received.path.endswith("/responses"):
+            return wire.web.json_response({"error": {"message": "No such item."}}, status=404)
+        return await upstream.answer(received)
+
+    upstream.handler = handler
+    responses = start().client().responses
+    responses.create(model="m", input="gone")
+    assert responses.create(model="m", input="x", previous_response_id="resp_1").output_text
+
+
+def test_a_stream_ends_at_its_mark_and_is_stored_only_if_it_said_so(start, upstream):
+    never = threading.Event()
+    upstream.streams([wire.chunk({"content": "refund"}), "[DONE]", never])
+    proxy = start(backend="timeout = 10")
+    for _ in range(2):
+        account = events_of(proxy.post(stream=True))[-1]["fairshot"]
+        assert (account["label"], account["cache"]) == ("refund", "miss")
+    never.set()
+
+
+def test_a_response_from_the_cache_repeats_its_own_request(start, upstream, tmp_path):
+    async def echoing(received):
+        repeated = {name: received.body.get(name) for name in ("user", "metadata", "instructions")}
+        return wire.web.json_response(wire.response("refund", {}) | repeated)
+
+    upstream.handler = echoing
+    create = start().client().responses.create
+    request = {"model": "m", "input": "x", "instructions": "Private words."}
+    create(**request, user="alice", metadata={"name": "alice"})
+    hit = create(**request, user="bob")
+    assert (hit.user, hit.metadata, hit.instructions) == ("bob", None, "Private words.")
+    stored = b"".join(it.read_bytes() for it in tmp_path.glob(".fairshot/cache/cache.db*"))
+    assert b"refund" in stored
+    assert b"alice" not in stored
+    assert b"Private words" not in stored
+
+
+def test_a_background_response_is_refused(start):
+    with pytest.raises(openai.BadRequestError, match="background"):
+        start().client().responses.create(model="m", input="x", background=True)

@@ -151,6 +151,7 @@ def test_a_forced_tool_in_the_responses_api(start, upstream, backend):
         ('label_field = "team"', "Reply in JSON with the team.", "team"),
         # Shots in a guessed shape would teach the model keys that the application cannot read.
         ("", "Reply in JSON with a team and a reason.", None),
+        ("", "Give the team and a reason. Respond in JSON.", None),
         ("", 'Reply in JSON, like {"team": "billing", "reason": "..."}.', None),
         ('label_field = "team"', 'Reply in JSON, like {"team": "billing", "why": "..."}.', None),
     ],
@@ -200,3 +201,49 @@ def test_what_has_no_single_label_is_refused(start, upstream, fields, message):
 def test_label_field_chooses_among_fields(start, upstream):
     upstream.says = '{"first": "billing", "second": "refund"}'
     assert start('label_field = "second"').account(**schema(Twice))["label"] == "refund"
+
+
+STRING, FLAG = {"type": "string"}, {"type": "boolean"}
+YES_OR_NO = 'answers = {billing = "yes", refund = "no"}'
+
+
+@pytest.mark.parametrize(
+    ("task", "properties", "said", "label"),
+    [
+        (YES_OR_NO, {"sure": FLAG, "label": STRING}, {"sure": True, "label": "no"}, "refund"),
+        (YES_OR_NO, {"is_fine": FLAG}, {"is_fine": True}, None),
+        (
+            YES_OR_NO,
+            {"sure": FLAG, "v": {"enum": ["yes", "no"]}},
+            {"sure": True, "v": "no"},
+            "refund",
+        ),
+        (
+            "",
+            {"other": {"enum": ["billing", "refund"]}, "label": STRING},
+            {"other": "billing", "label": "refund"},
+            "refund",
+        ),
+    ],
+)
+def test_another_field_is_not_taken_for_the_label(start, upstream, task, properties, said, label):
+    upstream.says = json.dumps(said)
+    described = {"name": "answer", "schema": {"type": "object", "properties": properties}}
+    output_format = {"type": "json_schema", "json_schema": described}
+    assert start(task).account(response_format=output_format)["label"] == label
+
+
+@pytest.mark.parametrize(
+    ("task", "system"),
+    [
+        ("", 'Reply only with JSON: {"team": "...", "reason": "..."}'),
+        ('parameters = {response_format = {type = "json_object"}}', "Sort the ticket."),
+    ],
+)
+def test_json_that_was_asked_for_in_any_way_is_not_replaced(start, upstream, task, system):
+    upstream.says = '{"team": "refund", "reason": "a lamp"}'
+    messages = [{"role": "system", "content": system}, *user("x")]
+    body = start(f'reply = "label"\n{task}').post(messages=messages).json()
+    assert body["choices"][0]["message"]["content"] == upstream.says
+    assert body["fairshot"]["label"] == "refund"
+    assert "label only" not in upstream.received[0].content.decode()

@@ -41,7 +41,7 @@ def selector_of(folder):
 def rows_chosen():
     def choose(selector, strategy, text="query", *, group=None, k=10, seed=0, leave_out=False):
         plan = selector.plan(strategy, {"group": group} if isinstance(group, str) else group or {})
-        shots = selector.select(text, plan, k=k, seed=seed, leave_out=leave_out)
+        shots = selector.select(text, plan, k=k, seed=seed, leave_out=text if leave_out else None)
         return [int(shot.id) for shot in shots]
 
     return choose

@@ -87,6 +87,7 @@ class BackendConfig(Section):
     base_url: str | None = None
     api_key_env: str | None = None
     api_key_header: str = Field(default="Authorization", pattern=r"^[A-Za-z0-9-]+$")
+    forward_headers: OneOrMore = ()
     routes: tuple[Literal["chat", "responses", "completions"], ...] | None = None
     timeout: Seconds = 600
     retries: int = Field(default=2, ge=0, le=10, strict=True)
@@ -119,6 +120,15 @@ class BackendConfig(Section):
             if parts.username:
                 raise ValueError("keep credentials out of the address, and set `api_key_env`")
         return url
+
+    @field_validator("forward_headers")
+    @classmethod
+    def _check_forwarded(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        ours = "authorization|api-key|host|content-.*|transfer-encoding|connection|x-fairshot-.*"
+        for name in names:
+            if re.fullmatch(ours, name, re.IGNORECASE):
+                raise ValueError(f"Fairshot decides on the header {name!r} itself: remove it")
+        return names
 
     @field_validator("api_key_env")
     @classmethod

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
+from rich.console import Console
 from rich.text import Text
 
 _GUTTER = "  "
@@ -22,13 +23,12 @@ def printable(text: str) -> str:
 
 def paragraph(lead: str, text: str, width: int) -> list[str]:
     """`text` after `lead`, with further lines indented to match."""
-    return textwrap.wrap(
-        printable(text),
-        min(width, _WIDEST_PROSE),
-        initial_indent=lead,
-        subsequent_indent=" " * len(lead),
-        break_on_hyphens=False,
-    )
+    # Unlike textwrap, rich knows that some characters are two columns wide.
+    lines = Text(printable(text)).wrap(Console(), max(1, min(width, _WIDEST_PROSE) - len(lead)))
+    return [
+        (" " * len(lead) if number else lead) + line.plain.rstrip()
+        for number, line in enumerate(lines)
+    ]
 
 
 def heading(text: str) -> Text:

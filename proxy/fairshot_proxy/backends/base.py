@@ -1,18 +1,19 @@
 """What every backend does: take a call in any wire format, and give back a checked reply."""
 
-import asyncio
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeAlias
 
 from fairshot_core.config import BackendConfig
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress
+from fairshot_proxy.admission import Places
 from fairshot_proxy.documents import Json, without
-from fairshot_proxy.errors import RefusedError
+from fairshot_proxy.errors import invalid_reply
 from fairshot_proxy.wire import CHAT, Wire
 from fairshot_proxy.wire.translation import from_chat, to_chat
 
@@ -24,7 +25,11 @@ class Caller:
     headers: Mapping[str, str] = field(default_factory=dict)
     credentials: Mapping[str, str] = field(default_factory=dict)
     """The caller's own key and account, as headers. Empty when Fairshot's keys are on."""
+    all_headers: Mapping[str, str] = field(default_factory=dict)
+    """For a backend's `forward_headers` to choose from."""
     query: str = ""
+    deployment: str | None = None
+    """The Azure deployment in a passthrough's path, or "" if the path has none."""
     retrying: bool = False
     """Whether the caller says that this is a repeat of a failed attempt."""
 
@@ -57,6 +62,8 @@ class Completion:
     reply: Json
     headers: Mapping[str, str] = field(default_factory=dict)
     scores: Mapping[str, float] | None = None
+    finished: bool = True
+    """False for a stream that ended properly, but never said that its answer was complete."""
 
 
 Relay: TypeAlias = Callable[[Json, Mapping[str, str]], None]
@@ -73,14 +80,13 @@ class Backend(ABC):
         self.name = name
         self.config = config
         self.waiting_limit = waiting_limit
-        self._places = asyncio.Semaphore(self._concurrency())
-        self._waiting = 0
+        self._places = Places(self._concurrency(), f"the backend {name!r}")
 
     @property
     def model(self) -> str:
         return self.config.model
 
-    @property
+    @cached_property
     def identity(self) -> list[object]:
         """What decides its answers, as opposed to how patiently they are waited for."""
         return [self.config.model, self.config.base_url]
@@ -103,7 +109,7 @@ class Backend(ABC):
 
     def credentials(self, caller: Caller) -> Mapping[str, str]:
         """The part of the caller's credentials that this backend would send upstream."""
-        return {} if self.config.api_key_env else caller.credentials
+        return {}
 
     def count_tokens(self, text: str) -> int:
         """A high estimate, with a message's overhead: a remote tokenizer is not known."""
@@ -114,26 +120,8 @@ class Backend(ABC):
         async with self.place():
             return await self._by_some_route(call, relay)
 
-    @asynccontextmanager
-    async def place(self) -> AsyncIterator[None]:
-        """Wait for one of `max_concurrency` places, unless too many are waiting already."""
-        if self._places.locked() and self._waiting >= self.waiting_limit:
-            raise RefusedError(
-                503,
-                "overloaded",
-                f"Too many requests are waiting for the backend {self.name!r} "
-                f"(limits.waiting_requests = {self.waiting_limit}). Try again shortly.",
-                headers={"retry-after": "1"},
-            )
-        self._waiting += 1
-        try:
-            await self._places.acquire()
-        finally:
-            self._waiting -= 1
-        try:
-            yield
-        finally:
-            self._places.release()
+    def place(self) -> AbstractAsyncContextManager[None]:
+        return self._places.take(self.waiting_limit)
 
     @abstractmethod
     async def _send(self, call: Call, relay: Relay | None) -> Completion: ...
@@ -151,14 +139,21 @@ class Backend(ABC):
     async def _collect(
         self,
         wire: Wire,
-        events: AsyncIterable[Json],
+        events: AsyncIterable[Json | None],
         headers: Mapping[str, str],
         relay: Relay | None,
     ) -> Completion:
-        seen = []
+        """A None among `events` is the backend's own mark for the end of the stream."""
+        seen, marked = [], False
         async for sent in events:
+            if sent is None:
+                marked = True
+                continue
             event = without(sent, "fairshot")
             seen.append(event)
             if relay:
                 relay(event, headers)
-        return Completion(wire.checked(wire.assemble(seen), self.model), headers)
+        finished = wire.is_finished(seen)
+        if not (finished or marked):
+            raise invalid_reply("ended its stream before the answer was finished")
+        return Completion(wire.checked(wire.assemble(seen), self.model), headers, finished=finished)

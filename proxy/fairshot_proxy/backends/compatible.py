@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -14,8 +15,9 @@ import orjson
 from yarl import URL
 
 from fairshot_core.config import BackendConfig
+from fairshot_proxy.backends.addresses import url_for
 from fairshot_proxy.backends.base import Backend, Call, Caller, Completion, Relay
-from fairshot_proxy.backends.headers import coming_back
+from fairshot_proxy.backends.headers import chosen, coming_back
 from fairshot_proxy.backends.redaction import Redactor
 from fairshot_proxy.documents import Json, as_object, parse_object
 from fairshot_proxy.errors import (
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 5
 _LONGEST_REPLY = 64 * 1024 * 1024
 _NO_SUCH_ROUTE = (404, 405, 501)
+_MISSING_SECONDS = 10
 
 
 class Connections:
@@ -67,7 +70,11 @@ class CompatibleBackend(Backend):
         self._address = urlsplit(config.base_url or "").netloc
         # Looked up once: aiohttp's own `trust_env` does it in a thread on every request.
         self._proxy = None if proxy_bypass(self._address) else getproxies().get(self._base.scheme)
-        self._missing_routes: set[str] = set()
+        self._found_missing: dict[str, float] = {}
+
+    def credentials(self, caller: Caller) -> Mapping[str, str]:
+        listed = chosen(caller.all_headers, tuple(map(str.lower, self.config.forward_headers)))
+        return listed if self.config.api_key_env else listed | dict(caller.credentials)
 
     @asynccontextmanager
     async def request(
@@ -89,8 +96,12 @@ class CompatibleBackend(Backend):
         route, listed = call.wire.name, self.config.routes
         if call.wire is CHAT or (listed and route in listed):
             return await self._send(call, relay)
-        if listed or route in self._missing_routes:
+        if listed:
             return await self._by_chat(call)
+        # A 404 may have had another cause, so it is believed only briefly, and never refuses.
+        if time.monotonic() < self._found_missing.get(route, 0):
+            with suppress(RefusedError):
+                return await self._by_chat(call)
         try:
             return await self._send(call, relay)
         except BackendError as error:
@@ -100,7 +111,7 @@ class CompatibleBackend(Backend):
                 completion = await self._by_chat(call)
             except RefusedError:
                 raise error from None
-        self._missing_routes.add(route)
+        self._found_missing[route] = time.monotonic() + _MISSING_SECONDS
         return completion
 
     async def _send(self, call: Call, relay: Relay | None) -> Completion:
@@ -123,11 +134,18 @@ class CompatibleBackend(Backend):
                 reply = self._document(await read(response), call, headers)
                 return Completion(call.wire.checked(reply, self.model), headers)
 
-    async def _events(self, response: aiohttp.ClientResponse, call: Call) -> AsyncIterator[Json]:
+    async def _events(
+        self, response: aiohttp.ClientResponse, call: Call
+    ) -> AsyncIterator[Json | None]:
         headers = coming_back(response.headers)
         async for data in sse.data_of(_chunks(response)):
-            if data != sse.DONE:
-                yield self._document(data, call, headers)
+            event = None if data == sse.DONE else self._document(data, call, headers)
+            yield event
+            if event is None or (not call.wire.end_of_stream and call.wire.may_be_last(event)):
+                break
+        # A connection is reused only if it was read to its end, which some backends never send.
+        with suppress(TimeoutError, aiohttp.ClientError):
+            await asyncio.wait_for(response.content.wait_eof(), 0.05)
 
     def _document(self, raw: bytes, call: Call, headers: Mapping[str, str]) -> Json:
         document = parse_object(raw)
@@ -163,12 +181,9 @@ class CompatibleBackend(Backend):
     async def _attempt(
         self, method: str, path: str, content: bytes, caller: Caller
     ) -> aiohttp.ClientResponse:
-        query = "&".join(filter(None, [self._base.raw_query_string, caller.query]))
-        address = f"{self._base.origin()}{self._base.raw_path.rstrip('/')}/{path}"
-        url = f"{address}?{query}" if query else address
         return await self._connections.session.request(
             method,
-            URL(quote(url, safe="%/:?&=@+,;$!*'()[]"), encoded=True),
+            url_for(self._base, path, caller),
             data=content or None,
             headers={**caller.headers, **self.credentials(caller), **self._own_credentials()},
             proxy=self._proxy,

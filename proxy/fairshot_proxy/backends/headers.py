@@ -27,19 +27,19 @@ _CONTENT = ("content-type", "content-disposition", "cache-control", "etag", "las
 
 
 def going_upstream(headers: Mapping[str, str]) -> dict[str, str]:
-    return _chosen(headers, _UPSTREAM, "x-stainless-")
+    return chosen(headers, _UPSTREAM, "x-stainless-")
 
 
 def credentials_in(headers: Mapping[str, str]) -> dict[str, str]:
-    return _chosen(headers, CREDENTIALS)
+    return chosen(headers, CREDENTIALS)
 
 
 def coming_back(headers: Mapping[str, str], *, with_content: bool = False) -> dict[str, str]:
     """`with_content` adds those that describe the body, for one that is relayed as it is."""
-    return _chosen(headers, _DOWNSTREAM + (_CONTENT if with_content else ()), "x-ratelimit-")
+    return chosen(headers, _DOWNSTREAM + (_CONTENT if with_content else ()), "x-ratelimit-")
 
 
-def _chosen(headers: Mapping[str, str], names: tuple[str, ...], *prefixes: str) -> dict[str, str]:
+def chosen(headers: Mapping[str, str], names: tuple[str, ...], *prefixes: str) -> dict[str, str]:
     return {
         name: value
         for typed, value in headers.items()

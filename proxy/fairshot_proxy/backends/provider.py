@@ -4,13 +4,13 @@ import asyncio
 import logging
 import os
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from functools import cache
 from typing import Any
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress
-from fairshot_proxy.backends.base import Backend, Call, Completion, Relay
+from fairshot_proxy.backends.base import Backend, Call, Caller, Completion, Relay
 from fairshot_proxy.backends.headers import coming_back
 from fairshot_proxy.backends.redaction import Redactor
 from fairshot_proxy.documents import Json
@@ -53,6 +53,11 @@ def import_litellm() -> Any:
 
 class ProviderBackend(Backend):
     _litellm: Any = None
+    _lacks_key = False
+
+    def credentials(self, caller: Caller) -> Mapping[str, str]:
+        """A caller's key is likely another provider's, so litellm's own credentials come first."""
+        return caller.credentials if self._lacks_key else {}
 
     def prepare(self, progress: Progress) -> None:
         super().prepare(progress)
@@ -64,6 +69,8 @@ class ProviderBackend(Backend):
                 f"backends.{self.name}.model: no provider is known for {self.model!r}. Set "
                 '`base_url`, or name the provider, as in "anthropic/claude-sonnet-4-5".'
             ) from None
+        missing = litellm.validate_environment(self.model)["missing_keys"]
+        self._lacks_key = not self.key() and any(it.endswith("_API_KEY") for it in missing)
         self._litellm = litellm
 
     async def _send(self, call: Call, relay: Relay | None) -> Completion:

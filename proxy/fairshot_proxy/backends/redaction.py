@@ -9,15 +9,16 @@ import orjson
 from fairshot_proxy.documents import parse_object
 
 _HIDDEN = "[withheld]"
-_QUOTED_WORDS = 4
-_SHORTEST_TEXT = 8  # Shorter ones are words that any error might use.
+_QUOTED_BYTES = 18  # Four English words, or six Chinese characters.
+_SHORTEST = 8  # Anything shorter is a word that any error might use.
+_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
 
 
 class Redactor:
     def __init__(self, secrets: Sequence[str | None], pool_texts: Sequence[str]) -> None:
-        texts = [text for text in pool_texts if len(text) >= _SHORTEST_TEXT]
-        self._exact = sorted(filter(None, [*secrets, *texts]), key=len, reverse=True)
-        self._runs = {run for text in texts for run in _runs_of_words(text)}
+        hidden = [text for text in [*secrets, *pool_texts] if text and len(text) >= _SHORTEST]
+        self._exact = sorted(hidden, key=len, reverse=True)
+        self._runs = {run for text in pool_texts for run in _runs_of_letters(text)}
 
     def body(self, content: bytes) -> bytes:
         """`content` itself, byte for byte, unless it gives something away."""
@@ -32,7 +33,7 @@ class Redactor:
         for secret in self._exact:
             text = text.replace(secret, _HIDDEN)
         # A text that was escaped or cut short on the way is not found whole.
-        if not self._runs.isdisjoint(_runs_of_words(text)):
+        if not self._runs.isdisjoint(_runs_of_letters(text)):
             return "[withheld: the backend's message quoted the pool]"
         return text
 
@@ -44,6 +45,7 @@ class Redactor:
         return self.text(value) if isinstance(value, str) else value
 
 
-def _runs_of_words(text: str) -> Iterator[tuple[str, ...]]:
-    words = re.findall(r"\w+", text)
-    return zip(*(words[start:] for start in range(_QUOTED_WORDS)), strict=False)
+def _runs_of_letters(text: str) -> Iterator[bytes]:
+    unescaped = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
+    letters = "".join(re.findall(r"\w+", unescaped)).encode()
+    return (letters[at : at + _QUOTED_BYTES] for at in range(len(letters) - _QUOTED_BYTES + 1))

@@ -17,7 +17,8 @@ from fairshot_core.errors import FairshotError
 from fairshot_core.storage import private_folder
 from fairshot_proxy.results import Answered
 
-_PATIENCE_SECONDS = 2
+_PATIENCE_SECONDS = 5
+_REST_SECONDS = 10
 
 Result = TypeVar("Result")
 
@@ -47,6 +48,7 @@ class DiskCache:
         self._folder = folder
         self._size_limit = size_limit
         self._cache: diskcache.Cache | None = None
+        self._resting_until = 0.0
         self._opening = threading.Lock()
         # Threads of its own, so that a hit never queues behind embedding or a model.
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="cache-reader")
@@ -76,13 +78,18 @@ class DiskCache:
     async def _run(
         self, thread: ThreadPoolExecutor, action: Callable[[diskcache.Cache], Result]
     ) -> Result:
+        if time.monotonic() < self._resting_until:
+            raise CacheError(f"{self._folder} is too slow.")
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 loop = asyncio.get_running_loop()
                 return await loop.run_in_executor(thread, lambda: action(self._open()))
-        except (OSError, sqlite3.Error, diskcache.Timeout, FairshotError) as error:
+        except (TimeoutError, diskcache.Timeout) as error:
+            self._resting_until = time.monotonic() + _REST_SECONDS  # Or each request would wait.
+            raise CacheError(f"{self._folder} is too slow.") from error
+        except (OSError, sqlite3.Error, FairshotError) as error:
             self._cache = None
-            raise CacheError(f"{self._folder}: {error or 'it is too slow'}") from error
+            raise CacheError(f"{self._folder}: {error}") from error
 
     def _open(self) -> diskcache.Cache:
         with self._opening:

@@ -27,7 +27,7 @@ def cache_key(query: Query) -> str:
         setup.hash,
         query.wire.name,
         without(query.body, *_IGNORED_FIELDS),
-        [query.plan.strategy, query.plan.group, query.leave_out, query.sample],
+        [query.plan.strategy, query.plan.group, query.leave_out and query.own_text, query.sample],
         dict(query.groups) if setup.task.attribute_prompt else None,
         # An answer that one caller's key paid for, or was allowed, is not another's.
         dict(setup.backends[0].credentials(caller)),

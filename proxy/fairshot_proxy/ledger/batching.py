@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from fairshot_proxy.ledger.schema import Prediction
 from fairshot_proxy.ledger.store import Ledger, LedgerError
@@ -20,6 +21,7 @@ class BatchWriter:
         self._ledger = ledger
         self._on_lost = on_lost
         self._waiting: list[Prediction] = []
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")  # Never behind a model.
         self._writing = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
 
@@ -37,7 +39,8 @@ class BatchWriter:
             if not batch:
                 return
             try:
-                await asyncio.to_thread(self._ledger.add_predictions, batch)
+                loop = asyncio.get_running_loop()
+                await loop.run_in_executor(self._thread, self._ledger.add_predictions, batch)
             except LedgerError as error:
                 self.failing = True
                 warn_rarely("ledger_failed", f"Predictions are waiting for the ledger. {error}")

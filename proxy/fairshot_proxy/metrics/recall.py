@@ -1,7 +1,8 @@
-"""Recall by group and the figures made from it. They are read from the ledger at each scrape,
+"""Recall by group and the figures made from it. They are read from the ledger,
 so every worker gives the same values, also after a restart.
 """
 
+import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -27,8 +28,33 @@ _GAUGES = {
 }
 
 
-def recall_gauges(ledger: Ledger, setups: Iterable[Setup], most_groups: int) -> list[Metric]:
-    """What is undefined has no sample. Raises LedgerError."""
+_QUICK_ROWS = 5000
+_MOST_LAG_SECONDS = 10
+
+
+class RecallGauges:
+    """Computed for one scrape at a time, and kept for a while once that has become slow."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._computing = threading.Lock()
+        self._gauges: list[Metric] = []
+        self._good_until = 0.0
+
+    def collect(self, setups: Iterable[Setup], most_groups: int) -> list[Metric]:
+        """What is undefined has no sample. Raises LedgerError."""
+        with self._computing:
+            started = time.monotonic()
+            if started >= self._good_until:
+                self._gauges, rows = _gauges(self._ledger, setups, most_groups)
+                if rows > _QUICK_ROWS:
+                    self._good_until = started + _MOST_LAG_SECONDS
+            return self._gauges
+
+
+def _gauges(ledger: Ledger, setups: Iterable[Setup], most_groups: int) -> tuple[list[Metric], int]:
+    """The gauges, and how many rows they took."""
+    total = 0
     gauges = {
         name: GaugeMetricFamily(f"fairshot_{name}", help, labels=labels)
         for name, (help, labels) in _GAUGES.items()
@@ -37,6 +63,7 @@ def recall_gauges(ledger: Ledger, setups: Iterable[Setup], most_groups: int) -> 
         task = setup.name
         since = time.time() - setup.task.window.total_seconds()
         rows = [_respelled(row, setup) for row in ledger.judged(task, since)]
+        total += len(rows)
         gauges["unmatched_feedback"].add_metric([task], ledger.unmatched_feedback(task))
         if (f1 := macro_f1(_overall(rows))) is not None:
             gauges["macro_f1"].add_metric([task], f1)
@@ -51,7 +78,7 @@ def recall_gauges(ledger: Ledger, setups: Iterable[Setup], most_groups: int) -> 
                 gauges["one_minus_gap"].add_metric([task, attribute], 1 - gap.size)
                 gauges["gap_lower_bound"].add_metric([task, attribute], bounds[0])
                 gauges["gap_upper_bound"].add_metric([task, attribute], bounds[1])
-    return list(gauges.values())
+    return list(gauges.values()), total
 
 
 def _respelled(row: Judged, setup: Setup) -> Judged:

@@ -56,13 +56,18 @@ class Traffic:
             self._stages.labels(task, stage).observe(seconds)
         for mishap in set(trace.mishaps):
             self._warnings.labels(task, mishap).inc()
+        if trace.label is not None:
+            for attribute, group in self._bounded(task, query.groups, most_groups):
+                self._predictions.labels(task, attribute, group, trace.label).inc()
+
+    def observe_call(self, query: Query, trace: Trace) -> None:
+        if query.replay:
+            return
+        task = query.setup.name
         for backend in trace.failed_backends:
             self._backend_errors.labels(task, backend).inc()
         self._tokens.labels(task, "prompt").inc(trace.usage.prompt)
         self._tokens.labels(task, "completion").inc(trace.usage.completion)
-        if trace.label is not None:
-            for attribute, group in self._bounded(task, query.groups, most_groups):
-                self._predictions.labels(task, attribute, group, trace.label).inc()
 
     def collect(self) -> Iterable[Metric]:
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fairshot_proxy.documents import Json, as_object, parse_object
+from fairshot_proxy.prompts.prose import ProseReader, is_denied, only
 from fairshot_proxy.prompts.vocabulary import Vocabulary, spoken
 from fairshot_proxy.wire.base import Answer
 
@@ -18,30 +19,14 @@ _THOUGHTS_START = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
 _HEADING = re.compile(
     rf"\W*(?:final |correct )?(?:{'|'.join(LABEL_KEYS)})\W{{0,3}}:", re.IGNORECASE
 )
-_CLAUSE_END = re.compile(r"[.,;!?—]|\bbut\b")
-_DOUBT_BEFORE = re.compile(
-    r"n['’]t\b|\b(?:not|no|non|never|neither|nor|nothing|none|cannot|unable|without|whether|if"
-    r"|hardly|unlikely|than|instead of|far from|free of|free from|lacks?"
-    r"|nicht|kein\w*|pas|não)\b"
-)
-_DOUBT_AFTER = re.compile(
-    r"[*\"'`]*(?:\?| free\b|\s?[:=-][\s*\"'`]*(?:no|false|none)\b"
-    r"| (?:\w+ )?(?:(?:is|was|are|does|do|would)(?: not|n['’]t)|is absent)\b)"
-)
-_ENDS_CLAUSE = re.compile(r"[*\"'`]*(?:$|[.,;:!)]| [-–—]| (?:it|this|that|the)\b)")
-_EVERYDAY_WORDS = ("no", "none", "other", "it", "a", "i")
-"""Labels that also turn up as ordinary words, as in "no idea"."""
+_WHOLE_WORDS = ("a", "an", "i", "in", "it", "no", "non", "not", "of", "off", "the", "to", "un")
+"""Tokens that begin many labels by chance, as "no" does `normal`."""
 
 
 class LabelReader:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        longest_first = sorted(vocabulary.phrases, key=len, reverse=True)
-        self._mention = re.compile(
-            r"(?<![\w+#-])(?<!\d[.,])(?!(?<=\.)\d)(?<!\w['’])"
-            f"(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})"
-            r"(?![\w+#]|[.,]\d|['’-]\w)"
-        )
+        self._prose = ProseReader(vocabulary)
 
     def read(self, answer: Answer, path: Sequence[str] = ()) -> str | None:
         """The label that `answer` names. `path` leads to its field in a structured answer."""
@@ -56,10 +41,13 @@ class LabelReader:
             return label
         start, end = text.find("{"), text.rfind("}")
         if 0 <= start < end and (document := parse_object(text[start : end + 1])) is not None:
-            return self._in_field(document, path) if path else self._in_document(document)
+            if path:
+                return self._in_field(document, path)
+            # A tool's other arguments, such as a search query, may hold a label's word too.
+            return self._in_document(document, by_name_only=answer.tool_call)
         if answer.tool_call or text.lstrip("`json \n").startswith("{"):
             return None  # Broken JSON: a label in it may belong to any field.
-        return self._on_its_own_line(text) or self._mentioned(text)
+        return self._in_prose(text)
 
     def scores(self, answer: Answer, label: str) -> dict[str, float] | None:
         """Label probabilities, when the first token alone tells the labels apart."""
@@ -67,7 +55,8 @@ class LabelReader:
             return None
         mass = dict.fromkeys(self._vocabulary.labels, 0.0)
         for token, logprob in answer.first_token:
-            begun = self._vocabulary.begun_by(token) if token.strip() else set()
+            by_chance = spoken(token) in _WHOLE_WORDS and not self._vocabulary.label_for(token)
+            begun = self._vocabulary.begun_by(token) if token.strip() and not by_chance else set()
             if len(begun) > 1:
                 return None
             if begun:
@@ -88,43 +77,38 @@ class LabelReader:
             return self._whole(document)
         return self._vocabulary.label_for_value(document)
 
-    def _in_document(self, document: Json) -> str | None:
+    def _in_document(self, document: Json, *, by_name_only: bool = False) -> str | None:
         keys = {key.casefold(): key for key in document}
         for name in LABEL_KEYS:
             if name in keys and not isinstance(document[keys[name]], dict):
                 return self._in_field(document, [keys[name]])
-        # A number or a flag beside other fields is more likely a score than the label.
-        return _only(
-            [
-                self._in_document(value)
-                if isinstance(value, dict)
-                else self._in_field(document, [key])
-                for key, value in document.items()
-                if isinstance(value, str | dict) or len(document) == 1
-            ]
+        if by_name_only:
+            return None
+        return only(
+            self._in_document(value) if isinstance(value, dict) else self._in_field(document, [key])
+            for key, value in document.items()
+            if self._may_be_label(value, alone=len(document) == 1)
         )
 
-    def _on_its_own_line(self, text: str) -> str | None:
-        lines = text.splitlines()
-        headed = [line[found.end() :] for line in lines if (found := _HEADING.match(line[:40]))]
-        return _only([self._whole(line) for line in headed]) or _only(
-            [self._whole(line) for line in lines]
-        )
+    def _may_be_label(self, value: Any, *, alone: bool) -> bool:
+        """A number or a flag beside other fields is more likely a score than the label."""
+        if isinstance(value, bool):
+            return alone and self._vocabulary.is_yes_or_no
+        return alone or isinstance(value, str | dict)
 
-    def _mentioned(self, text: str) -> str | None:
-        text = " . ".join(spoken(line) for line in text.splitlines())
-        affirmed, doubted = [], []
-        for mention in self._mention.finditer(text):
-            if mention[0] in _EVERYDAY_WORDS and not _ENDS_CLAUSE.match(text, mention.end()):
-                continue
-            clause = _CLAUSE_END.split(text[max(0, mention.start() - 200) : mention.start()])[-1]
-            label = self._vocabulary.phrases[mention[0]]
-            if _DOUBT_BEFORE.search(clause) or _DOUBT_AFTER.match(text, mention.end()):
-                doubted.append(label)
-            else:
-                affirmed.append(label)
-        label_ = _only(affirmed)
-        return None if label_ in doubted else label_
+    def _in_prose(self, text: str) -> str | None:
+        """What follows "Label:" decides; then a label on a line of its own; then the sentences."""
+        lines = [line for line in text.splitlines() if line.strip()]
+        stated, alone = [], []
+        for line, following in zip(lines, [*lines[1:], ""], strict=True):
+            if heading := _HEADING.match(line[:40]):
+                value = line[heading.end() :]
+                stated.append(value if value.strip(_DECORATION) else following)
+            elif not line.rstrip("* ").endswith(":") and not is_denied(f"\n{following}", 0):
+                alone.append(line)
+        if stated:
+            return only(self._whole(value) or self._prose.read(value) for value in stated)
+        return only(map(self._whole, alone)) or self._prose.read(text)
 
 
 class SubstringReader(LabelReader):
@@ -142,8 +126,3 @@ class SubstringReader(LabelReader):
 def _without_thoughts(text: str) -> str:
     said = _THOUGHTS_END.split(text)[-1]
     return "" if _THOUGHTS_START.search(said) else said.strip()
-
-
-def _only(labels: Sequence[str | None]) -> str | None:
-    distinct = set(filter(None, labels))
-    return distinct.pop() if len(distinct) == 1 else None

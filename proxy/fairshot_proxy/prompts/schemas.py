@@ -1,14 +1,12 @@
 """Just enough JSON Schema to find a field and to know what an answer must hold."""
 
-import json
-import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeAlias
 
-from fairshot_proxy.documents import Json, as_object, as_objects, as_text, parse_object
+from fairshot_proxy.documents import Json, as_object, as_objects, as_text
 
 FieldPath: TypeAlias = tuple[str, ...]
 
@@ -35,20 +33,6 @@ class SchemaField:
 def fields_of(schema: Json) -> list[SchemaField]:
     """Every field, outermost first, in the schema's order."""
     return list(islice(_walk(schema), _MOST_FIELDS))
-
-
-def schema_in(instructions: str) -> Json | None:
-    """A JSON schema that is quoted in a system prompt, as instructor's JSON modes do."""
-    if '"properties"' in instructions:
-        for start in islice(re.finditer(r'\{\s{0,40}"', instructions), 5):
-            try:
-                end = json.JSONDecoder().raw_decode(instructions, start.start())[1]
-            except (ValueError, RecursionError):
-                continue
-            found = parse_object(instructions[start.start() : end]) or {}
-            if isinstance(found.get("properties"), dict):
-                return found
-    return None
 
 
 def _walk(root: Json) -> Iterator[SchemaField]:

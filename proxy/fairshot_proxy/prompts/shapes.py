@@ -1,7 +1,6 @@
 """The shape of answer that a request asks for: where its label is, and how to write one."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,17 +8,13 @@ from typing import Any
 from fairshot_core.config import TaskConfig
 from fairshot_proxy.documents import Json, parse
 from fairshot_proxy.errors import unsupported
+from fairshot_proxy.prompts.json_mode import asks_for_json, fields_in, schema_in
 from fairshot_proxy.prompts.reading import LABEL_KEYS
-from fairshot_proxy.prompts.schemas import FieldPath, SchemaField, fields_of, schema_in
+from fairshot_proxy.prompts.schemas import FieldPath, SchemaField, fields_of
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.wire.base import Structure
 
-_QUOTED = r"[\"'`](\w{1,40})[\"'`]"
-_NAMED_KEY = re.compile(
-    rf"{_QUOTED} ?:|(?:key|field) (?:named |called )?{_QUOTED}|{_QUOTED} (?:key|field)"
-)
-_DESCRIBES_KEYS = re.compile(r"[{:]|\b(?:keys?|fields?|propert\w+|with|contain\w*|includ\w*)\b")
-_MORE_KEYS = re.compile(r"\b(?:keys|fields|properties|and|also|plus)\b")
+_MOST_ENUMS = 32
 _JSON_TYPES: dict[str, tuple[type, ...]] = {
     "integer": (int,),
     "number": (int, float),
@@ -33,7 +28,9 @@ class Shape:
     """A structured answer. A plain-text one has no Shape."""
 
     path: FieldPath = ()
-    """Leads to the label's field. Empty when that is not known."""
+    """Leads to the field that the label is read from. Empty when that is not known for sure."""
+    taught: FieldPath = ()
+    """Leads to the field that shots write it to."""
     values: Mapping[str, Any] = field(default_factory=dict)
     """How the field spells each label. A label that it does not allow is absent."""
     fields: Sequence[SchemaField] = ()
@@ -47,8 +44,8 @@ class Shape:
         """The answer for `label`, or None if a value would have to be made up."""
         document: Json = {}
         for wanted in self.fields:
-            if wanted.path == self.path:
-                value = self.values[label]
+            if wanted.path == self.taught:
+                value = self.values.get(label)
             else:
                 value = _typed(known.get(".".join(wanted.path), ""), wanted)
             if value is None:
@@ -61,50 +58,32 @@ class Shape:
 
 
 def shape_for(
-    structure: Structure | None, wording: str, vocabulary: Vocabulary, task: TaskConfig
+    structure: Structure | None, wording: str, text: str, vocabulary: Vocabulary, task: TaskConfig
 ) -> Shape | None:
-    """`wording` is what the application says to the model, apart from the text to classify."""
+    """`wording` is all that the application says to the model, apart from the `text`."""
     schema = structure.schema if structure else None
     if schema is None:
         schema = schema_in(wording)
-    if structure is None and schema is None:
+    if structure is None and schema is None and not asks_for_json(wording):
         return None
     structure = structure or Structure()
-    fields = fields_of(schema) if schema is not None else _json_mode_fields(wording, task)
     named = tuple(task.label_field.split(".")) if task.label_field else ()
+    fields = fields_of(schema) if schema is not None else fields_in(wording, text, task)
     label = _label_field(fields, named, vocabulary)
     if label is None:
         return Shape(named)
+    # A key that was only inferred from the prompt may not be the one that the model uses.
+    path = label.path if schema is not None else named
     if not structure.required:
-        return Shape(label.path if schema is not None else named)
+        return Shape(path)
     values = _values(label, vocabulary)
-    return Shape(label.path, values, _needed(fields, label) if values else (), structure.tool)
-
-
-def _json_mode_fields(wording: str, task: TaskConfig) -> list[SchemaField]:
-    """JSON mode has no schema. Shots take a shape only if the task or the prompt gives one."""
-    keys = {key for groups in _NAMED_KEY.findall(wording) for key in groups if key}
-    about_json = wording.casefold().partition("json")[2]
-    if task.label_field:
-        keys = {*keys, task.label_field, *task.columns.answer_fields}
-    elif len(keys) == 1 and _MORE_KEYS.search(about_json):
-        return []
-    elif not keys and not _DESCRIBES_KEYS.search(about_json):
-        keys = {"label"}
-    return [SchemaField(tuple(key.split(".")), "", [], True, False) for key in sorted(keys)]
+    return Shape(path, label.path, values, _needed(fields, label) if values else (), structure.tool)
 
 
 def _label_field(
     fields: Sequence[SchemaField], named: FieldPath, vocabulary: Vocabulary
 ) -> SchemaField | None:
-    if named:
-        found = [it for it in fields if it.path == named]
-    else:
-        found = _best_by_options(fields, vocabulary)
-        free = [it for it in fields if it.kind != "object" and not it.options]
-        usual = [it for it in found or free if it.path[-1].casefold() in (*LABEL_KEYS, "labels")]
-        only = free if len(fields) == 1 else []
-        found = usual[:1] or found or only
+    found = [it for it in fields if it.path == named] if named else _candidates(fields, vocabulary)
     if len(found) > 1:
         names = " and ".join(".".join(it.path)[:100] for it in found[:2])
         raise unsupported(f"Both {names} could hold the label. Set the task's `label_field`.")
@@ -116,11 +95,33 @@ def _label_field(
     return found[0] if found else None
 
 
+def _candidates(fields: Sequence[SchemaField], vocabulary: Vocabulary) -> list[SchemaField]:
+    """The fields with the strongest claim to hold the label."""
+
+    def called(names: Sequence[str], among: Sequence[SchemaField]) -> list[SchemaField]:
+        return [it for it in among if it.path[-1].casefold() in names][:1]
+
+    # Which way `is_safe` points is not known, unless the labels are truth values themselves.
+    flags = [it for it in fields if it.kind == "boolean"] if vocabulary.is_yes_or_no else []
+    free = [it for it in fields if it.kind != "object" and not it.options]
+    enums = _best_by_options([it for it in fields if it.kind != "boolean"], vocabulary)
+    usual = (*LABEL_KEYS, "labels")
+    return (
+        called(["label"], [*enums, *free, *flags])
+        or called(usual, enums)
+        or enums
+        or called(usual, [*free, *flags])
+        or flags
+        or (free if len(fields) == 1 else [])
+    )
+
+
 def _best_by_options(fields: Sequence[SchemaField], vocabulary: Vocabulary) -> list[SchemaField]:
     """The fields whose enum names the most labels, a single value before an array of them."""
-    fit = [(len(_values(it, vocabulary)) if it.options else 0, not it.in_array) for it in fields]
+    enums = [it for it in fields if it.options][:_MOST_ENUMS]
+    fit = [(len(_values(it, vocabulary)), not it.in_array) for it in enums]
     best = max(fit, default=(0, False))
-    return [it for it, own in zip(fields, fit, strict=True) if own == best and best[0]]
+    return [it for it, own in zip(enums, fit, strict=True) if own == best and best[0]]
 
 
 def _values(label: SchemaField, vocabulary: Vocabulary) -> dict[str, Any]:
@@ -139,8 +140,8 @@ def _needed(fields: Sequence[SchemaField], label: SchemaField) -> list[SchemaFie
     for it in fields:
         if it.required and it.path[:-1] in present and not (it.in_array and it.kind != "array"):
             present.add(it.path)
-    parents = {path[:-1] for path in present}
-    return [it for it in fields if it.path in present - parents]
+    leaves = present - {path[:-1] for path in present}
+    return [it for it in fields if it.path in leaves]
 
 
 def _typed(text: str, wanted: SchemaField) -> Any:

@@ -8,6 +8,7 @@ from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.names import Names, name_key
 
 _JOINER = re.compile(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])")
+_TRUTHS = {True: ("true", "yes", "1"), False: ("false", "no", "0")}
 
 
 def spoken(words: str) -> str:
@@ -47,6 +48,12 @@ class Vocabulary:
         self.phrases = {phrase: min(it) for phrase, it in meanings.items() if len(it) == 1}
         """Each phrase, as `spoken`, that stands for just one label."""
 
+    @property
+    def is_yes_or_no(self) -> bool:
+        """Whether the labels themselves are truth values, so that a boolean can only mean one."""
+        truths = (*_TRUTHS[True], *_TRUTHS[False])
+        return len(self.labels) == 2 and all(name_key(label) in truths for label in self.labels)
+
     def label_for(self, words: str) -> str | None:
         """The label that `words`, as a whole, stand for."""
         return self._exact.get(name_key(words)) or self.phrases.get(spoken(words))
@@ -54,8 +61,7 @@ class Vocabulary:
     def label_for_value(self, value: Any) -> str | None:
         """The label that a JSON value stands for."""
         if isinstance(value, bool):
-            spellings = ("true", "yes", "1") if value else ("false", "no", "0")
-            return next(filter(None, map(self.label_for, spellings)), None)
+            return next(filter(None, map(self.label_for, _TRUTHS[value])), None)
         return self.label_for(str(value)) if isinstance(value, str | int | float) else None
 
     def begun_by(self, start: str) -> set[str]:

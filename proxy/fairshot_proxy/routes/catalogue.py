@@ -1,7 +1,6 @@
 """What there is to call: the tasks, and the backend's models."""
 
 import asyncio
-from contextlib import suppress
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -69,14 +68,20 @@ async def _models_of(backend: Backend, caller: Caller) -> list[Json]:
     """The backend's own list. If that cannot be had, just its configured model."""
     listed: list[Json] = []
     if isinstance(backend, CompatibleBackend):
-        with suppress(ApiError, TimeoutError):
-            async with (
-                asyncio.timeout(_PATIENCE_SECONDS),
-                backend.request("GET", "models", b"", caller) as response,
-            ):
-                listed = as_objects((parse_object(await read(response)) or {}).get("data"))
+        try:
+            listed = await asyncio.wait_for(_listed_by(backend, caller), _PATIENCE_SECONDS)
+        except (ApiError, TimeoutError) as error:
+            if isinstance(error, ApiError) and error.status == 401:
+                raise  # Applications list models to find out whether their key works.
     models = [_model(it["id"], backend.name) | it for it in listed if as_text(it.get("id"))]
     return models or [_model(backend.model, backend.name)]
+
+
+async def _listed_by(backend: CompatibleBackend, caller: Caller) -> list[Json]:
+    async with backend.request("GET", "models", b"", caller) as response:
+        if response.status >= 400:
+            raise await backend.error_from(response)
+        return as_objects((parse_object(await read(response)) or {}).get("data"))
 
 
 def _model(name: str, owner: str) -> Json:

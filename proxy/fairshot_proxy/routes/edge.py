@@ -1,6 +1,7 @@
 """What happens to every request: an id, the key check, errors as replies, and a line in the log."""
 
 import logging
+import re
 import time
 from dataclasses import dataclass, field
 
@@ -53,6 +54,7 @@ class Edge:
             return await self._app(scope, receive, send)
         visit = scope["fairshot.visit"] = Visit(self._service, self._service.signer.new_id())
         outer_id = request_id.set(visit.id)
+        _tidy_slashes(scope)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         started, status = time.perf_counter(), 0
 
@@ -75,6 +77,14 @@ class Edge:
             request_id.set(visit.id)
             _log(scope, path, status or _CLIENT_HUNG_UP, time.perf_counter() - started, visit)
             request_id.reset(outer_id)
+
+
+def _tidy_slashes(scope: Scope) -> None:
+    """A route with a stray slash would otherwise be passed through: `/v1/feedback/`, say."""
+    if "//" in scope["path"] or scope["path"].endswith("/"):
+        raw = (scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
+        tidy, tidy_raw = (re.sub("/+", "/", it).rstrip("/") or "/" for it in (scope["path"], raw))
+        scope.update(path=tidy, raw_path=tidy_raw.encode("latin-1"))
 
 
 def _as_reply(error: Exception, visit: Visit) -> Response:

@@ -13,9 +13,10 @@ from fairshot_core.errors import ConfigError
 from fairshot_proxy.backends.embedded.model import prompts_at_once
 from fairshot_proxy.errors import RefusedError, invalid_request
 from fairshot_proxy.recognition import Options
+from fairshot_proxy.replies import example_as_json
 from fairshot_proxy.routes.catalogue import task_summary
 from fairshot_proxy.routes.edge import visit_of
-from fairshot_proxy.routes.receiving import parse_body, read_body
+from fairshot_proxy.routes.receiving import read_json
 from fairshot_proxy.setups import shots_by_id
 from fairshot_selectors.strategies import load_strategy
 
@@ -60,18 +61,14 @@ async def list_examples(request: Request) -> Response:
         examples = shots_by_id(selector, wanted.ids)
     except ConfigError as error:
         raise invalid_request(str(error), "ids") from None
-    listed = [
-        {"id": it.id, "text": it.text, "label": it.label, "groups": dict(it.groups)}
-        for it in examples
-    ]
-    return JSONResponse({"examples": listed})
+    return JSONResponse({"examples": list(map(example_as_json, examples))})
 
 
 async def _admins_body(request: Request, kind: type[_Body]) -> _Body:
     visit = visit_of(request)
     visit.role.require_admin("A replay")
     limits = visit.service.deployment.config.limits
-    document = parse_body(await read_body(request, limits, "passthrough_body_bytes"), limits)
+    document = await read_json(request, limits)
     try:
         return validate(kind, document, source="The body")
     except ConfigError as error:

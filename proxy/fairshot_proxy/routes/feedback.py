@@ -15,7 +15,7 @@ from fairshot_proxy.ledger.schema import Feedback
 from fairshot_proxy.ledger.store import LedgerError
 from fairshot_proxy.logs import warn_rarely
 from fairshot_proxy.routes.edge import visit_of
-from fairshot_proxy.routes.receiving import named_task, parse_body, read_body
+from fairshot_proxy.routes.receiving import named_task, read_json
 from fairshot_proxy.setups import Setup
 from fairshot_proxy.signing import Signer
 
@@ -29,7 +29,7 @@ async def feedback(request: Request) -> Response:
     service, deployment = visit.service, visit.service.deployment
     named_task(request, deployment)
     limits = deployment.config.limits
-    document = parse_body(await read_body(request, limits, "passthrough_body_bytes"), limits)
+    document = await read_json(request, limits)
     items = document if isinstance(document, list) else [document]
     if len(items) > limits.feedback_items:
         raise over_limit(400, "Too many items in one call", "feedback_items", limits.feedback_items)

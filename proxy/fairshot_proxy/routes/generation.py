@@ -8,11 +8,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from fairshot_proxy.backends.base import Relay
-from fairshot_proxy.documents import Json
 from fairshot_proxy.errors import RefusedError, invalid_request
 from fairshot_proxy.query import Query
 from fairshot_proxy.recognition import Incoming, options_of, query_for, task_in_body
-from fairshot_proxy.replies import reply_for, reply_headers
+from fairshot_proxy.replies import example_as_json, reply_for, reply_headers
 from fairshot_proxy.results import Outcome, Trace
 from fairshot_proxy.routes.edge import Visit, visit_of
 from fairshot_proxy.routes.passthrough import pass_generation
@@ -26,7 +25,7 @@ from fairshot_proxy.routes.receiving import (
 from fairshot_proxy.routes.sending import Attended, Sender
 from fairshot_proxy.routes.streams import Delivery, Finished
 from fairshot_proxy.wire import Wire
-from fairshot_proxy.wire.responses import with_backend_ids
+from fairshot_proxy.wire.responses import with_backends_previous_id
 
 
 async def generate(request: Request, wire: Wire) -> Response:
@@ -37,10 +36,11 @@ async def generate(request: Request, wire: Wire) -> Response:
     try:
         limit = "task_body_bytes" if setup else "passthrough_body_bytes"
         raw = await read_body(request, limits, limit)
-        body = parse_body(raw, limits)
+        body = await parse_body(raw, limits)
         if not isinstance(body, dict):
             raise invalid_request("The request's body must be a JSON object.")
-        incoming = Incoming(wire, _with_backend_ids(body), request.headers, caller_of(request))
+        body = with_backends_previous_id(body)
+        incoming = Incoming(wire, body, request.headers, caller_of(request))
         setup = setup or task_in_body(deployment, incoming)
         if setup is None:
             return pass_generation(request, incoming, raw)
@@ -84,10 +84,7 @@ class _Answering:
             "strategy": query.plan.strategy,
             "backend": setup.backends[0].name,
             "setup": setup.hash,
-            "shots": [
-                {"id": it.id, "text": it.text, "label": it.label, "groups": dict(it.groups)}
-                for it in shots
-            ],
+            "shots": list(map(example_as_json, shots)),
             "request": call.body | {"model": setup.backends[0].model},
             "prompt_tokens": sum(map(setup.backends[0].count_tokens, query.wire.texts(call.body))),
         }
@@ -121,10 +118,3 @@ class _Answering:
 def _count(visit: Visit, task: str, outcome: Outcome) -> None:
     visit.notes |= {"task": task, "outcome": outcome}
     visit.service.traffic.requests.labels(task, outcome).inc()
-
-
-def _with_backend_ids(body: Json) -> Json:
-    previous = body.get("previous_response_id")
-    if not isinstance(previous, str) or with_backend_ids(previous) == previous:
-        return body
-    return body | {"previous_response_id": with_backend_ids(previous)}

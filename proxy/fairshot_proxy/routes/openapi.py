@@ -38,6 +38,7 @@ _COMMON = {
         replay=_BOOLEAN,
         explain=_BOOLEAN,
         leave_out=_BOOLEAN,
+        text=_STRING,
         strategy=_STRING,
         k=_INTEGER,
         seed=_INTEGER,

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from functools import partial
 from urllib.parse import unquote
 
@@ -18,9 +19,12 @@ from fairshot_proxy.routes.edge import BrokenOffError, visit_of
 from fairshot_proxy.routes.receiving import caller_of, named_task, read_body
 from fairshot_proxy.routes.sending import Attended, Sender
 from fairshot_proxy.routes.streams import Delivery, Finished
-from fairshot_proxy.wire.responses import with_backend_ids
+from fairshot_proxy.wire.responses import with_backend_ids, with_backends_previous_id
 
 _OUR_FORM_FIELD = re.compile(rb'\r\ncontent-disposition: *form-data; *name="fairshot["\[]', re.I)
+_SHOWS_PROMPTS = re.compile(
+    r"responses/.+/input_items|chat/completions/.+/messages|conversations/.+/items.*", re.I
+)
 
 
 async def pass_through(request: Request) -> Response:
@@ -37,14 +41,18 @@ async def pass_through(request: Request) -> Response:
     content = await read_body(request, limits, "passthrough_body_bytes")
     content = _without_our_fields(content, request.headers.get("content-type", ""))
     path = with_backend_ids(_path_below_root(request))
-    return Attended(partial(_forward, backend, request.method, path, content, caller_of(request)))
+    if _SHOWS_PROMPTS.fullmatch(request.path_params["path"]) and request.method == "GET":
+        visit_of(request).role.require_admin("Reading a stored prompt, which may hold shots,")
+    caller = _at_deployment(caller_of(request), request)
+    return Attended(partial(_forward, backend, request.method, path, content, caller))
 
 
 def pass_generation(request: Request, incoming: Incoming, raw: bytes) -> Response:
     backend, wire = _backend(request), incoming.wire
     if isinstance(backend, CompatibleBackend):
         content = _without_our_fields(raw, "application/json")
-        return Attended(partial(_forward, backend, "POST", wire.path, content, incoming.caller))
+        caller = _at_deployment(incoming.caller, request)
+        return Attended(partial(_forward, backend, "POST", wire.path, content, caller))
     call = Call(wire, without(incoming.body, "fairshot"), incoming.caller)
 
     async def answer(relay: Relay) -> Finished:
@@ -52,6 +60,20 @@ def pass_generation(request: Request, incoming: Incoming, raw: bytes) -> Respons
         return Finished(completion.reply, completion.headers)
 
     return Attended(lambda sender: Delivery(sender, wire, call.body).live(answer))
+
+
+def _at_deployment(caller: Caller, request: Request) -> Caller:
+    """Only a client that speaks Azure's older API, with its `api-version`, names a deployment."""
+    if "api-version" not in request.query_params:
+        return caller
+    deployment = request.path_params.get("deployment", "")
+    _check_stays_below(deployment)
+    return replace(caller, deployment=deployment)
+
+
+def _check_stays_below(path: str) -> None:
+    if any(segment in (".", "..") for segment in re.split(r"[/\\;]", unquote(path))):
+        raise invalid_request("The path must stay below /v1.")
 
 
 def _backend(request: Request) -> Backend:
@@ -96,8 +118,7 @@ async def _forward(
 def _path_below_root(request: Request) -> str:
     """The rest of the path as it was encoded, so that `org%2Fmodel` stays one segment."""
     decoded: str = request.path_params["path"]
-    if any(segment in (".", "..") for segment in re.split(r"[/\\;]", unquote(decoded))):
-        raise invalid_request("The path must stay below /v1.")
+    _check_stays_below(decoded)
     raw: str = (request.scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
     for slash in re.finditer("/", raw[:4096]):
         if unquote(raw[slash.end() :]) == decoded:
@@ -118,9 +139,7 @@ def _without_our_fields(content: bytes, content_type: str) -> bytes:
         document = json.loads(content)
         if not isinstance(document, dict):
             return content
-        cleaned = without(document, "fairshot")
-        if isinstance(previous := cleaned.get("previous_response_id"), str):
-            cleaned["previous_response_id"] = with_backend_ids(previous)
+        cleaned = with_backends_previous_id(without(document, "fairshot"))
         return content if cleaned == document else json.dumps(cleaned).encode()
     except (ValueError, RecursionError):
         return content

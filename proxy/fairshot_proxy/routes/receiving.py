@@ -1,5 +1,6 @@
 """Reading a request, within the limits."""
 
+import asyncio
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,6 +15,8 @@ from fairshot_proxy.errors import RefusedError, over_limit
 from fairshot_proxy.routes.edge import visit_of
 from fairshot_proxy.setups import Setup
 
+_QUICK_TO_PARSE = 64 * 1024
+
 
 def named_task(request: Request, deployment: Deployment) -> Setup | None:
     """The task in the path, or else in the header. Raises a 404 if there is no such task."""
@@ -23,14 +26,11 @@ def named_task(request: Request, deployment: Deployment) -> Setup | None:
 
 def caller_of(request: Request) -> Caller:
     headers = dict(request.headers)
-    query = request.scope["query_string"].decode("latin-1")
-    if "deployment" in request.path_params:
-        # The version belongs to Azure's old paths, and the backend's `base_url` has its own.
-        query = "&".join(it for it in query.split("&") if not it.startswith("api-version="))
     return Caller(
         headers=going_upstream(headers),
         credentials={} if visit_of(request).service.keys.on else credentials_in(headers),
-        query=query,
+        all_headers=headers,
+        query=request.scope["query_string"].decode("latin-1"),
         retrying=headers.get("x-stainless-retry-count", "0") != "0",
     )
 
@@ -52,7 +52,17 @@ def check_size(size: int, limits: Limits, key: str) -> None:
         raise over_limit(413, "The request's body is too large", key, getattr(limits, key))
 
 
-def parse_body(raw: bytes, limits: Limits) -> Any:
+async def read_json(request: Request, limits: Limits) -> Any:
+    return await parse_body(await read_body(request, limits, "passthrough_body_bytes"), limits)
+
+
+async def parse_body(raw: bytes, limits: Limits) -> Any:
+    if len(raw) > _QUICK_TO_PARSE:
+        return await asyncio.to_thread(_parsed, raw, limits)
+    return _parsed(raw, limits)
+
+
+def _parsed(raw: bytes, limits: Limits) -> Any:
     try:
         document = parse(raw)
         few_brackets = raw.count(b"{") + raw.count(b"[") <= limits.json_depth

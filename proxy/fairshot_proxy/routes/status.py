@@ -11,7 +11,6 @@ from starlette.responses import JSONResponse, Response
 
 from fairshot_proxy.ledger.store import LedgerError
 from fairshot_proxy.logs import warn_rarely
-from fairshot_proxy.metrics.recall import recall_gauges
 from fairshot_proxy.routes.edge import visit_of
 from fairshot_proxy.service import Service
 
@@ -39,7 +38,7 @@ class _Scrape:
         up = not self.service.ledger_writer.failing
         try:
             setups = deployment.setups.values()
-            yield from recall_gauges(self.service.ledger, setups, deployment.config.limits.groups)
+            yield from self.service.recall.collect(setups, deployment.config.limits.groups)
         except LedgerError as error:
             warn_rarely("ledger_failed", f"Recall cannot be shown. {error}")
             up = False

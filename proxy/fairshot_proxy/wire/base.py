@@ -101,8 +101,12 @@ class Wire(ABC):
     def usage(self, reply: Json) -> Usage: ...
 
     @abstractmethod
-    def with_usage(self, reply: Json) -> Json:
-        """`reply` with zero usage if it has none, as when it was assembled from a stream."""
+    def reused(self, reply: Json, body: Json) -> Json:
+        """Another request's `reply`, as one to `body`. Usage is zero if a stream gave none."""
+
+    def impersonal(self, reply: Json) -> Json:
+        """`reply` without what it repeats of its request, which must not be stored."""
+        return reply
 
     def public_id(self, reply_id: str, payload: Json) -> str:
         """The id that the caller sees, given the reply or its first event."""
@@ -116,7 +120,11 @@ class Wire(ABC):
 
     @abstractmethod
     def assemble(self, events: Sequence[Json]) -> Json:
-        """A stream as a whole reply. Raises ApiError if the stream broke off."""
+        """A stream as a whole reply."""
+
+    @abstractmethod
+    def is_finished(self, events: Sequence[Json]) -> bool:
+        """Whether the stream itself says that every answer in it is complete."""
 
     @abstractmethod
     def may_be_last(self, event: Json) -> bool: ...

@@ -50,10 +50,13 @@ class ChatWire(ChoicesWire):
             [as_object(tool.get("function")) for tool in as_objects(body.get("tools"))],
             choice.get("function") if isinstance(choice, dict) else choice,
         )
-        return demanded or (Structure(required=False) if body.get("functions") else None)
+        # The older form of tools. Shots cannot call those, but the label is still in its field.
+        return demanded or messages.structure({}, as_objects(body.get("functions")), None)
 
     def with_prompt(self, body: Json, prompt: Prompt) -> Json:
-        return body | {"messages": messages.with_prompt(body["messages"], prompt, _tool_exchange)}
+        return body | {
+            "messages": messages.with_prompt(body["messages"], prompt, _turn, _tool_exchange)
+        }
 
     def answers(self, reply: Json) -> list[Answer]:
         return [_answer(choice) for choice in reply["choices"]]
@@ -82,6 +85,10 @@ class ChatWire(ChoicesWire):
         if calls := as_objects(message.get("tool_calls")):
             message["tool_calls"] = [without(call, "index") for call in calls]
         return without(choice, "delta") | {"message": message}
+
+
+def _turn(role: str, text: str) -> Json:
+    return {"role": role, "content": text}
 
 
 def _tool_exchange(call_id: str, tool: str, arguments: str) -> list[Json]:

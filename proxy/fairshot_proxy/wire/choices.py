@@ -57,7 +57,7 @@ class ChoicesWire(Wire):
         usage = as_object(reply.get("usage"))
         return Usage(as_count(usage.get("prompt_tokens")), as_count(usage.get("completion_tokens")))
 
-    def with_usage(self, reply: Json) -> Json:
+    def reused(self, reply: Json, body: Json) -> Json:
         return reply if reply.get("usage") else reply | {"usage": usage_of(0, 0)}
 
     def events(self, reply: Json, body: Json) -> list[Json]:
@@ -65,7 +65,7 @@ class ChoicesWire(Wire):
         pieces = [piece for choice in reply["choices"] for piece in self._split(choice)]
         chunks = [head | {"choices": [piece]} for piece in pieces]
         if as_object(body.get("stream_options")).get("include_usage"):
-            chunks.append(head | {"choices": [], "usage": self.with_usage(reply)["usage"]})
+            chunks.append(head | {"choices": [], "usage": self.reused(reply, body)["usage"]})
         return chunks
 
     def assemble(self, events: Sequence[Json]) -> Json:
@@ -75,10 +75,14 @@ class ChoicesWire(Wire):
             reply |= {key: value for key, value in chunk.items() if value}
             for piece in as_objects(chunk.get("choices")):
                 _merge(choices.setdefault(_index(piece), {}), piece)
-        if not choices or not all(choice.get("finish_reason") for choice in choices.values()):
-            raise invalid_reply("ended its stream before the answer was finished")
         whole = [self._joined(choices[index]) for index in sorted(choices)]
-        return reply | {"object": self.reply_object, "choices": whole}
+        ended = [it | {"finish_reason": it.get("finish_reason") or "stop"} for it in whole]
+        return reply | {"object": self.reply_object, "choices": ended}
+
+    def is_finished(self, events: Sequence[Json]) -> bool:
+        pieces = [piece for chunk in events for piece in as_objects(chunk.get("choices"))]
+        finished = {_index(piece) for piece in pieces if piece.get("finish_reason")}
+        return bool(pieces) and finished == set(map(_index, pieces))
 
     def may_be_last(self, event: Json) -> bool:
         pieces = as_objects(event.get("choices"))

@@ -37,22 +37,25 @@ def texts(messages: Any) -> list[str]:
 
 
 def with_prompt(
-    messages: list[Any], prompt: Prompt, tool_exchange: Callable[[str, str, str], list[Json]]
+    messages: list[Any],
+    prompt: Prompt,
+    turn: Callable[[str, str], Json],
+    tool_exchange: Callable[[str, str, str], list[Json]],
 ) -> list[Any]:
     """`messages` with the shots just before the last user message."""
     position = _last_user_position(messages)
     assert position is not None
     shots: list[Json] = []
     for number, (question, answer) in enumerate(prompt.turns, 1):
-        shots.append({"role": "user", "content": question})
+        shots.append(turn("user", question))
         if prompt.tool:
             # Nine letters and digits: the one form of call id that every provider accepts.
             shots += tool_exchange(f"shot{number:05}", prompt.tool, answer)
         else:
-            shots.append({"role": "assistant", "content": answer})
+            shots.append(turn("assistant", answer))
     last = messages[position]
     query = {**last, "content": _wrapped(last["content"], prompt)}
-    system = [{"role": "system", "content": prompt.system}] if prompt.system else []
+    system = [turn("system", prompt.system)] if prompt.system else []
     return [*system, *messages[:position], *shots, query, *messages[position + 1 :]]
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from fairshot_proxy.documents import Json, as_count, as_object, as_objects, as_text
+from fairshot_proxy.documents import Json, as_count, as_object, as_objects, as_text, without
 from fairshot_proxy.errors import invalid_reply
 from fairshot_proxy.wire import messages, sse
 from fairshot_proxy.wire.base import Answer, Prompt, Structure, Usage, Wire
@@ -13,6 +13,7 @@ from fairshot_proxy.wire.chat import first_token
 from fairshot_proxy.wire.response_events import response_events
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_REPEATED = ("instructions", "user", "metadata", "safety_identifier", "prompt_cache_key")
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_=-]{1,1000}")
 _OUR_PART_OF_ID = re.compile(r"resp_fs-[0-9a-f]+\.")
 
@@ -20,6 +21,11 @@ _OUR_PART_OF_ID = re.compile(r"resp_fs-[0-9a-f]+\.")
 def with_backend_ids(text: str) -> str:
     """`text`, an id or a path, with the backend's own id in place of one from `public_id`."""
     return _OUR_PART_OF_ID.sub("", text)
+
+
+def with_backends_previous_id(body: Json) -> Json:
+    previous = as_text(body.get("previous_response_id"))
+    return body | {"previous_response_id": with_backend_ids(previous)} if previous else body
 
 
 def input_items(body: Json) -> Any:
@@ -60,7 +66,9 @@ class ResponsesWire(Wire):
         return messages.structure(output_format, tools, body.get("tool_choice"))
 
     def with_prompt(self, body: Json, prompt: Prompt) -> Json:
-        return body | {"input": messages.with_prompt(input_items(body), prompt, _tool_exchange)}
+        return body | {
+            "input": messages.with_prompt(input_items(body), prompt, _turn, _tool_exchange)
+        }
 
     def checked(self, reply: Json, model: str) -> Json:
         if not isinstance(reply.get("output"), list) or reply.get("status") == "failed":
@@ -103,8 +111,12 @@ class ResponsesWire(Wire):
         usage = as_object(reply.get("usage"))
         return Usage(as_count(usage.get("input_tokens")), as_count(usage.get("output_tokens")))
 
-    def with_usage(self, reply: Json) -> Json:
-        return reply if reply.get("usage") else reply | {"usage": usage_of(Usage())}
+    def reused(self, reply: Json, body: Json) -> Json:
+        own = {name: body[name] for name in _REPEATED if name in body}
+        return self.impersonal(reply) | own | {"usage": reply.get("usage") or usage_of(Usage())}
+
+    def impersonal(self, reply: Json) -> Json:
+        return without(reply, *_REPEATED)
 
     def public_id(self, reply_id: str, payload: Json) -> str:
         """Carries the backend's id, so that `previous_response_id` and retrieval keep working."""
@@ -115,9 +127,10 @@ class ResponsesWire(Wire):
         return response_events(reply)
 
     def assemble(self, events: Sequence[Json]) -> Json:
-        if not events or not self.may_be_last(events[-1]):
-            raise invalid_reply("ended its stream before the response was finished")
-        return as_object(events[-1].get("response"))
+        return as_object(events[-1].get("response")) if self.is_finished(events) else {}
+
+    def is_finished(self, events: Sequence[Json]) -> bool:
+        return bool(events) and self.may_be_last(events[-1])
 
     def may_be_last(self, event: Json) -> bool:
         return event.get("type") in _LAST_EVENTS
@@ -136,6 +149,11 @@ class ResponsesWire(Wire):
 
 def _final_message(reply: Json) -> Json | None:
     return next((item for item in reversed(reply["output"]) if item.get("type") == "message"), None)
+
+
+def _turn(role: str, text: str) -> Json:
+    # OpenAI takes a message without its type, but llama.cpp does not.
+    return {"type": "message", "role": role, "content": text}
 
 
 def _tool_exchange(call_id: str, tool: str, arguments: str) -> list[Json]:

@@ -1,6 +1,6 @@
 """Responses and legacy completions by way of chat, for backends that have only that route.
 
-What chat cannot express is refused, never dropped.
+What would change the answer and cannot be said in chat is refused. Storage options are dropped.
 """
 
 import secrets
@@ -81,6 +81,7 @@ def _response_request(body: Json) -> Json:
         "messages": turns,
         "max_tokens": body.get("max_output_tokens"),
         "reasoning_effort": as_object(body.get("reasoning")).get("effort"),
+        "verbosity": as_object(body.get("text")).get("verbosity"),
         "logprobs": bool(body.get("top_logprobs")),
         "response_format": _nested(output_format, "json_schema"),
         "tools": [_function(tool, "tools") for tool in as_objects(body.get("tools"))],

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -27,8 +28,9 @@ _DEFAULT_ANSWER = 128
 class EmbeddedBackend(Backend):
     picks_labels = True
     prompt_tokens = 1024
+    _model: EmbeddedModel | None = None
 
-    @property
+    @cached_property
     def identity(self) -> list[object]:
         """A folder's files can change under the same name."""
         folder = Path(self._name)
@@ -61,7 +63,9 @@ class EmbeddedBackend(Backend):
         return self.config.local_model or ""
 
     def _loaded(self, progress: Progress = no_progress) -> EmbeddedModel:
-        return EmbeddedModel.load(self._name, progress=progress)
+        if self._model is None:
+            self._model = EmbeddedModel.load(self._name, stamp=self.identity, progress=progress)
+        return self._model
 
     def _concurrency(self) -> int:
         # Enough to use every core. The rest wait where they can still be cancelled.

@@ -19,7 +19,7 @@ from fairshot_proxy.backends.embedded.vocabulary import Vocabulary
 
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
-_models: dict[str, "EmbeddedModel"] = {}
+_models: dict[str, tuple[object, "EmbeddedModel"]] = {}
 _loading = threading.Lock()
 # CTranslate2 has one random seed for the whole process.
 _sampling = threading.Lock()
@@ -57,12 +57,17 @@ class EmbeddedModel:
             ) from error
 
     @classmethod
-    def load(cls, name: str, *, progress: Progress = no_progress) -> "EmbeddedModel":
-        """The process's one instance of a hub model or a folder, converted first if need be."""
+    def load(
+        cls, name: str, *, stamp: object = None, progress: Progress = no_progress
+    ) -> "EmbeddedModel":
+        """The process's one instance of a hub model or a folder, converted first if need be.
+
+        It is loaded again when `stamp`, which describes a folder's files, is not the last one.
+        """
         with _loading:
-            if name not in _models:
-                _models[name] = cls(converted(name, progress=progress))
-            return _models[name]
+            if name not in _models or _models[name][0] != stamp:
+                _models[name] = stamp, cls(converted(name, progress=progress))
+            return _models[name][1]
 
     def count_tokens(self, text: str) -> int:
         """The length of `text` as the model reads it, the closing `</s>` included."""
