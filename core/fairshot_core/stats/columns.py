@@ -51,17 +51,18 @@ class Column:
 def tally(columns: Sequence[Column], rows: Integers | None = None) -> Iterator[Any]:
     """Each combination of values among `rows` (default: all), followed by how often it occurs."""
     keys = _combined(columns)
-    rows = np.arange(len(keys)) if rows is None else rows
-    _, first, sizes = np.unique(keys[rows], return_index=True, return_counts=True)
-    return zip(*(column.at(rows[first]) for column in columns), sizes.tolist(), strict=True)
+    sizes = np.bincount(keys if rows is None else keys[rows])
+    found = np.flatnonzero(sizes)
+    examples = _last_with(keys)[found]
+    return zip(*(column.at(examples) for column in columns), sizes[found].tolist(), strict=True)
 
 
 def latest_rows(texts: Column | None, *others: Column) -> Integers | None:
     """The last row with each text and values of `others`. None, for all rows, without texts."""
     if texts is None:
         return None
-    keys = _combined([texts, *others])
-    return len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
+    last = _last_with(_combined([texts, *others]))
+    return last[last >= 0]
 
 
 def text_column(texts: Sequence[str] | None) -> Column | None:
@@ -83,19 +84,27 @@ def group_columns(outcomes: Outcomes) -> dict[str, Column]:
 
 
 def _intersection(columns: Sequence[Column]) -> Column:
-    _, first, codes = np.unique(_combined(columns), return_index=True, return_inverse=True)
-    combinations = zip(*(column.at(first) for column in columns), strict=True)
+    keys = _combined(columns)
+    # A key that no row has gets the last row's name, which does no harm.
+    combinations = zip(*(column.at(_last_with(keys)) for column in columns), strict=True)
     names = Column.of([None if None in each else _CROSS.join(each) for each in combinations])
-    return Column(names.values, names.codes[codes])
+    return Column(names.values, names.codes[keys])
 
 
 def _combined(columns: Sequence[Column]) -> Integers:
-    """A number for each row, equal where all the columns are."""
+    """A key for each row, equal where all the columns are, and at most the number of rows."""
     keys = columns[0].codes
     for column in columns[1:]:
         if len(column.codes) != len(keys):
             raise ValueError("The columns differ in length.")
-        if keys.max(initial=0) >= 2**31:  # renumber, before the product can overflow
-            keys = np.unique(keys, return_inverse=True)[1]
         keys = keys * len(column.values) + column.codes
+        if keys.max(initial=0) > len(keys):
+            keys = np.unique(keys, return_inverse=True)[1]
     return keys
+
+
+def _last_with(keys: Integers) -> Integers:
+    """For each key, the last row that has it, or -1."""
+    last = np.full(keys.max(initial=-1) + 1, -1)
+    np.maximum.at(last, keys, np.arange(len(keys)))
+    return last
