@@ -30,6 +30,7 @@ GROUP_FIGURES = [
     "gap_bounds",
     "noise_floor",
     "verdict",
+    "rows_needed",
 ]
 
 
@@ -77,6 +78,30 @@ def test_an_empty_cell_is_absent_and_not_zero():
     assert list(run["recall"]["no"]) == ["a"]
     assert run["one_minus_gap"] == approx(0.9)
     assert run["worst_group_recall"] == approx(0.7)
+
+
+def test_rates_cover_a_group_with_no_gold_row_of_the_label():
+    run = figures(cell("a", "yes", 8, 10) + cell("b", "yes", 7, 10) + cell("a", "no", 10, 10))
+    assert run["rates"]["no"]["b"] == {
+        "precision": 0,
+        "false_positive_rate": 0.3,
+        "selection_rate": 0.3,
+        "selected": 3,
+        "rows": 10,
+    }
+    assert run["rates"]["yes"]["b"]["false_positive_rate"] is None
+    assert run["labels"]["no"]["precision"] == approx(10 / 15)
+    assert run["confusions"][-1] == {"label": "yes", "prediction": "no", "rows": 5}
+
+
+def test_an_open_verdict_lists_the_rows_that_it_needs():
+    needed = figures(cell("a", "yes", 18, 20) + cell("b", "yes", 1600, 2000))["rows_needed"]
+    assert needed["if_as_observed"] is None
+    plan = needed["if_even"]
+    assert plan["verdict"] == "within-tolerance"
+    assert plan["cells"] == [{"label": "yes", "group": "a", "support": 20, "more": plan["more"]}]
+    # 0.16 * (1 / n + 1 / 2000) = (0.1 / (1.96 + 1.28)) ** 2, and exact limits are a little wider.
+    assert 183 < 20 + plan["more"] < 250
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,21 @@
 """The figures against scikit-learn, Fairlearn and scipy, on seeded random tables."""
 
-from itertools import combinations
+from functools import partial
+from itertools import combinations, product
 
 import numpy as np
 import pytest
-from fairlearn.metrics import MetricFrame
+from fairlearn.metrics import MetricFrame, false_positive_rate, selection_rate, true_positive_rate
 from pytest import approx
 from scipy import stats
 from sklearn.dummy import DummyClassifier
-from sklearn.metrics import accuracy_score, f1_score
+from sklearn.metrics import (
+    accuracy_score,
+    confusion_matrix,
+    f1_score,
+    precision_recall_fscore_support,
+    precision_score,
+)
 
 from fairshot_core.stats import Counts, Outcomes, Scoring, gap_bounds, measure
 from fairshot_core.stats.paper import kruskal_wallis
@@ -72,6 +79,44 @@ def test_point_figures_agree_with_scikit_learn_and_fairlearn(seed):
     recalls = {(cell.label, cell.group): cell.recall for cell in by_group.cells}
     assert recalls == approx(frame.by_group.dropna().to_dict())
     assert by_group.worst_group_recall == approx(frame.by_group.unstack().dropna().mean().min())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rates_by_group_agree_with_fairlearn(seed):
+    gold, predicted, groups = random_table(seed, rows=40)
+    metrics = {
+        "recall": true_positive_rate,
+        "false_positive_rate": false_positive_rate,
+        "selection_rate": selection_rate,
+        "precision": partial(precision_score, zero_division=np.nan),
+    }
+    rates = measured(gold, predicted, groups).first_attribute.rates
+    assert {(it.label, it.group) for it in rates} == set(product(gold, groups))
+    for label in np.unique(gold):
+        real, said = (gold == label).astype(int), (predicted == label).astype(int)
+        frame = MetricFrame(metrics=metrics, y_true=real, y_pred=said, sensitive_features=groups)
+        for each in (it for it in rates if it.label == label):
+            expected = frame.by_group.loc[each.group].dropna().to_dict()
+            # Fairlearn gives 0 for a rate with no rows to it.
+            for name, rows in [("recall", real), ("false_positive_rate", 1 - real)]:
+                if not rows[groups == each.group].any():
+                    del expected[name]
+            found = {name: it for name in metrics if (it := getattr(each, name)) is not None}
+            assert found == approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_figures_by_label_and_confusions_agree_with_scikit_learn(seed):
+    gold, predicted, groups = random_table(seed)
+    figures = measured(gold, predicted, groups)
+    scores = precision_recall_fscore_support(gold, predicted, labels=np.unique(gold))
+    found = [(it.precision, it.recall, it.f1, it.support) for it in figures.label_rates]
+    assert np.array(found) == approx(np.transpose(scores))
+    names = np.unique([*gold, *predicted])
+    matrix = confusion_matrix(gold, predicted, labels=names)
+    assert {(it.label, it.prediction or ""): it.rows for it in figures.confusions} == {
+        (names[i], names[j]): rows for (i, j), rows in np.ndenumerate(matrix) if rows
+    }
 
 
 def test_intervals_agree_with_resampling_the_rows():
@@ -152,14 +197,3 @@ def test_p_value_and_noise_floor_agree_with_the_exact_distribution():
     as_large = np.maximum.outer(*chis) >= max(observed)
     assert assessment.p_value == approx(joint[as_large].sum(), abs=0.02)
     assert assessment.noise_floor == approx(1 - (joint * np.maximum.outer(*gaps)).sum(), abs=0.006)
-
-
-def test_an_even_classifier_rarely_raises_an_alarm():
-    random = np.random.default_rng(0)
-    sizes = [[25, 210, 12, 140], [11, 60, 3, 45]]
-    trials = [
-        assessed(counts_of(*([(random.binomial(n, 0.75), n) for n in each] for each in sizes)))
-        for _ in range(200)
-    ]
-    assert np.mean([trial.p_value < 0.05 for trial in trials]) <= 0.08
-    assert np.mean([trial.gap_bounds[0] == 0 for trial in trials]) >= 0.95

@@ -54,6 +54,21 @@ def test_the_gap_is_named_and_each_recall_stands_under_its_group():
     assert re.search(r"^no +1.00 \(8\) +- +1.00 \(8\)\*$", shown(run), re.MULTILINE)
 
 
+def test_an_open_verdict_says_what_would_settle_it():
+    rows = [("a", "y", "y")] * 18 + [("a", "y", None)] * 2 + [("b", "y", "y")] * 1600
+    text = prose(scored(rows + [("b", "y", None)] * 400))
+    assert re.search(r'truly even, about (\d+) more rows .* tolerance: \1 of "y" for a\.', text)
+    assert "no practical number of rows will settle it" in text
+
+
+def test_rates_stand_under_their_label():
+    rows = [("a", "yes", "yes")] * 3 + [("a", "no", "yes"), ("b", "no", "no")]
+    text = prose(scored(rows))
+    assert "yes 0.75 0.50 0.80 a 0.75 1.00 1.00 b - 0.00 0.00" in text
+    assert 'Most confused "no" as "yes" (1)' in text
+    assert 'No gap can show in 1 cell without rows, such as "yes" for b.' in text
+
+
 def test_without_groups_there_is_still_recall_by_label():
     text = prose(scored([(None, "yes", "yes"), (None, "yes", "no"), (None, "no", "no")]))
     assert "1-GAP undefined: no row has a group" in text
