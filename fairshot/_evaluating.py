@@ -146,7 +146,7 @@ def _warn_if_not_left_out(run: Run) -> None:
     figures = run.figures
     if strangers := figures.n - figures.errors - (figures.overlap or 0):
         log.warning(
-            f"The proxy did not find {strangers:,} of the pool's rows in its pool, so they may "
-            "have been their own shots, which inflates the figures. If the request wraps {text} "
-            "in other words, give the task those words as `match`."
+            f"The proxy did not find {strangers:,} of the pool's rows in its own pool, so near "
+            "copies of them may have been their shots, which inflates the figures. Check that it "
+            "serves this same file."
         )

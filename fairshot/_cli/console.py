@@ -3,10 +3,13 @@
 Markup and emoji codes are off, so that a label such as `[red]` is printed as it is.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
+
+_SECONDS_BETWEEN_LINES = 30
 
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -24,6 +27,9 @@ def note(message: str) -> None:
 @contextmanager
 def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Show a bar on stderr, and yield the function that advances it."""
+    if not err.is_terminal:
+        yield _progress_lines(description, total)
+        return
     from rich.progress import (
         BarColumn,
         MofNCompleteColumn,
@@ -42,3 +48,17 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
     ) as progress:
         task = progress.add_task(description, total=total)
         yield lambda steps: progress.advance(task, steps)
+
+
+def _progress_lines(description: str, total: int) -> Callable[[int], None]:
+    """For a log file, where a bar would show nothing until it is full."""
+    done, last_said = 0, time.monotonic()
+
+    def advance(steps: int) -> None:
+        nonlocal done, last_said
+        done += steps
+        if steps and (done >= total or time.monotonic() - last_said > _SECONDS_BETWEEN_LINES):
+            last_said = time.monotonic()
+            note(f"{description}: {done}/{total}")
+
+    return advance

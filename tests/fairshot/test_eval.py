@@ -86,10 +86,14 @@ def test_without_a_file_the_pool_is_replayed_and_no_row_is_its_own_shot(cli, ups
     assert "Warning" not in ran.stderr
 
 
-def test_wording_that_hides_pool_rows_from_the_proxy_is_warned_of(cli, upstream):
+def test_a_row_is_left_out_of_its_shots_whatever_the_requests_wording(cli, upstream):
     request = {"messages": [{"role": "user", "content": "Classify: {text}"}]}
     Path("r.json").write_text(json.dumps(request), encoding="utf-8")
-    assert "their own shots" in cli("eval", "tickets", "--request", "r.json").stderr
+    ran = cli("eval", "tickets", "--request", "r.json", "--k", "20", "--json")
+    assert json.loads(ran.stdout)["runs"][0]["overlap"] == len(upstream.received) == 12
+    for received in upstream.received:
+        own = received.last_text.removeprefix("Text: Classify: ").removesuffix("\nAnswer:")
+        assert received.content.decode().count(own) == 1
 
 
 @pytest.mark.parametrize(

@@ -30,9 +30,9 @@ def run_notes(run: Run) -> Iterator[str]:
             "Such a classifier treats all groups alike, so a high 1-GAP means nothing here."
         )
     if figures.overlap:
-        yield (
-            f"The pool holds the text of {counted(figures.overlap, 'row')}. "
-            "A row is never among its own shots."
+        trained = "baseline" in run.settings
+        yield f"The pool holds the text of {counted(figures.overlap, 'row')}. " + (
+            "Those were left out of training." if trained else "A row is never among its own shots."
         )
     if run.replayed and run.replayed.fell_back:
         yield _fallback(run.replayed)

@@ -36,16 +36,6 @@ def render(evaluation: Evaluation, width: int) -> Text:
     return joined(lines[:-1])
 
 
-def render_sources(evaluation: Evaluation) -> str:
-    """Where the answers came from and went. Unlike the figures, it differs from run to run."""
-    replays = [run.replayed for run in evaluation.runs if run.replayed]
-    return (
-        f"Answers: {sum(each.from_cache for each in replays):,} from the cache, "
-        f"{sum(each.from_backend for each in replays):,} from the backend.\n"
-        f"Predictions are saved in {evaluation.folder}"
-    )
-
-
 def _run(run: Run, width: int) -> Iterator[str | Text]:
     figures = run.figures
     model = f", on {run.replayed.task.model}" if run.replayed else ""
