@@ -69,6 +69,7 @@ def load_run(
         shots=_read_shots(shots_file(file)),
         settings=entry.settings,
         usage=entry.usage,
+        earlier=entry.earlier,
         readable_only=readable_figures(run) if entry.settings.get("preset") == PAPER else None,
     )
 

@@ -1,12 +1,13 @@
 """`run.json`: what a run folder holds, and how each of its runs was made."""
 
 import json
+import re
 from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
 from fairshot_core.errors import InputError
 from fairshot_core.records import Example
@@ -15,6 +16,8 @@ from fairshot_core.storage import replacing
 from fairshot_evaluator.results import Row, Usage
 
 MANIFEST = "run.json"
+EARLIER = re.compile(r" \(earlier(?: \d+)?\)$")
+"""The end of a superseded run's name."""
 _FORMAT = "fairshot-run"
 _VERSION = 1
 
@@ -28,6 +31,14 @@ class Entry(BaseModel, extra="allow"):
     attributes: tuple[str, ...]
     predicted_labels: tuple[str, ...]
     usage: Usage | None
+    earlier: bool = False
+
+    @model_validator(mode="after")
+    def _earlier_by_name(self) -> Self:
+        """Folders that were saved without the field say it in the name alone."""
+        if "earlier" not in self.model_fields_set:
+            self.earlier = bool(EARLIER.search(self.name))
+        return self
 
 
 class Manifest(BaseModel):

@@ -98,6 +98,8 @@ class Run:
     """What to call the test file."""
     replayed: Replayed | None = None
     """None unless this very command replayed the run."""
+    earlier: bool = False
+    """Whether a later run of the same name has superseded it in its folder."""
 
     @property
     def attributes(self) -> tuple[str, ...]:

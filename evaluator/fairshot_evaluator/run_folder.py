@@ -136,7 +136,7 @@ def _set_aside(folder: Path, manifest: Manifest, file: str) -> None:
     copyfile(folder / file, folder / copy)
     if shots_file(folder / file).exists():
         copyfile(shots_file(folder / file), shots_file(folder / copy))
-    manifest.runs[copy] = entry.model_copy(update={"name": name})
+    manifest.runs[copy] = entry.model_copy(update={"name": name, "earlier": True})
     manifest.unfinished.remove(copy)
     log.warning(f"{folder} had a run {entry.name!r} with other settings. It is now {name!r}.")
 
@@ -144,6 +144,7 @@ def _set_aside(folder: Path, manifest: Manifest, file: str) -> None:
 def _entry(run: Run) -> Entry:
     record: dict[str, Any] = {
         "name": run.name,
+        "earlier": run.earlier,
         "complete": not run.figures.errors,
         "saved": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
