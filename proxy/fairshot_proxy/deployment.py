@@ -13,7 +13,8 @@ from fairshot_core.errors import ConfigError, FairshotError, InputError, unknown
 from fairshot_core.names import text_key
 from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy.backends.base import Backend
-from fairshot_proxy.backends.compatible import CompatibleBackend, Connections
+from fairshot_proxy.backends.compatible import CompatibleBackend
+from fairshot_proxy.backends.connections import Connections
 from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
 from fairshot_proxy.backends.provider import ProviderBackend
 from fairshot_proxy.documents import Json, without

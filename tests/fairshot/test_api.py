@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from fastapi import FastAPI
+from fastapi.testclient import TestClient
 from support.project import write_project
 from support.proxy import POOL, in_thread, running, write_config
 from support.upstream import Upstream
@@ -51,6 +52,15 @@ def test_the_app_can_be_mounted_in_another(upstream, tmp_path):
     assert upstream.received[1].path == "/v1/files/a%2Fb"
     with running(tmp_path / "fairshot.toml") as proxy:
         assert len(proxy.ledger()) == 2
+
+
+def test_the_app_works_with_a_new_event_loop_for_each_request(upstream, tmp_path):
+    client = TestClient(fairshot.create_app(write_config(tmp_path, upstream.url)))
+    for text in ("refund", "billing"):
+        body = {"model": "tickets", "messages": [{"role": "user", "content": text}]}
+        reply = client.post("/v1/chat/completions", json=body).json()
+        client.post("/v1/feedback", json={"id": reply["id"], "label": text, "group": "a"})
+    assert 'fairshot_macro_f1{task="tickets"} 1.0' in client.get("/metrics").text
 
 
 def test_evaluate_takes_a_file_or_a_frame_inside_a_running_loop(upstream):

@@ -17,6 +17,7 @@ from yarl import URL
 from fairshot_core.config import BackendConfig
 from fairshot_proxy.backends.addresses import url_for
 from fairshot_proxy.backends.base import Backend, Call, Caller, Completion, Relay
+from fairshot_proxy.backends.connections import Connections
 from fairshot_proxy.backends.headers import chosen, coming_back
 from fairshot_proxy.backends.redaction import Redactor
 from fairshot_proxy.documents import Json, as_object, parse_object
@@ -35,29 +36,6 @@ _CONNECT_SECONDS = 5
 _LONGEST_REPLY = 64 * 1024 * 1024
 _NO_SUCH_ROUTE = (404, 405, 501)
 _MISSING_SECONDS = 10
-
-
-class Connections:
-    """One connection pool for all backends. It outlives reloads, so no call is cut off by one."""
-
-    def __init__(self) -> None:
-        self._session: aiohttp.ClientSession | None = None
-
-    @property
-    def session(self) -> aiohttp.ClientSession:
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                # Each backend has its own limit; a shared one would let one starve the rest.
-                connector=aiohttp.TCPConnector(limit=0),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                skip_auto_headers=["Content-Type"],
-            )
-        return self._session
-
-    async def close(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            await session.close()
 
 
 class CompatibleBackend(Backend):
