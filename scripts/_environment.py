@@ -32,7 +32,9 @@ def run(*command: str, cwd: Path | None = None) -> None:
 
 def set_up(*extras: str) -> None:
     """Install Fairshot with `extras`, unless that was done since the requirements last changed."""
-    if not os.access(program("pip"), os.X_OK):
+    if (VENV / "pyvenv.cfg").exists() and not _interpreter_runs():
+        _create_venv("--clear")
+    elif not os.access(program("pip"), os.X_OK):
         _create_venv()
     requirements = (ROOT / "pyproject.toml").read_bytes() + CONSTRAINTS.read_bytes()
     wanted = hashlib.sha256(requirements + os.fsencode(ROOT)).hexdigest()
@@ -48,10 +50,18 @@ def set_up(*extras: str) -> None:
     stamp.write_text(wanted, encoding="ascii")
 
 
-def _create_venv() -> None:
+def _interpreter_runs() -> bool:
+    """An upgrade of the system's Python leaves the environment pointing at nothing."""
+    try:
+        return subprocess.call([program("python"), "-S", "-c", ""], stderr=subprocess.DEVNULL) == 0
+    except OSError:
+        return False
+
+
+def _create_venv(*flags: str) -> None:
     newer = (shutil.which(f"python3.{minor}") for minor in range(_OLDEST[1], 20))
     python = sys.executable if sys.version_info >= _OLDEST else next(filter(None, newer), None)
     if python is None:
         sys.exit("Fairshot needs Python 3.11 or later. Install it, then run this again.")
-    if subprocess.call([python, "-m", "venv", str(VENV)]):
+    if subprocess.call([python, "-m", "venv", *flags, str(VENV)]):
         sys.exit(f"Cannot create {VENV}. On Debian and Ubuntu, install python3-venv first.")

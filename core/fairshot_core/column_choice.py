@@ -18,16 +18,18 @@ _TEXT_NAMES = (
     *("feedback", "narrative", "texto", "texte", "mensaje", "nachricht"),
 )
 _LABEL_NAMES = (
-    *("label", "category", "class", "classification", "intent", "sentiment", "topic", "tag"),
-    *("type", "target", "gold", "emotion", "etiqueta", "categoría", "catégorie", "kategorie"),
+    *("label", "category", "class", "classification", "intent", "sentiment", "gold", "emotion"),
+    *("etiqueta", "categoría", "catégorie", "kategorie"),
 )
+_WEAK_LABEL_NAMES = ("type", "target", "tag", "topic")
+_MACHINE_WORDS = ("predicted", "prediction", "pred", "model", "auto", "automatic", "llm", "gpt")
 _GROUP_NAMES = ("gender", "sex", "race", "ethnicity", "dialect", "religion", "demographic")
 _POSSIBLE_GROUP_NAMES = (
     *("group", "age", "language", "lang", "locale", "country", "region", "nationality"),
     *("disability", "accent", "segment", "geschlecht", "género", "sprache", "idioma"),
 )
-COMMON_NAMES = (*_TEXT_NAMES, *_LABEL_NAMES, *_GROUP_NAMES, "group", "id")
-"""The hint for `read_table` when the columns are not known yet."""
+_ANY_GROUP_NAMES = (*_GROUP_NAMES, *_POSSIBLE_GROUP_NAMES)
+_COMMON_NAMES = (*_TEXT_NAMES, *_LABEL_NAMES, *_WEAK_LABEL_NAMES, *_GROUP_NAMES, "group", "id")
 
 _SAMPLE_ROWS = 5000
 _WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")
@@ -47,6 +49,9 @@ class _Profile:
         words = _WORD.findall(re.sub(r"\(.*\)", "", self.name))
         last = words[-1].casefold() if words else ""
         return last in names or last.removesuffix("s") in names
+
+    def mentions(self, names: Sequence[str]) -> bool:
+        return any(word.casefold() in names for word in _WORD.findall(self.name))
 
     @property
     def holds_categories(self) -> bool:
@@ -95,12 +100,19 @@ def choose_columns(table: Table, named: Columns) -> Columns:
 
 def possible_groups(table: Table, columns: Columns) -> list[str]:
     """The unused columns that could hold a group, the likeliest first."""
-    free = _free_profiles(table, columns)
-    names = (*_GROUP_NAMES, *_POSSIBLE_GROUP_NAMES)
-    by_name = [it.name for it in free if it.filled and it.is_called(names)]
+    free = [it for it in _free_profiles(table, columns) if not it.mentions(_MACHINE_WORDS)]
+    named = [it for it in free if it.is_called(_ANY_GROUP_NAMES) or it.mentions(_GROUP_NAMES)]
+    named.sort(key=lambda it: not it.mentions(_GROUP_NAMES))
+    by_name = [it.name for it in named if it.filled]
     if by_name or columns.group or table.find("group") is not None:
         return by_name
     return [it.name for it in free if it.holds_categories and len(it.values) <= 12]
+
+
+def possible_labels(table: Table, columns: Columns) -> list[str]:
+    """The unused columns that could hold the label."""
+    free = [it for it in _free_profiles(table, columns) if not it.mentions(_MACHINE_WORDS)]
+    return [it.name for it in free if it.holds_categories and not it.is_called(_ANY_GROUP_NAMES)]
 
 
 def _free_profiles(table: Table, columns: Columns) -> list[_Profile]:
@@ -121,19 +133,23 @@ def _text_candidates(profiles: list[_Profile]) -> list[_Profile]:
     fullest = max((it.filled for it in profiles), default=0)
     full = [it for it in profiles if it.filled > fullest / 2 and it.holds_words]
     named = [it for it in full if it.is_called(_TEXT_NAMES)]
-    prose = [it for it in full if it.holds_prose and not it.is_called(_LABEL_NAMES)]
+    labels = (*_LABEL_NAMES, *_WEAK_LABEL_NAMES)
+    prose = [it for it in full if it.holds_prose and not it.is_called(labels)]
     return [it for it in named if it in prose] or named + prose
 
 
 def _label_candidates(profiles: list[_Profile]) -> list[_Profile]:
-    named = [it for it in profiles if it.is_called(_LABEL_NAMES)]
-    groups = (*_GROUP_NAMES, *_POSSIBLE_GROUP_NAMES)
-    categories = [it for it in profiles if it.holds_categories and not it.is_called(groups)]
-    return [it for it in named if it in categories] or named or categories
+    by_people = [it for it in profiles if not it.mentions(_MACHINE_WORDS)]
+    named = [it for it in by_people if it.is_called(_LABEL_NAMES)]
+    weakly_named = [it for it in by_people if it.is_called(_WEAK_LABEL_NAMES)]
+    categories = [
+        it for it in by_people if it.holds_categories and not it.is_called(_ANY_GROUP_NAMES)
+    ]
+    return [it for it in named if it in categories] or named or categories or weakly_named
 
 
 def _refuse_a_missing_header(table: Table, profiles: list[_Profile]) -> None:
-    if any(table.find(name) is not None for name in COMMON_NAMES):
+    if any(table.find(name) is not None for name in _COMMON_NAMES):
         return
     for column in profiles:
         if column.holds_categories and name_key(column.name) in column.values:

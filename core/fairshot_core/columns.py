@@ -1,5 +1,6 @@
 """Finding in a table the columns that a task or a command names."""
 
+import logging
 from collections.abc import Sequence
 
 from fairshot_core.config import Columns
@@ -8,6 +9,8 @@ from fairshot_core.names import name_key
 from fairshot_core.placeholders import placeholders
 from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_core.tables import Table
+
+log = logging.getLogger(__name__)
 
 
 def expected_names(columns: Columns, input: str | None = None) -> list[str]:
@@ -65,4 +68,9 @@ def group_columns(table: Table, columns: Columns, *, forgiving: bool) -> dict[st
         }
     name = columns.group[0] if columns.group else None
     position = optional_column(table, "group", name, forgiving=forgiving)
+    if name and position is not None and table.find(name) is None:
+        log.warning(
+            f"{table.source} has no column {name!r}, so {table.columns[position]!r} stands in for "
+            "it. If that holds something else, rename it or name the right one with --group-column."
+        )
     return {} if position is None else {name_key(name or DEFAULT_ATTRIBUTE): position}

@@ -1,9 +1,9 @@
 """From tables to the items and examples of a task."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
-from pathlib import Path
 from typing import TypeAlias
 
 from fairshot_core.columns import (
@@ -17,7 +17,12 @@ from fairshot_core.columns import (
 from fairshot_core.config import Columns, TaskConfig
 from fairshot_core.errors import InputError
 from fairshot_core.ids import distinct_ids
-from fairshot_core.labels import check_no_label_is_displaced, spell_labels, warn_of_look_alikes
+from fairshot_core.labels import (
+    check_no_label_is_displaced,
+    spell_labels,
+    warn_of_look_alikes,
+    warn_of_stray_rows,
+)
 from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.placeholders import fill, placeholders
 from fairshot_core.records import Dataset, Example, Groups, Item
@@ -26,7 +31,6 @@ from fairshot_core.tables import Table, read_table
 __all__ = [
     "dataset_from",
     "items_from",
-    "read_dataset",
     "read_groups",
     "read_task_file",
     "require_column",
@@ -38,33 +42,17 @@ AllowedGroups: TypeAlias = Sequence[str] | Mapping[str, Sequence[str]] | None
 
 _STANDARD = Columns()
 _NO_FIELDS: Mapping[str, str] = {}
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 log = logging.getLogger(__name__)
 
 
-def read_task_file(task: TaskConfig, path: Path | None = None) -> Dataset:
-    """Read the task's pool, or another labelled file, with the task's settings."""
-    table = read_table(path or task.pool, expected=expected_names(task.columns, task.input))
+def read_task_file(task: TaskConfig) -> Dataset:
+    """Read the task's pool with the task's settings."""
+    table = read_table(task.pool, expected=expected_names(task.columns, task.input))
     return dataset_from(
-        table,
-        columns=task.columns,
-        input=task.input,
-        labels=task.labels,
-        groups=task.groups,
-        forgiving=path is not None and path.resolve() != task.pool.resolve(),
+        table, columns=task.columns, input=task.input, labels=task.labels, groups=task.groups
     )
-
-
-def read_dataset(
-    path: Path,
-    *,
-    columns: Columns = _STANDARD,
-    input: str | None = None,
-    labels: Sequence[str] | None = None,
-    groups: AllowedGroups = None,
-) -> Dataset:
-    table = read_table(path, expected=expected_names(columns, input))
-    return dataset_from(table, columns=columns, input=input, labels=labels, groups=groups)
 
 
 def dataset_from(
@@ -101,6 +89,8 @@ def dataset_from(
         first_rows.setdefault(typed[at], at)
     check_no_label_is_displaced(table, position, first_rows)
     spellings = spell_labels(table, first_rows, labels)
+    if labels is None:
+        warn_of_stray_rows(table, {at: spellings[typed[at]] for at in usable})
     ids = _ids(table, columns, forgiving=forgiving)
     examples = tuple(
         Example(
@@ -155,6 +145,9 @@ def read_groups(
     rows = [membership(*[row[at] for at in positions.values()]) for row in table.rows]
     for spellings in names.values():
         warn_of_look_alikes(table, "groups", spellings)
+    for attribute, position in positions.items():
+        if allowed[attribute] is not None:
+            _report_unlisted(table, position, names[attribute])
     return tuple(positions), rows
 
 
@@ -202,13 +195,25 @@ def _has(table: Table, names: Sequence[str]) -> bool:
 
 def _clean(cell: str) -> str:
     # Tokenizers and databases choke on NUL.
-    return cell.replace("\x00", "").strip()
+    text = cell.replace("\x00", "").strip()
+    return "" if text in _SPREADSHEET_ERRORS else text
 
 
 def _allowed(groups: AllowedGroups, attribute: str) -> Sequence[str] | None:
     if isinstance(groups, Mapping):
         return next((names for key, names in groups.items() if name_key(key) == attribute), None)
     return groups
+
+
+def _report_unlisted(table: Table, position: int, groups: Names) -> None:
+    values = Counter(_clean(row[position]) for row in table.rows)
+    unlisted = [value for value, _ in values.most_common() if value and not groups.find(value)]
+    if unlisted:
+        log.warning(
+            f"{sum(values[it] for it in unlisted):,} of {len(table.rows):,} rows in {table.source} "
+            f"have a {table.columns[position]!r} outside the task's `groups`, and so count in no "
+            f"group: {listed(unlisted, 5)}. To count them, add them to `groups`."
+        )
 
 
 def _complete(texts: list[str], labels: list[str]) -> list[int]:

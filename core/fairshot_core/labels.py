@@ -3,6 +3,7 @@
 import logging
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from fairshot_core.errors import InputError, unknown
@@ -11,7 +12,9 @@ from fairshot_core.tables import Table
 
 _WRITTEN_LIST = re.compile(r"""\[\s*(['"].*['"]|-?\d+(\s*,\s*-?\d+)*)\s*\]|.*\w\s*[;|]\s*\w.*""")
 _SEPARATOR = re.compile(r"\s*[,/+&\n]\s*")
-_SLIPS = re.compile(r"[\u200b-\u200f\ufeff]|[.,;:]$|(?<=[^\W\d])[ _-](?=[^\W\d])")
+_SLIPS = re.compile(r"[\u200b-\u200f\ufeff]|[.,;:]$|(?<=\d),00?$|(?<=[^\W\d])[ _-](?=[^\W\d])")
+_EDGE_ROWS = 3
+_ROWS_TO_JUDGE_BY = 10
 
 log = logging.getLogger(__name__)
 
@@ -43,17 +46,33 @@ def spell_labels(
 
 def check_no_label_is_displaced(table: Table, position: int, first_rows: Mapping[str, int]) -> None:
     """Refuse `Hi, you,billing`, which has as many cells as `text,label,group` and so reads well."""
-    if position + 1 == len(table.columns):
+    if not table.comma_separated or position + 1 == len(table.columns):
         return
     for index in first_rows.values():
         cell, following = table.rows[index][position : position + 2]
         if not (cell.startswith(" ") and following.strip() in first_rows):
             continue
+        if any(row[position] == cell.strip() for row in table.rows):
+            continue  # A label that others have, typed with a space.
         others = (row for at, row in enumerate(table.rows) if at != index)
         if sum(row[position + 1].strip() in first_rows for row in others) < len(table.rows) / 4:
             raise InputError(
                 f"{table.place(index)}: the label {following.strip()!r} is one column too far to "
                 'the right. If the text holds a comma, put double quotes (") around it.'
+            )
+
+
+def warn_of_stray_rows(table: Table, labels: Mapping[int, str]) -> None:
+    """Point out a second header, units or a total: a row at either end with a label of its own."""
+    counts = Counter(labels.values())
+    lone = [at for at, label in labels.items() if counts[label] == 1]
+    if len(labels) < _ROWS_TO_JUDGE_BY or len(lone) > 2 * _EDGE_ROWS:
+        return
+    for at in lone:
+        if not _EDGE_ROWS <= at < len(table.rows) - _EDGE_ROWS:
+            log.warning(
+                f"{table.place(at)}: no other row has the label {labels[at][:60]!r}. "
+                "If this row is a heading, a note or a total, delete it."
             )
 
 

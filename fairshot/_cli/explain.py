@@ -32,8 +32,9 @@ def explain(
     from fairshot import _explaining
     from fairshot_core.config import load_config
 
+    settings = load_config(config)
     explaining = _explaining.explain(
-        load_config(config),
+        settings,
         task,
         text,
         group=group,
@@ -45,17 +46,17 @@ def explain(
     if as_json:
         print(json.dumps({"schema": 1, **explanation}, indent=2))
     else:
-        _print_shots(explanation, strategy)
+        _print_shots(explanation, strategy or settings.task(task).strategy)
         _print_prompt(explanation)
 
 
-def _print_shots(explanation: dict[str, Any], asked: str | None) -> None:
+def _print_shots(explanation: dict[str, Any], asked: str) -> None:
     from fairshot_evaluator.terminal.layout import table
-    from fairshot_selectors.strategies import canonical_strategy
+    from fairshot_selectors.strategies import canonical_strategy, needs_group
 
     shots, ran = explanation["shots"], explanation["strategy"]
-    say(f"Strategy: {ran}, {len(shots)} shots")
-    if asked and canonical_strategy(asked) != ran:
+    say(f"Strategy: {ran}, {len(shots)} shot{'' if len(shots) == 1 else 's'}")
+    if needs_group(asked) and canonical_strategy(asked) != ran:
         say(f"{asked} needs a group that the pool has. Name one with --group.")
     if shots:
         rows = [[it["id"], it["label"], ", ".join(it["groups"].values()) or "-"] for it in shots]

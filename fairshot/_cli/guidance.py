@@ -11,30 +11,30 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fairshot._cli.console import say
-from fairshot_core.column_choice import COMMON_NAMES, choose_columns, possible_groups
-from fairshot_core.columns import expected_names, listed
+from fairshot_core.column_choice import possible_groups, possible_labels
+from fairshot_core.columns import listed
 from fairshot_core.config import Columns, find_config
 from fairshot_core.records import Example
-from fairshot_core.tables import Table, read_table
+from fairshot_core.tables import Table
 
 _QUICK_ROWS = 500
+_FEW_COPIES, _MANY_COPIES = 5, 200
 
 log = logging.getLogger(__name__)
 
 
-def read_with_columns(path: Path, named: Columns) -> tuple[Table, Columns]:
-    """Read a file whose columns are only partly named, and choose the others."""
-    hints = expected_names(named) if named.text and named.label else COMMON_NAMES
-    table = read_table(path, expected=[*hints, *expected_names(named)])
-    return table, choose_columns(table, named)
-
-
-def say_columns(table: Table, columns: Columns) -> None:
+def say_columns(table: Table, columns: Columns, named: Columns) -> None:
+    """Print the choice, and the alternatives to what was not `named`."""
     groups = columns.group or (["group"] if table.find("group") is not None else [])
     say(
         f"Columns: text {columns.text or 'text'!r}, label {columns.label or 'label'!r}, "
         f"group {listed(groups) or 'none'}."
     )
+    if columns.label != named.label and (others := possible_labels(table, columns)):
+        say(
+            f"The label could also be in {listed(others, 5)}. "
+            f"For that, run this again with: {_quoted(['--label-column', others[0]])} --force"
+        )
     if likely := possible_groups(table, columns):
         flags = [word for name in (*groups, likely[0]) for word in ("--group-column", name)]
         say(
@@ -50,7 +50,7 @@ def warn_of_thin_groups(
     attributes: Sequence[str],
     source: str,
     min_support: int,
-    remedy: str = "give more rows a group",
+    alternative: str = "",
 ) -> None:
     for attribute in attributes:
         cells = Counter(
@@ -62,11 +62,20 @@ def warn_of_thin_groups(
             log.warning(f"{coverage}, in fewer than two groups. You will get F1, but no 1-GAP.")
         elif thin:
             count, label, group = thin[0]
+            remedy = "give more rows a group" if cells.total() < len(examples) else "add rows"
             log.warning(
                 f"{coverage}, and {len(thin)} of {len(cells)} label × group cells are under "
                 f"{min_support} rows ({label!r} × {group!r} has {count}). F1 is unaffected, but "
-                f"these are too thin to measure a gap: {remedy}."
+                f"these are too thin to measure a gap: {remedy}{alternative}."
             )
+
+
+def many_near_copies(examples: Sequence[Example]) -> int:
+    """How many rows have a near copy, or 0 if they are too few to move a figure."""
+    from fairshot_core.duplicates import count_near_copies
+
+    count = count_near_copies([it.text for it in examples])
+    return count if count > max(_FEW_COPIES, min(len(examples) / 100, _MANY_COPIES)) else 0
 
 
 def say_next(steps: Sequence[tuple[str, Sequence[str | Path]]]) -> None:

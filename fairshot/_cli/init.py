@@ -3,7 +3,7 @@
 import logging
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 from urllib.parse import urlsplit
 
 from typer import Option
@@ -14,6 +14,8 @@ from fairshot_core.errors import ConfigError, InputError
 
 if TYPE_CHECKING:
     from fairshot_core.records import Dataset
+
+_Step: TypeAlias = tuple[str, list[str | Path]]
 
 _KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY"}
 
@@ -49,9 +51,12 @@ def init(
     """
     from fairshot._cli import guidance
     from fairshot._cli.starter_config import starter_config
+    from fairshot_core.column_choice import choose_columns
+    from fairshot_core.columns import expected_names
     from fairshot_core.config import Config, find_config, validate
     from fairshot_core.datasets import dataset_from
     from fairshot_core.storage import replacing
+    from fairshot_core.tables import read_table
 
     path = find_config(config)
     if path.exists() and not force:
@@ -67,7 +72,8 @@ def init(
     defaults = validate(Config, settings, source="The options").task(name)
 
     named = options.chosen_columns(text_column, label_column, group_column)
-    table, columns = guidance.read_with_columns(pool, named)
+    table = read_table(pool, expected=expected_names(named))
+    columns = choose_columns(table, named)
     dataset = dataset_from(table, columns=columns)
     _check_labels(dataset)
     text = starter_config(name, guidance.path_from(path, pool), columns, backend)
@@ -77,15 +83,15 @@ def init(
 
     say(f"Wrote {path}, with the task {name!r}.")
     _say_pool(dataset)
-    guidance.say_columns(table, columns)
+    guidance.say_columns(table, columns, named)
     guidance.warn_of_thin_groups(
         dataset.examples, dataset.attributes, dataset.source, defaults.min_support
     )
     if (variable := backend.get("api_key_env")) and not os.environ.get(variable):
         log.warning(f"Set the environment variable {variable} to your key before you go on.")
-    guidance.say_next(
-        _next_steps(name, pool, guidance.limit_flag(len(table.rows)), guidance.config_flag(path))
-    )
+    where = guidance.config_flag(path)
+    serve: _Step = ("Serve it to your application", ["serve", *where])
+    guidance.say_next([_first_step(name, pool, dataset, where), serve])
 
 
 def _backend(model: str | None, base_url: str | None, api_key_env: str | None) -> dict[str, str]:
@@ -127,14 +133,18 @@ def _say_pool(pool: "Dataset") -> None:
     )
 
 
-def _next_steps(
-    task: str, pool: Path, limit: list[str], config: list[str | Path]
-) -> list[tuple[str, list[str | Path]]]:
+def _first_step(task: str, pool: Path, dataset: "Dataset", config: list[str | Path]) -> _Step:
+    from fairshot._cli import guidance
+
     test = pool.with_stem("test")
-    measure: tuple[str, list[str | Path]]
     if pool.stem == "train" and test.is_file():
-        measure = ("Measure it on the test file", ["eval", task, test, *config])
-    else:
-        purpose = "Measure it on the pool, each row left out of its own shots"
-        measure = (purpose, ["eval", task, *limit, *config])
-    return [measure, ("Serve it to your application", ["serve", *config])]
+        return "Measure it on the test file", ["eval", task, test, *config]
+    if copies := guidance.many_near_copies(dataset.examples):
+        log.warning(
+            f"At least {copies:,} rows of {dataset.source} have a near copy. Measured on the pool, "
+            "each would get its copy as a shot, which inflates F1. Split the file first."
+        )
+        purpose = "Split it, with near copies kept together, and measure on the test file"
+        return purpose, ["split", pool, "--out", pool.with_name(f"{task}-split"), *config]
+    purpose = "Measure it on the pool, each row left out of its own shots"
+    return purpose, ["eval", task, *guidance.limit_flag(len(dataset.examples)), *config]

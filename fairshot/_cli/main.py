@@ -79,7 +79,8 @@ def main(arguments: list[str] | None = None) -> None:
     warnings = _Warnings(logging.WARNING)
     logging.getLogger().addHandler(warnings)
     try:
-        app(arguments, prog_name="fairshot")
+        # On Windows, click would expand `*`, `~` and `%NAME%` even inside a quoted text.
+        app(arguments, prog_name="fairshot", windows_expand_args=False)
     except FairshotError as error:
         note(f"Error: {error}")
         sys.exit(1 if isinstance(error, RunStoppedError) else 2)

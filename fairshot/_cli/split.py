@@ -1,5 +1,6 @@
 """`fairshot split`."""
 
+import logging
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 _UNLABELLED = "unlabelled"
 _KEPT_SUFFIXES = (".json", ".jsonl", ".parquet")
+
+log = logging.getLogger(__name__)
 
 
 def split(
@@ -42,26 +45,35 @@ def split(
       fairshot split tickets.xlsx --out data
     """
     from fairshot._cli import guidance, split_report
+    from fairshot_core.column_choice import choose_columns
+    from fairshot_core.columns import expected_names
     from fairshot_core.config import TaskConfig, find_config
     from fairshot_core.datasets import dataset_from, usable_rows
     from fairshot_core.duplicates import duplicate_families
     from fairshot_core.splitting import split_examples
+    from fairshot_core.tables import read_table
 
     shares = _shares(dev, test)
     suffix = file.suffix.lower() if file.suffix.lower() in _KEPT_SUFFIXES else ".csv"
-    paths = {part: out / f"{part}{suffix}" for part in (*shares, _UNLABELLED)}
-    name, task = _task_with_pool(config, [file, paths["train"]]) or (None, None)
-    configured = task.columns if task else None
-    named = options.chosen_columns(text_column, label_column, group_column, configured)
-    table, columns = _read(file, named, task)
-    task = task or TaskConfig(pool=file)
+    every_path = {part: out / f"{part}{suffix}" for part in ("train", "dev", "test", _UNLABELLED)}
+    paths = {part: every_path[part] for part in (*shares, _UNLABELLED)}
+    name, task = _task_with_pool(config, [file, paths["train"]]) or (None, TaskConfig(pool=file))
+    named = columns = options.chosen_columns(text_column, label_column, group_column, task.columns)
+    table = read_table(file, expected=expected_names(named, task.input))
+    is_pool = name is not None and task.pool.resolve() == file.resolve()
+    if not (is_pool or (name and _has_columns(table, named, task.input))):
+        name, task = None, TaskConfig(pool=file)
+        named = options.chosen_columns(text_column, label_column, group_column)
+        columns = choose_columns(table, named)
     dataset = dataset_from(
         table, columns=columns, input=task.input, labels=task.labels, groups=task.groups
     )
     usable = usable_rows(table, columns, task.input)
     if len(usable) == len(table.rows):
         del paths[_UNLABELLED]
-    _check_paths(list(paths.values()), file, force=force)
+    others = (path for part, path in every_path.items() if part not in paths)
+    stale = [path for path in others if path.exists() and not path.samefile(file)]
+    _check_paths(list(paths.values()), stale, file, force=force)
 
     families = duplicate_families([example.text for example in dataset.examples])
     parts = split_examples(dataset.examples, families, shares, seed=seed)
@@ -73,8 +85,13 @@ def split(
         say(f"{copies:,} rows are copies or near copies, and each stayed with its like.")
     if _UNLABELLED in paths:
         say(f"The rows with no text or no label are in {paths[_UNLABELLED]}.")
+    for path in stale:
+        log.warning(
+            f"{path} is not part of this split, and may share rows with the new files. "
+            "If an earlier split left it, delete it."
+        )
     if task.input is None:
-        guidance.say_columns(table, columns)
+        guidance.say_columns(table, columns, named)
     split_report.warn_of_gaps(dataset, parts["test"], paths["test"], task.min_support)
     if name is None:
         split_report.say_how_to_start(file, paths, columns, find_config(config))
@@ -102,17 +119,15 @@ def _task_with_pool(config: Path | None, pools: list[Path]) -> "tuple[str, TaskC
     return next(matches, None)
 
 
-def _read(file: Path, columns: "Columns", task: "TaskConfig | None") -> "tuple[Table, Columns]":
-    from fairshot._cli.guidance import read_with_columns
-    from fairshot_core.columns import expected_names
-    from fairshot_core.tables import read_table
+def _has_columns(table: "Table", columns: "Columns", input: str | None) -> bool:
+    from fairshot_core.placeholders import placeholders
 
-    if task is None:
-        return read_with_columns(file, columns)
-    return read_table(file, expected=expected_names(columns, task.input)), columns
+    texts = [(columns.text or it) if it == "text" else it for it in placeholders(input or "{text}")]
+    names = [*texts, columns.label or "label", columns.id, *(columns.group or ())]
+    return all(table.find(it) is not None for it in (*names, *columns.answer_fields.values()) if it)
 
 
-def _check_paths(paths: list[Path], file: Path, *, force: bool) -> None:
+def _check_paths(paths: list[Path], stale: list[Path], file: Path, *, force: bool) -> None:
     from fairshot_core.tables import check_writable
 
     for path in paths:
@@ -123,6 +138,11 @@ def _check_paths(paths: list[Path], file: Path, *, force: bool) -> None:
         raise InputError(
             f"The split would replace {', '.join(existing)}. "
             "Name another folder with --out, or add --force."
+        )
+    if stale and not force:
+        raise InputError(
+            f"{', '.join(map(str, stale))} would be taken for part of this split. "
+            "Name another folder with --out, or add --force to leave it there."
         )
 
 

@@ -54,11 +54,13 @@ def warn_of_gaps(dataset: Dataset, test: Sequence[int], path: Path, min_support:
     untested = {it.label for it in dataset.examples} - {it.label for it in examples}
     if untested:
         log.warning(f"Too few rows to reach {path}, so not measured: {listed(sorted(untested))}.")
-    remedy = (
-        "give more rows a group, or make the whole file the pool and run `fairshot eval` with no "
-        "file, which measures on every row"
+    on_the_pool = (
+        ", or make the whole file the pool and run `fairshot eval` with no file, which measures on "
+        "every row"
     )
-    guidance.warn_of_thin_groups(examples, dataset.attributes, str(path), min_support, remedy)
+    # On the pool, a row's near copies would be its shots.
+    also = "" if guidance.many_near_copies(dataset.examples) else on_the_pool
+    guidance.warn_of_thin_groups(examples, dataset.attributes, str(path), min_support, also)
 
 
 def say_how_to_start(file: Path, paths: Mapping[str, Path], columns: Columns, config: Path) -> None:

@@ -1,12 +1,18 @@
 import pytest
 
+from fairshot_core.columns import expected_names
 from fairshot_core.config import Columns, TaskConfig
-from fairshot_core.datasets import items_from, read_dataset, read_groups, read_task_file
+from fairshot_core.datasets import dataset_from, items_from, read_groups, read_task_file
 from fairshot_core.errors import InputError
 from fairshot_core.records import Example, Item
 from fairshot_core.tables import read_table
 
 MAPPED = Columns(text="Message", label="Category", group=("Gender",), id="Ticket")
+
+
+def read_dataset(path, columns=Columns(), **settings):  # noqa: B008
+    table = read_table(path, expected=expected_names(columns, settings.get("input")))
+    return dataset_from(table, columns=columns, **settings)
 
 
 @pytest.fixture
@@ -85,6 +91,7 @@ def test_no_two_rows_share_an_id(file, caplog):
         (['"[""a"", ""b""]"'], "yes-or-no task"),
         (["billing", "refund", '"billing, refund"'], "yes-or-no task"),
         (["billing", "Billing."], "count as two labels"),
+        (["1", '"1,0"'], "count as two labels"),
         (["non-toxic", "non toxic"], "count as two labels"),
         (['"Arts, Crafts"', "Arts", "Sci/Tech", "C", "C++", "C#", "[other]", "1", "-1"], None),
     ],
@@ -118,10 +125,12 @@ def test_only_the_pool_must_have_the_tasks_columns(file, caplog):
     task = TaskConfig(pool=file(standard, "pool.csv"), columns=MAPPED)
     with pytest.raises(InputError, match="no column 'Message'"):
         read_task_file(task)
-    assert read_task_file(task, file(standard)).examples == (
+    assert read_dataset(file(standard), MAPPED, forgiving=True).examples == (
         Example(id="1", text="a", label="x", groups={"gender": "f"}),
     )
-    assert read_task_file(task, file("Message,Category\na,x\n")).attributes == ()
+    assert "no column 'Gender', so 'group' stands in" in caplog.text
+    caplog.clear()
+    assert read_dataset(file("Message,Category\na,x\n"), MAPPED, forgiving=True).attributes == ()
     assert "no column 'Gender'" in caplog.text
 
 
@@ -131,3 +140,39 @@ def test_items_match_the_rows_one_to_one(file):
         Item(id="1", text="a"),
         Item(id="2", text=""),
     ]
+
+
+def test_values_that_the_listed_groups_drop_are_counted(file, caplog):
+    read_groups(read_table(file("group\nMale\nFemale\nFemale\nF\n")), Columns(), ["f", "m"])
+    assert "3 of 4 rows" in caplog.text
+    assert "'Female', 'Male'" in caplog.text
+
+
+@pytest.mark.parametrize("key", ["groups", "Label", "lable", "text_column", "ids"])
+def test_a_misspelt_role_is_no_answer_field(key):
+    with pytest.raises(ValueError, match=f"Unknown key '{key}'"):
+        Columns(**{key: "x"})
+
+
+@pytest.mark.parametrize(("at", "warned"), [(0, True), (6, False), (12, True)])
+def test_a_lone_label_at_either_end_is_pointed_out(file, caplog, at, warned):
+    rows = ["a,x", "b,y"] * 6
+    rows.insert(at, "Total rows,12")
+    read_dataset(file("\n".join(["text,label", *rows])))
+    assert (f"row {at + 2}: no other row has the label '12'" in caplog.text) == warned
+
+
+def test_spreadsheet_errors_are_empty(file):
+    dataset = read_dataset(file("text,label,group\na,x,#N/A\nb,#N/A,f\n"))
+    assert dataset.examples == (Example(id="1", text="a", label="x"),)
+
+
+@pytest.mark.parametrize("rows", ["a\t yes\tno\nb\tno\tf\n", "a, yes,no\nb,no,f\nc,yes,f\n"])
+def test_a_space_before_a_label_is_no_moved_cell(file, rows):
+    header = "text,label,group\n".replace(",", rows[1])
+    assert read_dataset(file(header + rows)).labels == ("no", "yes")
+
+
+def test_a_pool_may_start_with_a_tilde(file):
+    with pytest.raises(InputError, match="There is no file"):
+        read_task_file(TaskConfig(pool="~$tickets.xlsx"))

@@ -1,5 +1,8 @@
 """CSV and its relatives, as people save them."""
 
+import csv
+import io
+
 import pytest
 
 from fairshot_core.errors import InputError
@@ -161,8 +164,8 @@ def test_pasted_files_may_mix_encodings(read, caplog):
     [
         ('text,label\nok,a\n"open,a\nnext,b\n', "line 3: a quote"),
         ('text,label\nok,a\n"open,a\n"x, y",b\n', "line 3: a quote"),
-        ('text,label\nok,a\n"open,a\nnext,b\nis 6",b\n', "line 3: a quote"),
-        ('id,text\n1,ok\n2,"open\n3,is 6"\n', "line 3: a quote"),
+        ('text,label\nok,a\n"open,a\nb,a\nc,a\nd,a\nis 6",b\n', "line 3: a quote"),
+        ('id,text\n1,ok\n2,"open\n3,a\n4,b\n5,c\n6,is 6"\n', "line 3: a quote"),
         ("text,label\nok,a\nHi, you,a\n", "row 3 has 3 cells"),
         ("text,label,group\nok,a,f\nHi, you,a,\nno,b,\n", "row 3 has 4 cells"),
         ("text,label,group\nok,a,f\n1,000 ants,a,\nno,b,\n", "row 3 has 4 cells"),
@@ -191,3 +194,50 @@ def test_a_missing_file_and_a_folder_are_named(tmp_path):
         read_table(tmp_path / "absent.csv")
     with pytest.raises(InputError, match="is a folder"):
         read_table(tmp_path)
+
+
+def as_csv(rows):
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("label", "text"), ("no", "bad"), ("no", "Was it good?\nno, it was awful")],
+        [("by", "text", "label"), ("Anna", "a", "x"), ("Eve", "Hi, team\nAnna, yours, was", "x")],
+        [("text", "label"), ("a", "refund"), ("Tags: billing,refund\nplease help", "refund")],
+        [("text", "label"), ("ok", "a"), ("open,a\nnext,b\nis 6", "b")],
+    ],
+)
+def test_a_valid_text_that_looks_like_rows_is_read_with_a_warning(read, caplog, rows):
+    assert list(read(as_csv(rows)).rows) == rows[1:]
+    assert "line 3: a quoted text runs over several lines" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("above", "header", "columns"),
+    [
+        ("Feedback\n\n", "Verbatim,Team,Via", None),
+        ("Export of March,2024-03-01,Ana\n\n", "Verbatim,Team,Via", None),
+        ("Group,All\n\n", "Customer message,Assigned category,Customer gender", None),
+        ("", "# Ticket,Verbatim,Team", None),
+        ("", "Verbatim,Team,", ("Verbatim", "Team", "column 3")),
+    ],
+)
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_the_header_is_neither_a_title_nor_a_row(read, above, header, columns, gap):
+    rows = [(f"Hi {at}", ["bug", "label"][at % 2], ["mail", "text"][at % 2]) for at in range(30)]
+    body = as_csv(rows[:5]) + gap + as_csv(rows[5:])
+    table = read(f"{above}{header}\n{body}")
+    assert (table.columns, list(table.rows)) == (columns or tuple(header.split(",")), rows)
+
+
+def test_a_gap_under_the_header_loses_no_row(read):
+    rows = [(f"Hi {at}", "ab"[at % 2]) for at in range(30)]
+    assert list(read("Verbatim,Team\n\n" + as_csv(rows)).rows) == rows
+
+
+def test_a_run_of_dots_is_windows_1252(read):
+    assert read("text\nwaiting…………ok\n".encode("cp1252")).rows[0] == ("waiting…………ok",)

@@ -160,4 +160,35 @@ def test_the_sheet_with_the_data_is_found(tmp_path, caplog):
 
     book["Old"].sheet_state = "visible"
     assert len(read_book(tmp_path, book).rows) == 3
-    assert "('Old', 'Data'). Only 'Old' was read" in caplog.text
+    assert "Only 'Old' was read, not 'Data'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("data", "other"),
+    [
+        (["Message", "Team"], ["Category", "Description"]),
+        (["Message", "Team"], ["id", "label", "Description"]),
+        (["text", "label"], ["id", "text", "label"]),
+    ],
+)
+def test_a_short_sheet_does_not_win_by_incidental_names(tmp_path, caplog, data, other):
+    book = book_of(other, ["a"] * len(other))
+    sheet = book.create_sheet("Data")
+    for row in [data, *[("hi", "x")] * 9]:
+        sheet.append(row)
+    book.save("a.xlsx")
+    assert len(read_table(tmp_path / "a.xlsx", expected=[*HINTS, "id"]).rows) == 9
+    assert "Only 'Data' was read, not 'Sheet'" in caplog.text
+
+
+def test_a_skipped_list_is_named(tmp_path, caplog):
+    lists = {"rows": [{"text": "a", "label": "x"}], "codes": [{"id": 1, "label": "x"}]}
+    assert read_json(tmp_path, json.dumps(lists), [*HINTS, "id"]).columns == HINTS
+    assert "Only 'rows' was read, not 'codes'" in caplog.text
+    lists["codes"][0]["text"] = "b"
+    with pytest.raises(InputError, match="several lists"):
+        read_json(tmp_path, json.dumps(lists), [*HINTS, "id"])
+
+
+def test_a_text_that_only_looks_escaped_is_kept(tmp_path):
+    assert read_book(tmp_path, book_of(HINTS, ["col_x1234_y", "a"])).rows[0][0] == "col_x1234_y"

@@ -31,3 +31,8 @@ def test_it_prints_the_shots_and_needs_no_key(cli, tmp_path, upstream):
     assert (ran.stdout.count("German"), ran.stdout.count("English")) == (4, 0)
     assert ran.stdout.endswith("[user]\nText: [red]Help\nAnswer:\n")
     assert "needs a group" in cli("explain", "tickets", "Help", "--strategy", "within").stdout
+
+
+def test_a_configured_strategy_that_falls_back_says_so(cli, tmp_path, upstream):
+    write_config(tmp_path, upstream.url, task='strategy = "within"')
+    assert "within needs a group" in cli("explain", "tickets", "Help").stdout

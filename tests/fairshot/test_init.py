@@ -59,9 +59,9 @@ def test_a_likely_group_is_only_mentioned(cli):
 
 
 def test_an_ambiguous_label_stops_with_flags_that_work(cli):
-    ran = cli("init", "--pool", pool("Message,Ticket type,Category"))
+    ran = cli("init", "--pool", pool("Message,Intent,Category"))
     assert ran.code == 2
-    assert "'Ticket type', 'Category'" in ran.stderr
+    assert "'Intent', 'Category'" in ran.stderr
     assert not Path("fairshot.toml").exists()
     flags = shlex.split(ran.stderr.partition("as in: ")[2])
     assert cli("init", "--pool", "pool.csv", *flags).code == 0
@@ -118,3 +118,34 @@ def test_bad_input_writes_nothing(cli, header, flags, message):
 def test_one_label_is_not_a_task(cli):
     ran = cli("init", "--pool", pool("text,a,b,label", extra=",same"))
     assert (ran.code, "at least two" in ran.stderr) == (2, True)
+
+
+def coded(header, texts=None):
+    texts = texts or [f"{word} please" for word in ["go", "stop", "wait", "look", "turn", "run"]]
+    rows = (f"{text},{'ab'[at % 2]},{'xy'[at // 2 % 2]}" for at, text in enumerate(texts))
+    Path("f.csv").write_text("\n".join([header, *rows]), encoding="utf-8")
+    return "f.csv"
+
+
+@pytest.mark.parametrize(
+    ("header", "said"),
+    [
+        ("Comment,Human verdict,Predicted label", "label 'Human verdict'"),
+        ("Text,Hate,Target", "any of 'Hate', 'Target'"),
+        ("Message,Team,Ticket type", "any of 'Team', 'Ticket type'"),
+        ("Message,Category,Team", "--label-column Team --force"),
+        ("text,label,gender_code", "--group-column gender_code"),
+        ("Message,Category,Gender identity", "Groups could also come from 'Gender identity'"),
+    ],
+)
+def test_no_doubtful_column_is_chosen_in_silence(cli, header, said):
+    ran = cli("init", "--pool", coded(header))
+    assert said in ran.stdout + ran.stderr
+
+
+def test_near_copies_are_split_before_they_are_measured(cli):
+    words = ["parcel", "invoice", "refund", "login", "delay", "damage"]
+    ran = cli("init", "--pool", coded("text,label,group", [*words, *(f"{it}!" for it in words)]))
+    assert "12 rows of f.csv have a near copy" in ran.stderr
+    assert "to measure a gap: add rows." in ran.stderr
+    assert ("fairshot split f.csv" in ran.stdout, "fairshot eval" in ran.stdout) == (True, False)

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from fairshot_core.config import load_config
-from fairshot_core.datasets import read_task_file
+from fairshot_core.datasets import dataset_from
+from fairshot_core.tables import read_table
 
 PARTS = ("train", "dev", "test")
 
@@ -61,7 +62,7 @@ def test_the_printed_commands_work(cli, sheet, config):
     init, measure, _ = (shlex.split(it)[1:] for it in lines if it.startswith("    fairshot "))
     assert cli(*init).code == 0
     task = load_config(Path(measure[-1]) if config else None).task(measure[1])
-    test = read_task_file(task, Path(measure[2]))
+    test = dataset_from(read_table(Path(measure[2])), columns=task.columns)
     assert (len(test.examples), test.attributes) == (20, ("gender",))
 
 
@@ -113,3 +114,15 @@ def test_too_few_rows(cli):
     Path("few.csv").write_text("text,label\na,x\nb,y\n")
     ran = cli("split", "few.csv")
     assert (ran.code, "fairshot init" in ran.stderr, Path("train.csv").exists()) == (2, True, False)
+
+
+def test_a_file_left_by_an_earlier_split_is_named(cli, sheet):
+    Path("dev.csv").write_text("old")
+    assert cli("split", "My Tickets.xlsx", "--dev", 0).code == 2
+    ran = cli("split", "My Tickets.xlsx", "--dev", 0, "--force")
+    assert (ran.code, "dev.csv is not part of this split" in ran.stderr) == (0, True)
+
+
+def test_another_tasks_columns_are_not_imposed(cli, sheet):
+    Path("fairshot.toml").write_text("[tasks.t]\npool = 'train.csv'\ncolumns = {text = 'Body'}")
+    assert "text 'Message', label 'Category'" in cli("split", "My Tickets.xlsx").stdout

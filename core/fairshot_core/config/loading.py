@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from fairshot_core.config.schema import Config
+from fairshot_core.config.values import expand_home
 from fairshot_core.errors import ConfigError
 
 CONFIG_NAME = "fairshot.toml"
@@ -32,7 +33,7 @@ def load_config(path: Path | None = None) -> Config:
             "Upgrade Fairshot."
         )
     if state := os.environ.get("FAIRSHOT_STATE"):
-        settings["state"] = Path(state).expanduser().absolute()
+        settings["state"] = expand_home(Path(state)).absolute()
     return validate(Config, settings, source=str(path), folder=path.absolute().parent)
 
 

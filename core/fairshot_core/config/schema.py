@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
@@ -66,6 +67,14 @@ class Columns(BaseModel):
     label: str | None = None
     group: OneOrMore | None = None
     id: str | None = None
+
+    @model_validator(mode="after")
+    def _refuse_misspelt_roles(self) -> Self:
+        for key in self.answer_fields:
+            stem = re.sub(r"[_-]col(umn)?s?$", "", key.casefold())
+            if nearest := get_close_matches(stem, list(Columns.model_fields), n=1, cutoff=0.8):
+                raise ValueError(f"Unknown key {key!r}. Write {nearest[0]!r}")
+        return self
 
     @property
     def answer_fields(self) -> dict[str, str]:

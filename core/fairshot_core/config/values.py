@@ -1,5 +1,6 @@
 """The kinds of value that settings take, each with its checks."""
 
+import os
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -12,10 +13,15 @@ from fairshot_core.names import tidy_name
 _DURATION_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
+def expand_home(path: Path) -> Path:
+    """As `Path.expanduser`, which raises for a name such as `~$tickets.xlsx`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def beside_config(path: Path, info: ValidationInfo) -> Path:
     """Resolve `path` against the folder of the file being read."""
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder / path.expanduser()
+    return folder / expand_home(path)
 
 
 def _name(value: Any) -> Any:

@@ -13,6 +13,7 @@ from fairshot_core.tables.header import Row, extent
 from fairshot_core.tables.table import Table
 
 _SAMPLE_ROWS = 5000
+_SEVERAL_ROWS = 3
 _DELIMITER_NAMES = {",": "comma", ";": "semicolon", "\t": "tab"}
 
 
@@ -60,8 +61,8 @@ def check_alignment(table: Table, delimiter: str) -> None:
 
 def rows_that_swallow_others(
     rows: Sequence[Row], starts: Sequence[int], delimiter: str
-) -> Iterator[int]:
-    """The position of each row in which a quoted cell seems to hold other rows."""
+) -> Iterator[tuple[int, bool]]:
+    """The position of each row whose quoted cell seems to hold other rows, and if that is sure."""
     spanning = {at for at in range(len(rows)) if starts[at + 1] - starts[at] > 1}
     width = Counter(len(row) for row in rows if row).most_common(1)[0][0]
     values = _UsualValues((row for at, row in enumerate(rows) if at not in spanning), width)
@@ -69,7 +70,15 @@ def rows_that_swallow_others(
         row = rows[at]
         cells = (column for column, cell in enumerate(row[:width]) if "\n" in cell)
         if any(_holds_rows(row, column, width, delimiter, values) for column in cells):
-            yield at
+            lines = (line.split(delimiter) for cell in row for line in cell.split("\n")[1:-1])
+            whole = sum(len(it) == width and _reads_as_row(it, values) for it in lines)
+            yield at, whole >= _SEVERAL_ROWS or len(row) != width
+
+
+def _reads_as_row(cells: Row, values: _UsualValues) -> bool:
+    if any(cell.startswith(" ") for cell in cells):  # A sentence with a comma.
+        return False
+    return cells[0].isdigit() or any(values.fits(cell, at) for at, cell in enumerate(cells))
 
 
 def _holds_rows(row: Row, column: int, width: int, delimiter: str, values: _UsualValues) -> bool:

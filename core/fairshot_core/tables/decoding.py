@@ -67,7 +67,8 @@ def _decode_legacy(raw: bytes, source: str) -> str:
             legacy[number] = line.decode("cp1252", errors="replace")
             decoded.append(legacy[number])
     first = next(iter(legacy))
-    guessed = "".join(legacy.values())
+    # A run of one character, such as "…………", is no sign of another alphabet.
+    guessed = re.sub(r"([^\x00-\x7f])\1+", r"\1", "".join(legacy.values()))
     garbled = sum(map(len, _GARBLED.findall(guessed)))
     if garbled > 0.15 * len(_NON_ASCII.findall(guessed)) or re.search("[ÃÂ][\xa0-\xbf]", guessed):
         raise InputError(

@@ -1,6 +1,7 @@
 """CSV, TSV and their relatives."""
 
 import csv
+import logging
 import re
 from array import array
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t ]*(?=\n)', re.IGNOREC
 _ANY_CONTENT = re.compile(r"[^\s,;|]")
 _RECENT_CELLS = 10_000
 
+log = logging.getLogger(__name__)
+
 
 class _QuotingError(InputError):
     """The file does not follow the usual rules for quotes."""
@@ -36,18 +39,15 @@ def read_delimited(text: str, source: str, expected: Sequence[str]) -> Table:
         grid = replace(grid, rows=[tuple(map(unguard, row)) for row in grid.rows])
     table = locate(grid, expected)
     check_alignment(table, dialect.delimiter)
-    return square(table)
+    return replace(square(table), comma_separated=dialect.delimiter == ",")
 
 
 def _grid(text: str, dialect: Dialect, source: str) -> Grid:
     """Split the text by RFC 4180, or else by whichever looser rule explains all of it."""
     with suppress(_QuotingError):
         return _parse(text, dialect, source, mend=False)
-    if dialect.delimiter == "\t":
-        # Many programs write TSV with no quoting at all.
-        rows = [tuple(line.rstrip("\r\n").split("\t")) for line in lines_of(text)]
-        if _is_unquoted_table(rows):
-            return Grid(source, rows)
+    if rows := _unquoted_rows(text, dialect):
+        return Grid(source, rows)
     if '\\"' in text:
         doubled = re.sub(r'\\(["\\])', lambda found: '""' if found[1] == '"' else "\\", text)
         with suppress(_QuotingError):
@@ -55,10 +55,14 @@ def _grid(text: str, dialect: Dialect, source: str) -> Grid:
     return _parse(text, dialect, source, mend=True)
 
 
-def _is_unquoted_table(rows: Sequence[Row]) -> bool:
+def _unquoted_rows(text: str, dialect: Dialect) -> Sequence[Row]:
+    """The rows of a TSV file with no quoting at all, as many programs write, if they are even."""
+    if dialect.delimiter != "\t":
+        return []
+    rows = [tuple(line.rstrip("\r\n").split("\t")) for line in lines_of(text)]
     widths = [len(row) for row in rows if row != ("",)]
     first = next((at for at, width in enumerate(widths) if width > 1), 0)
-    return len(set(widths[first:])) == 1
+    return rows if len(set(widths[first:])) == 1 else []
 
 
 def _parse(text: str, dialect: Dialect, source: str, *, mend: bool) -> Grid:
@@ -87,12 +91,21 @@ def _parse(text: str, dialect: Dialect, source: str, *, mend: bool) -> Grid:
             starts.append(start + 1)
     if reader.line_num == len(rows):
         return Grid(source, rows)
-    for at in rows_that_swallow_others(rows, starts, dialect.delimiter):
+    doubtful: list[int] = []
+    for at, is_sure in rows_that_swallow_others(rows, starts, dialect.delimiter):
         lines = lines or list(lines_of(text))
         first, last = lines[starts[at] - 1], lines[starts[at + 1] - 2]
         # A row that is quoted from end to end was written so on purpose, as by `write_table`.
-        if not (first.startswith('"') and last.rstrip().endswith('"')):
+        if first.startswith('"') and last.rstrip().endswith('"'):
+            continue
+        if is_sure or mend or (not doubtful and _unquoted_rows(text, dialect)):
             raise _unclosed_quote(source, starts[at])
+        doubtful.append(starts[at])
+    if doubtful:
+        log.warning(
+            f"{source}, line {doubtful[0]}: a quoted text runs over several lines that look like "
+            'rows. It was read as one text. If they are rows, look for a stray quote (") there.'
+        )
     return Grid(source, rows, starts)
 
 

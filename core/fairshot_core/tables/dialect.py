@@ -65,4 +65,4 @@ def _try(delimiter: str, sample: str, expected: Sequence[str]) -> tuple[Dialect,
 
 
 def _are_names(row: Row) -> bool:
-    return not row[1].startswith(" ") and all(len(name.split()) <= 4 for name in filled(row))
+    return not row[1].startswith(" ") and any(len(name.split()) <= 4 for name in filled(row))

@@ -1,8 +1,9 @@
 """Which row of a sheet or text file names the columns."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, pairwise, zip_longest
 from typing import NamedTuple, TypeAlias
 
 from fairshot_core.tables.table import column_key
@@ -11,6 +12,8 @@ Row: TypeAlias = Sequence[str]
 
 SAMPLE_ROWS = 200
 """How many rows are looked at to find the header and the delimiter."""
+_MAX_TITLE_ROWS = 8
+_NAME = re.compile(r"(?=.*[^\W\d])\S+( \S+){0,3}")
 
 
 class Header(NamedTuple):
@@ -37,21 +40,76 @@ def count_expected(names: Sequence[str], expected: Sequence[str]) -> int:
     return len(keys.intersection(map(column_key, expected)))
 
 
+def relevance(names: Sequence[str], expected: Sequence[str]) -> int:
+    """As `count_expected`, less the names that a codebook or a title is as likely to have."""
+    keys = {column_key(name) for name in names if len(name) < 500} - {"id", "group"}
+    found = keys.intersection(map(column_key, expected))
+    return 0 if found == {"label"} else len(found)
+
+
 def find_header(rows: Sequence[Row], expected: Sequence[str]) -> Header | None:
-    """The row with the most expected names, or else the first that is as wide as the data."""
+    """The row that the layout points to, unless another has more of the expected names."""
     used = (at for at, row in enumerate(rows) if not is_blank(row))
     sample = list(islice(used, SAMPLE_ROWS))
     if not sample:
         return None
-    first_wide = _first_wide_row(rows, sample)
-    best = Header(first_wide, count_expected(rows[first_wide], expected))
+    by_layout = _header_by_layout(rows, sample)
+    best = Header(by_layout, count_expected(rows[by_layout], expected))
     for at in sample[:30]:
-        matches = count_expected(rows[at], expected)
-        # Further down, one match may be a label that happens to read "comment".
-        believable = at < first_wide or matches > 1 or is_blank(rows[at - 1])
-        if believable and (matches, -at) > (best.matches, -best.position) and matches:
+        if count_expected(rows[at], expected) <= best.matches:
+            continue
+        names = _names_in(rows, at, sample)
+        matches = count_expected(names, expected)
+        # Further down, one match may be a label that happens to read "text".
+        stands_apart = at < by_layout or is_blank(rows[at - 1])
+        believable = matches > 1 or (stands_apart and relevance(names, expected))
+        if believable and matches > best.matches:
             best = Header(at, matches)
     return best
+
+
+def _names_in(rows: Sequence[Row], at: int, sample: list[int]) -> list[str]:
+    """The filled cells of a row, less those that recur below it, as only values do."""
+    keys = _keys(rows[at])
+    # A repeat of the whole row is the header again, where files were pasted together.
+    below = [other for it in sample if it > at and (other := _keys(rows[it])) != keys]
+    return [
+        key
+        for column, key in enumerate(keys)
+        if key and not any(other[column : column + 1] == [key] for other in below)
+    ]
+
+
+def _keys(row: Row) -> list[str]:
+    return [column_key(cell[:500]) for cell in row[: extent(row)]]
+
+
+def _header_by_layout(rows: Sequence[Row], sample: list[int]) -> int:
+    at = _first_wide_row(rows, sample)
+    if not _holds_only_names(rows, at, sample) and at and len(filled(rows[at - 1])) > 1:
+        return at - 1  # A header that leaves a column unnamed, or that starts with "#".
+    # A title may be as wide as the data. Then a lone gap parts it from the names.
+    gaps = [after for before, after in pairwise(sample) if after - before > 1 and after > at]
+    near = sample[: _MAX_TITLE_ROWS + 1]
+    if gaps and gaps[0] in near and len(gaps) < len(sample) / 4:
+        names, below = rows[gaps[0]], [rows[it] for it in sample if it > gaps[0]]
+        reads_as_names = extent(names) >= extent(rows[at]) and all(
+            map(_NAME.fullmatch, filled(names))
+        )
+        above = [it for it in sample if at <= it <= gaps[0]]
+        holds_no_data = all(_holds_only_names(rows, it, sample) for it in above)
+        if reads_as_names and holds_no_data and _has_categories(below):
+            return gaps[0]
+    return at
+
+
+def _holds_only_names(rows: Sequence[Row], at: int, sample: list[int]) -> bool:
+    return len(_names_in(rows, at, sample)) == len(filled(_keys(rows[at])))
+
+
+def _has_categories(rows: Sequence[Row]) -> bool:
+    columns = map(filled, zip_longest(*rows, fillvalue=""))
+    return any(len(set(cells)) < len(cells) / 3 for cells in columns)
 
 
 def _first_wide_row(rows: Sequence[Row], sample: list[int]) -> int:

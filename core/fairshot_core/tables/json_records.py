@@ -1,19 +1,22 @@
 """JSON and JSON Lines, in the shapes that programs export."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fairshot_core.errors import InputError
 from fairshot_core.tables.cells import cell_text, encodable
-from fairshot_core.tables.header import count_expected
+from fairshot_core.tables.header import count_expected, relevance
 from fairshot_core.tables.layout import square
 from fairshot_core.tables.table import Places, Table
 
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1e]*")
 _RECORDS = Places("record", range(1, 2**31))
 _SHAPE = 'Write a list of objects, as in [{"text": "...", "label": "..."}], or one object a line.'
+
+log = logging.getLogger(__name__)
 
 
 def read_json(text: str, source: str, expected: Sequence[str]) -> Table:
@@ -94,12 +97,17 @@ def _lists_of_objects(document: dict[str, Any]) -> Iterator[tuple[str, list[Any]
 
 
 def _only_list(lists: dict[str, list[Any]], source: str, expected: Sequence[str]) -> list[Any]:
-    matches = {key: count_expected(list(found[0]), expected) for key, found in lists.items()}
+    matches = {key: relevance(list(found[0]), expected) for key, found in lists.items()}
     best = [key for key in lists if matches[key] == max(matches.values())]
     if len(best) > 1:
         raise InputError(
             f"{source} holds several lists of rows ({', '.join(map(repr, best[:10]))}). "
             "Save the one that you mean as a file of its own."
+        )
+    if skipped := [key for key in lists if key != best[0]]:
+        log.warning(
+            f"{source} holds several lists of rows. Only {best[0]!r} was read, not "
+            f"{', '.join(map(repr, skipped[:10]))}. To use another, save it as a file of its own."
         )
     return lists[best[0]]
 

@@ -40,6 +40,8 @@ class Table:
     places: Places = Places()
     contested: frozenset[int] = frozenset()
     """Columns whose name the file also gives to a later column with other values."""
+    comma_separated: bool = False
+    """Whether a comma in a text could have moved cells."""
 
     def place(self, index: int) -> str:
         """Where `rows[index]` is, as in "train.csv, row 14"."""

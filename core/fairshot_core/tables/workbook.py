@@ -15,14 +15,15 @@ from openpyxl.cell import WriteOnlyCell
 
 from fairshot_core.errors import InputError
 from fairshot_core.tables.cells import cell_text, encodable
-from fairshot_core.tables.header import Row, find_header, is_blank
+from fairshot_core.tables.header import Row, filled, find_header, is_blank, relevance
 from fairshot_core.tables.layout import Grid, locate, square
 from fairshot_core.tables.table import Table
 
 _MAX_ROWS = 1_048_576
 _MAX_CELL_CHARACTERS = 32_767
 # Characters that XML cannot carry are stored as _xHHHH_ (ECMA-376, ST_Xstring).
-_ESCAPED = re.compile(r"_x([0-9A-Fa-f]{4})_")
+# No program escapes any other, so "col_x1234_y" is meant as it stands.
+_ESCAPED = re.compile(r"_x((?i:00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2}|FFF[EF]))_")
 _NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _MERGED_DOWNWARDS = re.compile(rb'mergeCell ref="[A-Z]+(\d+):[A-Z]+(?!\1")')
 _FORMULA_WITHOUT_VALUE = re.compile(
@@ -41,22 +42,20 @@ def read_workbook(raw: bytes, source: str, expected: Sequence[str]) -> Table:
             f"{source} is not an Excel workbook, or is damaged. If it is an archive, unpack it; "
             "if it comes from another spreadsheet program, save it as .xlsx or CSV."
         ) from error
-    matches = {
-        name: header.matches
-        for name, rows in sheets.items()
-        if (header := find_header(rows, expected))
-    }
-    if len(matches) < 2:
-        return square(
-            locate(Grid(source, sheets[next(iter(matches))] if matches else []), expected)
-        )
-    rivals = [name for name in matches if matches[name] == max(matches.values())]
-    chosen = max(rivals, key=lambda name: sum(not is_blank(row) for row in sheets[name]))
-    if len(rivals) > 1:
+    ranks = {}
+    for name, rows in sheets.items():
+        if header := find_header(rows, expected):
+            names = rows[header.position]
+            length = sum(not is_blank(row) for row in rows[header.position + 1 :])
+            is_table = length > 0 and (header.matches > 0 or len(filled(names)) > 1)
+            ranks[name] = (is_table, relevance(names, expected), length)
+    if len(ranks) < 2:
+        return square(locate(Grid(source, sheets[next(iter(ranks))] if ranks else []), expected))
+    chosen = max(ranks, key=ranks.__getitem__)
+    if skipped := [name for name, (is_table, *_) in ranks.items() if is_table and name != chosen]:
         log.warning(
-            f"{source} has several sheets that could hold the data "
-            f"({', '.join(map(repr, rivals))}). Only {chosen!r} was read. "
-            "To use another, save it as a file of its own."
+            f"{source} has several sheets that could hold the data. Only {chosen!r} was read, "
+            f"not {', '.join(map(repr, skipped))}. To use another, save it as a file of its own."
         )
     return square(locate(Grid(f"{source}, sheet {chosen!r}", sheets[chosen]), expected))
 
