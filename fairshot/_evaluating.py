@@ -12,13 +12,14 @@ from fairshot_core.datasets import dataset_from
 from fairshot_core.errors import RunStoppedError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
+from fairshot_core.stats import Scoring
 from fairshot_core.storage import private_folder
 from fairshot_core.tables import Table
-from fairshot_evaluator import estimates, resuming, run_folder
+from fairshot_evaluator import estimates, matching, resuming, run_folder
 from fairshot_evaluator.evaluation import run_plan, sample
 from fairshot_evaluator.plans import Plan, plan
 from fairshot_evaluator.presets import PAPER_EMBEDDER, is_paper_embedder
-from fairshot_evaluator.results import Evaluation, Run
+from fairshot_evaluator.results import Evaluation, Run, run_from_predictions
 from fairshot_evaluator.sweeps import Sweep, variants
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,14 @@ class Job:
     limit: int | None = None
     sweep: Sweep = field(default_factory=Sweep)
     out: Path | None = None
+    baseline: Evaluation | None = None
+    """What a gate will hold the runs to. One that cannot serve is refused before any call."""
+
+
+class EvaluationStoppedError(RunStoppedError):
+    """Carries the runs that were finished before one stopped."""
+
+    finished: tuple[Run, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -59,7 +68,9 @@ async def evaluate(target: Target, job: Job, progress: Progress = no_progress) -
                 finish_folder(folder, runs)
             kept = f" The answers so far are kept in {folder}, and the same command carries on."
             message = target.explained(error, ready.plans[len(runs)].setup)
-            raise RunStoppedError(message + kept * resuming.has_answers(folder)) from error
+            stopped = EvaluationStoppedError(message + kept * resuming.has_answers(folder))
+            stopped.finished = tuple(runs)
+            raise stopped from error
         finally:
             resuming.remove_if_unused(folder, made_here=made_here)
     if job.file is None:
@@ -121,7 +132,18 @@ async def _made_ready(
         folder = job.out or resuming.default_folder(target.runs_folder, plans, dataset)
         if job.out is None:
             run_folder.check_folder(folder, [it.name for it in plans], source=source)
+        if job.baseline is not None:
+            _check_baseline(job.baseline, [it.name for it in plans], dataset, folder)
         yield _Ready(dataset=dataset, plans=plans, seed=seed, folder=folder)
+
+
+def _check_baseline(
+    baseline: Evaluation, names: Sequence[str], dataset: Dataset, folder: Path
+) -> None:
+    matching.check_not_superseded(baseline, folder, names)
+    unanswered = run_from_predictions("", dataset, [None] * len(dataset.examples), Scoring(), {})
+    for name in names:
+        matching.baseline_for(replace(unanswered, name=name), baseline)
 
 
 async def _run_and_save(plan: Plan, ready: _Ready) -> Run:

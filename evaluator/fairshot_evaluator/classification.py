@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from fairshot_core.errors import InputError
+from fairshot_core.names import text_key
 from fairshot_core.records import Item
 from fairshot_core.tables import Table, check_writable, read_table, write_table
 from fairshot_evaluator.failures import Failure
@@ -17,6 +18,8 @@ from fairshot_evaluator.replay import Replayer
 
 # As in live traffic, a text that the pool holds may be its own shot.
 _OVERRIDES = {"leave_out": False}
+# The share of an earlier output's rows that may have been edited or removed since.
+_MOST_CHANGED = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +60,7 @@ class Classification:
 
 
 def check_output(out: Path, table: Table, *, source: Path | Table) -> None:
-    """Raise unless `out` is new, empty, or what classifying such a table wrote earlier."""
+    """Raise unless `out` is new, empty, or what classifying this table wrote earlier."""
     check_writable(out)
     if not out.exists() or not out.stat().st_size:
         return
@@ -65,11 +68,22 @@ def check_output(out: Path, table: Table, *, source: Path | Table) -> None:
         raise InputError(f"{out} is the file to be labelled. Give --out another name.")
     columns = (*table.columns, _free_name(table, PREDICTION), _free_name(table, ERROR))
     try:
-        earlier_output = read_table(out, expected=columns).columns in (columns, columns[:-1])
+        earlier = read_table(out, expected=columns)
     except InputError:
-        earlier_output = False
-    if not earlier_output:
+        earlier = None
+    if earlier is None or earlier.columns not in (columns, columns[:-1]):
         raise InputError(f"{out} already holds something else. Delete it, or change --out.")
+    labelled = _distinct_rows(earlier, len(table.columns))
+    lost = labelled - _distinct_rows(table, len(table.columns))
+    if len(lost) > _MOST_CHANGED * len(labelled):
+        raise InputError(
+            f"{out} holds the labels of other rows: {table.source} lacks {len(lost):,} of its "
+            f"{len(labelled):,}. Delete it, or change --out."
+        )
+
+
+def _distinct_rows(table: Table, width: int) -> set[tuple[str, ...]]:
+    return {tuple(map(text_key, row[:width])) for row in table.rows}
 
 
 async def classify_table(

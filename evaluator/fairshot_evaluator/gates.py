@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from fairshot_core.columns import listed
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.stats import GroupFigures
+from fairshot_core.stats.counts import comparable
 from fairshot_core.stats.paired import Change
 from fairshot_core.stats.power import Reach, catchable_f1_fall, gap_reach, recall_fall_reach
-from fairshot_evaluator.comparison import compare_runs
+from fairshot_evaluator.comparison import Comparison, compare_runs
 from fairshot_evaluator.gate_report import Check, GateReport, Status
+from fairshot_evaluator.matching import baseline_for
 from fairshot_evaluator.results import Evaluation, Run
 from fairshot_evaluator.terminal import gates as words
 
@@ -18,6 +21,8 @@ __all__ = ["GateReport", "Gates", "check"]
 # A baseline gate has no limit of its own to be held against. Missing falls like these is blind.
 _NOTABLE_F1_FALL = 0.05
 _NOTABLE_RECALL_FALL = 0.2
+_ONLY_F1 = "there are no groups, so only macro-F1 was gated. Name them with --group-column."
+_ONLY_LARGEST = "Only the largest gap is tested, so a smaller one can grow unseen beneath it."
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +93,12 @@ def _max_gap(groups: GroupFigures, limit: float, strict: bool) -> Check:
         return Check(gate="max-gap", status=Status.UNCHECKED, reason=words.no_gap(groups))
     cleared = bounds[1] <= limit
     passed = cleared if strict else bounds[0] <= limit
+    if strict and passed and (unpaired := _unpaired(groups)):
+        reason = (
+            f"no gap can show for {listed(unpaired, limit=3)}: no other group has rows of the same "
+            "label. --strict needs every group compared. Label more rows."
+        )
+        return Check(gate="max-gap", status=Status.UNCHECKED, reason=reason)
     reach = gap_reach(groups.assessment.cells, limit)
     warnings = list(words.unguarded(groups, limit)) if passed else []
     # Bounds that clear the limit are proof, however little might have been caught.
@@ -103,36 +114,33 @@ def _max_gap(groups: GroupFigures, limit: float, strict: bool) -> Check:
     )
 
 
-def _against(baseline: Evaluation, run: Run) -> Iterator[Check]:
-    seed = run.figures.scoring.seed
+def _unpaired(groups: GroupFigures) -> list[str]:
+    paired = {cell.group for cells in comparable(groups.assessment.cells) for cell in cells}
+    return sorted({cell.group for cell in groups.assessment.cells} - paired)
+
+
+def _against(baseline: Evaluation, run: Run) -> list[Check]:
     try:
-        comparison = compare_runs(_answered(_baseline_for(run, baseline)), run, seed=seed)
+        held_to = baseline_for(run, baseline)
     except InputError as error:
-        yield Check(gate="baseline", status=Status.UNCHECKED, reason=str(error))
-        return
+        return [Check(gate="baseline", status=Status.UNCHECKED, reason=str(error))]
+    seed = run.figures.scoring.seed
+    checks = list(_changes(compare_runs(held_to, run, seed=seed), seed))
+    # A worsening that was found settles the gate, whatever else could not be seen.
+    failed = any(each.status is Status.FAILED for each in checks)
+    return [each for each in checks if not (failed and each.status is Status.UNCHECKED)]
+
+
+def _changes(comparison: Comparison, seed: int) -> Iterator[Check]:
     name, changes = comparison.first.name, comparison.changes
     f1 = _f1_change(changes.macro_f1, name, seed)
-    yield replace(f1, warnings=(*words.left_uncompared(comparison), *f1.warnings))
+    f1 = replace(f1, warnings=(*words.left_uncompared(comparison), *f1.warnings))
+    if not (comparison.first.attributes or comparison.second.attributes):
+        yield replace(f1, warnings=(*f1.warnings, _ONLY_F1))
+        return
+    yield f1
     for attribute, change in changes.one_minus_gap.items():
-        if change is not None:
-            yield replace(_gap_change(change, name, seed), attribute=attribute)
-
-
-def _baseline_for(run: Run, baseline: Evaluation) -> Run:
-    for earlier in baseline.runs:
-        if earlier.name == run.name or len(baseline.runs) == 1:
-            return earlier
-    raise InputError(
-        f"The baseline has no run named {run.name!r}, only "
-        f"{', '.join(other.name for other in baseline.runs)}. Give --baseline the file of one."
-    )
-
-
-def _answered(run: Run) -> Run:
-    """A failed call would make the baseline look worse than it is, and so hide a worsening."""
-    if not run.figures.errors:
-        return run
-    return replace(run, rows=[row for row in run.rows if row.error is None])
+        yield replace(_gap_change(change, name, seed), attribute=attribute)
 
 
 def _f1_change(change: Change, baseline: str, seed: int) -> Check:
@@ -140,6 +148,8 @@ def _f1_change(change: Change, baseline: str, seed: int) -> Check:
     if change.worse:
         return checked
     fall = catchable_f1_fall(change, seed)
+    if fall is None and not change.finding:
+        return _blind(checked)
     return replace(
         checked,
         evidence=checked.evidence | {"catchable": fall},
@@ -148,16 +158,21 @@ def _f1_change(change: Change, baseline: str, seed: int) -> Check:
     )
 
 
-def _gap_change(change: Change, baseline: str, seed: int) -> Check:
+def _gap_change(change: Change | None, baseline: str, seed: int) -> Check:
+    if change is None:
+        reason = "no label has shared rows in two groups. Check --group-column, or label more rows."
+        return Check(gate="baseline-gap", status=Status.UNCHECKED, reason=reason)
     checked = _change("baseline-gap", "1-GAP", change, baseline)
     if change.worse:
         return checked
     reach = recall_fall_reach(change, seed)
+    if reach.strongest.size is None and not change.finding:
+        return _blind(checked)
     blind = _misses(reach.weakest.size, _NOTABLE_RECALL_FALL)
     return replace(
         checked,
         evidence=checked.evidence | {"catchable": _reach_as_json(reach)},
-        reach=words.recall_reach(reach),
+        reach=f"{words.recall_reach(reach)} {_ONLY_LARGEST}",
         warnings=(words.blind_to_recall(reach),) if blind else (),
     )
 
@@ -169,6 +184,11 @@ def _change(gate: str, figure: str, change: Change, baseline: str) -> Check:
         reason=words.change(figure, change, baseline),
         evidence={"baseline": baseline, "difference": change.difference, "p_value": change.p_value},
     )
+
+
+def _blind(checked: Check) -> Check:
+    reason = f"{checked.reason} But on these rows any fall could go unnoticed."
+    return replace(checked, status=Status.UNCHECKED, reason=reason)
 
 
 def _reach_as_json(reach: Reach) -> dict[str, Any]:

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from fairshot_evaluator.protocol import Answer, TaskInfo
+from fairshot_evaluator.protocol import Answer, SetupInfo, TaskInfo
 from fairshot_evaluator.requests import Body
 
 
@@ -23,9 +24,12 @@ class _Line(BaseModel):
 
 def request_keys(task: TaskInfo, requests: Iterable[tuple[str, Body]]) -> list[str]:
     """Each changes with its row, the request and the set-up, so no stale answer is ever found."""
+    # Another release may read another label from the same words. A proxy tells its release only
+    # with a set-up, so without one this installation's stands in.
+    release = task.release if isinstance(task, SetupInfo) else version("fairshot")
     keys, seen = [], Counter[str]()
     for route, body in requests:
-        deciding = [task.name, task.setup, task.backend, task.model, route, body]
+        deciding = [release, task.name, task.setup, task.backend, task.model, route, body]
         key = hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
         seen[key] += 1  # Rows that are alike may still have got different answers.
         keys.append(f"{key}/{seen[key]}")
@@ -37,13 +41,17 @@ class Journal:
     path: Path
 
     def answers_for(self, keys: Sequence[str]) -> dict[int, Answer]:
-        """The answers that are kept, by the position of their key."""
+        """The answers that are kept, by the position of their key.
+
+        An empty one is left out, as in the proxy's cache: the backend may have recovered since.
+        """
         answers = {}
         with suppress(FileNotFoundError), self.path.open("rb") as lines:
             for text in lines:
                 with suppress(ValidationError):  # a line that a crash cut short
                     line = _Line.model_validate_json(text)
-                    answers[line.key] = line.answer
+                    if line.answer.label or (line.answer.answer or "").strip():
+                        answers[line.key] = line.answer
         return {row: answers[key] for row, key in enumerate(keys) if key in answers}
 
     @contextmanager

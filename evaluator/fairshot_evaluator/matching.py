@@ -1,12 +1,14 @@
-"""Which runs `compare` is to set against each other, given two folders or files."""
+"""Which runs to set against each other: for `compare`, and for a baseline gate."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from fairshot_core.errors import InputError
 from fairshot_evaluator.manifest import read_manifest
-from fairshot_evaluator.results import Run
+from fairshot_evaluator.pairing import pair_rows
+from fairshot_evaluator.results import Evaluation, Run
 from fairshot_evaluator.run_folder import load
 
 log = logging.getLogger(__name__)
@@ -14,7 +16,7 @@ log = logging.getLogger(__name__)
 
 def matched_runs(first: Path, second: Path) -> list[tuple[Run, Run]]:
     """One run against one, whatever their names, or else the runs that share a name."""
-    earlier, later = ({run.name: run for run in load(path).runs} for path in (first, second))
+    earlier, later = (_current(load(path)) for path in (first, second))
     if len(earlier) == len(later) == 1:
         pairs = list(zip(earlier.values(), later.values(), strict=True))
     else:
@@ -27,6 +29,56 @@ def matched_runs(first: Path, second: Path) -> list[tuple[Run, Run]]:
         (one, other) if one.name != other.name else (_placed(one, first), _placed(other, second))
         for one, other in pairs
     ]
+
+
+def load_baseline(path: Path) -> Evaluation:
+    """Its `folder` is the run folder that holds it, also when `path` is one of its files."""
+    baseline = load(path)
+    return replace(baseline, folder=path.parent) if recorded_name(path) else baseline
+
+
+def recorded_name(file: Path) -> str | None:
+    """The name of the run that `file` holds, if it is part of a run folder."""
+    manifest = read_manifest(file.parent)
+    return manifest.runs[file.name].name if manifest and file.name in manifest.runs else None
+
+
+def baseline_for(run: Run, baseline: Evaluation) -> Run:
+    """What to hold `run` to. Raises InputError if there is nothing, or too little of it."""
+    runs = _current(baseline)
+    found = next(iter(runs.values())) if len(runs) == 1 else runs.get(run.name)
+    if found is None:
+        raise InputError(
+            f"The baseline has no run named {run.name!r}, only {', '.join(runs)}. "
+            "Give --baseline the file of one."
+        )
+    if found.figures.errors:
+        # A failed call would make the baseline look worse than it is, and so hide a worsening.
+        found = replace(found, rows=[row for row in found.rows if row.error is None])
+    shared = len(pair_rows(found, run).second_at)
+    if 2 * shared < run.figures.n:
+        raise InputError(
+            f"The baseline has answers for only {shared:,} of this run's {run.figures.n:,} rows. "
+            "Make a new baseline on the same test file."
+        )
+    return found
+
+
+def check_not_superseded(baseline: Evaluation, folder: Path, names: Collection[str]) -> None:
+    """Raise if saving runs of these `names` to `folder` would put one in the baseline's place."""
+    if baseline.folder and folder.exists() and folder.samefile(baseline.folder):
+        for name in _current(baseline):
+            if name in names:
+                raise InputError(
+                    f"This command would replace its own baseline, {name!r} in {folder}, so a "
+                    "failed gate would pass on a second try. Give --out another folder."
+                )
+
+
+def _current(evaluation: Evaluation) -> dict[str, Run]:
+    """By name. A superseded run counts only when its own file was named."""
+    runs = [run for run in evaluation.runs if not run.earlier] or evaluation.runs
+    return {run.name: run for run in runs}
 
 
 def _placed(run: Run, path: Path) -> Run:

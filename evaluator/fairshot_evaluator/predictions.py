@@ -26,6 +26,8 @@ ERROR = "error"
 _DETAILS = ("answer", "strategy", "shots", "cache", "in_pool", ERROR)
 # With several attributes. The prefix keeps one that is called `label`, say, from clashing.
 _GROUP_PREFIX = "group:"
+# How other programs fill an `error` column when there was none.
+_NO_ERROR = frozenset({"", "false", "0", "0.0", "no", "none", "null", "nan", "na", "n/a"})
 
 log = logging.getLogger(__name__)
 
@@ -130,11 +132,17 @@ def read_predictions(
         groups=_groups(table, columns, rows),
         failed=None
         if errors is None
-        else [not label and bool(error) for label, error in zip(predicted, errors, strict=True)],
+        else [
+            not label and _is_error(error) for label, error in zip(predicted, errors, strict=True)
+        ],
         texts=column(text_at),
         in_pool=None if in_pool is None else [cell.lower() == "true" for cell in in_pool],
     )
     return Predictions(table, rows, outcomes)
+
+
+def _is_error(cell: str) -> bool:
+    return cell.strip().casefold() not in _NO_ERROR
 
 
 def _shot_ids(cell: str | None) -> tuple[str, ...]:

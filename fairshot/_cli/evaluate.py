@@ -1,6 +1,7 @@
 """`fairshot eval`, and the printing that the other commands which measure share with it."""
 
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,11 +10,14 @@ from typer import Argument, Exit, Option
 
 from fairshot._cli import gating, options, replaying
 from fairshot._cli.console import note, out, progress_bar, say
+from fairshot_core.errors import RunStoppedError
 
 if TYPE_CHECKING:
     from fairshot_evaluator.estimates import Estimate
     from fairshot_evaluator.gates import Gates
     from fairshot_evaluator.results import Evaluation
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -85,6 +89,7 @@ def evaluate(
       fairshot eval tickets test.csv --url http://127.0.0.1:8000 --max-gap 0.1 --json
     """
     from fairshot import _runs
+    from fairshot_evaluator.gates import Gates
     from fairshot_evaluator.sweeps import Sweep
 
     target = replaying.chosen_target(task, config, url, api_key_env, request, concurrency)
@@ -99,15 +104,23 @@ def evaluate(
         preset=preset,
     )
     columns = options.chosen_columns(text_column, label_column, group_columns)
-    job = _runs.Job(file=file, columns=columns, limit=limit, sweep=sweep, out=folder)
     gates = gating.chosen_gates(min_f1, max_gap, strict, baseline)
+    job = _runs.Job(
+        file=file, columns=columns, limit=limit, sweep=sweep, out=folder, baseline=gates.baseline
+    )
     if dry_run:
         import asyncio
 
+        if gates != Gates():
+            log.warning("--dry-run gets no answers, so no gate is checked.")
         _print_estimates(asyncio.run(_runs.estimate(target, job, progress_bar)), as_json=as_json)
-    else:
+        return
+    try:
         evaluation = replaying.run_resumable(_runs.evaluate(target, job, progress_bar))
-        print_evaluation(evaluation, as_json=as_json, gates=gates)
+    except RunStoppedError as error:
+        _print_finished(error, as_json=as_json)
+        raise
+    print_evaluation(evaluation, as_json=as_json, gates=gates)
 
 
 def print_evaluation(
@@ -115,16 +128,14 @@ def print_evaluation(
 ) -> None:
     """Print the figures, and then exit with an error if rows or gates failed."""
     from fairshot_evaluator.gates import Gates, check
-    from fairshot_evaluator.terminal import render
-    from fairshot_evaluator.terminal.replays import render_replays, render_whereabouts
+    from fairshot_evaluator.terminal.replays import render_whereabouts
 
     checked = check(gates or Gates(), evaluation)
     if as_json:
         verdict = {"gates": checked.as_json()} if checked.checks else {}
         _print_json(evaluation.as_json() | verdict)
     else:
-        figures = render(evaluation, out.width) + render_replays(evaluation, out.width)
-        out.print(figures, soft_wrap=True)
+        _print_figures(evaluation)
     if whereabouts := render_whereabouts(evaluation):
         if as_json:
             note(whereabouts)
@@ -140,6 +151,24 @@ def print_evaluation(
         )
     if code := max(checked.exit_code, int(failed > 0)):
         raise Exit(code)
+
+
+def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
+    from fairshot._evaluating import EvaluationStoppedError
+    from fairshot_evaluator.results import Evaluation
+
+    runs = error.finished if isinstance(error, EvaluationStoppedError) else ()
+    if as_json:
+        _print_json(Evaluation(runs=runs).as_json() | {"stopped": str(error)})
+    elif runs:
+        _print_figures(Evaluation(runs=runs, source=runs[0].source))
+
+
+def _print_figures(evaluation: "Evaluation") -> None:
+    from fairshot_evaluator.terminal import render
+    from fairshot_evaluator.terminal.replays import render_replays
+
+    out.print(render(evaluation, out.width) + render_replays(evaluation, out.width), soft_wrap=True)
 
 
 def _print_estimates(estimates: "Sequence[Estimate]", *, as_json: bool) -> None:

@@ -27,9 +27,8 @@ Baseline = Annotated[
 def chosen_gates(
     min_f1: float | None, max_gap: float | None, strict: bool, baseline: Path | None
 ) -> "Gates":
-    """The baseline is read now: the run may be long, and may be saved over it."""
     from fairshot_evaluator.gates import Gates
-    from fairshot_evaluator.run_folder import load
+    from fairshot_evaluator.matching import load_baseline
 
-    earlier = None if baseline is None else load(baseline)
+    earlier = None if baseline is None else load_baseline(baseline)
     return Gates(min_f1=min_f1, max_gap=max_gap, strict=strict, baseline=earlier)

@@ -50,8 +50,12 @@ def score(
       fairshot score predictions.csv --out report --min-f1 0.7 --max-gap 0.1
     """
     from fairshot import _runs
+    from fairshot_evaluator.matching import check_not_superseded, recorded_name
 
     gates = gating.chosen_gates(min_f1, max_gap, strict, baseline)
+    if gates.baseline and folder:
+        recorded = recorded_name(file) if prediction_column == "prediction" else None
+        check_not_superseded(gates.baseline, folder, [recorded or file.stem])
     evaluation = _runs.score(
         file,
         columns=options.chosen_columns(text_column, label_column, group_columns),

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 from support.scripted_proxy import ScriptedProxy, error
 
@@ -78,10 +80,32 @@ def test_only_failed_rows_are_tried_again(out):
 
 def test_only_an_earlier_output_may_be_replaced(tmp_path, out):
     source, pool = tmp_path / "in.csv", tmp_path / "pool.csv"
-    write_table(source, ["text"], [["refund me"]])
+    write_table(source, ["text"], [[text] for text in TEXTS])
     write_table(pool, ["text", "label"], [["refund me", "refund"]])
     classify(ScriptedProxy(), out)
     check_output(out, read_table(source), source=source)
     for taken, message in [(source, "the file to be labelled"), (pool, "something else")]:
         with pytest.raises(InputError, match=message):
             check_output(taken, read_table(source), source=source)
+
+
+@pytest.mark.parametrize(
+    ("texts", "same"),
+    [
+        ([*TEXTS, *(f"new {i}" for i in range(200))], True),
+        (["edited", *TEXTS[:5:-1]], True),
+        (TEXTS[7:], False),
+        ([f"{text} on Tuesday" for text in TEXTS], False),
+    ],
+)
+def test_an_output_is_replaced_only_for_the_same_input(out, texts, same):
+    classify(ScriptedProxy(), out)
+    table = Table("in.csv", ("text",), [(text,) for text in texts])
+    with nullcontext() if same else pytest.raises(InputError, match="labels of other rows"):
+        check_output(out, table, source=table)
+
+
+def test_an_upgrade_reuses_nothing(out, monkeypatch):
+    interrupt_after_25(out)
+    monkeypatch.setattr("fairshot_evaluator.journal.version", lambda name: "99")
+    assert classify(ScriptedProxy(), out).resumed == 0

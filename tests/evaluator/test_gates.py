@@ -111,7 +111,7 @@ def test_a_group_without_rows_of_a_label_is_no_silent_pass():
 def test_a_gap_that_cannot_be_computed_exits_2(groups):
     ungrouped = run_of([replace(row, groups=groups) for row in run(100).rows])
     assert checked(ungrouped, max_gap=0.1, min_f1=0.99).exit_code == 2
-    assert checked(ungrouped, min_f1=0.5, baseline=(ungrouped,)).exit_code == 0
+    assert checked(ungrouped, min_f1=0.5, baseline=(ungrouped,)).exit_code == (2 if groups else 0)
 
 
 def test_a_run_that_is_not_above_random_or_incomplete_passes_nothing():
@@ -180,3 +180,54 @@ def test_the_baselines_failed_calls_hide_no_worsening():
 def test_names_cannot_steer_the_terminal():
     report = checked(run(11, name="\x1b[2J"), max_gap=0.1)
     assert "\x1b" not in "".join(report.lines() + report.warnings)
+
+
+def test_strict_passes_no_group_that_entered_no_pair():
+    alone = [
+        Row(id=f"z{i}", text=f"z{i}", label="other", groups={"group": "z"}, prediction="yes")
+        for i in range(200)
+    ]
+    lopsided = run_of([*run(400, a=0.97, b=0.97, no=0.97).rows, *alone])
+    assert checked(lopsided, max_gap=0.1).exit_code == 0
+    report = checked(lopsided, max_gap=0.1, strict=True)
+    assert statuses(report) == {"max-gap": "unchecked"}
+    assert "'z'" in report.lines()[1]
+
+
+def test_a_baseline_gate_owns_up_to_what_hides_under_the_largest_gap():
+    # Group a must fall from 0.95 to 0.35 below b's 0.6 before the largest gap grows.
+    uneven = run(1000, a=0.95, b=0.6, no=0.7)
+    report = checked(uneven, baseline=(uneven,))
+    reach = report.as_json()["checks"][1]["catchable"]
+    assert 0.7 < reach["weakest"]["size"] < 0.8
+    assert reach["strongest"]["size"] == pytest.approx(6 / 1000)
+    assert "Only the largest gap is tested" in report.lines()[-1]
+    assert "could go unnoticed" in report.warnings[0]
+
+
+def test_without_groups_a_baseline_gate_says_that_it_held_only_f1():
+    ungrouped = run_of([replace(row, groups={}) for row in run(200).rows])
+    (warning,) = checked(ungrouped, baseline=(ungrouped,)).warnings
+    assert "only macro-F1 was gated" in warning
+
+
+@pytest.mark.parametrize(("shared", "code"), [(1, 2), (399, 2), (400, 0)])
+def test_a_baseline_must_have_half_of_the_rows(shared, code):
+    old = run_of(run(200).rows[::2][:shared])
+    assert checked(run(200), baseline=(old,)).exit_code == code
+
+
+def test_a_baseline_gate_that_could_catch_nothing_is_unchecked():
+    tiny = run(1, a=1, b=1, no=1)  # Four broken rows have p = 2 / 2**4.
+    found = statuses(checked(tiny, baseline=(tiny,)))
+    assert (found["baseline-f1"], found["baseline-gap"]) == ("unchecked", "unchecked")
+
+
+def test_a_run_that_gets_nothing_right_fails_the_baseline_gate():
+    assert checked(run(50, a=0, b=0, no=0), baseline=(run(50),)).exit_code == 1
+
+
+def test_a_superseded_run_is_a_baseline_only_when_it_is_named():
+    earlier = replace(run(200, a=1, b=1, name="old (earlier)"), earlier=True)
+    assert checked(run(200), baseline=(earlier, run(200, name="old"))).exit_code == 0
+    assert checked(run(200), baseline=(earlier,)).exit_code == 1

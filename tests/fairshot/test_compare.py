@@ -139,3 +139,19 @@ def test_failed_calls_exit_1(cli):
     ran = cli("compare", saved("a.csv", rows()), saved("b.csv", table, [*COLUMNS, "error"]))
     assert ran.code == 1
     assert "1 call failed in b" in ran.stdout
+
+
+def test_superseded_runs_do_not_count(cli):
+    (loaded,) = load(Path(saved("scratch.csv", rows([1, 2])))).runs
+    save_run(Path("old"), replace(loaded, name="random", settings={"k": 1}))
+    (found,) = compared(cli, folder("old", random=[3]), folder("new", within=[]))
+    assert (found["first"]["name"], found["fixed"]) == ("random", 1)
+
+
+@pytest.mark.parametrize("baseline", ["old", "old/p.csv"])
+def test_score_does_not_save_over_its_baseline(cli, baseline):
+    kept = (Path(folder("old", p=[])) / "p.csv").read_bytes()
+    ran = cli("score", saved("p.csv", rows(range(10))), "--out", "old", "--baseline", baseline)
+    assert (ran.code, "its own baseline" in ran.stderr) == (2, True)
+    assert Path("old/p.csv").read_bytes() == kept
+    assert cli("score", saved("q.csv", rows()), "--out", "old", "--baseline", baseline).code == 0

@@ -94,7 +94,7 @@ def test_ctrl_c_gives_one_line_and_keeps_the_answers(cli, upstream):
         process.send_signal(signal.SIGINT)
         stdout, stderr = process.communicate()
     release.set()
-    _progress, said = stderr.strip().splitlines()
+    said = stderr.strip().splitlines()[-1]
     assert (process.returncode, stdout, said.split(".")[0]) == (130, "", "Interrupted")
     heal_and_lose_the_cache(upstream)
     assert (cli(*EVAL).code, len(upstream.received)) == (0, 30)
@@ -116,7 +116,12 @@ def test_an_exhausted_quota_stops_the_run_and_keeps_what_was_done(cli, upstream)
     command = [*EVAL, "--strategy", "zero-shot", "--strategy", "random", "--out", "run"]
     stop_after(upstream, 50)
     ran = cli(*command, "--concurrency", 1)
-    assert (ran.code, ran.stdout, len(upstream.received)) == (1, "", 51)
+    assert (ran.code, len(upstream.received)) == (1, 51)
+    printed = json.loads(ran.stdout)
+    assert [run["name"] for run in printed["runs"]] == ["zero-shot"]
+    assert "run out" in printed["stopped"]
+    plain = cli(*(word for word in command if word != "--json"))
+    assert (plain.code, "zero-shot" in plain.stdout, plain.stderr.count("Error")) == (1, True, 1)
     assert "run out" in ran.stderr
     assert "kept in run" in ran.stderr
     assert "zero-shot" in Path("run/report.md").read_text(encoding="utf-8")
@@ -219,3 +224,24 @@ def test_a_folder_takes_no_other_rows_and_keeps_no_secret(cli, upstream, monkeyp
     refused = cli(*EVAL, "--out", "run", "--strategy", "zero-shot", "--limit", 30)
     assert (refused.code, len(upstream.received)) == (2, 40)
     assert "other test rows" in refused.stderr
+
+
+def test_a_stop_before_any_run_is_finished_still_prints_json(cli, upstream):
+    stop_after(upstream, 0)
+    printed = json.loads(cli(*EVAL).stdout)
+    assert (printed["runs"], "run out" in printed["stopped"]) == ([], True)
+
+
+def test_empty_answers_are_asked_for_again(cli, upstream):
+    says = upstream.says
+    upstream.says = lambda received: "" if " es " in received.last_text else says(received)
+    assert json.loads(cli(*EVAL).stdout)["runs"][0]["unparsed"] == 20
+    upstream.says, upstream.received = says, []
+    assert (json.loads(cli(*EVAL).stdout)["runs"][0]["unparsed"], len(upstream.received)) == (0, 20)
+
+
+def test_answers_of_another_release_of_the_proxy_are_not_reused(cli, upstream, monkeypatch):
+    cli(*EVAL)
+    monkeypatch.setattr("fairshot_proxy.routes.examples.version", lambda name: "99")
+    heal_and_lose_the_cache(upstream)
+    assert (cli(*EVAL).code, len(upstream.received)) == (0, 40)

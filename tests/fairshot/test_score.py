@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
+from fairshot_evaluator.loading import load
+
 CSV = """label,prediction,group
 Spam,spam ,Female
 spam,SPAM,female
@@ -73,3 +75,25 @@ def test_bad_input_gives_one_message(cli, content, flags, message):
     ran = cli("score", "p.csv", *flags)
     assert (ran.code, ran.stdout, ran.stderr.count("\n")) == (2, "", 1)
     assert message in ran.stderr
+
+
+def test_a_false_error_is_no_failed_call(cli):
+    write("label,prediction,error\na,,False\na,,0\nb,, none\nb,,timeout\nb,,True\nb,b,\n")
+    run = only_run(cli("score", "p.csv", "--json"))
+    assert (run["errors"], run["unparsed"]) == (2, 3)
+
+
+def test_changed_predictions_keep_the_saved_run_as_earlier(cli):
+    for content in (CSV, CSV, CSV.replace("spam,,male", "spam,spam,male")):
+        write(content)
+        cli("score", "p.csv", "--out", "run")
+    manifest = json.loads(Path("run/run.json").read_bytes())
+    saved = [
+        (it["name"], it["earlier"], it["figures"]["unparsed"]) for it in manifest["runs"].values()
+    ]
+    assert saved == [("p", False, 0), ("p (earlier)", True, 1)]
+
+    for entry in manifest["runs"].values():
+        del entry["earlier"], entry["task"]
+    Path("run/run.json").write_text(json.dumps(manifest), encoding="utf-8")
+    assert [run.earlier for run in load(Path("run")).runs] == [False, True]

@@ -78,7 +78,10 @@ def catchable_f1_fall(change: Change, seed: int) -> float | None:
 
 
 def recall_fall_reach(change: Change, seed: int) -> Reach:
-    """The fall in recall that the paired test of 1-GAP finds, in its smallest and largest cell."""
+    """The fall in recall that the paired test of 1-GAP finds, in the cells that differ most.
+
+    Those are the smallest and the largest, and those with the most and the least slack.
+    """
     pairs = change.evidence
 
     def catchable(cell: Cell) -> Catchable:
@@ -86,9 +89,24 @@ def recall_fall_reach(change: Change, seed: int) -> Reach:
         found = _fewest_broken(pairs, breakable, seed)
         return Catchable(None if found is None else found[0] / cell.support, (cell,))
 
-    smallest, *_, largest = sorted(pairs.cells, key=_support)
-    weakest, strongest = sorted(map(catchable, (smallest, largest)), key=_size)[::-1]
-    return Reach(weakest=weakest, strongest=strongest)
+    by_size, slack = sorted(pairs.cells, key=_support), _slack(pairs.cells)
+    loosest, tightest = (
+        max(by_size, key=slack.__getitem__),
+        min(by_size[::-1], key=slack.__getitem__),
+    )
+    tried = dict.fromkeys([by_size[0], loosest, tightest, by_size[-1]])
+    found = [catchable(cell) for cell in tried]
+    return Reach(weakest=max(found, key=_size), strongest=min(found[::-1], key=_size))
+
+
+def _slack(cells: Sequence[Cell]) -> dict[Cell, float]:
+    """How far each cell's recall can fall before the largest gap grows."""
+    behind: dict[Cell, float] = {}
+    for same_label in comparable(cells):
+        *_, second, best = sorted(same_label, key=lambda cell: cell.recall)
+        behind |= {it: (second if it is best else best).recall - it.recall for it in same_label}
+    largest = max(behind.values())
+    return {cell: largest - gap for cell, gap in behind.items()}
 
 
 def _fewest_broken(pairs: Pairs, breakable: Integers, seed: int) -> tuple[int, float] | None:
