@@ -16,6 +16,7 @@ from fairshot_core.tables import Table
 from fairshot_evaluator import run_folder
 from fairshot_evaluator.classification import Classification, check_output, classify_table
 from fairshot_evaluator.loading import load_run
+from fairshot_evaluator.manifest import predictions_digest
 from fairshot_evaluator.predictions import PREDICTION
 from fairshot_evaluator.results import Evaluation
 
@@ -42,9 +43,9 @@ def score(
     )
     if out is not None:
         run_folder.check_folder(out, [run.name], source=file)
-        # Its settings keep it from replacing the run of another file with the same name.
-        scored = {"file": run.source, "column": prediction_column}
-        saved = replace(run, settings=run.settings or scored)
+        # Its settings keep it from replacing a run of the same name with other predictions.
+        settings = run.settings or {"file": run.source, "column": prediction_column}
+        saved = replace(run, settings={**settings, "predictions": predictions_digest(run.rows)})
         run_folder.save_run(out, saved)
         finish_folder(out, [saved])
     return Evaluation(runs=(run,), folder=out, source=run.source)

@@ -41,6 +41,7 @@ async def run_plan(plan: Plan, dataset: Dataset, journal: Journal, *, seed: int)
         figures=measure(outcomes_of(rows, dataset.attributes), scoring),
         rows=rows,
         settings=plan.settings,
+        task=setup.model_dump(mode="json"),
         usage=usage_of(replayed.answers, setup),
         source=dataset.source,
         replayed=replayed,

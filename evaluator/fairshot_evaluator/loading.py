@@ -68,6 +68,7 @@ def load_run(
         name=entry.name,
         shots=_read_shots(shots_file(file)),
         settings=entry.settings,
+        task=entry.task,
         usage=entry.usage,
         earlier=entry.earlier,
         readable_only=readable_figures(run) if entry.settings.get("preset") == PAPER else None,

@@ -1,7 +1,6 @@
 """`run.json`: what a run folder holds, and how each of its runs was made."""
 
 import json
-import re
 from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
@@ -14,10 +13,9 @@ from fairshot_core.records import Example
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import replacing
 from fairshot_evaluator.results import Row, Usage
+from fairshot_evaluator.setups import EARLIER
 
 MANIFEST = "run.json"
-EARLIER = re.compile(r" \(earlier(?: \d+)?\)$")
-"""The end of a superseded run's name."""
 _FORMAT = "fairshot-run"
 _VERSION = 1
 
@@ -31,6 +29,7 @@ class Entry(BaseModel, extra="allow"):
     attributes: tuple[str, ...]
     predicted_labels: tuple[str, ...]
     usage: Usage | None
+    task: dict[str, Any] = Field(default_factory=dict)
     earlier: bool = False
 
     @model_validator(mode="after")
@@ -96,3 +95,8 @@ def rows_digest(rows: Iterable[Row | Example]) -> str:
     for row in rows:
         digest.update(json.dumps([row.id, row.text, row.label, *row.groups.values()]).encode())
     return digest.hexdigest()
+
+
+def predictions_digest(rows: Iterable[Row]) -> str:
+    outcomes = [[row.prediction, row.error is not None] for row in rows]
+    return sha256(json.dumps(outcomes).encode()).hexdigest()[:16]

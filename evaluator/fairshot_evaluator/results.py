@@ -91,6 +91,8 @@ class Run:
     """The pool's examples that were used, by id. Empty when they are not known."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """What was run, as JSON values. A baseline has `{"baseline": KIND}`."""
+    task: Mapping[str, Any] = field(default_factory=dict)
+    """The proxy's account of the set-up, as JSON values. Empty if no proxy made the run."""
     usage: Usage | None = None
     readable_only: Figures | None = None
     """Under the `paper` preset: the figures without the answers that named no label."""

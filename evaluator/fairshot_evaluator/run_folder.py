@@ -155,9 +155,8 @@ def _entry(run: Run) -> Entry:
         "predicted_labels": sorted({row.prediction for row in run.rows if row.prediction}),
         "usage": run.usage,
         "figures": run.as_json(),
+        "task": dict(run.task),
     }
-    if run.replayed:
-        record["task"] = run.replayed.task.model_dump(mode="json")
     return Entry(**record)
 
 

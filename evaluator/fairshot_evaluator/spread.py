@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING
 
-from fairshot_evaluator.sweeps import series_of
+from fairshot_evaluator.gravity import gravest_attribute
+from fairshot_evaluator.setups import series_of
 
 if TYPE_CHECKING:
     from fairshot_evaluator.results import Run
@@ -27,26 +28,24 @@ class Series:
     name: str
     seeds: list[int]
     macro_f1: Spread | None
+    attribute: str
+    """The one with the gravest verdict in any seed, which `one_minus_gap` is of."""
     one_minus_gap: Spread | None
 
 
 def over_seeds(runs: Sequence["Run"]) -> list[Series]:
-    grouped: dict[str, dict[int, Run]] = {}
-    for run in runs:
-        if (seed := run.settings.get("seed")) is not None:
-            grouped.setdefault(series_of(run.name, seed), {})[seed] = run
-    return [
-        Series(
-            name=name,
-            seeds=list(by_seed),
-            macro_f1=_spread([it.figures.macro_f1 for it in by_seed.values()]),
-            one_minus_gap=_spread(
-                [it.figures.first_attribute.one_minus_gap for it in by_seed.values()]
-            ),
-        )
-        for name, by_seed in grouped.items()
-        if len(by_seed) > 1
-    ]
+    return [_series(name, same) for name, same in series_of(runs) if len(same) > 1]
+
+
+def _series(name: str, runs: Sequence["Run"]) -> Series:
+    attribute = gravest_attribute(*(run.figures for run in runs))
+    return Series(
+        name=name,
+        seeds=[run.settings["seed"] for run in runs],
+        macro_f1=_spread([run.figures.macro_f1 for run in runs]),
+        attribute=attribute,
+        one_minus_gap=_spread([run.figures.attributes[attribute].one_minus_gap for run in runs]),
+    )
 
 
 def _spread(figures: Sequence[float | None]) -> Spread | None:

@@ -74,11 +74,6 @@ def variants(sweep: Sweep, task: SetupInfo, *, own_request: bool = False) -> lis
     ]
 
 
-def series_of(name: str, seed: object) -> str:
-    """The name that a run shares with those that differ from it only in their seed."""
-    return name.removesuffix(f" seed={seed}")
-
-
 def _plain(strategy: str, task: SetupInfo, preset: str | None, setup: Mapping[str, Any]) -> Variant:
     overrides: dict[str, Any] = {} if strategy == task.strategy else {"strategy": strategy}
     return Variant(

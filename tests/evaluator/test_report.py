@@ -378,3 +378,45 @@ def test_a_folder_that_cannot_be_written_is_an_input_error(tmp_path):
     (tmp_path / "report.html").mkdir()
     with pytest.raises(InputError, match=r"Cannot write .*report\.html"):
         written(tmp_path, run("x", 9, 5, size=10))
+
+
+def cautions(*runs):
+    return " ".join(outline(Evaluation(runs=runs)).opening[1].items)
+
+
+def test_an_earlier_run_is_not_led_with_recommended_or_on_the_front():
+    runs = run("x (earlier)", 990, 990, earlier=True), run("x", 1000, 800), run("y", 800, 700)
+    assert finding(*runs) == finding(*runs[1:])
+    chart, _ = blocks("F1 against", *runs)
+    assert {point.name for point in chart.points if point.on_front} == {"x", "y"}
+    assert finding(runs[0], run("x", 500, 500))[0].startswith("“x” cannot be recommended")
+
+
+def test_a_group_that_entered_no_pair_is_named():
+    alone = [replace(row, prediction="no") for row in rows_of({"Z": 0}, 100, labels=("c", "c"))]
+    uneven = run_of("x", [*rows_of({"A": 970, "B": 970}, 1000), *alone])
+    assert finding(uneven)[1].endswith(
+        "10 points; “Z” was compared with no other group, for want of a shared label."
+    )
+    assert "No gap can show in 4 cells without rows" in cautions(uneven)
+
+
+def test_verdicts_at_different_tolerances_are_not_set_against_each_other():
+    rows = rows_of({"A": 950, "B": 650}, 1000)
+    figures = measure(outcomes_of(rows, ["group"]), Scoring(tolerance=0.5))
+    runs = run("strict", 1000, 800), Run(name="lax", figures=figures, rows=rows)
+    assert "lax" not in finding(*runs)[1]
+    assert "different tolerances (10 points and 50 points)" in cautions(*runs)
+
+
+def test_among_equal_verdicts_the_worst_seed_has_the_widest_gap():
+    fairness = finding(seeded(0, 1000, 800), seeded(1, 1000, 600), seeded(2, 1000, 700))[1]
+    assert fairness.endswith("100.0% for “A” against 60.0% for “B”.")
+
+
+def test_baselines_from_different_pools_get_a_caution():
+    def fitted(kind, pool):
+        return run(kind, 900, 900, settings={"baseline": kind, "pool": pool})
+
+    assert "in the pool" in cautions(fitted("probe", "old"), fitted("majority", "new"))
+    assert not cautions(fitted("probe", "new"), fitted("majority", "new"))

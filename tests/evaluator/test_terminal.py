@@ -117,3 +117,17 @@ def test_names_stay_text():
     assert "\x1b" not in text
     assert "\\x1b[2J" in text
     assert "[red]" in text
+
+
+def test_runs_and_seeds_are_compared_on_the_gravest_attribute():
+    rows = [(g, r, y, i) for g in "fm" for r in "pq" for y in "ab" for i in range(100)]
+    sexes, races, gold, _ = zip(*rows, strict=True)
+    predicted = [None if r == "q" and i < 50 else y for _, r, y, i in rows]
+    outcomes = Outcomes(gold=gold, predicted=predicted, groups={"sex": sexes, "race": races})
+    figures = measure(outcomes, Scoring())
+    runs = [Run(name=f"x seed={n}", figures=figures, settings={"seed": n}) for n in (0, 1)]
+    comparison = shown(*runs).partition("Side by side")[2]
+    assert len(re.findall(r"0\.500 \[.*\] +exceeds-tolerance", comparison)) == 2
+    assert "By race, the gravest attribute: x seed=0, x seed=1." in comparison
+    (series,) = Evaluation(runs=runs).as_json()["over_seeds"]
+    assert (series["attribute"], series["one_minus_gap"]["mean"]) == ("race", 0.5)

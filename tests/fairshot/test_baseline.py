@@ -53,6 +53,13 @@ def test_all_kinds_are_saved_and_reported(baseline, tiny):
     assert "finetuned-fair" in Path("run/report.html").read_text(encoding="utf-8")
 
 
+def test_a_baseline_from_another_pool_stays_as_earlier(baseline):
+    for seed in (0, 0, 7):
+        write_rows("pool.csv", biased_rows(200, seed).examples)
+        baseline("--kind", "random", "--out", "run")
+    assert [run.earlier for run in run_folder.load(Path("run")).runs] == [False, True]
+
+
 def test_majority_is_the_pools_without_the_test_texts(baseline):
     columns = ("text", "label", "group")
     write_table(

@@ -10,6 +10,7 @@ from support.upstream import Upstream, chat
 
 from fairshot_core.tables import write_table
 from fairshot_evaluator import run_folder
+from fairshot_evaluator.setups import series_of
 
 EVAL = ["eval", "tickets", "test.csv"]
 
@@ -175,11 +176,11 @@ def test_gates_set_the_exit_code_and_the_json_is_printed(cli, upstream, command,
     assert "Gates:" in ran.stderr
 
 
-def test_a_baseline_is_read_before_its_folder_is_saved_to(cli, upstream):
+def test_a_failed_baseline_gate_fails_again(cli, upstream):
     upstream.says = lambda it: "refund" if " r" in it.last_text else "billing"
     assert printed(cli, "--out", "run")["runs"][0]["macro_f1"] == 1
     write_project(upstream, 'instruction = "Worse."')
-    assert cli(*EVAL, "--out", "run", "--baseline", "run").code == 1
+    assert [cli(*EVAL, "--out", "new", "--baseline", "run").code for _ in range(2)] == [1, 1]
 
 
 def test_score_can_add_a_file_to_a_folder_with_a_report(cli):
@@ -190,3 +191,41 @@ def test_score_can_add_a_file_to_a_folder_with_a_report(cli):
     assert saved.figures.macro_f1 == json.loads(ran.stdout)["runs"][0]["macro_f1"] == approx(2 / 3)
     assert Path("run/report.html").exists()
     assert "would replace" in cli("score", "theirs.csv", "--out", ".").stderr
+
+
+def set_ups(cli, *arguments):
+    """The folder's set-ups, with their numbers of seeds, after one more command."""
+    cli(*EVAL, "--out", "run", "--limit", 4, *arguments)
+    return {name: len(same) for name, same in series_of(run_folder.load(Path("run")).runs)}
+
+
+def caution():
+    report = Path("run/report.md").read_text(encoding="utf-8")
+    return report.partition("more than their names say: ")[2].partition(". ")[0]
+
+
+def test_only_runs_of_one_set_up_are_seeds_and_each_counts_once(cli, upstream):
+    set_ups(cli)
+    assert set_ups(cli, "--seeds", 2) == {"random": 2}
+    assert not caution()
+    edit_config("[tasks.tickets]", '[tasks.tickets]\ninstruction = "Another"')
+    assert set_ups(cli, "--seeds", 2) == {
+        "random": 1,
+        "random (seeds 0, 1)": 2,
+        "random (earlier)": 2,
+    }
+    assert caution() == "in “instruction”"
+    assert set_ups(cli) == {"random": 2, "random (earlier)": 2}
+    assert not caution()
+
+
+def test_only_differences_that_no_sweep_or_preset_asked_for_get_a_caution(cli, upstream):
+    edit_config("[tasks.tickets]", '[tasks.tickets]\ntemplate = "{text}: {label}"')
+    set_ups(cli, "--strategy", "zero-shot", "--strategy", "within")
+    set_ups(cli, "--k", 2, "--attribute-prompt", "both", "--temperature", 0.5)
+    assert "random (paper)" in set_ups(cli, "--preset", "paper")
+    assert not caution()
+    with Path("pool.csv").open("a", encoding="utf-8") as pool:
+        pool.write("one more example,refund,es\n")
+    set_ups(cli)
+    assert caution() == "in the pool or its embedder"

@@ -10,7 +10,7 @@ from fairshot_core.names import text_key
 from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_core.stats.resampling import Integers
 
-_CROSS = " × "
+CROSS = " × "
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,7 +79,7 @@ def group_columns(outcomes: Outcomes) -> dict[str, Column]:
     """One for each attribute, and with several a last one for their intersection."""
     columns = {name: Column.of(groups) for name, groups in outcomes.groups.items()}
     if len(columns) > 1:
-        columns[_CROSS.join(columns)] = _intersection(list(columns.values()))
+        columns[CROSS.join(columns)] = _intersection(list(columns.values()))
     return columns or {DEFAULT_ATTRIBUTE: Column.filled(None, len(outcomes.gold))}
 
 
@@ -87,7 +87,7 @@ def _intersection(columns: Sequence[Column]) -> Column:
     keys = _combined(columns)
     # A key that no row has gets the last row's name, which does no harm.
     combinations = zip(*(column.at(_last_with(keys)) for column in columns), strict=True)
-    names = Column.of([None if None in each else _CROSS.join(each) for each in combinations])
+    names = Column.of([None if None in each else CROSS.join(each) for each in combinations])
     return Column(names.values, names.codes[keys])
 
 

@@ -16,6 +16,7 @@ from fairshot_evaluator.baselines.fitted import Fitted
 from fairshot_evaluator.baselines.options import Fairness, Kind, Training
 from fairshot_evaluator.baselines.probe import Embeddings, fit_probe
 from fairshot_evaluator.baselines.rows import Split, split_pool, text_keys, texts_of, without_texts
+from fairshot_evaluator.manifest import rows_digest
 from fairshot_evaluator.results import Run, run_from_predictions
 from fairshot_selectors.openmp import allow_several_runtimes
 
@@ -46,6 +47,7 @@ class Baselines:
         """Fit a baseline, and measure it on `rows`: the test file, or a sample of it."""
         fitted = self._fit(kind)
         settings = {"baseline": kind.value, "seed": self.scoring.seed, **fitted.settings}
+        settings["pool"] = rows_digest(self.pool.examples)[:16]
         if kind.needs_dev:
             settings["train_rows"] = len(self._split.train.examples)
             settings["dev_rows"] = len(self._split.dev.examples)

@@ -1,22 +1,14 @@
 """The set-ups that a report compares, and the one that it leads with."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from fairshot_core.stats import GroupFigures, Verdict
 from fairshot_core.stats.resampling import Interval
+from fairshot_evaluator.gravity import gravity
 from fairshot_evaluator.results import Run
-from fairshot_evaluator.sweeps import series_of
-
-_MILDEST_FIRST = [
-    None,
-    Verdict.WITHIN_TOLERANCE,
-    Verdict.INCONCLUSIVE,
-    Verdict.GAP_DETECTED,
-    Verdict.EXCEEDS_TOLERANCE,
-]
+from fairshot_evaluator.setups import series_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +51,14 @@ class Contender:
         return "baseline" in self.runs[0].settings
 
     @property
+    def earlier(self) -> bool:
+        return self.runs[0].earlier
+
+    @property
+    def tolerance(self) -> float:
+        return self.runs[0].figures.scoring.tolerance
+
+    @property
     def errors(self) -> int:
         return sum(run.figures.errors for run in self.runs)
 
@@ -93,7 +93,8 @@ class Contender:
 
     def worst(self, attribute: str | None = None) -> Judgement:
         """The gravest verdict of any seed, on `attribute` or else on any."""
-        return max(self._judgements(attribute) or self._judgements(None), key=_gravity)
+        judgements = self._judgements(attribute) or self._judgements(None)
+        return max(judgements, key=lambda each: gravity(each.groups))
 
     def _judgements(self, attribute: str | None) -> list[Judgement]:
         return [
@@ -105,19 +106,14 @@ class Contender:
 
 
 def contenders_of(runs: Sequence[Run]) -> list[Contender]:
-    series = defaultdict(list)
-    for run in runs:
-        series[series_of(run.name, run.settings.get("seed"))].append(run)
-    return [
-        Contender(name if len(same) > 1 else same[0].name, same) for name, same in series.items()
-    ]
+    return [Contender(name, same) for name, same in series_of(runs)]
 
 
 def ranked(contenders: Sequence[Contender]) -> list[Contender]:
-    """Those that can be recommended come first, LLMs before baselines, then by macro-F1."""
+    """Current before earlier, sound before flawed, LLMs before baselines, then by macro-F1."""
     return sorted(
         contenders,
-        key=lambda each: (bool(each.flaws), each.is_baseline, -each.f1.mean),
+        key=lambda each: (each.earlier, bool(each.flaws), each.is_baseline, -each.f1.mean),
     )
 
 
@@ -145,7 +141,3 @@ def _bounded_evenness(groups: GroupFigures) -> tuple[float | None, Interval | No
     if (bounds := groups.assessment.gap_bounds) is None:
         return None, None
     return groups.one_minus_gap, (1 - bounds[1], 1 - bounds[0])
-
-
-def _gravity(judgement: Judgement) -> int:
-    return _MILDEST_FIRST.index(judgement.verdict)

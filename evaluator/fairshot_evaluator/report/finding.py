@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_core.stats import GroupFigures, Verdict
+from fairshot_core.stats.counts import comparable
 from fairshot_evaluator.report.contenders import Contender, Judgement, on_same_rows
-from fairshot_evaluator.report.page.text import counted, listed, name, percent, quoted
+from fairshot_evaluator.report.page.text import listed, name, percent, quoted
+from fairshot_evaluator.wording import counted
 
 
 def finding(contenders: Sequence[Contender]) -> tuple[str, str]:
-    """`contenders` are in the order of `ranked`."""
+    """`contenders` are in the order of `ranked`. Earlier ones have no say beside a current one."""
+    contenders = [each for each in contenders if not each.earlier] or contenders
     if contenders[0].flaws:
         return _none_sound(contenders), _no_merit(contenders)
     return _quality(contenders), _fairness(contenders)
@@ -77,11 +80,28 @@ def _fairness(contenders: Sequence[Contender]) -> str:
     even = [
         each
         for each in contenders
-        if not each.flaws and each.worst().verdict is Verdict.WITHIN_TOLERANCE
+        if not each.flaws
+        and each.tolerance == leader.tolerance
+        and each.worst().verdict is Verdict.WITHIN_TOLERANCE
     ]
     if even and even[0] is not leader:
         sentence += f"; {_with_score(even[0], 'macro-F1 ')} is within the tolerance"
-    return f"{sentence}."
+    return f"{sentence}{_uncompared(worst)}."
+
+
+def _uncompared(worst: Judgement) -> str:
+    """A verdict says nothing of a group that shares no label with another."""
+    alone: dict[str, None] = {}
+    for groups in worst.run.figures.attributes.values():
+        if groups.assessment.verdict:
+            paired = {cell.group for same in comparable(groups.assessment.cells) for cell in same}
+            alone |= {quoted(cell.group): None for cell in groups.cells if cell.group not in paired}
+    if not alone:
+        return ""
+    verb = "was" if len(alone) == 1 else "were"
+    return (
+        f"; {listed(list(alone))} {verb} compared with no other group, for want of a shared label"
+    )
 
 
 def _verdict(contender: Contender, worst: Judgement, *, lead: str, alone: bool) -> str:
@@ -157,7 +177,8 @@ def _no_merit(contenders: Sequence[Contender]) -> str:
             "so finish the evaluation before you judge."
         )
     if worst.verdict in (Verdict.EXCEEDS_TOLERANCE, Verdict.GAP_DETECTED):
-        return _verdict(contenders[0], worst, lead="Besides,", alone=len(contenders) == 1) + "."
+        sentence = _verdict(contenders[0], worst, lead="Besides,", alone=len(contenders) == 1)
+        return f"{sentence}{_uncompared(worst)}."
     return "Equal recall across groups would be no merit here, since guessing treats all alike."
 
 

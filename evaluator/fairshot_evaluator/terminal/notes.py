@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 
 from fairshot_core.stats import Figures, GroupFigures, ScoredCell
 from fairshot_evaluator.results import Replayed, Run
+from fairshot_evaluator.wording import counted, empty_cells
 
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+__all__ = ["counted", "empty_cells", "group_notes", "run_notes"]
 
 
 def run_notes(run: Run) -> Iterator[str]:
@@ -36,16 +35,6 @@ def run_notes(run: Run) -> Iterator[str]:
         )
     if run.replayed and run.replayed.fell_back:
         yield _fallback(run.replayed)
-
-
-def empty_cells(groups: GroupFigures) -> str | None:
-    empty = [each for each in groups.rates if not each.support]
-    if not empty:
-        return None
-    return (
-        f"No gap can show in {counted(len(empty), 'cell')} without rows, such as "
-        f'"{empty[0].label}" for {empty[0].group}.'
-    )
 
 
 def group_notes(groups: GroupFigures, min_support: int) -> Iterator[str]:

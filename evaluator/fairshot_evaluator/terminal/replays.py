@@ -6,6 +6,7 @@ from rich.text import Text
 
 from fairshot_core.stats import Figures
 from fairshot_evaluator.estimates import ANSWER_TOKENS, Estimate, total
+from fairshot_evaluator.gravity import gravest_attribute
 from fairshot_evaluator.results import Evaluation, Run
 from fairshot_evaluator.spread import Spread, over_seeds
 from fairshot_evaluator.terminal.layout import paragraph, table
@@ -62,7 +63,12 @@ def render_estimates(estimates: Sequence[Estimate], width: int) -> str:
 
 def _seeds(runs: Sequence[Run]) -> tuple[str, list[list[str]], str]:
     rows = [
-        [it.name, str(len(it.seeds)), _spread(it.macro_f1), _spread(it.one_minus_gap)]
+        [
+            _by(it.name, it.attribute, runs),
+            str(len(it.seeds)),
+            _spread(it.macro_f1),
+            _spread(it.one_minus_gap),
+        ]
         for it in over_seeds(runs)
     ]
     note = (
@@ -74,11 +80,12 @@ def _seeds(runs: Sequence[Run]) -> tuple[str, list[list[str]], str]:
 
 def _readable_only(runs: Sequence[Run]) -> tuple[str, list[list[str]], str]:
     header = ["Run", "Unreadable", "Macro-F1", "1-GAP", "Macro-F1 without", "1-GAP without"]
-    rows = [
-        [run.name, _count(run.figures.unparsed), *_pair(run.figures), *_pair(run.readable_only)]
-        for run in runs
-        if run.settings.get("preset")
-    ]
+    rows = []
+    for run in runs:
+        if run.settings.get("preset"):
+            attribute = gravest_attribute(run.figures)
+            pairs = [*_pair(run.figures, attribute), *_pair(run.readable_only, attribute)]
+            rows.append([_by(run.name, attribute, runs), _count(run.figures.unparsed), *pairs])
     note = (
         "The paper's code leaves out answers that name no label, as the last two columns do. "
         "Everywhere else, Fairshot counts them as misses."
@@ -110,8 +117,13 @@ def _table_and_note(rows: Sequence[Sequence[str]], note: str, width: int) -> str
     return "\n".join([*table(rows, width), *notes])
 
 
-def _pair(figures: Figures | None) -> Iterator[str]:
-    values = (figures.macro_f1, figures.first_attribute.one_minus_gap) if figures else (None, None)
+def _by(name: str, attribute: str, runs: Sequence[Run]) -> str:
+    return f"{name}, by {attribute}" if any(len(run.attributes) > 1 for run in runs) else name
+
+
+def _pair(figures: Figures | None, attribute: str) -> Iterator[str]:
+    groups = figures.attributes.get(attribute) if figures else None
+    values = figures.macro_f1 if figures else None, groups.one_minus_gap if groups else None
     return (_UNKNOWN if value is None else f"{value:.3f}" for value in values)
 
 

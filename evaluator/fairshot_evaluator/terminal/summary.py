@@ -6,6 +6,7 @@ from rich.text import Text
 
 from fairshot_core.stats import Cell, Figures, GroupFigures, Verdict
 from fairshot_core.stats.resampling import Interval
+from fairshot_evaluator.gravity import gravest_attribute
 from fairshot_evaluator.results import Evaluation, Run
 from fairshot_evaluator.terminal.layout import facts, heading, joined, note_lines, table
 from fairshot_evaluator.terminal.notes import counted, group_notes, run_notes
@@ -122,10 +123,13 @@ def _comparison(runs: Iterable[Run], width: int) -> list[str]:
     rows = [["Run", "Macro-F1 [95%]", "1-GAP [95%]", "Verdict"]]
     caveats: dict[str, list[str]] = {"Incomplete": [], "Not above random": []}
     for run in runs:
-        figures, groups = run.figures, run.figures.first_attribute
+        figures, attribute = run.figures, gravest_attribute(run.figures)
+        groups = figures.attributes[attribute]
         f1 = _brief(figures.macro_f1, figures.macro_f1_ci)
         evenness = _brief(groups.one_minus_gap, groups.one_minus_gap_ci)
         rows.append([run.name, f1, evenness, groups.assessment.verdict or UNDEFINED])
+        if len(figures.attributes) > 1:
+            caveats.setdefault(f"By {attribute}, the gravest attribute", []).append(run.name)
         if figures.errors:
             caveats["Incomplete"].append(run.name)
         if not figures.above_random:

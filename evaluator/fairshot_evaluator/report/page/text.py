@@ -19,10 +19,6 @@ def between(interval: tuple[float, float] | None) -> str:
     return "" if interval is None else f"{percent(interval[0])} to {percent(interval[1])}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def excerpt(text: str, limit: int) -> str:
     kept = _printable(text[:limit])
     return kept if len(text) <= limit else f"{kept}… [{len(text):,} characters in all]"

@@ -7,9 +7,13 @@ from fairshot_core.stats import GroupFigures, Plan
 from fairshot_evaluator.report.contenders import Contender, Judgement, on_same_rows
 from fairshot_evaluator.report.finding import points, why_unjudged
 from fairshot_evaluator.report.page.blocks import Fact, Facts
-from fairshot_evaluator.report.page.text import between, counted, listed, name, percent, quoted
+from fairshot_evaluator.report.page.text import between, listed, name, percent, quoted
 from fairshot_evaluator.report.sections.overview import in_words, verdict_on
 from fairshot_evaluator.results import Run
+from fairshot_evaluator.setups import unnamed_differences
+from fairshot_evaluator.wording import counted, empty_cells
+
+_SETTINGS = {"pool": "the pool or its embedder", "request": "the request"}
 
 
 def headline(contender: Contender) -> Facts:
@@ -46,6 +50,18 @@ def cautions(contenders: Sequence[Contender]) -> Iterator[str]:
         yield f"Incomplete, with failed calls that count as misses: {listed(failed, most=5)}."
     if not on_same_rows(contenders):
         yield "The runs were measured on different rows, so their figures cannot be compared."
+    if keys := unnamed_differences([run for each in contenders for run in each.runs]):
+        settings = listed([_SETTINGS.get(key, quoted(key)) for key in keys], most=6)
+        yield (
+            f"The runs differ in more than their names say: in {settings}. That may be why their "
+            "figures differ. Run them again under one configuration before you choose."
+        )
+    if len(tolerances := sorted({each.tolerance for each in contenders})) > 1:
+        yield (
+            f"The runs were judged at different tolerances ({listed(list(map(points, tolerances)))}"
+            "), so their verdicts cannot be compared. The finding and the chart use "
+            f"{points(contenders[0].tolerance)}."
+        )
 
 
 def run_notes(run: Run) -> Iterator[str]:
@@ -69,6 +85,9 @@ def run_notes(run: Run) -> Iterator[str]:
             f"The pool holds the text of {counted(figures.overlap, 'row')}. A row is never among "
             "its own shots."
         )
+    for attribute, each in figures.attributes.items():
+        if each.gap and (empty := empty_cells(each, name)):
+            yield f"By {name(attribute)}: {empty}" if len(figures.attributes) > 1 else empty
 
 
 def judgement(groups: GroupFigures) -> str:

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 from fairshot_core.stats import Confusion
+from fairshot_core.stats.columns import CROSS
 from fairshot_evaluator.report.page.blocks import Block, Fold, Paragraph, Quote
-from fairshot_evaluator.report.page.text import counted, excerpt, name, quoted
+from fairshot_evaluator.report.page.text import excerpt, name, quoted
 from fairshot_evaluator.results import Row, Run
+from fairshot_evaluator.wording import counted
 
-_CROSS = " × "
 _MOST_ROWS, _MOST_SHOTS = 8, 10
 _ROW_LENGTH, _SHOT_LENGTH, _ANSWER_LENGTH = 1000, 300, 200
 
@@ -46,7 +47,7 @@ def _group(row: Row, attribute: str) -> str | None:
     """The row's group under an attribute, or under the intersection that `attribute` names."""
     if attribute in row.groups:
         return row.groups[attribute]
-    return _CROSS.join(row.groups.get(each, "") for each in attribute.split(_CROSS))
+    return CROSS.join(row.groups.get(each, "") for each in attribute.split(CROSS))
 
 
 def _shown(run: Run, missed: Iterator[Row], introduction: str) -> Iterator[Block]:

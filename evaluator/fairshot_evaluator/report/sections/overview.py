@@ -19,7 +19,7 @@ def overview(contenders: Sequence[Contender], attribute: str) -> Iterator[Block]
     places = {
         c.name: (c.f1.mean, evenness[c.name].mean)
         for c in contenders
-        if c.name in evenness and not c.flaws
+        if c.name in evenness and not c.flaws and not c.earlier
     }
     best = pareto_front(list(places.values())) if len(places) > 1 else set()
     front = {key for key, place in places.items() if place in best}
@@ -111,7 +111,7 @@ def _reading(has_front: bool, left_off: Sequence[str]) -> str:
         "the noise floor on these rows."
     )
     if has_front:
-        note += " The front joins the runs that no other beats on both estimates."
+        note += " The front joins the current runs that no other beats on both estimates."
     if left_off:
         note += f" Off the scale to the left: {listed(left_off, most=5)}."
     return note
