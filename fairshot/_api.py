@@ -14,8 +14,8 @@ from fairshot._arguments import Data, PathLike, columns_named, listed, source_of
 from fairshot._results import Classification, Evaluation
 from fairshot_core.config import find_config, load_config
 from fairshot_core.errors import ConfigError
-from fairshot_evaluator.replay import DEFAULT_CONCURRENCY
-from fairshot_evaluator.sweeps import Sweep
+from fairshot_evaluator.replaying.replay import DEFAULT_CONCURRENCY
+from fairshot_evaluator.sweeping.sweeps import Sweep
 
 if TYPE_CHECKING:
     from fastapi import FastAPI

@@ -11,13 +11,13 @@ from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import private_folder
-from fairshot_evaluator import run_folder
 from fairshot_evaluator.baselines.options import ALL_KINDS, Fairness, Kind, Training, kinds_named
 from fairshot_evaluator.baselines.probe import Embeddings
 from fairshot_evaluator.baselines.running import Baselines, has_groups_to_compare
-from fairshot_evaluator.evaluation import sample
-from fairshot_evaluator.manifest import rows_digest
-from fairshot_evaluator.results import Evaluation
+from fairshot_evaluator.runs import run_folder
+from fairshot_evaluator.runs.manifest import rows_digest
+from fairshot_evaluator.runs.results import Evaluation
+from fairshot_evaluator.sweeping.evaluation import sample
 from fairshot_selectors.embedders import find_embedder
 
 log = logging.getLogger(__name__)

@@ -15,12 +15,14 @@ from fairshot_core.records import Dataset
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import private_folder
 from fairshot_core.tables import Table
-from fairshot_evaluator import estimates, matching, resuming, run_folder
-from fairshot_evaluator.evaluation import run_plan, sample
-from fairshot_evaluator.plans import Plan, plan
-from fairshot_evaluator.presets import PAPER_EMBEDDER, is_paper_embedder
-from fairshot_evaluator.results import Evaluation, Run, run_from_predictions
-from fairshot_evaluator.sweeps import Sweep, variants
+from fairshot_evaluator.deciding import matching
+from fairshot_evaluator.runs import resuming, run_folder
+from fairshot_evaluator.runs.results import Evaluation, Run, run_from_predictions
+from fairshot_evaluator.sweeping import estimates
+from fairshot_evaluator.sweeping.evaluation import run_plan, sample
+from fairshot_evaluator.sweeping.plans import Plan, plan
+from fairshot_evaluator.sweeping.presets import PAPER_EMBEDDER, is_paper_embedder
+from fairshot_evaluator.sweeping.sweeps import Sweep, variants
 
 log = logging.getLogger(__name__)
 

@@ -13,12 +13,12 @@ from fairshot_core.datasets import items_from
 from fairshot_core.errors import ConfigError, RunStoppedError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.tables import Table
-from fairshot_evaluator import run_folder
-from fairshot_evaluator.classification import Classification, check_output, classify_table
-from fairshot_evaluator.loading import load_run
-from fairshot_evaluator.manifest import predictions_digest
-from fairshot_evaluator.predictions import PREDICTION
-from fairshot_evaluator.results import Evaluation
+from fairshot_evaluator.replaying.classification import Classification, check_output, classify_table
+from fairshot_evaluator.runs import run_folder
+from fairshot_evaluator.runs.loading import load_run
+from fairshot_evaluator.runs.manifest import predictions_digest
+from fairshot_evaluator.runs.predictions import PREDICTION
+from fairshot_evaluator.runs.results import Evaluation
 
 __all__ = ["Job", "Target", "classify", "estimate", "evaluate", "finish_folder", "score"]
 

@@ -14,11 +14,11 @@ from fairshot_core.errors import ConfigError, RunStoppedError
 from fairshot_core.placeholders import placeholders
 from fairshot_core.progress import Progress
 from fairshot_core.tables import Table, as_table
-from fairshot_evaluator.client import TaskClient
-from fairshot_evaluator.failures import BackendStoppedError
-from fairshot_evaluator.protocol import TaskInfo
-from fairshot_evaluator.replay import DEFAULT_CONCURRENCY, Replayer
-from fairshot_evaluator.requests import load_template
+from fairshot_evaluator.replaying.client import TaskClient
+from fairshot_evaluator.replaying.failures import BackendStoppedError
+from fairshot_evaluator.replaying.protocol import TaskInfo
+from fairshot_evaluator.replaying.replay import DEFAULT_CONCURRENCY, Replayer
+from fairshot_evaluator.replaying.requests import load_template
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

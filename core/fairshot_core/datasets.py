@@ -90,7 +90,7 @@ def dataset_from(
     check_no_label_is_displaced(table, position, first_rows)
     spellings = spell_labels(table, first_rows, labels)
     if labels is None:
-        warn_of_stray_rows(table, {at: spellings[typed[at]] for at in usable})
+        warn_of_stray_rows(table, usable, [spellings[typed[at]] for at in usable])
     ids = _ids(table, columns, forgiving=forgiving)
     examples = tuple(
         Example(

@@ -62,16 +62,16 @@ def check_no_label_is_displaced(table: Table, position: int, first_rows: Mapping
             )
 
 
-def warn_of_stray_rows(table: Table, labels: Mapping[int, str]) -> None:
+def warn_of_stray_rows(table: Table, rows: Sequence[int], labels: Sequence[str]) -> None:
     """Point out a second header, units or a total: a row at either end with a label of its own."""
-    counts = Counter(labels.values())
-    lone = [at for at, label in labels.items() if counts[label] == 1]
+    counts = Counter(labels)
+    lone = {at: label for at, label in zip(rows, labels, strict=True) if counts[label] == 1}
     if len(labels) < _ROWS_TO_JUDGE_BY or len(lone) > 2 * _EDGE_ROWS:
         return
     for at in lone:
         if not _EDGE_ROWS <= at < len(table.rows) - _EDGE_ROWS:
             log.warning(
-                f"{table.place(at)}: no other row has the label {labels[at][:60]!r}. "
+                f"{table.place(at)}: no other row has the label {lone[at][:60]!r}. "
                 "If this row is a heading, a note or a total, delete it."
             )
 

@@ -30,9 +30,9 @@ def compare(
       fairshot compare runs/before runs/after
       fairshot compare runs/all/random.csv runs/all/similarity.csv --out flipped.csv
     """
-    from fairshot_evaluator.comparison import compare_runs, comparisons_as_json
-    from fairshot_evaluator.flips_file import check_flips_file, write_flips
-    from fairshot_evaluator.matching import matched_runs
+    from fairshot_evaluator.deciding.comparison import compare_runs, comparisons_as_json
+    from fairshot_evaluator.deciding.flips_file import check_flips_file, write_flips
+    from fairshot_evaluator.deciding.matching import matched_runs
     from fairshot_evaluator.terminal.comparison import render_comparisons
 
     if flips_file is not None:

@@ -31,7 +31,7 @@ def demo(
     """
     from fairshot import _runs
     from fairshot_core.config import load_config
-    from fairshot_evaluator.sweeps import Sweep
+    from fairshot_evaluator.sweeping.sweeps import Sweep
 
     _unpack(folder)
     note(

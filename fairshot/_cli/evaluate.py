@@ -13,9 +13,9 @@ from fairshot._cli.console import note, out, progress_bar, say
 from fairshot_core.errors import RunStoppedError
 
 if TYPE_CHECKING:
-    from fairshot_evaluator.estimates import Estimate
-    from fairshot_evaluator.gates import Gates
-    from fairshot_evaluator.results import Evaluation
+    from fairshot_evaluator.deciding.gates import Gates
+    from fairshot_evaluator.runs.results import Evaluation
+    from fairshot_evaluator.sweeping.estimates import Estimate
 
 log = logging.getLogger(__name__)
 
@@ -89,8 +89,8 @@ def evaluate(
       fairshot eval tickets test.csv --url http://127.0.0.1:8000 --max-gap 0.1 --json
     """
     from fairshot import _runs
-    from fairshot_evaluator.gates import Gates
-    from fairshot_evaluator.sweeps import Sweep
+    from fairshot_evaluator.deciding.gates import Gates
+    from fairshot_evaluator.sweeping.sweeps import Sweep
 
     target = replaying.chosen_target(task, config, url, api_key_env, request, concurrency)
     sweep = Sweep(
@@ -127,7 +127,7 @@ def print_evaluation(
     evaluation: "Evaluation", *, as_json: bool = False, gates: "Gates | None" = None
 ) -> None:
     """Print the figures, and then exit with an error if rows or gates failed."""
-    from fairshot_evaluator.gates import Gates, check
+    from fairshot_evaluator.deciding.gates import Gates, check
     from fairshot_evaluator.terminal.replays import render_whereabouts
 
     checked = check(gates or Gates(), evaluation)
@@ -155,7 +155,7 @@ def print_evaluation(
 
 def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
     from fairshot._evaluating import EvaluationStoppedError
-    from fairshot_evaluator.results import Evaluation
+    from fairshot_evaluator.runs.results import Evaluation
 
     runs = error.finished if isinstance(error, EvaluationStoppedError) else ()
     if as_json:
@@ -172,7 +172,7 @@ def _print_figures(evaluation: "Evaluation") -> None:
 
 
 def _print_estimates(estimates: "Sequence[Estimate]", *, as_json: bool) -> None:
-    from fairshot_evaluator.estimates import estimates_as_json
+    from fairshot_evaluator.sweeping.estimates import estimates_as_json
     from fairshot_evaluator.terminal.replays import render_estimates
 
     if as_json:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 if TYPE_CHECKING:
-    from fairshot_evaluator.gates import Gates
+    from fairshot_evaluator.deciding.gates import Gates
 
 MinF1 = Annotated[
     float | None, Option("--min-f1", metavar="X", help="Exit 1 if macro-F1 is below X.")
@@ -27,8 +27,8 @@ Baseline = Annotated[
 def chosen_gates(
     min_f1: float | None, max_gap: float | None, strict: bool, baseline: Path | None
 ) -> "Gates":
-    from fairshot_evaluator.gates import Gates
-    from fairshot_evaluator.matching import load_baseline
+    from fairshot_evaluator.deciding.gates import Gates
+    from fairshot_evaluator.deciding.matching import load_baseline
 
     earlier = None if baseline is None else load_baseline(baseline)
     return Gates(min_f1=min_f1, max_gap=max_gap, strict=strict, baseline=earlier)

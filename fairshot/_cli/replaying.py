@@ -59,7 +59,7 @@ def chosen_target(
 ) -> "Target":
     from fairshot._runs import Target
     from fairshot_core.config import find_config, load_config
-    from fairshot_evaluator.replay import DEFAULT_CONCURRENCY
+    from fairshot_evaluator.replaying.replay import DEFAULT_CONCURRENCY
 
     wanted = url is None or config is not None or find_config().exists()
     return Target(

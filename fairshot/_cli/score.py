@@ -50,7 +50,7 @@ def score(
       fairshot score predictions.csv --out report --min-f1 0.7 --max-gap 0.1
     """
     from fairshot import _runs
-    from fairshot_evaluator.matching import check_not_superseded, recorded_name
+    from fairshot_evaluator.deciding.matching import check_not_superseded, recorded_name
 
     gates = gating.chosen_gates(min_f1, max_gap, strict, baseline)
     if gates.baseline and folder:

@@ -6,7 +6,7 @@ from support.scripted_proxy import ScriptedProxy, error
 from fairshot_core.datasets import items_from
 from fairshot_core.errors import InputError, RunStoppedError
 from fairshot_core.tables import Table, read_table, write_table
-from fairshot_evaluator.classification import check_output, classify_table
+from fairshot_evaluator.replaying.classification import check_output, classify_table
 
 TEXTS = [f"{['billing', 'refund'][i % 2]} {i}" for i in range(60)]
 
@@ -105,7 +105,8 @@ def test_an_output_is_replaced_only_for_the_same_input(out, texts, same):
         check_output(out, table, source=table)
 
 
-def test_an_upgrade_reuses_nothing(out, monkeypatch):
+def test_an_upgrade_reuses_nothing(out):
     interrupt_after_25(out)
-    monkeypatch.setattr("fairshot_evaluator.journal.version", lambda name: "99")
-    assert classify(ScriptedProxy(), out).resumed == 0
+    upgraded = ScriptedProxy()
+    upgraded.task = upgraded.task | {"release": "99"}
+    assert classify(upgraded, out).resumed == 0

@@ -12,7 +12,14 @@ from fairshot_core.records import Example
 from fairshot_core.stats import Scoring, measure
 from fairshot_evaluator.report import write_reports
 from fairshot_evaluator.report.outline import outline
-from fairshot_evaluator.results import Evaluation, Row, Run, Usage, outcomes_of, readable_figures
+from fairshot_evaluator.runs.results import (
+    Evaluation,
+    Row,
+    Run,
+    Usage,
+    outcomes_of,
+    readable_figures,
+)
 
 
 def run_of(name, rows, **more):

@@ -9,8 +9,8 @@ from support.project import write_project
 from support.upstream import Upstream, chat
 
 from fairshot_core.tables import write_table
-from fairshot_evaluator import run_folder
-from fairshot_evaluator.setups import series_of
+from fairshot_evaluator.runs import run_folder
+from fairshot_evaluator.runs.setups import series_of
 
 EVAL = ["eval", "tickets", "test.csv"]
 

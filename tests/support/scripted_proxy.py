@@ -8,15 +8,16 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from fairshot_core.records import Dataset, Example
-from fairshot_evaluator.client import TaskClient
-from fairshot_evaluator.evaluation import run_plan
-from fairshot_evaluator.journal import Journal
-from fairshot_evaluator.plans import plan
-from fairshot_evaluator.replay import Replayer
-from fairshot_evaluator.sweeps import Sweep, variants
+from fairshot_evaluator.replaying.client import TaskClient
+from fairshot_evaluator.replaying.journal import Journal
+from fairshot_evaluator.replaying.replay import Replayer
+from fairshot_evaluator.sweeping.evaluation import run_plan
+from fairshot_evaluator.sweeping.plans import plan
+from fairshot_evaluator.sweeping.sweeps import Sweep, variants
 
 TASK = {
     "name": "tickets",
+    "release": "0",
     "labels": ["billing", "refund"],
     "setup": "one",
     "strategy": "similarity",
@@ -31,7 +32,6 @@ TASK = {
     "tolerance": 0.1,
     "min_support": 10,
     "groups": None,
-    "release": "0",
     "pool": "pool",
     "embedder": "small-embedder",
     "uses_embedder": False,

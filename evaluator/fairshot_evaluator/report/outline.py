@@ -13,7 +13,7 @@ from fairshot_evaluator.report.sections.overview import overview
 from fairshot_evaluator.report.sections.paper import paper_tables
 from fairshot_evaluator.report.sections.shots import shot_sources
 from fairshot_evaluator.report.sections.usage import usage_table
-from fairshot_evaluator.results import Evaluation
+from fairshot_evaluator.runs.results import Evaluation
 from fairshot_evaluator.wording import counted
 
 _MOST_OTHERS = 11

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from fairshot_core.stats import GroupFigures, Rates
-from fairshot_evaluator.results import Run
+from fairshot_evaluator.runs.results import Run
 
 COLUMNS = (
     *("level", "run", "attribute", "group", "label", "rows", "errors", "unparsed"),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from fairshot_evaluator.classification import Classification
+from fairshot_evaluator.replaying.classification import Classification
 from fairshot_evaluator.terminal.layout import table
 from fairshot_evaluator.terminal.notes import counted
 

@@ -6,7 +6,7 @@ from fairshot_core.stats import Figures, GroupFigures
 from fairshot_core.stats.paired import Change
 from fairshot_core.stats.power import Catchable, Reach
 from fairshot_core.stats.resampling import Interval
-from fairshot_evaluator.comparison import Comparison
+from fairshot_evaluator.deciding.comparison import Comparison
 from fairshot_evaluator.terminal.notes import counted, empty_cells
 from fairshot_evaluator.terminal.numbers import estimate, figure, p_value
 
@@ -121,7 +121,7 @@ def recall_reach(reach: Reach) -> str:
 def blind_to_recall(reach: Reach) -> str:
     return (
         f"this pass says little: {_fall(reach.weakest.size)} in the recall of "
-        f"{_cells(reach.weakest)} could go unnoticed. Label more rows."
+        f"{_cells(reach.weakest)} could go unnoticed. Label more rows, or add --max-gap."
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from fairshot_core.stats import Figures, GroupFigures, ScoredCell
-from fairshot_evaluator.results import Replayed, Run
+from fairshot_evaluator.runs.results import Replayed, Run
 from fairshot_evaluator.wording import counted, empty_cells
 
 __all__ = ["counted", "empty_cells", "group_notes", "run_notes"]

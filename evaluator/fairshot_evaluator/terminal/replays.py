@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from fairshot_core.stats import Figures
-from fairshot_evaluator.estimates import ANSWER_TOKENS, Estimate, total
-from fairshot_evaluator.gravity import gravest_attribute
-from fairshot_evaluator.results import Evaluation, Run
-from fairshot_evaluator.spread import Spread, over_seeds
+from fairshot_evaluator.runs.gravity import gravest_attribute
+from fairshot_evaluator.runs.results import Evaluation, Run
+from fairshot_evaluator.runs.spread import Spread, over_seeds
+from fairshot_evaluator.sweeping.estimates import ANSWER_TOKENS, Estimate, total
 from fairshot_evaluator.terminal.layout import paragraph, table
 
 _UNKNOWN = "-"

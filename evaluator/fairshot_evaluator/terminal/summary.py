@@ -6,8 +6,8 @@ from rich.text import Text
 
 from fairshot_core.stats import Cell, Figures, GroupFigures, Verdict
 from fairshot_core.stats.resampling import Interval
-from fairshot_evaluator.gravity import gravest_attribute
-from fairshot_evaluator.results import Evaluation, Run
+from fairshot_evaluator.runs.gravity import gravest_attribute
+from fairshot_evaluator.runs.results import Evaluation, Run
 from fairshot_evaluator.terminal.layout import facts, heading, joined, note_lines, table
 from fairshot_evaluator.terminal.notes import counted, group_notes, run_notes
 from fairshot_evaluator.terminal.numbers import UNDEFINED, estimate, figure, p_value

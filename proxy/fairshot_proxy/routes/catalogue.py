@@ -1,6 +1,7 @@
 """What there is to call: the tasks, and the backend's models."""
 
 import asyncio
+from importlib.metadata import version
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -51,6 +52,7 @@ def task_summary(setup: Setup) -> Json:
     settings = {"k", "seed", "match", "tolerance", "min_support", "groups"}
     strategies = strategy_names()
     return {
+        "release": version("fairshot"),
         "name": setup.name,
         "labels": list(setup.vocabulary.labels),
         "setup": setup.hash,

@@ -1,6 +1,5 @@
 """What an evaluator asks around a replay: the set-up that it will get, and its shots' texts."""
 
-from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,7 +38,6 @@ async def describe_setup(request: Request) -> Response:
     embedded = backend.local_model is not None
     places = prompts_at_once() if embedded else backend.max_concurrency
     details = {
-        "release": version("fairshot"),
         "pool": setup.selector.fingerprint,
         "embedder": embedder.name if embedder.is_absolute() else setup.task.embedder,
         "uses_embedder": load_strategy(setup.strategy).uses_index,

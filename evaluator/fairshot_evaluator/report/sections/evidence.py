@@ -9,8 +9,8 @@ from fairshot_evaluator.report.finding import points, why_unjudged
 from fairshot_evaluator.report.page.blocks import Fact, Facts
 from fairshot_evaluator.report.page.text import between, listed, name, percent, quoted
 from fairshot_evaluator.report.sections.overview import in_words, verdict_on
-from fairshot_evaluator.results import Run
-from fairshot_evaluator.setups import unnamed_differences
+from fairshot_evaluator.runs.results import Run
+from fairshot_evaluator.runs.setups import unnamed_differences
 from fairshot_evaluator.wording import counted, empty_cells
 
 _SETTINGS = {"pool": "the pool or its embedder", "request": "the request"}

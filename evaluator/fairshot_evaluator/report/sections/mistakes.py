@@ -7,7 +7,7 @@ from fairshot_core.stats import Confusion
 from fairshot_core.stats.columns import CROSS
 from fairshot_evaluator.report.page.blocks import Block, Fold, Paragraph, Quote
 from fairshot_evaluator.report.page.text import excerpt, name, quoted
-from fairshot_evaluator.results import Row, Run
+from fairshot_evaluator.runs.results import Row, Run
 from fairshot_evaluator.wording import counted
 
 _MOST_ROWS, _MOST_SHOTS = 8, 10

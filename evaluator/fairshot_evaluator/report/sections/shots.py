@@ -8,7 +8,7 @@ from fairshot_core.records import Example
 from fairshot_evaluator.report.page.blocks import Block, Cell, Paragraph
 from fairshot_evaluator.report.page.grid import grid
 from fairshot_evaluator.report.page.text import listed, name, percent, quoted
-from fairshot_evaluator.results import Row, Run
+from fairshot_evaluator.runs.results import Row, Run
 from fairshot_evaluator.wording import counted
 
 _MOST_ROWS = 10_000

@@ -6,7 +6,7 @@ from statistics import fmean
 from fairshot_evaluator.report.contenders import Contender
 from fairshot_evaluator.report.page.blocks import Block, Cell, Table
 from fairshot_evaluator.report.page.text import UNDEFINED, name
-from fairshot_evaluator.results import Usage
+from fairshot_evaluator.runs.results import Usage
 
 _COLUMNS = ["Run", "Tokens a row", "Cost of 1,000 rows", "Latency"]
 _NOTE = (

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING
 
-from fairshot_evaluator.gravity import gravest_attribute
-from fairshot_evaluator.setups import series_of
+from fairshot_evaluator.runs.gravity import gravest_attribute
+from fairshot_evaluator.runs.setups import series_of
 
 if TYPE_CHECKING:
-    from fairshot_evaluator.results import Run
+    from fairshot_evaluator.runs.results import Run
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

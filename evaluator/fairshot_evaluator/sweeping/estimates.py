@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from fairshot_core.records import Dataset
-from fairshot_evaluator.journal import Journal
-from fairshot_evaluator.plans import Plan
-from fairshot_evaluator.replay import shuffled_rows
-from fairshot_evaluator.results import JSON_SCHEMA
-from fairshot_evaluator.usage import cost_of
+from fairshot_evaluator.replaying.journal import Journal
+from fairshot_evaluator.replaying.replay import shuffled_rows
+from fairshot_evaluator.runs.results import JSON_SCHEMA
+from fairshot_evaluator.sweeping.plans import Plan
+from fairshot_evaluator.sweeping.usage import cost_of
 
 ANSWER_TOKENS = 5
 _PROMPTS_COUNTED = 200

@@ -14,10 +14,10 @@ from pydantic import BaseModel, ValidationError
 
 from fairshot_core.errors import ConfigError, RunStoppedError
 from fairshot_core.records import Example
-from fairshot_evaluator.failures import Failure
-from fairshot_evaluator.pacing import Pacer
-from fairshot_evaluator.protocol import Answer, SetupInfo, TaskInfo
-from fairshot_evaluator.requests import Body
+from fairshot_evaluator.replaying.failures import Failure
+from fairshot_evaluator.replaying.pacing import Pacer
+from fairshot_evaluator.replaying.protocol import Answer, SetupInfo, TaskInfo
+from fairshot_evaluator.replaying.requests import Body
 
 _BACKOFF_SECONDS = (0.5, 1.0, 2.0)
 _LONGEST_WAIT_SECONDS = 120

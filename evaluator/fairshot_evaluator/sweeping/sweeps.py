@@ -7,8 +7,8 @@ from itertools import product
 from typing import Any, TypeVar
 
 from fairshot_core.errors import ConfigError, unknown
-from fairshot_evaluator.presets import PAPER, paper_settings
-from fairshot_evaluator.protocol import SetupInfo
+from fairshot_evaluator.replaying.protocol import SetupInfo
+from fairshot_evaluator.sweeping.presets import PAPER, paper_settings
 from fairshot_selectors.strategies import ZERO_SHOT
 
 _SWITCHES = {"off": ["off"], "on": ["on"], "both": ["off", "on"]}

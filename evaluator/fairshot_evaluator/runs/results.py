@@ -7,9 +7,9 @@ from typing import Any
 
 from fairshot_core.records import Dataset, Example, Groups
 from fairshot_core.stats import Figures, Outcomes, Scoring, figures_as_json, measure
-from fairshot_evaluator.failures import Failure
-from fairshot_evaluator.protocol import Answer, TaskInfo
-from fairshot_evaluator.spread import over_seeds
+from fairshot_evaluator.replaying.failures import Failure
+from fairshot_evaluator.replaying.protocol import Answer, TaskInfo
+from fairshot_evaluator.runs.spread import over_seeds
 
 JSON_SCHEMA = 1
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from fairshot_core.stats.columns import group_columns
 from fairshot_core.stats.paired import Change, Changes, measure_changes
-from fairshot_evaluator.pairing import Paired, pair_rows
-from fairshot_evaluator.results import JSON_SCHEMA, Row, Run
+from fairshot_evaluator.deciding.pairing import Paired, pair_rows
+from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run
 
 _EXAMPLES = 3
 

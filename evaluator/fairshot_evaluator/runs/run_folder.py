@@ -18,8 +18,8 @@ from fairshot_core.errors import InputError
 from fairshot_core.records import Example
 from fairshot_core.storage import replacing
 from fairshot_core.tables import Table, check_writable
-from fairshot_evaluator.loading import load, shots_file
-from fairshot_evaluator.manifest import (
+from fairshot_evaluator.runs.loading import load, shots_file
+from fairshot_evaluator.runs.manifest import (
     MANIFEST,
     Entry,
     Manifest,
@@ -27,8 +27,8 @@ from fairshot_evaluator.manifest import (
     rows_digest,
     write_manifest,
 )
-from fairshot_evaluator.predictions import write_predictions
-from fairshot_evaluator.results import Row, Run
+from fairshot_evaluator.runs.predictions import write_predictions
+from fairshot_evaluator.runs.results import Row, Run
 
 __all__ = ["check_folder", "load", "locked", "safe_name", "save_run"]
 

@@ -12,8 +12,8 @@ from fairshot_core.errors import InputError
 from fairshot_core.records import Example
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import replacing
-from fairshot_evaluator.results import Row, Usage
-from fairshot_evaluator.setups import EARLIER
+from fairshot_evaluator.runs.results import Row, Usage
+from fairshot_evaluator.runs.setups import EARLIER
 
 MANIFEST = "run.json"
 _FORMAT = "fairshot-run"

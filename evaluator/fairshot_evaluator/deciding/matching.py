@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairshot_core.errors import InputError
-from fairshot_evaluator.manifest import read_manifest
-from fairshot_evaluator.pairing import pair_rows
-from fairshot_evaluator.results import Evaluation, Run
-from fairshot_evaluator.run_folder import load
+from fairshot_evaluator.deciding.pairing import pair_rows
+from fairshot_evaluator.runs.manifest import read_manifest
+from fairshot_evaluator.runs.results import Evaluation, Run
+from fairshot_evaluator.runs.run_folder import load
 
 log = logging.getLogger(__name__)
 

@@ -15,6 +15,7 @@ class TaskInfo(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
+    release: str
     name: str
     labels: tuple[str, ...]
     setup: str
@@ -66,7 +67,6 @@ class Answer(BaseModel):
 class SetupInfo(TaskInfo):
     """A task with a replay's overrides, and what only an admin is told of it."""
 
-    release: str
     pool: str
     """A hash of the pool's rows and the embedder."""
     embedder: str

@@ -7,7 +7,7 @@ from functools import cache
 from fairshot_core.errors import InputError
 from fairshot_core.names import Names, name_key, text_key
 from fairshot_core.stats import Outcomes
-from fairshot_evaluator.results import Row, Run
+from fairshot_evaluator.runs.results import Row, Run
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,10 +9,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fairshot_core.records import Dataset
-from fairshot_evaluator.journal import Journal
-from fairshot_evaluator.manifest import rows_digest
-from fairshot_evaluator.plans import Plan, digest
-from fairshot_evaluator.run_folder import safe_name
+from fairshot_evaluator.replaying.journal import Journal
+from fairshot_evaluator.runs.manifest import rows_digest
+from fairshot_evaluator.runs.run_folder import safe_name
+from fairshot_evaluator.sweeping.plans import Plan, digest
 
 _ANSWERS = ".answers"
 _POLL_SECONDS = 0.2

@@ -13,10 +13,10 @@ from fairshot_core.errors import InputError
 from fairshot_core.records import Example
 from fairshot_core.stats import Scoring, measure
 from fairshot_core.tables import Table
-from fairshot_evaluator.manifest import Entry, read_manifest
-from fairshot_evaluator.predictions import PREDICTION, read_predictions
-from fairshot_evaluator.presets import PAPER
-from fairshot_evaluator.results import Evaluation, Run, readable_figures
+from fairshot_evaluator.runs.manifest import Entry, read_manifest
+from fairshot_evaluator.runs.predictions import PREDICTION, read_predictions
+from fairshot_evaluator.runs.results import Evaluation, Run, readable_figures
+from fairshot_evaluator.sweeping.presets import PAPER
 
 _STANDARD = Columns()
 _EXAMPLES = TypeAdapter(list[Example])

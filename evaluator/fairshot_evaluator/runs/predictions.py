@@ -15,11 +15,11 @@ from fairshot_core.config import Columns
 from fairshot_core.datasets import read_groups
 from fairshot_core.errors import InputError
 from fairshot_core.ids import distinct_ids
-from fairshot_core.labels import spell_labels
+from fairshot_core.labels import spell_labels, warn_of_stray_rows
 from fairshot_core.names import Names, tidy_name
 from fairshot_core.stats import Outcomes
 from fairshot_core.tables import Table, as_table, write_table
-from fairshot_evaluator.results import Row, Run
+from fairshot_evaluator.runs.results import Row, Run
 
 PREDICTION = "prediction"
 ERROR = "error"
@@ -124,10 +124,13 @@ def read_predictions(
     first_rows = {table.rows[row][label_at]: row for row in reversed(rows)}
     spellings = spell_labels(table, dict(sorted(first_rows.items(), key=lambda it: it[1])), None)
     labels = Names([*spellings.values(), *known_labels])
+    gold = [spellings[table.rows[row][label_at]] for row in rows]
+    if not known_labels:
+        warn_of_stray_rows(table, rows, gold)
     predicted = _predicted([table.rows[row][prediction_at] for row in rows], labels)
     errors, in_pool = column(table.find(ERROR)), column(table.find("in_pool"))
     outcomes = Outcomes(
-        gold=[spellings[table.rows[row][label_at]] for row in rows],
+        gold=gold,
         predicted=predicted,
         groups=_groups(table, columns, rows),
         failed=None

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fairshot_evaluator.protocol import Answer, SetupInfo
-from fairshot_evaluator.results import Usage
+from fairshot_evaluator.replaying.protocol import Answer, SetupInfo
+from fairshot_evaluator.runs.results import Usage
 
 _PRICE_TABLE = "model_prices_and_context_window_backup.json"
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fairshot_selectors.strategies import ZERO_SHOT
 
 if TYPE_CHECKING:
-    from fairshot_evaluator.results import Run
+    from fairshot_evaluator.runs.results import Run
 
 EARLIER = re.compile(r" \(earlier(?: \d+)?\)$")
 """The end of a superseded run's name."""

@@ -10,11 +10,11 @@ from fairshot_core.errors import InputError
 from fairshot_core.names import text_key
 from fairshot_core.records import Item
 from fairshot_core.tables import Table, check_writable, read_table, write_table
-from fairshot_evaluator.failures import Failure
-from fairshot_evaluator.journal import Journal
-from fairshot_evaluator.predictions import ERROR, PREDICTION
-from fairshot_evaluator.protocol import Answer
-from fairshot_evaluator.replay import Replayer
+from fairshot_evaluator.replaying.failures import Failure
+from fairshot_evaluator.replaying.journal import Journal
+from fairshot_evaluator.replaying.protocol import Answer
+from fairshot_evaluator.replaying.replay import Replayer
+from fairshot_evaluator.runs.predictions import ERROR, PREDICTION
 
 # As in live traffic, a text that the pool holds may be its own shot.
 _OVERRIDES = {"leave_out": False}

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from fairshot_evaluator.failures import BackendStoppedError, Failure
+from fairshot_evaluator.replaying.failures import BackendStoppedError, Failure
 
 _LONGEST_HINT_SECONDS = 3600
 _LONGEST_GUESS_SECONDS = 30

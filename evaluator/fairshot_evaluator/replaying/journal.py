@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from fairshot_evaluator.protocol import Answer, SetupInfo, TaskInfo
-from fairshot_evaluator.requests import Body
+from fairshot_evaluator.replaying.protocol import Answer, TaskInfo
+from fairshot_evaluator.replaying.requests import Body
 
 
 class _Line(BaseModel):
@@ -24,12 +23,10 @@ class _Line(BaseModel):
 
 def request_keys(task: TaskInfo, requests: Iterable[tuple[str, Body]]) -> list[str]:
     """Each changes with its row, the request and the set-up, so no stale answer is ever found."""
-    # Another release may read another label from the same words. A proxy tells its release only
-    # with a set-up, so without one this installation's stands in.
-    release = task.release if isinstance(task, SetupInfo) else version("fairshot")
     keys, seen = [], Counter[str]()
     for route, body in requests:
-        deciding = [release, task.name, task.setup, task.backend, task.model, route, body]
+        # Another release may read another label from the same words.
+        deciding = [task.release, task.name, task.setup, task.backend, task.model, route, body]
         key = hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
         seen[key] += 1  # Rows that are alike may still have got different answers.
         keys.append(f"{key}/{seen[key]}")

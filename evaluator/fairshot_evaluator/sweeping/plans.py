@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any
 
-from fairshot_evaluator.presets import check_embedder
-from fairshot_evaluator.protocol import SetupInfo
-from fairshot_evaluator.replay import Replayer
-from fairshot_evaluator.sweeps import Variant
+from fairshot_evaluator.replaying.protocol import SetupInfo
+from fairshot_evaluator.replaying.replay import Replayer
+from fairshot_evaluator.sweeping.presets import check_embedder
+from fairshot_evaluator.sweeping.sweeps import Variant
 from fairshot_selectors.strategies import ZERO_SHOT
 
 log = logging.getLogger(__name__)

@@ -12,11 +12,11 @@ from typing import Any
 from fairshot_core.errors import RunStoppedError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Item
-from fairshot_evaluator.client import TaskClient, while_alive
-from fairshot_evaluator.failures import BackendStoppedError, Failure
-from fairshot_evaluator.journal import Journal, request_keys
-from fairshot_evaluator.protocol import Answer
-from fairshot_evaluator.requests import Body, build_request
+from fairshot_evaluator.replaying.client import TaskClient, while_alive
+from fairshot_evaluator.replaying.failures import BackendStoppedError, Failure
+from fairshot_evaluator.replaying.journal import Journal, request_keys
+from fairshot_evaluator.replaying.protocol import Answer
+from fairshot_evaluator.replaying.requests import Body, build_request
 
 DEFAULT_CONCURRENCY = 16
 _FAILURES_IN_A_ROW = 32

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairshot_core.errors import InputError
 from fairshot_core.tables import check_writable, read_table, write_table
-from fairshot_evaluator.comparison import Comparison
+from fairshot_evaluator.deciding.comparison import Comparison
 
 _FLIP_COLUMNS = ("first_run", "second_run", "flip", "id", "text", "label")
 

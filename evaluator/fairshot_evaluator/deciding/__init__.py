@@ -1,0 +1,1 @@
+"""Whether a change may ship: paired comparisons, and gates for CI."""
