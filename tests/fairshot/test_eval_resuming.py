@@ -32,7 +32,10 @@ def upstream(cli, monkeypatch):
 
 @contextmanager
 def started(*arguments):
-    command = [sys.executable, "-m", "fairshot", *arguments]
+    # A test run that a shell put in the background ignores SIGINT, and so would its children.
+    listening = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    code = f"{listening}; from fairshot._cli.main import main; main()"
+    command = [sys.executable, "-c", code, *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, **pipes, encoding="utf-8") as process:
         try:
@@ -92,7 +95,7 @@ def test_ctrl_c_gives_one_line_and_keeps_the_answers(cli, upstream):
     with started(*EVAL, "--concurrency", "1") as process:
         eventually(lambda: len(upstream.received) == 11, 120)
         process.send_signal(signal.SIGINT)
-        stdout, stderr = process.communicate()
+        stdout, stderr = process.communicate(timeout=120)
     release.set()
     said = stderr.strip().splitlines()[-1]
     assert (process.returncode, stdout, said.split(".")[0]) == (130, "", "Interrupted")
