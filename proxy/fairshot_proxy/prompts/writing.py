@@ -11,7 +11,7 @@ from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.prompts.wording import Wording
 from fairshot_proxy.wire.base import Prompt
 
-# Chosen on four development sets: see "The default prompt" in docs/results.md.
+# Chosen on four development sets: see docs/results.md.
 DEFAULT_TEMPLATE = "Text: {text}\nAnswer: {label}"
 _INSTRUCTION = "Which of these labels best describes the text: {labels}?"
 _PLAIN_ANSWER = " Answer with the label only."
