@@ -1,5 +1,6 @@
 import errno
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import diskcache
@@ -12,7 +13,7 @@ from support.upstream import Upstream, eventually
 
 from fairshot_proxy.backends.redaction import Redactor
 from fairshot_proxy.ledger.store import Ledger, LedgerError
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import Plan, Selector
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -231,3 +232,22 @@ def test_redaction_covers_any_script_and_spares_short_words():
     for quoted in (text[:8], json.dumps(text)):
         assert "withheld" in redactor.text(f"Bad input: {quoted}")
     assert redactor.text("context_length_exceeded") == "context_length_exceeded"
+
+
+def test_requests_waiting_for_their_shots_are_limited_too(start, monkeypatch):
+    entered, release = threading.Event(), threading.Event()
+
+    def slow(*arguments, **options):
+        entered.set()
+        return [] if release.wait(30) else None
+
+    monkeypatch.setattr("fairshot_proxy.pipeline.os.cpu_count", lambda: 1)
+    monkeypatch.setattr(Selector, "plan", lambda *_: Plan("similarity", (), searches=True))
+    monkeypatch.setattr(Selector, "select", slow)
+    proxy = start(top="limits = {waiting_requests = 0}")
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(proxy.post, "first")
+        eventually(entered.is_set)
+        assert proxy.post("second").json()["error"]["code"] == "overloaded"
+        release.set()
+    assert first.result().status_code == 200
