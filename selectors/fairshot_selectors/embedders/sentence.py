@@ -3,9 +3,9 @@
 import re
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from hashlib import file_digest, sha256
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 from fairshot_core.errors import ModelError
@@ -24,7 +24,9 @@ class SentenceTransformersEmbedder(LazyEmbedder[Any]):
     def __init__(self, name: str) -> None:
         self._name = name
         self._prefix = _E5_PREFIX if _E5.search(Path(name).name) else None
-        self._encoding = Lock()
+        # Its tokenizer is not thread-safe. And faiss lowers OpenMP's thread count in any thread
+        # that calls it, which changes the order of torch's sums, and so their last digits.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="embedder")
         model = _content_hash(Path(name)) if Path(name).is_dir() else name
         super().__init__(f"sentence-transformers:{model}:{self._prefix or ''}")
 
@@ -50,17 +52,18 @@ class SentenceTransformersEmbedder(LazyEmbedder[Any]):
             ) from error
 
     def _encode(self, model: Any, texts: Sequence[str]) -> Vectors:
+        return self._thread.submit(self._encode_here, model, texts).result()
+
+    def _encode_here(self, model: Any, texts: Sequence[str]) -> Vectors:
         max_tokens = min(model.max_seq_length or _MAX_TOKENS, _MAX_TOKENS)
-        # One call at a time: it uses every core, and its tokenizer is not thread-safe.
-        with self._encoding:
-            _limit_torch_on_macos()
-            vectors: Vectors = model.encode(
-                [tokenizable(text, max_tokens) for text in texts],
-                prompt=self._prefix,
-                # Padding to a batch's length changes the last digits, and so the order of ties.
-                batch_size=1,
-                show_progress_bar=False,
-            )
+        _limit_torch_on_macos()
+        vectors: Vectors = model.encode(
+            [tokenizable(text, max_tokens) for text in texts],
+            prompt=self._prefix,
+            # Padding to a batch's length changes the last digits, and so the order of ties.
+            batch_size=1,
+            show_progress_bar=False,
+        )
         return vectors
 
 
