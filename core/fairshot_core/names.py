@@ -21,7 +21,10 @@ def name_key(name: str) -> str:
 
 def text_key(text: str) -> str:
     """Equal for texts that differ only in case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    # The only white space that is printable is the space itself, and splitting is slow.
+    evenly_spaced = folded.isprintable() and "  " not in folded
+    return folded.strip() if evenly_spaced else " ".join(folded.split())
 
 
 class Names:
