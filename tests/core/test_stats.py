@@ -222,3 +222,12 @@ def test_scipy_stats_is_never_imported():
         "print('scipy.stats' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+def test_equal_gaps_are_exactly_equal():
+    def gap(high, low):
+        hits = [("a", "y", "y", high), ("b", "y", "y", low)]
+        misses = [("a", "y", None, 10 - high), ("b", "y", None, 10 - low)]
+        return largest_gap(Counts.from_tallies(hits + misses)).size
+
+    assert gap(9, 2) == gap(8, 1) == 0.7

@@ -46,3 +46,7 @@ def test_the_axes_hold_every_interval_and_more_is_up_and_to_the_right():
     x, y = drawing.x, drawing.y
     assert x.start <= x.at(0.57) < x.at(0.88) <= x.end
     assert y.start >= y.at(0.36) > y.at(1) >= y.end
+
+
+def test_a_rounding_error_puts_no_point_on_the_front():
+    assert pareto_front([(0.6, 0.3), (0.5, 0.1 + 0.2)]) == {(0.6, 0.3)}

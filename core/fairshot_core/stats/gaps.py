@@ -30,7 +30,9 @@ def largest_gap(counts: Counts) -> Gap | None:
     gaps = []
     for cells in comparable(counts.cells()):
         low, *_, high = sorted(cells, key=lambda cell: cell.recall)
-        gaps.append(Gap(high.recall - low.recall, high.label, high.group, low.group))
+        # One rounding, so that equal gaps are equal: 0.9 - 0.2 is not 1.0 - 0.3 in floats.
+        size = (high.hits * low.support - low.hits * high.support) / (high.support * low.support)
+        gaps.append(Gap(size, high.label, high.group, low.group))
     return max(gaps, key=lambda gap: gap.size, default=None)
 
 

@@ -39,11 +39,9 @@ class Scatter:
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> set[tuple[float, float]]:
     """The points that no other matches on both axes and beats on one."""
-    return {
-        point
-        for point in points
-        if not any(
-            other != point and min(other[0] - point[0], other[1] - point[1]) >= 0
-            for other in points
-        )
-    }
+    return {point for point in points if not any(_beats(other, point) for other in points)}
+
+
+def _beats(other: tuple[float, float], point: tuple[float, float]) -> bool:
+    leads = [round(theirs - own, 9) for theirs, own in zip(other, point, strict=True)]
+    return min(leads) >= 0 and max(leads) > 0
