@@ -1,7 +1,6 @@
 """The functions that `fairshot` exports."""
 
 import asyncio
-import os
 from collections.abc import Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from fairshot import _runs
 from fairshot._arguments import Data, PathLike, columns_named, listed, source_of
 from fairshot._results import Classification, Evaluation
-from fairshot_core.config import find_config, load_config
+from fairshot._target import admin_key, local_config
+from fairshot_core.config import load_config
 from fairshot_core.errors import ConfigError
 from fairshot_evaluator.replaying.replay import DEFAULT_CONCURRENCY
 from fairshot_evaluator.sweeping.sweeps import Sweep
@@ -147,12 +147,11 @@ def _target(
     request: PathLike | None,
     concurrency: int,
 ) -> _runs.Target:
-    needs_config = url is None or config is not None or find_config().exists()
     return _runs.Target(
         task=task,
-        config=load_config(_path(config)) if needs_config else None,
+        config=local_config(_path(config), url),
         url=url,
-        api_key=api_key or os.environ.get("FAIRSHOT_ADMIN_KEYS", "").split(",")[0].strip() or None,
+        api_key=api_key or admin_key(),
         request=_path(request),
         concurrency=concurrency,
     )

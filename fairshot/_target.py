@@ -1,5 +1,6 @@
 """A task to replay rows through: how to reach its proxy, and how to read a file for it."""
 
+import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,7 +10,7 @@ from urllib.parse import urlsplit
 
 from fairshot._connect import Connection, connect
 from fairshot_core.columns import expected_names, require_column
-from fairshot_core.config import Columns, Config, TaskConfig
+from fairshot_core.config import Columns, Config, TaskConfig, find_config, load_config
 from fairshot_core.errors import ConfigError, RunStoppedError
 from fairshot_core.placeholders import placeholders
 from fairshot_core.progress import Progress
@@ -96,6 +97,24 @@ class Target:
         own = self.config.backends[task.backend] if self.config and self.url is None else None
         address = f" at {own.base_url.partition('?')[0]}" if own and own.base_url else ""
         return f"{error} The backend is {task.backend!r}: {task.model}{address}."
+
+
+def local_config(path: Path | None, url: str | None) -> Config | None:
+    """The configuration, which may be missing only when none is named and a proxy runs at `url`."""
+    wanted = url is None or path is not None or find_config().exists()
+    return load_config(path) if wanted else None
+
+
+def admin_key(variable: str | None = None) -> str | None:
+    """The first key in `variable`, or else in FAIRSHOT_ADMIN_KEYS."""
+    keys = os.environ.get(variable or "FAIRSHOT_ADMIN_KEYS", "").split(",")
+    key = next(filter(None, map(str.strip, keys)), None)
+    # Neither message names the variable, in case the key itself was typed in its place.
+    if key is None and variable is not None:
+        raise ConfigError("The variable that --api-key-env names is not set. Put the key in it.")
+    if key is not None and not (key.isascii() and key.isprintable()):
+        raise ConfigError("The admin key holds a character that HTTP cannot carry. Copy it again.")
+    return key
 
 
 def _proxy_root(url: str) -> str:

@@ -1,6 +1,5 @@
 """What the commands that replay rows share: reaching the proxy, and being interrupted."""
 
-import os
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -8,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from typer import Exit, Option
 
 from fairshot._cli.console import note
-from fairshot_core.errors import ConfigError
 
 if TYPE_CHECKING:
     from fairshot._runs import Target
@@ -58,26 +56,14 @@ def chosen_target(
     concurrency: int | None,
 ) -> "Target":
     from fairshot._runs import Target
-    from fairshot_core.config import find_config, load_config
+    from fairshot._target import admin_key, local_config
     from fairshot_evaluator.replaying.replay import DEFAULT_CONCURRENCY
 
-    wanted = url is None or config is not None or find_config().exists()
     return Target(
         task=task,
-        config=load_config(config) if wanted else None,
+        config=local_config(config, url),
         url=url,
-        api_key=_api_key(api_key_env),
+        api_key=admin_key(api_key_env),
         request=request,
         concurrency=concurrency or DEFAULT_CONCURRENCY,
     )
-
-
-def _api_key(variable: str | None) -> str | None:
-    keys = os.environ.get(variable or "FAIRSHOT_ADMIN_KEYS", "").split(",")
-    key = next(filter(None, map(str.strip, keys)), None)
-    # Neither message names the variable, in case the key itself was typed in its place.
-    if key is None and variable is not None:
-        raise ConfigError("The variable that --api-key-env names is not set. Put the key in it.")
-    if key is not None and not (key.isascii() and key.isprintable()):
-        raise ConfigError("The admin key holds a character that HTTP cannot carry. Copy it again.")
-    return key
