@@ -54,8 +54,9 @@ class Deployment:
                 self.setups[name] = self._setup(name, task, selector)
             except ConfigError as error:
                 raise ConfigError(f"tasks.{name}: {error}") from None
-            control = task.model_copy(update={"strategy": ZERO_SHOT})
-            self._without_shots[name] = self._setup(name, control, selector)
+            if task.rollout < 1:
+                control = task.model_copy(update={"strategy": ZERO_SHOT})
+                self._without_shots[name] = self._setup(name, control, selector)
         self._variants: dict[tuple[str, bytes], Setup] = {}
 
     @property
@@ -97,9 +98,8 @@ class Deployment:
             try:
                 variant = await asyncio.to_thread(self._overridden, setup, overrides)
             except InputError:
-                message = (
-                    "The pool cannot be read with these overrides."  # Its own quotes the pool.
-                )
+                # The error's own message would quote the pool.
+                message = "The pool cannot be read with these overrides."
                 raise RefusedError(400, "invalid_override", message, param="fairshot") from None
             except FairshotError as error:
                 raise RefusedError(400, "invalid_override", str(error), param="fairshot") from None
