@@ -7,8 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from fairshot_core.config import TaskConfig, validate
-from fairshot_core.config.schema import Section
-from fairshot_core.config.values import Count
+from fairshot_core.config.values import Count, Section
 from fairshot_core.errors import ConfigError
 from fairshot_proxy.backends.base import Caller
 from fairshot_proxy.deployment import Deployment

@@ -27,6 +27,7 @@ _NOT_HASHED = {
     *("backend", "strategy"),  # What they name is hashed in their place.
     *("request", "rollout"),  # They decide what arrives, not how it is answered.
     *("tolerance", "min_support", "window", "store_text"),  # They only measure.
+    *("retention", "count_feedback", "label_values", "design_choices"),  # So do these.
 }
 
 

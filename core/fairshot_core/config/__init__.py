@@ -1,15 +1,9 @@
 """`fairshot.toml`: what it may say, and how it is found and read."""
 
+from fairshot_core.config.backend import EMBEDDED_MODEL, BackendConfig
 from fairshot_core.config.loading import CONFIG_NAME, find_config, load_config, validate
-from fairshot_core.config.schema import (
-    DEFAULT_EMBEDDER,
-    EMBEDDED_MODEL,
-    BackendConfig,
-    Columns,
-    Config,
-    Limits,
-    TaskConfig,
-)
+from fairshot_core.config.schema import Config, Limits
+from fairshot_core.config.task import DEFAULT_EMBEDDER, Columns, TaskConfig
 
 __all__ = [
     "CONFIG_NAME",

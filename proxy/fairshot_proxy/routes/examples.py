@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from fairshot_core.config import validate
-from fairshot_core.config.schema import Section
+from fairshot_core.config.values import Section
 from fairshot_core.errors import ConfigError
 from fairshot_proxy.backends.embedded.model import prompts_at_once
 from fairshot_proxy.errors import RefusedError, invalid_request
