@@ -36,7 +36,7 @@ class Pipeline:
 
     async def answer(self, query: Query, trace: Trace, relay: Relay | None = None) -> Answered:
         """Raises ApiError. `relay` gets the backend's stream, if this query is what causes one."""
-        key = cache_key(query)
+        key = trace.cache_key = cache_key(query)
         if not query.read_cache:
             trace.cache = "bypass"
             return await self._ask_and_store(query, key, trace, relay)

@@ -32,6 +32,7 @@ class Trace:
     """Filled in along the request path, and recorded at its end, however that comes."""
 
     cache: CacheResult = "miss"
+    cache_key: str | None = None
     answered: Answered | None = None
     label: str | None = None
     backend_headers: Mapping[str, str] = field(default_factory=dict)
