@@ -4,27 +4,26 @@ import asyncio
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import diskcache
-import orjson
 from diskcache.core import MODE_BINARY, MODE_RAW
 
 from fairshot_core.errors import FairshotError
 from fairshot_core.storage import private_folder
+from fairshot_proxy.cache.base import CacheError, pack, unpack
 from fairshot_proxy.results import Answered
+
+__all__ = ["CacheError", "DiskCache"]
 
 _PATIENCE_SECONDS = 5
 _REST_SECONDS = 10
 
 Result = TypeVar("Result")
-
-
-class CacheError(Exception):
-    """The cache cannot be read or written just now."""
 
 
 class _NoPickle(diskcache.Disk):  # type: ignore[misc]
@@ -57,17 +56,19 @@ class DiskCache:
     async def get(self, key: str, ttl: float) -> Answered | None:
         def read(cache: diskcache.Cache) -> Answered | None:
             try:
-                stored, fields = orjson.loads(cache.get(key, b""))
-                # Checked here too, so that lowering `cache_ttl` applies to what is stored already.
-                return Answered(**fields) if time.time() - stored < ttl else None
-            except (ValueError, TypeError):
-                return None  # Absent or unreadable: the next answer takes its place.
+                return unpack(cache.get(key), ttl)
+            except ValueError:
+                return None
 
         return await self._run(self._reader, read)
 
     async def put(self, key: str, answered: Answered, ttl: float) -> None:
-        entry = orjson.dumps([time.time(), answered])
+        entry = pack(answered)
         await self._run(self._writer, lambda cache: cache.set(key, entry, expire=ttl))
+
+    async def delete(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            await self._run(self._writer, partial(diskcache.Cache.delete, key=key, retry=True))
 
     async def close(self) -> None:
         """Each thread has its own connection to close."""
