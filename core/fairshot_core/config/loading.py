@@ -34,6 +34,11 @@ def load_config(path: Path | None = None) -> Config:
         )
     if state := os.environ.get("FAIRSHOT_STATE"):
         settings["state"] = expand_home(Path(state)).absolute()
+    for key in ("cache_url", "ledger_url"):
+        variable = f"FAIRSHOT_{key.upper()}"
+        if url := os.environ.get(variable):
+            validate(Config, {key: url}, source=variable)  # So that an error names the variable.
+            settings[key] = url
     return validate(Config, settings, source=str(path), folder=path.absolute().parent)
 
 

@@ -9,6 +9,7 @@ from pydantic import (
     model_validator,
 )
 
+from fairshot_core.config.addresses import CacheUrl, LedgerUrl
 from fairshot_core.config.backend import EMBEDDED_MODEL, BackendConfig
 from fairshot_core.config.task import TaskConfig
 from fairshot_core.config.values import (
@@ -37,6 +38,8 @@ class Limits(Section):
 class Config(Section):
     version: Literal[1] = 1
     state: FilePath = Field(default=Path(".fairshot"), validate_default=True)
+    cache_url: CacheUrl | None = None
+    ledger_url: LedgerUrl | None = None
     cache_ttl: Seconds = 7 * 24 * 3600
     cache_size_bytes: Positive = 1024 * _MIB
     passthrough: str | None = None
