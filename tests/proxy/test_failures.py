@@ -174,7 +174,6 @@ def test_a_corrupt_cache_costs_no_answer_and_comes_back(start, tmp_path):
     assert (account["label"], account["cache"]) == ("billing", "bypass")
     assert account["warnings"] == ["cache_failed"]
     assert proxy.metric("fairshot_warnings_total", kind="cache_failed") == 1
-    file.unlink()
     assert [proxy.account()["cache"] for _ in range(2)] == ["miss", "hit"]
 
 

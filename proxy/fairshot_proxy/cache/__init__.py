@@ -20,4 +20,4 @@ def open_cache(config: Config) -> Cache:
         )
     from fairshot_proxy.cache.redis import RedisCache
 
-    return RedisCache(config.cache_url)
+    return RedisCache(config.cache_url.get_secret_value())

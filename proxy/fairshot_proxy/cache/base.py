@@ -1,12 +1,17 @@
 """What every cache offers, and the form in which it keeps an answer."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Protocol
 
 import orjson
+from pydantic import TypeAdapter
 
 from fairshot_proxy.results import Answered
+
+_ANSWERED = TypeAdapter(Answered)
+_BATCH = 500
 
 
 class CacheError(Exception):
@@ -35,7 +40,15 @@ def pack(answered: Answered) -> bytes:
 def unpack(entry: bytes | None, ttl: float) -> Answered | None:
     try:
         stored, fields = orjson.loads(entry or b"")
+        _ANSWERED.validate_python(fields)
         # Checked here too, so that lowering `cache_ttl` applies to what is stored already.
         return Answered(**fields) if time.time() - stored < ttl else None
     except (ValueError, TypeError):
-        return None  # Absent or unreadable: the next answer takes its place.
+        return None  # Absent, damaged or a later release's: the next answer takes its place.
+
+
+def batches(keys: Iterable[str]) -> Iterator[list[str]]:
+    """A few keys at a time, so that a large erasure holds no request up."""
+    remaining = iter(keys)
+    while batch := list(islice(remaining, _BATCH)):
+        yield batch
