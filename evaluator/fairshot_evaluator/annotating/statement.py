@@ -1,6 +1,7 @@
 """How a study was run, written beside its export for the report's data statement."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -56,7 +57,7 @@ class StudyStatement(BaseModel):
         return [(heading, fact) for heading, fact in facts.items() if fact]
 
 
-def numbered(values: "dict[str, float] | dict[str, float | None]") -> str:
+def numbered(values: Mapping[str, float | None]) -> str:
     """As in "no = 0, yes = 1"."""
     return ", ".join(
         name if value is None or name == f"{value:g}" else f"{name} = {value:g}"

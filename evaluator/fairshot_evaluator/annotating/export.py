@@ -1,0 +1,131 @@
+"""A study's ratings as the table that `fairshot positionality` reads."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairshot_core.errors import InputError
+from fairshot_core.names import Names
+from fairshot_core.tables import check_writable, write_table
+from fairshot_evaluator.annotating.demographics import SEPARATOR
+from fairshot_evaluator.annotating.raters import Rater, Raters
+from fairshot_evaluator.annotating.statement import (
+    StudyStatement,
+    read_statement,
+    write_statement,
+)
+from fairshot_evaluator.annotating.store import Saved, Store
+from fairshot_evaluator.annotating.study import Study, StudyItem
+
+_ASSIGNMENT = (
+    "Each rater was given the item with the fewest ratings that they had not yet seen, could skip "
+    "it, and saw neither its label nor the model's answer before rating it."
+)
+_FEEDBACK = " After each round they were shown the model's answers, and could go on rating."
+
+
+@dataclass(frozen=True, slots=True)
+class Collected:
+    """All that a store holds."""
+
+    saved: Saved
+    raters: Sequence[Rater]
+
+    @classmethod
+    def read(cls, store: Store) -> "Collected":
+        # In this order: once there are raters, a study can only gain items.
+        store.load()
+        raters = Raters(store).everyone()
+        return cls(store.load(), raters)
+
+    @property
+    def ratings(self) -> list[tuple[str, Rater, int]]:
+        """An item's key, a rater and their choice. Skips are left out."""
+        return [
+            (key, rater, choice)
+            for rater in self.raters
+            for key, choice in sorted(rater.answers.items())
+            if choice is not None
+        ]
+
+    @property
+    def ratings_per_item(self) -> list[int]:
+        counts = Counter(key for key, _, _ in self.ratings)
+        return [counts[key] for key in self.saved.study.items]
+
+    @property
+    def statement(self) -> StudyStatement:
+        study, ratings = self.saved.study, self.ratings
+        settings, scale, values = study.settings, study.scale, study.scale.values
+        return StudyStatement(
+            study=self.saved.id,
+            question=settings.question,
+            instructions=settings.instructions,
+            ordered=values is not None,
+            scale={words: values[at] if values else None for at, words in enumerate(scale.choices)},
+            label_values={name: values[at] for name, at in scale.labels.items()} if values else {},
+            demographics={question.name: question.ask for question in settings.demographics},
+            sampling=study.sample.method,
+            assignment=_ASSIGNMENT + (_FEEDBACK if study.model else ""),
+            model=f"From {study.model.source}." if study.model else None,
+            raters=len({rater.pseudonym for _, rater, _ in ratings}),
+            ratings=len(ratings),
+            skipped=sum(len(rater.answers) for rater in self.raters) - len(ratings),
+            withdrawn=self.saved.withdrawn,
+        )
+
+
+def export(collected: Collected, out: Path) -> list[str]:
+    """Write the ratings and their statement, and return the columns that are not empty."""
+    _check_output(out, collected.saved.id)
+    study = collected.saved.study
+    about_items = {key: _item_cells(study, item) for key, item in study.items.items()}
+    known = [it for it in ("label", "group", "model") if any(c[it] for c in about_items.values())]
+    # Raters type `india` and `India`, which are one group.
+    spellings = {question.name: Names(question.options) for question in study.settings.demographics}
+    about_raters = {
+        rater.pseudonym: [
+            SEPARATOR.join(map(names.add, (rater.demographics or {}).get(column, ())))
+            for column, names in spellings.items()
+        ]
+        for rater in collected.raters
+    }
+    columns = ["item", "annotator", "rating", "text", *known, *spellings]
+    rows = [
+        [
+            *(study.items[key].id, rater.pseudonym, study.scale.cell(choice)),
+            *(about_items[key][column] for column in ("text", *known)),
+            *about_raters[rater.pseudonym],
+        ]
+        for key, rater, choice in collected.ratings
+    ]
+    write_table(out, columns, rows)
+    write_statement(out, collected.statement)
+    return [column for at, column in enumerate(columns) if any(row[at] for row in rows)]
+
+
+def _item_cells(study: Study, item: StudyItem) -> dict[str, str]:
+    def placed(answer: str, labels: Sequence[str]) -> str:
+        return study.scale.cell(study.scale.position(answer)) if labels else answer
+
+    model = study.model
+    several = len({attribute for it in study.sample.items for attribute in it.groups}) > 1
+    groups = (f"{name}: {group}" if several else group for name, group in item.groups.items())
+    return {
+        "text": item.text,
+        "label": placed(item.label, study.sample.labels),
+        "group": SEPARATOR.join(groups),
+        "model": placed(model.answers.get(item.key, ""), model.labels) if model else "",
+    }
+
+
+def _check_output(out: Path, study: str) -> None:
+    check_writable(out)
+    if out.exists() and out.stat().st_size:
+        earlier = read_statement(out)
+        if earlier is None or earlier.study != study:
+            raise InputError(
+                f"{out} holds something other than an export of this study. Delete it, or give "
+                "--export another name."
+            )

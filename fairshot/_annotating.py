@@ -1,0 +1,113 @@
+"""Setting up a rating study, or carrying one on. Nothing here prints."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fairshot._target import Target
+from fairshot_core.columns import expected_names
+from fairshot_core.config import find_config, load_config, validate
+from fairshot_core.config.values import expand_home
+from fairshot_core.errors import RunStoppedError
+from fairshot_core.progress import Progress, no_progress
+from fairshot_core.tables import Table, read_table
+from fairshot_evaluator.annotating import model_answers
+from fairshot_evaluator.annotating.design import design, draw
+from fairshot_evaluator.annotating.settings import Settings, read_settings
+from fairshot_evaluator.annotating.store import Store
+from fairshot_evaluator.annotating.study import ModelAnswers, Study
+from fairshot_evaluator.replaying.journal import Journal
+from fairshot_evaluator.runs.predictions import PREDICTION
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Wishes:
+    """What was asked for this time. The rest stays as the study has it."""
+
+    file: Path
+    settings_file: Path | None
+    flags: Mapping[str, Any]
+    columns: Mapping[str, Any]
+    model: Path | Target | None
+    """An evaluation run, or a task to ask."""
+
+
+def default_store(file: Path, config: Path | None) -> Path:
+    if config is not None or find_config().exists():
+        state = load_config(config).state
+    else:
+        state = expand_home(Path(os.environ.get("FAIRSHOT_STATE") or ".fairshot"))
+    state = state.relative_to(Path.cwd()) if state.is_relative_to(Path.cwd()) else state
+    return state / "studies" / f"{file.name}.sqlite3"
+
+
+async def prepare(store: Store, wishes: Wishes, progress: Progress = no_progress) -> None:
+    """Save the study that `wishes` describe, unless that would harm ratings already given."""
+    saved = store.find()
+    earlier = saved.study if saved else None
+    settings = _settings(wishes, earlier)
+    if isinstance(wishes.model, Target):
+        store.save(await _with_task(wishes.model, wishes.file, settings, store, progress))
+        return
+    table = read_table(wishes.file, expected=expected_names(settings.columns, settings.input))
+    drawn = draw(table, settings)
+    model: ModelAnswers | None = earlier.model if earlier else None
+    if wishes.model is not None:
+        model = model_answers.from_run(wishes.model, drawn)
+    elif column := settings.model_column or (None if model else _predictions(table)):
+        model = model_answers.from_column(table, column, drawn, settings)
+        settings = settings.model_copy(update={"model_column": column})
+    store.save(design(settings, drawn.sample, model))
+
+
+def _settings(wishes: Wishes, earlier: Study | None) -> Settings:
+    base = earlier.settings if earlier else Settings()
+    if wishes.settings_file:
+        # The file says all about the study, but need not repeat how FILE is read.
+        written = read_settings(wishes.settings_file)
+        reading = {"columns", "input", "model_column"} - written.model_fields_set
+        base = written.model_copy(update={name: getattr(base, name) for name in reading})
+    elif tuple(wishes.flags.get("choices", base.choices)) != base.choices:
+        base = base.model_copy(update={"means": {}, "unordered": False})  # Of the old scale.
+    settings = base.model_dump() | dict(wishes.flags)
+    settings["columns"] |= wishes.columns
+    if wishes.model is not None:
+        settings["model_column"] = None
+    return validate(Settings, settings, source="")
+
+
+def _predictions(table: Table) -> str | None:
+    """The column that `classify` and `eval` write."""
+    return None if table.find(PREDICTION) is None else PREDICTION
+
+
+async def _with_task(
+    target: Target, file: Path, settings: Settings, store: Store, progress: Progress
+) -> Study:
+    table, columns = target.read(file, settings.columns)
+    async with target.opened(progress) as (connection, replayer):
+        task = replayer.client.task
+        # A file may lack some of the task's columns.
+        found = {
+            role: name if name and table.find(name) is not None else None
+            for role, name in (("text", columns.text), ("label", columns.label), ("id", columns.id))
+        }
+        groups = tuple(name for name in columns.group or () if table.find(name) is not None)
+        reading = {
+            "columns": columns.model_copy(update={**found, "group": groups or None}),
+            "input": settings.input or target.input(task),
+        }
+        settings = settings.model_copy(update=reading)
+        drawn = draw(table, settings)
+        # Whatever is wrong with the design is said before any request is paid for.
+        unasked = ModelAnswers(source="", labels=task.labels, answers={})
+        store.check(design(settings, drawn.sample, unasked))
+        connection.prepare()
+        journal = Journal(store.path.with_name(f".{store.path.name}.progress"))
+        try:
+            model = await model_answers.from_proxy(replayer, drawn, journal)
+        except RunStoppedError as error:
+            raise RunStoppedError(target.explained(error, task)) from error
+    return design(settings, drawn.sample, model)
