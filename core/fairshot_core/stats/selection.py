@@ -1,0 +1,165 @@
+"""Selection rates and impact ratios: how often each group is given a label, right or wrong."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairshot_core.stats.columns import Column, tally
+from fairshot_core.stats.gaps import ALPHA, Limits
+from fairshot_core.stats.resampling import Floats, Interval
+
+SMALL_SHARE = 0.02
+"""New York City's rules let an auditor leave a category below it out of the impact ratios."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Category:
+    """The predictions for one group."""
+
+    group: str
+    rows: int
+    no_label: int
+    """Failed calls and unreadable answers. They stay in `rows`, and select nobody."""
+    effective_rows: float
+    """What `rows` is worth as evidence: less when texts repeat, since they repeat their label."""
+    small: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Selected:
+    """One label in one category."""
+
+    category: Category
+    selected: int
+    rate_ci: Interval
+    impact_ratio: float | None
+    """None for a category that is left out or has no rival, and when nobody was selected."""
+    impact_ratio_bounds: Interval | None
+    """They hold for all of a label's categories at once, with 95% confidence."""
+
+    @property
+    def rate(self) -> float:
+        return self.selected / self.category.rows
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Selection:
+    """One attribute, or one intersection of attributes."""
+
+    categories: tuple[Category, ...]
+    unknown: int
+    """Predictions with no group, which are in no rate."""
+    labels: dict[str, tuple[Selected, ...]]
+    """In the order of `categories`."""
+
+
+def measure_selection(
+    groups: Column,
+    predicted: Column,
+    texts: Column,
+    *,
+    labels: Sequence[str],
+    min_support: int,
+    exclude_small: bool = False,
+) -> Selection:
+    """A category is small below `min_support` rows, or below 2% of all rows."""
+    given = Counter({(group, label): n for group, label, n in tally([groups, predicted])})
+    rows = Counter[str | None]()
+    for (group, _), n in given.items():
+        rows[group] += n
+    squares = _squared_copies(groups, texts)
+    categories = tuple(
+        Category(
+            group=group,
+            rows=rows[group],
+            no_label=given[group, None],
+            effective_rows=rows[group] ** 2 / squares[group],  # Kish's effective sample size.
+            small=rows[group] < min_support or rows[group] / len(groups.codes) < SMALL_SHARE,
+        )
+        for group in sorted(filter(None, rows), key=lambda group: (group.casefold(), group))
+    )
+    return Selection(
+        categories=categories,
+        unknown=rows[None],
+        labels={
+            label: _selected(
+                categories, [given[it.group, label] for it in categories], exclude_small
+            )
+            for label in labels
+        },
+    )
+
+
+def rate_intervals(hits: Sequence[float], rows: Sequence[float]) -> list[Interval]:
+    """Clopper-Pearson 95% intervals, each for one rate alone."""
+    limits = Limits.of(np.array(hits, dtype=float), np.array(rows, dtype=float), ALPHA / 2)
+    ends = np.clip([limits.recall - limits.below, limits.recall + limits.above], 0, 1)
+    return [(low, high) for low, high in ends.T.tolist()]
+
+
+def _squared_copies(groups: Column, texts: Column) -> dict[str | None, float]:
+    """For each group, the sum over its texts of the square of how often each came."""
+    pairs, copies = np.unique(texts.codes * len(groups.values) + groups.codes, return_counts=True)
+    sums = np.bincount(pairs % len(groups.values), copies.astype(float) ** 2, len(groups.values))
+    return dict(zip(groups.values, sums.tolist(), strict=True))
+
+
+def _selected(
+    categories: Sequence[Category], selected: Sequence[int], exclude_small: bool
+) -> tuple[Selected, ...]:
+    rates = np.array([n / it.rows for n, it in zip(selected, categories, strict=True)])
+    sizes = np.array([it.effective_rows for it in categories])
+    intervals = rate_intervals((rates * sizes).tolist(), sizes.tolist())
+    compared = [at for at, it in enumerate(categories) if not (exclude_small and it.small)]
+    ratios, bounds = {}, {}
+    if len(compared) > 1 and rates[compared].any():
+        highest = max(compared, key=rates.__getitem__)
+        best, rows = selected[highest], categories[highest].rows
+        # One rounding, so that a ratio of exactly four fifths is not 0.7999….
+        ratios = {at: selected[at] * rows / (categories[at].rows * best) for at in compared}
+        bounds = dict(zip(compared, _ratio_bounds(rates[compared], sizes[compared]), strict=True))
+    return tuple(
+        Selected(
+            category=category,
+            selected=selected[at],
+            rate_ci=intervals[at],
+            impact_ratio=ratios.get(at),
+            impact_ratio_bounds=bounds.get(at),
+        )
+        for at, category in enumerate(categories)
+    )
+
+
+def _ratio_bounds(rates: Floats, sizes: Floats) -> list[Interval]:
+    """The true impact ratio is the least of a rate's ratios to each rate, its own included.
+
+    As for the recall gap, each pair's interval is built from Clopper-Pearson limits and is
+    Bonferroni-corrected, so that picking the highest rate after the fact does no harm.
+    """
+    tail = ALPHA / (len(rates) * (len(rates) - 1))
+    # Thousands of tiny categories are alike, and have the same bounds.
+    kinds, kind_of, copies = np.unique(
+        np.stack([rates, sizes], axis=1), axis=0, return_inverse=True, return_counts=True
+    )
+    limits = Limits.of(kinds[:, 0] * kinds[:, 1], kinds[:, 1], tail)
+    bounds = []
+    for kind in range(len(kinds)):
+        rivals = (np.arange(len(kinds)) != kind) | (copies > 1)
+        lower = _lower_ratio(limits[kind], limits)[rivals].min()
+        ahead = _lower_ratio(limits, limits[kind])[rivals].max()
+        bounds.append((min(1.0, float(lower)), 1 / max(1.0, float(ahead))))
+    return [bounds[kind] for kind in kind_of.ravel().tolist()]
+
+
+def _lower_ratio(first: Limits, second: Limits) -> Floats:
+    """The lower limit of `first / second` by MOVER-R (Donner and Zou, 2012).
+
+    It is the lesser root r of (first - r·second)² = first.below² + (r·second.above)², in the form
+    that stays finite when `second` is 0.
+    """
+    product = first.recall * second.recall
+    reach = np.maximum(0, first.recall**2 - first.below**2)
+    spread = np.sqrt(np.maximum(0, product**2 - reach * (second.recall**2 - second.above**2)))
+    return np.asarray(reach / np.where(reach > 0, product + spread, 1))
