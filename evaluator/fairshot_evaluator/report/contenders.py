@@ -60,7 +60,8 @@ class Contender:
 
     @property
     def errors(self) -> int:
-        return sum(run.figures.errors for run in self.runs)
+        """Failed calls that leave it incomplete. In live traffic they are part of the result."""
+        return sum(run.figures.errors for run in self.runs if "live" not in run.settings)
 
     @property
     def above_random(self) -> bool:

@@ -8,7 +8,7 @@ from fairshot_evaluator.report.page.blocks import Block, Cautions, Fold, Page, P
 from fairshot_evaluator.report.page.text import listed, name, quoted
 from fairshot_evaluator.report.sections import evidence, labels, mistakes
 from fairshot_evaluator.report.sections.glossary import glossary
-from fairshot_evaluator.report.sections.groups import by_group
+from fairshot_evaluator.report.sections.groups import ALL_RATES, by_group
 from fairshot_evaluator.report.sections.overview import overview
 from fairshot_evaluator.report.sections.paper import paper_tables
 from fairshot_evaluator.report.sections.shots import shot_sources
@@ -30,7 +30,9 @@ def outline(evaluation: Evaluation) -> Page:
     each_label = Section(
         f"Precision and recall{whose}, by label", list(labels.by_label(run.figures))
     )
-    each_group = Section(f"Recall{whose}, by group", list(by_group(run.figures, other_rates=True)))
+    each_group = Section(
+        f"Recall{whose}, by group", list(by_group(run.figures, other_rates=ALL_RATES))
+    )
     if has_gap:
         first = [Section("F1 against 1-GAP", side_by_side), each_group]
     else:
@@ -92,11 +94,7 @@ def _others(contenders: Sequence[Contender]) -> Iterator[Block]:
     for each in contenders[:_MOST_OTHERS]:
         worst = each.worst()
         run = worst.run
-        tables = (
-            labels.by_label(run.figures)
-            if worst.verdict is None
-            else by_group(run.figures, other_rates=False)
-        )
+        tables = labels.by_label(run.figures) if worst.verdict is None else by_group(run.figures)
         yield Fold(
             name(run.name) + (f" ({listed(each.flaws)})" if each.flaws else ""),
             [Cautions(list(evidence.run_notes(run))), *tables, *shot_sources(run), *_errors(each)],

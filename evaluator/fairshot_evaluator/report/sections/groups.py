@@ -1,17 +1,19 @@
 """Recall and the other rates of one run, by group and label."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from math import inf
+from typing import TypeAlias
 
 from fairshot_core.stats import Figures, GroupFigures, Rates
 from fairshot_evaluator.report.page.blocks import Block, Cell, Fold, Heading, Paragraph, Table
 from fairshot_evaluator.report.page.grid import grid
-from fairshot_evaluator.report.page.text import UNDEFINED, name, percent
+from fairshot_evaluator.report.page.text import UNDEFINED, listed, name, percent
 from fairshot_evaluator.report.sections.evidence import judgement
 
 _KEPT = "the largest gap, then the widest among cells with enough rows (report.csv has all)"
-_OTHER_RATES: list[tuple[str, str, Callable[[Rates], tuple[float | None, int]]]] = [
+_OtherRate: TypeAlias = tuple[str, str, Callable[[Rates], tuple[float | None, int]]]
+ERROR_RATES: list[_OtherRate] = [
     (
         "Precision",
         "Of the rows given the label, the share that have it.",
@@ -22,6 +24,9 @@ _OTHER_RATES: list[tuple[str, str, Callable[[Rates], tuple[float | None, int]]]]
         "Of the rows that do not have the label, the share given it.",
         lambda rates: (rates.false_positive_rate, rates.rows - rates.support),
     ),
+]
+ALL_RATES: list[_OtherRate] = [
+    *ERROR_RATES,
     (
         "Selection rate",
         "Of all rows, the share given the label.",
@@ -30,7 +35,7 @@ _OTHER_RATES: list[tuple[str, str, Callable[[Rates], tuple[float | None, int]]]]
 ]
 
 
-def by_group(figures: Figures, *, other_rates: bool) -> Iterator[Block]:
+def by_group(figures: Figures, *, other_rates: Sequence[_OtherRate] = ()) -> Iterator[Block]:
     for attribute, groups in figures.attributes.items():
         if not groups.cells:
             continue
@@ -40,10 +45,8 @@ def by_group(figures: Figures, *, other_rates: bool) -> Iterator[Block]:
         tables = _Tables(figures, groups, attribute)
         yield tables.recall()
         if other_rates:
-            yield Fold(
-                "Precision, false-positive rate and selection rate",
-                [tables.rate(*rate) for rate in _OTHER_RATES],
-            )
+            titles = listed([title for title, *_ in other_rates]).capitalize()
+            yield Fold(titles, [tables.rate(*rate) for rate in other_rates])
 
 
 class _Tables:

@@ -1,0 +1,90 @@
+"""What an audit is asked, and what it finds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from fairshot_core.stats import Scoring
+from fairshot_core.stats.selection import Selected, Selection
+from fairshot_evaluator.auditing.coverage import Coverage
+from fairshot_evaluator.auditing.period import Period
+from fairshot_evaluator.runs.results import Run
+
+FOUR_FIFTHS = 0.8
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scope:
+    task: str
+    period: Period
+    scoring: Scoring
+    labels: tuple[str, ...]
+    """The task's own. Others may be in the ledger from before they were edited."""
+    pool_attributes: tuple[str, ...] = ()
+    """They come first in the report."""
+    attributes: tuple[str, ...] = ()
+    """Those to report on. Default: all that the predictions have."""
+    setups: tuple[str, ...] = ()
+    """Hashes, or their beginnings. Default: all."""
+    favourable: tuple[str, ...] = ()
+    """The labels that count as being selected. Default: each label in turn."""
+    sampled_only: bool = False
+    exclude_small: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Impact:
+    """One impact ratio, and where it stands."""
+
+    attribute: str
+    label: str
+    selected: Selected
+    ratio: float
+    bounds: tuple[float, float]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Part:
+    """The figures for all the audited predictions, or for one set-up's."""
+
+    run: Run
+    """Recall and the rest, on the predictions that have feedback. It may have no rows."""
+    selection: dict[str, Selection]
+    """For each attribute and intersection."""
+    coverage: Coverage
+    distinct_texts: int
+    errors: int
+    unparsed: int
+    setups: tuple[str, ...]
+    strategies: tuple[str, ...]
+    backends: tuple[str, ...]
+    first: datetime | None
+    last: datetime | None
+
+    @property
+    def predictions(self) -> int:
+        return self.coverage.total.predictions
+
+    def impacts(self) -> Iterator[Impact]:
+        for attribute, selection in self.selection.items():
+            for label, categories in selection.labels.items():
+                for each in categories:
+                    if each.impact_ratio is not None and each.impact_ratio_bounds is not None:
+                        ratio, bounds = each.impact_ratio, each.impact_ratio_bounds
+                        yield Impact(attribute, label, each, ratio, bounds)
+
+    def lowest_impact(self) -> Impact | None:
+        return min(self.impacts(), key=lambda each: each.ratio, default=None)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Audit:
+    scope: Scope
+    """With its labels and attributes as the ledger spells them."""
+    whole: Part
+    by_setup: tuple[Part, ...]
+    """In the order of their first predictions. Empty unless there are several."""
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (self.whole, *self.by_setup)

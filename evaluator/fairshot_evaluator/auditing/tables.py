@@ -1,0 +1,121 @@
+"""The tables that an audit adds to the evaluator's, for the page and the terminal alike."""
+
+from collections.abc import Iterator, Mapping
+
+from fairshot_core.stats.selection import Selected, Selection
+from fairshot_evaluator.auditing import wording
+from fairshot_evaluator.auditing.coverage import Coverage, Covered
+from fairshot_evaluator.auditing.period import minute
+from fairshot_evaluator.auditing.results import FOUR_FIFTHS, Audit, Part, Scope
+from fairshot_evaluator.report.page.blocks import Cell, Table
+from fairshot_evaluator.report.page.text import UNDEFINED, between, name, percent, quoted
+from fairshot_evaluator.report.sections.overview import in_words
+from fairshot_evaluator.runs.gravity import gravest_attribute
+
+_MOST_ROWS = 60
+
+
+def selection_table(attribute: str, selection: Selection, label: str, scope: Scope) -> Table:
+    categories = selection.labels[label]
+    largest = sorted(categories, key=lambda each: -each.category.rows)[:_MOST_ROWS]
+    shown = {each.category.group for each in largest}
+    notes = list(wording.selection_notes(selection, label, scope))
+    if any(_is_marked(each, scope) for each in largest):
+        notes.append("▼ Below four fifths.")
+    if len(largest) < len(categories):
+        notes.append(f"Showing the largest {len(shown)} of {len(categories):,} (selection.csv).")
+    rows = [_selection_row(each, scope) for each in categories if each.category.group in shown]
+    unknown = [Cell("(unknown)"), Cell(f"{selection.unknown:,}"), *[Cell(UNDEFINED)] * 3]
+    return Table(
+        f"Given {quoted(label)}, by {name(attribute)}",
+        ["Category", "Predictions", "Selected", "Selection rate (%)", "Impact ratio"],
+        [*rows, unknown],
+        " ".join(notes),
+    )
+
+
+def _selection_row(each: Selected, scope: Scope) -> list[Cell]:
+    category, marked = each.category, _is_marked(each, scope)
+    return [
+        Cell(name(category.group) + "*" * category.small),
+        Cell(
+            f"{category.rows:,}", f"{category.no_label:,} with no label" * bool(category.no_label)
+        ),
+        Cell(f"{each.selected:,}"),
+        Cell(percent(each.rate), between(each.rate_ci), bar=each.rate),
+        Cell(
+            wording.ratio(each.impact_ratio) + " ▼" * marked,
+            wording.ratio_bounds(each.impact_ratio_bounds),
+            strong=marked,
+        ),
+    ]
+
+
+def _is_marked(each: Selected, scope: Scope) -> bool:
+    """Being given an unfavourable label less often is no harm."""
+    ratio = each.impact_ratio
+    return bool(scope.favourable) and ratio is not None and ratio < FOUR_FIFTHS
+
+
+def coverage_tables(coverage: Coverage) -> Iterator[Table]:
+    for attribute, groups in coverage.by_group.items():
+        yield _coverage_table(name(attribute), "Group", groups, "(unknown)")
+    yield _coverage_table("the label given", "Label", coverage.by_prediction, "(no label)")
+
+
+def _coverage_table(
+    by: str, corner: str, covered: Mapping[str | None, Covered], nameless: str
+) -> Table:
+    shown = set(sorted(covered, key=lambda key: -covered[key].predictions)[:_MOST_ROWS])
+    cut = f"Showing the largest {len(shown)} of {len(covered):,} (audit.json)."
+    return Table(
+        f"Feedback by {by}",
+        [corner, "Predictions", "With feedback", "Share (%)", "From random samples"],
+        [
+            [
+                Cell(nameless if key is None else name(key)),
+                Cell(f"{each.predictions:,}"),
+                Cell(f"{each.with_feedback:,}"),
+                Cell(percent(each.share), bar=each.share),
+                Cell(f"{each.sampled:,}"),
+            ]
+            for key, each in covered.items()
+            if key in shown
+        ],
+        cut if len(shown) < len(covered) else "",
+    )
+
+
+def setups_table(audit: Audit) -> Table:
+    columns = ["Set-up", "Predictions", "Macro-F1 (%)", "Largest gap (points)", "Verdict"]
+    rows = [_setup_row(part) for part in audit.by_setup]
+    if audit.scope.favourable:
+        columns.append("Lowest impact ratio")
+        rows = [[*row, _lowest(part)] for row, part in zip(rows, audit.by_setup, strict=True)]
+    return Table("Each set-up", columns, rows, wording.DIFFERENT_TRAFFIC, cards=True)
+
+
+def _setup_row(part: Part) -> list[Cell]:
+    assert part.first is not None and part.last is not None, "a set-up is known by its predictions"
+    figures = part.run.figures
+    attribute = gravest_attribute(figures)
+    groups = figures.attributes[attribute]
+    remarks = [f"by {name(attribute)}"] * bool(groups.gap and len(figures.attributes) > 1)
+    remarks += ["not above random"] * (figures.above_random is False)
+    return [
+        Cell(
+            part.run.name, f"{wording.described(part)}\n{minute(part.first)} to {minute(part.last)}"
+        ),
+        Cell(f"{part.predictions:,}", f"{figures.n:,} judged"),
+        Cell(percent(figures.macro_f1), between(figures.macro_f1_ci)),
+        Cell(percent(groups.gap and groups.gap.size), between(groups.assessment.gap_bounds)),
+        Cell(in_words(groups.assessment.verdict), "\n".join(remarks)),
+    ]
+
+
+def _lowest(part: Part) -> Cell:
+    if (lowest := part.lowest_impact()) is None:
+        return Cell(UNDEFINED)
+    category = lowest.selected.category
+    whose = name(category.group) + ", small" * category.small
+    return Cell(wording.ratio(lowest.ratio), f"{wording.ratio_bounds(lowest.bounds)}\n{whose}")

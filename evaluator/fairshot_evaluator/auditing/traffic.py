@@ -1,0 +1,99 @@
+"""A period's predictions as columns of numbers, so that millions of them fit in memory."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairshot_core.names import Names
+from fairshot_core.stats.columns import CROSS, Column
+from fairshot_core.stats.resampling import Floats, Integers
+
+
+class Kind(NamedTuple):
+    """All that an audit knows of a prediction, but for its time and text."""
+
+    setup: str
+    strategy: str
+    backend: str
+    groups: tuple[tuple[str, str], ...]
+    """Attribute and group, sorted."""
+    predicted: str | None
+    failed: bool
+    gold: str | None
+    sampled: bool
+    """Whether the gold label came from one of `fairshot review`'s random samples."""
+    sampled_for: tuple[str, ...]
+    """The attributes that the sample speaks for. As many from each gender is no random sample of
+    a race, but it is one of each gender and race together."""
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    """Oldest first."""
+
+    kinds: Column
+    texts: Column
+    times: Floats
+
+    @classmethod
+    def of(cls, rows: Iterable[tuple[float, str, Kind]]) -> Self:
+        """From each prediction's time, the hash of its text, and the rest."""
+        numbers: dict[Kind, int] = {}
+        kinds, texts, times = array("q"), array("q"), array("d")
+        for time, text, kind in rows:
+            kinds.append(numbers.setdefault(kind, len(numbers)))
+            texts.append(hash(text))  # 64 bits, as in `text_column`.
+            times.append(time)
+        distinct, text_codes = np.unique(np.array(texts, np.int64), return_inverse=True)
+        return cls(
+            Column(_in_one_spelling(numbers), np.array(kinds, np.int64)),
+            Column(range(len(distinct)), text_codes),
+            np.array(times, np.float64),
+        )
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def column(self, value: Callable[[Kind], Hashable]) -> Column:
+        by_kind = Column.of([value(kind) for kind in self.kinds.values])
+        return Column(by_kind.values, by_kind.codes[self.kinds.codes])
+
+    def groups(self, attributes: Sequence[str]) -> Column:
+        """Under one attribute, or the intersection of several. Unknown if any of them is."""
+
+        def group(kind: Kind) -> str | None:
+            given = dict(kind.groups)
+            known = all(attribute in given for attribute in attributes)
+            return CROSS.join(given[attribute] for attribute in attributes) if known else None
+
+        return self.column(group)
+
+    def where(self, wanted: Callable[[Kind], bool]) -> Self:
+        by_kind = np.array([wanted(kind) for kind in self.kinds.values], dtype=bool)
+        return self.at(by_kind[self.kinds.codes])
+
+    def at(self, rows: Integers | NDArray[np.bool_]) -> Self:
+        present, codes = np.unique(self.kinds.codes[rows], return_inverse=True)
+        return replace(
+            self,
+            kinds=Column([self.kinds.values[code] for code in present.tolist()], codes),
+            texts=Column(self.texts.values, self.texts.codes[rows]),
+            times=self.times[rows],
+        )
+
+    def sizes(self) -> list[tuple[Kind, int]]:
+        """How many predictions there are of each kind."""
+        return list(zip(self.kinds.values, np.bincount(self.kinds.codes).tolist(), strict=True))
+
+
+def _in_one_spelling(kinds: Iterable[Kind]) -> list[Kind]:
+    spellings: dict[str, Names] = defaultdict(Names)
+    return [
+        kind._replace(groups=tuple((key, spellings[key].add(it)) for key, it in kind.groups))
+        for kind in kinds
+    ]

@@ -1,0 +1,149 @@
+"""What an audit says in words, on the page and in the terminal alike."""
+
+from collections.abc import Iterator
+from math import floor
+
+from fairshot_core.stats.selection import SMALL_SHARE, Selection
+from fairshot_evaluator.auditing.coverage import Covered
+from fairshot_evaluator.auditing.results import FOUR_FIFTHS, Audit, Part, Scope
+from fairshot_evaluator.report.page.text import UNDEFINED, listed, name, percent, quoted
+from fairshot_evaluator.wording import counted
+
+NO_LEGAL_CLAIM = (
+    "These are measurements. They are not an independent audit, and do not show compliance with "
+    "any law."
+)
+DIFFERENT_TRAFFIC = (
+    "Set-ups saw different texts, often at different times, so a difference between them need not "
+    "come from the set-up. To compare them on the same texts, use “fairshot eval”."
+)
+
+
+def ratio(value: float | None) -> str:
+    """Rounded down, so that a ratio just under four fifths is never shown as 0.800."""
+    return UNDEFINED if value is None else f"{floor(1000 * value + 1e-9) / 1000:.3f}"
+
+
+def ratio_bounds(bounds: tuple[float, float] | None) -> str:
+    return "" if bounds is None else f"{ratio(bounds[0])} to {ratio(bounds[1])}"
+
+
+def selection_finding(part: Part, scope: Scope) -> str:
+    if not part.predictions:
+        return "The ledger has no prediction in this period."
+    if not part.selection:
+        return "No prediction has a group, so groups cannot be compared."
+    if not scope.favourable:
+        return "No favourable label was named, so selection rates are given for every label."
+    if (lowest := part.lowest_impact()) is None:
+        return "There is no impact ratio: that takes two groups, and someone who was selected."
+    category = lowest.selected.category
+    sentence = (
+        f"The lowest impact ratio for {quoted(lowest.label)} is {ratio(lowest.ratio)}, for "
+        f"{quoted(category.group)}{', a small category' * category.small} "
+        f"(95% bounds {ratio_bounds(lowest.bounds)})"
+    )
+    impacts = list(part.impacts())
+    if below := [
+        quoted(it.selected.category.group) for it in impacts if it.bounds[1] < FOUR_FIFTHS
+    ]:
+        return f"{sentence}; the ratio is clearly below four fifths for {listed(below)}."
+    if all(each.bounds[0] >= FOUR_FIFTHS for each in impacts):
+        return f"{sentence}; every ratio is clearly at or above four fifths."
+    return f"{sentence}; these predictions cannot tell whether a true ratio is below four fifths."
+
+
+def without_recall(part: Part, scope: Scope) -> str:
+    source = " from a random sample" if scope.sampled_only else ""
+    return (
+        f"Recall was not measured, as none of the {counted(part.predictions, 'prediction')} has "
+        f"feedback{source}. “fairshot review” draws a sample to label."
+    )
+
+
+def selection_notes(selection: Selection, label: str, scope: Scope) -> Iterator[str]:
+    if selection.unknown:
+        yield f"Unknown group: {counted(selection.unknown, 'prediction')}, in no rate."
+    if any(each.small for each in selection.categories):
+        yield (
+            f"* A small category: under {SMALL_SHARE:.0%} of the predictions, or fewer than "
+            f"{scope.scoring.min_support}{'. Left out of the ratios' * scope.exclude_small}."
+        )
+    highest = [it.category for it in selection.labels[label] if it.impact_ratio == 1]
+    if highest and all(each.small for each in highest):
+        yield (
+            f"The highest rate for {quoted(label)} is a small category’s, and every ratio rests on "
+            "it. --exclude-small compares the others alone."
+        )
+
+
+def traffic_cautions(audit: Audit) -> Iterator[str]:
+    part = audit.whole
+    if part.errors or part.unparsed:
+        yield (
+            f"{counted(part.errors, 'call')} failed, and {counted(part.unparsed, 'answer')} named "
+            "no label. They count in the selection rates as not given any label."
+        )
+    if repeats := part.predictions - part.distinct_texts:
+        yield (
+            f"Repeats of an earlier text: {repeats:,} of {part.predictions:,} predictions. "
+            "Selection rates count every prediction, with wider intervals for the repeats. Recall "
+            "and F1 count a text once for each group."
+        )
+
+
+def feedback_cautions(part: Part, scope: Scope) -> Iterator[str]:
+    """How far recall can be trusted, given which predictions got feedback."""
+    total = part.coverage.total
+    used = total.sampled if scope.sampled_only else total.with_feedback
+    if not used:
+        return
+    rests = (
+        f"Recall and F1 rest on feedback for {used:,} of {counted(total.predictions, 'prediction')}"
+        f" ({percent(used / total.predictions)}%)"
+    )
+    if used == total.predictions:
+        yield f"{rests}."
+    elif used == total.sampled:
+        yield (
+            f"{rests}, all from random samples. Those are drawn for each group, so figures over "
+            "all groups, such as macro-F1, weigh small groups more than the traffic does."
+        )
+    else:
+        yield (
+            f"{rests}, of which {used - total.sampled:,} did not come from a random sample. "
+            "Feedback that favours mistakes makes recall look too low, and opens or hides a gap "
+            f"if it does so in one group more than in another. {_against_samples(total)}"
+        )
+    if unjudged := [
+        name(it) for it in scope.attributes if not part.run.figures.attributes[it].cells
+    ]:
+        why = "No sample was drawn by" if scope.sampled_only else "No feedback has a known"
+        yield f"{why} {listed(unjudged, most=8, word='or')}, so recall cannot be compared by it."
+
+
+def _against_samples(total: Covered) -> str:
+    if not total.sampled:
+        return "“fairshot review” draws a random sample, and --sampled counts only those."
+    others = (total.wrong - total.sampled_wrong) / (total.with_feedback - total.sampled)
+    return (
+        f"Here {percent(others)}% of that feedback reports a mistake, against "
+        f"{percent(total.sampled_wrong / total.sampled)}% of the {total.sampled:,} sampled. "
+        "--sampled counts only the samples."
+    )
+
+
+def described(part: Part) -> str:
+    """A set-up's strategy and backend, with any that stood in for them."""
+    strategies, backends = (listed(list(map(name, it))) for it in (part.strategies, part.backends))
+    return f"{strategies} on {backends}"
+
+
+def subtitle(audit: Audit) -> str:
+    whole = audit.whole
+    parts = [str(audit.scope.period), counted(whole.predictions, "prediction")]
+    if len(whole.setups) == 1:
+        parts.append(f"set-up {name(whole.setups[0])}, {described(whole)}")
+    elif whole.setups:
+        parts.append(counted(len(whole.setups), "set-up"))
+    return " · ".join(parts)
