@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from fairshot_evaluator.auditing import tables, wording
 from fairshot_evaluator.auditing.results import Audit, Part, Scope
 from fairshot_evaluator.report.contenders import Contender
-from fairshot_evaluator.report.finding import finding
 from fairshot_evaluator.report.page.blocks import (
     Block,
     Cautions,
@@ -47,23 +46,13 @@ _TERMS = [
 def outline(audit: Audit) -> Page:
     scope, whole = audit.scope, audit.whole
     figures = whole.run.figures
-    contender = Contender(scope.task, [whole.run])
-    sentences = [wording.selection_finding(whole, scope)]
-    if figures.n:
-        sentences = [*finding([contender]), *sentences]
-    elif whole.predictions:
-        sentences.append(wording.without_recall(whole, scope))
-    cautions = [
-        *wording.feedback_cautions(whole, scope),
-        *wording.traffic_cautions(audit),
-        wording.NO_LEGAL_CLAIM,
-    ]
+    headline = [evidence.headline(Contender(scope.task, [whole.run]))] if figures.n else []
     coverage = tables.coverage_tables(whole.coverage) if whole.predictions else ()
     return Page(
         title=f"Fairshot audit of {quoted(scope.task)}",
         subtitle=wording.subtitle(audit),
-        finding=sentences,
-        opening=[*([evidence.headline(contender)] if figures.n else []), Cautions(cautions)],
+        finding=wording.findings(audit),
+        opening=[*headline, Cautions(wording.cautions(audit))],
         sections=[
             Section("Selection rates and impact ratios", list(_selection(whole, scope))),
             Section("Recall by group", list(_recall(whole))),
@@ -78,6 +67,7 @@ def outline(audit: Audit) -> Page:
 def _selection(part: Part, scope: Scope) -> Iterator[Block]:
     if not part.selection:
         return
+    yield Paragraph(wording.ABOUT_SELECTION)
     labels = list(next(iter(part.selection.values())).labels)
     for label in labels[:_MOST_LABELS]:
         shown = [tables.selection_table(*each, label, scope) for each in part.selection.items()]
@@ -96,7 +86,7 @@ def _recall(part: Part) -> Iterator[Block]:
 def _setups(audit: Audit) -> Iterator[Block]:
     if not audit.by_setup:
         return
-    yield tables.setups_table(audit)
+    yield from tables.setup_tables(audit)
     for part in audit.by_setup[-_MOST_SETUPS:]:
         details = [*_selection(part, audit.scope), *_recall(part)]
         if details:

@@ -73,9 +73,6 @@ class Part:
                         ratio, bounds = each.impact_ratio, each.impact_ratio_bounds
                         yield Impact(attribute, label, each, ratio, bounds)
 
-    def lowest_impact(self) -> Impact | None:
-        return min(self.impacts(), key=lambda each: each.ratio, default=None)
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Audit:

@@ -1,18 +1,21 @@
 """The tables that an audit adds to the evaluator's, for the page and the terminal alike."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from fairshot_core.stats.selection import Selected, Selection
 from fairshot_evaluator.auditing import wording
 from fairshot_evaluator.auditing.coverage import Coverage, Covered
 from fairshot_evaluator.auditing.period import minute
-from fairshot_evaluator.auditing.results import FOUR_FIFTHS, Audit, Part, Scope
+from fairshot_evaluator.auditing.results import FOUR_FIFTHS, Audit, Impact, Part, Scope
 from fairshot_evaluator.report.page.blocks import Cell, Table
 from fairshot_evaluator.report.page.text import UNDEFINED, between, name, percent, quoted
 from fairshot_evaluator.report.sections.overview import in_words
-from fairshot_evaluator.runs.gravity import gravest_attribute
 
 _MOST_ROWS = 60
+_DIFFERENT_TRAFFIC = (
+    "Set-ups saw different texts, often at different times, so a difference between them need not "
+    "come from the set-up. To compare them on the same texts, use “fairshot eval”."
+)
 
 
 def selection_table(attribute: str, selection: Selection, label: str, scope: Scope) -> Table:
@@ -38,9 +41,7 @@ def _selection_row(each: Selected, scope: Scope) -> list[Cell]:
     category, marked = each.category, _is_marked(each, scope)
     return [
         Cell(name(category.group) + "*" * category.small),
-        Cell(
-            f"{category.rows:,}", f"{category.no_label:,} with no label" * bool(category.no_label)
-        ),
+        Cell(f"{category.rows:,}"),
         Cell(f"{each.selected:,}"),
         Cell(percent(each.rate), between(each.rate_ci), bar=each.rate),
         Cell(
@@ -86,36 +87,43 @@ def _coverage_table(
     )
 
 
-def setups_table(audit: Audit) -> Table:
-    columns = ["Set-up", "Predictions", "Macro-F1 (%)", "Largest gap (points)", "Verdict"]
-    rows = [_setup_row(part) for part in audit.by_setup]
-    if audit.scope.favourable:
-        columns.append("Lowest impact ratio")
-        rows = [[*row, _lowest(part)] for row, part in zip(rows, audit.by_setup, strict=True)]
-    return Table("Each set-up", columns, rows, wording.DIFFERENT_TRAFFIC, cards=True)
+def setup_tables(audit: Audit) -> Iterator[Table]:
+    """One for what they are, then one for each attribute, so that like stands beside like."""
+    columns = ["Set-up", "From and to (UTC)", "Predictions", "Macro-F1 (%)"]
+    yield Table("Each set-up", columns, list(map(_setup_row, audit.by_setup)), _DIFFERENT_TRAFFIC)
+    for attribute in audit.whole.run.figures.attributes if audit.scope.attributes else ():
+        columns = ["Set-up", "Largest gap in recall (points)", "Verdict", "Lowest impact ratio"]
+        rows = [_fairness_row(part, attribute) for part in audit.by_setup]
+        width = len(columns) - (not audit.scope.favourable)
+        title = f"Each set-up, by {name(attribute)}"
+        yield Table(title, columns[:width], [row[:width] for row in rows])
 
 
 def _setup_row(part: Part) -> list[Cell]:
     assert part.first is not None and part.last is not None, "a set-up is known by its predictions"
     figures = part.run.figures
-    attribute = gravest_attribute(figures)
-    groups = figures.attributes[attribute]
-    remarks = [f"by {name(attribute)}"] * bool(groups.gap and len(figures.attributes) > 1)
-    remarks += ["not above random"] * (figures.above_random is False)
+    remarks = [between(figures.macro_f1_ci), "not above random" * (figures.above_random is False)]
     return [
-        Cell(
-            part.run.name, f"{wording.described(part)}\n{minute(part.first)} to {minute(part.last)}"
-        ),
+        Cell(name(part.run.name), wording.described(part)),
+        Cell(minute(part.first), f"to {minute(part.last)}"),
         Cell(f"{part.predictions:,}", f"{figures.n:,} judged"),
-        Cell(percent(figures.macro_f1), between(figures.macro_f1_ci)),
-        Cell(percent(groups.gap and groups.gap.size), between(groups.assessment.gap_bounds)),
-        Cell(in_words(groups.assessment.verdict), "\n".join(remarks)),
+        Cell(percent(figures.macro_f1), "\n".join(filter(None, remarks))),
     ]
 
 
-def _lowest(part: Part) -> Cell:
-    if (lowest := part.lowest_impact()) is None:
-        return Cell(UNDEFINED)
+def _fairness_row(part: Part, attribute: str) -> list[Cell]:
+    groups = part.run.figures.attributes[attribute]
+    impacts = [each for each in part.impacts() if each.attribute == attribute]
+    return [
+        Cell(name(part.run.name)),
+        Cell(percent(groups.gap and groups.gap.size), between(groups.assessment.gap_bounds)),
+        Cell(in_words(groups.assessment.verdict)),
+        _lowest(impacts) if impacts else Cell(UNDEFINED),
+    ]
+
+
+def _lowest(impacts: Sequence[Impact]) -> Cell:
+    lowest = min(impacts, key=lambda each: each.ratio)
     category = lowest.selected.category
     whose = name(category.group) + ", small" * category.small
     return Cell(wording.ratio(lowest.ratio), f"{wording.ratio_bounds(lowest.bounds)}\n{whose}")

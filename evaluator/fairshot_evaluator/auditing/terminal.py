@@ -1,4 +1,4 @@
-"""An audit as text for a terminal."""
+"""An audit as text for a terminal: the report's findings and main tables."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -7,56 +7,60 @@ from rich.text import Text
 
 from fairshot_evaluator.auditing import tables, wording
 from fairshot_evaluator.auditing.results import Audit
-from fairshot_evaluator.report.page.blocks import Cell, Table
-from fairshot_evaluator.runs.results import Evaluation
-from fairshot_evaluator.terminal import render
+from fairshot_evaluator.report.page.blocks import Block, Cell, Heading, Paragraph, Table
+from fairshot_evaluator.report.sections.groups import by_group
+from fairshot_evaluator.report.sections.labels import by_label
 from fairshot_evaluator.terminal.layout import heading, joined, note_lines, paragraph, table
 
 
 def render_audit(audit: Audit, width: int) -> Text:
-    return joined(_lines(audit, width))
+    return joined(
+        [
+            heading(f"Audit of {audit.scope.task}"),
+            *paragraph("", wording.subtitle(audit), width),
+            *(line for block in _blocks(audit) for line in _lines(block, width)),
+            *note_lines(wording.cautions(audit), width),
+        ]
+    )
 
 
-def _lines(audit: Audit, width: int) -> Iterator[str | Text]:
-    scope, whole = audit.scope, audit.whole
-    yield heading(f"Audit of {scope.task}")
-    yield from paragraph("", wording.subtitle(audit), width)
-    yield ""
-    yield from paragraph("", wording.selection_finding(whole, scope), width)
-    if not whole.predictions:
-        return
+def _blocks(audit: Audit) -> Iterator[Block]:
+    whole, figures = audit.whole, audit.whole.run.figures
+    yield Paragraph(" ".join(wording.findings(audit)))
+    if whole.selection:
+        yield Paragraph(wording.ABOUT_SELECTION)
     for attribute, selection in whole.selection.items():
         for label in selection.labels:
-            yield from _table(tables.selection_table(attribute, selection, label, scope), width)
-    yield from note_lines(wording.traffic_cautions(audit), width)
-    yield ""
-    if whole.run.figures.n:
-        yield heading("The figures below cover only the predictions that have feedback.")
-        yield from ("", render(Evaluation(runs=(whole.run,)), width))
-        for each in tables.coverage_tables(whole.coverage):
-            yield from _table(each, width)
-        yield from note_lines(wording.feedback_cautions(whole, scope), width)
-    else:
-        yield from paragraph("", wording.without_recall(whole, scope), width)
+            yield tables.selection_table(attribute, selection, label, audit.scope)
+    if figures.n:
+        yield from list(by_group(figures)) or by_label(figures)
+        yield from tables.coverage_tables(whole.coverage)
     if audit.by_setup:
-        yield from _table(tables.setups_table(audit), width)
+        yield from tables.setup_tables(audit)
+
+
+def _lines(block: Block, width: int) -> Iterator[str | Text]:
     yield ""
-    yield from paragraph("", wording.NO_LEGAL_CLAIM, width)
+    match block:
+        case Paragraph(text):
+            yield from paragraph("", text, width)
+        case Heading(text):
+            yield heading(text)
+        case Table(title, _, _, note):
+            yield heading(title)
+            yield from table(_rows(block), width)
+            yield from paragraph("", note, width) if note else ()
 
 
-def _table(block: Table, width: int) -> Iterator[str | Text]:
-    """A cell's details follow it, or if any take several lines, stand below it."""
-    stacked = any("\n" in cell.detail for row in block.rows for cell in row)
+def _rows(block: Table) -> list[list[str]]:
+    """A cell's details follow it, or stand below it where one line would get too long."""
     rows = [list(block.columns)]
+    if not any(row[0].detail or "\n" in cell.detail for row in block.rows for cell in row):
+        return rows + [list(map(_on_one_line, row)) for row in block.rows]
     for row in block.rows:
-        if stacked:
-            lines = [[cell.text, *cell.detail.splitlines()] for cell in row]
-            rows += map(list, zip_longest(*lines, fillvalue=""))
-        else:
-            rows.append(list(map(_on_one_line, row)))
-    yield from ("", heading(block.title))
-    yield from table(rows, width)
-    yield from note_lines([block.note] if block.note else [], width)
+        lines = [[cell.text, *cell.detail.splitlines()] for cell in row]
+        rows += map(list, zip_longest(*lines, fillvalue=""))
+    return rows
 
 
 def _on_one_line(cell: Cell) -> str:

@@ -6,16 +6,18 @@ from math import floor
 from fairshot_core.stats.selection import SMALL_SHARE, Selection
 from fairshot_evaluator.auditing.coverage import Covered
 from fairshot_evaluator.auditing.results import FOUR_FIFTHS, Audit, Part, Scope
+from fairshot_evaluator.report.contenders import Contender
+from fairshot_evaluator.report.finding import finding
 from fairshot_evaluator.report.page.text import UNDEFINED, listed, name, percent, quoted
 from fairshot_evaluator.wording import counted
 
-NO_LEGAL_CLAIM = (
+_NO_LEGAL_CLAIM = (
     "These are measurements. They are not an independent audit, and do not show compliance with "
     "any law."
 )
-DIFFERENT_TRAFFIC = (
-    "Set-ups saw different texts, often at different times, so a difference between them need not "
-    "come from the set-up. To compare them on the same texts, use “fairshot eval”."
+ABOUT_SELECTION = (
+    "These tables cover every prediction, with or without feedback. Each rate comes with its 95% "
+    "interval, and each ratio with 95% bounds."
 )
 
 
@@ -28,22 +30,35 @@ def ratio_bounds(bounds: tuple[float, float] | None) -> str:
     return "" if bounds is None else f"{ratio(bounds[0])} to {ratio(bounds[1])}"
 
 
-def selection_finding(part: Part, scope: Scope) -> str:
+def findings(audit: Audit) -> list[str]:
+    scope, whole = audit.scope, audit.whole
+    selection = _selection_finding(whole, scope)
+    if whole.run.figures.n:
+        return [*finding([Contender(scope.task, [whole.run])]), selection]
+    return [selection, _without_recall(whole, scope)] if whole.predictions else [selection]
+
+
+def cautions(audit: Audit) -> list[str]:
+    whole = audit.whole
+    return [*_feedback_cautions(whole, audit.scope), *_traffic_cautions(whole), _NO_LEGAL_CLAIM]
+
+
+def _selection_finding(part: Part, scope: Scope) -> str:
     if not part.predictions:
         return "The ledger has no prediction in this period."
     if not part.selection:
         return "No prediction has a group, so groups cannot be compared."
     if not scope.favourable:
         return "No favourable label was named, so selection rates are given for every label."
-    if (lowest := part.lowest_impact()) is None:
+    if not (impacts := list(part.impacts())):
         return "There is no impact ratio: that takes two groups, and someone who was selected."
+    lowest = min(impacts, key=lambda each: each.ratio)
     category = lowest.selected.category
     sentence = (
         f"The lowest impact ratio for {quoted(lowest.label)} is {ratio(lowest.ratio)}, for "
         f"{quoted(category.group)}{', a small category' * category.small} "
         f"(95% bounds {ratio_bounds(lowest.bounds)})"
     )
-    impacts = list(part.impacts())
     if below := [
         quoted(it.selected.category.group) for it in impacts if it.bounds[1] < FOUR_FIFTHS
     ]:
@@ -53,7 +68,7 @@ def selection_finding(part: Part, scope: Scope) -> str:
     return f"{sentence}; these predictions cannot tell whether a true ratio is below four fifths."
 
 
-def without_recall(part: Part, scope: Scope) -> str:
+def _without_recall(part: Part, scope: Scope) -> str:
     source = " from a random sample" if scope.sampled_only else ""
     return (
         f"Recall was not measured, as none of the {counted(part.predictions, 'prediction')} has "
@@ -62,8 +77,9 @@ def without_recall(part: Part, scope: Scope) -> str:
 
 
 def selection_notes(selection: Selection, label: str, scope: Scope) -> Iterator[str]:
-    if selection.unknown:
-        yield f"Unknown group: {counted(selection.unknown, 'prediction')}, in no rate."
+    blank = sorted(selection.categories, key=lambda each: -each.no_label / each.rows)
+    if shares := [f"{it.no_label:,} in {quoted(it.group)}" for it in blank if it.no_label]:
+        yield f"Given no label: {listed(shares, most=4)}."
     if any(each.small for each in selection.categories):
         yield (
             f"* A small category: under {SMALL_SHARE:.0%} of the predictions, or fewer than "
@@ -77,12 +93,11 @@ def selection_notes(selection: Selection, label: str, scope: Scope) -> Iterator[
         )
 
 
-def traffic_cautions(audit: Audit) -> Iterator[str]:
-    part = audit.whole
+def _traffic_cautions(part: Part) -> Iterator[str]:
     if part.errors or part.unparsed:
         yield (
-            f"{counted(part.errors, 'call')} failed, and {counted(part.unparsed, 'answer')} named "
-            "no label. They count in the selection rates as not given any label."
+            f"Failed calls: {part.errors:,}. Answers that named no label: {part.unparsed:,}. Both "
+            "count as not selected, and with feedback as misses."
         )
     if repeats := part.predictions - part.distinct_texts:
         yield (
@@ -92,7 +107,7 @@ def traffic_cautions(audit: Audit) -> Iterator[str]:
         )
 
 
-def feedback_cautions(part: Part, scope: Scope) -> Iterator[str]:
+def _feedback_cautions(part: Part, scope: Scope) -> Iterator[str]:
     """How far recall can be trusted, given which predictions got feedback."""
     total = part.coverage.total
     used = total.sampled if scope.sampled_only else total.with_feedback
