@@ -9,8 +9,9 @@ from fairshot_evaluator.report.page.html import as_html
 from fairshot_evaluator.report.page.markdown import as_markdown
 
 
-def write_page(page: Page, *, html: Path, markdown: Path) -> None:
-    for path, text in [(html, as_html(page)), (markdown, as_markdown(page))]:
+def write_page(page: Page, *, html: Path, markdown: Path | None) -> None:
+    files = {html: as_html(page)} | ({markdown: as_markdown(page)} if markdown else {})
+    for path, text in files.items():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as scratch:

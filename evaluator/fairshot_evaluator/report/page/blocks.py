@@ -50,6 +50,8 @@ class Cell:
     detail: str = ""
     _: KW_ONLY
     bar: float | None = None
+    heat: float | None = None
+    """From -1 (orange) through 0 (white) to 1 (blue)."""
     strong: bool = False
     shaded: bool = False
     span: int = 1
@@ -66,6 +68,8 @@ class Table:
     _: KW_ONLY
     cards: bool = False
     """On a phone, show each row as a card instead of scrolling the table."""
+    even: bool = False
+    """Give the columns equal widths, so that those of several tables line up."""
 
 
 @dataclass(frozen=True, slots=True)

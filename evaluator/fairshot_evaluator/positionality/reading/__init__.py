@@ -1,0 +1,1 @@
+"""From a file with one row per rating to arrays."""

@@ -1,0 +1,49 @@
+"""The positionality report. It is for passing on, so it says nothing of a small group."""
+
+from pathlib import Path
+
+from fairshot_evaluator.positionality.findings import Findings
+from fairshot_evaluator.positionality.report import comparisons, heat_map
+from fairshot_evaluator.positionality.report.disagreements import disagreements
+from fairshot_evaluator.positionality.report.shown import Shown
+from fairshot_evaluator.positionality.report.statement import data_statement, method
+from fairshot_evaluator.report.page import write_page
+from fairshot_evaluator.report.page.blocks import Cautions, Page, Section
+from fairshot_evaluator.report.page.text import name
+from fairshot_evaluator.wording import counted
+
+__all__ = ["write_report"]
+
+
+def write_report(findings: Findings, out: Path, *, min_annotators: int) -> Path:
+    """`out` is the HTML file, whose path is returned, or a folder, which gets Markdown too."""
+    # Not report.html, which in a run folder is taken.
+    html = out if out.suffix.lower() in (".html", ".htm") else out / "positionality.html"
+    markdown = None if html == out else html.with_suffix(".md")
+    write_page(_outline(findings, min_annotators), html=html, markdown=markdown)
+    return html
+
+
+def _outline(findings: Findings, min_annotators: int) -> Page:
+    ratings, shown = findings.ratings, Shown(findings.analysis, min_annotators)
+    subtitle = [
+        name(Path(ratings.table.source).name),
+        counted(len(ratings.item.codes), "rating"),
+        counted(len(ratings.item.values), "item"),
+        counted(len(ratings.annotator.values), "annotator"),
+    ]
+    cautions = [*shown.omissions(), *(findings.cautions() if shown.everyone else ())]
+    return Page(
+        title="Whose judgement the labels and models reflect",
+        subtitle=" · ".join(subtitle),
+        finding=comparisons.finding(shown),
+        opening=[Cautions(cautions)],
+        sections=[
+            Section("How closely each group is followed", list(heat_map.heat_map(shown))),
+            Section("Whether the choice of shots moves it", list(heat_map.shifts(shown))),
+            Section("Groups compared like for like", list(comparisons.like_for_like(shown))),
+            Section("Where a group most disagrees", list(disagreements(findings, shown))),
+            Section("Data statement", list(data_statement(findings, shown))),
+            Section("Method", list(method(findings))),
+        ],
+    )

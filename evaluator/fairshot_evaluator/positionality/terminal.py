@@ -1,0 +1,115 @@
+"""The findings as text. It is for whoever holds the ratings, so small groups are shown."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from fairshot_evaluator.positionality import wording
+from fairshot_evaluator.positionality.analysis import Analysis, Group, extremes
+from fairshot_evaluator.positionality.findings import Findings
+from fairshot_evaluator.positionality.pool_file import Written
+from fairshot_evaluator.positionality.stats.correlation import Change, Correlation
+from fairshot_evaluator.positionality.stats.panel import Undefined
+from fairshot_evaluator.positionality.wording import UNDEFINED, between, two_places
+from fairshot_evaluator.report.page.text import listed
+from fairshot_evaluator.terminal import layout
+from fairshot_evaluator.wording import counted
+
+_MOST_DIFFERENCES = 10
+
+
+def render_findings(findings: Findings, width: int) -> Text:
+    return layout.joined(_lines(findings, width))
+
+
+def render_pool(written: Written, path: Path, width: int) -> Text:
+    rows = [["Label", "Items", "Ratings that count for it"]] + [
+        [label, f"{count:,}", listed(written.votes[label], most=6)]
+        for label, count in written.labels.items()
+    ]
+    notes = {
+        "The vote is tied on {}. Their rows have no label, so `init` and `eval` skip them until "
+        "you settle them.": written.tied,
+        "Left out for want of a text, or of ratings that count: {}.": written.left_out,
+    }
+    return layout.joined(
+        [
+            f"Wrote {counted(sum(written.labels.values()) + written.tied, 'row')} to {path}. "
+            f"Their mean disagreement is {written.disagreement:.2f}.",
+            *layout.table(rows, width),
+            *layout.note_lines(
+                (it.format(counted(n, "item")) for it, n in notes.items() if n), width
+            ),
+        ]
+    )
+
+
+def _lines(findings: Findings, width: int) -> Iterator[str | Text]:
+    analysis, ratings = findings.analysis, findings.ratings
+    yield layout.heading(
+        f"{ratings.table.source}: {counted(len(ratings.item.codes), 'rating')} of "
+        f"{counted(len(ratings.item.values), 'item')} by "
+        f"{counted(len(ratings.annotator.values), 'annotator')}"
+    )
+    for names, mapping in findings.mappings():
+        yield from layout.paragraph("", f"{names}: {mapping}", width)
+    blocks = [("All", [analysis.everyone]), *analysis.categories.items()]
+    for category, groups in blocks:
+        if groups:
+            yield from _category(analysis, category, groups, width)
+    if analysis.comparisons:
+        yield from ("", layout.heading("Like for like"))
+        sentences = wording.differences(analysis, analysis.comparisons)
+        if len(sentences) > _MOST_DIFFERENCES:
+            more = len(sentences) - _MOST_DIFFERENCES
+            sentences[_MOST_DIFFERENCES:] = [f"And {more:,} more, which --json lists."]
+        for sentence in sentences or [wording.no_difference(analysis.comparisons)]:
+            yield from layout.paragraph("", sentence, width)
+    if shifts := list(_shifts(analysis)):
+        yield from ("", layout.heading("Between runs, for all annotators"))
+        yield from (line for it in shifts for line in layout.paragraph("", it, width))
+    legend = (
+        f"Cells hold r [95% interval]. * is p < {analysis.p_for_r:.3g} (Bonferroni). ▲ and ▼ are "
+        "a category's highest and lowest. A small group's r is lower for its size alone, so "
+        f"compare groups like for like. α is Krippendorff's, {analysis.method.level}."
+    )
+    yield from layout.note_lines([legend, *findings.cautions()], width)
+
+
+def _category(
+    analysis: Analysis, category: str, groups: Sequence[Group], width: int
+) -> Iterator[str]:
+    marks = {target.name: extremes(groups, target.name) for target in analysis.targets}
+    rows = [[category, "People", "Ratings", "Items", "α", *marks]]
+    reasons: dict[tuple[str, str], list[str]] = {}
+    for group in groups:
+        counts = group.people, len(group.panel.item), len(group.panel.items)
+        alpha = UNDEFINED if isinstance(group.alpha, Undefined) else two_places(group.alpha)
+        rows.append([group.name, *(f"{it:,}" for it in counts), alpha])
+        if isinstance(group.alpha, Undefined):
+            reasons[group.name, group.alpha.reason] = ["α"]
+        for target, alignment in group.alignments.items():
+            if isinstance(found := alignment.correlation, Correlation):
+                high, low = (group.name in names for names in marks[target])
+                signs = "*" * analysis.is_significant(alignment) + "▲" * high + "▼" * low
+                interval = between(found.interval).replace(" to", ",")
+                rows[-1].append(f"{two_places(found.r)}{signs:2} [{interval}]")
+            else:
+                rows[-1].append(UNDEFINED)
+                if alignment.items or analysis.everyone.alignments[target].items:
+                    reasons.setdefault((group.name, found.reason), []).append(target)
+    yield from layout.table(rows, width)
+    for (name, reason), figures in reasons.items():
+        yield from layout.paragraph("  ", f"{name}, {', '.join(figures)}: {reason}.", width)
+
+
+def _shifts(analysis: Analysis) -> Iterator[str]:
+    first = next((it.name for it in analysis.targets if it.predicted), None)
+    for target, alignment in analysis.everyone.alignments.items():
+        if isinstance(shift := alignment.shift, Change):
+            yield (
+                f"From “{first}” to “{target}”, r moves by "
+                f"{two_places(shift.difference, signed=True)} "
+                f"(95% interval {between(shift.interval)})."
+            )

@@ -1,0 +1,77 @@
+"""What a task, a run or `annotate` has recorded about labels, and how flags add to it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fairshot_core.config import Config, find_config, load_config
+from fairshot_core.errors import ConfigError
+from fairshot_core.names import name_key
+from fairshot_evaluator.annotating.statement import StudyStatement
+from fairshot_evaluator.positionality.reading.cells import number_in
+from fairshot_evaluator.positionality.reading.scale import Scale
+from fairshot_evaluator.runs.results import Run
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TaskNotes:
+    name: str | None = None
+    labels: Sequence[str] = ()
+    label_values: Mapping[str, float] = field(default_factory=dict)
+    design_choices: Mapping[str, str] = field(default_factory=dict)
+
+
+def notes_of(name: str, settings: Mapping[str, Any]) -> TaskNotes:
+    return TaskNotes(
+        name=name,
+        labels=settings.get("labels") or (),
+        label_values=settings.get("label_values", {}),
+        design_choices=settings.get("design_choices", {}),
+    )
+
+
+def optional_config(path: Path | None, *, needed: bool) -> Config | None:
+    return load_config(path) if needed or path or find_config().exists() else None
+
+
+def task_notes(config: Config | None, name: str | None, runs: Sequence[Run] = ()) -> TaskNotes:
+    """Those of the task `name`, or else of the runs' task, or else of the only one."""
+    tasks = config.tasks if config else {}
+    recorded = next((run.task for run in runs if "name" in run.task), None)
+    if name is None and recorded:
+        if recorded["name"] not in tasks:
+            return notes_of(recorded["name"], recorded.get("settings", {}))
+        name = recorded["name"]
+    if name is None and len(tasks) == 1:
+        (name,) = tasks
+    return notes_of(name, config.task(name).model_dump()) if config and name else TaskNotes()
+
+
+def label_numbers(notes: TaskNotes, study: StudyStatement | None) -> Mapping[str, float]:
+    """An export's numbers come first, since its ratings are on their scale."""
+    return study.label_values if study and study.label_values else notes.label_values
+
+
+def scales(asked: Scale, notes: TaskNotes, study: StudyStatement | None) -> tuple[Scale, Scale]:
+    """One for the file's columns, and one for a model's labels."""
+    numbers = label_numbers(notes, study)
+    # An export's columns are numbers already, and must not be recoded a second time.
+    recoded = study is not None and study.ordered
+    in_file = {it: value for it, value in numbers.items() if not recoded or number_in(it) is None}
+    return asked.over(in_file), asked.over(numbers)
+
+
+def asked_scale(values: Mapping[str, float | None], positive: Sequence[str] = ()) -> Scale:
+    return Scale({name_key(label): number for label, number in values.items()}, positive)
+
+
+def conditions(pairs: Sequence[str], *, flag: str, example: str) -> dict[str, list[str]]:
+    """From COLUMN=VALUE flags, each column's values."""
+    wanted: dict[str, list[str]] = {}
+    for pair in pairs:
+        column, equals, value = pair.partition("=")
+        if not equals or not column.strip():
+            raise ConfigError(f"{flag} takes COLUMN=VALUE, such as {example}, not {pair[:100]!r}.")
+        wanted.setdefault(name_key(column), []).append(value.strip())
+    return wanted
