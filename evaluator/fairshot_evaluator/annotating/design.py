@@ -10,7 +10,7 @@ from fairshot_core.columns import listed, optional_column, require_column
 from fairshot_core.datasets import items_from
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.labels import spell_labels
-from fairshot_core.names import Names, tidy_name
+from fairshot_core.names import tidy_name
 from fairshot_core.records import Item
 from fairshot_core.tables import Table
 from fairshot_evaluator.annotating.sampling import distinct_rows, even_sample
@@ -73,7 +73,7 @@ def design(settings: Settings, sample: Sample, model: ModelAnswers | None) -> St
             "The labels or the model's answers are scores, so the scale needs a direction. Give "
             "it from a low score to a high one, as in: --choice No --choice Maybe --choice Yes"
         )
-    scale = build_scale(settings, list(Names([*sample.labels, *(model.labels if model else ())])))
+    scale = build_scale(settings, sample.labels, model.labels if model else ())
     return Study(settings=settings, scale=scale, sample=sample, model=model)
 
 

@@ -47,9 +47,13 @@ def are_scores(names: Collection[str]) -> bool:
     )
 
 
-def build_scale(settings: Settings, labels: Sequence[str]) -> Scale:
-    """`labels` are all that the file and the model use. Each must have a place on the scale."""
-    choices = settings.choices or _choices_from(labels)
+def build_scale(settings: Settings, in_file: Sequence[str], in_model: Sequence[str]) -> Scale:
+    """Every label that the file or the model uses must have a place on the scale."""
+    labels = list(Names([*in_file, *in_model]))
+    # A model may know more labels than the file has. One with other words for them adds none.
+    offered = labels if len(labels) == len(in_model) else in_file
+    meant = Names(settings.means)
+    choices = settings.choices or _choices_from([it for it in offered if meant.find(it) is None])
     if settings.unordered:
         values = None
     elif are_numbers(choices):

@@ -10,7 +10,7 @@ from starlette.responses import RedirectResponse, Response
 from fairshot_evaluator.annotating.codes import new_code, read_code
 from fairshot_evaluator.annotating.page.screens import Screens
 from fairshot_evaluator.annotating.page.visits import Visit, remember
-from fairshot_evaluator.annotating.raters import Rater, Raters
+from fairshot_evaluator.annotating.raters import Raters
 
 Handler: TypeAlias = Callable[[Visit], Response]
 
@@ -36,10 +36,10 @@ class Actions:
             "undo": self._undo,
             "finish": self._finish,
             "more": self._more,
-            "resume": self._resume,
+            "resume": lambda visit: self._sign_in(visit, "./"),
+            "resume-to-withdraw": lambda visit: self._sign_in(visit, "data"),
             "leave": lambda _: self._onward(as_code=new_code()),
             "withdraw": self._withdraw,
-            "withdraw-code": self._withdraw_by_code,
         }
 
     def _consent(self, visit: Visit) -> Response:
@@ -81,32 +81,21 @@ class Actions:
             self.raters.another_round(visit.code, self.screens.goal_after(len(rater.answers)))
         return self._onward()
 
-    def _resume(self, visit: Visit) -> Response:
-        if self._typed_rater(visit) is None:
+    def _sign_in(self, visit: Visit, page: str) -> Response:
+        code = read_code(visit.field("code"))
+        if code is None or self.raters.find(code) is None:
             return self.screens.data(visit, _UNKNOWN_CODE)
-        return self._onward(as_code=read_code(visit.field("code")))
+        return self._onward(page, as_code=code)
 
     def _withdraw(self, visit: Visit) -> Response:
         if not visit.field("sure"):
             return self.screens.data(visit, "Tick the box if you want everything erased.")
-        return self._erase(visit, self.raters.find(visit.code))
-
-    def _withdraw_by_code(self, visit: Visit) -> Response:
-        if (rater := self._typed_rater(visit)) is None:
-            return self.screens.data(visit, _UNKNOWN_CODE)
-        return self._erase(visit, rater)
-
-    def _erase(self, visit: Visit, rater: Rater | None) -> Response:
-        if rater and self.raters.withdraw(rater.pseudonym):
+        if (rater := self.raters.find(visit.code)) and self.raters.withdraw(rater.pseudonym):
             log.warning("A rater has withdrawn. Export again, and delete any earlier copies.")
         return self.screens.show("withdrawn", visit, None)
 
-    def _typed_rater(self, visit: Visit) -> Rater | None:
-        code = read_code(visit.field("code"))
-        return self.raters.find(code) if code else None
-
-    def _onward(self, as_code: str | None = None) -> Response:
-        response = RedirectResponse("./", 303)
+    def _onward(self, page: str = "./", *, as_code: str | None = None) -> Response:
+        response = RedirectResponse(page, 303)
         if as_code:
             remember(response, as_code, secure=self.secure)
         return response

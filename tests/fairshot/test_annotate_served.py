@@ -1,0 +1,148 @@
+"""`fairshot annotate` as a process of its own, with scripted raters over HTTP and in Chromium."""
+
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import pytest
+from support.raters import ScriptedRater, write_posts
+from support.services import Server, answers, eventually
+
+from fairshot_core.tables import write_table
+from fairshot_evaluator.annotating.export import Collected
+from fairshot_evaluator.annotating.store import Store
+
+MARKUP = "<script>document.title='run'</script><img src=x> {{ 7 * 7 }} &amp;\n" + "w" * 300
+
+
+class Annotate(Server):
+    def prepare(self):
+        write_posts(self.folder / "posts.csv", rows=40)
+
+    def command(self):
+        program = [sys.executable, "-m", "fairshot", "annotate"]
+        return [*program, "posts.csv", "--study", "s.db", "--port", str(self.port)]
+
+    def is_ready(self):
+        return "Raters go to" in self.log and answers(f"{self.link}page.css")
+
+    @property
+    def link(self):
+        return re.search(r"Raters go to: (\S+)", self.log)[1]
+
+    @property
+    def collected(self):
+        return Collected.read(Store(self.folder / "s.db"))
+
+
+class AnnotateMarkup(Annotate):
+    def prepare(self):
+        rows = [
+            (f"{MARKUP} {n}", label, "<b>rude") for n, label in enumerate(["<b>rude", "fine"] * 2)
+        ]
+        write_table(self.folder / "posts.csv", ("text", "label", "prediction"), rows)
+
+
+def test_no_confirmed_rating_is_lost_when_the_server_is_killed():
+    confirmed = {}
+
+    def work(rater, until):
+        with suppress(httpx.TransportError):
+            while text := rater.text:
+                rater.press("rate", choice=len(text) % 2)
+                assert rater.response.status_code == 200
+                confirmed[rater.code, text] = len(text) % 2
+                if len(confirmed) >= until:
+                    process.kill()
+
+    def stored():
+        collected = server.collected
+        return [(collected.saved.study.items[key].text, it) for key, _, it in collected.ratings]
+
+    with Annotate() as server, ThreadPoolExecutor(6) as threads:
+        process, link = server.process, server.link
+        clients = [httpx.Client(timeout=90, trust_env=False) for _ in range(6)]
+        raters = [ScriptedRater(http, link).join() for http in clients]
+        list(threads.map(work, raters, [40] * 6))
+        server.stop()
+        server.start()
+        assert 40 <= len(confirmed) <= len(stored()) <= len(confirmed) + 6 < 120
+        list(threads.map(work, [rater.open() for rater in raters], [1000] * 6))
+        assert all(rater.sees("You have given 20 ratings") for rater in raters)
+        assert len(stored()) == 120 and all(choice == len(text) % 2 for text, choice in stored())
+        assert "Traceback" not in server.log and server.log.count("127.0.0.1") == 2
+        for http in clients:
+            http.close()
+
+
+@pytest.fixture
+def server():
+    with AnnotateMarkup() as running:
+        yield running
+
+
+def test_a_scripted_rater_needs_only_a_keyboard_and_a_narrow_screen(server, page):
+    requests, complaints = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.set_viewport_size({"width": 320, "height": 640})
+
+    def submit(*keys):
+        for key in keys[:-1]:
+            page.keyboard.press(key)
+        with page.expect_navigation():
+            page.keyboard.press(keys[-1])
+
+    def check_screen(title):
+        assert page.title().startswith(title) and page.locator("h1").count() == 1
+        assert page.evaluate("document.documentElement.scrollWidth") <= 320
+        assert not page.locator("script, img, b").count()
+        outline = page.locator("body").aria_snapshot()
+        assert not re.search(r"- (radio|checkbox|textbox|button|link)\b(?! \")", outline)
+
+    page.goto(f"http://127.0.0.1:{server.port}/")
+    check_screen("Before you start")
+    submit("Tab", "Space", "Tab", "Enter")
+    check_screen("About you")
+    code = page.locator("code").inner_text()
+    for key in ("Tab", "Space", "Tab", "Tab", "Tab"):
+        page.keyboard.press(key)
+    page.keyboard.type('"><b>scripted')
+    submit("Enter")
+
+    check_screen("Text 1 of 4")
+    assert page.get_by_role("group", name="Which answer fits").get_by_role("radio").count() == 2
+    assert page.locator("blockquote").inner_text().startswith(MARKUP)
+    submit("Tab", "ArrowDown", "Enter")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Undo").press("Enter")
+    submit("Tab", "Space", "Enter")
+    page.go_back()
+    check_screen("Text 2 of 4")
+    submit("Tab", "ArrowDown", "Enter")
+    submit("Tab", "Tab", "Tab", "Enter")
+    submit("Tab", "Space", "Enter")
+    page.locator("summary").press("Enter")
+    page.get_by_text("Differed.").wait_for()
+    assert "agreed on 2 of 3 texts" in page.inner_text("main")
+    (stored,) = server.collected.raters
+    assert list(stored.answers.values()) == [0, 1, None, 0]
+    assert stored.demographics["gender"] == ["Woman", '"><b>scripted']
+    page.reload()
+    check_screen("Thank you")
+    page.goto(f"{server.link}about")
+    check_screen("About you")
+
+    page.context.clear_cookies()
+    page.goto(f"{server.link}data")
+    page.get_by_role("textbox", name="Code").fill(code)
+    submit("Tab", "Tab", "Enter")
+    check_screen("Your data")
+    submit("Tab", "Tab", "Space", "Enter")
+    check_screen("You have withdrawn")
+    assert not server.collected.raters
+    eventually(lambda: "has withdrawn" in server.log)
+    assert all(url.startswith(f"http://127.0.0.1:{server.port}/") for url in requests)
+    assert not complaints
