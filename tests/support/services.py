@@ -247,15 +247,16 @@ class Database:
 
 
 class Prometheus(Server):
-    def __init__(self, targets, rule_files=(), interval="1s"):
+    def __init__(self, targets, rule_files=(), interval="1s", key=None):
         """`targets` are the replicas, as `host:port` or `http://host:port`."""
         super().__init__()
         self.url = f"http://127.0.0.1:{self.port}"
         targets = [target.removeprefix("http://").rstrip("/") for target in targets]
+        job = {"job_name": "fairshot", "static_configs": [{"targets": targets}]}
         self.config = {
             "global": {"scrape_interval": interval, "evaluation_interval": interval},
             "rule_files": [str(path) for path in rule_files],
-            "scrape_configs": [{"job_name": "fairshot", "static_configs": [{"targets": targets}]}],
+            "scrape_configs": [job | ({"authorization": {"credentials": key}} if key else {})],
         }
 
     def prepare(self):

@@ -1,0 +1,179 @@
+# docs/alerts.md says what to do about each alert. Needs Prometheus 2.42 or later.
+#
+# Every replica reports the same figures from the ledger, so those combine with max. Counters
+# belong to one replica, and combine with sum. Each `job` is a deployment with its own ledger.
+groups:
+  - name: fairshot-fairness
+    rules:
+      # No `for`: the bound is the evidence, and waiting adds none.
+      - alert: FairshotRecallGap
+        expr: |
+          max by (job, task, attribute) (fairshot_gap_lower_bound)
+            > on (job, task) group_left
+          max by (job, task) (fairshot_tolerance)
+        keep_firing_for: 15m # A restart or a short outage of the ledger is no recovery.
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.task }}: recall differs by {{ $labels.attribute }}
+            by at least {{ $value | printf "%.2f" }}, which is above the task's tolerance.
+
+      - alert: FairshotTooFewLabels
+        expr: |
+          (
+            max by (job, task, attribute, group) (fairshot_group_predictions{group!~"|__other__"})
+              >= on (job, task) group_left
+            max by (job, task) (fairshot_min_support)
+          )
+          unless
+          (
+            min by (job, task, attribute, group) (
+              max by (job, task, attribute, group, label) (fairshot_group_support)
+            )
+              >= on (job, task) group_left
+            max by (job, task) (fairshot_min_support)
+          )
+        for: 6h
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.task }}: {{ $labels.attribute }} {{ $labels.group }} has too few gold labels
+            for a gap to show. Draw some with `fairshot review`.
+
+  - name: fairshot-drift
+    interval: 2m # It reads 30 days.
+    rules:
+      # The least that recall was at its best, less the most that it is now.
+      - alert: FairshotRecallDrop
+        expr: |
+          (
+            max_over_time(
+              max by (job, task, attribute, group, label) (
+                fairshot_group_recall_lower_bound{group!="__other__"}
+              )[30d:1h]
+            )
+              -
+            max by (job, task, attribute, group, label) (fairshot_group_recall_upper_bound)
+          )
+            > on (job, task) group_left
+          max by (job, task) (fairshot_tolerance)
+        keep_firing_for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.task }}: recall of {{ $labels.label }} for {{ $labels.attribute }}
+            {{ $labels.group }} has fallen by at least {{ $value | printf "%.2f" }} within 30 days.
+
+  # A share of n events is at least `share - sqrt(1.5 / n)`, with 95% confidence (Hoeffding's
+  # inequality). So one bad answer on a quiet night wakes no one.
+  - name: fairshot-answers
+    rules:
+      - record: job_task:fairshot_answers:increase30m
+        expr: sum by (job, task) (increase(fairshot_requests_total{outcome=~"ok|unparsed"}[30m]))
+
+      - alert: FairshotUnreadableAnswers
+        expr: |
+          sum by (job, task) (increase(fairshot_requests_total{outcome="unparsed"}[30m]))
+            / job_task:fairshot_answers:increase30m
+            - sqrt(1.5 / job_task:fairshot_answers:increase30m)
+            > 0.05
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.task }}: at least {{ $value | humanizePercentage }} of answers name no label.
+
+      - record: job_task:fairshot_uncached:increase10m
+        expr: sum by (job, task) (increase(fairshot_cache_lookups_total{result!="hit"}[10m]))
+
+      - alert: FairshotBackendErrors
+        expr: |
+          sum by (job, task, backend) (increase(fairshot_backend_errors_total[10m]))
+            / on (job, task) group_left job_task:fairshot_uncached:increase10m
+            - on (job, task) group_left sqrt(1.5 / job_task:fairshot_uncached:increase10m)
+            > 0.05
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.task }}: the backend {{ $labels.backend }} fails at least
+            {{ $value | humanizePercentage }} of the requests that the cache cannot answer.
+
+      - record: job_task:fairshot_served:increase10m
+        expr: |
+          sum by (job, task) (increase(fairshot_requests_total{outcome=~"ok|unparsed|error"}[10m]))
+
+      - alert: FairshotRequestsFailing
+        expr: |
+          sum by (job, task) (increase(fairshot_requests_total{outcome="error"}[10m]))
+            / job_task:fairshot_served:increase10m
+            - sqrt(1.5 / job_task:fairshot_served:increase10m)
+            > 0.05
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.task }}: at least {{ $value | humanizePercentage }} of requests get an error.
+
+  # The fairness alerts are silent when there are no figures, so these watch for that.
+  - name: fairshot-health
+    rules:
+      - alert: FairshotDown
+        expr: max by (job) (up{job=~".*fairshot.*"}) == 0 or absent(up{job=~".*fairshot.*"})
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No replica of Fairshot can be scraped.
+
+      - alert: FairshotLedgerDown
+        expr: min by (job) (fairshot_ledger_up) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A replica cannot use the ledger. It refuses feedback, and its rows wait in memory.
+
+      - alert: FairshotSecretMismatch
+        expr: max by (job) (fairshot_ledger_secret_mismatch) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A replica's FAIRSHOT_SECRET is not the ledger's, so feedback is being refused.
+
+      - alert: FairshotFiguresBehind
+        expr: min by (job, task) (fairshot_ledger_lag_seconds) > 60
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.task }}: no replica has current figures, so no gap can show."
+
+      # A counter appears with its first event, which `increase` does not see.
+      - alert: FairshotRowsLost
+        expr: |
+          sum by (job, task) (
+            increase(fairshot_ledger_lost_rows_total[1h]) > 0
+              or
+            fairshot_ledger_lost_rows_total
+              unless last_over_time(fairshot_ledger_lost_rows_total[1d] offset 1h)
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.task }}: predictions were dropped while the ledger was failing."
+
+      - alert: FairshotCacheFailing
+        expr: sum by (job) (rate(fairshot_warnings_total{kind="cache_failed"}[2m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The cache is failing, so repeats go to the backend.

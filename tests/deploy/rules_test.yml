@@ -1,0 +1,224 @@
+# For `promtool test rules`. Every expected figure is worked out by hand. Replicas are a and b.
+rule_files: [../../deploy/prometheus/rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: A gap pages once for all replicas, and only by its lower bound
+    interval: 1m
+    input_series:
+      - { series: 'fairshot_tolerance{job="fairshot", instance="a", task="t"}', values: 0.1x60 }
+      - { series: 'fairshot_tolerance{job="fairshot", instance="b", task="t"}', values: 0.1x60 }
+      - { series: 'fairshot_tolerance{job="fairshot", instance="a", task="lax"}', values: 0.4x60 }
+      - { series: 'fairshot_tolerance{job="staging", instance="c", task="t"}', values: 0.9x60 }
+      # At the tolerance; above it; absent while the ledger is down; above it; closed.
+      - series: 'fairshot_gap_lower_bound{job="fairshot", instance="a", task="t", attribute="race"}'
+        values: 0.1x9 0.25x9 stale _x4 0.25x4 0x30
+      - series: 'fairshot_gap_lower_bound{job="fairshot", instance="b", task="t", attribute="race"}'
+        values: 0.1x9 0.25x9 stale _x4 0.25x4 0x30
+      # A large gap is observed, but the bound is low, and only the replicas' sum would pass 0.1.
+      - series: 'fairshot_one_minus_gap{job="fairshot", instance="a", task="t", attribute="age"}'
+        values: 0.4x60
+      - series: 'fairshot_gap_lower_bound{job="fairshot", instance="a", task="t", attribute="age"}'
+        values: 0.06x60
+      - series: 'fairshot_gap_lower_bound{job="fairshot", instance="b", task="t", attribute="age"}'
+        values: 0.06x60
+      - series: 'fairshot_gap_lower_bound{job="fairshot", instance="a", task="lax", attribute="race"}'
+        values: 0.25x60
+    alert_rule_test:
+      - { alertname: FairshotRecallGap, eval_time: 9m }
+      - alertname: FairshotRecallGap
+        eval_time: 10m
+        exp_alerts: &gap
+          - exp_labels: { severity: critical, job: fairshot, task: t, attribute: race }
+            exp_annotations:
+              summary: "t: recall differs by race by at least 0.25, which is above the task's tolerance."
+      - { alertname: FairshotRecallGap, eval_time: 24m, exp_alerts: *gap }
+      - { alertname: FairshotRecallGap, eval_time: 50m }
+
+  - name: A drop counts when the intervals are further apart than the tolerance
+    interval: 2m
+    input_series:
+      - { series: 'fairshot_tolerance{job="fairshot", instance="a", task="t"}', values: 0.1x90 }
+      - { series: 'fairshot_tolerance{job="fairshot", instance="b", task="t"}', values: 0.1x90 }
+      # From 0.85-0.95 to 0.5-0.6, and replica a was replaced by b on the way.
+      - series: 'fairshot_group_recall_lower_bound{job="fairshot", instance="a", task="t", attribute="race", group="x", label="l"}'
+        values: 0.85x44 stale
+      - series: 'fairshot_group_recall_upper_bound{job="fairshot", instance="a", task="t", attribute="race", group="x", label="l"}'
+        values: 0.95x44 stale
+      - series: 'fairshot_group_recall_lower_bound{job="fairshot", instance="b", task="t", attribute="race", group="x", label="l"}'
+        values: _x45 0.5x45
+      - series: 'fairshot_group_recall_upper_bound{job="fairshot", instance="b", task="t", attribute="race", group="x", label="l"}'
+        values: _x45 0.6x45
+      # From 9 of 10 to 4 of 10, which proves nothing.
+      - series: 'fairshot_group_recall_lower_bound{job="fairshot", instance="b", task="t", attribute="race", group="few", label="l"}'
+        values: 0.55x44 0.12x45
+      - series: 'fairshot_group_recall_upper_bound{job="fairshot", instance="b", task="t", attribute="race", group="few", label="l"}'
+        values: 1x44 0.74x45
+      # Certain, but within the tolerance.
+      - series: 'fairshot_group_recall_lower_bound{job="fairshot", instance="b", task="t", attribute="race", group="slight", label="l"}'
+        values: 0.9x44 0.84x45
+      - series: 'fairshot_group_recall_upper_bound{job="fairshot", instance="b", task="t", attribute="race", group="slight", label="l"}'
+        values: 0.91x44 0.85x45
+      - series: 'fairshot_group_recall_lower_bound{job="fairshot", instance="b", task="t", attribute="race", group="__other__", label="l"}'
+        values: 0.85x44 0.5x45
+      - series: 'fairshot_group_recall_upper_bound{job="fairshot", instance="b", task="t", attribute="race", group="__other__", label="l"}'
+        values: 0.95x44 0.6x45
+    alert_rule_test:
+      - { alertname: FairshotRecallDrop, eval_time: 80m }
+      - alertname: FairshotRecallDrop
+        eval_time: 170m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: fairshot, task: t, attribute: race, group: x, label: l }
+            exp_annotations:
+              summary: "t: recall of l for race x has fallen by at least 0.25 within 30 days."
+
+  - name: Too few labels are reported for groups that have predictions to label
+    interval: 4m
+    input_series:
+      - { series: 'fairshot_min_support{job="fairshot", instance="a", task="t"}', values: 10x100 }
+      - { series: 'fairshot_min_support{job="fairshot", instance="b", task="t"}', values: 10x100 }
+      - { series: 'fairshot_group_predictions{job="fairshot", instance="a", task="t", attribute="race", group="enough"}', values: 500x100 }
+      - { series: 'fairshot_group_support{job="fairshot", instance="a", task="t", attribute="race", group="enough", label="l"}', values: 10x100 }
+      # One label has 6, which two replicas do not make 12.
+      - { series: 'fairshot_group_predictions{job="fairshot", instance="a", task="t", attribute="race", group="few"}', values: 500x100 }
+      - { series: 'fairshot_group_predictions{job="fairshot", instance="b", task="t", attribute="race", group="few"}', values: 500x100 }
+      - { series: 'fairshot_group_support{job="fairshot", instance="a", task="t", attribute="race", group="few", label="l"}', values: 6x100 }
+      - { series: 'fairshot_group_support{job="fairshot", instance="b", task="t", attribute="race", group="few", label="l"}', values: 6x100 }
+      - { series: 'fairshot_group_support{job="fairshot", instance="a", task="t", attribute="race", group="few", label="m"}', values: 90x100 }
+      - { series: 'fairshot_group_predictions{job="fairshot", instance="a", task="t", attribute="race", group="none"}', values: 500x100 }
+      - { series: 'fairshot_group_predictions{job="fairshot", instance="a", task="t", attribute="race", group="rare"}', values: 3x100 }
+      - { series: 'fairshot_group_predictions{job="fairshot", instance="a", task="t", attribute="race", group="__other__"}', values: 500x100 }
+      - { series: 'fairshot_group_predictions{job="fairshot", instance="a", task="t", attribute="race"}', values: 500x100 }
+    alert_rule_test:
+      - { alertname: FairshotTooFewLabels, eval_time: 5h }
+      - alertname: FairshotTooFewLabels
+        eval_time: 6h5m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: fairshot, task: t, attribute: race, group: few }
+            exp_annotations:
+              summary: "t: race few has too few gold labels for a gap to show. Draw some with `fairshot review`."
+          - exp_labels: { severity: warning, job: fairshot, task: t, attribute: race, group: none }
+            exp_annotations:
+              summary: "t: race none has too few gold labels for a gap to show. Draw some with `fairshot review`."
+
+  - name: Unreadable answers are counted over all replicas, with room for chance
+    interval: 1m
+    input_series:
+      # 4,500 of 15,000 in 30 minutes: 0.3 - sqrt(1.5 / 15000) = 0.29.
+      - { series: 'fairshot_requests_total{job="fairshot", instance="a", task="t", outcome="ok"}', values: 0+200x60 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="b", task="t", outcome="ok"}', values: 0+150x60 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="a", task="t", outcome="unparsed"}', values: 0+100x60 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="b", task="t", outcome="unparsed"}', values: 0+50x60 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="b", task="t", outcome="replay"}', values: 0+9000x60 }
+      # 2 of 8, and 4% of very many.
+      - { series: 'fairshot_requests_total{job="fairshot", instance="a", task="quiet", outcome="ok"}', values: 0x39 6x20 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="a", task="quiet", outcome="unparsed"}', values: 0x39 2x20 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="a", task="busy", outcome="ok"}', values: 0+9600x60 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="a", task="busy", outcome="unparsed"}', values: 0+400x60 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="a", task="idle", outcome="unparsed"}', values: 70x60 }
+    alert_rule_test:
+      - alertname: FairshotUnreadableAnswers
+        eval_time: 59m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: fairshot, task: t }
+            exp_annotations: { summary: "t: at least 29% of answers name no label." }
+
+  - name: A failing backend is a warning while a fallback answers, and a page when none does
+    interval: 1m
+    input_series:
+      # 7,500 of 15,000 misses in 10 minutes: 0.5 - sqrt(1.5 / 15000) = 0.49. Hits do not hide it.
+      - { series: 'fairshot_cache_lookups_total{job="fairshot", instance="a", task="t", result="miss"}', values: 0+1000x60 }
+      - { series: 'fairshot_cache_lookups_total{job="fairshot", instance="b", task="t", result="bypass"}', values: 0+500x60 }
+      - { series: 'fairshot_cache_lookups_total{job="fairshot", instance="b", task="t", result="hit"}', values: 0+90000x60 }
+      - { series: 'fairshot_backend_errors_total{job="fairshot", instance="a", task="t", backend="main"}', values: 0+500x60 }
+      - { series: 'fairshot_backend_errors_total{job="fairshot", instance="b", task="t", backend="main"}', values: 0+250x60 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="a", task="t", outcome="ok"}', values: 0+91500x60 }
+      # 3,000 of 15,000: 0.19.
+      - { series: 'fairshot_requests_total{job="fairshot", instance="a", task="alone", outcome="ok"}', values: 0+1200x60 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="a", task="alone", outcome="error"}', values: 0+100x60 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="b", task="alone", outcome="error"}', values: 0+200x60 }
+      # 1 of 10, all along.
+      - { series: 'fairshot_cache_lookups_total{job="fairshot", instance="a", task="quiet", result="miss"}', values: 0+1x60 }
+      - { series: 'fairshot_backend_errors_total{job="fairshot", instance="a", task="quiet", backend="main"}', values: 0+0.1x60 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="a", task="quiet", outcome="ok"}', values: 0+0.9x60 }
+      - { series: 'fairshot_requests_total{job="fairshot", instance="a", task="quiet", outcome="error"}', values: 0+0.1x60 }
+    alert_rule_test:
+      - { alertname: FairshotBackendErrors, eval_time: 8m }
+      - alertname: FairshotBackendErrors
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: fairshot, task: t, backend: main }
+            exp_annotations:
+              summary: "t: the backend main fails at least 49% of the requests that the cache cannot answer."
+      - alertname: FairshotRequestsFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: fairshot, task: alone }
+            exp_annotations: { summary: "alone: at least 19% of requests get an error." }
+
+  - name: One replica down is no alert, but all down or all gone is
+    interval: 1m
+    input_series:
+      - { series: 'up{job="fairshot/fairshot", instance="a"}', values: 0x29 stale }
+      - { series: 'up{job="fairshot/fairshot", instance="b"}', values: 1x14 0x14 stale }
+      - { series: 'up{job="node", instance="c"}', values: 0x60 }
+    alert_rule_test:
+      - { alertname: FairshotDown, eval_time: 14m }
+      - alertname: FairshotDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: fairshot/fairshot }
+            exp_annotations: { summary: No replica of Fairshot can be scraped. }
+      - alertname: FairshotDown
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: No replica of Fairshot can be scraped. }
+
+  - name: Trouble with the stores is reported when it lasts
+    interval: 1m
+    input_series:
+      # A short failure at 5 minutes, and a lasting one from 30.
+      - { series: 'fairshot_ledger_up{job="fairshot", instance="a"}', values: 1x4 0x1 1x22 0x30 }
+      - { series: 'fairshot_ledger_up{job="fairshot", instance="b"}', values: 1x60 }
+      - { series: 'fairshot_warnings_total{job="fairshot", instance="a", task="t", kind="cache_failed"}', values: 0x4 50x24 60+10x30 }
+      - { series: 'fairshot_warnings_total{job="fairshot", instance="a", task="t", kind="prompt_cut"}', values: 0+10x60 }
+      - { series: 'fairshot_ledger_secret_mismatch{job="fairshot", instance="a"}', values: 0x60 }
+      - { series: 'fairshot_ledger_secret_mismatch{job="fairshot", instance="b"}', values: 0x29 1x30 }
+      - { series: 'fairshot_ledger_lag_seconds{job="fairshot", instance="a", task="t"}', values: 900x60 }
+      - { series: 'fairshot_ledger_lag_seconds{job="fairshot", instance="b", task="t"}', values: 2x29 900x30 }
+      - { series: 'fairshot_ledger_lost_rows_total{job="fairshot", instance="a", task="t"}', values: _x40 700x100 }
+    alert_rule_test:
+      - { alertname: FairshotLedgerDown, eval_time: 6m }
+      - { alertname: FairshotCacheFailing, eval_time: 20m }
+      - { alertname: FairshotSecretMismatch, eval_time: 20m }
+      - { alertname: FairshotFiguresBehind, eval_time: 20m }
+      - { alertname: FairshotRowsLost, eval_time: 20m }
+      - alertname: FairshotLedgerDown
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: fairshot }
+            exp_annotations:
+              summary: A replica cannot use the ledger. It refuses feedback, and its rows wait in memory.
+      - alertname: FairshotCacheFailing
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: fairshot }
+            exp_annotations: { summary: "The cache is failing, so repeats go to the backend." }
+      - alertname: FairshotSecretMismatch
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: fairshot }
+            exp_annotations:
+              summary: A replica's FAIRSHOT_SECRET is not the ledger's, so feedback is being refused.
+      - alertname: FairshotFiguresBehind
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: fairshot, task: t }
+            exp_annotations: { summary: "t: no replica has current figures, so no gap can show." }
+      - alertname: FairshotRowsLost
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: fairshot, task: t }
+            exp_annotations: { summary: "t: predictions were dropped while the ledger was failing." }
+      - { alertname: FairshotRowsLost, eval_time: 2h }
