@@ -17,8 +17,8 @@ _PAIR = re.compile(r"\s*[\w%][\w% .-]*=")
 def groups_in_header(header: str) -> Groups:
     """`female`, or `gender=f,race=x`, percent-encoded piece by piece or as a whole."""
     if _PAIR.match(header):
-        pairs = [[_decoded(it) for it in pair.split("=", 1)] for pair in header.split(",")]
-    elif _PAIR.match(whole := _decoded(header)):
+        pairs = [[header_text(it) for it in pair.split("=", 1)] for pair in header.split(",")]
+    elif _PAIR.match(whole := header_text(header)):
         pairs = [pair.split("=", 1) for pair in whole.split(",")]
     else:
         return groups_in_json(whole)
@@ -74,7 +74,7 @@ def _name(value: Any) -> str:
     return tidy_name(str(value).replace("\0", ""))
 
 
-def _decoded(text: str) -> str:
+def header_text(text: str) -> str:
     # Header bytes arrive as Latin-1, though a client that does not encode them usually means UTF-8.
     raw = unquote_to_bytes(text.encode("latin-1"))
     try:

@@ -25,6 +25,7 @@ class Query:
     """The application's own, if `text` was cut out of it."""
     shape: Shape | None
     groups: Groups
+    reference: str | None = None
     plan: Plan
     replay: bool = False
     own_text: str

@@ -16,6 +16,7 @@ from fairshot_proxy.errors import RefusedError, invalid_request, unsupported
 from fairshot_proxy.groups import groups_in_header, groups_in_json
 from fairshot_proxy.prompts.shapes import shape_for
 from fairshot_proxy.query import Query
+from fairshot_proxy.references import reference_in_header, reference_in_json
 from fairshot_proxy.setups import Setup
 from fairshot_proxy.wire import Wire
 
@@ -26,6 +27,7 @@ class Options(Section):
     """The request's `fairshot` field."""
 
     group: Any = None
+    reference: Any = None
     replay: bool | None = Field(default=None, strict=True)
     explain: bool | None = Field(default=None, strict=True)
     leave_out: bool | None = Field(default=None, strict=True)
@@ -106,6 +108,10 @@ async def query_for(
         groups = setup.groups.of(groups_in_json(options.group))
     else:
         groups = setup.groups.of(groups_in_header(request.headers.get("x-fairshot-group", "")))
+    if options.reference is not None:
+        reference = reference_in_json(options.reference)
+    else:
+        reference = reference_in_header(request.headers.get("x-fairshot-reference", ""))
     # Only the application's own words can ask for a shape: never the text to classify.
     pattern = None if cut_out is None else setup.task.match
     own_words = "\n".join(filter(None, [wire.instructions(request.body), pattern]))
@@ -125,6 +131,7 @@ async def query_for(
         wording=None if cut_out is None else setup.wording,
         shape=shape_for(wire.structure(body), own_words, text, setup.vocabulary, setup.task),
         groups=groups,
+        reference=reference,
         plan=setup.plan(groups),
         replay=replay,
         own_text=own_text,

@@ -5,10 +5,11 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from ipaddress import ip_address
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -93,7 +94,14 @@ class Server:
         return service
 
     def _app(self, service: Service) -> FastAPI:
-        return build_app(service, Reloader(service, self.config_path, self.reload).running)
+        @asynccontextmanager
+        async def alongside() -> AsyncIterator[None]:
+            service.keeper.start()  # Rows expire even if no request ever comes.
+            async with Reloader(service, self.config_path, self.reload).running():
+                yield
+
+        import_module("scipy.special")  # Or the first scrape would, and hold up requests.
+        return build_app(service, alongside)
 
     def _worker_app(self) -> FastAPI:
         _ignore_hang_ups()

@@ -1,22 +1,25 @@
 """The running proxy: what lasts for its whole life, and the deployment that a reload replaces."""
 
-import asyncio
 import time
 
 from fairshot_core.names import text_key
 from fairshot_proxy.access import Keys
-from fairshot_proxy.cache.disk import DiskCache
+from fairshot_proxy.cache import open_cache
 from fairshot_proxy.deployment import Deployment
 from fairshot_proxy.ledger.batching import BatchWriter
-from fairshot_proxy.ledger.schema import Prediction
-from fairshot_proxy.ledger.store import Ledger, LedgerError
-from fairshot_proxy.logs import log, warn_rarely
-from fairshot_proxy.metrics.recall import RecallGauges
+from fairshot_proxy.ledger.keeper import Keeper
+from fairshot_proxy.ledger.records import Prediction
+from fairshot_proxy.ledger.store import Ledger
+from fairshot_proxy.logs import log
+from fairshot_proxy.metrics.monitor import Monitor
 from fairshot_proxy.metrics.traffic import Traffic
 from fairshot_proxy.pipeline import Pipeline
 from fairshot_proxy.query import Query
 from fairshot_proxy.results import Outcome, Trace
 from fairshot_proxy.signing import Signer, load_secret
+from fairshot_proxy.wire.base import Usage
+
+_NEED_A_RESTART = ("state", "cache_size_bytes", "cache_url", "ledger_url")
 
 
 class Service:
@@ -26,34 +29,36 @@ class Service:
         self.keys = keys
         self.signer = Signer(load_secret(config.state))
         self.traffic = Traffic()
-        cache = DiskCache(config.state / "cache", config.cache_size_bytes)
+        cache = open_cache(config)
         self.pipeline = Pipeline(cache, config.cache_ttl, self.traffic.observe_call)
-        self.ledger = Ledger(config.state / "ledger.sqlite3")
-        self.recall = RecallGauges(self.ledger)
+        self.ledger = Ledger(config)
+        self.keeper = Keeper(self.ledger, cache, self.signer, lambda: self.deployment.config.tasks)
         self.ledger_writer = BatchWriter(
             self.ledger, on_lost=lambda row: self.traffic.lost_rows.labels(row.task).inc()
         )
+        self.monitor = Monitor(self.ledger, self.ledger_writer, lambda: self.deployment)
 
     def prepare(self) -> None:
         """Do all the slow set-up, and raise FairshotError if the proxy could not work."""
-        try:
-            self.ledger.check()
-        except LedgerError as error:
-            warn_rarely("ledger_failed", f"Starting without the ledger. {error}")
+        self.keeper.prepare()
         self.deployment.prepare()
 
     def swap(self, deployment: Deployment) -> None:
         """Serve from `deployment`. Requests under way finish on the one that they began with."""
         old, new = self.deployment.config, deployment.config
-        if (old.state, old.cache_size_bytes) != (new.state, new.cache_size_bytes):
-            log.warning("A change to `state` or `cache_size_bytes` needs a restart.")
+        for key in _NEED_A_RESTART:
+            if getattr(old, key) != getattr(new, key):
+                log.warning("A change to `%s` needs a restart.", key)
         self.deployment = deployment
         self.pipeline.ttl = new.cache_ttl
 
     def record(self, query: Query, trace: Trace, outcome: Outcome) -> None:
         """Count a live request and give it its ledger row, whether or not it was answered."""
         setup, answered = query.setup, trace.answered
-        self.traffic.observe(query, trace, self.deployment.config.limits.groups)
+        config = self.deployment.config
+        self.traffic.observe(query, trace, config.limits.groups)
+        hit = trace.cache == "hit"
+        saved = query.wire.usage(answered.reply) if answered and hit else Usage()
         row = Prediction(
             id=query.id,
             time=time.time(),
@@ -66,15 +71,22 @@ class Service:
             groups=query.groups,
             shots=list(answered.shots) if answered else [],
             cache=trace.cache,
+            cache_key=trace.cache_key,
             prompt_tokens=trace.usage.prompt,
             completion_tokens=trace.usage.completion,
+            saved_prompt_tokens=saved.prompt,
+            saved_completion_tokens=saved.completion,
             text_hash=self.signer.text_hash(text_key(query.text)),
             text=query.text if setup.task.store_text else None,
+            reference=query.reference,
         )
         self.ledger_writer.add(row)
+        self.keeper.start()
+        if hit:
+            self.traffic.observe_hit(row, config.backends.get(row.backend))
 
     async def close(self) -> None:
         await self.ledger_writer.close()
-        await asyncio.to_thread(self.ledger.close)
+        await self.keeper.close()
         await self.pipeline.cache.close()
         await self.deployment.connections.close()

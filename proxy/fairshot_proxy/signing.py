@@ -36,11 +36,22 @@ def load_secret(state: Path) -> bytes:
         ) from error
 
 
+def ledger_id(public_id: str) -> str | None:
+    """An id as it would stand in the ledger, if it has the form of one."""
+    # The Responses API's ids have a prefix, and the backend's own id after a dot.
+    digits = public_id.strip().removeprefix("resp_").partition(".")[0].removeprefix(_PREFIX)
+    try:
+        return _PREFIX + bytes.fromhex(digits).hex()
+    except ValueError:
+        return None
+
+
 @dataclass(frozen=True, slots=True)
 class VerifiedId:
     id: str
     """As it stands in the ledger."""
     task_tag: bytes
+    time: float
 
 
 class Signer:
@@ -51,6 +62,11 @@ class Signer:
     def __init__(self, secret: bytes) -> None:
         self._secret = secret
 
+    @property
+    def fingerprint(self) -> str:
+        """Tells secrets apart, and gives no more away than an id does."""
+        return self._mac(b"fingerprint", b"")[:8].hex()
+
     def new_id(self, task: str = "") -> str:
         """An id for a reply. Without `task` it has no ledger row, and takes no feedback."""
         now = (time.time_ns() // 1_000_000).to_bytes(6)
@@ -58,16 +74,13 @@ class Signer:
         return _PREFIX + (payload + self._mac(b"id", payload)[:_SIGNATURE_BYTES]).hex()
 
     def verify(self, public_id: str) -> VerifiedId | None:
-        # The Responses API's ids have a prefix, and the backend's own id after a dot.
-        digits = public_id.strip().removeprefix("resp_").partition(".")[0].removeprefix(_PREFIX)
-        try:
-            raw = bytes.fromhex(digits)
-        except ValueError:
+        if (stored := ledger_id(public_id)) is None:
             return None
+        raw = bytes.fromhex(stored.removeprefix(_PREFIX))
         payload, signature = raw[:-_SIGNATURE_BYTES], raw[-_SIGNATURE_BYTES:]
         if not hmac.compare_digest(signature, self._mac(b"id", payload)[:_SIGNATURE_BYTES]):
             return None
-        return VerifiedId(_PREFIX + raw.hex(), payload[-5:])
+        return VerifiedId(stored, payload[-5:], int.from_bytes(payload[1:7]) / 1000)
 
     def task_tag(self, task: str) -> bytes:
         return self._mac(b"task", task.encode())[:5]

@@ -1,18 +1,10 @@
 """The ledger, feedback and the gauges."""
 
 import json
-import sqlite3
 import time
-from contextlib import closing
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from sklearn.metrics import f1_score
-
-from fairshot_core.errors import ConfigError
-from fairshot_proxy.ledger.database import open_database
-from fairshot_proxy.ledger.schema import REVISION, metadata
 
 
 @pytest.fixture(autouse=True)
@@ -174,21 +166,3 @@ def test_a_row_describes_the_request_but_holds_no_text(start, tmp_path):
     assert (row["label"], row["prompt_tokens"], row["cache"]) == ("billing", 900, "miss")
     stored = b"".join(it.read_bytes() for it in (tmp_path / ".fairshot").rglob("*") if it.is_file())
     assert b"Ann Example" not in stored
-
-
-def test_the_migrations_give_the_schema_in_use(tmp_path):
-    engine = open_database(tmp_path / "100% new" / "ledger.sqlite3")
-    with engine.connect() as connection:
-        context = MigrationContext.configure(connection)
-        assert context.get_current_revision() == REVISION
-        assert compare_metadata(context, metadata) == []
-    engine.dispose()
-
-
-def test_a_ledger_from_a_later_release_is_left_alone(tmp_path):
-    path = tmp_path / "ledger.sqlite3"
-    open_database(path).dispose()
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(ConfigError, match="written by a later release"):
-        open_database(path)

@@ -1,16 +1,21 @@
-"""Predictions reach the ledger in batches, so that no reply waits for the disk."""
+"""Predictions reach the ledger in batches, so that no reply waits for it."""
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from fairshot_proxy.ledger.schema import Prediction
-from fairshot_proxy.ledger.store import Ledger, LedgerError
-from fairshot_proxy.logs import warn_rarely
+from fairshot_proxy.ledger.errors import LedgerError
+from fairshot_proxy.ledger.lanes import Lane
+from fairshot_proxy.ledger.records import Prediction
+from fairshot_proxy.ledger.store import Ledger
+from fairshot_proxy.ledger.writing import add_predictions
+from fairshot_proxy.logs import log, warn_rarely
 
-_BATCH_SECONDS = 0.1
+_BATCH_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
+_LARGEST_BATCH = 2000
 _MOST_WAITING = 100_000
+_MOST_WAITING_CHARACTERS = 100_000_000  # Of stored texts, each of which may have a million.
 
 
 class BatchWriter:
@@ -18,40 +23,45 @@ class BatchWriter:
 
     def __init__(self, ledger: Ledger, on_lost: Callable[[Prediction], None]) -> None:
         self.failing = False
-        self._ledger = ledger
+        self._lane = Lane(ledger, "writer")
         self._on_lost = on_lost
         self._waiting: list[Prediction] = []
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")  # Never behind a model.
+        self._characters = 0
         self._writing = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
 
     def add(self, row: Prediction) -> None:
-        if len(self._waiting) >= _MOST_WAITING:
+        if len(self._waiting) >= _MOST_WAITING or self._characters >= _MOST_WAITING_CHARACTERS:
             self._on_lost(row)
         else:
             self._waiting.append(row)
+            self._characters += len(row.text or "")
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._write_until_empty())
 
     async def flush(self) -> None:
+        """Write the rows that are waiting now, unless the ledger fails."""
         async with self._writing:
-            batch = self._waiting[:]
-            if not batch:
-                return
-            try:
-                loop = asyncio.get_running_loop()
-                await loop.run_in_executor(self._thread, self._ledger.add_predictions, batch)
-            except LedgerError as error:
-                self.failing = True
-                warn_rarely("ledger_failed", f"Predictions are waiting for the ledger. {error}")
-            else:
+            for left in range(len(self._waiting), 0, -_LARGEST_BATCH):
+                batch = self._waiting[: min(left, _LARGEST_BATCH)]
+                try:
+                    await self._lane.run(partial(add_predictions, rows=batch))
+                except LedgerError as error:
+                    self.failing = True
+                    warn_rarely("ledger_failed", f"Predictions are waiting in memory. {error}")
+                    return
                 self.failing = False
                 del self._waiting[: len(batch)]
+                self._characters -= sum(len(row.text or "") for row in batch)
 
     async def close(self) -> None:
-        await self.flush()
-        if self._task:
+        if self._task and not self._task.done():
             self._task.cancel()
+            await asyncio.wait([self._task])
+        if not self.failing:  # A task that is cancelled before it starts has written nothing.
+            await self.flush()
+        if self._waiting:
+            log.error("%d predictions are lost: the ledger is not available.", len(self._waiting))
 
     async def _write_until_empty(self) -> None:
         try:

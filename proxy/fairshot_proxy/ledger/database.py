@@ -1,60 +1,61 @@
-"""Opening the ledger's SQLite file, and bringing its schema up to date."""
+"""The little that the ledger must say differently to SQLite and to PostgreSQL."""
 
-import sqlite3
-from pathlib import Path
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from enum import Enum
+from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy import ColumnElement, Connection, CursorResult, Engine, Executable, Table
 
-from fairshot_core.errors import ConfigError
-from fairshot_core.storage import private_folder
-from fairshot_proxy.ledger.schema import REVISION
-
-_PATIENCE_SECONDS = 10
-
-
-def open_database(path: Path) -> Engine:
-    private_folder(path.parent)
-    engine = create_engine(
-        URL.create("sqlite", database=str(path)),
-        # The driver's own transactions leave schema changes out, so SQLAlchemy's take over.
-        connect_args={"timeout": _PATIENCE_SECONDS, "isolation_level": None},
-        hide_parameters=True,  # They would put texts into error messages.
-    )
-    event.listen(engine, "connect", _make_durable)
-    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
-    try:
-        with FileLock(path.with_suffix(".lock")), engine.begin() as connection:
-            if _revision(connection) != REVISION:
-                _migrate(connection, path)
-    except BaseException:
-        engine.dispose()
-        raise
-    return engine
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
 
 
-def _make_durable(connection: sqlite3.Connection, _: object) -> None:
-    connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute("PRAGMA synchronous = FULL")
+class Access(Enum):
+    READ = "read"
+    ADD = "add"
+    """Adds predictions or feedback, perhaps beside others that do. Never beside a CHANGE."""
+    CHANGE = "change"
+    """The only writer for as long as it lasts."""
 
 
-def _revision(connection: Connection) -> object:
-    if not inspect(connection).has_table("alembic_version"):
-        return None
-    return connection.scalar(text("SELECT version_num FROM alembic_version"))
+class Transaction(ABC):
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def run(
+        self, statement: Executable, rows: Sequence[dict[str, Any]] | None = None
+    ) -> CursorResult[*tuple[Any, ...]]:
+        return self.connection.execute(statement, rows)
+
+    @abstractmethod
+    def among(self, column: ColumnElement[str], values: Iterable[str]) -> ColumnElement[bool]:
+        """SQL's IN, with one parameter for any number of values."""
+
+    @abstractmethod
+    def append(self, table: Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        """Insert new rows by the quickest way there is."""
+
+    @abstractmethod
+    def upsert(self, table: Table) -> "sqlite.Insert | postgresql.Insert":
+        """An INSERT that takes ON CONFLICT."""
 
 
-def _migrate(connection: Connection, path: Path) -> None:
-    from alembic import command
-    from alembic.config import Config
-    from alembic.util import CommandError
+class Database(ABC):
+    name: str
+    """For messages: it holds no password."""
+    engine: Engine
+    errors: tuple[type[Exception], ...]
+    """The driver's, which SQLAlchemy does not always wrap."""
 
-    config = Config(attributes={"connection": connection})
-    scripts = str(Path(__file__).with_name("migrations"))
-    config.set_main_option("script_location", scripts.replace("%", "%%"))
-    try:
-        command.upgrade(config, "head")
-    except CommandError:
-        raise ConfigError(
-            f"The ledger {path} was written by a later release. Upgrade Fairshot."
-        ) from None
+    @abstractmethod
+    def transaction(self, access: Access) -> AbstractContextManager[Transaction]: ...
+
+    @abstractmethod
+    def turn(self) -> AbstractContextManager[bool]:
+        """Whether this process is the one to do the upkeep just now. Does not wait."""
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Remove what traces of deleted rows can be removed."""

@@ -1,84 +1,168 @@
 """The ledger's tables as they are now. Every change needs a script in `migrations/versions`."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from functools import lru_cache
 
-from sqlalchemy import JSON, Column, Double, Index, Integer, MetaData, Table, Text
+import orjson
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
 from fairshot_core.records import Groups
 
 REVISION = "0001"
+VERSION_TABLE = "ledger_version"  # Not Alembic's default, which another application may be using.
 
 metadata = MetaData()
+
+_Key = Text().with_variant(Text(collation="C"), "postgresql")  # Quick, and sorts as SQLite does.
+_HAS_REFERENCE = text("reference IS NOT NULL")
+_HAS_CACHE_KEY = text("cache_key IS NOT NULL")
+UNMATCHED = text("unmatched")  # SQLite uses a partial index only for the very same words.
 
 predictions = Table(
     "predictions",
     metadata,
-    Column("id", Text, primary_key=True),
+    Column("id", _Key, primary_key=True),
     Column("time", Double, nullable=False),
-    Column("task", Text, nullable=False),
+    Column("task", _Key, nullable=False),
     Column("setup", Text, nullable=False),
     Column("strategy", Text, nullable=False),
     Column("backend", Text, nullable=False),
     Column("outcome", Text, nullable=False),
     Column("label", Text),
-    Column("groups", JSON, nullable=False),
-    Column("shots", JSON, nullable=False),
+    Column("groups", Text, nullable=False),
+    Column("shots", Text, nullable=False),
     Column("cache", Text, nullable=False),
+    Column("cache_key", Text),
     Column("prompt_tokens", Integer, nullable=False),
     Column("completion_tokens", Integer, nullable=False),
-    Column("text_hash", Text, nullable=False),
+    Column("saved_prompt_tokens", Integer, nullable=False),
+    Column("saved_completion_tokens", Integer, nullable=False),
+    Column("text_hash", _Key, nullable=False),
+    Column("reference", _Key),
+    Column("drawn_by", Text),
     Column("text", Text),
     Index("predictions_by_task_and_time", "task", "time"),
+    Index(
+        "predictions_by_reference",
+        "reference",
+        sqlite_where=_HAS_REFERENCE,
+        postgresql_where=_HAS_REFERENCE,
+    ),
 )
 
 # No foreign key: feedback may arrive before another worker has written its prediction.
 feedback = Table(
     "feedback",
     metadata,
-    Column("id", Text, primary_key=True),
+    Column("subject", _Key, primary_key=True),
     Column("time", Double, nullable=False),
-    Column("task", Text, nullable=False),
+    Column("task", _Key, nullable=False),
     Column("label", Text, nullable=False),
-    Column("groups", JSON(none_as_null=True)),
+    Column("groups", Text),
+    Column("sampled", Boolean, nullable=False),
+    Column("unmatched", Boolean, nullable=False),
+    Index("unmatched_feedback", "task", "time", sqlite_where=UNMATCHED, postgresql_where=UNMATCHED),
+)
+
+# Keeps an erased reply from coming back. `cache_key` stays only until its entry is deleted.
+erasures = Table(
+    "erasures",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("cache_key", Text),
+    Index(
+        "erasures_still_cached",
+        "cache_key",
+        sqlite_where=_HAS_CACHE_KEY,
+        postgresql_where=_HAS_CACHE_KEY,
+    ),
+)
+
+properties = Table(
+    "properties",
+    metadata,
+    Column("name", _Key, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+# The rest is derived from the tables above. See `settling`.
+
+# What the tallies have yet to take in: a feedback's `subject`, or `n` predictions with `groups`.
+pending = Table(
+    "pending",
+    metadata,
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("task", _Key, nullable=False),
+    Column("subject", Text),
+    Column("groups", Text),
+    Column("n", Integer),
+    Index("pending_by_task", "task", "number"),
+)
+
+# The tallies cover a task's predictions from `since` on. With no row here, all of them.
+windows = Table(
+    "windows",
+    metadata,
+    Column("task", _Key, primary_key=True),
+    Column("since", Double, nullable=False),
+)
+
+# The predictions in the window that have a gold label, as the tallies know them.
+judgements = Table(
+    "judgements",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("task", _Key, nullable=False),
+    Column("text_hash", _Key, nullable=False),
+    Column("request_groups", _Key, nullable=False),
+    Column("groups", _Key, nullable=False),
+    Column("gold", Text, nullable=False),
+    Column("predicted", Text),
+    Column("sampled_by", _Key),
+    Index("judgements_by_text", "text_hash"),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("task", _Key, primary_key=True),
+    Column("kind", _Key, primary_key=True),
+    Column("attribute", _Key, primary_key=True),
+    Column("group", _Key, primary_key=True),
+    Column("gold", _Key, primary_key=True),
+    Column("predicted", _Key, primary_key=True),
+    Column("n", BigInteger, nullable=False),
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Prediction:
-    id: str
-    time: float
-    """Seconds since 1970, UTC."""
-    task: str
-    setup: str
-    strategy: str
-    backend: str
-    """The one that answered, or the task's own if none did."""
-    outcome: str
-    label: str | None
-    groups: Groups
-    shots: list[str]
-    cache: str
-    prompt_tokens: int
-    completion_tokens: int
-    text_hash: str
-    text: str | None
+def stored_groups(groups: Groups) -> str:
+    """JSON that is equal for equal groups, so that SQL can count by it."""
+    return orjson.dumps(dict(groups), option=orjson.OPT_SORT_KEYS).decode()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Feedback:
-    id: str
-    time: float
-    task: str
-    label: str
-    groups: Groups | None
-    """None leaves the request's groups in place."""
+@lru_cache(maxsize=4096)
+def loaded_groups(stored: str) -> Groups:
+    groups: Groups = orjson.loads(stored)
+    return groups
 
 
-@dataclass(frozen=True, slots=True)
-class Judged:
-    """A prediction that has its gold label."""
+def stored_names(names: Iterable[str]) -> str:
+    return orjson.dumps(list(names)).decode()
 
-    text_hash: str
-    groups: Groups
-    gold: str
-    predicted: str | None
+
+def loaded_names(stored: str | None) -> tuple[str, ...]:
+    return tuple(orjson.loads(stored)) if stored else ()

@@ -1,82 +1,111 @@
-"""Reading and writing the ledger. Every call blocks."""
+"""The configured ledger, whichever database holds it."""
 
-import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
-from sqlalchemy import Connection, Engine, exists, func, select
-from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.exc import SQLAlchemyError
 
-from fairshot_proxy.ledger.database import open_database
-from fairshot_proxy.ledger.schema import Feedback, Judged, Prediction, feedback, predictions
+from fairshot_core.config import Config
+from fairshot_core.errors import ConfigError, InputError
+from fairshot_proxy.ledger.database import Access, Database, Transaction
+from fairshot_proxy.ledger.errors import LedgerError
+from fairshot_proxy.ledger.migrating import migrate
+from fairshot_proxy.ledger.sqlite import Sqlite
 
-
-class LedgerError(Exception):
-    """The ledger cannot be read or written just now."""
+_CONNECTIONS = 8  # As many as the proxy's threads can hold at once, so that none is reopened.
+_COMMANDS_PATIENCE_SECONDS = 600
 
 
 class Ledger:
-    """Opened at its first use, so one that is down at start-up is picked up when it comes back."""
+    """Opened at its first use, so one that is down at start-up is picked up when it comes back.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._engine: Engine | None = None
-        self._opening = threading.Lock()
+    Every call blocks, and raises LedgerError after `patience` seconds without an answer.
+    """
 
-    def check(self) -> None:
-        """Open it now. Raises ConfigError if it is from a later release."""
-        with self._transaction():
-            pass
+    def __init__(self, config: Config, *, patience: float = 10) -> None:
+        self._config = config
+        self._patience = patience
+        self._database: Database | None = None
+        self._migrated = False
+        self._choosing = threading.Lock()
 
-    def add_predictions(self, rows: Sequence[Prediction]) -> None:
-        with self._transaction() as connection:
-            statement = insert(predictions).on_conflict_do_nothing()
-            connection.execute(statement, [vars(row) for row in rows])
+    @property
+    def database(self) -> Database:
+        """Raises ConfigError if the address or the driver is of no use."""
+        with self._choosing:
+            self._database = self._database or _database(self._config, self._patience)
+            return self._database
 
-    def add_feedback(self, rows: Sequence[Feedback]) -> None:
-        """Store all of `rows` durably, or none. The same id again replaces."""
-        statement = insert(feedback)
-        newer = {name: statement.excluded[name] for name in ("time", "label", "groups")}
-        with self._transaction() as connection:
-            replacing = statement.on_conflict_do_update(index_elements=["id"], set_=newer)
-            connection.execute(replacing, [vars(row) for row in rows])
+    def reading(self) -> AbstractContextManager[Transaction]:
+        return self._transaction(Access.READ)
 
-    def judged(self, task: str, since: float) -> list[Judged]:
-        """The task's predictions that have feedback, oldest first."""
-        made, given = predictions.c, feedback.c
-        statement = (
-            select(made.text_hash, made.groups, given.groups, given.label, made.label)
-            .join_from(feedback, predictions, given.id == made.id)
-            .where(made.task == task, made.time >= since)
-            .order_by(made.time, made.id)
-        )
-        with self._transaction() as connection:
-            return [
-                Judged(text_hash, asked if told is None else told, gold, label)
-                for text_hash, asked, told, gold, label in connection.execute(statement)
-            ]
+    def adding(self) -> AbstractContextManager[Transaction]:
+        return self._transaction(Access.ADD)
 
-    def unmatched_feedback(self, task: str) -> int:
-        no_row = ~exists().where(predictions.c.id == feedback.c.id)
-        statement = select(func.count()).where(feedback.c.task == task, no_row)
-        with self._transaction() as connection:
-            return connection.scalar(statement) or 0
-
-    def close(self) -> None:
-        with self._opening:
-            if self._engine:
-                self._engine.dispose()
-            self._engine = None
+    def changing(self) -> AbstractContextManager[Transaction]:
+        return self._transaction(Access.CHANGE)
 
     @contextmanager
-    def _transaction(self) -> Iterator[Connection]:
+    def turn(self) -> Iterator[bool]:
+        with self._opened() as database, database.turn() as mine:
+            yield mine
+
+    def scrub(self) -> None:
+        with self._opened() as database:
+            database.scrub()
+
+    def close(self) -> None:
+        if self._database:
+            self._database.engine.dispose()
+
+    @contextmanager
+    def _transaction(self, access: Access) -> Iterator[Transaction]:
+        with self._opened() as database, database.transaction(access) as transaction:
+            yield transaction
+
+    @contextmanager
+    def _opened(self) -> Iterator[Database]:
+        database = self.database
+        failures = (SQLAlchemyError, OSError, ConfigError, *database.errors)
         try:
-            with self._opening:
-                engine = self._engine = self._engine or open_database(self._path)
-            with engine.begin() as connection:
-                yield connection
-        except (SQLAlchemyError, sqlite3.Error, OSError) as error:
-            raise LedgerError(f"{self._path}: {getattr(error, 'orig', error)}") from error
+            if not self._migrated:
+                migrate(database)
+                self._migrated = True
+            yield database
+        except failures as error:
+            self._migrated = False  # What comes back may be another database, or an empty one.
+            # PostgreSQL's later lines quote the row.
+            cause = str(getattr(error, "orig", error)).partition("\n")[0].rstrip(".")
+            raise LedgerError(f"The ledger {database.name} cannot be used: {cause}.") from None
+
+
+@contextmanager
+def open_ledger(config: Config) -> Iterator[Ledger]:
+    """For a command, which would rather wait than fail, and has no use for an empty new file."""
+    if not config.ledger_url and not _path(config).exists():
+        raise InputError(
+            f"There is no ledger at {_path(config)}. `fairshot serve` starts one. If yours is "
+            "elsewhere, set FAIRSHOT_STATE or FAIRSHOT_LEDGER_URL as for the proxy."
+        )
+    with closing(Ledger(config, patience=_COMMANDS_PATIENCE_SECONDS)) as ledger:
+        yield ledger
+
+
+def _path(config: Config) -> Path:
+    return config.state / "ledger.sqlite3"
+
+
+def _database(config: Config, patience: float) -> Database:
+    if not config.ledger_url:
+        return Sqlite(_path(config), patience=patience, connections=_CONNECTIONS)
+    if find_spec("psycopg") is None:
+        raise ConfigError(
+            "`ledger_url` needs the `postgres` extra. "
+            "In Fairshot's folder, run: pip install '.[postgres]'"
+        )
+    from fairshot_proxy.ledger.postgres import Postgres
+
+    return Postgres(config.ledger_url, patience=patience, connections=_CONNECTIONS)

@@ -1,19 +1,17 @@
 """Counters and timings. With several workers, prometheus-client adds them up through files."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from fairshot_core.names import name_key
-from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
+from fairshot_core.config import BackendConfig
+from fairshot_proxy.ledger.records import Prediction
+from fairshot_proxy.metrics.bounding import FirstGroups
 from fairshot_proxy.query import Query
 from fairshot_proxy.results import Trace
-
-OTHER = "__other__"
 
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
@@ -31,6 +29,12 @@ class Traffic:
         )
         self._lookups = self._counter("cache_lookups", "Cache results.", "task", "result")
         self._tokens = self._counter("tokens", "Tokens that backends counted.", "task", "kind")
+        self._saved_tokens = self._counter(
+            "cache_saved_tokens", "Tokens that cache hits would have cost.", "task", "kind"
+        )
+        self._saved_dollars = self._counter(
+            "cache_saved_dollars", "What cache hits would have cost, at the set prices.", "task"
+        )
         self._predictions = self._counter(
             "predictions", "Labels given.", "task", "attribute", "group", "label"
         )
@@ -47,7 +51,7 @@ class Traffic:
             buckets=_BUCKETS,
             registry=self._registry,
         )
-        self._shown: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
+        self._groups = FirstGroups()
 
     def observe(self, query: Query, trace: Trace, most_groups: int) -> None:
         task = query.setup.name
@@ -57,8 +61,16 @@ class Traffic:
         for mishap in set(trace.mishaps):
             self._warnings.labels(task, mishap).inc()
         if trace.label is not None:
-            for attribute, group in self._bounded(task, query.groups, most_groups):
+            for attribute, group in self._groups.of(task, query.groups, most_groups):
                 self._predictions.labels(task, attribute, group, trace.label).inc()
+
+    def observe_hit(self, row: Prediction, backend: BackendConfig | None) -> None:
+        prompt, completion = row.saved_prompt_tokens, row.saved_completion_tokens
+        self._saved_tokens.labels(row.task, "prompt").inc(prompt)
+        self._saved_tokens.labels(row.task, "completion").inc(completion)
+        if backend and backend.input_price is not None and backend.output_price is not None:
+            cost = prompt * backend.input_price + completion * backend.output_price
+            self._saved_dollars.labels(row.task).inc(cost / 1e6)
 
     def observe_call(self, query: Query, trace: Trace) -> None:
         if query.replay:
@@ -75,18 +87,6 @@ class Traffic:
         every_worker = CollectorRegistry()
         MultiProcessCollector(every_worker)  # type: ignore[no-untyped-call]
         return every_worker.collect()
-
-    def _bounded(self, task: str, groups: Groups, most: int) -> set[tuple[str, str]]:
-        """Callers choose these names, and each one is a series for as long as the process lives."""
-        shown, pairs = self._shown[task], set()
-        for attribute, group in groups.items():
-            key = attribute, name_key(group)
-            if key in shown or len(shown) < most:
-                pairs.add((attribute, shown.setdefault(key, group)))
-            else:
-                seen = any(attribute == known for known, _ in shown)
-                pairs.add((attribute if seen else OTHER, OTHER))
-        return pairs or {(DEFAULT_ATTRIBUTE, "")}
 
     def _counter(self, name: str, help: str, *labels: str) -> Counter:
         return Counter(f"fairshot_{name}", help, labels, registry=self._registry)

@@ -1,25 +1,25 @@
-"""`POST /v1/feedback`: gold labels for earlier replies."""
+"""What callers send about earlier replies: gold labels, and requests to erase them."""
 
-import asyncio
-import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from fairshot_core.errors import unknown
+from fairshot_proxy.cache import CacheError
 from fairshot_proxy.errors import NoAnswerError, RefusedError, invalid_request, over_limit
-from fairshot_proxy.groups import groups_in_json
-from fairshot_proxy.ledger.schema import Feedback
-from fairshot_proxy.ledger.store import LedgerError
+from fairshot_proxy.ledger.errors import ErasedError, LedgerError
+from fairshot_proxy.ledger.intake import ERASED, NO_SUCH_REPLY, Intake, not_found
+from fairshot_proxy.ledger.removal import identified
+from fairshot_proxy.ledger.store import Ledger
+from fairshot_proxy.ledger.terms import Terms
+from fairshot_proxy.ledger.writing import add_feedback
 from fairshot_proxy.logs import warn_rarely
 from fairshot_proxy.routes.edge import visit_of
 from fairshot_proxy.routes.receiving import named_task, read_json
-from fairshot_proxy.setups import Setup
-from fairshot_proxy.signing import Signer
 
-_KEYS = ("id", "label", "group")
+Checked = TypeVar("Checked")
 
 
 async def feedback(request: Request) -> Response:
@@ -27,47 +27,87 @@ async def feedback(request: Request) -> Response:
     visit = visit_of(request)
     visit.role.require_admin("Feedback")
     service, deployment = visit.service, visit.service.deployment
-    named_task(request, deployment)
-    limits = deployment.config.limits
+    named = named_task(request, deployment)
+    items, numbered = await _items(request)
+    tasks = {name: Terms.of(setup) for name, setup in deployment.setups.items()}
+    intake = Intake(service.signer, tasks, named.name if named else None)
+
+    def check_and_store(ledger: Ledger) -> None:
+        rows = _each(intake.checked, items, numbered=numbered)
+        try:
+            add_feedback(ledger, rows)
+        except ErasedError as error:
+            at = next(at for at, row in enumerate(rows, 1) if row.subject in error.ids)
+            raise not_found(f"Item {at}: {ERASED}" if numbered else ERASED) from None
+
+    with _needing_the_ledger("Feedback"):
+        await service.keeper.run(check_and_store)
+    return JSONResponse({"stored": len(items)})
+
+
+async def erase(request: Request) -> Response:
+    """Delete replies from the ledger, with their feedback and their answers in the cache."""
+    visit = visit_of(request)
+    visit.role.require_admin("Erasure")
+    service = visit.service
+    items, numbered = await _items(request)
+
+    given = _each(_id_in, items, numbered=numbered)
+    with _needing_the_ledger("An erasure"):
+        known = await service.keeper.run(lambda it: identified(it, service.signer, given))
+        ids = set(_each(_found, known, numbered=numbered))
+        try:
+            found = await service.keeper.erase(ids)
+        except CacheError as error:
+            warn_rarely("erasure_waits", f"Erased answers are still in the cache. {error}")
+            message = "Erased from the ledger, but the cache is not available. Send it again."
+            raise NoAnswerError(503, "cache_unavailable", message) from None
+    return JSONResponse({"erased": len(ids), "found": found})
+
+
+def _id_in(item: Any) -> str:
+    if not isinstance(item, dict) or list(item) != ["id"] or not isinstance(item["id"], str):
+        raise invalid_request('Send {"id": "..."}, or a list of those.')
+    return item["id"]
+
+
+def _found(reply_id: str | None) -> str:
+    if reply_id is None:
+        raise not_found(NO_SUCH_REPLY)
+    return reply_id
+
+
+async def _items(request: Request) -> tuple[list[Any], bool]:
+    """The body's items, and whether they came as a list."""
+    limits = visit_of(request).service.deployment.config.limits
     document = await read_json(request, limits)
     items = document if isinstance(document, list) else [document]
     if len(items) > limits.feedback_items:
         raise over_limit(400, "Too many items in one call", "feedback_items", limits.feedback_items)
+    return items, items is document
 
-    def check_and_store() -> None:
-        tasks = {service.signer.task_tag(name): it for name, it in deployment.setups.items()}
-        rows = [
-            _checked(item, f"Item {number}: " if items is document else "", service.signer, tasks)
-            for number, item in enumerate(items, 1)
-        ]
-        if rows:
-            service.ledger.add_feedback(rows)
 
+def _each(
+    check: Callable[[Any], Checked], items: Sequence[Any], *, numbered: bool
+) -> list[Checked]:
+    checked: list[Checked] = []
     try:
-        await asyncio.to_thread(check_and_store)
+        for item in items:
+            checked.append(check(item))  # noqa: PERF401 (the error needs its length)
+    except RefusedError as error:
+        if not numbered:
+            raise
+        detail = error.detail
+        message = f"Item {len(checked) + 1}: {detail['message']}"
+        raise RefusedError(error.status, detail["code"], message, param=detail["param"]) from None
+    return checked
+
+
+@contextmanager
+def _needing_the_ledger(what: str) -> Iterator[None]:
+    try:
+        yield
     except LedgerError as error:
-        warn_rarely("ledger_failed", f"Feedback was turned away. {error}")
-        message = "The ledger is not available, and nothing was stored. Try again."
+        warn_rarely("ledger_failed", f"{what} was turned away. {error}")
+        message = "The ledger is not available. Send this again later: repeating it does no harm."
         raise NoAnswerError(503, "ledger_unavailable", message) from None
-    return JSONResponse({"stored": len(items)})
-
-
-def _checked(item: Any, place: str, signer: Signer, tasks: Mapping[bytes, Setup]) -> Feedback:
-    if not isinstance(item, dict) or not isinstance(item.get("id"), str) or "label" not in item:
-        raise invalid_request(f'{place}Send {{"id": "...", "label": "..."}}, or a list of those.')
-    for key in item:
-        if key not in _KEYS:
-            raise invalid_request(place + unknown("key", key, _KEYS))
-    verified = signer.verify(item["id"])
-    setup = tasks.get(verified.task_tag) if verified else None
-    if verified is None or setup is None:
-        message = (
-            f"{place}No live reply has this id. Send the `id` of a task's reply, not a replay's."
-        )
-        raise RefusedError(404, "id_not_found", message, param="id")
-    label = None if item["label"] is None else setup.vocabulary.labels.find(str(item["label"]))
-    if label is None:
-        message = place + unknown("label", str(item["label"]), setup.vocabulary.labels)
-        raise RefusedError(400, "unknown_label", message, param="label")
-    groups = groups_in_json(item.get("group")) or None
-    return Feedback(id=verified.id, time=time.time(), task=setup.name, label=label, groups=groups)

@@ -21,6 +21,7 @@ def _either(*schemas: Json) -> Json:
 
 
 _GROUP = _either(_STRING, {"type": "object", "additionalProperties": _STRING})
+_REFERENCE = _either(_STRING, {"type": "integer"})
 _PART = _object("type", type={"enum": ["text", "input_text", "image_url"]}, text=_STRING)
 _MESSAGES = _array(
     _object(
@@ -35,6 +36,7 @@ _COMMON = {
     "stream": _BOOLEAN,
     "fairshot": _object(
         group=_GROUP,
+        reference=_REFERENCE,
         replay=_BOOLEAN,
         explain=_BOOLEAN,
         leave_out=_BOOLEAN,
@@ -47,7 +49,12 @@ _COMMON = {
     ),
 }
 _TOOLS = {"tools": _array(_OBJECT), "tool_choice": _either(_STRING, _OBJECT)}
-_FEEDBACK = _object("id", "label", id=_STRING, label=_STRING, group=_GROUP)
+_JUDGEMENT = {"label": _STRING, "group": _GROUP, "task": _STRING}
+_FEEDBACK = _either(
+    _object("id", "label", id=_STRING, sampled=_BOOLEAN, **_JUDGEMENT),
+    _object("reference", "label", reference=_REFERENCE, **_JUDGEMENT),
+)
+_ERASURE = _object("id", id=_STRING)
 _BODIES = {
     "chat/completions": _object(
         "messages", messages=_MESSAGES, response_format=_OBJECT, **_TOOLS, **_COMMON
@@ -62,6 +69,7 @@ _BODIES = {
     ),
     "completions": _object("prompt", prompt=_either(_STRING, _array(_STRING)), **_COMMON),
     "feedback": _either(_FEEDBACK, _array(_FEEDBACK)),
+    "erase": _either(_ERASURE, _array(_ERASURE)),
 }
 
 

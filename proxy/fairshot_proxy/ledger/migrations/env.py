@@ -1,6 +1,12 @@
-"""Run by Alembic, inside the transaction that `ledger.database` has opened."""
+"""Run by Alembic, inside the transaction that `ledger.migrating` is given."""
 
 from alembic import context
 
-context.configure(connection=context.config.attributes["connection"], render_as_batch=True)
+from fairshot_proxy.ledger.schema import VERSION_TABLE
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    version_table=VERSION_TABLE,
+    render_as_batch=True,
+)
 context.run_migrations()

@@ -1,0 +1,196 @@
+"""`fairshot ledger`. Its commands need no running proxy, and load no model."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from fairshot._cli import options
+from fairshot._cli.console import note, say
+from fairshot_core.errors import ConfigError, InputError, RunStoppedError
+
+if TYPE_CHECKING:
+    from fairshot_core.config import Config
+    from fairshot_proxy.ledger.store import Ledger
+    from fairshot_proxy.signing import Signer
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.callback()
+def _ledger() -> None:
+    """Export the record of live predictions, or erase from it.
+
+    \b
+    Example:
+      fairshot ledger export tickets --out tickets.parquet
+    """
+
+
+@app.command()
+def export(
+    task: options.Task,
+    file: Annotated[Path, Option("--out", metavar="FILE", help="A .csv or .parquet file.")],
+    since: Annotated[
+        str | None, Option(metavar="TIME", help="From this date or time on. Default zone: UTC.")
+    ] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Up to, but not including.")] = None,
+    as_json: options.Json = False,
+    config: options.ConfigFile = None,
+) -> None:
+    """Write a task's predictions, with their feedback, to a file.
+
+    \b
+    Example:
+      fairshot ledger export tickets --out march.csv --since 2026-03-01 --until 2026-04-01
+    """
+    from fairshot_core.config import load_config
+    from fairshot_evaluator.wording import counted
+    from fairshot_proxy.ledger import export, reading
+    from fairshot_proxy.ledger.store import open_ledger
+
+    export.check_exportable(file)
+    settings = load_config(config)
+    start, end = _moment("--since", since), _moment("--until", until)
+    with open_ledger(settings) as ledger:
+        # A task that has left the configuration still has its rows.
+        if task not in settings.tasks and not reading.setups(ledger, task):
+            settings.task(task)
+        attributes = reading.attributes(ledger, task, since=start, until=end)
+        rows = export.export(
+            file, reading.records(ledger, task, since=start, until=end), attributes
+        )
+    _report(as_json, f"Wrote {counted(rows, 'row')} to {file}.", file=str(file), rows=rows)
+
+
+@app.command()
+def erase(
+    ids: Annotated[list[str], Argument(metavar="ID...", help="The replies' ids.")],
+    as_json: options.Json = False,
+    config: options.ConfigFile = None,
+) -> None:
+    """Delete replies for good: their rows, their feedback and their answers in the cache.
+
+    \b
+    Example:
+      fairshot ledger erase fs-01019b5603c2e8d1...
+    """
+    import asyncio
+
+    from fairshot_core.config import load_config
+    from fairshot_proxy.ledger import removal
+    from fairshot_proxy.ledger.intake import NO_SUCH_REPLY
+    from fairshot_proxy.ledger.store import open_ledger
+
+    settings = load_config(config)
+    with open_ledger(settings) as ledger:
+        known = removal.identified(ledger, signer_for(settings, ledger), ids)
+        for given, found in zip(ids, known, strict=True):
+            if found is None:
+                raise InputError(f"{given[:100]}: {NO_SUCH_REPLY} Nothing was erased.")
+        chosen = set(filter(None, known))
+        rows = removal.erase(ledger, chosen)
+        asyncio.run(_clear_cache(settings, ledger))
+    message = f"Erased: {len(chosen):,}. Of those, {rows:,} had a row in the ledger."
+    _report(as_json, message, erased=len(chosen), found=rows)
+
+
+@app.command()
+def expire(as_json: options.Json = False, config: options.ConfigFile = None) -> None:
+    """Delete what is older than its task's `retention`, as a running proxy does by itself.
+
+    \b
+    Example:
+      fairshot ledger expire
+    """
+    from fairshot_core.config import load_config
+    from fairshot_proxy.ledger import removal
+    from fairshot_proxy.ledger.store import open_ledger
+    from fairshot_proxy.ledger.terms import expires_before
+
+    settings = load_config(config)
+    limits = {name: it for name, task in settings.tasks.items() if (it := expires_before(task))}
+    if not limits:
+        note("Warning: no task has a `retention`, so nothing expires.")
+    with open_ledger(settings) as ledger:
+        for name, before in limits.items():
+            removal.expire(ledger, name, before)
+        ledger.scrub()
+    kept = {
+        name: f"{datetime.fromtimestamp(it, UTC):%Y-%m-%dT%H:%M:%SZ}" for name, it in limits.items()
+    }
+    lines = [f"{name}: nothing is left from before {moment}." for name, moment in kept.items()]
+    _report(as_json, "\n".join(lines), kept_since=kept)
+
+
+@app.command("adopt-secret")
+def adopt_secret(as_json: options.Json = False, config: options.ConfigFile = None) -> None:
+    """Tell the ledger that FAIRSHOT_SECRET was changed on purpose.
+
+    Earlier ids then take no feedback, and a text that comes both before and after counts twice.
+
+    \b
+    Example:
+      FAIRSHOT_SECRET=... fairshot ledger adopt-secret
+    """
+    from fairshot_core.config import load_config
+    from fairshot_proxy.ledger import secret
+    from fairshot_proxy.ledger.store import open_ledger
+    from fairshot_proxy.signing import Signer, load_secret
+
+    settings = load_config(config)
+    with open_ledger(settings) as ledger:
+        signer = Signer(load_secret(settings.state))
+        changed = secret.differs(ledger, signer)
+        secret.adopt(ledger, signer)
+    _report(
+        as_json,
+        f"The ledger {'now' if changed else 'already'} expects this secret.",
+        changed=changed,
+    )
+
+
+def signer_for(config: "Config", ledger: "Ledger") -> "Signer":
+    from fairshot_proxy.ledger import secret
+    from fairshot_proxy.signing import Signer, load_secret
+
+    signer = Signer(load_secret(config.state))
+    if secret.differs(ledger, signer):
+        raise ConfigError(secret.MISMATCH)
+    return signer
+
+
+async def _clear_cache(config: "Config", ledger: "Ledger") -> None:
+    from fairshot_proxy.cache import CacheError, open_cache
+    from fairshot_proxy.ledger.keeper import clear_cache
+    from fairshot_proxy.ledger.lanes import Lane
+
+    cache = open_cache(config)
+    try:
+        await clear_cache(Lane(ledger, "erasure"), cache)
+    except CacheError as error:
+        raise RunStoppedError(
+            f"Erased from the ledger, but not yet from the cache. Run this again. {error}"
+        ) from None
+    finally:
+        await cache.close()
+
+
+def _moment(flag: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{flag}: write a date or a time, as in 2026-03-01T09:00+01:00.") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _report(as_json: bool, message: str, **result: object) -> None:
+    if as_json:
+        print(json.dumps({"schema": 1, **result}, indent=2))
+    elif message:
+        say(message)

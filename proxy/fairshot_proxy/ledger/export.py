@@ -1,0 +1,103 @@
+"""The ledger as a CSV or Parquet file, written a part at a time however long it is."""
+
+import codecs
+import csv
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+from fairshot_core.errors import InputError
+from fairshot_core.storage import replacing
+from fairshot_core.tables import check_writable
+from fairshot_core.tables.formulas import guard
+from fairshot_proxy.ledger.records import Record
+from fairshot_proxy.ledger.schema import stored_names
+from fairshot_proxy.ledger.sheets import group_column
+
+_ROWS_AT_ONCE = 20_000
+_TOKENS = ("prompt_tokens", "completion_tokens", "saved_prompt_tokens", "saved_completion_tokens")
+_ACCOUNT = ("outcome", "setup", "strategy", "backend", "cache")
+
+
+def check_exportable(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"Cannot export to {path}. End its name with .csv or .parquet.")
+    check_writable(path)
+
+
+def export(path: Path, records: Iterable[Record], attributes: Sequence[str]) -> int:
+    """Replace `path` whole or not at all, and return the number of rows.
+
+    `label` is the gold label and `prediction` the model's, as `fairshot score` names them.
+    """
+    check_exportable(path)
+    columns = [
+        *("id", "time", "task", "reference", "text", "text_hash", "prediction", "label", "sampled"),
+        *(*map(group_column, attributes), *_ACCOUNT, "shots", *_TOKENS),
+    ]
+    written = 0
+
+    def rows() -> Iterator[list[Any]]:
+        nonlocal written
+        for it in records:
+            written += 1
+            yield [
+                *(it.id, datetime.fromtimestamp(it.time, UTC), it.task, it.reference, it.text),
+                *(it.text_hash, it.label, it.gold, it.sampled, *map(it.groups.get, attributes)),
+                *(getattr(it, name) for name in (*_ACCOUNT, "shots", *_TOKENS)),
+            ]
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch:
+        (_write_csv if path.suffix.lower() == ".csv" else _write_parquet)(scratch, columns, rows())
+    return written
+
+
+def _write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with TemporaryFile("w+", encoding="utf-8", newline="", dir=path.parent) as body:
+        writer = csv.writer(body, quoting=csv.QUOTE_ALL, lineterminator="\n")
+        writer.writerow(columns)
+        plain = all(map(str.isascii, columns))
+        for row in rows:
+            cells = list(map(_cell, row))
+            plain = plain and all(map(str.isascii, cells))
+            writer.writerow(cells)
+        body.seek(0)
+        with path.open("wb") as file:
+            # Excel needs the byte-order mark to see UTF-8. Other programs are happier without it.
+            file.write(b"" if plain else codecs.BOM_UTF8)
+            shutil.copyfileobj(body.buffer, file)
+
+
+def _cell(value: object) -> str:
+    match value:
+        case str():
+            return guard(value)
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
+        case datetime():
+            return value.isoformat(timespec="milliseconds")
+        case list():
+            return stored_names(value)
+    return str(value)
+
+
+def _write_parquet(path: Path, columns: Sequence[str], rows: Iterator[Sequence[Any]]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    kinds: Mapping[str, Any] = dict.fromkeys(_TOKENS, pa.int64()) | {
+        "time": pa.timestamp("us", "UTC"),
+        "sampled": pa.bool_(),
+        "shots": pa.list_(pa.string()),
+    }
+    schema = pa.schema([(name, kinds.get(name, pa.string())) for name in columns])
+    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+        while part := list(islice(rows, _ROWS_AT_ONCE)):
+            writer.write_table(pa.table(list(map(list, zip(*part, strict=True))), schema=schema))

@@ -1,0 +1,123 @@
+"""The ledger in PostgreSQL, for many machines."""
+
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from pydantic import SecretStr
+from sqlalchemy import ColumnElement, Table, Text, any_, cast, create_engine, literal
+from sqlalchemy.dialects.postgresql import ARRAY, Insert, insert
+
+from fairshot_core.config.addresses import shown
+from fairshot_core.errors import ConfigError
+from fairshot_proxy.ledger.database import Access, Database, Transaction
+
+_WRITE_LOCK = int.from_bytes(b"fairshot")
+_UPKEEP_LOCK = _WRITE_LOCK + 1
+_LOCKS = {Access.ADD: "pg_advisory_xact_lock_shared", Access.CHANGE: "pg_advisory_xact_lock"}
+_DEFAULTS = {"connect_timeout": 5, "application_name": "fairshot", "client_encoding": "utf8"}
+_DURABLE = (
+    "CASE current_setting('synchronous_commit') "
+    "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+)
+
+Result = TypeVar("Result")
+
+
+class Postgres(Database):
+    """Nothing outlasts a transaction, neither settings nor locks, as a connection pooler needs."""
+
+    errors = (psycopg.Error,)
+
+    def __init__(self, url: SecretStr, *, patience: float, connections: int) -> None:
+        self.name = shown(url)
+        self._patience = patience
+        try:
+            self._options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url.get_secret_value())
+        except (psycopg.Error, ValueError):  # The message would quote the address.
+            raise ConfigError(
+                "PostgreSQL cannot read `ledger_url`. Check its parameters, and percent-encode "
+                "any %, space or bracket in its password."
+            ) from None
+        self.engine = create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            isolation_level="READ COMMITTED",  # To see what was written while waiting for a lock.
+            pool_size=connections,
+            pool_pre_ping=True,
+            use_native_hstore=False,
+            hide_parameters=True,  # They would put texts into error messages.
+        )
+        # The server must give up too, or a replica that froze would keep its lock for ever.
+        self._limits = ", ".join(
+            f"set_config('{name}', '{patience * 1000:.0f}', true)"
+            for name in ("lock_timeout", "statement_timeout", "idle_in_transaction_session_timeout")
+        )
+
+    @contextmanager
+    def transaction(self, access: Access) -> Iterator[Transaction]:
+        with self.engine.begin() as connection:
+            if access is not Access.READ:
+                lock = f"{_LOCKS[access]}({_WRITE_LOCK})"
+                connection.exec_driver_sql(f"SELECT {self._limits}, {_DURABLE}, {lock}")
+            yield _Transaction(connection)
+
+    @contextmanager
+    def turn(self) -> Iterator[bool]:
+        with self.engine.connect() as connection:
+            lock = f"pg_try_advisory_xact_lock({_UPKEEP_LOCK})"
+            yield connection.exec_driver_sql(f"SELECT {lock}, {self._limits}").one()[0]
+
+    def scrub(self) -> None:
+        """That is for the server's own vacuum."""
+
+    def _connect(self) -> "_Connection":
+        connection = _Connection.connect(prepare_threshold=None, **self._options)
+        connection.patience = self._patience
+        return connection
+
+
+class _Connection(psycopg.Connection[Any]):
+    """Hangs up on a silent server. libpq has no such limit once it is connected."""
+
+    patience = 10.0
+
+    def wait(self, gen: Generator[Any, Any, Result], *arguments: Any, **options: Any) -> Result:
+        return super().wait(self._until_deadline(gen), *arguments, **options)
+
+    def _until_deadline(self, steps: Generator[Any, Any, Result]) -> Generator[Any, Any, Result]:
+        """psycopg resumes `steps` ten times a second, whether or not the server has spoken."""
+        deadline = time.monotonic() + self.patience
+        with closing(steps):
+            try:
+                wanted = next(steps)
+                while time.monotonic() < deadline:
+                    wanted = steps.send((yield wanted))
+            except StopIteration as finished:
+                result: Result = finished.value
+                return result
+        self.pgconn.finish()
+        raise psycopg.OperationalError(f"no answer in {self.patience:g} s")
+
+
+class _Transaction(Transaction):
+    def among(self, column: ColumnElement[str], values: Iterable[str]) -> ColumnElement[bool]:
+        # psycopg takes several times as long to write out a list, one element at a time.
+        quoted = (it.replace("\\", "\\\\").replace('"', '\\"') for it in values)
+        array = "{" + ",".join(f'"{it}"' for it in quoted) + "}"
+        return column == any_(cast(literal(array), ARRAY(Text)))
+
+    def append(self, table: Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        if rows:
+            names = '", "'.join(columns)
+            driver: Any = self.connection.connection.driver_connection
+            statement = f'COPY {table.name} ("{names}") FROM STDIN'
+            with driver.cursor() as cursor, cursor.copy(statement) as copy:
+                for row in rows:
+                    copy.write_row(row)
+
+    def upsert(self, table: Table) -> Insert:
+        return insert(table)

@@ -1,0 +1,35 @@
+"""Noticing when those who share a ledger do not share their secret."""
+
+from sqlalchemy import select
+
+from fairshot_proxy.ledger.schema import properties
+from fairshot_proxy.ledger.store import Ledger
+from fairshot_proxy.signing import Signer
+
+MISMATCH = (
+    "The ledger was started with another secret than this one, so ids from elsewhere are refused "
+    "and repeated texts count twice. Give every replica and command the same FAIRSHOT_SECRET. If "
+    "you changed it on purpose, run `fairshot ledger adopt-secret`."
+)
+
+_NAME = "secret fingerprint"
+
+
+def differs(ledger: Ledger, signer: Signer, *, claim: bool = False) -> bool:
+    """With `claim`, a ledger that has no secret yet takes this one."""
+    statement = select(properties.c.value).where(properties.c.name == _NAME)
+    with ledger.reading() as transaction:
+        known = transaction.run(statement).scalar()
+    if known is None and claim:
+        with ledger.changing() as transaction:
+            insert = transaction.upsert(properties).values(name=_NAME, value=signer.fingerprint)
+            transaction.run(insert.on_conflict_do_nothing())
+            known = transaction.run(statement).scalar()
+    return known not in (None, signer.fingerprint)
+
+
+def adopt(ledger: Ledger, signer: Signer) -> None:
+    value = {"value": signer.fingerprint}
+    with ledger.changing() as transaction:
+        insert = transaction.upsert(properties).values(name=_NAME, **value)
+        transaction.run(insert.on_conflict_do_update(index_elements=["name"], set_=value))

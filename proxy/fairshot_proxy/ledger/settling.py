@@ -1,0 +1,155 @@
+"""Bringing the tallies up to date, in short steps that any process may take.
+
+Writers only note in `pending` what they have added. A step takes in some of that, and moves the
+window's start. It runs with no writer beside it, so each row is counted exactly once.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from math import inf, nextafter
+
+from sqlalchemy import and_, delete, func, select, update
+
+from fairshot_proxy.ledger import judging, tallies
+from fairshot_proxy.ledger.database import Transaction
+from fairshot_proxy.ledger.records import reference_in, subject_of
+from fairshot_proxy.ledger.schema import feedback, pending, predictions, windows
+from fairshot_proxy.ledger.store import Ledger
+from fairshot_proxy.ledger.tallies import Tallies
+
+STEP = 1000
+PAUSE_SECONDS = 0.02
+"""Between steps, for writers to get in."""
+_CLOCK_SKEW_SECONDS = 60  # A replica whose clock is behind must not keep moving the window back.
+
+_made = predictions.c
+
+
+def note_subjects(transaction: Transaction, subjects: Iterable[tuple[str, str]]) -> None:
+    """Have the predictions that each (task, subject) names judged again."""
+    now = time.time()
+    transaction.append(pending, ("time", "task", "subject"), [(now, *it) for it in subjects])
+
+
+def note_predictions(transaction: Transaction, counts: Counter[tuple[str, str]]) -> None:
+    """Have new predictions counted, by task and groups."""
+    now = time.time()
+    rows = [(now, task, groups, n) for (task, groups), n in counts.items()]
+    transaction.append(pending, ("time", "task", "groups", "n"), rows)
+
+
+def lag(transaction: Transaction, task: str, since: float) -> float | None:
+    """By how many seconds the tallies are behind for a window from `since`. None if by nothing."""
+    lags = []
+    oldest = select(pending.c.time).where(pending.c.task == task).order_by(pending.c.number)
+    if (noted := transaction.run(oldest.limit(1)).scalar()) is not None:
+        lags.append(max(0.0, time.time() - noted))
+    counted = tallies.counted_since(transaction, task)
+    if not since <= counted <= since + _CLOCK_SKEW_SECONDS:
+        start, end = sorted((counted, since))
+        first = select(func.min(_made.time)).where(_made.task == task, _made.time >= start)
+        if (made := transaction.run(first).scalar()) is not None and made < end:
+            lags.append(since - made if counted < since else inf)
+    return max(lags, default=None)
+
+
+def settle(ledger: Ledger, task: str, since: float, *, seconds: float = inf) -> bool:
+    """Whether the tallies got up to date within about `seconds`."""
+
+    def step(transaction: Transaction) -> bool:
+        change = Tallies()
+        done = _take_pending(transaction, task, change)
+        done &= _move_window(transaction, task, since, change)
+        tallies.add(transaction, task, change)
+        return done
+
+    return in_steps(ledger, step, seconds)
+
+
+def in_steps(ledger: Ledger, step: Callable[[Transaction], bool], seconds: float) -> bool:
+    """Take `step` until it says that it is done, or time is up."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with ledger.changing() as transaction:
+            if step(transaction):
+                return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(PAUSE_SECONDS)
+
+
+def _take_pending(transaction: Transaction, task: str, change: Tallies) -> bool:
+    noted = pending.c
+    oldest = select(noted.number, noted.subject, noted.groups, noted.n).where(noted.task == task)
+    rows = transaction.run(oldest.order_by(noted.number).limit(STEP)).all()
+    if not rows:
+        return True
+    transaction.run(delete(pending).where(noted.task == task, noted.number <= rows[-1].number))
+    change.update(tallies.of_predictions((row.groups, row.n) for row in rows if row.groups))
+    subjects = {row.subject for row in rows if row.subject}
+    if not subjects:
+        return len(rows) < STEP
+
+    found = _named_by(transaction, task, subjects)
+    matched = {*found, *(subject_of(task, it) for it in found.values() if it)}
+    change[tallies.UNMATCHED] += _mark(transaction, subjects - matched, unmatched=True)
+    change[tallies.UNMATCHED] -= _mark(transaction, matched, unmatched=False)
+    # One reference may name any number of predictions.
+    ids, later = list(found)[: 2 * STEP], list(found)[2 * STEP :]
+    note_subjects(transaction, ((task, it) for it in later))
+    since = tallies.counted_since(transaction, task)
+    current = judging.judged(transaction, transaction.among(_made.id, ids))
+    change.update(
+        judging.replace(transaction, task, ids, [it for it in current if it.time >= since])
+    )
+    return len(rows) < STEP and not later
+
+
+def _named_by(transaction: Transaction, task: str, subjects: set[str]) -> dict[str, str | None]:
+    """The id and reference of each prediction. SQLite would pick the wrong index for `task`."""
+    references = [it for it in map(reference_in, subjects) if it]
+    ids = [it for it in subjects if not reference_in(it)]
+    statement = select(_made.id, _made.reference, _made.task)
+    return {
+        reply_id: reference
+        for column, values in ((_made.id, ids), (_made.reference, references))
+        if values
+        for reply_id, reference, owner in transaction.run(
+            statement.where(transaction.among(column, values))
+        ).all()
+        if owner == task
+    }
+
+
+def _mark(transaction: Transaction, subjects: Collection[str], *, unmatched: bool) -> int:
+    """How many were not marked so already."""
+    if not subjects:
+        return 0
+    which = transaction.among(feedback.c.subject, subjects), feedback.c.unmatched != unmatched
+    return transaction.run(update(feedback).where(*which).values(unmatched=unmatched)).rowcount
+
+
+def _move_window(transaction: Transaction, task: str, since: float, change: Tallies) -> bool:
+    counted = tallies.counted_since(transaction, task)
+    if since <= counted <= since + _CLOCK_SKEW_SECONDS:
+        return True
+    leaving = counted < since  # Otherwise `window` has been made longer.
+    start, end = sorted((counted, since))
+    between = select(_made.time).where(_made.task == task, _made.time >= start, _made.time < end)
+    nearest = between.order_by(_made.time if leaving else _made.time.desc()).limit(STEP)
+    times = transaction.run(nearest).scalars().all()
+    if not times:
+        return True
+
+    crossing = and_(_made.task == task, _made.time.between(min(times), max(times)))
+    rows = transaction.run(select(_made.id, _made.groups).where(crossing)).all()
+    moved = tallies.of_predictions(Counter(row.groups for row in rows).items())
+    (change.subtract if leaving else change.update)(moved)
+    entering = () if leaving else judging.judged(transaction, crossing)
+    change.update(judging.replace(transaction, task, [row.id for row in rows], entering))
+
+    edge = {"since": nextafter(max(times), inf) if leaving else min(times)}
+    insert = transaction.upsert(windows).values(task=task, **edge)
+    transaction.run(insert.on_conflict_do_update(index_elements=["task"], set_=edge))
+    return len(times) < STEP

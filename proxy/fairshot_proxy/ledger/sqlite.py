@@ -1,0 +1,82 @@
+"""The ledger in a file, for one machine."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from sqlalchemy import URL, ColumnElement, Table, create_engine, func, select
+from sqlalchemy.dialects.sqlite import Insert, insert
+
+from fairshot_core.storage import private_folder
+from fairshot_proxy.ledger.database import Access, Database, Transaction
+from fairshot_proxy.ledger.schema import stored_names
+
+
+class Sqlite(Database):
+    errors = (sqlite3.Error,)
+
+    def __init__(self, path: Path, *, patience: float, connections: int) -> None:
+        self.name = str(path)
+        self._path = path
+        self._patience = patience
+        self.engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            creator=self._connect,
+            pool_size=connections,
+            hide_parameters=True,  # They would put texts into error messages.
+        )
+
+    @contextmanager
+    def transaction(self, access: Access) -> Iterator[Transaction]:
+        with self.engine.begin() as connection:
+            # A transaction that reads first cannot wait for the write lock later.
+            connection.exec_driver_sql("BEGIN" if access is Access.READ else "BEGIN IMMEDIATE")
+            yield _Transaction(connection)
+
+    @contextmanager
+    def turn(self) -> Iterator[bool]:
+        with ExitStack() as held:
+            try:
+                held.enter_context(FileLock(self._path.with_suffix(".upkeep.lock"), timeout=0))
+            except Timeout:
+                yield False
+            else:
+                yield True
+
+    def scrub(self) -> None:
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _connect(self) -> sqlite3.Connection:
+        private_folder(self._path.parent)
+        # The driver's own transactions leave schema changes out, so `transaction` begins them.
+        connection = sqlite3.connect(
+            self._path, timeout=self._patience, isolation_level=None, check_same_thread=False
+        )
+        try:
+            # Changing the journal's mode does not wait for another process that is doing so.
+            with FileLock(self._path.with_suffix(".lock"), timeout=self._patience):
+                connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA secure_delete = ON")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+class _Transaction(Transaction):
+    def among(self, column: ColumnElement[str], values: Iterable[str]) -> ColumnElement[bool]:
+        return column.in_(select(func.json_each(stored_names(values)).table_valued("value")))
+
+    def append(self, table: Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        if rows:
+            names, marks = '", "'.join(columns), ", ".join("?" * len(columns))
+            statement = f'INSERT INTO {table.name} ("{names}") VALUES ({marks})'
+            self.connection.exec_driver_sql(statement, list(map(tuple, rows)))
+
+    def upsert(self, table: Table) -> Insert:
+        return insert(table)

@@ -1,0 +1,126 @@
+"""Running counts over a task's window. The gauges need nothing else, however long the ledger is."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from sqlalchemy import delete, select
+
+from fairshot_core.names import name_key
+from fairshot_proxy.ledger.database import Transaction
+from fairshot_proxy.ledger.records import UNGROUPED, in_sample_for
+from fairshot_proxy.ledger.schema import loaded_groups, loaded_names, tallies, windows
+
+
+class Kind(StrEnum):
+    PREDICTIONS = "predictions"
+    FEEDBACK = "feedback"
+    """Predictions that have a gold label."""
+    TEXTS = "texts"
+    """The latest of those for each text and group: repeats are not independent evidence."""
+    SAMPLED_FEEDBACK = "sampled feedback"
+    SAMPLED_TEXTS = "sampled texts"
+    UNMATCHED = "unmatched"
+
+
+Key: TypeAlias = tuple[str, str, str, str, str]
+"""Kind, attribute, group, gold label and prediction. What does not apply is ""."""
+Tallies: TypeAlias = Counter[Key]
+
+PREDICTIONS: Key = (Kind.PREDICTIONS, UNGROUPED, "", "", "")
+UNMATCHED: Key = (Kind.UNMATCHED, UNGROUPED, "", "", "")
+
+_KEY_COLUMNS = ("kind", "attribute", "group", "gold", "predicted")
+
+
+class Judgement(NamedTuple):
+    """A row of the table `judgements`. They sort by time."""
+
+    time: float
+    id: str
+    task: str
+    text_hash: str
+    request_groups: str
+    groups: str
+    gold: str
+    predicted: str | None
+    sampled_by: str | None
+
+
+def of_predictions(by_groups: Iterable[tuple[str, int]]) -> Tallies:
+    counted = Tallies()
+    for groups, n in by_groups:
+        for attribute, group, _ in _memberships(groups):
+            counted[Kind.PREDICTIONS, attribute, group, "", ""] += n
+    return counted
+
+
+def of_feedback(rows: Iterable[Judgement]) -> Tallies:
+    """Also moves each prediction from its request's groups to those that its feedback gave."""
+    counted = Tallies()
+    for (asked, groups, sampled_by), n in Counter(
+        (row.request_groups, row.groups, row.sampled_by) for row in rows
+    ).items():
+        counted.update(of_predictions([(asked, -n), (groups, n)]))
+        for sampled, attribute, group, _ in _places(groups, sampled_by):
+            counted[
+                Kind.SAMPLED_FEEDBACK if sampled else Kind.FEEDBACK, attribute, group, "", ""
+            ] += n
+    return counted
+
+
+def of_texts(rows: Iterable[Judgement]) -> Tallies:
+    latest: dict[object, Key] = {}
+    for row in sorted(rows):
+        for sampled, attribute, group, same in _places(row.groups, row.sampled_by):
+            kind = Kind.SAMPLED_TEXTS if sampled else Kind.TEXTS
+            key = kind, attribute, group, row.gold, row.predicted or ""
+            latest[sampled, attribute, same, row.text_hash] = key
+    return Counter(latest.values())
+
+
+def read(transaction: Transaction, task: str) -> Tallies:
+    columns = [tallies.c[name] for name in (*_KEY_COLUMNS, "n")]
+    rows = transaction.run(select(*columns).where(tallies.c.task == task)).all()
+    return Counter({(kind, a, group, gold, said): n for kind, a, group, gold, said, n in rows})
+
+
+def add(transaction: Transaction, task: str, change: Tallies) -> None:
+    rows = [
+        {"task": task, **dict(zip(_KEY_COLUMNS, map(str, key), strict=True)), "n": n}
+        for key, n in change.items()
+        if n
+    ]
+    if rows:
+        insert = transaction.upsert(tallies)
+        key, total = ["task", *_KEY_COLUMNS], {"n": tallies.c.n + insert.excluded.n}
+        transaction.run(insert.on_conflict_do_update(index_elements=key, set_=total), rows)
+    if any(n < 0 for n in change.values()):
+        transaction.run(delete(tallies).where(tallies.c.task == task, tallies.c.n == 0))
+
+
+def counted_since(transaction: Transaction, task: str) -> float:
+    since = transaction.run(select(windows.c.since).where(windows.c.task == task)).scalar()
+    return float("-inf") if since is None else float(since)
+
+
+@lru_cache(maxsize=4096)
+def _places(groups: str, sampled_by: str | None) -> list[tuple[bool, str, str, object]]:
+    """Where a judgement counts: among all feedback, and again in each sample that it is in."""
+    drawn = loaded_names(sampled_by)
+    return [
+        (sampled, *membership)
+        for membership in _memberships(groups)
+        for sampled in (False, True)
+        if not sampled or in_sample_for(membership[0], drawn)
+    ]
+
+
+def _memberships(stored: str) -> Iterator[tuple[str, str, object]]:
+    """Attribute, group, and what is equal for every spelling of the group."""
+    groups = loaded_groups(stored)
+    yield UNGROUPED, "", frozenset((name, name_key(group)) for name, group in groups.items())
+    for attribute, group in groups.items():
+        yield attribute, group, name_key(group)

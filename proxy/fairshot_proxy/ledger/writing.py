@@ -1,0 +1,111 @@
+"""Adding predictions and feedback. Both may be repeated safely after a failure."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import func, literal, or_, select, union_all
+
+from fairshot_proxy.ledger import removal, settling, tallies
+from fairshot_proxy.ledger.database import Transaction
+from fairshot_proxy.ledger.errors import ErasedError
+from fairshot_proxy.ledger.records import Feedback, Prediction, subject_of
+from fairshot_proxy.ledger.schema import (
+    erasures,
+    feedback,
+    predictions,
+    stored_groups,
+    stored_names,
+)
+from fairshot_proxy.ledger.store import Ledger
+
+_COLUMNS = [column.name for column in predictions.c if column.name != "drawn_by"]
+
+
+def add_predictions(ledger: Ledger, rows: Sequence[Prediction]) -> None:
+    """A row that was erased while it waited to be written is erased in full instead."""
+    stored = {row.id: _stored(row) for row in rows}  # Before the lock is taken.
+    subjects = {row.id: subject_of(row.task, row.reference) for row in rows if row.reference}
+    with ledger.adding() as transaction:
+        written, erased, judged = _known(transaction, list(stored), subjects.values())
+        new = [row for row in rows if row.id not in written and row.id not in erased]
+        transaction.append(predictions, _COLUMNS, [stored[row.id] for row in new])
+        since = {it: tallies.counted_since(transaction, it) for it in {row.task for row in new}}
+        at = _COLUMNS.index("groups")
+        counts = Counter((it.task, stored[it.id][at]) for it in new if it.time >= since[it.task])
+        settling.note_predictions(transaction, counts)
+        awaited = [row for row in new if row.id in judged or subjects.get(row.id) in judged]
+        settling.note_subjects(transaction, ((row.task, row.id) for row in awaited))
+    if erased:
+        removal.erase_unwritten(ledger, [row for row in rows if row.id in erased])
+
+
+def add_feedback(ledger: Ledger, rows: Sequence[Feedback]) -> None:
+    """Store all of `rows` durably, or none. Raises ErasedError.
+
+    The same subject again replaces the label. It keeps its groups unless it is given new ones.
+    """
+    merged: dict[str, Feedback] = {}
+    for row in rows:
+        old = merged.get(row.subject)
+        merged[row.subject] = (
+            replace(row, groups=row.groups or old.groups, sampled=row.sampled or old.sampled)
+            if old
+            else row
+        )
+    # In one order, or two batches could each wait for a row that the other has.
+    stored = [_stored_feedback(merged[subject]) for subject in sorted(merged)]
+    if not stored:
+        return
+    with ledger.adding() as transaction:
+        if erased := removal.erased_among(transaction, merged):
+            raise ErasedError(erased)
+        insert = transaction.upsert(feedback)
+        newer = {
+            "time": insert.excluded.time,
+            "label": insert.excluded.label,
+            "groups": func.coalesce(insert.excluded.groups, feedback.c.groups),
+            "sampled": or_(insert.excluded.sampled, feedback.c.sampled),
+        }
+        transaction.run(
+            insert.on_conflict_do_update(index_elements=["subject"], set_=newer), stored
+        )
+        settling.note_subjects(transaction, ((it.task, it.subject) for it in merged.values()))
+
+
+def _known(transaction: Transaction, ids: list[str], subjects: Iterable[str]) -> list[set[str]]:
+    """In one round trip: those that are written, those that are erased, those with feedback."""
+    sought = (predictions.c.id, ids), (erasures.c.id, ids), (feedback.c.subject, [*ids, *subjects])
+    selects = [
+        select(literal(place), column).where(transaction.among(column, values))
+        for place, (column, values) in enumerate(sought)
+    ]
+    found: list[set[str]] = [set() for _ in sought]
+    for place, key in transaction.run(union_all(*selects)):
+        found[place].add(key)
+    return found
+
+
+def _stored(row: Prediction) -> tuple[Any, ...]:
+    """In the order of `_COLUMNS`."""
+    return (
+        *(row.id, row.time, row.task, row.setup, row.strategy, row.backend, row.outcome, row.label),
+        *(stored_groups(row.groups), stored_names(row.shots), row.cache, row.cache_key),
+        *(row.prompt_tokens, row.completion_tokens),
+        *(row.saved_prompt_tokens, row.saved_completion_tokens),
+        *(row.text_hash, row.reference),
+        row.text and row.text.replace("\0", ""),  # PostgreSQL would refuse the whole batch.
+    )
+
+
+def _stored_feedback(row: Feedback) -> dict[str, Any]:
+    return {
+        "subject": row.subject,
+        "time": row.time,
+        "task": row.task,
+        "label": row.label,
+        "groups": stored_groups(row.groups) if row.groups else None,
+        "sampled": row.sampled,
+        "unmatched": False,  # Until settling has looked.
+    }

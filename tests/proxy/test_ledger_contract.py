@@ -1,0 +1,391 @@
+"""What SQLite and PostgreSQL must both do."""
+
+import random
+import sqlite3
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sklearn.metrics import f1_score
+from sqlalchemy import func, select, text
+from support.ledger import BOTH_DATABASES, label, prediction, use_database
+from support.proxy import write_config
+
+from fairshot_core.config import load_config
+from fairshot_proxy.ledger import reading, removal, sampling, schema, settling, tallies
+from fairshot_proxy.ledger.errors import ErasedError, LaterReleaseError, LedgerError
+from fairshot_proxy.ledger.records import Savings, subject_of
+from fairshot_proxy.ledger.store import Ledger
+from fairshot_proxy.ledger.terms import Terms
+from fairshot_proxy.ledger.writing import add_feedback, add_predictions
+from fairshot_proxy.metrics.figures import history, live_figures
+
+LABELS = ["billing", "refund"]
+
+
+@pytest.fixture(params=BOTH_DATABASES)
+def config(request, monkeypatch, tmp_path):
+    use_database(request, monkeypatch)
+    monkeypatch.setattr(settling, "PAUSE_SECONDS", 0)
+    return load_config(write_config(tmp_path, "http://127.0.0.1:1/v1", top='state = "100% new"'))
+
+
+@pytest.fixture
+def ledger(config):
+    with closing(Ledger(config, patience=120)) as ledger:
+        yield ledger
+
+
+@pytest.fixture
+def terms(config):
+    return Terms.read(config, "tickets")
+
+
+def figures(ledger, terms, since=0):
+    assert settling.settle(ledger, terms.name, since)
+    with ledger.reading() as transaction:
+        assert settling.lag(transaction, terms.name, since) is None
+        return live_figures(tallies.read(transaction, terms.name), terms, 100)
+
+
+def cells(counts):
+    return {(it.group.lower(), it.label): (it.hits, it.support) for it in counts.cells()}
+
+
+def by_reference(row, gold, **fields):
+    return label(row, gold, subject=subject_of(row.task, row.reference), **fields)
+
+
+def rows_in(ledger, table):
+    with ledger.reading() as transaction:
+        return transaction.run(select(func.count()).select_from(table)).scalar()
+
+
+def test_a_row_comes_back_as_it_went_in_and_is_written_once(ledger, terms):
+    odd = "\\N\t'\"{a,b}%s :x \\ \n 😀"
+    row = prediction(text=odd + "\0", reference=odd, groups={odd: odd}, shots=[odd], label=None)
+    for _ in range(2):
+        add_predictions(ledger, [row])
+    add_feedback(ledger, [by_reference(row, "refund")])
+    [record] = reading.records(ledger, "tickets")
+    assert (record.id, record.time, record.label, record.gold) == (row.id, row.time, None, "refund")
+    assert (record.text, record.reference, record.shots) == (odd, odd, [odd])
+    assert record.groups == {odd: odd}
+    live = figures(ledger, terms)
+    assert (live.predictions, live.with_feedback) == (1, 1)
+
+
+def test_a_period_is_read_in_order_across_pages(ledger, monkeypatch):
+    monkeypatch.setattr(reading, "_PAGE", 2)
+    rows = [prediction(time=at, setup="ab"[at % 2]) for at in (1, 2, 2, 2, 2, 3, 4)]
+    hit = {"cache": "hit", "prompt_tokens": 0, "completion_tokens": 0, "saved_prompt_tokens": 7}
+    rows[1] = replace(rows[1], **hit)
+    add_predictions(ledger, [*reversed(rows), prediction(task="other", time=2)])
+
+    def ids(**options):
+        return [it.id for it in reading.records(ledger, "tickets", **options)]
+
+    assert ids() == [row.id for row in rows]
+    assert ids(since=2, until=4) == [row.id for row in rows[1:6]]
+    assert ids(setup="b") == [rows[0].id, rows[5].id]
+    assert list(reading.setups(ledger, "tickets").items()) == [("b", 2), ("a", 5)]
+    [saved] = reading.savings(ledger, "tickets", until=3)
+    tokens = {"prompt_tokens": 3600, "completion_tokens": 8}
+    spared = {"saved_prompt_tokens": 7, "saved_completion_tokens": 0}
+    assert saved == Savings(backend="main", requests=5, hits=1, **tokens, **spared)
+    assert type(saved.prompt_tokens) is int
+
+
+class Model:
+    """The ledger's rules, kept in dictionaries and worked out afresh each time."""
+
+    def __init__(self):
+        self.rows, self.feedback, self.erased = {}, {}, set()
+
+    def give(self, item):
+        old = self.feedback.get(item.subject)
+        self.feedback[item.subject] = replace(item, groups=item.groups or (old and old.groups))
+
+    def subjects(self, row):
+        return [row.id, *([f"tickets:{row.reference}"] if row.reference else [])]
+
+    def delete(self, rows):
+        for row in rows:
+            self.rows.pop(row.id, None)
+        used = {it for row in self.rows.values() for it in self.subjects(row)}
+        for subject in {it for row in rows for it in self.subjects(row)} - used:
+            self.feedback.pop(subject, None)
+
+    def joined(self, since):
+        for row in sorted(self.rows.values(), key=lambda it: (it.time, it.id)):
+            given = [self.feedback[it] for it in self.subjects(row) if it in self.feedback]
+            given.sort(key=lambda it: -it.time)
+            groups = next((it.groups for it in given if it.groups), row.groups)
+            groups = {name: group.lower() for name, group in groups.items()}
+            if row.time >= since:
+                yield row, groups, given[0].label if given else None
+
+    def check(self, live, since):
+        rows = list(self.joined(since))
+        judged = [it for it in rows if it[2]]
+        assert (live.predictions, live.with_feedback) == (len(rows), len(judged))
+        used = {it for row in self.rows.values() for it in self.subjects(row)}
+        assert live.unmatched_feedback == len(self.feedback.keys() - used)
+        distinct = {(row.text_hash, *sorted(g.items())): (y, row.label) for row, g, y in judged}
+        if distinct:
+            gold, said = zip(*((y, it or "-") for y, it in distinct.values()), strict=True)
+            expected = f1_score(gold, said, labels=sorted(set(gold)), average="macro")
+            assert live.macro_f1 == pytest.approx(expected)
+        assert set(live.attributes) == {name for _, groups, _ in rows for name in groups}
+        for name, shown in live.attributes.items():
+            latest = {(g[name], row.text_hash): (y, row.label) for row, g, y in judged if name in g}
+            support = Counter((group, y) for (group, _), (y, _) in latest.items())
+            hits = Counter((group, y) for (group, _), (y, said) in latest.items() if y == said)
+            assert cells(shown.counts) == {key: (hits[key], n) for key, n in support.items()}
+            made, given = (Counter(g.get(name) for _, g, _ in it) for it in (rows, judged))
+            assert {
+                it.group and it.group.lower(): (it.predictions, it.with_feedback)
+                for it in shown.coverage
+            } == {group: (n, given[group]) for group, n in made.items()}
+
+
+def test_the_tallies_equal_a_recount_whatever_happens(ledger, terms, monkeypatch):
+    monkeypatch.setattr(settling, "STEP", 4)
+    dice, model, since, largest = random.Random(0), Model(), 0, 0
+
+    def groups():
+        choices = {"gender": ["f", "F", "m", None], "age": ["old", "young", None]}
+        return {name: it for name, among in choices.items() if (it := dice.choice(among))}
+
+    rows = [
+        prediction(
+            time=100 * dice.randrange(60),
+            label=dice.choice([*LABELS, None]),
+            groups=groups(),
+            text_hash=str(dice.randrange(12)),
+            reference=dice.choice([None, None, "often", str(dice.randrange(30))]),
+        )
+        for _ in range(120)
+    ]
+    unwritten = rows[:]
+    add_predictions(ledger, [replace(row, id=f"{row.id}0", task="other") for row in rows])
+    for clock in range(150):
+        roll = dice.random()
+        if roll < 0.25 and unwritten:
+            batch, unwritten = unwritten[:5], unwritten[5:]
+            add_predictions(ledger, batch)
+            model.rows |= {row.id: row for row in batch}
+            if dropped := [row for row in batch if row.id in model.erased]:
+                model.delete(dropped)
+        elif roll < 0.65:
+            items = [
+                (by_reference if row.reference and dice.random() < 0.4 else label)(
+                    row,
+                    dice.choice(LABELS),
+                    time=10**6 + 10 * clock + at,
+                    groups=groups() or None if dice.random() < 0.3 else None,
+                )
+                for at, row in enumerate(dice.choices(rows, k=5))
+                if row.id not in model.erased
+            ]
+            add_feedback(ledger, items)
+            for item in items:
+                model.give(item)
+        elif roll < 0.73:
+            ids = {row.id for row in dice.sample(rows, 2)}
+            assert removal.erase(ledger, ids) == len(ids & model.rows.keys())
+            model.delete([model.rows[it] for it in ids if it in model.rows])
+            model.erased |= ids
+            model.feedback = {key: it for key, it in model.feedback.items() if key not in ids}
+        elif roll < 0.76:
+            before = 100 * dice.randrange(12)
+            assert removal.expire(ledger, "tickets", before)
+            model.delete([row for row in model.rows.values() if row.time < before])
+        elif roll < 0.88:
+            since = 100 * dice.randrange(40)
+            settling.settle(ledger, "tickets", since, seconds=0)  # One step, and no more.
+        else:
+            model.check(live := figures(ledger, terms, since), since)
+            largest = max(largest, live.overall.n)
+    model.check(figures(ledger, terms), 0)
+    read = [(it.id, it.gold) for it in reading.records(ledger, "tickets")]
+    assert read == [(row.id, gold) for row, _, gold in model.joined(0)]
+    assert largest > 25
+
+
+def test_replicas_that_start_and_work_together_count_each_row_once(config, terms):
+    rows = [prediction(groups={"group": "ab"[at % 2]}, reference=str(at)) for at in range(240)]
+    parts = [rows[at : at + 20] for at in range(0, 240, 20)]
+    jobs = [
+        lambda it: [add_predictions(it, part) for part in parts[::2]],
+        lambda it: [add_predictions(it, part) for part in parts[1::2]],
+        lambda it: [add_feedback(it, [label(r, "billing") for r in part]) for part in parts],
+        lambda it: [add_feedback(it, [label(r, "billing") for r in p[::-1]]) for p in parts],
+        *[lambda it: [settling.settle(it, "tickets", 0) for _ in parts]] * 2,
+    ]
+
+    def as_a_replica(job):
+        with closing(Ledger(config, patience=120)) as own:
+            return job(own)
+
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        list(threads.map(as_a_replica, jobs))
+    live = as_a_replica(lambda it: figures(it, terms))
+    assert (live.predictions, live.with_feedback, live.unmatched_feedback) == (240, 240, 0)
+    assert set(cells(live.attributes["group"].counts).values()) == {(120, 120)}
+
+
+def test_one_process_at_a_time_has_the_turn(config, ledger):
+    with closing(Ledger(config)) as other:
+        with ledger.turn() as first, other.turn() as second:
+            assert (first, second) == (True, False)
+        with other.turn() as later:
+            assert later
+
+
+def test_erasure_leaves_only_the_id_even_if_the_row_comes_later(ledger, terms):
+    early, late = (prediction(reference=it, cache_key=f"key {it}", text=it) for it in "ab")
+    add_predictions(ledger, [early])
+    add_feedback(ledger, [it(r, "refund") for r in (early, late) for it in (label, by_reference)])
+    assert figures(ledger, terms).unmatched_feedback == 2
+    assert removal.erase(ledger, [early.id, late.id]) == 1
+    add_predictions(ledger, [early, late])
+    assert removal.still_cached(ledger) == {early.id: "key a", late.id: "key b"}
+    removal.no_longer_cached(ledger, [early.id])
+    assert removal.still_cached(ledger) == {late.id: "key b"}
+
+    with pytest.raises(ErasedError):
+        add_feedback(ledger, [label(prediction(), "refund"), label(late, "refund")])
+    figures(ledger, terms)
+    for table in (schema.predictions, schema.feedback, schema.judgements, schema.tallies):
+        assert rows_in(ledger, table) == 0
+
+
+def test_feedback_that_found_no_prediction_expires_too(ledger, terms):
+    add_feedback(ledger, [label(prediction(), "refund", time=it) for it in (10, 30)])
+    assert figures(ledger, terms).unmatched_feedback == 2
+    removal.expire(ledger, "tickets", 20)
+    assert figures(ledger, terms).unmatched_feedback == rows_in(ledger, schema.feedback) == 1
+
+
+def test_the_lag_is_the_age_of_the_oldest_thing_not_counted(ledger, terms, monkeypatch):
+    def lag(since):
+        with ledger.reading() as transaction:
+            return settling.lag(transaction, "tickets", since)
+
+    add_predictions(ledger, [prediction(time=1000), prediction(time=2000)])
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now + 500)
+    assert 500 <= lag(0) < 600
+    figures(ledger, terms)
+    assert (lag(1000), lag(1007)) == (None, 7)
+    assert figures(ledger, terms, 1007).predictions == 1
+    assert lag(995) is None  # Another replica's clock.
+    assert lag(0) == float("inf")
+
+
+def test_history_counts_a_text_once_in_each_period(ledger, terms):
+    made = [(25, "refund"), (24, "billing"), (5, "refund"), (40, "billing")]
+    same = {"groups": {"group": "german"}, "text_hash": "same"}
+    rows = [prediction(time=time.time() - days * 86400, label=it, **same) for days, it in made]
+    add_predictions(ledger, rows)
+    add_feedback(ledger, [label(row, "billing") for row in rows])
+    figures(ledger, terms)
+    periods = history(ledger, terms, buckets=3, most_groups=100)
+    assert [it.attributes and it.attributes["group"].tallies for it in periods] == [
+        (("German", "billing", "billing", 1),),
+        {},
+        (("German", "billing", "refund", 1),),
+    ]
+
+
+def test_a_sample_counts_only_where_it_is_random(ledger, terms):
+    """Every mistake draws a complaint. Only the reviewed half of the sample may count."""
+    terms = replace(terms, task=terms.task.model_copy(update={"count_feedback": "sampled"}))
+    rows = {
+        row.id: row
+        for at in range(60)
+        for groups in [{"gender": "fmm"[at % 3], "age": ("old", "young")[at % 2]}]
+        for row in [prediction(groups=groups, label=LABELS[at % 5 == 0])]
+    }
+    add_predictions(ledger, list(rows.values()))
+    add_feedback(ledger, [label(it, "billing") for it in rows.values() if it.label == "refund"])
+    sample = sampling.draw(ledger, terms, 10, by=["Gender"], most_groups=100)
+    assert sample.sizes == {("gender", "f"): 10, ("gender", "m"): 10}
+    sampling.mark(ledger, "tickets", sample)
+    assert figures(ledger, terms).macro_f1 is None
+
+    reviewed = [rows[it.id] for it in sample.rows[:10]]
+    undrawn = rows[min(rows.keys() - {it.id for it in sample.rows})]
+    add_feedback(ledger, [label(it, "billing", sampled=True) for it in [*reviewed, undrawn]])
+    live = figures(ledger, terms)
+    expected = Counter((it.groups["gender"], "billing", it.label) for it in reviewed)
+    assert {it[:3]: it[3] for it in live.attributes["gender"].counts.tallies} == expected
+    assert live.attributes["age"].counts.n == 0
+    assert live.overall.n == live.with_feedback == 10
+    records = list(reading.records(ledger, "tickets"))
+    assert {it.id for it in records if it.in_sample_for("gender")} == {it.id for it in reviewed}
+    assert not any(it.in_sample_for("age") for it in records)
+
+    again = sampling.draw(ledger, terms, 100, by=["gender"], most_groups=100)
+    assert {it.id for it in again.rows} == rows.keys() - {it.id for it in reviewed}
+
+
+def test_every_text_is_as_likely_to_be_drawn_however_often_it_came(ledger, terms):
+    popular = [prediction(text_hash="0", text="0") for _ in range(20)]
+    others = [prediction(text_hash=str(it), text=str(it)) for it in range(1, 10)]
+    add_predictions(ledger, [*popular, *others])
+    samples = [sampling.draw(ledger, terms, 2, seed=it, most_groups=1) for it in range(100)]
+    drawn = Counter(row.text for sample in samples for row in sample.rows)
+    assert drawn.total() == 200
+    assert len(drawn) == 10
+    assert all(8 <= n <= 32 for n in drawn.values())  # 20, within three standard deviations.
+    assert {it.id for sample in samples for it in sample.rows if it.text == "0"} == {popular[-1].id}
+
+
+def test_the_migrations_give_the_schema_in_use(ledger):
+    with ledger.reading() as transaction:
+        options = {"version_table": schema.VERSION_TABLE}
+        context = MigrationContext.configure(transaction.connection, opts=options)
+        assert context.get_current_revision() == schema.REVISION
+        assert compare_metadata(context, schema.metadata) == []
+
+
+def test_a_ledger_from_a_later_release_is_left_alone(config, ledger):
+    with ledger.changing() as transaction:
+        transaction.run(text("UPDATE ledger_version SET version_num = '9999'"))
+    with closing(Ledger(config)) as later, pytest.raises(LaterReleaseError, match="Upgrade"):
+        add_predictions(later, [prediction()])
+    assert rows_in(ledger, schema.predictions) == 0
+
+
+def test_an_error_quotes_no_row(ledger):
+    with pytest.raises(LedgerError) as caught:
+        add_predictions(ledger, [prediction(text="private words", setup=None)])
+    assert "private words" not in str(caught.value)
+
+
+def test_the_first_stored_format_still_opens(tmp_path):
+    config = load_config(write_config(tmp_path, "http://127.0.0.1:1/v1"))
+    config.state.mkdir()
+    with closing(sqlite3.connect(config.state / "ledger.sqlite3")) as database:
+        database.executescript(Path(__file__).with_name("ledger_0001.sql").read_text("utf-8"))
+    with closing(Ledger(config)) as ledger:
+        records = list(reading.records(ledger, "tickets"))
+        live = figures(ledger, Terms.read(config, "tickets"))
+        with pytest.raises(ErasedError):
+            add_feedback(ledger, [label(prediction(id="fs-04"), "refund")])
+    assert [(it.label, it.gold, it.groups, it.sampled) for it in records] == [
+        ("billing", "billing", {"group": "English"}, True),
+        ("billing", "refund", {"group": "German"}, False),
+        (None, "billing", {"group": "English"}, False),
+    ]
+    recalls = {("english", "billing"): (1, 2), ("german", "refund"): (0, 1)}
+    assert cells(live.attributes["group"].counts) == recalls
+    assert live.unmatched_feedback == 1
