@@ -1,6 +1,7 @@
 """Which items are drawn, what scale they are rated on, and how a rater is compared."""
 
 from collections import Counter
+from hashlib import sha256
 
 import pytest
 
@@ -69,6 +70,12 @@ def test_the_sample_depends_on_the_seed_and_not_on_the_order_of_rows():
 
     assert texts(table, items=9) == texts(backwards, items=9) == texts(table, items=30)[:9]
     assert set(texts(table, items=9)) != set(texts(table, items=9, seed=1))
+
+
+def test_the_draw_is_the_same_in_every_release():
+    table = Table("t.csv", ("text",), [(f"Text\u00a0{n}",) for n in range(50)])
+    lowest = sorted(range(50), key=lambda n: sha256(f"7:text {n}".encode()).hexdigest())[:5]
+    assert [int(item.id) - 1 for item in sampled(table, items=5, seed=7)] == lowest
 
 
 def test_empty_and_repeated_texts_are_left_out(caplog):

@@ -247,3 +247,46 @@ def test_a_run_is_matched_by_text_and_not_by_row_number(annotate, cli, upstream)
         it["model"] == expected[it["text"].split()[0]] for it in exported(annotate, "texts.csv")
     )
     assert "None of the sampled items" in annotate("posts.csv", "--run", "run").stderr
+
+
+def test_the_manuals_settings_file_works(annotate):
+    manual = (Path(__file__).parents[2] / "docs" / "annotating.md").read_text(encoding="utf-8")
+    Path("study.toml").write_text(manual.split("```toml")[1].split("```")[0], encoding="utf-8")
+    rows = [("Hello", "normal", "x"), ("Go away", "offensive", "y")]
+    write_table(Path("own.csv"), ("post", "label", "dialect"), rows)
+    assert annotate("own.csv", "--settings", "study.toml").code == 0
+    rater("own.csv", option__languages="English", own__languages="Welsh").rate_all()
+    cells = {(it["label"], it["group"], it["languages"]) for it in exported(annotate, "own.csv")}
+    assert cells == {("1", "x", "English;Welsh"), ("3", "y", "English;Welsh")}
+
+
+def test_the_printed_command_measures_the_export(annotate, cli):
+    annotate("posts.csv", *SCALE, *MEANS)
+    rater(option__gender="Woman").rate_all(lambda text: 0 if int(text[5:]) % 2 else 2)
+    rater(option__gender="Man").rate_all(lambda text: 2 if int(text[5:]) % 2 else 0)
+    # The model has four of six right for each label, so its r with the labels is 1/3.
+    assert correlations(annotate, cli, "posts.csv") == pytest.approx(
+        {
+            ("Woman", "label"): 1,
+            ("Man", "label"): -1,
+            ("Woman", "model"): 1 / 3,
+            ("Man", "model"): -1 / 3,
+        }
+    )
+
+
+def test_choices_with_no_order_are_measured_one_at_a_time(annotate, cli):
+    write_table(
+        Path("abc.csv"), ("text", "label"), [(f"{y} {n}", y) for y in "abc" for n in range(4)]
+    )
+    annotate("abc.csv")
+    # Agrees on what is `a`, and mixes up the other two.
+    rater("abc.csv", own__country="Peru").rate_all(lambda text: "acb".index(text[0]))
+    assert {row["rating"] for row in exported(annotate, "abc.csv")} == set("abc")
+    assert correlations(annotate, cli, "abc.csv") == pytest.approx({("Peru", "label"): 1})
+
+
+def correlations(annotate, cli, file):
+    printed = annotate(file, "--export", "ratings.csv").stdout.splitlines()[-1]
+    rows = json.loads(cli(*printed.split()[1:], "--json").stdout)["rows"]
+    return {(row["group"], row["target"]): row["r"] for row in rows}

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from heapq import heappop, heappush
 from typing import TypeAlias
 
 from fairshot_core.names import text_key
@@ -29,7 +29,7 @@ def even_sample(
     Where a label or group runs out, the others make up for it. A larger sample begins with the
     smaller one, and the order of the rows makes no difference.
     """
-    lots = {row: hashlib.sha256(f"{seed}:{items[row].text}".encode()).digest() for row in labels}
+    lots = {row: _lot(items[row].text, seed) for row in labels}
     cells: defaultdict[_Cell, list[int]] = defaultdict(list)
     for row in sorted(lots, key=lots.__getitem__, reverse=True):
         cells[labels[row], tuple(sorted(items[row].groups.items()))].append(row)
@@ -39,11 +39,18 @@ def even_sample(
         label, groups = cell
         return taken[label], taken[cell], taken[groups], lots[cells[cell][-1]]
 
-    def draw() -> int | None:
-        if not cells:
-            return None
-        cell = min(cells, key=need)
-        taken.update([*cell, cell])
-        return cells[cell].pop() if len(cells[cell]) > 1 else cells.pop(cell)[0]
+    queue = sorted((need(cell), cell) for cell in cells)
+    drawn: list[int] = []
+    while queue and len(drawn) < size:
+        queued, cell = heappop(queue)
+        if queued == need(cell):  # Otherwise its label or group has been drawn from since.
+            drawn.append(cells[cell].pop())
+            taken.update([*cell, cell])
+        if cells[cell]:
+            heappush(queue, (need(cell), cell))
+    return drawn
 
-    return list(islice(iter(draw, None), size))
+
+def _lot(text: str, seed: int) -> bytes:
+    # A running study is drawn again at each start, so this must stay the same in every release.
+    return hashlib.sha256(f"{seed}:{text_key(text)}".encode()).digest()
