@@ -9,11 +9,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from fairshot_proxy.dashboard import page
 from fairshot_proxy.errors import RefusedError
 from fairshot_proxy.routes.catalogue import describe_task, get_model, list_models
+from fairshot_proxy.routes.dashboard import Dashboard
 from fairshot_proxy.routes.edge import Edge
 from fairshot_proxy.routes.examples import describe_setup, list_examples
-from fairshot_proxy.routes.feedback import feedback
+from fairshot_proxy.routes.feedback import erase, feedback
 from fairshot_proxy.routes.generation import generate
 from fairshot_proxy.routes.openapi import operation
 from fairshot_proxy.routes.passthrough import pass_through
@@ -65,16 +67,19 @@ def build_app(
         for wire in WIRES.values():
             add("POST", f"{root}/{wire.path}", _generation(wire))
         add("POST", f"{root}/feedback", feedback)
+        add("POST", f"{root}/erase", erase)
         add("GET", f"{root}/models", list_models)
         app.add_route(f"{root}/models/{{model:path}}", get_model)
     add("GET", "/tasks/{task}", describe_task)
     add("POST", "/tasks/{task}/setup", describe_setup)
     add("POST", "/tasks/{task}/examples", list_examples)
     add("GET", "/metrics", metrics)
+    app.add_route(page.PATH, Dashboard(service).show)
     add("GET", "/healthz", health)
     add("GET", "/readyz", health)
     for root in _AZURE_ROOTS:
         app.add_route(f"{root}/feedback", feedback, ["POST"])
+        app.add_route(f"{root}/erase", erase, ["POST"])
         for wire in WIRES.values():
             app.add_route(f"{root}/{wire.path}", _generation(wire), ["POST"])
     for root in (*_AZURE_ROOTS, *_ROOTS):

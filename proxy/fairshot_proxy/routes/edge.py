@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairshot_proxy.access import Role
+from fairshot_proxy.dashboard import page
 from fairshot_proxy.documents import Json
 from fairshot_proxy.errors import ApiError, NoAnswerError
 from fairshot_proxy.logs import log, request_id
@@ -71,6 +72,8 @@ class Edge:
             pass
         except Exception as error:
             reply = _as_reply(error, visit)
+            if reply.status_code == 401 and path == page.PATH and _is_a_browsers(scope):
+                reply = page.sign_in_page({"www-authenticate": "Bearer", "x-fairshot-id": visit.id})
             if not status:
                 await reply(scope, receive, watched)
         finally:
@@ -85,6 +88,10 @@ def _tidy_slashes(scope: Scope) -> None:
         raw = (scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
         tidy, tidy_raw = (re.sub("/+", "/", it).rstrip("/") or "/" for it in (scope["path"], raw))
         scope.update(path=tidy, raw_path=tidy_raw.encode("latin-1"))
+
+
+def _is_a_browsers(scope: Scope) -> bool:
+    return "text/html" in Headers(scope=scope).get("accept", "")
 
 
 def _as_reply(error: Exception, visit: Visit) -> Response:

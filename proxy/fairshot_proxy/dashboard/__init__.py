@@ -1,0 +1,1 @@
+"""`/dashboard`: one page, drawn on the server from the figures that the gauges show."""

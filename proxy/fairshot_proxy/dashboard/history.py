@@ -1,0 +1,112 @@
+"""What the page shows beyond the gauges. It takes a pass over the ledger, so it is kept a while."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from fairshot_core.config import BackendConfig, Config
+from fairshot_proxy.ledger import reading
+from fairshot_proxy.ledger.lanes import Lane
+from fairshot_proxy.ledger.records import Savings
+from fairshot_proxy.ledger.store import Ledger
+from fairshot_proxy.ledger.terms import Terms
+from fairshot_proxy.metrics.figures import Period, history
+from fairshot_proxy.service import Service
+from fairshot_proxy.setups import Setup
+
+_PERIODS = 15
+_SHORTEST_SPAN_SECONDS = 3600
+_QUICK_PREDICTIONS = 5000
+_REST_PER_SECOND = 20
+_PAGE_PATIENCE_SECONDS = 5
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Saved:
+    requests: int
+    hits: int
+    tokens: int
+    dollars: float | None
+    """None unless every backend with a hit has prices."""
+
+    @classmethod
+    def of(cls, savings: Sequence[Savings], backends: Mapping[str, BackendConfig]) -> Self:
+        prices = [_dollars(it, backends.get(it.backend)) for it in savings if it.hits]
+        return cls(
+            requests=sum(it.requests for it in savings),
+            hits=sum(it.hits for it in savings),
+            tokens=sum(it.saved_prompt_tokens + it.saved_completion_tokens for it in savings),
+            dollars=sum(filter(None, prices)) if prices and None not in prices else None,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    periods: list[Period]
+    saved: Saved
+    read_at: float
+    good_until: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Pass:
+    setup: Setup
+    work: asyncio.Task[History]
+    earlier: History | None
+
+    @property
+    def latest(self) -> History | None:
+        finished = self.work.done() and not self.work.cancelled() and not self.work.exception()
+        return self.work.result() if finished else self.earlier
+
+    def serves(self, setup: Setup) -> bool:
+        """A reload may have changed the window or the groups."""
+        good_until = self.latest.good_until if self.latest else 0
+        return setup is self.setup and (not self.work.done() or time.time() < good_until)
+
+
+class Histories:
+    """However many people watch, the ledger gets one pass at a time, and long rests."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._lane = Lane(service.ledger, "dashboard")  # So that no feedback waits behind a pass.
+        self._passes: dict[str, _Pass] = {}
+
+    async def of(self, setup: Setup) -> History | None:
+        """If the pass is slow it goes on, and this gives the one before. Raises LedgerError."""
+        current = self._passes.get(setup.name)
+        if current is None or not current.serves(setup):
+            read = partial(_read, Terms.of(setup), self._service.deployment.config)
+            work = asyncio.create_task(self._lane.run(read))
+            # It may fail when nobody is waiting, which asyncio would log.
+            work.add_done_callback(lambda done: done.cancelled() or done.exception())
+            earlier = current.latest if current and current.setup is setup else None
+            current = self._passes[setup.name] = _Pass(setup, work, earlier)
+        await asyncio.wait([current.work], timeout=_PAGE_PATIENCE_SECONDS)
+        return current.work.result() if current.work.done() else current.earlier
+
+
+def _read(terms: Terms, config: Config, ledger: Ledger) -> History:
+    started, since = time.time(), terms.since()
+    saved = Saved.of(reading.savings(ledger, terms.name, since=since), config.backends)
+    periods = []
+    if first := next(reading.records(ledger, terms.name, since=since), None):
+        # From the first prediction on, or a young deployment would get a single point.
+        since = max(since, min(first.time, started - _SHORTEST_SPAN_SECONDS))
+        groups = config.limits.groups
+        periods = history(ledger, terms, buckets=_PERIODS, most_groups=groups, since=since)
+    now = time.time()
+    quick = saved.requests <= _QUICK_PREDICTIONS and now - started < _PAGE_PATIENCE_SECONDS
+    rest = 0 if quick else _REST_PER_SECOND * (now - started)
+    return History(periods, saved, started, now + rest)
+
+
+def _dollars(saved: Savings, backend: BackendConfig | None) -> float | None:
+    if backend is None or backend.input_price is None or backend.output_price is None:
+        return None
+    prompts = saved.saved_prompt_tokens * backend.input_price
+    return (prompts + saved.saved_completion_tokens * backend.output_price) / 1e6

@@ -1,0 +1,160 @@
+"""A task's live figures, arranged as the page shows them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from fairshot_core.config import TaskConfig
+from fairshot_core.stats import Assessment, Cell, Counts, Scoring, Verdict
+from fairshot_core.stats.counts import comparable
+from fairshot_core.stats.f1 import chance_macro_f1, macro_f1_interval
+from fairshot_core.stats.resampling import Interval
+from fairshot_core.stats.verdict import assess
+from fairshot_proxy.metrics.figures import (
+    OTHER,
+    AttributeFigures,
+    LiveFigures,
+    Period,
+    recall_interval,
+)
+
+_MOST_LABELS, _MOST_GROUPS = 12, 12
+_SEED = Scoring().seed  # As in `fairshot audit`, so that the two give one verdict.
+_GRAVEST_FIRST = [
+    Verdict.EXCEEDS_TOLERANCE,
+    Verdict.GAP_DETECTED,
+    Verdict.INCONCLUSIVE,
+    Verdict.WITHIN_TOLERANCE,
+    None,
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Quality:
+    macro_f1: float
+    interval: Interval
+    chance: float
+
+    @classmethod
+    def of(cls, live: LiveFigures) -> Self | None:
+        interval, chance = macro_f1_interval(live.overall, _SEED), chance_macro_f1(live.overall)
+        if live.macro_f1 is None or interval is None or chance is None:
+            return None
+        return cls(live.macro_f1, interval, chance)
+
+    @property
+    def above_random(self) -> bool:
+        return min(self.interval[0], self.macro_f1) > self.chance + 1e-12
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    name: str
+    figures: AttributeFigures
+    assessment: Assessment
+
+    @property
+    def witnesses(self) -> tuple[Cell, Cell] | None:
+        """The high and the low end of the largest gap, unless either is too small to tell much."""
+        if (gap := self.figures.gap) is None or not gap.size:
+            return None
+        cells = {cell.group: cell for cell in self.assessment.cells if cell.label == gap.label}
+        ends = cells[gap.highest], cells[gap.lowest]
+        return None if set(ends) & set(self.assessment.small_cells) else ends
+
+    @property
+    def uncompared(self) -> int:
+        """How many groups have predictions, but enter no gap."""
+        compared = {cell.group for same in comparable(self.assessment.cells) for cell in same}
+        return len({each.group for each in self.figures.coverage} - compared - {None, OTHER})
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """One group's recall in one period."""
+
+    cell: Cell
+    interval: Interval
+    others: float | None
+    """The recall of the other groups together."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    cell: Cell
+    interval: Interval
+    trend: list[Point | None]
+    """For each period."""
+
+
+@dataclass(frozen=True, slots=True)
+class Panel:
+    """The groups of one label."""
+
+    label: str
+    rows: list[Row]
+    groups: int
+    """There may be more than there are rows."""
+
+
+def attributes_of(live: LiveFigures, task: TaskConfig) -> list[Attribute]:
+    """The one with the gravest verdict comes first."""
+    tolerance, support = task.tolerance, task.min_support
+    attributes = [
+        Attribute(
+            name, it, assess(it.compared, tolerance=tolerance, min_support=support, seed=_SEED)
+        )
+        for name, it in live.attributes.items()
+        if any(each.group is not None for each in it.coverage)
+    ]
+    return sorted(attributes, key=lambda it: (_GRAVEST_FIRST.index(it.assessment.verdict), it.name))
+
+
+def panels_of(attribute: Attribute, periods: Sequence[Period], min_support: int) -> list[Panel]:
+    """The labels with the widest gaps, each with its largest groups and the ends of its gap."""
+    by_label = _by_label(attribute.figures.counts)
+    history = [_by_label(it.attributes.get(attribute.name, Counts(()))) for it in periods]
+    gap = attribute.figures.gap
+
+    def ends(label: str) -> list[Cell]:
+        """Tiny cells have no say: their noise would crowd out real gaps."""
+        cells = by_label[label]
+        if gap and gap.label == label:
+            return [cell for cell in cells if cell.group in (gap.highest, gap.lowest)]
+        large = [cell for cell in cells if cell.support >= min_support and cell.group != OTHER]
+        large.sort(key=lambda cell: cell.recall)
+        return large[:1] + large[-1:]
+
+    def width(label: str) -> float:
+        return abs(pair[0].recall - pair[-1].recall) if (pair := ends(label)) else 0
+
+    def panel(label: str) -> Panel:
+        cells, kept = by_label[label], ends(label)
+        shown = sorted(cells, key=lambda cell: (cell not in kept, -cell.support))[:_MOST_GROUPS]
+        rows = [
+            Row(
+                cell,
+                recall_interval(cell),
+                [_point(it.get(label, []), cell.group) for it in history],
+            )
+            for cell in sorted(shown, key=lambda cell: (cell.group == OTHER, cell.group.casefold()))
+        ]
+        return Panel(label, rows, len(cells))
+
+    return list(map(panel, sorted(by_label, key=width, reverse=True)[:_MOST_LABELS]))
+
+
+def _by_label(counts: Counts) -> dict[str, list[Cell]]:
+    cells: dict[str, list[Cell]] = {}
+    for cell in counts.cells():
+        cells.setdefault(cell.label, []).append(cell)
+    return cells
+
+
+def _point(cells: Sequence[Cell], group: str) -> Point | None:
+    own = next((cell for cell in cells if cell.group == group), None)
+    if own is None:
+        return None
+    support = sum(cell.support for cell in cells) - own.support
+    hits = sum(cell.hits for cell in cells) - own.hits
+    return Point(own, recall_interval(own), hits / support if support else None)

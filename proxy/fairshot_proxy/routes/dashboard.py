@@ -1,0 +1,73 @@
+"""`GET /dashboard`. It shows what `/metrics` shows, and no text, so any key will do."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from fairshot_proxy.dashboard.history import Histories, History
+from fairshot_proxy.dashboard.page import reply
+from fairshot_proxy.dashboard.view import Quality, attributes_of, panels_of
+from fairshot_proxy.ledger.errors import LedgerError
+from fairshot_proxy.logs import warn_rarely
+from fairshot_proxy.metrics.figures import OTHER, LiveFigures
+from fairshot_proxy.routes.edge import visit_of
+from fairshot_proxy.service import Service
+from fairshot_proxy.setups import Setup
+
+
+@dataclass(slots=True)
+class _Found:
+    """As much as the ledger gave."""
+
+    live: LiveFigures | None = None
+    history: History | None = None
+    ledger_failed: bool = False
+
+
+class Dashboard:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._histories = Histories(service)
+
+    async def show(self, request: Request) -> Response:
+        setups, asked = self._service.deployment.setups, request.query_params.get("task")
+        setup = setups.get(asked or next(iter(setups), ""))
+        if setup is None:
+            return reply("no_task.html", status=404 if asked else 200, tasks=setups, setup=None)
+        found = await self._read(setup)
+        return await asyncio.to_thread(_page, request, list(setups), setup, found)
+
+    async def _read(self, setup: Setup) -> _Found:
+        found = _Found()
+        try:
+            found.live = (await self._service.monitor.reading()).figures.get(setup.name)
+            if found.live and found.live.predictions:
+                found.history = await self._histories.of(setup)
+        except LedgerError as error:
+            warn_rarely("ledger_failed", f"The dashboard cannot show its figures. {error}")
+            found.ledger_failed = True
+        return found
+
+
+def _page(request: Request, tasks: list[str], setup: Setup, found: _Found) -> Response:
+    attributes = attributes_of(found.live, setup.task) if found.live else []
+    by_name = {each.name: each for each in attributes}
+    chosen = by_name.get(request.query_params.get("attribute", ""), next(iter(attributes), None))
+    periods = found.history.periods if found.history else []
+    return reply(
+        "task.html",
+        tasks=tasks,
+        setup=setup,
+        admin=visit_of(request).role.admin,
+        now=time.time(),
+        found=found,
+        quality=found.live and Quality.of(found.live),
+        attributes=attributes,
+        chosen=chosen,
+        periods=periods,
+        panels=panels_of(chosen, periods, setup.task.min_support) if chosen else [],
+        other=OTHER,
+    )
