@@ -22,7 +22,7 @@ NOW = datetime(2026, 4, 10, 12, tzinfo=UTC)
 
 def row(said, gold=None, *, text=None, setup="aa11", by=(), failed=False, **groups):
     pairs = tuple(sorted(groups.items()))
-    return text, Kind(setup, "random", "main", pairs, said, failed, gold, bool(by), by)
+    return text, Kind(setup, "random", "main", pairs, said, failed, gold, by)
 
 
 def rows(yes, of, **fields):
@@ -86,8 +86,9 @@ def test_a_period_that_makes_no_sense_is_refused(since, until, message):
 def test_every_attribute_and_intersection_has_its_own_unknowns():
     made = [
         *rows(3, 4, sex="f", race="x", age="old"),
-        *rows(1, 4, sex="F", race="y"),
-        *rows(2, 2, sex="m"),
+        *rows(1, 4, sex="f", race="y"),
+        *rows(1, 1, sex="m"),
+        row("yes", sex="M"),
         row("yes"),
     ]
     selection = first_run(made, pool_attributes=("Sex", "race"))["selection"]
@@ -205,6 +206,11 @@ def test_what_is_missing_is_said(tmp_path, made, expected):
     assert expected in words(made, tmp_path, favourable=("yes",))
     run = json.loads((tmp_path / "audit.json").read_text())["runs"][0]
     assert (run["verdict"], run["one_minus_gap"]) == (None, None)
+
+
+def test_a_group_without_feedback_is_named_beside_the_verdict(tmp_path):
+    made = [row("yes", "yes", sex="f"), row("yes", "yes", sex="m"), row("no", sex="x")]
+    assert "The verdict by sex says nothing of “x”" in words(made, tmp_path)
 
 
 def test_failed_calls_are_misses_and_do_not_hide_the_verdict(tmp_path):

@@ -1,7 +1,7 @@
 """The folder that an audit is saved to. No file in it holds a text that was classified."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fairshot_core.errors import InputError
@@ -47,7 +47,7 @@ def save_audit(audit: Audit, folder: Path) -> Path:
     return html
 
 
-def _selection_rows(audit: Audit) -> Iterator[list[object]]:
+def _selection_rows(audit: Audit) -> Iterator[Sequence[object]]:
     """A row with no group counts the predictions whose group is unknown."""
     for part in audit.parts:
         for attribute, selection in part.selection.items():

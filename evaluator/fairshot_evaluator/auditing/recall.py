@@ -15,7 +15,7 @@ def live_figures(traffic: Traffic, scope: Scope) -> Figures:
     """Unlike a file's, every figure counts a text once for each group, by its latest row."""
     attributes, everything = scope.attributes, not scope.sampled_only
     judged = traffic.where(lambda kind: kind.gold is not None and (everything or kind.sampled))
-    distinct = _distinct(judged, judged.column(lambda kind: kind.groups))
+    distinct = _distinct(judged, judged.column(lambda kind: (kind.groups, kind.unlisted)))
     overall = measure(_outcomes(distinct, {}), scope.scoring)
     if not attributes:
         ((name, groups),) = overall.attributes.items()
@@ -28,7 +28,7 @@ def live_figures(traffic: Traffic, scope: Scope) -> Figures:
 
 def _of_groups(judged: Traffic, attributes: Sequence[str], scope: Scope) -> GroupFigures:
     if scope.sampled_only:
-        judged = judged.where(lambda kind: any(each in kind.sampled_for for each in attributes))
+        judged = judged.where(lambda kind: kind.in_sample_for(attributes))
     distinct = _distinct(judged, judged.groups(attributes))
     outcomes = _outcomes(distinct, {"": distinct.groups(attributes).at()})
     figures = measure(outcomes, scope.scoring).first_attribute

@@ -17,6 +17,8 @@ FOUR_FIFTHS = 0.8
 class Scope:
     task: str
     period: Period
+    kept_since: datetime | None = None
+    """What came earlier has expired."""
     scoring: Scoring
     labels: tuple[str, ...]
     """The task's own. Others may be in the ledger from before they were edited."""

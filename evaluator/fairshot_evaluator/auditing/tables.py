@@ -116,7 +116,9 @@ def _fairness_row(part: Part, attribute: str) -> list[Cell]:
     impacts = [each for each in part.impacts() if each.attribute == attribute]
     return [
         Cell(name(part.run.name)),
-        Cell(percent(groups.gap and groups.gap.size), between(groups.assessment.gap_bounds)),
+        Cell(
+            percent(groups.gap.size if groups.gap else None), between(groups.assessment.gap_bounds)
+        ),
         Cell(in_words(groups.assessment.verdict)),
         _lowest(impacts) if impacts else Cell(UNDEFINED),
     ]

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -25,11 +25,18 @@ class Kind(NamedTuple):
     predicted: str | None
     failed: bool
     gold: str | None
-    sampled: bool
-    """Whether the gold label came from one of `fairshot review`'s random samples."""
-    sampled_for: tuple[str, ...]
-    """The attributes that the sample speaks for. As many from each gender is no random sample of
-    a race, but it is one of each gender and race together."""
+    sampled_by: tuple[str, ...]
+    """The attributes whose random draws led to the gold label. "" is a draw from all rows."""
+    unlisted: tuple[tuple[str, str], ...] = ()
+    """Groups that the task does not list. They count as unknown, but tell repeats apart."""
+
+    @property
+    def sampled(self) -> bool:
+        return bool(self.sampled_by)
+
+    def in_sample_for(self, attributes: Iterable[str]) -> bool:
+        """A draw by gender is random within a gender, or a gender and race, but not a race."""
+        return any(each in self.sampled_by for each in ("", *attributes))
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,8 +98,10 @@ class Traffic:
         return list(zip(self.kinds.values, np.bincount(self.kinds.codes).tolist(), strict=True))
 
 
-def _in_one_spelling(kinds: Iterable[Kind]) -> list[Kind]:
+def _in_one_spelling(kinds: Collection[Kind]) -> list[Kind]:
     spellings: dict[str, Names] = defaultdict(Names)
+    for attribute, group in sorted({pair for kind in kinds for pair in kind.groups}):
+        spellings[attribute].add(group)
     return [
         kind._replace(groups=tuple((key, spellings[key].add(it)) for key, it in kind.groups))
         for kind in kinds

@@ -5,6 +5,7 @@ from math import floor
 
 from fairshot_core.stats.selection import SMALL_SHARE, Selection
 from fairshot_evaluator.auditing.coverage import Covered
+from fairshot_evaluator.auditing.period import minute
 from fairshot_evaluator.auditing.results import FOUR_FIFTHS, Audit, Part, Scope
 from fairshot_evaluator.report.contenders import Contender
 from fairshot_evaluator.report.finding import finding
@@ -39,8 +40,12 @@ def findings(audit: Audit) -> list[str]:
 
 
 def cautions(audit: Audit) -> list[str]:
-    whole = audit.whole
-    return [*_feedback_cautions(whole, audit.scope), *_traffic_cautions(whole), _NO_LEGAL_CLAIM]
+    scope, whole = audit.scope, audit.whole
+    said = [*_feedback_cautions(whole, scope), *_traffic_cautions(whole), _NO_LEGAL_CLAIM]
+    if scope.kept_since and scope.kept_since > scope.period.since:
+        expired = minute(scope.kept_since)
+        said.insert(0, f"By the task’s retention, what came before {expired} UTC has expired.")
+    return said
 
 
 def _selection_finding(part: Part, scope: Scope) -> str:
@@ -130,11 +135,16 @@ def _feedback_cautions(part: Part, scope: Scope) -> Iterator[str]:
             "Feedback that favours mistakes makes recall look too low, and opens or hides a gap "
             f"if it does so in one group more than in another. {_against_samples(total)}"
         )
-    if unjudged := [
-        name(it) for it in scope.attributes if not part.run.figures.attributes[it].cells
-    ]:
-        why = "No sample was drawn by" if scope.sampled_only else "No feedback has a known"
-        yield f"{why} {listed(unjudged, most=8, word='or')}, so recall cannot be compared by it."
+    for attribute, groups in part.coverage.by_group.items():
+        judged = {cell.group for cell in part.run.figures.attributes[attribute].cells}
+        if not judged:
+            why = "No sample was drawn by" if scope.sampled_only else "No feedback has a known"
+            yield f"{why} {name(attribute)}, so recall cannot be compared by it."
+        elif unjudged := [quoted(group) for group in groups if group and group not in judged]:
+            yield (
+                f"The verdict by {name(attribute)} says nothing of {listed(unjudged, most=6)}, "
+                "for want of feedback."
+            )
 
 
 def _against_samples(total: Covered) -> str:
