@@ -11,6 +11,7 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from fairshot_evaluator.positionality.stats.matched import Difference, Pair
 from fairshot_evaluator.positionality.stats.panel import Panel, Undefined
 
 MOST_ALARMS, LEAST_COVERAGE = 0.07, 0.92
+MANY_GROUPS = (500, 100, 50, 20, 10, 5)
 OTHER_VIEW = 0.8
 """The angle, in radians, between what the two populations respond to."""
 
@@ -38,6 +40,8 @@ class Design:
     """Whether a few people rate many times more than the others."""
     apart: bool = False
     """Whether only the first group rated the half of the items whose labels are the best."""
+    binary: bool = False
+    """Whether people answer only yes or no."""
 
 
 DESIGNS = [
@@ -52,6 +56,8 @@ DESIGNS = [
     Design("a few do most of the rating", (300, 20), uneven=True),
     Design("different items", (200, 50), apart=True),
     Design("few items", (30, 10), items=20, each=10),
+    Design("yes or no", (300, 15), items=100, binary=True),
+    Design("yes or no, few items", (300, 50), items=30, each=2, binary=True),
 ]
 
 
@@ -91,7 +97,7 @@ def _panel(
     felt += random.normal(0, 0.8 * np.exp(0.3 * noise[person]))
     careless = (random.random(people) < design.careless)[person]
     rating = np.where(careless, random.integers(1, 6, len(item)), np.clip(np.round(felt + 3), 1, 5))
-    return Panel(item, person, rating)
+    return Panel(item, person, (rating > 3).astype(float) if design.binary else rating)
 
 
 def compare(first: Panel, second: Panel, label: Floats) -> Difference | Undefined:
@@ -123,6 +129,23 @@ def simulate(
     )
 
 
+def any_of_many(trials: int, seed: int) -> float:
+    """How often some pair among several like groups differs after Bonferroni's correction."""
+    random, design, alarms = np.random.default_rng(seed), Design("", (0, 0)), 0
+    for _ in range(trials):
+        traits = random.normal(size=(2, design.items))
+        label = (traits[0] + random.normal(0, 0.6, design.items) > 0).astype(float)
+        drawn = [_panel(design, people, traits, 0, random) for people in MANY_GROUPS]
+        groups = [
+            Panel(it.item, it.annotator + number * max(MANY_GROUPS), it.value)
+            for number, it in enumerate(drawn)
+        ]
+        found = (compare(*pair, label) for pair in combinations(groups, 2))
+        p = [it.p for it in found if isinstance(it, Difference)]
+        alarms += min(p) < 0.05 / len(p)
+    return alarms / trials
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
@@ -144,6 +167,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         if same.alarms > MOST_ALARMS or other.coverage < LEAST_COVERAGE:
             missed.append(design.name)
+    alarms = any_of_many(options.trials // 2, options.seed)
+    print(f"\nGroups of {MANY_GROUPS} from one population: some pair differs in {alarms:.1%}.")
+    if alarms > MOST_ALARMS:
+        missed.append("several groups")
     print(f"\nMissed the targets: {'; '.join(missed)}." if missed else "\nWithin the targets.")
     return 1 if missed else 0
 

@@ -59,7 +59,7 @@ def consensus(
 ) -> Consensus:
     """`item`, `answer`, `weight` and `values` have one entry for each rating."""
     shape = int(item.max()) + 1, len(ballot.votes)
-    shares = csr_array((weight, (item, answer)), shape=shape) @ ballot.votes
+    shares = np.asarray(csr_array((weight, (item, answer)), shape=shape) @ ballot.votes)
     lead = shares.max(axis=1)
     decided = ((shares >= lead[:, None] - _ROUNDING).sum(axis=1) == 1) & (lead > 0)
     return Consensus(

@@ -59,7 +59,7 @@ def from_column(ratings: Ratings, name: str, scale: Scale, rated: Numbering) -> 
         )
     return Target(
         name=name,
-        origin=f"a column of {ratings.table.source}",
+        origin="a column beside the ratings",
         cells=cells,
         values=numbering.values(cells),
         numbering=numbering,
@@ -92,7 +92,7 @@ def from_run(ratings: Ratings, run: Run, folder: str, scale: Scale, rated: Numbe
             f"The run {run.name!r} in {folder} has none of the items of {ratings.table.source}, "
             "by text or by id. Evaluate the rated items, or classify them now with --task NAME."
         )
-    predictions = [row and row.prediction for row in matches]
+    predictions = [row.prediction if row else None for row in matches]
     kept = [None if it is None or scale.leaves_out(it) else it for it in predictions]
     return from_predictions(run.name, f"the predictions of a run in {folder}", kept, numbering)
 

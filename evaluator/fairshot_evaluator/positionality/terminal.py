@@ -29,8 +29,8 @@ def render_pool(written: Written, path: Path, width: int) -> Text:
         for label, count in written.labels.items()
     ]
     notes = {
-        "The vote is tied on {}. Their rows have no label, so `init` and `eval` skip them until "
-        "you settle them.": written.tied,
+        "The vote is tied on {}. `init` and `eval` skip a row without a label until you give it "
+        "one.": written.tied,
         "Left out for want of a text, or of ratings that count: {}.": written.left_out,
     }
     return layout.joined(

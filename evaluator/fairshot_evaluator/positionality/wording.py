@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from fairshot_core.stats.resampling import Interval
 from fairshot_evaluator.positionality.analysis import Analysis, Comparison
 from fairshot_evaluator.positionality.stats.matched import Difference
+from fairshot_evaluator.wording import counted
 
 UNDEFINED = "undefined"
 
@@ -53,5 +54,5 @@ def no_difference(comparisons: Sequence[Comparison]) -> str:
         return "No two groups have enough annotators and shared items to be compared."
     return (
         "On shared items with equal numbers of raters, no two groups differ by more than chance "
-        f"explains ({tested:,} compared). That does not show that they agree."
+        f"explains ({counted(tested, 'comparison')}). That does not show that they agree."
     )

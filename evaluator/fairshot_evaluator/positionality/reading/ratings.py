@@ -91,7 +91,7 @@ class Ratings:
             for group in groups_in(cell):
                 parts[names.add(group)].append(self.of_row[rows])
         warn_of_look_alikes(self.table, "groups", names)
-        groups = {it: np.unique(np.concatenate(parts[it])) for it in sorted(parts, key=name_key)}
+        groups = {it: _distinct(np.concatenate(parts[it])) for it in sorted(parts, key=name_key)}
         category = Category(self.table.columns[position], groups)
         self._warn_of_gaps(category)
         return category
@@ -152,6 +152,12 @@ def read_ratings(table: Table, layout: Layout, scale: Scale) -> Ratings:
         positions=at,
         skipped=skipped,
     )
+
+
+def _distinct(positions: Integers) -> Integers:
+    """`np.unique` would hash them, which is much slower than sorting."""
+    positions = np.sort(positions)
+    return positions[np.diff(positions, prepend=-1) > 0]
 
 
 def _warn_of_mixed_items(sheet: Sheet, item: Column) -> None:

@@ -92,6 +92,8 @@ class Scale:
 
     def _recoded(self, cells: Sequence[str]) -> Numbering:
         """Only if all are named: labels 0 and 1 must not recode part of a scale from -1 to 1."""
+        if not self.numbers and not self.positive:
+            return Numbering()
         given = {it: value for it in cells if (value := self.numbers.get(name_key(it))) is not None}
         if given and len(given) == len(cells):
             return Numbering(given, "given")

@@ -39,7 +39,7 @@ def disagreements(findings: Findings, shown: Shown) -> Iterator[Block]:
         blocks: list[Block] = []
         for group in groups:
             rows = _furthest(group, expected, _SMALLEST_GAP * (rated[1] - rated[0]))
-            quotes = [_quote(findings, group, target, row) for row in rows]
+            quotes: list[Block] = [_quote(findings, group, target, row) for row in rows]
             nothing = Paragraph("No item with enough ratings is far from it.")
             blocks += [Heading(name(group.name)), *(quotes or [nothing])]
         yield Fold(name(category), blocks)
@@ -61,13 +61,11 @@ def _furthest(group: Group, expected: Floats, least: float) -> list[int]:
 
 def _quote(findings: Findings, group: Group, target: Target, row: int) -> Quote:
     ratings, item = findings.ratings, int(group.panel.items[row])
-    everyone = findings.analysis.everyone.panel.means[item]
     # Markdown keeps only this line, so it must not hold a text that serves as its own id.
     has_id = ratings.positions.item != ratings.positions.text
     about = (
         f"{f'Item {name(ratings.item.values[item])}' if has_id else 'An item'}: "
         f"{name(target.name)} says {name(target.cells[item])}. The group’s mean is "
-        f"{two_places(group.panel.means[row])}, from {group.panel.counts[row]:,} ratings, and "
-        f"everyone’s is {two_places(everyone)}."
+        f"{two_places(group.panel.means[row])}, from {group.panel.counts[row]:,} ratings."
     )
     return Quote(about, excerpt(ratings.texts[item], _LONGEST_TEXT) or None)

@@ -60,7 +60,7 @@ def _blocks(shown: Shown) -> list[tuple[str, Sequence[Group]]]:
 
 def _counts(group: Group) -> str:
     panel = group.panel
-    return f"{group.people:,} people\n{len(panel.item):,} ratings of {len(panel.items):,} items"
+    return f"{group.people:,} people\n{len(panel.item):,} ratings\n{len(panel.items):,} items"
 
 
 def _alpha(group: Group) -> Cell:

@@ -38,7 +38,7 @@ def method(findings: Findings) -> Iterator[Block]:
     rounding = "rounded to a whole number, half to even" if settings.rounded else "not rounded"
     yield _notes(
         [
-            *((f"Values of {names}", mapping) for names, mapping in findings.mappings()),
+            *(("Values", f"{names}: {mapping}.") for names, mapping in findings.mappings()),
             *((target.name, f"From {target.origin}.") for target in analysis.targets),
             (
                 "r",
@@ -78,15 +78,19 @@ def _demographics(findings: Findings, shown: Shown) -> Iterator[tuple[str, str]]
     everyone = findings.analysis.everyone.people
     for category, groups in shown.analysis.categories.items():
         parts = [
-            f"{name(group.name)}: {group.people:,} ({group.people / everyone:.0%})"
+            f"{name(group.name)}: {_share(group.people, everyone)}"
             for group in sorted(groups, key=lambda it: -it.people)
         ]
         # Small groups and silence are one count, so that subtraction does not give the first.
         named = np.unique(np.concatenate([[], *(group.panel.annotators for group in groups)]))
         if rest := everyone - len(named):
             others = "not stated, or in a smaller group" if shown.hidden[category] else "not stated"
-            parts.append(f"{others}: {rest:,} ({rest / everyone:.0%})")
+            parts.append(f"{others}: {_share(rest, everyone)}")
         yield name(category), "; ".join(parts)
+
+
+def _share(people: int, everyone: int) -> str:
+    return f"{people:,} ({100 * people / everyone:.1f}%)"
 
 
 def _rows(findings: Findings, shown: Shown) -> Iterator[tuple[str, str]]:

@@ -49,21 +49,21 @@ class Difference:
 class _Side(NamedTuple):
     """One group's ratings of each item."""
 
-    count: Integers
+    raters: Integers
     mean: Floats
     scatter: Floats
 
     def at(self, rows: Integers) -> "_Side":
-        return _Side(self.count[rows], self.mean[rows], self.scatter[rows])
+        return _Side(self.raters[rows], self.mean[rows], self.scatter[rows])
 
     def less(self, value: Floats) -> "_Side":
-        rest = self.count - 1
+        rest = self.raters - 1
         mean = self.mean + (self.mean - value) / np.maximum(rest, 1)
         return _Side(rest, mean, self.scatter - (value - self.mean) * (value - mean))
 
     def thinned(self, kept: Integers, target: Floats) -> Floats:
-        variance = self.scatter / np.maximum(self.count - 1, 1)
-        noise = variance * (1 / np.maximum(kept, 1) - 1 / np.maximum(self.count, 1))
+        variance = self.scatter / np.maximum(self.raters - 1, 1)
+        noise = variance * (1 / np.maximum(kept, 1) - 1 / np.maximum(self.raters, 1))
         return np.asarray(moments(self.mean, target, noise) * (kept > 0)[:, None])
 
 
@@ -80,6 +80,8 @@ class Pair:
     def difference(self, target: Floats) -> Difference | Undefined:
         """`target` has a value, or NaN, for every item."""
         known = ~np.isnan(target[self._items])
+        if len(known) and not known.any():
+            return Undefined("the target has no value for the shared items")
         if known.sum() < FEWEST_SHARED_ITEMS:
             return Undefined(f"too few shared items: a comparison needs {FEWEST_SHARED_ITEMS}")
         rows = [it[known] for it in self._rows]
@@ -98,8 +100,8 @@ class Pair:
             return Undefined("the target or a group's ratings are constant over the shared items")
         variance = (
             _jackknife(terms.sum(axis=0) - terms, np.ones(len(terms)))
-            + _from_people(self._panels[0], rows[0], first, second, values)
-            + _from_people(self._panels[1], rows[1], second, first, values)
+            + _from_people(self._panels[0], rows[0], (first, second), terms, values)
+            + _from_people(self._panels[1], rows[1], (second, first), terms[:, ::-1], values)
         )
         if np.isnan(variance):
             return Undefined("r rests on a single item or annotator")
@@ -111,24 +113,26 @@ class Pair:
             interval=interval,
             p=p,
             items=len(terms),
-            ratings=int(np.minimum(first.count, second.count).sum()),
+            ratings=int(np.minimum(first.raters, second.raters).sum()),
             annotators=(len(loads[0]), len(loads[1])),
         )
 
 
 def _terms(first: _Side, second: _Side, target: Floats) -> Floats:
     """Items × the two groups × r's six terms."""
-    kept = np.minimum(first.count, second.count)
+    kept = np.minimum(first.raters, second.raters)
     return np.stack([first.thinned(kept, target), second.thinned(kept, target)], axis=1)
 
 
-def _from_people(panel: Panel, rows: Integers, own: _Side, other: _Side, target: Floats) -> float:
-    """The variance that comes of the same people in `panel` rating several items."""
+def _from_people(
+    panel: Panel, rows: Integers, sides: tuple[_Side, _Side], terms: Floats, target: Floats
+) -> float:
+    """The variance that comes of the same people rating several items. `panel` is side one's."""
     shared = np.full(len(panel.items), -1)
     shared[rows] = np.arange(len(rows))
     cells = np.flatnonzero(shared[panel.cells.row] >= 0)
     item = shared[panel.cells.row[cells]]
-    terms = _terms(own, other, target)
+    own, other = sides
     # What the sums lose with one rating. A person has one to an item, so theirs add up.
     lost = terms[item] - _terms(
         own.at(item).less(panel.cells.value[cells]), other.at(item), target[item]

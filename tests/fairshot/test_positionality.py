@@ -1,0 +1,247 @@
+"""`fairshot positionality` on made-up ratings, and through the real proxy to a fake backend."""
+
+import json
+import random
+from pathlib import Path
+
+import krippendorff
+import numpy as np
+import pytest
+from aiohttp import web
+from scipy.stats import pearsonr
+from support.project import write_project
+from support.upstream import Upstream
+
+from fairshot_core.tables import write_table
+from fairshot_evaluator.annotating.statement import StudyStatement, write_statement
+
+COLUMNS = ("item", "annotator", "rating", "text", "label", "gender", "unused")
+GROUPS = {"woman": 8, "man": 6, "rare": 2}
+LABELS = np.arange(30) % 2
+TEXTS = [
+    f"<b>{('billing', 'refund')[label]}</b> {('billing', 'refund')[label]} {at}"
+    for at, label in enumerate(LABELS)
+]
+BY_GENDER = ("positionality", "r.csv", "--by", "gender")
+
+
+def matrix(group):
+    """People × items, from 1 to 5. Women follow the label, and the others do not."""
+    chance = np.random.default_rng(len(group))
+    lean = 2 * LABELS - 1 if group == "woman" else np.arange(30) % 3 - 1
+    return np.clip(np.round(3 + lean + chance.normal(0, 0.7, (GROUPS[group], 30))), 1, 5)
+
+
+ROWS = [
+    (f"i{item}", f"{group}-{person}", f"{value:g}", TEXTS[item], str(LABELS[item]), group, "")
+    for group in GROUPS
+    for (person, item), value in np.ndenumerate(matrix(group))
+]
+
+
+@pytest.fixture(autouse=True)
+def _ratings(cli):
+    write_table(Path("r.csv"), COLUMNS, ROWS)
+
+
+@pytest.fixture
+def upstream(cli):
+    with Upstream() as server:
+        write_project(
+            server,
+            "label_values = { billing = 0, refund = 1 }\n"
+            'design_choices = { Guidelines = "Written by <one> team." }',
+        )
+        yield server
+
+
+def found(ran):
+    assert ran.code == 0, ran.stderr
+    return json.loads(ran.stdout)
+
+
+def cells(document):
+    return {(row["group"], row["target"]): row for row in document["rows"]}
+
+
+@pytest.mark.parametrize("flags", [[], ["--round"]])
+def test_the_figures_equal_scipys_and_krippendorffs(cli, flags):
+    document = found(cli(*BY_GENDER, "--against", "label", "--json", *flags))
+    assert (document["schema"], len(document["rows"])) == (1, 3)
+    for group, people in GROUPS.items():
+        row, means = cells(document)[group, "label"], matrix(group).mean(axis=0)
+        r, p = pearsonr([round(it) for it in means] if flags else means, LABELS)
+        alpha = krippendorff.alpha(matrix(group), level_of_measurement="ordinal")
+        assert (row["r"], row["p"], row["alpha"]) == pytest.approx((r, p, alpha))
+        assert row["r_ci"][0] < r < row["r_ci"][1]
+        assert (row["ratings"], row["items"], row["annotators"]) == (30 * people, 30, people)
+        assert row["significant"] == row["highest"] == (group == "woman")
+    assert document["method"]["p_for_r"] == 0.001 / 3
+    assert [it["groups"] for it in document["comparisons"] if it["different"]] == [["man", "woman"]]
+
+
+def test_a_messy_export_gives_the_same_figures(cli):
+    words = ["Strongly disagree", "disagree", "Neutral", "AGREE", "strongly agree"]
+    rows = [
+        (
+            item,
+            who.upper() if at % 2 else who,
+            words[int(value) - 1],
+            ("no", "Yes")[int(label)],
+            f" {group};",
+            "a",
+        )
+        for at, (item, who, value, _, label, group, _) in enumerate(ROWS * 2)
+    ] + [("i0", "late", "", "no", "man", "a"), ("i0", "other", "agree", "yes", "man", "b")]
+    random.Random(0).shuffle(rows)
+    write_table(Path("m.tsv"), ("Post", "Who", "Says", "Label", "Gender", "Round"), rows)
+    flags = ["--item", "post", "--annotator", "who", "--rating", "says", "--where", "round=A"]
+    messy = found(cli("positionality", "m.tsv", "--by", "gender", *flags, "--json"))
+    for ours, clean in zip(messy["rows"], found(cli(*BY_GENDER, "--json"))["rows"], strict=True):
+        for key in ("group", "r", "r_ci", "alpha", "ratings", "annotators"):
+            assert ours[key] == pytest.approx(clean[key])
+    assert messy["mapping"]["targets"]["Label"] == {
+        "basis": "wording",
+        "numbers": {"no": 0, "Yes": 1},
+    }
+
+
+def test_empty_columns_are_undefined_and_no_error(cli):
+    flags = ["--by", "unused", "--against", "unused", "--out", "out"]
+    ran = cli(*BY_GENDER, *flags, "--json")
+    assert {(it["r"], it["significant"], it["items"]) for it in found(ran)["rows"]} == {
+        (None, False, 0)
+    }
+    assert "'unused' is empty" in ran.stderr
+    shown = cli(*BY_GENDER, *flags).stdout
+    assert "undefined" in shown and "“unused” has no value for any item" in shown
+
+
+def test_the_report_says_nothing_of_a_small_group(cli):
+    assert "rare" in cli(*BY_GENDER, "--out", "out", "--sampling", "All of June.").stdout
+    html, markdown = (Path(f"out/positionality.{it}").read_text("utf-8") for it in ("html", "md"))
+    for page in (html, markdown):
+        assert "rare" not in page
+        assert "leaves out 1 group of fewer than 5" in page and "All of June." in page
+        assert "“label” is closer to “woman” than to “man”" in page
+    assert "&lt;b&gt;" in html and "<b>" not in html and "billing" not in markdown
+    cli(*BY_GENDER, "--out", "all.html", "--min-annotators", "2")
+    assert "rare" in Path("all.html").read_text("utf-8")
+    cli(*BY_GENDER, "--out", "none.html", "--where", "gender=rare")
+    page = Path("none.html").read_text("utf-8")
+    assert "no figure is shown" in page and "rare" not in page and "<table" not in page
+
+
+def test_the_report_in_a_browser(cli, page):
+    cli(*BY_GENDER, "--out", "out")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(Path("out/positionality.html").absolute().as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    heat = page.get_by_role("region", name="gender").first.locator("td.heat")
+    colours = heat.evaluate_all("cells => cells.map(it => getComputedStyle(it).backgroundColor)")
+    man, woman = (float(colour.rstrip(")").split()[-1]) for colour in colours)
+    assert man < 0.2 and woman > 0.9
+    assert not page.locator("blockquote").first.is_visible()
+    page.locator("summary").click()
+    assert page.locator("blockquote").first.inner_text().startswith("<b>")
+
+
+def test_the_items_of_most_disagreement_come_first(cli):
+    ratings = {"mild": ("0", 0), "opposed": ("1", 0), "agreed": ("1", 1), "fine": ("-1", 0)}
+    rows = [
+        (it, str(who), v, it, str(y), "f", "") for it, (v, y) in ratings.items() for who in range(5)
+    ]
+    write_table(Path("r.csv"), COLUMNS, [*rows, ("alone", "0", "1", "alone", "0", "f", "")])
+    cli(*BY_GENDER, "--out", "out")
+    lines = Path("out/positionality.md").read_text("utf-8").splitlines()
+    assert [it.split()[2] for it in lines if it.startswith("- Item")] == ["opposed:", "mild:"]
+
+
+def test_an_export_of_annotate_needs_no_flags(cli):
+    counts = dict.fromkeys(("raters", "ratings", "skipped", "withdrawn"), 0)
+    statement = StudyStatement(
+        **{"study": "s", "question": "How rude?", "ordered": True, "scale": {}, "model": None},
+        **{"sampling": "Thirty of them.", "assignment": "To all.", **counts},
+        label_values={"1": 0, "0": 1},  # Already applied to the export.
+        demographics={"gender": "Your gender"},
+    )
+    write_statement(Path("r.csv"), statement)
+    rows = cells(found(cli("positionality", "r.csv", "--json", "--out", "out")))
+    assert rows["woman", "label"]["r"] > 0.9
+    assert "Thirty of them." in Path("out/positionality.html").read_text("utf-8")
+
+
+def test_a_task_classifies_each_item_once_for_each_strategy(cli, upstream):
+    plain = upstream.says
+    upstream.says = lambda it: (
+        plain(it) if len(it.messages) > 2 or " 1" not in it.last_text else "billing"
+    )
+    flags = ["--task", "tickets", "--strategy", "zero-shot", "--strategy", "random", "--out", "out"]
+    rows = cells(found(cli(*BY_GENDER, *flags, "--json")))
+    assert len(upstream.received) == 60
+    assert not any(b"woman" in it.content for it in upstream.received)
+    zero_shot = [label * (" 1" not in text) for label, text in zip(LABELS, TEXTS, strict=True)]
+    before, after = (pearsonr(matrix("woman").mean(axis=0), it)[0] for it in (zero_shot, LABELS))
+    assert rows["woman", "zero-shot"]["r"] == pytest.approx(before)
+    assert rows["woman", "random"]["shift"] == pytest.approx(after - before)
+    page = Path("out/positionality.html").read_text("utf-8")
+    for words in ("Written by &lt;one&gt; team.", "billing = 0, refund = 1", "choice of shots"):
+        assert words in page
+
+
+def test_failed_calls_exit_1_and_the_same_command_finishes(cli, upstream):
+    async def refuse_one(received):
+        if "refund 7" in received.last_text:
+            return web.json_response({"error": {"message": "Filtered."}}, status=400)
+        return await upstream.answer(received)
+
+    upstream.handler = refuse_one
+    ran = cli(*BY_GENDER, "--task", "tickets", "--json")
+    assert (ran.code, cells(json.loads(ran.stdout))["man", "random"]["items"]) == (1, 29)
+    upstream.handler = None
+    assert (
+        cells(found(cli(*BY_GENDER, "--task", "tickets", "--json")))["man", "random"]["items"] == 30
+    )
+    assert len(upstream.received) == 31
+
+
+def test_labels_without_numbers_are_refused_before_any_call(cli, upstream):
+    write_project(upstream)
+    ran = cli(*BY_GENDER, "--task", "tickets")
+    assert (ran.code, upstream.received) == (2, [])
+    assert "--positive LABEL" in ran.stderr
+
+
+def test_a_run_is_matched_by_text_and_brings_its_tasks_settings(cli, upstream):
+    rows = [(text, text.split()[1]) for text in reversed(TEXTS)]
+    write_table(Path("rated.csv"), ("text", "label"), rows)
+    write_table(Path("r.csv"), COLUMNS, [(row[0][1:], *row[1:]) for row in ROWS])
+    assert cli("eval", "tickets", "rated.csv", "--out", "run").code == 0
+    assert cli("eval", "tickets", "test.csv", "--out", "other").code == 0
+    Path("fairshot.toml").unlink()
+    rows = cells(found(cli(*BY_GENDER, "--run", "run", "--json", "--out", "run")))
+    assert rows["woman", "random"]["r"] == pytest.approx(rows["woman", "label"]["r"])
+    assert "one&gt; team" in Path("run/positionality.html").read_text("utf-8")
+    assert "Fairshot evaluation" in Path("run/report.html").read_text("utf-8")
+    flipped = cells(found(cli(*BY_GENDER, "--run", "run", "--positive", "billing", "--json")))
+    assert flipped["woman", "random"]["r"] == pytest.approx(-rows["woman", "label"]["r"])
+    assert "has none of the items" in cli(*BY_GENDER, "--run", "other").stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "remedy"),
+    [
+        (["--by", "age"], "Correct --by"),
+        (["--against", "rating"], "one value for each item"),
+        (["--where", "gender"], "COLUMN=VALUE"),
+        (["--where", "gender=x"], "'man', 'rare', 'woman'"),
+        (["--label-value", "yes=many"], "LABEL=NUMBER"),
+        (["--strategy", "random"], "Add --task"),
+        (["--run", "."], "holds no finished run"),
+        (["--significance", "nan"], "between 0 and 1"),
+    ],
+)
+def test_bad_usage_exits_2_with_the_remedy(cli, flags, remedy):
+    ran = cli(*BY_GENDER, *flags)
+    assert (ran.code, ran.stdout) == (2, "")
+    assert remedy in ran.stderr
