@@ -96,6 +96,36 @@ def test_an_audit_agrees_with_the_gauges_and_with_fairlearn(cli, tmp_path):
     assert alone == setups[1] | {"name": "tickets"}
 
 
+def test_a_reviews_sample_can_stand_alone_as_in_the_gauges(cli, tmp_path):
+    with Upstream() as upstream:
+        upstream.says = lambda received: "refund"
+        with running(
+            write_config(tmp_path, upstream.url, task='count_feedback = "sampled"')
+        ) as proxy:
+            groups = [{"sex": sex, "race": race} for sex in "fm" for race in "xy"] * 4
+            ids = [
+                proxy.post(str(n), fairshot={"group": it}).json()["id"]
+                for n, it in enumerate(groups)
+            ]
+            proxy.metric("fairshot_macro_f1")  # A scrape writes the rows that are waiting.
+            cli("review", "tickets", "--sample", 3, "--by", "sex", "--out", "review.csv")
+            sheet = pd.read_csv("review.csv").assign(label="refund")
+            sheet.to_csv("review.csv", index=False)
+            assert cli("feedback", "review.csv").code == 0
+            proxy.feedback([{"id": it, "label": "billing"} for it in set(ids) - set(sheet.id)])
+            gauges = proxy.samples("fairshot_group_support")
+
+    assert {(it.labels["group"], it.labels["label"], it.value) for it in gauges} == {
+        ("f", "refund", 3),
+        ("m", "refund", 3),
+    }
+    (run,) = audit(cli)["runs"]
+    cell = {"recall": 1, "support": 3, "errors": 0, "unparsed": 0}
+    assert run["attributes"]["sex"]["recall"] == {"refund": {"f": cell, "m": cell}}
+    assert run["attributes"]["race"]["recall"] == {}
+    assert audit(cli, "--all-feedback")["runs"][0]["n"] == 16
+
+
 @pytest.fixture
 def old_ledger(tmp_path):
     """Four predictions from 2020, under a strategy that would need a model."""

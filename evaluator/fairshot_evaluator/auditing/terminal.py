@@ -12,6 +12,8 @@ from fairshot_evaluator.report.sections.groups import by_group
 from fairshot_evaluator.report.sections.labels import by_label
 from fairshot_evaluator.terminal.layout import heading, joined, note_lines, paragraph, table
 
+_MOST_LABELS = 8
+
 
 def render_audit(audit: Audit, width: int) -> Text:
     return joined(
@@ -30,8 +32,10 @@ def _blocks(audit: Audit) -> Iterator[Block]:
     if whole.selection:
         yield Paragraph(wording.ABOUT_SELECTION)
     for attribute, selection in whole.selection.items():
-        for label in selection.labels:
+        for label in list(selection.labels)[:_MOST_LABELS]:
             yield tables.selection_table(attribute, selection, label, audit.scope)
+        if len(selection.labels) > _MOST_LABELS:
+            yield Paragraph(f"selection.csv has all {len(selection.labels):,} labels.")
     if figures.n:
         yield from list(by_group(figures)) or by_label(figures)
         yield from tables.coverage_tables(whole.coverage)
