@@ -1,7 +1,8 @@
 """How likely each of many answers is, in few passes of the encoder.
 
 The encoder is nearly all of the cost, and CTranslate2's `score_batch` runs it once per answer.
-Here one beam search scores the likely answers together. The rest are settled by branch and bound:
+Here one beam search scores the likely answers together, and usually leaves so little likelihood
+unaccounted for that the rest cannot matter. Otherwise they are settled by branch and bound:
 following one answer token by token also shows how likely every turning off its path is, and the
 answers that begin alike are together no likelier than that beginning.
 """
@@ -20,6 +21,7 @@ TokenIds: TypeAlias = tuple[int, ...]
 # Answers go unscored only if together they have less than this share of the best one's likelihood.
 TOLERANCE = 0.01
 _BEAM_SIZE = 16
+_ROUNDING = 1e-6
 
 
 class Likelihoods:
@@ -31,34 +33,37 @@ class Likelihoods:
         self._source = vocabulary.tokens(prompt)
 
     def of(self, answers: Sequence[TokenIds]) -> list[float]:
-        """Exact for every answer that has a chance. The others share their beginning's evenly."""
+        """Exact for every answer that has a chance. The others get a small estimate."""
         # Sorted, so that the order in which the answers were given changes nothing.
         distinct = sorted(set(answers))
-        known: dict[TokenIds, float] = {(): 0.0, **self._found_by_beam_search(distinct)}
+        found = self._beam_search(max(map(len, distinct)))
+        spelled = {answer: tuple(self._vocabulary.tokens(answer)) for answer in distinct}
+        known = {answer: found[tokens] for answer, tokens in spelled.items() if tokens in found}
+        # No two of the beam's findings overlap, so all else shares what they leave.
+        known[()] = math.log(max(1 - math.fsum(map(math.exp, found.values())), _ROUNDING))
         while True:
             branches = _unscored_by_beginning(distinct, known)
             best = max(known.get(answer, -math.inf) for answer in distinct)
             unscored = np.logaddexp.reduce([known[beginning] for beginning in branches])
-            if not branches or unscored < best + math.log(TOLERANCE):
+            if not branches or min(unscored, known[()]) < best + math.log(TOLERANCE):
                 break
             path = branches[max(branches, key=known.__getitem__)][0]
             known = _beginnings_seen(path, self._follow(path), distinct) | known
         for beginning, branch in branches.items():
-            known |= dict.fromkeys(branch, known[beginning] - math.log(len(branch)))
+            even_share = min(known[beginning], known[()]) - math.log(len(branch))
+            known |= dict.fromkeys(branch, min(even_share, *found.values()))
         return [known[answer] for answer in answers]
 
-    def _found_by_beam_search(self, answers: Sequence[TokenIds]) -> dict[TokenIds, float]:
+    def _beam_search(self, length: int) -> dict[tuple[str, ...], float]:
         result = self._translate(
             beam_size=_BEAM_SIZE,
             num_hypotheses=_BEAM_SIZE,
-            max_decoding_length=max(map(len, answers)),
+            max_decoding_length=length,
             length_penalty=0,
             return_scores=True,
             return_end_token=True,
         )
-        found = dict(zip(map(tuple, result.hypotheses), result.scores, strict=True))
-        spelled = {answer: tuple(self._vocabulary.tokens(answer)) for answer in answers}
-        return {answer: found[tokens] for answer, tokens in spelled.items() if tokens in found}
+        return dict(zip(map(tuple, result.hypotheses), result.scores, strict=True))
 
     def _follow(self, path: TokenIds) -> np.ndarray:
         """The log-probability of every token of the vocabulary, at each step of `path`."""
