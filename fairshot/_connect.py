@@ -52,7 +52,7 @@ class Connection:
                 if calls_backend or known[name].picks_labels:
                     setup.prepare_backend(known[name], self.progress)
             for strategy in dict.fromkeys(strategies) or [setup.strategy]:
-                setup.selector.prepare(strategy)
+                setup.prepare_selection(strategy)
 
 
 @asynccontextmanager

@@ -162,7 +162,7 @@ def _under_preset(target: Target) -> Target:
     if target.config is None or task is None:
         return target
     embedder = task.embedder if is_paper_embedder(task.embedder) else PAPER_EMBEDDER
-    task = task.model_copy(update={"embedder": embedder, "request": None})
+    task = task.model_copy(update={"embedder": embedder, "request": None, "rule": None})
     return replace(target, config=target.config.model_copy(update={"tasks": {target.task: task}}))
 
 

@@ -1,10 +1,12 @@
 """Multinomial logistic regression, with a weight for each row."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import minimize
+from scipy.sparse import csr_array
 from scipy.special import log_softmax, softmax
 
 _MOST_ITERATIONS = 1000
@@ -28,18 +30,26 @@ class LogisticModel:
 
 
 def fit_logistic(
-    features: ArrayLike, classes: ArrayLike, *, l2: float, weights: ArrayLike | None = None
+    features: ArrayLike | csr_array,
+    classes: ArrayLike,
+    *,
+    l2: float,
+    weights: ArrayLike | None = None,
+    iterations: int = _MOST_ITERATIONS,
 ) -> LogisticModel:
     """Minimise the weighted sum of the rows' cross-entropies plus `l2` / 2 × |coefficients|².
 
     A weight of 2 is the same as a repeated row, and the intercepts are not penalised. This is
     scikit-learn's LogisticRegression with C = 1 / `l2`, or with two classes C = 2 / `l2`.
     """
-    x, y = np.asarray(features, dtype=np.float64), np.asarray(classes, dtype=np.int64)
+    sparse = isinstance(features, csr_array)
+    x: Any = csr_array(features, dtype=np.float64) if sparse else np.asarray(features, np.float64)
+    y = np.asarray(classes, dtype=np.int64)
     w = np.ones(len(y)) if weights is None else np.asarray(weights, dtype=np.float64)
-    if x.ndim != 2 or y.shape != (len(x),) or w.shape != y.shape:
+    if x.ndim != 2 or y.shape != x.shape[:1] or w.shape != y.shape:
         raise ValueError("Each row of features needs one class and one weight.")
-    if not (np.isfinite(x).all() and np.isfinite(w).all() and (w >= 0).all() and w.any()):
+    finite = np.isfinite(x.data if sparse else x).all() and np.isfinite(w).all()
+    if not (finite and (w >= 0).all() and w.any()):
         raise ValueError("Features must be finite, and weights finite, not negative and not all 0.")
     if not w.all():
         x, y, w = x[w > 0], y[w > 0], w[w > 0]
@@ -63,6 +73,6 @@ def fit_logistic(
         np.zeros((x.shape[1] + 1) * len(present)),
         jac=True,
         method="L-BFGS-B",
-        options={"maxiter": _MOST_ITERATIONS, "gtol": 1e-6, "ftol": 1e-12},
+        options={"maxiter": iterations, "gtol": 1e-6, "ftol": 1e-12},
     ).x.reshape(-1, len(present))
     return LogisticModel(classes=present, coefficients=table[:-1], intercepts=table[-1])

@@ -20,8 +20,9 @@ from fairshot_proxy.backends.provider import ProviderBackend
 from fairshot_proxy.documents import Json, without
 from fairshot_proxy.errors import RefusedError
 from fairshot_proxy.setups import Setup, shots_by_id
+from fairshot_selectors.decision.file import REMEDY, read_rule
 from fairshot_selectors.selector import Selector
-from fairshot_selectors.strategies import ZERO_SHOT
+from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
 
 _NOT_OVERRIDABLE = ("pool", "request", "embedder")
 _CHANGE_THE_POOL = ("columns", "input", "labels", "groups")
@@ -51,7 +52,7 @@ class Deployment:
         for name, task in config.tasks.items():
             try:
                 selector = self._selector(task)
-                self.setups[name] = self._setup(name, task, selector)
+                self.setups[name] = _with_own_rule(self._setup(name, task, selector))
             except ConfigError as error:
                 raise ConfigError(f"tasks.{name}: {error}") from None
             if task.rollout < 1:
@@ -112,7 +113,9 @@ class Deployment:
         for key in _NOT_OVERRIDABLE:
             if key in overrides:
                 raise ConfigError(f"setup: {key!r} names a path or a model, so cannot be set here.")
-        settings = setup.task.model_dump(exclude_unset=True) | without(overrides, "shots")
+        if overrides.get("rule", False) is not False:
+            raise ConfigError("setup: 'rule' names a path, so can only be turned off, with false.")
+        settings = setup.task.model_dump(exclude_unset=True) | without(overrides, "shots", "rule")
         task = validate(TaskConfig, settings, source="setup", folder=Path(self.config.state.anchor))
         task = task.model_copy(update={"embedder": setup.task.embedder})
         if task.backend is not None and task.backend not in self.backends:
@@ -125,10 +128,15 @@ class Deployment:
         same_pool = all(getattr(task, key) == getattr(setup.task, key) for key in _CHANGE_THE_POOL)
         selector = setup.selector if same_pool else self._selector(task)
         backend = self.backends[task.backend] if task.backend else setup.backends[0]
+        if ids is not None and task.strategy == OPTIMIZED:
+            task, ids = task.model_copy(update={"shots": tuple(ids)}), None
         fixed = None if ids is None else shots_by_id(selector, ids)
         variant = Setup(setup.name, task, selector, [backend], fixed)
         if backend is not setup.backends[0] or task.answers != setup.task.answers:
             variant.prepare_backend(backend, no_progress)
+        # A rule knows one set-up's answers, so any other runs without it.
+        if setup.rule and "rule" not in overrides and variant.answers_hash == setup.answers_hash:
+            return variant.with_rule(setup.rule)
         return variant
 
     def _selector(self, task: TaskConfig) -> Selector:
@@ -153,3 +161,15 @@ class Deployment:
         same = old and (old.config, old.waiting_limit) == (config, waiting_limit)
         # The old one's calls in flight still count against its limit.
         return old if old and same and old.identity == backend.identity else backend
+
+
+def _with_own_rule(setup: Setup) -> Setup:
+    if setup.task.rule is None:
+        return setup
+    rule = read_rule(setup.task.rule)
+    if rule.setup != setup.answers_hash:
+        raise ConfigError(
+            f"rule: the pool, the backend or the prompt has changed since {setup.task.rule} was "
+            f"fitted. {REMEDY}"
+        )
+    return setup.with_rule(rule)

@@ -4,12 +4,13 @@ import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from fairshot_core.errors import FairshotError
 from fairshot_core.records import Example
 from fairshot_proxy.admission import Places
 from fairshot_proxy.backends.base import Backend, Call, Relay
-from fairshot_proxy.cache.disk import CacheError, DiskCache
+from fairshot_proxy.cache import Cache, CacheError
 from fairshot_proxy.cache.flights import Flights
 from fairshot_proxy.cache.key import cache_key
 from fairshot_proxy.calls import build_call
@@ -18,15 +19,16 @@ from fairshot_proxy.errors import ApiError, BackendError, NoAnswerError
 from fairshot_proxy.logs import described, warn_rarely
 from fairshot_proxy.query import Query
 from fairshot_proxy.results import Answered, Mishap, Trace
+from fairshot_selectors.decision.rule import pool_says
 from fairshot_selectors.strategies import ZERO_SHOT
 
 _SMALLEST_CONTEXT = 512
 
+_Found = TypeVar("_Found")
+
 
 class Pipeline:
-    def __init__(
-        self, cache: DiskCache, ttl: float, on_asked: Callable[[Query, Trace], None]
-    ) -> None:
+    def __init__(self, cache: Cache, ttl: float, on_asked: Callable[[Query, Trace], None]) -> None:
         """`on_asked` hears of each backend call when it ends, which may outlast its caller."""
         self.cache = cache
         self.ttl = ttl
@@ -36,6 +38,12 @@ class Pipeline:
 
     async def answer(self, query: Query, trace: Trace, relay: Relay | None = None) -> Answered:
         """Raises ApiError. `relay` gets the backend's stream, if this query is what causes one."""
+        if query.setup.rule is None:
+            return await self._answer(query, trace, relay)
+        # Nothing is relayed, since the label may yet change.
+        return await self._with_evidence(query, await self._answer(query, trace, None), trace)
+
+    async def _answer(self, query: Query, trace: Trace, relay: Relay | None) -> Answered:
         key = trace.cache_key = cache_key(query)
         if not query.read_cache:
             trace.cache = "bypass"
@@ -82,6 +90,8 @@ class Pipeline:
             answered = await self._ask_in_turn(query, ranked, trace, relay)
         finally:
             self._on_asked(query, trace)
+        # Stored with the answer, so that a hit needs no search.
+        answered = await self._with_evidence(query, answered, trace)
         # A stand-in for the real answer must not outlive the failure that called for it.
         as_configured = ranked is not None and not trace.failed_backends and trace.sound
         said_something = all(it.text.strip() for it in query.wire.answers(answered.reply))
@@ -99,24 +109,39 @@ class Pipeline:
         """The shots, best first, or None if they could not be chosen."""
 
         def select() -> list[Example]:
-            own_text = query.own_text if query.leave_out else None
-            return query.setup.select(query.text, query.plan, leave_out=own_text)
+            return query.setup.select(query.text, query.plan, leave_out=_left_out(query))
 
         try:
             with trace.stage("select"):
-                if not query.plan.searches:
-                    return select()
-                async with self._selecting.take(query.setup.backends[0].waiting_limit):
-                    return await asyncio.to_thread(select)
+                return await self._search(query, select) if query.plan.searches else select()
         except ApiError:
             raise
         except Exception as error:  # A strategy may be another package's code.
-            cause = str(error) if isinstance(error, FairshotError) else described(error)
-            _mishap(trace, "selection_failed", f"Task {query.setup.name}: no shots. {cause}")
-            if query.replay:
-                message = "The shots could not be chosen. The proxy's log says why."
-                raise NoAnswerError(503, "selection_failed", message) from None
+            _go_on_without(query, trace, "selection_failed", "shots", error)
             return None
+
+    async def _with_evidence(self, query: Query, answered: Answered, trace: Trace) -> Answered:
+        """`answered`, with what the task's rule needs of the pool, if it has a rule to apply."""
+        setup, rule = query.setup, query.setup.rule
+        if rule is None or setup.hash in answered.evidence or "rule_skipped" in trace.mishaps:
+            return answered
+        if answered.backend != setup.backends[0].name or "selection_failed" in answered.mishaps:
+            trace.mishaps.append("rule_skipped")  # It was fitted on other answers than this.
+            return answered
+        try:
+            with trace.stage("decide"):
+                said = await self._search(
+                    query,
+                    lambda: pool_says(setup.selector, rule.probe, query.text, _left_out(query)),
+                )
+        except Exception as error:  # Even under overload: the answer is paid for.
+            _go_on_without(query, trace, "rule_skipped", "decision rule", error)
+            return answered
+        return replace(answered, evidence={setup.hash: [it.tolist() for it in said]})
+
+    async def _search(self, query: Query, work: Callable[[], _Found]) -> _Found:
+        async with self._selecting.take(query.setup.backends[0].waiting_limit):
+            return await asyncio.to_thread(work)
 
     async def _ask_in_turn(
         self, query: Query, ranked: Sequence[Example] | None, trace: Trace, relay: Relay | None
@@ -185,10 +210,23 @@ async def _build(
     return build_call(query, ranked, backend)
 
 
+def _left_out(query: Query) -> str | None:
+    return query.own_text if query.leave_out else None
+
+
 def _looks_cut(call: Call, counted: int) -> bool:
     """No tokenizer makes fewer tokens than words. A margin is left all the same."""
     words = sum(len(text.split()) for text in call.wire.texts(call.body))
     return counted > 0 and words - counted > max(50, words // 10)
+
+
+def _go_on_without(query: Query, trace: Trace, kind: Mishap, what: str, error: Exception) -> None:
+    """A replay does not go on: its answer would pass for the set-up's."""
+    cause = str(error) if isinstance(error, FairshotError) else described(error)
+    _mishap(trace, kind, f"Task {query.setup.name}: no {what}. {cause}")
+    if query.replay:
+        message = f"The {what} could not be worked out. The proxy's log says why."
+        raise NoAnswerError(503, "selection_failed", message) from None
 
 
 def _mishap(trace: Trace, kind: Mishap, message: str) -> None:

@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from fairshot_core.records import Example
 from fairshot_proxy.documents import Json
+from fairshot_proxy.overruling import ruling_on
 from fairshot_proxy.query import Query
 from fairshot_proxy.results import Answered, Trace
 
@@ -22,25 +23,41 @@ def reply_for(query: Query, answered: Answered, trace: Trace) -> Reply:
     wire, setup = query.wire, query.setup
     answers = wire.answers(answered.reply)
     labels = [setup.reader.read(it, query.shape.path if query.shape else ()) for it in answers]
+    scores = [
+        answered.scores or (None if label is None else setup.reader.scores(it, label))
+        for it, label in zip(answers, labels, strict=True)
+    ]
+    body = wire.reused(answered.reply, query.body) if trace.cache == "hit" else answered.reply
+
+    ruled: Json = {}
+    if setup.rule and (evidence := answered.evidence.get(setup.hash)):
+        rulings = [
+            None if label is None else ruling_on(query, setup.rule, it, label, own, evidence)
+            for it, label, own in zip(answers, labels, scores, strict=True)
+        ]
+        if any(label and not it for label, it in zip(labels, rulings, strict=True)):
+            trace.mishaps.append("rule_skipped")
+        if first := rulings[0]:
+            trace.overruled = first.text is not None
+            said = {"changed": trace.overruled, "backend_label": labels[0], "scores": first.scores}
+            ruled = {"rule": said}
+        body = wire.rewritten(body, [it.text if it else None for it in rulings])
+        labels = [it.label if it else label for it, label in zip(rulings, labels, strict=True)]
     trace.answered, trace.label = answered, labels[0]
 
-    body = wire.reused(answered.reply, query.body) if trace.cache == "hit" else answered.reply
     if query.gives_bare_label:
         bare = [None if it.tool_call else label for it, label in zip(answers, labels, strict=True)]
         body = wire.with_texts(body, bare)
-
-    scores = answered.scores
-    if scores is None and trace.label is not None:
-        scores = setup.reader.scores(answers[0], trace.label)
     account: Json = {
         "task": setup.name,
         "label": trace.label,
-        "scores": scores,
+        "scores": scores[0],
         "strategy": answered.strategy,
         "shots": answered.shots,
         "cache": trace.cache,
         "backend": answered.backend,
         "setup": setup.hash,
+        **ruled,
     }
     if warnings := sorted({*answered.mishaps, *trace.mishaps}):
         account["warnings"] = warnings
@@ -60,6 +77,8 @@ def reply_headers(trace: Trace) -> dict[str, str]:
     headers: dict[str, str] = {"x-fairshot-cache": trace.cache}
     if trace.label is not None:
         headers["x-fairshot-label"] = quote(trace.label, safe="")
+    if trace.overruled:
+        headers["x-fairshot-rule"] = "changed"
     return headers
 
 

@@ -11,7 +11,9 @@ from fairshot_proxy.wire.base import Usage
 
 CacheResult: TypeAlias = Literal["hit", "miss", "bypass"]
 Outcome: TypeAlias = Literal["ok", "unparsed", "error", "refused", "replay"]
-Mishap: TypeAlias = Literal["cache_failed", "selection_failed", "ledger_failed", "prompt_cut"]
+Mishap: TypeAlias = Literal[
+    "cache_failed", "selection_failed", "ledger_failed", "prompt_cut", "rule_skipped"
+]
 """Something that went wrong without costing the answer."""
 
 
@@ -25,6 +27,8 @@ class Answered:
     shots: Sequence[str]
     scores: Mapping[str, float] | None = None
     mishaps: Sequence[Mishap] = ()
+    evidence: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)
+    """What the pool says of the text, by the hash of the set-up whose rule asked."""
 
 
 @dataclass(slots=True)
@@ -35,6 +39,7 @@ class Trace:
     cache_key: str | None = None
     answered: Answered | None = None
     label: str | None = None
+    overruled: bool = False
     backend_headers: Mapping[str, str] = field(default_factory=dict)
     failed_backends: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from copy import copy
 from hashlib import sha256
 
 from fairshot_core.config import TaskConfig
@@ -16,15 +17,18 @@ from fairshot_proxy.prompts.reading import LabelReader, SubstringReader
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.prompts.wording import Wording
 from fairshot_proxy.prompts.writing import PromptWriter
+from fairshot_selectors.decision.file import fingerprint
+from fairshot_selectors.decision.rule import Rule
+from fairshot_selectors.rules import Choosing
 from fairshot_selectors.selector import Plan, Selector
-from fairshot_selectors.strategies import canonical_strategy
+from fairshot_selectors.strategies import OPTIMIZED, canonical_strategy
 
 _READERS = {"careful": LabelReader, "substring": SubstringReader}
 
 # The settings that are left out of the hash. A new one is in it until it is listed here.
 _NOT_HASHED = {
     *("pool", "columns", "embedder", "groups"),  # The pool's fingerprint has their effect.
-    *("backend", "strategy"),  # What they name is hashed in their place.
+    *("backend", "strategy", "rule"),  # What they name is hashed in their place.
     *("request", "rollout"),  # They decide what arrives, not how it is answered.
     *("tolerance", "min_support", "window", "store_text"),  # They only measure.
     *("retention", "count_feedback", "label_values", "design_choices"),  # So do these.
@@ -54,13 +58,28 @@ class Setup:
         self.writer = PromptWriter(task, self.vocabulary)
         self.wording = Wording(task.match, task.input) if task.match else None
         self.groups = KnownGroups(task, selector.pool)
-        self.hash = self._hash()
+        self._choosing = self._how_to_choose()
+        self.answers_hash = self._hash()
+        """Of all that decides the backend's answers, and so of everything but the rule."""
+        self.hash = self.answers_hash
+        self.rule: Rule | None = None
+
+    def with_rule(self, rule: Rule) -> "Setup":
+        ruled = copy(self)
+        ruled.rule = rule
+        ruled.hash = sha256(f"{self.answers_hash}{fingerprint(rule)}".encode()).hexdigest()[:16]
+        return ruled
 
     def prepare(self, progress: Progress) -> None:
         """Load the models and the index, and raise FairshotError if requests could not work."""
         for backend in self.backends:
             self.prepare_backend(backend, progress)
-        self.selector.prepare(self.strategy)
+        self.prepare_selection(self.strategy)
+
+    def prepare_selection(self, strategy: str) -> None:
+        self.selector.prepare(strategy, self.task.retrieval)
+        if self.rule:
+            self.selector.retriever.prepare("hybrid")
 
     def prepare_backend(self, backend: Backend, progress: Progress) -> None:
         backend.prepare(progress)
@@ -74,14 +93,31 @@ class Setup:
 
     def select(self, text: str, plan: Plan, *, leave_out: str | None) -> list[Example]:
         if self._fixed_shots is None:
-            task = self.task
-            return self.selector.select(text, plan, k=task.k, seed=task.seed, leave_out=leave_out)
+            k, seed = self.task.k, self.task.seed
+            return self.selector.select(
+                text, plan, k=k, seed=seed, leave_out=leave_out, choosing=self._choosing
+            )
         own = None if leave_out is None else text_key(leave_out)
         return [shot for shot in self._fixed_shots if text_key(shot.text) != own]
 
+    def _how_to_choose(self) -> Choosing:
+        task = self.task
+        optimized = self.strategy == OPTIMIZED and self._fixed_shots is None
+        if optimized and not task.shots:
+            raise ConfigError(
+                "The strategy 'optimized' has no `shots` yet. Search for them with "
+                f"`fairshot tune {self.name} FILE --strategy optimized --write`."
+            )
+        return Choosing(
+            retrieval=task.retrieval,
+            drop_near_duplicates=task.drop_near_duplicates,
+            listed=self.selector.rows_of(task.shots) if optimized else (),
+        )
+
     def _hash(self) -> str:
         # Defaults are left out, so that a release which adds a setting keeps every hash.
-        settings = self.task.model_dump(mode="json", exclude=_NOT_HASHED, exclude_defaults=True)
+        left_out = _NOT_HASHED | (set() if self.strategy == OPTIMIZED else {"shots"})
+        settings = self.task.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
         shots = None if self._fixed_shots is None else [shot.id for shot in self._fixed_shots]
         parts = [self.selector.fingerprint, self.backends[0].identity, self.writer.words]
         described = json.dumps([settings, self.strategy, shots, *parts], sort_keys=True)
@@ -89,8 +125,4 @@ class Setup:
 
 
 def shots_by_id(selector: Selector, ids: Sequence[str]) -> list[Example]:
-    examples = {example.id: example for example in selector.pool.examples}
-    for wanted in ids:
-        if wanted not in examples:
-            raise ConfigError(f"shots: the pool has no example with the id {wanted[:100]!r}.")
-    return [examples[wanted] for wanted in dict.fromkeys(ids)]
+    return [selector.pool.examples[row] for row in selector.rows_of(ids)]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import MappingProxyType
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fairshot_core.names import Names, name_key
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset, Groups
+from fairshot_selectors.reweighing import independence_weights
 from fairshot_selectors.strategy import Group
 
 _REMEMBERED_GROUPS = 1024
@@ -32,8 +33,12 @@ class PoolGroups:
         for group, rows in intersections.items():
             for attribute, value in group:
                 self._members[attribute, self._values[attribute].add(value)] += rows
-        self._size = len(pool.examples)
+        self._examples = pool.examples
         self.rows = lru_cache(_REMEMBERED_GROUPS)(self._find_rows)
+
+    @cached_property
+    def weights(self) -> Sequence[float]:
+        return tuple(independence_weights(self._examples, self.intersections))
 
     def match(self, groups: Groups) -> Group:
         """A request's groups as the pool spells them, or `()` if no row has them all.
@@ -61,7 +66,7 @@ class PoolGroups:
         return None
 
     def _find_rows(self, group: Group) -> NDArray[np.int64]:
-        matches = np.zeros(self._size, dtype=np.int32)
+        matches = np.zeros(len(self._examples), dtype=np.int32)
         for pair in group:
             matches[self._members.get(pair, [])] += 1
         rows = np.flatnonzero(matches == len(group)).astype(np.int64)

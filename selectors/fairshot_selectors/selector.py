@@ -1,18 +1,26 @@
 """The way in: one task's pool, and the shots that a strategy picks from it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
+from typing import get_args
 
+from fairshot_core.config import Retrieval
+from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset, Example, Groups
+from fairshot_selectors.digests import sameness_key
 from fairshot_selectors.embedders import Embedder, find_embedder
 from fairshot_selectors.groups import PoolGroups
 from fairshot_selectors.index import PoolIndex
 from fairshot_selectors.pool import IndexedPool
-from fairshot_selectors.rules import Rules
-from fairshot_selectors.strategies import BUILT_IN, canonical_strategy, load_strategy
+from fairshot_selectors.retrieval import Retriever
+from fairshot_selectors.rules import Choosing, Request, Rules
+from fairshot_selectors.strategies import BUILT_IN, canonical_strategy, load_strategy, retrieves
+
+_USUAL = Choosing()
 
 
 @dataclass(frozen=True)
@@ -44,25 +52,41 @@ class Selector:
         self._embedder = find_embedder(embedder) if isinstance(embedder, str) else embedder
         self.pool = pool
         self.fingerprint = _fingerprint(pool, self._embedder)
-        self._groups = PoolGroups(pool)
+        self.groups = PoolGroups(pool)
         self._index = PoolIndex(pool, embedder=self._embedder, folder=folder, progress=progress)
-        self._rules = Rules(IndexedPool(pool, self._groups, self._index))
+        self.retriever = Retriever(pool, self._index)
+        self._rules = Rules(
+            {it: IndexedPool(pool, self.groups, self.retriever, it) for it in get_args(Retrieval)}
+        )
 
-    def prepare(self, strategy: str) -> None:
+    @property
+    def text_keys(self) -> Sequence[bytes]:
+        """The `sameness_key` of each row."""
+        return self._rules.keys
+
+    def rows_of(self, ids: Sequence[str]) -> tuple[int, ...]:
+        """The rows with these ids, each once."""
+        rows = {example.id: row for row, example in enumerate(self.pool.examples)} if ids else {}
+        for wanted in ids:
+            if wanted not in rows:
+                raise ConfigError(f"shots: the pool has no example with the id {wanted[:100]!r}.")
+        return tuple(rows[wanted] for wanted in dict.fromkeys(ids))
+
+    def prepare(self, strategy: str, retrieval: Retrieval = "dense") -> None:
         """Load or build now what `select` would otherwise load or build on its first call."""
         chosen = load_strategy(strategy)
-        if chosen.uses_index:
+        if retrieves(strategy):
+            self.retriever.prepare(retrieval)
+        elif chosen.uses_index:
             self._index.prepare()
-            if not chosen.fixed:
-                self._embedder.load()
         if chosen.blind_twin:
-            self.prepare(chosen.blind_twin)
+            self.prepare(chosen.blind_twin, retrieval)
 
     def plan(self, strategy: str, groups: Groups) -> Plan:
         """Settle which strategy runs, and on which group. Instant: it never embeds."""
         name = canonical_strategy(strategy)
         chosen = load_strategy(name)
-        group = self._groups.match(groups) if chosen.blind_twin else ()
+        group = self.groups.match(groups) if chosen.blind_twin else ()
         if chosen.blind_twin and not group:
             return self.plan(chosen.blind_twin, {})
         # Nothing is known about the speed of another package's code.
@@ -73,14 +97,27 @@ class Selector:
         return self._rules.holds(text)
 
     def select(
-        self, text: str, plan: Plan, *, k: int, seed: int, leave_out: str | None = None
+        self,
+        text: str,
+        plan: Plan,
+        *,
+        k: int,
+        seed: int,
+        leave_out: str | None = None,
+        choosing: Choosing = _USUAL,
     ) -> list[Example]:
         """The shots for `text`, best first. None has the text `leave_out`."""
         self._index.mark_in_use()
-        rows = self._rules.choose(
-            plan.strategy, plan.group, text, k=k, seed=seed, leave_out=leave_out
+        request = Request(
+            strategy=plan.strategy,
+            group=plan.group,
+            text=text,
+            k=k,
+            seed=seed,
+            left_out=None if leave_out is None else sameness_key(leave_out),
+            choosing=choosing,
         )
-        return [self.pool.examples[row] for row in rows]
+        return [self.pool.examples[row] for row in self._rules.choose(request)]
 
 
 def _fingerprint(pool: Dataset, embedder: Embedder) -> str:

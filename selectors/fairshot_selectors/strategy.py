@@ -27,11 +27,18 @@ class Pool(Protocol):
     def intersections(self) -> Mapping[Group, Sequence[int]]:
         """The rows by their whole set of groups. Those with no group are under `()`."""
 
+    @property
+    def weights(self) -> Sequence[float]:
+        """For each row, a weight under which every group has every label equally often."""
+
     def rows(self, group: Group = ()) -> Sequence[int]:
         """The rows of `group`, in pool order."""
 
     def nearest(self, target: str | Vectors, group: Group = ()) -> Iterator[int]:
-        """The rows of `group`, nearest to a text or a vector first. Ties are in pool order."""
+        """The rows of `group`, nearest to a text or a vector first. Ties are in pool order.
+
+        For a text, the task's `retrieval` says what is near.
+        """
 
     def vectors(self, rows: Sequence[int]) -> Vectors:
         """The unit-length embedding of each row."""
@@ -50,7 +57,9 @@ class Query:
     random: Random
     """Seeded by the task's seed and `text`. A strategy uses no other source of randomness."""
     admits: Callable[[int], bool]
-    """Whether a row can be the next shot: its text is neither left out nor yielded already."""
+    """Whether a row can be the next shot: it is neither left out nor a repeat of a shot."""
+    listed: Sequence[int] = ()
+    """The rows of the task's `shots`."""
 
 
 class Strategy(ABC):

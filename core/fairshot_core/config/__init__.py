@@ -3,7 +3,7 @@
 from fairshot_core.config.backend import EMBEDDED_MODEL, BackendConfig
 from fairshot_core.config.loading import CONFIG_NAME, find_config, load_config, validate
 from fairshot_core.config.schema import Config, Limits
-from fairshot_core.config.task import DEFAULT_EMBEDDER, Columns, TaskConfig
+from fairshot_core.config.task import DEFAULT_EMBEDDER, Columns, PromptStyle, Retrieval, TaskConfig
 
 __all__ = [
     "CONFIG_NAME",
@@ -13,6 +13,8 @@ __all__ = [
     "Columns",
     "Config",
     "Limits",
+    "PromptStyle",
+    "Retrieval",
     "TaskConfig",
     "find_config",
     "load_config",

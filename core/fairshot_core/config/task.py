@@ -3,7 +3,7 @@
 import re
 from datetime import timedelta
 from difflib import get_close_matches
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import (
     BaseModel,
@@ -20,6 +20,7 @@ from fairshot_core.config.values import (
     Duration,
     FilePath,
     Fraction,
+    Id,
     Name,
     OneOrMore,
     Positive,
@@ -31,6 +32,9 @@ from fairshot_core.names import Names
 from fairshot_core.placeholders import literals, placeholders
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+
+Retrieval: TypeAlias = Literal["dense", "lexical", "hybrid"]
+PromptStyle: TypeAlias = Literal["describe", "category", "classify", "question"]
 
 
 class Columns(BaseModel):
@@ -73,9 +77,13 @@ class TaskConfig(Section):
     k: Count = 10
     seed: Count = 0
     embedder: str = DEFAULT_EMBEDDER
+    retrieval: Retrieval = "dense"
+    drop_near_duplicates: bool = True
+    shots: tuple[Id, ...] = ()
     rollout: Fraction = 1.0
 
     # The prompt
+    prompt_style: PromptStyle = "describe"
     instruction: str | None = None
     template: str | None = None
     layout: Literal["turns", "single"] = "turns"
@@ -94,6 +102,7 @@ class TaskConfig(Section):
     synonyms: dict[Name, OneOrMore] = Field(default_factory=dict)
     label_field: str | None = None
     reply: Literal["original", "label"] = "original"
+    rule: FilePath | None = None
 
     # Measuring
     tolerance: Fraction = 0.1

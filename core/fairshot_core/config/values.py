@@ -61,6 +61,8 @@ def _identifier(name: str) -> str:
 FilePath = Annotated[Path, AfterValidator(beside_config)]
 Name = Annotated[str, Field(min_length=1), BeforeValidator(_name)]
 """A label or group. TOML's `1` and `true` are read as the names `1` and `true`."""
+Id = Annotated[str, BeforeValidator(lambda it: str(it) if type(it) is int else it)]
+"""A row's id, which may be its number."""
 Identifier = Annotated[str, AfterValidator(_identifier)]
 """The name of a task or backend, which goes into URLs and file names."""
 OneOrMore = Annotated[tuple[str, ...], BeforeValidator(_listed)]

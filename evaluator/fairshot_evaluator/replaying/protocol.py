@@ -20,6 +20,8 @@ class TaskInfo(BaseModel):
     labels: tuple[str, ...]
     setup: str
     strategy: str
+    rule: bool = False
+    """Whether a decision rule has the last word."""
     k: int
     seed: int
     backend: str
@@ -32,12 +34,14 @@ class TaskInfo(BaseModel):
     min_support: int
     groups: tuple[str, ...] | dict[str, tuple[str, ...]] | None
 
-    def canonical_strategies(self, asked: Sequence[str]) -> list[str]:
-        """Resolve `all` and aliases, and drop repeats."""
+    def canonical_strategies(
+        self, asked: Sequence[str], everything: Sequence[str] = ()
+    ) -> list[str]:
+        """Resolve aliases and `all`, which stands for `everything`, and drop repeats."""
         names: list[str] = []
         for name in asked:
             if name == ALL_STRATEGIES:
-                names += self.strategies
+                names += everything or self.strategies
             elif (canonical := self.aliases.get(name, name)) in self.strategies:
                 names.append(canonical)
             else:
@@ -51,6 +55,7 @@ class Answer(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     label: str | None
+    scores: dict[str, float] | None = None
     answer: str | None
     strategy: str
     shots: tuple[str, ...]

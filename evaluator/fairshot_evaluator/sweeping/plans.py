@@ -43,6 +43,7 @@ class Plan:
         setup, template = self.setup, self.replayer.template
         return {
             **setup.model_dump(include={"strategy", "backend", "model", "k", "seed", "setup"}),
+            **({"rule": True} if setup.rule else {}),
             "task": setup.name,
             "temperature": self.parameters.get("temperature"),
             "attribute_prompt": bool(setup.settings["attribute_prompt"]),

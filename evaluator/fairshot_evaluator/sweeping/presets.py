@@ -10,11 +10,18 @@ from fairshot_evaluator.replaying.protocol import SetupInfo
 
 PAPER = "paper"
 PAPER_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
+PAPER_STRATEGIES = (
+    *("zero-shot", "random", "similarity", "diversity", "representative"),
+    *("within", "within-similarity", "within-diversity"),
+)
 
 _PROTOCOL: dict[str, Any] = {
     "layout": "single",
+    "prompt_style": "describe",
     "instruction": "",
     "order": "nearest-first",
+    "retrieval": "dense",
+    "drop_near_duplicates": False,
     "k": 10,
     "decoding": "free",
     "reading": "substring",

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from fairshot_core.errors import ConfigError, unknown
 from fairshot_evaluator.replaying.protocol import SetupInfo
-from fairshot_evaluator.sweeping.presets import PAPER, paper_settings
-from fairshot_selectors.strategies import ZERO_SHOT
+from fairshot_evaluator.sweeping.presets import PAPER, PAPER_STRATEGIES, paper_settings
+from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
 
 _SWITCHES = {"off": ["off"], "on": ["on"], "both": ["off", "on"]}
 
@@ -66,12 +66,29 @@ def variants(sweep: Sweep, task: SetupInfo, *, own_request: bool = False) -> lis
     if sweep.preset:
         preset = paper_settings(task.labels, has_template=bool(task.settings["template"]))
         preset |= {} if own_request else {"match": None}
-    strategies = task.canonical_strategies(sweep.strategies or [task.strategy])
-    return [
+    strategies = task.canonical_strategies(sweep.strategies or [task.strategy], _all(sweep, task))
+    found = [
         variant
         for strategy in strategies
         for variant in _of_strategy(_plain(strategy, task, sweep.preset, preset), sweep, task)
     ]
+    return [it for variant in found for it in _by_rule(variant, sweep)] if task.rule else found
+
+
+def _all(sweep: Sweep, task: SetupInfo) -> list[str]:
+    if sweep.preset:
+        return list(PAPER_STRATEGIES)
+    return [it for it in task.strategies if it != OPTIMIZED or task.settings.get("shots")]
+
+
+def _by_rule(variant: Variant, sweep: Sweep) -> Iterator[Variant]:
+    """Only the task's own set-up has its rule. Among others it runs without too, for free."""
+    own = not variant.overrides
+    if own:
+        yield replace(variant, name=f"{variant.name} + rule")
+    if not own or sweep.strategies or sweep.backends or sweep.k or sweep.seeds > 1:
+        setup = {**variant.overrides.get("setup", {}), "rule": False}
+        yield replace(variant, overrides={**variant.overrides, "setup": setup})
 
 
 def _plain(strategy: str, task: SetupInfo, preset: str | None, setup: Mapping[str, Any]) -> Variant:

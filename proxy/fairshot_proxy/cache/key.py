@@ -24,7 +24,7 @@ def cache_key(query: Query) -> str:
     parts = [
         _FORMAT,
         setup.name,
-        setup.hash,
+        setup.answers_hash,  # A decision rule is applied to what is stored.
         query.wire.name,
         without(query.body, *_IGNORED_FIELDS),
         [query.plan.strategy, query.plan.group, query.leave_out and query.own_text, query.sample],

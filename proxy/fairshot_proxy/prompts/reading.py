@@ -30,7 +30,7 @@ class LabelReader:
 
     def read(self, answer: Answer, path: Sequence[str] = ()) -> str | None:
         """The label that `answer` names. `path` leads to its field in a structured answer."""
-        text = _without_thoughts(answer.text)
+        text = without_thoughts(answer.text)
         if answer.refused or not text or len(text) > _LONGEST_ANSWER:
             return None
         label = self._whole(text)
@@ -123,6 +123,6 @@ class SubstringReader(LabelReader):
         return min(found)[2] if found and not answer.refused else None
 
 
-def _without_thoughts(text: str) -> str:
+def without_thoughts(text: str) -> str:
     said = _THOUGHTS_END.split(text)[-1]
     return "" if _THOUGHTS_START.search(said) else said.strip()

@@ -7,13 +7,11 @@ from fairshot_core.config import TaskConfig
 from fairshot_core.placeholders import fill
 from fairshot_core.records import Example, Groups
 from fairshot_proxy.prompts.shapes import Shape
+from fairshot_proxy.prompts.styles import STYLES
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.prompts.wording import Wording
 from fairshot_proxy.wire.base import Prompt
 
-# Chosen on four development sets: see docs/results.md.
-DEFAULT_TEMPLATE = "Text: {text}\nAnswer: {label}"
-_INSTRUCTION = "Which of these labels best describes the text: {labels}?"
 _PLAIN_ANSWER = " Answer with the label only."
 _ATTRIBUTE_LINE = "Group: {group}"
 _BLOCK_OPENING = "Labelled examples, for reference only:"
@@ -44,9 +42,10 @@ class PromptWriter:
     def __init__(self, task: TaskConfig, vocabulary: Vocabulary) -> None:
         self._task = task
         self._answers = vocabulary.answers
-        labels = {"labels": ", ".join(self._answers.values())}
-        self._instruction = fill(_INSTRUCTION, labels)
-        opening, rest = (task.template or DEFAULT_TEMPLATE).split("{text}")
+        style = STYLES[task.prompt_style]
+        labels = {"labels": style.listed(list(self._answers.values()))}
+        self._instruction = fill(style.instruction, labels)
+        opening, rest = (task.template or style.template).split("{text}")
         cue, has_label, closing = rest.partition("{label}")
         self._opening, self._closing = fill(opening, labels), fill(closing, labels)
         self._cue = fill(cue, labels) + ("" if has_label or cue[-1:].isspace() else "\n")

@@ -57,6 +57,7 @@ def task_summary(setup: Setup) -> Json:
         "labels": list(setup.vocabulary.labels),
         "setup": setup.hash,
         "strategy": setup.strategy,
+        "rule": setup.rule is not None,
         "backend": setup.backends[0].name,
         "model": setup.backends[0].model,
         "strategies": strategies,

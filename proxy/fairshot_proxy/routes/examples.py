@@ -19,6 +19,8 @@ from fairshot_proxy.routes.receiving import read_json
 from fairshot_proxy.setups import shots_by_id
 from fairshot_selectors.strategies import load_strategy
 
+_PATHS = {"pool", "request", "embedder", "rule"}
+
 _Body = TypeVar("_Body", bound=Section)
 
 
@@ -40,11 +42,11 @@ async def describe_setup(request: Request) -> Response:
     details = {
         "pool": setup.selector.fingerprint,
         "embedder": embedder.name if embedder.is_absolute() else setup.task.embedder,
-        "uses_embedder": load_strategy(setup.strategy).uses_index,
+        "uses_embedder": load_strategy(setup.strategy).uses_index or setup.rule is not None,
         "embedded": embedded,
         "concurrency": min(places, backend.max_concurrency),
         **backend.model_dump(include={"input_price", "output_price"}),
-        "settings": setup.task.model_dump(mode="json", exclude={"pool", "request", "embedder"}),
+        "settings": setup.task.model_dump(mode="json", exclude=_PATHS),
     }
     return JSONResponse(task_summary(setup) | details)
 

@@ -98,6 +98,10 @@ class Wire(ABC):
         """`reply` with each choice's content replaced, where its text is not None."""
 
     @abstractmethod
+    def rewritten(self, reply: Json, texts: Sequence[str | None]) -> Json:
+        """As `with_texts`, for a new answer: a tool call gets it too, and logprobs go."""
+
+    @abstractmethod
     def usage(self, reply: Json) -> Usage: ...
 
     @abstractmethod

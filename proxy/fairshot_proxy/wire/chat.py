@@ -67,6 +67,19 @@ class ChatWire(ChoicesWire):
     def _choice_with_text(self, choice: Json, text: str) -> Json:
         return choice | {"message": choice["message"] | {"content": text}}
 
+    def _choice_answering(self, choice: Json, text: str) -> Json:
+        message = choice["message"]
+        calls = as_objects(message.get("tool_calls"))
+        function = as_object(calls[0].get("function") if calls else message.get("function_call"))
+        if not as_text(function.get("arguments")):
+            return self._choice_with_text(choice, text)
+        function = function | {"arguments": text}
+        if calls:
+            message = message | {"tool_calls": [calls[0] | {"function": function}, *calls[1:]]}
+        else:
+            message = message | {"function_call": function}
+        return choice | {"message": message}
+
     def _split(self, choice: Json) -> list[Json]:
         delta = {key: value for key, value in choice["message"].items() if value and key != "role"}
         if calls := as_objects(delta.get("tool_calls")):

@@ -30,6 +30,9 @@ class ChoicesWire(Wire):
     @abstractmethod
     def _choice_with_text(self, choice: Json, text: str) -> Json: ...
 
+    def _choice_answering(self, choice: Json, text: str) -> Json:
+        return self._choice_with_text(choice, text)
+
     def _split(self, choice: Json) -> list[Json]:
         """One whole choice as the pieces of a stream."""
         return [choice]
@@ -49,6 +52,13 @@ class ChoicesWire(Wire):
     def with_texts(self, reply: Json, texts: Sequence[str | None]) -> Json:
         choices = [
             choice if text is None else self._choice_with_text(choice, text)
+            for choice, text in zip(reply["choices"], texts, strict=True)
+        ]
+        return reply | {"choices": choices}
+
+    def rewritten(self, reply: Json, texts: Sequence[str | None]) -> Json:
+        choices = [
+            choice if text is None else self._choice_answering(choice, text) | {"logprobs": None}
             for choice, text in zip(reply["choices"], texts, strict=True)
         ]
         return reply | {"choices": choices}

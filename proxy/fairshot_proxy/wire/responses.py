@@ -107,6 +107,17 @@ class ResponsesWire(Wire):
         kept = [item for item in reply["output"] if item.get("type") != "message"]
         return reply | {"output": [*kept, changed]}
 
+    def rewritten(self, reply: Json, texts: Sequence[str | None]) -> Json:
+        if texts[0] is None:
+            return reply
+        output = reply["output"]
+        if call := next((it for it in output if it.get("type") == "function_call"), None):
+            changed = call | {"arguments": texts[0]}
+            return reply | {"output": [changed if it is call else it for it in output]}
+        *others, said = self.with_texts(reply, texts)["output"]
+        content = [without(part, "logprobs") for part in said["content"]]
+        return reply | {"output": [*others, said | {"content": content}]}
+
     def usage(self, reply: Json) -> Usage:
         usage = as_object(reply.get("usage"))
         return Usage(as_count(usage.get("input_tokens")), as_count(usage.get("output_tokens")))

@@ -1,7 +1,7 @@
 """The vectors of one pool, loaded or built when they are first needed."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
@@ -15,10 +15,11 @@ from fairshot_selectors.digests import digest
 from fairshot_selectors.embedders import Embedder, Vectors
 from fairshot_selectors.index.build import check_vectors, load_or_build
 from fairshot_selectors.index.folder import index_path, mark_used
-from fairshot_selectors.index.search import highest_first, inner_products
+from fairshot_selectors.index.search import inner_products
 from fairshot_selectors.openmp import single_threaded_faiss
 
 _MARK_EVERY_SECONDS = 24 * 3600
+_RECENT_VECTORS = 2048
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,15 +52,19 @@ class PoolIndex:
         self._loaded: _Loaded | None = None
         self._loading = Lock()
         self._marked_at = time.time()
+        self._recent: dict[bytes, Vectors] = {}
+        self._remembering = Lock()
 
     def update(self) -> IndexUpdate:
         """Load the saved index, or else build and save it, embedding only the new texts."""
         return self._ready().update
 
-    def prepare(self) -> None:
-        """Do all the slow work that the first search would."""
+    def prepare(self, *, for_texts: bool = False) -> None:
+        """Do all the slow work that the first search would: for a vector, or also for a text."""
         self.update()
         single_threaded_faiss()
+        if for_texts:
+            self._embedder.load()
 
     def mark_in_use(self) -> None:
         """Keep the file of a long-running process from looking abandoned. Cheap to call often."""
@@ -71,13 +76,25 @@ class PoolIndex:
         index = self._ready()
         return index.vectors[index.vector_of_row[list(rows)]]
 
-    def nearest(self, target: str | Vectors, rows: NDArray[np.int64]) -> Iterator[int]:
-        """`rows` by falling cosine with a text or a vector. Ties keep the order of `rows`."""
+    def cosines(self, target: str | Vectors, rows: NDArray[np.int64]) -> Vectors:
+        """Of a text or a vector with each of `rows`."""
         index = self._ready()
-        vector = self._embedder.embed([target])[0] if isinstance(target, str) else target.ravel()
+        vector = self.embedded(target) if isinstance(target, str) else target.ravel()
         check_vectors(vector, index.vectors.shape[1], self._embedder, self._folder)
-        scores = inner_products(vector, index.vectors, index.vector_of_row[rows])
-        return (int(rows[position]) for position in highest_first(scores))
+        return inner_products(vector, index.vectors, index.vector_of_row[rows])
+
+    def embedded(self, text: str) -> Vectors:
+        """The vector of any text. The shots and the decision rule of a request share one."""
+        key = digest(text)
+        with self._remembering:
+            vector = self._recent.get(key)
+        if vector is None:
+            vector = self._embedder.embed([text])[0]
+            with self._remembering:
+                self._recent[key] = vector
+                if len(self._recent) > _RECENT_VECTORS:
+                    del self._recent[next(iter(self._recent))]
+        return vector
 
     def _ready(self) -> _Loaded:
         with self._loading:

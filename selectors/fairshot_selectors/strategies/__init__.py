@@ -6,7 +6,10 @@ from functools import cache
 
 from fairshot_core.errors import ConfigError, unknown
 from fairshot_selectors import plugins
+from fairshot_selectors.strategies.balanced import Balanced
 from fairshot_selectors.strategies.diversity import Diversity
+from fairshot_selectors.strategies.fair import Fair
+from fairshot_selectors.strategies.optimized import Optimized
 from fairshot_selectors.strategies.representative import Representative
 from fairshot_selectors.strategies.similarity import Similarity
 from fairshot_selectors.strategies.uniform import Uniform
@@ -19,6 +22,7 @@ from fairshot_selectors.strategy import Strategy
 logger = logging.getLogger(__name__)
 
 ZERO_SHOT = "zero-shot"
+OPTIMIZED = "optimized"
 BUILT_IN: Mapping[str, Strategy] = {
     ZERO_SHOT: ZeroShot(),
     "random": Uniform(),
@@ -28,6 +32,9 @@ BUILT_IN: Mapping[str, Strategy] = {
     "within": Within(),
     "within-similarity": WithinSimilarity(),
     "within-diversity": WithinDiversity(),
+    "balanced": Balanced(),
+    "fair": Fair(),
+    OPTIMIZED: Optimized(),
 }
 ALIASES = {"stratified": "representative"}
 
@@ -55,6 +62,12 @@ def canonical_strategy(name: str) -> str:
 def needs_group(name: str) -> bool:
     """Whether the strategy's choice depends on the request's group."""
     return load_strategy(name).blind_twin is not None
+
+
+def retrieves(name: str) -> bool:
+    """Whether the strategy looks for rows that are near the request's text."""
+    strategy = load_strategy(name)
+    return strategy.uses_index and not strategy.fixed
 
 
 @cache

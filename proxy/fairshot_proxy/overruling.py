@@ -1,0 +1,84 @@
+"""Applying a task's decision rule to a reply, which keeps the shape that was asked for."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fairshot_proxy.documents import Json, parse_object
+from fairshot_proxy.prompts.reading import without_thoughts
+from fairshot_proxy.query import Query
+from fairshot_proxy.wire.base import Answer
+from fairshot_selectors.decision.rule import Rule
+
+_MOST_FIELDS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """On one choice of a reply."""
+
+    label: str
+    scores: dict[str, float]
+    text: str | None
+    """What takes the answer's place. None if the backend's label stands."""
+
+
+def ruling_on(
+    query: Query,
+    rule: Rule,
+    answer: Answer,
+    label: str,
+    scores: Mapping[str, float] | None,
+    evidence: Sequence[Sequence[float]],
+) -> Ruling | None:
+    """None if the rule wants a label that cannot be written into this answer."""
+    shape = query.shape
+    ruled = rule.probabilities(label, scores, evidence)
+    allowed = [it for it in ruled if shape is None or shape.allows(it)]
+    decided = max([label, *allowed], key=ruled.__getitem__)
+    if decided == label:
+        return Ruling(label, ruled, None)
+    # Whatever is sent must read as the label that is reported.
+    for text in _rewritings(query, answer, label, decided):
+        rewritten = replace(answer, text=text, cut_off=False)
+        if query.setup.reader.read(rewritten, shape.path if shape else ()) == decided:
+            return Ruling(decided, ruled, text)
+    return None
+
+
+def _rewritings(query: Query, answer: Answer, said: str, decided: str) -> Iterator[str]:
+    shape, vocabulary = query.shape, query.setup.vocabulary
+    text = without_thoughts(answer.text)
+    start, end = text.find("{"), text.rfind("}") + 1
+    document = parse_object(text[start:end]) if 0 <= start < end else None
+    if document is None:
+        if not answer.tool_call:
+            yield vocabulary.answers[decided]
+        return
+    for _, (parent, key) in zip(range(_MOST_FIELDS), _fields(document), strict=False):
+        old = parent[key]
+        if vocabulary.label_for_value(old.strip(" .") if isinstance(old, str) else old) != said:
+            continue
+        word = vocabulary.answers[decided]
+        spellings = [shape.values[decided]] if shape and shape.values else _like(old, word)
+        for parent[key] in spellings:
+            yield text[:start] + json.dumps(document, ensure_ascii=False) + text[end:]
+        parent[key] = old
+
+
+def _fields(document: Json) -> Iterator[tuple[Json, str]]:
+    for key, value in list(document.items()):
+        if isinstance(value, dict):
+            yield from _fields(value)
+        elif not isinstance(value, list):
+            yield document, key
+
+
+def _like(old: Any, word: str) -> list[Any]:
+    """Where no schema spells the labels: values of the type that the model used."""
+    if isinstance(old, bool):
+        return [not old]
+    if isinstance(old, int | float) and word.removeprefix("-").isdecimal():
+        return [int(word)]
+    return [word]

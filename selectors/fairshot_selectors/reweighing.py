@@ -1,0 +1,31 @@
+"""Weights under which a label says nothing about a group.
+
+After Kamiran and Calders, "Data preprocessing techniques for classification without
+discrimination" (2012), but with every label made equally common as well.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from fairshot_core.records import Example
+from fairshot_selectors.strategy import Group
+
+# As many rows with the whole pool's label shares are added to each group, so that one row in a
+# thin cell does not get the weight of hundreds.
+_SMOOTHING_ROWS = 10
+
+
+def independence_weights(
+    examples: Sequence[Example], intersections: Mapping[Group, Sequence[int]]
+) -> list[float]:
+    """For each row, 1 / (its label's share of its group), scaled so that they average 1."""
+    overall = Counter(example.label for example in examples)
+    weights = [0.0] * len(examples)
+    for rows in intersections.values():
+        counts = Counter(examples[row].label for row in rows)
+        for row in rows:
+            label = examples[row].label
+            added = _SMOOTHING_ROWS * overall[label] / len(examples)
+            weights[row] = (len(rows) + _SMOOTHING_ROWS) / (counts[label] + added)
+    mean = sum(weights) / len(weights)
+    return [weight / mean for weight in weights]

@@ -1,0 +1,180 @@
+import json
+from contextlib import ExitStack
+from typing import Literal
+
+import pytest
+from openai.types.chat import ChatCompletion
+from pydantic import BaseModel
+from support.embedders import FakeEmbedder
+from support.proxy import POOL, running, unused_url, user, write_config
+
+import fairshot
+from fairshot_core.config import load_config
+from fairshot_proxy.deployment import Deployment
+from fairshot_selectors.decision.file import write_rule
+from fairshot_selectors.decision.rule import Rule, Weights
+
+REFUND = "Please send my money back for the chair"
+CHARGE = "My card was charged twice last week"
+
+
+class Ticket(BaseModel):
+    reason: str
+    team: Literal["Billing", "Refund"]
+
+
+@pytest.fixture
+def embedder(monkeypatch):
+    embedder = FakeEmbedder()
+    monkeypatch.setattr("fairshot_selectors.selector.find_embedder", lambda name: embedder)
+    return embedder
+
+
+@pytest.fixture
+def ruled(tmp_path, upstream, embedder):
+    """The backend always says `billing`. The vote outweighs its answer, but not its certainty."""
+
+    def start(task="", url=upstream.url, **more):
+        config = write_config(tmp_path, url, task=task, **more)
+        rule = Rule(
+            setup=Deployment(load_config(config)).setups["tickets"].hash,
+            labels=("billing", "refund"),
+            for_answers=Weights(backend=0.1, vote=1, probe=0, offsets=(0, 0)),
+            for_probabilities=Weights(backend=1, vote=1, probe=0, offsets=(0, 0)),
+            probe=None,
+        )
+        write_rule(tmp_path / "a.rule", rule)
+        write_config(tmp_path, url, task=f'rule = "a.rule"\n{task}', **more)
+        return stack.enter_context(running(config))
+
+    upstream.reset()
+    with ExitStack() as stack:
+        yield start
+
+
+def chat_reply(message, **choice):
+    message = {"role": "assistant", "content": None} | message
+    return {"choices": [{"message": message, "finish_reason": "stop"} | choice]}
+
+
+def test_a_changed_label_says_so_and_is_what_the_ledger_gets(ruled):
+    proxy = ruled('answers = { refund = "money" }')
+    changed, kept = proxy.post(REFUND), proxy.post(CHARGE)
+    assert ChatCompletion.model_validate(changed.json()).choices[0].message.content == "money"
+    account = changed.json()["fairshot"]
+    assert (account["label"], changed.headers["x-fairshot-label"]) == ("refund", "refund")
+    assert (account["rule"]["changed"], account["rule"]["backend_label"]) == (True, "billing")
+    assert changed.headers["x-fairshot-rule"] == "changed"
+    assert not kept.json()["fairshot"]["rule"]["changed"]
+    assert "x-fairshot-rule" not in kept.headers
+    assert [row["label"] for row in proxy.ledger()] == ["refund", "billing"]
+
+
+def test_the_group_changes_nothing_and_a_hit_does_not_search(ruled, upstream, monkeypatch):
+    proxy = ruled()
+    first = proxy.account(REFUND, headers={"x-fairshot-group": "English"})
+    unstored = {"x-fairshot-group": "German", "cache-control": "no-store"}
+    assert proxy.account(REFUND, headers=unstored)["rule"] == first["rule"]
+    monkeypatch.setattr("fairshot_proxy.pipeline.pool_says", None)
+    assert proxy.account(REFUND) == first | {"cache": "hit"}
+
+
+def test_streams_and_every_route_carry_the_rules_label(ruled):
+    client = ruled().client()
+    chunks = client.chat.completions.create(model="m", messages=user(REFUND), stream=True)
+    assert "".join(it.choices[0].delta.content or "" for it in chunks) == "refund"
+    assert client.completions.create(model="m", prompt=REFUND).choices[0].text == "refund"
+    with client.responses.stream(model="m", input=REFUND) as stream:
+        assert stream.get_final_response().output_text == "refund"
+
+
+def test_a_structured_answer_keeps_its_other_fields_and_the_schemas_spelling(ruled, upstream):
+    upstream.says = json.dumps({"reason": "billing", "team": "Billing"})
+    client, expected = ruled().client(), Ticket(reason="billing", team="Refund")
+    reply = client.chat.completions.parse(model="m", messages=user(REFUND), response_format=Ticket)
+    assert reply.choices[0].message.parsed == expected
+    assert client.responses.parse(model="m", input=REFUND, text_format=Ticket).output_parsed == (
+        expected
+    )
+
+
+def test_a_tool_call_stays_one(ruled, upstream):
+    proxy, arguments = ruled(), '{"reason": "é", "team": "Billing"}'
+    tool = {"name": "route", "parameters": Ticket.model_json_schema()}
+    call = {"id": "c", "type": "function", "function": {"name": "route", "arguments": arguments}}
+    upstream.sends(chat_reply({"tool_calls": [call]}))
+    tools = [{"type": "function", "function": tool}]
+    message = proxy.post(REFUND, tools=tools, tool_choice="required").json()["choices"][0][
+        "message"
+    ]
+    assert message["content"] is None
+    assert message["tool_calls"][0]["function"]["arguments"] == arguments.replace(
+        "Billing", "Refund"
+    )
+
+    item = {"type": "function_call", "call_id": "c", "name": "route", "arguments": arguments}
+    upstream.sends({"id": "r", "status": "completed", "output": [item]})
+    reply = proxy.client().responses.create(
+        model="m", input=REFUND, tools=[{"type": "function", **tool}], tool_choice="required"
+    )
+    assert json.loads(reply.output[0].arguments) == {"reason": "é", "team": "Refund"}
+
+
+def test_a_label_that_the_schema_lacks_is_never_chosen(ruled, upstream):
+    upstream.says = '{"label": "billing"}'
+    schema = {"type": "object", "properties": {"label": {"enum": ["billing"]}}}
+    asked = {"type": "json_schema", "json_schema": {"name": "t", "schema": schema}}
+    assert ruled().account(REFUND, response_format=asked)["label"] == "billing"
+
+
+@pytest.mark.parametrize(("other", "label"), [(-0.9, "refund"), (-20, "billing")])
+def test_probabilities_count_and_stale_logprobs_go(ruled, upstream, other, label):
+    tokens = [{"token": "billing", "logprob": -0.5}, {"token": "refund", "logprob": other}]
+    logprobs = {"content": [tokens[0] | {"top_logprobs": tokens}]}
+    upstream.sends(chat_reply({"content": "billing"}, logprobs=logprobs))
+    choice = ruled().post(REFUND).json()["choices"][0]
+    assert choice["message"]["content"] == label
+    assert choice["logprobs"] == (logprobs if label == "billing" else None)
+
+
+def test_each_choice_is_ruled_on_and_one_without_a_label_is_left(ruled, upstream):
+    said = ["I cannot tell", "billing"]
+    upstream.sends({"choices": [chat_reply({"content": it})["choices"][0] for it in said]})
+    reply = ruled().post(REFUND, n=2).json()
+    assert [it["message"]["content"] for it in reply["choices"]] == ["I cannot tell", "refund"]
+    assert reply["fairshot"]["label"] is None
+
+
+def test_a_fallbacks_answer_is_not_ruled_on(ruled, upstream):
+    spare = f'[backends.spare]\nmodel = "other"\nbase_url = "{upstream.url}"'
+    proxy = ruled(url=unused_url(), backend='fallbacks = "spare"\nretries = 0', rest=spare)
+    account = proxy.account(REFUND)
+    assert (account["label"], account["warnings"]) == ("billing", ["rule_skipped"])
+
+
+def test_a_broken_rule_costs_no_live_answer_and_fails_a_replay(ruled, embedder):
+    proxy = ruled()
+    embedder.embed = None
+    assert proxy.account(REFUND)["warnings"] == ["rule_skipped"]
+    assert proxy.post(REFUND, fairshot={"replay": True}).status_code == 503
+
+
+def test_only_the_tasks_own_set_up_has_the_rule_and_answers_are_shared(ruled, upstream):
+    proxy = ruled()
+    own = proxy.account(REFUND, fairshot={"k": 4})
+    off = proxy.account(REFUND, fairshot={"setup": {"rule": False}})
+    assert (own["label"], off["label"], off["cache"]) == ("refund", "billing", "hit")
+    assert own["setup"] != off["setup"]
+    assert proxy.account(REFUND, fairshot={"k": 2})["label"] == "billing"
+    assert proxy.post(REFUND, fairshot={"setup": {"rule": "a.rule"}}).status_code == 400
+
+
+@pytest.mark.parametrize(
+    "change", [{"pool": POOL[1:]}, {"task": "k = 2"}, {"base_url": "http://127.0.0.1:1/v1"}]
+)
+def test_a_rule_is_refused_once_what_it_was_fitted_on_changes(ruled, tmp_path, upstream, change):
+    ruled()
+    change = {"base_url": upstream.url} | change
+    change["task"] = f'rule = "a.rule"\n{change.get("task", "")}'
+    with pytest.raises(fairshot.FairshotError, match=r"has changed since.*--refit"):
+        fairshot.create_app(write_config(tmp_path, **change))
