@@ -1,0 +1,66 @@
+"""Which of the finalists to recommend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from fairshot_evaluator.tuning.entrants import Entrant
+
+Reason: TypeAlias = Literal[
+    "more-accurate", "fairer", "as-asked", "above-random", "nothing-better", "nothing-above-random"
+]
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    entrant: Entrant
+    reason: Reason
+
+
+def choose(allowed: Sequence[Entrant], current: Entrant, max_f1_loss: float) -> Choice:
+    """The fairest that is nearly the most accurate, if it is clearly better than `current`.
+
+    `current` is among `allowed` unless the user asked for something that it is not.
+    """
+    useful = [it for it in allowed if it.figures.above_random]
+    if not useful:
+        return Choice(current, "nothing-above-random")
+    shortlist = _fairest_first(useful, max_f1_loss)
+    if current not in useful:
+        return Choice(shortlist[0], "above-random" if current in allowed else "as-asked")
+    for entrant in shortlist:
+        if entrant is current:
+            break
+        if reason := _advantage(entrant, current):
+            return Choice(entrant, reason)
+    return Choice(current, "nothing-better")
+
+
+def _fairest_first(entrants: Sequence[Entrant], max_f1_loss: float) -> list[Entrant]:
+    best = max(entrants, key=lambda it: it.macro_f1)
+    if not best.sample.has_groups:
+        return [best]
+    # Evenness that does nothing for the worst-served group only pulls the others down.
+    lifting = [
+        it
+        for it in entrants
+        if it.macro_f1 >= best.macro_f1 - max_f1_loss
+        and it.worst_group_recall > best.worst_group_recall
+    ]
+    return sorted(dict.fromkeys([best, *lifting]), key=lambda it: it.unevenness)
+
+
+def _advantage(entrant: Entrant, current: Entrant) -> Reason | None:
+    """What `entrant` is better at in nearly all paired resamples of the rows."""
+    sample, times = entrant.sample, entrant.sample.resamples
+    gains = sample.macro_f1(entrant.predicted, times) - sample.macro_f1(current.predicted, times)
+    if np.mean(gains > 0) >= CONFIDENCE:
+        return "more-accurate"
+    if not sample.has_groups or entrant.worst_group_recall <= current.worst_group_recall:
+        return None
+    gains = sample.unevenness(current.hits, times) - sample.unevenness(entrant.hits, times)
+    return "fairer" if np.mean(gains > 0) >= CONFIDENCE else None

@@ -1,0 +1,149 @@
+"""A prompt's answers, made into the set-ups that they allow: without a decision rule and with."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fairshot_core.stats import Figures, Scoring, measure
+from fairshot_evaluator.replaying.failures import Failure
+from fairshot_evaluator.replaying.protocol import Answer
+from fairshot_evaluator.runs.results import Row, outcomes_of
+from fairshot_evaluator.tuning import combining
+from fairshot_evaluator.tuning.combining import Combiner, Sources
+from fairshot_evaluator.tuning.criteria import NO_LABEL, Integers, Sample
+from fairshot_evaluator.tuning.evidence import Evidence
+from fairshot_evaluator.tuning.prompts import Prompt
+from fairshot_selectors.decision.rule import Numbers, backend_says
+
+POOL_ALONE = "vote and probe, no LLM"
+VOTE_ALONE = "vote, no LLM"
+
+# A rule treats all labels as equally likely, which suits recall. Where they are not, moving half
+# way to their real shares usually suits F1.
+_LEAN = 0.5
+_UNEVEN_LOG_SHARES = 0.5
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Entrant:
+    """One set-up, and what it made of a sample."""
+
+    name: str
+    prompt: Prompt | None
+    """None if it asks no backend."""
+    combiner: Combiner | None
+    sample: Sample
+    scores: Numbers
+    answered: combining.Mask
+
+    @cached_property
+    def predicted(self) -> Integers:
+        return np.where(self.answered, self.scores.argmax(axis=1), NO_LABEL)
+
+    @cached_property
+    def hits(self) -> Numbers:
+        return self.sample.smooth_hits(self.scores, self.predicted)
+
+    @cached_property
+    def macro_f1(self) -> float:
+        return float(self.sample.macro_f1(self.predicted))
+
+    @cached_property
+    def unevenness(self) -> float:
+        return float(self.sample.unevenness(self.hits))
+
+    @property
+    def merit(self) -> float:
+        return self.sample.merit(self.hits, self.predicted)
+
+    @property
+    def rows(self) -> list[Row]:
+        labels = [None if it == NO_LABEL else self.sample.labels[it] for it in self.predicted]
+        return [
+            Row(id=it.id, text=it.text, label=it.label, groups=it.groups, prediction=label)
+            for it, label in zip(self.sample.examples, labels, strict=True)
+        ]
+
+    @cached_property
+    def figures(self) -> Figures:
+        """The usual ones, which take the sample as it is."""
+        attributes = dict.fromkeys(name for it in self.sample.examples for name in it.groups)
+        return measure(outcomes_of(self.rows, list(attributes)), Scoring())
+
+    @property
+    def worst_group_recall(self) -> float:
+        recalls = (it.worst_group_recall for it in self.figures.attributes.values())
+        return min((it for it in recalls if it is not None), default=0)
+
+    def on(self, sample: Sample, said: Sources) -> "Entrant":
+        """The same set-up, as it is, on other rows."""
+        scores = self.combiner.scores(said) if self.combiner else said.backend_scores
+        return replace(self, sample=sample, scores=scores, answered=said.answer != NO_LABEL)
+
+
+def sources(sample: Sample, evidence: Evidence, results: Sequence[Answer | Failure]) -> Sources:
+    labels = list(sample.labels)
+    answers = [it if isinstance(it, Answer) else None for it in results]
+    given = [it.scores if it else None for it in answers]
+    vote, probe = evidence.of(sample.examples)
+    return Sources(
+        answer=np.array(
+            [labels.index(it.label) if it and it.label else NO_LABEL for it in answers]
+        ),
+        log_probabilities=np.array([backend_says(labels, "", it or {}) for it in given]),
+        has_probabilities=np.array([it is not None for it in given]),
+        vote=vote,
+        probe=probe,
+    )
+
+
+def no_sources(sample: Sample, evidence: Evidence) -> Sources:
+    """As from a backend that always gives the first label, which tells a rule nothing."""
+    vote, probe = evidence.of(sample.examples)
+    return Sources(
+        answer=np.zeros(len(vote), dtype=np.intp),
+        log_probabilities=np.zeros_like(vote),
+        has_probabilities=np.ones(len(vote), dtype=np.bool_),
+        vote=vote,
+        probe=probe,
+    )
+
+
+def unruled(prompt: Prompt, sample: Sample, said: Sources) -> Entrant:
+    return Entrant(
+        name=prompt.name,
+        prompt=prompt,
+        combiner=None,
+        sample=sample,
+        scores=said.backend_scores,
+        answered=said.answer != NO_LABEL,
+    )
+
+
+def ruled(plain: Entrant, said: Sources) -> Iterator[Entrant]:
+    """With rules fitted on the sample. Their scores are cross-validated."""
+    sample = plain.sample
+    combiner, scores = combining.fit(said, sample)
+    even = replace(plain, name=f"{plain.name} + rule", combiner=combiner, scores=scores)
+    yield even
+    if np.ptp(sample.log_shares[np.unique(sample.gold)]) > _UNEVEN_LOG_SHARES:
+        lean = _LEAN * sample.log_shares
+        name = f"{even.name} (leaning)"
+        yield replace(even, name=name, combiner=combiner.shifted(lean), scores=scores + lean)
+
+
+def without_llm(sample: Sample, evidence: Evidence) -> tuple[Entrant, Entrant]:
+    """The neighbours' vote as it is, and the best rule that has no backend to listen to."""
+    said = no_sources(sample, evidence)
+    vote = Entrant(
+        name=VOTE_ALONE,
+        prompt=None,
+        combiner=None,
+        sample=sample,
+        scores=said.vote,
+        answered=said.has_probabilities,
+    )
+    best = max(ruled(vote, said), key=lambda it: it.macro_f1)
+    return vote, replace(best, name=POOL_ALONE)

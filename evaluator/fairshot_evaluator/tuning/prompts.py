@@ -1,0 +1,157 @@
+"""The ways of asking the backend that a search tries: first unlike ones, then near the leaders."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import chain, islice, zip_longest
+from typing import Any, Self, get_args
+
+from fairshot_core.config import PromptStyle, Retrieval
+from fairshot_core.errors import ConfigError
+from fairshot_core.records import Example
+from fairshot_evaluator.replaying.protocol import SetupInfo
+from fairshot_evaluator.tuning.options import Options
+from fairshot_evaluator.tuning.rows import Cell, cell_of
+from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, retrieves
+
+_LIKELY_FIRST = (ZERO_SHOT, "fair", "similarity", "balanced", OPTIMIZED)
+_USUAL_K = 10
+_FIXED_SETS = 32
+_SHORTEST_PART = 0.9
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Prompt:
+    """The task's keys that a search may change, under their own names."""
+
+    strategy: str
+    k: int
+    retrieval: Retrieval
+    order: str
+    prompt_style: PromptStyle
+    template: str | None
+    shots: tuple[str, ...]
+
+    @classmethod
+    def of(cls, task: SetupInfo) -> Self:
+        keys = {name: task.settings[name] for name in cls.__dataclass_fields__}
+        return cls(**keys | {"strategy": task.strategy, "shots": tuple(keys["shots"])})
+
+    def changes_from(self, current: "Prompt") -> dict[str, Any]:
+        """None removes a key."""
+        old = asdict(current)
+        return {name: value for name, value in asdict(self).items() if value != old[name]}
+
+    @property
+    def name(self) -> str:
+        parts = [self.strategy]
+        if self.strategy != ZERO_SHOT:
+            parts += [f"k={self.k}"] + [self.retrieval] * retrieves(self.strategy)
+            parts += [self.order] * (self.order != "nearest-first")
+        if self.strategy == OPTIMIZED:
+            parts.append(f"#{random.Random(repr(self.shots)).getrandbits(16):04x}")
+        return " ".join([*parts, "own template" if self.template else self.prompt_style])
+
+
+class Space:
+    def __init__(
+        self, task: SetupInfo, pool: Sequence[Example], options: Options, *, most_shots: int
+    ) -> None:
+        self.current = Prompt.of(task)
+        self.strategies = [] if options.keep_prompt else _strategies(task, options)
+        self._most_shots = min(most_shots, len(pool))
+        self._random = random.Random(options.seed)
+        # A fixed set is paid for in every request, so the longest texts stay out of it.
+        brief = sorted(pool, key=lambda it: len(it.text))[: int(len(pool) * _SHORTEST_PART) + 1]
+        cells: dict[Cell, list[str]] = defaultdict(list)
+        for example in brief:
+            cells[cell_of(example)].append(example.id)
+        self._cells: Mapping[Cell, Sequence[str]] = cells
+
+    def openings(self) -> list[Prompt]:
+        """Each strategy, and each wording where it is cheapest to try. The likeliest come first."""
+        shots = min(self.current.k or _USUAL_K, self._most_shots)
+        each = [self._with_strategy(it, shots) for it in self.strategies]
+        if not each:
+            return []
+        more = self._restyled(each[0])
+        if self.strategies == [OPTIMIZED]:
+            more = (self._with_strategy(OPTIMIZED, shots) for _ in range(_FIXED_SETS))
+        return _distinct(_interleaved(iter(each), more))
+
+    def around(self, leaders: Sequence[Prompt]) -> list[Prompt]:
+        """Those that differ from a leader in one respect."""
+        searched = [it for it in leaders if it.strategy in self.strategies]
+        return _distinct(_interleaved(*(self._neighbours(it, leaders) for it in searched)))
+
+    def _neighbours(self, prompt: Prompt, leaders: Sequence[Prompt]) -> Iterator[Prompt]:
+        if prompt.strategy == ZERO_SHOT:
+            for strategy in self.strategies[1:3]:
+                other = self._with_strategy(strategy, min(_USUAL_K, self._most_shots))
+                yield replace(other, prompt_style=prompt.prompt_style, template=prompt.template)
+            yield from self._restyled(prompt)
+            return
+        for leader in leaders:
+            yield replace(prompt, prompt_style=leader.prompt_style, template=leader.template)
+        sizes = [it for it in (prompt.k * 2 // 5, prompt.k * 8 // 5) if 0 < it <= self._most_shots]
+        orders = [it for it in ("nearest-first", "nearest-last") if it != prompt.order]
+        varied = [(replace(prompt, order=it) for it in orders), self._restyled(prompt)]
+        if prompt.strategy == OPTIMIZED:
+            swaps = (self._with_swapped_shots(prompt) for _ in range(_FIXED_SETS))
+            yield from _interleaved(swaps, chain(*varied))
+            return
+        if retrieves(prompt.strategy):
+            others = [it for it in get_args(Retrieval) if it != prompt.retrieval]
+            varied.append(replace(prompt, retrieval=it) for it in others)
+        yield from _interleaved((replace(prompt, k=it) for it in sizes), *varied)
+
+    def _with_strategy(self, strategy: str, k: int) -> Prompt:
+        """What a strategy ignores stays as the task has it, so that it is not written."""
+        prompt = replace(self.current, strategy=strategy)
+        if strategy == ZERO_SHOT:
+            return prompt
+        if strategy == OPTIMIZED:
+            shots = self._even_set(k)
+            return replace(prompt, k=len(shots), shots=shots)
+        return replace(prompt, k=k, retrieval="hybrid" if retrieves(strategy) else prompt.retrieval)
+
+    def _restyled(self, prompt: Prompt) -> Iterator[Prompt]:
+        return (replace(prompt, prompt_style=it, template=None) for it in get_args(PromptStyle))
+
+    def _even_set(self, k: int) -> tuple[str, ...]:
+        """The labels take turns, and within a label its groups do."""
+        by_label: dict[str, list[Iterator[str]]] = defaultdict(list)
+        for (label, _), ids in self._random.sample(list(self._cells.items()), len(self._cells)):
+            by_label[label].append(iter(self._random.sample(ids, min(k, len(ids)))))
+        drawn = list(islice(_interleaved(*(_interleaved(*it) for it in by_label.values())), k))
+        return tuple(self._random.sample(drawn, len(drawn)))
+
+    def _with_swapped_shots(self, prompt: Prompt) -> Prompt:
+        """A third of the shots give way to rows of any cell, so the mix can drift too."""
+        shots, cells = list(prompt.shots), list(self._cells.values())
+        for at in self._random.sample(range(len(shots)), -(-len(shots) // 3)):
+            if (other := self._random.choice(self._random.choice(cells))) not in shots:
+                shots[at] = other
+        return replace(prompt, shots=tuple(shots))
+
+
+def _strategies(task: SetupInfo, options: Options) -> list[str]:
+    barred = () if options.allow_group else task.group_strategies
+    known = [it for it in dict.fromkeys([*_LIKELY_FIRST, *task.strategies]) if it not in barred]
+    asked = task.canonical_strategies(options.strategies, known) or known
+    for strategy in asked:
+        if strategy in barred:
+            raise ConfigError(
+                f"{strategy!r} needs each request's group, which may be unlawful to use. "
+                "If it is not, add --allow-group."
+            )
+    return [it for it in known if it in asked]
+
+
+def _interleaved(*sources: Iterator[Any]) -> Iterator[Any]:
+    return (it for turn in zip_longest(*sources) for it in turn if it is not None)
+
+
+def _distinct(prompts: Iterator[Prompt]) -> list[Prompt]:
+    return list(dict.fromkeys(prompts))

@@ -1,0 +1,110 @@
+"""`fairshot tune`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from fairshot._cli import options, replaying
+from fairshot._cli.console import note, out, progress_bar, say
+from fairshot_core.errors import ConfigError
+from fairshot_evaluator.tuning.options import DEFAULT_BUDGET, SMALLEST_BUDGET, Options
+
+if TYPE_CHECKING:
+    from fairshot._tuning import Tuned
+
+
+def tune(
+    task: options.Task,
+    file: Annotated[
+        Path | None,
+        Argument(metavar="FILE", help="Labelled development texts. Default: the task's pool."),
+    ] = None,
+    budget: Annotated[
+        int, Option(metavar="N", min=SMALLEST_BUDGET, help="The most backend calls to make.")
+    ] = DEFAULT_BUDGET,
+    max_f1_loss: Annotated[
+        float, Option(metavar="X", min=0, max=1, help="The macro-F1 that evenness may cost.")
+    ] = 0.02,
+    strategies: Annotated[
+        list[str] | None,
+        Option("--strategy", metavar="NAME", help="Choose only among these. Repeat for several."),
+    ] = None,
+    allow_group: Annotated[
+        bool, Option("--allow-group", help="Also try strategies that need the request's group.")
+    ] = False,
+    rule: Annotated[
+        bool | None,
+        Option("--rule/--no-rule", help="Require a decision rule, or bar one. Default: either."),
+    ] = None,
+    refit: Annotated[
+        bool, Option("--refit", help="Keep the prompt, and only fit a decision rule for it.")
+    ] = False,
+    write: Annotated[bool, Option("--write", help="Put the choice into fairshot.toml.")] = False,
+    seed: Annotated[int, Option(metavar="N", min=0, help="For the rows and the search.")] = 0,
+    request: replaying.RequestFile = None,
+    concurrency: replaying.Concurrency = None,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    group_columns: options.GroupColumns = None,
+    as_json: options.Json = False,
+    config: options.ConfigFile = None,
+) -> None:
+    """Find the fairest set-up that is nearly the most accurate, within a budget of calls.
+
+    It tries strategies, wordings, retrieval, k, order and a decision rule, and keeps the current
+    set-up unless another is clearly better. Running it again costs no calls. Never give it the
+    test file.
+
+    \b
+      fairshot tune tickets dev.csv
+      fairshot tune tickets dev.csv --write
+      fairshot tune tickets dev.csv --strategy optimized --no-rule --budget 10000
+    """
+    from fairshot import _tuning
+    from fairshot_core.config import find_config
+
+    if refit and (strategies or rule is False):
+        raise ConfigError("--refit keeps the prompt and fits a rule: drop --strategy or --no-rule.")
+    if not max_f1_loss >= 0:
+        raise ConfigError("--max-f1-loss must be a number from 0 to 1.")
+    asked = Options(
+        budget=budget,
+        max_f1_loss=max_f1_loss,
+        strategies=tuple(strategies or ()),
+        allow_group=allow_group,
+        rule=True if refit else rule,
+        keep_prompt=refit,
+        seed=seed,
+    )
+    target = replaying.chosen_target(task, config, None, None, request, concurrency)
+    columns = options.chosen_columns(text_column, label_column, group_columns)
+    tuned = replaying.run_resumable(_tuning.tune(target, file, columns, asked, progress_bar))
+    if as_json:
+        print(json.dumps(tuned.as_json(), indent=2, allow_nan=False), flush=True)
+    else:
+        from fairshot_evaluator.terminal.tuning import render_tuning
+
+        out.print(render_tuning(tuned.outcome, tuned.runs, out.width), soft_wrap=True)
+    recommends = tuned.outcome.choice.reason != "nothing-above-random"
+    written = find_config(config) if write and tuned.changes and recommends else None
+    if written:
+        _tuning.write_choice(tuned, written)
+    for line in _next_steps(tuned, written) if recommends else []:
+        (note if as_json else say)(line)
+    (note if as_json else say)(f"\nThe report is {tuned.folder / 'report.html'}")
+    if not recommends:
+        raise Exit(1)
+
+
+def _next_steps(tuned: "Tuned", written: Path | None) -> list[str]:
+    from fairshot._config_editing import as_toml
+
+    if not tuned.changes:
+        return []
+    lead = f"Wrote to {written}" if written else "The same command with --write, for free, sets"
+    lines = [f"\n{lead}:", *(f"  {line}" for line in as_toml(tuned.changes))]
+    if written and tuned.new_rule:
+        lines.append("Keep the rule's file with the configuration and the pool.")
+    return lines

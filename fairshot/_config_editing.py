@@ -1,0 +1,55 @@
+"""Changing one task's keys in `fairshot.toml`, and nothing else in the file."""
+
+import codecs
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.items import Table
+
+from fairshot_core.config import Config, load_config
+from fairshot_core.errors import ConfigError
+from fairshot_core.storage import replacing
+
+
+def as_toml(changes: Mapping[str, Any]) -> list[str]:
+    """A line for each change, for the user to make by hand."""
+    return [
+        f"# remove `{key}`" if value is None else f"{key} = {tomlkit.item(value).as_string()}"
+        for key, value in changes.items()
+    ]
+
+
+def edit_task(
+    path: Path, task: str, changes: Mapping[str, Any], check: Callable[[Config], None]
+) -> None:
+    """None removes a key. The file stays as it is unless the new one passes `check`."""
+    raw = path.read_bytes()
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    document = tomlkit.parse(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+    settings = document.get("tasks", {}).get(task)
+    if settings is None:
+        raise ConfigError(f"{path} no longer has the task {task!r}, so it was left as it is.")
+    for key, value in changes.items():
+        if value is not None:
+            settings[key] = value
+        elif key in settings:
+            old = settings.pop(key)
+            if isinstance(settings, Table):  # It may be the user's own work.
+                settings.add(tomlkit.comment(f"{key} = {tomlkit.string(str(old)).as_string()}"))
+    text = tomlkit.dumps(document)
+    if "\r\n" in text:
+        text = text.replace("\r\n", "\n").replace("\n", "\r\n")
+
+    trial = path.with_name(f".{path.name}.trial")
+    try:
+        trial.write_bytes(text.encode())
+        check(load_config(trial))
+    finally:
+        trial.unlink(missing_ok=True)
+    # Through a link, such as one into a repository of configurations, and not over it.
+    with replacing(path.resolve()) as scratch:
+        scratch.write_bytes(text.encode())
+        shutil.copymode(path, scratch)

@@ -1,0 +1,145 @@
+import asyncio
+from collections import Counter
+
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score
+from support import dialects
+from support.embedders import FakeEmbedder
+
+from fairshot_core.progress import no_progress
+from fairshot_core.records import Dataset, Example
+from fairshot_evaluator.tuning import combining
+from fairshot_evaluator.tuning.choosing import choose
+from fairshot_evaluator.tuning.criteria import Sample
+from fairshot_evaluator.tuning.entrants import Entrant
+from fairshot_evaluator.tuning.evidence import Evidence
+from fairshot_evaluator.tuning.racing import race
+from fairshot_evaluator.tuning.rows import cell_of, deal
+from fairshot_selectors.selector import Selector
+
+CELLS = [("a", "x"), ("a", "y"), ("b", "x"), ("b", "y")]
+
+
+def sample_of(each=200, sizes=(1, 1, 1, 1)):
+    examples = [
+        Example(id="", text=f"{label}{group}{row}", label=label, groups={"group": group})
+        for label, group in CELLS
+        for row in range(each)
+    ]
+    return Sample(examples, "ab", dict(zip(map(cell_of, examples[::each]), sizes, strict=True)))
+
+
+def entrant(sample, recalls=None, hits=None):
+    each = len(sample.gold) // 4
+    if hits is None:
+        hits = np.concatenate([np.arange(each) < round(it * each) for it in recalls])
+    scores = np.eye(2)[np.where(hits, sample.gold, 1 - sample.gold)]
+    answered = np.ones(len(hits), dtype=bool)
+    return Entrant(
+        name="", prompt=None, combiner=None, sample=sample, scores=scores, answered=answered
+    )
+
+
+def test_f1_is_weighted_back_to_the_file():
+    sample = sample_of(10, sizes=(5, 50, 20, 25))
+    predicted = entrant(sample, [0.3, 0.9, 0.6, 1]).predicted
+    predicted[0] = -1
+    weights = np.repeat([5, 50, 20, 25], 10)
+    expected = f1_score(
+        sample.gold, predicted, labels=[0, 1], average="macro", sample_weight=weights
+    )
+    assert sample.macro_f1(predicted) == pytest.approx(expected)
+
+
+def test_unevenness_is_the_root_mean_square_of_two_groups_gaps():
+    found = entrant(sample_of(), [0.9, 0.6, 0.5, 0.9]).unevenness
+    assert found == pytest.approx(np.sqrt((0.3**2 + 0.4**2) / 2), abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("others", "loss", "chosen", "reason"),
+    [
+        ([[0.85, 0.85, 0.85, 0.85]], 0.02, 1, "fairer"),
+        ([[0.96, 0.75, 0.96, 0.755]], 0.02, 0, "nothing-better"),
+        ([[0.75, 0.75, 0.75, 0.75]], 1, 0, "nothing-better"),  # It only pulls x down.
+        ([[0.8, 0.8, 0.8, 0.8]], 0.02, 0, "nothing-better"),
+        ([[0.8, 0.8, 0.8, 0.8]], 0.06, 1, "fairer"),
+        ([[1, 1, 0, 0]], 1, 0, "nothing-better"),  # Even, and useless.
+        ([[1, 0.88, 1, 0.88], [0.93, 0.93, 0.93, 0.93]], 0.02, 2, "more-accurate"),
+        ([[1, 0.88, 1, 0.88], [0.9, 0.9, 0.9, 0.9]], 0.02, 1, "more-accurate"),
+    ],
+)
+def test_the_choice(others, loss, chosen, reason):
+    sample = sample_of()
+    entrants = [entrant(sample, it) for it in ([0.96, 0.75, 0.96, 0.75], *others)]
+    choice = choose(entrants, entrants[0], loss)
+    assert (entrants.index(choice.entrant), choice.reason) == (chosen, reason)
+
+
+def test_nothing_at_random_is_recommended():
+    sample = sample_of()
+    entrants = [entrant(sample, it) for it in ([1, 1, 0, 0], [0.51, 0.51, 0.51, 0.51])]
+    assert choose(entrants, entrants[0], 0.02).reason == "nothing-above-random"
+
+
+def test_equally_good_set_ups_seldom_replace_the_current_one():
+    sample, luck, switches = sample_of(30), np.random.default_rng(0), 0
+    for _ in range(40):
+        entrants = [entrant(sample, hits=luck.random(120) < 0.8) for _ in range(3)]
+        switches += choose(entrants, entrants[0], 0.02).entrant is not entrants[0]
+    assert switches <= 8
+
+
+@pytest.mark.parametrize("allowance", [50, 100, 400, 5000])
+def test_a_race_finds_the_best_starters_within_its_allowance(allowance):
+    asked = Counter()
+
+    async def merit(prompt, rows):
+        asked[prompt] = rows
+        return prompt
+
+    run = race(range(12), merit, allowance=allowance, rows=range(24, 300), tried={})
+    winners = asyncio.run(run)
+    assert asked.total() <= allowance
+    assert sorted(winners) == (sorted(asked)[-2:] or [0, 1])
+    assert len(asked) < 12 or asked[0] < asked[11]
+
+
+def test_the_rule_learns_which_source_to_trust():
+    sample, luck = sample_of(100), np.random.default_rng(0)
+    signal = np.eye(2)[sample.gold] * 2 + luck.normal(size=(400, 2)) / 2
+    said = combining.Sources(
+        answer=luck.integers(2, size=400),
+        log_probabilities=np.zeros((400, 2)),
+        has_probabilities=np.zeros(400, dtype=bool),
+        vote=signal,
+        probe=luck.normal(size=(400, 2)) * 5,
+    )
+    combiner, scores = combining.fit(said, sample)
+    assert combiner.for_probabilities is None
+    assert combiner.for_answers.vote > 2
+    assert combiner.for_answers.backend < 0.8
+    assert combiner.for_answers.probe < 0.1
+    assert np.mean(scores.argmax(axis=1) == sample.gold) > 0.98
+
+
+def dataset(part, count, cued):
+    examples = tuple(
+        Example(id=i, text=t, label=y, groups={"group": g})
+        for i, t, y, g in dialects.rows(part, count, cued=cued)
+    )
+    return Dataset(source=part, examples=examples, labels=("rude", "kind"), attributes=("group",))
+
+
+@pytest.mark.parametrize(("cued", "borrows"), [(1, True), (0.3, False)])
+def test_pool_rows_are_borrowed_only_if_they_are_no_easier(tmp_path, cued, borrows):
+    selector = Selector(dataset("pool", 240, 1), embedder=FakeEmbedder(), folder=tmp_path)
+    dev = dataset("dev", 120, cued)
+    dealt = deal(dev, Evidence(selector, no_progress), most_held_out=99, most=200, seed=0)
+    assert len(dealt.held_out) == 40
+    assert not {it.id for it in dealt.held_out} & {it.id for it in dealt.search}
+    assert all(it.id.startswith("dev") for it in dealt.held_out)
+    lent = {at for at, it in enumerate(dealt.search) if it.id.startswith("pool")}
+    assert (dealt.borrowed, len(lent)) == (lent, 120 if borrows else 0)
+    assert min(Counter(map(cell_of, dealt.search[:24])).values()) >= 5
