@@ -161,7 +161,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         other = simulate(design, OTHER_VIEW, options.trials // 2, options.seed + 1)
         print(
             f"| {design.name} | {design.people[0]:,} and {design.people[1]} "
-            f"| {same.unmatched:.3f} | {same.difference:.3f} | {same.alarms:.1%} "
+            f"| {same.unmatched:z.3f} | {same.difference:z.3f} | {same.alarms:.1%} "
             f"| {other.difference:.2f} | {other.alarms:.0%} | {other.coverage:.0%} |",
             flush=True,
         )

@@ -27,7 +27,13 @@ def numbers(cells, scale=PLAIN, ratings=None):
     ("cell", "number"),
     [
         *[("-1", -1), ("−2", -2), (" +1.0 ", 1), ("0,5", 0.5), ("1E-3", 0.001), ("85%", 0.85)],
-        *[("1 - Not at all", 1), ("5 (Very)", 5), ("-2: bad", -2), ("3. Unsure", 3)],
+        *[
+            ("1 - Not at all", 1),
+            ("5 (Very)", 5),
+            ("-2: bad", -2),
+            ("3. Unsure", 3),
+            ("０．５", 0.5),
+        ],
         *[("1-2", None), ("2 or 3", None), ("1;2", None), ("inf", None), ("1e999", None)],
     ],
 )

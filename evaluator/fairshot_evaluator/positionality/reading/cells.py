@@ -5,7 +5,7 @@ import math
 import re
 from contextlib import suppress
 
-from fairshot_core.names import name_key
+from fairshot_core.names import name_key, text_key
 from fairshot_core.tables.cells import cell_text
 
 _NOTHING = frozenset({"", "na", "n/a", "nan", "null", "<na>", "-", "–", "—", "?", "."})
@@ -22,7 +22,7 @@ def is_blank(cell: str) -> bool:
 
 
 def number_in(cell: str) -> float | None:
-    found = _NUMBER.fullmatch(cell) or _NUMBER.fullmatch(name_key(cell).replace("−", "-"))
+    found = _NUMBER.fullmatch(cell) or _NUMBER.fullmatch(text_key(cell).replace("−", "-"))
     if found is None:
         return None
     number = float(found[1].replace(",", ".")) / (100 if found[2] else 1)
