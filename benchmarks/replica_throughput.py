@@ -16,7 +16,9 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 
 import psutil
@@ -29,6 +31,7 @@ from support.upstream import chat
 
 KEY = "benchmark-key"
 CONNECTIONS = 32
+TARGET_RATE, UTILISATION = 10_000, 0.7
 POOL_ROWS = 1000
 TEXT_WORDS = 40
 REPEATED_TEXTS = 200
@@ -148,14 +151,17 @@ class Bench:
         spent = zip(before, self.cpu_seconds(), strict=True)
         return rate, [(end - start) / len(labels) for start, end in spent]
 
-    def stored(self):
-        """Bytes in PostgreSQL's tables, written to its log, and in Redis; and Redis's entries."""
-        [(tables, logged)] = self.database.execute(
+    def ledger_bytes(self):
+        """In the tables with their indexes, and written to the write-ahead log."""
+        [sizes] = self.database.execute(
             "SELECT sum(pg_total_relation_size(relid)), pg_current_wal_lsn() - '0/0'"
             " FROM pg_stat_user_tables"
         )
+        return [int(size) for size in sizes]
+
+    def entry_bytes(self):
         with self.redis.client() as client:
-            return int(tables), int(logged), client.info("memory")["used_memory"], client.dbsize()
+            return fmean(client.memory_usage(client.randomkey()) for _ in range(100))
 
 
 def cpu_of(process):
@@ -180,7 +186,7 @@ def start(stack, folder):
         for row in range(POOL_ROWS)
     ]
     environment = {
-        "FAIRSHOT_CACHE_URL": redis.url,
+        "FAIRSHOT_CACHE_URL": f"{redis.url}?socket_timeout=30",  # A busy machine is no outage.
         "FAIRSHOT_LEDGER_URL": database.url,
         "FAIRSHOT_STATE": str(folder / "state"),
         "FAIRSHOT_SECRET": "a secret for the benchmark",
@@ -205,6 +211,19 @@ def print_row(name, rate, costs):
     print(f"| {name} | {rate:,.0f} | " + " | ".join(f"{1000 * it:.3f}" for it in costs) + " |")
 
 
+def print_sizing(costs, row_bytes, entry_bytes):
+    print(
+        f"\n| {TARGET_RATE:,} a second of | Workers | Redis cores | PostgreSQL cores "
+        "| Ledger, GB a day | Cache, GB an hour |\n|---|--:|--:|--:|--:|--:|"
+    )
+    for name, *_, result in CASES:
+        worker, other, redis, postgres = (TARGET_RATE * it / UTILISATION for it in costs[name])
+        ledger = TARGET_RATE * 86_400 * row_bytes / 1e9
+        cache = TARGET_RATE * 3600 * entry_bytes / 1e9 if result == "miss" else 0
+        cores = f"{ceil(worker + other)} | {redis:.1f} | {postgres:.1f}"
+        print(f"| {name} | {cores} | {ledger:.0f} | {cache:.0f} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seconds", type=int, default=10, help="of load for each case")
@@ -218,23 +237,27 @@ def main():
         for task in ("fixed", "tickets"):  # Opens the connections, and loads what loads late.
             bench.load(script, 1, task, 0, some_text())
         bench.settle()
-        rows, before = bench.rows(), bench.stored()
+        rows, before = bench.rows(), bench.ledger_bytes()
 
-        print("| CPU ms for each | A second | Worker | Other worker | Redis | PostgreSQL |")
+        print("| | A second | Worker, ms | Other worker, ms | Redis, ms | PostgreSQL, ms |")
         print("|---|--:|--:|--:|--:|--:|")
+        costs = {}
         for name, *case in CASES:
-            print_row(name, *bench.measure_requests(script, seconds, *case))
+            rate, costs[name] = bench.measure_requests(script, seconds, *case)
+            print_row(name, rate, costs[name])
         rows = bench.rows() - rows
-        tables, logged, cached, entries = map(int.__sub__, bench.stored(), before)
+        row, logged = ((b - a) / rows for a, b in zip(before, bench.ledger_bytes(), strict=True))
         print_row(f"Gold label, in lists of {FEEDBACK_BATCH}", *bench.measure_feedback())
 
         memory = psutil.Process(bench.worker.process.pid).memory_info().rss
-        print(f"\nWorker's memory: {memory / 1e6:.0f} MB")
-        print(
-            f"Ledger row: {tables / rows:,.0f} bytes, and {logged / rows:,.0f} of write-ahead log"
-        )
-        print(f"Cache entry: {cached / entries:,.0f} bytes")
-        print(f"Load average: {psutil.getloadavg()[0]:.1f}, on {psutil.cpu_count()} cores")
+        entry = bench.entry_bytes()
+        print("\n| Stored | Bytes |\n|---|--:|")
+        print(f"| Ledger row, with its indexes | {row:,.0f} |")
+        print(f"| Write-ahead log for a row | {logged:,.0f} |")
+        print(f"| Cache entry | {entry:,.0f} |")
+        print(f"| Worker's memory | {memory / 1e6:.0f} million |")
+        print_sizing(costs, row, entry)
+        print(f"\nLoad average: {psutil.getloadavg()[0]:.1f}, on {psutil.cpu_count()} cores")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ ENV PATH=/opt/fairshot/bin:$PATH \
     HOME=/var/lib/fairshot \
     FAIRSHOT_STATE=/var/lib/fairshot/state \
     FAIRSHOT_CONFIG=/config/fairshot.toml
+# ONNX Runtime, which runs the embedder, would otherwise report to Microsoft.
+ENV ORT_DISABLE_TELEMETRY=1
 # By number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 WORKDIR /var/lib/fairshot

@@ -20,8 +20,6 @@ from fairshot_core.storage import private_folder
 from fairshot_proxy.cache.base import CacheError, batches, pack, unpack
 from fairshot_proxy.results import Answered
 
-__all__ = ["CacheError", "DiskCache"]
-
 _PATIENCE_SECONDS = 5
 _REST_SECONDS = 10
 _CORRUPT = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
