@@ -69,7 +69,7 @@ def feedback(
         )
         if not labelled.rows and not labelled.unknown:
             raise InputError(f"{table.source} has no labels. Fill some in, and save it.")
-        unmatched = _store(ledger, labelled.rows, tasks)
+        unmatched = _store(ledger, labelled.rows)
 
     _warn(labelled, unmatched, tasks)
     if as_json:
@@ -80,7 +80,7 @@ def feedback(
         say(f"Stored {counted(len(labelled.rows), 'label')}.")
 
 
-def _store(ledger: "Ledger", rows: "list[Feedback]", tasks: "dict[str, Terms]") -> int:
+def _store(ledger: "Ledger", rows: "list[Feedback]") -> int:
     """In parts, each counted before the next, so that a running proxy's gauges never fall behind.
 
     Returns how many found no prediction.
@@ -92,7 +92,7 @@ def _store(ledger: "Ledger", rows: "list[Feedback]", tasks: "dict[str, Terms]") 
             part = rows[start : start + _ROWS_AT_ONCE]
             writing.add_feedback(ledger, part)
             for name in {row.task for row in part}:
-                settling.settle(ledger, name, tasks[name].since())
+                settling.settle(ledger, name, since=None)  # The window is the proxy's to move.
             advance(len(part))
     return reading.unmatched_among(ledger, {row.subject for row in rows})
 

@@ -94,6 +94,8 @@ def erase(
         chosen = set(filter(None, known))
         rows = removal.erase(ledger, chosen)
         asyncio.run(_clear_cache(settings, ledger))
+    if settings.ledger_url and not settings.cache_url:
+        note("Warning: with no `cache_url`, only this machine's cache was cleared.")
     message = f"Erased: {len(chosen):,}. Of those, {rows:,} had a row in the ledger."
     _report(as_json, message, erased=len(chosen), found=rows)
 

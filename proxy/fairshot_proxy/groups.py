@@ -30,7 +30,7 @@ def groups_in_header(header: str) -> Groups:
 def groups_in_json(value: Any) -> Groups:
     """A string, or an object of attributes. Null and blank values stand for "not known"."""
     given = value if isinstance(value, dict) else {DEFAULT_ATTRIBUTE: value}
-    groups = {name_key(attribute): _name(group) for attribute, group in given.items()}
+    groups = {name_key(_name(attribute)): _name(group) for attribute, group in given.items()}
     if len(groups) > _MOST_ATTRIBUTES or not all(
         0 < len(attribute) <= _LONGEST_NAME and len(group) <= _LONGEST_NAME
         for attribute, group in groups.items()

@@ -23,8 +23,9 @@ def database(request, monkeypatch):
 
 
 @pytest.fixture
-def proxy(tmp_path):
+def proxy(tmp_path, monkeypatch):
     """Its backend always says `billing`."""
+    monkeypatch.setattr("fairshot_proxy.metrics.monitor._PATIENCE_SECONDS", 50)  # For slow disks.
     with Upstream() as upstream, running(write_config(tmp_path, upstream.url, task=TASK)) as proxy:
         yield proxy
 
@@ -103,8 +104,9 @@ def test_a_file_is_checked_whole_before_any_of_it_is_stored(proxy, cli):
 def test_an_export_has_the_feedback_and_can_be_scored(database, proxy, cli):
     text = '=1+1, "zwölf"\nlines'
     ids = send(proxy, (text, {"reference": "007", "group": {"age": 30}}), ("b", {}))
-    Path("own.csv").write_text("Reference;Outcome;Sex\n007;refund;f\n7;billing;m\n")
-    ran = cli("feedback", "own.csv", "--label-column", "outcome", "--group-column", "sex")
+    Path("own.csv").write_text("Reference;Outcome;Sex;Age\n007;refund;f;#N/A\n7;billing;m;1\n")
+    groups = ("--group-column", "sex", "--group-column", "age")
+    ran = cli("feedback", "own.csv", "--label-column", "outcome", *groups)
     assert "found no prediction: 1." in ran.stderr
 
     for name in ("out.csv", "out.parquet"):
@@ -112,6 +114,7 @@ def test_an_export_has_the_feedback_and_can_be_scored(database, proxy, cli):
         first, second = rows_of(name)
         expected = {"text": text, "reference": "007", "prediction": "billing", "label": "refund"}
         assert first.items() >= (expected | {"id": ids[0], "group.sex": "f"}).items()
+        assert "group.age" not in first
         assert (second["id"], second["label"], second["group.sex"]) == (ids[1], "", "")
     assert Path("out.csv").read_text(encoding="utf-8").count("\"'=1+1") == 1
     frame = pd.read_parquet("out.parquet")

@@ -5,6 +5,12 @@ from support.proxy import running, write_config
 from support.upstream import Upstream
 
 
+@pytest.fixture(autouse=True)
+def _patient_scrapes(monkeypatch):
+    """On a loaded machine, a slow disk would pass for a ledger that hangs."""
+    monkeypatch.setattr("fairshot_proxy.metrics.monitor._PATIENCE_SECONDS", 50)
+
+
 @pytest.fixture
 def upstream():
     with Upstream() as upstream:

@@ -58,6 +58,13 @@ def test_feedback_by_reference_may_come_first_and_bring_the_group(database, star
     assert recalls(proxy) == {("tickets", "German", "refund"): 0, (*english[:2], "billing"): 1}
 
 
+def test_a_nul_in_a_request_does_not_block_the_ledger(database, start):
+    proxy = start("store_text = true")
+    reply_id = proxy.post("a\0", fairshot={"group": {"a\0ge": "o\0ld"}}).json()["id"]
+    proxy.feedback({"id": reply_id, "label": "billing"})
+    assert proxy.metric("fairshot_group_recall", attribute="age", group="old") == 1
+
+
 def test_a_reference_belongs_to_one_task(start):
     proxy = start(rest=SECOND_TASK)
     reply_id = proxy.post(fairshot={"reference": "7", "group": "German"}).json()["id"]

@@ -1,15 +1,14 @@
 """The little that the ledger must say differently to SQLite and to PostgreSQL."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, CursorResult, Engine, Executable, Table
 
-if TYPE_CHECKING:
-    from sqlalchemy.dialects import postgresql, sqlite
+Values: TypeAlias = dict[str, Any]
 
 
 class Access(Enum):
@@ -25,7 +24,7 @@ class Transaction(ABC):
         self.connection = connection
 
     def run(
-        self, statement: Executable, rows: Sequence[dict[str, Any]] | None = None
+        self, statement: Executable, rows: Sequence[Values] | None = None
     ) -> CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, rows)
 
@@ -38,15 +37,15 @@ class Transaction(ABC):
         """Insert new rows by the quickest way there is."""
 
     @abstractmethod
-    def upsert(self, table: Table) -> "sqlite.Insert | postgresql.Insert":
-        """An INSERT that takes ON CONFLICT."""
+    def merge(self, table: Table, rows: Sequence[Values], instead: Callable[[Any], Values]) -> None:
+        """Insert whole rows, in order. Where the key is taken, set `instead(new_row)`."""
 
 
 class Database(ABC):
     name: str
     """For messages: it holds no password."""
     engine: Engine
-    errors: tuple[type[Exception], ...]
+    error: type[Exception]
     """The driver's, which SQLAlchemy does not always wrap."""
 
     @abstractmethod

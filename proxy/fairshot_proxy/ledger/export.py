@@ -1,6 +1,5 @@
 """The ledger as a CSV or Parquet file, written a part at a time however long it is."""
 
-import codecs
 import csv
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -67,10 +66,9 @@ def _write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]
             plain = plain and all(map(str.isascii, cells))
             writer.writerow(cells)
         body.seek(0)
-        with path.open("wb") as file:
-            # Excel needs the byte-order mark to see UTF-8. Other programs are happier without it.
-            file.write(b"" if plain else codecs.BOM_UTF8)
-            shutil.copyfileobj(body.buffer, file)
+        # Excel needs the byte-order mark to see UTF-8. Other programs are happier without it.
+        with path.open("w", encoding="utf-8" if plain else "utf-8-sig", newline="") as file:
+            shutil.copyfileobj(body, file)
 
 
 def _cell(value: object) -> str:

@@ -1,19 +1,30 @@
 """The ledger in PostgreSQL, for many machines."""
 
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
+import orjson
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from pydantic import SecretStr
-from sqlalchemy import ColumnElement, Table, Text, any_, cast, create_engine, literal
-from sqlalchemy.dialects.postgresql import ARRAY, Insert, insert
+from sqlalchemy import (
+    ColumnElement,
+    Table,
+    any_,
+    create_engine,
+    func,
+    literal,
+    literal_column,
+    select,
+)
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.types import NullType
 
 from fairshot_core.config.addresses import shown
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.ledger.database import Access, Database, Transaction
+from fairshot_proxy.ledger.database import Access, Database, Transaction, Values
 
 _WRITE_LOCK = int.from_bytes(b"fairshot")
 _UPKEEP_LOCK = _WRITE_LOCK + 1
@@ -30,7 +41,7 @@ Result = TypeVar("Result")
 class Postgres(Database):
     """Nothing outlasts a transaction, neither settings nor locks, as a connection pooler needs."""
 
-    errors = (psycopg.Error,)
+    error = psycopg.Error
 
     def __init__(self, url: SecretStr, *, patience: float, connections: int) -> None:
         self.name = shown(url)
@@ -108,7 +119,8 @@ class _Transaction(Transaction):
         # psycopg takes several times as long to write out a list, one element at a time.
         quoted = (it.replace("\\", "\\\\").replace('"', '\\"') for it in values)
         array = "{" + ",".join(f'"{it}"' for it in quoted) + "}"
-        return column == any_(cast(literal(array), ARRAY(Text)))
+        # With no type, it is read once as an array. Cast from text, it would be for every row.
+        return column == any_(literal(array, NullType()))
 
     def append(self, table: Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         if rows:
@@ -119,5 +131,11 @@ class _Transaction(Transaction):
                 for row in rows:
                     copy.write_row(row)
 
-    def upsert(self, table: Table) -> Insert:
-        return insert(table)
+    def merge(self, table: Table, rows: Sequence[Values], instead: Callable[[Any], Values]) -> None:
+        if rows:
+            # As one document, since a statement for each row takes several times as long.
+            document = literal(orjson.dumps(rows).decode(), NullType())
+            kind, names = literal_column(f"NULL::{table.name}", NullType()), table.c.keys()
+            given = func.json_populate_recordset(kind, document).table_valued(*names)
+            new, key = insert(table).from_select(names, select(given)), list(table.primary_key)
+            self.run(new.on_conflict_do_update(index_elements=key, set_=instead(new.excluded)))

@@ -135,7 +135,8 @@ def _delete_feedback(transaction: Transaction, which: ColumnElement[bool]) -> No
 
 def _remember(transaction: Transaction, cache_keys: Mapping[str, str | None]) -> None:
     now = time.time()
-    if rows := [{"id": it, "time": now, "cache_key": key} for it, key in cache_keys.items()]:
-        insert = transaction.upsert(erasures)
-        known = {"cache_key": func.coalesce(insert.excluded.cache_key, erasures.c.cache_key)}
-        transaction.run(insert.on_conflict_do_update(index_elements=["id"], set_=known), rows)
+    rows = [{"id": it, "time": now, "cache_key": key} for it, key in cache_keys.items()]
+    known = erasures.c.cache_key
+    transaction.merge(
+        erasures, rows, lambda new: {"cache_key": func.coalesce(new.cache_key, known)}
+    )

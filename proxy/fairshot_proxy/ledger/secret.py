@@ -22,14 +22,15 @@ def differs(ledger: Ledger, signer: Signer, *, claim: bool = False) -> bool:
         known = transaction.run(statement).scalar()
     if known is None and claim:
         with ledger.changing() as transaction:
-            insert = transaction.upsert(properties).values(name=_NAME, value=signer.fingerprint)
-            transaction.run(insert.on_conflict_do_nothing())
+            transaction.merge(properties, [_row(signer)], lambda _: {"value": properties.c.value})
             known = transaction.run(statement).scalar()
     return known not in (None, signer.fingerprint)
 
 
 def adopt(ledger: Ledger, signer: Signer) -> None:
-    value = {"value": signer.fingerprint}
     with ledger.changing() as transaction:
-        insert = transaction.upsert(properties).values(name=_NAME, **value)
-        transaction.run(insert.on_conflict_do_update(index_elements=["name"], set_=value))
+        transaction.merge(properties, [_row(signer)], lambda new: {"value": new.value})
+
+
+def _row(signer: Signer) -> dict[str, str]:
+    return {"name": _NAME, "value": signer.fingerprint}

@@ -54,13 +54,14 @@ def lag(transaction: Transaction, task: str, since: float) -> float | None:
     return max(lags, default=None)
 
 
-def settle(ledger: Ledger, task: str, since: float, *, seconds: float = inf) -> bool:
-    """Whether the tallies got up to date within about `seconds`."""
+def settle(ledger: Ledger, task: str, since: float | None, *, seconds: float = inf) -> bool:
+    """Whether the tallies caught up within about `seconds`. None leaves the window as it is."""
 
     def step(transaction: Transaction) -> bool:
         change = Tallies()
         done = _take_pending(transaction, task, change)
-        done &= _move_window(transaction, task, since, change)
+        if since is not None:
+            done &= _move_window(transaction, task, since, change)
         tallies.add(transaction, task, change)
         return done
 
@@ -149,7 +150,6 @@ def _move_window(transaction: Transaction, task: str, since: float, change: Tall
     entering = () if leaving else judging.judged(transaction, crossing)
     change.update(judging.replace(transaction, task, [row.id for row in rows], entering))
 
-    edge = {"since": nextafter(max(times), inf) if leaving else min(times)}
-    insert = transaction.upsert(windows).values(task=task, **edge)
-    transaction.run(insert.on_conflict_do_update(index_elements=["task"], set_=edge))
+    edge = {"task": task, "since": nextafter(max(times), inf) if leaving else min(times)}
+    transaction.merge(windows, [edge], lambda new: {"since": new.since})
     return len(times) < STEP

@@ -1,15 +1,17 @@
 """The files that people label: a sample going out, and feedback coming back."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fairshot_core.columns import listed, require_column
+from fairshot_core.config import Columns
+from fairshot_core.datasets import read_groups
 from fairshot_core.errors import InputError
 from fairshot_core.names import name_key
-from fairshot_core.records import DEFAULT_ATTRIBUTE
+from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
 from fairshot_core.tables import Table, write_table
 from fairshot_core.tables.table import column_key
 from fairshot_proxy.errors import RefusedError
@@ -107,7 +109,7 @@ def _items(
             f"{table.source} needs a column `id`, with the replies' ids, or `reference`. "
             f"Its columns are {listed(table.columns)}."
         )
-    groups = _group_positions(table, group_columns)
+    groups = _groups(table, group_columns)
     for at, row in enumerate(table.rows):
         cells = {name: row[position].strip() for name, position in others.items()}
         sampled = _TRUTHS.get(name_key(cells.get("sampled", "")))
@@ -117,20 +119,14 @@ def _items(
         if row[label].strip() and not cells.get(subject):
             raise _refusal(table, at, "It has a label, but neither an `id` nor a `reference`.")
         item = {subject: cells.get(subject), "task": cells.get("task") or None, "sampled": sampled}
-        group = {attribute: row[position] for attribute, position in groups.items()}
-        yield at, item | {"label": row[label].strip(), "group": group}
+        yield at, item | {"label": row[label].strip(), "group": groups[at]}
 
 
-def _group_positions(table: Table, named: Iterable[str]) -> dict[str, int]:
-    columns = list(named) or [
-        it for it in table.columns if f"{column_key(it)}.".startswith(_GROUP_PREFIX)
-    ]
-    return {
-        column_key(name).removeprefix(_GROUP_PREFIX): require_column(
-            table, name, remedy="Correct --group-column."
-        )
-        for name in columns
-    }
+def _groups(table: Table, named: Sequence[str]) -> list[Groups]:
+    """Each row's, from the columns that are named, or else from `group` and `group.NAME`."""
+    standard = (it for it in table.columns if f"{column_key(it)}.".startswith(_GROUP_PREFIX))
+    _, rows = read_groups(table, Columns(group=tuple(named or standard)))
+    return [{name.removeprefix(_GROUP_PREFIX): it for name, it in row.items()} for row in rows]
 
 
 def _warn_of_conflicts(table: Table, rows: Sequence[Feedback]) -> None:

@@ -1,22 +1,22 @@
 """The ledger in a file, for one machine."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 from sqlalchemy import URL, ColumnElement, Table, create_engine, func, select
-from sqlalchemy.dialects.sqlite import Insert, insert
+from sqlalchemy.dialects.sqlite import insert
 
 from fairshot_core.storage import private_folder
-from fairshot_proxy.ledger.database import Access, Database, Transaction
+from fairshot_proxy.ledger.database import Access, Database, Transaction, Values
 from fairshot_proxy.ledger.schema import stored_names
 
 
 class Sqlite(Database):
-    errors = (sqlite3.Error,)
+    error = sqlite3.Error
 
     def __init__(self, path: Path, *, patience: float, connections: int) -> None:
         self.name = str(path)
@@ -78,5 +78,7 @@ class _Transaction(Transaction):
             statement = f'INSERT INTO {table.name} ("{names}") VALUES ({marks})'
             self.connection.exec_driver_sql(statement, list(map(tuple, rows)))
 
-    def upsert(self, table: Table) -> Insert:
-        return insert(table)
+    def merge(self, table: Table, rows: Sequence[Values], instead: Callable[[Any], Values]) -> None:
+        if rows:
+            new, key = insert(table), list(table.primary_key)
+            self.run(new.on_conflict_do_update(key, set_=instead(new.excluded)), rows)

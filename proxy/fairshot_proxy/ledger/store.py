@@ -69,13 +69,12 @@ class Ledger:
     @contextmanager
     def _opened(self) -> Iterator[Database]:
         database = self.database
-        failures = (SQLAlchemyError, OSError, ConfigError, *database.errors)
         try:
             if not self._migrated:
                 migrate(database)
                 self._migrated = True
             yield database
-        except failures as error:
+        except (SQLAlchemyError, OSError, ConfigError, database.error) as error:
             self._migrated = False  # What comes back may be another database, or an empty one.
             # PostgreSQL's later lines quote the row.
             cause = str(getattr(error, "orig", error)).partition("\n")[0].rstrip(".")

@@ -93,10 +93,7 @@ def add(transaction: Transaction, task: str, change: Tallies) -> None:
         for key, n in change.items()
         if n
     ]
-    if rows:
-        insert = transaction.upsert(tallies)
-        key, total = ["task", *_KEY_COLUMNS], {"n": tallies.c.n + insert.excluded.n}
-        transaction.run(insert.on_conflict_do_update(index_elements=key, set_=total), rows)
+    transaction.merge(tallies, rows, lambda new: {"n": tallies.c.n + new.n})
     if any(n < 0 for n in change.values()):
         transaction.run(delete(tallies).where(tallies.c.task == task, tallies.c.n == 0))
 

@@ -61,17 +61,17 @@ def add_feedback(ledger: Ledger, rows: Sequence[Feedback]) -> None:
     with ledger.adding() as transaction:
         if erased := removal.erased_among(transaction, merged):
             raise ErasedError(erased)
-        insert = transaction.upsert(feedback)
-        newer = {
-            "time": insert.excluded.time,
-            "label": insert.excluded.label,
-            "groups": func.coalesce(insert.excluded.groups, feedback.c.groups),
-            "sampled": or_(insert.excluded.sampled, feedback.c.sampled),
-        }
-        transaction.run(
-            insert.on_conflict_do_update(index_elements=["subject"], set_=newer), stored
-        )
+        transaction.merge(feedback, stored, _replaced)
         settling.note_subjects(transaction, ((it.task, it.subject) for it in merged.values()))
+
+
+def _replaced(new: Any) -> dict[str, Any]:
+    return {
+        "time": new.time,
+        "label": new.label,
+        "groups": func.coalesce(new.groups, feedback.c.groups),
+        "sampled": or_(new.sampled, feedback.c.sampled),
+    }
 
 
 def _known(transaction: Transaction, ids: list[str], subjects: Iterable[str]) -> list[set[str]]:

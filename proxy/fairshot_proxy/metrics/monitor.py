@@ -58,8 +58,8 @@ class Monitor:
             task.add_done_callback(self._forget)
             await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
             if task.done():
-                most_groups = deployment.config.limits.groups
-                return await self._lane.run(lambda _: _reading(task.result(), most_groups))
+                counted, most_groups = task.result(), deployment.config.limits.groups
+                return await self._lane.run(lambda _: _reading(counted, most_groups))
             self._overdue.add(task)  # Until it ends, there is no point in waiting for another.
         raise LedgerError(f"The ledger gave no answer in {_PATIENCE_SECONDS} s.")
 
