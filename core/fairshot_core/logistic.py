@@ -43,7 +43,8 @@ def fit_logistic(
     scikit-learn's LogisticRegression with C = 1 / `l2`, or with two classes C = 2 / `l2`.
     """
     sparse = isinstance(features, csr_array)
-    x: Any = csr_array(features, dtype=np.float64) if sparse else np.asarray(features, np.float64)
+    x: Any = features if sparse else np.asarray(features)
+    x = x.astype(np.float64, copy=False)
     y = np.asarray(classes, dtype=np.int64)
     w = np.ones(len(y)) if weights is None else np.asarray(weights, dtype=np.float64)
     if x.ndim != 2 or y.shape != x.shape[:1] or w.shape != y.shape:

@@ -2,6 +2,7 @@ import pytest
 from support.embedders import FakeEmbedder
 
 from fairshot_core.records import Dataset, Example
+from fairshot_selectors.rules import Choosing
 from fairshot_selectors.selector import Selector
 
 
@@ -40,8 +41,13 @@ def selector_of(folder):
 @pytest.fixture
 def rows_chosen():
     def choose(selector, strategy, text="query", *, group=None, k=10, seed=0, leave_out=False):
+        """`optimized` is given the whole pool as its set. No near copy is dropped."""
+        everything = tuple(range(len(selector.pool.examples)))
+        choosing = Choosing(listed=everything, drop_near_duplicates=False)
         plan = selector.plan(strategy, {"group": group} if isinstance(group, str) else group or {})
-        shots = selector.select(text, plan, k=k, seed=seed, leave_out=text if leave_out else None)
+        shots = selector.select(
+            text, plan, k=k, seed=seed, leave_out=text if leave_out else None, choosing=choosing
+        )
         return [int(shot.id) for shot in shots]
 
     return choose

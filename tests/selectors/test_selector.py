@@ -73,7 +73,7 @@ def test_only_a_strategy_that_searches_touches_the_model(selector_of, folder, st
     selector.prepare(strategy)
     assert len(embedder.embedded) == (4 if plan.searches else 0)
     selector.select("query", plan, k=3, seed=0)
-    searches = strategy.endswith(("similarity", "diversity"))
+    searches = strategy.endswith(("similarity", "diversity", "balanced", "fair"))
     assert plan.searches == embedder.loaded == folder.exists() == searches
 
 

@@ -34,8 +34,11 @@ def test_names():
         "within",
         "within-similarity",
         "within-diversity",
+        "balanced",
+        "fair",
+        "optimized",
     ]
-    assert [name for name in strategy_names() if needs_group(name)] == strategy_names()[5:]
+    assert [name for name in strategy_names() if needs_group(name)] == strategy_names()[5:8]
     assert canonical_strategy("stratified") == "representative"
     with pytest.raises(ConfigError, match="Did you mean 'similarity'"):
         canonical_strategy("similar")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from fairshot_core.stats import Scoring, measure
@@ -69,7 +70,7 @@ class Outcome:
         return bool(searched.figures.above_random) and all(
             sum((figure(llm) - figure(pool)) * len(pool.predicted) for llm, pool in pairs) / rows
             <= self.options.max_f1_loss
-            for figure in (lambda it: it.macro_f1, lambda it: it.worst_group_recall)
+            for figure in map(attrgetter, ("macro_f1", "worst_group_recall"))
         )
 
     def as_json(self, runs: Sequence[Run]) -> dict[str, Any]:

@@ -36,7 +36,8 @@ class Prompt:
     @classmethod
     def of(cls, task: SetupInfo) -> Self:
         keys = {name: task.settings[name] for name in cls.__dataclass_fields__}
-        return cls(**keys | {"strategy": task.strategy, "shots": tuple(keys["shots"])})
+        keys |= {"strategy": task.strategy, "shots": tuple(keys["shots"])}
+        return cls(**keys)
 
     def changes_from(self, current: "Prompt") -> dict[str, Any]:
         """None removes a key."""

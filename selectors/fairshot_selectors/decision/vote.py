@@ -26,4 +26,5 @@ def log_vote(selector: Selector, text: str, left_out: bytes | None) -> NDArray[n
         votes[pool.examples[row].label] += weights[row] / (rank + _RANK_OFFSET)
     shares = np.array(list(votes.values())) / (sum(votes.values()) or 1)
     # No label is ruled out, so that the backend can still carry it.
-    return np.log((1 - _UNCOMMITTED) * shares + _UNCOMMITTED / len(shares))
+    logs: NDArray[np.float64] = np.log((1 - _UNCOMMITTED) * shares + _UNCOMMITTED / len(shares))
+    return logs

@@ -1,0 +1,173 @@
+"""What `fairshot tune` gains on a test split, and whether the shots or the decision rule did it.
+
+    python benchmarks/tuning_gains.py DATA --out runs/gains --budget 2000 --cap 200
+
+DATA holds train.csv, dev.csv and test.csv. The test rows are read only after the choice is made.
+Every answer is cached under --out, so an interrupted run carries on.
+"""
+
+import argparse
+import random
+from collections import Counter
+from contextlib import chdir, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from sys import stderr
+
+import numpy as np
+import tomlkit
+
+from fairshot._cli.main import main
+from fairshot_core.config import EMBEDDED_MODEL, load_config
+from fairshot_core.datasets import read_task_file
+from fairshot_core.progress import no_progress
+from fairshot_core.stats import Scoring
+from fairshot_core.tables import write_table
+from fairshot_evaluator.deciding.comparison import compare_runs
+from fairshot_evaluator.runs import run_folder
+from fairshot_evaluator.runs.results import run_from_predictions
+from fairshot_evaluator.tuning import entrants
+from fairshot_evaluator.tuning.criteria import NO_LABEL, Sample
+from fairshot_evaluator.tuning.evidence import Evidence
+from fairshot_evaluator.tuning.rows import cell_of
+from fairshot_selectors.decision.file import read_rule
+from fairshot_selectors.selector import Selector
+
+TASK = "task"
+
+
+def parse():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("data", type=lambda it: Path(it).resolve())
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--model", default=EMBEDDED_MODEL)
+    parser.add_argument("--base-url")
+    parser.add_argument("--setting", action="append", default=[], help="A task key, in TOML.")
+    parser.add_argument("--budget", default="3000")
+    parser.add_argument("--cap", type=int, help="Test rows for each label and group.")
+    parser.add_argument("--only", help="Start from this strategy, and search no other.")
+    parser.add_argument("--against", nargs="*", default=["zero-shot", "similarity", "fair"])
+    return parser.parse_args()
+
+
+def fairshot(*arguments):
+    try:
+        with redirect_stdout(stderr):
+            main([str(it) for it in arguments])
+    except SystemExit as stopped:
+        if stopped.code:
+            raise
+
+
+def configure(name, options):
+    backend = {"model": options.model} | (
+        {"base_url": options.base_url} if options.base_url else {}
+    )
+    task = {"pool": str(options.data / "train.csv"), "strategy": options.only or "similarity"}
+    task |= tomlkit.parse("\n".join(options.setting)).unwrap()
+    settings = {"backends": {"model": backend}, "tasks": {TASK: task}}
+    Path(name).write_text(tomlkit.dumps(settings), encoding="utf-8")
+    return name
+
+
+def capped(test, cap):
+    order, seen, kept = list(range(len(test.examples))), Counter(), []
+    random.Random(0).shuffle(order)
+    for row in order:
+        seen[cell := cell_of(test.examples[row])] += 1
+        if cap is None or seen[cell] <= cap:
+            kept.append(row)
+    return replace(test, examples=tuple(test.examples[row] for row in sorted(kept)))
+
+
+def replayed(config, strategy, folder):
+    fairshot("eval", TASK, "test.csv", "--config", config, "--strategy", strategy, "--out", folder)
+    return [run for run in run_folder.load(Path(folder)).runs if not run.earlier]
+
+
+def from_answers_alone(rule, unruled, evidence, test):
+    """What the rule makes of the same answers when the backend gives no probabilities."""
+    predictions = []
+    for row, said in zip(unruled.rows, zip(*evidence.of(test.examples), strict=True), strict=True):
+        odds = rule.probabilities(row.prediction, None, said) if row.prediction else {None: 1}
+        predictions.append(max(odds, key=odds.get))
+    return run_from_predictions("tuned, answers alone", test, predictions, Scoring(), {})
+
+
+def without_llm(evidence, dev, sample, test):
+    """The vote as it is, and the vote and the probe under a rule fitted on the development file."""
+    fitted_on = Sample(dev.examples, sample.labels, Counter(map(cell_of, dev.examples)))
+    vote, both = entrants.without_llm(fitted_on, evidence)
+    said = entrants.no_sources(sample, evidence)
+    for name, scores in ((vote.name, said.vote), (both.name, both.combiner.scores(said))):
+        predictions = [sample.labels[it] for it in scores.argmax(axis=1)]
+        yield run_from_predictions(name, test, predictions, Scoring(), {})
+
+
+def row_of(run, sample):
+    numbers = {label: number for number, label in enumerate(sample.labels)}
+    predicted = np.array([numbers.get(row.prediction, NO_LABEL) for row in run.rows])
+    low, high = 100 * np.quantile(sample.macro_f1(predicted, sample.resamples), [0.025, 0.975])
+    groups = run.figures.first_attribute
+    bounds, floor = groups.assessment.gap_bounds, groups.assessment.noise_floor
+    return [
+        run.name,
+        f"{100 * sample.macro_f1(predicted):.1f} ({low:.1f} to {high:.1f})",
+        "{:.1f} ({:.1f} to {:.1f})".format(
+            *(100 * it for it in (groups.one_minus_gap, *groups.one_minus_gap_ci))
+        ),
+        "-" if floor is None else f"{100 * floor:.1f}",
+        f"{100 * bounds[0]:.1f} to {100 * bounds[1]:.1f}",
+        f"{100 * groups.worst_group_recall:.1f}",
+    ]
+
+
+def measure(options):
+    default, tuned = (configure(it, options) for it in ("default.toml", "tuned.toml"))
+    search = ["--budget", options.budget, *(["--strategy", options.only] if options.only else [])]
+    fairshot("tune", TASK, options.data / "dev.csv", "--config", tuned, "--write", *search)
+
+    config = load_config(Path(default))
+    train, dev, whole = (
+        read_task_file(config.task(TASK).model_copy(update={"pool": options.data / f"{it}.csv"}))
+        for it in ("train", "dev", "test")
+    )
+    test = capped(whole, options.cap)
+    lines = [(it.id, it.text, it.label, it.groups.get("group", "")) for it in test.examples]
+    write_table(Path("test.csv"), ("id", "text", "label", "group"), lines)
+    sample = Sample(test.examples, train.labels, Counter(map(cell_of, whole.examples)))
+
+    chosen = load_config(Path(tuned)).task(TASK)
+    ours = [
+        replace(it, name=f"tuned: {it.name}") for it in replayed(tuned, chosen.strategy, "tuned")
+    ]
+    folder = config.state / "indexes"
+    evidence = Evidence(Selector(train, embedder=chosen.embedder, folder=folder), no_progress)
+    if chosen.rule:
+        others = [from_answers_alone(read_rule(chosen.rule), ours[1], evidence, test)]
+    else:
+        others = []
+    others += without_llm(evidence, dev, sample, test)
+    plain = [run for it in options.against for run in replayed(default, it, f"default-{it}")]
+    print(f"\n{options.data.name}, {len(test.examples):,} of {len(whole.examples):,} test rows")
+    print(
+        "| Set-up | Macro-F1 | 1-GAP | Noise floor | True gap | Worst group |\n" + "|---" * 6 + "|"
+    )
+    for run in [*plain, *reversed(ours), *others]:
+        print(f"| {' | '.join(row_of(run, sample))} |")
+    pairs = [(it, ours[0]) for it in plain]
+    pairs += [(a, b) for a in plain for b in plain if (a.name, b.name) == ("similarity", "fair")]
+    for first, second in pairs:
+        changes = compare_runs(first, second).changes
+        gap = next(iter(changes.one_minus_gap.values()))
+        print(
+            f"{second.name} against {first.name}, paired test on the rows as they are: "
+            f"F1 p = {changes.macro_f1.p_value:.3f}, 1-GAP p = {gap.p_value:.3f}"
+        )
+
+
+if __name__ == "__main__":
+    asked = parse()
+    asked.out.mkdir(parents=True, exist_ok=True)
+    with chdir(asked.out):
+        measure(asked)
