@@ -170,6 +170,6 @@ def _lock(folder: Path) -> FileLock:
 
 def _file_number(folder: Path) -> int | None:
     try:
-        return (folder / DBNAME).stat().st_ino
+        return Path(folder, DBNAME).stat().st_ino
     except FileNotFoundError:
         return None
