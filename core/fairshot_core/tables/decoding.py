@@ -36,6 +36,18 @@ def decode(raw: bytes, source: str) -> str:
     return text.lstrip("\ufeff").rstrip("\x00\x1a")
 
 
+def exact_codec(raw: bytes) -> str:
+    """One that, with "surrogateescape", turns the bytes into text and back, marks included."""
+    wide = _wide_encoding(raw)
+    if wide in ("utf-16", "utf-32"):
+        return f"{wide}-le" if raw.startswith(codecs.BOM_UTF16_LE) else f"{wide}-be"
+    try:
+        raw.decode(wide or "utf-8")
+    except UnicodeDecodeError:
+        return "cp1252"
+    return wide or "utf-8"
+
+
 def with_plain_line_ends(text: str) -> str:
     """Turn the file's own kind of line end into LF, inside quoted texts too."""
     first = _FIRST_LINE_END.search(text)

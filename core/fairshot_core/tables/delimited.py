@@ -39,7 +39,8 @@ def read_delimited(text: str, source: str, expected: Sequence[str]) -> Table:
         grid = replace(grid, rows=[tuple(map(unguard, row)) for row in grid.rows])
     table = locate(grid, expected)
     check_alignment(table, dialect.delimiter)
-    return replace(square(table), comma_separated=dialect.delimiter == ",")
+    table = square(table).found_in(format="delimited", delimiter=dialect.delimiter)
+    return replace(table, comma_separated=dialect.delimiter == ",")
 
 
 def _grid(text: str, dialect: Dialect, source: str) -> Grid:

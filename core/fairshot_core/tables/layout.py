@@ -64,7 +64,7 @@ def square(table: Table) -> Table:
     if lengths != {width} or len(kept) < width:
         rows = [tuple(row[at] if at < len(row) else "" for at in kept) for row in rows]
     columns = tuple(names[at] or f"column {at + 1}" for at in kept)
-    return _with_distinct_names(replace(table, columns=columns, rows=rows))
+    return _with_distinct_names(replace(table, columns=columns, rows=rows)).found_in(positions=kept)
 
 
 def _data_rows(rows: Sequence[Row], header_at: int) -> "array[int]":

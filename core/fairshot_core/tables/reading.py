@@ -30,16 +30,20 @@ def read_table(path: Path, *, expected: Sequence[str] = ()) -> Table:
     `expected` are column names that are hoped for. They help to find the header, the delimiter
     and the sheet, and need not be there.
     """
+    return parse_table(read_bytes(path), path, expected)
+
+
+def parse_table(raw: bytes, path: Path, expected: Sequence[str]) -> Table:
+    """The table that `path` would hold if these were its bytes."""
     source = _short_name(path)
-    raw = _read_bytes(path, source)
     if raw.startswith(b"PK\x03\x04"):
         from fairshot_core.tables.workbook import read_workbook
 
-        return read_workbook(raw, source, expected)
+        return read_workbook(raw, source, expected).found_in(format="workbook")
     if raw.startswith(b"PAR1") and b"\x15" in raw[:64]:
         from fairshot_core.tables.parquet import read_parquet
 
-        return read_parquet(raw, source)
+        return read_parquet(raw, source).found_in(format="parquet")
     for start, kind in _UNREADABLE.items():
         if raw.startswith(start):
             raise _unreadable(source, kind)
@@ -49,7 +53,7 @@ def read_table(path: Path, *, expected: Sequence[str] = ()) -> Table:
         raise _unreadable(source, "a web page or XML")
     named_json = path.suffix.lower() in _JSON_SUFFIXES
     if _JSON_START.match(text) or (named_json and _MEANT_AS_JSON.match(text)):
-        return read_json(text, source, expected)
+        return read_json(text, source, expected).found_in(format="json")
     return read_delimited(text, source, expected)
 
 
@@ -58,7 +62,8 @@ def _short_name(path: Path) -> str:
     return str(path.relative_to(here) if path != here and path.is_relative_to(here) else path)
 
 
-def _read_bytes(path: Path, source: str) -> bytes:
+def read_bytes(path: Path) -> bytes:
+    source = _short_name(path)
     if path.is_dir():
         raise InputError(f"{source} is a folder. Name a data file in it.")
     try:

@@ -1,7 +1,8 @@
 """A table, and where each of its rows came from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from fairshot_core.names import name_key
 
@@ -30,6 +31,17 @@ class Places:
 
 
 @dataclass(frozen=True, slots=True)
+class Origin:
+    """How a table lies in its file, for editing it there."""
+
+    format: Literal["delimited", "json", "parquet", "workbook"] | None = None
+    positions: Sequence[int] = ()
+    """Where each column is among the file's, which may include empty ones."""
+    delimiter: str = ","
+    sheet: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Table:
     """Rows of equal length. Every cell is a string, and "" when empty."""
 
@@ -42,6 +54,10 @@ class Table:
     """Columns whose name the file also gives to a later column with other values."""
     comma_separated: bool = False
     """Whether a comma in a text could have moved cells."""
+    origin: Origin = field(default=Origin(), compare=False)
+
+    def found_in(self, **origin: Any) -> Self:
+        return replace(self, origin=replace(self.origin, **origin))
 
     def place(self, index: int) -> str:
         """Where `rows[index]` is, as in "train.csv, row 14"."""

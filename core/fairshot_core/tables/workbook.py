@@ -50,18 +50,20 @@ def read_workbook(raw: bytes, source: str, expected: Sequence[str]) -> Table:
             is_table = length > 0 and (header.matches > 0 or len(filled(names)) > 1)
             ranks[name] = (is_table, relevance(names, expected), length)
     if len(ranks) < 2:
-        return square(locate(Grid(source, sheets[next(iter(ranks))] if ranks else []), expected))
+        only = next(iter(ranks), "")
+        return square(locate(Grid(source, sheets.get(only, [])), expected)).found_in(sheet=only)
     chosen = max(ranks, key=ranks.__getitem__)
     if skipped := [name for name, (is_table, *_) in ranks.items() if is_table and name != chosen]:
         log.warning(
             f"{source} has several sheets that could hold the data. Only {chosen!r} was read, "
             f"not {', '.join(map(repr, skipped))}. To use another, save it as a file of its own."
         )
-    return square(locate(Grid(f"{source}, sheet {chosen!r}", sheets[chosen]), expected))
+    grid = Grid(f"{source}, sheet {chosen!r}", sheets[chosen])
+    return square(locate(grid, expected)).found_in(sheet=chosen)
 
 
 def write_workbook(path: Path, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    stored = [[_escape(text) for text in row] for row in (columns, *rows)]
+    stored = [[escaped(text) for text in row] for row in (columns, *rows)]
     longest = max((len(text) for row in stored for text in row), default=0)
     if len(stored) > _MAX_ROWS or longest > _MAX_CELL_CHARACTERS:
         raise InputError(
@@ -120,7 +122,7 @@ def _text(cell: Any) -> str:
     return text
 
 
-def _escape(text: str) -> str:
+def escaped(text: str) -> str:
     return _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
 
 

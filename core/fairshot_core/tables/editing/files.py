@@ -1,0 +1,153 @@
+"""A table's file, held while it is edited. Nothing is saved that does not read back as meant."""
+
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fairshot_core.errors import InputError
+from fairshot_core.storage import replacing
+from fairshot_core.tables.decoding import decode, exact_codec
+from fairshot_core.tables.editing import delimited, json_records
+from fairshot_core.tables.editing.edits import Edits, Rewrite, same_cell
+from fairshot_core.tables.reading import parse_table, read_bytes
+from fairshot_core.tables.table import Table
+from fairshot_core.tables.writing import write_table
+
+_PATIENCE_SECONDS = 120
+
+
+class TableFile:
+    def __init__(self, path: Path, expected: Sequence[str]) -> None:
+        self._path, self._expected = path, expected
+        self._raw = read_bytes(path)
+        self.table = parse_table(self._raw, path, expected)
+
+    def rewrite(self, edits: Edits) -> tuple[Rewrite, Table]:
+        """The most faithful new content, and the table in it. The file must have a row."""
+        wanted = edits.rows_after(self.table)
+        with quietly():
+            for rewrite in self._rewrites(edits):
+                with suppress(InputError):
+                    table = parse_table(rewrite.content, self._path, self._expected)
+                    if table.columns == self.table.columns and _same_rows(table.rows, wanted):
+                        return rewrite, table
+        raise InputError(
+            f"{self.table.source} would not read back as it should with these rows, so nothing "
+            "was changed. Save it as JSON Lines, which can hold any text, and try again."
+        )
+
+    def save(self, rewrite: Rewrite) -> Path | None:
+        """Replace the file, whole or not at all. Returns the backup, if a loss called for one."""
+        path = self._path.resolve()  # A link stays a link.
+        backup = None
+        try:
+            with replacing(path) as scratch:
+                _write_like(path, scratch, rewrite.content)
+                if path.read_bytes() != self._raw:
+                    raise InputError(
+                        f"Another program changed {self.table.source} meanwhile, so nothing was "
+                        "saved. Run this again."
+                    )
+                if rewrite.loss:
+                    names = (path.with_stem(f"{path.stem}.backup-{it}") for it in count(1))
+                    backup = next(name for name in names if not name.exists())
+                    with replacing(backup) as copy:
+                        _write_like(path, copy, self._raw)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {self.table.source}: {error.strerror}. It is unchanged. If another "
+                "program has it open, close it."
+            ) from error
+        return backup
+
+    def _rewrites(self, edits: Edits) -> Iterator[Rewrite]:
+        table = self.table
+        if table.origin.format == "workbook":
+            from fairshot_core.tables.editing import workbook
+
+            yield from workbook.rewrites(self._raw, table, edits)
+            suffix, loss = ".xlsx", "it holds only the table, with no other sheet or formatting"
+        elif table.origin.format == "parquet":
+            from fairshot_core.tables.editing import parquet
+
+            yield from parquet.rewrites(self._raw, table, edits)
+            suffix, loss = ".parquet", "a value did not fit its column's type, so all are now text"
+        else:
+            codec = exact_codec(self._raw)
+            for text in _splices(self._raw.decode(codec, "surrogateescape"), table, edits):
+                with suppress(UnicodeEncodeError):
+                    yield Rewrite(text.encode(codec, "surrogateescape"))
+            for text in _splices(decode(self._raw, ""), table, edits) if codec == "cp1252" else ():
+                yield Rewrite(text.encode("utf-8-sig"), "it is now UTF-8, to hold the new text")
+            if table.origin.format == "json":
+                suffix = ".json" if self._path.suffix.lower() == ".json" else ".jsonl"
+                loss = "it is now a plain list of records, whose values are text"
+            else:
+                suffix = ".tsv" if table.origin.delimiter == "\t" else ".csv"
+                loss = f"it is now plain UTF-8 {suffix[1:].upper()}, with no titles or notes"
+        with tempfile.TemporaryDirectory() as folder:
+            plain = Path(folder, f"table{suffix}")
+            write_table(plain, table.columns, edits.rows_after(table))
+            content = plain.read_bytes()
+        yield Rewrite(content, loss)
+
+
+@contextmanager
+def opened(path: Path, *, expected: Sequence[str] = (), to_save: bool) -> Iterator[TableFile]:
+    """With `to_save`, others who mean to save it wait until the block ends."""
+    with ExitStack() as held:
+        if to_save and path.is_file():
+            real = path.resolve()
+            if not (os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)):
+                raise InputError(f"Cannot write {path}: it or its folder is read-only.")
+            try:
+                lock = real.with_name(f".{real.name}.lock")
+                held.enter_context(FileLock(lock, timeout=_PATIENCE_SECONDS))
+            except Timeout:
+                raise InputError(f"Another command is changing {path}. Try again later.") from None
+        yield TableFile(path, expected)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For reading a table a second time, without its warnings a second time. Not for servers."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+def _splices(text: str, table: Table, edits: Edits) -> Iterator[str]:
+    body = text.rstrip("\x00\x1a")
+    if table.origin.format == "json":
+        yield from json_records.splices(body, table, edits)
+    else:
+        with suppress(IndexError):  # Stray carriage returns, which the reader counted as lines.
+            yield delimited.splice(body, table, edits)
+
+
+def _same_rows(read: Sequence[Sequence[str]], written: Sequence[Sequence[str]]) -> bool:
+    return len(read) == len(written) and all(
+        first == second or all(map(same_cell, first, second))
+        for first, second in zip(read, written, strict=True)
+    )
+
+
+def _write_like(model: Path, path: Path, content: bytes) -> None:
+    """With the permissions of `model`, from before there is anything to read."""
+    path.touch(0o600)
+    shutil.copymode(model, path)
+    if hasattr(os, "chown"):
+        with suppress(OSError):  # Only root may give a file away, but a member may keep its group.
+            os.chown(path, -1, model.stat().st_gid)
+            os.chown(path, model.stat().st_uid, -1)
+    path.write_bytes(content)
