@@ -52,6 +52,8 @@ class _Gathered:
     ratings: Ratings
     numbering: Numbering
     categories: list[Category]
+    of_people: list[str]
+    """The columns that describe annotators, whether or not they are measured."""
     targets: list[targets.Target]
     for_models: Scale
     provenance: Provenance
@@ -86,13 +88,13 @@ async def classify_and_measure(
         table = classifying.table_of_items(
             gathered.ratings,
             wanted=["group", *(groups or ()), *placeholders(fields or "")],
-            of_people=[category.name for category in gathered.categories],
+            of_people=gathered.of_people,
         )
         items = items_from(table, columns=Columns(group=groups), input=fields, groups=task.groups)
         wanted = variants(Sweep(strategies=strategies), task)
         connection.prepare(strategies=[it.strategy for it in wanted])
         folder = private_folder(target.runs_folder.parent) / "positionality"
-        predicted, failed = [], 0
+        predicted, ungrouped, failed = [], [], 0
         for each in await plan(replayer, wanted):
             try:
                 results = await classifying.replay(each, items, folder)
@@ -101,9 +103,11 @@ async def classify_and_measure(
             failed += sum(isinstance(it, Failure) for it in results)
             labels = [it.label if isinstance(it, Answer) else None for it in results]
             origin = f"{whose}, answered by {task.model}"
-            predicted.append(targets.from_predictions(each.name, origin, labels, numbering))
+            predicted.append(targets.from_predictions(each.name, origin, labels, scale, numbering))
+            if each.setup.strategy in task.group_strategies and not any(it.groups for it in items):
+                ungrouped.append(each.name)
     findings = _findings(inquiry, replace(gathered, targets=gathered.targets + predicted))
-    return replace(findings, failed_calls=failed)
+    return replace(findings, failed_calls=failed, ungrouped=ungrouped)
 
 
 def _load_runs(inquiry: Inquiry) -> list[tuple[Path, Run]]:
@@ -127,13 +131,17 @@ def _gather(inquiry: Inquiry, notes: TaskNotes, runs: Sequence[tuple[Path, Run]]
         ratings=ratings,
         numbering=numbering,
         categories=[ratings.category(name) for name in Names(inquiry.by or asked)],
+        of_people=[*inquiry.by, *asked],
         targets=[
             *(targets.from_column(ratings, it, for_file, numbering) for it in against),
             *(targets.from_run(ratings, run, at.name, for_models, numbering) for at, run in runs),
         ],
         for_models=for_models,
         provenance=Provenance(
-            collection=collection, task=notes.name, design_choices=notes.design_choices
+            collection=collection,
+            label_points=list(study.label_values.values()) if study else (),
+            task=notes.name,
+            design_choices=notes.design_choices,
         ),
     )
 
@@ -152,4 +160,5 @@ def _findings(inquiry: Inquiry, gathered: _Gathered) -> Findings:
             inquiry.method,
         ),
         provenance=gathered.provenance,
+        asked=inquiry.scale,
     )

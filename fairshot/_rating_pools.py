@@ -9,7 +9,12 @@ from fairshot_core.errors import ConfigError
 from fairshot_core.names import Names, name_key
 from fairshot_core.tables import read_table
 from fairshot_evaluator.annotating.statement import read_statement
-from fairshot_evaluator.positionality.pool_file import Recipe, Written, check_output, write_pool
+from fairshot_evaluator.positionality.pooling.pool_file import (
+    Recipe,
+    Written,
+    check_output,
+    write_pool,
+)
 from fairshot_evaluator.positionality.reading.cells import number_in
 from fairshot_evaluator.positionality.reading.layout import Layout
 from fairshot_evaluator.positionality.reading.ratings import read_ratings

@@ -8,7 +8,7 @@ from typing import Any
 from fairshot_core.config import Config, find_config, load_config
 from fairshot_core.errors import ConfigError
 from fairshot_core.names import name_key
-from fairshot_evaluator.annotating.statement import StudyStatement
+from fairshot_evaluator.annotating.statement import StudyStatement, numbered
 from fairshot_evaluator.positionality.reading.cells import number_in
 from fairshot_evaluator.positionality.reading.scale import Scale
 from fairshot_evaluator.runs.results import Run
@@ -56,10 +56,27 @@ def label_numbers(notes: TaskNotes, study: StudyStatement | None) -> Mapping[str
 def scales(asked: Scale, notes: TaskNotes, study: StudyStatement | None) -> tuple[Scale, Scale]:
     """One for the file's columns, and one for a model's labels."""
     numbers = label_numbers(notes, study)
+    if study and study.label_values:
+        _check_direction(asked, study.label_values)
     # An export's columns are numbers already, and must not be recoded a second time.
     recoded = study is not None and study.ordered
     in_file = {it: value for it, value in numbers.items() if not recoded or number_in(it) is None}
     return asked.over(in_file), asked.over(numbers)
+
+
+def _check_direction(asked: Scale, exported: Mapping[str, float]) -> None:
+    """An export's ratings stay as they are, so labels that were turned round would oppose them."""
+    scale = asked.over(exported)
+    moves = [
+        (was, now) for label, was in exported.items() if (now := scale.number(label)) is not None
+    ]
+    after = [now for _, now in sorted(moves)]
+    flattened = len(set(after)) == 1 < len({was for was, _ in moves})
+    if after != sorted(after) or flattened:
+        raise ConfigError(
+            f"These ratings were exported as numbers, with {numbered(exported)}. --label-value "
+            "and --positive must keep that order, and can be left out."
+        )
 
 
 def asked_scale(values: Mapping[str, float | None], positive: Sequence[str] = ()) -> Scale:

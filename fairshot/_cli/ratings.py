@@ -55,16 +55,16 @@ def ratings(
     same, so the largest group decides.
 
     \b
-      fairshot ratings ratings.csv --by gender --out pool.csv
-      fairshot ratings ratings.csv --view country=India --out test.csv
+      fairshot ratings ratings.csv --by gender --out balanced.csv
+      fairshot ratings ratings.csv --view country=India --out india.csv
     """
     from fairshot import _rating_settings
     from fairshot._rating_pools import build_pool
     from fairshot_evaluator.positionality.json_form import JSON_SCHEMA
-    from fairshot_evaluator.positionality.pool_file import Recipe
+    from fairshot_evaluator.positionality.pooling.pool_file import Recipe
+    from fairshot_evaluator.positionality.pooling.terminal import render_pool
     from fairshot_evaluator.positionality.reading import scale
     from fairshot_evaluator.positionality.reading.layout import Layout
-    from fairshot_evaluator.positionality.terminal import render_pool
 
     rows = _rating_settings.conditions(where or (), flag="--where", example="task=toxicity")
     groups = _rating_settings.conditions(view or (), flag="--view", example="gender=woman")

@@ -77,6 +77,15 @@ def test_two_unordered_words_serve_only_against_themselves():
             numbers(cells, ratings=ratings)
 
 
+@pytest.mark.parametrize(
+    ("rated", "labels"), [("safe/unsafe", "safe/toxic"), ("bad/ok", "bad/good")]
+)
+def test_guesses_that_put_a_word_at_both_ends_are_refused(rated, labels):
+    ratings = PLAIN.numbering(rated.split("/"), str)
+    with pytest.raises(InputError, match=r"at the other end.*--label-value"):
+        numbers(labels.split("/"), ratings=ratings)
+
+
 def test_numbered_labels_recode_only_a_column_that_they_cover():
     scale = Scale({"0": -1, "1": 1})
     assert numbers(["0", "1"], scale) == {"0": -1, "1": 1}

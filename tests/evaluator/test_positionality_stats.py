@@ -78,6 +78,15 @@ def test_r_is_undefined_with_the_reason(means, target, reason):
     assert reason in correlate(np.array(means, float), np.array(target, float), seed=0).reason
 
 
+def test_a_few_items_get_an_interval_no_narrower_than_fishers():
+    # Every resample of these in which r is defined has r > 0, though p is 0.17.
+    x, y = np.array([1.0] * 2 + [0] * 10), np.array([1.0] * 6 + [0] * 6)
+    low, high = correlate(x, y, seed=0).interval
+    fisher = stats.pearsonr(x, y).confidence_interval()
+    assert low == pytest.approx(fisher.low) and low < 0 < fisher.high <= high + 1e-9
+    assert correlate(np.array([1.0, 2, 3]), np.array([0.0, 0, 1]), seed=0).interval == (-1, 1)
+
+
 def test_a_perfect_r_has_p_0():
     found = correlate(np.arange(5.0), -np.arange(5.0), seed=0)
     assert (found.r, found.p, *found.interval) == pytest.approx((-1, 0, -1, -1))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.project import write_project
+from support.proxy import running
 from support.raters import ScriptedRater, write_posts
 from support.upstream import Upstream
 
@@ -227,6 +228,17 @@ def test_a_task_is_asked_about_the_sample_only_and_once(annotate, upstream):
     assert scripted.sees("agreed on 6 of 8 texts")
     rows = exported(annotate, "test.csv")
     assert all(row["model"] == str(int(row["text"].startswith("refund"))) for row in rows)
+
+
+def test_a_running_proxy_is_asked_without_a_configuration(annotate, upstream, monkeypatch):
+    monkeypatch.setenv("FAIRSHOT_ADMIN_KEYS", "admin-key")
+    with running(Path("fairshot.toml").absolute()) as proxy:
+        Path("fairshot.toml").unlink()
+        ran = annotate("test.csv", "--task", "tickets", "--url", proxy.url, "--items", "8")
+    assert (ran.code, len(upstream.received)) == (0, 8), ran.stderr
+    scripted = rater("test.csv")
+    scripted.rate_all()
+    assert scripted.sees("agreed on 6 of 8 texts")
 
 
 def test_a_text_from_the_pool_is_not_its_own_shot(annotate, upstream):

@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 from scipy.stats import pearsonr
 from support.project import write_project
+from support.proxy import running
 from support.upstream import Upstream
 
 from fairshot_core.tables import write_table
@@ -127,6 +128,8 @@ def test_the_report_says_nothing_of_a_small_group(cli):
     assert "&lt;b&gt;" in html and "<b>" not in html and "billing" not in markdown
     cli(*BY_GENDER, "--out", "all.html", "--min-annotators", "2")
     assert "rare" in Path("all.html").read_text("utf-8")
+    cli(*BY_GENDER, "--out", "two.html", "--where", "gender=rare", "--where", "gender=man")
+    assert "rare" not in Path("two.html").read_text("utf-8")
     cli(*BY_GENDER, "--out", "none.html", "--where", "gender=rare")
     page = Path("none.html").read_text("utf-8")
     assert "no figure is shown" in page and "rare" not in page and "<table" not in page
@@ -157,18 +160,84 @@ def test_the_items_of_most_disagreement_come_first(cli):
     assert [it.split()[2] for it in lines if it.startswith("- Item")] == ["opposed:", "mild:"]
 
 
-def test_an_export_of_annotate_needs_no_flags(cli):
+def as_export(label_values):
     counts = dict.fromkeys(("raters", "ratings", "skipped", "withdrawn"), 0)
     statement = StudyStatement(
         **{"study": "s", "question": "How rude?", "ordered": True, "scale": {}, "model": None},
         **{"sampling": "Thirty of them.", "assignment": "To all.", **counts},
-        label_values={"1": 0, "0": 1},  # Already applied to the export.
+        label_values=label_values,
         demographics={"gender": "Your gender"},
     )
     write_statement(Path("r.csv"), statement)
+
+
+def test_an_export_of_annotate_needs_no_flags(cli):
+    as_export({"1": 0, "0": 1})  # Already applied to the export.
     rows = cells(found(cli("positionality", "r.csv", "--json", "--out", "out")))
     assert rows["woman", "label"]["r"] > 0.9
     assert "Thirty of them." in Path("out/positionality.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--positive", "billing"],
+        ["--label-value", "billing=5"],
+        ["--label-value", "billing=1", "--label-value", "refund=0"],
+    ],
+)
+def test_flags_cannot_turn_labels_against_an_exports_ratings(cli, upstream, flags):
+    as_export({"billing": 1, "refund": 5})
+    ran = cli(*BY_GENDER, "--task", "tickets", *flags)
+    assert (ran.code, upstream.received) == (2, [])
+    assert "billing = 1, refund = 5" in ran.stderr
+
+
+def test_flags_may_keep_an_exports_order(cli, upstream):
+    as_export({"billing": 1, "refund": 5})
+    rows = cells(found(cli(*BY_GENDER, "--task", "tickets", "--positive", "refund", "--json")))
+    assert rows["woman", "random"]["r"] == pytest.approx(rows["woman", "label"]["r"])
+
+
+def test_labels_on_an_exports_own_scale_are_not_stretched(cli):
+    as_export({"fine": 1, "rude": 2})
+    given = {"fine": "11", "agreed": "22", "harsher": "32"}
+    rows = [(it, str(who), v, it, y, "f", "") for it, (v, y) in given.items() for who in range(5)]
+    write_table(Path("r.csv"), COLUMNS, rows)
+    cli(*BY_GENDER, "--out", "out")
+    lines = Path("out/positionality.md").read_text("utf-8").splitlines()
+    assert [it.split()[2] for it in lines if it.startswith("- Item")] == ["harsher:"]
+
+
+def test_the_output_names_its_columns_and_a_flag_without_effect(cli):
+    shown = " ".join(cli(*BY_GENDER, "--label-value", "5=4", "--label-value", "1=1").stdout.split())
+    assert "annotators in “annotator”" in shown and "had no effect for '5'." in shown
+    assert "no effect" not in cli(*BY_GENDER, "--label-value=0=1", "--label-value=1=0").stdout
+
+
+def test_a_raters_group_never_stands_in_for_the_texts(cli, upstream):
+    write_project(upstream, 'columns = { group = "gender" }')
+    pool = [(f"{y} {group}", y, group) for y in ("billing", "refund") for group in GROUPS]
+    write_table(Path("pool.csv"), ("text", "label", "gender"), pool)
+    write_table(Path("r.csv"), COLUMNS, [row for row in ROWS if row[5] == "woman"])
+    as_export({"billing": 1, "refund": 5})
+    flags = ["--by", "unused", "--task", "tickets", "--strategy", "within", "--json"]
+    ran = cli("positionality", "r.csv", *flags)
+    assert ran.code == 0 and "“within” chooses shots by an item’s group" in ran.stderr
+
+
+def test_a_running_proxy_brings_its_tasks_settings(cli, upstream, monkeypatch):
+    monkeypatch.setenv("FAIRSHOT_ADMIN_KEYS", "admin-key")
+    with running(Path("fairshot.toml").absolute()) as proxy:
+        Path("fairshot.toml").unlink()
+        flags = ["--task", "tickets", "--url", proxy.url, "--out", "out", "--json"]
+        rows = cells(found(cli(*BY_GENDER, *flags, "--strategy=zero-shot", "--strategy=random")))
+    assert len(upstream.received) == 60
+    expected = pearsonr(matrix("woman").mean(axis=0), LABELS)[0]
+    assert [rows["woman", it]["r"] for it in ("zero-shot", "random")] == pytest.approx(
+        [expected] * 2
+    )
+    assert "one&gt; team" in Path("out/positionality.html").read_text("utf-8")
 
 
 def test_a_task_classifies_each_item_once_for_each_strategy(cli, upstream):

@@ -59,6 +59,23 @@ def test_numbers_count_for_the_nearest_label(cli):
     assert (rows["2"], rows["4"]) == ("fine 0 1 6", "toxic 0.25 3.5 6")
 
 
+def test_labels_on_another_scale_are_refused_or_warned_of(cli):
+    flags = ["--out", "out.csv", "--label-value", "fine=0", "--label-value", "toxic=1"]
+    write_ratings({"r": "5", "b": "1", "-": "3"})
+    ran = cli("ratings", "r.csv", *flags)
+    assert (ran.code, Path("out.csv").exists()) == (2, False)
+    assert "Every item would be 'toxic'" in ran.stderr
+    write_ratings({"r": "4", "b": "0", "-": "1"})
+    ran = cli("ratings", "r.csv", *flags)
+    assert ran.code == 0 and "another scale: fine = 0, toxic = 1" in ran.stderr
+
+
+def test_the_raters_group_does_not_become_the_items(cli):
+    write_ratings()
+    built(cli, "--by", "group")
+    assert read_table(Path("out.csv")).find("group") is None
+
+
 def test_init_and_eval_read_the_file_as_it_is(cli):
     write_ratings({"r": "1", "b": "0", "-": ""})
     with Upstream() as upstream:

@@ -1,11 +1,12 @@
 """An analysis, with what a reader must know of the data behind it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from fairshot_core.columns import listed
 from fairshot_evaluator.positionality.analysis import Analysis
 from fairshot_evaluator.positionality.reading.ratings import Ratings
-from fairshot_evaluator.positionality.reading.scale import Numbering
+from fairshot_evaluator.positionality.reading.scale import Numbering, Scale
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -14,6 +15,8 @@ class Provenance:
 
     collection: Mapping[str, str]
     """How the ratings were collected, by topic."""
+    label_points: Collection[float]
+    """Where labels lie on the ratings' own scale, if an export says so."""
     task: str | None
     design_choices: Mapping[str, str]
 
@@ -26,7 +29,20 @@ class Findings:
     where: Mapping[str, Sequence[str]]
     analysis: Analysis
     provenance: Provenance
+    asked: Scale
+    """What the flags said of labels."""
     failed_calls: int = 0
+    ungrouped: Sequence[str] = ()
+    """Strategies that choose shots by an item's group, where no item had one."""
+
+    @property
+    def columns_used(self) -> str:
+        """They may have been found by their names alone."""
+        columns, at = self.ratings.table.columns, self.ratings.positions
+        return (
+            f"Items are in “{columns[at.item]}”, annotators in “{columns[at.annotator]}” and "
+            f"ratings in “{columns[at.rating]}”."
+        )
 
     def mappings(self) -> Iterator[tuple[str, str]]:
         """The columns that were turned into numbers in the same way, and how."""
@@ -44,6 +60,16 @@ class Findings:
             yield (
                 "The order of some words was guessed, as stated with the figures. "
                 "If it is wrong, set it with --label-value LABEL=NUMBER."
+            )
+        if unused := self.asked.unused(self._numberings()):
+            yield (
+                f"--label-value had no effect for {listed(unused, 5)}. Check the spelling. Numbers "
+                "are recoded only in a column whose values are all named."
+            )
+        for strategy in self.ungrouped:
+            yield (
+                f"“{strategy}” chooses shots by an item’s group, and no item had one. Its figures "
+                "are those of a strategy that ignores groups."
             )
         items = len(self.ratings.item.values)
         for target in self.analysis.targets:

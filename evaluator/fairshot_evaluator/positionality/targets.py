@@ -67,10 +67,10 @@ def from_column(ratings: Ratings, name: str, scale: Scale, rated: Numbering) -> 
 
 
 def from_predictions(
-    name: str, origin: str, labels: Sequence[str | None], numbering: Numbering
+    name: str, origin: str, labels: Sequence[str | None], scale: Scale, numbering: Numbering
 ) -> Target:
     """One label for each item, or None where the model gave none."""
-    cells = Column.of(label or "" for label in labels)
+    cells = Column.of("" if it is None or scale.leaves_out(it) else it for it in labels)
     return Target(
         name=name,
         origin=origin,
@@ -93,8 +93,8 @@ def from_run(ratings: Ratings, run: Run, folder: str, scale: Scale, rated: Numbe
             "by text or by id. Evaluate the rated items, or classify them now with --task NAME."
         )
     predictions = [row.prediction if row else None for row in matches]
-    kept = [None if it is None or scale.leaves_out(it) else it for it in predictions]
-    return from_predictions(run.name, f"the predictions of a run in {folder}", kept, numbering)
+    origin = f"the predictions of a run in {folder}"
+    return from_predictions(run.name, origin, predictions, scale, numbering)
 
 
 def number_labels(labels: Sequence[str], whose: str, scale: Scale, rated: Numbering) -> Numbering:

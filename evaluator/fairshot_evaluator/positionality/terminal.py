@@ -1,18 +1,15 @@
 """The findings as text. It is for whoever holds the ratings, so small groups are shown."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from rich.text import Text
 
 from fairshot_evaluator.positionality import wording
 from fairshot_evaluator.positionality.analysis import Analysis, Group, extremes
 from fairshot_evaluator.positionality.findings import Findings
-from fairshot_evaluator.positionality.pool_file import Written
 from fairshot_evaluator.positionality.stats.correlation import Change, Correlation
 from fairshot_evaluator.positionality.stats.panel import Undefined
 from fairshot_evaluator.positionality.wording import UNDEFINED, between, two_places
-from fairshot_evaluator.report.page.text import listed
 from fairshot_evaluator.terminal import layout
 from fairshot_evaluator.wording import counted
 
@@ -23,28 +20,6 @@ def render_findings(findings: Findings, width: int) -> Text:
     return layout.joined(_lines(findings, width))
 
 
-def render_pool(written: Written, path: Path, width: int) -> Text:
-    rows = [["Label", "Items", "Ratings that count for it"]] + [
-        [label, f"{count:,}", listed(written.votes[label], most=6)]
-        for label, count in written.labels.items()
-    ]
-    notes = {
-        "The vote is tied on {}. `init` and `eval` skip a row without a label until you give it "
-        "one.": written.tied,
-        "Left out for want of a text, or of ratings that count: {}.": written.left_out,
-    }
-    return layout.joined(
-        [
-            f"Wrote {counted(sum(written.labels.values()) + written.tied, 'row')} to {path}. "
-            f"Their mean disagreement is {written.disagreement:.2f}.",
-            *layout.table(rows, width),
-            *layout.note_lines(
-                (it.format(counted(n, "item")) for it, n in notes.items() if n), width
-            ),
-        ]
-    )
-
-
 def _lines(findings: Findings, width: int) -> Iterator[str | Text]:
     analysis, ratings = findings.analysis, findings.ratings
     yield layout.heading(
@@ -52,6 +27,7 @@ def _lines(findings: Findings, width: int) -> Iterator[str | Text]:
         f"{counted(len(ratings.item.values), 'item')} by "
         f"{counted(len(ratings.annotator.values), 'annotator')}"
     )
+    yield from layout.paragraph("", findings.columns_used, width)
     for names, mapping in findings.mappings():
         yield from layout.paragraph("", f"{names}: {mapping}", width)
     blocks = [("All", [analysis.everyone]), *analysis.categories.items()]

@@ -63,6 +63,9 @@ class Scale:
             return self.numbers[key] is None
         return is_blank(cell) and key not in map(name_key, self.positive)
 
+    def number(self, word: str) -> float | None:
+        return self.numbers.get(name_key(word), self._is_positive(word) if self.positive else None)
+
     def numbering(
         self, cells: Sequence[str], where: Callable[[str], str], ratings: Numbering | None = None
     ) -> Numbering:
@@ -88,7 +91,18 @@ class Scale:
                 f"The ratings {listed(list(ratings.numbers))} have no known order, so they cannot "
                 f"be held against {where(cells[0])}. {_HOW_TO_MAP}"
             )
+        if ratings and "wording" in (ratings.basis, found.basis):
+            _check_same_direction(ratings, found, where)
         return found
+
+    def unused(self, numberings: Sequence[Numbering]) -> list[str]:
+        """The labels whose number no column was read with."""
+        used = {(name_key(word), n) for it in numberings for word, n in it.numbers.items()}
+        return [
+            label
+            for label, number in self.numbers.items()
+            if number not in (None, number_in(label)) and (label, number) not in used
+        ]
 
     def _recoded(self, cells: Sequence[str]) -> Numbering:
         """Only if all are named: labels 0 and 1 must not recode part of a scale from -1 to 1."""
@@ -104,10 +118,7 @@ class Scale:
     def _given(
         self, cells: Sequence[str], words: Sequence[str], where: Callable[[str], str]
     ) -> Numbering | None:
-        given = {it: number_in(it) for it in cells}
-        for word in words:
-            otherwise = self._is_positive(word) if self.positive else None
-            given[word] = self.numbers.get(name_key(word), otherwise)
+        given = {it: number_in(it) for it in cells} | {it: self.number(it) for it in words}
         known = {cell: number for cell, number in given.items() if number is not None}
         if known and (strays := [word for word in words if word not in known]):
             raise InputError(
@@ -136,6 +147,28 @@ def label_values(pairs: Sequence[str]) -> dict[str, float | None]:
             )
         values[label.strip()] = number
     return values
+
+
+def _check_same_direction(
+    ratings: Numbering, target: Numbering, where: Callable[[str], str]
+) -> None:
+    """A guess puts "safe" above "unsafe" and below "toxic", which would turn r's sign."""
+    for word, end in _ends(target).items():
+        if any(name_key(it) == name_key(word) and at != end for it, at in _ends(ratings).items()):
+            raise InputError(
+                f"{where(word)}: {word[:60]!r} would be at one end of this scale, and at the other "
+                f"end of the ratings'. {_HOW_TO_MAP}"
+            )
+
+
+def _ends(numbering: Numbering) -> dict[str, Literal["low", "high"]]:
+    numbers = numbering.numbers
+    if len(set(numbers.values())) < 2:
+        return {}
+    return {
+        min(numbers, key=numbers.__getitem__): "low",
+        max(numbers, key=numbers.__getitem__): "high",
+    }
 
 
 def _keys(of: Numbering | Sequence[str]) -> set[str]:

@@ -27,9 +27,9 @@ def finding(shown: Shown) -> list[str]:
     if not r:
         return ["No correlation is defined. The table gives the reasons."]
     best = max(r, key=r.__getitem__)
-    closest = f"is the closest of {len(r)} to" if len(r) > 1 else "follows"
+    closest = f", the highest of {len(r)}" if len(r) > 1 else ""
     return [
-        f"{quoted(best)} {closest} the annotators as a whole, with r = {two_places(r[best])}."
+        f"{quoted(best)} has r = {two_places(r[best])} with the annotators as a whole{closest}."
         if r[best] > 0
         else "No label or model correlates positively with the annotators as a whole.",
         *(sentences or [wording.no_difference(analysis.comparisons)]),

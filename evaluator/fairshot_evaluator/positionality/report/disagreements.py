@@ -27,10 +27,15 @@ def disagreements(findings: Findings, shown: Shown) -> Iterator[Block]:
     if target is None or not shown.everyone:
         return
     rated = _ends(shown.everyone[0].panel.value, findings.numbering)
-    expected = np.interp(target.values, _ends(target.values, target.numbering), rated)
+    expected, stretched = target.values, ""
+    if not set(expected[~np.isnan(expected)].tolist()) <= set(findings.provenance.label_points):
+        expected = np.interp(target.values, _ends(target.values, target.numbering), rated)
+        stretched = (
+            f", once that is stretched to the ratings’ range of {rated[0]:g} to {rated[1]:g}"
+        )
     yield Paragraph(
-        f"The items on which a group’s mean is furthest from {quoted(target.name)}, once that is "
-        f"stretched to the ratings’ range of {rated[0]:g} to {rated[1]:g}. An item needs "
+        f"The items on which a group’s mean is furthest from {quoted(target.name)}{stretched}. "
+        "An item needs "
         f"{_FEWEST_RATINGS} ratings from the group, and those with more come sooner. The texts "
         "are quoted as they are, and may be offensive."
     )

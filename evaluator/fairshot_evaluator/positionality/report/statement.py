@@ -38,6 +38,7 @@ def method(findings: Findings) -> Iterator[Block]:
     rounding = "rounded to a whole number, half to even" if settings.rounded else "not rounded"
     yield _notes(
         [
+            ("Columns", findings.columns_used),
             *(("Values", f"{names}: {mapping}.") for names, mapping in findings.mappings()),
             *((target.name, f"From {target.origin}.") for target in analysis.targets),
             (
@@ -96,7 +97,11 @@ def _share(people: int, everyone: int) -> str:
 def _rows(findings: Findings, shown: Shown) -> Iterator[tuple[str, str]]:
     ratings = findings.ratings
     if findings.where and shown.everyone:
-        tests = (f"{column} is {' or '.join(values)}" for column, values in findings.where.items())
+        # Among several values, one may be a small group's name.
+        tests = (
+            f"{column} is {values[0] if len(values) == 1 else f'one of {len(values)} values'}"
+            for column, values in findings.where.items()
+        )
         yield "Rows used", f"Those where {' and '.join(tests)}."
     if ratings.skipped or ratings.repeats:
         yield (

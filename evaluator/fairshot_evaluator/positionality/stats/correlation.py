@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import betainc
+from scipy.special import betainc, ndtri
 
 from fairshot_core.stats.resampling import Floats, Interval, percentile_interval, resamples
 from fairshot_evaluator.positionality.stats.panel import Undefined
 
 FEWEST_ITEMS = 3
+_FEWEST_FOR_BOOTSTRAP_ALONE = 30
 _MOST_BLOCKS = 1000
 _ROUNDING = 1e-12
 
@@ -37,7 +38,12 @@ def correlate(means: Floats, target: Floats, *, seed: int) -> Correlation | Unde
     r = float(pearson(terms.sum(axis=0)))
     # Student's t test, two-sided, in a form that holds at r = ±1.
     p = float(betainc(len(means) / 2 - 1, 0.5, 1 - r * r))
-    return Correlation(r, percentile_interval([pearson(_resampled(terms, seed))]), p)
+    interval = percentile_interval([pearson(_resampled(terms, seed))])
+    if len(means) < _FEWEST_FOR_BOOTSTRAP_ALONE:
+        # Resamples of a few items are too alike, and can leave out 0 where p is far above 0.05.
+        ends = [*(interval or ()), *_fisher_interval(r, len(means))]
+        interval = min(ends), max(ends)
+    return Correlation(r, interval, p)
 
 
 def change(means: Floats, before: Floats, after: Floats, *, seed: int) -> Change | Undefined:
@@ -77,6 +83,14 @@ def pearson(sums: Floats) -> Floats:
     varies = (spread_x > _ROUNDING * n * xx) & (spread_y > _ROUNDING * n * yy)
     scale = np.sqrt(np.where(varies, spread_x * spread_y, np.nan))
     return np.asarray(np.clip((n * xy - x * y) / scale, -1, 1))
+
+
+def _fisher_interval(r: float, items: int) -> Interval:
+    """95%, from Fisher's z. tanh's rule for sums keeps it finite at r = ±1."""
+    if items <= 3:
+        return -1.0, 1.0
+    margin = float(np.tanh(ndtri(0.975) / np.sqrt(items - 3)))
+    return (r - margin) / (1 - r * margin), (r + margin) / (1 + r * margin)
 
 
 def _is_constant(values: Floats) -> bool:

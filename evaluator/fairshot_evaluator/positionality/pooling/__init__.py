@@ -1,0 +1,1 @@
+"""From ratings back to a pool or test file."""
