@@ -17,6 +17,7 @@ from fairshot_core.tables.workbook import escaped
 
 _FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
 _LONGEST_EXACT_NUMBER = 15
+_REBUILT = {"xl/sharedStrings.xml"}  # Its texts may be saved in their cells instead.
 
 
 def rewrites(raw: bytes, table: Table, edits: Edits) -> Iterator[Rewrite]:
@@ -35,7 +36,7 @@ def rewrites(raw: bytes, table: Table, edits: Edits) -> Iterator[Rewrite]:
             moved = _edit(workbook[table.origin.sheet], table, edits)
             workbook.save(saved)
         with zipfile.ZipFile(saved) as archive:
-            dropped = parts - set(archive.namelist())
+            dropped = parts - set(archive.namelist()) - _REBUILT
         has_extras = any(b"<extLst" in it or b"<drawing" in it for it in sheets)
         losses = {
             "formulas are replaced by their results": as_values,
