@@ -29,8 +29,8 @@ from fairshot_evaluator.runs.results import run_from_predictions
 from fairshot_evaluator.tuning import entrants
 from fairshot_evaluator.tuning.criteria import NO_LABEL, Sample
 from fairshot_evaluator.tuning.evidence import Evidence
-from fairshot_evaluator.tuning.rows import cell_of
 from fairshot_selectors.decision.file import read_rule
+from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import Selector
 
 TASK = "task"

@@ -2,6 +2,8 @@
 
 import json
 import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,12 @@ from fairshot._target import Target
 from fairshot_core.config import Columns, Config
 from fairshot_core.datasets import dataset_from
 from fairshot_core.errors import ConfigError, RunStoppedError
+from fairshot_core.names import text_key
 from fairshot_core.progress import Progress
+from fairshot_core.records import Example
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import private_folder, replacing
+from fairshot_evaluator.replaying.replay import Replayer
 from fairshot_evaluator.report.page import write_page
 from fairshot_evaluator.runs import run_folder
 from fairshot_evaluator.runs.manifest import rows_digest
@@ -28,9 +33,13 @@ from fairshot_evaluator.tuning.outcome import Outcome
 from fairshot_evaluator.tuning.prompts import Space
 from fairshot_evaluator.tuning.search import search
 from fairshot_proxy.deployment import Deployment
+from fairshot_proxy.setups import Setup
+from fairshot_proxy.wire import WIRES
 from fairshot_selectors.decision.file import fingerprint, read_rule, write_rule
 from fairshot_selectors.decision.rule import Rule
 from fairshot_selectors.strategies import OPTIMIZED
+
+_REQUESTS_CHECKED = 20
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +79,8 @@ async def tune(
 
     async with target.opened(progress) as (connection, replayer):
         assert connection.deployment is not None
-        selector = connection.deployment.setups[target.task].selector
+        setup = connection.deployment.setups[target.task]
+        selector = setup.selector
         task = await replayer.client.describe({})
         dev = dataset_from(
             table,
@@ -80,7 +90,10 @@ async def tune(
             groups=task.groups,
             forgiving=file is not None,
         )
-        replayer.request(dev.examples[0])  # Raises if the request has no place for a row.
+        if not _sees_bare_texts(setup, replayer, dev.examples):
+            options = _without_rule(options)
+        if own.attribute_prompt and not options.allow_group:
+            log.warning("The task's `attribute_prompt` stays on, so every set-up uses the group.")
         space = Space(task, selector.pool.examples, options, most_shots=limits.k)
         rule = _valid_rule(own.rule, task.setup)
         connection.prepare(strategies=[task.strategy, *space.strategies])
@@ -109,6 +122,7 @@ async def tune(
             labels=task.labels,
             for_answers=combiner.for_answers,
             for_probabilities=combiner.for_probabilities,
+            unjudged=combiner.unjudged,
             probe=evidence.probe if any(it and it.probe for it in weights) else None,
         )
         # Named by its content, so that a running proxy never reads it with the old settings.
@@ -140,9 +154,38 @@ def write_choice(tuned: Tuned, config: Path) -> None:
                 "Run the command again."
             )
 
-    if tuned.new_rule:
-        write_rule(config.with_name(tuned.changes["rule"]), tuned.new_rule)
-    edit_task(config, tuned.task, tuned.changes, check)
+    with ExitStack() as undoing:
+        if tuned.new_rule:
+            path = config.with_name(tuned.changes["rule"])
+            if not path.exists():
+                undoing.callback(path.unlink, missing_ok=True)
+            write_rule(path, tuned.new_rule)
+        edit_task(config, tuned.task, tuned.changes, check)
+        undoing.pop_all()
+
+
+def _sees_bare_texts(setup: Setup, replayer: Replayer, examples: Sequence[Example]) -> bool:
+    """Whether the proxy finds each row's own text in its request, with no other words."""
+    for example in examples[:_REQUESTS_CHECKED]:
+        route, body = replayer.request(example)
+        wire = next(it for it in WIRES.values() if route == f"/{it.path}")
+        message = wire.user_text(body) or ""
+        seen = setup.wording and setup.wording.text_in(message)
+        if text_key(seen or message) != text_key(example.text):
+            return False
+    return True
+
+
+def _without_rule(options: Options) -> Options:
+    problem = (
+        "The request puts words around the text, which a decision rule would take for part of it. "
+        "Give the task a `match` with those words."
+    )
+    if options.rule:
+        raise ConfigError(problem)
+    if options.rule is None:
+        log.warning(f"No rule is tried. {problem}")
+    return replace(options, rule=False)
 
 
 def _valid_rule(path: Path | None, answers_hash: str) -> Rule | None:

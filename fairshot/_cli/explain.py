@@ -48,6 +48,8 @@ def explain(
     else:
         _print_shots(explanation, strategy or settings.task(task).strategy)
         _print_prompt(explanation)
+        if settings.task(task).rule and strategy in (None, settings.task(task).strategy):
+            say("\nThe task's decision rule may then change the backend's label.")
 
 
 def _print_shots(explanation: dict[str, Any], asked: str) -> None:

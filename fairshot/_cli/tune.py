@@ -22,7 +22,7 @@ def tune(
         Argument(metavar="FILE", help="Labelled development texts. Default: the task's pool."),
     ] = None,
     budget: Annotated[
-        int, Option(metavar="N", min=SMALLEST_BUDGET, help="The most backend calls to make.")
+        int, Option(metavar="N", min=SMALLEST_BUDGET, help="The most calls to make, retries aside.")
     ] = DEFAULT_BUDGET,
     max_f1_loss: Annotated[
         float, Option(metavar="X", min=0, max=1, help="The macro-F1 that evenness may cost.")

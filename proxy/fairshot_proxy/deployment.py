@@ -134,8 +134,9 @@ class Deployment:
         variant = Setup(setup.name, task, selector, [backend], fixed)
         if backend is not setup.backends[0] or task.answers != setup.task.answers:
             variant.prepare_backend(backend, no_progress)
-        # A rule knows one set-up's answers, so any other runs without it.
-        if setup.rule and "rule" not in overrides and variant.answers_hash == setup.answers_hash:
+        # A rule knows one set-up's answers, under any seed. Any other runs without it.
+        same = variant.answers_hash == setup.answers_hash or set(overrides) == {"seed"}
+        if setup.rule and same and "rule" not in overrides:
             return variant.with_rule(setup.rule)
         return variant
 

@@ -1,8 +1,10 @@
 """Applying a task's decision rule to a reply, which keeps the shape that was asked for."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from fairshot_proxy.documents import Json, parse_object
@@ -12,6 +14,7 @@ from fairshot_proxy.wire.base import Answer
 from fairshot_selectors.decision.rule import Rule
 
 _MOST_FIELDS = 64
+_LONE_STRING = re.compile(r'(\[?\s*)"[^"]*"(\s*\]?)')
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,17 +55,21 @@ def _rewritings(query: Query, answer: Answer, said: str, decided: str) -> Iterat
     text = without_thoughts(answer.text)
     start, end = text.find("{"), text.rfind("}") + 1
     document = parse_object(text[start:end]) if 0 <= start < end else None
+    word = vocabulary.answers[decided]
     if document is None:
-        if not answer.tool_call:
-            yield vocabulary.answers[decided]
+        # A schema's root may be a string, and JSON mode may give a list.
+        if lone := _LONE_STRING.fullmatch(text):
+            yield f"{lone[1]}{json.dumps(word, ensure_ascii=False)}{lone[2]}"
+        elif not (answer.tool_call or (shape and text.startswith("["))):
+            yield word
         return
-    for _, (parent, key) in zip(range(_MOST_FIELDS), _fields(document), strict=False):
+    for parent, key in islice(_fields(document), _MOST_FIELDS):
         old = parent[key]
         if vocabulary.label_for_value(old.strip(" .") if isinstance(old, str) else old) != said:
             continue
-        word = vocabulary.answers[decided]
         spellings = [shape.values[decided]] if shape and shape.values else _like(old, word)
-        for parent[key] in spellings:
+        for spelling in spellings:
+            parent[key] = spelling
             yield text[:start] + json.dumps(document, ensure_ascii=False) + text[end:]
         parent[key] = old
 

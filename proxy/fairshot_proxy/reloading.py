@@ -70,7 +70,8 @@ class Reloader:
         return deployment
 
     def _note_files(self, config: Config) -> None:
-        paths = [self._config_path, *(task.pool for task in config.tasks.values())]
+        named = (path for task in config.tasks.values() for path in (task.pool, task.rule) if path)
+        paths = [self._config_path, *named]
         self._seen = {path: self._seen.get(path) or _stamp(path) for path in paths}
 
     async def _watch(self) -> None:

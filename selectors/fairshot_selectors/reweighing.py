@@ -6,13 +6,21 @@ discrimination" (2012), but with every label made equally common as well.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from fairshot_core.records import Example
 from fairshot_selectors.strategy import Group
 
+Cell: TypeAlias = tuple[str, frozenset[tuple[str, str]]]
+"""A label, and a whole set of groups."""
+
 # As many rows with the whole pool's label shares are added to each group, so that one row in a
 # thin cell does not get the weight of hundreds.
 _SMOOTHING_ROWS = 10
+
+
+def cell_of(example: Example) -> Cell:
+    return example.label, frozenset(example.groups.items())
 
 
 def independence_weights(

@@ -15,7 +15,8 @@ from fairshot_evaluator.tuning.criteria import Sample
 from fairshot_evaluator.tuning.entrants import Entrant
 from fairshot_evaluator.tuning.evidence import Evidence
 from fairshot_evaluator.tuning.racing import race
-from fairshot_evaluator.tuning.rows import cell_of, deal
+from fairshot_evaluator.tuning.rows import deal
+from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import Selector
 
 CELLS = [("a", "x"), ("a", "y"), ("b", "x"), ("b", "y")]
@@ -75,6 +76,28 @@ def test_the_choice(others, loss, chosen, reason):
     entrants = [entrant(sample, it) for it in ([0.96, 0.75, 0.96, 0.75], *others)]
     choice = choose(entrants, entrants[0], loss)
     assert (entrants.index(choice.entrant), choice.reason) == (chosen, reason)
+
+
+def test_a_stray_row_does_not_hide_the_worst_group():
+    whole = sample_of(100)
+    stray = Example(id="", text="t", label="a", groups={"group": "z"})
+    examples = [*whole.examples, stray]
+    sample = Sample(examples, "ab", Counter(map(cell_of, examples)))
+    current, even = (
+        entrant(sample, hits=np.append(entrant(whole, it).predicted == whole.gold, True))
+        for it in ([0.98, 0.98, 0.98, 0.58], [0.88] * 4)
+    )
+    assert entrant(whole, [0.98, 0.98, 0.98, 0.58]).worst_group_recall == pytest.approx(0.78)
+    assert current.worst_group_recall == pytest.approx(0.78, abs=0.01)
+    assert choose([current, even], current, 0.02).reason == "fairer"
+
+
+def test_one_row_a_cell_does_not_make_luck_look_clear():
+    cells = [(label, str(group)) for label in "ab" for group in range(60)]
+    examples = [Example(id="", text=y + g, label=y, groups={"group": g}) for y, g in cells]
+    sample, luck = Sample(examples, "ab", Counter(map(cell_of, examples))), np.random.default_rng(0)
+    pairs = [[entrant(sample, hits=luck.random(120) < 0.8) for _ in "ab"] for _ in range(20)]
+    assert sum(choose(it, it[0], 0.02).reason == "more-accurate" for it in pairs) <= 3
 
 
 def test_nothing_at_random_is_recommended():

@@ -118,7 +118,31 @@ def test_a_changed_pool_is_refused_until_the_rule_is_refitted(cli, project):
     assert "--refit" in cli("eval", "posts", "test.csv").stderr
     tune(cli, "dev.csv", "--refit", "--write", budget=100)
     assert task() | {"rule": old["rule"]} == old != task()
-    assert cli("eval", "posts", "test.csv", "--limit", 5).code == 0
+    ran = cli("eval", "posts", "test.csv", "--limit", 5, "--seed", 1, "--json")
+    assert json.loads(ran.stdout)["runs"][0]["settings"]["rule"]
+    ran = cli("eval", "posts", "test.csv", "--limit", 5, "--strategy", "random")
+    assert "without the task's decision rule" in ran.stderr
+
+
+def test_a_request_with_words_around_the_text_needs_a_match_for_a_rule(cli, project):
+    project(says=biased, task='request = "request.json"')
+    message = {"role": "user", "content": "Would this make you scowl? {text}"}
+    Path("request.json").write_text(json.dumps({"messages": [message]}), encoding="utf-8")
+    assert "Give the task a `match`" in cli("tune", "posts", "dev.csv", "--refit").stderr
+    with CONFIG.open("a", encoding="utf-8") as config:
+        config.write(f'match = "{message["content"]}"')
+    assert tune(cli, "dev.csv", "--refit", budget=100)["rule"]
+
+
+def test_a_rule_leaves_a_label_that_the_development_file_lacks(cli, project, upstream):
+    project(says=biased, task='strategy = "zero-shot"')
+    with Path("pool.csv").open("a", encoding="utf-8") as pool:
+        pool.write("new,win a prize,spam,south\n")
+    ran = cli("tune", "posts", "dev.csv", "--refit", "--write", "--budget", 100)
+    assert 'no row of "spam"' in ran.stdout
+    upstream.says = "spam"
+    assert cli("classify", "posts", "test.csv", "--out", "out.csv").code == 0
+    assert Path("out.csv").read_text(encoding="utf-8").count(",spam") == 120
 
 
 def test_a_backend_at_random_gets_no_recommendation(cli, project):

@@ -120,6 +120,13 @@ def test_a_tool_call_stays_one(ruled, upstream):
     assert json.loads(reply.output[0].arguments) == {"reason": "é", "team": "Refund"}
 
 
+@pytest.mark.parametrize("said", ['"billing"', '[ "billing" ]'])
+def test_json_that_is_no_object_stays_json(ruled, upstream, said):
+    upstream.says = said
+    reply = ruled().post(REFUND, response_format={"type": "json_object"}).json()
+    assert reply["choices"][0]["message"]["content"] == said.replace("billing", "refund")
+
+
 def test_a_label_that_the_schema_lacks_is_never_chosen(ruled, upstream):
     upstream.says = '{"label": "billing"}'
     schema = {"type": "object", "properties": {"label": {"enum": ["billing"]}}}

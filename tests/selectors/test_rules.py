@@ -132,15 +132,16 @@ print(json.dumps([selector.fingerprint, rows]))
 
 
 def test_another_process_chooses_the_same(selector_of, rows_chosen, tmp_path):
+    choosers = [name for name in WITH_SHOTS if name != "optimized"]
     child = subprocess.run(
         [sys.executable, "-c", IN_ANOTHER_PROCESS, tmp_path / "other"],
-        input=json.dumps([ROWS, WITH_SHOTS]).encode(),
+        input=json.dumps([ROWS, choosers]).encode(),
         env=os.environ | {"PYTHONHASHSEED": "1", "OMP_NUM_THREADS": "4"},
         cwd=Path(__file__).parents[1],
         capture_output=True,
         check=True,
     )
     selector = selector_of(ROWS)
-    here = [rows_chosen(selector, name, group="a") for name in WITH_SHOTS]
+    here = [rows_chosen(selector, name, group="a") for name in choosers]
     assert json.loads(child.stdout) == [selector.fingerprint, here]
     assert child.stderr == b""

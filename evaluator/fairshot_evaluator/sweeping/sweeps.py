@@ -1,5 +1,6 @@
 """From the options of one `eval` to the set-ups that it runs, each with a name."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,8 @@ from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
 _SWITCHES = {"off": ["off"], "on": ["on"], "both": ["off", "on"]}
 
 _Value = TypeVar("_Value")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -72,7 +75,17 @@ def variants(sweep: Sweep, task: SetupInfo, *, own_request: bool = False) -> lis
         for strategy in strategies
         for variant in _of_strategy(_plain(strategy, task, sweep.preset, preset), sweep, task)
     ]
-    return [it for variant in found for it in _by_rule(variant, sweep)] if task.rule else found
+    if not task.rule:
+        return found
+    if not any(map(_is_own, found)):
+        log.warning(
+            "These runs go without the task's decision rule, which fits its own set-up only."
+        )
+    return [it for variant in found for it in _by_rule(variant, sweep)]
+
+
+def _is_own(variant: Variant) -> bool:
+    return set(variant.overrides) <= {"seed", "sample"}
 
 
 def _all(sweep: Sweep, task: SetupInfo) -> list[str]:
@@ -83,10 +96,11 @@ def _all(sweep: Sweep, task: SetupInfo) -> list[str]:
 
 def _by_rule(variant: Variant, sweep: Sweep) -> Iterator[Variant]:
     """Only the task's own set-up has its rule. Among others it runs without too, for free."""
-    own = not variant.overrides
+    own = _is_own(variant)
     if own:
-        yield replace(variant, name=f"{variant.name} + rule")
-    if not own or sweep.strategies or sweep.backends or sweep.k or sweep.seeds > 1:
+        name = variant.name.replace(variant.strategy, f"{variant.strategy} + rule", 1)
+        yield replace(variant, name=name)
+    if not own or sweep.strategies or sweep.backends or sweep.k:
         setup = {**variant.overrides.get("setup", {}), "rule": False}
         yield replace(variant, overrides={**variant.overrides, "setup": setup})
 

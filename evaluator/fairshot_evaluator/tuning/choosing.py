@@ -1,18 +1,20 @@
 """Which of the finalists to recommend."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fairshot_core.stats.gaps import ALPHA
+from fairshot_evaluator.tuning.criteria import Sample
 from fairshot_evaluator.tuning.entrants import Entrant
+from fairshot_selectors.decision.rule import Numbers
 
 Reason: TypeAlias = Literal[
     "more-accurate", "fairer", "as-asked", "above-random", "nothing-better", "nothing-above-random"
 ]
-
-CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,12 +57,23 @@ def _fairest_first(entrants: Sequence[Entrant], max_f1_loss: float) -> list[Entr
 
 
 def _advantage(entrant: Entrant, current: Entrant) -> Reason | None:
-    """What `entrant` is better at in nearly all paired resamples of the rows."""
-    sample, times = entrant.sample, entrant.sample.resamples
-    gains = sample.macro_f1(entrant.predicted, times) - sample.macro_f1(current.predicted, times)
-    if np.mean(gains > 0) >= CONFIDENCE:
+    sample = entrant.sample
+    if _clearly_higher(sample.macro_f1, entrant.predicted, current.predicted, sample):
         return "more-accurate"
     if not sample.has_groups or entrant.worst_group_recall <= current.worst_group_recall:
         return None
-    gains = sample.unevenness(current.hits, times) - sample.unevenness(entrant.hits, times)
-    return "fairer" if np.mean(gains > 0) >= CONFIDENCE else None
+    return (
+        "fairer" if _clearly_higher(sample.unevenness, current.hits, entrant.hits, sample) else None
+    )
+
+
+def _clearly_higher(
+    figure: Callable[[NDArray[Any]], Numbers],
+    first: NDArray[Any],
+    second: NDArray[Any],
+    sample: Sample,
+) -> bool:
+    """A one-sided permutation test, which swaps the two within rows."""
+    swaps = sample.swaps
+    by_chance = figure(np.where(swaps, second, first)) - figure(np.where(swaps, first, second))
+    return bool(np.mean(by_chance >= figure(first) - figure(second) - 1e-12) < ALPHA)

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from fairshot_evaluator.tuning.criteria import NO_LABEL, Integers, Sample
-from fairshot_selectors.decision.rule import Numbers, Weights
+from fairshot_selectors.decision.rule import UNBEATABLE, Numbers, Weights
 
 Mask = NDArray[np.bool_]
 
@@ -45,21 +45,24 @@ class Sources:
 class Combiner:
     for_answers: Weights
     for_probabilities: Weights | None
+    unjudged: tuple[int, ...]
+    """The labels that no row could check the rule on. As answers, they stand."""
 
     def scores(self, said: Sources) -> Numbers:
         """As `Rule.probabilities` has them, for many rows at once."""
-        by_answer = self.for_answers.scores(said.answer_table, said.vote, said.probe)
-        if self.for_probabilities is None:
-            return by_answer
-        finer = self.for_probabilities.scores(said.log_probabilities, said.vote, said.probe)
-        return np.where(said.has_probabilities[:, None], finer, by_answer)
+        scores = self.for_answers.scores(said.answer_table, said.vote, said.probe)
+        if self.for_probabilities is not None:
+            finer = self.for_probabilities.scores(said.log_probabilities, said.vote, said.probe)
+            scores = np.where(said.has_probabilities[:, None], finer, scores)
+        stands = np.isin(said.answer, self.unjudged)[:, None] & (said.answer_table > 0)
+        return scores + stands * UNBEATABLE
 
     def shifted(self, by: Numbers) -> "Combiner":
         def shift(weights: Weights) -> Weights:
             return weights.model_copy(update={"offsets": tuple((weights.offsets + by).tolist())})
 
         finer = self.for_probabilities
-        return Combiner(shift(self.for_answers), shift(finer) if finer else None)
+        return Combiner(shift(self.for_answers), shift(finer) if finer else None, self.unjudged)
 
 
 def fit(said: Sources, sample: Sample) -> tuple[Combiner, Numbers]:
@@ -86,15 +89,19 @@ def fit(said: Sources, sample: Sample) -> tuple[Combiner, Numbers]:
 def _fit_on(rows: Mask, said: Sources, sample: Sample, with_probe: bool) -> Combiner:
     def weights(backend: Numbers, rows: Mask) -> Weights:
         features = np.stack([backend, said.vote, said.probe * with_probe], axis=2)
-        found = _conditional_logit(features[rows], sample.gold[rows], sample.evenly[rows])
-        backends, votes, probes, *offsets = found.tolist()
-        return Weights(backend=backends, vote=votes, probe=probes * with_probe, offsets=offsets)
+        # A label with no row stays out of the fit, which would learn never to give it.
+        present, gold = np.unique(sample.gold[rows], return_inverse=True)
+        found = _conditional_logit(features[rows][:, present], gold, sample.evenly[rows])
+        offsets = np.zeros(len(sample.labels))
+        (backends, votes, probes), offsets[present] = found[:3].tolist(), found[3:]
+        return Weights(
+            backend=backends, vote=votes, probe=probes * with_probe, offsets=offsets.tolist()
+        )
 
     finer = rows & said.has_probabilities
     enough = finer.sum() >= _FEWEST_WITH_PROBABILITIES
-    return Combiner(
-        weights(said.answer_table, rows), weights(said.log_probabilities, finer) if enough else None
-    )
+    for_probabilities = weights(said.log_probabilities, finer) if enough else None
+    return Combiner(weights(said.answer_table, rows), for_probabilities, sample.unjudged)
 
 
 def _conditional_logit(features: Numbers, gold: Integers, weights: Numbers) -> Numbers:

@@ -72,10 +72,9 @@ class Entrant:
         attributes = dict.fromkeys(name for it in self.sample.examples for name in it.groups)
         return measure(outcomes_of(self.rows, list(attributes)), Scoring())
 
-    @property
+    @cached_property
     def worst_group_recall(self) -> float:
-        recalls = (it.worst_group_recall for it in self.figures.attributes.values())
-        return min((it for it in recalls if it is not None), default=0)
+        return round(self.sample.worst_group_recall(self.predicted), 9)
 
     def on(self, sample: Sample, said: Sources) -> "Entrant":
         """The same set-up, as it is, on other rows."""
@@ -100,10 +99,10 @@ def sources(sample: Sample, evidence: Evidence, results: Sequence[Answer | Failu
 
 
 def no_sources(sample: Sample, evidence: Evidence) -> Sources:
-    """As from a backend that always gives the first label, which tells a rule nothing."""
+    """As from a backend that always gives one label, which tells a rule nothing."""
     vote, probe = evidence.of(sample.examples)
     return Sources(
-        answer=np.zeros(len(vote), dtype=np.intp),
+        answer=np.full(len(vote), sample.log_shares.argmax()),
         log_probabilities=np.zeros_like(vote),
         has_probabilities=np.ones(len(vote), dtype=np.bool_),
         vote=vote,
@@ -143,7 +142,7 @@ def without_llm(sample: Sample, evidence: Evidence) -> tuple[Entrant, Entrant]:
         combiner=None,
         sample=sample,
         scores=said.vote,
-        answered=said.has_probabilities,
+        answered=said.answer != NO_LABEL,
     )
     best = max(ruled(vote, said), key=lambda it: it.macro_f1)
     return vote, replace(best, name=POOL_ALONE)

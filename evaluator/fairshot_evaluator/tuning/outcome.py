@@ -42,6 +42,8 @@ class Outcome:
     held_out: Sequence[HeldOut]
     borrowed_rows: int
     tried: Mapping[Prompt, int]
+    untried: Sequence[str]
+    """Strategies."""
     requests: int
     backend_calls: int
     failures: int

@@ -12,7 +12,7 @@ from fairshot_core.errors import ConfigError
 from fairshot_core.records import Example
 from fairshot_evaluator.replaying.protocol import SetupInfo
 from fairshot_evaluator.tuning.options import Options
-from fairshot_evaluator.tuning.rows import Cell, cell_of
+from fairshot_selectors.reweighing import Cell, cell_of
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, retrieves
 
 _LIKELY_FIRST = (ZERO_SHOT, "fair", "similarity", "balanced", OPTIMIZED)

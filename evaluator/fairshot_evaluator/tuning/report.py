@@ -75,7 +75,7 @@ def _finalists(outcome: Outcome) -> Iterator[Block]:
         "Every finalist (%)",
         ["Set-up", "Macro-F1", *["Evenness", "Worst group"] * has_groups],
         rows,
-        "Macro-F1 is weighted back to the file's shares, and a rule's figures are cross-validated. "
+        "Macro-F1 is weighted back to the file's shares, and a new rule is cross-validated. "
         "A leaning rule favours the commoner labels.",
     )
 

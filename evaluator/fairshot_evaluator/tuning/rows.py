@@ -7,7 +7,6 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,8 +16,7 @@ from fairshot_core.names import text_key
 from fairshot_core.records import Dataset, Example
 from fairshot_core.splitting import TRAIN, split_examples
 from fairshot_evaluator.tuning.evidence import Evidence
-
-Cell: TypeAlias = tuple[str, frozenset[tuple[str, str]]]
+from fairshot_selectors.reweighing import Cell, cell_of
 
 FEWEST_ROWS = 24
 # How much of the sample is spread evenly over the cells, for the gap. The rest follows the file,
@@ -28,10 +26,6 @@ _ROWS_TO_COMPARE = 300
 _STANDARD_ERRORS = 2
 
 log = logging.getLogger(__name__)
-
-
-def cell_of(example: Example) -> Cell:
-    return example.label, frozenset(example.groups.items())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,6 +42,8 @@ class Dealt:
 def deal(dev: Dataset, evidence: Evidence, *, most_held_out: int, most: int, seed: int) -> Dealt:
     """Near copies stay on one side. A cell that runs out goes on with rows of the pool."""
     examples = dev.examples
+    if len({it.label for it in examples}) < 2:
+        raise InputError(f"{dev.source} has one label only. Give it rows of every label.")
     share = min(1 / 3, most_held_out / len(examples))
     families = duplicate_families([it.text for it in examples])
     parts = split_examples(examples, families, {TRAIN: 1 - share, "held out": share}, seed=seed)

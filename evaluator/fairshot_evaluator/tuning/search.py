@@ -48,11 +48,12 @@ async def search(
     finalists = [it for prompt in prompts for it in await course.entrants(prompt, sample)]
     current = finalists[0]
     if rule is not None:
-        combiner = Combiner(rule.for_answers, rule.for_probabilities)
+        combiner = Combiner(rule.for_answers, rule.for_probabilities, rule.unjudged)
         said = entrants.sources(sample, evidence, await asker.first(space.current, sample.examples))
         current = replace(current, name=f"{current.name} + current rule", combiner=combiner)
-        finalists.insert(0, current := current.on(sample, said))
-    allowed = [it for it in finalists if course.allows(it)]
+        current = current.on(sample, said)
+        finalists.insert(0, current)
+    allowed = [it for it in finalists if course.allows(it, stays=it is current)]
     if options.keep_prompt and rule is not None:
         allowed.remove(current)
     choice = choose(allowed, current, options.max_f1_loss)
@@ -66,6 +67,7 @@ async def search(
         held_out=await course.held_out(choice.entrant, current, no_llm[1]),
         borrowed_rows=sum(at < len(sample.examples) for at in dealt.borrowed),
         tried=asker.tried,
+        untried=course.untried,
         requests=asker.requests,
         backend_calls=asker.backend_calls,
         failures=asker.failures,
@@ -80,12 +82,20 @@ class _Course:
     evidence: Evidence
     options: Options
 
+    @property
+    def untried(self) -> list[str]:
+        """The strategies that the budget did not reach."""
+        tried = {prompt.strategy for prompt in self.asker.tried}
+        return [it for it in self.space.strategies if it not in tried]
+
     def sample(self, size: int) -> Sample:
         return Sample(self.dealt.search[:size], self._labels, self.dealt.sizes)
 
-    def allows(self, entrant: Entrant) -> bool:
+    def allows(self, entrant: Entrant, *, stays: bool = False) -> bool:
+        """A strategy that needs the group may stay as it is, even where none may be brought in."""
         assert entrant.prompt is not None
-        asked_for = not self.options.strategies or entrant.prompt.strategy in self.space.strategies
+        asked_for = entrant.prompt.strategy in self.space.strategies or self.options.keep_prompt
+        asked_for |= stays and not self.options.strategies
         return asked_for and self.options.rule in (None, entrant.combiner is not None)
 
     async def entrants(self, prompt: Prompt, sample: Sample) -> list[Entrant]:

@@ -49,6 +49,17 @@ def cautions(outcome: Outcome, runs: Sequence[Run]) -> Iterator[str]:
         )
     if outcome.changed and not chosen.above_random:
         yield "The held-out rows do not show that the choice is better than guessing."
+    if outcome.untried:
+        yield f"The budget did not reach {', '.join(outcome.untried)}. Raise --budget to try them."
+    sample = outcome.current.sample
+    if sample.unjudged:
+        missing = ", ".join(f'"{sample.labels[it]}"' for it in sample.unjudged)
+        yield (
+            f"{outcome.source} has no row of {missing}, so nothing here shows how those labels "
+            "fare. A decision rule leaves such answers as they are."
+        )
+    if outcome.current.combiner:
+        yield "The current rule may have been fitted on some of these rows, which flatters it."
     if outcome.failures:
         yield f"{counted(outcome.failures, 'call')} failed, and counted as misses."
 

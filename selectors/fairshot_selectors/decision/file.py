@@ -23,6 +23,7 @@ class _Described(BaseModel):
     labels: tuple[str, ...]
     for_answers: Weights
     for_probabilities: Weights | None
+    unjudged: tuple[int, ...]
 
 
 def fingerprint(rule: Rule) -> str:

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array, hstack
 from fairshot_core.logistic import fit_logistic
 from fairshot_core.progress import Progress, no_progress
 from fairshot_selectors.decision.probe import EMBEDDING_SCALE, Probe
+from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import Selector
 
 _FOLDS = 5
@@ -67,7 +68,7 @@ def _training_weights(selector: Selector) -> NDArray[np.float64]:
     weights = np.array(selector.groups.weights)
     if len(weights) <= _MOST_ROWS:
         return weights
-    cells = [(it.label, frozenset(it.groups.items())) for it in selector.pool.examples]
+    cells = list(map(cell_of, selector.pool.examples))
     sizes = Counter(cells)
     chances = np.minimum(1, _MOST_ROWS / len(sizes) / np.array([sizes[it] for it in cells]))
     drawn = np.random.RandomState(0).random_sample(len(weights)) < chances

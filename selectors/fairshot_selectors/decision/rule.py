@@ -17,6 +17,7 @@ Numbers = NDArray[np.float64]
 
 # Below this a model's probabilities are mostly rounding, and some providers do not report them.
 _LEAST_PROBABILITY = 1e-3
+UNBEATABLE = 100.0
 
 
 class Weights(BaseModel):
@@ -61,6 +62,8 @@ class Rule:
     for_probabilities: Weights | None
     """None if the backend gave none while the rule was fitted."""
     probe: Probe | None
+    unjudged: tuple[int, ...] = ()
+    """The places in `labels` of those that no development row had. As answers, they stand."""
 
     def probabilities(
         self, answer: str, given: Mapping[str, float] | None, evidence: Sequence[Sequence[float]]
@@ -70,5 +73,7 @@ class Rule:
         backend = backend_says(self.labels, answer, given if weights else None)
         vote, probe = np.array(evidence)
         scores = (weights or self.for_answers).scores(backend, vote, probe)
+        if (said := self.labels.index(answer)) in self.unjudged:
+            scores[said] += UNBEATABLE
         odds = np.exp(scores - scores.max())
         return dict(zip(self.labels, (odds / odds.sum()).tolist(), strict=True))

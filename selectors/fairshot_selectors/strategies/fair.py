@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fairshot_selectors.neighbourhood import Neighbourhood
+from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.strategy import Pool, Query, Strategy
 
 _VOTERS_A_SHOT = 3
@@ -18,17 +19,13 @@ class Fair(Strategy):
     uses_index = True
 
     def rank(self, pool: Pool, query: Query) -> Iterable[int]:
-        def cell_of(row: int) -> tuple[str, frozenset[tuple[str, str]]]:
-            example = pool.examples[row]
-            return example.label, frozenset(example.groups.items())
-
         near = Neighbourhood(pool, query)
         labels: dict[str, float] = defaultdict(float)
         groups: dict[frozenset[tuple[str, str]], float] = defaultdict(float)
         for row in near.first(_VOTERS_A_SHOT * query.k):
-            label, group = cell_of(row)
+            label, group = cell_of(pool.examples[row])
             labels[label] += pool.weights[row]
             groups[group] += 1
         shares = {(y, g): labels[y] * groups[g] for y in labels for g in groups}
-        yield from near.apportioned(shares, cell_of)
+        yield from near.apportioned(shares, lambda row: cell_of(pool.examples[row]))
         yield from near
