@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 
 from fairshot._cli import (
+    annotate,
+    audit,
     baseline,
     classify,
     compare,
@@ -15,11 +17,18 @@ from fairshot._cli import (
     demo,
     evaluate,
     explain,
+    feedback,
     index,
     init,
+    ledger,
+    pool,
+    positionality,
+    ratings,
+    review,
     score,
     serve,
     split,
+    tune,
 )
 from fairshot._cli.console import note, say
 from fairshot_core.errors import FairshotError, RunStoppedError
@@ -43,6 +52,15 @@ app.command()(score.score)
 app.command()(baseline.baseline)
 app.command()(data.data)
 app.command()(compare.compare)
+app.command()(tune.tune)
+app.add_typer(pool.app, name="pool")
+app.command()(review.review)
+app.command()(feedback.feedback)
+app.command()(audit.audit)
+app.add_typer(ledger.app, name="ledger")
+app.command()(positionality.positionality)
+app.command()(annotate.annotate)
+app.command()(ratings.ratings)
 
 
 def _show_version(asked: bool) -> None:
