@@ -27,6 +27,7 @@ class MiniLMEmbedder(LazyEmbedder[_Model]):
         super().__init__(f"onnxruntime:{_REPOSITORY}/{_WEIGHTS}")
 
     def _load_model(self) -> _Model:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports its use to its makers.
         import onnxruntime
         from tokenizers import Tokenizer
 
