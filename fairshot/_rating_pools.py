@@ -43,7 +43,8 @@ def build_pool(
         known = [it for it in label_numbers(notes, study) if not listed or listed.find(it)]
         labels = flagged if len(flagged) > 1 and not any(map(answers.find, flagged)) else known
     numbers = {label: _number(label, for_labels) for label in Names(labels)}
-    return write_pool(ratings, for_file, replace(recipe, labels=numbers), out)
+    recipe = replace(recipe, labels=numbers, exported=study.label_values if study else {})
+    return write_pool(ratings, for_file, recipe, out)
 
 
 def _number(label: str, scale: Scale) -> float:

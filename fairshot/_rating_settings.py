@@ -7,7 +7,7 @@ from typing import Any
 
 from fairshot_core.config import Config, find_config, load_config
 from fairshot_core.errors import ConfigError
-from fairshot_core.names import name_key
+from fairshot_core.names import Names, name_key
 from fairshot_evaluator.annotating.statement import StudyStatement, numbered
 from fairshot_evaluator.positionality.reading.cells import number_in
 from fairshot_evaluator.positionality.reading.scale import Scale
@@ -66,6 +66,10 @@ def scales(asked: Scale, notes: TaskNotes, study: StudyStatement | None) -> tupl
 
 def _check_direction(asked: Scale, exported: Mapping[str, float]) -> None:
     """An export's ratings stay as they are, so labels that were turned round would oppose them."""
+    # Labels that are their own numbers are recoded along with the ratings.
+    labels = Names(label for label, was in exported.items() if number_in(label) != was)
+    if not any(map(labels.find, [*asked.numbers, *asked.positive])):
+        return
     scale = asked.over(exported)
     moves = [
         (was, now) for label, was in exported.items() if (now := scale.number(label)) is not None

@@ -287,6 +287,16 @@ def test_the_printed_command_measures_the_export(annotate, cli):
     )
 
 
+def test_a_pool_from_the_export_has_its_labels_in_words(annotate, cli):
+    annotate("posts.csv", *SCALE, *MEANS)
+    rater().rate_all(lambda _: 2)
+    exported(annotate)
+    assert cli("ratings", "ratings.csv", "--out", "rated.csv").code == 0
+    table = read_table(Path("rated.csv"))
+    labels = {row[0]: (row[2], row[table.find("earlier_label")]) for row in table.rows}
+    assert (labels["p0"], labels["p1"]) == (("rude", "rude"), ("rude", "fine"))
+
+
 def test_choices_with_no_order_are_measured_one_at_a_time(annotate, cli):
     write_table(
         Path("abc.csv"), ("text", "label"), [(f"{y} {n}", y) for y in "abc" for n in range(4)]

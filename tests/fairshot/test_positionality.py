@@ -118,6 +118,14 @@ def test_empty_columns_are_undefined_and_no_error(cli):
     assert "undefined" in shown and "“unused” has no value for any item" in shown
 
 
+def test_a_perfect_match_on_a_few_items_comes_with_a_caution(cli):
+    assert "fewer than 10 items" not in cli(*BY_GENDER, "--json").stderr
+    write_table(
+        Path("r.csv"), COLUMNS, [(it, "p", y, it, y, "f", "") for it, y in ("a0", "b1", "c1")]
+    )
+    assert "fewer than 10 items" in cli(*BY_GENDER, "--json").stderr
+
+
 def test_the_report_says_nothing_of_a_small_group(cli):
     assert "rare" in cli(*BY_GENDER, "--out", "out", "--sampling", "All of June.").stdout
     html, markdown = (Path(f"out/positionality.{it}").read_text("utf-8") for it in ("html", "md"))
@@ -199,6 +207,12 @@ def test_flags_may_keep_an_exports_order(cli, upstream):
     assert rows["woman", "random"]["r"] == pytest.approx(rows["woman", "label"]["r"])
 
 
+def test_an_export_of_numbered_labels_is_recoded_as_a_whole(cli):
+    as_export({"0": 0, "1": 1})
+    document = found(cli(*BY_GENDER, "--positive", "0", "--json"))
+    assert document["mapping"]["targets"]["label"]["numbers"] == {"0": 1, "1": 0}
+
+
 def test_labels_on_an_exports_own_scale_are_not_stretched(cli):
     as_export({"fine": 1, "rude": 2})
     given = {"fine": "11", "agreed": "22", "harsher": "32"}
@@ -253,6 +267,8 @@ def test_a_task_classifies_each_item_once_for_each_strategy(cli, upstream):
     before, after = (pearsonr(matrix("woman").mean(axis=0), it)[0] for it in (zero_shot, LABELS))
     assert rows["woman", "zero-shot"]["r"] == pytest.approx(before)
     assert rows["woman", "random"]["shift"] == pytest.approx(after - before)
+    shown = " ".join(cli(*BY_GENDER, *flags).stdout.split())
+    assert f"to {after - before:+.2f} (95% interval" in shown and "for “woman” (gender)." in shown
     page = Path("out/positionality.html").read_text("utf-8")
     for words in ("Written by &lt;one&gt; team.", "billing = 0, refund = 1", "choice of shots"):
         assert words in page

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from fairshot_core.columns import listed
 from fairshot_evaluator.positionality.analysis import Analysis
 from fairshot_evaluator.positionality.reading.ratings import Ratings
 from fairshot_evaluator.positionality.reading.scale import Numbering, Scale
+
+_FEW_ITEMS = 10
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,6 +58,14 @@ class Findings:
     def _numberings(self) -> list[Numbering]:
         return [self.numbering, *(target.numbering for target in self.analysis.targets)]
 
+    def _is_significant_on_few_items(self) -> bool:
+        analysis = self.analysis
+        return any(
+            it.items < _FEW_ITEMS and analysis.is_significant(it)
+            for group in chain([analysis.everyone], *analysis.categories.values())
+            for it in group.alignments.values()
+        )
+
     def cautions(self) -> Iterator[str]:
         if any(it.basis == "wording" for it in self._numberings()):
             yield (
@@ -70,6 +81,11 @@ class Findings:
             yield (
                 f"“{strategy}” chooses shots by an item’s group, and no item had one. Its figures "
                 "are those of a strategy that ignores groups."
+            )
+        if self._is_significant_on_few_items():
+            yield (
+                f"Some significant r rests on fewer than {_FEW_ITEMS} items. So few often match "
+                "by chance on a scale with few points, and p is then too small."
             )
         items = len(self.ratings.item.values)
         for target in self.analysis.targets:

@@ -43,7 +43,7 @@ def _lines(findings: Findings, width: int) -> Iterator[str | Text]:
         for sentence in sentences or [wording.no_difference(analysis.comparisons)]:
             yield from layout.paragraph("", sentence, width)
     if shifts := list(_shifts(analysis)):
-        yield from ("", layout.heading("Between runs, for all annotators"))
+        yield from ("", layout.heading("Between runs"))
         yield from (line for it in shifts for line in layout.paragraph("", it, width))
     legend = (
         f"Cells hold r [95% interval]. * is p < {analysis.p_for_r:.3g} (Bonferroni). ▲ and ▼ are "
@@ -81,11 +81,23 @@ def _category(
 
 
 def _shifts(analysis: Analysis) -> Iterator[str]:
+    """Opposite moves cancel out among all annotators, so the groups' largest are named too."""
     first = next((it.name for it in analysis.targets if it.predicted), None)
     for target, alignment in analysis.everyone.alignments.items():
-        if isinstance(shift := alignment.shift, Change):
-            yield (
-                f"From “{first}” to “{target}”, r moves by "
-                f"{two_places(shift.difference, signed=True)} "
-                f"(95% interval {between(shift.interval)})."
-            )
+        if not isinstance(overall := alignment.shift, Change):
+            continue
+        yield f"From “{first}” to “{target}”, r moves by {_moved(overall)} for all annotators."
+        moves = [
+            (shift, f"“{group.name}” ({category})")
+            for category, groups in analysis.categories.items()
+            for group in groups
+            if isinstance(shift := group.alignments[target].shift, Change)
+        ]
+        moves.sort(key=lambda it: it[0].difference)
+        if len(moves) > 1 and moves[0][0].difference < moves[-1][0].difference:
+            low, high = (f"{_moved(shift)} for {whom}" for shift, whom in (moves[0], moves[-1]))
+            yield f"Among the groups, its moves run from {low} to {high}."
+
+
+def _moved(shift: Change) -> str:
+    return f"{two_places(shift.difference, signed=True)} (95% interval {between(shift.interval)})"

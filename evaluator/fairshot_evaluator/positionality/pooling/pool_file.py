@@ -15,8 +15,10 @@ from fairshot_core.tables import check_writable, read_table, write_table
 from fairshot_evaluator.positionality.pooling.ballots import ballot_of
 from fairshot_evaluator.positionality.pooling.consensus import consensus
 from fairshot_evaluator.positionality.pooling.weighting import weights, with_a_say
+from fairshot_evaluator.positionality.reading.cells import number_in
 from fairshot_evaluator.positionality.reading.ratings import Ratings
 from fairshot_evaluator.positionality.reading.scale import Scale
+from fairshot_evaluator.positionality.reading.sheet import Column
 from fairshot_evaluator.wording import counted
 
 _FIGURES = ("disagreement", "ratings", "mean_rating")
@@ -29,6 +31,8 @@ class Recipe:
     """For a category, the groups whose ratings alone count."""
     labels: Mapping[str, float] = field(default_factory=dict)
     """The labels to write, with their numbers. Empty for the ratings' own words."""
+    exported: Mapping[str, float] = field(default_factory=dict)
+    """The labels behind the numbers in an export's `label` column."""
     keep: Sequence[str] = ()
     min_ratings: int = 1
 
@@ -115,6 +119,15 @@ def _kept(ratings: Ratings, recipe: Recipe) -> dict[str, list[str]]:
                 "item. --keep takes a column with one value for each item."
             )
         if clash is None and position != ratings.positions.rating:
+            if name_key(name) == "label":
+                cells = _in_words(cells, recipe.exported)
             taken = name_key(name) in ("id", "text", "label", *_FIGURES)
             kept[f"earlier_{name_key(name)}" if taken else name] = cells.cells()
     return kept
+
+
+def _in_words(column: Column, numbers: Mapping[str, float]) -> Column:
+    words: dict[float | None, list[str]] = {}
+    for label, number in numbers.items():
+        words.setdefault(number, []).append(label)
+    return column.respelt(lambda cell: " or ".join(words.get(number_in(cell), [cell])))

@@ -45,6 +45,7 @@ def method(findings: Findings) -> Iterator[Block]:
                 "r",
                 f"One point for each item. The group’s mean is {rounding}. The interval is a "
                 f"bootstrap over items (seed {settings.seed}), and so describes these annotators. "
+                "With few items it is widened to take in Fisher’s. "
                 f"Significance is {settings.significance:g}, divided by the number of groups.",
             ),
             (
