@@ -5,12 +5,11 @@ pairs that agree on a whole band of hashes are compared (Leskovec, Rajaraman and
 of Massive Datasets", chapter 3).
 """
 
-import logging
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,11 +32,15 @@ _ROWS_TO_COUNT = 20_000
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _PUNCTUATION = re.compile(r"[\W_]+")
 
-log = logging.getLogger(__name__)
+
+class Families(NamedTuple):
+    numbers: list[int]
+    """One for each text, which its copies and near copies share."""
+    templated: int
+    """How many texts are so alike, as if from a template, that only the closest share one."""
 
 
-def duplicate_families(texts: Sequence[str]) -> list[int]:
-    """A number for each text, which its copies and near copies share."""
+def duplicate_families(texts: Sequence[str]) -> Families:
     distinct: dict[str, int] = {}
     copies = [distinct.setdefault(_bare(text), len(distinct)) for text in texts]
     signatures = np.concatenate([_signatures(batch) for batch in _batches(list(distinct))])
@@ -52,12 +55,7 @@ def duplicate_families(texts: Sequence[str]) -> list[int]:
         _, sizes = _components(pairs, len(distinct))
         still_chained = chained & (sizes > _SMALL_FAMILY)
         families, _ = _components(pairs[~still_chained[pairs[:, 0]]], len(distinct))
-        log.warning(
-            f"{chained.sum():,} texts resemble each other as if made from a template. They are "
-            "too many to keep in one file, so only the closest copies among them stay together, "
-            "and test figures may flatter the model."
-        )
-    return [int(family) for family in families[copies]]
+    return Families([int(family) for family in families[copies]], int(chained.sum()))
 
 
 def count_near_copies(texts: Sequence[str]) -> int:

@@ -75,7 +75,13 @@ def split(
     stale = [path for path in others if path.exists() and not path.samefile(file)]
     _check_paths(list(paths.values()), stale, file, force=force)
 
-    families = duplicate_families([example.text for example in dataset.examples])
+    families, templated = duplicate_families([example.text for example in dataset.examples])
+    if templated:
+        log.warning(
+            f"{templated:,} texts resemble each other as if made from a template. They are too "
+            "many to keep in one file, so only the closest copies among them stay together, and "
+            "test figures may flatter the model."
+        )
     parts = split_examples(dataset.examples, families, shares, seed=seed)
     _check_parts(dataset, parts)
     _write(table, {part: [usable[at] for at in parts[part]] for part in parts}, paths)

@@ -54,26 +54,26 @@ def test_copies_and_near_copies_are_one_family():
         "先週の注文で二重に請求されましたが、まだ誰からも返事をもらっていませんよ",
         *["ok", "OK.", "no", "👍", "👎"],
     ]
-    assert duplicate_families(texts) == [0, 0, 0, 0, 1, 2, 2, 3, 3, 4, 5, 6]
+    assert duplicate_families(texts).numbers == [0, 0, 0, 0, 1, 2, 2, 3, 3, 4, 5, 6]
 
 
 def test_near_copies_are_found_among_many_texts():
     chance = random.Random(0)
     texts = ["".join(chance.choices(string.ascii_lowercase, k=90)) for _ in range(1000)]
-    families = duplicate_families(texts + [text[:40] + "?" + text[41:] for text in texts])
+    families, _ = duplicate_families(texts + [text[:40] + "?" + text[41:] for text in texts])
     assert families == [*range(1000), *range(1000)]
 
 
-def test_a_template_does_not_chain_everything_together(caplog):
+def test_a_template_does_not_chain_everything_together():
     texts = [f"Please tell me where my order number {number} has got to" for number in range(400)]
-    families = duplicate_families([*texts, texts[0].upper()])
+    families, templated = duplicate_families([*texts, texts[0].upper()])
     assert max(Counter(families).values()) <= 11
     assert families[0] == families[-1]
-    assert "template" in caplog.text
+    assert templated > 300
 
 
 def test_vowel_signs_tell_texts_apart():
-    assert len(set(duplicate_families(["दिल", "दाल", "दल", "दिल!"]))) == 3
+    assert len(set(duplicate_families(["दिल", "दाल", "दल", "दिल!"]).numbers)) == 3
 
 
 def test_exact_copies_are_not_counted_as_near():

@@ -92,8 +92,4 @@ def test_changed_predictions_keep_the_saved_run_as_earlier(cli):
         (it["name"], it["earlier"], it["figures"]["unparsed"]) for it in manifest["runs"].values()
     ]
     assert saved == [("p", False, 0), ("p (earlier)", True, 1)]
-
-    for entry in manifest["runs"].values():
-        del entry["earlier"], entry["task"]
-    Path("run/run.json").write_text(json.dumps(manifest), encoding="utf-8")
     assert [run.earlier for run in load(Path("run")).runs] == [False, True]

@@ -1,12 +1,11 @@
 """Texts that a pool holds more than once."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from fairshot_core import duplicates
+from fairshot_core.duplicates import duplicate_families
 from fairshot_core.names import text_key
 from fairshot_core.records import Example
 
@@ -28,7 +27,7 @@ class Copies:
 
 
 def find_copies(examples: Sequence[Example]) -> Copies:
-    numbers, templated = families([it.text for it in examples])
+    numbers, templated = duplicate_families([it.text for it in examples])
     same: dict[str, list[Example]] = defaultdict(list)
     alike: dict[int, list[Example]] = defaultdict(list)
     for example, family in zip(examples, numbers, strict=True):
@@ -42,24 +41,9 @@ def find_copies(examples: Sequence[Example]) -> Copies:
         conflicts=tuple(rows for rows in repeated if has_several_labels(rows)),
         duplicates=tuple(rows for rows in repeated if not has_several_labels(rows)),
         near=tuple(rows for rows in related if len({text_key(it.text) for it in rows}) > 1),
-        templated=templated,
+        templated=templated > 0,
     )
 
 
 def has_several_labels(rows: Sequence[Example]) -> bool:
     return len({it.label for it in rows}) > 1
-
-
-def families(texts: Sequence[str]) -> tuple[list[int], bool]:
-    """`duplicate_families`, and a flag in place of its warning, which speaks of splitting."""
-    warned: list[logging.LogRecord] = []
-
-    def hold_back(record: logging.LogRecord) -> bool:
-        warned.append(record)
-        return False
-
-    duplicates.log.addFilter(hold_back)
-    try:
-        return duplicates.duplicate_families(texts), bool(warned)
-    finally:
-        duplicates.log.removeFilter(hold_back)

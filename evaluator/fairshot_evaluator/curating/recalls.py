@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from random import Random
 
 from fairshot_core.columns import listed
+from fairshot_core.duplicates import duplicate_families
 from fairshot_core.errors import InputError
 from fairshot_core.names import Names
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset
 from fairshot_core.stats import Cell, Counts
-from fairshot_evaluator.curating.copies import families
 from fairshot_evaluator.curating.neighbours import Neighbours
 from fairshot_evaluator.runs.results import Run
 
@@ -36,7 +36,7 @@ def from_vote(neighbours: Neighbours, seed: int) -> Recalls:
     """Each row is judged without its near copies, which would give its label away."""
     pool = neighbours.pool
     rows = _sample(pool, seed)
-    votes = neighbours.left_out(rows, families([it.text for it in pool.examples])[0])
+    votes = neighbours.left_out(rows, duplicate_families([it.text for it in pool.examples]).numbers)
     judged = [(pool.examples[row], vote) for row, vote in zip(rows, votes, strict=True)]
     return Recalls(
         run=None,

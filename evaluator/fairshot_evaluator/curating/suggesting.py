@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from fairshot_core.duplicates import duplicate_families
 from fairshot_core.names import name_key, text_key
 from fairshot_core.records import Dataset, Item
 from fairshot_core.stats.resampling import Floats
-from fairshot_evaluator.curating.copies import families
 from fairshot_evaluator.curating.neighbours import Neighbours, Soundings
 from fairshot_evaluator.curating.targets import Target
 
@@ -119,7 +119,7 @@ def _candidates(
     for kind in (given, unknown):
         rows += sorted(Random(seed).sample(kind, min(len(kind), _MOST_CANDIDATES - len(rows))))
     left_out["not_sampled"] = len(given) + len(unknown) - len(rows)
-    numbers, _ = families([*held, *(items[row].text for row in rows)])
+    numbers, _ = duplicate_families([*held, *(items[row].text for row in rows)])
     pooled = set(numbers[: len(held)])
     firsts: dict[int, int] = {}
     for row, family in zip(rows, numbers[len(held) :], strict=True):

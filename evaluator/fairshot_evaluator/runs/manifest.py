@@ -4,16 +4,15 @@ import json
 from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from fairshot_core.errors import InputError
 from fairshot_core.records import Example
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import replacing
 from fairshot_evaluator.runs.results import Row, Usage
-from fairshot_evaluator.runs.setups import EARLIER
 
 MANIFEST = "run.json"
 _FORMAT = "fairshot-run"
@@ -31,13 +30,6 @@ class Entry(BaseModel, extra="allow"):
     usage: Usage | None
     task: dict[str, Any] = Field(default_factory=dict)
     earlier: bool = False
-
-    @model_validator(mode="after")
-    def _earlier_by_name(self) -> Self:
-        """Folders that were saved without the field say it in the name alone."""
-        if "earlier" not in self.model_fields_set:
-            self.earlier = bool(EARLIER.search(self.name))
-        return self
 
 
 class Manifest(BaseModel):

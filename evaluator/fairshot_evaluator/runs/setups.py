@@ -11,7 +11,7 @@ from fairshot_selectors.strategies import ZERO_SHOT
 if TYPE_CHECKING:
     from fairshot_evaluator.runs.results import Run
 
-EARLIER = re.compile(r" \(earlier(?: \d+)?\)$")
+_EARLIER = re.compile(r" \(earlier(?: \d+)?\)$")
 """The end of a superseded run's name."""
 
 _OF_ONE_SEED = {"seed", "setup", "predictions"}
@@ -61,7 +61,7 @@ def _without_seed(run: "Run") -> str:
         return run.name
     settings = {key: it for key, it in run.settings.items() if key not in _OF_ONE_SEED}
     scoring = run.figures.scoring
-    name = EARLIER.sub("", _stem(run))
+    name = _EARLIER.sub("", _stem(run))
     measured = [scoring.tolerance, scoring.min_support, run.attributes]
     return json.dumps([name, run.earlier, settings, _conditions(run), measured], sort_keys=True)
 

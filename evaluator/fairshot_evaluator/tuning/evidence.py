@@ -17,7 +17,7 @@ class Evidence:
 
     def __init__(self, selector: Selector, progress: Progress) -> None:
         self.selector = selector
-        self.families = duplicate_families([it.text for it in selector.pool.examples])
+        self.families = duplicate_families([it.text for it in selector.pool.examples]).numbers
         self.probe = train_probe(selector, self.families, progress)
         self._said: dict[str, tuple[Numbers, Numbers]] = {}
 

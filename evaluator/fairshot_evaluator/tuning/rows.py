@@ -45,7 +45,7 @@ def deal(dev: Dataset, evidence: Evidence, *, most_held_out: int, most: int, see
     if len({it.label for it in examples}) < 2:
         raise InputError(f"{dev.source} has one label only. Give it rows of every label.")
     share = min(1 / 3, most_held_out / len(examples))
-    families = duplicate_families([it.text for it in examples])
+    families = duplicate_families([it.text for it in examples]).numbers
     parts = split_examples(examples, families, {TRAIN: 1 - share, "held out": share}, seed=seed)
     shuffler = random.Random(seed)
     own, held_out = ([examples[at] for at in part] for part in parts.values())
