@@ -13,7 +13,7 @@ from fairshot_evaluator.auditing.traffic import Kind, Traffic
 from fairshot_proxy.ledger import joining, reading
 from fairshot_proxy.ledger.schema import loaded_groups, loaded_names, predictions
 from fairshot_proxy.ledger.store import open_ledger
-from fairshot_proxy.ledger.terms import Terms
+from fairshot_proxy.ledger.terms import Terms, window_of
 
 _REMEMBERED_KINDS = 2**16
 _COLUMNS = [
@@ -35,10 +35,9 @@ class LiveTask:
     ) -> Scope:
         """What is not given is as for the gauges."""
         terms, task = self._terms, self._terms.task
-        window = min(task.window, task.retention or task.window)
         return Scope(
             task=terms.name,
-            period=Period.chosen(since, until, window=window, now=now),
+            period=Period.chosen(since, until, window=window_of(task), now=now),
             kept_since=now - task.retention if task.retention else None,
             scoring=Scoring(tolerance=task.tolerance, min_support=task.min_support),
             labels=tuple(terms.labels),

@@ -44,12 +44,12 @@ def feedback(
       fairshot feedback review.xlsx
       fairshot feedback outcomes.csv --task tickets --label-column resolution
     """
-    from fairshot._cli.ledger import signer_for
     from fairshot_core.config import load_config
     from fairshot_core.tables import read_table
     from fairshot_evaluator.wording import counted
     from fairshot_proxy.ledger import sheets
     from fairshot_proxy.ledger.intake import Intake
+    from fairshot_proxy.ledger.secret import checked_signer
     from fairshot_proxy.ledger.store import open_ledger
     from fairshot_proxy.ledger.terms import Terms
 
@@ -61,7 +61,7 @@ def feedback(
     with open_ledger(settings) as ledger:
         labelled = sheets.read_feedback(
             table,
-            Intake(signer_for(settings, ledger), tasks, task),
+            Intake(checked_signer(settings, ledger), tasks, task),
             ledger,
             label_column=label_column,
             group_columns=group_columns or (),

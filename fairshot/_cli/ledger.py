@@ -10,12 +10,11 @@ from typer import Argument, Option
 
 from fairshot._cli import options
 from fairshot._cli.console import note, say
-from fairshot_core.errors import ConfigError, InputError, RunStoppedError
+from fairshot_core.errors import InputError, RunStoppedError
 
 if TYPE_CHECKING:
     from fairshot_core.config import Config
     from fairshot_proxy.ledger.store import Ledger
-    from fairshot_proxy.signing import Signer
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -35,9 +34,11 @@ def export(
     task: options.Task,
     file: Annotated[Path, Option("--out", metavar="FILE", help="A .csv or .parquet file.")],
     since: Annotated[
-        str | None, Option(metavar="TIME", help="From this date or time on. Default zone: UTC.")
+        str | None, Option(metavar="WHEN", help="A day, a moment (UTC) or an age such as 90d.")
     ] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Up to, but not including.")] = None,
+    until: Annotated[
+        str | None, Option(metavar="WHEN", help="A day given here counts in full.")
+    ] = None,
     as_json: options.Json = False,
     config: options.ConfigFile = None,
 ) -> None:
@@ -45,16 +46,17 @@ def export(
 
     \b
     Example:
-      fairshot ledger export tickets --out march.csv --since 2026-03-01 --until 2026-04-01
+      fairshot ledger export tickets --out march.csv --since 2026-03-01 --until 2026-03-31
     """
     from fairshot_core.config import load_config
+    from fairshot_evaluator.auditing.period import ends
     from fairshot_evaluator.wording import counted
     from fairshot_proxy.ledger import export, reading
     from fairshot_proxy.ledger.store import open_ledger
 
     export.check_exportable(file)
     settings = load_config(config)
-    start, end = _moment("--since", since), _moment("--until", until)
+    start, end = (it.timestamp() if it else None for it in ends(since, until, datetime.now(UTC)))
     with open_ledger(settings) as ledger:
         # A task that has left the configuration still has its rows.
         if task not in settings.tasks and not reading.setups(ledger, task):
@@ -83,11 +85,12 @@ def erase(
     from fairshot_core.config import load_config
     from fairshot_proxy.ledger import removal
     from fairshot_proxy.ledger.intake import NO_SUCH_REPLY
+    from fairshot_proxy.ledger.secret import checked_signer
     from fairshot_proxy.ledger.store import open_ledger
 
     settings = load_config(config)
     with open_ledger(settings) as ledger:
-        known = removal.identified(ledger, signer_for(settings, ledger), ids)
+        known = removal.identified(ledger, checked_signer(settings, ledger), ids)
         for given, found in zip(ids, known, strict=True):
             if found is None:
                 raise InputError(f"{given[:100]}: {NO_SUCH_REPLY} Nothing was erased.")
@@ -155,16 +158,6 @@ def adopt_secret(as_json: options.Json = False, config: options.ConfigFile = Non
     )
 
 
-def signer_for(config: "Config", ledger: "Ledger") -> "Signer":
-    from fairshot_proxy.ledger import secret
-    from fairshot_proxy.signing import Signer, load_secret
-
-    signer = Signer(load_secret(config.state))
-    if secret.differs(ledger, signer):
-        raise ConfigError(secret.MISMATCH)
-    return signer
-
-
 async def _clear_cache(config: "Config", ledger: "Ledger") -> None:
     from fairshot_proxy.cache import CacheError, open_cache
     from fairshot_proxy.ledger.keeper import clear_cache
@@ -179,16 +172,6 @@ async def _clear_cache(config: "Config", ledger: "Ledger") -> None:
         ) from None
     finally:
         await cache.close()
-
-
-def _moment(flag: str, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(f"{flag}: write a date or a time, as in 2026-03-01T09:00+01:00.") from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _report(as_json: bool, message: str, **result: object) -> None:

@@ -43,6 +43,7 @@ def build_app(
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        service.keeper.start()  # Rows expire even if no request ever comes.
         try:
             async with alongside():
                 yield

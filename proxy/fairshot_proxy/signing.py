@@ -82,6 +82,11 @@ class Signer:
             return None
         return VerifiedId(stored, payload[-5:], int.from_bytes(payload[1:7]) / 1000)
 
+    def is_live(self, public_id: str) -> bool:
+        """Whether the id was signed for a reply that gets a ledger row, as a replay does not."""
+        verified = self.verify(public_id)
+        return verified is not None and verified.task_tag != self.task_tag("")
+
     def task_tag(self, task: str) -> bytes:
         return self._mac(b"task", task.encode())[:5]
 

@@ -124,6 +124,9 @@ def test_an_export_has_the_feedback_and_can_be_scored(database, proxy, cli):
     assert json.loads(scored.stdout)["runs"][0]["recall"]["refund"]["f"]["recall"] == 0
     ran = cli("ledger", "export", "tickets", "--out", "none.parquet", "--until", "2020-01-01")
     assert (ran.code, len(pd.read_parquet("none.parquet"))) == (0, 0)
+    # The same period as an audit's, whose last day counts in full.
+    period = ("--since", "1d", "--until", frame.time[1].date().isoformat())
+    assert "Wrote 2 rows" in cli("ledger", "export", "tickets", "--out", "day.csv", *period).stdout
 
 
 def test_expire_needs_no_proxy(tmp_path, cli, monkeypatch):
@@ -146,7 +149,10 @@ def test_mistakes_are_named(proxy, cli, monkeypatch):
         (("feedback", "bare.csv"), "needs a column `id`"),
         (("ledger", "export", "ticket", "--out", "a.csv"), "Did you mean 'tickets'?"),
         (("ledger", "export", "tickets", "--out", "a.txt"), ".csv or .parquet"),
-        (("ledger", "export", "tickets", "--out", "a.csv", "--since", "May"), "--since: write"),
+        (
+            ("ledger", "export", "tickets", "--out", "a.csv", "--since", "May"),
+            "--since 'May' is not a time",
+        ),
         (("ledger", "erase", "chatcmpl-1"), "Nothing was erased."),
     ]:
         ran = cli(*arguments)

@@ -7,13 +7,17 @@ import time
 from contextlib import closing
 
 import pytest
+from fastapi import FastAPI
 from support.ledger import label, prediction
+from support.proxy import in_thread, write_config
 from support.upstream import eventually
 
+import fairshot
 from fairshot_core.config import load_config
 from fairshot_proxy.dashboard import history
 from fairshot_proxy.ledger import settling, writing
 from fairshot_proxy.ledger.store import Ledger
+from fairshot_proxy.metrics import monitor
 
 BROWSER = {"accept": "text/html,*/*;q=0.8"}
 DAY = 24 * 3600
@@ -133,6 +137,20 @@ def test_what_is_missing_is_said_with_its_remedy(start):
     page = words(proxy)
     assert "No groups yet" in page and "Macro-F1 100.0%" in page
     assert "There is no such task" in words(proxy, 404, task="<b>")
+
+
+def test_the_period_is_cut_to_the_retention(start):
+    assert "The last 7 days" in words(start("retention = 7"))
+
+
+def test_a_mounted_app_catches_up_for_the_page_alone(upstream, tmp_path, monkeypatch):
+    monkeypatch.setattr(monitor, "_QUIET_PREDICTIONS", -1)
+    config, outer = write_config(tmp_path, upstream.url), FastAPI()
+    with closing(Ledger(load_config(config))) as ledger:
+        writing.add_predictions(ledger, [prediction()])
+    outer.mount("/llm", fairshot.create_app(config))
+    with in_thread(outer, tmp_path, prefix="/llm") as proxy:
+        eventually(lambda: "Predictions 1 " in words(proxy), 90)
 
 
 def test_volunteered_feedback_is_left_out_when_only_samples_count(start):

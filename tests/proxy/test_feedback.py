@@ -1,15 +1,20 @@
 """Feedback by reference, erasure and retention, over HTTP."""
 
 import time
+from contextlib import closing
 
 import pytest
 from scipy.stats import binomtest
-from support.ledger import BOTH_DATABASES, use_database
+from support.ledger import BOTH_DATABASES, prediction, use_database
 from support.services import eventually
 
+from fairshot_core.config import load_config
 from fairshot_proxy.cache import CacheError
 from fairshot_proxy.cache.disk import DiskCache
 from fairshot_proxy.ledger import batching, keeper, upkeep
+from fairshot_proxy.ledger.reading import records
+from fairshot_proxy.ledger.store import Ledger
+from fairshot_proxy.ledger.writing import add_predictions
 from fairshot_proxy.metrics import monitor
 
 SECOND_TASK = '[tasks.reviews]\npool = "pool.csv"\nstrategy = "random"'
@@ -139,6 +144,8 @@ def test_erasure_reaches_the_gauges_the_cache_and_the_files(database, start, tmp
     assert (b"Ann Example" in stored()) == (database == "sqlite")
     status, message = error_of(erase(proxy, [{"id": kept}, {"id": "fs-00"}]))
     assert (status, message[:21]) == (404, "Item 2: No live reply")
+    replay = proxy.post("other", fairshot={"replay": True}).json()["id"]
+    assert erase(proxy, {"id": replay}).status_code == 404
     assert erase(proxy, {"ids": [gone]}).status_code == 400
     assert erase(proxy, {"id": gone}).json() == {"erased": 1, "found": 1}
     assert erase(proxy, {"id": gone}).json() == {"erased": 1, "found": 0}
@@ -192,6 +199,13 @@ def test_rows_expire_unaided_and_then_take_no_feedback(start, monkeypatch, eager
         404,
         "This reply is older than its task's `retention`.",
     )
+
+
+def test_rows_expire_in_an_app_that_gets_no_request(start, tmp_path, eager_upkeep):
+    start('retention = "2h"')
+    with closing(Ledger(load_config(tmp_path / "fairshot.toml"), patience=120)) as ledger:
+        add_predictions(ledger, [prediction(time=time.time() - 3 * 3600)])
+        eventually(lambda: not list(records(ledger, "tickets")))
 
 
 def test_a_busy_ledger_is_settled_in_the_background_and_never_shown_stale(start, monkeypatch):

@@ -7,6 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,13 +19,14 @@ from support.ledger import BOTH_DATABASES, label, prediction, use_database
 from support.proxy import write_config
 
 from fairshot_core.config import load_config
+from fairshot_proxy.dashboard.trend import trend
 from fairshot_proxy.ledger import reading, removal, sampling, schema, settling, tallies
 from fairshot_proxy.ledger.errors import ErasedError, LaterReleaseError, LedgerError
-from fairshot_proxy.ledger.records import Savings, subject_of
+from fairshot_proxy.ledger.records import Savings, in_sample_for, subject_of
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.terms import Terms
 from fairshot_proxy.ledger.writing import add_feedback, add_predictions
-from fairshot_proxy.metrics.figures import history, live_figures
+from fairshot_proxy.metrics.figures import live_figures
 
 LABELS = ["billing", "refund"]
 
@@ -93,7 +95,7 @@ def test_a_period_is_read_in_order_across_pages(ledger, monkeypatch):
 
     assert ids() == [row.id for row in rows]
     assert ids(since=2, until=4) == [row.id for row in rows[1:6]]
-    assert ids(setup="b") == [rows[0].id, rows[5].id]
+    assert reading.first_time(ledger, "tickets", since=1.5) == 2
     assert list(reading.setups(ledger, "tickets").items()) == [("b", 2), ("a", 5)]
     [saved] = reading.savings(ledger, "tickets", until=3)
     tokens = {"prompt_tokens": 3600, "completion_tokens": 8}
@@ -267,6 +269,30 @@ def test_erasure_leaves_only_the_id_even_if_the_row_comes_later(ledger, terms):
         assert rows_in(ledger, table) == 0
 
 
+def test_erasure_leaves_nothing_of_a_row_that_was_not_yet_counted(ledger, terms):
+    row = prediction(reference="Ann Example", groups={"faith": "Klingon"})
+    add_predictions(ledger, [row])
+    add_feedback(ledger, [by_reference(row, "refund")])
+    removal.erase(ledger, [row.id])
+    with ledger.reading() as transaction:
+        left = [transaction.run(select(it)).all() for it in schema.metadata.tables.values()]
+    assert "Ann Example" not in str(left)
+    assert figures(ledger, terms).attributes == {}
+    assert rows_in(ledger, schema.tallies) == 0
+
+
+def test_an_erasure_does_not_wait_for_a_long_read(config, ledger):
+    """SQLite's checkpoint would shut every writer out for as long as it waited."""
+    add_predictions(ledger, [row := prediction()])
+    with (
+        closing(Ledger(config, patience=3600)) as command,
+        ThreadPoolExecutor(1) as thread,
+        ledger.reading() as backup,
+    ):
+        backup.run(select(schema.predictions)).all()
+        assert thread.submit(removal.erase, command, [row.id]).result(120) == 1
+
+
 def test_feedback_that_found_no_prediction_expires_too(ledger, terms):
     add_feedback(ledger, [label(prediction(), "refund", time=it) for it in (10, 30)])
     assert figures(ledger, terms).unmatched_feedback == 2
@@ -290,18 +316,37 @@ def test_the_lag_is_the_age_of_the_oldest_thing_not_counted(ledger, terms, monke
     assert lag(0) == float("inf")
 
 
-def test_history_counts_a_text_once_in_each_period(ledger, terms):
+def test_work_that_takes_several_steps_keeps_its_age(ledger, monkeypatch):
+    monkeypatch.setattr(settling, "STEP", 2)
+    rows = [prediction(reference="many") for _ in range(9)]
+    add_predictions(ledger, rows)
+    add_feedback(ledger, [by_reference(rows[0], "refund")])
+    monkeypatch.setattr(time, "time", partial(float, time.time() + 500))
+    assert not settling.settle(ledger, "tickets", 0, seconds=0)
+    with ledger.reading() as transaction:
+        assert settling.lag(transaction, "tickets", 0) >= 500
+
+
+def test_the_trend_counts_a_text_once_in_each_period(ledger, terms, monkeypatch):
+    monkeypatch.setattr(reading, "_PAGE", 2)
     made = [(25, "refund"), (24, "billing"), (5, "refund"), (40, "billing")]
-    same = {"groups": {"group": "german"}, "text_hash": "same"}
-    rows = [prediction(time=time.time() - days * 86400, label=it, **same) for days, it in made]
+    rows = [
+        prediction(time=time.time() - days * 86400, label=said, groups=german, text_hash=text)
+        for german in [{"group": "german"}]
+        for days, said in made
+        for text in "abc"
+    ]
+    rows.append(replace(rows[0], id="fs-other", task="other", text_hash="d"))
     add_predictions(ledger, rows)
     add_feedback(ledger, [label(row, "billing") for row in rows])
     figures(ledger, terms)
-    periods = history(ledger, terms, buckets=3, most_groups=100)
+    settling.settle(ledger, "other", 0)
+    assert max(map(len, reading.judged(ledger, "tickets"))) == len(made)
+    periods = trend(ledger, terms, since=terms.since(), periods=3, most_groups=100)
     assert [it.attributes and it.attributes["group"].tallies for it in periods] == [
-        (("German", "billing", "billing", 1),),
+        (("German", "billing", "billing", 3),),
         {},
-        (("German", "billing", "refund", 1),),
+        (("German", "billing", "refund", 3),),
     ]
 
 
@@ -330,8 +375,10 @@ def test_a_sample_counts_only_where_it_is_random(ledger, terms):
     assert live.attributes["age"].counts.n == 0
     assert live.overall.n == live.with_feedback == 10
     records = list(reading.records(ledger, "tickets"))
-    assert {it.id for it in records if it.in_sample_for("gender")} == {it.id for it in reviewed}
-    assert not any(it.in_sample_for("age") for it in records)
+    assert {it.id for it in records if in_sample_for("gender", it.sampled_by)} == {
+        it.id for it in reviewed
+    }
+    assert not any(in_sample_for("age", it.sampled_by) for it in records)
 
     again = sampling.draw(ledger, terms, 100, by=["gender"], most_groups=100)
     assert {it.id for it in again.rows} == rows.keys() - {it.id for it in reviewed}

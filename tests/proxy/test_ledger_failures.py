@@ -4,13 +4,17 @@ import logging
 from functools import partial
 
 import pytest
+from sqlalchemy import text
+from sqlalchemy.exc import OperationalError
 from support.proxy import served, write_config
 from support.services import eventually
 
+from fairshot_core.config import load_config
 from fairshot_core.errors import ConfigError
 from fairshot_proxy import logs, service
 from fairshot_proxy.ledger import postgres as driver
 from fairshot_proxy.ledger import store
+from fairshot_proxy.ledger.database import Access
 from fairshot_proxy.metrics import monitor
 from fairshot_proxy.metrics.bounding import OTHER, FirstGroups
 
@@ -24,8 +28,8 @@ def support(proxy):
     return proxy.metric("fairshot_group_support")
 
 
-def label_of(proxy, text):
-    reply = proxy.post(text, fairshot={"group": "German"}).json()
+def label_of(proxy, words):
+    reply = proxy.post(words, fairshot={"group": "German"}).json()
     assert reply["fairshot"]["label"] == "billing"
     return {"id": reply["id"], "label": "billing"}
 
@@ -67,6 +71,20 @@ def test_postgres_may_hang(start, postgres, monkeypatch):
         # The writer's own call has ended too, although the server is still silent.
         eventually(lambda: "ledger_failed" in proxy.account().get("warnings", ()))
     check_recovery(proxy, item, 2)
+
+
+def test_postgres_stops_a_read_that_was_given_up(postgres, monkeypatch, tmp_path):
+    monkeypatch.setenv("FAIRSHOT_LEDGER_URL", postgres.url)
+    config = load_config(write_config(tmp_path, "http://127.0.0.1:1/v1"))
+    database = store.Ledger(config, patience=2).database
+    with (
+        pytest.raises(OperationalError),
+        database.transaction(Access.READ) as transaction,
+    ):
+        transaction.run(text("SELECT pg_sleep(600)"))
+    database.engine.dispose()
+    sleeping = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    eventually(lambda: not postgres.execute(sleeping))
 
 
 def test_another_secret_is_noticed(start, cli, monkeypatch, caplog):

@@ -1,6 +1,8 @@
 """The stretch of time that an audit covers."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import Self
@@ -26,24 +28,47 @@ class Period:
         cls, since: str | None, until: str | None, *, window: timedelta, now: datetime
     ) -> Self:
         """By default it ends now, and is as long as the `window`. A last day counts in full."""
-        try:
-            end = now if until is None else _moment("--until", until, now, timedelta(days=1))
-            start = end - window if since is None else _moment("--since", since, now, timedelta())
-        except OverflowError:
-            raise ConfigError("The period must lie within the years 1 to 9999.") from None
-        if start >= end:
-            raise ConfigError(
-                f"The period would end ({minute(end)}) before it begins ({minute(start)}). "
-                "Give an earlier --since or a later --until."
-            )
+        start, end = ends(since, until, now)
+        end = end or now
+        with _within_the_calendar():
+            start = start or end - window
+        _check_order(start, end)
         return cls(start, end)
 
     def __str__(self) -> str:
         return f"{minute(self.since)} to {minute(self.until)} UTC"
 
 
+def ends(
+    since: str | None, until: str | None, now: datetime
+) -> tuple[datetime | None, datetime | None]:
+    """What --since and --until mean, to every command that reads the ledger."""
+    with _within_the_calendar():
+        start = None if since is None else _moment("--since", since, now, timedelta())
+        end = None if until is None else _moment("--until", until, now, timedelta(days=1))
+    if start and end:
+        _check_order(start, end)
+    return start, end
+
+
 def minute(moment: datetime) -> str:
     return moment.replace(tzinfo=None).isoformat(" ", "minutes")
+
+
+@contextmanager
+def _within_the_calendar() -> Iterator[None]:
+    try:
+        yield
+    except OverflowError:
+        raise ConfigError("The period must lie within the years 1 to 9999.") from None
+
+
+def _check_order(start: datetime, end: datetime) -> None:
+    if start >= end:
+        raise ConfigError(
+            f"The period would end ({minute(end)}) before it begins ({minute(start)}). "
+            "Give an earlier --since or a later --until."
+        )
 
 
 def _moment(option: str, text: str, now: datetime, into_day: timedelta) -> datetime:

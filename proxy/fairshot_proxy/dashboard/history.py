@@ -8,12 +8,12 @@ from functools import partial
 from typing import Self
 
 from fairshot_core.config import BackendConfig, Config
+from fairshot_proxy.dashboard.trend import Period, trend
 from fairshot_proxy.ledger import reading
 from fairshot_proxy.ledger.lanes import Lane
 from fairshot_proxy.ledger.records import Savings
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.terms import Terms
-from fairshot_proxy.metrics.figures import Period, history
 from fairshot_proxy.service import Service
 from fairshot_proxy.setups import Setup
 
@@ -94,11 +94,11 @@ def _read(terms: Terms, config: Config, ledger: Ledger) -> History:
     started, since = time.time(), terms.since()
     saved = Saved.of(reading.savings(ledger, terms.name, since=since), config.backends)
     periods = []
-    if first := next(reading.records(ledger, terms.name, since=since), None):
+    if first := reading.first_time(ledger, terms.name, since=since):
         # From the first prediction on, or a young deployment would get a single point.
-        since = max(since, min(first.time, started - _SHORTEST_SPAN_SECONDS))
+        since = max(since, min(first, started - _SHORTEST_SPAN_SECONDS))
         groups = config.limits.groups
-        periods = history(ledger, terms, buckets=_PERIODS, most_groups=groups, since=since)
+        periods = trend(ledger, terms, since=since, periods=_PERIODS, most_groups=groups)
     now = time.time()
     quick = saved.requests <= _QUICK_PREDICTIONS and now - started < _PAGE_PATIENCE_SECONDS
     rest = 0 if quick else _REST_PER_SECOND * (now - started)

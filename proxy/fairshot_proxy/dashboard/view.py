@@ -10,13 +10,9 @@ from fairshot_core.stats.counts import comparable
 from fairshot_core.stats.f1 import chance_macro_f1, macro_f1_interval
 from fairshot_core.stats.resampling import Interval
 from fairshot_core.stats.verdict import assess
-from fairshot_proxy.metrics.figures import (
-    OTHER,
-    AttributeFigures,
-    LiveFigures,
-    Period,
-    recall_interval,
-)
+from fairshot_proxy.dashboard.trend import Period
+from fairshot_proxy.metrics.bounding import OTHER
+from fairshot_proxy.metrics.figures import AttributeFigures, LiveFigures, recall_interval
 
 _MOST_LABELS, _MOST_GROUPS = 12, 12
 _SEED = Scoring().seed  # As in `fairshot audit`, so that the two give one verdict.

@@ -62,7 +62,8 @@ class Postgres(Database):
             use_native_hstore=False,
             hide_parameters=True,  # They would put texts into error messages.
         )
-        # The server must give up too, or a replica that froze would keep its lock for ever.
+        # The server must give up too, or a replica that froze would keep its lock for ever, and
+        # a query that nobody waits for would run on.
         self._limits = ", ".join(
             f"set_config('{name}', '{patience * 1000:.0f}', true)"
             for name in ("lock_timeout", "statement_timeout", "idle_in_transaction_session_timeout")
@@ -71,9 +72,10 @@ class Postgres(Database):
     @contextmanager
     def transaction(self, access: Access) -> Iterator[Transaction]:
         with self.engine.begin() as connection:
+            terms = [self._limits]
             if access is not Access.READ:
-                lock = f"{_LOCKS[access]}({_WRITE_LOCK})"
-                connection.exec_driver_sql(f"SELECT {self._limits}, {_DURABLE}, {lock}")
+                terms += _DURABLE, f"{_LOCKS[access]}({_WRITE_LOCK})"
+            connection.exec_driver_sql(f"SELECT {', '.join(terms)}")
             yield _Transaction(connection)
 
     @contextmanager

@@ -26,19 +26,13 @@ _made = predictions.c
 
 
 def records(
-    ledger: Ledger,
-    task: str,
-    *,
-    since: float | None = None,
-    until: float | None = None,
-    setup: str | None = None,
+    ledger: Ledger, task: str, *, since: float | None = None, until: float | None = None
 ) -> Iterator[Record]:
     """The task's predictions, with whatever feedback they have, oldest first."""
     joined = {it.name: it for it in (joining.groups, joining.gold, joining.sampled_by)}
     names = [field.name for field in fields(Record)]
     columns = [joined[name] if name in joined else _made[name] for name in names]
-    only = [_made.setup == setup] if setup else []
-    for row in paged(ledger, columns, task, since, until, *only):
+    for row in paged(ledger, columns, task, since, until):
         values = dict(zip(names, row, strict=True))
         values["groups"] = loaded_groups(values["groups"])
         values["shots"] = orjson.loads(values["shots"])
@@ -71,17 +65,27 @@ def paged(
         rest = [*_period(task, last.time, until), or_(_made.time > last.time, _made.id > last.id)]
 
 
-def judged(ledger: Ledger, task: str) -> Iterator[Judgement]:
-    """The window's predictions that have a gold label, as far as they are settled."""
-    statement = select(*judging.COLUMNS).where(judgements.c.task == task).order_by(judgements.c.id)
-    last = ""
-    while True:
+def judged(ledger: Ledger, task: str) -> Iterator[list[Judgement]]:
+    """The window's predictions that have a gold label, as far as they are settled.
+
+    They come in pages, and all of a text's are on the same page.
+    """
+    text = judgements.c.text_hash
+    last: str | None = ""
+    while last is not None:
+        page = select(*judging.COLUMNS).where(judgements.c.task == task, text > last)
+        end = select(text).where(text > last).order_by(text).offset(_PAGE).limit(1)
         with ledger.reading() as transaction:
-            page = transaction.run(statement.where(judgements.c.id > last).limit(_PAGE)).all()
-        yield from map(Judgement._make, page)
-        if len(page) < _PAGE:
-            return
-        last = page[-1].id
+            last = transaction.run(end).scalar()
+            rows = transaction.run(page if last is None else page.where(text <= last)).all()
+        yield list(map(Judgement._make, rows))
+
+
+def first_time(ledger: Ledger, task: str, *, since: float) -> float | None:
+    statement = select(func.min(_made.time)).where(*_period(task, since, None))
+    with ledger.reading() as transaction:
+        first: float | None = transaction.run(statement).scalar()
+    return first
 
 
 def unmatched_among(ledger: Ledger, subjects: Iterable[str]) -> int:

@@ -51,9 +51,6 @@ class Record(_Request):
     def sampled(self) -> bool:
         return bool(self.sampled_by)
 
-    def in_sample_for(self, attribute: str) -> bool:
-        return in_sample_for(attribute, self.sampled_by)
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Feedback:

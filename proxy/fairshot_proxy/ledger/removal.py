@@ -26,7 +26,7 @@ def identified(ledger: Ledger, signer: Signer, given: Sequence[str]) -> list[str
         wanted = set(filter(None, ids))
         written = select(_made.id).where(transaction.among(_made.id, wanted))
         known = {*transaction.run(written).scalars(), *erased_among(transaction, wanted)}
-    return [it if it and (it in known or signer.verify(it)) else None for it in ids]
+    return [it if it and (it in known or signer.is_live(it)) else None for it in ids]
 
 
 def erase(ledger: Ledger, ids: Collection[str]) -> int:
@@ -122,6 +122,7 @@ def _delete_orphans(transaction: Transaction, gone: Sequence[Any]) -> None:
         references = transaction.among(_made.reference, {it.reference for it in gone} - {None})
         remaining = transaction.run(select(_made.task, _made.reference).where(references))
         subjects -= {subject_of(*row) for row in remaining}
+        settling.forget_subjects(transaction, subjects)  # They spell out the references.
     subjects.update(row.id for row in gone)
     _delete_feedback(transaction, transaction.among(feedback.c.subject, subjects))
 

@@ -2,9 +2,11 @@
 
 from sqlalchemy import select
 
+from fairshot_core.config import Config
+from fairshot_core.errors import ConfigError
 from fairshot_proxy.ledger.schema import properties
 from fairshot_proxy.ledger.store import Ledger
-from fairshot_proxy.signing import Signer
+from fairshot_proxy.signing import Signer, load_secret
 
 MISMATCH = (
     "The ledger was started with another secret than this one, so ids from elsewhere are refused "
@@ -25,6 +27,14 @@ def differs(ledger: Ledger, signer: Signer, *, claim: bool = False) -> bool:
             transaction.merge(properties, [_row(signer)], lambda _: {"value": properties.c.value})
             known = transaction.run(statement).scalar()
     return known not in (None, signer.fingerprint)
+
+
+def checked_signer(config: Config, ledger: Ledger) -> Signer:
+    """For a command, which would take every id for a forged one if it had another secret."""
+    signer = Signer(load_secret(config.state))
+    if differs(ledger, signer):
+        raise ConfigError(MISMATCH)
+    return signer
 
 
 def adopt(ledger: Ledger, signer: Signer) -> None:

@@ -26,10 +26,16 @@ _CLOCK_SKEW_SECONDS = 60  # A replica whose clock is behind must not keep moving
 _made = predictions.c
 
 
-def note_subjects(transaction: Transaction, subjects: Iterable[tuple[str, str]]) -> None:
-    """Have the predictions that each (task, subject) names judged again."""
-    now = time.time()
-    transaction.append(pending, ("time", "task", "subject"), [(now, *it) for it in subjects])
+def note_subjects(
+    transaction: Transaction, subjects: Iterable[tuple[str, str]], *, due: float | None = None
+) -> None:
+    """Have the predictions that each (task, subject) names judged again, as of `due` or now."""
+    due = due or time.time()
+    transaction.append(pending, ("time", "task", "subject"), [(due, *it) for it in subjects])
+
+
+def forget_subjects(transaction: Transaction, subjects: Collection[str]) -> None:
+    transaction.run(delete(pending).where(transaction.among(pending.c.subject, subjects)))
 
 
 def note_predictions(transaction: Transaction, counts: Counter[tuple[str, str]]) -> None:
@@ -82,8 +88,8 @@ def in_steps(ledger: Ledger, step: Callable[[Transaction], bool], seconds: float
 
 def _take_pending(transaction: Transaction, task: str, change: Tallies) -> bool:
     noted = pending.c
-    oldest = select(noted.number, noted.subject, noted.groups, noted.n).where(noted.task == task)
-    rows = transaction.run(oldest.order_by(noted.number).limit(STEP)).all()
+    oldest = select(pending).where(noted.task == task).order_by(noted.number).limit(STEP)
+    rows = transaction.run(oldest).all()
     if not rows:
         return True
     transaction.run(delete(pending).where(noted.task == task, noted.number <= rows[-1].number))
@@ -98,7 +104,7 @@ def _take_pending(transaction: Transaction, task: str, change: Tallies) -> bool:
     change[tallies.UNMATCHED] -= _mark(transaction, matched, unmatched=False)
     # One reference may name any number of predictions.
     ids, later = list(found)[: 2 * STEP], list(found)[2 * STEP :]
-    note_subjects(transaction, ((task, it) for it in later))
+    note_subjects(transaction, ((task, it) for it in later), due=rows[0].time)
     since = tallies.counted_since(transaction, task)
     current = judging.judged(transaction, transaction.among(_made.id, ids))
     change.update(

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from sqlalchemy.dialects.sqlite import insert
 from fairshot_core.storage import private_folder
 from fairshot_proxy.ledger.database import Access, Database, Transaction, Values
 from fairshot_proxy.ledger.schema import stored_names
+
+_SCRUB_MILLISECONDS = 2000
 
 
 class Sqlite(Database):
@@ -47,8 +49,10 @@ class Sqlite(Database):
                 yield True
 
     def scrub(self) -> None:
-        with self.engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        """A checkpoint shuts writers out while it waits for readers, so it must not wait long."""
+        with closing(self._connect()) as connection:
+            connection.execute(f"PRAGMA busy_timeout = {_SCRUB_MILLISECONDS}")
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def _connect(self) -> sqlite3.Connection:
         private_folder(self._path.parent)

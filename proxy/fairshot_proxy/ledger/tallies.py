@@ -94,7 +94,7 @@ def add(transaction: Transaction, task: str, change: Tallies) -> None:
         if n
     ]
     transaction.merge(tallies, rows, lambda new: {"n": tallies.c.n + new.n})
-    if any(n < 0 for n in change.values()):
+    if rows:  # A count may also rise to 0: its row was erased before it was counted.
         transaction.run(delete(tallies).where(tallies.c.task == task, tallies.c.n == 0))
 
 

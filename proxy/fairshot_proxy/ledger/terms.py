@@ -1,14 +1,14 @@
 """What the ledger needs to know of a task. None of it takes a model."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
 from fairshot_core.config import Config, TaskConfig
 from fairshot_core.datasets import read_task_file
 from fairshot_core.names import Names
 from fairshot_proxy.groups import KnownGroups
-from fairshot_proxy.ledger.records import Record
 
 if TYPE_CHECKING:
     from fairshot_proxy.setups import Setup
@@ -42,18 +42,14 @@ class Terms:
         """Labels and `groups` may have been edited since a row was written."""
         return self.labels.find(stored) or stored
 
-    def respelled(self, record: Record) -> Record:
-        return replace(
-            record,
-            label=record.label and self.label(record.label),
-            gold=record.gold and self.label(record.gold),
-            groups=self.groups.of(record.groups),
-        )
+
+def window_of(task: TaskConfig) -> timedelta:
+    """What has expired is outside the window, even before it is deleted."""
+    return min(task.window, task.retention or task.window)
 
 
 def window_start(task: TaskConfig) -> float:
-    """What has expired is outside the window, even before it is deleted."""
-    return time.time() - min(task.window, task.retention or task.window).total_seconds()
+    return time.time() - window_of(task).total_seconds()
 
 
 def expires_before(task: TaskConfig) -> float | None:

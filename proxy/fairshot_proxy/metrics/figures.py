@@ -1,35 +1,19 @@
 """The live figures: the ledger's tallies, put through the evaluator's statistics."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-import numpy as np
-
 from fairshot_core.names import Names, name_key
 from fairshot_core.stats import Cell, Counts, Gap, Tally, gap_bounds, largest_gap, macro_f1
-from fairshot_core.stats.gaps import ALPHA, Limits
 from fairshot_core.stats.resampling import Interval
-from fairshot_proxy.ledger import reading, tallies
+from fairshot_core.stats.selection import rate_intervals
+from fairshot_proxy.ledger import tallies
 from fairshot_proxy.ledger.records import UNGROUPED
-from fairshot_proxy.ledger.store import Ledger
-from fairshot_proxy.ledger.tallies import Judgement, Kind, Tallies
+from fairshot_proxy.ledger.tallies import Kind, Tallies
 from fairshot_proxy.ledger.terms import Terms
 from fairshot_proxy.metrics.bounding import OTHER
-
-__all__ = [
-    "OTHER",
-    "AttributeFigures",
-    "Coverage",
-    "LiveFigures",
-    "Period",
-    "history",
-    "live_figures",
-    "recall_interval",
-    "recall_intervals",
-]
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,16 +52,9 @@ class LiveFigures:
     attributes: dict[str, AttributeFigures]
 
 
-@dataclass(frozen=True, slots=True)
-class Period:
-    start: float
-    end: float
-    attributes: dict[str, Counts]
-
-
 def live_figures(counted: Tallies, terms: Terms, most_groups: int) -> LiveFigures:
-    shown = _shown_groups(counted, terms, most_groups)
-    texts = _texts(counted, terms, shown)
+    shown = shown_groups(counted, terms, most_groups)
+    texts = text_counts(counted, terms, shown)
     totals = _totals(counted, shown)
     made, given = totals[Kind.PREDICTIONS], totals[_kinds(terms)[0]]
     overall = texts.get(UNGROUPED, Counts(()))
@@ -109,31 +86,9 @@ def live_figures(counted: Tallies, terms: Terms, most_groups: int) -> LiveFigure
     )
 
 
-def history(
-    ledger: Ledger, terms: Terms, *, buckets: int, most_groups: int, since: float | None = None
-) -> list[Period]:
-    """The window from `since` in equal periods, in each of which a repeated text counts once."""
-    start, end = max(terms.since(), since or 0), time.time()
-    length = (end - start) / buckets
-    rows: list[list[Judgement]] = [[] for _ in range(buckets)]
-    for row in reading.judged(ledger, terms.name):
-        if row.time >= start and (row.sampled_by or not terms.samples_only):
-            rows[min(int((row.time - start) / length), buckets - 1)].append(row)
-    with ledger.reading() as transaction:
-        shown = _shown_groups(tallies.read(transaction, terms.name), terms, most_groups)
-    del shown[UNGROUPED, ""]
-    return [
-        Period(start + at * length, start + (at + 1) * length, _texts(counted, terms, shown))
-        for at, counted in enumerate(map(tallies.of_texts, rows))
-    ]
-
-
 def recall_intervals(cells: Sequence[Cell]) -> list[Interval]:
     """95% Clopper-Pearson intervals, for each cell taken alone."""
-    hits, support = np.array([(it.hits, it.support) for it in cells], float).reshape(-1, 2).T
-    limits = Limits.of(hits, support, ALPHA / 2)
-    low, high = np.clip([limits.recall - limits.below, limits.recall + limits.above], 0, 1).tolist()
-    return list(zip(low, high, strict=True))
+    return rate_intervals([it.hits for it in cells], [it.support for it in cells])
 
 
 def recall_interval(cell: Cell) -> Interval:
@@ -146,7 +101,7 @@ def _kinds(terms: Terms) -> tuple[Kind, Kind]:
     return Kind.FEEDBACK, Kind.TEXTS
 
 
-def _shown_groups(counted: Tallies, terms: Terms, most: int) -> dict[tuple[str, str], str]:
+def shown_groups(counted: Tallies, terms: Terms, most: int) -> dict[tuple[str, str], str]:
     """The name under which each stored attribute and group counts. An unlisted one has none.
 
     The `most` groups with the most labelled texts, and then predictions, keep their own.
@@ -173,7 +128,10 @@ def _shown_groups(counted: Tallies, terms: Terms, most: int) -> dict[tuple[str, 
     }
 
 
-def _texts(counted: Tallies, terms: Terms, shown: dict[tuple[str, str], str]) -> dict[str, Counts]:
+def text_counts(
+    counted: Tallies, terms: Terms, shown: dict[tuple[str, str], str]
+) -> dict[str, Counts]:
+    """For each attribute, the distinct texts whose feedback counts."""
     wanted, label = _kinds(terms)[1], cache(terms.label)
     found: dict[str, list[Tally]] = defaultdict(list)
     for (kind, attribute, group, gold, said), n in counted.items():

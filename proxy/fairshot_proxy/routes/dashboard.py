@@ -11,8 +11,10 @@ from fairshot_proxy.dashboard.history import Histories, History
 from fairshot_proxy.dashboard.page import reply
 from fairshot_proxy.dashboard.view import Quality, attributes_of, panels_of
 from fairshot_proxy.ledger.errors import LedgerError
+from fairshot_proxy.ledger.terms import window_of
 from fairshot_proxy.logs import warn_rarely
-from fairshot_proxy.metrics.figures import OTHER, LiveFigures
+from fairshot_proxy.metrics.bounding import OTHER
+from fairshot_proxy.metrics.figures import LiveFigures
 from fairshot_proxy.routes.edge import visit_of
 from fairshot_proxy.service import Service
 from fairshot_proxy.setups import Setup
@@ -41,6 +43,7 @@ class Dashboard:
         return await asyncio.to_thread(_page, request, list(setups), setup, found)
 
     async def _read(self, setup: Setup) -> _Found:
+        self._service.keeper.start()
         found = _Found()
         try:
             found.live = (await self._service.monitor.reading()).figures.get(setup.name)
@@ -63,6 +66,7 @@ def _page(request: Request, tasks: list[str], setup: Setup, found: _Found) -> Re
         setup=setup,
         admin=visit_of(request).role.admin,
         now=time.time(),
+        window=window_of(setup.task),
         found=found,
         quality=found.live and Quality.of(found.live),
         attributes=attributes,
