@@ -179,6 +179,24 @@ def test_the_finding_goes_by_the_bounds(tmp_path, selected, of, expected):
     assert re.search(expected, words(made, tmp_path, favourable=("yes",)))
 
 
+def test_the_summary_names_the_attribute_and_what_is_unknown(tmp_path):
+    made = [
+        *rows(100, 500, veteran="no", disabled="yes"),
+        *rows(400, 500, disabled="no"),
+        *rows(400, 500, veteran="yes", disabled="no"),
+        *rows(500, 500, veteran="no", disabled="no"),
+    ]
+    report = words(made, tmp_path, favourable=("yes",))
+    assert "four fifths for “yes” by disabled" in report
+    assert "Unknown, among 2,000 predictions: veteran for 500." in report
+
+
+def test_an_all_clear_says_who_was_left_out(tmp_path):
+    made = [*rows(900, 1000, group="a"), *rows(900, 1000, group="b"), *rows(0, 30, group="c")]
+    report = words(made, tmp_path, favourable=("yes",), exclude_small=True)
+    assert "at or above four fifths, but small categories were left out" in report
+
+
 def test_without_a_favourable_label_every_label_is_shown_and_none_is_marked(tmp_path):
     report = words([*rows(1, 20, group="a"), *rows(19, 20, group="b")], tmp_path)
     assert "Given “yes”" in report and "Given “no”" in report

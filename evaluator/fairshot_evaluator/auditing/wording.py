@@ -6,7 +6,7 @@ from math import floor
 from fairshot_core.stats.selection import SMALL_SHARE, Selection
 from fairshot_evaluator.auditing.coverage import Covered
 from fairshot_evaluator.auditing.period import minute
-from fairshot_evaluator.auditing.results import FOUR_FIFTHS, Audit, Part, Scope
+from fairshot_evaluator.auditing.results import FOUR_FIFTHS, Audit, Impact, Part, Scope
 from fairshot_evaluator.report.contenders import Contender
 from fairshot_evaluator.report.finding import finding
 from fairshot_evaluator.report.page.text import UNDEFINED, listed, name, percent, quoted
@@ -59,17 +59,23 @@ def _selection_finding(part: Part, scope: Scope) -> str:
         return "There is no impact ratio: that takes two groups, and someone who was selected."
     lowest = min(impacts, key=lambda each: each.ratio)
     category = lowest.selected.category
+
+    def whose(impact: Impact) -> str:
+        """A bare “yes” or “other” could belong to any of several attributes."""
+        by = f" by {name(impact.attribute)}" if len(part.selection) > 1 else ""
+        return quoted(impact.selected.category.group) + by
+
     sentence = (
         f"The lowest impact ratio for {quoted(lowest.label)} is {ratio(lowest.ratio)}, for "
-        f"{quoted(category.group)}{', a small category' * category.small} "
+        f"{whose(lowest)}{', a small category' * category.small} "
         f"(95% bounds {ratio_bounds(lowest.bounds)})"
     )
-    if below := [
-        quoted(it.selected.category.group) for it in impacts if it.bounds[1] < FOUR_FIFTHS
-    ]:
+    if below := [whose(it) for it in impacts if it.bounds[1] < FOUR_FIFTHS]:
         return f"{sentence}; the ratio is clearly below four fifths for {listed(below)}."
     if all(each.bounds[0] >= FOUR_FIFTHS for each in impacts):
-        return f"{sentence}; every ratio is clearly at or above four fifths."
+        small = any(it.small for table in part.selection.values() for it in table.categories)
+        but = ", but small categories were left out" * (small and scope.exclude_small)
+        return f"{sentence}; every ratio is clearly at or above four fifths{but}."
     return f"{sentence}; these predictions cannot tell whether a true ratio is below four fifths."
 
 
@@ -99,6 +105,16 @@ def selection_notes(selection: Selection, label: str, scope: Scope) -> Iterator[
 
 
 def _traffic_cautions(part: Part) -> Iterator[str]:
+    unknown = [
+        f"{name(attribute)} for {groups[None].predictions:,}"
+        for attribute, groups in part.coverage.by_group.items()
+        if None in groups
+    ]
+    if unknown:
+        yield (
+            f"Unknown, among {counted(part.predictions, 'prediction')}: {', '.join(unknown)}. They "
+            "are in no rate, ratio or gap by that attribute, and may differ from the rest."
+        )
     if part.errors or part.unparsed:
         yield (
             f"Failed calls: {part.errors:,}. Answers that named no label: {part.unparsed:,}. Both "
