@@ -2,9 +2,11 @@
 
     python benchmarks/scrape_million.py [--rows N] [--database sqlite|postgres]
 
-Every row is in the window and has feedback, which is the most work. The rows go through the
-ledger's own writer. A real `fairshot serve` is then scraped, at rest and under load.
-Exits 1 if a median scrape takes 100 ms, or if a gauge differs from a count kept here.
+Every row is in the window and has feedback, which is the most work. The first fiftieth goes through
+the ledger's own writer, and SQL copies it, in every table, under new ids, times and texts. The last
+fiftieth goes through the writer again, which is timed then, on the full ledger. A real
+`fairshot serve` is then scraped, at rest and under load.
+Exits 1 if a median scrape takes 100 ms, or if the gauges differ from a recount of all the rows.
 PostgreSQL is one that this script starts, on a loopback port.
 """
 
@@ -22,6 +24,7 @@ from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
 import psutil
+from sqlalchemy import func, insert, literal, select, text, update
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -32,6 +35,7 @@ from support.upstream import Upstream
 
 from fairshot_core.config import load_config
 from fairshot_proxy.ledger import removal, settling, writing
+from fairshot_proxy.ledger.schema import feedback, judgements, loaded_groups, predictions, tallies
 from fairshot_proxy.ledger.store import Ledger
 
 MOST_SECONDS = 0.1
@@ -39,6 +43,7 @@ LABELS = ["billing", "refund", *(f"label {number}" for number in range(6))]
 GROUPS = {"gender": ["f", "m", "x"], "region": [f"region {number}" for number in range(7)]}
 POOL = [(str(number), f"example {number}", name) for number, name in enumerate(LABELS)]
 BATCH = 2000
+PARTS = 50
 SPAN = 29 * 86400
 
 
@@ -76,24 +81,28 @@ def cpu_of(process):
         return 0
 
 
-def fill(ledger, count, meter):
-    """Returns the hits and the support of each cell. A tenth of the rows repeat a popular text."""
-    dice, start, latest = random.Random(0), time.time() - SPAN, {}
-    for first in range(0, count, BATCH):
+def write(ledger, part, size, start, meter):
+    """One part, by the ledger's own code. A tenth of the rows repeat a popular text.
+
+    Ids and texts begin with a part's number. The last part's texts lie among all the others'.
+    """
+    dice = random.Random(part)
+    for first in range(0, size, BATCH):
         rows, golds = [], []
-        for number in range(first, min(first + BATCH, count)):
+        for number in range(first, min(first + BATCH, size)):
             popular = dice.random() < 0.1
+            text_number = dice.randrange(size // 100 + 1) if popular else dice.getrandbits(120)
             golds.append(gold := dice.choice(LABELS))
             row = prediction(
-                time=start + SPAN * number / count,
+                id=f"fs-{part:02}{number:058x}",
+                time=start + SPAN * (part + number / size) / PARTS,
                 label=gold if dice.random() < 0.8 else dice.choice(LABELS),
                 groups={name: dice.choice(groups) for name, groups in GROUPS.items()},
                 shots=[str(dice.randrange(10_000)) for _ in range(10)],
-                text_hash=str(dice.randrange(10_000)) if popular else dice.randbytes(16).hex(),
+                text_hash=f"{dice.randint(0, part):02}{text_number:030x}",
                 cache_key=dice.randbytes(32).hex(),
             )
             rows.append(row)
-            latest[row.text_hash, row.groups["gender"]] = gold, row.label == gold
         items = list(map(label, rows, golds))
         with meter.timing("Writing predictions"):
             writing.add_predictions(ledger, rows)
@@ -101,11 +110,56 @@ def fill(ledger, count, meter):
             writing.add_feedback(ledger, items)
         with meter.timing("Settling feedback"):
             settling.settle(ledger, "tickets", 0)
+
+
+def copy_first_part(transaction, part):
+    for table in (predictions, feedback, judgements):
+        [key] = table.primary_key
+        changed = {
+            key.name: literal(f"fs-{part:02}").concat(func.substr(key, 6)),
+            "time": table.c.time + SPAN * part / PARTS,
+        }
+        if "text_hash" in table.c:
+            changed["text_hash"] = literal(f"{part:02}").concat(func.substr(table.c.text_hash, 3))
+        rows = select(*(changed.get(it.name, it) for it in table.c)).where(key < "fs-01")
+        transaction.run(insert(table).from_select(table.c.keys(), rows))
+
+
+def fill(ledger, count, pids):
+    size, start = count // PARTS, time.time() - SPAN
+    write(ledger, 0, size, start, Meter())
+    for part in range(1, PARTS - 1):
+        with ledger.changing() as transaction:
+            copy_first_part(transaction, part)
+    with ledger.changing() as transaction:
+        transaction.run(update(tallies).values(n=tallies.c.n * (PARTS - 1)))
+        if pids:
+            transaction.run(text("ANALYZE"))  # As autovacuum would have, over the month.
+    meter, rest = Meter(os.getpid(), *pids), count - size * (PARTS - 1)
+    write(ledger, PARTS - 1, rest, start, meter)
     for name in meter.wall:
-        meter.report(name, count)
-    support = Counter((group, gold) for (_, group), (gold, _) in latest.items())
-    hits = Counter((group, gold) for (_, group), (gold, hit) in latest.items() if hit)
-    return {cell: hits[cell] / n for cell, n in support.items()}
+        meter.report(name, rest)
+
+
+def recount(ledger, count):
+    """Recall by gender, from the predictions and their feedback alone."""
+    made, given = predictions.c, feedback.c
+    joined = select(made.text_hash, made.groups, made.label, given.label).order_by(made.id)
+    latest, labelled = {}, 0
+    for part in range(PARTS):
+        first, beyond = f"fs-{part:02}", f"fs-{part + 1:02}"
+        own = [(it >= first) & (it < beyond) for it in (made.id, given.subject)]
+        with ledger.reading() as transaction:
+            rows = transaction.run(joined.where(given.subject == made.id, *own)).all()
+        for hashed, groups, said, gold in rows:
+            latest[hashed, loaded_groups(groups)["gender"]] = LABELS.index(gold), said == gold
+        labelled += len(rows)
+    assert labelled == count, f"The ledger has {labelled:,} labelled rows."
+    outcomes = Counter((group, LABELS[gold], hit) for (_, group), (gold, hit) in latest.items())
+    return {
+        (group, gold): (hits := outcomes[group, gold, True]) / (hits + outcomes[group, gold, False])
+        for group, gold, _ in outcomes
+    }
 
 
 def timed(action):
@@ -155,7 +209,7 @@ def scrape(proxy, recalls, count, database_pids):
     shown = {(it.labels["group"], it.labels["label"]): it.value for it in found}
     right = shown.keys() == recalls.keys() and all(isclose(shown[it], recalls[it]) for it in shown)
     right &= proxy.metric("fairshot_group_feedback", attribute="region") == count
-    print(f"  The gauges {'equal' if right else 'DIFFER FROM'} a count kept by this script")
+    print(f"  The gauges {'equal' if right else 'DIFFER FROM'} a recount of the rows")
     with meter.timing("idle"):
         time.sleep(10)
     print(f"  Upkeep with nothing to do: {meter.cpu['idle'] / meter.wall['idle']:.1%} of a core")
@@ -198,10 +252,13 @@ def measure(kind, count):
         if kind == "postgres":
             server = stack.enter_context(Postgres())
             top, pids = f'ledger_url = "{server.url_of("postgres")}"', [server.process.pid]
+        whole = Meter(os.getpid(), *pids)
+        cpu_before = whole.cpu_now()
         path = write_config(folder, stack.enter_context(Upstream()).url, top=top, pool=POOL)
         config = load_config(path)
         ledger = stack.enter_context(closing(Ledger(config, patience=600)))
-        recalls = fill(ledger, count, Meter(os.getpid(), *pids))
+        fill(ledger, count, pids)
+        recalls = recount(ledger, count)
         if pids:
             [[size]] = server.execute("SELECT pg_database_size('postgres')")
         else:
@@ -210,6 +267,7 @@ def measure(kind, count):
         with served(path, "--log-level", "warning") as proxy:
             passed = scrape(proxy, recalls, count, pids)
         age(ledger, count, Meter(os.getpid(), *pids))
+        print(f"  All this took {whole.cpu_now() - cpu_before:.0f} s of CPU time", flush=True)
         return passed
 
 
@@ -218,6 +276,8 @@ def main():
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--database", choices=["sqlite", "postgres"], help="Default: both.")
     options = parser.parse_args()
+    if options.rows < PARTS:
+        parser.error(f"--rows must be at least {PARTS}.")
     for name in [it for it in os.environ if it.startswith("FAIRSHOT_")]:
         del os.environ[name]  # Never fill a real ledger.
     kinds = [options.database] if options.database else ["sqlite", "postgres"]
