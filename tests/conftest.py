@@ -38,7 +38,7 @@ def cli(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture(scope="session")
 def _postgres_server():
-    with services.Postgres() as server:
+    with services.QuickPostgres() as server:
         yield server
 
 

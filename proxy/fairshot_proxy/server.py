@@ -96,7 +96,6 @@ class Server:
     def _app(self, service: Service) -> FastAPI:
         @asynccontextmanager
         async def alongside() -> AsyncIterator[None]:
-            service.keeper.start()  # Rows expire even if no request ever comes.
             async with Reloader(service, self.config_path, self.reload).running():
                 yield
 

@@ -180,6 +180,7 @@ class Redis(Server):
 class Postgres(Server):
     stop_signal = signal.SIGINT  # Its "fast" shutdown, which does not wait for clients to leave.
     password = "ledger-password"
+    flags = ()
 
     def url_of(self, database):
         return f"postgresql://fairshot:{self.password}@127.0.0.1:{self.port}/{database}"
@@ -202,7 +203,7 @@ class Postgres(Server):
 
     def command(self):
         where = ("-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "")
-        return [self.programs / "postgres", *where]
+        return [self.programs / "postgres", *where, *self.flags]
 
     def is_ready(self):
         import psycopg
@@ -231,6 +232,12 @@ class Postgres(Server):
             self.execute(
                 "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name]
             )
+
+
+class QuickPostgres(Postgres):
+    """Without fsync, which takes seconds for each database and guards only against power loss."""
+
+    flags = ("-F",)
 
 
 class Database:
