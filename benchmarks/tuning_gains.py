@@ -46,6 +46,7 @@ def parse():
     parser.add_argument("--budget", default="3000")
     parser.add_argument("--cap", type=int, help="Test rows for each label and group.")
     parser.add_argument("--only", help="Start from this strategy, and search no other.")
+    parser.add_argument("--refit", action="store_true", help="Only fit a rule to `similarity`.")
     parser.add_argument("--against", nargs="*", default=["zero-shot", "similarity", "fair"])
     return parser.parse_args()
 
@@ -125,6 +126,7 @@ def row_of(run, sample):
 def measure(options):
     default, tuned = (configure(it, options) for it in ("default.toml", "tuned.toml"))
     search = ["--budget", options.budget, *(["--strategy", options.only] if options.only else [])]
+    search += ["--refit"] * options.refit
     fairshot("tune", TASK, options.data / "dev.csv", "--config", tuned, "--write", *search)
 
     config = load_config(Path(default))

@@ -68,6 +68,7 @@ def test_unevenness_is_the_root_mean_square_of_two_groups_gaps():
         ([[0.8, 0.8, 0.8, 0.8]], 0.06, 1, "fairer"),
         ([[1, 1, 0, 0]], 1, 0, "nothing-better"),  # Even, and useless.
         ([[1, 0.88, 1, 0.88], [0.93, 0.93, 0.93, 0.93]], 0.02, 2, "more-accurate"),
+        ([[0.87, 0.87, 1, 1], [0.97, 0.93, 0.95, 0.95]], 0.02, 2, "more-accurate"),
         ([[1, 0.88, 1, 0.88], [0.9, 0.9, 0.9, 0.9]], 0.02, 1, "more-accurate"),
     ],
 )
