@@ -23,12 +23,13 @@ class NearCopies:
         self._examples = examples
         self._taken = taken
         self._shingles: dict[int, set[str]] = {}
-        self._dropped: set[int] = set()
+        self.dropped: dict[int, None] = {}
+        """In the order in which they came up."""
 
     def repeats(self, row: int) -> bool:
-        if len(self._dropped) < _MOST_DROPPED and any(self._alike(row, it) for it in self._taken):
-            self._dropped.add(row)
-        return row in self._dropped
+        if len(self.dropped) < _MOST_DROPPED and any(self._alike(row, it) for it in self._taken):
+            self.dropped[row] = None
+        return row in self.dropped
 
     def _alike(self, row: int, other: int) -> bool:
         if self._examples[row].label != self._examples[other].label:

@@ -115,8 +115,10 @@ class Rules:
             listed=request.choosing.listed,
         )
         shots.take(strategy.rank(pool, query))
+        copies, shots.near_copies = shots.near_copies, None
+        if copies and not shots.full:
+            shots.take(copies.dropped)  # Better a near copy than fewer than k shots.
         if not shots.full:
-            shots.near_copies = None  # Better a near copy than fewer than k shots.
             top_up = strategy.blind_twin or _LAST_RESORT
             shots.take(self.choose(replace(request, strategy=top_up, group=())))
         return tuple(shots.rows)

@@ -140,5 +140,7 @@ def test_the_documented_langchain_recipe(upstream, tmp_path, monkeypatch):
     exec(recipe, names)
     assert names["answer"].content == "billing"
     sent = [(it["role"], it["content"]) for it in upstream.received[0].messages]
-    assert [content for role, content in sent if role == "assistant"] == ["billing"] * 4
+    # Each label's rows are near copies, which come last.
+    answers = [content for role, content in sent if role == "assistant"]
+    assert answers == ["billing", "refund", "billing", "billing"]
     assert sent[-1] == ("user", "I was charged twice")
