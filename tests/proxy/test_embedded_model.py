@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from unittest.mock import Mock
 
 import ctranslate2
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -282,7 +283,7 @@ class TestFlan:
         assert found.index(max(found)) == expected.argmax()
         assert sum(found) == pytest.approx(1)
 
-    def test_probabilities_match_transformers_in_float32(self, flan):
+    def test_probabilities_match_transformers_in_float32(self, flan, flan_folder, monkeypatch):
         for filename in ("config.json", "model.safetensors"):
             folder = model_file(FLAN, filename).parent
         network = transformers.T5ForConditionalGeneration.from_pretrained(folder)
@@ -291,7 +292,10 @@ class TestFlan:
         source, *targets = (torch.tensor([tokenizer.encode(t).ids]) for t in [prompt, *answers])
         with torch.no_grad():
             scores = [-network(source, labels=ids).loss.item() * ids.numel() for ids in targets]
-        # int8 moves log-odds by a few tenths, with the official converter too.
+        assert np.argmax(flan.probabilities(prompt, answers)) == np.argmax(scores)
+        # How far int8 arithmetic strays depends on the processor, so only the weights are int8.
+        exact = ctranslate2.Translator(str(flan_folder), compute_type="float32")
+        monkeypatch.setattr(flan, "_translator", exact)
         assert flan.probabilities(prompt, answers) == pytest.approx(list(softmax(scores)), abs=0.1)
 
     def test_many_answers_take_few_passes(self, flan, monkeypatch):
