@@ -53,8 +53,7 @@ def _fairest_first(entrants: Sequence[Entrant], max_f1_loss: float) -> list[Entr
         if it.macro_f1 >= best.macro_f1 - max_f1_loss
         and it.worst_group_recall > best.worst_group_recall
     ]
-    # Unevenness alone also falls when every group does worse on a rare label.
-    return sorted([best, *lifting], key=lambda it: it.unevenness - it.worst_group_recall)
+    return sorted([best, *lifting], key=lambda it: -it.fairness)
 
 
 def _advantage(entrant: Entrant, current: Entrant) -> Reason | None:

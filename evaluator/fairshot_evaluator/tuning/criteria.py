@@ -86,14 +86,14 @@ class Sample:
         width = _BANDWIDTH * np.abs(margins).clip(max=_WIDEST_MARGIN).mean() or 1
         return np.where(predicted == NO_LABEL, 0, expit(margins / width))
 
-    def unevenness(self, hits: Numbers, times: Numbers | None = None) -> Numbers:
+    def unevenness(self, hits: Numbers) -> Numbers:
         """Twice the root mean square of the cells' recalls around their label's.
 
         For two groups and one label this is the gap. Unlike the largest gap, it uses every cell.
         """
         squares, trust = np.zeros(()), 0.0
         for comparison in self._comparisons:
-            _, leads = comparison.spread(hits, times)
+            _, leads = comparison.spread(hits)
             squares = squares + leads**2 @ comparison.trusts
             trust += comparison.trusts.sum()
         return np.asarray(2 * np.sqrt(squares / (trust or 1)))
@@ -106,7 +106,7 @@ class Sample:
         centres: dict[str, list[float]] = defaultdict(list)
         cells: dict[tuple[str, str], list[tuple[float, float, float]]] = defaultdict(list)
         for it in self._comparisons:
-            centre, leads = it.spread(np.asarray(predicted == self.gold, dtype=np.float64), None)
+            centre, leads = it.spread(np.asarray(predicted == self.gold, dtype=np.float64))
             centres[it.attribute].append(float(centre))
             for group, *cell in zip(it.groups, leads, it.trusts, it.members.sum(0), strict=True):
                 cells[it.attribute, group].append(tuple(cell))
@@ -138,10 +138,9 @@ class _Comparison:
         rows: Numbers = self.members.sum(axis=0)
         return rows / (rows + _HALF_TRUST_ROWS)
 
-    def spread(self, hits: Numbers, times: Numbers | None) -> tuple[Numbers, Numbers]:
+    def spread(self, hits: Numbers) -> tuple[Numbers, Numbers]:
         """The groups' mean recall, and how far each is above it."""
-        times = np.ones(hits.shape[-1]) if times is None else times
-        recalls = (times * hits) @ self.members / (times @ self.members)
+        recalls = hits @ self.members / self.members.sum(axis=0)
         centre = np.asarray(recalls @ self.trusts / self.trusts.sum())
         return centre, recalls - centre[..., None]
 

@@ -76,6 +76,11 @@ class Entrant:
     def worst_group_recall(self) -> float:
         return round(self.sample.worst_group_recall(self.predicted), 9)
 
+    @property
+    def fairness(self) -> float:
+        """Evenness alone also rises when every group does worse on a rare label."""
+        return (1 - self.unevenness + self.worst_group_recall) / 2
+
     def on(self, sample: Sample, said: Sources) -> "Entrant":
         """The same set-up, as it is, on other rows."""
         scores = self.combiner.scores(said) if self.combiner else said.backend_scores

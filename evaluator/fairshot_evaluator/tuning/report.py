@@ -55,7 +55,7 @@ def outline(task: str, outcome: Outcome, runs: Sequence[Run]) -> Page:
 
 def _finalists(outcome: Outcome) -> Iterator[Block]:
     finalists, has_groups = outcome.finalists, outcome.current.sample.has_groups
-    places = {it: (it.macro_f1, 1 - it.unevenness) for it in finalists if it.figures.above_random}
+    places = {it: (it.macro_f1, it.fairness) for it in finalists if it.figures.above_random}
     best = pareto_front(list(places.values()))
     front = [it for it, place in places.items() if place in best and has_groups]
     if front:
@@ -86,31 +86,35 @@ def _chart(outcome: Outcome, front: Sequence[Entrant]) -> Scatter:
         if it.figures.above_random:
             sample, times = it.sample, it.sample.resamples
             f1 = np.quantile(sample.macro_f1(it.predicted, times), [0.025, 0.975])
-            even = np.quantile(1 - sample.unevenness(it.hits, times), [0.025, 0.975])
             points.append(
                 Point(
                     key=str(number),
                     name=str(number),
                     x=it.macro_f1,
-                    y=1 - it.unevenness,
+                    y=it.fairness,
                     x_span=(f1[0], f1[1]),
-                    y_span=(even[0], max(even[1], 1 - it.unevenness)),
+                    y_span=(it.fairness, it.fairness),
                     shape="circle" if it.prompt else "square",
                     on_front=it in front,
                     named=True,
                 )
             )
     return Scatter(
-        description="Macro-F1 against evenness for each finalist. The table gives the figures.",
+        description="Macro-F1 against fairness for each finalist. The table gives the figures.",
         x_title="Macro-F1 (%): better",
-        y_title="Evenness (%): more even",
+        y_title="Mean of evenness and worst-group recall (%): fairer",
         points=points,
         x_floor=0,
         y_band=(1, 1),
         y_line=1,
-        legend=[("front", "Pareto front"), ("circle", "Set-up"), ("square", "No LLM")],
+        legend=[
+            ("front", "Pareto front"),
+            ("circle", "Set-up"),
+            ("square", "No LLM"),
+            ("line", "Perfect"),
+        ],
         note=(
             "Evenness is like 1-GAP, but averages over every label and group, so that one thin "
-            "cell does not decide it. Thin lines are 95% intervals. The numbers are the table's."
+            "cell does not decide it. Thin lines are F1's 95% intervals. The numbers are the table's."
         ),
     )
