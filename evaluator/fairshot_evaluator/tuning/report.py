@@ -115,6 +115,6 @@ def _chart(outcome: Outcome, front: Sequence[Entrant]) -> Scatter:
         ],
         note=(
             "Evenness is like 1-GAP, but averages over every label and group, so that one thin "
-            "cell does not decide it. Thin lines are F1's 95% intervals. The numbers are the table's."
+            "cell does not decide it. Lines are F1's 95% intervals. Numbers are the table's."
         ),
     )
