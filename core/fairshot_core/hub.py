@@ -16,14 +16,28 @@ def converted_models_folder() -> Path:
 
 def model_file(repository: str, filename: str) -> Path:
     """One file of a hub model. Only its first use needs the network, and shows a progress bar."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    if cached := _cached_file(repository, filename):
+        return cached
+    from huggingface_hub import hf_hub_download
 
     try:
-        cached = try_to_load_from_cache(repository, filename)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, filename))
+        return Path(hf_hub_download(repository, filename))
     # The hub client lets errors of several HTTP libraries through, with no common base.
     except Exception as error:
         raise ModelError(
             f"Cannot download {filename} of the model {repository!r} ({type(error).__name__}). "
             "Check the name and the connection to huggingface.co, or name a local folder."
         ) from error
+
+
+def _cached_file(repository: str, filename: str) -> Path | None:
+    """By the cache's documented layout, since the client's own look-up takes 0.2 s to import."""
+    from huggingface_hub import constants
+
+    folder = Path(constants.HF_HUB_CACHE, "--".join(["models", *repository.split("/")]))
+    try:
+        revision = (folder / "refs" / "main").read_text(encoding="utf-8")
+        path = folder / "snapshots" / revision / filename
+        return path if path.is_file() else None
+    except (OSError, ValueError):
+        return None

@@ -45,9 +45,11 @@ def test_a_folders_identity_follows_its_content(tmp_path):
     assert find_embedder(str(tmp_path / "model")).identity != before
 
 
-def test_the_missing_extra_is_named(monkeypatch):
+def test_the_missing_extra_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    embedder = find_embedder("someone/some-model")
+    monkeypatch.setitem(sys.modules, "torch", None)
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    embedder = find_embedder(str(tmp_path))
     with pytest.raises(ModelError, match=r'pip install "\.\[sentence-transformers\]"'):
         embedder.load()
 

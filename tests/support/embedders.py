@@ -9,6 +9,8 @@ import numpy as np
 class FakeEmbedder:
     """A bag of words: texts are near when they share words. It records what it is asked to do."""
 
+    instant = False
+
     def __init__(self, identity="fake", width=64):
         self.identity = identity
         self.width = width

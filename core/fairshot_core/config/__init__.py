@@ -3,12 +3,20 @@
 from fairshot_core.config.backend import EMBEDDED_MODEL, BackendConfig
 from fairshot_core.config.loading import CONFIG_NAME, find_config, load_config, validate
 from fairshot_core.config.schema import Config, Limits
-from fairshot_core.config.task import DEFAULT_EMBEDDER, Columns, PromptStyle, Retrieval, TaskConfig
+from fairshot_core.config.task import (
+    DEFAULT_EMBEDDER,
+    STATIC_EMBEDDER,
+    Columns,
+    PromptStyle,
+    Retrieval,
+    TaskConfig,
+)
 
 __all__ = [
     "CONFIG_NAME",
     "DEFAULT_EMBEDDER",
     "EMBEDDED_MODEL",
+    "STATIC_EMBEDDER",
     "BackendConfig",
     "Columns",
     "Config",

@@ -32,6 +32,7 @@ from fairshot_core.names import Names
 from fairshot_core.placeholders import literals, placeholders
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+STATIC_EMBEDDER = "static"
 
 Retrieval: TypeAlias = Literal["dense", "lexical", "hybrid"]
 PromptStyle: TypeAlias = Literal["describe", "category", "classify", "question"]
@@ -121,7 +122,8 @@ class TaskConfig(Section):
     @field_validator("embedder")
     @classmethod
     def _resolve_embedder_folder(cls, embedder: str, info: ValidationInfo) -> str:
-        return folder_or_hub_name(embedder, info)
+        # Many projects have a folder of this name, for other things.
+        return embedder if embedder == STATIC_EMBEDDER else folder_or_hub_name(embedder, info)
 
     @field_validator("labels")
     @classmethod

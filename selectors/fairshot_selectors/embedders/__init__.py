@@ -1,10 +1,12 @@
 """Models that turn a text into a unit vector."""
 
-from fairshot_core.config import DEFAULT_EMBEDDER
+from fairshot_core.config import DEFAULT_EMBEDDER, STATIC_EMBEDDER
 from fairshot_core.errors import ConfigError
 from fairshot_selectors.embedders.base import Embedder, Vectors
+from fairshot_selectors.embedders.distilling import DISTILLED, distilled_folder
 from fairshot_selectors.embedders.minilm import MiniLMEmbedder
-from fairshot_selectors.embedders.sentence import SentenceTransformersEmbedder
+from fairshot_selectors.embedders.named import NamedEmbedder
+from fairshot_selectors.embedders.static import StaticEmbedder
 
 __all__ = ["Embedder", "Vectors", "find_embedder"]
 
@@ -13,8 +15,14 @@ _shared: dict[str, Embedder] = {}
 
 
 def find_embedder(name: str) -> Embedder:
-    """The embedder for a hub name or a folder, not yet loaded. All who ask share the one."""
+    """The embedder for `static`, a hub name or a folder, not yet loaded. All who ask share it."""
     if not name.strip():
         raise ConfigError("`embedder` is empty. Name a model, or remove it to use the default.")
-    embedder = MiniLMEmbedder() if name in _DEFAULT_NAMES else SentenceTransformersEmbedder(name)
+    embedder: Embedder
+    if name in _DEFAULT_NAMES:
+        embedder = MiniLMEmbedder()
+    elif name == STATIC_EMBEDDER:
+        embedder = StaticEmbedder(f"model2vec:{DISTILLED}", distilled_folder)
+    else:
+        embedder = NamedEmbedder(name)
     return _shared.setdefault(embedder.identity, embedder)

@@ -22,6 +22,10 @@ class Embedder(Protocol):
     def identity(self) -> str:
         """Differs between embedders whose vectors differ. Known without loading the model."""
 
+    @property
+    def instant(self) -> bool:
+        """Whether one text takes less time than a hop to a thread. Read it after `load`."""
+
     def load(self) -> None:
         """Load the model now, rather than in the first call to `embed`."""
 
@@ -31,6 +35,8 @@ class Embedder(Protocol):
 
 class LazyEmbedder(ABC, Generic[Model]):
     """An embedder that loads its model once, on first use."""
+
+    instant = False
 
     def __init__(self, identity: str) -> None:
         self.identity = identity

@@ -1,76 +1,150 @@
-"""The default embedder: all-MiniLM-L6-v2 in int8 on ONNX Runtime, which needs no torch."""
+"""The default embedder: all-MiniLM-L6-v2 on ONNX Runtime, which needs no torch."""
 
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from functools import partial
-from typing import Any, NamedTuple
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fairshot_core.devices import wanted_device
 from fairshot_core.errors import ModelError
 from fairshot_core.hub import model_file
 from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
+from fairshot_selectors.embedders.cuda import on_cuda
+
+Work = TypeVar("Work")
 
 _REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-_WEIGHTS = "onnx/model_quantized.onnx"
+_INT8 = "onnx/model_quantized.onnx"
+# CUDA has no kernels for the int8 model's quantising steps, and would copy to the CPU for each.
+_FLOAT32 = "onnx/model.onnx"
 _MAX_TOKENS = 256
+_CUDA = "CUDAExecutionProvider"
 
 
-class _Model(NamedTuple):
+class Model(NamedTuple):
     tokenizer: Any
     session: Any
 
 
-class MiniLMEmbedder(LazyEmbedder[_Model]):
+class MiniLMEmbedder(LazyEmbedder[Model]):
     def __init__(self) -> None:
-        super().__init__(f"onnxruntime:{_REPOSITORY}/{_WEIGHTS}")
+        # A GPU that fails does not change the weights, so the identity holds whatever happens.
+        self._for_cuda = wanted_device() != "cpu" and _offers_cuda()
+        self._weights = _FLOAT32 if self._for_cuda else _INT8
+        super().__init__(f"onnxruntime:{_REPOSITORY}/{self._weights}")
 
-    def _load_model(self) -> _Model:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports its use to its makers.
-        import onnxruntime
-        from tokenizers import Tokenizer
+    def _load_model(self) -> Model:
+        tokenizer, weights = _tokenizer(), model_file(_REPOSITORY, self._weights)
+        session = on_cuda(
+            _REPOSITORY,
+            partial(_cuda_session, tokenizer, weights),
+            offered=self._for_cuda,
+            remedy="Install onnxruntime-gpu in place of onnxruntime",
+        )
+        return Model(tokenizer, session or _cpu_session(weights))
 
-        vocabulary = model_file(_REPOSITORY, "tokenizer.json")
-        weights = model_file(_REPOSITORY, _WEIGHTS)
-        # One thread a text: requests, and the texts of a pool, already run side by side.
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
-            tokenizer = Tokenizer.from_file(str(vocabulary))
-            session = onnxruntime.InferenceSession(str(weights), options, ["CPUExecutionProvider"])
-        # Both libraries raise errors that derive from Exception alone.
-        except Exception as error:
-            raise ModelError(
-                f"Cannot load the embedder {_REPOSITORY!r} ({type(error).__name__}). "
-                f"Delete {vocabulary.parents[2]}, so that it is downloaded again."
-            ) from error
-        # The file pads and cuts to 128 tokens; sentence-transformers reads 256.
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(_MAX_TOKENS)
-        return _Model(tokenizer, session)
-
-    def _encode(self, model: _Model, texts: Sequence[str]) -> Vectors:
-        if len(texts) == 1:
-            return np.stack([_mean_token_vector(model, texts[0])])
-        with ThreadPoolExecutor(_usable_cores()) as threads:
-            return np.stack(list(threads.map(partial(_mean_token_vector, model), texts)))
+    def _encode(self, model: Model, texts: Sequence[str]) -> Vectors:
+        return np.concatenate(on_every_core(partial(_text_vector, model), texts))
 
 
-def _mean_token_vector(model: _Model, text: str) -> Vectors:
-    """One unpadded text a call: int8 scales are set by all that is in the batch, padding too."""
-    ids = np.array([model.tokenizer.encode(tokenizable(text, _MAX_TOKENS)).ids], dtype=np.int64)
+def load_int8() -> Model:
+    """The model as the CPU runs it, whatever else the machine has."""
+    return Model(_tokenizer(), _cpu_session(model_file(_REPOSITORY, _INT8)))
+
+
+def mean_vectors(model: Model, ids: NDArray[np.integer]) -> Vectors:
+    """For each row of token ids, the mean of its tokens' vectors."""
+    ids = ids.astype(np.int64, copy=False)
     inputs = {
         "input_ids": ids,
         "attention_mask": np.ones_like(ids),
         "token_type_ids": np.zeros_like(ids),
     }
-    mean: Vectors = model.session.run(None, inputs)[0][0].mean(axis=0)
-    return mean
+    means: Vectors = model.session.run(None, inputs)[0].mean(axis=1)
+    return means
 
 
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def on_every_core(run: Callable[[Work], Vectors], work: Sequence[Work]) -> list[Vectors]:
+    if len(work) == 1:
+        return [run(work[0])]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with ThreadPoolExecutor(cores or 1) as threads:
+        return list(threads.map(run, work))
+
+
+def _text_vector(model: Model, text: str) -> Vectors:
+    """One unpadded text a call: int8 scales are set by all that is in the batch, padding too."""
+    ids = model.tokenizer.encode(tokenizable(text, _MAX_TOKENS)).ids
+    return mean_vectors(model, np.array([ids]))
+
+
+def _runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports its use to its makers.
+    import onnxruntime
+
+    return onnxruntime
+
+
+def _offers_cuda() -> bool:
+    # Asked first, so that a task which never embeds does not import the runtime.
+    installed = any(metadata.distributions(name="onnxruntime-gpu"))
+    return installed and _CUDA in _runtime().get_available_providers()
+
+
+def _tokenizer() -> Any:
+    from tokenizers import Tokenizer
+
+    path = model_file(_REPOSITORY, "tokenizer.json")
+    try:
+        tokenizer = Tokenizer.from_file(str(path))
+    # It raises plain Exception, and ONNX Runtime errors that derive from that alone.
+    except Exception as error:
+        raise _damaged(path.parents[2], error) from error
+    # The file pads and cuts to 128 tokens; sentence-transformers reads 256.
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(_MAX_TOKENS)
+    return tokenizer
+
+
+def _session(weights: Path, provider: str, **settings: int) -> Any:
+    # One thread a text: requests, and the texts of a pool, already run side by side.
+    options = _runtime().SessionOptions()
+    options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Its own fallback would hide a failure, but for a note on stdout.
+    providers = [(provider, settings)]
+    return _runtime().InferenceSession(str(weights), options, providers, enable_fallback=0)
+
+
+def _cpu_session(weights: Path) -> Any:
+    try:
+        return _session(weights, "CPUExecutionProvider")
+    except Exception as error:
+        raise _damaged(weights.parents[3], error) from error
+
+
+def _cuda_session(tokenizer: Any, weights: Path) -> Any:
+    with redirect_stdout(sys.stderr):
+        _runtime().preload_dlls()  # Finds the CUDA libraries that pip installed.
+    # TF32 keeps three digits, and an index must serve the CPU too.
+    session = _session(weights, _CUDA, use_tf32=0)
+    # Without CUDA's libraries it raises nothing, and takes the CPU.
+    if _CUDA not in session.get_providers():
+        raise RuntimeError("ONNX Runtime could not start its CUDA provider")
+    _text_vector(Model(tokenizer, session), "A first run shows whether the kernels load.")
+    return session
+
+
+def _damaged(download: Path, error: Exception) -> ModelError:
+    return ModelError(
+        f"Cannot load the embedder {_REPOSITORY!r} ({type(error).__name__}). "
+        f"Delete {download}, so that it is downloaded again."
+    )

@@ -1,16 +1,16 @@
-"""Any other embedder, from the hub or a folder, through sentence-transformers."""
+"""Transformer embedders other than the default, through sentence-transformers."""
 
 import re
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from hashlib import file_digest, sha256
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fairshot_core.errors import ModelError
-from fairshot_selectors.digests import digest
 from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
+from fairshot_selectors.embedders.cuda import on_cuda
 from fairshot_selectors.openmp import allow_several_runtimes
 
 # For text-to-text similarity, e5 was trained with this prefix on both sides.
@@ -20,36 +20,53 @@ _E5_PREFIX = "query: "
 _MAX_TOKENS = 8192
 
 
+def prefix_for(name: str) -> str | None:
+    return _E5_PREFIX if _E5.search(Path(name).name) else None
+
+
 class SentenceTransformersEmbedder(LazyEmbedder[Any]):
-    def __init__(self, name: str) -> None:
+    def __init__(self, identity: str, name: str, unreachable: ModelError | None = None) -> None:
+        """`unreachable` says why the model's kind is in doubt, if it is."""
+        super().__init__(identity)
         self._name = name
-        self._prefix = _E5_PREFIX if _E5.search(Path(name).name) else None
+        self._unreachable = unreachable
         # Its tokenizer is not thread-safe. And faiss lowers OpenMP's thread count in any thread
         # that calls it, which changes the order of torch's sums, and so their last digits.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="embedder")
-        model = _content_hash(Path(name)) if Path(name).is_dir() else name
-        super().__init__(f"sentence-transformers:{model}:{self._prefix or ''}")
 
     def _load_model(self) -> Any:
         allow_several_runtimes()
         try:
+            import torch
             from sentence_transformers import SentenceTransformer
         except ImportError as error:
-            raise ModelError(
-                f"The embedder {self._name!r} needs sentence-transformers. Run "
-                '`pip install ".[sentence-transformers]"` in the Fairshot checkout, '
-                "or remove the task's `embedder` to use the default."
-            ) from error
+            remedy = (
+                f"The embedder {self._name!r} needs sentence-transformers, unless it is a "
+                'model2vec model. Run `pip install ".[sentence-transformers]"` in the Fairshot '
+                "checkout, or remove the task's `embedder` to use the default."
+            )
+            raise ModelError(f"{self._unreachable or ''} {remedy}".lstrip()) from error
         try:
             _limit_torch_on_macos()
-            return SentenceTransformer(self._name)
+            model = SentenceTransformer(self._name, device="cpu")
         # The hub client, transformers and torch each raise errors of their own.
         except Exception as error:
             raise ModelError(
                 f"Cannot load the embedder {self._name!r} ({type(error).__name__}). Set `embedder` "
-                "to a sentence-transformers model's name on huggingface.co, or to its folder, "
-                "and check the connection."
+                "to the name of a sentence-transformers or model2vec model on huggingface.co, or "
+                "to its folder, and check the connection."
             ) from error
+        moved = on_cuda(
+            self._name,
+            partial(self._move_to_cuda, model),
+            offered=torch.cuda.is_available(),
+            remedy="Install a CUDA build of torch",
+        )
+        return model.to("cpu") if moved is None else moved
+
+    def _move_to_cuda(self, model: Any) -> Any:
+        self._encode(model.to("cuda"), ["A first run shows whether the kernels load."])
+        return model
 
     def _encode(self, model: Any, texts: Sequence[str]) -> Vectors:
         return self._thread.submit(self._encode_here, model, texts).result()
@@ -59,7 +76,7 @@ class SentenceTransformersEmbedder(LazyEmbedder[Any]):
         _limit_torch_on_macos()
         vectors: Vectors = model.encode(
             [tokenizable(text, max_tokens) for text in texts],
-            prompt=self._prefix,
+            prompt=prefix_for(self._name),
             # Padding to a batch's length changes the last digits, and so the order of ties.
             batch_size=1,
             show_progress_bar=False,
@@ -73,19 +90,3 @@ def _limit_torch_on_macos() -> None:
         import torch
 
         torch.set_num_threads(1)
-
-
-def _content_hash(folder: Path) -> str:
-    """The same for a copy of the folder, and different once the model in it is retrained."""
-    hashed = sha256()
-    for name in sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*")):
-        hidden = "/." in f"/{name}"
-        if not hidden and (folder / name).is_file():
-            try:
-                with (folder / name).open("rb") as file:
-                    hashed.update(digest(name) + file_digest(file, "sha256").digest())
-            except OSError as error:
-                raise ModelError(
-                    f"Cannot read the embedder's file {folder / name}: {error.strerror}."
-                ) from error
-    return hashed.hexdigest()
