@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from fairshot_core.devices import wanted_device
 from fairshot_core.errors import ModelError
+from fairshot_selectors.embedders.base import reason
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +30,7 @@ def on_cuda(name: str, start: Callable[[], Model], *, offered: bool, remedy: str
         return start()
     # Drivers and libraries fail in many ways, with no common base.
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-        failure = f"The embedder {name!r} cannot run on CUDA ({reason})."
+        failure = f"The embedder {name!r} cannot run on CUDA ({reason(error)})."
         if wanted == "cuda":
             raise ModelError(f"{failure} Mend that, or set FAIRSHOT_DEVICE=cpu.") from error
         logger.warning("%s It runs on the CPU. Set FAIRSHOT_DEVICE=cpu not to try.", failure)

@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,19 +52,20 @@ class SentenceTransformersEmbedder(LazyEmbedder[Any]):
         except Exception as error:
             raise ModelError(
                 f"Cannot load the embedder {self._name!r} ({type(error).__name__}). Set `embedder` "
-                "to the name of a sentence-transformers or model2vec model on huggingface.co, or "
-                "to its folder, and check the connection."
+                'to "static", or to a sentence-transformers or model2vec model: its name on '
+                "huggingface.co, or its folder. And check the connection."
             ) from error
-        moved = on_cuda(
+        on_gpu = on_cuda(
             self._name,
-            partial(self._move_to_cuda, model),
+            # Loaded anew, since a model that a failing GPU holds in part cannot be moved back.
+            lambda: self._tried(SentenceTransformer(self._name, device="cuda")),
             offered=torch.cuda.is_available(),
             remedy="Install a CUDA build of torch",
         )
-        return model.to("cpu") if moved is None else moved
+        return model if on_gpu is None else on_gpu
 
-    def _move_to_cuda(self, model: Any) -> Any:
-        self._encode(model.to("cuda"), ["A first run shows whether the kernels load."])
+    def _tried(self, model: Any) -> Any:
+        self._encode(model, ["A first run shows whether the kernels load."])
         return model
 
     def _encode(self, model: Any, texts: Sequence[str]) -> Vectors:

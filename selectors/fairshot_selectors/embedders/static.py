@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fairshot_core.errors import ModelError
-from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
+from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, reason, tokenizable
 
 if TYPE_CHECKING:
     from model2vec_rs import StaticModel
@@ -33,7 +33,7 @@ class StaticEmbedder(LazyEmbedder["StaticModel"]):
         # The library does not say what it raises.
         except Exception as error:
             raise ModelError(
-                f"Cannot load the model2vec embedder in {folder} ({error}). "
+                f"Cannot load the model2vec embedder in {folder} ({reason(error)}). "
                 "Download or save the model again."
             ) from error
 
