@@ -1,10 +1,19 @@
 """Hashes that are the same in every process, which Python's `hash()` is not."""
 
+from collections.abc import Iterable
 from hashlib import sha256
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fairshot_core.names import text_key
 
 DIGEST_BYTES = 16
+DIGEST_TYPE = np.dtype(f"S{DIGEST_BYTES}")
+
+Digests: TypeAlias = NDArray[np.bytes_]
+"""They sort and compare as bytes do. One that is taken out loses its trailing zeros."""
 
 
 def digest(content: str | bytes) -> bytes:
@@ -14,6 +23,31 @@ def digest(content: str | bytes) -> bytes:
     return sha256(content).digest()[:DIGEST_BYTES]
 
 
+def digests(texts: Iterable[str]) -> Digests:
+    return np.fromiter(map(digest, texts), dtype=DIGEST_TYPE)
+
+
 def sameness_key(text: str) -> bytes:
     """Equal for texts that count as the same shot."""
     return digest(text_key(text))
+
+
+class TextKeys:
+    """The `sameness_key` of each row, in a fifth of the memory of a list and a set."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._packed = digests(map(text_key, texts)).tobytes()
+        self._keys = np.frombuffer(self._packed, dtype=DIGEST_TYPE)
+        self._order = np.argsort(self._keys, kind="stable")
+        ordered = self._keys[self._order]
+        self.distinct = len(ordered) - int(np.count_nonzero(ordered[1:] == ordered[:-1]))
+
+    def __getitem__(self, row: int) -> bytes:
+        return self._packed[row * DIGEST_BYTES : (row + 1) * DIGEST_BYTES]
+
+    def first_row(self, key: bytes | None) -> int | None:
+        if key is None:
+            return None
+        place = self._keys.searchsorted(key, sorter=self._order)
+        found = self._order[place : place + 1].tolist()
+        return found[0] if found and self[found[0]] == key else None

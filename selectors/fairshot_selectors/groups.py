@@ -1,8 +1,9 @@
 """Which rows of a pool are in which group, and which group a request means."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from types import MappingProxyType
 
 import numpy as np
@@ -20,16 +21,16 @@ class PoolGroups:
     def __init__(self, pool: Dataset) -> None:
         self._attributes = {name_key(attribute): attribute for attribute in pool.attributes}
         self._values = {attribute: Names() for attribute in pool.attributes}
-        intersections: dict[Group, list[int]] = defaultdict(list)
+        # Arrays, since a list of Python's own integers takes five times the memory.
+        intersections: dict[Group, array[int]] = defaultdict(partial(array, "q"))
         for row, example in enumerate(pool.examples):
             known = example.groups
-            intersections[tuple((it, known[it]) for it in pool.attributes if it in known)].append(
-                row
-            )
+            group = tuple([(it, known[it]) for it in pool.attributes if it in known])
+            intersections[group].append(row)
         self.intersections: Mapping[Group, Sequence[int]] = MappingProxyType(
-            {group: tuple(rows) for group, rows in intersections.items()}
+            {group: memoryview(rows).toreadonly() for group, rows in intersections.items()}
         )
-        self._members: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._members: dict[tuple[str, str], array[int]] = defaultdict(partial(array, "q"))
         for group, rows in intersections.items():
             for attribute, value in group:
                 self._members[attribute, self._values[attribute].add(value)] += rows
@@ -38,7 +39,8 @@ class PoolGroups:
 
     @cached_property
     def weights(self) -> Sequence[float]:
-        return tuple(independence_weights(self._examples, self.intersections))
+        weights = independence_weights(self._examples, self.intersections)
+        return np.array(weights).data.toreadonly()
 
     def match(self, groups: Groups) -> Group:
         """A request's groups as the pool spells them, or `()` if no row has them all.

@@ -1,6 +1,10 @@
 """Whether a candidate shot would only repeat one that is in the prompt already."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from math import ceil
+
+import numpy as np
 
 from fairshot_core.names import text_key
 from fairshot_core.records import Example
@@ -11,35 +15,69 @@ _CHARACTERS_COMPARED = 2000
 # In a pool made from one template every row is a near copy, and the search must end somewhere.
 _MOST_DROPPED = 100
 
+# Of two near copies' runs, counted together, the share that only one of them has.
+_MOST_UNSHARED = (1 - _ALIKE) / (1 + _ALIKE)
+_HASH_BITS = 11
+_SPARE_BITS = np.uint32(32 - _HASH_BITS)
+_MIX = np.uint32(0x9E3779B1)
+_REMEMBERED_OUTLINES = 16_384
+_REMEMBERED_RUNS = 32
 
-class NearCopies:
+
+class Likeness:
     """Texts are near copies if they have one label and share most of their runs of characters.
 
-    With different labels they are a contrast, which is worth showing.
+    With different labels they are a contrast, which is worth showing. Thread-safe.
     """
 
-    def __init__(self, examples: Sequence[Example], taken: Sequence[int]) -> None:
-        """`taken` is the caller's own list, and grows."""
+    def __init__(self, examples: Sequence[Example]) -> None:
         self._examples = examples
+        self._outline = lru_cache(_REMEMBERED_OUTLINES)(self._make_outline)
+        self._runs = lru_cache(_REMEMBERED_RUNS)(self._find_runs)
+
+    def copies_any(self, row: int, others: Sequence[int]) -> bool:
+        examples, outline = self._examples, self._outline
+        label = examples[row].label
+        if not (rivals := [it for it in others if examples[it].label == label]):
+            return False
+        bits, allowance = outline(row)
+        for other in rivals:
+            other_bits, other_allowance = outline(other)
+            # Each bit that differs stands for a run that only one has. This settles most pairs.
+            if (bits ^ other_bits).bit_count() <= allowance + other_allowance:
+                first, second = self._runs(row), self._runs(other)
+                shared = len(first & second)
+                if shared >= _ALIKE * (len(first) + len(second) - shared):
+                    return True
+        return False
+
+    def _make_outline(self, row: int) -> tuple[int, int]:
+        """A bit set for each run, and how many of them a near copy could account for."""
+        low_bytes = self._compared(row).encode("utf-32-le", "surrogatepass")[::4]
+        runs = np.ndarray(len(low_bytes) - _RUN + 1, np.uint32, low_bytes, strides=(1,))
+        bits = np.zeros(2**_HASH_BITS, dtype=bool)
+        bits.put((runs * _MIX) >> _SPARE_BITS, True)
+        return int.from_bytes(np.packbits(bits).data), ceil(len(runs) * _MOST_UNSHARED)
+
+    def _find_runs(self, row: int) -> set[str]:
+        text = self._compared(row)
+        return {text[at : at + _RUN] for at in range(len(text) - _RUN + 1)}
+
+    def _compared(self, row: int) -> str:
+        return f" {text_key(self._examples[row].text[:_CHARACTERS_COMPARED])} ".ljust(_RUN)
+
+
+class NearCopies:
+    """Those that one request has come across."""
+
+    def __init__(self, likeness: Likeness, taken: Sequence[int]) -> None:
+        """`taken` is the caller's own list, and grows."""
+        self._likeness = likeness
         self._taken = taken
-        self._shingles: dict[int, set[str]] = {}
         self.dropped: dict[int, None] = {}
         """In the order in which they came up."""
 
     def repeats(self, row: int) -> bool:
-        if len(self.dropped) < _MOST_DROPPED and any(self._alike(row, it) for it in self._taken):
+        if len(self.dropped) < _MOST_DROPPED and self._likeness.copies_any(row, self._taken):
             self.dropped[row] = None
         return row in self.dropped
-
-    def _alike(self, row: int, other: int) -> bool:
-        if self._examples[row].label != self._examples[other].label:
-            return False
-        first, second = self._runs(row), self._runs(other)
-        shared = len(first & second)
-        return shared >= _ALIKE * (len(first) + len(second) - shared)
-
-    def _runs(self, row: int) -> set[str]:
-        if row not in self._shingles:
-            text = f" {text_key(self._examples[row].text[:_CHARACTERS_COMPARED])} ".ljust(_RUN)
-            self._shingles[row] = {text[at : at + _RUN] for at in range(len(text) - _RUN + 1)}
-        return self._shingles[row]

@@ -25,9 +25,9 @@ class Neighbourhood:
     def __iter__(self) -> Iterator[int]:
         for position in count():
             if position == len(self._read):
-                self._read += islice(self._further, 64)
-                if position == len(self._read):
+                if (row := next(self._further, None)) is None:
                     return
+                self._read.append(row)
             yield self._read[position]
 
     def first(self, number: int) -> list[int]:

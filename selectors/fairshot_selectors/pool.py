@@ -6,7 +6,6 @@ from fairshot_core.config import Retrieval
 from fairshot_core.records import Dataset
 from fairshot_selectors.embedders import Vectors
 from fairshot_selectors.groups import PoolGroups
-from fairshot_selectors.index.search import highest_first
 from fairshot_selectors.retrieval import Retriever
 from fairshot_selectors.strategy import Group
 
@@ -32,12 +31,7 @@ class IndexedPool:
         return self._groups.rows(group).data
 
     def nearest(self, target: str | Vectors, group: Group = ()) -> Iterator[int]:
-        rows = self._groups.rows(group)
-        if isinstance(target, str):
-            cosines = self._retriever.cosines(target, rows, self._retrieval)
-        else:
-            cosines = self._retriever.dense.cosines(target, rows)
-        return (int(rows[position]) for position in highest_first(cosines))
+        return self._retriever.nearest(target, group, self._retrieval)
 
     def vectors(self, rows: Sequence[int]) -> Vectors:
         return self._retriever.dense.vectors(rows)

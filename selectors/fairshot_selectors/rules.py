@@ -1,14 +1,15 @@
 """The rules that hold for every strategy: seeded, distinct, exactly k, never the left-out text."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
 from threading import Lock
+from typing import NamedTuple
 
 from fairshot_core.config import Retrieval
-from fairshot_selectors.digests import digest, sameness_key
-from fairshot_selectors.near_copies import NearCopies
+from fairshot_selectors.digests import TextKeys, digest
+from fairshot_selectors.near_copies import Likeness, NearCopies
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, load_strategy, retrieves
 from fairshot_selectors.strategy import Group, Pool, Query
 
@@ -26,8 +27,7 @@ class Choosing:
     """The rows of the task's `shots`."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Request:
+class Request(NamedTuple):
     """Everything that a choice of shots depends on."""
 
     strategy: str
@@ -42,10 +42,10 @@ class Request:
 class _Shots:
     """The rows taken so far, one for each text."""
 
-    def __init__(self, keys: Sequence[bytes], request: Request, pool: Pool) -> None:
+    def __init__(self, keys: TextKeys, likeness: Likeness, request: Request) -> None:
         self.rows: list[int] = []
         drops = request.choosing.drop_near_duplicates and retrieves(request.strategy)
-        self.near_copies = NearCopies(pool.examples, self.rows) if drops else None
+        self.near_copies = NearCopies(likeness, self.rows) if drops else None
         self._keys = keys
         self._barred = {request.left_out}
         self._k = request.k
@@ -73,39 +73,39 @@ class Rules:
     def __init__(self, pools: Mapping[Retrieval, Pool]) -> None:
         """`pools` are views of the same rows."""
         self._pools = pools
-        self.keys = [sameness_key(example.text) for example in pools["dense"].examples]
-        self._distinct = frozenset(self.keys)
+        examples = pools["dense"].examples
+        self.keys = TextKeys(example.text for example in examples)
+        self._likeness = Likeness(examples)
         self._remembered = lru_cache(_REMEMBERED_SETS)(self._run)
         # One lock a strategy, so that a quick one never waits for another's k-means.
         self._locks: dict[str, Lock] = {}
 
-    def holds(self, text: str) -> bool:
-        return sameness_key(text) in self._distinct
-
     def choose(self, request: Request) -> Sequence[int]:
         """The rows of the shots, best first."""
-        if request.strategy == ZERO_SHOT:
+        strategy, group, _, k, seed, left_out, choosing = request
+        if strategy == ZERO_SHOT:
             return ()
-        if request.strategy == OPTIMIZED:
-            request = replace(request, k=min(request.k, len(request.choosing.listed)))
-        if not load_strategy(request.strategy).fixed:
+        if not load_strategy(strategy).fixed:
             return self._run(request)
-        request = replace(request, text="")
-        with self._locks.setdefault(request.strategy, Lock()):
-            usual = self._remembered(replace(request, left_out=None))
+        if strategy == OPTIMIZED:
+            k = min(k, len(choosing.listed))
+        fixed = Request(strategy, group, "", k, seed, None, choosing)
+        with self._locks.setdefault(strategy, Lock()):
+            usual = self._remembered(fixed)
             # Only a replay of one of its own members changes a fixed set.
-            if any(self.keys[row] == request.left_out for row in usual):
-                return self._remembered(request)
+            if left_out and any(self.keys[row] == left_out for row in usual):
+                return self._remembered(fixed._replace(left_out=left_out))
             return usual
 
     def _run(self, request: Request) -> Sequence[int]:
-        available = len(self._distinct) - (request.left_out in self._distinct)
-        request = replace(request, k=min(request.k, available))
+        available = self.keys.distinct - (self.keys.first_row(request.left_out) is not None)
+        if request.k > available:
+            request = request._replace(k=available)
         if request.k <= 0:
             return ()
         strategy = load_strategy(request.strategy)
         pool = self._pools[request.choosing.retrieval]
-        shots = _Shots(self.keys, request, pool)
+        shots = _Shots(self.keys, self._likeness, request)
         query = Query(
             text=request.text,
             k=request.k,
@@ -120,5 +120,5 @@ class Rules:
             shots.take(copies.dropped)  # Better a near copy than fewer than k shots.
         if not shots.full:
             top_up = strategy.blind_twin or _LAST_RESORT
-            shots.take(self.choose(replace(request, strategy=top_up, group=())))
+            shots.take(self.choose(request._replace(strategy=top_up, group=())))
         return tuple(shots.rows)

@@ -1,9 +1,7 @@
 """The way in: one task's pool, and the shots that a strategy picks from it."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 from typing import get_args
 
@@ -11,10 +9,12 @@ from fairshot_core.config import Retrieval
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset, Example, Groups
-from fairshot_selectors.digests import sameness_key
+from fairshot_selectors.digests import TextKeys, sameness_key
 from fairshot_selectors.embedders import Embedder, find_embedder
+from fairshot_selectors.fingerprints import pool_fingerprint
 from fairshot_selectors.groups import PoolGroups
 from fairshot_selectors.index import PoolIndex
+from fairshot_selectors.openmp import single_threaded_faiss
 from fairshot_selectors.pool import IndexedPool
 from fairshot_selectors.retrieval import Retriever
 from fairshot_selectors.rules import Choosing, Request, Rules
@@ -49,19 +49,19 @@ class Selector:
         folder: Path,
         progress: Progress = no_progress,
     ) -> None:
-        self._embedder = find_embedder(embedder) if isinstance(embedder, str) else embedder
+        if isinstance(embedder, str):
+            embedder = find_embedder(embedder)
         self.pool = pool
-        self.fingerprint = _fingerprint(pool, self._embedder)
+        self.fingerprint = pool_fingerprint(pool, embedder.identity)
         self.groups = PoolGroups(pool)
-        self._index = PoolIndex(pool, embedder=self._embedder, folder=folder, progress=progress)
-        self.retriever = Retriever(pool, self._index)
+        self._index = PoolIndex(pool, embedder=embedder, folder=folder, progress=progress)
+        self.retriever = Retriever(pool, self.groups, self._index)
         self._rules = Rules(
             {it: IndexedPool(pool, self.groups, self.retriever, it) for it in get_args(Retrieval)}
         )
 
     @property
-    def text_keys(self) -> Sequence[bytes]:
-        """The `sameness_key` of each row."""
+    def text_keys(self) -> TextKeys:
         return self._rules.keys
 
     def rows_of(self, ids: Sequence[str]) -> tuple[int, ...]:
@@ -79,6 +79,7 @@ class Selector:
             self.retriever.prepare(retrieval)
         elif chosen.uses_index:
             self._index.prepare()
+            single_threaded_faiss()  # For k-means.
         if chosen.blind_twin:
             self.prepare(chosen.blind_twin, retrieval)
 
@@ -94,7 +95,7 @@ class Selector:
 
     def holds(self, text: str) -> bool:
         """Whether the pool has this text, whatever its case, spacing or Unicode form."""
-        return self._rules.holds(text)
+        return self.text_keys.first_row(sameness_key(text)) is not None
 
     def select(
         self,
@@ -108,22 +109,7 @@ class Selector:
     ) -> list[Example]:
         """The shots for `text`, best first. None has the text `leave_out`."""
         self._index.mark_in_use()
-        request = Request(
-            strategy=plan.strategy,
-            group=plan.group,
-            text=text,
-            k=k,
-            seed=seed,
-            left_out=None if leave_out is None else sameness_key(leave_out),
-            choosing=choosing,
-        )
-        return [self.pool.examples[row] for row in self._rules.choose(request)]
-
-
-def _fingerprint(pool: Dataset, embedder: Embedder) -> str:
-    """A hash of all that can reach a prompt or a choice. Where the file lies cannot."""
-    hashed = sha256(json.dumps([embedder.identity, pool.labels, pool.attributes]).encode())
-    for it in pool.examples:
-        row = [it.id, it.text, it.label, sorted(it.groups.items()), list(it.fields.items())]
-        hashed.update(json.dumps(row).encode())
-    return hashed.hexdigest()
+        left_out = None if leave_out is None else sameness_key(leave_out)
+        request = Request(plan.strategy, plan.group, text, k, seed, left_out, choosing)
+        examples = self.pool.examples
+        return [examples[row] for row in self._rules.choose(request)]

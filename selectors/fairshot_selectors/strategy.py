@@ -37,7 +37,8 @@ class Pool(Protocol):
     def nearest(self, target: str | Vectors, group: Group = ()) -> Iterator[int]:
         """The rows of `group`, nearest to a text or a vector first. Ties are in pool order.
 
-        For a text, the task's `retrieval` says what is near.
+        For a text, the task's `retrieval` says what is near. In a large pool a row can come later
+        than it should, but each comes once, and reading further costs more.
         """
 
     def vectors(self, rows: Sequence[int]) -> Vectors:

@@ -168,7 +168,7 @@ def test_a_running_selector_keeps_its_file_fresh(selector_of, rows_chosen, folde
     now = time.time()
     monkeypatch.setattr(time, "time", lambda: now + 2 * DAY)
     rows_chosen(selector, "diversity")
-    assert saved(folder)[0].stat().st_mtime > now - DAY
+    assert saved(folder)[0].with_suffix(".used").stat().st_mtime > now - DAY
 
 
 def test_a_model_that_changed_its_width_is_refused(selector_of, rows_chosen):

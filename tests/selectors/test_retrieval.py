@@ -51,12 +51,11 @@ def test_lexical_retrieval_finds_another_spelling_and_embeds_nothing(selector_of
 
 
 def test_hybrid_is_the_mean_of_the_two_cosines(selector_of):
-    texts = ["0 qqqq", "40 parcel", "85 parcels"]
-    selector = selector_of(texts, AngleEmbedder())
-    dense = np.cos(np.radians([-1, 39, 84]))
-    expected = (dense + LexicalIndex(texts).cosines("1 parcels")) / 2
-    found = selector.retriever.cosines("1 parcels", np.arange(3), "hybrid")
-    assert found == pytest.approx(expected, abs=1e-6)
+    texts = [f"{angle} {'parcels'[: angle % 8]}" for angle in range(90)]
+    expected = np.cos(np.radians(np.arange(90) - 0.3)) + LexicalIndex(texts).cosines("0.3 parcels")
+    found = selector_of(texts, AngleEmbedder()).retriever.nearest("0.3 parcels", (), "hybrid")
+    assert list(found) == np.argsort(-expected).tolist()
+    selector = selector_of(["0 qqqq", "40 parcel", "85 parcels"], AngleEmbedder())
     nearest = {
         it: shots(selector, "similarity", "1 parcels", k=1, retrieval=it)[0].id
         for it in ("dense", "hybrid", "lexical")

@@ -26,10 +26,8 @@ class Probe:
 
     def logits(self, selector: Selector, text: str, left_out: bytes | None) -> NDArray[np.float64]:
         """Centred on 0. With `left_out`, they owe nothing to the row that has that key."""
-        if left_out is None:
-            logits = self._afresh(selector, text)
-        else:
-            logits = self.unseen_logits[selector.text_keys.index(left_out)]
+        row = selector.text_keys.first_row(left_out)
+        logits = self._afresh(selector, text) if row is None else self.unseen_logits[row]
         centred: NDArray[np.float64] = logits.astype(np.float64) - logits.mean()
         return centred
 

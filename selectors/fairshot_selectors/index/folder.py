@@ -1,14 +1,13 @@
 """The folder of saved indexes, which tasks and processes share.
 
 A file is named `EMBEDDER-POOL-TEXTS.index`, after three hashes, so it never has to change and is
-read without a lock. Building and deleting take one lock for the whole folder. A file's
-modification time is when it was last in use.
+read without a lock. Building and deleting take one lock for the whole folder. The modification
+time of an empty `.used` file beside it is when it was last in use.
 """
 
 import logging
-import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.storage import private_folder
-from fairshot_selectors.digests import digest
+from fairshot_selectors.digests import Digests, digest
 
 logger = logging.getLogger(__name__)
 
@@ -25,8 +24,8 @@ _EARLIER_VERSIONS_KEPT = 2
 _QUIET_WAIT_SECONDS = 5
 
 
-def index_path(folder: Path, *, embedder: str, source: str, keys: Sequence[bytes]) -> Path:
-    hashes = (digest(embedder)[:8], digest(source)[:4], digest(b"".join(keys))[:8])
+def index_path(folder: Path, *, embedder: str, source: str, keys: Digests) -> Path:
+    hashes = (digest(embedder)[:8], digest(source)[:4], digest(keys.tobytes())[:8])
     return folder / f"{'-'.join(it.hex() for it in hashes)}.index"
 
 
@@ -38,8 +37,9 @@ def same_embedder(path: Path) -> list[Path]:
 
 
 def mark_used(path: Path) -> None:
+    """The index's own time is left alone: a change there tells its readers of damage."""
     with suppress(OSError):
-        os.utime(path)
+        path.with_suffix(".used").touch()
 
 
 @contextmanager
@@ -74,8 +74,14 @@ def tidy(path: Path, *, mostly_reused: Collection[Path]) -> None:
     pool = path.name.rpartition("-")[0]
     earlier = [it for it in same_embedder(path) if it in mostly_reused and it.name.startswith(pool)]
     unfinished = _listed(path.parent, ".*.index.*.tmp")
-    for stale in [*earlier[_EARLIER_VERSIONS_KEPT:], *_sweep(path.parent), *unfinished]:
-        # Windows will not delete a file that is being read. A later build will.
+    _delete([*earlier[_EARLIER_VERSIONS_KEPT:], *_sweep(path.parent), *unfinished])
+    kept = {index.with_suffix(".used") for index in _listed(path.parent, "*.index")}
+    _delete(set(_listed(path.parent, "*-*-*.used")) - kept)
+
+
+def _delete(paths: Collection[Path]) -> None:
+    for stale in paths:
+        # Windows will not delete a file that is being read or is mapped. A later build will.
         with suppress(OSError):
             stale.unlink()
 
@@ -86,7 +92,7 @@ def _sweep(folder: Path) -> list[Path]:
     Going by age alone, the first task to be built after a long break would evict all the others.
     """
     marker = folder / "last-sweep"
-    last_sweep = _last_used(marker)
+    last_sweep = _modified(marker)
     if time.time() - last_sweep < _MONTH_SECONDS:
         return []
     with suppress(OSError):
@@ -115,7 +121,11 @@ def _listed(folder: Path, pattern: str) -> list[Path]:
         return []
 
 
-def _last_used(path: Path) -> float:
+def _last_used(index: Path) -> float:
+    return max(_modified(index), _modified(index.with_suffix(".used")))
+
+
+def _modified(path: Path) -> float:
     try:
         return path.stat().st_mtime
     except OSError:

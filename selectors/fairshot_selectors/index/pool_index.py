@@ -1,22 +1,26 @@
 """The vectors of one pool, loaded or built when they are first needed."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Lock
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
-from fairshot_selectors.digests import digest
+from fairshot_selectors.digests import digest, digests
 from fairshot_selectors.embedders import Embedder, Vectors
 from fairshot_selectors.index.build import check_vectors, load_or_build
+from fairshot_selectors.index.file import Contents
 from fairshot_selectors.index.folder import index_path, mark_used
-from fairshot_selectors.index.search import inner_products
-from fairshot_selectors.openmp import single_threaded_faiss
+from fairshot_selectors.index.search import highest_first, inner_products
+from fairshot_selectors.index.sketch import Positions, Scanner, Shortlist
+from fairshot_selectors.index.widening import best_first, with_highest
+
+Result = TypeVar("Result")
 
 _MARK_EVERY_SECONDS = 24 * 3600
 _RECENT_VECTORS = 2048
@@ -33,10 +37,22 @@ class IndexUpdate:
 @dataclass(frozen=True, slots=True)
 class _Loaded:
     path: Path
-    vectors: Vectors
-    """One for each distinct text, in the order of their digests, whatever the pool's order."""
-    vector_of_row: NDArray[np.int64]
+    contents: Contents
+    vector_of_row: Positions
     update: IndexUpdate
+    scanners: dict[Hashable, Scanner] = field(default_factory=dict)
+
+    def vectors(self, rows: Sequence[int]) -> Vectors:
+        return self.contents.vectors[self.vector_of_row[list(rows)]]
+
+    def cosines(self, target: Vectors, rows: Positions) -> Vectors:
+        return inner_products(target, self.contents.vectors, self.vector_of_row[rows])
+
+    def scanner(self, rows: Positions, name: Hashable) -> Scanner:
+        if name not in self.scanners:
+            assert self.contents.sketch
+            self.scanners[name] = Scanner(self.contents.sketch, self.vector_of_row[rows])
+        return self.scanners[name]
 
 
 class PoolIndex:
@@ -61,27 +77,43 @@ class PoolIndex:
 
     def prepare(self, *, for_texts: bool = False) -> None:
         """Do all the slow work that the first search would: for a vector, or also for a text."""
-        self.update()
-        single_threaded_faiss()
+        if self._ready().contents.sketch:
+            self._read(lambda index: index.scanner(np.arange(len(self._pool.examples)), ()))
         if for_texts:
             self._embedder.load()
 
     def mark_in_use(self) -> None:
         """Keep the file of a long-running process from looking abandoned. Cheap to call often."""
-        if self._loaded and time.time() - self._marked_at > _MARK_EVERY_SECONDS:
+        if (loaded := self._loaded) and time.time() - self._marked_at > _MARK_EVERY_SECONDS:
             self._marked_at = time.time()
-            mark_used(self._loaded.path)
+            mark_used(loaded.path)
 
     def vectors(self, rows: Sequence[int]) -> Vectors:
-        index = self._ready()
-        return index.vectors[index.vector_of_row[list(rows)]]
+        return self._read(lambda index: index.vectors(rows))
 
-    def cosines(self, target: str | Vectors, rows: NDArray[np.int64]) -> Vectors:
-        """Of a text or a vector with each of `rows`."""
-        index = self._ready()
-        vector = self.embedded(target) if isinstance(target, str) else target.ravel()
-        check_vectors(vector, index.vectors.shape[1], self._embedder, self._folder)
-        return inner_products(vector, index.vectors, index.vector_of_row[rows])
+    def nearest(
+        self, target: str | Vectors, rows: Positions, name: Hashable, *, plus: Vectors | None = None
+    ) -> Iterator[int]:
+        """The positions in `rows` by falling cosine, with `plus` added to each.
+
+        `name` always goes with the same rows, and `()` with all of them.
+        """
+        contents = self._ready().contents
+        vector = self.embedded(target) if isinstance(target, str) else target
+        vector = np.ascontiguousarray(vector, dtype=np.float32).ravel()
+        check_vectors(vector, contents.vectors.shape[1], self._embedder, self._folder)
+
+        def score(positions: Positions | slice) -> Vectors:
+            cosines = self._read(lambda index: index.cosines(vector, rows[positions]))
+            return cosines if plus is None else cosines + plus[positions]
+
+        def shortlist(size: int) -> Shortlist:
+            found = self._read(lambda index: index.scanner(rows, name)).shortlist(vector, size)
+            return found if plus is None else with_highest(found, plus, size)
+
+        if contents.sketch:
+            return best_first(len(rows), shortlist, score)
+        return highest_first(score(slice(None)))
 
     def embedded(self, text: str) -> Vectors:
         """The vector of any text. The shots and the decision rule of a request share one."""
@@ -96,21 +128,32 @@ class PoolIndex:
                     del self._recent[next(iter(self._recent))]
         return vector
 
+    def _read(self, reading: Callable[[_Loaded], Result]) -> Result:
+        """The only way to the arrays, which may be those of a file that someone writes over."""
+        while True:
+            index = self._ready()
+            result = reading(index)
+            if not index.contents.spoilt:
+                return result
+
     def _ready(self) -> _Loaded:
         with self._loading:
-            if self._loaded is None:
+            if self._loaded is None or self._loaded.contents.spoilt:
+                self._loaded = None  # Windows will not replace a file that is mapped.
                 self._loaded = self._load()
             return self._loaded
 
     def _load(self) -> _Loaded:
+        examples = self._pool.examples
         # The exact text, since a model may tell apart spellings that count as one shot.
-        row_keys = [digest(example.text) for example in self._pool.examples]
-        texts = dict(sorted(zip(row_keys, (it.text for it in self._pool.examples), strict=True)))
+        keys, first_rows, vector_of_row = np.unique(
+            digests(it.text for it in examples), return_index=True, return_inverse=True
+        )
         identity, source = self._embedder.identity, self._pool.source
-        path = index_path(self._folder, embedder=identity, source=source, keys=list(texts))
-        vectors, new = load_or_build(path, texts, self._embedder, self._progress)
-        positions = {key: position for position, key in enumerate(texts)}
-        vector_of_row = np.array([positions[key] for key in row_keys], dtype=np.int64)
-        embedded = sum(key in new for key in row_keys)
-        update = IndexUpdate(embedded=embedded, reused=len(row_keys) - embedded)
-        return _Loaded(path, vectors, vector_of_row, update)
+        path = index_path(self._folder, embedder=identity, source=source, keys=keys)
+        contents, new = load_or_build(
+            path, keys, lambda at: examples[first_rows[at]].text, self._embedder, self._progress
+        )
+        embedded = int(new[vector_of_row].sum())
+        update = IndexUpdate(embedded=embedded, reused=len(examples) - embedded)
+        return _Loaded(path, contents, vector_of_row, update)

@@ -1,4 +1,4 @@
-"""Exact search and k-means, on faiss."""
+"""Exact search, and k-means."""
 
 from collections.abc import Iterator
 
@@ -8,25 +8,21 @@ from numpy.typing import NDArray
 from fairshot_selectors.embedders import Vectors
 from fairshot_selectors.openmp import single_threaded_faiss
 
+# So few that they are still in the processor's cache when they are multiplied.
+_VECTORS_PER_STEP = 128
 _FIRST_PAGE = 64
 _KMEANS_RESTARTS = 3
 
 
 def inner_products(target: Vectors, vectors: Vectors, among: NDArray[np.int64]) -> Vectors:
-    """`vectors[among] @ target`, without the copy, and exactly equal for equal vectors.
-
-    A flat faiss index would hold a second copy of the vectors, and drop ties at will.
-    """
-    faiss = single_threaded_faiss()
+    """`vectors[among] @ target`, but exactly equal for equal vectors, and with no large copy."""
+    if len(among) > len(vectors) // 2:
+        every: Vectors = np.vecdot(vectors, target)
+        return every[among]
     products = np.empty(len(among), dtype=np.float32)
-    # faiss reads raw memory, so each array must be contiguous and outlive the call.
-    arrays = (
-        products,
-        np.ascontiguousarray(target, dtype=np.float32),
-        np.ascontiguousarray(vectors, dtype=np.float32),
-        np.ascontiguousarray(among, dtype=np.int64),
-    )
-    faiss.fvec_inner_products_by_idx(*map(faiss.swig_ptr, arrays), len(target), 1, len(among))
+    for start in range(0, len(among), _VECTORS_PER_STEP):
+        step = slice(start, start + _VECTORS_PER_STEP)
+        np.vecdot(vectors.take(among[step], axis=0), target, out=products[step])
     return products
 
 
