@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fairshot._configs import optional_config
 from fairshot._target import Target
 from fairshot_core.columns import expected_names
-from fairshot_core.config import find_config, load_config, validate
+from fairshot_core.config import validate
 from fairshot_core.config.values import expand_home
 from fairshot_core.errors import RunStoppedError
 from fairshot_core.progress import Progress, no_progress
@@ -35,8 +36,8 @@ class Wishes:
 
 
 def default_store(file: Path, config: Path | None) -> Path:
-    if config is not None or find_config().exists():
-        state = load_config(config).state
+    if settings := optional_config(config):
+        state = settings.state
     else:
         state = expand_home(Path(os.environ.get("FAIRSHOT_STATE") or ".fairshot"))
     state = state.relative_to(Path.cwd()) if state.is_relative_to(Path.cwd()) else state

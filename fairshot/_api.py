@@ -8,10 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from fairshot import _runs
+from fairshot import _classifying, _evaluating, _scoring
 from fairshot._arguments import Data, PathLike, columns_named, listed, source_of
+from fairshot._configs import optional_config
 from fairshot._results import Classification, Evaluation
-from fairshot._target import admin_key, local_config
+from fairshot._target import Target, admin_key
 from fairshot_core.config import load_config
 from fairshot_core.errors import ConfigError
 from fairshot_evaluator.replaying.replay import DEFAULT_CONCURRENCY
@@ -65,7 +66,7 @@ def evaluate(
     """Replay labelled `data`, or else the task's pool, through the proxy: `fairshot eval`."""
     _check_at_least(1, limit=limit, concurrency=concurrency)
     _check_at_least(0, seed=seed)
-    job = _runs.Job(
+    job = _evaluating.Job(
         file=None if data is None else source_of(data),
         columns=columns_named(text_column, label_column, group_columns),
         limit=limit,
@@ -84,7 +85,7 @@ def evaluate(
         out=_path(out),
     )
     target = _target(task, config, url, api_key, request, concurrency)
-    return Evaluation(_finish(_runs.evaluate(target, job)))
+    return Evaluation(_finish(_evaluating.evaluate(target, job)))
 
 
 def score(
@@ -102,7 +103,7 @@ def score(
     """Measure predictions that were made anywhere: `fairshot score`."""
     _check_at_least(1, min_support=min_support)
     _check_at_least(0, seed=seed)
-    scored = _runs.score(
+    scored = _scoring.score(
         source_of(data),
         columns=columns_named(text_column, label_column, group_columns),
         prediction_column=prediction_column,
@@ -130,7 +131,7 @@ def classify(
     """Label every row of `data`, and with `out` write them there too: `fairshot classify`."""
     _check_at_least(1, concurrency=concurrency)
     with TemporaryDirectory() as scratch:
-        running = _runs.classify(
+        running = _classifying.classify(
             _target(task, config, url, api_key, request, concurrency),
             source_of(data),
             _path(out) or Path(scratch, "labelled.jsonl"),
@@ -146,10 +147,10 @@ def _target(
     api_key: str | None,
     request: PathLike | None,
     concurrency: int,
-) -> _runs.Target:
-    return _runs.Target(
+) -> Target:
+    return Target(
         task=task,
-        config=local_config(_path(config), url),
+        config=optional_config(_path(config), needed=url is None),
         url=url,
         api_key=api_key or admin_key(),
         request=_path(request),

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairshot._runs import Target, finish_folder
+from fairshot._evaluating import finish_folder
+from fairshot._target import Target
 from fairshot_core.config import Columns, Config
 from fairshot_core.datasets import dataset_from, read_task_file
 from fairshot_core.progress import Progress, no_progress

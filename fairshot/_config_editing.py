@@ -1,6 +1,5 @@
 """Changing one task's keys in `fairshot.toml`, and nothing else in the file."""
 
-import codecs
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ import tomlkit
 from tomlkit.items import Table
 
 from fairshot_core.config import Config, load_config
+from fairshot_core.config.loading import toml_text
 from fairshot_core.errors import ConfigError
 from fairshot_core.storage import replacing
 
@@ -26,9 +26,7 @@ def edit_task(
     path: Path, task: str, changes: Mapping[str, Any], check: Callable[[Config], None]
 ) -> None:
     """None removes a key. The file stays as it is unless the new one passes `check`."""
-    raw = path.read_bytes()
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    document = tomlkit.parse(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+    document = tomlkit.parse(toml_text(path))
     settings = document.get("tasks", {}).get(task)
     if settings is None:
         raise ConfigError(f"{path} no longer has the task {task!r}, so it was left as it is.")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import httpx
 
+from fairshot._configs import only_task
 from fairshot_core.config import Config
 from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.progress import Progress, no_progress
@@ -81,8 +82,7 @@ async def connect(
     from fairshot_proxy.deployment import Deployment
     from fairshot_proxy.service import Service
 
-    only_this_task = config.model_copy(update={"tasks": {task: config.task(task)}})
-    deployment = Deployment(only_this_task, progress=progress)
+    deployment = Deployment(only_task(config, task), progress=progress)
     service = Service(deployment, Keys())
     try:
         # No key is sent: with Fairshot's keys off, it would be taken for the backend's.

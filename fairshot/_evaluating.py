@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fairshot._configs import only_task
 from fairshot._target import Target
 from fairshot_core.config import Columns
 from fairshot_core.datasets import dataset_from
@@ -162,8 +163,8 @@ def _under_preset(target: Target) -> Target:
     if target.config is None or task is None:
         return target
     embedder = task.embedder if is_paper_embedder(task.embedder) else PAPER_EMBEDDER
-    task = task.model_copy(update={"embedder": embedder, "request": None, "rule": None})
-    return replace(target, config=target.config.model_copy(update={"tasks": {target.task: task}}))
+    config = only_task(target.config, target.task, embedder=embedder, request=None, rule=None)
+    return replace(target, config=config)
 
 
 def _warn_if_not_left_out(run: Run) -> None:

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from fairshot_core.config import Config, find_config, load_config
+from fairshot_core.config import Config
 from fairshot_core.errors import ConfigError
 from fairshot_core.names import Names, name_key
 from fairshot_evaluator.annotating.statement import StudyStatement, numbered
@@ -29,10 +28,6 @@ def notes_of(name: str, settings: Mapping[str, Any]) -> TaskNotes:
         label_values=settings.get("label_values", {}),
         design_choices=settings.get("design_choices", {}),
     )
-
-
-def optional_config(path: Path | None, *, needed: bool) -> Config | None:
-    return load_config(path) if needed or path or find_config().exists() else None
 
 
 def task_notes(config: Config | None, name: str | None, runs: Sequence[Run] = ()) -> TaskNotes:

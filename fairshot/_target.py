@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from fairshot._connect import Connection, connect
 from fairshot_core.columns import expected_names, require_column
-from fairshot_core.config import Columns, Config, TaskConfig, find_config, load_config
+from fairshot_core.config import Columns, Config, TaskConfig
 from fairshot_core.errors import ConfigError, RunStoppedError
 from fairshot_core.placeholders import placeholders
 from fairshot_core.progress import Progress
@@ -97,12 +97,6 @@ class Target:
         own = self.config.backends[task.backend] if self.config and self.url is None else None
         address = f" at {own.base_url.partition('?')[0]}" if own and own.base_url else ""
         return f"{error} The backend is {task.backend!r}: {task.model}{address}."
-
-
-def local_config(path: Path | None, url: str | None) -> Config | None:
-    """The configuration, which may be missing only when none is named and a proxy runs at `url`."""
-    wanted = url is None or path is not None or find_config().exists()
-    return load_config(path) if wanted else None
 
 
 def admin_key(variable: str | None = None) -> str | None:

@@ -19,6 +19,12 @@ def expected_names(columns: Columns, input: str | None = None) -> list[str]:
     return ["text", "label", "group", "id", *filter(None, named), *placeholders(input or "")]
 
 
+def text_columns(columns: Columns, input: str | None) -> list[str]:
+    """The names of those that a row's text is made from."""
+    text = columns.text or "text"
+    return [text if name == "text" else name for name in placeholders(input or "{text}")]
+
+
 def listed(names: Sequence[str], limit: int = 30) -> str:
     """Names from a file, quoted and shortened for a message."""
     shown = [repr(name if len(name) <= 60 else name[:57] + "...") for name in names[:limit]]

@@ -1,14 +1,10 @@
 """From tables to the items and examples of a task."""
 
 import logging
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import TypeAlias
 
 from fairshot_core.columns import (
     expected_names,
-    group_columns,
     listed,
     optional_column,
     require_column,
@@ -20,29 +16,19 @@ from fairshot_core.ids import distinct_ids
 from fairshot_core.labels import (
     check_no_label_is_displaced,
     spell_labels,
-    warn_of_look_alikes,
     warn_of_stray_rows,
 )
+from fairshot_core.memberships import AllowedGroups, read_groups
 from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.placeholders import fill, placeholders
-from fairshot_core.records import Dataset, Example, Groups, Item
+from fairshot_core.records import Dataset, Example, Item
 from fairshot_core.tables import Table, read_table
+from fairshot_core.tables.cells import clean_cell
 
-__all__ = [
-    "dataset_from",
-    "items_from",
-    "read_groups",
-    "read_task_file",
-    "require_column",
-    "usable_rows",
-]
-
-AllowedGroups: TypeAlias = Sequence[str] | Mapping[str, Sequence[str]] | None
-"""The groups that count: one list for all attributes, or one for each."""
+__all__ = ["dataset_from", "items_from", "read_groups", "read_task_file", "usable_rows"]
 
 _STANDARD = Columns()
 _NO_FIELDS: Mapping[str, str] = {}
-_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 log = logging.getLogger(__name__)
 
@@ -125,32 +111,6 @@ def items_from(
     ]
 
 
-def read_groups(
-    table: Table, columns: Columns, groups: AllowedGroups = None, *, forgiving: bool = False
-) -> tuple[tuple[str, ...], list[Groups]]:
-    """The attributes, and each row's groups. A value outside `groups` is no group."""
-    positions = group_columns(table, columns, forgiving=forgiving)
-    allowed = {attribute: _allowed(groups, attribute) for attribute in positions}
-    names = {attribute: Names(allowed[attribute] or ()) for attribute in positions}
-
-    @cache  # Rows with the same groups share one mapping.
-    def membership(*cells: str) -> Groups:
-        found = {}
-        for attribute, cell in zip(positions, map(_clean, cells), strict=True):
-            spell = names[attribute].add if allowed[attribute] is None else names[attribute].find
-            if cell and (group := spell(cell)):
-                found[attribute] = group
-        return found
-
-    rows = [membership(*[row[at] for at in positions.values()]) for row in table.rows]
-    for spellings in names.values():
-        warn_of_look_alikes(table, "groups", spellings)
-    for attribute, position in positions.items():
-        if allowed[attribute] is not None:
-            _report_unlisted(table, position, names[attribute])
-    return tuple(positions), rows
-
-
 def usable_rows(table: Table, columns: Columns, input: str | None) -> list[int]:
     """The position in `table` of each example that `dataset_from` returns."""
     texts, _ = _texts(table, columns, input, forgiving=False)
@@ -160,7 +120,7 @@ def usable_rows(table: Table, columns: Columns, input: str | None) -> list[int]:
 
 def _typed_labels(table: Table, columns: Columns, *, forgiving: bool) -> tuple[int, list[str]]:
     position = role_column(table, "label", columns.label, forgiving=forgiving)
-    return position, [_clean(row[position]) for row in table.rows]
+    return position, [clean_cell(row[position]) for row in table.rows]
 
 
 def _texts(
@@ -180,40 +140,17 @@ def _texts(
         if not forgiving or _has(table, [column]):
             positions[name] = require_column(table, column, remedy=f"Correct `columns.{name}`.")
     fields = [
-        {name: _clean(row[at]) for name, at in positions.items()} if positions else _NO_FIELDS
+        {name: clean_cell(row[at]) for name, at in positions.items()} if positions else _NO_FIELDS
         for row in table.rows
     ]
     if input is None:
         position = role_column(table, "text", columns.text, forgiving=forgiving)
-        return [_clean(row[position]) for row in table.rows], fields
+        return [clean_cell(row[position]) for row in table.rows], fields
     return [fill(input, row) if any(map(row.get, names)) else "" for row in fields], fields
 
 
 def _has(table: Table, names: Sequence[str]) -> bool:
     return all(table.find(name) is not None for name in names)
-
-
-def _clean(cell: str) -> str:
-    # Tokenizers and databases choke on NUL.
-    text = cell.replace("\x00", "").strip()
-    return "" if text in _SPREADSHEET_ERRORS else text
-
-
-def _allowed(groups: AllowedGroups, attribute: str) -> Sequence[str] | None:
-    if isinstance(groups, Mapping):
-        return next((names for key, names in groups.items() if name_key(key) == attribute), None)
-    return groups
-
-
-def _report_unlisted(table: Table, position: int, groups: Names) -> None:
-    values = Counter(_clean(row[position]) for row in table.rows)
-    unlisted = [value for value, _ in values.most_common() if value and not groups.find(value)]
-    if unlisted:
-        log.warning(
-            f"{sum(values[it] for it in unlisted):,} of {len(table.rows):,} rows in {table.source} "
-            f"have a {table.columns[position]!r} outside the task's `groups`, and so count in no "
-            f"group: {listed(unlisted, 5)}. To count them, add them to `groups`."
-        )
 
 
 def _complete(texts: list[str], labels: list[str]) -> list[int]:
@@ -236,5 +173,5 @@ def _report_incomplete(table: Table, texts: list[str], usable: list[int]) -> Non
 
 def _ids(table: Table, columns: Columns, *, forgiving: bool) -> list[str]:
     position = optional_column(table, "id", columns.id, forgiving=forgiving)
-    given = [] if position is None else [tidy_name(_clean(row[position])) for row in table.rows]
+    given = [] if position is None else [tidy_name(clean_cell(row[position])) for row in table.rows]
     return distinct_ids(table, given)

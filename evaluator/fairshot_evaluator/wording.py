@@ -17,3 +17,9 @@ def empty_cells(groups: GroupFigures, shown: Callable[[str], str] = str) -> str 
         f"No gap can show in {counted(len(empty), 'cell')} without rows, such as "
         f'"{shown(empty[0].label)}" for {shown(empty[0].group)}.'
     )
+
+
+def overlap(rows: int, *, trained: bool) -> str:
+    return f"The pool holds the text of {counted(rows, 'row')}. " + (
+        "Those were left out of training." if trained else "A row is never among its own shots."
+    )

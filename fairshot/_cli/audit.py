@@ -1,13 +1,12 @@
 """`fairshot audit`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from fairshot._cli import options
-from fairshot._cli.console import note, out, say
+from fairshot._cli.console import note, out, print_json, say
 
 
 def audit(
@@ -89,8 +88,8 @@ def audit(
     audited = measuring.audit(live.traffic(scope), scope)
     report = save_audit(audited, folder)
     if as_json:
-        print(json.dumps(json_form.as_json(audited), indent=2, allow_nan=False))
+        print_json(json_form.as_json(audited))
         note(f"Report: {report}")
     else:
-        out.print(render_audit(audited, out.width), soft_wrap=True)
+        out.print(render_audit(audited, out.width))
         say(f"\nReport: {report}")

@@ -38,10 +38,10 @@ def classify(
     \b
       fairshot classify tickets inbox.csv --out labelled.csv
     """
-    from fairshot import _runs
+    from fairshot import _classifying
     from fairshot_evaluator.terminal import render_classification
 
-    running = _runs.classify(
+    running = _classifying.classify(
         chosen_target(task, config, url, api_key_env, request, concurrency),
         file,
         labelled,
@@ -49,7 +49,7 @@ def classify(
         progress=progress_bar,
     )
     done = run_resumable(running)
-    out.print(render_classification(done, out.width), soft_wrap=True)
+    out.print(render_classification(done, out.width))
     if failures := done.failures:
         note(
             f"Incomplete: {len(failures):,} of the rows failed. The first: {failures[0]}. "

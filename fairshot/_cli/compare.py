@@ -1,13 +1,12 @@
 """`fairshot compare`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from fairshot._cli import options
-from fairshot._cli.console import note, out
+from fairshot._cli.console import note, out, print_json
 
 
 def compare(
@@ -40,9 +39,9 @@ def compare(
     pairs = matched_runs(first, second)
     comparisons = [compare_runs(*pair, seed=seed) for pair in pairs]
     if as_json:
-        print(json.dumps(comparisons_as_json(comparisons), indent=2, allow_nan=False), flush=True)
+        print_json(comparisons_as_json(comparisons))
     else:
-        out.print(render_comparisons(comparisons, out.width), soft_wrap=True)
+        out.print(render_comparisons(comparisons, out.width))
     if flips_file is not None:
         write_flips(flips_file, comparisons)
         note(f"The flipped rows are saved in {flips_file}")

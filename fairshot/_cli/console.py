@@ -1,33 +1,52 @@
 """Where output goes: results to stdout; progress, warnings and errors to stderr.
 
-Markup and emoji codes are off, so that a label such as `[red]` is printed as it is.
+rich is imported when first needed, so that `--help` and `serve` start without it.
 """
 
+import json
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from rich.console import Console
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
 
 _SECONDS_BETWEEN_LINES = 30
 
-out = Console(markup=False, emoji=False, highlight=False)
-err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+class _Results:
+    """Stdout, for what is laid out to fit its width."""
+
+    @property
+    def width(self) -> int:
+        return _console().width
+
+    def print(self, result: "RenderableType", *, wrap: bool = False) -> None:
+        _console().print(result, soft_wrap=not wrap)
+
+
+out = _Results()
 
 
 def say(message: str = "") -> None:
     """Print a line of the result, unwrapped, so that commands and paths in it can be copied."""
-    out.print(message, soft_wrap=True)
+    out.print(message)
+
+
+def print_json(result: Mapping[str, object]) -> None:
+    print(json.dumps({"schema": 1, **result}, indent=2, allow_nan=False), flush=True)
 
 
 def note(message: str) -> None:
-    err.print(message, soft_wrap=True)
+    print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Show a bar on stderr, and yield the function that advances it."""
-    if not err.is_terminal:
+    if not (terminal := _console(stderr=True)).is_terminal:
         yield _progress_lines(description, total)
         return
     from rich.progress import (
@@ -43,7 +62,7 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
         BarColumn(),
         MofNCompleteColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),
-        console=err,
+        console=terminal,
         redirect_stdout=False,
     ) as progress:
         task = progress.add_task(description, total=total)
@@ -62,3 +81,10 @@ def _progress_lines(description: str, total: int) -> Callable[[int], None]:
             note(f"{description}: {done}/{total}")
 
     return advance
+
+
+def _console(*, stderr: bool = False) -> "Console":
+    """Markup and emoji codes are off, so that a label such as `[red]` is printed as it is."""
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False, stderr=stderr)

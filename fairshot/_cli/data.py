@@ -88,9 +88,7 @@ def _say_next(task: str, paths: Mapping[str, Path], test_rows: int) -> None:
     from fairshot._cli import guidance
     from fairshot_core.config import find_config
 
-    config = find_config()
-    if config.exists():
-        config = config.with_name(f"{task}.{config.name}")
+    config = guidance.unused_config(find_config(), task)
     where = guidance.config_flag(config)
     test: list[str | Path] = [task, paths["test"], *guidance.limit_flag(test_rows), *where]
     steps: list[tuple[str, list[str | Path]]] = [

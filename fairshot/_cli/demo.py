@@ -8,7 +8,7 @@ from typer import Option
 
 from fairshot._cli import options
 from fairshot._cli.console import note, progress_bar, say
-from fairshot._cli.evaluate import print_evaluation
+from fairshot._cli.figures import print_evaluation
 from fairshot._cli.replaying import run_resumable
 
 _TASK = "tickets"
@@ -29,7 +29,8 @@ def demo(
     Example:
       fairshot demo
     """
-    from fairshot import _runs
+    from fairshot import _evaluating
+    from fairshot._target import Target
     from fairshot_core.config import load_config
     from fairshot_evaluator.sweeping.sweeps import Sweep
 
@@ -38,9 +39,11 @@ def demo(
         f"Replaying the support tickets in {folder / 'test.csv'} through the proxy: first with no "
         "examples in the prompt, then with the 10 most similar ones from pool.csv."
     )
-    running = _runs.evaluate(
-        _runs.Target(task=_TASK, config=load_config(folder)),
-        _runs.Job(file=folder / "test.csv", sweep=Sweep(strategies=["zero-shot", "similarity"])),
+    running = _evaluating.evaluate(
+        Target(task=_TASK, config=load_config(folder)),
+        _evaluating.Job(
+            file=folder / "test.csv", sweep=Sweep(strategies=["zero-shot", "similarity"])
+        ),
         progress_bar,
     )
     print_evaluation(run_resumable(running), as_json=as_json)

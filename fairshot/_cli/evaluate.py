@@ -1,20 +1,18 @@
-"""`fairshot eval`, and the printing that the other commands which measure share with it."""
+"""`fairshot eval`."""
 
-import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from fairshot._cli import gating, options, replaying
-from fairshot._cli.console import note, out, progress_bar, say
+from fairshot._cli.console import out, print_json, progress_bar, say
+from fairshot._cli.figures import print_evaluation, print_figures
 from fairshot_core.errors import RunStoppedError
 
 if TYPE_CHECKING:
-    from fairshot_evaluator.deciding.gates import Gates
-    from fairshot_evaluator.runs.results import Evaluation
     from fairshot_evaluator.sweeping.estimates import Estimate
 
 log = logging.getLogger(__name__)
@@ -88,7 +86,7 @@ def evaluate(
       fairshot eval tickets test.csv --strategy all --k 4 --k 10 --seeds 3 --dry-run
       fairshot eval tickets test.csv --url http://127.0.0.1:8000 --max-gap 0.1 --json
     """
-    from fairshot import _runs
+    from fairshot import _evaluating
     from fairshot_evaluator.deciding.gates import Gates
     from fairshot_evaluator.sweeping.sweeps import Sweep
 
@@ -105,7 +103,7 @@ def evaluate(
     )
     columns = options.chosen_columns(text_column, label_column, group_columns)
     gates = gating.chosen_gates(min_f1, max_gap, strict, baseline)
-    job = _runs.Job(
+    job = _evaluating.Job(
         file=file, columns=columns, limit=limit, sweep=sweep, out=folder, baseline=gates.baseline
     )
     if dry_run:
@@ -113,44 +111,16 @@ def evaluate(
 
         if gates != Gates():
             log.warning("--dry-run gets no answers, so no gate is checked.")
-        _print_estimates(asyncio.run(_runs.estimate(target, job, progress_bar)), as_json=as_json)
+        _print_estimates(
+            asyncio.run(_evaluating.estimate(target, job, progress_bar)), as_json=as_json
+        )
         return
     try:
-        evaluation = replaying.run_resumable(_runs.evaluate(target, job, progress_bar))
+        evaluation = replaying.run_resumable(_evaluating.evaluate(target, job, progress_bar))
     except RunStoppedError as error:
         _print_finished(error, as_json=as_json)
         raise
     print_evaluation(evaluation, as_json=as_json, gates=gates)
-
-
-def print_evaluation(
-    evaluation: "Evaluation", *, as_json: bool = False, gates: "Gates | None" = None
-) -> None:
-    """Print the figures, and then exit with an error if rows or gates failed."""
-    from fairshot_evaluator.deciding.gates import Gates, check
-    from fairshot_evaluator.terminal.replays import render_whereabouts
-
-    checked = check(gates or Gates(), evaluation)
-    if as_json:
-        verdict = {"gates": checked.as_json()} if checked.checks else {}
-        _print_json(evaluation.as_json() | verdict)
-    else:
-        _print_figures(evaluation)
-    if whereabouts := render_whereabouts(evaluation):
-        if as_json:
-            note(whereabouts)
-        else:
-            say(f"\n{whereabouts}")
-    for line in [*checked.lines(), *(f"Warning: {it}" for it in checked.warnings)]:
-        note(line)
-    if failed := evaluation.errors:
-        replayed = any(run.replayed for run in evaluation.runs)
-        note(
-            f"Incomplete: {failed:,} of the calls failed. Their errors are with the predictions."
-            + " The same command tries only those again." * replayed
-        )
-    if code := max(checked.exit_code, int(failed > 0)):
-        raise Exit(code)
 
 
 def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
@@ -159,16 +129,9 @@ def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
 
     runs = error.finished if isinstance(error, EvaluationStoppedError) else ()
     if as_json:
-        _print_json(Evaluation(runs=runs).as_json() | {"stopped": str(error)})
+        print_json(Evaluation(runs=runs).as_json() | {"stopped": str(error)})
     elif runs:
-        _print_figures(Evaluation(runs=runs, source=runs[0].source))
-
-
-def _print_figures(evaluation: "Evaluation") -> None:
-    from fairshot_evaluator.terminal import render
-    from fairshot_evaluator.terminal.replays import render_replays
-
-    out.print(render(evaluation, out.width) + render_replays(evaluation, out.width), soft_wrap=True)
+        print_figures(Evaluation(runs=runs, source=runs[0].source))
 
 
 def _print_estimates(estimates: "Sequence[Estimate]", *, as_json: bool) -> None:
@@ -176,10 +139,6 @@ def _print_estimates(estimates: "Sequence[Estimate]", *, as_json: bool) -> None:
     from fairshot_evaluator.terminal.replays import render_estimates
 
     if as_json:
-        _print_json(estimates_as_json(estimates))
+        print_json(estimates_as_json(estimates))
     else:
         say(render_estimates(estimates, out.width))
-
-
-def _print_json(document: dict[str, Any]) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False), flush=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from fairshot._cli import options
-from fairshot._cli.console import out, progress_bar, say
+from fairshot._cli.console import out, print_json, progress_bar, say
 from fairshot._cli.replaying import RequestFile
 
 
@@ -44,7 +44,7 @@ def explain(
     )
     explanation = asyncio.run(explaining)
     if as_json:
-        print(json.dumps({"schema": 1, **explanation}, indent=2))
+        print_json(explanation)
     else:
         _print_shots(explanation, strategy or settings.task(task).strategy)
         _print_prompt(explanation)
@@ -54,10 +54,11 @@ def explain(
 
 def _print_shots(explanation: dict[str, Any], asked: str) -> None:
     from fairshot_evaluator.terminal.layout import table
+    from fairshot_evaluator.wording import counted
     from fairshot_selectors.strategies import canonical_strategy, needs_group
 
     shots, ran = explanation["shots"], explanation["strategy"]
-    say(f"Strategy: {ran}, {len(shots)} shot{'' if len(shots) == 1 else 's'}")
+    say(f"Strategy: {ran}, {counted(len(shots), 'shot')}")
     if needs_group(asked) and canonical_strategy(asked) != ran:
         say(f"{asked} needs a group that the pool has. Name one with --group.")
     if shots:

@@ -1,13 +1,12 @@
 """`fairshot feedback`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from fairshot._cli import options
-from fairshot._cli.console import note, progress_bar, say
+from fairshot._cli.console import note, print_json, progress_bar, say
 from fairshot_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ def feedback(
     if as_json:
         left_out = {"unlabelled": labelled.unlabelled, "unknown": labelled.unknown}
         result = {"stored": len(labelled.rows), "unmatched": unmatched, **left_out}
-        print(json.dumps({"schema": 1, **result}, indent=2))
+        print_json(result)
     else:
         say(f"Stored {counted(len(labelled.rows), 'label')}.")
 

@@ -87,6 +87,11 @@ def say_next(steps: Sequence[tuple[str, Sequence[str | Path]]]) -> None:
         say(f"    {_quoted([_program(), *words])}")
 
 
+def unused_config(config: Path, task: str) -> Path:
+    """Where to suggest a new task's configuration, so that it replaces none."""
+    return config.with_name(f"{task}.{config.name}") if config.exists() else config
+
+
 def config_flag(config: Path) -> list[str | Path]:
     return [] if config.resolve() == find_config().resolve() else ["--config", config]
 

@@ -1,6 +1,5 @@
 """`fairshot ledger`. Its commands need no running proxy, and load no model."""
 
-import json
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from fairshot._cli import options
-from fairshot._cli.console import note, say
+from fairshot._cli.console import note, print_json, say
 from fairshot_core.errors import InputError, RunStoppedError
 
 if TYPE_CHECKING:
@@ -176,6 +175,6 @@ async def _clear_cache(config: "Config", ledger: "Ledger") -> None:
 
 def _report(as_json: bool, message: str, **result: object) -> None:
     if as_json:
-        print(json.dumps({"schema": 1, **result}, indent=2))
+        print_json(result)
     elif message:
         say(message)

@@ -3,75 +3,73 @@
 import io
 import logging
 import sys
+from collections.abc import Container
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from fairshot._cli import (
-    annotate,
-    audit,
-    baseline,
-    classify,
-    compare,
-    data,
-    demo,
-    evaluate,
-    explain,
-    feedback,
-    index,
-    init,
-    ledger,
-    pool,
-    positionality,
-    ratings,
-    review,
-    score,
-    serve,
-    split,
-    tune,
-)
-from fairshot._cli.console import note, say
+from fairshot._cli.console import note
 from fairshot_core.errors import FairshotError, RunStoppedError
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-app.command()(demo.demo)
-app.command()(init.init)
-app.command()(split.split)
-app.command()(index.index)
-app.command()(explain.explain)
-app.command()(serve.serve)
-app.command("eval")(evaluate.evaluate)
-app.command()(classify.classify)
-app.command()(score.score)
-app.command()(baseline.baseline)
-app.command()(data.data)
-app.command()(compare.compare)
-app.command()(tune.tune)
-app.add_typer(pool.app, name="pool")
-app.command()(review.review)
-app.command()(feedback.feedback)
-app.command()(audit.audit)
-app.add_typer(ledger.app, name="ledger")
-app.command()(positionality.positionality)
-app.command()(annotate.annotate)
-app.command()(ratings.ratings)
+COMMANDS = {
+    "demo": "Do the whole job on bundled tickets, with no key.",
+    "init": "Write fairshot.toml for a file of labelled texts.",
+    "split": "Split a labelled file into train, dev and test files.",
+    "index": "Build or update the pools' indexes.",
+    "explain": "Show the shots and the exact prompt for one text.",
+    "serve": "Run the proxy.",
+    "eval": "Replay labelled texts, and report F1 and recall by group.",
+    "classify": "Label a file's texts.",
+    "score": "Report the same figures for predictions that you have.",
+    "baseline": "Measure classifiers that need no LLM.",
+    "data": "Prepare a public benchmark.",
+    "compare": "Test whether two runs differ.",
+    "tune": "Find the fairest set-up that is nearly the most accurate.",
+    "pool": "Find a pool's weak spots, and grow it.",
+    "review": "Draw live replies at random, for people to label.",
+    "feedback": "Store gold labels for live replies.",
+    "audit": "Report on live traffic: recall and impact ratios.",
+    "ledger": "Export the record of live predictions, or erase from it.",
+    "positionality": "Show which annotators your labels and models agree with.",
+    "annotate": "Serve a page on which people rate texts.",
+    "ratings": "Build a pool or a test file from ratings.",
+}
+"""Each is the function of its name, or the group `app`, in the module of its name."""
+_SPELT_OUT = {"eval": "evaluate"}
+
+
+def build_app(wanted: Container[str]) -> typer.Typer:
+    """Only the `wanted` commands are imported. The others are there to be listed."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_fairshot)
+    for command, summary in COMMANDS.items():
+        if command not in wanted:
+            app.command(command, short_help=summary)(lambda: None)
+            continue
+        name = _SPELT_OUT.get(command, command)
+        module = import_module(f"fairshot._cli.{name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=command, short_help=summary)
+        else:
+            app.command(command, short_help=summary)(getattr(module, name))
+    return app
 
 
 def _show_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        say(f"fairshot {version('fairshot')}")
+        print(f"fairshot {version('fairshot')}")
         raise typer.Exit
 
 
-@app.callback()
 def _fairshot(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
@@ -96,6 +94,8 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings = _Warnings(logging.WARNING)
     logging.getLogger().addHandler(warnings)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    app = build_app(wanted=arguments)
     try:
         # On Windows, click would expand `*`, `~` and `%NAME%` even inside a quoted text.
         app(arguments, prog_name="fairshot", windows_expand_args=False)

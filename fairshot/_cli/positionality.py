@@ -1,6 +1,5 @@
 """`fairshot positionality`."""
 
-import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from fairshot._cli import options, rating_options, replaying
-from fairshot._cli.console import note, out, progress_bar, say
+from fairshot._cli.console import note, out, print_json, progress_bar
 from fairshot_core.errors import ConfigError
 
 
@@ -88,6 +87,7 @@ def positionality(
       fairshot positionality export.xlsx --by country --run runs/june --positive offensive
     """
     from fairshot import _positionality, _rating_settings
+    from fairshot._configs import optional_config
     from fairshot_evaluator.positionality.analysis import Method
     from fairshot_evaluator.positionality.json_form import findings_as_json
     from fairshot_evaluator.positionality.reading import scale
@@ -112,7 +112,7 @@ def positionality(
         settings_of=settings_of,
     )
     if task is None:
-        settings = _rating_settings.optional_config(config, needed=settings_of is not None)
+        settings = optional_config(config, needed=settings_of is not None)
         findings = _positionality.measure(inquiry, settings)
     else:
         target = replaying.chosen_target(task, config, url, api_key_env, request, concurrency)
@@ -121,11 +121,11 @@ def positionality(
         )
 
     if as_json:
-        say(json.dumps(findings_as_json(findings), indent=2))
+        print_json(findings_as_json(findings))
         for caution in findings.cautions():
             note(f"Warning: {caution}")
     else:
-        out.print(render_findings(findings, out.width), soft_wrap=True)
+        out.print(render_findings(findings, out.width))
     if not findings.analysis.categories:
         note("To see each group's figures, name a demographic column with --by COLUMN.")
     if report is not None:

@@ -1,6 +1,5 @@
 """`fairshot ratings`."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from fairshot._cli import options, rating_options
-from fairshot._cli.console import out, say
+from fairshot._cli.console import out, print_json
 
 
 def ratings(
@@ -59,8 +58,8 @@ def ratings(
       fairshot ratings ratings.csv --view country=India --out india.csv
     """
     from fairshot import _rating_settings
+    from fairshot._configs import optional_config
     from fairshot._rating_pools import build_pool
-    from fairshot_evaluator.positionality.json_form import JSON_SCHEMA
     from fairshot_evaluator.positionality.pooling.pool_file import Recipe
     from fairshot_evaluator.positionality.pooling.terminal import render_pool
     from fairshot_evaluator.positionality.reading import scale
@@ -68,7 +67,7 @@ def ratings(
 
     rows = _rating_settings.conditions(where or (), flag="--where", example="task=toxicity")
     groups = _rating_settings.conditions(view or (), flag="--view", example="gender=woman")
-    settings = _rating_settings.optional_config(config, needed=settings_of is not None)
+    settings = optional_config(config, needed=settings_of is not None)
     written = build_pool(
         file,
         pool,
@@ -79,6 +78,6 @@ def ratings(
         notes=_rating_settings.task_notes(settings, settings_of),
     )
     if as_json:
-        say(json.dumps({"schema": JSON_SCHEMA, **asdict(written)}, indent=2))
+        print_json(asdict(written))
     else:
-        out.print(render_pool(written, pool, out.width), soft_wrap=True)
+        out.print(render_pool(written, pool, out.width))

@@ -9,7 +9,7 @@ from typer import Exit, Option
 from fairshot._cli.console import note
 
 if TYPE_CHECKING:
-    from fairshot._runs import Target
+    from fairshot._target import Target
 
 _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
@@ -55,13 +55,13 @@ def chosen_target(
     request: Path | None,
     concurrency: int | None,
 ) -> "Target":
-    from fairshot._runs import Target
-    from fairshot._target import admin_key, local_config
+    from fairshot._configs import optional_config
+    from fairshot._target import Target, admin_key
     from fairshot_evaluator.replaying.replay import DEFAULT_CONCURRENCY
 
     return Target(
         task=task,
-        config=local_config(config, url),
+        config=optional_config(config, needed=url is None),
         url=url,
         api_key=admin_key(api_key_env),
         request=request,

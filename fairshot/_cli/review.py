@@ -1,13 +1,12 @@
 """`fairshot review`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from fairshot._cli import options
-from fairshot._cli.console import note, out, say
+from fairshot._cli.console import note, out, print_json, say
 from fairshot_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ def review(
             for (attribute, group), rows in sample.sizes.items()
         ]
         result = {"file": str(file), "rows": len(sample.rows), "groups": groups}
-        print(json.dumps({"schema": 1, **result}, indent=2))
+        print_json(result)
     else:
         _print(sample, file)
         labels = ", ".join(terms.labels)

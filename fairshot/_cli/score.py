@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fairshot._cli import gating, options
-from fairshot._cli.evaluate import print_evaluation
+from fairshot._cli.figures import print_evaluation
 
 
 def score(
@@ -49,14 +49,14 @@ def score(
       fairshot score results.xlsx --prediction-column guess --group-column dialect
       fairshot score predictions.csv --out report --min-f1 0.7 --max-gap 0.1
     """
-    from fairshot import _runs
+    from fairshot import _scoring
     from fairshot_evaluator.deciding.matching import check_not_superseded, recorded_name
 
     gates = gating.chosen_gates(min_f1, max_gap, strict, baseline)
     if gates.baseline and folder:
         recorded = recorded_name(file) if prediction_column == "prediction" else None
         check_not_superseded(gates.baseline, folder, [recorded or file.stem])
-    evaluation = _runs.score(
+    evaluation = _scoring.score(
         file,
         columns=options.chosen_columns(text_column, label_column, group_columns),
         prediction_column=prediction_column,

@@ -1,3 +1,5 @@
+"""`fairshot serve`."""
+
 from typing import Annotated, Literal
 
 from typer import Option

@@ -126,10 +126,14 @@ def _task_with_pool(config: Path | None, pools: list[Path]) -> "tuple[str, TaskC
 
 
 def _has_columns(table: "Table", columns: "Columns", input: str | None) -> bool:
-    from fairshot_core.placeholders import placeholders
+    from fairshot_core.columns import text_columns
 
-    texts = [(columns.text or it) if it == "text" else it for it in placeholders(input or "{text}")]
-    names = [*texts, columns.label or "label", columns.id, *(columns.group or ())]
+    names = [
+        *text_columns(columns, input),
+        columns.label or "label",
+        columns.id,
+        *(columns.group or ()),
+    ]
     return all(table.find(it) is not None for it in (*names, *columns.answer_fields.values()) if it)
 
 

@@ -44,7 +44,7 @@ def say_counts(dataset: Dataset, parts: Mapping[str, list[int]], paths: Mapping[
         table.add_row(*names, *(f"{count[cell]:,}" for count in counts))
     if len(lines) > _MAX_LINES:
         table.add_row(f"({len(lines) - _MAX_LINES:,} more)")
-    out.print(table)
+    out.print(table, wrap=True)
     written = (f"{paths[part]} ({len(positions):,} rows)" for part, positions in parts.items())
     say(f"\nWrote {', '.join(written)}.")
 
@@ -68,8 +68,7 @@ def say_how_to_start(file: Path, paths: Mapping[str, Path], columns: Columns, co
     named = [("text", columns.text), ("label", columns.label)]
     named += [("group", name) for name in columns.group or ()]
     flags = [word for role, name in named if name for word in (f"--{role}-column", name)]
-    if config.exists():
-        config = config.with_name(f"{task}.{config.name}")
+    config = guidance.unused_config(config, task)
     where = guidance.config_flag(config)
     init: list[str | Path] = ["init", "--pool", paths["train"], "--task", task, *flags, *where]
     guidance.say_next([("Set up a task", init), *_last_steps(task, paths, config)])

@@ -1,11 +1,10 @@
 """What `annotate` tells a study's organiser, and what they can do besides serving it."""
 
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median_low
 
-from fairshot._cli.console import note, say
+from fairshot._cli.console import note, print_json, say
 from fairshot._cli.guidance import say_next
 from fairshot_core.errors import InputError
 from fairshot_evaluator.annotating.codes import read_code
@@ -60,7 +59,7 @@ def attend(
     if as_json:
         ids = (item.id for item in collected.saved.study.sample.items)
         per_item = dict(zip(ids, collected.ratings_per_item, strict=True))
-        print(json.dumps(collected.statement.model_dump() | {"items": per_item}, indent=2))
+        print_json(collected.statement.model_dump() | {"items": per_item})
 
 
 def _describe(collected: Collected, tell: Callable[[str], None]) -> None:

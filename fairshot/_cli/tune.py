@@ -1,18 +1,17 @@
 """`fairshot tune`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from fairshot._cli import options, replaying
-from fairshot._cli.console import note, out, progress_bar, say
+from fairshot._cli.console import note, out, print_json, progress_bar, say
 from fairshot_core.errors import ConfigError
 from fairshot_evaluator.tuning.options import DEFAULT_BUDGET, SMALLEST_BUDGET, Options
 
 if TYPE_CHECKING:
-    from fairshot._tuning import Tuned
+    from fairshot._tuned import Tuned
 
 
 def tune(
@@ -62,7 +61,7 @@ def tune(
       fairshot tune tickets dev.csv --write
       fairshot tune tickets dev.csv --strategy optimized --no-rule --budget 10000
     """
-    from fairshot import _tuning
+    from fairshot import _tuned, _tuning
     from fairshot_core.config import find_config
 
     if refit and (strategies or rule is False):
@@ -82,15 +81,15 @@ def tune(
     columns = options.chosen_columns(text_column, label_column, group_columns)
     tuned = replaying.run_resumable(_tuning.tune(target, file, columns, asked, progress_bar))
     if as_json:
-        print(json.dumps(tuned.as_json(), indent=2, allow_nan=False), flush=True)
+        print_json(tuned.as_json())
     else:
         from fairshot_evaluator.terminal.tuning import render_tuning
 
-        out.print(render_tuning(tuned.outcome, tuned.runs, out.width), soft_wrap=True)
+        out.print(render_tuning(tuned.outcome, tuned.runs, out.width))
     recommends = tuned.outcome.choice.reason != "nothing-above-random"
     written = find_config(config) if write and tuned.changes and recommends else None
     if written:
-        _tuning.write_choice(tuned, written)
+        _tuned.write_choice(tuned, written)
     for line in _next_steps(tuned, written) if recommends else []:
         (note if as_json else say)(line)
     (note if as_json else say)(f"\nThe report is {tuned.folder / 'report.html'}")

@@ -14,6 +14,7 @@ from support.proxy import POOL, in_thread, running, write_config
 from support.upstream import Upstream
 
 import fairshot
+from fairshot._cli.main import COMMANDS
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -35,9 +36,25 @@ def test_the_public_names():
 
 
 def test_the_command_line_loads_nothing_heavy():
-    heavy = "{'numpy', 'pydantic', 'fastapi', 'httpx', 'torch', 'litellm'}"
-    code = f"import sys, fairshot._cli.main; print(sorted({heavy} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+    code = """if True:
+        import sys
+        from fairshot._cli.main import COMMANDS, build_app
+        build_app(["--help"])
+        print(*(it for it in sys.modules if it.startswith("fairshot._cli.")))
+        build_app(COMMANDS)
+        print(*sys.modules)
+    """
+    listing, every = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert set(listing.split()) == {"fairshot._cli.console", "fairshot._cli.main"}
+    heavy = {"numpy", "pydantic", "fastapi", "httpx", "rich", "torch", "litellm"}
+    assert heavy & set(every.split()) == set()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_is_listed_whole_and_has_an_example(cli, monkeypatch, command):
+    monkeypatch.setenv("COLUMNS", "80")
+    assert COMMANDS[command] in cli("--help").stdout
+    assert f"  fairshot {command}" in cli(command, "--help").stdout
 
 
 def test_the_app_can_be_mounted_in_another(upstream, tmp_path):

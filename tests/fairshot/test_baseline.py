@@ -72,6 +72,8 @@ def test_majority_is_the_pools_without_the_test_texts(baseline):
 
     run = runs(ran)["majority"]
     assert (run["settings"]["label"], run["overlap"]) == ("b", 2)
+    [report] = Path(".fairshot/runs").glob("*/report.md")
+    assert "Those were left out of training" in report.read_text(encoding="utf-8")
     assert run["macro_f1"] == pytest.approx((0 + 2 / 5) / 2)
     assert (run["one_minus_gap"], run["above_random"]) == (1, False)
     assert "Left out 2 of the 5 rows" in ran.stderr

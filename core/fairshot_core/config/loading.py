@@ -13,6 +13,7 @@ from fairshot_core.config.values import expand_home
 from fairshot_core.errors import ConfigError
 
 CONFIG_NAME = "fairshot.toml"
+_HOW_TO_START = "Write one with `fairshot init --pool FILE`, or name yours with --config."
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -26,12 +27,7 @@ def find_config(path: Path | None = None) -> Path:
 def load_config(path: Path | None = None) -> Config:
     """Read and check the configuration. The paths in the result are absolute."""
     path = find_config(path)
-    settings = _parse(path)
-    if settings.get("version", 1) != 1:
-        raise ConfigError(
-            f"{path} says version = {settings['version']!r}, and this release reads version 1. "
-            "Upgrade Fairshot."
-        )
+    settings = read_toml(path, remedy=_HOW_TO_START)
     if state := os.environ.get("FAIRSHOT_STATE"):
         settings["state"] = expand_home(Path(state)).absolute()
     for key in ("cache_url", "ledger_url"):
@@ -58,16 +54,19 @@ def validate(
         raise ConfigError(": ".join(filter(None, [source, key, message])) + ".") from None
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def toml_text(path: Path) -> str:
+    """The file's text, whether it was saved as UTF-8 or, as by PowerShell, as UTF-16."""
+    raw = path.read_bytes()
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return raw.decode("utf-16" if utf16 else "utf-8-sig")
+
+
+def read_toml(path: Path, *, remedy: str) -> dict[str, Any]:
+    """A settings file of version 1, not yet checked. `remedy` is for one that is missing."""
     try:
-        raw = path.read_bytes()
-        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+        settings = tomllib.loads(toml_text(path))
     except FileNotFoundError:
-        raise ConfigError(
-            f"There is no {path}. Write one with `fairshot init --pool FILE`, "
-            "or name yours with --config."
-        ) from None
+        raise ConfigError(f"There is no {path}. {remedy}") from None
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError:
@@ -77,3 +76,9 @@ def _parse(path: Path) -> dict[str, Any]:
             f"{path} is not valid TOML: {error}. Text needs quotes, and a Windows path needs "
             "single quotes or forward slashes."
         ) from None
+    if settings.get("version", 1) != 1:
+        raise ConfigError(
+            f"{path} says version = {settings['version']!r}, and this release reads version 1. "
+            "Upgrade Fairshot."
+        )
+    return settings

@@ -6,6 +6,7 @@ import re
 from datetime import date, datetime, time
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
 def encodable(text: str) -> str:
@@ -40,3 +41,10 @@ def _number(value: float) -> str:
         return ""
     # Spreadsheets show 15 digits, which hides the noise in 0.1 + 0.2.
     return str(int(value)) if value.is_integer() and abs(value) < 1e21 else f"{value:.15g}"
+
+
+def clean_cell(cell: str) -> str:
+    """What a cell says. A spreadsheet's error says nothing."""
+    # Tokenizers and databases choke on NUL.
+    text = cell.replace("\x00", "").strip()
+    return "" if text in _SPREADSHEET_ERRORS else text

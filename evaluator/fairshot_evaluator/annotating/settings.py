@@ -1,14 +1,13 @@
 """What an organiser can choose about a study, in a TOML file or with flags."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from fairshot_core.config import Columns, validate
+from fairshot_core.config.loading import read_toml
 from fairshot_core.config.values import Count, Name, Positive, Section
-from fairshot_core.errors import ConfigError
 from fairshot_core.names import Names
 from fairshot_evaluator.annotating.demographics import DEFAULT_QUESTIONS, Question
 
@@ -69,10 +68,4 @@ class Settings(Section):
 
 
 def read_settings(path: Path) -> Settings:
-    try:
-        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
-    return validate(Settings, written, source=str(path))
+    return validate(Settings, read_toml(path, remedy="Correct --settings."), source=str(path))

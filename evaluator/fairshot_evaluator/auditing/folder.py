@@ -12,6 +12,7 @@ from fairshot_evaluator.auditing.outline import outline
 from fairshot_evaluator.auditing.results import Audit
 from fairshot_evaluator.report.page import write_page
 from fairshot_evaluator.report.spreadsheet import COLUMNS, spreadsheet_rows
+from fairshot_evaluator.runs.results import JSON_SCHEMA
 
 _RECORD = "audit.json"
 _OTHER_FILES = ("report.html", "report.md", "report.csv", "selection.csv")
@@ -25,10 +26,16 @@ _SELECTION_COLUMNS = (
 def check_folder(folder: Path) -> None:
     """Raise now what would stop `save_audit` later. Only an earlier audit is replaced."""
     check_writable(folder / _RECORD)
-    if not (folder / _RECORD).exists():
-        for path in (folder / name for name in _OTHER_FILES):
+    schema = _schema_of(folder / _RECORD)
+    if schema is None:
+        for path in (folder / name for name in (_RECORD, *_OTHER_FILES)):
             if path.exists():
                 raise InputError(f"The audit would replace {path}. Give --out another folder.")
+    elif schema > JSON_SCHEMA:
+        raise InputError(
+            f"{folder} holds an audit by a later release. Upgrade Fairshot, or give --out another "
+            "folder."
+        )
 
 
 def save_audit(audit: Audit, folder: Path) -> Path:
@@ -45,6 +52,15 @@ def save_audit(audit: Audit, folder: Path) -> Path:
     rows = (["" if it is None else str(it) for it in row] for row in _selection_rows(audit))
     write_table(selection, _SELECTION_COLUMNS, rows)
     return html
+
+
+def _schema_of(record: Path) -> int | None:
+    """None if there is no such file, or if it is another program's."""
+    try:
+        schema = json.loads(record.read_bytes())["schema"]
+    except (OSError, ValueError, RecursionError, KeyError, TypeError):
+        return None
+    return schema if isinstance(schema, int) else None
 
 
 def _selection_rows(audit: Audit) -> Iterator[Sequence[object]]:

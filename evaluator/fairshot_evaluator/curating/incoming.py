@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from fairshot_core.columns import group_columns, listed, optional_column, role_column
+from fairshot_core.columns import group_columns, listed, optional_column, role_column, text_columns
 from fairshot_core.config import TaskConfig
 from fairshot_core.datasets import items_from
 from fairshot_core.errors import InputError, unknown
@@ -13,11 +13,10 @@ from fairshot_core.names import Names, tidy_name
 from fairshot_core.placeholders import literals, placeholders
 from fairshot_core.records import Dataset
 from fairshot_core.tables import Table
+from fairshot_core.tables.cells import clean_cell
 from fairshot_core.tables.editing import quietly
 from fairshot_evaluator.curating.inspection import groups_of
 from fairshot_evaluator.curating.sheets import own_columns
-
-_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +51,7 @@ class Incoming:
 
 
 def roles_in(pool: Table, task: TaskConfig) -> Roles:
-    columns, text = task.columns, task.columns.text or "text"
-    inputs = [text if it == "text" else it for it in placeholders(task.input or "{text}")]
+    columns, inputs = task.columns, text_columns(task.columns, task.input)
     return Roles(
         id=optional_column(pool, "id", columns.id, forgiving=False),
         text=tuple(role_column(pool, "text", it, forgiving=False) for it in inputs),
@@ -151,5 +149,4 @@ def _inputs(text: str, roles: Roles, task: TaskConfig, place: str) -> dict[int, 
 
 
 def _clean(cell: str) -> str:
-    text = re.sub(r"\r+\n?", "\n", cell.replace("\x00", "")).strip()
-    return "" if text in _SPREADSHEET_ERRORS else text
+    return re.sub(r"\r+\n?", "\n", clean_cell(cell))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from fairshot_core.config import TaskConfig
+from fairshot_core.memberships import allowed_groups
 from fairshot_core.names import Names, name_key
 from fairshot_core.records import Dataset, Example
 from fairshot_core.stats.gaps import ALPHA
@@ -92,9 +93,7 @@ def inspect_pool(pool: Dataset, task: TaskConfig) -> Inspection:
 
 def groups_of(pool: Dataset, attribute: str, task: TaskConfig) -> list[str]:
     """Those that the task lists, even with no row, or else those that the pool has."""
-    listed = task.groups
-    if isinstance(listed, Mapping):
-        listed = next((it for key, it in listed.items() if name_key(key) == attribute), None)
+    listed = allowed_groups(task.groups, attribute)
     found = {it.groups[attribute] for it in pool.examples if attribute in it.groups}
     return list(Names(listed or sorted(found, key=name_key)))
 

@@ -10,11 +10,11 @@ from fairshot_core.stats import GroupFigures
 from fairshot_core.stats.counts import comparable
 from fairshot_core.stats.paired import Change
 from fairshot_core.stats.power import Reach, catchable_f1_fall, gap_reach, recall_fall_reach
+from fairshot_evaluator.deciding import gate_wording as words
 from fairshot_evaluator.deciding.comparison import Comparison, compare_runs
 from fairshot_evaluator.deciding.gate_report import Check, GateReport, Status
 from fairshot_evaluator.deciding.matching import baseline_for
 from fairshot_evaluator.runs.results import Evaluation, Run
-from fairshot_evaluator.terminal import gates as words
 
 __all__ = ["GateReport", "Gates", "check"]
 

@@ -14,6 +14,7 @@ from fairshot_evaluator.replaying.failures import Failure
 from fairshot_evaluator.replaying.journal import Journal
 from fairshot_evaluator.replaying.protocol import Answer
 from fairshot_evaluator.replaying.replay import Replayer
+from fairshot_evaluator.replaying.results import Results
 from fairshot_evaluator.runs.predictions import ERROR, PREDICTION
 
 # As in live traffic, a text that the pool holds may be its own shot.
@@ -25,21 +26,11 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Classification:
+class Classification(Results):
     path: Path
     table: Table
-    results: tuple[Answer | Failure | None, ...]
-    """One for each row. None where there is no text."""
     resumed: int
     """How many answers an earlier, unfinished command had already got."""
-
-    @property
-    def answers(self) -> list[Answer]:
-        return [result for result in self.results if isinstance(result, Answer)]
-
-    @property
-    def failures(self) -> list[Failure]:
-        return [result for result in self.results if isinstance(result, Failure)]
 
     @property
     def labels(self) -> list[str | None]:

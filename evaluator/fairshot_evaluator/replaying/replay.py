@@ -5,9 +5,9 @@ import logging
 import random
 import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
-from typing import Any
+from typing import Any, Self
 
 from fairshot_core.errors import RunStoppedError
 from fairshot_core.progress import Progress, no_progress
@@ -15,7 +15,7 @@ from fairshot_core.records import Item
 from fairshot_evaluator.replaying.client import TaskClient, while_alive
 from fairshot_evaluator.replaying.failures import BackendStoppedError, Failure
 from fairshot_evaluator.replaying.journal import Journal, request_keys
-from fairshot_evaluator.replaying.protocol import Answer
+from fairshot_evaluator.replaying.protocol import Answer, SetupInfo
 from fairshot_evaluator.replaying.requests import Body, build_request
 
 DEFAULT_CONCURRENCY = 16
@@ -34,6 +34,16 @@ class Replayer:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     concurrency: int = DEFAULT_CONCURRENCY
     progress: Progress = no_progress
+
+    def under(self, setup: SetupInfo, overrides: Mapping[str, Any]) -> Self:
+        """For the `setup` that the proxy said these `overrides` get."""
+        return replace(
+            self,
+            client=replace(self.client, task=setup),
+            overrides=overrides,
+            # More would only queue in the proxy, and the wait would pass for the backend's time.
+            concurrency=min(self.concurrency, setup.concurrency),
+        )
 
     def request(self, item: Item) -> tuple[str, Body]:
         task = self.client.task

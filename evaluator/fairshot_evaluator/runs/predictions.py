@@ -12,10 +12,10 @@ from typing import overload
 
 from fairshot_core.columns import expected_names, listed, require_column
 from fairshot_core.config import Columns
-from fairshot_core.datasets import read_groups
 from fairshot_core.errors import InputError
 from fairshot_core.ids import distinct_ids
 from fairshot_core.labels import spell_labels, warn_of_stray_rows
+from fairshot_core.memberships import read_groups
 from fairshot_core.names import Names, tidy_name
 from fairshot_core.stats import Outcomes
 from fairshot_core.tables import Table, as_table, write_table

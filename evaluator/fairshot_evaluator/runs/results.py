@@ -7,8 +7,8 @@ from typing import Any
 
 from fairshot_core.records import Dataset, Example, Groups
 from fairshot_core.stats import Figures, Outcomes, Scoring, figures_as_json, measure
-from fairshot_evaluator.replaying.failures import Failure
 from fairshot_evaluator.replaying.protocol import Answer, TaskInfo
+from fairshot_evaluator.replaying.results import Results
 from fairshot_evaluator.runs.spread import over_seeds
 
 JSON_SCHEMA = 1
@@ -47,24 +47,15 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Replayed:
+class Replayed(Results):
     """What came back for each row of a run that this command replayed."""
 
     task: TaskInfo
     """With the run's overrides."""
     strategy: str
     dataset: Dataset
-    results: tuple[Answer | Failure, ...]
     resumed: frozenset[int] = frozenset()
     """The rows whose answers an earlier command had saved."""
-
-    @property
-    def answers(self) -> list[Answer]:
-        return [result for result in self.results if isinstance(result, Answer)]
-
-    @property
-    def failures(self) -> list[Failure]:
-        return [result for result in self.results if isinstance(result, Failure)]
 
     @property
     def from_cache(self) -> int:

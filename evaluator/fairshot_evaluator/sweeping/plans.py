@@ -65,14 +65,7 @@ async def plan(replayer: Replayer, variants: Sequence[Variant]) -> list[Plan]:
         setup = await replayer.client.describe(variant.overrides)
         if variant.preset:
             check_embedder(setup)
-        own = replace(
-            replayer,
-            client=replace(replayer.client, task=setup),
-            overrides=variant.overrides,
-            parameters=variant.parameters,
-            # More would only queue in the proxy, and the wait would pass for the backend's time.
-            concurrency=min(replayer.concurrency, setup.concurrency),
-        )
+        own = replace(replayer.under(setup, variant.overrides), parameters=variant.parameters)
         planned = Plan(variant=variant, setup=setup, replayer=own)
         first = plans.setdefault(_effect(planned), planned)
         if first is not planned:

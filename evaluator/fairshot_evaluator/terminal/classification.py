@@ -4,7 +4,7 @@ from collections import Counter
 
 from fairshot_evaluator.replaying.classification import Classification
 from fairshot_evaluator.terminal.layout import table
-from fairshot_evaluator.terminal.notes import counted
+from fairshot_evaluator.wording import counted
 
 
 def render_classification(done: Classification, width: int) -> str:

@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterator
 
 from fairshot_core.stats import Figures, GroupFigures, ScoredCell
 from fairshot_evaluator.runs.results import Replayed, Run
-from fairshot_evaluator.wording import counted, empty_cells
-
-__all__ = ["counted", "empty_cells", "group_notes", "run_notes"]
+from fairshot_evaluator.wording import counted, empty_cells, overlap
 
 
 def run_notes(run: Run) -> Iterator[str]:
@@ -29,10 +27,7 @@ def run_notes(run: Run) -> Iterator[str]:
             "Such a classifier treats all groups alike, so a high 1-GAP means nothing here."
         )
     if figures.overlap:
-        trained = "baseline" in run.settings
-        yield f"The pool holds the text of {counted(figures.overlap, 'row')}. " + (
-            "Those were left out of training." if trained else "A row is never among its own shots."
-        )
+        yield overlap(figures.overlap, trained="baseline" in run.settings)
     if run.replayed and run.replayed.fell_back:
         yield _fallback(run.replayed)
 

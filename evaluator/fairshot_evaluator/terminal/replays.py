@@ -10,8 +10,8 @@ from fairshot_evaluator.runs.results import Evaluation, Run
 from fairshot_evaluator.runs.spread import Spread, over_seeds
 from fairshot_evaluator.sweeping.estimates import ANSWER_TOKENS, Estimate, total
 from fairshot_evaluator.terminal.layout import paragraph, table
+from fairshot_evaluator.terminal.numbers import UNDEFINED, figure
 
-_UNKNOWN = "-"
 _PRICES = "For a cost, give the backend `input_price` and `output_price`."
 
 
@@ -100,11 +100,11 @@ def _usage(runs: Sequence[Run]) -> tuple[str, list[list[str]], str]:
         [
             name,
             *(
-                _count(n) if it.prompt_tokens else _UNKNOWN
+                _count(n) if it.prompt_tokens else UNDEFINED
                 for n in (it.prompt_tokens, it.completion_tokens)
             ),
             _cost(it.cost),
-            *(_UNKNOWN if s is None else f"{s:.3f} s" for s in (it.latency_p50, it.latency_p95)),
+            *(UNDEFINED if s is None else f"{s:.3f} s" for s in (it.latency_p50, it.latency_p95)),
         ]
         for name, it in used
     ]
@@ -124,11 +124,11 @@ def _by(name: str, attribute: str, runs: Sequence[Run]) -> str:
 def _pair(figures: Figures | None, attribute: str) -> Iterator[str]:
     groups = figures.attributes.get(attribute) if figures else None
     values = figures.macro_f1 if figures else None, groups.one_minus_gap if groups else None
-    return (_UNKNOWN if value is None else f"{value:.3f}" for value in values)
+    return map(figure, values)
 
 
 def _spread(it: Spread | None) -> str:
-    return f"{it.mean:.3f} ± {it.sd:.3f} [{it.min:.3f}, {it.max:.3f}]" if it else _UNKNOWN
+    return f"{it.mean:.3f} ± {it.sd:.3f} [{it.min:.3f}, {it.max:.3f}]" if it else UNDEFINED
 
 
 def _count(number: int) -> str:
@@ -137,5 +137,5 @@ def _count(number: int) -> str:
 
 def _cost(dollars: float | None) -> str:
     if dollars is None:
-        return _UNKNOWN
+        return UNDEFINED
     return f"${dollars:,.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"

@@ -1,7 +1,7 @@
 """How many more labelled rows would settle a verdict, in words."""
 
 from fairshot_core.stats import Plan, RowsNeeded
-from fairshot_evaluator.terminal.notes import counted
+from fairshot_evaluator.wording import counted
 
 _CELLS_NAMED = 3
 

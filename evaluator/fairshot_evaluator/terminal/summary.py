@@ -9,9 +9,10 @@ from fairshot_core.stats.resampling import Interval
 from fairshot_evaluator.runs.gravity import gravest_attribute
 from fairshot_evaluator.runs.results import Evaluation, Run
 from fairshot_evaluator.terminal.layout import facts, heading, joined, note_lines, table
-from fairshot_evaluator.terminal.notes import counted, group_notes, run_notes
+from fairshot_evaluator.terminal.notes import group_notes, run_notes
 from fairshot_evaluator.terminal.numbers import UNDEFINED, estimate, figure, p_value
 from fairshot_evaluator.terminal.rows_needed import rows_needed_words
+from fairshot_evaluator.wording import counted
 
 _MOST_CELLS = 40  # of rates by group: beyond that the tables bury the verdict
 _CONFUSIONS = 3

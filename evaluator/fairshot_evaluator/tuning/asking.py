@@ -1,7 +1,6 @@
 """The backend's answers under each prompt, asked for once and counted against the budget."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from fairshot_core.errors import RunStoppedError
@@ -46,12 +45,7 @@ class Asker:
         if not rows:
             return []
         setup = await self.setup_of(prompt)
-        replayer = replace(
-            self._replayer,
-            client=replace(self._replayer.client, task=setup),
-            overrides=self._overrides(prompt),
-            concurrency=min(self._replayer.concurrency, setup.concurrency),
-        )
+        replayer = self._replayer.under(setup, self._overrides(prompt))
         journal = Journal(self._folder / f"{setup.setup}.jsonl")
         results, resumed = await replayer.replay(rows, journal, description=prompt.name)
         failed = [it for it in results if isinstance(it, Failure)]

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 from starlette.responses import HTMLResponse, Response
 
+from fairshot_core import templates
 from fairshot_evaluator.annotating.comparison import compare
 from fairshot_evaluator.annotating.demographics import LONGEST_ANSWER
 from fairshot_evaluator.annotating.page.visits import Visit
@@ -77,12 +78,6 @@ def stylesheet(_: Visit) -> Response:
 
 @cache
 def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("fairshot_evaluator.annotating.page"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates.environment(__package__)
     environment.filters["counted"] = counted
     return environment

@@ -2,8 +2,9 @@
 
 from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 
+from fairshot_core import templates
 from fairshot_evaluator.report.page.blocks import Page
 from fairshot_evaluator.report.page.drawing import draw
 
@@ -14,13 +15,7 @@ def as_html(page: Page) -> str:
 
 @cache
 def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("fairshot_evaluator.report.page"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = templates.environment(__package__)
+    environment.keep_trailing_newline = True
     environment.filters |= {"kind": lambda block: type(block).__name__, "draw": draw}
     return environment

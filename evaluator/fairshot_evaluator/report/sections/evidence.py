@@ -11,7 +11,7 @@ from fairshot_evaluator.report.page.text import between, listed, name, percent, 
 from fairshot_evaluator.report.sections.overview import in_words, verdict_on
 from fairshot_evaluator.runs.results import Run
 from fairshot_evaluator.runs.setups import unnamed_differences
-from fairshot_evaluator.wording import counted, empty_cells
+from fairshot_evaluator.wording import counted, empty_cells, overlap
 
 _SETTINGS = {"pool": "the pool or its embedder", "request": "the request"}
 
@@ -81,10 +81,7 @@ def run_notes(run: Run) -> Iterator[str]:
             f"label{_by_group(unparsed)}. Each is a miss."
         )
     if figures.overlap:
-        yield (
-            f"The pool holds the text of {counted(figures.overlap, 'row')}. A row is never among "
-            "its own shots."
-        )
+        yield overlap(figures.overlap, trained="baseline" in run.settings)
     for attribute, each in figures.attributes.items():
         if each.gap and (empty := empty_cells(each, name)):
             yield f"By {name(attribute)}: {empty}" if len(figures.attributes) > 1 else empty

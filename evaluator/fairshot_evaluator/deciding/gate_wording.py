@@ -7,8 +7,8 @@ from fairshot_core.stats.paired import Change
 from fairshot_core.stats.power import Catchable, Reach
 from fairshot_core.stats.resampling import Interval
 from fairshot_evaluator.deciding.comparison import Comparison
-from fairshot_evaluator.terminal.notes import counted, empty_cells
 from fairshot_evaluator.terminal.numbers import estimate, figure, p_value
+from fairshot_evaluator.wording import counted, empty_cells
 
 _OFTEN = "4 times in 5"
 

@@ -1,26 +1,17 @@
-"""Evaluating, scoring and classifying, as the commands and the Python API share them.
-
-Nothing here prints.
-"""
+"""`score` from start to end. Nothing here prints."""
 
 from dataclasses import replace
 from pathlib import Path
 
-from fairshot._evaluating import Job, estimate, evaluate, finish_folder
-from fairshot._target import Target
+from fairshot._evaluating import finish_folder
 from fairshot_core.config import Columns
-from fairshot_core.datasets import items_from
-from fairshot_core.errors import ConfigError, RunStoppedError
-from fairshot_core.progress import Progress, no_progress
+from fairshot_core.errors import ConfigError
 from fairshot_core.tables import Table
-from fairshot_evaluator.replaying.classification import Classification, check_output, classify_table
 from fairshot_evaluator.runs import run_folder
 from fairshot_evaluator.runs.loading import load_run
 from fairshot_evaluator.runs.manifest import predictions_digest
 from fairshot_evaluator.runs.predictions import PREDICTION
 from fairshot_evaluator.runs.results import Evaluation
-
-__all__ = ["Job", "Target", "classify", "estimate", "evaluate", "finish_folder", "score"]
 
 
 def score(
@@ -49,24 +40,3 @@ def score(
         run_folder.save_run(out, saved)
         finish_folder(out, [saved])
     return Evaluation(runs=(run,), folder=out, source=run.source)
-
-
-async def classify(
-    target: Target,
-    file: Path | Table,
-    out: Path,
-    *,
-    columns: Columns | None = None,
-    progress: Progress = no_progress,
-) -> Classification:
-    """Write `file` to `out` with a column of predictions. A second call resumes the first."""
-    table, columns = target.read(file, columns)
-    check_output(out, table, source=file)
-    async with target.opened(progress) as (connection, replayer):
-        task = replayer.client.task
-        items = items_from(table, columns=columns, input=target.input(task), groups=task.groups)
-        connection.prepare()
-        try:
-            return await classify_table(replayer, table, items, out)
-        except RunStoppedError as error:
-            raise RunStoppedError(target.explained(error, task)) from error

@@ -1,0 +1,73 @@
+"""What `tune` chose: saving it, and writing it into the configuration."""
+
+import json
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fairshot._config_editing import edit_task
+from fairshot._configs import only_task
+from fairshot._evaluating import finish_folder
+from fairshot_core.config import Config
+from fairshot_core.errors import ConfigError
+from fairshot_core.storage import replacing
+from fairshot_evaluator.report.page import write_page
+from fairshot_evaluator.runs import run_folder
+from fairshot_evaluator.runs.results import Run
+from fairshot_evaluator.tuning import report
+from fairshot_evaluator.tuning.outcome import Outcome
+from fairshot_proxy.deployment import Deployment
+from fairshot_selectors.decision.file import write_rule
+from fairshot_selectors.decision.rule import Rule
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tuned:
+    task: str
+    outcome: Outcome
+    runs: list[Run]
+    """On the held-out rows."""
+    answers_hash: str
+    """The choice's set-up, without its rule."""
+    new_rule: Rule | None
+    changes: dict[str, Any]
+    """To the task's keys. None removes one."""
+    folder: Path
+
+    def as_json(self) -> dict[str, Any]:
+        return self.outcome.as_json(self.runs) | {"settings": self.changes}
+
+
+def save(tuned: Tuned) -> None:
+    folder, held_out = tuned.folder, tuned.folder / "held-out"
+    for run in tuned.runs:
+        run_folder.save_run(held_out, run)
+    finish_folder(held_out, tuned.runs)
+    if tuned.new_rule:
+        write_rule(folder / tuned.changes["rule"], tuned.new_rule)
+    with replacing(folder / "tuning.json") as scratch:
+        scratch.write_text(json.dumps(tuned.as_json(), indent=2) + "\n", encoding="utf-8")
+    page = report.outline(tuned.task, tuned.outcome, tuned.runs)
+    write_page(page, html=folder / "report.html", markdown=folder / "report.md")
+
+
+def write_choice(tuned: Tuned, config: Path) -> None:
+    """Update the configuration, if the proxy would then run the very set-up that was measured."""
+
+    def check(edited: Config) -> None:
+        setup = Deployment(only_task(edited, tuned.task)).setups[tuned.task]
+        if setup.answers_hash != tuned.answers_hash:
+            raise ConfigError(
+                f"{config} or the pool changed during the search, so nothing was written. "
+                "Run the command again."
+            )
+
+    with ExitStack() as undoing:
+        if tuned.new_rule:
+            path = config.with_name(tuned.changes["rule"])
+            if not path.exists():
+                undoing.callback(path.unlink, missing_ok=True)
+            write_rule(path, tuned.new_rule)
+        edit_task(config, tuned.task, tuned.changes, check)
+        undoing.pop_all()
