@@ -1,8 +1,13 @@
 # Copy env.example to .env and fill it in, then: docker compose up --build
 name: fairshot
 
+x-service: &service
+  restart: unless-stopped
+  logging: { driver: local } # It rotates. The default one fills the disk, a line a request.
+
 services:
   fairshot:
+    <<: *service
     build:
       context: ..
       dockerfile: deploy/Dockerfile
@@ -21,17 +26,18 @@ services:
     volumes:
       - ${FAIRSHOT_PROJECT:?see env.example}:/config:ro
       - fairshot:/var/lib/fairshot
+    init: true # As process 1 it would not hear SIGTERM while it builds an index.
     tmpfs: [/tmp]
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     stop_grace_period: 40s # Requests get 25 s to finish, and then the last rows are written.
-    restart: unless-stopped
     depends_on:
       redis: { condition: service_healthy }
       postgres: { condition: service_healthy }
 
   redis:
+    <<: *service
     image: redis:7
     # Only a cache: nothing is saved, and the least used answers make room.
     command:
@@ -49,9 +55,9 @@ services:
     healthcheck:
       test: redis-cli ping | grep -q PONG
       interval: 5s
-    restart: unless-stopped
 
   postgres:
+    <<: *service
     image: postgres:15
     environment:
       POSTGRES_USER: fairshot
@@ -63,9 +69,9 @@ services:
       test: pg_isready -h 127.0.0.1 -U fairshot
       interval: 5s
       start_period: 1m
-    restart: unless-stopped
 
   prometheus:
+    <<: *service
     image: prom/prometheus:v3.5.0
     command:
       - --config.file=/etc/prometheus/prometheus.yml
@@ -76,12 +82,13 @@ services:
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
-    restart: unless-stopped
 
   grafana:
+    <<: *service
     image: grafana/grafana:12.1.0
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?see env.example}
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/fairshot.json
     ports: ["127.0.0.1:3000:3000"]
     volumes:
@@ -89,7 +96,6 @@ services:
       - ./grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
       - ./grafana/dashboards:/etc/grafana/dashboards:ro
       - grafana:/var/lib/grafana
-    restart: unless-stopped
 
 secrets:
   metrics_key:

@@ -124,8 +124,15 @@ groups:
   # The fairness alerts are silent when there are no figures, so these watch for that.
   - name: fairshot-health
     rules:
+      # A replica that has gone has no `up` at all, so each job is remembered for a day.
       - alert: FairshotDown
-        expr: max by (job) (up{job=~".*fairshot.*"}) == 0 or absent(up{job=~".*fairshot.*"})
+        expr: |
+          (
+            max by (job) (last_over_time(up{job=~".*fairshot.*"}[1d]))
+              unless
+            max by (job) (up{job=~".*fairshot.*"}) == 1
+          )
+          or absent_over_time(up{job=~".*fairshot.*"}[1d])
         for: 5m
         labels:
           severity: critical

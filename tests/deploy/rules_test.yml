@@ -156,12 +156,13 @@ tests:
           - exp_labels: { severity: critical, job: fairshot, task: alone }
             exp_annotations: { summary: "alone: at least 19% of requests get an error." }
 
-  - name: One replica down is no alert, but all down or all gone is
+  - name: One replica down is no alert, but all down or all gone is, whatever other jobs do
     interval: 1m
     input_series:
       - { series: 'up{job="fairshot/fairshot", instance="a"}', values: 0x29 stale }
       - { series: 'up{job="fairshot/fairshot", instance="b"}', values: 1x14 0x14 stale }
       - { series: 'up{job="node", instance="c"}', values: 0x60 }
+      - { series: 'up{job="staging/fairshot", instance="d"}', values: 1x60 }
     alert_rule_test:
       - { alertname: FairshotDown, eval_time: 14m }
       - alertname: FairshotDown
@@ -171,6 +172,17 @@ tests:
             exp_annotations: { summary: No replica of Fairshot can be scraped. }
       - alertname: FairshotDown
         eval_time: 40m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: fairshot/fairshot }
+            exp_annotations: { summary: No replica of Fairshot can be scraped. }
+
+  - name: A deployment that was never scraped is down
+    interval: 1m
+    input_series:
+      - { series: 'up{job="node", instance="c"}', values: 1x10 }
+    alert_rule_test:
+      - alertname: FairshotDown
+        eval_time: 6m
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations: { summary: No replica of Fairshot can be scraped. }
