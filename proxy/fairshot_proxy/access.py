@@ -20,6 +20,9 @@ class Role:
             raise RefusedError(403, "admin_key_required", message)
 
 
+ADMIN, CALLER = Role(admin=True), Role(admin=False)
+
+
 class Keys:
     """With no keys at all, everyone is an admin."""
 
@@ -38,7 +41,7 @@ class Keys:
     def role(self, headers: Mapping[str, str]) -> Role:
         """Raises a 401 unless the request has a valid key."""
         if not self.on:
-            return Role(admin=True)
+            return ADMIN
         scheme, _, token = headers.get("authorization", "").partition(" ")
         # Azure's clients send `api-key`.
         key = token if scheme.lower() == "bearer" else headers.get("api-key", "")
@@ -51,7 +54,7 @@ class Keys:
                 "Send one of the keys in FAIRSHOT_API_KEYS as `Authorization: Bearer KEY`.",
                 headers={"www-authenticate": "Bearer"},
             )
-        return Role(admin)
+        return ADMIN if admin else CALLER
 
 
 def _listed(variable: str) -> list[str]:

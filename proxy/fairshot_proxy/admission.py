@@ -1,8 +1,7 @@
-"""A limit on how much work runs at once, and on how much may wait for its turn."""
+"""Limits on how much work runs at once, how much may wait, and how much memory requests hold."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 
 from fairshot_proxy.errors import RefusedError
 
@@ -13,23 +12,41 @@ class Places:
         self._purpose = purpose
         self._waiting = 0
 
-    @asynccontextmanager
-    async def take(self, most_waiting: int) -> AsyncIterator[None]:
-        """Wait for a place, unless too many are waiting already."""
-        if self._free.locked() and self._waiting >= most_waiting:
-            raise RefusedError(
-                503,
-                "overloaded",
-                f"Too many requests are waiting for {self._purpose} "
-                f"(limits.waiting_requests = {most_waiting}). Try again shortly.",
-                headers={"retry-after": "1"},
-            )
+    def take(self, most_waiting: int) -> AbstractAsyncContextManager[None]:
+        """A place to wait for at once, unless too many are waiting already."""
+        if self._waiting >= most_waiting and self._free.locked():
+            problem = f"Too many requests are waiting for {self._purpose}"
+            raise _overloaded(problem, "waiting_requests", most_waiting)
+        return self
+
+    async def __aenter__(self) -> None:
         self._waiting += 1
         try:
             await self._free.acquire()
         finally:
             self._waiting -= 1
-        try:
-            yield
-        finally:
-            self._free.release()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._free.release()
+
+
+class Memory:
+    """What each of a worker's large requests holds. One alone is never refused."""
+
+    def __init__(self) -> None:
+        self._held: dict[object, int] = {}
+
+    def hold(self, holder: object, size: int, most: int) -> None:
+        """`size` takes the place of what `holder` held before."""
+        others = sum(self._held.values()) - self._held.pop(holder, 0)
+        if others and others + size > most:
+            raise _overloaded("Too many large requests are under way", "held_body_bytes", most)
+        self._held[holder] = size
+
+    def release(self, holder: object) -> None:
+        self._held.pop(holder, None)
+
+
+def _overloaded(problem: str, key: str, value: int) -> RefusedError:
+    message = f"{problem} (limits.{key} = {value}). Try again shortly."
+    return RefusedError(503, "overloaded", message, headers={"retry-after": "1"})

@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import Route
 
 from fairshot_proxy.dashboard import page
 from fairshot_proxy.errors import RefusedError
@@ -19,6 +20,7 @@ from fairshot_proxy.routes.feedback import erase, feedback
 from fairshot_proxy.routes.generation import generate
 from fairshot_proxy.routes.openapi import operation
 from fairshot_proxy.routes.passthrough import pass_through
+from fairshot_proxy.routes.shortcut import Shortcut
 from fairshot_proxy.routes.status import health, metrics
 from fairshot_proxy.service import Service
 from fairshot_proxy.wire import WIRES, Wire
@@ -59,14 +61,14 @@ def build_app(
         redirect_slashes=False,
         exception_handlers={HTTPException: _no_such_route},
     )
-    app.add_middleware(Edge, service=service)
 
     def add(method: str, path: str, handler: Callable[..., Awaitable[Response]]) -> None:
         app.add_api_route(path, handler, methods=[method], openapi_extra=operation(path))
 
+    generation = {f"{root}/{wire.path}": wire for root in _ROOTS for wire in WIRES.values()}
+    for path, wire in generation.items():
+        add("POST", path, _generation(wire))
     for root in _ROOTS:
-        for wire in WIRES.values():
-            add("POST", f"{root}/{wire.path}", _generation(wire))
         add("POST", f"{root}/feedback", feedback)
         add("POST", f"{root}/erase", erase)
         add("GET", f"{root}/models", list_models)
@@ -85,6 +87,10 @@ def build_app(
             app.add_route(f"{root}/{wire.path}", _generation(wire), ["POST"])
     for root in (*_AZURE_ROOTS, *_ROOTS):
         app.add_route(f"{root}/{{path:path}}", pass_through, _METHODS)
+
+    busiest = [it for it in app.routes if isinstance(it, Route) and it.path in generation]
+    app.add_middleware(Shortcut, routes=busiest)
+    app.add_middleware(Edge, service=service)  # The later one is the outer.
     return app
 
 

@@ -7,6 +7,8 @@ import orjson
 
 Json: TypeAlias = dict[str, Any]
 
+_DEEPEST = 200
+
 
 def parse(raw: bytes | str) -> Any:
     """Parse JSON. Raises ValueError, or RecursionError when it is nested absurdly deep."""
@@ -24,7 +26,8 @@ def parse_object(raw: bytes | str) -> Json | None:
         value = parse(raw)
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) and not deeper_than(value, 200) else None
+    shallow = len(raw) < 2 * _DEEPEST or not deeper_than(value, _DEEPEST)
+    return value if isinstance(value, dict) and shallow else None
 
 
 def deeper_than(value: Any, limit: int) -> bool:
@@ -59,4 +62,7 @@ def as_count(value: Any) -> int:
 
 
 def without(document: Json, *keys: str) -> Json:
-    return {key: value for key, value in document.items() if key not in keys}
+    rest = document.copy()
+    for key in keys:
+        rest.pop(key, None)
+    return rest

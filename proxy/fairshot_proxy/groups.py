@@ -1,6 +1,7 @@
 """The group that a caller reports for a text."""
 
 import re
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -54,6 +55,7 @@ class KnownGroups:
         self._listed = {name_key(name): Names(groups) for name, groups in by_attribute.items()}
         if len(self._listed) == 1 == len(pool.attributes):
             self._listed.setdefault(DEFAULT_ATTRIBUTE, next(iter(self._listed.values())))
+        self.in_header = lru_cache(256)(lambda header: self.of(groups_in_header(header)))
 
     def of(self, groups: Groups) -> Groups:
         known = {}

@@ -4,6 +4,8 @@ import logging
 import sys
 import time
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +14,7 @@ import orjson
 
 log = logging.getLogger("fairshot")
 
-request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+request_id: ContextVar[Callable[[], str | None]] = ContextVar("request_id", default=lambda: None)
 
 _QUIET_SECONDS = 60
 _last_warned: dict[str, float] = {}
@@ -33,25 +35,43 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__} at {places}"
 
 
-class _JsonFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        error = record.exc_info[1] if record.exc_info else None
+def log_request(level: int, fields: dict[str, object]) -> None:
+    """Where the logs are Fairshot's own, a line for every request is spared its LogRecord."""
+    if _json_lines in logging.root.handlers:
+        _json_lines.write(time.time(), level, "request", fields)
+    else:
+        log.log(level, "request", extra={"fields": fields})
+
+
+class _JsonLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            error = record.exc_info[1] if record.exc_info else None
+            fields = {"error": error and described(error), **getattr(record, "fields", {})}
+            message = record.getMessage().encode(errors="replace").decode()
+            self.write(record.created, record.levelno, message, fields)
+        except Exception:
+            self.handleError(record)
+
+    def write(self, when: float, level: int, message: str, fields: dict[str, object]) -> None:
         entry = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "message": record.getMessage().encode(errors="replace").decode(),
-            "request_id": request_id.get(),
-            "error": described(error) if error else None,
-            **getattr(record, "fields", {}),
+            "time": datetime.fromtimestamp(when, UTC).isoformat(timespec="milliseconds"),
+            "level": logging.getLevelName(level).lower(),
+            "message": message,
+            "request_id": request_id.get()(),
+            **fields,
         }
-        return orjson.dumps({key: it for key, it in entry.items() if it is not None}).decode()
+        known = {key: it for key, it in entry.items() if it is not None}
+        with suppress(OSError, ValueError):  # A full disk or a closed pipe must cost no request.
+            sys.stderr.write(orjson.dumps(known, option=orjson.OPT_APPEND_NEWLINE).decode())
+
+
+_json_lines = _JsonLines()
 
 
 def log_json(level: str) -> None:
     """Send this process's logs to stderr as JSON. Libraries keep to warnings: they log prompts."""
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_JsonFormatter())
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.basicConfig(level=logging.WARNING, handlers=[_json_lines], force=True)
     logging.captureWarnings(True)
     for name in ("fairshot", "fairshot_proxy"):
         logging.getLogger(name).setLevel(level.upper())

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from fairshot_proxy.documents import Json, parse_object
-from fairshot_proxy.prompts.reading import without_thoughts
+from fairshot_proxy.documents import Json
+from fairshot_proxy.prompts.reading import object_in, without_thoughts
 from fairshot_proxy.query import Query
 from fairshot_proxy.wire.base import Answer
 from fairshot_selectors.decision.rule import Rule
@@ -53,8 +53,7 @@ def ruling_on(
 def _rewritings(query: Query, answer: Answer, said: str, decided: str) -> Iterator[str]:
     shape, vocabulary = query.shape, query.setup.vocabulary
     text = without_thoughts(answer.text)
-    start, end = text.find("{"), text.rfind("}") + 1
-    document = parse_object(text[start:end]) if 0 <= start < end else None
+    before, document, after = object_in(text)
     word = vocabulary.answers[decided]
     if document is None:
         # A schema's root may be a string, and JSON mode may give a list.
@@ -67,10 +66,8 @@ def _rewritings(query: Query, answer: Answer, said: str, decided: str) -> Iterat
         old = parent[key]
         if vocabulary.label_for_value(old.strip(" .") if isinstance(old, str) else old) != said:
             continue
-        spellings = [shape.values[decided]] if shape and shape.values else _like(old, word)
-        for spelling in spellings:
-            parent[key] = spelling
-            yield text[:start] + json.dumps(document, ensure_ascii=False) + text[end:]
+        parent[key] = shape.values[decided] if shape and shape.values else _like(old, word)
+        yield before + json.dumps(document, ensure_ascii=False) + after
         parent[key] = old
 
 
@@ -82,10 +79,10 @@ def _fields(document: Json) -> Iterator[tuple[Json, str]]:
             yield document, key
 
 
-def _like(old: Any, word: str) -> list[Any]:
-    """Where no schema spells the labels: values of the type that the model used."""
+def _like(old: Any, word: str) -> bool | int | str:
+    """Where no schema spells the labels: a value of the type that the model used."""
     if isinstance(old, bool):
-        return [not old]
+        return not old
     if isinstance(old, int | float) and word.removeprefix("-").isdecimal():
-        return [int(word)]
-    return [word]
+        return int(word)
+    return word

@@ -49,6 +49,12 @@ class Pipeline:
             trace.cache = "bypass"
             return await self._ask_and_store(query, key, trace, relay)
 
+        with trace.stage("cache"):
+            found = self.cache.peek(key, self.ttl)
+        if found:
+            trace.cache = "hit"
+            return found
+
         async def look_up_or_ask() -> Answered:
             return await self._look_up(key, trace) or await self._ask_and_store(
                 query, key, trace, relay
@@ -99,7 +105,8 @@ class Pipeline:
         if as_configured and said_something and usable:
             try:
                 with trace.stage("store"):
-                    kept = replace(answered, reply=query.wire.impersonal(answered.reply))
+                    reply = query.wire.impersonal(answered.reply)
+                    kept = answered if reply is answered.reply else replace(answered, reply=reply)
                     await self.cache.put(key, kept, self.ttl)
             except CacheError as error:
                 _mishap(trace, "cache_failed", f"An answer was not cached. {error}")
@@ -216,7 +223,7 @@ def _left_out(query: Query) -> str | None:
 
 def _looks_cut(call: Call, counted: int) -> bool:
     """No tokenizer makes fewer tokens than words. A margin is left all the same."""
-    words = sum(len(text.split()) for text in call.wire.texts(call.body))
+    words = len(" ".join(call.wire.texts(call.body)).split())
     return counted > 0 and words - counted > max(50, words // 10)
 
 

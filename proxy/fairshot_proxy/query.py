@@ -12,7 +12,7 @@ from fairshot_proxy.wire import Wire
 from fairshot_selectors.selector import Plan
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Query:
     id: str
     setup: Setup

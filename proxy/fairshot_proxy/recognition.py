@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pydantic import Field
@@ -13,7 +14,7 @@ from fairshot_proxy.backends.base import Caller
 from fairshot_proxy.deployment import Deployment
 from fairshot_proxy.documents import Json, as_text, without
 from fairshot_proxy.errors import RefusedError, invalid_request, unsupported
-from fairshot_proxy.groups import groups_in_header, groups_in_json
+from fairshot_proxy.groups import groups_in_json
 from fairshot_proxy.prompts.shapes import shape_for
 from fairshot_proxy.query import Query
 from fairshot_proxy.references import reference_in_header, reference_in_json
@@ -38,12 +39,12 @@ class Options(Section):
     sample: Count | None = None
     setup: dict[str, Any] | None = None
 
-    @property
+    @cached_property
     def overrides(self) -> Json:
         short = {"strategy": self.strategy, "k": self.k, "seed": self.seed}
         return (self.setup or {}) | {key: it for key, it in short.items() if it is not None}
 
-    @property
+    @cached_property
     def is_replay(self) -> bool:
         tweaked = any(it is not None for it in (self.sample, self.leave_out, self.text, self.setup))
         return bool(self.replay or self.explain or self.overrides or tweaked)
@@ -52,7 +53,7 @@ class Options(Section):
 _NO_OPTIONS = Options()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Incoming:
     """A request on one of the generation routes."""
 
@@ -68,7 +69,7 @@ def task_in_body(deployment: Deployment, request: Incoming) -> Setup | None:
         return setup
     message = request.wire.user_text(request.body) or ""
     for setup in deployment.setups.values():
-        if setup.wording and (setup.wording.text_in(message) or "").strip():
+        if (setup.text_in(message) or "").strip():
             return setup
     return None
 
@@ -94,7 +95,7 @@ async def query_for(
     setup = await deployment.variant(setup, options.overrides)
 
     message = wire.user_text(request.body) or ""
-    cut_out = setup.wording.text_in(message) if setup.wording else None
+    cut_out = setup.text_in(message)
     text = message if cut_out is None else cut_out
     if not text.strip():
         raise invalid_request(
@@ -107,7 +108,7 @@ async def query_for(
     if options.group is not None:
         groups = setup.groups.of(groups_in_json(options.group))
     else:
-        groups = setup.groups.of(groups_in_header(request.headers.get("x-fairshot-group", "")))
+        groups = setup.groups.in_header(request.headers.get("x-fairshot-group", ""))
     if options.reference is not None:
         reference = reference_in_json(options.reference)
     else:

@@ -13,6 +13,7 @@ from fairshot_core.errors import FairshotError
 from fairshot_proxy.deployment import Deployment
 from fairshot_proxy.logs import described, log
 from fairshot_proxy.service import Service
+from fairshot_proxy.workers import free_what_was_replaced
 
 _POLL_SECONDS = 0.5
 
@@ -53,10 +54,11 @@ class Reloader:
             except Exception as error:  # Whatever is wrong with the new one, the old one serves on.
                 cause = str(error) if isinstance(error, FairshotError) else described(error)
                 log.error("Not reloaded; still serving the earlier set-up. %s", cause)
-                self._service.traffic.reloads.labels("failed").inc()
+                self._service.traffic.reloads("failed").inc()
             else:
                 log.info("Reloaded.", extra={"fields": {"setups": self._setups()}})
-                self._service.traffic.reloads.labels("ok").inc()
+                self._service.traffic.reloads("ok").inc()
+            free_what_was_replaced()
 
     def _setups(self) -> dict[str, str]:
         return {name: setup.hash for name, setup in self._service.deployment.setups.items()}

@@ -10,7 +10,7 @@ from fairshot_proxy.query import Query
 from fairshot_proxy.results import Answered, Trace
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     body: Json
     """Without `id` and `fairshot`, which a stream puts on different events."""

@@ -1,8 +1,7 @@
 """What comes of a query: the answer, and a trace of how it was reached."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -17,7 +16,7 @@ Mishap: TypeAlias = Literal[
 """Something that went wrong without costing the answer."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Answered:
     """A backend's reply to a prompt. This is what the cache keeps and concurrent callers share."""
 
@@ -49,10 +48,20 @@ class Trace:
     mishaps: list[Mishap] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
 
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        started = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - started
+    def stage(self, name: str) -> "_Stage":
+        """Times what is done inside `with`."""
+        return _Stage(self.seconds, name)
+
+
+@dataclass(slots=True)
+class _Stage:
+    seconds: dict[str, float]
+    name: str
+    started: float = 0
+
+    def __enter__(self) -> None:
+        self.started = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        spent = time.perf_counter() - self.started
+        self.seconds[self.name] = self.seconds.get(self.name, 0) + spent

@@ -1,10 +1,9 @@
 """Running the proxy on uvicorn, in one process or several."""
 
 import errno
-import os
-import signal
 import socket
 import sys
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -12,16 +11,14 @@ from functools import partial
 from importlib import import_module
 from ipaddress import ip_address
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import uvicorn
 from fastapi import FastAPI
-from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors import Multiprocess
 
 from fairshot_core.config import load_config
 from fairshot_core.errors import ConfigError, FairshotError
 from fairshot_core.progress import Progress, no_progress
+from fairshot_proxy import workers
 from fairshot_proxy.access import Keys
 from fairshot_proxy.app import build_app
 from fairshot_proxy.deployment import Deployment
@@ -32,6 +29,7 @@ from fairshot_proxy.service import Service
 _DRAIN_SECONDS = 25  # Kubernetes kills a pod 30 s after SIGTERM.
 _KEEP_ALIVE_SECONDS = 75  # Longer than load balancers keep an idle connection.
 _BACKLOG = 2048
+_RESTART_SECONDS = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +44,8 @@ class Server:
 
     def run(self, progress: Progress, on_ready: Callable[[str, list[str]], None]) -> None:
         """Serve until stopped. `on_ready` gets the address and the tasks' names."""
-        _ignore_hang_ups()
+        workers.ignore_hang_ups()
+        workers.allow_many_connections()
         with self._listen() as listener:
             # With several workers this builds each index once, and finds errors before any starts.
             service = self._service(progress)
@@ -59,9 +58,9 @@ class Server:
                 return
             service.ledger.close()
             del service
-            with TemporaryDirectory(prefix="fairshot-metrics-") as folder:
-                os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-                _Supervisor(self._uvicorn(self._worker_app), [listener]).run()
+            workers.free_what_was_replaced()
+            with workers.shared_metrics():
+                workers.Supervisor(self._uvicorn(self._worker_app), [listener]).run()
 
     def _listen(self) -> socket.socket:
         place = f"{self.host}:{self.port}"
@@ -88,9 +87,10 @@ class Server:
             ) from None
 
     def _service(self, progress: Progress) -> Service:
-        deployment = Deployment(load_config(self.config_path), progress=progress)
-        service = Service(deployment, Keys.from_environment())
-        service.prepare()
+        with workers.loading_for_good():
+            deployment = Deployment(load_config(self.config_path), progress=progress)
+            service = Service(deployment, Keys.from_environment())
+            service.prepare()
         return service
 
     def _app(self, service: Service) -> FastAPI:
@@ -103,13 +103,16 @@ class Server:
         return build_app(service, alongside)
 
     def _worker_app(self) -> FastAPI:
-        _ignore_hang_ups()
+        workers.ignore_hang_ups()
+        workers.stop_with_the_supervisor()
         log_json(self.log_level)
         try:
             return self._app(self._service(no_progress))
         except FairshotError as error:
             log.error("A worker could not start. %s", error)
-            sys.exit(STARTUP_FAILURE)
+            # It is tried again while the others serve on. Uvicorn's own code would stop them all.
+            time.sleep(_RESTART_SECONDS)
+            sys.exit(1)
 
     def _uvicorn(self, factory: Callable[[], FastAPI]) -> uvicorn.Config:
         return uvicorn.Config(
@@ -121,23 +124,9 @@ class Server:
             log_config=None,
             access_log=False,
             server_header=False,
+            proxy_headers=False,  # Nothing here asks for the caller's address or scheme.
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
             # Importing a large library can keep a healthy worker from answering for a while.
             timeout_worker_healthcheck=60,
         )
-
-
-class _Supervisor(Multiprocess):
-    def handle_hup(self) -> None:
-        """Have each worker reload in place. Uvicorn's own answer is to restart them."""
-        for process in self.processes:
-            if sys.platform != "win32" and process.pid:
-                with suppress(ProcessLookupError):
-                    os.kill(process.pid, signal.SIGHUP)
-
-
-def _ignore_hang_ups() -> None:
-    """Until the reloader takes it over, a SIGHUP would end the process."""
-    if sys.platform != "win32":
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)

@@ -4,6 +4,7 @@ import time
 
 from fairshot_core.names import text_key
 from fairshot_proxy.access import Keys
+from fairshot_proxy.admission import Memory
 from fairshot_proxy.cache import open_cache
 from fairshot_proxy.deployment import Deployment
 from fairshot_proxy.ledger.batching import BatchWriter
@@ -29,12 +30,13 @@ class Service:
         self.keys = keys
         self.signer = Signer(load_secret(config.state))
         self.traffic = Traffic()
+        self.bodies = Memory()
         cache = open_cache(config)
         self.pipeline = Pipeline(cache, config.cache_ttl, self.traffic.observe_call)
         self.ledger = Ledger(config)
         self.keeper = Keeper(self.ledger, cache, self.signer, lambda: self.deployment.config.tasks)
         self.ledger_writer = BatchWriter(
-            self.ledger, on_lost=lambda row: self.traffic.lost_rows.labels(row.task).inc()
+            self.ledger, on_lost=lambda row: self.traffic.lost_rows(row.task).inc()
         )
         self.monitor = Monitor(self.ledger, self.ledger_writer, lambda: self.deployment)
 

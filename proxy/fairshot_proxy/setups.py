@@ -86,6 +86,10 @@ class Setup:
         if isinstance(backend, EmbeddedBackend) and self.task.decoding == "labels":
             backend.check_answers(list(self.vocabulary.answers.values()))
 
+    def text_in(self, message: str) -> str | None:
+        """The `{text}` of a message that fits the task's `match`."""
+        return self.wording.text_in(message) if self.wording else None
+
     def plan(self, groups: Groups) -> Plan:
         if self._fixed_shots is not None:
             return Plan("explicit", (), searches=False)

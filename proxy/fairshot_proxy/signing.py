@@ -5,6 +5,7 @@ import os
 import secrets
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,6 +16,7 @@ from fairshot_core.storage import private_folder, replacing
 _PREFIX = "fs-"
 _VERSION = b"\x01"
 _SIGNATURE_BYTES = 10
+_REMEMBERED_TAGS = 1024
 
 
 def load_secret(state: Path) -> bytes:
@@ -60,7 +62,8 @@ class Signer:
     """
 
     def __init__(self, secret: bytes) -> None:
-        self._secret = secret
+        self._keyed = hmac.new(secret, digestmod="sha256")
+        self.task_tag = lru_cache(_REMEMBERED_TAGS)(self._task_tag)
 
     @property
     def fingerprint(self) -> str:
@@ -78,7 +81,8 @@ class Signer:
             return None
         raw = bytes.fromhex(stored.removeprefix(_PREFIX))
         payload, signature = raw[:-_SIGNATURE_BYTES], raw[-_SIGNATURE_BYTES:]
-        if not hmac.compare_digest(signature, self._mac(b"id", payload)[:_SIGNATURE_BYTES]):
+        signed = hmac.compare_digest(signature, self._mac(b"id", payload)[:_SIGNATURE_BYTES])
+        if not (signed and payload.startswith(_VERSION)):
             return None
         return VerifiedId(stored, payload[-5:], int.from_bytes(payload[1:7]) / 1000)
 
@@ -87,12 +91,14 @@ class Signer:
         verified = self.verify(public_id)
         return verified is not None and verified.task_tag != self.task_tag("")
 
-    def task_tag(self, task: str) -> bytes:
-        return self._mac(b"task", task.encode())[:5]
-
     def text_hash(self, text_key: str) -> str:
         """Tells repeats apart, but cannot be used to test a guess at a text without the secret."""
         return self._mac(b"text", text_key.encode())[:16].hex()
 
+    def _task_tag(self, task: str) -> bytes:
+        return self._mac(b"task", task.encode())[:5]
+
     def _mac(self, purpose: bytes, message: bytes) -> bytes:
-        return hmac.digest(self._secret, purpose + b"\0" + message, "sha256")
+        mac = self._keyed.copy()
+        mac.update(purpose + b"\0" + message)
+        return mac.digest()

@@ -2,8 +2,10 @@ import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
+import psutil
 import pytest
 from support.proxy import POOL, Proxy, served, write_config
 from support.upstream import Upstream, eventually, hold_answers
@@ -135,3 +137,44 @@ def test_reload_follows_the_pool_without_dropping_a_request(tmp_path, upstream):
         release.set()
         assert len(under_way.result()["shots"]) == 12
         assert len(proxy.account()["shots"]) == 9
+
+
+def workers_of(proxy, count):
+    def serving():
+        return [it["worker"] for it in proxy.log_entries() if "worker" in it]
+
+    eventually(lambda: len(serving()) >= count, 120)
+    return [psutil.Process(pid) for pid in serving()[-2:]]
+
+
+@needs_signals
+def test_workers_outlive_a_sibling_and_a_bad_edit_but_not_their_supervisor(tmp_path, upstream):
+    with served(write_config(tmp_path, upstream.url), "--workers", "2") as proxy:
+        first, _ = workers_of(proxy, 2)
+        write_config(tmp_path, upstream.url, task='strategy = "nope"')
+        first.kill()
+        eventually(lambda: "A worker could not start" in proxy.log(), 120)
+        write_config(tmp_path, upstream.url)
+        both = workers_of(proxy, 3)
+        assert shots_on_fresh_connections(proxy) == {4}
+
+        proxy.process.kill()
+
+        def has_ended(worker):
+            with suppress(psutil.NoSuchProcess):
+                return worker.status() == psutil.STATUS_ZOMBIE
+            return True
+
+        eventually(lambda: all(map(has_ended, both)), 120)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Reads another process's limits")
+def test_the_limit_on_open_files_is_raised(tmp_path, upstream):
+    own, files = psutil.Process(), psutil.RLIMIT_NOFILE
+    soft, hard = own.rlimit(files)
+    own.rlimit(files, (hard - 1, hard))
+    try:
+        with served(write_config(tmp_path, upstream.url)) as proxy:
+            assert psutil.Process(proxy.process.pid).rlimit(files) == (hard, hard)
+    finally:
+        own.rlimit(files, (soft, hard))

@@ -1,10 +1,7 @@
 import asyncio
 import json
-import pickle
 import socket
-import sqlite3
 import time
-from contextlib import closing
 
 import httpx
 import pytest
@@ -141,24 +138,6 @@ def test_the_oldest_entries_make_room(tmp_path):
     kept = asyncio.run(fill())
     assert kept == sorted(kept)
     assert 20 <= sum(kept) <= 50
-
-
-class Trap:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return self.path.touch, ()
-
-
-def test_a_pickled_entry_is_never_loaded(start, tmp_path):
-    proxy = start()
-    proxy.post()
-    with closing(sqlite3.connect(tmp_path / ".fairshot/cache/cache.db")) as database, database:
-        planted = pickle.dumps(Trap(tmp_path / "sprung"))
-        assert database.execute("UPDATE Cache SET mode = 4, value = ?", [planted]).rowcount == 1
-    assert [proxy.account()["cache"] for _ in range(2)] == ["miss", "hit"]
-    assert not (tmp_path / "sprung").exists()
 
 
 def send_raw(proxy, body):

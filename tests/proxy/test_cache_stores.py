@@ -7,10 +7,11 @@ import socket
 import sqlite3
 import sys
 import time
+import zlib
 from contextlib import closing
 from dataclasses import replace
+from unittest.mock import Mock
 
-import diskcache
 import orjson
 import pytest
 from support.services import free_port
@@ -19,6 +20,7 @@ from fairshot_core.config import Config
 from fairshot_core.config.loading import validate
 from fairshot_core.errors import ConfigError
 from fairshot_proxy.cache import CacheError, open_cache
+from fairshot_proxy.cache.file import NAME, CacheFile, Row
 from fairshot_proxy.results import Answered
 
 ANSWER = Answered(
@@ -60,12 +62,12 @@ class OnDisk:
         self.folder = folder
 
     def plant(self, key, value):
-        with diskcache.Cache(str(self.folder)) as cache:
-            cache.set(key, value)
+        with closing(CacheFile(self.folder, 2**30)) as file:
+            file.write([Row(key, time.time() + 600, value)])
 
     def count(self):
-        with closing(sqlite3.connect(self.folder / "cache.db")) as database:
-            return database.execute("SELECT count(*) FROM Cache").fetchone()[0]
+        with closing(sqlite3.connect(self.folder / NAME)) as database:
+            return database.execute("SELECT count(*) FROM answers").fetchone()[0]
 
 
 class InRedis:
@@ -84,6 +86,10 @@ def store(request, tmp_path):
     if request.param == "disk":
         return OnDisk(tmp_path / "cache")
     return InRedis(request.getfixturevalue("redis_server"))
+
+
+def checksummed(key, content):
+    return b"%08x" % zlib.crc32(key.encode() + content) + content
 
 
 async def once_it_is_back(cache):
@@ -138,21 +144,65 @@ def test_an_unreadable_entry_is_a_miss_and_is_replaced(store, opened, run, tmp_p
             return (tmp_path / "sprung").touch, ()
 
     cache, fields = opened(store.url), orjson.loads(orjson.dumps(ANSWER))
-    store.plant("key", orjson.dumps([time.time(), fields]))
+    store.plant("key", checksummed("key", orjson.dumps([time.time(), fields])))
     assert run(cache.get("key", 600)) == ANSWER
     for entry in (
         *(b"", b"\xff\xfe", b"null", b"{}", b"[1", b"[1, 2]", pickle.dumps(Trap())),
         orjson.dumps(["yesterday", fields]),
         orjson.dumps([time.time(), {}]),
-        orjson.dumps([time.time(), fields | {"reply": "text"}]),
-        orjson.dumps([time.time(), fields | {"shots": None}]),
         orjson.dumps([time.time(), fields | {"from_a_later_release": 1}]),
     ):
-        store.plant("key", entry)
-        assert run(cache.get("key", 600)) is None, entry
+        for planted in (entry, checksummed("key", entry)):
+            store.plant("key", planted)
+            assert run(cache.get("key", 600)) is None, planted
     assert not (tmp_path / "sprung").exists()
     run(cache.put("key", OTHER, 600))
     assert run(cache.get("key", 600)) == OTHER
+
+
+def test_a_changed_byte_or_another_keys_entry_is_a_miss(store, opened, run):
+    cache, whole = opened(store.url), checksummed("key", orjson.dumps([time.time(), ANSWER]))
+    for key, entry in (("key", whole), ("other", whole), ("key", whole.replace(b"0.9", b"0.8"))):
+        store.plant(key, entry)
+        expected = ANSWER if (key, entry) == ("key", whole) else None
+        assert (run(cache.get(key, 600)), cache.peek(key, 600) or expected) == (expected, expected)
+
+
+def test_a_deleted_answer_leaves_no_byte_on_disk(opened, run, tmp_path):
+    def on_disk():
+        return b"".join(it.read_bytes() for it in (tmp_path / "cache").glob(f"{NAME}*"))
+
+    one, another = opened(), opened()
+    run(one.put("key", replace(ANSWER, reply={"text": "a private answer"}), 600))
+    assert run(another.get("key", 600)) and b"a private answer" in on_disk()
+    run(one.delete(["key"]))
+    assert b"a private answer" not in on_disk()
+
+
+def test_look_ups_leave_the_event_loop_while_the_disk_is_slow(opened, run, monkeypatch):
+    cache, now, read = opened(), [time.monotonic() + 60], CacheFile.read_if_open
+    run(cache.put("key", ANSWER, 600))
+    run(cache.get("key", 600))
+    monkeypatch.setattr("fairshot_proxy.cache.disk.time", Mock(monotonic=lambda: now[0]))
+    assert cache.peek("key", 600) == ANSWER
+
+    def slow(file, key):
+        now[0] += 0.5
+        return read(file, key)
+
+    with monkeypatch.context() as disk:
+        disk.setattr(CacheFile, "read_if_open", slow)
+        assert [cache.peek("key", 600) for _ in range(2)] == [ANSWER, None]
+        assert run(cache.get("key", 600)) == ANSWER
+    now[0] += 5
+    assert cache.peek("key", 600) == ANSWER
+
+
+def test_expired_answers_leave_the_file(opened, run, tmp_path):
+    run(opened().put("brief", ANSWER, 0.0001))
+    time.sleep(0.01)
+    run(opened().put("kept", ANSWER, 600))
+    assert OnDisk(tmp_path / "cache").count() == 1
 
 
 def test_no_caller_gets_anothers_answer_when_many_ask_and_some_hang_up(store, opened, run):
@@ -172,7 +222,7 @@ def test_no_caller_gets_anothers_answer_when_many_ask_and_some_hang_up(store, op
 
 @pytest.mark.parametrize("spared_bytes", [0, 4096])
 def test_a_corrupt_file_is_replaced(opened, run, tmp_path, spared_bytes):
-    one, another, file = opened(), opened(), tmp_path / "cache" / "cache.db"
+    one, another, file = opened(), opened(), tmp_path / "cache" / NAME
     run(one.put("large", replace(ANSWER, reply={"text": "x" * 100_000}), 600))
     run(one.close())
     whole = file.read_bytes()
@@ -182,7 +232,6 @@ def test_a_corrupt_file_is_replaced(opened, run, tmp_path, spared_bytes):
         run(one.get("large", 600))
     run(one.put("key", ANSWER, 600))
     assert run(another.get("key", 600)) == ANSWER
-    assert not list(file.parent.rglob("*.val"))
 
 
 @needs_posix

@@ -3,7 +3,6 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import diskcache
 import openai
 import pytest
 from aiohttp import web
@@ -12,6 +11,7 @@ from support.proxy import TEXT_OF, events_of, unused_url, user
 from support.upstream import Upstream, eventually
 
 from fairshot_proxy.backends.redaction import Redactor
+from fairshot_proxy.cache.file import NAME, CacheFile
 from fairshot_proxy.ledger.store import Ledger, LedgerError
 from fairshot_selectors.selector import Plan, Selector
 
@@ -166,7 +166,7 @@ def test_requests_wait_for_a_place_up_to_the_limit(start, upstream):
 
 
 def test_a_corrupt_cache_costs_no_answer_and_comes_back(start, tmp_path):
-    file = tmp_path / ".fairshot" / "cache" / "cache.db"
+    file = tmp_path / ".fairshot" / "cache" / NAME
     file.parent.mkdir(parents=True)
     file.write_bytes(b"not a database" * 100)
     proxy = start()
@@ -186,7 +186,7 @@ def test_a_full_disk_costs_no_answer_and_no_row(start, monkeypatch):
 
     proxy = start()
     with monkeypatch.context() as disk:
-        disk.setattr(diskcache.Cache, "set", full(OSError))
+        disk.setattr(CacheFile, "write", full(OSError))
         disk.setattr(Ledger, "_transaction", full(LedgerError))
         first = proxy.post().json()
         assert first["fairshot"]["warnings"] == ["cache_failed"]

@@ -28,6 +28,7 @@ _MIB = 1024 * 1024
 class Limits(Section):
     task_body_bytes: Positive = _MIB
     passthrough_body_bytes: Positive = 32 * _MIB
+    held_body_bytes: Positive = 256 * _MIB
     json_depth: int = Field(default=64, gt=0, le=200, strict=True)
     k: Positive = 100
     groups: Positive = 100

@@ -18,7 +18,7 @@ from fairshot_proxy.wire import CHAT, Wire
 from fairshot_proxy.wire.translation import from_chat, to_chat
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Caller:
     """The parts of the caller's HTTP request that may go upstream."""
 
@@ -33,8 +33,13 @@ class Caller:
     retrying: bool = False
     """Whether the caller says that this is a repeat of a failed attempt."""
 
+    def in_json(self) -> "Caller":
+        if self.headers.get("content-type") == "application/json":
+            return self
+        return replace(self, headers={**self.headers, "content-type": "application/json"})
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)
 class Choices:
     """The closed set of answers, for a backend that picks one by likelihood."""
 
@@ -45,7 +50,7 @@ class Choices:
     tool: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     wire: Wire
     body: Json
@@ -57,7 +62,7 @@ class Call:
     """Makes the embedded model's sampling repeatable, where the request has no seed of its own."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Completion:
     reply: Json
     headers: Mapping[str, str] = field(default_factory=dict)

@@ -4,9 +4,8 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import replace
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -32,7 +31,7 @@ from fairshot_proxy.wire import CHAT, sse
 
 log = logging.getLogger(__name__)
 
-_CONNECT_SECONDS = 5
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5)
 _LONGEST_REPLY = 64 * 1024 * 1024
 _NO_SUCH_ROUTE = (404, 405, 501)
 _MISSING_SECONDS = 10
@@ -44,6 +43,7 @@ class CompatibleBackend(Backend):
     ) -> None:
         super().__init__(name, config, waiting_limit)
         self._connections = connections
+        self._forwarded = frozenset(map(str.lower, config.forward_headers))
         self._base = URL(config.base_url or "")
         self._address = urlsplit(config.base_url or "").netloc
         # Looked up once: aiohttp's own `trust_env` does it in a thread on every request.
@@ -51,7 +51,7 @@ class CompatibleBackend(Backend):
         self._found_missing: dict[str, float] = {}
 
     def credentials(self, caller: Caller) -> Mapping[str, str]:
-        listed = chosen(caller.all_headers, tuple(map(str.lower, self.config.forward_headers)))
+        listed = chosen(caller.all_headers, self._forwarded) if self._forwarded else {}
         return listed if self.config.api_key_env else listed | dict(caller.credentials)
 
     @asynccontextmanager
@@ -59,14 +59,41 @@ class CompatibleBackend(Backend):
         self, method: str, path: str, content: bytes, caller: Caller
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Send `content` to the percent-encoded `path`. Network failures become ApiErrors."""
-        with self._network_errors():
-            async with await self._connect(method, path, content, caller) as response:
+        try:
+            async with (
+                asyncio.timeout(self.config.timeout) as deadline,
+                await self._connect(method, path, content, caller) as response,
+            ):
+                # A stream may last while it goes on arriving. A whole reply must not drip for ever.
+                if _is_stream(response) and response.ok:
+                    deadline.reschedule(None)
                 yield response
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            log.info("Cannot reach %s at %s: %s", self.name, self._address, type(error).__name__)
+            raise UnreachableError(self.name) from None
+        except TimeoutError:
+            raise timed_out(self.name, self.config.timeout) from None
+        except aiohttp.ClientError:
+            raise invalid_reply(f"{self.name!r} broke off the connection") from None
+
+    async def chunks(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+        """The body as it arrives, with the time-out on each wait."""
+        while True:
+            async with asyncio.timeout(self.config.timeout):
+                chunk = await response.content.readany()
+            if not chunk:
+                return
+            yield chunk
+
+    async def read(self, response: aiohttp.ClientResponse) -> bytes:
+        if response.content.is_eof():
+            return response.content.read_nowait()
+        return b"".join([chunk async for chunk in _bounded(self.chunks(response))])
 
     async def error_from(
         self, response: aiohttp.ClientResponse, shot_texts: Sequence[str] = ()
     ) -> BackendError:
-        content = self._redactor(shot_texts).body(await read(response))
+        content = self._redactor(shot_texts).body(await self.read(response))
         headers = coming_back(response.headers, with_content=True)
         return BackendError(response.status, content, headers)
 
@@ -94,29 +121,20 @@ class CompatibleBackend(Backend):
 
     async def _send(self, call: Call, relay: Relay | None) -> Completion:
         content = orjson.dumps(call.body | {"model": self.model})
-        typed = {**call.caller.headers, "content-type": "application/json"}
-        caller = replace(call.caller, headers=typed)
-        # The time-out on each read suits a stream. A whole reply must not drip in for ever.
-        deadline = None if call.body.get("stream") else self.config.timeout
-        with self._network_errors():
-            async with (
-                asyncio.timeout(deadline),
-                self.request("POST", call.wire.path, content, caller) as response,
-            ):
-                if response.status >= 400:
-                    raise await self.error_from(response, call.shot_texts)
-                headers = coming_back(response.headers)
-                if response.content_type == "text/event-stream":
-                    events = self._events(response, call)
-                    return await self._collect(call.wire, events, headers, relay)
-                reply = self._document(await read(response), call, headers)
-                return Completion(call.wire.checked(reply, self.model), headers)
+        async with self.request("POST", call.wire.path, content, call.caller.in_json()) as response:
+            if response.status >= 400:
+                raise await self.error_from(response, call.shot_texts)
+            headers = coming_back(response.headers)
+            if _is_stream(response):
+                return await self._collect(call.wire, self._events(response, call), headers, relay)
+            reply = self._document(await self.read(response), call, headers)
+            return Completion(call.wire.checked(reply, self.model), headers)
 
     async def _events(
         self, response: aiohttp.ClientResponse, call: Call
     ) -> AsyncIterator[Json | None]:
         headers = coming_back(response.headers)
-        async for data in sse.data_of(_chunks(response)):
+        async for data in sse.data_of(_bounded(self.chunks(response))):
             event = None if data == sse.DONE else self._document(data, call, headers)
             yield event
             if event is None or (not call.wire.end_of_stream and call.wire.may_be_last(event)):
@@ -161,15 +179,13 @@ class CompatibleBackend(Backend):
     ) -> aiohttp.ClientResponse:
         return await self._connections.session.request(
             method,
-            url_for(self._base, path, caller),
+            url_for(self._base, path, caller.query, caller.deployment),
             data=content or None,
             headers={**caller.headers, **self.credentials(caller), **self._own_credentials()},
             proxy=self._proxy,
             # A redirect would carry an `api-key` header to another host.
             allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(
-                sock_connect=_CONNECT_SECONDS, sock_read=self.config.timeout
-            ),
+            timeout=_TIMEOUT,
         )
 
     def _own_credentials(self) -> dict[str, str]:
@@ -182,26 +198,15 @@ class CompatibleBackend(Backend):
         host = self._base.host or ""
         return Redactor([self.key(), self._address, host if "." in host else None], shot_texts)
 
-    @contextmanager
-    def _network_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            log.info("Cannot reach %s at %s: %s", self.name, self._address, type(error).__name__)
-            raise UnreachableError(self.name) from None
-        except TimeoutError:
-            raise timed_out(self.name, self.config.timeout) from None
-        except aiohttp.ClientError:
-            raise invalid_reply(f"{self.name!r} broke off the connection") from None
+
+def _is_stream(response: aiohttp.ClientResponse) -> bool:
+    """aiohttp's own `content_type` goes through the standard library's e-mail parser."""
+    return response.headers.get("content-type", "").lower().startswith("text/event-stream")
 
 
-async def read(response: aiohttp.ClientResponse) -> bytes:
-    return b"".join([chunk async for chunk in _chunks(response)])
-
-
-async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+async def _bounded(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     size = 0
-    async for chunk in response.content.iter_any():
+    async for chunk in chunks:
         size += len(chunk)
         if size > _LONGEST_REPLY:
             raise invalid_reply("sent a reply far too long to be an answer")

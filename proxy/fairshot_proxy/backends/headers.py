@@ -4,7 +4,7 @@ A gateway behind Fairshot may take its target or key from a header, and the HTTP
 already undone the reply's `Content-Encoding`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 CREDENTIALS = ("authorization", "api-key", "openai-organization", "openai-project")
 
@@ -39,7 +39,7 @@ def coming_back(headers: Mapping[str, str], *, with_content: bool = False) -> di
     return chosen(headers, _DOWNSTREAM + (_CONTENT if with_content else ()), "x-ratelimit-")
 
 
-def chosen(headers: Mapping[str, str], names: tuple[str, ...], *prefixes: str) -> dict[str, str]:
+def chosen(headers: Mapping[str, str], names: Container[str], *prefixes: str) -> dict[str, str]:
     return {
         name: value
         for typed, value in headers.items()

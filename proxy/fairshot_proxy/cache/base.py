@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Protocol
+from zlib import crc32
 
 import orjson
-from pydantic import TypeAdapter
 
 from fairshot_proxy.results import Answered
 
-_ANSWERED = TypeAdapter(Answered)
+_CHECKSUM_BYTES = 8
 _BATCH = 500
 
 
@@ -20,6 +20,9 @@ class CacheError(Exception):
 
 class Cache(Protocol):
     """Opened at its first use, and again after a failure, so it comes back unaided."""
+
+    def peek(self, key: str, ttl: float) -> Answered | None:
+        """What `get` would give, if that can be had without waiting."""
 
     async def get(self, key: str, ttl: float) -> Answered | None:
         """The answer stored less than `ttl` seconds ago. A hit does not renew it."""
@@ -32,19 +35,27 @@ class Cache(Protocol):
     async def close(self) -> None: ...
 
 
-def pack(answered: Answered) -> bytes:
-    """JSON. The format's version is part of every key."""
-    return orjson.dumps([time.time(), answered])
+def pack(key: str, answered: Answered) -> bytes:
+    """A checksum, then JSON. The format's version is part of every key."""
+    content = orjson.dumps([time.time(), answered])
+    return _checksum(key, content) + content
 
 
-def unpack(entry: bytes | None, ttl: float) -> Answered | None:
+def unpack(key: str, entry: bytes | None, ttl: float) -> Answered | None:
+    """None for what is absent, damaged or a later release's: the next answer takes its place."""
+    if not entry or entry[:_CHECKSUM_BYTES] != _checksum(key, content := entry[_CHECKSUM_BYTES:]):
+        return None
     try:
-        stored, fields = orjson.loads(entry or b"")
-        _ANSWERED.validate_python(fields)
+        stored, fields = orjson.loads(content)
         # Checked here too, so that lowering `cache_ttl` applies to what is stored already.
         return Answered(**fields) if time.time() - stored < ttl else None
     except (ValueError, TypeError):
-        return None  # Absent, damaged or a later release's: the next answer takes its place.
+        return None
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    """Of the key too, since a damaged index can lead to another key's entry."""
+    return b"%08x" % crc32(content, crc32(key.encode()))
 
 
 def batches(keys: Iterable[str]) -> Iterator[list[str]]:

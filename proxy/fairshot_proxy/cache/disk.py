@@ -1,30 +1,36 @@
-"""The cache on disk, shared by all of a machine's workers."""
+"""The cache on disk, shared by all of a machine's workers.
+
+A look-up takes less time than a trip to a thread, so it is done on the event loop while the disk is
+quick. Answers that arrive together are written together, in a thread.
+"""
 
 import asyncio
-import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import diskcache
-from diskcache.core import DBNAME, MODE_BINARY, MODE_RAW
-from filelock import FileLock
-
 from fairshot_core.errors import FairshotError
-from fairshot_core.storage import private_folder
 from fairshot_proxy.cache.base import CacheError, batches, pack, unpack
+from fairshot_proxy.cache.file import PATIENCE_SECONDS, CacheFile, CorruptError, Row, remove
 from fairshot_proxy.results import Answered
 
-_PATIENCE_SECONDS = 5
 _REST_SECONDS = 10
-_CORRUPT = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_SLOW_SECONDS = 0.05
+_WARY_SECONDS = 1
 
 Result = TypeVar("Result")
+
+
+@dataclass
+class _Batch:
+    rows: list[Row] = field(default_factory=list)
+    waiting: list[asyncio.Future[None]] = field(default_factory=list)
 
 
 class DiskCache:
@@ -32,144 +38,100 @@ class DiskCache:
 
     def __init__(self, folder: Path, size_limit: int) -> None:
         self._folder = folder
-        self._resting_until = 0.0
-        # Threads of its own, so that a hit never queues behind embedding or a model.
-        self._reader = _Connection(folder, size_limit, "cache-reader")
-        self._writer = _Connection(folder, size_limit, "cache-writer")
+        self._reader = _Lane(CacheFile(folder, size_limit), "cache-reader")
+        self._writer = _Lane(CacheFile(folder, size_limit), "cache-writer")
+        self._resting_until = self._wary_until = 0.0
+        self._next = _Batch()
+        self._writing: asyncio.Task[None] | None = None
+
+    def peek(self, key: str, ttl: float) -> Answered | None:
+        return unpack(key, self._read_at_once(key), ttl)
 
     async def get(self, key: str, ttl: float) -> Answered | None:
-        def read(cache: diskcache.Cache) -> Answered | None:
-            try:
-                return unpack(cache.get(key), ttl)
-            except ValueError:
-                return None  # Pickled, so not ours: the next answer takes its place.
-
-        return await self._run(self._reader, read)
+        entry = self._read_at_once(key)
+        if entry is None:
+            entry = await self._run(self._reader, partial(self._reader.file.read, key))
+        return unpack(key, entry, ttl)
 
     async def put(self, key: str, answered: Answered, ttl: float) -> None:
-        entry = pack(answered)
-        await self._run(self._writer, lambda cache: cache.set(key, entry, expire=ttl))
+        written = asyncio.get_running_loop().create_future()
+        self._next.rows.append(Row(key, time.time() + ttl, pack(key, answered)))
+        self._next.waiting.append(written)
+        if self._writing is None or self._writing.done():
+            self._writing = asyncio.create_task(self._write_until_none_waits())
+        await written
 
     async def delete(self, keys: Iterable[str]) -> None:
-        def remove(batch: list[str], cache: diskcache.Cache) -> None:
-            with cache.transact():
-                for key in batch:
-                    # `delete` passes over an expired entry, and leaves it in the file.
-                    cache.set(key, b"")
-                    cache.delete(key)
-
         for batch in batches(keys):
-            await self._run(self._writer, partial(remove, batch))
+            await self._run(self._writer, partial(self._writer.file.delete, batch))
+        await self._run(self._writer, self._writer.file.scrub)
 
     async def close(self) -> None:
-        await self._reader.close()
-        await self._writer.close()
+        for lane in (self._reader, self._writer):
+            await lane.run(lane.file.close)
 
-    async def _run(
-        self, connection: "_Connection", action: Callable[[diskcache.Cache], Result]
-    ) -> Result:
+    def _read_at_once(self, key: str) -> bytes | None:
+        """None if it is a job for the thread."""
+        started = time.monotonic()
+        if started < self._wary_until or self._reader.unfinished:
+            return None
+        try:
+            return self._reader.file.read_if_open(key)
+        except (OSError, sqlite3.Error, UnicodeDecodeError):
+            return None  # The thread meets it too, and knows what to do.
+        finally:
+            if (ended := time.monotonic()) - started > _SLOW_SECONDS:
+                self._wary_until = ended + _WARY_SECONDS
+
+    async def _write_until_none_waits(self) -> None:
+        while self._next.rows:
+            batch, self._next = self._next, _Batch()
+            failure: str | None = f"{self._folder} was not written."
+            try:
+                await self._run(self._writer, partial(self._writer.file.write, batch.rows))
+                failure = None
+            except CacheError as error:
+                failure = str(error)
+            finally:
+                for written in batch.waiting:
+                    _settle(written, failure)
+
+    async def _run(self, lane: "_Lane", work: Callable[[], Result]) -> Result:
         if time.monotonic() < self._resting_until:
             raise CacheError(f"{self._folder} is too slow.")
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(PATIENCE_SECONDS):
                 try:
-                    return await connection.run(action)
-                except _CorruptError as error:
+                    return await lane.run(work)
+                except CorruptError as error:
                     await self.close()  # Windows deletes no open file.
-                    await asyncio.to_thread(_empty, self._folder, error.file)
+                    await asyncio.to_thread(remove, self._folder, error)
                     raise CacheError(f"{self._folder} was corrupt, and is now empty.") from error
-        except (TimeoutError, diskcache.Timeout) as error:
+        except TimeoutError as error:
             self._resting_until = time.monotonic() + _REST_SECONDS  # Or each request would wait.
             raise CacheError(f"{self._folder} is too slow.") from error
         except (OSError, sqlite3.Error, FairshotError) as error:
             raise CacheError(f"{self._folder}: {error}") from error
 
 
-class _Connection:
-    """A thread, and the database as that thread has it open."""
+class _Lane:
+    """A connection with its own thread, so that it never queues behind embedding or a model."""
 
-    def __init__(self, folder: Path, size_limit: int, name: str) -> None:
-        self._folder = folder
-        self._size_limit = size_limit
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix=name)
-        self._cache: diskcache.Cache | None = None
-        self._file: int | None = None
-
-    async def run(self, action: Callable[[diskcache.Cache], Result]) -> Result:
-        return await asyncio.wrap_future(self._thread.submit(self._run, action))
-
-    async def close(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._close))
-
-    def _run(self, action: Callable[[diskcache.Cache], Result]) -> Result:
-        try:
-            # A file that was deleted under us would go on working, for this worker alone.
-            if self._cache is None or self._file != _file_number(self._folder):
-                self._open()
-            return action(self._cache)
-        except (OSError, sqlite3.Error) as error:
-            self._close()
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _CORRUPT:
-                raise _CorruptError(self._file) from error
-            raise
-
-    def _open(self) -> None:
-        self._close()
-        with _lock(private_folder(self._folder)):
-            try:
-                self._cache = diskcache.Cache(
-                    str(self._folder),
-                    timeout=_PATIENCE_SECONDS,
-                    disk=_NoPickle,
-                    size_limit=self._size_limit,
-                    eviction_policy="least-recently-stored",  # Under it, a read writes nothing.
-                )
-            finally:
-                self._file = _file_number(self._folder)
-
-    def _close(self) -> None:
-        cache, self._cache = self._cache, None
-        if cache is not None:
-            with suppress(sqlite3.Error):
-                cache.close()
-
-
-class _CorruptError(Exception):
-    def __init__(self, file: int | None) -> None:
+    def __init__(self, file: CacheFile, name: str) -> None:
         self.file = file
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix=name)
+        self.unfinished: set[Future[Any]] = set()
+
+    async def run(self, work: Callable[[], Result]) -> Result:
+        started = self._thread.submit(work)
+        self.unfinished.add(started)
+        started.add_done_callback(self.unfinished.discard)
+        return await asyncio.wrap_future(started)
 
 
-class _NoPickle(diskcache.Disk):  # type: ignore[misc]
-    """A row's own `mode` decides whether it is unpickled, so storing only bytes is not enough."""
-
-    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> Any:
-        if mode not in (MODE_RAW, MODE_BINARY):
-            raise ValueError("The cache holds an entry that Fairshot did not write.")
-        return super().fetch(mode, filename, value, read)
-
-    def get(self, key: Any, raw: bool) -> Any:
-        if not raw:
-            raise ValueError("The cache holds a key that Fairshot did not write.")
-        return super().get(key, raw)
-
-
-def _empty(folder: Path, corrupt_file: int | None) -> None:
-    with _lock(folder):
-        if _file_number(folder) != corrupt_file:
-            return  # Another worker has seen to it.
-        for large_entries in folder.glob("[0-9a-f][0-9a-f]"):
-            shutil.rmtree(large_entries, ignore_errors=True)
-        for suffix in ("-wal", "-shm", ""):
-            (folder / f"{DBNAME}{suffix}").unlink(missing_ok=True)
-
-
-def _lock(folder: Path) -> FileLock:
-    """Held to open the database and to delete it, so that no one opens half of it."""
-    return FileLock(folder / "cache.lock", timeout=_PATIENCE_SECONDS)
-
-
-def _file_number(folder: Path) -> int | None:
-    try:
-        return Path(folder, DBNAME).stat().st_ino
-    except FileNotFoundError:
-        return None
+def _settle(written: asyncio.Future[None], failure: str | None) -> None:
+    with suppress(asyncio.InvalidStateError):  # Its caller has hung up.
+        if failure:
+            written.set_exception(CacheError(failure))
+        else:
+            written.set_result(None)

@@ -36,14 +36,17 @@ class RedisCache:
         self._probe: asyncio.Task[None] | None = None
         self._trouble = ""
 
+    def peek(self, key: str, ttl: float) -> None:
+        return None
+
     async def get(self, key: str, ttl: float) -> Answered | None:
         # Unlike GET, MGET takes a key of another type for an absent one.
         [entry] = await self._run_unless_down("MGET", _PREFIX + key)
-        return unpack(entry, ttl)
+        return unpack(key, entry, ttl)
 
     async def put(self, key: str, answered: Answered, ttl: float) -> None:
         milliseconds = math.ceil(min(ttl, _LONGEST_TTL_SECONDS) * 1000)
-        await self._run_unless_down("SET", _PREFIX + key, pack(answered), "PX", milliseconds)
+        await self._run_unless_down("SET", _PREFIX + key, pack(key, answered), "PX", milliseconds)
 
     async def delete(self, keys: Iterable[str]) -> None:
         for batch in batches(keys):

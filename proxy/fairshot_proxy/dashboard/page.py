@@ -64,15 +64,9 @@ def _hash(asset: str) -> str:
 
 @cache
 def _environment() -> "Environment":
-    from jinja2 import Environment, PackageLoader, StrictUndefined
+    from fairshot_core import templates
 
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates.environment(__package__)
     environment.globals |= {"style": _asset("page.css"), "script": _asset("page.js")}
     environment.filters |= {
         "number": "{:,}".format,

@@ -39,9 +39,13 @@ class BatchWriter:
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._write_until_empty())
 
-    async def flush(self) -> None:
+    async def flush(self, *, even_if_failing: bool = True) -> None:
         """Write the rows that are waiting now, unless the ledger fails."""
+        if self.failing and not even_if_failing:
+            return
         async with self._writing:
+            if self.failing and not even_if_failing:
+                return  # Or each of those that queued here would wait for it to fail again.
             for left in range(len(self._waiting), 0, -_LARGEST_BATCH):
                 batch = self._waiting[: min(left, _LARGEST_BATCH)]
                 try:
@@ -58,8 +62,8 @@ class BatchWriter:
         if self._task and not self._task.done():
             self._task.cancel()
             await asyncio.wait([self._task])
-        if not self.failing:  # A task that is cancelled before it starts has written nothing.
-            await self.flush()
+        # A task that is cancelled before it starts has written nothing.
+        await self.flush(even_if_failing=False)
         if self._waiting:
             log.error("%d predictions are lost: the ledger is not available.", len(self._waiting))
 

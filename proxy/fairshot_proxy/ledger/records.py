@@ -9,7 +9,7 @@ UNGROUPED = ""
 """In place of an attribute: all rows, whatever their groups."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class _Request:
     id: str
     time: float
@@ -34,12 +34,12 @@ class _Request:
     """The caller's own name for what was classified."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Prediction(_Request):
     cache_key: str | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Record(_Request):
     """A prediction with its feedback, whose groups take the place of the request's."""
 
@@ -52,7 +52,7 @@ class Record(_Request):
         return bool(self.sampled_by)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Feedback:
     subject: str
     """A reply's id, or what `subject_of` makes of a reference."""
@@ -65,7 +65,7 @@ class Feedback:
     """Whether the label was given because the reply was drawn for review."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Savings:
     """The tokens that one backend's answers cost, and those that the cache spared it."""
 

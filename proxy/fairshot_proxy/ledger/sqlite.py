@@ -13,6 +13,7 @@ from sqlalchemy.dialects.sqlite import insert
 from fairshot_core.storage import private_folder
 from fairshot_proxy.ledger.database import Access, Database, Transaction, Values
 from fairshot_proxy.ledger.schema import stored_names
+from fairshot_proxy.sqlite_rows import inserts
 
 _SCRUB_MILLISECONDS = 2000
 
@@ -77,10 +78,8 @@ class _Transaction(Transaction):
         return column.in_(select(func.json_each(stored_names(values)).table_valued("value")))
 
     def append(self, table: Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-        if rows:
-            names, marks = '", "'.join(columns), ", ".join("?" * len(columns))
-            statement = f'INSERT INTO {table.name} ("{names}") VALUES ({marks})'
-            self.connection.exec_driver_sql(statement, list(map(tuple, rows)))
+        for statement in inserts(f"INSERT INTO {table.name}", columns, rows):
+            self.connection.exec_driver_sql(*statement)
 
     def merge(self, table: Table, rows: Sequence[Values], instead: Callable[[Any], Values]) -> None:
         if rows:

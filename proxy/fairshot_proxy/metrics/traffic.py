@@ -1,7 +1,8 @@
 """Counters and timings. With several workers, prometheus-client adds them up through files."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import Metric
@@ -44,42 +45,43 @@ class Traffic:
         self._backend_errors = self._counter(
             "backend_errors", "Failed calls, even if a fallback answered.", "task", "backend"
         )
-        self._stages = Histogram(
+        stages = Histogram(
             "fairshot_stage_duration_seconds",
             "Time spent in each stage of a task's request.",
             ["task", "stage"],
             buckets=_BUCKETS,
             registry=self._registry,
         )
+        self._stages = cache(stages.labels)
         self._groups = FirstGroups()
 
     def observe(self, query: Query, trace: Trace, most_groups: int) -> None:
         task = query.setup.name
-        self._lookups.labels(task, trace.cache).inc()
+        self._lookups(task, trace.cache).inc()
         for stage, seconds in trace.seconds.items():
-            self._stages.labels(task, stage).observe(seconds)
+            self._stages(task, stage).observe(seconds)
         for mishap in set(trace.mishaps):
-            self._warnings.labels(task, mishap).inc()
+            self._warnings(task, mishap).inc()
         if trace.label is not None:
             for attribute, group in self._groups.of(task, query.groups, most_groups):
-                self._predictions.labels(task, attribute, group, trace.label).inc()
+                self._predictions(task, attribute, group, trace.label).inc()
 
     def observe_hit(self, row: Prediction, backend: BackendConfig | None) -> None:
         prompt, completion = row.saved_prompt_tokens, row.saved_completion_tokens
-        self._saved_tokens.labels(row.task, "prompt").inc(prompt)
-        self._saved_tokens.labels(row.task, "completion").inc(completion)
+        self._saved_tokens(row.task, "prompt").inc(prompt)
+        self._saved_tokens(row.task, "completion").inc(completion)
         if backend and backend.input_price is not None and backend.output_price is not None:
             cost = prompt * backend.input_price + completion * backend.output_price
-            self._saved_dollars.labels(row.task).inc(cost / 1e6)
+            self._saved_dollars(row.task).inc(cost / 1e6)
 
     def observe_call(self, query: Query, trace: Trace) -> None:
         if query.replay:
             return
         task = query.setup.name
         for backend in trace.failed_backends:
-            self._backend_errors.labels(task, backend).inc()
-        self._tokens.labels(task, "prompt").inc(trace.usage.prompt)
-        self._tokens.labels(task, "completion").inc(trace.usage.completion)
+            self._backend_errors(task, backend).inc()
+        self._tokens(task, "prompt").inc(trace.usage.prompt)
+        self._tokens(task, "completion").inc(trace.usage.completion)
 
     def collect(self) -> Iterable[Metric]:
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
@@ -88,5 +90,6 @@ class Traffic:
         MultiProcessCollector(every_worker)  # type: ignore[no-untyped-call]
         return every_worker.collect()
 
-    def _counter(self, name: str, help: str, *labels: str) -> Counter:
-        return Counter(f"fairshot_{name}", help, labels, registry=self._registry)
+    def _counter(self, name: str, help: str, *labels: str) -> Callable[..., Counter]:
+        """Gives the series for some labels. The library's own look-up is slow."""
+        return cache(Counter(f"fairshot_{name}", help, labels, registry=self._registry).labels)

@@ -27,20 +27,20 @@ class LabelReader:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._prose = ProseReader(vocabulary)
+        self._as_taught = {it: self._whole(it) for it in vocabulary.answers.values()}
 
     def read(self, answer: Answer, path: Sequence[str] = ()) -> str | None:
         """The label that `answer` names. `path` leads to its field in a structured answer."""
         text = without_thoughts(answer.text)
         if answer.refused or not text or len(text) > _LONGEST_ANSWER:
             return None
-        label = self._whole(text)
+        label = self._as_taught.get(text) or self._whole(text)
         if answer.cut_off:
             could_be = self._vocabulary.begun_by(text.strip(_DECORATION))
             return label if could_be <= {label} else None
         if label:
             return label
-        start, end = text.find("{"), text.rfind("}")
-        if 0 <= start < end and (document := parse_object(text[start : end + 1])) is not None:
+        if (document := object_in(text)[1]) is not None:
             if path:
                 return self._in_field(document, path)
             # A tool's other arguments, such as a search query, may hold a label's word too.
@@ -123,6 +123,14 @@ class SubstringReader(LabelReader):
         return min(found)[2] if found and not answer.refused else None
 
 
+def object_in(text: str) -> tuple[str, Json | None, str]:
+    """The JSON object in an answer, between what comes before it and after it."""
+    start, end = text.find("{"), text.rfind("}") + 1
+    return text[:start], parse_object(text[start:end]) if 0 <= start < end else None, text[end:]
+
+
 def without_thoughts(text: str) -> str:
+    if "<" not in text:
+        return text.strip()
     said = _THOUGHTS_END.split(text)[-1]
     return "" if _THOUGHTS_START.search(said) else said.strip()

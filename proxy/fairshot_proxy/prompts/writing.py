@@ -19,7 +19,7 @@ _BLOCK_CLOSING = "End of the examples. Now answer for the following, in the form
 _GAP = "\n\n"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Occasion:
     """What the prompt depends on, apart from the task and the shots."""
 
@@ -31,7 +31,7 @@ class Occasion:
     has_turns: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Budget:
     tokens: int
     """What is left for Fairshot's additions."""
@@ -67,21 +67,25 @@ class PromptWriter:
         fixed = [bare.system, bare.before, bare.after]
         room = budget.tokens - sum(map(budget.count, fixed))
         room -= budget.count(_BLOCK_OPENING + _BLOCK_CLOSING) if as_block else 0
-        shots = []
+        shots, exchanges = [], []
         for shot in usable:
-            cost = sum(map(budget.count, self._exchange(shot, occasion, as_block)))
+            question, answer = self._exchange(shot, occasion, as_block)
+            cost = budget.count(question) + budget.count(answer)
             if cost <= room:
                 shots.append(shot)
+                exchanges.append((question, answer))
                 room -= cost
         if self._task.order == "nearest-last":
             shots.reverse()
-        return self._prompt(shots, occasion, as_block), shots
+            exchanges.reverse()
+        return self._prompt(exchanges, occasion, as_block), shots
 
-    def _prompt(self, shots: Sequence[Example], occasion: Occasion, as_block: bool) -> Prompt:
+    def _prompt(
+        self, exchanges: Sequence[tuple[str, str]], occasion: Occasion, as_block: bool
+    ) -> Prompt:
         instruction = self._task.instruction
         if instruction is None:
             instruction = self._instruction + ("" if occasion.shape else _PLAIN_ANSWER)
-        exchanges = [self._exchange(shot, occasion, as_block) for shot in shots]
         before, after = self._attribute_line(occasion.groups), ""
         if occasion.wording is None:
             before, after = before + self._opening, self._cue.rstrip()

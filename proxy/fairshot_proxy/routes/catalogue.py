@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from fairshot_proxy.backends.base import Backend, Caller
-from fairshot_proxy.backends.compatible import CompatibleBackend, read
+from fairshot_proxy.backends.compatible import CompatibleBackend
 from fairshot_proxy.documents import Json, as_objects, as_text, parse_object
 from fairshot_proxy.errors import ApiError
 from fairshot_proxy.routes.edge import visit_of
@@ -84,7 +84,7 @@ async def _listed_by(backend: CompatibleBackend, caller: Caller) -> list[Json]:
     async with backend.request("GET", "models", b"", caller) as response:
         if response.status >= 400:
             raise await backend.error_from(response)
-        return as_objects((parse_object(await read(response)) or {}).get("data"))
+        return as_objects((parse_object(await backend.read(response)) or {}).get("data"))
 
 
 def _model(name: str, owner: str) -> Json:

@@ -3,18 +3,18 @@
 import logging
 import re
 import time
+from collections.abc import Awaitable
 from dataclasses import dataclass, field
 
-from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fairshot_proxy.access import Role
+from fairshot_proxy.access import CALLER, Role
 from fairshot_proxy.dashboard import page
 from fairshot_proxy.documents import Json
 from fairshot_proxy.errors import ApiError, NoAnswerError
-from fairshot_proxy.logs import log, request_id
+from fairshot_proxy.logs import log, log_request, request_id
 from fairshot_proxy.service import Service
 
 _OPEN_PATHS = ("/healthz", "/readyz")
@@ -25,24 +25,33 @@ class BrokenOffError(Exception):
     """A reply that has begun cannot be finished. Only a cut connection can tell the caller so."""
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class Visit:
     """One HTTP request's standing."""
 
     service: Service
-    id: str
-    role: Role = field(default_factory=lambda: Role(admin=False))
+    headers: dict[str, str]
+    """By their names in lower case. Of two with one name, the first."""
+    role: Role = CALLER
     notes: Json = field(default_factory=dict)
     """For its line in the log."""
+    reply_id: str | None = None
+    """A task's reply has an id of its own, which takes feedback."""
 
-    def take_id(self, reply_id: str) -> None:
-        self.id = reply_id
-        request_id.set(reply_id)
+    def id(self) -> str:
+        self.reply_id = self.reply_id or self.service.signer.new_id()
+        return self.reply_id
 
 
 def visit_of(request: Request) -> Visit:
     visit: Visit = request.scope["fairshot.visit"]
     return visit
+
+
+def own_path(scope: Scope) -> str:
+    """Without the prefix that the application is mounted under."""
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", ""))
 
 
 class Edge:
@@ -53,31 +62,36 @@ class Edge:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        visit = scope["fairshot.visit"] = Visit(self._service, self._service.signer.new_id())
+        service = self._service
+        headers = {a.decode("latin-1"): b.decode("latin-1") for a, b in reversed(scope["headers"])}
+        visit = scope["fairshot.visit"] = Visit(service, headers)
         outer_id = request_id.set(visit.id)
         _tidy_slashes(scope)
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        path = own_path(scope)
         started, status = time.perf_counter(), 0
 
-        async def watched(message: Message) -> None:
+        def watched(message: Message) -> Awaitable[None]:
             nonlocal status
             status = message.get("status", status)
-            await send(message)
+            return send(message)
 
         try:
             if path not in _OPEN_PATHS:
-                visit.role = self._service.keys.role(Headers(scope=scope))
+                visit.role = service.keys.role(headers)
             await self._app(scope, receive, watched)
         except (ClientDisconnect, BrokenOffError):
             pass
         except Exception as error:
             reply = _as_reply(error, visit)
-            if reply.status_code == 401 and path == page.PATH and _is_a_browsers(scope):
-                reply = page.sign_in_page({"www-authenticate": "Bearer", "x-fairshot-id": visit.id})
+            from_a_browser = "text/html" in headers.get("accept", "")
+            if reply.status_code == 401 and path == page.PATH and from_a_browser:
+                reply = page.sign_in_page(
+                    {"www-authenticate": "Bearer", "x-fairshot-id": visit.id()}
+                )
             if not status:
                 await reply(scope, receive, watched)
         finally:
-            request_id.set(visit.id)
+            service.bodies.release(visit)
             _log(scope, path, status or _CLIENT_HUNG_UP, time.perf_counter() - started, visit)
             request_id.reset(outer_id)
 
@@ -90,15 +104,11 @@ def _tidy_slashes(scope: Scope) -> None:
         scope.update(path=tidy, raw_path=tidy_raw.encode("latin-1"))
 
 
-def _is_a_browsers(scope: Scope) -> bool:
-    return "text/html" in Headers(scope=scope).get("accept", "")
-
-
 def _as_reply(error: Exception, visit: Visit) -> Response:
     if not isinstance(error, ApiError):
         log.error("A request failed unexpectedly.", exc_info=error)
         error = NoAnswerError(500, "internal_error", "Fairshot failed. Its log says where.")
-    return Response(error.content, error.status, error.headers | {"x-fairshot-id": visit.id})
+    return Response(error.content, error.status, error.headers | {"x-fairshot-id": visit.id()})
 
 
 def _log(scope: Scope, path: str, status: int, seconds: float, visit: Visit) -> None:
@@ -108,4 +118,4 @@ def _log(scope: Scope, path: str, status: int, seconds: float, visit: Visit) -> 
         route = getattr(scope.get("route"), "path", None)
         fields = {"method": scope["method"], "route": route, "status": status}
         fields |= {"milliseconds": round(seconds * 1000, 1), **visit.notes}
-        log.log(level, "request", extra={"fields": fields})
+        log_request(level, fields)

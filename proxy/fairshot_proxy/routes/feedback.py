@@ -40,6 +40,8 @@ async def feedback(request: Request) -> Response:
             at = next(at for at, row in enumerate(rows, 1) if row.subject in error.ids)
             raise not_found(f"Item {at}: {ERASED}" if numbered else ERASED) from None
 
+    # Or a crash could keep the feedback, and lose the prediction that it judges.
+    await service.ledger_writer.flush(even_if_failing=False)
     with _needing_the_ledger("Feedback"):
         await service.keeper.run(check_and_store)
     return JSONResponse({"stored": len(items)})

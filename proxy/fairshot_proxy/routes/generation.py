@@ -36,11 +36,11 @@ async def generate(request: Request, wire: Wire) -> Response:
     try:
         limit = "task_body_bytes" if setup else "passthrough_body_bytes"
         raw = await read_body(request, limits, limit)
-        body = await parse_body(raw, limits)
+        body = await parse_body(request, raw, limits)
         if not isinstance(body, dict):
             raise invalid_request("The request's body must be a JSON object.")
         body = with_backends_previous_id(body)
-        incoming = Incoming(wire, body, request.headers, caller_of(request))
+        incoming = Incoming(wire, body, visit.headers, caller_of(request))
         setup = setup or task_in_body(deployment, incoming)
         if setup is None:
             return pass_generation(request, incoming, raw)
@@ -48,18 +48,18 @@ async def generate(request: Request, wire: Wire) -> Response:
         options = options_of(incoming)
         if options.is_replay:
             visit.role.require_admin("A replay")
-        reply_id = visit.id if options.is_replay else visit.service.signer.new_id(setup.name)
+        reply_id = visit.id() if options.is_replay else visit.service.signer.new_id(setup.name)
         query = await query_for(deployment, setup, incoming, options, reply_id)
     except RefusedError:
         if setup:
             _count(visit, setup.name, "refused")
         raise
-    visit.take_id(query.id)
+    visit.reply_id = query.id
     answering = _Answering(visit, query, Trace())
     return Attended(answering.explain if options.explain else answering.deliver)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Answering:
     visit: Visit
     query: Query
@@ -117,4 +117,4 @@ class _Answering:
 
 def _count(visit: Visit, task: str, outcome: Outcome) -> None:
     visit.notes |= {"task": task, "outcome": outcome}
-    visit.service.traffic.requests.labels(task, outcome).inc()
+    visit.service.traffic.requests(task, outcome).inc()

@@ -1,5 +1,6 @@
 """What belongs to no task goes to the backend, and comes back, unchanged."""
 
+import asyncio
 import json
 import re
 from dataclasses import replace
@@ -64,7 +65,7 @@ def pass_generation(request: Request, incoming: Incoming, raw: bytes) -> Respons
 
 def _at_deployment(caller: Caller, request: Request) -> Caller:
     """Only a client that speaks Azure's older API, with its `api-version`, names a deployment."""
-    if "api-version" not in request.query_params:
+    if not caller.query or "api-version" not in request.query_params:
         return caller
     deployment = request.path_params.get("deployment", "")
     _check_stays_below(deployment)
@@ -87,7 +88,7 @@ def _backend(request: Request) -> Backend:
             "This request belongs to no task. Name one as the `model`, or set `passthrough` to "
             "the backend that should get such requests.",
         )
-    service.traffic.passthrough.labels(backend.name).inc()
+    service.traffic.passthrough(backend.name).inc()
     return backend
 
 
@@ -105,9 +106,15 @@ async def _forward(
                 raise await backend.error_from(response)
             if response.status >= 300:
                 raise invalid_reply(f"{backend.name!r} sent a redirect. Check its `base_url`")
-            await sender.start(response.status, coming_back(response.headers, with_content=True))
-            async for chunk in response.content.iter_any():
-                await sender.write(chunk)
+            headers = coming_back(response.headers, with_content=True)
+            if response.content.is_eof() and (whole := await response.content.read()):
+                await sender.whole(response.status, headers, whole)
+                return
+            await sender.start(response.status, headers)
+            async for chunk in backend.chunks(response):
+                # A caller that has stopped reading would keep the backend's place for ever.
+                async with asyncio.timeout(backend.config.timeout):
+                    await sender.write(chunk)
     except ApiError:
         if sender.started:
             raise BrokenOffError from None

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 from urllib.parse import unquote
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from fairshot_core.config import Limits
 from fairshot_proxy.backends.base import Caller
@@ -15,20 +15,24 @@ from fairshot_proxy.errors import RefusedError, over_limit
 from fairshot_proxy.routes.edge import visit_of
 from fairshot_proxy.setups import Setup
 
-_QUICK_TO_PARSE = 64 * 1024
+_SMALL_BYTES = 64 * 1024
+_BYTES_A_VALUE = 48  # Once parsed, `[{},{},...]` takes thirty times its length.
+_STALL_SECONDS = 30
 
 
 def named_task(request: Request, deployment: Deployment) -> Setup | None:
     """The task in the path, or else in the header. Raises a 404 if there is no such task."""
-    name = request.path_params.get("task") or unquote(request.headers.get("x-fairshot-task", ""))
+    in_header = visit_of(request).headers.get("x-fairshot-task", "")
+    name = request.path_params.get("task") or unquote(in_header)
     return deployment.named(name) if name else None
 
 
 def caller_of(request: Request) -> Caller:
-    headers = dict(request.headers)
+    visit = visit_of(request)
+    headers = visit.headers
     return Caller(
         headers=going_upstream(headers),
-        credentials={} if visit_of(request).service.keys.on else credentials_in(headers),
+        credentials={} if visit.service.keys.on else credentials_in(headers),
         all_headers=headers,
         query=request.scope["query_string"].decode("latin-1"),
         retrying=headers.get("x-stainless-retry-count", "0") != "0",
@@ -37,14 +41,26 @@ def caller_of(request: Request) -> Caller:
 
 async def read_body(request: Request, limits: Limits, key: str) -> bytes:
     """The body, refused as soon as it is known to be over the limit named `key`."""
-    declared = request.headers.get("content-length", "")
+    visit = visit_of(request)
+    declared = visit.headers.get("content-length", "")
     if declared.isascii() and declared.isdigit():
         check_size(int(declared[:20]), limits, key)
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        check_size(len(body), limits, key)
-    return bytes(body)
+    chunks, size, message = [], 0, await request.receive()
+    while message["type"] == "http.request":
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
+        check_size(size, limits, key)
+        if size > _SMALL_BYTES:
+            visit.service.bodies.hold(visit, size, limits.held_body_bytes)
+        if not message.get("more_body"):
+            return b"".join(chunks)
+        try:
+            async with asyncio.timeout(_STALL_SECONDS):
+                message = await request.receive()
+        except TimeoutError:
+            problem = f"Nothing more of the request's body came for {_STALL_SECONDS} s."
+            raise RefusedError(408, "request_timeout", problem) from None
+    raise ClientDisconnect
 
 
 def check_size(size: int, limits: Limits, key: str) -> None:
@@ -53,13 +69,17 @@ def check_size(size: int, limits: Limits, key: str) -> None:
 
 
 async def read_json(request: Request, limits: Limits) -> Any:
-    return await parse_body(await read_body(request, limits, "passthrough_body_bytes"), limits)
+    raw = await read_body(request, limits, "passthrough_body_bytes")
+    return await parse_body(request, raw, limits)
 
 
-async def parse_body(raw: bytes, limits: Limits) -> Any:
-    if len(raw) > _QUICK_TO_PARSE:
-        return await asyncio.to_thread(_parsed, raw, limits)
-    return _parsed(raw, limits)
+async def parse_body(request: Request, raw: bytes, limits: Limits) -> Any:
+    if len(raw) <= _SMALL_BYTES:
+        return _parsed(raw, limits)
+    visit = visit_of(request)
+    values = sum(map(raw.count, (b",", b"{", b"[")))
+    visit.service.bodies.hold(visit, len(raw) + values * _BYTES_A_VALUE, limits.held_body_bytes)
+    return await asyncio.to_thread(_parsed, raw, limits)
 
 
 def _parsed(raw: bytes, limits: Limits) -> Any:

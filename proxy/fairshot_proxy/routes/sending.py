@@ -8,6 +8,8 @@ import orjson
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+_UNWATCHED_SECONDS = 0.05  # A reply that is done by then is spared the task that watches.
+
 
 class Sender:
     def __init__(self, send: Send) -> None:
@@ -16,9 +18,12 @@ class Sender:
         self.finished = False
 
     async def json(self, document: object, headers: Mapping[str, str]) -> None:
-        content = orjson.dumps(document)
-        described = {"content-type": "application/json", "content-length": str(len(content))}
-        await self.start(200, {**headers, **described})
+        await self.whole(
+            200, {**headers, "content-type": "application/json"}, orjson.dumps(document)
+        )
+
+    async def whole(self, status: int, headers: Mapping[str, str], content: bytes) -> None:
+        await self.start(status, {**headers, "content-length": str(len(content))})
         await self.finish(content)
 
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
@@ -43,19 +48,28 @@ class Attended(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         sender = Sender(send)
-        work = asyncio.create_task(self._work(sender))
+        loop = asyncio.get_running_loop()
+        watch: asyncio.Task[None] | None = None
+        attendance = asyncio.timeout(None)
 
-        async def cancel_on_hang_up() -> None:
+        async def end_on_hang_up() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
             if not sender.finished:
-                work.cancel()
+                attendance.reschedule(0)
 
-        watch = asyncio.create_task(cancel_on_hang_up())
+        def start_watching() -> None:
+            nonlocal watch
+            watch = loop.create_task(end_on_hang_up())
+
+        later = loop.call_later(_UNWATCHED_SECONDS, start_watching)
         try:
-            await asyncio.wait([work])
+            async with attendance:
+                await self._work(sender)
+        except TimeoutError:
+            if not attendance.expired():
+                raise
         finally:
-            watch.cancel()
-            work.cancel()
-        if not work.cancelled():
-            work.result()
+            later.cancel()
+            if watch:
+                watch.cancel()

@@ -12,7 +12,7 @@ from fairshot_proxy.routes.sending import Sender
 from fairshot_proxy.wire import Wire, sse
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Finished:
     reply: Json
     headers: Mapping[str, str]
@@ -20,7 +20,7 @@ class Finished:
     """Added to a whole reply, or to a stream's last event."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Delivery:
     """How one caller gets its reply."""
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 from fairshot_proxy.documents import Json
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Structure:
     """A request's demand for something other than plain text."""
 
@@ -20,7 +20,7 @@ class Structure:
     """False when the model is free to answer in some other way."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Prompt:
     """What Fairshot adds to a request."""
 
@@ -34,7 +34,7 @@ class Prompt:
     """`before` and `after` go around the last user message, which stays as it was typed."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Answer:
     """What the model said in one choice."""
 
@@ -47,7 +47,7 @@ class Answer:
     """The likeliest first tokens with their log-probabilities, if the caller asked for them."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Usage:
     prompt: int = 0
     completion: int = 0

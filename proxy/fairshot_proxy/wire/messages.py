@@ -14,9 +14,11 @@ def is_text_part(part: Any) -> bool:
 
 
 def text_of(content: Any) -> str:
+    if isinstance(content, str):
+        return content
     if isinstance(content, list):
         return "\n".join(part["text"] for part in content if is_text_part(part))
-    return as_text(content)
+    return ""
 
 
 def user_text(messages: Any) -> str | None:
