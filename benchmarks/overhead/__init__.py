@@ -1,0 +1,1 @@
+"""What Fairshot adds to a request, side by side with its peers."""

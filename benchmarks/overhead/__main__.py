@@ -1,0 +1,138 @@
+"""What Fairshot adds to a request, beside LiteLLM's proxy, TensorZero and a bare forwarder.
+
+    python -m benchmarks.overhead FOLDER...
+
+The folders hold train.csv and test.csv with text, label and group, and 10,000 train rows between
+them. Needs the dev extra, nginx and wrk, and installs the peers in the user's cache folder. Prints
+the tables of docs/performance.md, and exits with 1 if a target is missed.
+"""
+
+import argparse
+import resource
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import astuple
+from functools import partial
+from pathlib import Path
+from statistics import fmean, median
+from tempfile import TemporaryDirectory
+
+from benchmarks.harness import wrk
+from benchmarks.harness.servers import HttpServer, InstantBackend
+from benchmarks.harness.usage import machine, resident_bytes
+from benchmarks.overhead import peers, tables
+from benchmarks.overhead.measuring import Case, Figures, measure
+from benchmarks.overhead.tables import Gateway, Route
+from benchmarks.overhead.workload import TASK, Workload
+
+IN_FLIGHT = 1000
+
+
+def gateways(workload: Workload, backend_url: str) -> dict[Gateway, HttpServer]:
+    return {
+        Gateway.FAIRSHOT: workload.fairshot(backend_url, "similarity"),
+        Gateway.STATIC: workload.fairshot(backend_url, "similarity", "static"),
+        Gateway.FIXED: workload.fairshot(backend_url, "representative"),
+        Gateway.LITELLM: peers.LiteLlm(backend_url, cache=True),
+        Gateway.UNCACHED: peers.LiteLlm(backend_url, cache=False),
+        Gateway.TENSORZERO: peers.TensorZero(backend_url),
+        Gateway.FLOOR: peers.Floor(backend_url),
+    }
+
+
+def cases(workload: Workload, servers: dict[Gateway, HttpServer]) -> dict[Route, Case]:
+    new, repeated = workload.traffic, partial(workload.traffic, repeated=True)
+    fairshot, litellm = servers[Gateway.FAIRSHOT], servers[Gateway.LITELLM]
+    tensorzero = new("tensorzero::model_name::mock", root="/openai/v1")
+    return {
+        Route.HIT: Case(fairshot, repeated(TASK), recorded=True),
+        Route.PASSTHROUGH: Case(fairshot, new("mock")),
+        Route.FIXED: Case(servers[Gateway.FIXED], new(TASK), recorded=True),
+        Route.STATIC: Case(servers[Gateway.STATIC], new(TASK), recorded=True),
+        Route.SIMILARITY: Case(fairshot, new(TASK), recorded=True),
+        Route.LITELLM_HIT: Case(litellm, repeated("mock")),
+        Route.LITELLM_MISS: Case(litellm, new("mock")),
+        Route.LITELLM_UNCACHED: Case(servers[Gateway.UNCACHED], new("mock")),
+        Route.TENSORZERO: Case(servers[Gateway.TENSORZERO], tensorzero),
+        Route.FLOOR: Case(servers[Gateway.FLOOR], new("mock")),
+    }
+
+
+def start_up_seconds(server: HttpServer, rounds: int) -> float:
+    """Of a restart, so that indexes are built and code is compiled."""
+    times = []
+    for _ in range(rounds):
+        server.stop()
+        server.start()
+        times.append(server.start_up_seconds)
+    return median(times)
+
+
+def help_seconds() -> float:
+    command, times = [Path(sys.executable).with_name("fairshot"), "--help"], []
+    for _ in range(9):
+        started = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True)
+        times.append(time.perf_counter() - started)
+    return median(times)
+
+
+def in_flight(workload: Workload, seconds: int) -> wrk.Load:
+    traffic = workload.traffic(TASK)
+    with (
+        peers.SlowBackend(workload.answer) as backend,
+        workload.fairshot(f"{backend.origin}/v1", "representative") as fairshot,
+    ):
+        return wrk.run(fairshot.origin, traffic, connections=IN_FLIGHT, seconds=seconds)
+
+
+def compare(workload: Workload, rounds: int, seconds: int) -> tables.Results:
+    with ExitStack() as running:
+        backend = running.enter_context(InstantBackend(workload.answer))
+        servers = gateways(workload, f"{backend.origin}/v1")
+        start_up = {
+            name: start_up_seconds(running.enter_context(server), rounds)
+            for name, server in servers.items()
+        }
+        seen: dict[Route, list[Figures]] = {route: [] for route in Route}
+        for _ in range(rounds):  # In turns, so that a slow minute of the machine's spares no one.
+            for route, case in cases(workload, servers).items():
+                seen[route].append(measure(case, backend, seconds))
+                print(f"{route}: {seen[route][-1].rate:,.0f} a second", file=sys.stderr)
+        memory = {name: resident_bytes(server.process.pid) for name, server in servers.items()}
+    return tables.Results(
+        figures={
+            route: Figures(*map(median, zip(*map(astuple, all_), strict=True)))
+            for route, all_ in seen.items()
+        },
+        rates={route: [it.rate for it in all_] for route, all_ in seen.items()},
+        start_up=start_up,
+        memory=memory,
+        help_seconds=help_seconds(),
+        in_flight=in_flight(workload, 2 * seconds),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER")
+    parser.add_argument("--rounds", type=int, default=3, help="of which the median is shown")
+    parser.add_argument("--seconds", type=int, default=8, help="of load in each")
+    options = parser.parse_args()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 4 * IN_FLIGHT), most_files))
+    with TemporaryDirectory() as folder:
+        workload = Workload.read(options.folders, Path(folder, "pool.csv"))
+        try:
+            results = compare(workload, options.rounds, options.seconds)
+        except wrk.LoadError as error:
+            sys.exit(str(error))
+    words = fmean(len(text.split()) for text in workload.texts)
+    print(f"{machine()}. {len(workload.texts):,} texts of {words:.0f} words on average.")
+    sys.exit(0 if tables.show(results) else 1)
+
+
+if __name__ == "__main__":
+    main()

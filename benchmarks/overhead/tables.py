@@ -1,0 +1,103 @@
+"""The results, and whether they meet the targets."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from benchmarks.harness.wrk import Load
+from benchmarks.overhead.measuring import CONNECTIONS, Figures
+
+
+class Gateway(StrEnum):
+    FAIRSHOT = "Fairshot"
+    STATIC = "Fairshot, static embedder"
+    FIXED = "Fairshot, fixed shots"
+    LITELLM = "LiteLLM"
+    UNCACHED = "LiteLLM, cache off"
+    TENSORZERO = "TensorZero"
+    FLOOR = "Bare FastAPI + aiohttp"
+
+
+class Route(StrEnum):
+    HIT = "Fairshot, cache hit"
+    PASSTHROUGH = "Fairshot, passthrough"
+    FIXED = "Fairshot, miss with fixed shots"
+    STATIC = "Fairshot, `similarity` miss, static embedder"
+    SIMILARITY = "Fairshot, `similarity` miss"
+    LITELLM_HIT = "LiteLLM, cache hit"
+    LITELLM_MISS = "LiteLLM, miss"
+    LITELLM_UNCACHED = "LiteLLM, cache off"
+    TENSORZERO = "TensorZero"
+    FLOOR = "Bare FastAPI + aiohttp"
+
+
+_TIMES_A_MISS = {Route.PASSTHROUGH: 15, Route.FIXED: 15, Route.STATIC: 10, Route.SIMILARITY: 2}
+
+
+@dataclass(frozen=True)
+class Results:
+    figures: Mapping[Route, Figures]
+    rates: Mapping[Route, Sequence[float]]
+    """Of each round."""
+    start_up: Mapping[Gateway, float]
+    memory: Mapping[Gateway, int]
+    help_seconds: float
+    in_flight: Load
+
+
+def show(results: Results) -> bool:
+    """Whether every target is met."""
+    _head("", "p50, ms", "p99, ms", f"A second at {CONNECTIONS}", "Range", "CPU, ms")
+    for route, it in results.figures.items():
+        rates = results.rates[route]
+        latencies = (f"{1000 * seconds:.2f}" for seconds in (it.p50, it.p99))
+        spread = f"{min(rates):,.0f}–{max(rates):,.0f}"
+        _row(route, *latencies, f"{it.rate:,.0f}", spread, f"{1000 * it.cpu:.2f}")
+    _head("", "Start-up, s", "Memory, MB")
+    for gateway, seconds in results.start_up.items():
+        _row(gateway, f"{seconds:.2f}", f"{results.memory[gateway] / 1e6:.0f}")
+    _head("", "Target", "Measured", "")
+    targets = list(_targets(results))
+    for *cells, met in targets:
+        _row(*cells, "met" if met else "**missed**")
+    return all(met for *_, met in targets)
+
+
+def _targets(results: Results) -> Iterator[tuple[str, str, str, bool]]:
+    """LiteLLM is taken at its best: with its cache on or off, whichever does better."""
+    figures = results.figures
+    misses = figures[Route.LITELLM_MISS], figures[Route.LITELLM_UNCACHED]
+    times = figures[Route.HIT].rate / figures[Route.LITELLM_HIT].rate
+    yield Route.HIT, "20 × LiteLLM's hit", f"{times:.1f} ×", times >= 20
+    for route, target in _TIMES_A_MISS.items():
+        times = figures[route].rate / max(it.rate for it in misses)
+        yield route, f"{target} × LiteLLM's miss", f"{times:.1f} ×", times >= target
+    share = figures[Route.SIMILARITY].p50 / min(it.p50 for it in misses)
+    yield "Its p50", "under LiteLLM's", f"{share:.0%} of it", share < 1
+
+    for name, measured, most, target in (
+        ("Start-up", results.start_up, 0.25, "25% of LiteLLM's"),
+        ("Memory", results.memory, 1, "under LiteLLM's"),
+    ):
+        best = min(measured[Gateway.LITELLM], measured[Gateway.UNCACHED])
+        share = measured[Gateway.FAIRSHOT] / best
+        yield name, target, f"{share:.0%} of it", share < most
+    seconds = results.help_seconds
+    yield "`fairshot --help`", "under 0.3 s", f"{seconds:.2f} s", seconds < 0.3
+    p99 = results.in_flight.p99
+    yield (
+        "1,000 in flight on a 1 s backend",
+        "no errors, p99 under 1.5 s",
+        f"{p99:.2f} s",
+        p99 < 1.5,
+    )
+
+
+def _head(*cells: str) -> None:
+    print()
+    _row(*cells)
+    print("|---|" + "--:|" * (len(cells) - 1))
+
+
+def _row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |")
