@@ -1,6 +1,5 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
-from threading import Event
 from typing import Literal
 
 import openai
@@ -8,10 +7,9 @@ import pytest
 from openai.types.chat import ChatCompletion
 from pydantic import BaseModel
 from support.proxy import running, user, write_config
-from support.upstream import eventually
+from support.t5 import Passes
 
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.backends.embedded.model import EmbeddedModel
 
 pytestmark = pytest.mark.models
 
@@ -95,20 +93,12 @@ def test_free_sampling_in_a_replay_is_repeatable_and_differs_by_sample(proxy):
 
 
 def test_the_model_runs_off_the_event_loop(proxy, monkeypatch):
-    entered, release = Event(), Event()
-
-    def slow(self, prompt, answers):
-        entered.set()
-        assert release.wait(30)
-        return [0.25, 0.75]
-
-    monkeypatch.setattr(EmbeddedModel, "probabilities", slow)
-    with ThreadPoolExecutor() as threads:
+    passes = Passes(monkeypatch)
+    with ThreadPoolExecutor() as threads, passes.held():
         call = threads.submit(proxy.account, "never seen before")
-        eventually(entered.is_set)
+        assert passes.arrived.acquire(timeout=30)
         assert proxy.http.get("/healthz", timeout=20).status_code == 200
-        release.set()
-    assert call.result()["scores"] == {"billing": 0.25, "refund": 0.75}
+    assert call.result()["label"] in ("billing", "refund")
 
 
 def test_labels_that_the_model_cannot_read_are_refused_with_the_remedy(start):

@@ -1,80 +1,40 @@
 import json
 import shutil
-import string
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from unittest.mock import Mock
 
-import ctranslate2
 import numpy as np
 import pytest
 import torch
 import transformers
-from scipy.special import softmax
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from scipy.stats import chisquare
+from support.t5 import Reference, in_float32, labels, save_tiny_t5, scores, written
 
+from fairshot_core.config import BackendConfig
 from fairshot_core.errors import ModelError
 from fairshot_core.hub import model_file
-from fairshot_proxy.backends.embedded import checkpoint, conversion, model
-from fairshot_proxy.backends.embedded.conversion import converted
-from fairshot_proxy.backends.embedded.model import EmbeddedModel, Generation
+from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
+from fairshot_proxy.backends.embedded.conversion import checkpoint
+from fairshot_proxy.backends.embedded.conversion import store as conversion
+from fairshot_proxy.backends.embedded.conversion.store import converted
+from fairshot_proxy.backends.embedded.generation import Generation, Sampling
+from fairshot_proxy.backends.embedded.model import EmbeddedModel
 
 FLAN = "google/flan-t5-small"
-VERBS = ["set", "cancel", "show", "change", "find", "share", "snooze"]
-THINGS = ["alarm", "alarms", "reminder", "timer", "weather", "music", "book", "table", "bus", "map"]
-INTENTS = [f"{verb} {thing}" for verb in VERBS for thing in THINGS] + VERBS
+FOX = "the quick brown fox jumps over the lazy dog"
 REVIEW = "Is this review positive or negative? Review: A wonderful, moving film."
+SCORE_HELLO = (
+    "model = EmbeddedModel.load(sys.argv[1])\n"
+    "scores = model.probabilities(model.encode('hello'), ['a', 'b']).result()\n"
+)
 
 
 def intent_prompt(text):
-    return f"Choose one of: {', '.join(INTENTS[:24])}. Text: {text} Label:"
-
-
-def save_tiny_t5(
-    folder, *, kind="t5", gated=True, tied=False, dtype="float32", shard="1GB", seed=0
-):
-    """A random T5 that reads letter by letter."""
-    controls = ["<pad>", "</s>", "<unk>"]
-    pieces = [*controls, "▁", *string.ascii_lowercase]
-    tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], unk_id=2))
-    tokenizer.add_special_tokens(controls)
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
-    tokenizer.post_processor = processors.TemplateProcessing("$A </s>", None, [("</s>", 1)])
-    transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, pad_token="<pad>", eos_token="</s>", unk_token="<unk>"
-    ).save_pretrained(folder)
-    config = transformers.AutoConfig.for_model(
-        kind,
-        **{"vocab_size": 40, "d_model": 32, "d_kv": 16, "d_ff": 48, "num_heads": 3},
-        **{"num_layers": 2, "num_decoder_layers": 3, "decoder_start_token_id": 0},
-        relative_attention_max_distance=20,
-        feed_forward_proj="gated-gelu" if gated else "relu",
-        tie_word_embeddings=tied,
-    )
-    torch.manual_seed(seed)
-    network = transformers.AutoModelForSeq2SeqLM.from_config(config)
-    if not tied:
-        network.lm_head.weight = torch.nn.Parameter(torch.randn(40, 32) / 4)
-    for name, weight in network.named_parameters():
-        if "layer_norm" in name:
-            torch.nn.init.uniform_(weight, 0.5, 1.5)
-    network.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard)
-    return str(folder)
-
-
-def score_batch(folder, prompt, answers):
-    """Every answer's log-likelihood, the plain way."""
-    tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
-    source, *targets = (
-        [tokenizer.id_to_token(id_) for id_ in tokenizer.encode(text).ids]
-        for text in [prompt, *answers]
-    )
-    results = ctranslate2.Translator(str(folder), intra_threads=1).score_batch(
-        [source] * len(targets), [target[:-1] for target in targets], max_input_length=0
-    )
-    return [sum(result.log_probs) for result in results]
+    return f"Choose one of: {', '.join(labels(24))}. Text: {text} Label:"
 
 
 def run_python(code, *arguments):
@@ -115,17 +75,29 @@ def flan_folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def flan(flan_folder):
-    return EmbeddedModel.load(str(flan_folder))
+    return EmbeddedModel(flan_folder)
+
+
+@pytest.fixture(scope="module")
+def flan_in_float32(flan_folder):
+    return in_float32(flan_folder)
+
+
+@pytest.fixture(scope="module")
+def reference(flan_folder):
+    return Reference(model_file(FLAN, "model.safetensors").parent)
 
 
 class TestConversion:
     @pytest.mark.parametrize(
         "variant",
         [
-            {"gated": True, "tied": False},
-            {"gated": True, "tied": True},
-            {"gated": False, "tied": False},
-            {"gated": False, "tied": True},
+            {"tied": False},
+            {"tied": True},
+            {"activation": "relu", "tied": False},
+            {"activation": "relu", "tied": True},
+            {"activation": "gelu"},
+            {"activation": "gated-silu"},
             {"dtype": "float16"},
             {"dtype": "bfloat16"},
             {"shard": "20KB"},
@@ -133,35 +105,34 @@ class TestConversion:
         ],
         ids=str,
     )
-    def test_scores_as_the_official_converter_does(self, tmp_path, store, variant):
+    def test_scores_as_transformers_does(self, tmp_path, store, variant):
         source = save_tiny_t5(tmp_path / "source", **variant)
-        official = ctranslate2.converters.TransformersConverter(
-            source, copy_files=["tokenizer.json"]
-        ).convert(str(tmp_path / "official"), quantization="int8_float32")
-        case = ("the quick brown fox jumps over the lazy dog", ["yes", "no", "not at all"])
-        expected = score_batch(official, *case)
-        assert score_batch(converted(source), *case) == pytest.approx(expected, abs=1e-4)
+        # The last is longer than the farthest distance that the model tells apart.
+        case = FOX, ["yes", "no", "not", "not at all", "not in this world or the next"]
+        expected, folder = Reference(source).log_shares(*case), converted(source)
+        assert np.log(scores(in_float32(folder), *case)) == pytest.approx(expected, abs=1e-3)
+        in_int8 = np.log(scores(EmbeddedModel(folder), *case))
+        assert in_int8 == pytest.approx(expected, abs=0.5, rel=0.05)
 
     def test_needs_neither_torch_nor_transformers(self, tiny):
         ran = run_python(
             "import sys\n"
             "sys.modules.update(torch=None, transformers=None)\n"
             "from fairshot_proxy.backends.embedded.model import EmbeddedModel\n"
-            "assert 'ctranslate2' not in sys.modules\n"
-            "print(EmbeddedModel.load(sys.argv[1]).probabilities('hello', ['a', 'b']))",
+            "assert not {'ctranslate2', 'onnx', 'onnxruntime'} & set(sys.modules)\n"
+            f"{SCORE_HELLO}print(scores)",
             tiny,
         )
         assert ran.returncode == 0, ran.stderr
-        expected = softmax(score_batch(converted(tiny), "hello", ["a", "b"]))
-        assert json.loads(ran.stdout) == pytest.approx(expected, abs=0.01)
+        assert json.loads(ran.stdout) == scores(EmbeddedModel.load(tiny), "hello", ["a", "b"])
 
     def test_running_a_converted_model_does_not_import_torch(self, tiny):
         converted(tiny)
         ran = run_python(
             "import sys\n"
             "from fairshot_proxy.backends.embedded.model import EmbeddedModel\n"
-            "EmbeddedModel.load(sys.argv[1]).probabilities('hello', ['a', 'b'])\n"
-            "print(sorted({'torch', 'transformers'} & set(sys.modules)))",
+            f"{SCORE_HELLO}"
+            "print(sorted({'onnx', 'torch', 'transformers'} & set(sys.modules)))",
             tiny,
         )
         assert ran.stdout.strip() == "[]", ran.stderr
@@ -182,7 +153,7 @@ class TestConversion:
     def test_a_killed_conversion_leaves_no_model(self, tiny, store):
         ran = run_python(
             "import os, shutil, sys\n"
-            "from fairshot_proxy.backends.embedded.conversion import converted\n"
+            "from fairshot_proxy.backends.embedded.conversion.store import converted\n"
             "shutil.copyfile = lambda *_: os._exit(9)\n"
             "converted(sys.argv[1])",
             tiny,
@@ -192,7 +163,9 @@ class TestConversion:
         folder = converted(tiny)
         assert list(store.glob("*/model.bin")) == [folder / "model.bin"]
 
-    @pytest.mark.parametrize("filename", ["model.bin", "tokenizer.json", "checksums.json"])
+    @pytest.mark.parametrize(
+        "filename", ["model.bin", "decoder.bin", "tokenizer.json", "checksums.json"]
+    )
     @pytest.mark.parametrize("damage", ["delete", "overwrite"])
     def test_a_damaged_model_is_converted_again(self, tiny, filename, damage, caplog):
         path = converted(tiny) / filename
@@ -205,9 +178,18 @@ class TestConversion:
         assert "damaged" in caplog.text
 
     def test_a_folder_that_was_saved_again_is_converted_again(self, tmp_path, tiny):
-        before = score_batch(converted(tiny), "hello", ["a"])
+        before = scores(EmbeddedModel(converted(tiny)), "hello", ["a", "b"])
         save_tiny_t5(tmp_path / "tiny", seed=1)
-        assert score_batch(converted(tiny), "hello", ["a"]) != before
+        assert scores(EmbeddedModel(converted(tiny)), "hello", ["a", "b"]) != before
+
+    def test_a_folder_is_known_by_its_content(self, tmp_path, tiny):
+        def identity(folder):
+            return EmbeddedBackend("main", BackendConfig(model=f"local/{folder}"), 1).identity
+
+        before = identity(tiny)
+        copy = shutil.copytree(tiny, tmp_path / "copy", copy_function=shutil.copyfile)
+        save_tiny_t5(tmp_path / "tiny", seed=1)
+        assert identity(copy) == before != identity(tiny)
 
     def test_a_new_converter_leaves_the_old_result_alone(self, tiny, monkeypatch):
         old = converted(tiny)
@@ -228,7 +210,6 @@ class TestLoading:
             ("model.safetensors", None, "has no model.safetensors\\. "),
             ("tokenizer.json", None, "has no tokenizer.json"),
             ("tokenizer.json", b"{}", "damaged"),
-            ("model.bin", b"", "Cannot load the model"),
         ],
     )
     def test_an_unusable_folder(self, tmp_path, tiny, store, filename, content, message):
@@ -246,21 +227,60 @@ class TestLoading:
         with pytest.raises(ModelError, match="FAIRSHOT_MODELS"):
             EmbeddedModel.load(tiny)
 
-    def test_a_container_gets_no_more_threads_than_its_quota(self, tmp_path, monkeypatch):
-        monkeypatch.setattr(model.os, "sched_getaffinity", lambda _: range(64), raising=False)
-        monkeypatch.setattr(model, "_CPU_QUOTA", tmp_path / "cpu.max")
-        for quota, threads in [("50000", (1, 1)), ("400000", (2, 2)), ("max", (16, 4))]:
-            (tmp_path / "cpu.max").write_text(f"{quota} 100000\n", encoding="ascii")
-            assert model._share_out(model._usable_cpus()) == threads
+    def test_a_converted_model_that_does_not_load(self, tiny):
+        folder = converted(tiny)
+        (folder / "step.cpu.onnx").write_bytes(b"")
+        with pytest.raises(ModelError, match="Cannot load the converted model"):
+            EmbeddedModel(folder)
 
 
 def test_a_long_prompt_is_read_to_its_end(tiny):
-    tiny_model, answers = EmbeddedModel.load(tiny), ["a", "b", "c"]
+    exact, answers = in_float32(converted(tiny)), ["a", "b", "c"]
     prompt = "a" * 1030 + "the quick brown fox" * 20
-    found = tiny_model.probabilities(prompt, answers)
-    expected = softmax(score_batch(converted(tiny), prompt, answers))
-    assert found == pytest.approx(expected, abs=0.01)
-    assert found != pytest.approx(tiny_model.probabilities(prompt[:1030], answers), abs=0.01)
+    found = np.log(scores(exact, prompt, answers))
+    assert found == pytest.approx(Reference(tiny).log_shares(prompt, answers), abs=1e-3)
+    assert found != pytest.approx(np.log(scores(exact, prompt[:1030], answers)), abs=0.01)
+
+
+def test_answers_that_need_several_trees(tiny):
+    answers = [*labels(150), "z" * 300]
+    found = scores(in_float32(converted(tiny)), FOX, answers)
+    expected = Reference(tiny).log_shares(FOX, answers)
+    assert np.log(found[:-1]) == pytest.approx(expected[:-1], abs=1e-3)
+    assert found == pytest.approx(np.exp(expected), abs=1e-4)
+
+
+@pytest.mark.parametrize("count", [2, 13, 77, 150])
+def test_the_encoder_runs_once_however_many_labels_there_are(tiny, monkeypatch, count):
+    embedded = EmbeddedModel.load(tiny)
+    library = Mock(wraps=embedded._encoder._encoder)
+    monkeypatch.setattr(embedded._encoder, "_encoder", library)
+    assert len(set(scores(embedded, FOX, labels(count)))) == count
+    [(method, (ids, _), _)] = library.method_calls
+    assert (method, ids.shape[0]) == ("forward_batch", 1)
+
+
+def test_a_value_that_is_not_finite_is_never_a_score(tiny, monkeypatch):
+    embedded = EmbeddedModel.load(tiny)
+    encode = embedded._encoder.encode
+    monkeypatch.setattr(embedded._encoder, "encode", lambda prompts: encode(prompts) * np.nan)
+    with pytest.raises(ArithmeticError, match="not finite"):
+        scores(embedded, FOX, ["a", "b"])
+
+
+@pytest.mark.parametrize(("temperature", "top_p"), [(1.0, 1.0), (2.0, 0.8), (0.7, 0.9)])
+def test_samples_follow_the_distribution_that_transformers_gives(tiny, temperature, top_p):
+    exact, reference = in_float32(converted(tiny)), Reference(tiny)
+    logits = reference.network(reference.ids(FOX), decoder_input_ids=torch.tensor([[0]])).logits
+    kept = transformers.TopPLogitsWarper(top_p)(None, logits[0] / temperature)
+    expected = Counter()
+    for id_, share in enumerate(kept[0].double().softmax(0).tolist()):
+        expected[reference.tokenizer.decode([id_]).strip()] += 1000 * share
+    expected = +expected
+    sampling = Sampling(1, temperature, top_p, seeds=range(1000))
+    drawn = Counter(it.text for it in exact.generate(exact.encode(FOX), sampling).result())
+    assert set(drawn) <= set(expected)
+    assert chisquare([drawn[it] for it in expected], list(expected.values())).pvalue > 0.001
 
 
 @pytest.mark.models
@@ -270,75 +290,56 @@ class TestFlan:
         [
             (REVIEW, ["negative", "positive"]),
             (REVIEW, ["only one"]),
-            (REVIEW, ["", "好", "zebra crossing", "positive indeed", "card_arrival"]),
-            (intent_prompt("wake me at seven"), INTENTS),
-            (intent_prompt("Wie wird das Wetter?"), INTENTS),
+            (REVIEW, ["", "好", "zebra crossing", "positive", "positive indeed", "card_arrival"]),
+            (intent_prompt("wake me at seven"), labels(15)),
         ],
-        ids=["two", "one", "unlikely", "many", "many-unsure"],
+        ids=["two", "one", "unlikely", "many"],
     )
-    def test_probabilities_match_scoring_every_answer(self, flan, flan_folder, prompt, answers):
-        found = flan.probabilities(prompt, answers)
-        expected = softmax(score_batch(flan_folder, prompt, answers))
-        assert found == pytest.approx(expected, abs=0.01)
-        assert found.index(max(found)) == expected.argmax()
-        assert sum(found) == pytest.approx(1)
+    def test_likelihoods_match_transformers(self, flan_in_float32, reference, prompt, answers):
+        found = np.log(scores(flan_in_float32, prompt, answers))
+        assert found == pytest.approx(reference.log_shares(prompt, answers), abs=2e-3)
 
-    def test_probabilities_match_transformers_in_float32(self, flan, flan_folder, monkeypatch):
-        for filename in ("config.json", "model.safetensors"):
-            folder = model_file(FLAN, filename).parent
-        network = transformers.T5ForConditionalGeneration.from_pretrained(folder)
-        tokenizer = Tokenizer.from_file(str(model_file(FLAN, "tokenizer.json")))
-        prompt, answers = intent_prompt("wake me at seven"), INTENTS[:13]
-        source, *targets = (torch.tensor([tokenizer.encode(t).ids]) for t in [prompt, *answers])
-        with torch.no_grad():
-            scores = [-network(source, labels=ids).loss.item() * ids.numel() for ids in targets]
-        assert np.argmax(flan.probabilities(prompt, answers)) == np.argmax(scores)
-        # How far int8 arithmetic strays depends on the processor, so only the weights are int8.
-        exact = ctranslate2.Translator(str(flan_folder), compute_type="float32")
-        monkeypatch.setattr(flan, "_translator", exact)
-        assert flan.probabilities(prompt, answers) == pytest.approx(list(softmax(scores)), abs=0.1)
+    def test_int8_arithmetic_stays_near_transformers(self, flan, reference):
+        case = REVIEW, ["negative", "positive", "neutral", "very positive"]
+        # How far it strays depends on the processor.
+        expected = reference.log_shares(*case)
+        assert np.log(scores(flan, *case)) == pytest.approx(expected, abs=0.1, rel=0.4)
 
-    def test_many_answers_take_few_passes(self, flan, monkeypatch):
-        translator = Mock(wraps=flan._translator)
-        monkeypatch.setattr(flan, "_translator", translator)
-        flan.probabilities(REVIEW, ["negative", "positive"])
-        assert len(translator.method_calls) == 1
-        flan.probabilities(intent_prompt("cancel my alarm"), INTENTS)
-        assert len(translator.method_calls) < len(INTENTS) / 5
+    def test_generation_matches_transformers(self, flan_in_float32, reference):
+        prompt = "Translate to German: The house is small, but the garden behind it is large."
+        [ids] = reference.network.generate(reference.ids(prompt), max_new_tokens=30).tolist()
+        expected = Generation(reference.tokenizer.decode(ids), len(ids) - 1, True)
+        assert written(flan_in_float32, prompt, 30) == expected
 
     def test_the_order_of_the_answers_changes_nothing(self, flan):
-        prompt = intent_prompt("cancel my alarm")
-        assert (
-            flan.probabilities(prompt, INTENTS) == flan.probabilities(prompt, INTENTS[::-1])[::-1]
-        )
+        prompt, answers = intent_prompt("cancel my alarm"), labels(77)
+        assert scores(flan, prompt, answers) == scores(flan, prompt, answers[::-1])[::-1]
 
     def test_results_do_not_depend_on_what_else_runs(self, flan):
-        def work(number):
-            prompt = "Write a story." + " Go on." * number
-            seeded = flan.generate(prompt, max_tokens=8, temperature=1, seed=number)
-            return flan.probabilities(prompt, ["Once", "The"]), seeded
+        def ask(number):
+            prompt = flan.encode("Write a story." + " Go on." * number)
+            seeded = Sampling(4, temperature=1, seeds=[number])
+            return flan.probabilities(prompt, ["Once", "The end"]), flan.generate(prompt, seeded)
 
-        alone = [work(number) for number in range(6)]
-        with ThreadPoolExecutor(6) as pool:
-            assert list(pool.map(work, range(6))) == alone
+        alone = [[it.result() for it in ask(number)] for number in range(12)]
+        together = [ask(number) for number in range(12)]
+        assert [[it.result() for it in pair] for pair in together] == alone
 
     def test_greedy_generation(self, flan):
-        assert flan.generate(REVIEW, max_tokens=2, temperature=0) == Generation("positive", 2, True)
-        assert flan.generate(REVIEW, max_tokens=1, temperature=0) == Generation(
-            "positive", 1, False
-        )
+        assert written(flan, REVIEW, 2) == Generation("positive", 2, True)
+        assert written(flan, REVIEW, 1) == Generation("positive", 1, False)
 
     @pytest.mark.parametrize("options", [{"top_p": 0}, {"top_p": 1e-6}, {"temperature": 1e-40}])
     def test_the_narrowest_sampling_is_greedy(self, flan, options):
-        greedy = flan.generate("Write a story.", max_tokens=6, temperature=0)
+        greedy = written(flan, "Write a story.", 6)
         options = {"temperature": 2} | options
-        assert flan.generate("Write a story.", max_tokens=6, **options) == greedy
+        assert written(flan, "Write a story.", 6, **options) == greedy
 
     def test_samples_differ_unless_their_seeds_are_the_same(self, flan):
         def sample(seed):
-            return flan.generate("Write a story.", max_tokens=12, temperature=2, seed=seed)
+            return written(flan, "Write a story.", 12, temperature=2, seed=seed)
 
-        seeds = [-1, 0, 2**32 - 2, 2**63]
+        seeds = [0, 2**32 - 1]
         assert [sample(seed) for seed in seeds] == [sample(seed) for seed in seeds]
         assert len({sample(seed) for seed in (1, None, 1, None, 2)}) == 4
 
@@ -349,11 +350,11 @@ class TestFlan:
         texts = [f"a {control} b{control}", f"a {plain} b{plain}"]
         assert flan.indistinguishable(texts) == texts
 
-    def test_count_tokens(self, flan):
-        assert flan.count_tokens("") == 1
-        assert flan.count_tokens("the good dog\n") == 4
-        assert flan.count_tokens("dog " * 5000) == 5001
-        assert flan.count_tokens("dog \ud83d") == flan.count_tokens("dog ?")
+    def test_encode(self, flan):
+        assert flan.encode("") == (1,)
+        assert len(flan.encode("the good dog\n")) == 4
+        assert len(flan.encode("dog " * 5000)) == 5001
+        assert flan.encode("dog \ud83d") == flan.encode("dog ?")
 
     def test_indistinguishable_answers(self, flan):
         assert flan.indistinguishable(["好", "good", "坏", "😀"]) == ["好", "坏", "😀"]

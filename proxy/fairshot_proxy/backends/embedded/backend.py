@@ -12,7 +12,10 @@ from zlib import crc32
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy.backends.base import Backend, Call, Choices, Completion, Relay
+from fairshot_proxy.backends.embedded.conversion.store import content_of
+from fairshot_proxy.backends.embedded.generation import Generation, Sampling
 from fairshot_proxy.backends.embedded.model import EmbeddedModel, prompts_at_once
+from fairshot_proxy.backends.embedded.vocabulary import TokenIds
 from fairshot_proxy.documents import Json, as_objects
 from fairshot_proxy.errors import RefusedError, invalid_request, unsupported
 from fairshot_proxy.wire import CHAT
@@ -21,6 +24,8 @@ from fairshot_proxy.wire.choices import usage_of
 from fairshot_proxy.wire.messages import is_text_part
 
 _LONGEST_PROMPT = 4096  # Attention's memory grows with the square of this.
+# No token is this long, so there is no need to tokenize a megabyte to see that it is over.
+_LONGEST_TEXT = 32 * _LONGEST_PROMPT
 _LONGEST_ANSWER = 512
 _DEFAULT_ANSWER = 128
 
@@ -32,10 +37,9 @@ class EmbeddedBackend(Backend):
 
     @cached_property
     def identity(self) -> list[object]:
-        """A folder's files can change under the same name."""
+        """A folder counts by what it holds, so that a tuned rule survives a copy of it."""
         folder = Path(self._name)
-        files = sorted(folder.iterdir()) if folder.is_absolute() and folder.is_dir() else []
-        return [self._name, [(it.name, it.stat().st_size, it.stat().st_mtime) for it in files]]
+        return [content_of(folder)] if folder.is_absolute() else [self._name, []]
 
     @property
     def model(self) -> str:
@@ -54,9 +58,7 @@ class EmbeddedBackend(Backend):
             )
 
     def count_tokens(self, text: str) -> int:
-        # No token is this long, so there is no need to tokenize a megabyte to see that it is over.
-        too_long = len(text) > 32 * _LONGEST_PROMPT
-        return len(text) if too_long else self._loaded().count_tokens(text)
+        return len(text) if len(text) > _LONGEST_TEXT else len(self._loaded().encode(text))
 
     @property
     def _name(self) -> str:
@@ -68,34 +70,37 @@ class EmbeddedBackend(Backend):
         return self._model
 
     def _concurrency(self) -> int:
-        # Enough to use every core. The rest wait where they can still be cancelled.
         return min(self.config.max_concurrency, prompts_at_once())
 
     async def _send(self, call: Call, relay: Relay | None) -> Completion:
-        return await asyncio.to_thread(self._complete, call)
-
-    def _complete(self, call: Call) -> Completion:
         body, choices = call.body, call.choices
-        prompt = _prompt(body)
-        prompt_tokens = self.count_tokens(prompt)
-        if prompt_tokens > _LONGEST_PROMPT:
-            message = f"The prompt is over the {_LONGEST_PROMPT} tokens that {self.model} can read."
-            raise RefusedError(400, "context_length_exceeded", message, param="messages")
+        prompt, tokens = await asyncio.to_thread(self._read, body)
         count = _number(body, "n", default=1, least=1, most=16, whole=True)
         scores = None
+        # Cancelling a wrapped future takes its prompt out of the model's queue.
         if choices:
-            likelihoods = self._loaded().probabilities(prompt, list(choices.words.values()))
-            scores = dict(zip(choices.words, likelihoods, strict=True))
+            asked = self._loaded().probabilities(tokens, list(choices.words.values()))
+            scores = dict(zip(choices.words, await asyncio.wrap_future(asked), strict=True))
             answers = [self._pick(body, choices, scores)] * count
         else:
-            answers = [self._generate(call, prompt, index) for index in range(count)]
+            writing = self._loaded().generate(tokens, self._sampling(call, prompt, count))
+            answers = [_written(body, it) for it in await asyncio.wrap_future(writing)]
         reply = {
             "object": CHAT.reply_object,
             "id": f"chatcmpl-{time.time_ns():x}",
             "choices": [choice for choice, _ in answers],
-            "usage": usage_of(prompt_tokens, sum(tokens for _, tokens in answers)),
+            "usage": usage_of(len(tokens), sum(written for _, written in answers)),
         }
         return Completion(CHAT.checked(reply, self.model), scores=scores)
+
+    def _read(self, body: Json) -> tuple[str, TokenIds]:
+        prompt = _prompt(body)
+        if len(prompt) <= _LONGEST_TEXT:
+            tokens = self._loaded().encode(prompt)
+            if len(tokens) <= _LONGEST_PROMPT:
+                return prompt, tokens
+        message = f"The prompt is over the {_LONGEST_PROMPT} tokens that {self.model} can read."
+        raise RefusedError(400, "context_length_exceeded", message, param="messages")
 
     def _pick(self, body: Json, choices: Choices, scores: dict[str, float]) -> tuple[Json, int]:
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)
@@ -111,7 +116,7 @@ class EmbeddedBackend(Backend):
             choice["logprobs"] = {"content": [tokens[0] | {"top_logprobs": tokens[:shown]}]}
         return choice, self.count_tokens(choices.words[ranked[0]])
 
-    def _generate(self, call: Call, prompt: str, index: int) -> tuple[Json, int]:
+    def _sampling(self, call: Call, prompt: str, count: int) -> Sampling:
         body = call.body
         if CHAT.structure(body) or body.get("logprobs"):
             raise unsupported(
@@ -122,20 +127,25 @@ class EmbeddedBackend(Backend):
         most = _number(body, limit, default=_DEFAULT_ANSWER, least=1, most=2**31, whole=True)
         seed = _number(body, "seed", default=None, least=-(2**63), most=2**64, whole=True)
         # One seed for every prompt would draw the same random numbers for all, which is a bias.
-        drawn = crc32(f"{seed}/{call.seed}/{index}/{prompt}".encode())
-        generated = self._loaded().generate(
-            prompt,
+        seeds = (
+            crc32(f"{seed}/{call.seed}/{index}/{prompt}".encode("utf-8", "replace"))
+            for index in range(count)
+        )
+        return Sampling(
             max_tokens=min(most, _LONGEST_ANSWER),
             temperature=_number(body, "temperature", default=0.0, least=0, most=2),
             top_p=_number(body, "top_p", default=1.0, least=0, most=1),
-            seed=None if seed is None and call.seed is None else drawn,
+            seeds=(None,) * count if seed is None and call.seed is None else tuple(seeds),
         )
-        text, stops = generated.text, body.get("stop")
-        for stop in stops if isinstance(stops, list) else [stops]:
-            if stop and isinstance(stop, str):
-                text = text.partition(stop)[0]
-        reason = "stop" if generated.finished or text != generated.text else "length"
-        return {"message": _assistant(text), "finish_reason": reason}, generated.tokens
+
+
+def _written(body: Json, generated: Generation) -> tuple[Json, int]:
+    text, stops = generated.text, body.get("stop")
+    for stop in stops if isinstance(stops, list) else [stops]:
+        if stop and isinstance(stop, str):
+            text = text.partition(stop)[0]
+    reason = "stop" if generated.finished or text != generated.text else "length"
+    return {"message": _assistant(text), "finish_reason": reason}, generated.tokens
 
 
 def _prompt(body: Json) -> str:

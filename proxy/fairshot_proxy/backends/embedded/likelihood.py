@@ -1,112 +1,78 @@
-"""How likely each of many answers is, in few passes of the encoder.
+"""The exact likelihood of each of many answers to prompts that were encoded once.
 
-The encoder is nearly all of the cost, and CTranslate2's `score_batch` runs it once per answer.
-Here one beam search scores the likely answers together, and usually leaves so little likelihood
-unaccounted for that the rest cannot matter. Otherwise they are settled by branch and bound:
-following one answer token by token also shows how likely every turning off its path is, and the
-answers that begin alike are together no likelier than that beginning.
+The answers form a tree, with a node for each distinct beginning. The decoder takes all the nodes at
+once, and each of them sees only its own ancestors, as it would if its answer were scored alone.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, TypeAlias
 
 import numpy as np
 
-from fairshot_proxy.backends.embedded.vocabulary import Vocabulary
+from fairshot_proxy.backends.embedded.decoder import UNSEEN, Context, Decoder
+from fairshot_proxy.backends.embedded.vocabulary import TokenIds, Vocabulary
 
-TokenIds: TypeAlias = tuple[int, ...]
-
-# Answers go unscored only if together they have less than this share of the best one's likelihood.
-TOLERANCE = 0.01
-_BEAM_SIZE = 16
-_ROUNDING = 1e-6
+# Each node's output is as long as the vocabulary, so more answers than this make several trees.
+_MOST_NODES = 256
 
 
-class Likelihoods:
-    """The log-likelihoods of answers to one prompt. Each answer ends in `</s>`."""
+class _Tree:
+    def __init__(self, decoder: Decoder, answers: Sequence[TokenIds]) -> None:
+        self._decoder = decoder
+        beginnings = sorted({it for answer in answers for it in _beginnings(answer)})
+        node_of = {beginning: node for node, beginning in enumerate(beginnings)}
+        self.tokens = np.array([(decoder.start_token, *it)[-1] for it in beginnings], np.int64)
+        self._distances = np.full((len(beginnings),) * 2, UNSEEN, dtype=np.int64)
+        self._paths = {answer: [node_of[it] for it in _beginnings(answer)] for answer in answers}
+        for path in self._paths.values():
+            for depth, node in enumerate(path):
+                self._distances[node, path[: depth + 1]] = range(depth, -1, -1)
 
-    def __init__(self, translator: Any, vocabulary: Vocabulary, prompt: Sequence[int]) -> None:
-        self._translator = translator
-        self._vocabulary = vocabulary
-        self._source = vocabulary.tokens(prompt)
+    def log_likelihoods(self, context: Context) -> dict[TokenIds, list[float]]:
+        """Of each answer, under each prompt."""
+        tokens = np.tile(self.tokens, (len(context), 1))
+        found, _ = self._decoder.step(context, tokens, self._distances)
+        return {
+            answer: [math.fsum(steps) for steps in found[:, path, answer].tolist()]
+            for answer, path in self._paths.items()
+        }
 
-    def of(self, answers: Sequence[TokenIds]) -> list[float]:
-        """Exact for every answer that has a chance. The others get a small estimate."""
+
+class Answers:
+    """A closed set of answers. Each is scored with its `</s>`, so one may begin with another."""
+
+    def __init__(self, vocabulary: Vocabulary, decoder: Decoder, texts: Sequence[str]) -> None:
+        self._answers = [vocabulary.encode(text) for text in texts]
         # Sorted, so that the order in which the answers were given changes nothing.
-        distinct = sorted(set(answers))
-        found = self._beam_search(max(map(len, distinct)))
-        spelled = {answer: tuple(self._vocabulary.tokens(answer)) for answer in distinct}
-        known = {answer: found[tokens] for answer, tokens in spelled.items() if tokens in found}
-        # No two of the beam's findings overlap, so all else shares what they leave.
-        known[()] = math.log(max(1 - math.fsum(map(math.exp, found.values())), _ROUNDING))
-        while True:
-            branches = _unscored_by_beginning(distinct, known)
-            best = max(known.get(answer, -math.inf) for answer in distinct)
-            unscored = np.logaddexp.reduce([known[beginning] for beginning in branches])
-            if not branches or min(unscored, known[()]) < best + math.log(TOLERANCE):
-                break
-            path = branches[max(branches, key=known.__getitem__)][0]
-            known = _beginnings_seen(path, self._follow(path), distinct) | known
-        for beginning, branch in branches.items():
-            even_share = min(known[beginning], known[()]) - math.log(len(branch))
-            known |= dict.fromkeys(branch, min(even_share, *found.values()))
-        return [known[answer] for answer in answers]
+        self._trees = [_Tree(decoder, part) for part in _split(sorted(set(self._answers)))]
+        self.nodes = max(len(tree.tokens) for tree in self._trees)
 
-    def _beam_search(self, length: int) -> dict[tuple[str, ...], float]:
-        result = self._translate(
-            beam_size=_BEAM_SIZE,
-            num_hypotheses=_BEAM_SIZE,
-            max_decoding_length=length,
-            length_penalty=0,
-            return_scores=True,
-            return_end_token=True,
-        )
-        return dict(zip(map(tuple, result.hypotheses), result.scores, strict=True))
-
-    def _follow(self, path: TokenIds) -> np.ndarray:
-        """The log-probability of every token of the vocabulary, at each step of `path`."""
-        result = self._translate(
-            target_prefix=[self._vocabulary.tokens(path[:-1])],
-            beam_size=1,
-            max_decoding_length=len(path),
-            return_logits_vocab=True,
-        )
-        logits = np.array([np.asarray(step) for step in result.logits[0]], dtype=np.float64)
-        logits -= logits.max(axis=1, keepdims=True)
-        logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
-        return logits
-
-    def _translate(self, **options: Any) -> Any:
-        [result] = self._translator.translate_batch(
-            [self._source], max_input_length=0, min_decoding_length=0, **options
-        )
-        return result
+    def probabilities(self, context: Context) -> list[list[float]]:
+        """For each prompt, each answer's share of the answers' likelihood."""
+        scores: dict[TokenIds, list[float]] = {}
+        for tree in self._trees:
+            scores |= tree.log_likelihoods(context)
+        return [_shares(row) for row in zip(*(scores[it] for it in self._answers), strict=True)]
 
 
-def _unscored_by_beginning(
-    answers: Sequence[TokenIds], known: dict[TokenIds, float]
-) -> dict[TokenIds, list[TokenIds]]:
-    """The answers without a score, each under its longest beginning that has one."""
-    branches = defaultdict(list)
+def _beginnings(answer: TokenIds) -> list[TokenIds]:
+    return [answer[:length] for length in range(len(answer))]
+
+
+def _split(answers: Sequence[TokenIds]) -> list[list[TokenIds]]:
+    parts: list[list[TokenIds]] = [[]]
+    nodes: set[TokenIds] = set()
     for answer in answers:
-        if answer not in known:
-            length = max(length for length in range(len(answer)) if answer[:length] in known)
-            branches[answer[:length]].append(answer)
-    return branches
+        nodes.update(_beginnings(answer))
+        if len(nodes) > _MOST_NODES and parts[-1]:
+            parts.append([])
+            nodes = set(_beginnings(answer))
+        parts[-1].append(answer)
+    return parts
 
 
-def _beginnings_seen(
-    path: TokenIds, steps: np.ndarray, answers: Sequence[TokenIds]
-) -> dict[TokenIds, float]:
-    """The log-likelihood of each answer's beginnings, up to its first token that is off `path`."""
-    seen = {}
-    for answer in answers:
-        total = 0.0
-        for position, (token, followed) in enumerate(zip(answer, path, strict=False)):
-            total += float(steps[position, token])
-            seen[answer[: position + 1]] = total
-            if token != followed:
-                break
-    return seen
+def _shares(log_likelihoods: Sequence[float]) -> list[float]:
+    best = max(log_likelihoods)
+    weights = [math.exp(it - best) for it in log_likelihoods]
+    total = math.fsum(weights)
+    return [weight / total for weight in weights]

@@ -1,60 +1,53 @@
-"""A T5 model on CTranslate2: the likelihood of given answers, or free generation."""
+"""A T5 model in int8: the likelihood of given answers, or free generation."""
 
-import math
-import os
-import secrets
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from concurrent.futures import Future
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
-from fairshot_core.errors import ModelError
+import numpy as np
+
+from fairshot_core.errors import FairshotError, ModelError
 from fairshot_core.progress import Progress, no_progress
-from fairshot_proxy.backends.embedded.conversion import converted
-from fairshot_proxy.backends.embedded.likelihood import Likelihoods
-from fairshot_proxy.backends.embedded.vocabulary import Vocabulary
+from fairshot_proxy.backends.embedded.batching import Batcher
+from fairshot_proxy.backends.embedded.conversion.store import converted
+from fairshot_proxy.backends.embedded.decoder import Context, Decoder
+from fairshot_proxy.backends.embedded.encoder import Encoder, padded_length
+from fairshot_proxy.backends.embedded.generation import Generation, Sampling, generate
+from fairshot_proxy.backends.embedded.hardware import on_best_device, share_out_cpus
+from fairshot_proxy.backends.embedded.likelihood import Answers
+from fairshot_proxy.backends.embedded.vocabulary import TokenIds, Vocabulary
 
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+# Counted over the padded prompts and their answers.
+_BATCH_TOKENS = {"cpu": 1024, "cuda": 4096}
+_PROMPTS_A_WORKER = 16
 
 _models: dict[str, tuple[object, "EmbeddedModel"]] = {}
 _loading = threading.Lock()
-# CTranslate2 has one random seed for the whole process.
-_sampling = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Generation:
-    text: str
-    tokens: int
-    """How many tokens were generated, the closing `</s>` included."""
-    finished: bool
-    """False when `max_tokens` cut the text short."""
 
 
 class EmbeddedModel:
-    """Every call blocks, and is safe from any thread.
+    """Safe from any thread. Each prompt is encoded once, and is never cut.
 
-    Prompts are never cut, and never batched together, so a result depends on its own prompt alone.
+    Prompts share a batch only if their arrays have the same shapes as they would have alone, so a
+    result depends on its own prompt and on nothing else.
     """
 
     def __init__(self, folder: Path) -> None:
-        import ctranslate2
-
-        at_once, threads_each = _share_out(_usable_cpus())
         try:
             self._vocabulary = Vocabulary(folder / "tokenizer.json")
-            self._translator = ctranslate2.Translator(
-                str(folder), inter_threads=at_once, intra_threads=threads_each
-            )
+            self._encoder = on_best_device(partial(self._tried_encoder, folder), "encoder")
+            self._decoder = on_best_device(partial(self._tried_decoder, folder), "decoder")
+        except FairshotError:
+            raise
         # The tokenizers library raises plain Exception.
         except Exception as error:
-            raise ModelError(
-                f"Cannot load the model in {folder}: {error}. The folder must hold a T5 model "
-                "in CTranslate2's format, and its tokenizer.json."
-            ) from error
+            raise ModelError(f"Cannot load the converted model in {folder}: {error}") from error
+        self._answers = lru_cache(maxsize=64)(partial(Answers, self._vocabulary, self._decoder))
+        largest = _BATCH_TOKENS[self._encoder.device]
+        self._batcher = Batcher(workers=share_out_cpus()[0], largest=largest)
 
     @classmethod
     def load(
@@ -69,92 +62,54 @@ class EmbeddedModel:
                 _models[name] = stamp, cls(converted(name, progress=progress))
             return _models[name][1]
 
-    def count_tokens(self, text: str) -> int:
-        """The length of `text` as the model reads it, the closing `</s>` included."""
-        return len(self._vocabulary.encode(text))
+    def encode(self, text: str) -> TokenIds:
+        """`text` as the model reads it, the closing `</s>` included."""
+        return self._vocabulary.encode(text)
 
-    def probabilities(self, prompt: str, answers: Sequence[str]) -> list[float]:
-        """Each answer's share of the answers' likelihood.
+    def probabilities(self, prompt: TokenIds, answers: Sequence[str]) -> Future[list[float]]:
+        """Each answer's share of the answers' likelihood."""
+        length, known = padded_length(prompt), self._answers(tuple(answers))
 
-        Against scoring every answer in full, the likeliest answer is the same, and no probability
-        is off by more than `likelihood.TOLERANCE`.
-        """
-        likelihoods = Likelihoods(
-            self._translator, self._vocabulary, self._vocabulary.encode(prompt)
-        )
-        scores = likelihoods.of([tuple(self._vocabulary.encode(answer)) for answer in answers])
-        best = max(scores)
-        weights = [math.exp(score - best) for score in scores]
-        total = math.fsum(weights)
-        return [weight / total for weight in weights]
+        def run(prompts: Sequence[TokenIds]) -> list[list[float]]:
+            return known.probabilities(self._read(prompts))
 
-    def generate(
-        self,
-        prompt: str,
-        *,
-        max_tokens: int,
-        temperature: float,
-        top_p: float = 1.0,
-        seed: int | None = None,
-    ) -> Generation:
-        """Answer freely: greedily at temperature 0, and otherwise by sampling."""
-        import ctranslate2
+        kind = ("probabilities", length, *answers)
+        return self._batcher.submit(run, prompt, kind=kind, size=length + known.nodes)
 
-        # Logits divided by a vanishing temperature would overflow.
-        if temperature < 1e-5 or top_p == 0:
-            return self._generate(prompt, max_tokens)
-        with _sampling:
-            # The largest 32-bit seed stands for "none" there.
-            ctranslate2.set_random_seed(
-                (secrets.randbits(32) if seed is None else seed) % (2**32 - 1)
-            )
-            return self._generate(
-                prompt,
-                max_tokens,
-                sampling_topk=0,
-                sampling_topp=top_p,
-                sampling_temperature=temperature,
-            )
+    def generate(self, prompt: TokenIds, sampling: Sampling) -> Future[list[Generation]]:
+        """A free answer for each of `sampling.seeds`."""
+
+        def run(asked: Sequence[tuple[TokenIds, Sampling]]) -> list[list[Generation]]:
+            prompts, samplings = zip(*asked, strict=True)
+            return generate(self._decoder, self._vocabulary, self._read(prompts), samplings)
+
+        length, most = padded_length(prompt), sampling.max_tokens
+        # A batch ends with its longest answer, which a request for a short one should not wait for.
+        kind = ("generate", length, most, len(sampling.seeds))
+        return self._batcher.submit(run, (prompt, sampling), kind=kind, size=length + most)
 
     def indistinguishable(self, answers: Sequence[str]) -> list[str]:
         """The answers that the model reads as the very same tokens as another of them."""
-        encoded = [tuple(self._vocabulary.encode(answer)) for answer in answers]
+        encoded = [self.encode(answer) for answer in answers]
         counts = Counter(encoded)
         return [answer for answer, ids in zip(answers, encoded, strict=True) if counts[ids] > 1]
 
-    def _generate(self, prompt: str, max_tokens: int, **sampling: Any) -> Generation:
-        source = self._vocabulary.tokens(self._vocabulary.encode(prompt))
-        [result] = self._translator.translate_batch(
-            [source],
-            beam_size=1,
-            max_input_length=0,
-            min_decoding_length=0,
-            max_decoding_length=max_tokens,
-            return_end_token=True,
-            **sampling,
-        )
-        [tokens] = result.hypotheses
-        return Generation(self._vocabulary.decode(tokens), len(tokens), tokens[-1] == "</s>")
+    def _read(self, prompts: Sequence[TokenIds]) -> Context:
+        return self._decoder.begin(self._encoder.encode(prompts), [len(it) for it in prompts])
+
+    def _tried_encoder(self, folder: Path, device: str) -> Encoder:
+        encoder = Encoder(folder, device)
+        if not np.isfinite(encoder.encode([self.encode("")])).all():
+            raise ArithmeticError("it computed a value that is not finite")
+        return encoder
+
+    def _tried_decoder(self, folder: Path, device: str) -> Decoder:
+        decoder, empty = Decoder(folder, device), self.encode("")
+        context = decoder.begin(self._encoder.encode([empty]), [len(empty)])
+        Answers(self._vocabulary, decoder, [""]).probabilities(context)
+        return decoder
 
 
 def prompts_at_once() -> int:
-    return _share_out(_usable_cpus())[0]
-
-
-def _usable_cpus() -> int:
-    """The CPUs that this process may run on, or fewer if its container has a quota."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # The file is missing outside Linux, and says "max" where there is no quota.
-    with suppress(OSError, ValueError):
-        quota, period = map(int, _CPU_QUOTA.read_text(encoding="ascii").split())
-        cpus = min(cpus, math.ceil(quota / period))
-    return cpus
-
-
-def _share_out(cpus: int) -> tuple[int, int]:
-    """How many prompts run at once, and on how many threads each.
-
-    Prompts side by side scale better than threads within one, which wait for each other.
-    """
-    threads_each = max(1, min(4, cpus // 2))
-    return cpus // threads_each, threads_each
+    """How many requests are enough to fill every worker's batches."""
+    return share_out_cpus()[0] * _PROMPTS_A_WORKER

@@ -1,10 +1,13 @@
-"""Between text and the token strings that CTranslate2 reads and writes."""
+"""Between text and the token ids that the model reads and writes."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from tokenizers import Tokenizer
+
+TokenIds: TypeAlias = tuple[int, ...]
 
 
 class Vocabulary:
@@ -14,22 +17,18 @@ class Vocabulary:
         description = tokenizer_file.read_text(encoding="utf-8")
         self._tokenizer = Tokenizer.from_str(description)
         self._text_reader = _without_control_tokens(description)
+        self.end_token = self.encode("")[-1]
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str) -> TokenIds:
         """All of the text's token ids, and then that of `</s>`."""
         # JSON can carry a lone surrogate, which the tokenizer refuses.
         readable = text.encode("utf-8", "replace").decode("utf-8")
         # T5 was trained on stripped texts; a trailing space would become a token of its own.
-        return list(self._text_reader.encode(readable.strip()).ids)
+        return tuple(self._text_reader.encode(readable.strip()).ids)
 
-    def decode(self, tokens: Sequence[str]) -> str:
+    def decode(self, ids: Sequence[int]) -> str:
         """The text of generated tokens, without the control tokens."""
-        # A model's output layer is padded with tokens that its tokenizer does not have.
-        ids = [id_ for id_ in map(self._tokenizer.token_to_id, tokens) if id_ is not None]
         return str(self._tokenizer.decode(ids)).strip()
-
-    def tokens(self, ids: Sequence[int]) -> list[str]:
-        return [self._tokenizer.id_to_token(id_) or "<unk>" for id_ in ids]
 
 
 def _without_control_tokens(description: str) -> Tokenizer:

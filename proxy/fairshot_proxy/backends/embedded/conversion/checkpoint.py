@@ -79,3 +79,14 @@ class Tensors:
         if not np.isfinite(values).all():
             raise ValueError(f"{name} holds values that are not finite")
         return values.astype(np.float32, copy=False).reshape(entry["shape"])
+
+    def int8(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix in int8, and what each of its rows was multiplied by.
+
+        See https://opennmt.net/CTranslate2/quantization.html
+        """
+        matrix = self[name]
+        largest = np.abs(matrix).max(axis=1)
+        scales = 127 / np.where(largest > 1e-30, largest, np.float32(127))
+        matrix *= scales[:, np.newaxis]
+        return np.rint(matrix, out=matrix).astype(np.int8), scales

@@ -1,0 +1,78 @@
+"""Free answers, token by token, to several prompts at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairshot_proxy.backends.embedded.decoder import Context, Decoder
+from fairshot_proxy.backends.embedded.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    max_tokens: int
+    temperature: float = 0.0
+    """At 0, the likeliest token is always taken."""
+    top_p: float = 1.0
+    seeds: Sequence[int | None] = (None,)
+    """One for each answer that is wanted. With None, it is not repeatable."""
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    text: str
+    tokens: int
+    """How many tokens were generated, the closing `</s>` included."""
+    finished: bool
+    """False when `max_tokens` cut the text short."""
+
+
+class _Draft:
+    """One answer in the writing. It has its own random numbers, so others cannot change it."""
+
+    def __init__(self, sampling: Sampling, seed: int | None) -> None:
+        self.ids: list[int] = []
+        self.sampling = sampling
+        self._random = np.random.default_rng(seed)
+
+    def extend(self, log_probabilities: np.ndarray) -> None:
+        temperature, top_p = self.sampling.temperature, self.sampling.top_p
+        # Dividing by a vanishing temperature would overflow.
+        if temperature < 1e-5:
+            self.ids.append(int(log_probabilities.argmax()))
+            return
+        ids = np.argsort(-log_probabilities, kind="stable")
+        ranked = log_probabilities[ids].astype(np.float64)
+        running = np.exp((ranked - ranked[0]) / temperature).cumsum()
+        nucleus = running[np.searchsorted(running, top_p * running[-1])]
+        self.ids.append(int(ids[np.searchsorted(running, self._random.random() * nucleus)]))
+
+
+def generate(
+    decoder: Decoder, vocabulary: Vocabulary, context: Context, samplings: Sequence[Sampling]
+) -> list[list[Generation]]:
+    """Each prompt's answers. All of the prompts must want equally many."""
+    drafts = [[_Draft(sampling, seed) for seed in sampling.seeds] for sampling in samplings]
+    end = vocabulary.end_token
+    for one_of_each in zip(*drafts, strict=True):
+        _write(decoder, context, one_of_each, end)
+    return [
+        [Generation(vocabulary.decode(it.ids), len(it.ids), it.ids[-1] == end) for it in own]
+        for own in drafts
+    ]
+
+
+def _write(decoder: Decoder, context: Context, drafts: Sequence[_Draft], end_token: int) -> None:
+    while drafts:
+        latest = [[it.ids[-1] if it.ids else decoder.start_token] for it in drafts]
+        distances = np.arange(len(drafts[0].ids), -1, -1, dtype=np.int64)[np.newaxis]
+        found, context = decoder.step(context, np.array(latest, dtype=np.int64), distances)
+        for draft, [log_probabilities] in zip(drafts, found, strict=True):
+            draft.extend(log_probabilities)
+        going_on = [
+            row
+            for row, it in enumerate(drafts)
+            if it.ids[-1] != end_token and len(it.ids) < it.sampling.max_tokens
+        ]
+        drafts, context = [drafts[row] for row in going_on], context.only(going_on)
