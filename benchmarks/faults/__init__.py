@@ -1,0 +1,1 @@
+"""Faults injected into a real `fairshot serve` under load. See docs/faults.md."""
