@@ -1,6 +1,6 @@
 """What a request costs one worker, Redis and PostgreSQL, with a backend that answers at once.
 
-    python benchmarks/replica_throughput.py
+    python -m benchmarks.replica_throughput
 
 Needs the dev extra, wrk, nginx, Redis and PostgreSQL, and starts each on loopback. Prints the
 tables of docs/deployment.md. Size by CPU time: the rate also depends on what else is running.
@@ -8,13 +8,11 @@ A second worker gets no requests, and shows what following the shared ledger cos
 """
 
 import argparse
-import json
 import random
 import re
-import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
@@ -23,67 +21,30 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from benchmarks.harness import services, usage, wrk
+from benchmarks.harness.servers import InstantBackend
 
-from support import services
+# isort: split
 from support.proxy import Proxy, served, write_config
-from support.upstream import chat
 
 KEY = "benchmark-key"
 CONNECTIONS = 32
 TARGET_RATE, UTILISATION = 10_000, 0.7
 POOL_ROWS = 1000
 TEXT_WORDS = 40
-REPEATED_TEXTS = 200
+TEXTS = 200
 FEEDBACK_BATCHES, FEEDBACK_BATCH = 20, 100
 WORDS = re.findall(
     r"\w+",
     "my card was charged twice this month and the invoice shows a wrong address please send money "
     "back for lamp that never came after three weeks of waiting I called your office nobody knew",
 )
-# Name, task, distinct texts (0: every one is new), and the cache result that each must get.
+# Name, task, and the cache result that each request must get.
 CASES = (
-    ("Cache hit", "tickets", REPEATED_TEXTS, "hit"),
-    ("Miss, fixed shots", "fixed", 0, "miss"),
-    ("Miss, `similarity`", "tickets", 0, "miss"),
+    ("Cache hit", "tickets", "hit"),
+    ("Miss, fixed shots", "fixed", "miss"),
+    ("Miss, `similarity`", "tickets", "miss"),
 )
-
-LOAD = """
-local count, task, distinct, prefix = 0
-function init(arguments)
-  task, distinct, prefix = arguments[1], tonumber(arguments[2]), arguments[3]
-end
-function request()
-  count = count + 1
-  local number = distinct > 0 and count % distinct or count
-  local headers = {
-    ["Authorization"] = "Bearer KEY",
-    ["Content-Type"] = "application/json",
-    ["X-Fairshot-Group"] = count % 2 == 0 and "English" or "German",
-  }
-  local body = '{"model": "%s", "messages": [{"role": "user", "content": "%s %d"}]}'
-  return wrk.format("POST", "/v1/chat/completions", headers, body:format(task, prefix, number))
-end
-""".replace("KEY", KEY)
-
-
-class Backend(services.Server):
-    def prepare(self):
-        temporary = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-        (self.folder / "nginx.conf").write_text(
-            "daemon off; master_process off; pid nginx.pid; events {} http { access_log off;"
-            + "".join(f"{name}_temp_path {name};" for name in temporary)
-            + f"server {{ listen 127.0.0.1:{self.port}; default_type application/json;"
-            + f"return 200 '{json.dumps(chat('billing'))}'; }} }}",
-            encoding="ascii",
-        )
-
-    def command(self):
-        nginx = services.program("nginx", also_in=["/usr/sbin"])
-        return [nginx, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"]
-
-    def is_ready(self):
-        return services.answers(f"http://127.0.0.1:{self.port}")
 
 
 @dataclass
@@ -95,7 +56,7 @@ class Bench:
 
     def cpu_seconds(self):
         servers = (self.worker, self.bystander, self.redis, self.database.server)
-        return [cpu_of(psutil.Process(server.process.pid)) for server in servers]
+        return [usage.cpu_seconds(server.process.pid) for server in servers]
 
     def rows(self):
         return self.database.execute("SELECT count(*) FROM predictions")[0][0]
@@ -111,24 +72,21 @@ class Bench:
 
         services.eventually(is_settled, what="Figures that hold every request")
 
-    def load(self, script, seconds, task, distinct, text):
-        wrk = [services.program("wrk"), "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", script]
-        command = [*wrk, "--timeout", "30s", self.worker.origin, "--", task, str(distinct), text]
-        said = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-        if "Non-2xx" in said or "Socket errors" in said:
-            sys.exit(f"Some requests failed:\n{said}")
-        return float(re.search(r"Requests/sec: +(\S+)", said)[1])
+    def load(self, seconds, task, texts, *, distinct):
+        headers = {"Authorization": f"Bearer {KEY}"}
+        traffic = wrk.Traffic(task, texts, distinct, groups=("English", "German"), headers=headers)
+        return wrk.run(self.worker.origin, traffic, connections=CONNECTIONS, seconds=seconds).rate
 
     def lookups(self, result):
         return self.worker.metric("fairshot_cache_lookups_total", result=result) or 0
 
-    def measure_requests(self, script, seconds, task, distinct, result):
-        text = some_text()
-        for number in range(distinct):
-            self.worker.post(f"{text} {number}").raise_for_status()
+    def measure_requests(self, seconds, task, result):
+        texts = [some_text() for _ in range(TEXTS)]
+        for text in texts if result == "hit" else ():
+            self.worker.post(text).raise_for_status()
         self.settle()
         rows, wanted, before = self.rows(), self.lookups(result), self.cpu_seconds()
-        rate = self.load(script, seconds, task, distinct, text)
+        rate = self.load(seconds, task, texts, distinct=result == "miss")
         self.settle()
         after, requests = self.cpu_seconds(), self.rows() - rows
         if (got := self.lookups(result) - wanted) < 0.99 * requests - CONNECTIONS:
@@ -164,22 +122,13 @@ class Bench:
             return fmean(client.memory_usage(client.randomkey()) for _ in range(100))
 
 
-def cpu_of(process):
-    """Its children's time too, whether they have ended or not."""
-    times = process.cpu_times()
-    seconds = times.user + times.system + times.children_user + times.children_system
-    for child in process.children():
-        with suppress(psutil.NoSuchProcess):
-            seconds += cpu_of(child)
-    return seconds
-
-
 def some_text():
     return " ".join(random.choices(WORDS, k=TEXT_WORDS))
 
 
 def start(stack, folder):
-    backend, redis = stack.enter_context(Backend()), stack.enter_context(services.Redis())
+    backend = stack.enter_context(InstantBackend("billing"))
+    redis = stack.enter_context(services.Redis())
     database = stack.enter_context(stack.enter_context(services.Postgres()).database())
     pool = [
         (str(row), some_text(), ("billing", "refund")[row % 2], ("English", "German")[row // 2 % 2])
@@ -231,11 +180,9 @@ def main():
     random.seed(0)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
-        script = folder / "load.lua"
-        script.write_text(LOAD, encoding="ascii")
         bench = start(stack, folder)
         for task in ("fixed", "tickets"):  # Opens the connections, and loads what loads late.
-            bench.load(script, 1, task, 0, some_text())
+            bench.load(1, task, [some_text()], distinct=True)
         bench.settle()
         rows, before = bench.rows(), bench.ledger_bytes()
 
@@ -243,13 +190,13 @@ def main():
         print("|---|--:|--:|--:|--:|--:|")
         costs = {}
         for name, *case in CASES:
-            rate, costs[name] = bench.measure_requests(script, seconds, *case)
+            rate, costs[name] = bench.measure_requests(seconds, *case)
             print_row(name, rate, costs[name])
         rows = bench.rows() - rows
         row, logged = ((b - a) / rows for a, b in zip(before, bench.ledger_bytes(), strict=True))
         print_row(f"Gold label, in lists of {FEEDBACK_BATCH}", *bench.measure_feedback())
 
-        memory = psutil.Process(bench.worker.process.pid).memory_info().rss
+        memory = usage.resident_bytes(bench.worker.process.pid)
         entry = bench.entry_bytes()
         print("\n| Stored | Bytes |\n|---|--:|")
         print(f"| Ledger row, with its indexes | {row:,.0f} |")

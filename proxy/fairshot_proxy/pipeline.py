@@ -10,7 +10,7 @@ from fairshot_core.errors import FairshotError
 from fairshot_core.records import Example
 from fairshot_proxy.admission import Places
 from fairshot_proxy.backends.base import Backend, Call, Relay
-from fairshot_proxy.cache import Cache, CacheError
+from fairshot_proxy.cache import Cache, CacheError, MustWait
 from fairshot_proxy.cache.flights import Flights
 from fairshot_proxy.cache.key import cache_key
 from fairshot_proxy.calls import build_call
@@ -50,19 +50,18 @@ class Pipeline:
             return await self._ask_and_store(query, key, trace, relay)
 
         with trace.stage("cache"):
-            found = self.cache.peek(key, self.ttl)
-        if found:
-            trace.cache = "hit"
-            return found
+            peeked = self.cache.peek(key, self.ttl)
+        trace.cache = "hit"  # Unless the work that runs is this query's own.
+        if isinstance(peeked, Answered):
+            return peeked
 
         async def look_up_or_ask() -> Answered:
-            return await self._look_up(key, trace) or await self._ask_and_store(
-                query, key, trace, relay
-            )
+            trace.cache = "miss"
+            found = await self._look_up(key, trace) if isinstance(peeked, MustWait) else None
+            return found or await self._ask_and_store(query, key, trace, relay)
 
-        # The look-up is inside the flight, or one could start just after another has stored.
+        # A look-up that waits is inside the flight, or one could start after another has stored.
         # A replay never falls back or goes without shots, so it shares with no one who might.
-        trace.cache = "hit"  # Unless the work that runs is this query's own.
         try:
             return await self._flights.join(f"{query.replay}{key}", look_up_or_ask)
         except BaseException as error:
@@ -223,8 +222,11 @@ def _left_out(query: Query) -> str | None:
 
 def _looks_cut(call: Call, counted: int) -> bool:
     """No tokenizer makes fewer tokens than words. A margin is left all the same."""
-    words = len(" ".join(call.wire.texts(call.body)).split())
-    return counted > 0 and words - counted > max(50, words // 10)
+    prompt = " ".join(call.wire.texts(call.body))
+    if not 0 < counted < prompt.count(" ") + prompt.count("\n"):  # Splitting is slow.
+        return False
+    words = len(prompt.split())
+    return words - counted > max(50, words // 10)
 
 
 def _go_on_without(query: Query, trace: Trace, kind: Mishap, what: str, error: Exception) -> None:

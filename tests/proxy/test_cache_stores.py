@@ -19,7 +19,7 @@ from support.services import free_port
 from fairshot_core.config import Config
 from fairshot_core.config.loading import validate
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.cache import CacheError, open_cache
+from fairshot_proxy.cache import CacheError, MustWait, open_cache
 from fairshot_proxy.cache.file import NAME, CacheFile, Row
 from fairshot_proxy.results import Answered
 
@@ -165,7 +165,8 @@ def test_a_changed_byte_or_another_keys_entry_is_a_miss(store, opened, run):
     for key, entry in (("key", whole), ("other", whole), ("key", whole.replace(b"0.9", b"0.8"))):
         store.plant(key, entry)
         expected = ANSWER if (key, entry) == ("key", whole) else None
-        assert (run(cache.get(key, 600)), cache.peek(key, 600) or expected) == (expected, expected)
+        assert run(cache.get(key, 600)) == expected
+        assert store.url or cache.peek(key, 600) == expected
 
 
 def test_a_deleted_answer_leaves_no_byte_on_disk(opened, run, tmp_path):
@@ -192,7 +193,8 @@ def test_look_ups_leave_the_event_loop_while_the_disk_is_slow(opened, run, monke
 
     with monkeypatch.context() as disk:
         disk.setattr(CacheFile, "read_if_open", slow)
-        assert [cache.peek("key", 600) for _ in range(2)] == [ANSWER, None]
+        assert cache.peek("key", 600) == ANSWER
+        assert isinstance(cache.peek("key", 600), MustWait)
         assert run(cache.get("key", 600)) == ANSWER
     now[0] += 5
     assert cache.peek("key", 600) == ANSWER
@@ -240,6 +242,7 @@ def test_workers_share_one_cache_again_after_its_folder_is_deleted(opened, run, 
     run(one.put("old", ANSWER, 600))
     assert run(one.get("old", 600)) == ANSWER
     shutil.rmtree(tmp_path / "cache")
+    assert isinstance(one.peek("old", 600), MustWait)
     run(another.put("new", OTHER, 600))
     run(one.put("newer", ANSWER, 600))
     assert [run(one.get(key, 600)) for key in ("old", "new")] == [None, OTHER]

@@ -18,10 +18,14 @@ class CacheError(Exception):
     """The cache cannot be read or written just now."""
 
 
+class MustWait:
+    """Only `get` can tell."""
+
+
 class Cache(Protocol):
     """Opened at its first use, and again after a failure, so it comes back unaided."""
 
-    def peek(self, key: str, ttl: float) -> Answered | None:
+    def peek(self, key: str, ttl: float) -> Answered | MustWait | None:
         """What `get` would give, if that can be had without waiting."""
 
     async def get(self, key: str, ttl: float) -> Answered | None:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fairshot_core.errors import FairshotError
-from fairshot_proxy.cache.base import CacheError, batches, pack, unpack
+from fairshot_proxy.cache.base import CacheError, MustWait, batches, pack, unpack
 from fairshot_proxy.cache.file import PATIENCE_SECONDS, CacheFile, CorruptError, Row, remove
 from fairshot_proxy.results import Answered
 
@@ -44,13 +44,20 @@ class DiskCache:
         self._next = _Batch()
         self._writing: asyncio.Task[None] | None = None
 
-    def peek(self, key: str, ttl: float) -> Answered | None:
-        return unpack(key, self._read_at_once(key), ttl)
+    def peek(self, key: str, ttl: float) -> Answered | MustWait | None:
+        started = time.monotonic()
+        if started < self._wary_until or self._reader.unfinished:
+            return MustWait()
+        try:
+            entry = self._reader.file.read_if_open(key)
+        except (OSError, sqlite3.Error, UnicodeDecodeError):
+            return MustWait()  # The thread meets it too, and knows what to do.
+        if (ended := time.monotonic()) - started > _SLOW_SECONDS:
+            self._wary_until = ended + _WARY_SECONDS
+        return MustWait() if entry is None else unpack(key, entry, ttl)
 
     async def get(self, key: str, ttl: float) -> Answered | None:
-        entry = self._read_at_once(key)
-        if entry is None:
-            entry = await self._run(self._reader, partial(self._reader.file.read, key))
+        entry = await self._run(self._reader, partial(self._reader.file.read, key))
         return unpack(key, entry, ttl)
 
     async def put(self, key: str, answered: Answered, ttl: float) -> None:
@@ -69,19 +76,6 @@ class DiskCache:
     async def close(self) -> None:
         for lane in (self._reader, self._writer):
             await lane.run(lane.file.close)
-
-    def _read_at_once(self, key: str) -> bytes | None:
-        """None if it is a job for the thread."""
-        started = time.monotonic()
-        if started < self._wary_until or self._reader.unfinished:
-            return None
-        try:
-            return self._reader.file.read_if_open(key)
-        except (OSError, sqlite3.Error, UnicodeDecodeError):
-            return None  # The thread meets it too, and knows what to do.
-        finally:
-            if (ended := time.monotonic()) - started > _SLOW_SECONDS:
-                self._wary_until = ended + _WARY_SECONDS
 
     async def _write_until_none_waits(self) -> None:
         while self._next.rows:

@@ -63,7 +63,7 @@ class CacheFile:
     def read_if_open(self, key: str) -> bytes | None:
         """Waits for no writer, and does nothing about an error."""
         connection = self._current()
-        return connection and _read(connection, key)
+        return _read(connection, key) if connection else None
 
     def write(self, rows: Sequence[Row]) -> None:
         with self._opened() as connection:

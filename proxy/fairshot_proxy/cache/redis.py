@@ -13,7 +13,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.cache.base import CacheError, batches, pack, unpack
+from fairshot_proxy.cache.base import CacheError, MustWait, batches, pack, unpack
 from fairshot_proxy.results import Answered
 
 _PREFIX = "fairshot:answer:"
@@ -36,8 +36,8 @@ class RedisCache:
         self._probe: asyncio.Task[None] | None = None
         self._trouble = ""
 
-    def peek(self, key: str, ttl: float) -> None:
-        return None
+    def peek(self, key: str, ttl: float) -> MustWait:
+        return MustWait()
 
     async def get(self, key: str, ttl: float) -> Answered | None:
         # Unlike GET, MGET takes a key of another type for an absent one.
