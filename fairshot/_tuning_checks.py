@@ -26,8 +26,7 @@ def sees_bare_texts(setup: Setup, replayer: Replayer, examples: Sequence[Example
         route, body = replayer.request(example)
         wire = next(it for it in WIRES.values() if route == f"/{it.path}")
         message = wire.user_text(body) or ""
-        seen = setup.wording and setup.wording.text_in(message)
-        if text_key(seen or message) != text_key(example.text):
+        if text_key(setup.text_in(message) or message) != text_key(example.text):
             return False
     return True
 

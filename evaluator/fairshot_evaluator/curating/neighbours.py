@@ -10,15 +10,12 @@ from scipy.sparse import csr_array
 
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.stats.resampling import Floats
+from fairshot_selectors.decision.vote import VOTERS, says, shares
 from fairshot_selectors.embedders import Embedder, Vectors
 from fairshot_selectors.index.lexical import LexicalIndex
 from fairshot_selectors.index.search import highest_first
 from fairshot_selectors.selector import Selector
 
-# As in the decision rule's vote, to which a test holds these.
-_VOTERS = 50
-_RANK_OFFSET = 3
-_UNCOMMITTED = 0.02
 _TEXTS_AT_ONCE = 64
 
 
@@ -64,7 +61,7 @@ class Neighbours:
         found: list[str | None] = []
         for row, cosines in zip(rows, self._cosines(texts, vectors, "Voting"), strict=True):
             others = (it for it in highest_first(cosines) if families[it] != families[row])
-            voters = list(islice(others, _VOTERS))
+            voters = list(islice(others, VOTERS))
             found.append(self.pool.labels[self._vote(voters).argmax()] if voters else None)
         return found
 
@@ -76,10 +73,10 @@ class Neighbours:
         vectors = self._embedded(texts)
         votes, membership, nearest = [], [], []
         for cosines in self._cosines(texts, vectors, "Comparing"):
-            votes.append(self._vote(list(islice(highest_first(cosines), _VOTERS))))
+            votes.append(self._vote(list(islice(highest_first(cosines), VOTERS))))
             nearest.append(cosines.max())
-            near = list(islice(highest_first(cosines[known]), _VOTERS))
-            membership.append(np.average(inside[near], weights=_says(near)) if near else 0.0)
+            near = list(islice(highest_first(cosines[known]), VOTERS))
+            membership.append(np.average(inside[near], weights=says(len(near))) if near else 0.0)
         return Soundings(
             texts=texts,
             votes=np.array(votes),
@@ -89,10 +86,8 @@ class Neighbours:
         )
 
     def _vote(self, voters: list[int]) -> Floats:
-        says = self._weights[voters] * _says(voters)
-        votes = np.bincount(self._labels[voters], says, len(self.pool.labels))
-        shares: Floats = (1 - _UNCOMMITTED) * votes / votes.sum() + _UNCOMMITTED / len(votes)
-        return shares
+        weights = self._weights[voters] * says(len(voters))
+        return shares(np.bincount(self._labels[voters], weights, len(self.pool.labels)))
 
     def _embedded(self, texts: Sequence[str]) -> Vectors | None:
         if self._embedder is None:
@@ -125,7 +120,3 @@ class Neighbours:
                     cosines = (cosines + vectors[part] @ dense) / 2
                 yield from cosines
                 advance(len(columns))
-
-
-def _says(voters: Sequence[int]) -> Floats:
-    return 1 / (np.arange(len(voters), dtype=float) + _RANK_OFFSET)
