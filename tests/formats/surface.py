@@ -73,7 +73,7 @@ def _of_export(name, thing):
         members = {it for it in vars(thing) if not it.startswith("_")} | {it.name for it in fields}
         facts[owner] |= {f"has {it}" for it in members}
         facts[owner] |= {f"requires {it}" for it in getattr(thing, "__abstractmethods__", ())}
-        for member in members:
+        for member in sorted(members):
             if inspect.isfunction(method := getattr(thing, member, None)):
                 facts[f"{owner}.{member}"] = {"exists", *_of_signature(method)}
     return facts

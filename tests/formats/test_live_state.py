@@ -22,6 +22,13 @@ def ids(stored):
     return json.loads(Path("reply-ids.json").read_bytes())
 
 
+def signed(version, id):
+    """`id` under another version, as a release with the same secret would sign it."""
+    payload = bytes([version]) + bytes.fromhex(id.removeprefix("fs-"))[1:-10]
+    signature = hmac.digest(Path("state/secret").read_bytes(), b"id\0" + payload, "sha256")
+    return "fs-" + (payload + signature[:10]).hex()
+
+
 def test_the_ledger_exports_every_row(cli, ids):
     assert cli("ledger", "export", "tickets", "--out", "rows.csv").code == 0
     table = read_table(Path("rows.csv"))
@@ -54,7 +61,7 @@ def test_stored_ids_take_feedback(upstream, stored, ids):
 
         assert [status(ids[name]) for name in ("t10", "t12", "responses")] == [200] * 3
         assert status(ids["erased"]) == 404
-        assert status("fs-02" + ids["t11"].removeprefix("fs-01")) == 404
+        assert [status(signed(version, ids["t10"])) for version in (1, 2)] == [200, 404]
         recall = {
             (it.labels["group"], it.labels["label"]): it.value
             for it in proxy.samples("fairshot_group_recall", attribute="language")

@@ -11,7 +11,7 @@ from support.upstream import Upstream, chat
 
 HERE = Path(__file__).parent
 RELEASES = [path.stem.removeprefix("surface-") for path in sorted(HERE.glob("surface-*.txt"))]
-DIGESTS = {"release-0.1.0": "3f83f5b714c3f09e"}
+DIGESTS = {"release-0.1.0": "af092193f7695219"}
 
 BODIES = {
     "chat/completions": {"messages": user("Where is my invoice?")},
