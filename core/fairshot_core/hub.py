@@ -30,6 +30,11 @@ def model_file(repository: str, filename: str) -> Path:
         ) from error
 
 
+def reason(error: Exception) -> str:
+    """What a library said while it loaded a model, without the stack that may follow."""
+    return str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
+
+
 def _cached_file(repository: str, filename: str) -> Path | None:
     """By the cache's documented layout, since the client's own look-up takes 0.2 s to import."""
     from huggingface_hub import constants

@@ -59,6 +59,8 @@ def torch(monkeypatch, gpu):
     def load(name, device):
         if (device, gpu) == ("cuda", "fails to start"):
             raise RuntimeError("out of memory")
+        if (device, gpu) == ("cuda", "absent"):
+            raise AssertionError("Torch not compiled with CUDA enabled")
         return SimpleNamespace(max_seq_length=8, encode=lambda *_, **__: run_on(device, gpu))
 
     cuda = SimpleNamespace(is_available=lambda: gpu != "absent")
@@ -101,7 +103,7 @@ def test_a_failing_gpu_gives_way_to_the_cpu_with_a_warning(monkeypatch, caplog, 
 def test_the_cpu_is_no_substitute_for_cuda_that_was_asked_for(monkeypatch, library, gpu):
     monkeypatch.setenv("FAIRSHOT_DEVICE", "cuda")
     embedder = library(monkeypatch, gpu)
-    with pytest.raises(ModelError, match="set FAIRSHOT_DEVICE="):
+    with pytest.raises(ModelError, match=r"cannot run on CUDA: .* Unset FAIRSHOT_DEVICE"):
         embedder.load()
 
 

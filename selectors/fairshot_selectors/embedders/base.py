@@ -69,8 +69,3 @@ def tokenizable(text: str, max_tokens: int) -> str:
     """Tokenizers read a whole text before they cut it, and raise on half a surrogate pair."""
     start = text.strip()[: max_tokens * _CHARACTERS_PER_TOKEN]
     return start.encode("utf-8", "replace").decode("utf-8")
-
-
-def reason(error: Exception) -> str:
-    """What a library said while it loaded a model, without the stack that may follow."""
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

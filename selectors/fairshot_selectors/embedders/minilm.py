@@ -13,11 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fairshot_core.devices import wanted_device
+from fairshot_core.devices import on_best_device, usable_cpus, wanted_device
 from fairshot_core.errors import ModelError
 from fairshot_core.hub import model_file
 from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
-from fairshot_selectors.embedders.cuda import on_cuda
 
 Work = TypeVar("Work")
 
@@ -43,13 +42,12 @@ class MiniLMEmbedder(LazyEmbedder[Model]):
 
     def _load_model(self) -> Model:
         tokenizer, weights = _tokenizer(), model_file(_REPOSITORY, self._weights)
-        session = on_cuda(
-            _REPOSITORY,
-            partial(_cuda_session, tokenizer, weights),
-            offered=self._for_cuda,
-            remedy="Install onnxruntime-gpu in place of onnxruntime",
-        )
-        return Model(tokenizer, session or _cpu_session(weights))
+
+        def start(device: str) -> Any:
+            return _cuda_session(tokenizer, weights) if device == "cuda" else _cpu_session(weights)
+
+        session = on_best_device(start, "The default embedder", has_cuda=lambda: self._for_cuda)
+        return Model(tokenizer, session)
 
     def _encode(self, model: Model, texts: Sequence[str]) -> Vectors:
         return np.concatenate(on_every_core(partial(_text_vector, model), texts))
@@ -75,8 +73,7 @@ def mean_vectors(model: Model, ids: NDArray[np.integer]) -> Vectors:
 def on_every_core(run: Callable[[Work], Vectors], work: Sequence[Work]) -> list[Vectors]:
     if len(work) == 1:
         return [run(work[0])]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with ThreadPoolExecutor(cores or 1) as threads:
+    with ThreadPoolExecutor(usable_cpus()) as threads:
         return list(threads.map(run, work))
 
 
@@ -132,6 +129,8 @@ def _cpu_session(weights: Path) -> Any:
 
 
 def _cuda_session(tokenizer: Any, weights: Path) -> Any:
+    if not _offers_cuda():
+        raise RuntimeError("it needs onnxruntime-gpu, installed in place of onnxruntime")
     with redirect_stdout(sys.stderr):
         _runtime().preload_dlls()  # Finds the CUDA libraries that pip installed.
     # TF32 keeps three digits, and an index must serve the CPU too.

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from fairshot_core.devices import on_best_device
 from fairshot_core.errors import ModelError
 from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
-from fairshot_selectors.embedders.cuda import on_cuda
 from fairshot_selectors.openmp import allow_several_runtimes
 
 # For text-to-text similarity, e5 was trained with this prefix on both sides.
@@ -55,18 +55,17 @@ class SentenceTransformersEmbedder(LazyEmbedder[Any]):
                 'to "static", or to a sentence-transformers or model2vec model: its name on '
                 "huggingface.co, or its folder. And check the connection."
             ) from error
-        on_gpu = on_cuda(
-            self._name,
-            # Loaded anew, since a model that a failing GPU holds in part cannot be moved back.
-            lambda: self._tried(SentenceTransformer(self._name, device="cuda")),
-            offered=torch.cuda.is_available(),
-            remedy="Install a CUDA build of torch",
-        )
-        return model if on_gpu is None else on_gpu
 
-    def _tried(self, model: Any) -> Any:
-        self._encode(model, ["A first run shows whether the kernels load."])
-        return model
+        def start(device: str) -> Any:
+            if device == "cpu":
+                return model
+            # Loaded anew, since a model that a failing GPU holds in part cannot be moved back.
+            on_gpu = SentenceTransformer(self._name, device=device)
+            self._encode(on_gpu, ["A first run shows whether the kernels load."])
+            return on_gpu
+
+        subject = f"The embedder {self._name!r}"
+        return on_best_device(start, subject, has_cuda=torch.cuda.is_available)
 
     def _encode(self, model: Any, texts: Sequence[str]) -> Vectors:
         return self._thread.submit(self._encode_here, model, texts).result()

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fairshot_core.errors import ModelError
-from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, reason, tokenizable
+from fairshot_core.hub import reason
+from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
 
 if TYPE_CHECKING:
     from model2vec_rs import StaticModel
