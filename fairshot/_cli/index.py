@@ -1,13 +1,12 @@
 """`fairshot index`."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
-from fairshot._cli.console import out, progress_bar, say
+from fairshot._cli.console import out, print_json, progress_bar, say
 from fairshot._cli.options import ConfigFile, Json
 from fairshot_core.errors import ConfigError
 
@@ -31,14 +30,10 @@ def index(
     Example:
       fairshot index moderation
     """
-    from fairshot_core.config import find_config, load_config
+    from fairshot._configs import config_with_tasks
 
-    settings = load_config(config)
+    settings = config_with_tasks(config)
     names = list(settings.tasks) if task is None else [task]
-    if not names:
-        raise ConfigError(
-            f"{find_config(config)} has no task. Add a [tasks.NAME] table that names its `pool`."
-        )
     # Every mistake is reported before the first slow build.
     pools = {name: _checked_pool(settings, name) for name in names}
     summaries = []
@@ -47,7 +42,7 @@ def index(
         if not as_json:
             _print_summary(summaries[-1])
     if as_json:
-        say(json.dumps({"schema": 1, "tasks": summaries}))
+        print_json({"tasks": summaries})
 
 
 def _checked_pool(settings: "Config", name: str) -> "Dataset":

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from random import Random
 from threading import Lock
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from fairshot_core.config import Retrieval
 from fairshot_selectors.digests import TextKeys, digest
 from fairshot_selectors.near_copies import Likeness, NearCopies
+from fairshot_selectors.recent import Recent
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, load_strategy, retrieves
 from fairshot_selectors.strategy import Group, Pool, Query
 
@@ -76,26 +76,33 @@ class Rules:
         examples = pools["dense"].examples
         self.keys = TextKeys(example.text for example in examples)
         self._likeness = Likeness(examples)
-        self._remembered = lru_cache(_REMEMBERED_SETS)(self._run)
+        self._fixed_sets: Recent[Request, Sequence[int]] = Recent(_REMEMBERED_SETS)
         # One lock a strategy, so that a quick one never waits for another's k-means.
         self._locks: dict[str, Lock] = {}
 
     def choose(self, request: Request) -> Sequence[int]:
         """The rows of the shots, best first."""
-        strategy, group, _, k, seed, left_out, choosing = request
-        if strategy == ZERO_SHOT:
+        if request.strategy == ZERO_SHOT:
             return ()
-        if not load_strategy(strategy).fixed:
+        if not load_strategy(request.strategy).fixed:
             return self._run(request)
-        if strategy == OPTIMIZED:
-            k = min(k, len(choosing.listed))
-        fixed = Request(strategy, group, "", k, seed, None, choosing)
-        with self._locks.setdefault(strategy, Lock()):
-            usual = self._remembered(fixed)
-            # Only a replay of one of its own members changes a fixed set.
-            if left_out and any(self.keys[row] == left_out for row in usual):
-                return self._remembered(fixed._replace(left_out=left_out))
-            return usual
+        fixed = _for_any_text(request)
+        usual = self._remembered(fixed)
+        # Only a replay of one of its own members changes a fixed set.
+        if request.left_out and any(self.keys[row] == request.left_out for row in usual):
+            return self._remembered(fixed._replace(left_out=request.left_out))
+        return usual
+
+    def remembers(self, request: Request) -> bool:
+        """Whether its shots are a fixed set that has been chosen already."""
+        return self._fixed_sets.get(_for_any_text(request)) is not None
+
+    def _remembered(self, request: Request) -> Sequence[int]:
+        if (rows := self._fixed_sets.get(request)) is not None:
+            return rows
+        with self._locks.setdefault(request.strategy, Lock()):
+            rows = self._fixed_sets.get(request)
+            return self._fixed_sets.put(request, self._run(request)) if rows is None else rows
 
     def _run(self, request: Request) -> Sequence[int]:
         available = self.keys.distinct - (self.keys.first_row(request.left_out) is not None)
@@ -122,3 +129,10 @@ class Rules:
             top_up = strategy.blind_twin or _LAST_RESORT
             shots.take(self.choose(request._replace(strategy=top_up, group=())))
         return tuple(shots.rows)
+
+
+def _for_any_text(request: Request) -> Request:
+    strategy, group, _, k, seed, _, choosing = request
+    if strategy == OPTIMIZED:
+        k = min(k, len(choosing.listed))
+    return Request(strategy, group, "", k, seed, None, choosing)

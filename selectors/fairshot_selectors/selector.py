@@ -21,6 +21,10 @@ from fairshot_selectors.rules import Choosing, Request, Rules
 from fairshot_selectors.strategies import BUILT_IN, canonical_strategy, load_strategy, retrieves
 
 _USUAL = Choosing()
+# The others that retrieve may read thousands of rows.
+_QUICK_SEARCHES = ("similarity", "within-similarity")
+_MOST_QUICK_SHOTS = 32
+_MOST_QUICK_CHARACTERS = 2000
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Plan:
     group: tuple[tuple[str, str], ...]
     """The (attribute, value) pairs that the choice depends on. Empty if it is group-blind."""
     searches: bool
-    """Whether `select` may embed or do other slow work, and so belongs in a thread."""
+    """Whether `select` may embed or do other slow work. `Selector.is_quick` knows more."""
 
 
 class Selector:
@@ -96,6 +100,25 @@ class Selector:
     def holds(self, text: str) -> bool:
         """Whether the pool has this text, whatever its case, spacing or Unicode form."""
         return self.text_keys.first_row(sameness_key(text)) is not None
+
+    def is_quick(
+        self,
+        text: str,
+        plan: Plan,
+        *,
+        k: int,
+        seed: int,
+        leave_out: str | None = None,
+        choosing: Choosing = _USUAL,
+    ) -> bool:
+        """Whether `select`, called so now, would cost less than a trip to a thread."""
+        if not plan.searches:
+            return True
+        if plan.strategy in _QUICK_SEARCHES:
+            short = k <= _MOST_QUICK_SHOTS and len(text) <= _MOST_QUICK_CHARACTERS
+            return short and choosing.retrieval == "dense" and self._index.quick
+        request = Request(plan.strategy, plan.group, text, k, seed, None, choosing)
+        return leave_out is None and self._rules.remembers(request)
 
     def select(
         self,

@@ -87,8 +87,22 @@ def test_counts_are_of_rows_and_progress_of_texts(update, pool_of, folder):
         lambda data: data[:-1] + bytes([data[-1] ^ 1]),
         lambda data: data.replace(b'"F32"', b'"I32"'),
         lambda data: data.replace(b'"keys"', b'"kexs"'),
+        lambda data: data.replace(b"[0, ", b"[4, "),
+        lambda data: b"\xff" * 8 + data[8:],
+        lambda data: (2).to_bytes(8, "little") + b"[]",
     ],
-    ids=["empty", "cut", "garbage", "vector bit", "key bit", "type", "name"],
+    ids=[
+        "empty",
+        "cut",
+        "garbage",
+        "vector bit",
+        "key bit",
+        "type",
+        "name",
+        "offset",
+        "size",
+        "list",
+    ],
 )
 def test_a_damaged_file_is_rebuilt_and_never_reused(update, folder, caplog, damage):
     update()
@@ -144,8 +158,10 @@ def test_edits_do_not_pile_up_or_evict_another_pool(update, folder):
     for edit in range(8):
         let_days_pass(folder, 1)
         update([*TEXTS, f"edit {edit}"])
+        update([*TEXTS, f"edit {edit}"])
     assert set(others) < set(saved(folder))
     assert len(saved(folder)) == len(others) + 3
+    assert len(list(folder.glob("*.used"))) == 3
     assert update([*TEXTS, "edit 5"]) == 0
 
 

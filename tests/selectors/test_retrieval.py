@@ -1,4 +1,5 @@
 from collections import Counter
+from random import Random
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from support.embedders import AngleEmbedder, FakeEmbedder
 from fairshot_core.errors import ConfigError
 from fairshot_core.records import Dataset, Example
 from fairshot_selectors.index.lexical import LexicalIndex
+from fairshot_selectors.near_copies import Likeness
 from fairshot_selectors.rules import Choosing
 
 TEXTS = ["wo ist mein paket", "wo isch mis päckli", "stell den wecker", "a", "好 😀 aaaa aaaa"]
@@ -79,6 +81,21 @@ def test_a_near_copy_is_dropped_unless_its_label_differs_or_shots_run_out(select
     assert len(shots(selector, strategy, k=4)) == 4
     kept = shots(selector, strategy, k=3, drop_near_duplicates=False)
     assert {it.id for it in kept} == {"0", "1", "2"}
+
+
+def test_near_copies_are_those_that_share_four_fifths_of_their_runs():
+    def runs(text):
+        return {f" {text} "[at : at + 4] for at in range(len(text) - 1)}
+
+    chance, verdicts = Random(0), []
+    for _ in range(400):
+        text = chance.choices(chance.choice(["aš", "abcdefgé好😀"]), k=chance.randint(2, 300))
+        edited = [it if chance.random() > 0.03 else "x" for it in text]
+        first, second = "".join(text), "".join(edited)
+        likeness = Likeness(labelled([(first, "a", ""), (second, "a", "")]).examples)
+        verdicts.append(5 * len(runs(first) & runs(second)) >= 4 * len(runs(first) | runs(second)))
+        assert likeness.copies_any(1, [0]) == verdicts[-1]
+    assert 100 < sum(verdicts) < 300
 
 
 def test_balanced_spreads_the_nearest_over_the_labels_that_are_near(selector_of):

@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 from support.embedders import FakeEmbedder
 
+from fairshot_selectors.digests import sameness_key
+from fairshot_selectors.rules import Choosing
 from fairshot_selectors.selector import Plan
 from fairshot_selectors.strategies import BUILT_IN
 
@@ -62,6 +64,36 @@ def test_holds(selector_of):
     selector = selector_of(["Große  Straße"])
     assert selector.holds(" GROSSE strasse\n")
     assert not selector.holds("Große")
+
+
+def test_a_key_that_ends_in_a_zero_is_found_like_any_other(selector_of):
+    texts = [f"text {number}" for number in range(2000)]
+    keys = [sameness_key(text) for text in texts]
+    assert any(key.endswith(b"\0") for key in keys[:1000])
+    found = selector_of(texts[:1000] * 2).text_keys
+    assert [found.first_row(key) for key in keys] == [*range(1000), *[None] * 1000]
+    assert found.distinct == 1000
+
+
+def test_a_search_is_quick_only_when_nothing_in_it_can_be_slow(selector_of):
+    def quick(strategy="similarity", text="query", k=3, **more):
+        return selector.is_quick(text, selector.plan(strategy, {}), k=k, seed=0, **more)
+
+    embedder = FakeEmbedder()
+    embedder.instant = True
+    selector = selector_of(PEOPLE, embedder)
+    assert (quick(), quick("random")) == (False, True)
+    selector.prepare("similarity")
+    assert quick() and quick(leave_out="one")
+    hybrid = Choosing(retrieval="hybrid")
+    assert not any([quick("fair"), quick(text="a" * 3000), quick(k=100), quick(choosing=hybrid)])
+
+    selector = selector_of(PEOPLE)
+    selector.prepare("similarity")
+    assert not quick() and not quick("diversity")
+    selector.select("another", selector.plan("diversity", {}), k=3, seed=0)
+    assert quick("diversity")
+    assert not quick("diversity", k=2) and not quick("diversity", leave_out="one")
 
 
 @pytest.mark.parametrize("strategy", BUILT_IN)

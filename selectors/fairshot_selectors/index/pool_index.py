@@ -19,11 +19,13 @@ from fairshot_selectors.index.folder import index_path, mark_used
 from fairshot_selectors.index.search import highest_first, inner_products
 from fairshot_selectors.index.sketch import Positions, Scanner, Shortlist
 from fairshot_selectors.index.widening import best_first, with_highest
+from fairshot_selectors.recent import Recent
 
 Result = TypeVar("Result")
 
 _MARK_EVERY_SECONDS = 24 * 3600
 _RECENT_VECTORS = 2048
+_MOST_QUICK_ROWS = 50_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,8 +70,9 @@ class PoolIndex:
         self._loaded: _Loaded | None = None
         self._loading = Lock()
         self._marked_at = time.time()
-        self._recent: dict[bytes, Vectors] = {}
-        self._remembering = Lock()
+        self._recent: Recent[bytes, Vectors] = Recent(_RECENT_VECTORS)
+        self.quick = False
+        """Whether a short text's nearest rows are sure to be found in a moment."""
 
     def update(self) -> IndexUpdate:
         """Load the saved index, or else build and save it, embedding only the new texts."""
@@ -77,10 +80,14 @@ class PoolIndex:
 
     def prepare(self, *, for_texts: bool = False) -> None:
         """Do all the slow work that the first search would: for a vector, or also for a text."""
-        if self._ready().contents.sketch:
+        contents = self._ready().contents
+        if contents.sketch:
             self._read(lambda index: index.scanner(np.arange(len(self._pool.examples)), ()))
         if for_texts:
             self._embedder.load()
+            # A mapped file may have to be read from the disk, or built again.
+            small = len(self._pool.examples) <= _MOST_QUICK_ROWS and not contents.watch
+            self.quick = small and self._embedder.instant
 
     def mark_in_use(self) -> None:
         """Keep the file of a long-running process from looking abandoned. Cheap to call often."""
@@ -112,21 +119,14 @@ class PoolIndex:
             return found if plus is None else with_highest(found, plus, size)
 
         if contents.sketch:
-            return best_first(len(rows), shortlist, score)
+            return best_first(len(rows), contents.sketch.first_size(len(rows)), shortlist, score)
         return highest_first(score(slice(None)))
 
     def embedded(self, text: str) -> Vectors:
         """The vector of any text. The shots and the decision rule of a request share one."""
         key = digest(text)
-        with self._remembering:
-            vector = self._recent.get(key)
-        if vector is None:
-            vector = self._embedder.embed([text])[0]
-            with self._remembering:
-                self._recent[key] = vector
-                if len(self._recent) > _RECENT_VECTORS:
-                    del self._recent[next(iter(self._recent))]
-        return vector
+        vector = self._recent.get(key)
+        return self._recent.put(key, self._embedder.embed([text])[0]) if vector is None else vector
 
     def _read(self, reading: Callable[[_Loaded], Result]) -> Result:
         """The only way to the arrays, which may be those of a file that someone writes over."""

@@ -7,20 +7,17 @@ and there is nothing to tune.
 
 from collections.abc import Callable, Iterator
 from itertools import filterfalse
-from math import sqrt
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fairshot_selectors.embedders import Vectors
 from fairshot_selectors.index.search import highest_first
-from fairshot_selectors.index.sketch import LIKELY_SHARE, Positions, Shortlist
+from fairshot_selectors.index.sketch import Positions, Shortlist
 
 RECIPE = "shortlists 1"
 """In the fingerprint of a large pool. Change it with anything that could change such a ranking."""
 
-_FIRST_SIZE_BY_ROOT = 1.25
-_LEAST_SIZE = 160
 _WIDENING = 4
 # A shortlist costs several times as much a row as a scan of them all.
 _LARGEST_SHARE = 1 / 4
@@ -31,12 +28,15 @@ _LEAST_TRUSTED = 12
 
 def best_first(
     count: int,
+    size: int,
     shortlist: Callable[[int], Shortlist],
     score: Callable[[Positions | slice], Vectors],
 ) -> Iterator[int]:
-    """Each position below `count`, once, by falling score. One that was missed comes late."""
+    """Each position below `count`, once, by falling score. One that was missed comes late.
+
+    `size` is that of the first shortlist.
+    """
     given: set[int] = set()
-    size = max(_LEAST_SIZE, int(_FIRST_SIZE_BY_ROOT * sqrt(count)))
     while size <= count * _LARGEST_SHARE:
         likely, outsiders = shortlist(size)
         # One that ties have cut short says too little.
@@ -52,7 +52,7 @@ def best_first(
 
 def with_highest(shortlist: Shortlist, scores: Vectors, size: int) -> Shortlist:
     """Joined with the shortlist that other `scores` would give, for a search by the sum."""
-    ranks = [len(scores) - size, len(scores) - int(size * LIKELY_SHARE)]
+    ranks = [len(scores) - size, len(scores) - size // 2]
     lowest, middle = np.partition(scores, ranks)[ranks]
     likely = np.union1d(shortlist.likely, np.flatnonzero(scores > middle))
     listed = np.union1d(shortlist.outsiders, np.flatnonzero(scores > lowest))
