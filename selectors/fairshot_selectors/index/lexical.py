@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from fairshot_core.names import text_key
 
 Hashes: TypeAlias = NDArray[np.uint64]
+Counts: TypeAlias = NDArray[np.uint16]
 
 _LENGTHS = range(2, 6)
 _CHARACTERS_READ = 2000
@@ -21,19 +22,17 @@ class LexicalIndex:
 
     def __init__(self, texts: Sequence[str]) -> None:
         counted = [_count_grams(text) for text in texts]
-        self._grams, columns, holders = np.unique(
-            np.concatenate([grams for grams, _ in counted]), return_inverse=True, return_counts=True
-        )
-        self._rarity = (np.log((1 + len(texts)) / (1 + holders)) + 1).astype(np.float32)
         starts = np.cumsum([0, *(len(grams) for grams, _ in counted)])
-        weights = [
-            self._weights(columns[start : start + len(counts)], counts)
-            for start, (_, counts) in zip(starts, counted, strict=False)
-        ]
+        self._grams, holders = _tally(np.concatenate([grams for grams, _ in counted]))
+        self._rarity = (np.log((1 + len(texts)) / (1 + holders)) + 1).astype(np.float32)
         width = np.int32 if starts[-1] < 2**31 else np.int64
+        columns, weights = np.empty(starts[-1], width), np.empty(starts[-1], np.float32)
+        for start, (grams, counts) in zip(starts, counted, strict=False):
+            line, found = slice(start, start + len(grams)), self._grams.searchsorted(grams)
+            columns[line], weights[line] = found, self._weights(found, counts)
+        del counted
         self.matrix = csr_array(
-            (np.concatenate(weights), columns.astype(width), starts.astype(width)),
-            shape=(len(texts), len(self._grams)),
+            (weights, columns, starts.astype(width)), shape=(len(texts), len(self._grams))
         ).tocsc()
         """A unit-length line for each text, and a column for each n-gram that any of them has."""
 
@@ -50,13 +49,13 @@ class LexicalIndex:
         products: NDArray[np.float32] = self.matrix[:, columns] @ weights
         return products
 
-    def _weights(self, columns: NDArray[np.intp], counts: NDArray[np.intp]) -> NDArray[np.float32]:
+    def _weights(self, columns: NDArray[np.intp], counts: Counts) -> NDArray[np.float32]:
         weights = (1 + np.log(counts, dtype=np.float32)) * self._rarity[columns]
         unit: NDArray[np.float32] = weights / max(float(np.linalg.norm(weights)), 1e-12)
         return unit
 
 
-def _count_grams(text: str) -> tuple[Hashes, NDArray[np.intp]]:
+def _count_grams(text: str) -> tuple[Hashes, Counts]:
     """The 64-bit hash of each distinct n-gram, and how often it occurs."""
     padded = f" {text_key(text[:_CHARACTERS_READ])} ".encode("utf-32-le", "surrogatepass")
     codes = np.frombuffer(padded, dtype="<u4").astype(np.uint64) + np.uint64(1)
@@ -64,4 +63,14 @@ def _count_grams(text: str) -> tuple[Hashes, NDArray[np.intp]]:
     for length in _LENGTHS:
         hashes = ((hashes ^ (hashes >> np.uint64(29)))[:-1] + codes[length - 1 :]) * _MIX
         found.append(hashes)
-    return np.unique(np.concatenate(found), return_counts=True)
+    grams, counts = _tally(np.concatenate(found))
+    return grams, counts.astype(np.uint16)
+
+
+def _tally(hashes: Hashes) -> tuple[Hashes, NDArray[np.intp]]:
+    """`np.unique` with counts, in less time and memory, since it may sort `hashes` in place."""
+    hashes.sort()
+    is_edge = np.ones(len(hashes) + 1, dtype=bool)
+    np.not_equal(hashes[1:], hashes[:-1], out=is_edge[1:-1])
+    edges = is_edge.nonzero()[0]
+    return hashes[edges[:-1]], edges[1:] - edges[:-1]
