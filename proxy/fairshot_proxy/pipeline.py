@@ -1,11 +1,12 @@
 """The one path that every task's request takes: cache, select, render, backend, read, store."""
 
 import asyncio
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
+from fairshot_core.devices import usable_cpus
 from fairshot_core.errors import FairshotError
 from fairshot_core.records import Example
 from fairshot_proxy.admission import Places
@@ -34,7 +35,7 @@ class Pipeline:
         self.ttl = ttl
         self._flights: Flights[Answered] = Flights()
         self._on_asked = on_asked
-        self._selecting = Places(os.cpu_count() or 1, "their shots")
+        self._selecting = Places(usable_cpus(), "their shots")
 
     async def answer(self, query: Query, trace: Trace, relay: Relay | None = None) -> Answered:
         """Raises ApiError. `relay` gets the backend's stream, if this query is what causes one."""
@@ -113,13 +114,13 @@ class Pipeline:
 
     async def _select(self, query: Query, trace: Trace) -> list[Example] | None:
         """The shots, best first, or None if they could not be chosen."""
-
-        def select() -> list[Example]:
-            return query.setup.select(query.text, query.plan, leave_out=_left_out(query))
-
+        setup, left_out = query.setup, _left_out(query)
+        select = partial(setup.select, query.text, query.plan, leave_out=left_out)
         try:
             with trace.stage("select"):
-                return await self._search(query, select) if query.plan.searches else select()
+                if setup.selects_quickly(query.text, query.plan, leave_out=left_out):
+                    return select()
+                return await self._search(query, select)
         except ApiError:
             raise
         except Exception as error:  # A strategy may be another package's code.

@@ -98,6 +98,7 @@ class Server:
         async def alongside() -> AsyncIterator[None]:
             async with Reloader(service, self.config_path, self.reload).running():
                 yield
+            workers.tidy_up_if_orphaned()
 
         import_module("scipy.special")  # Or the first scrape would, and hold up requests.
         return build_app(service, alongside)

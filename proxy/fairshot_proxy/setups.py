@@ -104,6 +104,13 @@ class Setup:
         own = None if leave_out is None else text_key(leave_out)
         return [shot for shot in self._fixed_shots if text_key(shot.text) != own]
 
+    def selects_quickly(self, text: str, plan: Plan, *, leave_out: str | None) -> bool:
+        """Whether `select` takes less time than a trip to a thread."""
+        k, seed = self.task.k, self.task.seed
+        return self.selector.is_quick(
+            text, plan, k=k, seed=seed, leave_out=leave_out, choosing=self._choosing
+        )
+
     def _how_to_choose(self) -> Choosing:
         task = self.task
         optimized = self.strategy == OPTIMIZED and self._fixed_shots is None

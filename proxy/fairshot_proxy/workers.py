@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -13,6 +14,7 @@ from tempfile import TemporaryDirectory
 from uvicorn.supervisors import Multiprocess
 
 _OPEN_FILES = (65_536, 10_240)  # The second is the most that macOS allows.
+_METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _IN_MEMORY = "/dev/shm"
 
 
@@ -30,8 +32,14 @@ def shared_metrics() -> Iterator[None]:
     """The workers' counters are in mapped files, and to extend one on a full disk is fatal."""
     place = _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else None
     with TemporaryDirectory(prefix="fairshot-metrics-", dir=place) as folder:
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        os.environ[_METRICS_FOLDER] = folder
         yield
+
+
+def tidy_up_if_orphaned() -> None:
+    """A supervisor that was killed has left the counters' files behind."""
+    if (supervisor := multiprocessing.parent_process()) and not supervisor.is_alive():
+        shutil.rmtree(os.environ[_METRICS_FOLDER], ignore_errors=True)
 
 
 def ignore_hang_ups() -> None:

@@ -6,11 +6,13 @@ import time
 import httpx
 import pytest
 from support import upstream as wire
+from support.embedders import FakeEmbedder
 from support.proxy import POOL, events_of, user
 from support.upstream import eventually, hold_answers
 
 from fairshot_proxy.cache import disk
 from fairshot_proxy.results import Answered
+from fairshot_selectors.selector import Selector
 
 
 def test_a_repeat_is_a_hit_with_its_own_id_and_survives_a_restart(start, upstream):
@@ -21,6 +23,23 @@ def test_a_repeat_is_a_hit_with_its_own_id_and_survives_a_restart(start, upstrea
     assert again.json()["choices"] == first["choices"]
     assert again.json()["fairshot"] == first["fairshot"] | {"cache": "hit"}
     assert len(upstream.received) == 1
+
+
+def test_a_hit_neither_embeds_nor_searches(start, monkeypatch):
+    embedder, selections, select = FakeEmbedder(), [], Selector.select
+
+    def counted(*arguments, **options):
+        selections.append(arguments)
+        return select(*arguments, **options)
+
+    monkeypatch.setattr("fairshot_selectors.selector.find_embedder", lambda _: embedder)
+    monkeypatch.setattr(Selector, "select", counted)
+    first = start('strategy = "similarity"').account()
+    assert len(selections) == 1
+    proxy = start('strategy = "similarity"')  # It remembers no vector.
+    monkeypatch.setattr(embedder, "embed", None)
+    assert proxy.account() == first | {"cache": "hit"}
+    assert len(selections) == 1
 
 
 def test_whatever_can_change_the_answer_makes_another_entry(start, upstream):

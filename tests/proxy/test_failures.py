@@ -240,7 +240,7 @@ def test_requests_waiting_for_their_shots_are_limited_too(start, monkeypatch):
         entered.set()
         return [] if release.wait(30) else None
 
-    monkeypatch.setattr("fairshot_proxy.pipeline.os.cpu_count", lambda: 1)
+    monkeypatch.setattr("fairshot_proxy.pipeline.usable_cpus", lambda: 1)
     monkeypatch.setattr(Selector, "plan", lambda *_: Plan("similarity", (), searches=True))
     monkeypatch.setattr(Selector, "select", slow)
     proxy = start(top="limits = {waiting_requests = 0}")

@@ -86,7 +86,8 @@ def test_a_caller_that_stops_reading_gives_up_its_place(start, upstream):
 
 
 def test_feedback_is_acknowledged_only_with_its_prediction_on_disk(start, tmp_path, monkeypatch):
-    monkeypatch.setattr("fairshot_proxy.ledger.batching._BATCH_SECONDS", 600)
+    for waiting in ("_BATCH_SECONDS", "_MOMENT_SECONDS"):
+        monkeypatch.setattr(f"fairshot_proxy.ledger.batching.{waiting}", 600)
     proxy = start()
     reply_id = proxy.post().json()["id"]
     proxy.feedback({"id": reply_id, "label": "refund"}).raise_for_status()

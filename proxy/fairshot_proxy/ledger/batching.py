@@ -13,6 +13,7 @@ from fairshot_proxy.logs import log, warn_rarely
 
 _BATCH_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
+_MOMENT_SECONDS = 3
 _LARGEST_BATCH = 2000
 _MOST_WAITING = 100_000
 _MOST_WAITING_CHARACTERS = 100_000_000  # Of stored texts, each of which may have a million.
@@ -28,6 +29,7 @@ class BatchWriter:
         self._waiting: list[Prediction] = []
         self._characters = 0
         self._writing = asyncio.Lock()
+        self._flushes: set[asyncio.Task[None]] = set()
         self._task: asyncio.Task[None] | None = None
 
     def add(self, row: Prediction) -> None:
@@ -41,8 +43,6 @@ class BatchWriter:
 
     async def flush(self, *, even_if_failing: bool = True) -> None:
         """Write the rows that are waiting now, unless the ledger fails."""
-        if self.failing and not even_if_failing:
-            return
         async with self._writing:
             if self.failing and not even_if_failing:
                 return  # Or each of those that queued here would wait for it to fail again.
@@ -57,6 +57,14 @@ class BatchWriter:
                 self.failing = False
                 del self._waiting[: len(batch)]
                 self._characters -= sum(len(row.text or "") for row in batch)
+
+    async def write_now(self, awaited: Callable[[Prediction], bool]) -> None:
+        """Flush if one of the waiting rows is awaited, and wait a moment for that."""
+        if not self.failing and any(map(awaited, self._waiting)):
+            flush = asyncio.create_task(self.flush(even_if_failing=False))
+            self._flushes.add(flush)
+            flush.add_done_callback(self._flushes.discard)
+            await asyncio.wait([flush], timeout=_MOMENT_SECONDS)
 
     async def close(self) -> None:
         if self._task and not self._task.done():

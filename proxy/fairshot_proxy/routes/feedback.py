@@ -8,9 +8,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from fairshot_proxy.cache import CacheError
+from fairshot_proxy.documents import as_objects, as_text
 from fairshot_proxy.errors import NoAnswerError, RefusedError, invalid_request, over_limit
 from fairshot_proxy.ledger.errors import ErasedError, LedgerError
 from fairshot_proxy.ledger.intake import ERASED, NO_SUCH_REPLY, Intake, not_found
+from fairshot_proxy.ledger.records import Prediction
 from fairshot_proxy.ledger.removal import identified
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.terms import Terms
@@ -18,6 +20,7 @@ from fairshot_proxy.ledger.writing import add_feedback
 from fairshot_proxy.logs import warn_rarely
 from fairshot_proxy.routes.edge import visit_of
 from fairshot_proxy.routes.receiving import named_task, read_json
+from fairshot_proxy.signing import ledger_id
 
 Checked = TypeVar("Checked")
 
@@ -41,7 +44,7 @@ async def feedback(request: Request) -> Response:
             raise not_found(f"Item {at}: {ERASED}" if numbered else ERASED) from None
 
     # Or a crash could keep the feedback, and lose the prediction that it judges.
-    await service.ledger_writer.flush(even_if_failing=False)
+    await service.ledger_writer.write_now(_judged_by(items))
     with _needing_the_ledger("Feedback"):
         await service.keeper.run(check_and_store)
     return JSONResponse({"stored": len(items)})
@@ -65,6 +68,14 @@ async def erase(request: Request) -> Response:
             message = "Erased from the ledger, but the cache is not available. Send it again."
             raise NoAnswerError(503, "cache_unavailable", message) from None
     return JSONResponse({"erased": len(ids), "found": found})
+
+
+def _judged_by(items: list[Any]) -> Callable[[Prediction], bool]:
+    """The items are not yet checked."""
+    judgements = as_objects(items)
+    ids = {ledger_id(as_text(it.get("id"))) for it in judgements}
+    by_reference = any("reference" in it for it in judgements)
+    return lambda row: row.id in ids or (by_reference and row.reference is not None)
 
 
 def _id_in(item: Any) -> str:

@@ -56,7 +56,8 @@ async def generate(request: Request, wire: Wire) -> Response:
         raise
     visit.reply_id = query.id
     answering = _Answering(visit, query, Trace())
-    return Attended(answering.explain if options.explain else answering.deliver)
+    work = answering.explain if options.explain else answering.deliver
+    return Attended(work, query.setup.backends[0].config.timeout)
 
 
 @dataclass(slots=True)

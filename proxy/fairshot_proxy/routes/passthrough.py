@@ -1,6 +1,5 @@
 """What belongs to no task goes to the backend, and comes back, unchanged."""
 
-import asyncio
 import json
 import re
 from dataclasses import replace
@@ -45,7 +44,8 @@ async def pass_through(request: Request) -> Response:
     if _SHOWS_PROMPTS.fullmatch(request.path_params["path"]) and request.method == "GET":
         visit_of(request).role.require_admin("Reading a stored prompt, which may hold shots,")
     caller = _at_deployment(caller_of(request), request)
-    return Attended(partial(_forward, backend, request.method, path, content, caller))
+    forward = partial(_forward, backend, request.method, path, content, caller)
+    return Attended(forward, backend.config.timeout)
 
 
 def pass_generation(request: Request, incoming: Incoming, raw: bytes) -> Response:
@@ -53,14 +53,17 @@ def pass_generation(request: Request, incoming: Incoming, raw: bytes) -> Respons
     if isinstance(backend, CompatibleBackend):
         content = _without_our_fields(raw, "application/json")
         caller = _at_deployment(incoming.caller, request)
-        return Attended(partial(_forward, backend, "POST", wire.path, content, caller))
+        forward = partial(_forward, backend, "POST", wire.path, content, caller)
+        return Attended(forward, backend.config.timeout)
     call = Call(wire, without(incoming.body, "fairshot"), incoming.caller)
 
     async def answer(relay: Relay) -> Finished:
         completion = await backend.answer(call, relay)
         return Finished(completion.reply, completion.headers)
 
-    return Attended(lambda sender: Delivery(sender, wire, call.body).live(answer))
+    return Attended(
+        lambda sender: Delivery(sender, wire, call.body).live(answer), backend.config.timeout
+    )
 
 
 def _at_deployment(caller: Caller, request: Request) -> Caller:
@@ -112,9 +115,7 @@ async def _forward(
                 return
             await sender.start(response.status, headers)
             async for chunk in backend.chunks(response):
-                # A caller that has stopped reading would keep the backend's place for ever.
-                async with asyncio.timeout(backend.config.timeout):
-                    await sender.write(chunk)
+                await sender.write(chunk)
     except ApiError:
         if sender.started:
             raise BrokenOffError from None

@@ -8,12 +8,15 @@ import orjson
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from fairshot_proxy.routes.edge import BrokenOffError
+
 _UNWATCHED_SECONDS = 0.05  # A reply that is done by then is spared the task that watches.
 
 
 class Sender:
-    def __init__(self, send: Send) -> None:
+    def __init__(self, send: Send, patience: float) -> None:
         self._send = send
+        self._patience = patience
         self.started = False
         self.finished = False
 
@@ -24,7 +27,8 @@ class Sender:
 
     async def whole(self, status: int, headers: Mapping[str, str], content: bytes) -> None:
         await self.start(status, {**headers, "content-length": str(len(content))})
-        await self.finish(content)
+        self.finished = True
+        await self._send({"type": "http.response.body", "body": content})
 
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
         self.started = True
@@ -32,22 +36,32 @@ class Sender:
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
     async def write(self, content: bytes) -> None:
-        await self._send({"type": "http.response.body", "body": content, "more_body": True})
+        """A caller that has stopped reading would otherwise keep its memory and place for ever."""
+        message = {"type": "http.response.body", "body": content, "more_body": not self.finished}
+        try:
+            async with asyncio.timeout(self._patience):
+                await self._send(message)
+        except TimeoutError:
+            raise BrokenOffError from None
 
     async def finish(self, content: bytes = b"") -> None:
         self.finished = True
-        await self._send({"type": "http.response.body", "body": content})
+        await self.write(content)
 
 
 class Attended(Response):
     """Runs `work`, and cancels it, with any upstream call, if the caller hangs up first."""
 
-    def __init__(self, work: Callable[[Sender], Coroutine[Any, Any, None]]) -> None:
+    def __init__(
+        self, work: Callable[[Sender], Coroutine[Any, Any, None]], patience: float
+    ) -> None:
+        """`patience` is the seconds for which the caller may leave a stream unread."""
         super().__init__()
+        self._patience = patience
         self._work = work
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        sender = Sender(send)
+        sender = Sender(send, self._patience)
         loop = asyncio.get_running_loop()
         watch: asyncio.Task[None] | None = None
         attendance = asyncio.timeout(None)

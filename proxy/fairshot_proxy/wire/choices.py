@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from fairshot_proxy.documents import Json, as_count, as_object, as_objects, without
+from fairshot_proxy.documents import Json, as_count, as_object, as_objects, as_text, without
 from fairshot_proxy.errors import invalid_reply
 from fairshot_proxy.wire import sse
 from fairshot_proxy.wire.base import Usage, Wire
@@ -85,7 +85,7 @@ class ChoicesWire(Wire):
             reply |= {key: value for key, value in chunk.items() if value}
             for piece in as_objects(chunk.get("choices")):
                 _merge(choices.setdefault(_index(piece), {}), piece)
-        whole = [self._joined(choices[index]) for index in sorted(choices)]
+        whole = [self._joined(_with_texts_joined(choices[index])) for index in sorted(choices)]
         ended = [it | {"finish_reason": it.get("finish_reason") or "stop"} for it in whole]
         return reply | {"object": self.reply_object, "choices": ended}
 
@@ -112,10 +112,16 @@ def _index(item: Json) -> int:
     return as_count(item.get("index"))
 
 
+class _Text:
+    """A string that arrives in pieces. Adding them up one by one would take quadratic time."""
+
+    def __init__(self) -> None:
+        self.pieces: list[str] = []
+
+
 def _merge(whole: Json, piece: Json) -> None:
     for key, value in piece.items():
         so_far: Any = whole.get(key)
-        continues = type(so_far) is type(value) and type(value) in (str, list)
         if key == "tool_calls" and value:
             calls = whole[key] = as_objects(so_far)
             for call in as_objects(value):
@@ -126,7 +132,21 @@ def _merge(whole: Json, piece: Json) -> None:
         elif isinstance(value, dict):
             whole[key] = as_object(so_far)
             _merge(whole[key], value)
-        elif continues:
-            whole[key] = (so_far or value) if key in _SENT_WHOLE else so_far + value
+        elif isinstance(value, list):
+            whole[key] = so_far if isinstance(so_far, list) else []
+            whole[key] += value
+        elif isinstance(value, str) and key in _SENT_WHOLE:
+            whole[key] = as_text(so_far) or value
+        elif isinstance(value, str):
+            text = whole[key] = so_far if isinstance(so_far, _Text) else _Text()
+            text.pieces.append(value)
         elif value is not None or key not in whole:
             whole[key] = value
+
+
+def _with_texts_joined(merged: Any) -> Any:
+    if isinstance(merged, dict):
+        return {key: _with_texts_joined(value) for key, value in merged.items()}
+    if isinstance(merged, list):
+        return list(map(_with_texts_joined, merged))
+    return "".join(merged.pieces) if isinstance(merged, _Text) else merged
