@@ -48,6 +48,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ratings", type=int, default=1_000_000)
     ratings = parser.parse_args().ratings
+    if ratings < (most_items := SHAPES[-1][0]):
+        parser.error(f"--ratings must be at least {most_items}, one for each item.")
     print("| Items | Annotators | File | CPU time | Wall time | Peak memory |\n" + "|---" * 6 + "|")
     slowest = 0.0
     with TemporaryDirectory() as folder:
