@@ -8,7 +8,8 @@ from typing import Any
 from benchmarks.faults.replies import Request
 
 _PIECE_BYTES = 3 * 2**16
-WORDS = b'"', b"ab ", b'"'
+WORDS = '"🙂'.encode(), b"ab ", b'"'
+"""With an emoji, Python keeps four bytes for each character."""
 OBJECTS = b"[", b"{},", b"{}]"
 """The JSON that takes most memory to parse."""
 

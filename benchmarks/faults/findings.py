@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 _HEADER = (
     *("Fault", "Requests", "Failed cleanly", "Feedback", "Rows lost", "Unmatched"),
-    *("Back in, s", "Peak MiB", "Result"),
+    *("Slowest, s", "Back in, s", "Peak MiB", "Result"),
 )
 
 
@@ -22,6 +22,8 @@ class Findings:
     rows_lost: int = 0
     unmatched: int = 0
     """Acknowledged feedback whose prediction's row was lost."""
+    slowest_seconds: float = 0
+    """Of the steady load's classifications."""
     recovery_seconds: float | None = None
     peak_bytes: int = 0
     seen: set[str] = field(default_factory=set)
@@ -50,9 +52,10 @@ class Findings:
         if self.skipped:
             return [self.fault, *[""] * (len(_HEADER) - 2), "skipped"]
         counts = self.requests, self.failed, self.acknowledged, self.rows_lost, self.unmatched
+        slowest = f"{self.slowest_seconds:.1f}"
         back = "" if self.recovery_seconds is None else f"{self.recovery_seconds:.1f}"
         peak, result = f"{self.peak_bytes / 2**20:,.0f}", "FAILED" if self.problems else "ok"
-        return [self.fault, *(f"{it:,}" for it in counts), back, peak, result]
+        return [self.fault, *(f"{it:,}" for it in counts), slowest, back, peak, result]
 
     def remarks(self) -> list[str]:
         problems = [f"FAILED: {it}" + f" (× {n})" * (n > 1) for it, n in self.problems.items()]

@@ -57,7 +57,9 @@ async def one_request(caller: Caller) -> None:
         # New connections now and then, so that every worker gets some.
         headers={"connection": "close"} if _chance.random() < 0.2 else {},
     )
+    started, findings = time.monotonic(), caller.findings
     verdict = await caller.ask(request)
+    findings.slowest_seconds = max(findings.slowest_seconds, time.monotonic() - started)
     if verdict.answered_id and _chance.random() < 0.5:
         await caller.label(verdict.answered_id)
 

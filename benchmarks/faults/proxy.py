@@ -12,6 +12,7 @@ import psutil
 from benchmarks.faults import texts
 from benchmarks.faults.books import Stored
 from benchmarks.faults.watchdog import is_alive, kill
+from benchmarks.harness import services
 from benchmarks.harness.servers import Fairshot
 
 POOL_ROWS = 150
@@ -28,6 +29,7 @@ timeout = {settings.timeout}
 [tasks.{task}]
 pool = "pool.csv"
 strategy = "{settings.strategy}"
+embedder = "{settings.embedder}"
 template = "Text: {{text}}\\nAnswer: {{label}}"
 """
 
@@ -36,6 +38,8 @@ template = "Text: {{text}}\\nAnswer: {{label}}"
 class Settings:
     workers: int = 1
     strategy: str = "random"
+    embedder: str = "all-MiniLM-L6-v2"
+    pool_rows: int = POOL_ROWS
     timeout: float = 60
     top_level: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -50,6 +54,7 @@ class Proxy(Fairshot):
         config = _CONFIG.format(settings=settings, port=backend_port, task=texts.TASK)
         super().__init__(config, env=dict(settings.environment))
         self.worker_count = settings.workers
+        self._pool_rows = settings.pool_rows
         self._ledger_url = settings.environment.get("FAIRSHOT_LEDGER_URL")
         self._known: frozenset[psutil.Process] = frozenset()
 
@@ -59,7 +64,7 @@ class Proxy(Fairshot):
 
     def prepare(self) -> None:
         super().prepare()
-        self.write_pool(POOL_ROWS)
+        self.write_pool(self._pool_rows)
         self.disk.mkdir()
         (self.folder / "server.log").symlink_to(self.disk / "server.log")
         self.options["env"]["TMPDIR"] = str(self.disk)
@@ -81,6 +86,7 @@ class Proxy(Fairshot):
         processes = self.processes()
         super().stop()
         kill(processes)
+        services.eventually(lambda: not any(map(is_alive, processes)))
 
     def processes(self) -> list[psutil.Process]:
         """All that live, orphans too."""

@@ -1,17 +1,21 @@
 """The texts that are sent. All that is true of one follows from it, so any reply can be checked."""
 
+import random
 from hashlib import sha256
-from itertools import count, islice, product
+from itertools import count
 
 TASK = "tickets"
 LABELS = ("billing", "refund", "shipping")
 GROUPS = ("north", "south", "west")
 POPULAR = [f"A question that many ask, no. {number}" for number in range(40)]
 
-_WHO = ("I", "My mother", "Our school", "A neighbour", "The bakery", "My dentist")
-_DID = ("lost", "ordered", "returned", "dropped", "never got", "paid twice for", "repaired")
-_WHAT = ("a kettle", "two tyres", "the violin", "a tent", "some seeds", "a ladder", "ink", "skis")
-_WHEN = ("in spring", "last night", "on holiday", "before the move", "during a storm")
+_WORDS = (
+    "anchor apple bakery banjo barn bicycle blanket bridge cactus camera candle canoe castle "
+    "cheese chimney clock compass dentist desert dolphin drum eagle engine farmer feather forest "
+    "garden glacier hammer harbour helmet honey island jacket kettle ladder lantern lemon library "
+    "magnet mirror mountain needle orchard parrot pencil pepper piano pillow river rocket saddle "
+    "school shovel spider storm tent tiger tractor tunnel umbrella violin wallet window"
+)
 _numbers = count()
 
 
@@ -20,8 +24,9 @@ def fresh() -> str:
 
 
 def pool(rows: int) -> list[str]:
-    """Up to 1,680 texts, each with words of its own. A longer pool begins with the shorter."""
-    return [" ".join(words) for words in islice(product(_WHEN, _WHO, _DID, _WHAT), rows)]
+    """A longer pool begins with the shorter."""
+    chance, words = random.Random(0), _WORDS.split()
+    return [" ".join(chance.sample(words, 8)) for _ in range(rows)]
 
 
 def fingerprint(text: str) -> str:

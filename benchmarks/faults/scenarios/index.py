@@ -1,4 +1,4 @@
-"""A corrupt index, and `kill -9` of its build. These use the default embedder."""
+"""A corrupt index, and `kill -9` of its build."""
 
 import asyncio
 import signal
@@ -16,11 +16,14 @@ from benchmarks.faults import damage, texts
 from benchmarks.faults.findings import Findings
 from benchmarks.faults.proxy import POOL_ROWS, Settings
 from benchmarks.faults.replies import CUT, Request
+from benchmarks.faults.scenarios.kills import both_workers
 from benchmarks.faults.trial import Trial, trial
 
 _PROBES = 30
 _NEW_ROWS = 300
 _ATTEMPTS = 3
+_MAPPED_ROWS = 24_000  # Over 32 MiB of vectors, which are mapped and not copied.
+_MAPPED = Settings(workers=2, strategy="similarity", embedder="static", pool_rows=_MAPPED_ROWS)
 
 
 def _flip_vectors(path: Path) -> bool:
@@ -42,6 +45,9 @@ async def run(found: list[Findings]) -> None:
         for name, harm in _DAMAGES.items():
             await _damaged(it, name, harm)
         await _killed_builds(it)
+    async with trial(found, _MAPPED) as it:
+        for name, harm in _DAMAGES.items():
+            await _mapped_and_damaged(it, name, harm)
 
 
 async def _damaged(it: Trial, name: str, harm: damage.Damage) -> None:
@@ -54,6 +60,18 @@ async def _damaged(it: Trial, name: str, harm: damage.Damage) -> None:
         it.fault_is_over()
         await it.restart()
         findings.expect(await _shots_are_right(it, POOL_ROWS), "wrong shots")
+
+
+async def _mapped_and_damaged(it: Trial, name: str, harm: damage.Damage) -> None:
+    """A truncation that lands inside a search kills that worker, which is then replaced."""
+    may_crash = harm is damage.truncate
+    async with it.fault(f"Mapped index {name} while serving", [CUT] * may_crash) as findings:
+        await both_workers(it)
+        damage.to_all_in(_folder(it), harm)
+        it.fault_is_over()
+        if may_crash:
+            it.note_crash()
+        findings.expect(await _shots_are_right(it, _MAPPED_ROWS), "wrong shots")
 
 
 async def _killed_builds(it: Trial) -> None:
@@ -107,7 +125,7 @@ def _folder(it: Trial) -> Path:
 
 async def _shots_are_right(it: Trial, rows: int, probes: int = _PROBES) -> bool:
     """No text is nearer to one of the pool's than itself. The last row is tried first."""
-    pool = texts.pool(rows)
+    pool = await asyncio.to_thread(texts.pool, rows)
     for row in range(rows - 1, -1, -(rows // probes)):
         verdict = await it.caller.ask(Request(pool[row], headers={"cache-control": "no-store"}))
         if list(verdict.shots[:1]) != [str(row)]:

@@ -16,6 +16,7 @@ _WORKER_KILLS = 3
 async def run(found: list[Findings]) -> None:
     async with trial(found, Settings(workers=2)) as it:
         await _worker(it)
+        await _starting_worker(it)
         await _worker_after_a_bad_edit(it)
         await _supervisor(it)
         await _only_process(it)
@@ -50,10 +51,28 @@ async def _worker(it: Trial) -> None:
             await both_workers(it)
 
 
+async def _starting_worker(it: Trial) -> None:
+    """It has yet to answer the supervisor, which must not wait for it."""
+    async with it.fault("kill -9 of a worker, and of its replacement", [CUT]):
+        await both_workers(it)
+        before = set(it.proxy.processes())
+        await kill_a_worker(it)
+        await it.until(lambda: set(it.proxy.processes()) - before, "no replacement has started")
+        await asyncio.sleep(0.7)
+        starting = set(it.proxy.processes()) - before
+        kill(starting)
+        it.note_crash()
+        it.fault_is_over()
+        before |= starting
+        await it.until(lambda: set(it.proxy.processes()) - before, "no replacement has started", 10)
+        await both_workers(it)
+
+
 async def _worker_after_a_bad_edit(it: Trial) -> None:
     path = it.proxy.folder / "fairshot.toml"
     good = path.read_bytes()
     async with it.fault("kill -9 of a worker after a bad edit", [CUT]) as findings:
+        await both_workers(it)
         path.write_bytes(good + b"no_such_key = 1\n")
         try:
             before = set(it.proxy.processes())
@@ -88,7 +107,7 @@ async def _supervisor(it: Trial) -> None:
         await both_workers(it)
         it.proxy.process.kill()
         it.fault_is_over()
-        await it.until(lambda: not it.proxy.processes(), "orphans keep the port", 10)
+        await it.until(lambda: not it.proxy.processes(), "orphans keep the port", 30)
         it.proxy.worker_count = 1
         await it.restart()
 

@@ -47,7 +47,7 @@ async def _sizes(it: Trial, key: str, limit: int, *, callers: int, passthrough: 
 async def _many_large_bodies(it: Trial) -> None:
     """Each is within the limit. Together, on a slow backend, they are more than the cap."""
     gate = asyncio.Event()
-    async with it.fault("Limit: 80 bodies of 32 MiB at once", [_OVERLOADED]) as findings:
+    async with it.fault("Limit: held_body_bytes, 80 × 32 MiB", [_OVERLOADED]) as findings:
         asking = []
         for _ in range(80):
             request, body = bodies.of_size(Request(passthrough=True), _PASSTHROUGH_BYTES)
