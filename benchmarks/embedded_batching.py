@@ -68,7 +68,7 @@ def measure(model, texts, label_count, shots, count):
         label_count,
         shots,
         f"{np.mean([len(it) for it in prompts]):.0f}",
-        *(f"{1 / wall:.2f} ({cpu * 1000:,.0f})" for wall, cpu in times),
+        *(f"{1 / wall:.3g} ({cpu * 1000:,.0f})" for wall, cpu in times),
         f"{np.abs(alone - together).max():.1g}",
     )
 

@@ -111,7 +111,7 @@ class TestBatcher:
 def tiny(tmp_path, monkeypatch):
     """A model with one worker."""
     monkeypatch.setenv("FAIRSHOT_MODELS", str(tmp_path / "store"))
-    monkeypatch.setattr(hardware, "_usable_cpus", lambda: 1)
+    monkeypatch.setattr(hardware, "usable_cpus", lambda: 1)
     return save_tiny_t5(tmp_path / "tiny")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fairshot_core.devices import on_best_device
 from fairshot_core.errors import FairshotError, ModelError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy.backends.embedded.batching import Batcher
@@ -16,7 +17,7 @@ from fairshot_proxy.backends.embedded.conversion.store import converted
 from fairshot_proxy.backends.embedded.decoder import Context, Decoder
 from fairshot_proxy.backends.embedded.encoder import Encoder, padded_length
 from fairshot_proxy.backends.embedded.generation import Generation, Sampling, generate
-from fairshot_proxy.backends.embedded.hardware import on_best_device, share_out_cpus
+from fairshot_proxy.backends.embedded.hardware import has_cuda, share_out_cpus
 from fairshot_proxy.backends.embedded.likelihood import Answers
 from fairshot_proxy.backends.embedded.vocabulary import TokenIds, Vocabulary
 
@@ -38,8 +39,16 @@ class EmbeddedModel:
     def __init__(self, folder: Path) -> None:
         try:
             self._vocabulary = Vocabulary(folder / "tokenizer.json")
-            self._encoder = on_best_device(partial(self._tried_encoder, folder), "encoder")
-            self._decoder = on_best_device(partial(self._tried_decoder, folder), "decoder")
+            self._encoder = on_best_device(
+                partial(self._tried_encoder, folder),
+                "The embedded model's encoder",
+                has_cuda=has_cuda,
+            )
+            self._decoder = on_best_device(
+                partial(self._tried_decoder, folder),
+                "The embedded model's decoder",
+                has_cuda=has_cuda,
+            )
         except FairshotError:
             raise
         # The tokenizers library raises plain Exception.
