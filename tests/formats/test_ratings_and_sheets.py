@@ -52,7 +52,8 @@ def test_an_export_brings_its_questions_and_its_scale(stored, printed):
     assert {(it["category"], it["group"]): it["r"] for it in found["rows"]} == pytest.approx(
         expected
     )
-    assert "Does this customer want money back?" in Path("seen/positionality.html").read_text("utf-8")
+    report = Path("seen/positionality.html").read_text(encoding="utf-8")
+    assert "Does this customer want money back?" in report
 
 
 def test_an_export_becomes_a_pool_in_the_labels_own_words(cli, stored):

@@ -87,7 +87,8 @@ class Neighbours:
 
     def _vote(self, voters: list[int]) -> Floats:
         weights = self._weights[voters] * says(len(voters))
-        return shares(np.bincount(self._labels[voters], weights, len(self.pool.labels)))
+        votes = np.bincount(self._labels[voters], weights, len(self.pool.labels))
+        return shares(np.asarray(votes, dtype=float))
 
     def _embedded(self, texts: Sequence[str]) -> Vectors | None:
         if self._embedder is None:
