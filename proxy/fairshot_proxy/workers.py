@@ -19,6 +19,11 @@ _IN_MEMORY = "/dev/shm"
 
 
 class Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        for process in self.processes:
+            process.child_conn.close()  # Or a ping to a worker that dies waits out its whole time.
+        super().keep_subprocess_alive()
+
     def handle_hup(self) -> None:
         """Have each worker reload in place. Uvicorn's own answer is to restart them."""
         for process in self.processes:
