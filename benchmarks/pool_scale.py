@@ -174,7 +174,7 @@ class Worker:
     def start(cls, case: Case) -> tuple[float, float, int, int]:
         """Wall and CPU seconds to be ready; private bytes of the rows, and before the selector."""
         empty = memory().uss
-        pool, cls.queries = case.pool(), case.texts()[:QUERIES]
+        pool, cls.queries = case.pool(), Case(case.folder, 0).texts()
         embedder = Lookup(case, cls.queries, np.array(case.array("vectors")[:QUERIES]))
         before = memory().uss
 

@@ -27,6 +27,12 @@ def digests(texts: Iterable[str]) -> Digests:
     return np.fromiter(map(digest, texts), dtype=DIGEST_TYPE)
 
 
+def sorting_order(keys: Digests) -> NDArray[np.intp]:
+    """A stable `argsort`. Bytes compare slowly, so it goes by their first eight as a number."""
+    rough = np.argsort(keys.view(">u8")[::2].astype(np.uint64), kind="stable")
+    return rough[np.argsort(keys[rough], kind="stable")]
+
+
 def sameness_key(text: str) -> bytes:
     """Equal for texts that count as the same shot."""
     return digest(text_key(text))
@@ -38,7 +44,7 @@ class TextKeys:
     def __init__(self, texts: Iterable[str]) -> None:
         self._packed = digests(map(text_key, texts)).tobytes()
         self._keys = np.frombuffer(self._packed, dtype=DIGEST_TYPE)
-        self._order = np.argsort(self._keys, kind="stable")
+        self._order = sorting_order(self._keys)
         ordered = self._keys[self._order]
         self.distinct = len(ordered) - int(np.count_nonzero(ordered[1:] == ordered[:-1]))
 

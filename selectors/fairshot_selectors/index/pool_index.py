@@ -11,7 +11,7 @@ import numpy as np
 
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
-from fairshot_selectors.digests import digest, digests
+from fairshot_selectors.digests import digest, digests, sorting_order
 from fairshot_selectors.embedders import Embedder, Vectors
 from fairshot_selectors.index.build import check_vectors, load_or_build
 from fairshot_selectors.index.file import Contents
@@ -146,9 +146,13 @@ class PoolIndex:
     def _load(self) -> _Loaded:
         examples = self._pool.examples
         # The exact text, since a model may tell apart spellings that count as one shot.
-        keys, first_rows, vector_of_row = np.unique(
-            digests(it.text for it in examples), return_index=True, return_inverse=True
-        )
+        row_keys = digests(it.text for it in examples)
+        order = sorting_order(row_keys)
+        ordered = row_keys[order]
+        is_first = np.append(True, ordered[1:] != ordered[:-1])
+        keys, first_rows = ordered[is_first], order[is_first]
+        vector_of_row = np.empty(len(order), dtype=np.int64)
+        vector_of_row[order] = is_first.cumsum() - 1
         identity, source = self._embedder.identity, self._pool.source
         path = index_path(self._folder, embedder=identity, source=source, keys=keys)
         contents, new = load_or_build(

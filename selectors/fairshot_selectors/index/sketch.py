@@ -37,7 +37,7 @@ class Sketch(NamedTuple):
     def first_size(self, count: int) -> int:
         """Of a shortlist that usually settles the nearest dozen of so many rows."""
         numbers_a_slice = max(self.codebook.shape[2], 2)
-        return int(numbers_a_slice * max(48, sqrt(count) / 3))
+        return int(numbers_a_slice * max(48, sqrt(count) / 4))
 
 
 class Shortlist(NamedTuple):
