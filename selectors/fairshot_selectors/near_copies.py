@@ -17,9 +17,7 @@ _MOST_DROPPED = 100
 
 # Of two near copies' runs, counted together, the share that only one of them has.
 _MOST_UNSHARED = (1 - _ALIKE) / (1 + _ALIKE)
-_HASH_BITS = 11
-_SPARE_BITS = np.uint32(32 - _HASH_BITS)
-_MIX = np.uint32(0x9E3779B1)
+_OUTLINE_BITS = 2039  # A prime.
 _REMEMBERED_OUTLINES = 16_384
 _REMEMBERED_RUNS = 32
 
@@ -54,10 +52,11 @@ class Likeness:
     def _make_outline(self, row: int) -> tuple[int, int]:
         """A bit set for each run, and how many of them a near copy could account for."""
         low_bytes = self._compared(row).encode("utf-32-le", "surrogatepass")[::4]
-        runs = np.ndarray(len(low_bytes) - _RUN + 1, np.uint32, low_bytes, strides=(1,))
-        bits = np.zeros(2**_HASH_BITS, dtype=bool)
-        bits.put((runs * _MIX) >> _SPARE_BITS, True)
-        return int.from_bytes(np.packbits(bits).data), ceil(len(runs) * _MOST_UNSHARED)
+        # Each run's four bytes as one number. The numbers overlap, as the runs do.
+        runs = np.ndarray(len(low_bytes) - _RUN + 1, np.uint32, low_bytes, 0, (1,)).astype(np.int64)
+        bits = np.zeros(_OUTLINE_BITS, dtype=bool)
+        bits[runs % _OUTLINE_BITS] = True
+        return int.from_bytes(np.packbits(bits).tobytes()), ceil(len(runs) * _MOST_UNSHARED)
 
     def _find_runs(self, row: int) -> set[str]:
         text = self._compared(row)
