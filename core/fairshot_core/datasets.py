@@ -25,8 +25,6 @@ from fairshot_core.records import Dataset, Example, Item
 from fairshot_core.tables import Table, read_table
 from fairshot_core.tables.cells import clean_cell
 
-__all__ = ["dataset_from", "items_from", "read_groups", "read_task_file", "usable_rows"]
-
 _STANDARD = Columns()
 _NO_FIELDS: Mapping[str, str] = {}
 

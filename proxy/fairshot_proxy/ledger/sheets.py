@@ -8,8 +8,8 @@ from typing import Any
 
 from fairshot_core.columns import listed, require_column
 from fairshot_core.config import Columns
-from fairshot_core.datasets import read_groups
 from fairshot_core.errors import InputError
+from fairshot_core.memberships import read_groups
 from fairshot_core.names import name_key
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
 from fairshot_core.tables import Table, write_table
