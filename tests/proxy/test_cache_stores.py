@@ -180,6 +180,21 @@ def test_a_deleted_answer_leaves_no_byte_on_disk(opened, run, tmp_path):
     assert b"a private answer" not in on_disk()
 
 
+def test_an_answer_that_waits_its_turn_to_be_written_is_deleted_too(opened, run):
+    cache = opened()
+
+    async def overtake():
+        ahead = asyncio.create_task(cache.put("ahead", ANSWER, 600))
+        await asyncio.sleep(0)
+        behind = asyncio.create_task(cache.put("key", ANSWER, 600))
+        await asyncio.sleep(0)
+        await cache.delete(["key"])
+        await asyncio.wait_for(asyncio.gather(ahead, behind), 60)
+
+    run(overtake())
+    assert [run(cache.get(key, 600)) for key in ("ahead", "key")] == [ANSWER, None]
+
+
 def test_look_ups_leave_the_event_loop_while_the_disk_is_slow(opened, run, monkeypatch):
     cache, now, read = opened(), [time.monotonic() + 60], CacheFile.read_if_open
     run(cache.put("key", ANSWER, 600))

@@ -70,6 +70,8 @@ class DiskCache:
 
     async def delete(self, keys: Iterable[str]) -> None:
         for batch in batches(keys):
+            # Or an answer that still waits for its turn would be written after its deletion.
+            self._next.rows = [row for row in self._next.rows if row.key not in batch]
             await self._run(self._writer, partial(self._writer.file.delete, batch))
         await self._run(self._writer, self._writer.file.scrub)
 
@@ -78,7 +80,7 @@ class DiskCache:
             await lane.run(lane.file.close)
 
     async def _write_until_none_waits(self) -> None:
-        while self._next.rows:
+        while self._next.waiting:
             batch, self._next = self._next, _Batch()
             failure: str | None = f"{self._folder} was not written."
             try:
