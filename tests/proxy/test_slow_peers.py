@@ -75,6 +75,12 @@ def test_a_whole_reply_may_not_drip_for_ever(start, upstream, stream):
     assert not relayed.endswith(b"0\r\n\r\n")  # Cut off, so that it cannot pass for a whole one.
 
 
+def test_nor_may_a_stream_that_nobody_asked_for(start, upstream):
+    upstream.handler = endless("text/event-stream", b": still here\n\n", 0.02)
+    proxy = start(backend="timeout = 0.3")
+    assert proxy.post().json()["error"]["code"] == "backend_timeout"
+
+
 def test_a_caller_that_stops_reading_gives_up_its_place(start, upstream):
     upstream.handler = endless("text/event-stream", b"data: %s\n\n" % LARGE.encode(), 0)
     proxy = start(backend="timeout = 1\nmax_concurrency = 1", top="limits = {waiting_requests = 0}")

@@ -56,7 +56,7 @@ class CompatibleBackend(Backend):
 
     @asynccontextmanager
     async def request(
-        self, method: str, path: str, content: bytes, caller: Caller
+        self, method: str, path: str, content: bytes, caller: Caller, *, may_stream: bool = True
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Send `content` to the percent-encoded `path`. Network failures become ApiErrors."""
         try:
@@ -65,7 +65,7 @@ class CompatibleBackend(Backend):
                 await self._connect(method, path, content, caller) as response,
             ):
                 # A stream may last while it goes on arriving. A whole reply must not drip for ever.
-                if _is_stream(response) and response.ok:
+                if may_stream and _is_stream(response) and response.ok:
                     deadline.reschedule(None)
                 yield response
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
@@ -121,7 +121,8 @@ class CompatibleBackend(Backend):
 
     async def _send(self, call: Call, relay: Relay | None) -> Completion:
         content = orjson.dumps(call.body | {"model": self.model})
-        async with self.request("POST", call.wire.path, content, call.caller.in_json()) as response:
+        path, caller, stream = call.wire.path, call.caller.in_json(), bool(call.body.get("stream"))
+        async with self.request("POST", path, content, caller, may_stream=stream) as response:
             if response.status >= 400:
                 raise await self.error_from(response, call.shot_texts)
             headers = coming_back(response.headers)
