@@ -7,13 +7,15 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+from weakref import WeakSet
 
 from fairshot_core.config import Config, load_config
 from fairshot_core.errors import FairshotError
 from fairshot_proxy.deployment import Deployment
+from fairshot_proxy.garbage import collect_replaced
 from fairshot_proxy.logs import described, log
 from fairshot_proxy.service import Service
-from fairshot_proxy.workers import free_what_was_replaced
+from fairshot_selectors.selector import Selector
 
 _POLL_SECONDS = 0.5
 
@@ -24,6 +26,8 @@ class Reloader:
         self._config_path = config_path
         self._watch_files = watch_files
         self._asked = asyncio.Event()
+        self._replaced: WeakSet[Selector] = WeakSet()
+        self._collecting: asyncio.Task[None] | None = None
         self._seen: dict[Path, tuple[int, ...] | None] = {}
         self._note_files(service.deployment.config)
         # Building an index takes a while, and a file that was edited meanwhile has not been read.
@@ -43,14 +47,14 @@ class Reloader:
         try:
             yield
         finally:
-            for task in tasks:
+            for task in filter(None, [*tasks, self._collecting]):
                 task.cancel()
 
     async def _reload_when_asked(self) -> None:
         while await self._asked.wait():
             self._asked.clear()
             try:
-                self._service.swap(await asyncio.to_thread(self._load))
+                self._swap(await asyncio.to_thread(self._load))
             except Exception as error:  # Whatever is wrong with the new one, the old one serves on.
                 cause = str(error) if isinstance(error, FairshotError) else described(error)
                 log.error("Not reloaded; still serving the earlier set-up. %s", cause)
@@ -58,7 +62,13 @@ class Reloader:
             else:
                 log.info("Reloaded.", extra={"fields": {"setups": self._setups()}})
                 self._service.traffic.reloads("ok").inc()
-            free_what_was_replaced()
+            if self._collecting:
+                self._collecting.cancel()
+            self._collecting = asyncio.create_task(collect_replaced(self._replaced))
+
+    def _swap(self, deployment: Deployment) -> None:
+        self._replaced.update(it.selector for it in self._service.deployment.setups.values())
+        self._service.swap(deployment)
 
     def _setups(self) -> dict[str, str]:
         return {name: setup.hash for name, setup in self._service.deployment.setups.items()}

@@ -18,7 +18,7 @@ from fastapi import FastAPI
 from fairshot_core.config import load_config
 from fairshot_core.errors import ConfigError, FairshotError
 from fairshot_core.progress import Progress, no_progress
-from fairshot_proxy import workers
+from fairshot_proxy import garbage, workers
 from fairshot_proxy.access import Keys
 from fairshot_proxy.app import build_app
 from fairshot_proxy.deployment import Deployment
@@ -58,19 +58,17 @@ class Server:
                 return
             service.ledger.close()
             del service
-            workers.free_what_was_replaced()
+            garbage.collect_frozen()
             with workers.shared_metrics():
                 workers.Supervisor(self._uvicorn(self._worker_app), [listener]).run()
 
     def _listen(self) -> socket.socket:
         place = f"{self.host}:{self.port}"
         try:
-            family, *_, address = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)[
-                0
-            ]
-            if not (
-                ip_address(address[0]).is_loopback or self.no_auth or Keys.from_environment().on
-            ):
+            found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+            family, *_, address = found[0]
+            guarded = self.no_auth or Keys.from_environment().on
+            if not (guarded or ip_address(address[0]).is_loopback):
                 raise ConfigError(
                     f"Anyone who can reach {place} could use your backend and read your pool. Set "
                     "FAIRSHOT_API_KEYS, or pass --no-auth if something else guards the port."
@@ -87,7 +85,7 @@ class Server:
             ) from None
 
     def _service(self, progress: Progress) -> Service:
-        with workers.loading_for_good():
+        with garbage.loading_for_good():
             deployment = Deployment(load_config(self.config_path), progress=progress)
             service = Service(deployment, Keys.from_environment())
             service.prepare()

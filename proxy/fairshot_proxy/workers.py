@@ -1,6 +1,5 @@
 """The processes that serve: how each is set up, and how several are kept going."""
 
-import gc
 import multiprocessing
 import os
 import shutil
@@ -76,20 +75,3 @@ def stop_with_the_supervisor() -> None:
             signal.raise_signal(signal.SIGTERM)
 
     threading.Thread(target=wait_and_stop, name="supervisor-watch", daemon=True).start()
-
-
-@contextmanager
-def loading_for_good() -> Iterator[None]:
-    """Keep the garbage collector off the code and the pools, whose every visit stalls requests."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def free_what_was_replaced() -> None:
-    gc.unfreeze()
-    gc.collect()
-    gc.freeze()
