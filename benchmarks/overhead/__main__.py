@@ -23,7 +23,13 @@ from benchmarks.harness import wrk
 from benchmarks.harness.servers import HttpServer, InstantBackend
 from benchmarks.harness.usage import machine, resident_bytes
 from benchmarks.overhead import peers, tables
-from benchmarks.overhead.measuring import Case, Figures, measure
+from benchmarks.overhead.measuring import (
+    Case,
+    Figures,
+    check_no_warning,
+    check_none_starved,
+    measure,
+)
 from benchmarks.overhead.tables import Gateway, Route
 from benchmarks.overhead.workload import TASK, Workload
 
@@ -85,7 +91,10 @@ def in_flight(workload: Workload, seconds: int) -> wrk.Load:
         peers.SlowBackend(workload.answer) as backend,
         workload.fairshot(f"{backend.origin}/v1", "representative") as fairshot,
     ):
-        return wrk.run(fairshot.origin, traffic, connections=IN_FLIGHT, seconds=seconds)
+        load = wrk.run(fairshot.origin, traffic, connections=IN_FLIGHT, seconds=seconds)
+        check_no_warning(fairshot.log)
+    check_none_starved(load, IN_FLIGHT)
+    return load
 
 
 def compare(workload: Workload, rounds: int, seconds: int) -> tables.Results:

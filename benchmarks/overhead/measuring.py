@@ -1,9 +1,12 @@
 """One gateway under one kind of traffic, with checks that it did the work that is claimed."""
 
+import re
 import sqlite3
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import httpx
 
@@ -50,7 +53,8 @@ def warm(case: Case) -> None:
 def measure(case: Case, backend: InstantBackend, seconds: int) -> Figures:
     server, pid = case.server, case.server.process.pid
     warm(case)
-    calls, rows, cpu = backend.calls(), _rows(case), cpu_seconds(pid)
+    recorded = partial(sound_rows, server.folder, hits=case.hits) if case.recorded else lambda: 0
+    calls, rows, cpu = backend.calls(), recorded(), cpu_seconds(pid)
     busy = wrk.run(server.origin, case.traffic, connections=CONNECTIONS, seconds=seconds)
     time.sleep(_SETTLING_SECONDS)
     cpu = cpu_seconds(pid) - cpu
@@ -60,13 +64,28 @@ def measure(case: Case, backend: InstantBackend, seconds: int) -> Figures:
     replies, calls = busy.replies + alone.replies, backend.calls() - calls - 1
     if calls if case.hits else calls < replies:
         raise wrk.LoadError(f"The backend had {calls} calls for {replies} replies.")
-    if case.recorded and (rows := _rows(case) - rows) < replies:
-        raise wrk.LoadError(f"The ledger has {rows} rows for {replies} replies.")
+    if case.recorded and (rows := recorded() - rows) < replies:
+        raise wrk.LoadError(f"The ledger has {rows} sound rows for {replies} replies.")
+    if isinstance(server, Fairshot):
+        check_no_warning(server.log)
     return Figures(alone.p50, alone.p99, busy.rate, cpu / busy.replies)
 
 
-def _rows(case: Case) -> int:
-    if not isinstance(case.server, Fairshot):
-        return 0
-    with closing(sqlite3.connect(case.server.folder / ".fairshot" / "ledger.sqlite3")) as ledger:
-        return ledger.execute("SELECT count(*) FROM predictions").fetchone()[0]
+def sound_rows(folder: Path, *, hits: bool) -> int:
+    """Rows with a label, shots and the expected cache result. Going without is quicker."""
+    query = "SELECT count(*) FROM predictions WHERE outcome = 'ok' AND shots != '[]' AND cache = ?"
+    with closing(sqlite3.connect(folder / ".fairshot" / "ledger.sqlite3")) as ledger:
+        return ledger.execute(query, ["hit" if hits else "miss"]).fetchone()[0]
+
+
+def check_no_warning(log: str) -> None:
+    """A request that could not store its answer, say, gets a 200 all the same."""
+    if warned := re.search(r'"level":"warning".*"request_id".*', log):
+        raise wrk.LoadError(f"Fairshot warned of a request: {warned[0]}")
+
+
+def check_none_starved(load: wrk.Load, connections: int) -> None:
+    """wrk neither times nor counts a request that is never answered."""
+    due = connections * (load.seconds / load.p99 - 2)  # The first and the last may be cut short.
+    if load.replies < due:
+        raise wrk.LoadError(f"Only {load.replies} replies of {due:.0f}: some connections got none.")
