@@ -13,7 +13,7 @@ class Places:
         self._waiting = 0
 
     def take(self, most_waiting: int) -> AbstractAsyncContextManager[None]:
-        """A place to wait for at once, unless too many are waiting already."""
+        """Enter it at once, to wait for a place. Raises a 503 if too many wait already."""
         if self._waiting >= most_waiting and self._free.locked():
             problem = f"Too many requests are waiting for {self._purpose}"
             raise _overloaded(problem, "waiting_requests", most_waiting)

@@ -39,6 +39,7 @@ class Visit:
     """A task's reply has an id of its own, which takes feedback."""
 
     def id(self) -> str:
+        """Made when it is first needed, since most requests are given a task's."""
         self.reply_id = self.reply_id or self.service.signer.new_id()
         return self.reply_id
 
