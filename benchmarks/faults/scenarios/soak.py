@@ -18,7 +18,7 @@ from benchmarks.faults.trial import Trial, trial
 from benchmarks.faults.watchdog import total
 
 _MEMORY_SHARE = 0.02
-_DESCRIPTORS = 10
+_DESCRIPTORS = 20  # Idle connections come and go by ten or so. One lost at each reload makes 40.
 _RELOAD_SECONDS = 15
 _SETTINGS = Settings(
     workers=2,
