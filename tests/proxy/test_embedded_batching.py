@@ -1,8 +1,11 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from http.client import HTTPConnection
 from json import dumps
 from threading import Event, Semaphore
+from unittest.mock import Mock
 
 import pytest
 from support.proxy import user
@@ -12,6 +15,7 @@ from support.upstream import eventually
 from fairshot_proxy.backends.embedded import hardware, model
 from fairshot_proxy.backends.embedded.batching import Batcher
 from fairshot_proxy.backends.embedded.conversion.store import converted
+from fairshot_proxy.backends.embedded.decoder import Decoder
 from fairshot_proxy.backends.embedded.generation import Sampling
 from fairshot_proxy.backends.embedded.model import EmbeddedModel
 
@@ -96,6 +100,13 @@ class TestBatcher:
         with pytest.raises(ValueError, match="negative"):
             bad.result(60)
 
+    def test_a_panic_in_a_library_reaches_the_caller(self):
+        class Panic(BaseException):
+            """As Rust libraries raise."""
+
+        future = Doubler().batcher.submit(Mock(side_effect=Panic), 0, kind=0, size=1)
+        assert isinstance(future.exception(10), Panic)
+
     def test_every_caller_gets_its_own_result_in_a_crowd(self):
         doubler = Doubler(workers=3, largest=7)
 
@@ -139,11 +150,52 @@ def test_a_mixed_crowd_gets_the_very_results_that_each_gets_alone(tiny, monkeypa
     assert passes.batches[1:] == [short, long, short, short]
 
 
+@pytest.fixture
+def steps(monkeypatch):
+    """How many prompts each of the decoder's steps had."""
+    seen, step = [], Decoder.step
+
+    def counted(decoder, context, *arguments):
+        seen.append(len(context))
+        return step(decoder, context, *arguments)
+
+    monkeypatch.setattr(Decoder, "step", counted)
+    return seen
+
+
+def test_an_answer_that_is_given_up_ends_and_its_batch_goes_on(tiny, monkeypatch, steps):
+    embedded, passes = EmbeddedModel(converted(tiny)), Passes(monkeypatch)
+    asked = embedded.encode("hello"), Sampling(20)
+    [alone] = embedded.generate(*asked).result()
+    assert alone.tokens == 20
+
+    mates = []
+
+    def ask_twice(_):
+        mates.extend(embedded.generate(*asked) for _ in range(2))
+        return [None]
+
+    steps.clear()
+    with passes.held():
+        # Asked from the one worker, so that both are waiting when it is free.
+        embedded._batcher.submit(ask_twice, 0, kind=0, size=1).result(60)
+        assert passes.arrived.acquire(timeout=60)
+        assert mates[0].cancel()
+    assert mates[1].result(60) == [alone]
+    assert steps == [2] + [1] * 19
+
+
 class TestThroughTheProxy:
     @pytest.fixture
     def serve(self, start, tiny):
         backend = f"model = {dumps(f'local/{tiny}')}"
-        return lambda **settings: start("k = 0", base_url=None, backend=backend, **settings)
+        return lambda more="", **settings: start(
+            "k = 0", base_url=None, backend=f"{backend}\n{more}", **settings
+        )
+
+    def write(self, proxy, **fields):
+        body = {"model": "m", "messages": user("hello"), **fields}
+        return proxy.http.post("/v1/chat/completions", json=body, timeout=20)
 
     @contextmanager
     def busy(self, proxy, passes):
@@ -180,6 +232,37 @@ class TestThroughTheProxy:
             eventually(lambda: self.waiting(tiny) == 0)
         proxy.account("next")
         assert [len(batch) for batch in passes.batches] == [1, 1]
+
+    def test_the_timeout_holds_and_ends_the_writing(self, serve, tiny, monkeypatch, steps):
+        proxy, passes = serve("timeout = 0.2"), Passes(monkeypatch)
+        steps.clear()
+        with passes.held():
+            reply = self.write(proxy, max_tokens=20)
+        assert (reply.status_code, reply.json()["error"]["code"]) == (504, "backend_timeout")
+        model._models[tiny][1]._batcher._threads.shutdown()
+        assert len(steps) <= 1
+
+    def test_writing_ends_at_a_stop(self, serve):
+        proxy = serve()
+        write = partial(self.write, proxy, max_tokens=20, temperature=2, seed=1)
+        whole = write().json()
+        text = whole["choices"][0]["message"]["content"]
+        stopped = write(stop=["never said", text[2]]).json()
+        [choice] = stopped["choices"]
+        assert choice["message"]["content"] == text.partition(text[2])[0]
+        assert choice["finish_reason"] == "stop"
+        spent = stopped["usage"]["completion_tokens"]
+        assert spent < whole["usage"]["completion_tokens"]
+        assert text[2] not in write(max_tokens=spent - 1).json()["choices"][0]["message"]["content"]
+
+    def test_replies_in_one_tick_of_the_clock_have_their_own_ids(self, serve, monkeypatch):
+        proxy, now = serve(), time.time_ns()
+        monkeypatch.setattr(time, "time_ns", lambda: now)
+        label = {"type": "string", "enum": ["billing", "refund"]}
+        schema = {"type": "object", "properties": {"team": label}, "required": ["team"]}
+        tools = [{"type": "function", "function": {"name": "route", "parameters": schema}}]
+        replies = [proxy.post(text, tools=tools, tool_choice="required").json() for text in "ab"]
+        assert len({it["choices"][0]["message"]["tool_calls"][0]["id"] for it in replies}) == 2
 
     def test_requests_beyond_the_waiting_limit_are_refused(self, serve, tiny, monkeypatch):
         monkeypatch.setattr(model, "_PROMPTS_A_WORKER", 3)

@@ -23,6 +23,8 @@ class Machine:
     gpus = 1
     types = ("float16", "int8_float16", "int8_float32", "float32")
     has_cublas = has_cudnn = True
+    preloaded = False
+    """Until then, the CUDA libraries that pip installed are not found."""
     providers = (CUDA, CPU)
 
     def __init__(self, folder, patch):
@@ -32,6 +34,7 @@ class Machine:
         patch.setattr(ctranslate2, "get_supported_compute_types", lambda _: self.types)
         patch.setattr(ctranslate2, "Encoder", self.encoder)
         patch.setattr(onnxruntime, "get_available_providers", lambda: self.providers)
+        patch.setattr(onnxruntime, "preload_dlls", lambda: vars(self).update(preloaded=True))
         patch.setattr(onnxruntime, "InferenceSession", self.session)
 
     def encoder(self, folder, *, device, compute_type, **threads):
@@ -43,8 +46,9 @@ class Machine:
             encoder.forward_batch.side_effect = RuntimeError("Library libcublas.so.12 is not found")
         return encoder
 
-    def session(self, path, options, providers):
-        provider = CUDA if providers != [CPU] and self.has_cudnn else CPU
+    def session(self, path, options, providers, enable_fallback):
+        [(asked, _)] = providers
+        provider = asked if self.has_cudnn and self.preloaded else CPU
         self.last_session = Path(path).name, provider
         session = Mock(wraps=self._session(path, options, [CPU]))
         session.get_providers.return_value = [provider]

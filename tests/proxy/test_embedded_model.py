@@ -137,6 +137,22 @@ class TestConversion:
         )
         assert ran.stdout.strip() == "[]", ran.stderr
 
+    def test_the_runtime_is_told_to_report_nothing_to_its_makers(self, tiny, monkeypatch):
+        converted(tiny)
+        monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+        # It reads the variable as it is imported, which this stops short of.
+        ran = run_python(
+            "import os, sys\n"
+            "def watch(event, arguments):\n"
+            "    if event == 'import' and arguments[0] == 'onnxruntime':\n"
+            "        sys.exit(print(os.environ.get('ORT_DISABLE_TELEMETRY')))\n"
+            "sys.addaudithook(watch)\n"
+            "from fairshot_proxy.backends.embedded.model import EmbeddedModel\n"
+            "EmbeddedModel.load(sys.argv[1])",
+            tiny,
+        )
+        assert ran.stdout.strip() == "1", ran.stderr
+
     def test_workers_that_start_together_convert_once(self, tiny):
         progress = RecordedProgress()
         with ThreadPoolExecutor(4) as pool:
@@ -182,7 +198,7 @@ class TestConversion:
         save_tiny_t5(tmp_path / "tiny", seed=1)
         assert scores(EmbeddedModel(converted(tiny)), "hello", ["a", "b"]) != before
 
-    def test_a_folder_is_known_by_its_content(self, tmp_path, tiny):
+    def test_a_folder_is_known_by_its_content(self, tmp_path, tiny, monkeypatch):
         def identity(folder):
             return EmbeddedBackend("main", BackendConfig(model=f"local/{folder}"), 1).identity
 
@@ -190,6 +206,11 @@ class TestConversion:
         copy = shutil.copytree(tiny, tmp_path / "copy", copy_function=shutil.copyfile)
         save_tiny_t5(tmp_path / "tiny", seed=1)
         assert identity(copy) == before != identity(tiny)
+
+        # Not beside the configuration, but it is what gets loaded.
+        monkeypatch.chdir(tmp_path)
+        found_later = BackendConfig.model_construct(model="local/copy")
+        assert EmbeddedBackend("main", found_later, 1).identity == before
 
     def test_a_new_converter_leaves_the_old_result_alone(self, tiny, monkeypatch):
         old = converted(tiny)

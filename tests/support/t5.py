@@ -10,6 +10,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
+from fairshot_core.onnx_sessions import open_session
 from fairshot_proxy.backends.embedded import decoder, model
 from fairshot_proxy.backends.embedded.encoder import Encoder
 from fairshot_proxy.backends.embedded.generation import Sampling
@@ -67,10 +68,11 @@ def written(embedded, prompt, max_tokens, *, seed=None, **options):
 
 def in_float32(folder):
     """The converted model without int8 arithmetic, whose rounding would hide a small mistake."""
-    session = decoder._session
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ctranslate2, "get_supported_compute_types", lambda _: {"float32"})
-        patch.setattr(decoder, "_session", lambda path, _: session(path, "cpu"))
+        patch.setattr(
+            decoder, "open_session", lambda path, *_, **how: open_session(path, "cpu", **how)
+        )
         patch.setattr(model, "Decoder", lambda folder, _: decoder.Decoder(folder, "cuda"))
         return model.EmbeddedModel(folder)
 

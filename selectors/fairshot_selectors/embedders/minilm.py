@@ -1,10 +1,7 @@
 """The default embedder: all-MiniLM-L6-v2 on ONNX Runtime, which needs no torch."""
 
-import os
-import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stdout
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +13,7 @@ from numpy.typing import NDArray
 from fairshot_core.devices import on_best_device, usable_cpus, wanted_device
 from fairshot_core.errors import ModelError
 from fairshot_core.hub import model_file
+from fairshot_core.onnx_sessions import offers_cuda, open_session
 from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
 
 Work = TypeVar("Work")
@@ -25,7 +23,6 @@ _INT8 = "onnx/model_quantized.onnx"
 # CUDA has no kernels for the int8 model's quantising steps, and would copy to the CPU for each.
 _FLOAT32 = "onnx/model.onnx"
 _MAX_TOKENS = 256
-_CUDA = "CUDAExecutionProvider"
 
 
 class Model(NamedTuple):
@@ -83,17 +80,10 @@ def _text_vector(model: Model, text: str) -> Vectors:
     return mean_vectors(model, np.array([ids]))
 
 
-def _runtime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports its use to its makers.
-    import onnxruntime
-
-    return onnxruntime
-
-
 def _offers_cuda() -> bool:
     # Asked first, so that a task which never embeds does not import the runtime.
     installed = any(metadata.distributions(name="onnxruntime-gpu"))
-    return installed and _CUDA in _runtime().get_available_providers()
+    return installed and offers_cuda()
 
 
 def _tokenizer() -> Any:
@@ -111,33 +101,20 @@ def _tokenizer() -> Any:
     return tokenizer
 
 
-def _session(weights: Path, provider: str, **settings: int) -> Any:
+def _session(weights: Path, device: str) -> Any:
     # One thread a text: requests, and the texts of a pool, already run side by side.
-    options = _runtime().SessionOptions()
-    options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Its own fallback would hide a failure, but for a note on stdout.
-    providers = [(provider, settings)]
-    return _runtime().InferenceSession(str(weights), options, providers, enable_fallback=0)
+    return open_session(weights, device, threads=1, few_shapes=True)
 
 
 def _cpu_session(weights: Path) -> Any:
     try:
-        return _session(weights, "CPUExecutionProvider")
+        return _session(weights, "cpu")
     except Exception as error:
         raise _damaged(weights.parents[3], error) from error
 
 
 def _cuda_session(tokenizer: Any, weights: Path) -> Any:
-    if not _offers_cuda():
-        raise RuntimeError("it needs onnxruntime-gpu, installed in place of onnxruntime")
-    with redirect_stdout(sys.stderr):
-        _runtime().preload_dlls()  # Finds the CUDA libraries that pip installed.
-    # TF32 keeps three digits, and an index must serve the CPU too.
-    session = _session(weights, _CUDA, use_tf32=0)
-    # Without CUDA's libraries it raises nothing, and takes the CPU.
-    if _CUDA not in session.get_providers():
-        raise RuntimeError("ONNX Runtime could not start its CUDA provider")
+    session = _session(weights, "cuda")
     _text_vector(Model(tokenizer, session), "A first run shows whether the kernels load.")
     return session
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-import time
+import secrets
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from fairshot_proxy.backends.embedded.generation import Generation, Sampling
 from fairshot_proxy.backends.embedded.model import EmbeddedModel, prompts_at_once
 from fairshot_proxy.backends.embedded.vocabulary import TokenIds
 from fairshot_proxy.documents import Json, as_objects
-from fairshot_proxy.errors import RefusedError, invalid_request, unsupported
+from fairshot_proxy.errors import RefusedError, invalid_request, timed_out, unsupported
 from fairshot_proxy.wire import CHAT
 from fairshot_proxy.wire.chat import tool_call
 from fairshot_proxy.wire.choices import usage_of
@@ -39,7 +39,7 @@ class EmbeddedBackend(Backend):
     def identity(self) -> list[object]:
         """A folder counts by what it holds, so that a tuned rule survives a copy of it."""
         folder = Path(self._name)
-        return [content_of(folder)] if folder.is_absolute() else [self._name, []]
+        return [content_of(folder)] if folder.is_dir() else [self._name, []]
 
     @property
     def model(self) -> str:
@@ -73,21 +73,28 @@ class EmbeddedBackend(Backend):
         return min(self.config.max_concurrency, prompts_at_once())
 
     async def _send(self, call: Call, relay: Relay | None) -> Completion:
+        try:
+            async with asyncio.timeout(self.config.timeout):
+                return await self._complete(call)
+        except TimeoutError:
+            raise timed_out(self.name, self.config.timeout) from None
+
+    async def _complete(self, call: Call) -> Completion:
         body, choices = call.body, call.choices
         prompt, tokens = await asyncio.to_thread(self._read, body)
         count = _number(body, "n", default=1, least=1, most=16, whole=True)
         scores = None
-        # Cancelling a wrapped future takes its prompt out of the model's queue.
+        # Cancelling a wrapped future takes its prompt out of the queue, or ends its writing.
         if choices:
             asked = self._loaded().probabilities(tokens, list(choices.words.values()))
             scores = dict(zip(choices.words, await asyncio.wrap_future(asked), strict=True))
             answers = [self._pick(body, choices, scores)] * count
         else:
             writing = self._loaded().generate(tokens, self._sampling(call, prompt, count))
-            answers = [_written(body, it) for it in await asyncio.wrap_future(writing)]
+            answers = [_written(it) for it in await asyncio.wrap_future(writing)]
         reply = {
             "object": CHAT.reply_object,
-            "id": f"chatcmpl-{time.time_ns():x}",
+            "id": f"chatcmpl-{secrets.token_hex(12)}",
             "choices": [choice for choice, _ in answers],
             "usage": usage_of(len(tokens), sum(written for _, written in answers)),
         }
@@ -107,7 +114,7 @@ class EmbeddedBackend(Backend):
         said = choices.replies[ranked[0]]
         choice: Json = {"message": _assistant(said), "finish_reason": "stop", "logprobs": None}
         if choices.tool:
-            message = tool_call(f"call_{time.time_ns():x}", choices.tool, said)
+            message = tool_call(f"call_{secrets.token_hex(12)}", choices.tool, said)
             choice |= {"message": message, "finish_reason": "tool_calls"}
         elif body.get("logprobs"):
             # Whole answers are scored, so each is reported as one token.
@@ -136,16 +143,18 @@ class EmbeddedBackend(Backend):
             temperature=_number(body, "temperature", default=0.0, least=0, most=2),
             top_p=_number(body, "top_p", default=1.0, least=0, most=1),
             seeds=(None,) * count if seed is None and call.seed is None else tuple(seeds),
+            stops=_stops(body),
         )
 
 
-def _written(body: Json, generated: Generation) -> tuple[Json, int]:
-    text, stops = generated.text, body.get("stop")
-    for stop in stops if isinstance(stops, list) else [stops]:
-        if stop and isinstance(stop, str):
-            text = text.partition(stop)[0]
-    reason = "stop" if generated.finished or text != generated.text else "length"
-    return {"message": _assistant(text), "finish_reason": reason}, generated.tokens
+def _stops(body: Json) -> list[str]:
+    given = body.get("stop")
+    return [it for it in (given if isinstance(given, list) else [given]) if it and type(it) is str]
+
+
+def _written(generated: Generation) -> tuple[Json, int]:
+    reason = "stop" if generated.finished else "length"
+    return {"message": _assistant(generated.text), "finish_reason": reason}, generated.tokens
 
 
 def _prompt(body: Json) -> str:

@@ -40,7 +40,7 @@ class Batcher:
     ) -> Future[_Result]:
         """`run` gives a result for each item of a batch, and must suit every job of this `kind`.
 
-        A job whose future is cancelled while it waits is never run.
+        The future can be cancelled until it has its result. A job that still waits is never run.
         """
         future: Future[_Result] = Future()
         future.add_done_callback(self._forget)
@@ -55,8 +55,7 @@ class Batcher:
             self._waiting.pop(future, None)
 
     def _take_turn(self) -> None:
-        if batch := [it for it in self._next_batch() if it.future.set_running_or_notify_cancel()]:
-            _run(batch)
+        _run(self._next_batch())
 
     def _next_batch(self) -> list[_Job]:
         with self._lock:
@@ -70,16 +69,22 @@ class Batcher:
             return [self._waiting.pop(job.future) for job in alike[:most]]
 
 
-def _run(batch: Sequence[_Job]) -> None:
+def _run(jobs: Sequence[_Job]) -> None:
+    batch = [job for job in jobs if not job.future.cancelled()]
+    if not batch:
+        return
     try:
         done = list(zip(batch, batch[0].run([job.item for job in batch]), strict=True))
-    except Exception as error:
+    # A panic in a Rust library is no Exception, and its callers must not wait for ever.
+    except BaseException as error:
         if len(batch) == 1:
-            batch[0].future.set_exception(error)
+            if batch[0].future.set_running_or_notify_cancel():
+                batch[0].future.set_exception(error)
             return
     else:
         for job, result in done:
-            job.future.set_result(result)
+            if job.future.set_running_or_notify_cancel():
+                job.future.set_result(result)
         return
     # Alone, only the job that is at fault fails.
     for job in batch:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fairshot_core.onnx_sessions import open_session
 from fairshot_proxy.backends.embedded.hardware import share_out_cpus
 
 UNSEEN = -1
 """The distance to a token that another may not attend to."""
-
-_CUDA = "CUDAExecutionProvider"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +33,9 @@ class Decoder:
     """Runs the graphs that `conversion.decoder` describes."""
 
     def __init__(self, folder: Path, device: str) -> None:
-        self._prompt = _session(folder / f"prompt.{device}.onnx", device)
-        self._step = _session(folder / f"step.{device}.onnx", device)
+        _, threads = share_out_cpus()
+        self._prompt = open_session(folder / f"prompt.{device}.onnx", device, threads=threads)
+        self._step = open_session(folder / f"step.{device}.onnx", device, threads=threads)
         self.start_token = int(self._step.get_modelmeta().custom_metadata_map["start_token"])
         self._past = {it.name: it.shape for it in self._step.get_inputs() if "past" in it.shape}
 
@@ -61,26 +61,6 @@ class Decoder:
             raise ArithmeticError("The embedded model computed a value that is not finite.")
         seen = {name: found[name.replace("past", "seen", 1)] for name in self._past}
         return log_probabilities, Context(context.arrays | seen)
-
-
-def _session(path: Path, device: str) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = share_out_cpus()[1]
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # It would keep a plan for every shape that it has seen.
-    options.enable_mem_pattern = False
-    if device == "cpu":
-        return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-    if _CUDA not in onnxruntime.get_available_providers():
-        raise RuntimeError("it needs the package onnxruntime-gpu in place of onnxruntime")
-    session = onnxruntime.InferenceSession(str(path), options, [(_CUDA, {"use_tf32": "0"})])
-    # Where CUDA fails to start, it takes the CPU and raises nothing.
-    if _CUDA not in session.get_providers():
-        raise RuntimeError("ONNX Runtime could not load CUDA's libraries")
-    session.disable_fallback()
-    return session
 
 
 def _run(session: Any, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,7 +1,8 @@
 """Free answers, token by token, to several prompts at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from threading import Event
 
 import numpy as np
 
@@ -17,6 +18,17 @@ class Sampling:
     top_p: float = 1.0
     seeds: Sequence[int | None] = (None,)
     """One for each answer that is wanted. With None, it is not repeatable."""
+    stops: Sequence[str] = ()
+    """An answer ends before the first of these."""
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """One caller's answers, which can take minutes to write."""
+
+    sampling: Sampling
+    closed: Event = field(default_factory=Event)
+    """Set once nobody waits for them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,13 +43,14 @@ class Generation:
 class _Draft:
     """One answer in the writing. It has its own random numbers, so others cannot change it."""
 
-    def __init__(self, sampling: Sampling, seed: int | None) -> None:
+    def __init__(self, vocabulary: Vocabulary, order: Order, seed: int | None) -> None:
         self.ids: list[int] = []
-        self.sampling = sampling
+        self._vocabulary = vocabulary
+        self._sampling, self._closed = order.sampling, order.closed
         self._random = np.random.default_rng(seed)
 
     def extend(self, log_probabilities: np.ndarray) -> None:
-        temperature, top_p = self.sampling.temperature, self.sampling.top_p
+        temperature, top_p = self._sampling.temperature, self._sampling.top_p
         # Dividing by a vanishing temperature would overflow.
         if temperature < 1e-5:
             self.ids.append(int(log_probabilities.argmax()))
@@ -48,31 +61,33 @@ class _Draft:
         nucleus = running[np.searchsorted(running, top_p * running[-1])]
         self.ids.append(int(ids[np.searchsorted(running, self._random.random() * nucleus)]))
 
+    def so_far(self) -> Generation:
+        text = self._vocabulary.decode(self.ids)
+        stops = [text.index(it) for it in self._sampling.stops if it in text]
+        finished = bool(stops) or self.ids[-1] == self._vocabulary.end_token
+        return Generation(text[: min(stops, default=None)], len(self.ids), finished)
+
+    def goes_on(self) -> bool:
+        has_room = len(self.ids) < self._sampling.max_tokens
+        return has_room and not self._closed.is_set() and not self.so_far().finished
+
 
 def generate(
-    decoder: Decoder, vocabulary: Vocabulary, context: Context, samplings: Sequence[Sampling]
+    decoder: Decoder, vocabulary: Vocabulary, context: Context, orders: Sequence[Order]
 ) -> list[list[Generation]]:
     """Each prompt's answers. All of the prompts must want equally many."""
-    drafts = [[_Draft(sampling, seed) for seed in sampling.seeds] for sampling in samplings]
-    end = vocabulary.end_token
+    drafts = [[_Draft(vocabulary, it, seed) for seed in it.sampling.seeds] for it in orders]
     for one_of_each in zip(*drafts, strict=True):
-        _write(decoder, context, one_of_each, end)
-    return [
-        [Generation(vocabulary.decode(it.ids), len(it.ids), it.ids[-1] == end) for it in own]
-        for own in drafts
-    ]
+        _write(decoder, context, one_of_each)
+    return [[draft.so_far() for draft in own] for own in drafts]
 
 
-def _write(decoder: Decoder, context: Context, drafts: Sequence[_Draft], end_token: int) -> None:
+def _write(decoder: Decoder, context: Context, drafts: Sequence[_Draft]) -> None:
     while drafts:
         latest = [[it.ids[-1] if it.ids else decoder.start_token] for it in drafts]
         distances = np.arange(len(drafts[0].ids), -1, -1, dtype=np.int64)[np.newaxis]
         found, context = decoder.step(context, np.array(latest, dtype=np.int64), distances)
         for draft, [log_probabilities] in zip(drafts, found, strict=True):
             draft.extend(log_probabilities)
-        going_on = [
-            row
-            for row, it in enumerate(drafts)
-            if it.ids[-1] != end_token and len(it.ids) < it.sampling.max_tokens
-        ]
+        going_on = [row for row, draft in enumerate(drafts) if draft.goes_on()]
         drafts, context = [drafts[row] for row in going_on], context.only(going_on)

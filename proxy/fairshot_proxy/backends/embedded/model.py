@@ -16,7 +16,7 @@ from fairshot_proxy.backends.embedded.batching import Batcher
 from fairshot_proxy.backends.embedded.conversion.store import converted
 from fairshot_proxy.backends.embedded.decoder import Context, Decoder
 from fairshot_proxy.backends.embedded.encoder import Encoder, padded_length
-from fairshot_proxy.backends.embedded.generation import Generation, Sampling, generate
+from fairshot_proxy.backends.embedded.generation import Generation, Order, Sampling, generate
 from fairshot_proxy.backends.embedded.hardware import has_cuda, share_out_cpus
 from fairshot_proxy.backends.embedded.likelihood import Answers
 from fairshot_proxy.backends.embedded.vocabulary import TokenIds, Vocabulary
@@ -86,16 +86,19 @@ class EmbeddedModel:
         return self._batcher.submit(run, prompt, kind=kind, size=length + known.nodes)
 
     def generate(self, prompt: TokenIds, sampling: Sampling) -> Future[list[Generation]]:
-        """A free answer for each of `sampling.seeds`."""
+        """A free answer for each of `sampling.seeds`. Cancelling the future ends the writing."""
 
-        def run(asked: Sequence[tuple[TokenIds, Sampling]]) -> list[list[Generation]]:
-            prompts, samplings = zip(*asked, strict=True)
-            return generate(self._decoder, self._vocabulary, self._read(prompts), samplings)
+        def run(asked: Sequence[tuple[TokenIds, Order]]) -> list[list[Generation]]:
+            prompts, orders = zip(*asked, strict=True)
+            return generate(self._decoder, self._vocabulary, self._read(prompts), orders)
 
         length, most = padded_length(prompt), sampling.max_tokens
         # A batch ends with its longest answer, which a request for a short one should not wait for.
         kind = ("generate", length, most, len(sampling.seeds))
-        return self._batcher.submit(run, (prompt, sampling), kind=kind, size=length + most)
+        order = Order(sampling)
+        future = self._batcher.submit(run, (prompt, order), kind=kind, size=length + most)
+        future.add_done_callback(lambda _: order.closed.set())
+        return future
 
     def indistinguishable(self, answers: Sequence[str]) -> list[str]:
         """The answers that the model reads as the very same tokens as another of them."""
