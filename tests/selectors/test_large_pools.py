@@ -167,6 +167,23 @@ def test_ties_go_to_the_earlier_row(embedder, folder, rows_chosen, copies):
     assert shots == tied[1:5]
 
 
+@pytest.mark.parametrize(
+    ("repeated", "asked"),
+    # 9_0_0_0 is the same number, and so the same vector, in another spelling.
+    [("9000 zzzz", "9_0_0_0 of lazy dogs"), ("7 quick brown fox", "9000 quick brown fox")],
+    ids=["in meaning", "in spelling"],
+)
+def test_hybrid_finds_an_often_repeated_text_that_is_near_in_one_way(folder, repeated, asked):
+    embedder = Table(clustered(spread=2))
+    rivals = [f"{number} lazy dogs" for number in range(30)]
+    texts = [it.text for it in POOL.examples] + [repeated] * 300 + rivals
+    scores = embedder.embed(texts) @ embedder.embed([asked])[0] + LexicalIndex(texts).cosines(asked)
+    exact = np.argsort(-scores.round(5), kind="stable")[:10].tolist()
+    assert texts[exact[-1]] == repeated
+    selector = Selector(pool_with(texts), embedder=embedder, folder=folder)
+    assert list(islice(selector.retriever.nearest(asked, (), "hybrid"), 10)) == exact
+
+
 def test_a_vector_of_zeros_is_no_nearer_to_one_row_than_another(large):
     assert list(large.retriever.nearest(np.zeros(64), (), "dense")) == list(range(ROWS))
 

@@ -38,9 +38,8 @@ def best_first(
     """
     given: set[int] = set()
     while size <= count * _LARGEST_SHARE:
-        likely, outsiders = shortlist(size)
-        # One that ties have cut short says too little.
-        if len(outsiders) >= size // 4:
+        likely, outsiders = found = shortlist(size)
+        if not _cut_short(found, size):
             listed = np.concatenate([likely, outsiders])
             order = np.lexsort((listed, -score(listed)))
             page = listed[order[: _trusted(order >= len(likely))]].tolist()
@@ -51,12 +50,21 @@ def best_first(
 
 
 def with_highest(shortlist: Shortlist, scores: Vectors, size: int) -> Shortlist:
-    """Joined with the shortlist that other `scores` would give, for a search by the sum."""
+    """Joined with the shortlist that other `scores`, from 0 up, give: for a search by the sum."""
+    if _cut_short(shortlist, size):
+        return shortlist
     ranks = [len(scores) - size, len(scores) - size // 2]
     lowest, middle = np.partition(scores, ranks)[ranks]
     likely = np.union1d(shortlist.likely, np.flatnonzero(scores > middle))
-    listed = np.union1d(shortlist.outsiders, np.flatnonzero(scores > lowest))
+    # Rows that tie for the last place may be the best of all, unless they have no score.
+    highest = scores >= lowest if lowest > 0 else scores > 0
+    listed = np.union1d(shortlist.outsiders, np.flatnonzero(highest))
     return Shortlist(likely, np.setdiff1d(listed, likely, assume_unique=True))
+
+
+def _cut_short(shortlist: Shortlist, size: int) -> bool:
+    """Whether so many rows tied for its last place, and were left off, that it says too little."""
+    return len(shortlist.outsiders) < size // 4
 
 
 def _trusted(is_outsider: NDArray[np.bool_]) -> int:
