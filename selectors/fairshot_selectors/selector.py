@@ -1,5 +1,6 @@
 """The way in: one task's pool, and the shots that a strategy picks from it."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,10 @@ _USUAL = Choosing()
 _QUICK_SEARCHES = ("similarity", "within-similarity")
 _MOST_QUICK_SHOTS = 32
 _MOST_QUICK_CHARACTERS = 2000
+# Python's own turn for a thread, so a shorter search would hold the caller up from there too.
+_MOST_QUICK_SECONDS = 0.005
+# Of the time, the most that searches which only looked quick may take.
+_MOST_MISJUDGED = 0.01
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,7 @@ class Selector:
         self._rules = Rules(
             {it: IndexedPool(pool, self.groups, self.retriever, it) for it in get_args(Retrieval)}
         )
+        self._wary_until = 0.0
 
     @property
     def text_keys(self) -> TextKeys:
@@ -111,12 +117,17 @@ class Selector:
         leave_out: str | None = None,
         choosing: Choosing = _USUAL,
     ) -> bool:
-        """Whether `select`, called so now, would cost less than a trip to a thread."""
+        """Whether `select`, called so now, is likely to be too brief to be worth a thread.
+
+        Among near copies or repeats a search can take a hundred times as long, and nothing shows
+        that beforehand. So after one that did, none is quick for a while.
+        """
         if not plan.searches:
             return True
         if plan.strategy in _QUICK_SEARCHES:
             short = k <= _MOST_QUICK_SHOTS and len(text) <= _MOST_QUICK_CHARACTERS
-            return short and choosing.retrieval == "dense" and self._index.quick
+            simple = short and choosing.retrieval == "dense" and self._index.quick
+            return simple and time.monotonic() >= self._wary_until
         request = Request(plan.strategy, plan.group, text, k, seed, None, choosing)
         return leave_out is None and self._rules.remembers(request)
 
@@ -134,5 +145,15 @@ class Selector:
         self._index.mark_in_use()
         left_out = None if leave_out is None else sameness_key(leave_out)
         request = Request(plan.strategy, plan.group, text, k, seed, left_out, choosing)
+        watched = self._index.quick and plan.strategy in _QUICK_SEARCHES
+        rows = self._choose_watchfully(request) if watched else self._rules.choose(request)
         examples = self.pool.examples
-        return [examples[row] for row in self._rules.choose(request)]
+        return [examples[row] for row in rows]
+
+    def _choose_watchfully(self, request: Request) -> Sequence[int]:
+        # The thread's own time, since a busy machine is no reason to add a thread.
+        started = time.thread_time()
+        rows = self._rules.choose(request)
+        if (seconds := time.thread_time() - started) > _MOST_QUICK_SECONDS:
+            self._wary_until = max(self._wary_until, time.monotonic() + seconds / _MOST_MISJUDGED)
+        return rows

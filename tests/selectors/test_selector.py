@@ -1,6 +1,7 @@
 """Plans, fingerprints, and what is loaded when."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from support.embedders import FakeEmbedder
@@ -75,7 +76,7 @@ def test_a_key_that_ends_in_a_zero_is_found_like_any_other(selector_of):
     assert found.distinct == 1000
 
 
-def test_a_search_is_quick_only_when_nothing_in_it_can_be_slow(selector_of):
+def test_a_search_is_quick_only_when_nothing_in_it_looks_slow(selector_of):
     def quick(strategy="similarity", text="query", k=3, **more):
         return selector.is_quick(text, selector.plan(strategy, {}), k=k, seed=0, **more)
 
@@ -94,6 +95,26 @@ def test_a_search_is_quick_only_when_nothing_in_it_can_be_slow(selector_of):
     selector.select("another", selector.plan("diversity", {}), k=3, seed=0)
     assert quick("diversity")
     assert not quick("diversity", k=2) and not quick("diversity", leave_out="one")
+
+
+def test_after_a_search_that_proved_slow_none_is_quick_for_a_while(selector_of, monkeypatch):
+    def quick_after(*, working, resting):
+        time.thread_time = iter([0, working]).__next__
+        selector.select("query", plan, k=3, seed=0)
+        time.now += resting
+        return selector.is_quick("another", plan, k=3, seed=0)
+
+    time = SimpleNamespace(now=0, monotonic=lambda: time.now)
+    monkeypatch.setattr("fairshot_selectors.selector.time", time)
+    embedder = FakeEmbedder()
+    embedder.instant = True
+    selector = selector_of(PEOPLE, embedder)
+    selector.prepare("similarity")
+    plan = selector.plan("similarity", {})
+    assert quick_after(working=0.001, resting=0)
+    assert not quick_after(working=0.08, resting=1)
+    assert not quick_after(working=0.001, resting=1)
+    assert quick_after(working=0.001, resting=10)
 
 
 @pytest.mark.parametrize("strategy", BUILT_IN)

@@ -72,7 +72,7 @@ class PoolIndex:
         self._marked_at = time.time()
         self._recent: Recent[bytes, Vectors] = Recent(_RECENT_VECTORS)
         self.quick = False
-        """Whether a short text's nearest rows are sure to be found in a moment."""
+        """Whether a search for a short text waits for no disk or model, and scans few rows."""
 
     def update(self) -> IndexUpdate:
         """Load the saved index, or else build and save it, embedding only the new texts."""
