@@ -107,10 +107,7 @@ class _Draft:
             if len(useful):
                 saved = read_index(other, keys)
                 for step in np.array_split(useful, ceil(len(useful) / _VECTORS_PER_STEP)):
-                    vectors = None if saved.spoilt else saved.vectors[step]
-                    if vectors is None or saved.spoilt:
-                        return 0
-                    self._fill(places[step], vectors)
+                    self._fill(places[step], saved.intact_vectors(step))
         except UnusableIndexError:
             return 0
         return int(shared.sum()) / max(len(keys), 1)

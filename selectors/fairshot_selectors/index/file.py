@@ -71,6 +71,14 @@ class Contents:
         """If so, the arrays may hold anything, and to read them may end the process."""
         return self.watch is not None and self.watch.changed()
 
+    def intact_vectors(self, places: NDArray[np.intp]) -> Vectors:
+        """A copy, from a file that was unspoilt both before and after it was made."""
+        if not self.spoilt:
+            vectors: Vectors = self.vectors[places]
+            if not self.spoilt:
+                return vectors
+        raise UnusableIndexError("is damaged")
+
 
 def write_index(path: Path, keys: Digests, contents: Contents, *, embedder: str) -> None:
     arrays: _Arrays = {
@@ -138,7 +146,7 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, dict[str, Any]]]:
             yield file, header
     except OSError as error:
         raise UnusableIndexError("cannot be read") from error
-    except (LookupError, RecursionError, TypeError, ValueError) as error:
+    except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise UnusableIndexError("is damaged") from error
 
 
