@@ -1,10 +1,10 @@
 """How selection's time and memory grow with the pool, and how much of the exact top 10 it finds.
 
-    python benchmarks/pool_scale.py
-    python benchmarks/pool_scale.py --sizes 10000 100000          # quick
-    python benchmarks/pool_scale.py --texts a.csv b.csv --embedder static --sizes 10000
+    python -m benchmarks.pool_scale
+    python -m benchmarks.pool_scale --sizes 10000 100000          # quick
+    python -m benchmarks.pool_scale --texts a.csv b.csv --embedder static --sizes 10000
 
-Times are of `Selector.select` with k = 10 and default settings, on texts that it has not seen.
+Times are of `Selector.select` with k = 10 and default settings, on texts outside the pool.
 Vectors are made beforehand, so embedding is in no figure. They are synthetic, or else those of the
 `text` column of `--texts`. The peer is faiss's exact search on the same rows, with nothing around
 it. Two workers hold each pool at once, and take turns. Exits 1 on a missed target, or if a cost
@@ -24,8 +24,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
-from harness.usage import machine
 
+from benchmarks.harness.usage import machine
 from fairshot_core.names import text_key
 from fairshot_core.records import Dataset, Example
 from fairshot_selectors.embedders import find_embedder
@@ -42,6 +42,8 @@ GROUPS = {"all": 1, "50%": 0.5, "10%": 0.1, "1%": 0.01}
 TARGET_ROWS, MOST_MILLISECONDS, LEAST_RECALL = 200_000, 2, 0.95
 # Timings wander, and a larger pool is further from the processor's caches.
 GROWTH_ALLOWANCE = 1.25
+# Sizes that are closer than this are not held against each other.
+LEAST_GROWTH = 5
 STEP = 20_000
 
 
@@ -152,13 +154,30 @@ def build(case: Case) -> tuple[float, float]:
     return timed(PoolIndex(case.pool(), embedder=embedder, folder=case.folder / "indexes").update)
 
 
+def members(case: Case, name: str) -> np.ndarray:
+    """For each of the case's lines, whether it is in the group."""
+    return (case.array("groups") == list(GROUPS).index(name)) | (name == "all")
+
+
+def share_found(
+    shots: list[list[int]], vectors: np.ndarray, is_member: np.ndarray, tenth: np.ndarray
+) -> float:
+    """Of the exact top 10. A shot that is missing, repeated or from another group is a miss."""
+    found = sum(
+        bool(is_member[shot] and vectors[shot] @ vectors[query] >= tenth[query] - 1e-6)
+        for query, each in enumerate(shots)
+        for shot in set(each[:K])
+    )
+    return found / (K * len(shots))
+
+
 def search_exactly(case: Case) -> dict[str, tuple[float, np.ndarray]]:
     """For each group: the peer's median seconds, and each query's tenth highest cosine."""
     faiss, found = single_threaded_faiss(), {}
     queries, vectors = np.split(case.array("vectors"), [QUERIES])
-    for number, name in enumerate(GROUPS):
+    for name in GROUPS:
         index = faiss.IndexFlatIP(vectors.shape[1])
-        index.add(vectors[case.array("groups")[QUERIES:] == number] if number else vectors)
+        index.add(vectors if name == "all" else vectors[members(case, name)[QUERIES:]])
         seconds = [timed(index.search, it[None], K)[0] for it in queries[:PEER_TIMED]]
         found[name] = float(np.median(seconds)), index.search(queries[:JUDGED], K)[0][:, -1]
     return found
@@ -171,18 +190,18 @@ class Worker:
     queries: list[str]
 
     @classmethod
-    def start(cls, case: Case) -> tuple[float, float, int, int]:
-        """Wall and CPU seconds to be ready; private bytes of the rows, and before the selector."""
+    def start(cls, case: Case) -> tuple:
+        """Wall and CPU seconds to be ready; the rows' private bytes; memory before the selector."""
         empty = memory().uss
         pool, cls.queries = case.pool(), Case(case.folder, 0).texts()
         embedder = Lookup(case, cls.queries, np.array(case.array("vectors")[:QUERIES]))
-        before = memory().uss
+        before = memory()
 
         def load() -> None:
             cls.selector = Selector(pool, embedder=embedder, folder=case.folder / "indexes")
             cls.selector.prepare("within-similarity")
 
-        return *timed(load), before - empty, before
+        return *timed(load), before.uss - empty, before
 
     @classmethod
     def select(cls, name: str) -> tuple[np.ndarray, list[list[int]]]:
@@ -224,8 +243,7 @@ def measure(case: Case, problems: list[str]) -> tuple[str, list[str], dict[str, 
             if name == "all" and second.submit(Worker.select, name).result()[1] != shots:
                 problems.append(f"Two workers chose different shots from {case.rows:,} rows.")
             peer, tenth = exact[name]
-            cosines = np.einsum("qkw,qw->qk", vectors[shots], vectors[:JUDGED])
-            recall = np.mean(cosines >= tenth[:, None] - 1e-6)
+            recall = share_found(shots, vectors, members(case, name), tenth)
             p50, p99 = np.percentile(seconds[:, 0], [50, 99]) * 1000
             costs[f"Selection in {name}"] = working = np.median(seconds[:, 1]) * 1000
             lines.append(
@@ -237,22 +255,24 @@ def measure(case: Case, problems: list[str]) -> tuple[str, list[str], dict[str, 
             if case.rows <= TARGET_ROWS and p50 >= MOST_MILLISECONDS:
                 problems.append(f"The p50 is {p50:.2f} ms in {name} of {case.rows:,} rows.")
         used = first.submit(memory).result()
-    sizes = [of_rows, used.uss - before, used.rss - used.uss, used.pss]
+    sizes = [of_rows, used.uss - before.uss, used.rss - used.uss, used.pss]
     line = (
         f"| {case.rows:,} | {built[0]:.1f} s ({built[1]:.1f} s) | {wall:.2f} s ({cpu:.2f} s) | "
         + "".join(f"{size / 1e6:,.0f} MB | " for size in sizes)
     )
-    return line.rstrip(), lines, costs | {"Building": built[1], "Loading": cpu, "Memory": used.pss}
+    # Without the interpreter and the rows, whose size would hide the selector's growth.
+    costs |= {"Building": built[1], "Loading": cpu, "Memory": used.rss - before.rss}
+    return line.rstrip(), lines, costs
 
 
 def outgrown(costs: dict[int, dict[str, float]]) -> list[str]:
-    """Each size is held against every size that is at most a fifth of it."""
     return [
         f"{name} grows {cost / costs[small][name]:.1f} times from {small:,} to {large:,} rows."
         for large in costs
         for small in costs
         for name, cost in costs[large].items()
-        if small * 5 <= large and cost / costs[small][name] > GROWTH_ALLOWANCE * large / small
+        if small * LEAST_GROWTH <= large
+        and cost / costs[small][name] > GROWTH_ALLOWANCE * large / small
     ]
 
 
@@ -280,7 +300,10 @@ def main() -> int:
     print("| Rows | Build (CPU) | Load (CPU) | Private: rows | Private: selector | Shared | PSS |")
     print("|---" * 7 + "|", *holding, sep="\n", end="\n\n")
     problems += outgrown(costs)
-    print("\n".join(problems) or "Within the targets, and nothing grows faster than the pool.")
+    growth = "nothing grows faster than the pool"
+    if min(costs) * LEAST_GROWTH > max(costs):
+        growth = "the sizes are too close to judge growth"
+    print("\n".join(problems) or f"Within the targets, and {growth}.")
     return 1 if problems else 0
 
 
