@@ -1,4 +1,4 @@
-"""Keeping the garbage collector off the code and the pools, since each visit stalls requests."""
+"""Keeping the garbage collector off what is still in use, since each visit stalls requests."""
 
 import asyncio
 import gc
@@ -6,8 +6,31 @@ import time
 from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 
+from starlette.types import ASGIApp, Receive, Scope, Send
+
 _SLOW_START_SECONDS = 5
 _POLL_SECONDS = 0.5
+_OBJECTS_A_REQUEST = 400  # One that waits for its backend holds about 275.
+
+
+class Paced:
+    """Lets new objects pile up in proportion to the requests under way.
+
+    Otherwise, with a thousand in flight, a third of the time goes into finding that all are in use.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._usual = gc.get_threshold()[0]
+        self._under_way = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._under_way += 1
+        gc.set_threshold(self._usual + _OBJECTS_A_REQUEST * self._under_way)
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            self._under_way -= 1
 
 
 @contextmanager

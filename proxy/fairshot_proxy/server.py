@@ -13,7 +13,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from fairshot_core.config import load_config
 from fairshot_core.errors import ConfigError, FairshotError
@@ -91,7 +91,7 @@ class Server:
             service.prepare()
         return service
 
-    def _app(self, service: Service) -> FastAPI:
+    def _app(self, service: Service) -> ASGIApp:
         @asynccontextmanager
         async def alongside() -> AsyncIterator[None]:
             async with Reloader(service, self.config_path, self.reload).running():
@@ -99,9 +99,9 @@ class Server:
             workers.tidy_up_if_orphaned()
 
         import_module("scipy.special")  # Or the first scrape would, and hold up requests.
-        return build_app(service, alongside)
+        return garbage.Paced(build_app(service, alongside))
 
-    def _worker_app(self) -> FastAPI:
+    def _worker_app(self) -> ASGIApp:
         workers.ignore_hang_ups()
         workers.stop_with_the_supervisor()
         log_json(self.log_level)
@@ -113,7 +113,7 @@ class Server:
             time.sleep(_RESTART_SECONDS)
             sys.exit(1)
 
-    def _uvicorn(self, factory: Callable[[], FastAPI]) -> uvicorn.Config:
+    def _uvicorn(self, factory: Callable[[], ASGIApp]) -> uvicorn.Config:
         return uvicorn.Config(
             factory,
             factory=True,
