@@ -1,4 +1,5 @@
--- Arguments: a file with a body on each line, this run's number, and the groups to send in turn.
+-- Arguments: a file with a body on each line, this run's number, how many connections start in turn
+-- over the first second, and the groups to send.
 local threads, bodies, groups, sent, run = {}, {}, {}, 0
 good = 0
 
@@ -10,7 +11,14 @@ function init(arguments)
   for line in io.lines(arguments[1]) do
     table.insert(bodies, line)
   end
-  run, groups = arguments[2], { unpack(arguments, 3) }
+  run, groups = arguments[2], { unpack(arguments, 4) }
+  local staggered, started = tonumber(arguments[3]), 0
+  if staggered > 0 then
+    function delay()
+      started = started + 1
+      return started <= staggered and 1000 * started / staggered or 0
+    end
+  end
 end
 
 function request()

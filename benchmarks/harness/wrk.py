@@ -45,7 +45,10 @@ class Load:
         return self.replies / self.seconds
 
 
-def run(origin: str, traffic: Traffic, *, connections: int, seconds: int) -> Load:
+def run(
+    origin: str, traffic: Traffic, *, connections: int, seconds: int, staggered: bool = False
+) -> Load:
+    """With `staggered`, the connections send their first requests in turn, over a second."""
     texts = [f"{it} {_NUMBER}" for it in traffic.texts] if traffic.distinct else traffic.texts
     with TemporaryDirectory() as folder:
         bodies = Path(folder, "bodies.jsonl")
@@ -55,7 +58,8 @@ def run(origin: str, traffic: Traffic, *, connections: int, seconds: int) -> Loa
             *(services.program("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s"),
             *("--timeout", "60s", "-s", Path(__file__).with_name("wrk.lua")),
             *(f"-H{name}: {value}" for name, value in headers.items()),
-            *(origin + traffic.path, "--", bodies, str(next(_runs)), *traffic.groups),
+            *(origin + traffic.path, "--", bodies, str(next(_runs))),
+            *(str(connections if staggered else 0), *traffic.groups),
         ]
         said = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     summary = json.loads(said.splitlines()[-1])

@@ -15,6 +15,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import astuple
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
@@ -85,16 +86,26 @@ def help_seconds() -> float:
     return median(times)
 
 
-def in_flight(workload: Workload, seconds: int) -> wrk.Load:
-    traffic = workload.traffic(TASK)
-    with (
-        peers.SlowBackend(workload.answer) as backend,
-        workload.fairshot(f"{backend.origin}/v1", "representative") as fairshot,
-    ):
-        load = wrk.run(fairshot.origin, traffic, connections=IN_FLIGHT, seconds=seconds)
-        check_no_warning(fairshot.log)
-    check_none_starved(load, IN_FLIGHT)
-    return load
+def in_flight(workload: Workload, seconds: int) -> dict[tuple[Route, bool], wrk.Load]:
+    """By the route, and whether the first requests were staggered. Each meets a new server."""
+    loads = {}
+    with peers.SlowBackend(workload.answer) as backend:
+        url = f"{backend.origin}/v1"
+        for staggered, route in product((True, False), tables.IN_FLIGHT_ROUTES):
+            floor = route is Route.FLOOR
+            traffic = workload.traffic(TASK if route is Route.FIXED else "mock")
+            with peers.Floor(url) if floor else workload.fairshot(url, "representative") as server:
+                load = wrk.run(
+                    server.origin,
+                    traffic,
+                    connections=IN_FLIGHT,
+                    seconds=seconds,
+                    staggered=staggered,
+                )
+                check_no_warning(server.log)
+            check_none_starved(load, IN_FLIGHT)
+            loads[route, staggered] = load
+    return loads
 
 
 def compare(workload: Workload, rounds: int, seconds: int) -> tables.Results:

@@ -21,8 +21,9 @@ _HERE = Path(__file__).parent
 
 
 def installed(*requirements: str) -> Path:
-    """The `bin` folder of an environment that has them."""
-    folder = user_cache_path("fairshot") / "benchmarks" / re.sub(r"\W+", "-", requirements[0])
+    """The `bin` folder of an environment that has them, on the same build of Python as this."""
+    name = re.sub(r"\W+", "-", f"{requirements[0]} {sys.version}")
+    folder = user_cache_path("fairshot") / "benchmarks" / name
     if not (folder / "complete").exists():
         print(f"Installing {' '.join(requirements)} in {folder}", file=sys.stderr)
         venv.create(folder, clear=True, with_pip=True)

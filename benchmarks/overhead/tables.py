@@ -31,6 +31,8 @@ class Route(StrEnum):
     FLOOR = "Bare FastAPI + aiohttp"
 
 
+IN_FLIGHT_ROUTES = (Route.PASSTHROUGH, Route.FIXED, Route.FLOOR)
+_ARRIVALS = {True: "arriving over a second", False: "arriving at once"}
 _TIMES_A_MISS = {Route.PASSTHROUGH: 15, Route.FIXED: 15, Route.STATIC: 10, Route.SIMILARITY: 2}
 
 
@@ -42,7 +44,7 @@ class Results:
     start_up: Mapping[Gateway, float]
     memory: Mapping[Gateway, int]
     help_seconds: float
-    in_flight: Load
+    in_flight: Mapping[tuple[Route, bool], Load]
 
 
 def show(results: Results) -> bool:
@@ -56,6 +58,10 @@ def show(results: Results) -> bool:
     _head("", "Start-up, s", "Memory, MB")
     for gateway, seconds in results.start_up.items():
         _row(gateway, f"{seconds:.2f}", f"{results.memory[gateway] / 1e6:.0f}")
+    _head("1,000 in flight: p50 and p99, s", *map(str.capitalize, _ARRIVALS.values()))
+    for route in IN_FLIGHT_ROUTES:
+        loads = (results.in_flight[route, staggered] for staggered in _ARRIVALS)
+        _row(route, *(f"{it.p50:.2f} and {it.p99:.2f}" for it in loads))
     _head("", "Target", "Measured", "")
     targets = list(_targets(results))
     for *cells, met in targets:
@@ -84,13 +90,10 @@ def _targets(results: Results) -> Iterator[tuple[str, str, str, bool]]:
         yield name, target, f"{share:.0%} of it", share < most
     seconds = results.help_seconds
     yield "`fairshot --help`", "under 0.3 s", f"{seconds:.2f} s", seconds < 0.3
-    p99 = results.in_flight.p99
-    yield (
-        "1,000 in flight on a 1 s backend",
-        "no errors, p99 under 1.5 s",
-        f"{p99:.2f} s",
-        p99 < 1.5,
-    )
+    for (route, staggered), load in results.in_flight.items():
+        if route is not Route.FLOOR:
+            case = f"{route}, 1,000 {_ARRIVALS[staggered]}"
+            yield case, "no errors, p99 under 1.5 s", f"{load.p99:.2f} s", load.p99 < 1.5
 
 
 def _head(*cells: str) -> None:
