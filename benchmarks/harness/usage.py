@@ -28,6 +28,14 @@ def resident_bytes(pid: int) -> int:
     return total
 
 
+def allow_open_files(count: int) -> None:
+    """For this process, and those that it starts."""
+    import resource
+
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (count, most))
+
+
 def machine() -> str:
     processor = platform.processor() or platform.machine()
     with suppress(OSError, TypeError):

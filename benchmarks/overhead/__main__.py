@@ -8,7 +8,6 @@ the tables of docs/performance.md, and exits with 1 if a target is missed.
 """
 
 import argparse
-import resource
 import subprocess
 import sys
 import time
@@ -22,9 +21,10 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.harness import wrk
 from benchmarks.harness.servers import HttpServer, InstantBackend
-from benchmarks.harness.usage import machine, resident_bytes
+from benchmarks.harness.usage import allow_open_files, machine, resident_bytes
 from benchmarks.overhead import peers, tables
 from benchmarks.overhead.measuring import (
+    IN_FLIGHT,
     Case,
     Figures,
     check_no_warning,
@@ -33,8 +33,6 @@ from benchmarks.overhead.measuring import (
 )
 from benchmarks.overhead.tables import Gateway, Route
 from benchmarks.overhead.workload import TASK, Workload
-
-IN_FLIGHT = 1000
 
 
 def gateways(workload: Workload, backend_url: str) -> dict[Gateway, HttpServer]:
@@ -141,8 +139,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of which the median is shown")
     parser.add_argument("--seconds", type=int, default=8, help="of load in each")
     options = parser.parse_args()
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 4 * IN_FLIGHT), most_files))
+    allow_open_files(4 * IN_FLIGHT)
     with TemporaryDirectory() as folder:
         workload = Workload.read(options.folders, Path(folder, "pool.csv"))
         try:

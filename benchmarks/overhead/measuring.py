@@ -15,6 +15,7 @@ from benchmarks.harness.servers import Fairshot, HttpServer, InstantBackend
 from benchmarks.harness.usage import cpu_seconds
 
 CONNECTIONS = 32
+IN_FLIGHT = 1000
 _SETTLING_SECONDS = 1  # What a gateway puts off until after its replies is counted too.
 
 
