@@ -9,7 +9,6 @@ Prints a table, and exits 1 if any check failed. See docs/faults.md.
 
 import argparse
 import asyncio
-import resource
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -29,7 +28,7 @@ from benchmarks.faults.scenarios import (
     stores,
 )
 from benchmarks.faults.trial import last_line
-from benchmarks.harness.usage import machine
+from benchmarks.harness.usage import allow_open_files, machine
 
 Scenario = Callable[[list[Findings]], Awaitable[None]]
 
@@ -70,8 +69,7 @@ def main() -> int:
     if unknown := set(options.scenario) - known.keys():
         parser.error(f"no scenario is called {unknown.pop()!r}. Choose from {', '.join(known)}.")
 
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
+    allow_open_files(_OPEN_FILES)
     found = asyncio.run(run({name: known[name] for name in options.scenario or _SCENARIOS}))
     print(table(found), "", *(line for it in found for line in it.remarks()), machine(), sep="\n")
     return int(any(it.problems for it in found))

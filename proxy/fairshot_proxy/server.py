@@ -18,7 +18,7 @@ from starlette.types import ASGIApp
 from fairshot_core.config import load_config
 from fairshot_core.errors import ConfigError, FairshotError
 from fairshot_core.progress import Progress, no_progress
-from fairshot_proxy import garbage, workers
+from fairshot_proxy import garbage, heap, workers
 from fairshot_proxy.access import Keys
 from fairshot_proxy.app import build_app
 from fairshot_proxy.deployment import Deployment
@@ -44,6 +44,7 @@ class Server:
 
     def run(self, progress: Progress, on_ready: Callable[[str, list[str]], None]) -> None:
         """Serve until stopped. `on_ready` gets the address and the tasks' names."""
+        heap.keep_trimmed()
         workers.ignore_hang_ups()
         workers.allow_many_connections()
         with self._listen() as listener:
@@ -102,6 +103,7 @@ class Server:
         return garbage.Paced(build_app(service, alongside))
 
     def _worker_app(self) -> ASGIApp:
+        heap.keep_trimmed()
         workers.ignore_hang_ups()
         workers.stop_with_the_supervisor()
         log_json(self.log_level)
