@@ -43,7 +43,7 @@ async def run(found: list[Findings], seconds: float) -> None:
 
     async def sample() -> None:
         processes = it.proxy.processes()
-        memory.append(total(processes, lambda one: one.memory_info().rss) / 2**20)
+        memory.append(total(processes, _own_bytes) / 2**20)
         descriptors.append(total(processes, psutil.Process.num_fds))
 
     async def reload() -> None:
@@ -80,6 +80,12 @@ async def run(found: list[Findings], seconds: float) -> None:
             f"{open_files.early:g}, then {open_files.late:g}; {reloads:g} reloads in the workers",
             f"MiB along the way: {' '.join(tenths)}",
         )
+
+
+def _own_bytes(process: psutil.Process) -> int:
+    """Without the pages of files, which the system may take back, and so hide a leak."""
+    memory = process.memory_info()
+    return memory.rss - memory.shared
 
 
 def _any_request() -> Request:
