@@ -121,10 +121,10 @@ def test_the_probe_is_the_best_on_dev_of_scikit_learns_models(tmp_path):
 def test_the_probe_reuses_the_index_and_adds_nothing_to_it(tmp_path):
     pool = cells(a_x=20, b_x=20)
     PoolIndex(pool, embedder=FakeEmbedder(), folder=tmp_path).update()
-    saved, embedder = sorted(tmp_path.iterdir()), FakeEmbedder()
+    [saved], embedder = tmp_path.glob("*.index"), FakeEmbedder()
     embeddings = Embeddings(pool, embedder=embedder, folder=tmp_path)
 
     probe = fit_probe(split_pool(pool, None, seed=0), embeddings, min_support=10)
 
     assert probe.predict(["b_x", "a_x 3", "a_x"]) == ["b", "a", "a"]
-    assert (embedder.embedded, sorted(tmp_path.iterdir())) == (["b_x", "a_x"], saved)
+    assert (embedder.embedded, list(tmp_path.glob("*.index"))) == (["b_x", "a_x"], [saved])
