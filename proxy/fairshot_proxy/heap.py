@@ -8,7 +8,7 @@ import time
 
 _M_ARENA_MAX = -8
 _ARENAS = 2
-_TRIM_SECONDS = 10
+_TRIM_SECONDS = 2
 
 
 def keep_trimmed() -> None:
