@@ -63,7 +63,8 @@ def measure(case: Case, backend: InstantBackend, seconds: int) -> Figures:
     time.sleep(_SETTLING_SECONDS)
 
     replies, calls = busy.replies + alone.replies, backend.calls() - calls - 1
-    if calls if case.hits else calls < replies:
+    # LiteLLM's cache drops an entry now and then.
+    if calls > replies / 100 if case.hits else calls < replies:
         raise wrk.LoadError(f"The backend had {calls} calls for {replies} replies.")
     if case.recorded and (rows := recorded() - rows) < replies:
         raise wrk.LoadError(f"The ledger has {rows} sound rows for {replies} replies.")

@@ -1,4 +1,4 @@
-"""Where a worker's event loop spends its time on a miss.
+"""Where a worker's event loop spends its time.
 
     python -m benchmarks.overhead.profile FOLDER...
 
@@ -19,7 +19,7 @@ from benchmarks.overhead.measuring import CONNECTIONS, IN_FLIGHT
 from benchmarks.overhead.peers import SlowBackend
 from benchmarks.overhead.workload import TASK, Workload
 
-SECONDS = 15
+SECONDS = 10
 # A sample counts for the first of these that one of its frames fits, from the innermost out.
 PARTS = {
     "Selection, with embedding": r"fairshot_selectors/",
@@ -33,9 +33,9 @@ PARTS = {
 }
 
 
-def shares(server: Fairshot, workload: Workload, connections: int) -> dict[str, float]:
+def shares(server: Fairshot, traffic: wrk.Traffic, connections: int) -> dict[str, float]:
     with server:
-        traffic, file = workload.traffic(TASK), server.folder / "stacks.txt"
+        file = server.folder / "stacks.txt"
         wrk.run(server.origin, traffic, connections=connections, seconds=3)
         spy = [services.program("py-spy"), "record", "--nonblocking", "--threads", "-f", "raw"]
         spy += ["-o", str(file), "-p", str(server.process.pid), "-d", str(SECONDS), "-r", "200"]
@@ -61,8 +61,13 @@ def main() -> None:
         with SlowBackend(workload.answer) as slow, InstantBackend(workload.answer) as instant:
             fixed = workload.fairshot(f"{slow.origin}/v1", "representative")
             static = workload.fairshot(f"{instant.origin}/v1", "similarity", "static")
-            columns = shares(fixed, workload, IN_FLIGHT), shares(static, workload, CONNECTIONS)
-    print("| | Fixed shots, 1,000 in flight | `similarity`, static embedder |\n|---|--:|--:|")
+            columns = (
+                shares(static, workload.traffic(TASK, repeated=True), CONNECTIONS),
+                shares(fixed, workload.traffic(TASK), IN_FLIGHT),
+                shares(static, workload.traffic(TASK), CONNECTIONS),
+            )
+    print("| | Cache hit | Fixed shots, 1,000 in flight | `similarity`, static embedder |")
+    print("|---|--:|--:|--:|")
     for part in PARTS:
         print(f"| {part} | {' | '.join(f'{it[part]:.0%}' for it in columns)} |")
 
