@@ -1,8 +1,9 @@
 """Whether a candidate shot would only repeat one that is in the prompt already."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,17 @@ _REMEMBERED_OUTLINES = 16_384
 _REMEMBERED_RUNS = 32
 
 
+class Outline(NamedTuple):
+    """Enough of a row to tell it from nearly all others."""
+
+    row: int
+    label: str
+    bits: int
+    """One set for each run."""
+    allowance: int
+    """How many of them a near copy could account for."""
+
+
 class Likeness:
     """Texts are near copies if they have one label and share most of their runs of characters.
 
@@ -30,33 +42,30 @@ class Likeness:
 
     def __init__(self, examples: Sequence[Example]) -> None:
         self._examples = examples
-        self._outline = lru_cache(_REMEMBERED_OUTLINES)(self._make_outline)
+        self.outline = lru_cache(_REMEMBERED_OUTLINES)(self._make_outline)
         self._runs = lru_cache(_REMEMBERED_RUNS)(self._find_runs)
 
-    def copies_any(self, row: int, others: Sequence[int]) -> bool:
-        examples, outline = self._examples, self._outline
-        label = examples[row].label
-        if not (rivals := [it for it in others if examples[it].label == label]):
-            return False
-        bits, allowance = outline(row)
-        for other in rivals:
-            other_bits, other_allowance = outline(other)
+    def copies_any(self, row: int, others: Iterable[Outline]) -> bool:
+        _, label, bits, allowance = self.outline(row)
+        for other, other_label, other_bits, other_allowance in others:
             # Each bit that differs stands for a run that only one has. This settles most pairs.
-            if (bits ^ other_bits).bit_count() <= allowance + other_allowance:
+            if other_label == label and (
+                (bits ^ other_bits).bit_count() <= allowance + other_allowance
+            ):
                 first, second = self._runs(row), self._runs(other)
                 shared = len(first & second)
                 if shared >= _ALIKE * (len(first) + len(second) - shared):
                     return True
         return False
 
-    def _make_outline(self, row: int) -> tuple[int, int]:
-        """A bit set for each run, and how many of them a near copy could account for."""
+    def _make_outline(self, row: int) -> Outline:
         low_bytes = self._compared(row).encode("utf-32-le", "surrogatepass")[::4]
         # Each run's four bytes as one number. The numbers overlap, as the runs do.
         runs = np.ndarray(len(low_bytes) - _RUN + 1, np.uint32, low_bytes, 0, (1,)).astype(np.int64)
         bits = np.zeros(_OUTLINE_BITS, dtype=bool)
         bits[runs % _OUTLINE_BITS] = True
-        return int.from_bytes(np.packbits(bits).tobytes()), ceil(len(runs) * _MOST_UNSHARED)
+        packed = int.from_bytes(np.packbits(bits).tobytes())
+        return Outline(row, self._examples[row].label, packed, ceil(len(runs) * _MOST_UNSHARED))
 
     def _find_runs(self, row: int) -> set[str]:
         text = self._compared(row)
@@ -69,12 +78,14 @@ class Likeness:
 class NearCopies:
     """Those that one request has come across."""
 
-    def __init__(self, likeness: Likeness, taken: Sequence[int]) -> None:
-        """`taken` is the caller's own list, and grows."""
+    def __init__(self, likeness: Likeness) -> None:
         self._likeness = likeness
-        self._taken = taken
+        self._taken: list[Outline] = []
         self.dropped: dict[int, None] = {}
         """In the order in which they came up."""
+
+    def take(self, row: int) -> None:
+        self._taken.append(self._likeness.outline(row))
 
     def repeats(self, row: int) -> bool:
         if len(self.dropped) < _MOST_DROPPED and self._likeness.copies_any(row, self._taken):

@@ -45,7 +45,7 @@ class _Shots:
     def __init__(self, keys: TextKeys, likeness: Likeness, request: Request) -> None:
         self.rows: list[int] = []
         drops = request.choosing.drop_near_duplicates and retrieves(request.strategy)
-        self.near_copies = NearCopies(likeness, self.rows) if drops else None
+        self.near_copies = NearCopies(likeness) if drops else None
         self._keys = keys
         self._barred = {request.left_out}
         self._k = request.k
@@ -65,6 +65,8 @@ class _Shots:
             self._barred.add(self._keys[row])
             if self.full:
                 return
+            if self.near_copies:
+                self.near_copies.take(row)
 
 
 class Rules:

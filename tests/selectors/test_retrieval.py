@@ -94,7 +94,7 @@ def test_near_copies_are_those_that_share_four_fifths_of_their_runs():
         first, second = "".join(text), "".join(edited)
         likeness = Likeness(labelled([(first, "a", ""), (second, "a", "")]).examples)
         verdicts.append(5 * len(runs(first) & runs(second)) >= 4 * len(runs(first) | runs(second)))
-        assert likeness.copies_any(1, [0]) == verdicts[-1]
+        assert likeness.copies_any(1, [likeness.outline(0)]) == verdicts[-1]
     assert 100 < sum(verdicts) < 300
 
 
