@@ -118,14 +118,18 @@ class Pipeline:
         select = partial(setup.select, query.text, query.plan, leave_out=left_out)
         try:
             with trace.stage("select"):
-                if setup.selects_quickly(query.text, query.plan, leave_out=left_out):
-                    return select()
-                return await self._search(query, select)
+                if not setup.selects_quickly(query.text, query.plan, leave_out=left_out):
+                    return await self._search(query, select)
+                shots = select()
         except ApiError:
             raise
         except Exception as error:  # A strategy may be another package's code.
             _go_on_without(query, trace, "selection_failed", "shots", error)
             return None
+        if query.plan.searches:
+            # Other requests' searches come next, while the index is in the processor's cache.
+            await asyncio.sleep(0)
+        return shots
 
     async def _with_evidence(self, query: Query, answered: Answered, trace: Trace) -> Answered:
         """`answered`, with what the task's rule needs of the pool, if it has a rule to apply."""
