@@ -48,9 +48,10 @@ def test_a_body_counts_for_what_it_takes_once_parsed(start, upstream):
     assert as_long.result().status_code == 200
 
 
-def test_an_upload_that_stalls_is_given_up(start, monkeypatch):
+@pytest.mark.parametrize("sent", [b"", b'{"model"'])
+def test_an_upload_that_stalls_is_given_up(start, monkeypatch, sent):
     monkeypatch.setattr("fairshot_proxy.routes.receiving._STALL_SECONDS", 0.1)
-    with opened(start(), "/v1/chat/completions", 100, b'{"model"') as line:
+    with opened(start(), "/v1/chat/completions", 100, sent) as line:
         assert line.recv(1000).startswith(b"HTTP/1.1 408")
 
 

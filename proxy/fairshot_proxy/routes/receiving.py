@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from starlette.requests import ClientDisconnect, Request
+from starlette.types import Message
 
 from fairshot_core.config import Limits
 from fairshot_proxy.backends.base import Caller
@@ -45,8 +46,8 @@ async def read_body(request: Request, limits: Limits, key: str) -> bytes:
     declared = visit.headers.get("content-length", "")
     if declared.isascii() and declared.isdigit():
         check_size(int(declared[:20]), limits, key)
-    chunks, size, message = [], 0, await request.receive()
-    while message["type"] == "http.request":
+    chunks, size = [], 0
+    while (message := await _next_piece(request))["type"] == "http.request":
         chunks.append(message.get("body", b""))
         size += len(chunks[-1])
         check_size(size, limits, key)
@@ -54,13 +55,16 @@ async def read_body(request: Request, limits: Limits, key: str) -> bytes:
             visit.service.bodies.hold(visit, size, limits.held_body_bytes)
         if not message.get("more_body"):
             return b"".join(chunks)
-        try:
-            async with asyncio.timeout(_STALL_SECONDS):
-                message = await request.receive()
-        except TimeoutError:
-            problem = f"Nothing more of the request's body came for {_STALL_SECONDS} s."
-            raise RefusedError(408, "request_timeout", problem) from None
     raise ClientDisconnect
+
+
+async def _next_piece(request: Request) -> Message:
+    try:
+        async with asyncio.timeout(_STALL_SECONDS):
+            return await request.receive()
+    except TimeoutError:
+        problem = f"Nothing more of the request's body came for {_STALL_SECONDS} s."
+        raise RefusedError(408, "request_timeout", problem) from None
 
 
 def check_size(size: int, limits: Limits, key: str) -> None:
