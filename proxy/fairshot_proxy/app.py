@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from fairshot_proxy.dashboard import page
 from fairshot_proxy.errors import RefusedError
@@ -26,6 +27,7 @@ from fairshot_proxy.service import Service
 from fairshot_proxy.wire import WIRES, Wire
 
 _ROOTS = ("/v1", "/tasks/{task}/v1")
+_GENERATION = {f"{root}/{wire.path}": wire for root in _ROOTS for wire in WIRES.values()}
 # Where Azure's client calls, given `azure_endpoint` or `base_url`. The longer ones come first.
 _AZURE_ROOTS = tuple(
     task + root
@@ -65,8 +67,7 @@ def build_app(
     def add(method: str, path: str, handler: Callable[..., Awaitable[Response]]) -> None:
         app.add_api_route(path, handler, methods=[method], openapi_extra=operation(path))
 
-    generation = {f"{root}/{wire.path}": wire for root in _ROOTS for wire in WIRES.values()}
-    for path, wire in generation.items():
+    for path, wire in _GENERATION.items():
         add("POST", path, _generation(wire))
     for root in _ROOTS:
         add("POST", f"{root}/feedback", feedback)
@@ -88,10 +89,18 @@ def build_app(
     for root in (*_AZURE_ROOTS, *_ROOTS):
         app.add_route(f"{root}/{{path:path}}", pass_through, _METHODS)
 
-    busiest = [it for it in app.routes if isinstance(it, Route) and it.path in generation]
-    app.add_middleware(Shortcut, routes=busiest)
-    app.add_middleware(Edge, service=service)  # The later one is the outer.
+    app.add_middleware(Edge, service=service)
+    app.add_middleware(Shortcut, _busiest_routes(app), service)  # The later one is the outer.
     return app
+
+
+def standing_alone(app: FastAPI, service: Service) -> ASGIApp:
+    """For an `app` to which no one will add middleware: FastAPI's own is then skipped too."""
+    return Shortcut(app, _busiest_routes(app), service)
+
+
+def _busiest_routes(app: FastAPI) -> list[Route]:
+    return [it for it in app.routes if isinstance(it, Route) and it.path in _GENERATION]
 
 
 def _generation(wire: Wire) -> Callable[[Request], Awaitable[Response]]:

@@ -20,7 +20,7 @@ from fairshot_core.errors import ConfigError, FairshotError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy import garbage, heap, workers
 from fairshot_proxy.access import Keys
-from fairshot_proxy.app import build_app
+from fairshot_proxy.app import build_app, standing_alone
 from fairshot_proxy.deployment import Deployment
 from fairshot_proxy.logs import log, log_json
 from fairshot_proxy.reloading import Reloader
@@ -100,7 +100,7 @@ class Server:
             workers.tidy_up_if_orphaned()
 
         import_module("scipy.special")  # Or the first scrape would, and hold up requests.
-        return garbage.Paced(build_app(service, alongside))
+        return garbage.Paced(standing_alone(build_app(service, alongside), service))
 
     def _worker_app(self) -> ASGIApp:
         heap.keep_trimmed()

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from fastapi import FastAPI
+from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.testclient import TestClient
 from support.project import write_project
 from support.proxy import POOL, in_thread, running, write_config
@@ -69,6 +70,16 @@ def test_the_app_can_be_mounted_in_another(upstream, tmp_path):
     assert upstream.received[1].path == "/v1/files/a%2Fb"
     with running(tmp_path / "fairshot.toml") as proxy:
         assert len(proxy.ledger()) == 2
+
+
+def test_middleware_that_is_added_to_the_app_sees_classifications(upstream, tmp_path):
+    app = fairshot.create_app(write_config(tmp_path, upstream.url))
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["inside"])
+    body = {"model": "tickets", "messages": [{"role": "user", "content": "refund"}]}
+    with TestClient(app) as client:
+        for host, status in (("inside", 200), ("outside", 400)):
+            reply = client.post("/v1/chat/completions", json=body, headers={"host": host})
+            assert reply.status_code == status
 
 
 def test_the_app_works_with_a_new_event_loop_for_each_request(upstream, tmp_path):

@@ -62,10 +62,11 @@ def test_logs_are_json_with_the_request_id_and_no_key_or_text(tmp_path, upstream
         reply_id = proxy.post("private words", headers=headers).json()["id"]
         upstream.fails(500, {"error": {"message": "private words"}})
         proxy.post("private words again", headers=headers)
+        proxy.post("private words", headers={"authorization": "Bearer bad-secret"})
         proxy.http.get("/v1/private?key=own-secret", headers={"authorization": "Bearer bad-secret"})
     [entry] = [it for it in proxy.log_entries() if it.get("request_id") == reply_id]
     assert entry.items() >= {"status": 200, "task": "tickets", "outcome": "ok"}.items()
-    assert [it["status"] for it in proxy.log_entries()[-2:]] == [500, 401]
+    assert [it["status"] for it in proxy.log_entries()[-3:]] == [500, 401, 401]
     assert "secret" not in proxy.log()
     assert "private" not in proxy.log()
 

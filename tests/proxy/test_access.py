@@ -27,6 +27,14 @@ def test_every_route_needs_a_key(guarded, upstream, path):
     assert upstream.received == []
 
 
+def test_generating_needs_a_key_by_whatever_path(guarded, upstream):
+    body = {"model": "tickets", "messages": [user("Hello")]}
+    for root in ("/v1", "/v1/", "/tasks/tickets/v1", "/openai/deployments/tickets"):
+        for route in ("chat/completions", "completions", "responses"):
+            assert guarded.http.post(f"{root}/{route}", json=body).status_code == 401
+    assert upstream.received == []
+
+
 @pytest.mark.parametrize("path", ["/healthz", "/readyz"])
 def test_the_health_routes_need_none(guarded, path):
     assert guarded.http.get(path).json() == {"status": "ok"}

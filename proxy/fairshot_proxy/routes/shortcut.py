@@ -1,4 +1,4 @@
-"""A way past FastAPI's routing and dependency injection, for the routes that carry the traffic."""
+"""A way past FastAPI, for the routes that carry the traffic."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,7 +7,8 @@ from starlette.requests import Request
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fairshot_proxy.routes.edge import own_path
+from fairshot_proxy.routes.edge import Edge, own_path
+from fairshot_proxy.service import Service
 
 _REMEMBERED_PATHS = 256
 
@@ -15,17 +16,16 @@ _REMEMBERED_PATHS = 256
 class Shortcut:
     """`routes` take a POST, and their endpoints take the request and nothing else."""
 
-    def __init__(self, app: ASGIApp, routes: Sequence[Route]) -> None:
+    def __init__(self, app: ASGIApp, routes: Sequence[Route], service: Service) -> None:
         self._app = app
+        self._direct = Edge(_answer, service)
         self._routes = routes
         self._route_of = lru_cache(_REMEMBERED_PATHS)(self._match)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") == "POST" and (found := self._route_of(own_path(scope))):
-            route, parameters = found
-            scope.update(route=route, path_params=parameters)
-            response = await route.endpoint(Request(scope, receive))
-            await response(scope, receive, send)
+            scope["route"], scope["path_params"] = found
+            await self._direct(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
@@ -34,3 +34,8 @@ class Shortcut:
             if match := route.path_regex.match(path):
                 return route, match.groupdict()
         return None
+
+
+async def _answer(scope: Scope, receive: Receive, send: Send) -> None:
+    response = await scope["route"].endpoint(Request(scope, receive))
+    await response(scope, receive, send)
