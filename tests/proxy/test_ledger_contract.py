@@ -83,6 +83,22 @@ def test_a_row_comes_back_as_it_went_in_and_is_written_once(ledger, terms):
     assert (live.predictions, live.with_feedback) == (1, 1)
 
 
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize(("one", "other"), [(label, by_reference), (by_reference, label)])
+def test_a_correction_without_groups_keeps_the_latest(ledger, terms, one, other, together):
+    add_predictions(ledger, [row := prediction(reference="T-1", groups={"group": "a"})])
+    items = [
+        one(row, "refund", time=1, groups={"group": "b"}),
+        other(row, "refund", time=2, groups={"group": "c"}),
+        one(row, "billing", time=3),
+    ]
+    for batch in [items] if together else [[it] for it in items]:
+        add_feedback(ledger, batch)
+    [record] = reading.records(ledger, "tickets")
+    assert (record.gold, record.groups) == ("billing", {"group": "c"})
+    assert cells(figures(ledger, terms).attributes["group"].counts) == {("c", "billing"): (1, 1)}
+
+
 def test_a_period_is_read_in_order_across_pages(ledger, monkeypatch):
     monkeypatch.setattr(reading, "_PAGE", 2)
     rows = [prediction(time=at, setup="ab"[at % 2]) for at in (1, 2, 2, 2, 2, 3, 4)]
@@ -111,8 +127,7 @@ class Model:
         self.rows, self.feedback, self.erased = {}, {}, set()
 
     def give(self, item):
-        old = self.feedback.get(item.subject)
-        self.feedback[item.subject] = replace(item, groups=item.groups or (old and old.groups))
+        self.feedback.setdefault(item.subject, []).append(item)
 
     def subjects(self, row):
         return [row.id, *([f"tickets:{row.reference}"] if row.reference else [])]
@@ -126,7 +141,7 @@ class Model:
 
     def joined(self, since):
         for row in sorted(self.rows.values(), key=lambda it: (it.time, it.id)):
-            given = [self.feedback[it] for it in self.subjects(row) if it in self.feedback]
+            given = [item for it in self.subjects(row) for item in self.feedback.get(it, ())]
             given.sort(key=lambda it: -it.time)
             groups = next((it.groups for it in given if it.groups), row.groups)
             groups = {name: group.lower() for name, group in groups.items()}
@@ -404,6 +419,17 @@ def test_the_migrations_give_the_schema_in_use(ledger):
         assert compare_metadata(context, schema.metadata) == []
 
 
+def test_a_migration_keeps_the_groups_that_feedback_gave(config, ledger):
+    add_predictions(ledger, [row := prediction(reference="T-1")])
+    add_feedback(ledger, [label(row, "refund", time=2, groups={"group": "later"})])
+    add_feedback(ledger, [by_reference(row, "refund", time=1, groups={"group": "earlier"})])
+    with ledger.changing() as transaction:
+        transaction.run(text("ALTER TABLE feedback DROP COLUMN groups_time"))
+        transaction.run(text("UPDATE ledger_version SET version_num = '0001'"))
+    with closing(Ledger(config)) as migrated:
+        assert [it.groups for it in reading.records(migrated, "tickets")] == [{"group": "later"}]
+
+
 def test_a_ledger_from_a_later_release_is_left_alone(config, ledger):
     with ledger.changing() as transaction:
         transaction.run(text("UPDATE ledger_version SET version_num = '9999'"))
@@ -418,11 +444,13 @@ def test_an_error_quotes_no_row(ledger):
     assert "private words" not in str(caught.value)
 
 
-def test_the_first_stored_format_still_opens(tmp_path):
+@pytest.mark.parametrize("revision", sorted({"0001", "0002", schema.REVISION}))
+def test_every_stored_format_still_opens(tmp_path, revision):
     config = load_config(write_config(tmp_path, "http://127.0.0.1:1/v1"))
     config.state.mkdir()
     with closing(sqlite3.connect(config.state / "ledger.sqlite3")) as database:
-        database.executescript(Path(__file__).with_name("ledger_0001.sql").read_text("utf-8"))
+        dump = Path(__file__).with_name(f"ledger_{revision}.sql")
+        database.executescript(dump.read_text("utf-8"))
     with closing(Ledger(config)) as ledger:
         records = list(reading.records(ledger, "tickets"))
         live = figures(ledger, Terms.read(config, "tickets"))

@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 from fairshot_core.records import Groups
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "ledger_version"  # Not Alembic's default, which another application may be using.
 
 metadata = MetaData()
@@ -72,6 +72,7 @@ feedback = Table(
     Column("groups", Text),
     Column("sampled", Boolean, nullable=False),
     Column("unmatched", Boolean, nullable=False),
+    Column("groups_time", Double),  # Before `time`, if a correction came without groups.
     Index("unmatched_feedback", "task", "time", sqlite_where=UNMATCHED, postgresql_where=UNMATCHED),
 )
 

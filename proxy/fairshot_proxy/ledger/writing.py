@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import func, literal, or_, select, union_all
 
 from fairshot_proxy.ledger import removal, settling, tallies
-from fairshot_proxy.ledger.database import Transaction
+from fairshot_proxy.ledger.database import Transaction, Values
 from fairshot_proxy.ledger.errors import ErasedError
 from fairshot_proxy.ledger.records import Feedback, Prediction, subject_of
 from fairshot_proxy.ledger.schema import (
@@ -46,30 +45,26 @@ def add_feedback(ledger: Ledger, rows: Sequence[Feedback]) -> None:
 
     The same subject again replaces the label. It keeps its groups unless it is given new ones.
     """
-    merged: dict[str, Feedback] = {}
+    merged: dict[str, Values] = {}
     for row in rows:
-        old = merged.get(row.subject)
-        merged[row.subject] = (
-            replace(row, groups=row.groups or old.groups, sampled=row.sampled or old.sampled)
-            if old
-            else row
-        )
+        merged[row.subject] = _stored_feedback(row, merged.get(row.subject, {}))
     # In one order, or two batches could each wait for a row that the other has.
-    stored = [_stored_feedback(merged[subject]) for subject in sorted(merged)]
+    stored = [merged[subject] for subject in sorted(merged)]
     if not stored:
         return
     with ledger.adding() as transaction:
         if erased := removal.erased_among(transaction, merged):
             raise ErasedError(erased)
         transaction.merge(feedback, stored, _replaced)
-        settling.note_subjects(transaction, ((it.task, it.subject) for it in merged.values()))
+        settling.note_subjects(transaction, ((it["task"], it["subject"]) for it in stored))
 
 
-def _replaced(new: Any) -> dict[str, Any]:
+def _replaced(new: Any) -> Values:
     return {
         "time": new.time,
         "label": new.label,
         "groups": func.coalesce(new.groups, feedback.c.groups),
+        "groups_time": func.coalesce(new.groups_time, feedback.c.groups_time),
         "sampled": or_(new.sampled, feedback.c.sampled),
     }
 
@@ -99,13 +94,15 @@ def _stored(row: Prediction) -> tuple[Any, ...]:
     )
 
 
-def _stored_feedback(row: Feedback) -> dict[str, Any]:
+def _stored_feedback(row: Feedback, earlier: Values) -> Values:
+    """`earlier` is from the same batch, and is replaced just as a stored row would be."""
     return {
         "subject": row.subject,
         "time": row.time,
         "task": row.task,
         "label": row.label,
-        "groups": stored_groups(row.groups) if row.groups else None,
-        "sampled": row.sampled,
+        "groups": stored_groups(row.groups) if row.groups else earlier.get("groups"),
+        "groups_time": row.time if row.groups else earlier.get("groups_time"),
+        "sampled": row.sampled or earlier.get("sampled", False),
         "unmatched": False,  # Until settling has looked.
     }
