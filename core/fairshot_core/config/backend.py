@@ -44,6 +44,11 @@ class BackendConfig(Section):
         embedded = self.base_url is None and self.model.startswith(LOCAL_PREFIX)
         return self.model.removeprefix(LOCAL_PREFIX) if embedded else None
 
+    def dollars(self, prompt_tokens: int, completion_tokens: int) -> float | None:
+        if self.input_price is None or self.output_price is None:
+            return None
+        return (prompt_tokens * self.input_price + completion_tokens * self.output_price) / 1e6
+
     @field_validator("model")
     @classmethod
     def _resolve_local_folder(cls, model: str, info: ValidationInfo) -> str:

@@ -45,6 +45,11 @@ def chance_macro_f1(counts: Counts) -> float | None:
     return float(max(uniform, majority))
 
 
+def beats_chance(f1: float, interval: Interval, chance: float) -> bool:
+    # Resamples that lose rare labels can lift the whole interval above the figure itself.
+    return min(interval[0], f1) > chance + 1e-12
+
+
 def macro_f1_of_draws(gold: Integers, predicted: Integers, drawn: Integers) -> Floats:
     """For each row of `drawn`, which counts the kinds of row that `gold` and `predicted` number."""
     width = int(max(gold.max(), predicted.max())) + 1

@@ -14,7 +14,7 @@ from fairshot_core.stats.columns import (
     text_column,
 )
 from fairshot_core.stats.counts import Cell, Counts
-from fairshot_core.stats.f1 import chance_macro_f1, macro_f1, macro_f1_interval
+from fairshot_core.stats.f1 import beats_chance, chance_macro_f1, macro_f1, macro_f1_interval
 from fairshot_core.stats.gaps import Gap, largest_gap, why_no_gap, worst_group_recall
 from fairshot_core.stats.paper import kruskal_p, one_minus_gap_interval
 from fairshot_core.stats.rates import Confusion, Rates, confusions, rates
@@ -85,8 +85,7 @@ class Figures:
     def above_random(self) -> bool | None:
         if self.macro_f1 is None or self.macro_f1_ci is None or self.chance_macro_f1 is None:
             return None
-        # Resamples that lose rare labels can lift the whole interval above the figure itself.
-        return min(self.macro_f1_ci[0], self.macro_f1) > self.chance_macro_f1 + 1e-12
+        return beats_chance(self.macro_f1, self.macro_f1_ci, self.chance_macro_f1)
 
 
 @dataclass(frozen=True, slots=True)

@@ -106,7 +106,5 @@ def _read(terms: Terms, config: Config, ledger: Ledger) -> History:
 
 
 def _dollars(saved: Savings, backend: BackendConfig | None) -> float | None:
-    if backend is None or backend.input_price is None or backend.output_price is None:
-        return None
-    prompts = saved.saved_prompt_tokens * backend.input_price
-    return (prompts + saved.saved_completion_tokens * backend.output_price) / 1e6
+    tokens = saved.saved_prompt_tokens, saved.saved_completion_tokens
+    return backend.dollars(*tokens) if backend else None

@@ -7,7 +7,7 @@ from typing import Self
 from fairshot_core.config import TaskConfig
 from fairshot_core.stats import Assessment, Cell, Counts, Scoring, Verdict
 from fairshot_core.stats.counts import comparable
-from fairshot_core.stats.f1 import chance_macro_f1, macro_f1_interval
+from fairshot_core.stats.f1 import beats_chance, chance_macro_f1, macro_f1_interval
 from fairshot_core.stats.resampling import Interval
 from fairshot_core.stats.verdict import assess
 from fairshot_proxy.dashboard.trend import Period
@@ -40,7 +40,7 @@ class Quality:
 
     @property
     def above_random(self) -> bool:
-        return min(self.interval[0], self.macro_f1) > self.chance + 1e-12
+        return beats_chance(self.macro_f1, self.interval, self.chance)
 
 
 @dataclass(frozen=True, slots=True)

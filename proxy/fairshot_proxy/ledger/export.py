@@ -13,12 +13,11 @@ from fairshot_core.errors import InputError
 from fairshot_core.storage import replacing
 from fairshot_core.tables import check_writable
 from fairshot_core.tables.formulas import guard
-from fairshot_proxy.ledger.records import Record
+from fairshot_proxy.ledger.records import TOKENS, Record
 from fairshot_proxy.ledger.schema import stored_names
 from fairshot_proxy.ledger.sheets import group_column
 
 _ROWS_AT_ONCE = 20_000
-_TOKENS = ("prompt_tokens", "completion_tokens", "saved_prompt_tokens", "saved_completion_tokens")
 _ACCOUNT = ("outcome", "setup", "strategy", "backend", "cache")
 
 
@@ -36,7 +35,7 @@ def export(path: Path, records: Iterable[Record], attributes: Sequence[str]) -> 
     check_exportable(path)
     columns = [
         *("id", "time", "task", "reference", "text", "text_hash", "prediction", "label", "sampled"),
-        *(*map(group_column, attributes), *_ACCOUNT, "shots", *_TOKENS),
+        *(*map(group_column, attributes), *_ACCOUNT, "shots", *TOKENS),
     ]
     written = 0
 
@@ -47,7 +46,7 @@ def export(path: Path, records: Iterable[Record], attributes: Sequence[str]) -> 
             yield [
                 *(it.id, datetime.fromtimestamp(it.time, UTC), it.task, it.reference, it.text),
                 *(it.text_hash, it.label, it.gold, it.sampled, *map(it.groups.get, attributes)),
-                *(getattr(it, name) for name in (*_ACCOUNT, "shots", *_TOKENS)),
+                *(getattr(it, name) for name in (*_ACCOUNT, "shots", *TOKENS)),
             ]
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,7 +89,7 @@ def _write_parquet(path: Path, columns: Sequence[str], rows: Iterator[Sequence[A
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    kinds: Mapping[str, Any] = dict.fromkeys(_TOKENS, pa.int64()) | {
+    kinds: Mapping[str, Any] = dict.fromkeys(TOKENS, pa.int64()) | {
         "time": pa.timestamp("us", "UTC"),
         "sampled": pa.bool_(),
         "shots": pa.list_(pa.string()),

@@ -8,7 +8,7 @@ import orjson
 from sqlalchemy import ColumnElement, case, func, or_, select
 
 from fairshot_proxy.ledger import joining, judging
-from fairshot_proxy.ledger.records import Record, Savings
+from fairshot_proxy.ledger.records import TOKENS, Record, Savings
 from fairshot_proxy.ledger.schema import (
     feedback,
     judgements,
@@ -20,7 +20,6 @@ from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.tallies import Judgement
 
 _PAGE = 2000
-_TOKENS = ("prompt_tokens", "completion_tokens", "saved_prompt_tokens", "saved_completion_tokens")
 
 _made = predictions.c
 
@@ -122,7 +121,7 @@ def savings(
         _made.backend,
         func.count().label("requests"),
         func.count(case((_made.cache == "hit", 1))).label("hits"),
-        *(func.sum(_made[name]).label(name) for name in _TOKENS),
+        *(func.sum(_made[name]).label(name) for name in TOKENS),
     ).where(*_period(task, since, until))
     with ledger.reading() as transaction:
         rows = transaction.run(statement.group_by(_made.backend).order_by(_made.backend))

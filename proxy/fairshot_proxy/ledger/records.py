@@ -7,6 +7,7 @@ from fairshot_core.records import Groups
 
 UNGROUPED = ""
 """In place of an attribute: all rows, whatever their groups."""
+TOKENS = ("prompt_tokens", "completion_tokens", "saved_prompt_tokens", "saved_completion_tokens")
 
 
 @dataclass(slots=True, kw_only=True)

@@ -70,9 +70,8 @@ class Traffic:
         prompt, completion = row.saved_prompt_tokens, row.saved_completion_tokens
         self._saved_tokens(row.task, "prompt").inc(prompt)
         self._saved_tokens(row.task, "completion").inc(completion)
-        if backend and backend.input_price is not None and backend.output_price is not None:
-            cost = prompt * backend.input_price + completion * backend.output_price
-            self._saved_dollars(row.task).inc(cost / 1e6)
+        if backend and (dollars := backend.dollars(prompt, completion)) is not None:
+            self._saved_dollars(row.task).inc(dollars)
 
     def observe_call(self, query: Query, trace: Trace) -> None:
         if query.replay:
