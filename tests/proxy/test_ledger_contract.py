@@ -430,6 +430,18 @@ def test_a_migration_keeps_the_groups_that_feedback_gave(config, ledger):
         assert [it.groups for it in reading.records(migrated, "tickets")] == [{"group": "later"}]
 
 
+@pytest.mark.parametrize(("one", "other"), [(label, by_reference), (by_reference, label)])
+def test_groups_count_from_a_replica_that_is_yet_to_be_upgraded(ledger, one, other):
+    add_predictions(ledger, [row := prediction(reference="T-1", groups={"group": "a"})])
+    add_feedback(ledger, [one(row, "refund", time=1, groups={"group": "b"})])
+    with ledger.changing() as transaction:
+        transaction.run(text("UPDATE feedback SET groups_time = NULL"))
+    assert [it.groups for it in reading.records(ledger, "tickets")] == [{"group": "b"}]
+    add_feedback(ledger, [other(row, "refund", time=2, groups={"group": "c"})])
+    add_feedback(ledger, [one(row, "billing", time=3)])
+    assert [it.groups for it in reading.records(ledger, "tickets")] == [{"group": "c"}]
+
+
 def test_a_ledger_from_a_later_release_is_left_alone(config, ledger):
     with ledger.changing() as transaction:
         transaction.run(text("UPDATE ledger_version SET version_num = '9999'"))

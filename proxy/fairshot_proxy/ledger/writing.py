@@ -9,6 +9,7 @@ from sqlalchemy import func, literal, or_, select, union_all
 from fairshot_proxy.ledger import removal, settling, tallies
 from fairshot_proxy.ledger.database import Transaction, Values
 from fairshot_proxy.ledger.errors import ErasedError
+from fairshot_proxy.ledger.joining import time_of_groups
 from fairshot_proxy.ledger.records import Feedback, Prediction, subject_of
 from fairshot_proxy.ledger.schema import (
     erasures,
@@ -64,7 +65,7 @@ def _replaced(new: Any) -> Values:
         "time": new.time,
         "label": new.label,
         "groups": func.coalesce(new.groups, feedback.c.groups),
-        "groups_time": func.coalesce(new.groups_time, feedback.c.groups_time),
+        "groups_time": func.coalesce(new.groups_time, time_of_groups(feedback)),
         "sampled": or_(new.sampled, feedback.c.sampled),
     }
 

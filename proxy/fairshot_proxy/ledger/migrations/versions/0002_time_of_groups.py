@@ -8,5 +8,5 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    # Left empty: filling a large table would outlast the proxy's limit on a statement.
     op.add_column("feedback", Column("groups_time", Double))
-    op.execute('UPDATE feedback SET groups_time = time WHERE "groups" IS NOT NULL')
