@@ -65,14 +65,14 @@ def cases(workload: Workload, servers: dict[Gateway, HttpServer]) -> dict[Route,
     }
 
 
-def start_up_seconds(server: HttpServer, rounds: int) -> float:
-    """Of a restart, so that indexes are built and code is compiled."""
-    times = []
-    for _ in range(rounds):
+def start_up_seconds(servers: dict[Gateway, HttpServer], rounds: int) -> dict[Gateway, float]:
+    """Of restarts, so that indexes are built and code is compiled. In turns, as the loads are."""
+    times: dict[Gateway, list[float]] = {name: [] for name in servers}
+    for _, (name, server) in product(range(rounds), servers.items()):
         server.stop()
         server.start()
-        times.append(server.start_up_seconds)
-    return median(times)
+        times[name].append(server.start_up_seconds)
+    return {name: median(all_) for name, all_ in times.items()}
 
 
 def help_seconds() -> float:
@@ -110,10 +110,9 @@ def compare(workload: Workload, rounds: int, seconds: int) -> tables.Results:
     with ExitStack() as running:
         backend = running.enter_context(InstantBackend(workload.answer))
         servers = gateways(workload, f"{backend.origin}/v1")
-        start_up = {
-            name: start_up_seconds(running.enter_context(server), rounds)
-            for name, server in servers.items()
-        }
+        for server in servers.values():
+            running.enter_context(server)
+        start_up = start_up_seconds(servers, rounds)
         seen: dict[Route, list[Figures]] = {route: [] for route in Route}
         for _ in range(rounds):  # In turns, so that a slow minute of the machine's spares no one.
             for route, case in cases(workload, servers).items():
