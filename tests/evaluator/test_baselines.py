@@ -100,7 +100,9 @@ def test_the_probe_is_the_best_on_dev_of_scikit_learns_models(tmp_path):
     probe = fit_probe(Split(train=pool, dev=dev), embeddings, min_support=10)
 
     def columns(part):
-        return embedder.embed(texts_of(part.examples)), [it.label for it in part.examples]
+        # In float32, where scikit-learn stops depends on the processor.
+        vectors = embedder.embed(texts_of(part.examples)).astype(float)
+        return vectors, [it.label for it in part.examples]
 
     def reference(l2, weights):
         weights = None if weights == "none" else weights
@@ -115,7 +117,10 @@ def test_the_probe_is_the_best_on_dev_of_scikit_learns_models(tmp_path):
     assert probe.settings["dev_macro_f1"] == pytest.approx(best)
     assert probe.settings["class_weight"] == "balanced"
     chosen = reference(probe.settings["l2"], "balanced")
-    assert probe.predict(texts_of(test.examples)) == chosen.predict(columns(test)[0]).tolist()
+    vectors, _ = columns(test)
+    clear = abs(chosen.decision_function(vectors)) > 0.01  # Nearer rows fall to rounding.
+    agrees = chosen.predict(vectors) == probe.predict(texts_of(test.examples))
+    assert clear.sum() >= 95 and agrees[clear].all()
 
 
 def test_the_probe_reuses_the_index_and_adds_nothing_to_it(tmp_path):
