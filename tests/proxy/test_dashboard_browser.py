@@ -13,7 +13,13 @@ def watched(page):
     seen = {"urls": [], "errors": []}
     page.on("request", lambda request: seen["urls"].append(request.url))
     page.on("pageerror", lambda error: seen["errors"].append(str(error)))
-    page.on("console", lambda it: "status of 4" in it.text or seen["errors"].append(it.text))
+
+    def note(message):
+        # Mere notices depend on timing, such as that typing came before the autofocus.
+        if message.type in ("error", "warning") and "status of 4" not in message.text:
+            seen["errors"].append(message.text)
+
+    page.on("console", note)
     return seen
 
 
