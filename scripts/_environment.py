@@ -43,10 +43,13 @@ def set_up(*extras: str) -> None:
         return
     print(f"Installing Fairshot into {VENV}. This takes a few minutes, once.", file=sys.stderr)
     project = f".[{','.join(extras)}]" if extras else "."
-    pip = [program("python"), "-m", "pip", "install", "--disable-pip-version-check"]
+    python = program("python")
+    pip = [python, "-m", "pip", "install", "--disable-pip-version-check", "--no-compile"]
     # Standard output is kept for the results.
     if subprocess.call([*pip, "-c", str(CONSTRAINTS), "-e", project], cwd=ROOT, stdout=sys.stderr):
         sys.exit("The installation failed: see pip's message above, then run this again.")
+    # pip would compile on one core. Like pip, pass over files that are meant for other Pythons.
+    subprocess.call([python, "-W", "ignore", "-m", "compileall", "-qq", "-j0", str(VENV / "lib")])
     stamp.write_text(wanted, encoding="ascii")
 
 
