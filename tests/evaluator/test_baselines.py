@@ -117,10 +117,7 @@ def test_the_probe_is_the_best_on_dev_of_scikit_learns_models(tmp_path):
     assert probe.settings["dev_macro_f1"] == pytest.approx(best)
     assert probe.settings["class_weight"] == "balanced"
     chosen = reference(probe.settings["l2"], "balanced")
-    vectors, _ = columns(test)
-    clear = abs(chosen.decision_function(vectors)) > 0.01  # Nearer rows fall to rounding.
-    agrees = chosen.predict(vectors) == probe.predict(texts_of(test.examples))
-    assert clear.sum() >= 95 and agrees[clear].all()
+    assert probe.predict(texts_of(test.examples)) == chosen.predict(columns(test)[0]).tolist()
 
 
 def test_the_probe_reuses_the_index_and_adds_nothing_to_it(tmp_path):
