@@ -1,10 +1,14 @@
 """`/dashboard` in Chromium."""
 
+import re
+
 import pytest
 from support.proxy import POOL
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></script>"
 SIZES = "[document.documentElement.scrollWidth, innerWidth]"
+# Chromium reports refused requests, and an autofocus that came after the test's typing.
+EXPECTED = re.compile("status of 4|Autofocus processing was blocked")
 
 
 @pytest.fixture
@@ -13,13 +17,7 @@ def watched(page):
     seen = {"urls": [], "errors": []}
     page.on("request", lambda request: seen["urls"].append(request.url))
     page.on("pageerror", lambda error: seen["errors"].append(str(error)))
-
-    def note(message):
-        # Mere notices depend on timing, such as that typing came before the autofocus.
-        if message.type in ("error", "warning") and "status of 4" not in message.text:
-            seen["errors"].append(message.text)
-
-    page.on("console", note)
+    page.on("console", lambda it: EXPECTED.search(it.text) or seen["errors"].append(it.text))
     return seen
 
 
