@@ -24,7 +24,7 @@ from fairshot_core.datasets import read_task_file
 from fairshot_core.stats import Scoring
 from fairshot_core.tables import write_table
 from fairshot_evaluator.deciding.comparison import compare_runs
-from fairshot_evaluator.runs import run_folder
+from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import run_from_predictions
 from fairshot_evaluator.tuning.criteria import NO_LABEL, Sample
 from fairshot_selectors.embedders import find_embedder

@@ -15,7 +15,7 @@ from itertools import combinations
 
 import numpy as np
 
-from fairshot_core.stats.resampling import Floats
+from fairshot_core.stats.bootstrap import Floats
 from fairshot_evaluator.positionality.stats.matched import Difference, Pair
 from fairshot_evaluator.positionality.stats.panel import Panel, Undefined
 

@@ -24,12 +24,12 @@ from fairshot_core.progress import no_progress
 from fairshot_core.stats import Scoring
 from fairshot_core.tables import write_table
 from fairshot_evaluator.deciding.comparison import compare_runs
-from fairshot_evaluator.runs import run_folder
+from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import run_from_predictions
 from fairshot_evaluator.tuning import entrants
 from fairshot_evaluator.tuning.criteria import NO_LABEL, Sample
 from fairshot_evaluator.tuning.evidence import Evidence
-from fairshot_selectors.decision.file import read_rule
+from fairshot_selectors.decision.rule import read_rule
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import Selector
 

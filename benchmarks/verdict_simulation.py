@@ -15,7 +15,7 @@ from math import sqrt
 import numpy as np
 
 from fairshot_core.stats import Counts, Outcomes, Scoring, Verdict, measure
-from fairshot_core.stats.resampling import Floats, Integers, Interval
+from fairshot_core.stats.bootstrap import Floats, Integers, Interval
 from fairshot_core.stats.verdict import judge
 
 MOST_FALSE_ALARMS = 0.07

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fairshot._configs import optional_config
+from fairshot._config import optional_config
 from fairshot._target import Target
 from fairshot_core.columns import expected_names
 from fairshot_core.config import validate
@@ -19,7 +19,7 @@ from fairshot_evaluator.annotating.design import design, draw
 from fairshot_evaluator.annotating.settings import Settings, read_settings
 from fairshot_evaluator.annotating.store import Store
 from fairshot_evaluator.annotating.study import ModelAnswers, Study
-from fairshot_evaluator.replaying.journal import Journal
+from fairshot_evaluator.replay.replayer import Journal
 from fairshot_evaluator.runs.predictions import PREDICTION
 
 

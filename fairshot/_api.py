@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from fairshot import _classifying, _evaluating, _scoring
 from fairshot._arguments import Data, PathLike, columns_named, listed, source_of
-from fairshot._configs import optional_config
+from fairshot._config import optional_config
 from fairshot._results import Classification, Evaluation
 from fairshot._target import Target
 from fairshot_core.config import load_config
 from fairshot_core.errors import ConfigError
-from fairshot_evaluator.replaying.replay import DEFAULT_CONCURRENCY
+from fairshot_evaluator.replay.replayer import DEFAULT_CONCURRENCY
 from fairshot_evaluator.sweeping.sweeps import Sweep
 
 if TYPE_CHECKING:

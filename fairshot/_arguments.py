@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from fairshot_core.config import Columns
 from fairshot_core.tables import Table
-from fairshot_core.tables.frames import table_from
+from fairshot_core.tables.reading import table_from
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = Any

@@ -15,9 +15,9 @@ from fairshot_core.storage import private_folder
 from fairshot_evaluator.baselines.options import ALL_KINDS, Fairness, Kind, Training, kinds_named
 from fairshot_evaluator.baselines.probe import Embeddings
 from fairshot_evaluator.baselines.running import Baselines, has_groups_to_compare
-from fairshot_evaluator.limits import check_dataset
-from fairshot_evaluator.runs import run_folder
-from fairshot_evaluator.runs.manifest import rows_digest
+from fairshot_evaluator.runs import folder as run_folder
+from fairshot_evaluator.runs.folder import rows_digest
+from fairshot_evaluator.runs.predictions import check_dataset
 from fairshot_evaluator.runs.results import Evaluation
 from fairshot_evaluator.sweeping.evaluation import sample
 from fairshot_selectors.embedders import find_embedder

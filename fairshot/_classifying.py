@@ -8,7 +8,7 @@ from fairshot_core.datasets import items_from
 from fairshot_core.errors import RunStoppedError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.tables import Table
-from fairshot_evaluator.replaying.classification import Classification, check_output, classify_table
+from fairshot_evaluator.classification import Classification, check_output, classify_table
 
 
 async def classify(

@@ -20,7 +20,7 @@ from fairshot_evaluator.curating.neighbours import Neighbours
 from fairshot_evaluator.curating.recalls import from_run, from_vote
 from fairshot_evaluator.curating.suggesting import Suggestions, suggest
 from fairshot_evaluator.curating.targets import find_target, named_group
-from fairshot_evaluator.runs.loading import load
+from fairshot_evaluator.runs.folder import load
 from fairshot_evaluator.runs.results import Run
 from fairshot_selectors import embedders
 from fairshot_selectors.selector import Selector

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fairshot._configs import only_task
+from fairshot._config import only_task
 from fairshot._target import Target
 from fairshot_core.config import Columns
 from fairshot_core.datasets import dataset_from
@@ -17,8 +17,9 @@ from fairshot_core.stats import Scoring
 from fairshot_core.storage import private_folder
 from fairshot_core.tables import Table
 from fairshot_evaluator.deciding import matching
-from fairshot_evaluator.limits import check_dataset
-from fairshot_evaluator.runs import resuming, run_folder
+from fairshot_evaluator.runs import folder as run_folder
+from fairshot_evaluator.runs import resuming
+from fairshot_evaluator.runs.predictions import check_dataset
 from fairshot_evaluator.runs.results import Evaluation, Run, run_from_predictions
 from fairshot_evaluator.sweeping import estimates
 from fairshot_evaluator.sweeping.evaluation import run_plan, sample

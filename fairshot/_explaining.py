@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from fairshot._connect import connect
+from fairshot._target import connect
 from fairshot_core.config import Config
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.progress import Progress
 from fairshot_core.records import Item
-from fairshot_evaluator.replaying.requests import build_request, load_template
+from fairshot_evaluator.replay.client import build_request, load_template
 from fairshot_proxy.prompts.wording import Wording
 
 

@@ -10,10 +10,10 @@ from fairshot_core.config import Columns, Config
 from fairshot_core.datasets import items_from
 from fairshot_core.errors import ConfigError, RunStoppedError
 from fairshot_core.names import Names
-from fairshot_core.placeholders import placeholders
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.storage import private_folder
 from fairshot_core.tables import read_stored
+from fairshot_core.templates import placeholders
 from fairshot_evaluator.annotating.statement import read_statement
 from fairshot_evaluator.positionality import classifying, targets
 from fairshot_evaluator.positionality.analysis import Method, analyse
@@ -21,9 +21,9 @@ from fairshot_evaluator.positionality.findings import Findings, Provenance
 from fairshot_evaluator.positionality.reading.layout import Layout
 from fairshot_evaluator.positionality.reading.ratings import Category, Ratings, read_ratings
 from fairshot_evaluator.positionality.reading.scale import Numbering, Scale
-from fairshot_evaluator.replaying.failures import Failure
-from fairshot_evaluator.replaying.protocol import Answer
-from fairshot_evaluator.runs.loading import load
+from fairshot_evaluator.replay.client import Answer
+from fairshot_evaluator.replay.retries import Failure
+from fairshot_evaluator.runs.folder import load
 from fairshot_evaluator.runs.results import Run
 from fairshot_evaluator.sweeping.plans import plan
 from fairshot_evaluator.sweeping.sweeps import Sweep, variants

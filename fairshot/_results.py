@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from fairshot._arguments import Data
 from fairshot_core.errors import ConfigError, unknown
-from fairshot_core.tables.frames import is_pandas
-from fairshot_evaluator.replaying import classification
+from fairshot_core.tables.reading import is_pandas
+from fairshot_evaluator import classification
 from fairshot_evaluator.runs import results
 from fairshot_evaluator.terminal import render
 from fairshot_evaluator.terminal.replays import render_replays

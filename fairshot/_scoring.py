@@ -7,9 +7,8 @@ from fairshot._evaluating import finish_folder
 from fairshot_core.config import Columns
 from fairshot_core.errors import ConfigError
 from fairshot_core.tables import Table
-from fairshot_evaluator.runs import run_folder
-from fairshot_evaluator.runs.loading import load_run
-from fairshot_evaluator.runs.manifest import predictions_digest
+from fairshot_evaluator.runs import folder
+from fairshot_evaluator.runs.folder import load_run, predictions_digest
 from fairshot_evaluator.runs.predictions import PREDICTION
 from fairshot_evaluator.runs.results import Evaluation
 
@@ -33,10 +32,10 @@ def score(
         file, columns=columns or Columns(), prediction=prediction_column, scoring=scoring
     )
     if out is not None:
-        run_folder.check_folder(out, [run.name], source=file)
+        folder.check_folder(out, [run.name], source=file)
         # Its settings keep it from replacing a run of the same name with other predictions.
         settings = run.settings or {"file": run.source, "column": prediction_column}
         saved = replace(run, settings={**settings, "predictions": predictions_digest(run.rows)})
-        run_folder.save_run(out, saved)
+        folder.save_run(out, saved)
         finish_folder(out, [saved])
     return Evaluation(runs=(run,), folder=out, source=run.source)

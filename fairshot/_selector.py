@@ -14,7 +14,7 @@ from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.names import name_key
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Example
 from fairshot_core.tables import as_table
-from fairshot_core.tables.cells import cell_text
+from fairshot_core.tables.table import cell_text
 from fairshot_selectors import selector
 from fairshot_selectors.rules import Choosing
 from fairshot_selectors.strategies import OPTIMIZED

@@ -6,21 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fairshot._config_editing import edit_task
-from fairshot._configs import only_task
+from fairshot._config import edit_task, only_task
 from fairshot._evaluating import finish_folder
 from fairshot_core import outputs
 from fairshot_core.config import Config, TaskConfig, load_config
 from fairshot_core.errors import ConfigError
 from fairshot_core.storage import replacing
-from fairshot_evaluator.report.page import write_page
-from fairshot_evaluator.runs import run_folder
+from fairshot_evaluator.reports import write_page
+from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import Run
 from fairshot_evaluator.tuning import report
 from fairshot_evaluator.tuning.outcome import Outcome
 from fairshot_proxy.deployment import Deployment
-from fairshot_selectors.decision.file import write_rule
-from fairshot_selectors.decision.rule import Rule
+from fairshot_selectors.decision.rule import Rule, write_rule
 
 _REPORTS = ("report.html", "report.md")
 

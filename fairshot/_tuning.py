@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fairshot._configs import only_task
+from fairshot._config import only_task
 from fairshot._target import Target
 from fairshot._tuned import Tuned, check_folder, save
 from fairshot._tuning_checks import sees_bare_texts, valid_rule, without_rule
@@ -16,10 +16,10 @@ from fairshot_core.progress import Progress
 from fairshot_core.records import Dataset
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import private_folder
-from fairshot_evaluator.limits import check_dataset
-from fairshot_evaluator.replaying.protocol import TaskInfo
-from fairshot_evaluator.runs import run_folder
-from fairshot_evaluator.runs.manifest import rows_digest
+from fairshot_evaluator.replay.client import TaskInfo
+from fairshot_evaluator.runs import folder as run_folder
+from fairshot_evaluator.runs.folder import rows_digest
+from fairshot_evaluator.runs.predictions import check_dataset
 from fairshot_evaluator.sweeping.plans import digest
 from fairshot_evaluator.tuning.asking import Asker
 from fairshot_evaluator.tuning.evidence import Evidence
@@ -27,8 +27,7 @@ from fairshot_evaluator.tuning.options import Options
 from fairshot_evaluator.tuning.outcome import Outcome
 from fairshot_evaluator.tuning.prompts import Space
 from fairshot_evaluator.tuning.search import search
-from fairshot_selectors.decision.file import fingerprint
-from fairshot_selectors.decision.rule import Rule
+from fairshot_selectors.decision.rule import Rule, fingerprint
 from fairshot_selectors.strategies import OPTIMIZED
 
 log = logging.getLogger(__name__)

@@ -8,12 +8,11 @@ from pathlib import Path
 from fairshot_core.errors import ConfigError
 from fairshot_core.names import text_key
 from fairshot_core.records import Example
-from fairshot_evaluator.replaying.replay import Replayer
+from fairshot_evaluator.replay.replayer import Replayer
 from fairshot_evaluator.tuning.options import Options
 from fairshot_proxy.setups import Setup
 from fairshot_proxy.wire import WIRES
-from fairshot_selectors.decision.file import read_rule
-from fairshot_selectors.decision.rule import Rule
+from fairshot_selectors.decision.rule import Rule, read_rule
 
 _REQUESTS_CHECKED = 20
 

@@ -4,15 +4,17 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from operator import itemgetter
+from statistics import fmean
 from typing import Literal
 
 from fairshot_core.config import Columns
 from fairshot_core.errors import InputError
 from fairshot_core.names import name_key
-from fairshot_core.placeholders import placeholders
 from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_core.tables import Table
+from fairshot_core.templates import placeholders
 
 MAX_LABELS = 2_000
 MAX_GROUPS = 1_000
@@ -123,3 +125,178 @@ def check_categories(table: Table, position: int, role: Literal["label", "group"
             f'columns = {{ {role} = "NAME" }}. If these are the {role}s, list them in the '
             f"task's `{role}s`."
         )
+
+
+_TEXT_NAMES = (
+    *("text", "message", "body", "content", "comment", "review", "sentence", "utterance"),
+    *("tweet", "post", "description", "question", "query", "input", "prompt", "document", "bio"),
+    *("feedback", "narrative", "texto", "texte", "mensaje", "nachricht"),
+)
+_LABEL_NAMES = (
+    *("label", "category", "class", "classification", "intent", "sentiment", "gold", "emotion"),
+    *("verdict", "choice", "etiqueta", "categoría", "catégorie", "kategorie"),
+)
+_WEAK_LABEL_NAMES = ("type", "target", "tag", "topic")
+_MACHINE_WORDS = ("predicted", "prediction", "pred", "model", "auto", "automatic", "llm", "gpt")
+_COUNT_WORDS = ("total", "num", "number", "count", "n")
+_GROUP_NAMES = ("gender", "sex", "race", "ethnicity", "dialect", "religion", "demographic")
+_POSSIBLE_GROUP_NAMES = (
+    *("group", "age", "language", "lang", "locale", "country", "region", "nationality"),
+    *("disability", "accent", "segment", "geschlecht", "género", "sprache", "idioma"),
+)
+_ANY_GROUP_NAMES = (*_GROUP_NAMES, *_POSSIBLE_GROUP_NAMES)
+_COMMON_NAMES = (*_TEXT_NAMES, *_LABEL_NAMES, *_WEAK_LABEL_NAMES, *_GROUP_NAMES, "group", "id")
+
+_SAMPLE_ROWS = 5000
+_WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")
+_TWO_WORDS = re.compile(r"[^\W\d]{2}\S*\s+\S*[^\W\d]|[\u0e00-\u0eff\u3040-\u9fff]{4}")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Profile:
+    """What a column is called, and what its cells look like."""
+
+    name: str
+    filled: int
+    values: Counter[str]
+
+    def is_called(self, names: Sequence[str]) -> bool:
+        """By its last word: "Customer message" is a message, and "Message ID" is not."""
+        words = _WORD.findall(re.sub(r"\(.*\)", "", self.name))
+        last = words[-1].casefold() if words else ""
+        return last in names or last.removesuffix("s") in names
+
+    def mentions(self, names: Sequence[str]) -> bool:
+        return any(word.casefold() in names for word in _WORD.findall(self.name))
+
+    @property
+    def holds_categories(self) -> bool:
+        few = 2 <= len(self.values) <= max(2, 0.7 * self.filled)
+        return few and fmean(map(len, self.values)) <= 60
+
+    @property
+    def holds_prose(self) -> bool:
+        wordy = sum(bool(_TWO_WORDS.search(value[:200])) for value in self.values)
+        return wordy > len(self.values) / 2 and len(self.values) > self.filled / 4
+
+    @property
+    def holds_words(self) -> bool:
+        return sum(any(map(str.isalpha, value)) for value in self.values) > len(self.values) / 2
+
+
+def choose_columns(table: Table, named: Columns) -> Columns:
+    """`named`, completed where the choice is obvious. Otherwise the error gives the flags.
+
+    A column that has its standard name stays unset. Only a column called after a demographic
+    attribute becomes a group; `possible_groups` has the other candidates.
+    """
+    if not table.rows:
+        raise InputError(f"{table.source} has no rows. Add some, each with a text and a label.")
+    free = _free_profiles(table, named)
+    chosen: dict[str, str | tuple[str, ...]] = {}
+    doubts = {}
+    questions = list(table.origin.questions)
+    for role, find in (("text", _text_candidates), ("label", _label_candidates)):
+        if name := getattr(named, role):
+            role_column(table, role, name, forgiving=False)
+        elif role == "label" and questions and "label" not in map(name_key, questions):
+            doubts[role] = questions
+        elif table.find(role) is None:
+            candidates = find([it for it in free if it.name not in chosen.values()])
+            # Prose is plainly a text, but a column with a few values can be anything.
+            names = (*_LABEL_NAMES, *_WEAK_LABEL_NAMES)
+            if len(candidates) == 1 and (role == "text" or candidates[0].is_called(names)):
+                chosen[role] = candidates[0].name
+            else:
+                doubts[role] = [it.name for it in candidates]
+    _refuse_a_missing_header(table, [it for it in free if not named.label])
+    if doubts:
+        raise _undecided(table, doubts)
+    if named.group is None and table.find("group") is None:
+        rest = [it for it in free if it.name not in chosen.values()]
+        if groups := tuple(it.name for it in rest if it.is_called(_GROUP_NAMES) and it.filled):
+            chosen["group"] = groups
+    return named.model_copy(update=chosen)
+
+
+def possible_groups(table: Table, columns: Columns) -> list[str]:
+    """The unused columns that could hold a group, the likeliest first."""
+    free = [it for it in _free_profiles(table, columns) if not it.mentions(_MACHINE_WORDS)]
+    named = [it for it in free if it.is_called(_ANY_GROUP_NAMES) or it.mentions(_GROUP_NAMES)]
+    named.sort(key=lambda it: not it.mentions(_GROUP_NAMES))
+    by_name = [it.name for it in named if it.filled]
+    if by_name or columns.group or table.find("group") is not None:
+        return by_name
+    return [it.name for it in free if it.holds_categories and len(it.values) <= 12]
+
+
+def possible_labels(table: Table, columns: Columns) -> list[str]:
+    """The unused columns that could hold the label."""
+    free = [it for it in _free_profiles(table, columns) if not it.mentions(_MACHINE_WORDS)]
+    return [it.name for it in free if it.holds_categories and not it.is_called(_ANY_GROUP_NAMES)]
+
+
+def _free_profiles(table: Table, columns: Columns) -> list[_Profile]:
+    taken = [columns.text or "text", columns.label or "label", columns.id or "id"]
+    positions = {table.find(name) for name in (*taken, *(columns.group or ["group"]))}
+    sample = table.rows[:: 1 + len(table.rows) // _SAMPLE_ROWS]
+    profiles = []
+    for at, name in enumerate(table.columns):
+        if at not in positions:
+            # Labels and groups may be on so few rows that the sample misses them.
+            cells = [row[at] for row in sample if row[at].strip()]
+            cells = cells or [row[at] for row in table.rows if row[at].strip()][:_SAMPLE_ROWS]
+            profiles.append(_Profile(name, len(cells), Counter(map(name_key, cells))))
+    return profiles
+
+
+def _text_candidates(profiles: list[_Profile]) -> list[_Profile]:
+    fullest = max((it.filled for it in profiles), default=0)
+    full = [it for it in profiles if it.filled > fullest / 2 and it.holds_words]
+    named = [it for it in full if it.is_called(_TEXT_NAMES)]
+    labels = (*_LABEL_NAMES, *_WEAK_LABEL_NAMES)
+    prose = [it for it in full if it.holds_prose and not it.is_called(labels)]
+    return _both(named, prose) or named + prose
+
+
+def _label_candidates(profiles: list[_Profile]) -> list[_Profile]:
+    by_people = [it for it in profiles if not it.mentions((*_MACHINE_WORDS, *_COUNT_WORDS))]
+    named = [it for it in by_people if it.is_called(_LABEL_NAMES)]
+    weakly_named = [it for it in by_people if it.is_called(_WEAK_LABEL_NAMES)]
+    categories = [
+        it for it in by_people if it.holds_categories and not it.is_called(_ANY_GROUP_NAMES)
+    ]
+    return _both(named, categories) or named or categories or weakly_named
+
+
+def _both(first: list[_Profile], second: list[_Profile]) -> list[_Profile]:
+    return list(filter(set(second).__contains__, first))
+
+
+def _refuse_a_missing_header(table: Table, profiles: list[_Profile]) -> None:
+    if any(table.find(name) is not None for name in _COMMON_NAMES):
+        return
+    for column in profiles:
+        if column.holds_categories and name_key(column.name) in column.values:
+            raise InputError(
+                f"{table.source} seems to have no row of column names: it starts with "
+                f"{listed(table.columns)}. Add one at the top, with `text` and `label` in it."
+            )
+
+
+def _undecided(table: Table, doubts: dict[str, list[str]]) -> InputError:
+    reasons = [
+        f"the {role} could be in {'any of ' * (len(names) > 1)}{listed(names)}"
+        + ", but that is only a guess" * (len(names) == 1)
+        if names
+        else f"no column is plainly the {role}"
+        for role, names in doubts.items()
+    ]
+    flags = [
+        f'--{role}-column "{names[0] if names and names[0].isprintable() else "NAME"}"'
+        for role, names in doubts.items()
+    ]
+    return InputError(
+        f"In {table.source}, {' and '.join(reasons)}. Its columns are {listed(table.columns)}. "
+        f"Say which, as in: {' '.join(flags)}"
+    )

@@ -1,7 +1,10 @@
 """From tables to the items and examples of a task."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import random
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import count
 
 from fairshot_core.columns import (
     check_categories,
@@ -13,20 +16,53 @@ from fairshot_core.columns import (
 )
 from fairshot_core.config import Columns, TaskConfig
 from fairshot_core.errors import InputError
-from fairshot_core.ids import distinct_ids
 from fairshot_core.labels import (
+    AllowedGroups,
     check_no_label_is_displaced,
+    read_groups,
     read_labels,
     spell_labels,
     split_labels,
     warn_of_stray_rows,
 )
-from fairshot_core.memberships import AllowedGroups, read_groups
 from fairshot_core.names import Names, name_key, tidy_name
-from fairshot_core.placeholders import fill, placeholders
 from fairshot_core.records import Dataset, Example, Item
 from fairshot_core.tables import Table, read_table
-from fairshot_core.tables.cells import clean_cell
+from fairshot_core.tables.table import clean_cell
+from fairshot_core.templates import fill, placeholders
+
+log = logging.getLogger(__name__)
+
+
+def distinct_ids(table: Table, given: list[str]) -> list[str]:
+    """The file's ids, or row numbers if it has none.
+
+    Where only some are missing, the third row becomes `row-3`. A second `7` becomes `7#2`.
+    """
+    if not any(given):
+        return [str(number) for number in range(1, len(table.rows) + 1)]
+    taken = set(given)
+    if len(taken) == len(given) and "" not in taken:
+        return given
+    suffixes: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(2))
+    unused = taken - {""}
+    ids, changed = [], []
+    for at, name in enumerate(given):
+        if name in unused:
+            unused.remove(name)
+        else:
+            name = stem = name or f"row-{at + 1}"
+            while name in taken:
+                name = f"{stem}#{next(suffixes[stem])}"
+            taken.add(name)
+            changed.append(at)
+        ids.append(name)
+    log.warning(
+        f"{len(changed):,} of {len(ids):,} rows have a missing or repeated id, and were given one "
+        f"of their own. The first is {table.place(changed[0])}, now {ids[changed[0]]!r}."
+    )
+    return ids
+
 
 _STANDARD = Columns()
 _MOST_NEW_LABELS = 20
@@ -191,3 +227,48 @@ def _ids(table: Table, columns: Columns, *, forgiving: bool) -> list[str]:
     position = optional_column(table, "id", columns.id, forgiving=forgiving)
     given = [] if position is None else [tidy_name(clean_cell(row[position])) for row in table.rows]
     return distinct_ids(table, given)
+
+
+TRAIN = "train"
+
+
+def split_examples(
+    examples: Sequence[Example], families: Sequence[int], shares: Mapping[str, float], *, seed: int
+) -> dict[str, list[int]]:
+    """The positions of the examples in each part, in their original order.
+
+    Examples of one family stay together, and every label reaches train. Each family goes to the
+    part that is furthest behind its share of those labels, and of those labels in those groups.
+    This is Sainte-Laguë's rule for seats, so it also rounds small counts without bias.
+    """
+    members: defaultdict[int, list[int]] = defaultdict(list)
+    for at, family in enumerate(families):
+        members[family].append(at)
+    hands = list(members.values())
+    random.Random(seed).shuffle(hands)
+    hands.sort(key=len, reverse=True)  # Small families come last, to even out the large ones.
+
+    parts: dict[str, list[int]] = {part: [] for part in shares}
+    held: dict[str, Counter[Hashable]] = {part: Counter() for part in shares}
+    for hand in hands:
+        strata = Counter(stratum for at in hand for stratum in _strata(examples[at]))
+        if all(held[TRAIN][examples[at].label] for at in hand):
+            fullness = {part: _fullness(held[part], strata) / shares[part] for part in shares}
+            part = min(fullness, key=fullness.__getitem__)
+        else:
+            part = TRAIN
+        parts[part] += hand
+        held[part].update(strata)
+    return {part: sorted(positions) for part, positions in parts.items()}
+
+
+def _strata(example: Example) -> tuple[Hashable, ...]:
+    """The label, and the label in the example's groups. Having no group counts as a group."""
+    cell = (example.label, *example.groups.items())
+    if len(example.groups) < 2:
+        return example.label, cell
+    return example.label, cell, *((example.label, group) for group in example.groups.items())
+
+
+def _fullness(held: Counter[Hashable], adding: Counter[Hashable]) -> float:
+    return sum(count * (held[stratum] + count / 2) for stratum, count in adding.items())

@@ -1,10 +1,37 @@
-"""Jinja, set up so that users' text stays text and a misspelt name is an error."""
+"""Templates: `{name}` placeholders in prompts and requests, and Jinja for pages.
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+`str.format` will not do: templates hold JSON braces, and what is filled in must stay as typed.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
 
 
-def environment(package: str) -> Environment:
-    """For the `templates` folder in `package`."""
+def placeholders(template: str) -> list[str]:
+    """The names in `template`, in order, repeats included."""
+    return _PLACEHOLDER.findall(template)
+
+
+def literals(template: str) -> list[str]:
+    """The text before, between and after the placeholders."""
+    return _PLACEHOLDER.split(template)[::2]
+
+
+def fill(template: str, values: Mapping[str, str]) -> str:
+    """Replace known placeholders in one pass, so braces inside a value are never expanded."""
+    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), template)
+
+
+def environment(package: str) -> "Environment":
+    """Jinja for the `templates` folder in `package`. It escapes text and fails on unknown names."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
     return Environment(
         loader=PackageLoader(package),
         autoescape=True,

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from fairshot._cli import options
 from fairshot._cli.console import progress_bar
-from fairshot._cli.figures import print_evaluation
+from fairshot._cli.evaluate import print_evaluation
 from fairshot_evaluator.baselines.options import Fairness, Kind, Training
 
 _TRAINING, _FAIRNESS = Training(), Fairness()

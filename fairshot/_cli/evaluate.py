@@ -4,15 +4,96 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from fairshot._cli import gating, options, replaying
-from fairshot._cli.console import out, print_json, progress_bar, say
-from fairshot._cli.figures import print_evaluation, print_figures
+from fairshot._cli import options
+from fairshot._cli import options as replaying
+from fairshot._cli.console import note, out, print_json, progress_bar, say
+from fairshot._cli.options import (
+    ApiKeyEnv,
+    Concurrency,
+    RequestFile,
+    Url,
+    chosen_target,
+    run_resumable,
+)
 from fairshot_core.errors import ConfigError, RunStoppedError
 
 if TYPE_CHECKING:
+    from fairshot_evaluator.deciding.gates import Gates
+    from fairshot_evaluator.runs.results import Evaluation
     from fairshot_evaluator.sweeping.estimates import Estimate
+
+
+MinF1 = Annotated[
+    float | None, Option("--min-f1", metavar="X", help="Exit 1 if macro-F1 is below X.")
+]
+MaxGap = Annotated[
+    float | None,
+    Option("--max-gap", metavar="X", help="Exit 1 if the measured gap in recall is above X."),
+]
+Strict = Annotated[
+    bool, Option("--strict", help="Pass only if the whole interval keeps to those limits.")
+]
+Lenient = Annotated[
+    bool, Option("--lenient", help="Fail --max-gap only if the rows prove a larger gap.")
+]
+Baseline = Annotated[
+    Path | None,
+    Option("--baseline", metavar="RUN", help="Exit 1 if significantly worse than this run."),
+]
+
+
+def chosen_gates(
+    min_f1: float | None,
+    max_gap: float | None,
+    baseline: Path | None,
+    *,
+    strict: bool,
+    lenient: bool,
+) -> "Gates":
+    from fairshot_evaluator.deciding.gates import Gates
+    from fairshot_evaluator.deciding.matching import load_baseline
+
+    earlier = None if baseline is None else load_baseline(baseline)
+    return Gates(min_f1=min_f1, max_gap=max_gap, strict=strict, lenient=lenient, baseline=earlier)
+
+
+def print_evaluation(
+    evaluation: "Evaluation", *, as_json: bool = False, gates: "Gates | None" = None
+) -> None:
+    """Print the figures, and then exit with an error if rows or gates failed."""
+    from fairshot_evaluator.deciding.gates import Gates, check
+    from fairshot_evaluator.terminal.replays import render_whereabouts
+
+    checked = check(gates or Gates(), evaluation)
+    if as_json:
+        verdict = {"gates": checked.as_json()} if checked.checks else {}
+        print_json(evaluation.as_json() | verdict)
+    else:
+        print_figures(evaluation)
+    if whereabouts := render_whereabouts(evaluation):
+        if as_json:
+            note(whereabouts)
+        else:
+            say(f"\n{whereabouts}")
+    for line in [*checked.lines(), *(f"Warning: {it}" for it in checked.warnings)]:
+        note(line)
+    if failed := evaluation.errors:
+        replayed = any(run.replayed for run in evaluation.runs)
+        note(
+            f"Incomplete: {failed:,} of the calls failed. Their errors are with the predictions."
+            + " The same command tries only those again." * replayed
+        )
+    if code := max(checked.exit_code, int(failed > 0)):
+        raise Exit(code)
+
+
+def print_figures(evaluation: "Evaluation") -> None:
+    from fairshot_evaluator.terminal import render
+    from fairshot_evaluator.terminal.replays import render_replays
+
+    out.print(render(evaluation, out.width) + render_replays(evaluation, out.width))
 
 
 def evaluate(
@@ -62,11 +143,11 @@ def evaluate(
     fresh: Annotated[
         bool, Option("--fresh", help="Ask the backend again, as a gate always does.")
     ] = False,
-    min_f1: gating.MinF1 = None,
-    max_gap: gating.MaxGap = None,
-    strict: gating.Strict = False,
-    lenient: gating.Lenient = False,
-    baseline: gating.Baseline = None,
+    min_f1: MinF1 = None,
+    max_gap: MaxGap = None,
+    strict: Strict = False,
+    lenient: Lenient = False,
+    baseline: Baseline = None,
     url: replaying.Url = None,
     api_key_env: replaying.ApiKeyEnv = None,
     request: replaying.RequestFile = None,
@@ -104,7 +185,7 @@ def evaluate(
         preset=preset,
     )
     columns = options.chosen_columns(text_column, label_column, group_columns)
-    gates = gating.chosen_gates(min_f1, max_gap, baseline, strict=strict, lenient=lenient)
+    gates = chosen_gates(min_f1, max_gap, baseline, strict=strict, lenient=lenient)
     job = _evaluating.Job(
         file=file,
         columns=columns,
@@ -150,3 +231,146 @@ def _print_estimates(estimates: "Sequence[Estimate]", *, as_json: bool) -> None:
         print_json(estimates_as_json(estimates))
     else:
         say(render_estimates(estimates, out.width))
+
+
+def score(
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="A table with label, prediction and group columns.")
+    ],
+    seed: Annotated[
+        int | None, Option(metavar="N", min=0, help="For the intervals and tests. Default: 0.")
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        Option(metavar="GAP", help="The largest acceptable gap in recall. Default: 0.1."),
+    ] = None,
+    min_support: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="The fewest rows that a cell needs. Default: 10."),
+    ] = None,
+    prediction_column: Annotated[
+        str, Option(metavar="NAME", help="The column with the prediction.")
+    ] = "prediction",
+    folder: Annotated[
+        Path | None, Option("--out", metavar="DIR", help="A run folder to save to, with a report.")
+    ] = None,
+    min_f1: MinF1 = None,
+    max_gap: MaxGap = None,
+    strict: Strict = False,
+    lenient: Lenient = False,
+    baseline: Baseline = None,
+    label_column: options.LabelColumn = None,
+    group_columns: options.GroupColumns = None,
+    text_column: options.TextColumn = None,
+    as_json: options.Json = False,
+) -> None:
+    """Report F1 and recall by group for predictions that you already have.
+
+    It needs no configuration. For a file in a run folder, the seed, tolerance and minimum
+    support default to those of the run.
+
+    \b
+      fairshot score predictions.csv
+      fairshot score results.xlsx --prediction-column guess --group-column dialect
+      fairshot score predictions.csv --out report --min-f1 0.7 --max-gap 0.1
+    """
+    from fairshot import _scoring
+    from fairshot_evaluator.deciding.matching import check_not_superseded, recorded_name
+
+    gates = chosen_gates(min_f1, max_gap, baseline, strict=strict, lenient=lenient)
+    if gates.baseline and folder:
+        recorded = recorded_name(file) if prediction_column == "prediction" else None
+        check_not_superseded(gates.baseline, folder, [recorded or file.stem])
+    evaluation = _scoring.score(
+        file,
+        columns=options.chosen_columns(text_column, label_column, group_columns),
+        prediction_column=prediction_column,
+        seed=seed,
+        tolerance=tolerance,
+        min_support=min_support,
+        out=folder,
+    )
+    print_evaluation(evaluation, as_json=as_json, gates=gates)
+
+
+def compare(
+    first: Annotated[
+        Path, Argument(metavar="RUN1", help="The earlier run: a run folder or a predictions file.")
+    ],
+    second: Annotated[Path, Argument(metavar="RUN2", help="The later run, on the same rows.")],
+    seed: Annotated[int, Option(metavar="N", min=0, help="For the intervals and tests.")] = 0,
+    flips_file: Annotated[
+        Path | None, Option("--out", metavar="FILE", help="Save every row that flipped.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Test whether two runs differ in F1 and 1-GAP, and show the rows that flipped.
+
+    Differences are the second run minus the first. Two folders with several runs are compared
+    name by name. To choose one run of a folder, name its file.
+
+    \b
+      fairshot compare runs/before runs/after
+      fairshot compare runs/all/random.csv runs/all/similarity.csv --out flipped.csv
+    """
+    from fairshot_evaluator.deciding.comparison import compare_runs, comparisons_as_json
+    from fairshot_evaluator.deciding.flips_file import check_flips_file, write_flips
+    from fairshot_evaluator.deciding.matching import matched_runs
+    from fairshot_evaluator.terminal.comparison import render_comparisons
+
+    if flips_file is not None:
+        check_flips_file(flips_file)
+    pairs = matched_runs(first, second)
+    comparisons = [compare_runs(*pair, seed=seed) for pair in pairs]
+    if as_json:
+        print_json(comparisons_as_json(comparisons))
+    else:
+        out.print(render_comparisons(comparisons, out.width))
+    if flips_file is not None:
+        write_flips(flips_file, comparisons)
+        note(f"The flipped rows are saved in {flips_file}")
+    if any(run.figures.errors for pair in pairs for run in pair):
+        note("Incomplete: some calls failed, and count as misses.")
+        raise Exit(1)
+
+
+def classify(
+    task: options.Task,
+    file: Annotated[Path, Argument(metavar="FILE", help="The texts to label.")],
+    labelled: Annotated[
+        Path, Option("--out", metavar="FILE", help="Where to write. Its suffix sets the format.")
+    ],
+    url: Url = None,
+    api_key_env: ApiKeyEnv = None,
+    request: RequestFile = None,
+    concurrency: Concurrency = None,
+    text_column: options.TextColumn = None,
+    group_columns: options.GroupColumns = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Label a file's texts, and write it out with a `prediction` column added.
+
+    After an interruption, the same command carries on. An output that was edited since is never
+    replaced. Exits 1 if any row failed.
+
+    \b
+      fairshot classify tickets inbox.csv --out labelled.csv
+    """
+    from fairshot import _classifying
+    from fairshot_evaluator.terminal import render_classification
+
+    running = _classifying.classify(
+        chosen_target(task, config, url, api_key_env, request, concurrency),
+        file,
+        labelled,
+        columns=options.chosen_columns(text_column, None, group_columns),
+        progress=progress_bar,
+    )
+    done = run_resumable(running)
+    out.print(render_classification(done, out.width))
+    if failures := done.failures:
+        note(
+            f"Incomplete: {len(failures):,} of the rows failed. The first: {failures[0]}. "
+            "The same command tries only those again."
+        )
+        raise Exit(1)

@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fairshot._cli.console import say
-from fairshot_core.column_choice import possible_groups, possible_labels
-from fairshot_core.columns import listed
+from fairshot_core.columns import listed, possible_groups, possible_labels
 from fairshot_core.config import Columns, find_config
 from fairshot_core.records import Example
 from fairshot_core.tables import Table

@@ -35,8 +35,24 @@ COMMANDS = {
     "annotate": "Serve a page on which people rate texts.",
     "ratings": "Build a pool or a test file from ratings.",
 }
-"""Each is the function of its name, or the group `app`, in the module of its name."""
-_SPELT_OUT = {"eval": "evaluate"}
+"""Every command and its summary, in the order of `--help`."""
+
+_MODULES = {
+    "project": ("demo", "init", "index"),
+    "data": ("split", "data"),
+    "serve": ("serve", "explain"),
+    "evaluate": ("eval", "classify", "score", "compare"),
+    "baseline": ("baseline",),
+    "tune": ("tune",),
+    "pool": ("pool",),
+    "ledger": ("review", "feedback", "ledger"),
+    "audit": ("audit",),
+    "ratings": ("positionality", "annotate", "ratings"),
+}
+"""The commands that each module of this package holds."""
+
+_HANDLERS = {"eval": "evaluate", "pool": "app", "ledger": "app"}
+"""The handlers that are not named after their command. An `app` is a group of commands."""
 
 
 def build_app(wanted: Container[str]) -> typer.Typer:
@@ -53,12 +69,12 @@ def build_app(wanted: Container[str]) -> typer.Typer:
         if command not in wanted:
             app.command(command, short_help=summary)(lambda: None)
             continue
-        name = _SPELT_OUT.get(command, command)
-        module = import_module(f"fairshot._cli.{name}")
-        if hasattr(module, "app"):
-            app.add_typer(module.app, name=command, short_help=summary)
+        module = next(name for name, commands in _MODULES.items() if command in commands)
+        handler = getattr(import_module(f"fairshot._cli.{module}"), _HANDLERS.get(command, command))
+        if isinstance(handler, typer.Typer):
+            app.add_typer(handler, name=command, short_help=summary)
         else:
-            app.command(command, short_help=summary)(getattr(module, name))
+            app.command(command, short_help=summary)(handler)
     return app
 
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from fairshot._cli import options, replaying
+from fairshot._cli import options
+from fairshot._cli import options as replaying
 from fairshot._cli.console import note, out, print_json, progress_bar, say
 from fairshot_core.errors import ConfigError
 from fairshot_evaluator.tuning.options import DEFAULT_BUDGET, SMALLEST_BUDGET, Options
@@ -98,7 +99,7 @@ def tune(
 
 
 def _next_steps(tuned: "Tuned", written: Path | None) -> list[str]:
-    from fairshot._config_editing import as_toml
+    from fairshot._config import as_toml
 
     if not tuned.changes:
         return []

@@ -20,7 +20,7 @@ from fairshot_proxy.backends.provider import ProviderBackend
 from fairshot_proxy.documents import Json, without
 from fairshot_proxy.errors import RefusedError
 from fairshot_proxy.setups import Setup, shots_by_id
-from fairshot_selectors.decision.file import REMEDY, read_rule
+from fairshot_selectors.decision.rule import REMEDY, read_rule
 from fairshot_selectors.selector import Selector
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
 

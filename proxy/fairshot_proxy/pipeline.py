@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from fairshot_core.devices import usable_cpus
 from fairshot_core.errors import FairshotError
+from fairshot_core.pretrained import usable_cpus
 from fairshot_core.records import Example
 from fairshot_proxy.admission import Places
 from fairshot_proxy.asking import BackendCalls, prepare_call

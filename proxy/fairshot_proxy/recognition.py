@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from fairshot_core.config import validate
-from fairshot_core.config.task import SHOW_THE_PROMPT
+from fairshot_core.config.schema import SHOW_THE_PROMPT
 from fairshot_core.config.values import Count, Section
 from fairshot_core.errors import ConfigError
 from fairshot_proxy.backends.base import Caller

@@ -19,8 +19,7 @@ from fairshot_proxy.prompts.reading import LabelReader, SubstringReader
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.prompts.wording import Wording
 from fairshot_proxy.prompts.writing import PromptWriter
-from fairshot_selectors.decision.file import fingerprint
-from fairshot_selectors.decision.rule import Rule
+from fairshot_selectors.decision.rule import Rule, fingerprint
 from fairshot_selectors.rules import Choosing
 from fairshot_selectors.selector import Plan, Selector
 from fairshot_selectors.strategies import OPTIMIZED, canonical_strategy, retrieves

@@ -3,7 +3,7 @@
 import pytest
 
 from fairshot_core.config import load_config
-from fairshot_core.config.addresses import shown
+from fairshot_core.config.values import shown
 from fairshot_core.errors import ConfigError
 
 

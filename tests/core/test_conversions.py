@@ -2,8 +2,8 @@ import errno
 
 import pytest
 
-from fairshot_core.conversions import made_once
 from fairshot_core.errors import ModelError
+from fairshot_core.pretrained import made_once
 
 
 @pytest.fixture(autouse=True)

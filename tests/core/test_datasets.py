@@ -4,7 +4,7 @@ from fairshot_core.columns import expected_names
 from fairshot_core.config import Columns, TaskConfig
 from fairshot_core.datasets import dataset_from, items_from, read_task_file
 from fairshot_core.errors import InputError
-from fairshot_core.memberships import read_groups
+from fairshot_core.labels import read_groups
 from fairshot_core.records import Example, Item
 from fairshot_core.tables import read_table
 

@@ -1,7 +1,7 @@
 import pytest
 
-from fairshot_core.devices import wanted_device
 from fairshot_core.errors import ConfigError
+from fairshot_core.pretrained import wanted_device
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
+from fairshot_core.datasets import split_examples
 from fairshot_core.duplicates import duplicate_families
 from fairshot_core.records import Example
-from fairshot_core.splitting import split_examples
 
 SHARES = {"train": 0.6, "dev": 0.2, "test": 0.2}
 

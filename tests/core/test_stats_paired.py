@@ -10,8 +10,7 @@ from scipy import stats
 from sklearn.metrics import f1_score
 
 from fairshot_core.stats import Outcomes
-from fairshot_core.stats.paired import measure_changes
-from fairshot_core.stats.power import catchable_f1_fall, recall_fall_reach
+from fairshot_core.stats.paired import catchable_f1_fall, measure_changes, recall_fall_reach
 
 
 def changes(groups, gold, first, second, texts=None, seed=0):

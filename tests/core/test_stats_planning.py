@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from fairshot_core.stats import Counts, gap_bounds
-from fairshot_core.stats.power import chance_to_trip, gap_reach
+from fairshot_core.stats.paired import chance_to_trip, gap_reach
 from fairshot_core.stats.verdict import assess
 
 

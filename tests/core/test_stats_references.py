@@ -18,7 +18,7 @@ from sklearn.metrics import (
 )
 
 from fairshot_core.stats import Counts, Outcomes, Scoring, gap_bounds, measure
-from fairshot_core.stats.paper import kruskal_wallis
+from fairshot_core.stats.gaps import kruskal_wallis
 from fairshot_core.stats.verdict import assess
 
 

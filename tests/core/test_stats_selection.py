@@ -6,7 +6,7 @@ from fairlearn.metrics import MetricFrame, demographic_parity_ratio, selection_r
 from scipy.optimize import brentq
 from scipy.stats import binomtest
 
-from fairshot_core.stats.columns import Column
+from fairshot_core.stats.counts import Column
 from fairshot_core.stats.selection import measure_selection
 
 

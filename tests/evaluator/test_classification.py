@@ -6,7 +6,7 @@ from support.scripted_proxy import ScriptedProxy, error
 from fairshot_core.datasets import items_from
 from fairshot_core.errors import InputError, RunStoppedError
 from fairshot_core.tables import Table, read_table, write_table
-from fairshot_evaluator.replaying.classification import check_output, classify_table
+from fairshot_evaluator.classification import check_output, classify_table
 
 TEXTS = [f"{['billing', 'refund'][i % 2]} {i}" for i in range(60)]
 

@@ -16,7 +16,7 @@ from fairshot_evaluator.curating.neighbours import Neighbours
 from fairshot_evaluator.curating.recalls import Recalls, from_vote
 from fairshot_evaluator.curating.suggesting import suggest
 from fairshot_evaluator.curating.targets import Need, Target, find_target
-from fairshot_selectors.decision.vote import log_vote
+from fairshot_selectors.decision.pool_model import log_vote
 from fairshot_selectors.selector import Selector
 
 

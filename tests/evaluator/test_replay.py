@@ -7,8 +7,7 @@ import pytest
 from support.scripted_proxy import TASK, ScriptedProxy, dataset, error
 
 from fairshot_core.errors import ConfigError, RunStoppedError
-from fairshot_evaluator.replaying.client import TaskClient
-from fairshot_evaluator.replaying.protocol import TaskInfo
+from fairshot_evaluator.replay.client import TaskClient, TaskInfo
 from fairshot_evaluator.sweeping.evaluation import sample
 
 MANY = dataset(*((f"billing {i}", "billing", "a" if i < 400 else "b") for i in range(500)))

@@ -2,8 +2,8 @@ from itertools import combinations
 
 import pytest
 
-from fairshot_evaluator.report.page.drawing import draw
-from fairshot_evaluator.report.page.scatter import Point, Scatter, pareto_front
+from fairshot_evaluator.reports.document import Point, Scatter, pareto_front
+from fairshot_evaluator.reports.html import draw
 
 
 def chart(places, margin):

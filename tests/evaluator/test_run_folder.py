@@ -8,8 +8,8 @@ from support.scripted_proxy import ScriptedProxy, dataset, error
 
 from fairshot_core.errors import InputError
 from fairshot_core.stats import Scoring
+from fairshot_evaluator.runs.folder import check_folder, load, save_run
 from fairshot_evaluator.runs.results import run_from_predictions
-from fairshot_evaluator.runs.run_folder import check_folder, load, save_run
 
 ROWS = [
     (f"{said} {i % 17}", label, ["NA", "007", "=x", None][i % 4], "ab"[i % 2])
@@ -123,7 +123,7 @@ def test_names_that_would_share_a_file_do_not(tmp_path):
 
 def test_a_crash_while_saving_blocks_nothing(tmp_path, monkeypatch):
     with monkeypatch.context() as crashing, pytest.raises(ZeroDivisionError):
-        crashing.setattr("fairshot_evaluator.runs.run_folder._write_shots", lambda *_: 1 / 0)
+        crashing.setattr("fairshot_evaluator.runs.folder._write_shots", lambda *_: 1 / 0)
         save_run(tmp_path, guessed("a"))
     assert (tmp_path / "a.csv").exists()
     with pytest.raises(InputError, match="no finished run"):

@@ -10,7 +10,7 @@ from support.project import write_project
 from support.upstream import Upstream
 
 from fairshot_core.tables import write_table
-from fairshot_evaluator.runs import run_folder
+from fairshot_evaluator.runs import folder as run_folder
 
 
 def write_rows(name, examples, columns=("text", "label", "group")):

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from fairshot_core.tables import read_table, write_table
-from fairshot_evaluator.runs.run_folder import load, save_run
+from fairshot_evaluator.runs.folder import load, save_run
 
 COLUMNS = ["id", "text", "label", "group", "prediction"]
 

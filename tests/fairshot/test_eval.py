@@ -19,7 +19,7 @@ from fairshot_core.tables import read_table, write_table
 
 @pytest.fixture
 def upstream(cli, monkeypatch):
-    monkeypatch.setattr("fairshot_evaluator.replaying.client._BACKOFF_SECONDS", (0,))
+    monkeypatch.setattr("fairshot_evaluator.replay.client._BACKOFF_SECONDS", (0,))
     with Upstream() as server:
         write_project(server)
         yield server

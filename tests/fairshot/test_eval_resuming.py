@@ -24,7 +24,7 @@ EVAL = ["eval", "tickets", "test.csv", "--json"]
 
 @pytest.fixture
 def upstream(cli, monkeypatch):
-    monkeypatch.setattr("fairshot_evaluator.replaying.client._BACKOFF_SECONDS", (0,))
+    monkeypatch.setattr("fairshot_evaluator.replay.client._BACKOFF_SECONDS", (0,))
     with Upstream() as server:
         write_project(server)
         yield server
@@ -171,7 +171,7 @@ def test_only_failed_rows_are_tried_again(cli, upstream):
 
 
 def test_a_rate_limit_costs_no_row(cli, upstream, monkeypatch):
-    monkeypatch.setattr("fairshot_evaluator.replaying.pacing._SHORTEST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("fairshot_evaluator.replay.retries._SHORTEST_PAUSE_SECONDS", 0)
     calls = count(1)
 
     async def throttle(received):
@@ -196,7 +196,7 @@ def test_a_silent_backend_stops_the_run(cli, upstream):
 
 
 def test_a_hung_proxy_stops_the_run(cli, upstream, monkeypatch):
-    monkeypatch.setattr("fairshot_evaluator.replaying.client._PULSE_SECONDS", 0.2)
+    monkeypatch.setattr("fairshot_evaluator.replay.client._PULSE_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         ran = cli(*EVAL, "--url", f"http://127.0.0.1:{deaf.getsockname()[1]}")
     assert ran.code == 1
@@ -204,8 +204,8 @@ def test_a_hung_proxy_stops_the_run(cli, upstream, monkeypatch):
 
 
 def test_a_slow_backend_is_not_taken_for_a_hung_proxy(cli, upstream, monkeypatch):
-    monkeypatch.setattr("fairshot_evaluator.replaying.client._PULSE_SECONDS", 0.05)
-    monkeypatch.setattr("fairshot_evaluator.replaying.replay._LONG_SILENCE_SECONDS", 0)
+    monkeypatch.setattr("fairshot_evaluator.replay.client._PULSE_SECONDS", 0.05)
+    monkeypatch.setattr("fairshot_evaluator.replay.replayer._LONG_SILENCE_SECONDS", 0)
     upstream.delay = 0.5
     ran = cli(*EVAL, "--limit", 4)
     assert ran.code == 0

@@ -9,8 +9,8 @@ from support.project import write_project
 from support.upstream import Upstream, chat
 
 from fairshot_core.tables import write_table
-from fairshot_evaluator.runs import run_folder
-from fairshot_evaluator.runs.setups import series_of
+from fairshot_evaluator.runs import folder
+from fairshot_evaluator.runs.results import series_of
 
 EVAL = ["eval", "tickets", "test.csv"]
 
@@ -79,7 +79,7 @@ def test_each_seed_calls_the_backend_and_the_spread_is_shown(cli, upstream):
 def test_commands_with_one_out_share_a_report(cli, upstream):
     for more in ([], ["--k", 2], ["--k", 4]):
         cli(*EVAL, "--out", "run", *more)
-    first, second = run_folder.load(Path("run")).runs
+    first, second = folder.load(Path("run")).runs
     assert (first.name, second.name) == ("random", "random k=2")
     assert "random k=2" in Path("run/report.csv").read_text(encoding="utf-8-sig")
     shot = first.shots["8"]
@@ -187,7 +187,7 @@ def test_score_can_add_a_file_to_a_folder_with_a_report(cli):
     rows = [("a", "a", "x"), ("b", "a", "y"), ("b", "b", "x")]
     write_table(Path("theirs.csv"), ("label", "prediction", "group"), rows)
     ran = cli("score", "theirs.csv", "--out", "run", "--json")
-    (saved,) = run_folder.load(Path("run")).runs
+    (saved,) = folder.load(Path("run")).runs
     assert saved.figures.macro_f1 == json.loads(ran.stdout)["runs"][0]["macro_f1"] == approx(2 / 3)
     assert Path("run/report.html").exists()
     assert "would replace" in cli("score", "theirs.csv", "--out", ".").stderr
@@ -196,7 +196,7 @@ def test_score_can_add_a_file_to_a_folder_with_a_report(cli):
 def set_ups(cli, *arguments):
     """The folder's set-ups, with their numbers of seeds, after one more command."""
     cli(*EVAL, "--out", "run", "--limit", 4, *arguments)
-    return {name: len(same) for name, same in series_of(run_folder.load(Path("run")).runs)}
+    return {name: len(same) for name, same in series_of(folder.load(Path("run")).runs)}
 
 
 def caution():

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from fairshot_evaluator.runs.loading import load
+from fairshot_evaluator.runs.folder import load
 
 CSV = """label,prediction,group
 Spam,spam ,Female

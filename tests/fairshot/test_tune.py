@@ -7,7 +7,7 @@ from support import dialects
 from support.dialects import biased, luck, write_project
 from support.upstream import Upstream
 
-from fairshot._config_editing import edit_task
+from fairshot._config import edit_task
 from fairshot_core.errors import ConfigError
 
 CONFIG = Path("fairshot.toml")

@@ -19,8 +19,7 @@ from fairshot_core.config import load_config
 from fairshot_core.tables import read_table, write_table
 from fairshot_evaluator.annotating.store import Store
 from fairshot_proxy.deployment import Deployment
-from fairshot_selectors.decision.file import write_rule
-from fairshot_selectors.decision.rule import Rule, Weights
+from fairshot_selectors.decision.rule import Rule, Weights, write_rule
 
 INPUTS = ("*.toml", "request.json", "pool.csv", "test.csv", "inbox.csv")
 DERIVED = ("report.html", "report.md", "*.lock", "*-wal", "*-shm")

@@ -9,7 +9,7 @@ import pytest
 from formats.scenario import FIRST
 from formats.surface import recorded
 
-from fairshot._connect import connect
+from fairshot._target import connect
 from fairshot_core.config import load_config
 
 HASHES = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from formats.scenario import SAID, TICKETS, assert_figures_of_the_answers, fields_of, rows_of
 
-from fairshot_evaluator.runs.loading import load
+from fairshot_evaluator.runs.folder import load
 
 EVALUATE = ("eval", "tickets", "test.csv", "--strategy", "zero-shot", "--strategy", "random")
 CLASSIFY = ("classify", "tickets", "test.csv", "--out", "out.csv")

@@ -16,7 +16,7 @@ from support.t5 import Reference, in_float32, labels, save_tiny_t5, scores, writ
 
 from fairshot_core.config import BackendConfig
 from fairshot_core.errors import ModelError
-from fairshot_core.hub import model_file
+from fairshot_core.pretrained import model_file
 from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
 from fairshot_proxy.backends.embedded.conversion import checkpoint
 from fairshot_proxy.backends.embedded.conversion import store as conversion

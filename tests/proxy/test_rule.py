@@ -11,8 +11,7 @@ from support.proxy import POOL, running, unused_url, user, write_config
 import fairshot
 from fairshot_core.config import load_config
 from fairshot_proxy.deployment import Deployment
-from fairshot_selectors.decision.file import write_rule
-from fairshot_selectors.decision.rule import Rule, Weights
+from fairshot_selectors.decision.rule import Rule, Weights, write_rule
 
 NEW_REASON = "Decided from labelled examples."
 REFUND = "Please send my money back for the chair"

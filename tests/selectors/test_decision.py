@@ -10,9 +10,15 @@ from support.embedders import AngleEmbedder
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.records import Dataset, Example
-from fairshot_selectors.decision.file import fingerprint, read_rule, write_rule
-from fairshot_selectors.decision.probe_training import train_probe
-from fairshot_selectors.decision.rule import Rule, Weights, pool_says
+from fairshot_selectors.decision.pool_model import train_probe
+from fairshot_selectors.decision.rule import (
+    Rule,
+    Weights,
+    fingerprint,
+    pool_says,
+    read_rule,
+    write_rule,
+)
 
 WEIGHTS = Weights(backend=1, vote=2, probe=0.5, offsets=(0, 0.25))
 RULE = Rule(setup="s", labels=("a", "b"), for_answers=WEIGHTS, for_probabilities=None, probe=None)

@@ -13,7 +13,7 @@ import pytest
 from support.embedders import FakeEmbedder
 
 from fairshot_core.records import Dataset, Example
-from fairshot_selectors.decision.vote import log_vote
+from fairshot_selectors.decision.pool_model import log_vote
 from fairshot_selectors.index import file, pool_index, sketch
 from fairshot_selectors.index.lexical import LexicalIndex
 from fairshot_selectors.selector import Selector

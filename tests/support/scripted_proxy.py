@@ -8,9 +8,8 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from fairshot_core.records import Dataset, Example
-from fairshot_evaluator.replaying.client import TaskClient
-from fairshot_evaluator.replaying.journal import Journal
-from fairshot_evaluator.replaying.replay import Replayer
+from fairshot_evaluator.replay.client import TaskClient
+from fairshot_evaluator.replay.replayer import Journal, Replayer
 from fairshot_evaluator.sweeping.evaluation import run_plan
 from fairshot_evaluator.sweeping.plans import plan
 from fairshot_evaluator.sweeping.sweeps import Sweep, variants

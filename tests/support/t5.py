@@ -10,7 +10,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from fairshot_core.onnx_sessions import open_session
+from fairshot_core.pretrained import open_session
 from fairshot_proxy.backends.embedded import decoder, model
 from fairshot_proxy.backends.embedded.encoder import Encoder
 from fairshot_proxy.backends.embedded.generation import Sampling

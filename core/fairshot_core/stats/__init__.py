@@ -4,26 +4,18 @@ Every figure comes from a table of counts, so a million rows cost what a thousan
 `docs/figures.md` defines each one.
 """
 
-from fairshot_core.stats.columns import Outcomes
-from fairshot_core.stats.counts import Cell, Counts, Tally
-from fairshot_core.stats.f1 import macro_f1
+from fairshot_core.stats.counts import Cell, Counts, Outcomes, Tally
 from fairshot_core.stats.figures import (
     Figures,
     GroupFigures,
     ScoredCell,
     Scoring,
+    figures_as_json,
     measure,
 )
-from fairshot_core.stats.gaps import (
-    Gap,
-    gap_bounds,
-    gap_when_answered,
-    largest_gap,
-)
-from fairshot_core.stats.json_form import figures_as_json
-from fairshot_core.stats.rates import Confusion, Rates
-from fairshot_core.stats.rows_needed import Plan, RowsNeeded, Shortfall
-from fairshot_core.stats.verdict import Assessment, Verdict
+from fairshot_core.stats.gaps import Gap, gap_bounds, gap_when_answered, largest_gap
+from fairshot_core.stats.metrics import Confusion, Rates, macro_f1
+from fairshot_core.stats.verdict import Assessment, Plan, RowsNeeded, Shortfall, Verdict
 
 __all__ = [
     "Assessment",

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairshot_core.stats.columns import Column, tally
-from fairshot_core.stats.counts import is_stray
+from fairshot_core.stats.bootstrap import Floats, Integers, Interval
+from fairshot_core.stats.counts import Column, is_stray, tally
 from fairshot_core.stats.gaps import ALPHA, Limits
-from fairshot_core.stats.resampling import Floats, Integers, Interval
 
 SMALL_SHARE = 0.02
 """New York City's rules let an auditor leave a category below it out of the impact ratios."""

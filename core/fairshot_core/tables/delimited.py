@@ -15,8 +15,7 @@ from fairshot_core.tables.dialect import Dialect, find_dialect, lines_of
 from fairshot_core.tables.formulas import may_hold_guards, unguard_rows
 from fairshot_core.tables.header import Row
 from fairshot_core.tables.layout import Grid, locate, square
-from fairshot_core.tables.limits import MAX_COLUMNS, check_shape, long_cell
-from fairshot_core.tables.table import Table
+from fairshot_core.tables.table import MAX_COLUMNS, Table, check_shape, long_cell
 
 _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t ]*(?=\n)', re.IGNORECASE)
 _ANY_CONTENT = re.compile(r"[^\s,;|]")

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from fairshot_core.tables.header import SAMPLE_ROWS, Row, filled, find_header, is_blank
-from fairshot_core.tables.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS
+from fairshot_core.tables.table import MAX_CELL_CHARACTERS, MAX_COLUMNS
 
 ONE_COLUMN = "\ud800"
 """A delimiter that no decoded text holds: a lone surrogate."""

@@ -7,11 +7,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fairshot_core.errors import InputError
-from fairshot_core.tables.cells import cell_text, encodable
 from fairshot_core.tables.header import count_expected, relevance
 from fairshot_core.tables.layout import square
-from fairshot_core.tables.limits import MAX_CELL_CHARACTERS, check_shape, long_cell
-from fairshot_core.tables.table import Places, Table
+from fairshot_core.tables.table import (
+    MAX_CELL_CHARACTERS,
+    Places,
+    Table,
+    cell_text,
+    check_shape,
+    encodable,
+    long_cell,
+)
 
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1e]*")
 _RECORDS = Places("record", range(1, 2**31))

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 
 from fairshot_core.errors import InputError
 from fairshot_core.tables.header import SAMPLE_ROWS, Row, filled, find_header, is_blank
-from fairshot_core.tables.limits import check_shape
-from fairshot_core.tables.table import Places, Table, column_key
+from fairshot_core.tables.table import Places, Table, check_shape, column_key
 
 _MAX_FOOTER_ROWS = 8
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|summe|gesamt|count):?", re.IGNORECASE)

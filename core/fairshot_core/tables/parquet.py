@@ -8,11 +8,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fairshot_core.errors import InputError
-from fairshot_core.tables.cells import cell_text
 from fairshot_core.tables.exports import class_names
 from fairshot_core.tables.layout import square
-from fairshot_core.tables.limits import MAX_CELL_CHARACTERS, check_shape, check_unpacked, long_cell
-from fairshot_core.tables.table import Places, Table
+from fairshot_core.tables.table import (
+    MAX_CELL_CHARACTERS,
+    Places,
+    Table,
+    cell_text,
+    check_shape,
+    check_unpacked,
+    long_cell,
+)
 
 _ROWS_AT_ONCE = 64
 

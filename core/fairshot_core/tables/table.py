@@ -1,10 +1,15 @@
 """A table, and where each of its rows came from."""
 
+import json
+import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date, datetime, time
 from functools import lru_cache
 from typing import Any, Literal, Self
 
+from fairshot_core.errors import InputError
 from fairshot_core.names import name_key
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
@@ -78,3 +83,101 @@ class Table:
 @lru_cache(maxsize=8)
 def _positions(columns: tuple[str, ...]) -> dict[str, int]:
     return {column_key(name): at for at, name in reversed(list(enumerate(columns)))}
+
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
+
+
+def encodable(text: str) -> str:
+    """`text` with U+FFFD for each half of a broken emoji, which UTF-8 cannot hold."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def cell_text(value: object) -> str:
+    match value:
+        case str():
+            return encodable(value)
+        case None:
+            return ""
+        case bool():
+            return "true" if value else "false"
+        case float():
+            return _number(value)
+        case datetime():
+            return value.isoformat(sep=" ").removesuffix(" 00:00:00")
+        case date() | time():
+            return value.isoformat()
+        case bytes():
+            return value.decode("utf-8", errors="replace")
+        case list() | dict():
+            return encodable(json.dumps(value, ensure_ascii=False, default=str)) if value else ""
+        case _:
+            return str(value)
+
+
+def _number(value: float) -> str:
+    if math.isnan(value):
+        return ""
+    # Spreadsheets show 15 digits, which hides the noise in 0.1 + 0.2.
+    return str(int(value)) if value.is_integer() and abs(value) < 1e21 else f"{value:.15g}"
+
+
+def clean_cell(cell: str) -> str:
+    """What a cell says. A spreadsheet's error says nothing."""
+    # Tokenizers and databases choke on NUL.
+    text = cell.replace("\x00", "").strip()
+    return "" if text in _SPREADSHEET_ERRORS else text
+
+
+MAX_BYTES = 2_000_000_000
+MAX_ROWS = 10_000_000
+MAX_COLUMNS = 16_384
+MAX_CELLS = 100_000_000
+MAX_CELL_CHARACTERS = 10_000_000
+_MAX_EXPANSION = 100
+_ALWAYS_UNPACKED = 100_000_000
+_BYTES_A_CELL = 8
+
+
+class TooLargeError(InputError):
+    """A file is past one of the limits."""
+
+
+def check_size(source: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise _past(source, f"{MAX_BYTES / 1e9:g} GB", "Save it in several parts.")
+
+
+def check_shape(source: str, *, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise _past(
+            source,
+            f"{MAX_COLUMNS:,} columns",
+            "Check that each text has a row of its own, and keep only the columns that you need.",
+        )
+    if rows > MAX_ROWS:
+        raise _past(source, f"{MAX_ROWS:,} rows", "Save it in several parts.")
+    if rows * columns > MAX_CELLS:
+        raise _past(source, f"{MAX_CELLS:,} cells", "Keep only the columns that you need.")
+
+
+def check_unpacked(source: str, *, packed: int, unpacked: int, cells: int = 0) -> None:
+    """Refuse a small file that would fill the memory. Even an empty cell takes some."""
+    most = min(MAX_BYTES, max(_ALWAYS_UNPACKED, _MAX_EXPANSION * packed))
+    if unpacked + _BYTES_A_CELL * cells > most:
+        raise TooLargeError(
+            f"{source} unpacks to more than {most / 1e6:,.0f} MB, which is the limit for a file "
+            "of its size. Copy only the table to a new file, or save it as CSV."
+        )
+
+
+def long_cell(place: str) -> TooLargeError:
+    return TooLargeError(
+        f"{place}: a cell has more than {MAX_CELL_CHARACTERS:,} characters, which is the limit. "
+        'Shorten it, or look for a quote (") that is never closed.'
+    )
+
+
+def _past(source: str, limit: str, remedy: str) -> TooLargeError:
+    return TooLargeError(f"{source} has more than {limit}, which is the limit. {remedy}")

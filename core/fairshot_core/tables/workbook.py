@@ -18,16 +18,17 @@ from openpyxl.worksheet._writer import WorksheetWriter
 from openpyxl.writer.excel import ExcelWriter
 
 from fairshot_core.errors import InputError
-from fairshot_core.tables.cells import cell_text, encodable
 from fairshot_core.tables.header import Row, filled, find_header, is_blank, relevance
 from fairshot_core.tables.layout import Grid, locate, square
-from fairshot_core.tables.limits import (
+from fairshot_core.tables.table import (
     MAX_CELL_CHARACTERS,
+    Table,
     TooLargeError,
+    cell_text,
     check_unpacked,
+    encodable,
     long_cell,
 )
-from fairshot_core.tables.table import Table
 
 _MAX_ROWS = 1_048_576
 _MAX_WRITTEN_CHARACTERS = 32_767

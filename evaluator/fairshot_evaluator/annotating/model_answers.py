@@ -12,12 +12,10 @@ from fairshot_evaluator.annotating.design import Drawn
 from fairshot_evaluator.annotating.scale import are_numbers, are_scores
 from fairshot_evaluator.annotating.settings import Settings
 from fairshot_evaluator.annotating.study import ModelAnswers
-from fairshot_evaluator.replaying.failures import Failure
-from fairshot_evaluator.replaying.journal import Journal
-from fairshot_evaluator.replaying.protocol import Answer
-from fairshot_evaluator.replaying.replay import Replayer
-from fairshot_evaluator.runs.loading import load_run
-from fairshot_evaluator.runs.manifest import read_manifest
+from fairshot_evaluator.replay.client import Answer
+from fairshot_evaluator.replay.replayer import Journal, Replayer
+from fairshot_evaluator.replay.retries import Failure
+from fairshot_evaluator.runs.folder import load_run, read_manifest
 
 log = logging.getLogger(__name__)
 

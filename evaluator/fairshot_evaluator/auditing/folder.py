@@ -12,8 +12,8 @@ from fairshot_core.tables import check_writable, write_table
 from fairshot_evaluator.auditing.json_form import as_json
 from fairshot_evaluator.auditing.outline import outline
 from fairshot_evaluator.auditing.results import Audit
-from fairshot_evaluator.report.page import write_page
 from fairshot_evaluator.report.spreadsheet import COLUMNS, spreadsheet_rows
+from fairshot_evaluator.reports import write_page
 from fairshot_evaluator.runs.results import JSON_SCHEMA
 
 _RECORD = "audit.json"

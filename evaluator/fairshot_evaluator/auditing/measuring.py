@@ -11,13 +11,13 @@ import numpy as np
 from fairshot_core.columns import most_groups
 from fairshot_core.errors import ConfigError, InputError, unknown
 from fairshot_core.names import Names, name_key
-from fairshot_core.stats.columns import CROSS, tally
+from fairshot_core.stats.counts import CROSS, tally
 from fairshot_core.stats.selection import Selection, measure_selection
 from fairshot_evaluator.auditing.coverage import Coverage
 from fairshot_evaluator.auditing.recall import bases_of, crossings, live_figures
 from fairshot_evaluator.auditing.results import Audit, Part, Scope
 from fairshot_evaluator.auditing.traffic import Kind, Traffic
-from fairshot_evaluator.limits import MAX_COMBINATIONS
+from fairshot_evaluator.runs.predictions import MAX_COMBINATIONS
 from fairshot_evaluator.runs.results import Run
 
 _MOST_ATTRIBUTES = 8  # Which make 28 pairs.

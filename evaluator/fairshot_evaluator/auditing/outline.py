@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from fairshot_evaluator.auditing import tables, wording
 from fairshot_evaluator.auditing.results import Audit, Part, Scope
 from fairshot_evaluator.report.contenders import Contender
-from fairshot_evaluator.report.page.blocks import (
+from fairshot_evaluator.report.sections import evidence
+from fairshot_evaluator.report.sections.glossary import glossary
+from fairshot_evaluator.report.sections.groups import ERROR_RATES, by_group
+from fairshot_evaluator.report.sections.labels import by_label
+from fairshot_evaluator.reports.document import (
     Block,
     Cautions,
     Definitions,
@@ -14,11 +18,7 @@ from fairshot_evaluator.report.page.blocks import (
     Paragraph,
     Section,
 )
-from fairshot_evaluator.report.page.text import name, quoted
-from fairshot_evaluator.report.sections import evidence
-from fairshot_evaluator.report.sections.glossary import glossary
-from fairshot_evaluator.report.sections.groups import ERROR_RATES, by_group
-from fairshot_evaluator.report.sections.labels import by_label
+from fairshot_evaluator.reports.text import name, quoted
 from fairshot_evaluator.wording import counted
 
 _MOST_SETUPS = 12

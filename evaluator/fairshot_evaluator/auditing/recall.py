@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fairshot_core.stats import Figures, GroupFigures, Outcomes, measure
-from fairshot_core.stats.columns import CROSS, Column, latest_rows
+from fairshot_core.stats.counts import CROSS, Column, latest_rows
 from fairshot_core.stats.feedback import Basis, Coverage, bases
 from fairshot_evaluator.auditing.results import Scope
 from fairshot_evaluator.auditing.traffic import Kind, Traffic

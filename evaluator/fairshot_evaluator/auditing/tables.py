@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from fairshot_core.stats.resampling import holding
+from fairshot_core.stats.bootstrap import holding
 from fairshot_core.stats.selection import Selected, Selection
 from fairshot_evaluator.auditing import wording
 from fairshot_evaluator.auditing.coverage import Coverage, Covered
@@ -15,9 +15,9 @@ from fairshot_evaluator.auditing.results import (
     Scope,
     lowest_impact,
 )
-from fairshot_evaluator.report.page.blocks import Cell, Table
-from fairshot_evaluator.report.page.text import UNDEFINED, between, name, percent, quoted
 from fairshot_evaluator.report.sections.overview import in_words
+from fairshot_evaluator.reports.document import Cell, Table
+from fairshot_evaluator.reports.text import UNDEFINED, between, name, percent, quoted
 
 _MOST_ROWS = 60
 _DIFFERENT_TRAFFIC = (

@@ -7,10 +7,10 @@ from rich.text import Text
 
 from fairshot_evaluator.auditing import tables, wording
 from fairshot_evaluator.auditing.results import Audit
-from fairshot_evaluator.report.page.blocks import Block, Cell, Heading, Paragraph, Table
 from fairshot_evaluator.report.sections.groups import by_group
 from fairshot_evaluator.report.sections.labels import by_label
-from fairshot_evaluator.terminal.layout import heading, joined, note_lines, paragraph, table
+from fairshot_evaluator.reports.document import Block, Cell, Heading, Paragraph, Table
+from fairshot_evaluator.reports.terminal import heading, joined, note_lines, paragraph, table
 
 _MOST_LABELS = 8
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairshot_core.names import Names
-from fairshot_core.stats.columns import CROSS, Column
-from fairshot_core.stats.resampling import Floats, Integers
+from fairshot_core.stats.bootstrap import Floats, Integers
+from fairshot_core.stats.counts import CROSS, Column
 
 
 class Kind(NamedTuple):

@@ -17,7 +17,7 @@ from fairshot_evaluator.auditing.results import (
 )
 from fairshot_evaluator.report.contenders import Contender
 from fairshot_evaluator.report.finding import finding
-from fairshot_evaluator.report.page.text import UNDEFINED, listed, name, percent, quoted
+from fairshot_evaluator.reports.text import UNDEFINED, listed, name, percent, quoted
 from fairshot_evaluator.wording import counted, stray_groups
 
 _NO_LEGAL_CLAIM = (

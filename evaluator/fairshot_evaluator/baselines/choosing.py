@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fairshot_core.records import Dataset
 from fairshot_core.stats import Counts, largest_gap, macro_f1
-from fairshot_core.stats.f1 import chance_macro_f1
+from fairshot_core.stats.metrics import chance_macro_f1
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel, AutoTokenizer
 
 from fairshot_core.errors import ConfigError, ModelError
-from fairshot_core.hub import model_revision
+from fairshot_core.pretrained import model_revision
 from fairshot_evaluator.baselines.options import Training
 from fairshot_selectors.embedders.base import tokenizable
 

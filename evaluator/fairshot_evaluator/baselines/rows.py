@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from fairshot_core.datasets import TRAIN, split_examples
 from fairshot_core.errors import InputError
 from fairshot_core.names import text_key
 from fairshot_core.records import Dataset, Example
-from fairshot_core.splitting import TRAIN, split_examples
 
 _DEV_SHARE = 0.15
 _MOST_DEV_ROWS = 10_000

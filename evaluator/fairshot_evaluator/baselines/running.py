@@ -16,7 +16,7 @@ from fairshot_evaluator.baselines.fitted import Fitted
 from fairshot_evaluator.baselines.options import Fairness, Kind, Training
 from fairshot_evaluator.baselines.probe import Embeddings, fit_probe
 from fairshot_evaluator.baselines.rows import Split, split_pool, text_keys, texts_of, without_texts
-from fairshot_evaluator.runs.manifest import rows_digest
+from fairshot_evaluator.runs.folder import rows_digest
 from fairshot_evaluator.runs.results import Run, run_from_predictions
 from fairshot_selectors.openmp import allow_several_runtimes
 

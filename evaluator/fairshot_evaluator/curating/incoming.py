@@ -11,11 +11,11 @@ from fairshot_core.datasets import items_from
 from fairshot_core.errors import InputError, unknown
 from fairshot_core.labels import read_labels
 from fairshot_core.names import Names, tidy_name
-from fairshot_core.placeholders import literals, placeholders
 from fairshot_core.records import Dataset
 from fairshot_core.tables import Table
-from fairshot_core.tables.cells import clean_cell
 from fairshot_core.tables.editing import quietly
+from fairshot_core.tables.table import clean_cell
+from fairshot_core.templates import literals, placeholders
 from fairshot_evaluator.curating.inspection import groups_of
 from fairshot_evaluator.curating.sheets import own_columns
 

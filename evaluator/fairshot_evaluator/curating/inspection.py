@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from fairshot_core.config import TaskConfig
-from fairshot_core.memberships import allowed_groups
+from fairshot_core.labels import allowed_groups
 from fairshot_core.names import Names, name_key
 from fairshot_core.records import Dataset, Example
 from fairshot_core.stats.gaps import ALPHA

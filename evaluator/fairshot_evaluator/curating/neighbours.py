@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from fairshot_core.progress import Progress, no_progress
-from fairshot_core.stats.resampling import Floats
-from fairshot_selectors.decision.vote import VOTERS, says, shares
+from fairshot_core.stats.bootstrap import Floats
+from fairshot_selectors.decision.pool_model import VOTERS, says, shares
 from fairshot_selectors.embedders import Embedder, Vectors
 from fairshot_selectors.index.lexical import LexicalIndex
 from fairshot_selectors.index.search import highest_first

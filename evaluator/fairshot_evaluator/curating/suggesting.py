@@ -11,7 +11,7 @@ import numpy as np
 from fairshot_core.duplicates import duplicate_families
 from fairshot_core.names import name_key, text_key
 from fairshot_core.records import Dataset, Item
-from fairshot_core.stats.resampling import Floats
+from fairshot_core.stats.bootstrap import Floats
 from fairshot_evaluator.curating.neighbours import Neighbours, Soundings
 from fairshot_evaluator.curating.targets import Target
 

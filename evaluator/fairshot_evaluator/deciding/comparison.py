@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
 
-from fairshot_core.stats.columns import group_columns
+from fairshot_core.stats.counts import group_columns
 from fairshot_core.stats.paired import Change, Changes, measure_changes
 from fairshot_evaluator.deciding.pairing import Paired, pair_rows
 from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from fairshot_evaluator.terminal.layout import printable
+from fairshot_evaluator.reports.terminal import printable
 
 
 class Status(StrEnum):

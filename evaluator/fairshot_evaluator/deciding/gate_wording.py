@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from fairshot_core.stats import Figures, Gap, GroupFigures, RowsNeeded
-from fairshot_core.stats.paired import Change
-from fairshot_core.stats.power import Catchable, Reach
-from fairshot_core.stats.resampling import Interval
+from fairshot_core.stats.bootstrap import Interval
+from fairshot_core.stats.paired import Catchable, Change, Reach
 from fairshot_evaluator.deciding.comparison import Comparison
-from fairshot_evaluator.terminal.numbers import estimate, figure, p_value
+from fairshot_evaluator.reports.text import estimate, figure, p_value
 from fairshot_evaluator.terminal.rows_needed import rows_needed_words
 from fairshot_evaluator.wording import counted, empty_cells, stray_groups, unanswered_part
 

@@ -8,11 +8,16 @@ from fairshot_core.columns import listed
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.stats import GroupFigures, Scoring
 from fairshot_core.stats.counts import comparable
+from fairshot_core.stats.figures import rows_needed_as_json
 from fairshot_core.stats.gaps import largest_gap_among
-from fairshot_core.stats.json_form import rows_needed_as_json
-from fairshot_core.stats.paired import Change
-from fairshot_core.stats.power import Reach, catchable_f1_fall, gap_reach, recall_fall_reach
-from fairshot_core.stats.rows_needed import rows_needed
+from fairshot_core.stats.paired import (
+    Change,
+    Reach,
+    catchable_f1_fall,
+    gap_reach,
+    recall_fall_reach,
+)
+from fairshot_core.stats.verdict import rows_needed
 from fairshot_evaluator.deciding import gate_wording as words
 from fairshot_evaluator.deciding.comparison import Comparison, compare_runs
 from fairshot_evaluator.deciding.gate_report import Check, GateReport, Status

@@ -8,9 +8,8 @@ from pathlib import Path
 from fairshot_core.errors import InputError
 from fairshot_core.stats import measure
 from fairshot_evaluator.deciding.pairing import pair_rows
-from fairshot_evaluator.runs.manifest import read_manifest
+from fairshot_evaluator.runs.folder import load, read_manifest
 from fairshot_evaluator.runs.results import Evaluation, Run, outcomes_of
-from fairshot_evaluator.runs.run_folder import load
 
 log = logging.getLogger(__name__)
 

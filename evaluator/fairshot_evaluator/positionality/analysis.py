@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from fairshot_core.stats.resampling import Floats
+from fairshot_core.stats.bootstrap import Floats
 from fairshot_evaluator.positionality.reading.ratings import Category, Ratings
 from fairshot_evaluator.positionality.stats.agreement import Level, alpha
 from fairshot_evaluator.positionality.stats.correlation import (

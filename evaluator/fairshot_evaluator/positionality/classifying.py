@@ -7,8 +7,8 @@ from fairshot_core.errors import InputError
 from fairshot_core.records import Item
 from fairshot_core.tables import Table
 from fairshot_evaluator.positionality.reading.ratings import Ratings
-from fairshot_evaluator.replaying.failures import Failure
-from fairshot_evaluator.replaying.protocol import Answer
+from fairshot_evaluator.replay.client import Answer
+from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.runs import resuming
 from fairshot_evaluator.sweeping.plans import Plan
 

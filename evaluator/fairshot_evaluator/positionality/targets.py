@@ -9,7 +9,7 @@ import numpy as np
 from fairshot_core.columns import require_column
 from fairshot_core.errors import InputError
 from fairshot_core.names import Names, text_key
-from fairshot_core.stats.resampling import Floats
+from fairshot_core.stats.bootstrap import Floats
 from fairshot_evaluator.positionality.reading.cells import number_in, unwrapped
 from fairshot_evaluator.positionality.reading.ratings import Ratings
 from fairshot_evaluator.positionality.reading.scale import Numbering, Scale

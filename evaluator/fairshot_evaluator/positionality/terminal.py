@@ -10,47 +10,47 @@ from fairshot_evaluator.positionality.findings import Findings
 from fairshot_evaluator.positionality.stats.correlation import Change, Correlation
 from fairshot_evaluator.positionality.stats.panel import Undefined
 from fairshot_evaluator.positionality.wording import UNDEFINED, between, two_places
-from fairshot_evaluator.terminal import layout
+from fairshot_evaluator.reports import terminal
 from fairshot_evaluator.wording import counted
 
 _MOST_DIFFERENCES = 10
 
 
 def render_findings(findings: Findings, width: int) -> Text:
-    return layout.joined(_lines(findings, width))
+    return terminal.joined(_lines(findings, width))
 
 
 def _lines(findings: Findings, width: int) -> Iterator[str | Text]:
     analysis, ratings = findings.analysis, findings.ratings
-    yield layout.heading(
+    yield terminal.heading(
         f"{ratings.table.source}: {counted(len(ratings.item.codes), 'rating')} of "
         f"{counted(len(ratings.item.values), 'item')} by "
         f"{counted(len(ratings.annotator.values), 'annotator')}"
     )
-    yield from layout.paragraph("", findings.columns_used, width)
+    yield from terminal.paragraph("", findings.columns_used, width)
     for names, mapping in findings.mappings():
-        yield from layout.paragraph("", f"{names}: {mapping}", width)
+        yield from terminal.paragraph("", f"{names}: {mapping}", width)
     blocks = [("All", [analysis.everyone]), *analysis.categories.items()]
     for category, groups in blocks:
         if groups:
             yield from _category(analysis, category, groups, width)
     if analysis.comparisons:
-        yield from ("", layout.heading("Like for like"))
+        yield from ("", terminal.heading("Like for like"))
         sentences = wording.differences(analysis, analysis.comparisons)
         if len(sentences) > _MOST_DIFFERENCES:
             more = len(sentences) - _MOST_DIFFERENCES
             sentences[_MOST_DIFFERENCES:] = [f"And {more:,} more, which --json lists."]
         for sentence in sentences or [wording.no_difference(analysis.comparisons)]:
-            yield from layout.paragraph("", sentence, width)
+            yield from terminal.paragraph("", sentence, width)
     if shifts := list(_shifts(analysis)):
-        yield from ("", layout.heading("Between runs"))
-        yield from (line for it in shifts for line in layout.paragraph("", it, width))
+        yield from ("", terminal.heading("Between runs"))
+        yield from (line for it in shifts for line in terminal.paragraph("", it, width))
     legend = (
         f"Cells hold r [95% interval]. * is p < {analysis.p_for_r:.3g} (Bonferroni). ▲ and ▼ are "
         "a category's highest and lowest. A small group's r is lower for its size alone, so "
         f"compare groups like for like. α is Krippendorff's, {analysis.method.level}."
     )
-    yield from layout.note_lines([legend, *findings.cautions()], width)
+    yield from terminal.note_lines([legend, *findings.cautions()], width)
 
 
 def _category(
@@ -75,9 +75,9 @@ def _category(
                 rows[-1].append(UNDEFINED)
                 if alignment.items or analysis.everyone.alignments[target].items:
                     reasons.setdefault((group.name, found.reason), []).append(target)
-    yield from layout.table(rows, width)
+    yield from terminal.table(rows, width)
     for (name, reason), figures in reasons.items():
-        yield from layout.paragraph("  ", f"{name}, {', '.join(figures)}: {reason}.", width)
+        yield from terminal.paragraph("  ", f"{name}, {', '.join(figures)}: {reason}.", width)
 
 
 def _shifts(analysis: Analysis) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from fairshot_core.stats.resampling import Interval
+from fairshot_core.stats.bootstrap import Interval
 from fairshot_evaluator.positionality.analysis import Analysis, Comparison
 from fairshot_evaluator.positionality.stats.matched import Difference
 from fairshot_evaluator.wording import counted

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from fairshot_core.tables import write_table
 from fairshot_evaluator.report.outline import outline
-from fairshot_evaluator.report.page import write_page
 from fairshot_evaluator.report.spreadsheet import COLUMNS, spreadsheet_rows
+from fairshot_evaluator.reports import write_page
 from fairshot_evaluator.runs.results import Evaluation
 
 __all__ = ["write_reports"]

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from fairshot_core.stats import GroupFigures, Verdict
-from fairshot_core.stats.resampling import Interval
-from fairshot_evaluator.runs.gravity import gravity
-from fairshot_evaluator.runs.results import Run
-from fairshot_evaluator.runs.setups import series_of
+from fairshot_core.stats.bootstrap import Interval
+from fairshot_evaluator.runs.results import Run, gravity, series_of
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_core.stats import GroupFigures, Verdict
 from fairshot_core.stats.counts import comparable
 from fairshot_evaluator.report.contenders import Contender, Judgement, on_same_rows
-from fairshot_evaluator.report.page.text import listed, name, percent, quoted
+from fairshot_evaluator.reports.text import listed, name, percent, quoted
 from fairshot_evaluator.wording import counted, unanswered_part
 
 

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from fairshot_evaluator.report.contenders import Contender, contenders_of, ranked
 from fairshot_evaluator.report.finding import finding
-from fairshot_evaluator.report.page.blocks import Block, Cautions, Fold, Page, Paragraph, Section
-from fairshot_evaluator.report.page.text import listed, name, quoted
 from fairshot_evaluator.report.sections import evidence, labels, mistakes
 from fairshot_evaluator.report.sections.glossary import glossary
 from fairshot_evaluator.report.sections.groups import ALL_RATES, by_group
@@ -13,6 +11,8 @@ from fairshot_evaluator.report.sections.overview import overview
 from fairshot_evaluator.report.sections.paper import paper_tables
 from fairshot_evaluator.report.sections.shots import shot_sources
 from fairshot_evaluator.report.sections.usage import usage_table
+from fairshot_evaluator.reports.document import Block, Cautions, Fold, Page, Paragraph, Section
+from fairshot_evaluator.reports.text import listed, name, quoted
 from fairshot_evaluator.runs.results import Evaluation
 from fairshot_evaluator.wording import counted
 

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
@@ -19,17 +19,48 @@ from fairshot_core.columns import (
     require_column,
 )
 from fairshot_core.config import Columns
+from fairshot_core.datasets import distinct_ids
 from fairshot_core.errors import InputError
-from fairshot_core.ids import distinct_ids
-from fairshot_core.labels import read_labels, spell_labels, warn_of_stray_rows
-from fairshot_core.memberships import read_groups
+from fairshot_core.labels import read_groups, read_labels, spell_labels, warn_of_stray_rows
 from fairshot_core.names import Names, name_key, tidy_name
+from fairshot_core.records import Dataset
 from fairshot_core.stats import Outcomes
 from fairshot_core.tables import Table, as_table, write_table
-from fairshot_core.tables.cells import clean_cell
-from fairshot_evaluator.limits import check_size
-from fairshot_evaluator.replaying.protocol import FILTERED
+from fairshot_core.tables.table import clean_cell
+from fairshot_evaluator.replay.client import FILTERED
 from fairshot_evaluator.runs.results import Row, Run
+
+MAX_ATTRIBUTES = 20
+MAX_COMBINATIONS = 5_000
+MAX_CELLS = 500_000
+
+
+def check_size(source: str, *, labels: int, groups: Mapping[str, Sequence[str | None]]) -> None:
+    """Refuse more attributes, combinations of groups or cells than can be measured and read."""
+    named, remedy = listed(list(groups), limit=5), "Name fewer, or others, with --group-column."
+    if len(groups) > MAX_ATTRIBUTES:
+        raise InputError(
+            f"{source} has {len(groups):,} group columns ({named}), and the limit is "
+            f"{MAX_ATTRIBUTES}. {remedy}"
+        )
+    combinations = len(set(zip(*groups.values(), strict=True)))
+    if len(groups) > 1 and combinations > MAX_COMBINATIONS:
+        raise InputError(
+            f"{source}: the group columns {named} make {combinations:,} combinations, and the "
+            f"limit is {MAX_COMBINATIONS:,}. {remedy}"
+        )
+    if labels * combinations > MAX_CELLS:
+        raise InputError(
+            f"{source}: {labels:,} labels and the {combinations:,} groups of {named} make "
+            f"{labels * combinations:,} cells, and the limit is {MAX_CELLS:,}. {remedy}"
+        )
+
+
+def check_dataset(dataset: Dataset) -> None:
+    rows = dataset.examples
+    groups = {name: [row.groups.get(name) for row in rows] for name in dataset.attributes}
+    check_size(dataset.source, labels=len({row.label for row in rows}), groups=groups)
+
 
 PREDICTION = "prediction"
 ERROR = "error"

@@ -1,15 +1,170 @@
 """What `eval`, `score` and `baseline` give back."""
 
+import json
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
 
 from fairshot_core.records import Dataset, Example, Groups
-from fairshot_core.stats import Figures, Outcomes, Scoring, figures_as_json, measure
-from fairshot_evaluator.replaying.protocol import FILTERED, Answer, TaskInfo
-from fairshot_evaluator.replaying.results import Results
-from fairshot_evaluator.runs.spread import over_seeds
+from fairshot_core.stats import (
+    Figures,
+    GroupFigures,
+    Outcomes,
+    Scoring,
+    Verdict,
+    figures_as_json,
+    measure,
+)
+from fairshot_evaluator.replay.client import FILTERED, Answer, TaskInfo
+from fairshot_evaluator.replay.replayer import Results
+from fairshot_selectors.strategies import ZERO_SHOT
+
+_MILDEST_FIRST = [
+    None,
+    Verdict.WITHIN_TOLERANCE,
+    Verdict.INCONCLUSIVE,
+    Verdict.GAP_DETECTED,
+    Verdict.EXCEEDS_TOLERANCE,
+]
+
+
+def gravity(groups: GroupFigures) -> tuple[int, float, float]:
+    """By the verdict, then by the gap that is certain, then by the gap that was seen."""
+    verdict, bounds = groups.assessment.verdict, groups.assessment.gap_bounds
+    gap = groups.leading_gap
+    certain, seen = bounds[0] if bounds else 0, gap.size if gap else 0
+    return _MILDEST_FIRST.index(verdict), certain, seen
+
+
+def gravest_attribute(*seeds: Figures) -> str:
+    attributes = [item for figures in seeds for item in figures.attributes.items()]
+    return max(attributes, key=lambda item: gravity(item[1]))[0]
+
+
+_EARLIER = re.compile(r" \(earlier(?: \d+)?\)$")
+"""The end of a superseded run's name."""
+
+_OF_ONE_SEED = {"seed", "setup", "predictions"}
+_NOT_COMPARED = {
+    *("strategy", "seed"),  # A name gives the first, and the second is chance.
+    *("columns", "groups"),  # The pool's hash has their effect.
+    *("rollout", "tolerance", "min_support", "window", "store_text"),  # They change no answer.
+}
+_AXES = {"backend": "backend", "model": "backend", "k": "k", "attribute_prompt": "attribute-prompt"}
+"""The settings that a sweep varies, and what a name calls each."""
+
+
+def series_of(runs: Sequence["Run"]) -> list[tuple[str, list["Run"]]]:
+    """The runs that differ only in their seed, one for each seed, with a name for them all."""
+    by_setup: dict[str, dict[object, Run]] = defaultdict(dict)
+    for run in runs:
+        by_seed, seed = by_setup[_without_seed(run)], run.settings.get("seed")
+        twin = by_seed.setdefault(seed, run)
+        if twin.settings.get("setup") != run.settings.get("setup"):
+            # Only the proxy's hash tells them apart, as when the backend has moved.
+            by_setup[twin.name], by_seed[seed] = {seed: twin}, run
+        elif run.figures.errors <= twin.figures.errors:
+            by_seed[seed] = run
+    series = [list(by_seed.values()) for by_seed in by_setup.values()]
+    names = [_stem(same[0]) if len(same) > 1 else same[0].name for same in series]
+    uses = Counter(names)
+    return [
+        (f"{name} ({_seeds(same)})" if uses[name] > 1 and len(same) > 1 else name, same)
+        for name, same in zip(names, series, strict=True)
+    ]
+
+
+def unnamed_differences(runs: Sequence["Run"]) -> list[str]:
+    """The settings in which current runs differ, although no sweep or preset asked for it."""
+    values = defaultdict(set)
+    for run in runs:
+        # A baseline's hash of the pool is not the proxy's, and a preset sets nearly everything.
+        kind = "baseline" in run.settings, run.settings.get("preset")
+        for key, value in _conditions(run).items():
+            if not run.earlier and not _goes_by_name(run, key):
+                values[key, kind].add(json.dumps(value, sort_keys=True))
+    return sorted({key for (key, _), seen in values.items() if len(seen) > 1})
+
+
+def _without_seed(run: "Run") -> str:
+    if run.settings.get("seed") is None or "baseline" in run.settings:
+        return run.name
+    settings = {key: it for key, it in run.settings.items() if key not in _OF_ONE_SEED}
+    scoring = run.figures.scoring
+    name = _EARLIER.sub("", _stem(run))
+    measured = [scoring.tolerance, scoring.min_support, run.attributes]
+    return json.dumps([name, run.earlier, settings, _conditions(run), measured], sort_keys=True)
+
+
+def _conditions(run: "Run") -> dict[str, Any]:
+    """As far as they were recorded."""
+    task = {key: it for key, it in run.task.get("settings", {}).items() if key not in _NOT_COMPARED}
+    recorded = {**run.task, **run.settings}
+    return task | {
+        key: recorded[key] for key in ("pool", "request", "backend", "model") if key in recorded
+    }
+
+
+def _goes_by_name(run: "Run", key: str) -> bool:
+    if key == "k" and run.settings.get("strategy") == ZERO_SHOT:
+        return True
+    return key in _AXES and f" {_AXES[key]}=" in run.name
+
+
+def _stem(run: "Run") -> str:
+    return re.sub(rf" seed={run.settings['seed']}\b", "", run.name)
+
+
+def _seeds(runs: Sequence["Run"]) -> str:
+    return "seeds " + ", ".join(str(run.settings["seed"]) for run in runs)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Spread:
+    mean: float
+    sd: float
+    """The sample standard deviation."""
+    min: float
+    max: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Series:
+    """Runs that differ only in their seed."""
+
+    name: str
+    seeds: list[int]
+    macro_f1: Spread | None
+    attribute: str
+    """The one with the gravest verdict in any seed, which `one_minus_gap` is of."""
+    one_minus_gap: Spread | None
+
+
+def over_seeds(runs: Sequence["Run"]) -> list[Series]:
+    return [_series(name, same) for name, same in series_of(runs) if len(same) > 1]
+
+
+def _series(name: str, runs: Sequence["Run"]) -> Series:
+    attribute = gravest_attribute(*(run.figures for run in runs))
+    return Series(
+        name=name,
+        seeds=[run.settings["seed"] for run in runs],
+        macro_f1=_spread([run.figures.macro_f1 for run in runs]),
+        attribute=attribute,
+        one_minus_gap=_spread([run.figures.attributes[attribute].one_minus_gap for run in runs]),
+    )
+
+
+def _spread(figures: Sequence[float | None]) -> Spread | None:
+    values = [it for it in figures if it is not None]
+    if len(values) < len(figures):
+        return None
+    return Spread(mean=fmean(values), sd=stdev(values), min=min(values), max=max(values))
+
 
 JSON_SCHEMA = 1
 

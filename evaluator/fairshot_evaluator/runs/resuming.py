@@ -10,9 +10,8 @@ from filelock import FileLock, Timeout
 
 from fairshot_core.records import Dataset
 from fairshot_core.storage import create_folder
-from fairshot_evaluator.replaying.journal import Journal
-from fairshot_evaluator.runs.manifest import rows_digest
-from fairshot_evaluator.runs.run_folder import safe_name
+from fairshot_evaluator.replay.replayer import Journal
+from fairshot_evaluator.runs.folder import rows_digest, safe_name
 from fairshot_evaluator.sweeping.plans import Plan, digest
 
 _ANSWERS = ".answers"

@@ -6,8 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from fairshot_core.records import Dataset
-from fairshot_evaluator.replaying.journal import Journal
-from fairshot_evaluator.replaying.replay import shuffled_rows
+from fairshot_evaluator.replay.replayer import Journal, shuffled_rows
 from fairshot_evaluator.runs.results import JSON_SCHEMA
 from fairshot_evaluator.sweeping.plans import Plan
 from fairshot_evaluator.sweeping.usage import cost_of, reasons_by_default

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from fairshot_core.records import Dataset, Example
 from fairshot_core.stats import Scoring, measure
-from fairshot_evaluator.replaying.failures import Failure
-from fairshot_evaluator.replaying.journal import Journal
-from fairshot_evaluator.replaying.protocol import Answer
-from fairshot_evaluator.replaying.replay import shuffled_rows
+from fairshot_evaluator.replay.client import Answer
+from fairshot_evaluator.replay.replayer import Journal, shuffled_rows
+from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.runs.results import Replayed, Row, Run, outcomes_of, readable_figures
 from fairshot_evaluator.sweeping.plans import Plan
 from fairshot_evaluator.sweeping.usage import usage_of

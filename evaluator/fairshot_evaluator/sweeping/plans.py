@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any
 
-from fairshot_evaluator.replaying.protocol import SetupInfo
-from fairshot_evaluator.replaying.replay import Replayer
+from fairshot_evaluator.replay.client import SetupInfo
+from fairshot_evaluator.replay.replayer import Replayer
 from fairshot_evaluator.sweeping.presets import check_embedder
 from fairshot_evaluator.sweeping.sweeps import Variant
 from fairshot_selectors.strategies import ZERO_SHOT

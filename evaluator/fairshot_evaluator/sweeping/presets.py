@@ -6,7 +6,7 @@ from typing import Any
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.names import name_key
-from fairshot_evaluator.replaying.protocol import SetupInfo
+from fairshot_evaluator.replay.client import SetupInfo
 
 PAPER = "paper"
 PAPER_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"

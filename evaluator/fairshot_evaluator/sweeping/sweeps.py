@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, TypeVar
 
 from fairshot_core.errors import ConfigError, unknown
-from fairshot_evaluator.replaying.protocol import SetupInfo
+from fairshot_evaluator.replay.client import SetupInfo
 from fairshot_evaluator.sweeping.presets import PAPER, PAPER_STRATEGIES, paper_settings
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fairshot_evaluator.replaying.protocol import Answer, SetupInfo
+from fairshot_evaluator.replay.client import Answer, SetupInfo
 from fairshot_evaluator.runs.results import Usage
 
 _PRICE_TABLE = "model_prices_and_context_window_backup.json"

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from fairshot_evaluator.replaying.classification import Classification
-from fairshot_evaluator.terminal.layout import note_lines, table
+from fairshot_evaluator.classification import Classification
+from fairshot_evaluator.reports.terminal import note_lines, table
 from fairshot_evaluator.wording import counted, warned
 
 

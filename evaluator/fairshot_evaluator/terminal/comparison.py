@@ -7,8 +7,8 @@ from rich.text import Text
 
 from fairshot_core.stats.paired import Change
 from fairshot_evaluator.deciding.comparison import Comparison, Flip
-from fairshot_evaluator.terminal.layout import facts, heading, joined, note_lines, table
-from fairshot_evaluator.terminal.numbers import figure, p_value
+from fairshot_evaluator.reports.terminal import facts, heading, joined, note_lines, table
+from fairshot_evaluator.reports.text import figure, p_value
 from fairshot_evaluator.wording import counted, stray_groups
 
 _LONGEST_TEXT = 160

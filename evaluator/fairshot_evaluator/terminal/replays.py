@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from fairshot_core.stats import Figures
-from fairshot_evaluator.runs.gravity import gravest_attribute
-from fairshot_evaluator.runs.results import Evaluation, Run
-from fairshot_evaluator.runs.spread import Spread, over_seeds
+from fairshot_evaluator.reports.terminal import paragraph, table
+from fairshot_evaluator.reports.text import UNDEFINED_NUMBERS, figure
+from fairshot_evaluator.runs.results import Evaluation, Run, Spread, gravest_attribute, over_seeds
 from fairshot_evaluator.sweeping.estimates import Estimate, total
-from fairshot_evaluator.terminal.layout import paragraph, table
-from fairshot_evaluator.terminal.numbers import UNDEFINED, figure
 
 _PRICES = "For a cost, give the backend `input_price` and `output_price`."
 
@@ -108,11 +106,14 @@ def _usage(runs: Sequence[Run]) -> tuple[str, list[list[str]], str]:
         [
             name,
             *(
-                _count(n) if it.prompt_tokens else UNDEFINED
+                _count(n) if it.prompt_tokens else UNDEFINED_NUMBERS
                 for n in (it.prompt_tokens, it.completion_tokens)
             ),
             _cost(it.cost),
-            *(UNDEFINED if s is None else f"{s:.3f} s" for s in (it.latency_p50, it.latency_p95)),
+            *(
+                UNDEFINED_NUMBERS if s is None else f"{s:.3f} s"
+                for s in (it.latency_p50, it.latency_p95)
+            ),
         ]
         for name, it in used
     ]
@@ -136,7 +137,7 @@ def _pair(figures: Figures | None, attribute: str) -> Iterator[str]:
 
 
 def _spread(it: Spread | None) -> str:
-    return f"{it.mean:.3f} ± {it.sd:.3f} [{it.min:.3f}, {it.max:.3f}]" if it else UNDEFINED
+    return f"{it.mean:.3f} ± {it.sd:.3f} [{it.min:.3f}, {it.max:.3f}]" if it else UNDEFINED_NUMBERS
 
 
 def _count(number: int) -> str:
@@ -145,5 +146,5 @@ def _count(number: int) -> str:
 
 def _cost(dollars: float | None) -> str:
     if dollars is None:
-        return UNDEFINED
+        return UNDEFINED_NUMBERS
     return f"${dollars:,.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"

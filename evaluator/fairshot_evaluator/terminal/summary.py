@@ -7,12 +7,11 @@ from rich.text import Text
 
 from fairshot_core.columns import listed
 from fairshot_core.stats import Cell, Figures, Gap, GroupFigures, Verdict
-from fairshot_core.stats.resampling import Interval
-from fairshot_evaluator.runs.gravity import gravest_attribute
-from fairshot_evaluator.runs.results import Evaluation, Run
-from fairshot_evaluator.terminal.layout import facts, heading, joined, note_lines, table
+from fairshot_core.stats.bootstrap import Interval
+from fairshot_evaluator.reports.terminal import facts, heading, joined, note_lines, table
+from fairshot_evaluator.reports.text import UNDEFINED_NUMBERS, estimate, figure, p_value
+from fairshot_evaluator.runs.results import Evaluation, Run, gravest_attribute
 from fairshot_evaluator.terminal.notes import group_notes, run_notes
-from fairshot_evaluator.terminal.numbers import UNDEFINED, estimate, figure, p_value
 from fairshot_evaluator.terminal.rows_needed import rows_needed_words
 from fairshot_evaluator.wording import counted
 
@@ -129,7 +128,11 @@ def _recall_rows(figures: Figures, groups: GroupFigures) -> list[list[str]]:
     return [
         ["Recall (rows)", "All rows", *names],
         *(
-            [each.label, _recall(each), *(shown.get((each.label, n), UNDEFINED) for n in names)]
+            [
+                each.label,
+                _recall(each),
+                *(shown.get((each.label, n), UNDEFINED_NUMBERS) for n in names),
+            ]
             for each in figures.labels
         ),
     ]
@@ -157,7 +160,7 @@ def _comparison(runs: Iterable[Run], width: int) -> list[str]:
         if groups.main is not groups:
             strays = listed(list(groups.assessment.strays), limit=3)
             caveats.setdefault(f"1-GAP without {strays}", []).append(run.name)
-        rows.append([run.name, f1, evenness, groups.assessment.verdict or UNDEFINED])
+        rows.append([run.name, f1, evenness, groups.assessment.verdict or UNDEFINED_NUMBERS])
         if len(figures.attributes) > 1:
             caveats.setdefault(f"By {attribute}, the gravest attribute", []).append(run.name)
         if figures.errors:

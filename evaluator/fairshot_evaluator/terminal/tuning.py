@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from fairshot_evaluator.reports.terminal import heading, joined, note_lines, paragraph, table
+from fairshot_evaluator.reports.text import UNDEFINED_NUMBERS, figure
 from fairshot_evaluator.runs.results import Run
-from fairshot_evaluator.terminal.layout import heading, joined, note_lines, paragraph, table
-from fairshot_evaluator.terminal.numbers import UNDEFINED, figure
 from fairshot_evaluator.tuning import wording
 from fairshot_evaluator.tuning.outcome import Outcome
 
@@ -40,4 +40,4 @@ def render_tuning(outcome: Outcome, runs: Sequence[Run], width: int) -> Text:
 
 
 def _between(interval: tuple[float, float] | None) -> str:
-    return UNDEFINED if interval is None else " to ".join(figure(it, 2) for it in interval)
+    return UNDEFINED_NUMBERS if interval is None else " to ".join(figure(it, 2) for it in interval)

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from fairshot_core.errors import RunStoppedError
 from fairshot_core.records import Example
-from fairshot_evaluator.replaying.failures import Failure
-from fairshot_evaluator.replaying.journal import Journal
-from fairshot_evaluator.replaying.protocol import Answer, SetupInfo
-from fairshot_evaluator.replaying.replay import Replayer
+from fairshot_evaluator.replay.client import Answer, SetupInfo
+from fairshot_evaluator.replay.replayer import Journal, Replayer
+from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.tuning.prompts import Prompt
 
 _MOST_FAILED_SHARE, _FAILURES_FORGIVEN = 0.05, 3

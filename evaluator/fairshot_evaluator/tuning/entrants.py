@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from fairshot_core.stats import Figures, Scoring, measure
-from fairshot_evaluator.replaying.failures import Failure
-from fairshot_evaluator.replaying.protocol import Answer
+from fairshot_evaluator.replay.client import Answer
+from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.runs.results import Row, outcomes_of
 from fairshot_evaluator.tuning import combining
 from fairshot_evaluator.tuning.combining import Combiner, Sources

@@ -6,7 +6,7 @@ import numpy as np
 
 from fairshot_core.progress import Progress
 from fairshot_core.records import Example
-from fairshot_selectors.decision.probe_training import train_probe
+from fairshot_selectors.decision.pool_model import train_probe
 from fairshot_selectors.decision.rule import Numbers, pool_says
 from fairshot_selectors.selector import Selector
 

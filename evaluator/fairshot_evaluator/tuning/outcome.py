@@ -6,8 +6,8 @@ from operator import attrgetter
 from typing import Any
 
 from fairshot_core.stats import Scoring, measure
-from fairshot_evaluator.replaying.failures import Failure
-from fairshot_evaluator.replaying.protocol import Answer
+from fairshot_evaluator.replay.client import Answer
+from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run, outcomes_of
 from fairshot_evaluator.tuning.choosing import Choice
 from fairshot_evaluator.tuning.entrants import POOL_ALONE, Entrant

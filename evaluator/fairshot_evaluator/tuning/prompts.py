@@ -10,7 +10,7 @@ from typing import Any, Self, get_args
 from fairshot_core.config import PromptStyle, Retrieval
 from fairshot_core.errors import ConfigError
 from fairshot_core.records import Example
-from fairshot_evaluator.replaying.protocol import SetupInfo
+from fairshot_evaluator.replay.client import SetupInfo
 from fairshot_evaluator.tuning.options import Options
 from fairshot_selectors.reweighing import Cell, cell_of
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, retrieves

@@ -4,21 +4,23 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fairshot_core.stats.resampling import holding
+from fairshot_core.stats.bootstrap import holding
 from fairshot_evaluator.report.contenders import contenders_of
-from fairshot_evaluator.report.page.blocks import (
+from fairshot_evaluator.report.sections.overview import overview
+from fairshot_evaluator.reports.document import (
     Block,
     Cautions,
     Cell,
     Fold,
     Page,
     Paragraph,
+    Point,
+    Scatter,
     Section,
     Table,
+    pareto_front,
 )
-from fairshot_evaluator.report.page.scatter import Point, Scatter, pareto_front
-from fairshot_evaluator.report.page.text import name, percent
-from fairshot_evaluator.report.sections.overview import overview
+from fairshot_evaluator.reports.text import name, percent
 from fairshot_evaluator.runs.results import Run
 from fairshot_evaluator.tuning import wording
 from fairshot_evaluator.tuning.entrants import Entrant

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fairshot_core.datasets import TRAIN, split_examples
 from fairshot_core.duplicates import duplicate_families
 from fairshot_core.errors import InputError
 from fairshot_core.names import text_key
 from fairshot_core.records import Dataset, Example
-from fairshot_core.splitting import TRAIN, split_examples
 from fairshot_evaluator.tuning.evidence import Evidence
 from fairshot_selectors.reweighing import Cell, cell_of
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fairshot_core.records import Dataset
-from fairshot_evaluator.replaying.failures import Failure
-from fairshot_evaluator.replaying.protocol import Answer
+from fairshot_evaluator.replay.client import Answer
+from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.tuning import entrants
 from fairshot_evaluator.tuning.asking import Asker
 from fairshot_evaluator.tuning.choosing import choose

@@ -6,10 +6,10 @@ from typing import Self
 
 from fairshot_core.config import TaskConfig
 from fairshot_core.stats import Assessment, Cell, Counts, Gap, Scoring, Verdict
+from fairshot_core.stats.bootstrap import Interval, holding
 from fairshot_core.stats.counts import comparable
-from fairshot_core.stats.f1 import beats_chance, chance_macro_f1, macro_f1_interval
 from fairshot_core.stats.gaps import gap_when_answered, largest_gap_among
-from fairshot_core.stats.resampling import Interval, holding
+from fairshot_core.stats.metrics import beats_chance, chance_macro_f1, macro_f1_interval
 from fairshot_core.stats.verdict import assess
 from fairshot_proxy.dashboard.trend import Period
 from fairshot_proxy.metrics.bounding import OTHER

@@ -24,7 +24,7 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import InvalidatePoolError
 from sqlalchemy.types import NullType
 
-from fairshot_core.config.addresses import shown
+from fairshot_core.config.values import shown
 from fairshot_core.errors import ConfigError
 from fairshot_proxy.ledger.database import Access, Database, Transaction, Values
 

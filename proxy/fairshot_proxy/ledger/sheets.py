@@ -12,7 +12,7 @@ from sqlalchemy import select
 from fairshot_core.columns import listed, require_column
 from fairshot_core.config import Columns
 from fairshot_core.errors import InputError
-from fairshot_core.memberships import read_groups
+from fairshot_core.labels import read_groups
 from fairshot_core.names import name_key
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
 from fairshot_core.tables import Table, write_table

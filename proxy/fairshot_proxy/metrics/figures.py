@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from fairshot_core.names import Names, name_key
 from fairshot_core.stats import Cell, Counts, Gap, Tally, gap_bounds, largest_gap, macro_f1
+from fairshot_core.stats.bootstrap import Interval
 from fairshot_core.stats.feedback import Basis, Coverage, bases
 from fairshot_core.stats.gaps import largest_gap_among
-from fairshot_core.stats.resampling import Interval
 from fairshot_core.stats.selection import rate_intervals
 from fairshot_proxy.ledger import tallies
 from fairshot_proxy.ledger.records import FAILED_CALLS, UNGROUPED

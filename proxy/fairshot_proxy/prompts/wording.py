@@ -1,7 +1,7 @@
 """An application's own wording: the task's `match` pattern."""
 
-from fairshot_core.placeholders import fill, literals, placeholders
 from fairshot_core.records import Item
+from fairshot_core.templates import fill, literals, placeholders
 
 
 class Wording:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from fairshot_core.config import TaskConfig
-from fairshot_core.placeholders import fill
 from fairshot_core.records import Example, Groups
+from fairshot_core.templates import fill
 from fairshot_proxy.prompts.shapes import Shape
 from fairshot_proxy.prompts.styles import STYLES
 from fairshot_proxy.prompts.vocabulary import Vocabulary

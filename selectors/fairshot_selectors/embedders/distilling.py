@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fairshot_core.conversions import made_once
+from fairshot_core.pretrained import made_once
 from fairshot_selectors.embedders import minilm
 from fairshot_selectors.embedders.base import Vectors
 from fairshot_selectors.embedders.static import MAX_TOKENS

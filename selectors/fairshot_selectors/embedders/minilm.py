@@ -10,10 +10,15 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fairshot_core.devices import on_best_device, usable_cpus, wanted_device
 from fairshot_core.errors import ModelError
-from fairshot_core.hub import model_file
-from fairshot_core.onnx_sessions import offers_cuda, open_session
+from fairshot_core.pretrained import (
+    model_file,
+    offers_cuda,
+    on_best_device,
+    open_session,
+    usable_cpus,
+    wanted_device,
+)
 from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
 
 Work = TypeVar("Work")

@@ -7,7 +7,7 @@ from pathlib import Path
 from threading import Lock
 
 from fairshot_core.errors import ModelError
-from fairshot_core.hub import model_file
+from fairshot_core.pretrained import model_file
 from fairshot_selectors.digests import digest
 from fairshot_selectors.embedders.base import Embedder, Vectors
 from fairshot_selectors.embedders.sentence import SentenceTransformersEmbedder, prefix_for

@@ -9,9 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fairshot_core.devices import on_best_device
 from fairshot_core.errors import ModelError
-from fairshot_core.hub import model_revision
+from fairshot_core.pretrained import model_revision, on_best_device
 from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
 from fairshot_selectors.openmp import allow_several_runtimes
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fairshot_core.errors import ModelError
-from fairshot_core.hub import reason
+from fairshot_core.pretrained import reason
 from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
 
 if TYPE_CHECKING:

@@ -4,9 +4,8 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fairshot_core.tables.cells import cell_text
 from fairshot_core.tables.header import Row
-from fairshot_core.tables.table import Table
+from fairshot_core.tables.table import Table, cell_text
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ import numpy as np
 from fairshot_core.columns import listed
 from fairshot_core.errors import InputError
 from fairshot_core.names import Names
-from fairshot_core.stats.resampling import Floats
+from fairshot_core.stats.bootstrap import Floats
 from fairshot_evaluator.positionality.reading.cells import number_in
 from fairshot_evaluator.positionality.reading.ratings import Ratings
 from fairshot_evaluator.positionality.reading.scale import Numbering, Scale

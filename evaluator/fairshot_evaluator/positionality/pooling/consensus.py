@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from fairshot_core.stats.resampling import Floats, Integers
+from fairshot_core.stats.bootstrap import Floats, Integers
 from fairshot_evaluator.positionality.pooling.ballots import Ballot
 
 _ROUNDING = 1e-9

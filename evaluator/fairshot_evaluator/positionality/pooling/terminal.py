@@ -5,8 +5,8 @@ from pathlib import Path
 from rich.text import Text
 
 from fairshot_evaluator.positionality.pooling.pool_file import Written
-from fairshot_evaluator.report.page.text import listed
-from fairshot_evaluator.terminal import layout
+from fairshot_evaluator.reports import terminal
+from fairshot_evaluator.reports.text import listed
 from fairshot_evaluator.wording import counted
 
 
@@ -20,12 +20,12 @@ def render_pool(written: Written, path: Path, width: int) -> Text:
         "one.": written.tied,
         "Left out for want of a text, or of ratings that count: {}.": written.left_out,
     }
-    return layout.joined(
+    return terminal.joined(
         [
             f"Wrote {counted(sum(written.labels.values()) + written.tied, 'row')} to {path}. "
             f"Their mean disagreement is {written.disagreement:.2f}.",
-            *layout.table(rows, width),
-            *layout.note_lines(
+            *terminal.table(rows, width),
+            *terminal.note_lines(
                 (it.format(counted(n, "item")) for it, n in notes.items() if n), width
             ),
         ]

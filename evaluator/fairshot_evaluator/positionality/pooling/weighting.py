@@ -8,7 +8,7 @@ import numpy as np
 from fairshot_core.columns import listed
 from fairshot_core.errors import InputError, unknown
 from fairshot_core.names import Names
-from fairshot_core.stats.resampling import Floats, Integers, ratio
+from fairshot_core.stats.bootstrap import Floats, Integers, ratio
 from fairshot_evaluator.positionality.reading.ratings import Category, Ratings
 
 _FEW_PEOPLE = 5

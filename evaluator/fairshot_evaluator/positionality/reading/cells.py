@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 
 from fairshot_core.names import name_key, text_key
-from fairshot_core.tables.cells import cell_text
+from fairshot_core.tables.table import cell_text
 
 _NOTHING = frozenset({"", "na", "n/a", "nan", "null", "<na>", "-", "–", "—", "?", "."})
 _SPREADSHEET_ERROR = re.compile(r"#(n/a|(ref|value|div/0|num|null)!|name\?)")

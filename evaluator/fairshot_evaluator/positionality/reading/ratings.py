@@ -11,7 +11,7 @@ from fairshot_core.columns import require_column
 from fairshot_core.errors import InputError
 from fairshot_core.labels import warn_of_look_alikes
 from fairshot_core.names import Names, name_key, text_key, tidy_name
-from fairshot_core.stats.resampling import Integers
+from fairshot_core.stats.bootstrap import Integers
 from fairshot_core.tables import Table
 from fairshot_evaluator.positionality.reading.cells import groups_in, unwrapped
 from fairshot_evaluator.positionality.reading.layout import Layout, Positions, find_columns

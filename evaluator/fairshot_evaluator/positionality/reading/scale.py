@@ -9,7 +9,7 @@ import numpy as np
 from fairshot_core.columns import listed
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.names import name_key
-from fairshot_core.stats.resampling import Floats
+from fairshot_core.stats.bootstrap import Floats
 from fairshot_evaluator.positionality.reading.cells import is_blank, number_in
 from fairshot_evaluator.positionality.reading.sheet import Column
 from fairshot_evaluator.positionality.reading.wordings import order_of

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fairshot_core.columns import listed, require_column
 from fairshot_core.errors import InputError
 from fairshot_core.names import Names, name_key
-from fairshot_core.stats.resampling import Integers
+from fairshot_core.stats.bootstrap import Integers
 from fairshot_core.tables import Table
 from fairshot_evaluator.positionality.reading.cells import groups_in
 

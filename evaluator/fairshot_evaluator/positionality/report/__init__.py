@@ -11,10 +11,10 @@ from fairshot_evaluator.positionality.report import comparisons, heat_map
 from fairshot_evaluator.positionality.report.disagreements import disagreements
 from fairshot_evaluator.positionality.report.shown import Shown
 from fairshot_evaluator.positionality.report.statement import data_statement, method
-from fairshot_evaluator.report.page.blocks import Cautions, Page, Section
-from fairshot_evaluator.report.page.html import as_html
-from fairshot_evaluator.report.page.markdown import as_markdown
-from fairshot_evaluator.report.page.text import name
+from fairshot_evaluator.reports.document import Cautions, Page, Section
+from fairshot_evaluator.reports.html import as_html
+from fairshot_evaluator.reports.markdown import as_markdown
+from fairshot_evaluator.reports.text import name
 from fairshot_evaluator.wording import counted
 
 __all__ = ["write_report"]

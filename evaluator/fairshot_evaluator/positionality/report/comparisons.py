@@ -8,8 +8,8 @@ from fairshot_evaluator.positionality.analysis import Analysis, Comparison
 from fairshot_evaluator.positionality.report.shown import Shown
 from fairshot_evaluator.positionality.stats.panel import Undefined
 from fairshot_evaluator.positionality.wording import UNDEFINED, between, two_places
-from fairshot_evaluator.report.page.blocks import Block, Cell, Fold, Paragraph, Table
-from fairshot_evaluator.report.page.text import name, quoted
+from fairshot_evaluator.reports.document import Block, Cell, Fold, Paragraph, Table
+from fairshot_evaluator.reports.text import name, quoted
 from fairshot_evaluator.wording import counted
 
 _MOST_IN_FINDING = 2

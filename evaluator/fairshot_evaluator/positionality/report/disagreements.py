@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fairshot_core.stats.resampling import Floats
+from fairshot_core.stats.bootstrap import Floats
 from fairshot_evaluator.positionality.analysis import Group
 from fairshot_evaluator.positionality.findings import Findings
 from fairshot_evaluator.positionality.reading.scale import Numbering
 from fairshot_evaluator.positionality.report.shown import Shown
 from fairshot_evaluator.positionality.targets import Target
 from fairshot_evaluator.positionality.wording import two_places
-from fairshot_evaluator.report.page.blocks import Block, Fold, Heading, Paragraph, Quote
-from fairshot_evaluator.report.page.text import excerpt, name, quoted
+from fairshot_evaluator.reports.document import Block, Fold, Heading, Paragraph, Quote
+from fairshot_evaluator.reports.text import excerpt, name, quoted
 
 _ITEMS_A_GROUP = 5
 _FEWEST_RATINGS = 2  # So that no one person's rating is shown.

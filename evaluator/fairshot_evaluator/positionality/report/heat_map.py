@@ -7,8 +7,8 @@ from fairshot_evaluator.positionality.report.shown import Shown
 from fairshot_evaluator.positionality.stats.correlation import Change
 from fairshot_evaluator.positionality.stats.panel import Undefined
 from fairshot_evaluator.positionality.wording import UNDEFINED, between, p_text, two_places
-from fairshot_evaluator.report.page.blocks import Block, Cell, Paragraph, Table
-from fairshot_evaluator.report.page.text import name, quoted
+from fairshot_evaluator.reports.document import Block, Cell, Paragraph, Table
+from fairshot_evaluator.reports.text import name, quoted
 
 
 def heat_map(shown: Shown) -> Iterator[Block]:

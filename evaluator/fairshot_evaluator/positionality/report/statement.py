@@ -6,8 +6,8 @@ import numpy as np
 
 from fairshot_evaluator.positionality.findings import Findings
 from fairshot_evaluator.positionality.report.shown import Shown
-from fairshot_evaluator.report.page.blocks import Block, Definitions, Heading, Paragraph
-from fairshot_evaluator.report.page.text import excerpt, name, quoted
+from fairshot_evaluator.reports.document import Block, Definitions, Heading, Paragraph
+from fairshot_evaluator.reports.text import excerpt, name, quoted
 from fairshot_evaluator.wording import counted
 
 _LONGEST_NOTE = 5000

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from fairshot_core.stats.resampling import Floats, Integers
+from fairshot_core.stats.bootstrap import Floats, Integers
 from fairshot_evaluator.positionality.stats.panel import Panel, Undefined
 
 Level: TypeAlias = Literal["ordinal", "interval", "nominal"]

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import betainc, ndtri
 
-from fairshot_core.stats.resampling import Floats, Interval, percentile_interval, resamples
+from fairshot_core.stats.bootstrap import Floats, Interval, percentile_interval, resamples
 from fairshot_evaluator.positionality.stats.panel import Undefined
 
 FEWEST_ITEMS = 3

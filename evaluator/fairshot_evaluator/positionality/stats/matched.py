@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from fairshot_core.stats.resampling import Floats, Integers, Interval
+from fairshot_core.stats.bootstrap import Floats, Integers, Interval
 from fairshot_evaluator.positionality.stats.correlation import moments, pearson
 from fairshot_evaluator.positionality.stats.panel import Panel, Undefined
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from fairshot_core.stats.resampling import Floats, Integers
+from fairshot_core.stats.bootstrap import Floats, Integers
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from fairshot_core.stats import GroupFigures, Plan
 from fairshot_evaluator.report.contenders import Contender, Judgement, on_same_rows
 from fairshot_evaluator.report.finding import points, why_unjudged
-from fairshot_evaluator.report.page.blocks import Fact, Facts
-from fairshot_evaluator.report.page.text import between, listed, name, percent, quoted
 from fairshot_evaluator.report.sections.overview import in_words, verdict_on
-from fairshot_evaluator.runs.results import Run
-from fairshot_evaluator.runs.setups import unnamed_differences
+from fairshot_evaluator.reports.document import Fact, Facts
+from fairshot_evaluator.reports.text import between, listed, name, percent, quoted
+from fairshot_evaluator.runs.results import Run, unnamed_differences
 from fairshot_evaluator.wording import (
     counted,
     empty_cells,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fairshot_evaluator.report.page.blocks import Block, Definitions, Paragraph
+from fairshot_evaluator.reports.document import Block, Definitions, Paragraph
 
 _OF_QUALITY = [
     (

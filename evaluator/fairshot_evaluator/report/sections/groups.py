@@ -6,10 +6,9 @@ from math import inf
 from typing import TypeAlias
 
 from fairshot_core.stats import Figures, GroupFigures, Rates
-from fairshot_evaluator.report.page.blocks import Block, Cell, Fold, Heading, Paragraph, Table
-from fairshot_evaluator.report.page.grid import grid
-from fairshot_evaluator.report.page.text import UNDEFINED, listed, name, percent
 from fairshot_evaluator.report.sections.evidence import judgement
+from fairshot_evaluator.reports.document import Block, Cell, Fold, Heading, Paragraph, Table, grid
+from fairshot_evaluator.reports.text import UNDEFINED, listed, name, percent
 
 _KEPT = "the largest gap, then the widest among cells with enough rows (report.csv has all)"
 _OtherRate: TypeAlias = tuple[str, str, Callable[[Rates], tuple[float | None, int]]]

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from fairshot_core.stats import Confusion, Figures
-from fairshot_evaluator.report.page.blocks import Block, Cell, Table
-from fairshot_evaluator.report.page.text import name, percent
+from fairshot_evaluator.reports.document import Block, Cell, Table
+from fairshot_evaluator.reports.text import name, percent
 
 _MOST_LABELS, _MOST_CONFUSIONS = 20, 8
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from fairshot_core.stats import Confusion
-from fairshot_core.stats.columns import CROSS
-from fairshot_evaluator.report.page.blocks import Block, Fold, Paragraph, Quote
-from fairshot_evaluator.report.page.text import excerpt, name, quoted
+from fairshot_core.stats.counts import CROSS
+from fairshot_evaluator.reports.document import Block, Fold, Paragraph, Quote
+from fairshot_evaluator.reports.text import excerpt, name, quoted
 from fairshot_evaluator.runs.results import Row, Run
 from fairshot_evaluator.wording import counted
 

@@ -5,9 +5,16 @@ from typing import Literal
 
 from fairshot_core.stats import Verdict
 from fairshot_evaluator.report.contenders import Contender, Estimate
-from fairshot_evaluator.report.page.blocks import Block, Cell, Paragraph, Table
-from fairshot_evaluator.report.page.scatter import Point, Scatter, pareto_front
-from fairshot_evaluator.report.page.text import UNDEFINED, between, listed, name, percent, quoted
+from fairshot_evaluator.reports.document import (
+    Block,
+    Cell,
+    Paragraph,
+    Point,
+    Scatter,
+    Table,
+    pareto_front,
+)
+from fairshot_evaluator.reports.text import UNDEFINED, between, listed, name, percent, quoted
 
 _CROWD, _NAMED_IN_A_CROWD = 12, 3
 _NEAR = 0.15

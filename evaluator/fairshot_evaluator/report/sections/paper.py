@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from fairshot_evaluator.report.contenders import Contender
-from fairshot_evaluator.report.page.blocks import Block, Cell, Table
-from fairshot_evaluator.report.page.text import UNDEFINED, between, name, percent
+from fairshot_evaluator.reports.document import Block, Cell, Table
+from fairshot_evaluator.reports.text import UNDEFINED, between, name, percent
 
 _MOST_COLUMNS = 4
 _VARIED = ("backend", "k", "temperature", "attribute_prompt", "preset")

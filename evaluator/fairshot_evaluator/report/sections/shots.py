@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from fairshot_core.records import Example
-from fairshot_evaluator.report.page.blocks import Block, Cell, Paragraph
-from fairshot_evaluator.report.page.grid import grid
-from fairshot_evaluator.report.page.text import listed, name, percent, quoted
+from fairshot_evaluator.reports.document import Block, Cell, Paragraph, grid
+from fairshot_evaluator.reports.text import listed, name, percent, quoted
 from fairshot_evaluator.runs.results import Row, Run
 from fairshot_evaluator.wording import counted
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
 from fairshot_evaluator.report.contenders import Contender
-from fairshot_evaluator.report.page.blocks import Block, Cell, Table
-from fairshot_evaluator.report.page.text import UNDEFINED, name
+from fairshot_evaluator.reports.document import Block, Cell, Table
+from fairshot_evaluator.reports.text import UNDEFINED, name
 from fairshot_evaluator.runs.results import Usage
 
 _COLUMNS = ["Run", "Tokens a row", "Cost of 1,000 rows", "Latency"]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fairshot_core.onnx_sessions import open_session
+from fairshot_core.pretrained import open_session
 from fairshot_proxy.backends.embedded.hardware import share_out_cpus
 
 UNSEEN = -1

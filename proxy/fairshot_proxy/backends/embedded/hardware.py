@@ -1,6 +1,6 @@
 """Whether the embedded model has a GPU to try, and how it shares out the CPUs."""
 
-from fairshot_core.devices import usable_cpus
+from fairshot_core.pretrained import usable_cpus
 
 
 def has_cuda() -> bool:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fairshot_core.devices import on_best_device
 from fairshot_core.errors import FairshotError, ModelError
+from fairshot_core.pretrained import on_best_device
 from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy.backends.embedded.batching import Batcher
 from fairshot_proxy.backends.embedded.conversion.store import converted

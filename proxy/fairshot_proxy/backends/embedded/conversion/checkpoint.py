@@ -8,7 +8,7 @@ import numpy as np
 from safetensors import safe_open
 
 from fairshot_core.errors import ModelError
-from fairshot_core.hub import model_file
+from fairshot_core.pretrained import model_file
 
 # numpy has no bfloat16, so that type is read as its bits.
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}

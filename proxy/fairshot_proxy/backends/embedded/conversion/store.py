@@ -5,8 +5,8 @@ from functools import lru_cache, partial
 from hashlib import file_digest, sha256
 from pathlib import Path
 
-from fairshot_core.conversions import made_once
 from fairshot_core.errors import ModelError
+from fairshot_core.pretrained import made_once
 from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy.backends.embedded.conversion.checkpoint import Checkpoint
 

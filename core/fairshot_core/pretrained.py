@@ -1,0 +1,214 @@
+"""Pretrained models: fetched once, and kept in the user's cache folder."""
+
+import json
+import logging
+import math
+import os
+import shutil
+import sys
+import zlib
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from fairshot_core.errors import ConfigError, ModelError, unknown
+
+# A publisher can change a model under its name, and with it every answer and every vector.
+_PINNED = {
+    "Xenova/all-MiniLM-L6-v2": "751bff37182d3f1213fa05d7196b954e230abad9",
+    "google/flan-t5-base": "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
+}
+
+
+def converted_models_folder() -> Path:
+    """Where models go once they are converted. Downloads stay in Hugging Face's own cache."""
+    chosen = os.environ.get("FAIRSHOT_MODELS")
+    return Path(chosen) if chosen else user_cache_path("fairshot") / "models"
+
+
+def model_file(repository: str, filename: str) -> Path:
+    """One file of a hub model. Only its first use needs the network, and shows a progress bar."""
+    revision = model_revision(repository)
+    if revision and (path := _cache(repository) / "snapshots" / revision / filename).is_file():
+        return path
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, filename, revision=revision))
+    # The hub client lets errors of several HTTP libraries through, with no common base.
+    except Exception as error:
+        raise ModelError(
+            f"Cannot download {filename} of the model {repository!r} ({type(error).__name__}). "
+            "Check the name and the connection to huggingface.co, or name a local folder."
+        ) from error
+
+
+def model_revision(repository: str) -> str | None:
+    """The commit to load: a default model's pinned one, or else the one downloaded before."""
+    if repository in _PINNED:
+        return _PINNED[repository]
+    try:
+        return (_cache(repository) / "refs" / "main").read_text(encoding="utf-8").strip()
+    except (OSError, ValueError):
+        return None
+
+
+def reason(error: Exception) -> str:
+    """What a library said while it loaded a model, without the stack that may follow."""
+    return str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
+
+
+def _cache(repository: str) -> Path:
+    """By the cache's documented layout, since the client's own look-up takes 0.2 s to import."""
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE, "--".join(["models", *repository.split("/")]))
+
+
+logger = logging.getLogger(__name__)
+
+_CHECKSUMS = "checksums.json"
+
+
+def made_once(name: str, write: Callable[[Path], None]) -> Path:
+    """The folder `name`, which `write` fills if it is missing or damaged.
+
+    Safe when several processes call it at once, or one is killed. A model that has been made
+    needs neither the network nor a folder that can be written to.
+    """
+    folder = converted_models_folder() / name
+    try:
+        if not _is_intact(folder):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder.with_name(f"{name}.lock")):
+                if not _is_intact(folder):
+                    _make(folder, write)
+    except OSError as error:
+        raise ModelError(
+            f"Cannot convert the model {name!r}: {error}. Converted models are kept in "
+            f"{folder.parent}; set FAIRSHOT_MODELS to use another folder."
+        ) from error
+    return folder
+
+
+def _make(folder: Path, write: Callable[[Path], None]) -> None:
+    # Only the lock's holder writes here, so whatever is found was left by a killed process.
+    scratch = folder.with_name(f"{folder.name}.tmp")
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    try:
+        if folder.exists():
+            logger.warning("The converted model in %s is damaged. Converting it again.", folder)
+            shutil.rmtree(folder)
+        write(scratch)
+        checksums = {path.name: _checksum(path) for path in scratch.iterdir()}
+        (scratch / _CHECKSUMS).write_text(json.dumps(checksums), encoding="utf-8")
+        scratch.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _is_intact(folder: Path) -> bool:
+    """Checked in full, because a model with damaged weights still loads, and answers wrongly."""
+    try:
+        recorded = json.loads((folder / _CHECKSUMS).read_text(encoding="utf-8"))
+        return bool(recorded) and all(_checksum(folder / it) == recorded[it] for it in recorded)
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+Device: TypeAlias = Literal["auto", "cpu", "cuda"]
+Model = TypeVar("Model")
+
+_DEVICES: dict[str, Device] = {device: device for device in get_args(Device)}
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+def wanted_device() -> Device:
+    """FAIRSHOT_DEVICE. `auto` takes CUDA where it works; with `cuda`, the CPU is no substitute."""
+    name = os.environ.get("FAIRSHOT_DEVICE", "").strip().lower() or "auto"
+    if name not in _DEVICES:
+        raise ConfigError(f"FAIRSHOT_DEVICE: {unknown('device', name, _DEVICES)}")
+    return _DEVICES[name]
+
+
+def on_best_device(
+    start: Callable[[str], Model], subject: str, *, has_cuda: Callable[[], object]
+) -> Model:
+    """What `start` makes of "cuda", or else of "cpu". `subject` opens the messages.
+
+    `start` must use the device too, since CUDA's libraries are loaded only when first needed.
+    """
+    wanted = wanted_device()
+    if wanted == "cuda" or (wanted == "auto" and has_cuda()):
+        try:
+            return start("cuda")
+        # Drivers and libraries fail in many ways, with no common base.
+        except Exception as error:
+            problem = f"{subject} cannot run on CUDA: {reason(error)}."
+            if wanted == "cuda":
+                raise ModelError(f"{problem} Unset FAIRSHOT_DEVICE to allow the CPU.") from error
+            logger.warning("%s It runs on the CPU instead.", problem)
+    return start("cpu")
+
+
+def usable_cpus() -> int:
+    """The CPUs that this process may run on, or fewer if its container has a quota."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # The file is missing outside Linux, and says "max" where there is no quota.
+    with suppress(OSError, ValueError):
+        quota, period = map(int, _CPU_QUOTA.read_text(encoding="ascii").split())
+        cpus = min(cpus, math.ceil(quota / period))
+    return cpus
+
+
+_CPU = "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
+
+
+def offers_cuda() -> bool:
+    return _CUDA in _runtime().get_available_providers()
+
+
+def open_session(path: Path, device: str, *, threads: int, few_shapes: bool = False) -> Any:
+    """The model on "cpu" or on "cuda". Where that device cannot be had, it raises."""
+    runtime = _runtime()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # It keeps a plan for every shape of input that it has seen, which is a little quicker.
+    options.enable_mem_pattern = few_shapes
+    if device == "cuda":
+        if not offers_cuda():
+            raise RuntimeError("it needs onnxruntime-gpu, installed in place of onnxruntime")
+        with redirect_stdout(sys.stderr):
+            runtime.preload_dlls()  # Finds the CUDA libraries that pip installed.
+    # TF32 keeps three digits, and results must hold for the CPU too.
+    provider, settings = (_CUDA, {"use_tf32": 0}) if device == "cuda" else (_CPU, {})
+    # Its own fallback would hide a failure, but for a note on stdout.
+    session = runtime.InferenceSession(
+        str(path), options, [(provider, settings)], enable_fallback=0
+    )
+    # Without CUDA's libraries it raises nothing, and takes the CPU.
+    if provider not in session.get_providers():
+        raise RuntimeError("ONNX Runtime could not load CUDA's libraries")
+    return session
+
+
+def _runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports its use to its makers.
+    import onnxruntime
+
+    return onnxruntime

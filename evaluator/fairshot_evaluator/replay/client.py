@@ -1,0 +1,333 @@
+"""One task of a running proxy, as seen over HTTP."""
+
+import asyncio
+import json
+import random
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypeAlias, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from fairshot_core.errors import ConfigError, InputError, RunStoppedError, unknown
+from fairshot_core.records import Example, Item
+from fairshot_core.templates import fill, placeholders
+from fairshot_evaluator.replay.retries import Failure, Pacer
+
+ALL_STRATEGIES = "all"
+FILTERED = "filtered"
+
+
+class TaskInfo(BaseModel):
+    """The proxy's own account of a task. It, and no local file, says what is being measured."""
+
+    model_config = ConfigDict(frozen=True)
+
+    release: str
+    name: str
+    labels: tuple[str, ...]
+    setup: str
+    strategy: str
+    rule: bool = False
+    """Whether a decision rule has the last word."""
+    k: int
+    seed: int
+    backend: str
+    model: str
+    strategies: tuple[str, ...]
+    aliases: dict[str, str]
+    group_strategies: tuple[str, ...]
+    match: str | None
+    tolerance: float
+    min_support: int
+    groups: tuple[str, ...] | dict[str, tuple[str, ...]] | None
+
+    def canonical_strategies(
+        self, asked: Sequence[str], everything: Sequence[str] = ()
+    ) -> list[str]:
+        """Resolve aliases and `all`, which stands for `everything`, and drop repeats."""
+        names: list[str] = []
+        for name in asked:
+            if name == ALL_STRATEGIES:
+                names += everything or self.strategies
+            elif (canonical := self.aliases.get(name, name)) in self.strategies:
+                names.append(canonical)
+            else:
+                raise ConfigError(unknown("strategy", name, [*self.strategies, ALL_STRATEGIES]))
+        return list(dict.fromkeys(names))
+
+
+class Ruling(BaseModel):
+    backend_label: str
+
+
+class Answer(BaseModel):
+    """The `fairshot` field of the reply to a replay."""
+
+    model_config = ConfigDict(frozen=True)
+
+    label: str | None
+    status: str | None = None
+    rule: Ruling | None = None
+    warnings: tuple[str, ...] = ()
+    scores: dict[str, float] | None = None
+    answer: str | None
+    strategy: str
+    shots: tuple[str, ...]
+    cache: str
+    setup: str
+    in_pool: bool
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    """As the backend counted them, also for a cached answer. 0 if it did not say."""
+    seconds: float | None = None
+    """How long the backend took, if this request called it."""
+
+    @property
+    def filtered(self) -> bool:
+        """Whether a provider's content filter blocked the row, which is no failed call."""
+        return self.status == FILTERED
+
+
+class SetupInfo(TaskInfo):
+    """A task with a replay's overrides, and what only an admin is told of it."""
+
+    pool: str
+    """A hash of the pool's rows and the embedder."""
+    embedder: str
+    uses_embedder: bool
+    embedded: bool
+    concurrency: int
+    """How many calls the backend takes at a time."""
+    input_price: float | None
+    output_price: float | None
+    settings: dict[str, Any]
+    """The task's keys, without its paths."""
+
+
+Body: TypeAlias = dict[str, Any]
+
+_ROUTES = {"messages": "/chat/completions", "input": "/responses", "prompt": "/completions"}
+_NOT_REPLAYED = ("stream", "stream_options", "fairshot")
+
+
+def load_template(path: Path) -> Body:
+    """Read an application's request body, with placeholders where the text goes."""
+    try:
+        template = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read the request file {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(
+            f"The request file {path} is not valid JSON: {error}. "
+            'A placeholder goes inside a string, as in "{text}".'
+        ) from None
+    if not isinstance(template, dict):
+        raise ConfigError(f"The request file {path} must hold one JSON object: a request's body.")
+    return template
+
+
+def build_request(
+    task_name: str, item: Item, *, template: Body | None, match: str | None
+) -> tuple[str, Body]:
+    """The route below `/v1`, such as `/chat/completions`, and the body for `item`.
+
+    A template is the application's whole request, so it already has the wording of `match`.
+    """
+    values = {**item.fields, "text": item.text}
+    if template is None:
+        message = {"role": "user", "content": _worded(match or "{text}", values)}
+        return _ROUTES["messages"], {"model": task_name, "messages": [message]}
+
+    key = next((key for key in _ROUTES if key in template), None)
+    if key is None:
+        raise ConfigError("The request file needs one of the keys `messages`, `input` or `prompt`.")
+    if not any(name in values for text in _strings(template[key]) for name in placeholders(text)):
+        wanted = " or ".join(f"{{{name}}}" for name in values)
+        raise ConfigError(
+            f"The request file has no {wanted} in `{key}`, so every row would send the same "
+            "request. Write it where the text goes."
+        )
+    kept = {name: value for name, value in template.items() if name not in _NOT_REPLAYED}
+    return _ROUTES[key], {"model": task_name, **_filled(kept, values)}
+
+
+def _worded(match: str, values: Mapping[str, str]) -> str:
+    for name in placeholders(match):
+        if name not in values:
+            raise InputError(f"The task's `match` has {{{name}}}, so it needs a column {name!r}.")
+    return fill(match, values)
+
+
+def _filled(value: Any, values: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _filled(each, values) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_filled(each, values) for each in value]
+    return fill(value, values) if isinstance(value, str) else value
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings(each)
+
+
+_BACKOFF_SECONDS = (0.5, 1.0, 2.0)
+_LONGEST_WAIT_SECONDS = 120
+_PULSE_SECONDS = 15
+
+_Reply = TypeVar("_Reply", bound=BaseModel)
+_Result = TypeVar("_Result")
+
+
+class _Answered(BaseModel):
+    fairshot: Answer
+
+
+class _Explained(BaseModel):
+    prompt_tokens: int
+
+
+class _Examples(BaseModel):
+    examples: list[Example]
+
+
+@dataclass(frozen=True, slots=True)
+class TaskClient:
+    http: httpx.AsyncClient
+    task: TaskInfo
+    pacer: Pacer = field(default_factory=Pacer)
+
+    @classmethod
+    async def open(cls, http: httpx.AsyncClient, name: str) -> Self:
+        """Look the task up through `http`, whose `base_url` is the proxy's root."""
+        request = http.build_request("GET", _task_path(name))
+        reply = await while_alive(http, _send(http, request, Pacer()))
+        if isinstance(reply, Failure) and reply.status == 404:
+            raise ConfigError(f"{_address(http)} serves no task {name!r} ({reply}).")
+        return cls(http, _parse(TaskInfo, reply, http))
+
+    async def ask(self, route: str, body: Body, *, fresh: bool = False) -> Answer | Failure:
+        """Raises RunStoppedError for a failure that is not this request's alone."""
+        reply = await self._post(
+            f"/v1{route}", body, {"cache-control": "no-cache"} if fresh else {}
+        )
+        if isinstance(reply, Failure):
+            reply.stop_if_fatal()
+            return reply
+        return _parse(_Answered, reply, self.http).fairshot
+
+    async def prompt_tokens(self, route: str, body: Body) -> int:
+        """The size of the prompt that `ask` would cause. No backend is called."""
+        explaining = body | {"fairshot": body["fairshot"] | {"explain": True}}
+        reply = await while_alive(self.http, self._post(f"/v1{route}", explaining))
+        return _parse(_Explained, reply, self.http).prompt_tokens
+
+    async def describe(self, overrides: Mapping[str, Any]) -> SetupInfo:
+        reply = await while_alive(self.http, self._post("/setup", overrides))
+        if isinstance(reply, Failure) and reply.code == "invalid_override":
+            raise ConfigError(f"{reply.message}.")
+        return _parse(SetupInfo, reply, self.http)
+
+    async def examples(self, ids: Sequence[str], *, pool: str) -> list[Example] | Failure:
+        reply = await while_alive(self.http, self._post("/examples", {"ids": ids, "pool": pool}))
+        return reply if isinstance(reply, Failure) else _parse(_Examples, reply, self.http).examples
+
+    async def _post(
+        self, route: str, body: Mapping[str, Any], headers: Mapping[str, str] | None = None
+    ) -> httpx.Response | Failure:
+        request = self.http.build_request(
+            "POST",
+            _task_path(self.task.name) + route,
+            content=json.dumps(body),  # httpx's own encoder fails on a lone surrogate
+            headers={"content-type": "application/json", **(headers or {})},
+        )
+        return await _send(self.http, request, self.pacer)
+
+
+async def while_alive(
+    http: httpx.AsyncClient, work: Awaitable[_Result], on_pulse: Callable[[], None] = lambda: None
+) -> _Result:
+    """Await `work` for as long as the proxy answers its health check.
+
+    A time-out on the requests could not tell a hung proxy from one with a slow backend.
+    """
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=_PULSE_SECONDS))[0]:
+            with suppress(httpx.RequestError):  # The work meets any other failure by itself.
+                try:
+                    await http.get("/healthz", timeout=_PULSE_SECONDS)
+                except httpx.TimeoutException:
+                    if not task.done():
+                        raise RunStoppedError(
+                            f"The proxy at {_address(http)} has stopped answering, even its "
+                            "health check. Look at its log, and restart it."
+                        ) from None
+            on_pulse()
+        return task.result()
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
+async def _send(
+    http: httpx.AsyncClient, request: httpx.Request, pacer: Pacer
+) -> httpx.Response | Failure:
+    """Send `request`: again after a rate limit, and a few times after a failure that may pass."""
+    backoffs = iter(_BACKOFF_SECONDS)
+    while True:
+        await pacer.turn()
+        try:
+            response = await http.send(request)
+        except httpx.RequestError as error:
+            backoff, asked_to_wait = next(backoffs, None), 0.0
+            if backoff is None:
+                raise RunStoppedError(
+                    f"The proxy at {_address(http)} cannot be reached ({type(error).__name__}). "
+                    "Check the address, and that `fairshot serve` is running."
+                ) from error
+        else:
+            # A provider may block a text with an error, which still has the `fairshot` field.
+            if response.is_success or response.headers.get("x-fairshot-status") == FILTERED:
+                pacer.succeeded()
+                return response
+            failure = Failure.of(response)
+            if failure.is_rate_limit:
+                await pacer.wait_out(failure)
+                continue
+            if failure.is_timeout:
+                pacer.timed_out(failure)
+            backoff, asked_to_wait = next(backoffs, None), failure.retry_after or 0.0
+            too_long = asked_to_wait > _LONGEST_WAIT_SECONDS
+            if backoff is None or too_long or not failure.worth_retrying:
+                return failure
+        await asyncio.sleep(max(asked_to_wait, backoff * random.uniform(0.75, 1)))
+
+
+def _parse(kind: type[_Reply], reply: httpx.Response | Failure, http: httpx.AsyncClient) -> _Reply:
+    if isinstance(reply, Failure):
+        reply.stop_if_fatal()
+        raise RunStoppedError(f"The proxy at {_address(http)} answers with an error ({reply}).")
+    try:
+        return kind.model_validate_json(reply.content)
+    except ValidationError as error:
+        raise RunStoppedError(
+            f"{_address(http)} does not answer as this release of Fairshot does. "
+            "Give --url the address of `fairshot serve`."
+        ) from error
+
+
+def _task_path(name: str) -> str:
+    return f"/tasks/{quote(name, safe='')}"
+
+
+def _address(http: httpx.AsyncClient) -> str:
+    return str(http.base_url.copy_with(userinfo=b"")).rstrip("/")

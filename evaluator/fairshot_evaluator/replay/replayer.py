@@ -1,0 +1,247 @@
+"""Sending many rows through the proxy at once, and noticing when there is no use going on."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import count, takewhile
+from math import inf
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from fairshot_core.errors import RunStoppedError
+from fairshot_core.progress import Progress, no_progress
+from fairshot_core.records import Item
+from fairshot_core.storage import create_file
+from fairshot_evaluator.replay.client import (
+    Answer,
+    Body,
+    SetupInfo,
+    TaskClient,
+    TaskInfo,
+    build_request,
+    while_alive,
+)
+from fairshot_evaluator.replay.retries import BackendStoppedError, Failure
+
+
+class _Line(BaseModel):
+    version: Literal[1]
+    key: str
+    answer: Answer
+    time: float = 0
+
+
+def request_keys(task: TaskInfo, requests: Iterable[tuple[str, Body]]) -> list[str]:
+    """Each changes with its row, the request and the set-up, so no stale answer is ever found."""
+    keys, seen = [], Counter[str]()
+    for route, body in requests:
+        # Another release may read another label from the same words.
+        deciding = [task.release, task.name, task.setup, task.backend, task.model, route, body]
+        # Under a rule, only an answer that has the backend's own label will do.
+        deciding += ["backend_label"] * task.rule
+        key = hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
+        seen[key] += 1  # Rows that are alike may still have got different answers.
+        keys.append(f"{key}/{seen[key]}")
+    return keys
+
+
+@dataclass(frozen=True, slots=True)
+class Journal:
+    path: Path
+    max_age: float = inf
+    """In seconds. An older answer is asked for again."""
+
+    def answers_for(self, keys: Sequence[str]) -> dict[int, Answer]:
+        """The answers that are kept, by the position of their key.
+
+        An empty one is left out, as in the proxy's cache: the backend may have recovered since.
+        """
+        answers, oldest = {}, time.time() - self.max_age
+        with suppress(FileNotFoundError), self.path.open("rb") as lines:
+            for text in lines:
+                with suppress(ValidationError):  # a line that a crash cut short
+                    line = _Line.model_validate_json(text)
+                    answer = line.answer
+                    said = answer.label or answer.filtered or (answer.answer or "").strip()
+                    if said and line.time >= oldest:
+                        answers[line.key] = answer
+        return {row: answers[key] for row, key in enumerate(keys) if key in answers}
+
+    @contextmanager
+    def appending(self) -> Iterator[Callable[[str, Answer], None]]:
+        create_file(self.path)
+        try:
+            with self.path.open("ab", buffering=0) as file:
+
+                def append(key: str, answer: Answer) -> None:
+                    # The line break comes first, to end a line that was cut short.
+                    line = _Line(version=1, key=key, answer=answer, time=time.time())
+                    file.write(b"\n" + line.model_dump_json().encode())
+
+                yield append
+        finally:
+            if self.path.exists() and not self.path.stat().st_size:
+                self.remove()
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+
+DEFAULT_CONCURRENCY = 16
+_FAILURES_IN_A_ROW = 32
+_LONG_SILENCE_SECONDS = 60
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Replayer:
+    client: TaskClient
+    template: Body | None = None
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """They take the place of the template's and the task's."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    fresh: bool = False
+    """Whether the backend is asked even for what the proxy's cache holds."""
+    concurrency: int = DEFAULT_CONCURRENCY
+    progress: Progress = no_progress
+
+    def under(self, setup: SetupInfo, overrides: Mapping[str, Any]) -> Self:
+        """For the `setup` that the proxy said these `overrides` get."""
+        return replace(
+            self,
+            client=replace(self.client, task=setup),
+            overrides=overrides,
+            # More would only queue in the proxy, and the wait would pass for the backend's time.
+            concurrency=min(self.concurrency, setup.concurrency),
+        )
+
+    def request(self, item: Item) -> tuple[str, Body]:
+        task = self.client.task
+        route, body = build_request(task.name, item, template=self.template, match=task.match)
+        group = {"group": dict(item.groups)} if item.groups else {}
+        options = {"replay": True, **self.overrides, **group}
+        if self.template is not None:
+            # The proxy cannot find the row's text among the request's other words by itself.
+            options["text"] = item.text
+        return route, {**body, **self.parameters, "fairshot": options}
+
+    def keys(self, items: Sequence[Item]) -> list[str]:
+        """What each item's answer is kept under in a journal."""
+        return request_keys(self.client.task, map(self.request, items))
+
+    async def replay(
+        self, items: Sequence[Item], journal: Journal, *, description: str
+    ) -> tuple[list[Answer | Failure], frozenset[int]]:
+        """A result for each item, in order, and the rows that `journal` had answers for."""
+        keys = self.keys(items)
+        known = journal.answers_for(keys)
+        results: dict[int, Answer | Failure] = dict(known)
+        watch = _Watch(len(items), self.client, fresh=self.fresh)
+        # In a file sorted by group, one group's failures would otherwise look like an outage.
+        turns = enumerate(shuffled_rows(len(items), seed=0))
+
+        async def work(keep: Callable[[str, Answer], None], advance: Callable[[int], None]) -> None:
+            for turn, row in turns:
+                if row not in results:
+                    result = await self.client.ask(*self.request(items[row]), fresh=self.fresh)
+                    watch.check(turn, result)
+                    results[row] = result
+                    if isinstance(result, Answer):
+                        keep(keys[row], result)
+                    advance(1)
+
+        with journal.appending() as keep, self.progress(description, len(items)) as advance:
+            advance(len(known))
+            workers = (work(keep, advance) for _ in range(min(self.concurrency, len(items))))
+            await while_alive(self.client.http, _together(workers), watch.mention_silence)
+        return [results[row] for row in range(len(items))], frozenset(known)
+
+
+def shuffled_rows(total: int, *, seed: int) -> list[int]:
+    rows = list(range(total))
+    random.Random(seed).shuffle(rows)
+    return rows
+
+
+async def _together(workers: Iterable[Coroutine[Any, Any, None]]) -> None:
+    try:
+        async with asyncio.TaskGroup() as group:
+            for worker in workers:
+                group.create_task(worker)
+    except ExceptionGroup as stopped:
+        first = stopped.exceptions[0]
+        raise first from first.__cause__
+
+
+class _Watch:
+    """Stops a replay whose answers stop coming, or start coming from another set-up."""
+
+    def __init__(self, total: int, client: TaskClient, *, fresh: bool) -> None:
+        self._fresh = fresh
+        self._limit = min(total, _FAILURES_IN_A_ROW)
+        self._client = client
+        self._failed: set[int] = set()
+        self._heard = time.monotonic()
+
+    def check(self, turn: int, result: Answer | Failure) -> None:
+        self._heard = time.monotonic()
+        if isinstance(result, Answer):
+            if result.setup != self._client.task.setup:
+                raise RunStoppedError(
+                    "The task's pool or settings changed during the run, so its answers would "
+                    "mix two set-ups."
+                )
+            if self._fresh and result.cache == "hit":
+                raise RunStoppedError(
+                    "The proxy answered from its cache, although it was told to ask the backend. "
+                    "Let the header Cache-Control through whatever stands in front of it."
+                )
+            return
+        # Counted in the order sent: retries make failures arrive late, and so in bunches.
+        self._failed.add(turn)
+        if self._streak(turn, -1) + self._streak(turn + 1, 1) >= self._limit:
+            kind = BackendStoppedError if result.blames_backend else RunStoppedError
+            rows = f"{self._limit} rows in a row" if self._limit > 1 else "The only row"
+            raise kind(f"{rows} failed, so the run was stopped ({result}).")
+
+    def mention_silence(self) -> None:
+        if self._client.pacer.paused:
+            self._heard = time.monotonic()
+        elif time.monotonic() - self._heard > _LONG_SILENCE_SECONDS:
+            self._heard = float("inf")  # Once for each silence.
+            log.warning(
+                f"The backend {self._client.task.backend!r} has given no answer for a minute. "
+                "It is waited for until its `timeout`. Ctrl-C keeps the answers so far."
+            )
+
+    def _streak(self, start: int, step: int) -> int:
+        return sum(1 for _ in takewhile(self._failed.__contains__, count(start, step)))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Results:
+    results: tuple[Answer | Failure | None, ...]
+    """One for each row. None where there was no text to send."""
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [result for result in self.results if isinstance(result, Answer)]
+
+    @property
+    def warnings(self) -> Counter[str]:
+        """How many answers came with each of the proxy's warnings."""
+        return Counter(warning for answer in self.answers for warning in answer.warnings)
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [result for result in self.results if isinstance(result, Failure)]

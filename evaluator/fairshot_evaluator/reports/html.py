@@ -1,0 +1,154 @@
+"""A page as one HTML file, with no script and no outside asset."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import ceil, cos, floor, hypot, inf, pi, sin
+from typing import NamedTuple
+
+from jinja2 import Environment
+from rich.cells import cell_len
+
+from fairshot_core import templates
+from fairshot_evaluator.reports.document import Page, Point, Scatter
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 36, 12, 34, 44
+_INSET = 10
+_MARK_RADIUS = 7
+_LETTER_WIDTH, _LINE_HEIGHT = 7.4, 15
+_NEAR, _CLEARANCE = 10, 17
+_DISTANCES = (_NEAR, 24, 36, 52, 70, 90, 115, 145)
+# Diagonals first, since intervals run along the horizontal and the vertical.
+_ANGLES = [
+    sixteenth * pi / 8 for sixteenth in (-2, 2, -6, 6, -1, 1, -7, 7, -3, 3, -5, 5, 0, 8, -4, 4)
+]
+_LONGEST_NAME, _WIDTH_FOR_A_NAME = 26, 70
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    ticks: Sequence[int]
+    """In percent."""
+    start: float
+    end: float
+
+    def at(self, value: float) -> float:
+        share = (100 * value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        return round(self.start + share * (self.end - self.start), 1)
+
+
+class Box(NamedTuple):
+    x: float
+    y: float
+    half_width: float
+    half_height: float
+
+    def overlaps(self, other: "Box") -> bool:
+        return (
+            abs(self.x - other.x) < self.half_width + other.half_width
+            and abs(self.y - other.y) < self.half_height + other.half_height
+        )
+
+    def holds(self, other: "Box") -> bool:
+        return (
+            abs(self.x - other.x) <= self.half_width - other.half_width
+            and abs(self.y - other.y) <= self.half_height - other.half_height
+        )
+
+    def distance(self, mark: "Box") -> float:
+        x, y = self.nearest(mark.x, mark.y)
+        return hypot(x - mark.x, y - mark.y)
+
+    def nearest(self, x: float, y: float) -> tuple[float, float]:
+        return (
+            round(min(max(x, self.x - self.half_width), self.x + self.half_width), 1),
+            round(min(max(y, self.y - self.half_height), self.y + self.half_height), 1),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    text: str
+    box: Box
+    leader: tuple[float, float, float, float] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Drawing:
+    width: int
+    height: int
+    x: Axis
+    y: Axis
+    labels: Sequence[Label]
+
+
+def draw(chart: Scatter, width: int, height: int) -> Drawing:
+    points = chart.points
+    xs = [value for point in points for value in (point.x, *point.x_span)]
+    ys = [value for point in points for value in (point.y, *point.y_span)]
+    x = Axis(_ticks(xs, most=width // 60), _LEFT, width - _RIGHT)
+    y = Axis(_ticks([*ys, *chart.y_band, chart.y_line, 1], most=8), height - _BOTTOM, _TOP + _INSET)
+    names = [cell_len(point.name) for point in points if point.named]
+    spelled_out = (
+        len(names) <= width // _WIDTH_FOR_A_NAME and max(names, default=0) <= _LONGEST_NAME
+    )
+    top = _TOP - _INSET
+    frame = Box((_LEFT + width) / 2, (top + y.start) / 2, (width - _LEFT) / 2, (y.start - top) / 2)
+    return Drawing(width, height, x, y, list(_labels(points, x, y, frame, keys=not spelled_out)))
+
+
+def _ticks(values: Sequence[float], *, most: int) -> range:
+    low, high = max(0, 100 * min(values) - 0.5), min(100, 100 * max(values) + 0.5)
+    step = next(step for step in (1, 2, 5, 10, 20, 25) if high - low <= step * (most - 1))
+    return range(floor(low / step) * step, ceil(high / step) * step + 1, step)
+
+
+def _labels(
+    points: Sequence[Point], x: Axis, y: Axis, frame: Box, *, keys: bool
+) -> Iterator[Label]:
+    marks = [Box(x.at(point.x), y.at(point.y), _MARK_RADIUS, _MARK_RADIUS) for point in points]
+    taken = list(marks)
+    for point, mark in zip(points, marks, strict=True):
+        if not point.named:
+            continue
+        text = point.key if keys else point.name
+        others = [each for each in marks if each is not mark]
+        for box in _places(mark, text):
+            if frame.holds(box) and not any(map(box.overlaps, taken)):
+                # A label beside another mark would be read as that mark's.
+                clearance = min(map(box.distance, others), default=inf)
+                if clearance >= _CLEARANCE:
+                    adjacent = box.distance(mark) <= _NEAR + 1 and clearance > 2 * _NEAR
+                    leader = None if adjacent else (mark.x, mark.y, *box.nearest(mark.x, mark.y))
+                    taken.append(box)
+                    yield Label(text, box, leader)
+                    break
+
+
+def _places(mark: Box, text: str) -> Iterator[Box]:
+    half_width, half_height = cell_len(text) * _LETTER_WIDTH / 2 + 2, _LINE_HEIGHT / 2
+    for distance in _DISTANCES:
+        for angle in _ANGLES:
+            across, down = round(cos(angle), 3), round(sin(angle), 3)
+            yield Box(
+                round(mark.x + distance * across + half_width * _sign(across), 1),
+                round(mark.y + distance * down + half_height * _sign(down), 1),
+                half_width,
+                half_height,
+            )
+
+
+def _sign(value: float) -> int:
+    return (value > 0) - (value < 0)
+
+
+def as_html(page: Page) -> str:
+    return _environment().get_template("page.html").render(page=page)
+
+
+@cache
+def _environment() -> Environment:
+    environment = templates.environment(__package__)
+    environment.keep_trailing_newline = True
+    environment.filters |= {"kind": lambda block: type(block).__name__, "draw": draw}
+    return environment

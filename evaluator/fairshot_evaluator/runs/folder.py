@@ -1,0 +1,367 @@
+"""The folder that `eval` saves to: `run.json`, and each run's predictions and shots."""
+
+import json
+import logging
+import platform
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from hashlib import sha256
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from shutil import copyfile
+from typing import Any, Literal
+
+from filelock import FileLock
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, field_validator
+
+from fairshot_core import outputs
+from fairshot_core.config import Columns
+from fairshot_core.errors import InputError
+from fairshot_core.records import Example
+from fairshot_core.stats import Scoring, measure
+from fairshot_core.storage import create_folder, replacing
+from fairshot_core.tables import Table, check_writable
+from fairshot_evaluator.runs.predictions import PREDICTION, read_predictions, write_predictions
+from fairshot_evaluator.runs.results import Evaluation, Row, Run, Usage, readable_figures
+from fairshot_evaluator.sweeping.presets import PAPER
+
+MANIFEST = "run.json"
+_FORMAT = "fairshot-run"
+_VERSION = 1
+
+
+class Entry(BaseModel, extra="allow"):
+    """What is needed to read a run back. The other keys are a record for people."""
+
+    name: str
+    settings: dict[str, Any]
+    scoring: Scoring
+    attributes: tuple[str, ...]
+    predicted_labels: tuple[str, ...]
+    usage: Usage | None
+    task: dict[str, Any] = Field(default_factory=dict)
+    earlier: bool = False
+    warnings: dict[str, int] = Field(default_factory=dict)
+    rule_left_out: bool = False
+
+
+class Manifest(BaseModel):
+    format: Literal["fairshot-run"] = "fairshot-run"
+    version: Literal[1] = 1
+    source: str = ""
+    data: str = ""
+    """The `rows_digest` that all of its runs share."""
+    runs: dict[str, Entry] = Field(default_factory=dict)
+    """By the name of the predictions file."""
+    unfinished: list[str] = Field(default_factory=list)
+    """Files that a command had begun to write, which are therefore not someone else's."""
+    checksums: dict[str, str] = Field(default_factory=dict)
+    """Of the predictions and reports as they were written, by file name."""
+
+    @field_validator("runs")
+    @classmethod
+    def _check_file_names(cls, runs: dict[str, Entry]) -> dict[str, Entry]:
+        if any(Path(name).name != name for name in runs):
+            raise ValueError("a predictions file lies outside the folder")
+        return runs
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None if the folder has none, or if its `run.json` is another program's."""
+    path = folder / MANIFEST
+    try:
+        content = path.read_bytes()
+        document = json.loads(content)
+    except (OSError, ValueError, RecursionError):
+        return None
+    if not isinstance(document, dict) or document.get("format") != _FORMAT:
+        return None
+    if isinstance(version := document.get("version"), int) and version > _VERSION:
+        raise InputError(
+            f"{folder} was written by a later release of Fairshot (folder version {version}; this "
+            f"release reads {_VERSION}). Upgrade Fairshot, or use another folder."
+        )
+    try:
+        return Manifest.model_validate_json(content)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(
+            f"{path} is damaged, at `{place}`. Restore it, or use another folder."
+        ) from None
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    with replacing(folder / MANIFEST) as scratch:
+        runs = {file: entry.model_dump(exclude_unset=True) for file, entry in manifest.runs.items()}
+        text = json.dumps(manifest.model_dump() | {"runs": runs}, indent=2)
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
+def rows_digest(rows: Iterable[Row | Example]) -> str:
+    """Equal for the same test rows, whatever their file's format or its columns' names."""
+    digest = sha256()
+    for row in rows:
+        digest.update(json.dumps([row.id, row.text, row.label, *row.groups.values()]).encode())
+    return digest.hexdigest()
+
+
+def predictions_digest(rows: Iterable[Row]) -> str:
+    outcomes = [[row.prediction, row.error is not None] for row in rows]
+    return sha256(json.dumps(outcomes).encode()).hexdigest()[:16]
+
+
+_STANDARD = Columns()
+_EXAMPLES = TypeAdapter(list[Example])
+
+
+def load(path: Path, *, at_hand: Sequence[Run] = ()) -> Evaluation:
+    """A run folder, one predictions file in it, or any file that `score` can read.
+
+    A folder's runs that are `at_hand` are not read and measured again.
+    """
+    if not path.is_dir():
+        run = load_run(path)
+        return Evaluation(runs=(run,), source=run.source)
+    manifest = read_manifest(path)
+    if manifest is None or not manifest.runs:
+        raise InputError(
+            f"{path} holds no finished run. Name a folder that `fairshot eval` saved to, or a "
+            "predictions file."
+        )
+    ready = {run.name: run for run in at_hand}
+    runs = (ready.get(it.name) or load_run(path / file) for file, it in manifest.runs.items())
+    return Evaluation(runs=tuple(runs), folder=path, source=manifest.source)
+
+
+def load_run(
+    file: Path | Table,
+    *,
+    columns: Columns = _STANDARD,
+    prediction: str = PREDICTION,
+    scoring: Mapping[str, Any] | None = None,
+) -> Run:
+    """Measure a predictions file. In a run folder, what `scoring` leaves unsaid is its run's."""
+    entry, source = _recorded(file) if prediction == PREDICTION else (None, None)
+    known = entry.predicted_labels if entry else ()
+    as_saved = entry is not None and columns == _STANDARD
+    rows = read_predictions(
+        file, columns=columns, prediction=prediction, known_labels=known, as_saved=as_saved
+    )
+    if entry and len(entry.attributes) == 1 and not columns.group:
+        rows = rows.with_attribute(entry.attributes[0])
+    chosen = replace(entry.scoring if entry else Scoring(), **scoring or {})
+    run = Run(
+        name=file.stem if isinstance(file, Path) else "predictions",
+        figures=measure(rows.outcomes, chosen),
+        rows=rows,
+        source=source or rows.source,
+    )
+    if entry is None or not isinstance(file, Path):
+        return run
+    return replace(
+        run,
+        name=entry.name,
+        shots=_read_shots(shots_file(file)),
+        settings=entry.settings,
+        task=entry.task,
+        usage=entry.usage,
+        earlier=entry.earlier,
+        warnings=entry.warnings,
+        rule_left_out=entry.rule_left_out,
+        readable_only=readable_figures(run) if entry.settings.get("preset") == PAPER else None,
+    )
+
+
+def shots_file(predictions: Path) -> Path:
+    return predictions.with_suffix(".shots.json")
+
+
+def _recorded(file: Path | Table) -> tuple[Entry | None, str | None]:
+    """The file's entry in its run folder, and what the test file was called."""
+    if isinstance(file, Path):
+        manifest = read_manifest(file.parent)
+        if manifest and file.name in manifest.runs:
+            return manifest.runs[file.name], manifest.source
+    return None, None
+
+
+def _read_shots(path: Path) -> dict[str, Example]:
+    try:
+        return {it.id: it for it in _EXAMPLES.validate_python(json.loads(path.read_bytes()))}
+    except FileNotFoundError:
+        return {}
+    except (ValueError, ValidationError):
+        raise InputError(f"{path} is damaged. Delete it, or run the evaluation again.") from None
+
+
+_REPORTS = ("report.html", "report.md", "report.csv")
+_LIBRARIES = ("fairshot", "numpy", "scipy")
+
+log = logging.getLogger(__name__)
+
+
+def check_folder(
+    folder: Path,
+    names: Sequence[str],
+    *,
+    source: Path | Table | None = None,
+    rows: Iterable[Row | Example] | None = None,
+) -> None:
+    """Raise now what would keep runs of these `names`, on these `rows`, out of the folder."""
+    check_writable(folder / MANIFEST)
+    manifest = _opened(folder, None if rows is None else rows_digest(rows))
+    files = [*(_file_for(folder, manifest, name) for name in names), *_REPORTS]
+    paths = [folder / file for file in files]
+    for path in paths:
+        if isinstance(source, Path) and path.exists() and path.samefile(source):
+            raise _in_the_way(path)
+    if manifest.checksums:
+        with _locked(folder):  # Another command may be between a file and its checksum.
+            outputs.check_unedited(paths, _opened(folder, None).checksums)
+
+
+def save_run(folder: Path, run: Run) -> None:
+    """Add `run`. One of the same name is replaced, or kept as earlier if its settings differ."""
+    check_writable(folder / MANIFEST)
+    data, entry = rows_digest(run.rows), _entry(run)
+    with _locked(folder):
+        manifest = _opened(folder, data)
+        manifest.data, manifest.source = data, manifest.source or run.source
+        file = _file_for(folder, manifest, run.name)
+        places = list(manifest.runs)
+        if file in manifest.runs and manifest.runs[file].settings != entry.settings:
+            _set_aside(folder, manifest, file)
+        elif file in manifest.runs:
+            outputs.make_room([folder / file], manifest.checksums)
+        _claim(folder, manifest, file)
+        write_predictions(folder / file, run)
+        _write_shots(shots_file(folder / file), list(run.shots.values()))
+        manifest.runs[file] = entry
+        manifest.checksums |= outputs.checksums([folder / file])
+        manifest.runs = {it: manifest.runs[it] for it in [*places, *manifest.runs]}
+        manifest.unfinished.remove(file)
+        write_manifest(folder, manifest)
+
+
+def save_reports(folder: Path, write: Callable[[], Path]) -> Path:
+    """Call `write`, which replaces the folder's reports, unless someone has edited one."""
+    reports = [folder / name for name in _REPORTS]
+    with _locked(folder):
+        manifest = _opened(folder, None)
+        outputs.make_room(reports, manifest.checksums)
+        for name in _REPORTS:  # Or after a crash, a new report would look like an edited one.
+            manifest.checksums.pop(name, None)
+        write_manifest(folder, manifest)
+        html = write()
+        manifest.checksums |= outputs.checksums(reports)
+        write_manifest(folder, manifest)
+    return html
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r"[^\w.=-]+", "_", name).strip("_.")[:150] or "run"
+
+
+def _locked(folder: Path) -> FileLock:
+    """Held while a folder's files are written, so that commands can share it."""
+    return FileLock(create_folder(folder) / ".lock", mode=0o600)
+
+
+def _opened(folder: Path, data: str | None) -> Manifest:
+    manifest = read_manifest(folder)
+    if manifest is None:
+        for name in (MANIFEST, *_REPORTS):
+            # Another command may have made the folder its own since it was read.
+            if (folder / name).exists() and not read_manifest(folder):
+                raise _in_the_way(folder / name)
+        return Manifest()
+    if manifest.runs and data not in (None, manifest.data):
+        raise InputError(
+            f"{folder} holds runs on other test rows (from {manifest.source or 'another file'}), "
+            "which could not be compared with these. Use the same rows, with the same --limit "
+            "and --seed, or give --out another folder."
+        )
+    return manifest
+
+
+def _file_for(folder: Path, manifest: Manifest, name: str) -> str:
+    for file, entry in manifest.runs.items():
+        if entry.name == name:
+            return file
+    taken = {file.casefold() for file in (*manifest.runs, *_REPORTS)}
+    files = (safe_name(name) + (".csv" if n == 1 else f"-{n}.csv") for n in count(1))
+    file = next(file for file in files if file.casefold() not in taken)
+    for path in (folder / file, shots_file(folder / file)):
+        if path.exists() and not _is_claimed(folder, file):
+            raise _in_the_way(path)
+    return file
+
+
+def _is_claimed(folder: Path, file: str) -> bool:
+    manifest = read_manifest(folder)
+    return manifest is not None and file in (*manifest.runs, *manifest.unfinished)
+
+
+def _claim(folder: Path, manifest: Manifest, file: str) -> None:
+    """After this, a crash leaves neither a stray file nor an entry that describes another."""
+    manifest.runs.pop(file, None)
+    manifest.checksums.pop(file, None)
+    manifest.unfinished = sorted({*manifest.unfinished, file})
+    write_manifest(folder, manifest)
+
+
+def _set_aside(folder: Path, manifest: Manifest, file: str) -> None:
+    entry, taken = manifest.runs[file], {entry.name for entry in manifest.runs.values()}
+    names = (f"{entry.name} (earlier{'' if n == 1 else f' {n}'})" for n in count(1))
+    name = next(name for name in names if name not in taken)
+    if not (folder / file).exists():
+        return
+    copy = _file_for(folder, manifest, name)
+    _claim(folder, manifest, copy)
+    old, new = folder / file, folder / copy
+    for source, target in [(old, new), (shots_file(old), shots_file(new))]:
+        if source.exists():
+            with replacing(target) as scratch:
+                copyfile(source, scratch)
+    manifest.runs[copy] = entry.model_copy(update={"name": name, "earlier": True})
+    manifest.unfinished.remove(copy)
+    log.warning(f"{folder} had a run {entry.name!r} with other settings. It is now {name!r}.")
+
+
+def _entry(run: Run) -> Entry:
+    record: dict[str, Any] = {
+        "name": run.name,
+        "earlier": run.earlier,
+        "complete": not run.figures.errors,
+        "saved": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
+        # As it will be read back, so that equal settings compare equal.
+        "settings": json.loads(json.dumps(dict(run.settings))),
+        "scoring": run.figures.scoring,
+        "attributes": run.attributes,
+        "predicted_labels": sorted({row.prediction for row in run.rows if row.prediction}),
+        "usage": run.usage,
+        "figures": run.as_json(),
+        "task": dict(run.task),
+        "warnings": dict(run.warnings),
+        "rule_left_out": run.rule_left_out,
+    }
+    return Entry(**record)
+
+
+def _write_shots(path: Path, shots: Sequence[Example]) -> None:
+    if not shots:
+        path.unlink(missing_ok=True)
+        return
+    listed = [
+        {"id": it.id, "text": it.text, "label": it.label, "groups": dict(it.groups)} for it in shots
+    ]
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(listed, indent=1) + "\n", encoding="utf-8")
+
+
+def _in_the_way(path: Path) -> InputError:
+    return InputError(f"Saving the run would replace {path}. Give --out another folder.")

@@ -1,0 +1,80 @@
+"""The configuration, as commands need it: optional, with tasks, or cut down to one task."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.items import Table
+
+from fairshot_core.config import Config, find_config, load_config
+from fairshot_core.config.loading import toml_text
+from fairshot_core.errors import ConfigError
+from fairshot_core.storage import create_file, replacing
+
+
+def optional_config(path: Path | None, *, needed: bool = False) -> Config | None:
+    """None if it is not `needed`, none is named, and none is found."""
+    return load_config(path) if needed or path or find_config().exists() else None
+
+
+def config_with_tasks(path: Path | None) -> Config:
+    config = load_config(path)
+    if not config.tasks:
+        raise ConfigError(
+            f"{find_config(path)} has no task. Add a [tasks.NAME] table that names its `pool`."
+        )
+    return config
+
+
+def only_task(config: Config, name: str, **changes: object) -> Config:
+    """`config` without its other tasks, whose pools then go unread."""
+    return config.model_copy(update={"tasks": {name: config.task(name).model_copy(update=changes)}})
+
+
+_WRITTEN_BY_HAND = ("template", "shots")
+
+
+def as_toml(changes: Mapping[str, Any]) -> list[str]:
+    """A line for each change, for the user to make by hand."""
+    return [
+        f"# remove `{key}`" if value is None else f"{key} = {tomlkit.item(value).as_string()}"
+        for key, value in changes.items()
+    ]
+
+
+def edit_task(
+    path: Path, task: str, changes: Mapping[str, Any], check: Callable[[Config], None]
+) -> None:
+    """None removes a key. The file stays as it is unless the new one passes `check`."""
+    original = toml_text(path)
+    document = tomlkit.parse(original)
+    settings = document.get("tasks", {}).get(task)
+    if settings is None:
+        raise ConfigError(f"{path} no longer has the task {task!r}, so it was left as it is.")
+    for key, value in changes.items():
+        # A template or a list of shots may be the user's own work, so it stays as a comment.
+        if key in settings and (value is None or key in _WRITTEN_BY_HAND):
+            old = settings[key]
+            line = f"{key} = {tomlkit.item(old.unwrap()).as_string()}  {old.trivia.comment}"
+            holder = settings if isinstance(settings, Table) else document
+            holder.add(tomlkit.comment(line.strip()))
+        if value is None:
+            settings.pop(key, None)
+        else:
+            settings[key] = value
+    text = tomlkit.dumps(document)
+    if "\r\n" in text:
+        text = text.replace("\r\n", "\n").replace("\n", "\r\n")
+
+    trial = path.with_name(f".{path.name}.trial")
+    try:
+        create_file(trial).write_bytes(text.encode())
+        check(load_config(trial))
+    finally:
+        trial.unlink(missing_ok=True)
+    if toml_text(path) != original:
+        raise ConfigError(f"{path} was edited just now, so it was left as it is. Try again.")
+    # Through a link, such as one into a repository of configurations, and not over it.
+    with replacing(path.resolve()) as scratch:
+        scratch.write_bytes(text.encode())
