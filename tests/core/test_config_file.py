@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fairshot_core.config import BackendConfig, Config, Limits, TaskConfig, load_config
+from fairshot_core.config import load_config
 from fairshot_core.errors import ConfigError
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -79,16 +79,10 @@ def test_a_key_pasted_in_place_of_its_variable_is_not_repeated(load):
     assert "secret" not in str(raised.value)
 
 
-def test_every_key_is_documented():
-    page = (DOCS / "configuration.md").read_text(encoding="utf-8")
-    keys = {key for it in (Config, BackendConfig, TaskConfig, Limits) for key in it.model_fields}
-    assert keys - set(re.findall(r"`\[?(\w+)", page)) == set()
-
-
 def test_every_example_in_the_docs_loads(load):
     pages = "".join(page.read_text(encoding="utf-8") for page in sorted(DOCS.glob("*.md")))
     blocks = re.findall(r"```toml\n(.*?)```", pages, re.DOTALL)
-    whole = [it for it in blocks if {"tasks", "backends"} & set(tomllib.loads(it))]
+    whole = [block for block in blocks if {"tasks", "backends"} & set(tomllib.loads(block))]
     assert len(whole) >= 8
     for block in whole:
         assert load(block).backends

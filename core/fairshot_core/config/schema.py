@@ -1,4 +1,8 @@
-"""The top level of `fairshot.toml`. `docs/configuration.md` explains every key."""
+"""The sections and keys of `fairshot.toml`, with their defaults and checks.
+
+`Config`, at the end, is the whole file. `scripts/reference.py` writes `docs/configuration.md` from
+the fields' docstrings, so word those for users.
+"""
 
 import re
 from datetime import timedelta
@@ -42,24 +46,56 @@ EMBEDDED_MODEL = "local/google/flan-t5-base"
 EXAMPLE_MODEL = "gpt-6-luna"
 EXAMPLE_PROVIDER_MODEL = "anthropic/claude-haiku-5-5"
 """The hosted models that messages, starter files and docs name. Providers retire them in time."""
+DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+STATIC_EMBEDDER = "static"
+TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+"""The names that a request may give the limit on an answer's length."""
+SHOW_THE_PROMPT = (
+    *("echo", "conversation", "return_prompt_text", "prompt_logprobs", "return_token_ids"),
+    *("enable_response_messages", "chat_template", "verbose", "response_fields", "debug"),
+    "raw_output",
+)
+"""Request fields that make a backend give its prompt back, and the pool's texts with it."""
+
+Retrieval: TypeAlias = Literal["dense", "lexical", "hybrid"]
+PromptStyle: TypeAlias = Literal["describe", "category", "classify", "question"]
+
+_MIB = 1024 * 1024
 
 
 class BackendConfig(Section):
+    """A `[backends.NAME]` section: one model, and how to reach it."""
+
     model: str = Field(min_length=1)
+    """With `base_url`, the server's name for the model. Without it, a litellm name, or `local/`
+    followed by a hub name or a folder."""
     base_url: str | None = None
+    """The address of an OpenAI-compatible server."""
     api_key_env: str | None = None
+    """The environment variable that holds the backend's key."""
     api_key_header: str = Field(default="Authorization", pattern=r"^[A-Za-z0-9-]+$")
+    """The header that carries the key. Any other than the default gets it without `Bearer`."""
     forward_key: bool | None = Field(default=None, strict=True)
-    """Whether it gets the caller's own key. By default only OpenAI's own address does."""
+    """Whether the backend gets each caller's own key while Fairshot's keys are off. By default only
+    OpenAI's own address does."""
     forward_headers: OneOrMore = ()
+    """More of the caller's headers to send on. Each value has its own cache entries."""
     routes: tuple[Literal["chat", "responses", "completions"], ...] | None = None
+    """Which of `chat`, `responses` and `completions` the server has. By default Fairshot finds
+    out."""
     timeout: Seconds = 600
+    """How many seconds to wait for a whole reply, or between two pieces of a stream."""
     retries: int = Field(default=2, ge=0, le=10, strict=True)
+    """How many more times to try a `base_url` after a failed connection."""
     max_concurrency: Positive = 1024
+    """The most calls in flight in each worker."""
     fallbacks: OneOrMore = ()
+    """The backends to try, in order, when this one fails."""
     input_price: float | None = Field(default=None, ge=0, allow_inf_nan=False, strict=True)
+    """Dollars for a million prompt tokens. Without prices, `eval` takes litellm's list price, and
+    the dashboard shows no savings in dollars."""
     output_price: float | None = Field(default=None, ge=0, allow_inf_nan=False, strict=True)
-    """In dollars for a million tokens."""
+    """Dollars for a million tokens of answers."""
 
     @property
     def local_model(self) -> str | None:
@@ -68,6 +104,7 @@ class BackendConfig(Section):
         return self.model.removeprefix(LOCAL_PREFIX) if embedded else None
 
     def dollars(self, prompt_tokens: int, completion_tokens: int) -> float | None:
+        """Return the cost of these tokens, or None if the backend has no prices."""
         if self.input_price is None or self.output_price is None:
             return None
         return (prompt_tokens * self.input_price + completion_tokens * self.output_price) / 1e6
@@ -93,9 +130,11 @@ class BackendConfig(Section):
     @field_validator("forward_headers")
     @classmethod
     def _check_forwarded(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        ours = "authorization|api-key|host|content-.*|transfer-encoding|connection|x-fairshot-.*"
+        reserved = (
+            "authorization|api-key|host|content-.*|transfer-encoding|connection|x-fairshot-.*"
+        )
         for name in names:
-            if re.fullmatch(ours, name, re.IGNORECASE):
+            if re.fullmatch(reserved, name, re.IGNORECASE):
                 raise ValueError(f"Fairshot decides on the header {name!r} itself: remove it")
         return names
 
@@ -117,21 +156,6 @@ class BackendConfig(Section):
         if self.forward_key and self.api_key_env:
             raise ValueError("set `api_key_env` or `forward_key`, not both")
         return self
-
-
-DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-STATIC_EMBEDDER = "static"
-TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-"""The names that a request may give the limit on an answer's length."""
-SHOW_THE_PROMPT = (
-    *("echo", "conversation", "return_prompt_text", "prompt_logprobs", "return_token_ids"),
-    *("enable_response_messages", "chat_template", "verbose", "response_fields", "debug"),
-    "raw_output",
-)
-"""Request fields that make a backend give its prompt back, and the pool's texts with it."""
-
-Retrieval: TypeAlias = Literal["dense", "lexical", "hybrid"]
-PromptStyle: TypeAlias = Literal["describe", "category", "classify", "question"]
 
 
 class Columns(BaseModel):
@@ -158,62 +182,116 @@ class Columns(BaseModel):
 
     @property
     def answer_fields(self) -> dict[str, str]:
+        """The column for each field of a structured answer."""
         return self.__pydantic_extra__
 
 
 class TaskConfig(Section):
+    """A `[tasks.NAME]` section: one classification job."""
+
     # The data
     pool: FilePath
+    """The file of labelled examples."""
     columns: Columns = Columns()
+    """The file's names for the `text`, `label`, `group` and `id` columns. Any other key maps a
+    field of a structured answer to its column."""
     input: str | None = None
+    """A pattern that builds the text from several columns, such as `"{subject}: {body}"`."""
     labels: tuple[Name, ...] | None = Field(default=None, min_length=2)
+    """The labels, in the order that prompts list them. By default they are the pool's."""
     groups: tuple[Name, ...] | dict[str, tuple[Name, ...]] | None = None
+    """The groups that count, as one list or as a list for each attribute. Any other counts as no
+    group."""
 
     # Choosing shots
     strategy: str = "similarity"
+    """How shots are picked."""
     k: Count = 10
+    """How many shots a prompt gets."""
     seed: Count = 0
+    """With the text, it seeds every random choice."""
     embedder: str = DEFAULT_EMBEDDER
+    """The model that measures similarity: a hub name, a folder or `"static"`."""
     retrieval: Retrieval = "dense"
+    """Whether texts are compared by meaning (`"dense"`), by spelling (`"lexical"`) or by both
+    (`"hybrid"`)."""
     drop_near_duplicates: bool = True
+    """Whether to skip a shot that nearly repeats an earlier one."""
     shots: tuple[Id, ...] = ()
+    """The pool's ids for the `optimized` strategy. `tune` writes them."""
     rollout: Fraction = 1.0
+    """The share of live texts that get shots. The rest run `zero-shot` with no rule, under a set-up
+    hash of their own."""
 
     # The prompt
     prompt_style: PromptStyle = "describe"
+    """The built-in wording: `"describe"`, `"category"`, `"classify"` or `"question"`."""
     instruction: str | None = None
+    """Your own instruction, in place of the built-in one. `""` leaves it out."""
     template: str | None = None
+    """Your own wording of one shot, with `{text}`, `{label}` and optionally `{labels}`."""
     layout: Literal["turns", "single"] = "turns"
+    """Whether each shot is a pair of messages (`"turns"`), or all are in one (`"single"`)."""
     order: Literal["nearest-first", "nearest-last"] = "nearest-first"
+    """Where the most similar shot goes: `"nearest-first"` or `"nearest-last"`."""
     attribute_prompt: bool | str = False
+    """Whether the prompt states the group of each text. It may be a line of your own, such as
+    `"Dialect: {group}"`."""
     max_prompt_tokens: Positive | None = None
+    """The budget for the whole prompt, to which shots give way. Without it, the embedded model gets
+    1,024 tokens, and Fairshot adds up to 4,000 for any other."""
     match: str | None = None
+    """The words that your application puts around `{text}`."""
     request: FilePath | None = None
+    """A JSON file with your application's request body, which replays and `explain` use."""
 
     # The call and its answer
     backend: str | None = None
+    """The backend that answers. It is needed only with several backends."""
     parameters: dict[str, JsonValue] = Field(default_factory=dict)
+    """Request fields to add where the caller sets none, such as `{temperature = 0}`."""
     decoding: Literal["labels", "free"] = "labels"
+    """Whether the embedded model picks the likeliest label (`"labels"`) or generates text
+    (`"free"`)."""
     reading: Literal["careful", "substring"] = "careful"
+    """How the label is read. `"careful"` gives none when in doubt. `"substring"` is the paper's
+    rule, which reads "I do not know" as `no`."""
     answers: dict[Name, Name] = Field(default_factory=dict)
+    """What the model should say for each label, such as `{offensive = "yes", normal = "no"}`."""
     synonyms: dict[Name, OneOrMore] = Field(default_factory=dict)
+    """More words to accept for a label, such as `{attorney = ["lawyer"]}`."""
     label_field: str | None = None
+    """The label's field in a structured answer, such as `"result.team"`."""
     reply: Literal["original", "label"] = "original"
+    """Whether a plain reply has the model's own words (`"original"`) or the bare label
+    (`"label"`)."""
     rule: FilePath | None = None
+    """The file of a decision rule. `tune` writes it."""
 
     # Measuring
     tolerance: Fraction = 0.1
+    """The largest gap in recall that you accept."""
     min_support: Positive = 10
+    """The fewest texts that a cell needs in order not to be small."""
     window: Duration = timedelta(days=30)
+    """How many days of live predictions the gauges cover. It may have a unit, as in `"12h"`."""
     store_text: bool = False
+    """Whether the ledger keeps each request's text."""
     retention: Duration | None = None
+    """After how many days the ledger deletes a prediction and its feedback. It may have a unit. By
+    default nothing is deleted."""
     count_feedback: Literal["all", "sampled", "representative"] = "all"
+    """Which feedback the live verdicts rest on. `"all"` takes a group's feedback if it covers 90%
+    of its predictions, and otherwise its random sample. `"sampled"` takes only random samples, and
+    `"representative"` takes everything."""
 
     # Whose judgement the labels reflect
     label_values: dict[Name, Annotated[float, Field(allow_inf_nan=False)]] = Field(
         default_factory=dict
     )
+    """Each label's number on the raters' scale, for `positionality`."""
     design_choices: dict[str, str] = Field(default_factory=dict)
+    """Notes on how the data was made, which the positionality report quotes."""
 
     @field_validator("embedder")
     @classmethod
@@ -273,42 +351,67 @@ class TaskConfig(Section):
         return self
 
 
-_MIB = 1024 * 1024
-
-
 class Limits(Section):
+    """The `[limits]` section: bounds on what requests may ask of the proxy."""
+
     task_body_bytes: Positive = _MIB
+    """The largest body of a request to a task. A larger one gets a 413."""
     passthrough_body_bytes: Positive = 32 * _MIB
+    """The largest body of any other request, feedback included. A larger one gets a 413."""
     held_body_bytes: Positive = 256 * _MIB
+    """The memory that each worker may spend on large bodies at once. Further ones get a 503."""
     json_depth: int = Field(default=64, gt=0, le=200, strict=True)
+    """The deepest nesting of JSON in a request. A deeper one gets a 400."""
     k: Positive = 100
+    """The most shots that a task or a replay may ask for."""
     groups: Positive = 100
+    """The most groups that a task has in the metrics. The rest count as `__other__`."""
     feedback_items: Positive = 10_000
+    """The most items in one feedback call. More get a 400."""
     waiting_requests: Count = 1024
+    """How many requests may wait in each worker, for each backend and for the selection of shots.
+    Further ones get a 503."""
 
 
 class Config(Section):
+    """The whole of `fairshot.toml`."""
+
     version: Literal[1] = 1
+    """The version of this file's format."""
     state: FilePath = Field(default=Path(".fairshot"), validate_default=True)
+    """The folder for indexes, the cache, the ledger and runs."""
     cache_url: CacheUrl | None = None
+    """A Redis that replicas share as their cache. `rediss://` gives TLS, and `?max_connections=`
+    and `?socket_timeout=` replace the defaults of 16 and 0.5 seconds."""
     ledger_url: LedgerUrl | None = None
+    """A PostgreSQL that replicas share as their ledger, in libpq's form. If it lists several hosts,
+    the one that takes writes is used."""
     cache_ttl: Seconds = 7 * 24 * 3600
+    """How many seconds an answer stays in the cache, unless its task's `retention` is shorter."""
     cache_size_bytes: Positive = 1024 * _MIB
+    """The size of the local cache, above which the oldest answers make room."""
     passthrough: str | None = None
+    """The backend for requests that belong to no task. It is needed only with several backends."""
     limits: Limits = Limits()
+    """The bounds on what a request may ask of the proxy."""
     backends: dict[Identifier, BackendConfig] = Field(default_factory=dict, validate_default=True)
+    """The models that can answer, by name. Without any, the embedded model is used."""
     tasks: dict[Identifier, TaskConfig] = Field(default_factory=dict)
+    """The classification tasks, by name."""
 
     def task(self, name: str) -> TaskConfig:
+        """Return the named task, or raise a `ConfigError` that suggests the nearest name."""
         if name not in self.tasks:
             raise ConfigError(unknown("task", name, self.tasks))
         return self.tasks[name]
 
     def backend_of(self, task: TaskConfig) -> str:
+        """Return the name of the backend that answers for `task`."""
         return task.backend or next(iter(self.backends))
 
     @property
     def passthrough_backend(self) -> str | None:
+        """The name of the backend for requests that belong to no task, if there is one."""
         return self.passthrough or (next(iter(self.backends)) if len(self.backends) == 1 else None)
 
     @field_validator("backends")
