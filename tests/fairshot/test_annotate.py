@@ -262,7 +262,7 @@ def test_a_run_is_matched_by_text_and_not_by_row_number(annotate, cli, upstream)
 
 
 def test_the_manuals_settings_file_works(annotate):
-    manual = (Path(__file__).parents[2] / "docs" / "annotating.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "positionality.md").read_text(encoding="utf-8")
     Path("study.toml").write_text(manual.split("```toml")[1].split("```")[0], encoding="utf-8")
     rows = [("Hello", "normal", "x"), ("Go away", "offensive", "y")]
     write_table(Path("own.csv"), ("post", "label", "dialect"), rows)

@@ -137,8 +137,8 @@ def test_two_plugins_cannot_share_a_name(install):
 
 
 def test_the_documented_example_works(install, selector_of, rows_chosen):
-    page = (Path(__file__).parents[2] / "docs" / "strategies.md").read_text("utf-8")
-    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text("utf-8")
+    example = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1]
     install(module=example, brief="acme_shots:NearestBrief")
     selector = selector_of(["unrelated", "refund " * 100, "refund please"])
     assert rows_chosen(selector, "brief", "refund", k=2) == [2, 0]
