@@ -16,8 +16,12 @@ from itertools import combinations
 import numpy as np
 
 from fairshot_core.stats.bootstrap import Floats
-from fairshot_evaluator.positionality.stats.matched import Difference, Pair
-from fairshot_evaluator.positionality.stats.panel import Panel, Undefined
+from fairshot_evaluator.positionality.stats import (
+    MatchedDifference,
+    MatchedPair,
+    RaterPanel,
+    Undefined,
+)
 
 MOST_ALARMS, LEAST_COVERAGE = 0.07, 0.92
 MANY_GROUPS = (500, 100, 50, 20, 10, 5)
@@ -72,7 +76,9 @@ class Result:
     """The mean difference between the groups' plain r, as in the study's table."""
 
 
-def draw(design: Design, angle: float, random: np.random.Generator) -> tuple[Panel, Panel, Floats]:
+def draw(
+    design: Design, angle: float, random: np.random.Generator
+) -> tuple[RaterPanel, RaterPanel, Floats]:
     traits = random.normal(size=(2, design.items))
     half = design.items // 2
     label_noise = np.where(design.apart & (np.arange(design.items) >= half), 0.1, 0.6)
@@ -81,12 +87,12 @@ def draw(design: Design, angle: float, random: np.random.Generator) -> tuple[Pan
     second = _panel(
         design, design.people[1], traits[:, :half] if design.apart else traits, angle, random
     )
-    return first, Panel(second.item, second.annotator + design.people[0], second.value), label
+    return first, RaterPanel(second.item, second.annotator + design.people[0], second.value), label
 
 
 def _panel(
     design: Design, people: int, traits: Floats, angle: float, random: np.random.Generator
-) -> Panel:
+) -> RaterPanel:
     items = traits.shape[1]
     amounts = design.each * random.lognormal(0, float(design.uneven), people)
     person, item = np.nonzero(random.random((people, items)) < amounts[:, None] / items)
@@ -97,11 +103,11 @@ def _panel(
     felt += random.normal(0, 0.8 * np.exp(0.3 * noise[person]))
     careless = (random.random(people) < design.careless)[person]
     rating = np.where(careless, random.integers(1, 6, len(item)), np.clip(np.round(felt + 3), 1, 5))
-    return Panel(item, person, (rating > 3).astype(float) if design.binary else rating)
+    return RaterPanel(item, person, (rating > 3).astype(float) if design.binary else rating)
 
 
-def compare(first: Panel, second: Panel, label: Floats) -> Difference | Undefined:
-    return Pair(first, second).difference(label)
+def compare(first: RaterPanel, second: RaterPanel, label: Floats) -> MatchedDifference | Undefined:
+    return MatchedPair(first, second).difference(label)
 
 
 def simulate(
@@ -109,14 +115,14 @@ def simulate(
     angle: float,
     trials: int,
     seed: int,
-    method: Callable[[Panel, Panel, Floats], Difference | Undefined] = compare,
+    method: Callable[[RaterPanel, RaterPanel, Floats], MatchedDifference | Undefined] = compare,
 ) -> Result:
     """Trials in which the comparison is undefined are drawn again."""
     random = np.random.default_rng(seed)
     found, unmatched = [], []
     while len(found) < trials:
         first, second, label = draw(design, angle, random)
-        if isinstance(difference := method(first, second, label), Difference):
+        if isinstance(difference := method(first, second, label), MatchedDifference):
             found.append((difference.size, *difference.interval))
             plain = [np.corrcoef(it.means, label[it.items])[0, 1] for it in (first, second)]
             unmatched.append(plain[0] - plain[1])
@@ -137,11 +143,11 @@ def any_of_many(trials: int, seed: int) -> float:
         label = (traits[0] + random.normal(0, 0.6, design.items) > 0).astype(float)
         drawn = [_panel(design, people, traits, 0, random) for people in MANY_GROUPS]
         groups = [
-            Panel(it.item, it.annotator + number * max(MANY_GROUPS), it.value)
+            RaterPanel(it.item, it.annotator + number * max(MANY_GROUPS), it.value)
             for number, it in enumerate(drawn)
         ]
         found = (compare(*pair, label) for pair in combinations(groups, 2))
-        p = [it.p for it in found if isinstance(it, Difference)]
+        p = [it.p for it in found if isinstance(it, MatchedDifference)]
         alarms += min(p) < 0.05 / len(p)
     return alarms / trials
 

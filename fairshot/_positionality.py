@@ -1,26 +1,40 @@
-"""`positionality` from start to end: read, gather the targets and measure. Nothing here prints."""
+"""Setting up a rating study, or carrying one on. Nothing here prints."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from fairshot._rating_settings import TaskNotes, notes_of, scales, task_notes
+from fairshot._target import Target
 from fairshot_core.config import Columns, Config
 from fairshot_core.datasets import items_from
 from fairshot_core.errors import ConfigError, RunStoppedError
-from fairshot_core.names import Names
+from fairshot_core.names import Names, name_key
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.storage import private_folder
 from fairshot_core.tables import read_stored
 from fairshot_core.templates import placeholders
-from fairshot_evaluator.annotating.statement import read_statement
-from fairshot_evaluator.positionality import classifying, targets
-from fairshot_evaluator.positionality.analysis import Method, analyse
-from fairshot_evaluator.positionality.findings import Findings, Provenance
-from fairshot_evaluator.positionality.reading.layout import Layout
-from fairshot_evaluator.positionality.reading.ratings import Category, Ratings, read_ratings
-from fairshot_evaluator.positionality.reading.scale import Numbering, Scale
+from fairshot_evaluator.annotation.export import StudyStatement, format_scale, read_statement
+from fairshot_evaluator.positionality import targets
+from fairshot_evaluator.positionality.analysis import (
+    AnalysisOptions,
+    PositionalityResult,
+    Provenance,
+    analyse,
+)
+from fairshot_evaluator.positionality.consensus import (
+    ConsensusOptions,
+    ConsensusSummary,
+    check_output,
+    write_pool,
+)
+from fairshot_evaluator.positionality.ratings import (
+    DemographicCategory,
+    Ratings,
+    RatingsLayout,
+    read_ratings,
+)
+from fairshot_evaluator.positionality.scales import LabelScale, ValueMapping, parse_number
 from fairshot_evaluator.replay.client import Answer
 from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.runs.folder import load
@@ -28,64 +42,60 @@ from fairshot_evaluator.runs.results import Run
 from fairshot_evaluator.sweeping.plans import plan
 from fairshot_evaluator.sweeping.sweeps import Sweep, variants
 
-if TYPE_CHECKING:
-    from fairshot._target import Target
-
 _USUAL_TARGETS = ("label", "model")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Inquiry:
+class PositionalityOptions:
     file: Path
-    layout: Layout
+    layout: RatingsLayout
     by: Sequence[str]
     against: Sequence[str]
     runs: Sequence[Path]
-    scale: Scale
-    method: Method
+    scale: LabelScale
+    method: AnalysisOptions
     sampling: str | None
     settings_of: str | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Gathered:
-    ratings: Ratings
-    numbering: Numbering
-    categories: list[Category]
-    of_people: list[str]
-    """The columns that describe annotators, whether or not they are measured."""
-    targets: list[targets.Target]
-    for_models: Scale
-    provenance: Provenance
+class LabelNotes:
+    name: str | None = None
+    labels: Sequence[str] = ()
+    label_values: Mapping[str, float] = field(default_factory=dict)
+    design_choices: Mapping[str, str] = field(default_factory=dict)
 
 
-def measure(inquiry: Inquiry, config: Config | None) -> Findings:
+def measure(inquiry: PositionalityOptions, config: Config | None) -> PositionalityResult:
     runs = _load_runs(inquiry)
-    notes = task_notes(config, inquiry.settings_of, [run for _, run in runs])
-    gathered = _gather(inquiry, notes, runs)
+    notes = label_notes(config, inquiry.settings_of, [run for _, run in runs])
+    gathered = _read_inputs(inquiry, notes, runs)
     if not gathered.targets:
         raise ConfigError(
             "Say what to hold the ratings against: a column of labels or scores with --against "
             "COLUMN, an evaluation with --run DIR, or a task with --task NAME."
         )
-    return _findings(inquiry, gathered)
+    return _analyse_inputs(inquiry, gathered)
 
 
 async def classify_and_measure(
-    inquiry: Inquiry, target: "Target", strategies: Sequence[str], progress: Progress = no_progress
-) -> Findings:
+    inquiry: PositionalityOptions,
+    target: Target,
+    strategies: Sequence[str],
+    progress: Progress = no_progress,
+) -> PositionalityResult:
     """Everything that can be wrong with the input is found before any model is loaded."""
     async with target.opened(progress) as (connection, replayer):
         task = await replayer.client.describe({})
-        notes = notes_of(task.name, task.settings)
+        notes = _notes_from_settings(task.name, task.settings)
         if inquiry.settings_of or target.settings:
-            notes = task_notes(target.config, inquiry.settings_of or task.name)
-        gathered = _gather(inquiry, notes, _load_runs(inquiry))
+            notes = label_notes(target.config, inquiry.settings_of or task.name)
+        gathered = _read_inputs(inquiry, notes, _load_runs(inquiry))
         scale, whose = gathered.for_models, f"the task {task.name!r}"
-        numbering = targets.number_labels(task.labels, whose, scale, gathered.numbering)
+        numbering = targets.map_labels(task.labels, whose, scale, gathered.numbering)
         groups = target.settings.columns.group if target.settings else None
         fields = target.input(task)
-        table = classifying.table_of_items(
+        table = targets.table_of_items(
             gathered.ratings,
             wanted=["group", *(groups or ()), *placeholders(fields or "")],
             of_people=gathered.of_people,
@@ -97,28 +107,152 @@ async def classify_and_measure(
         predicted, ungrouped, failed = [], [], 0
         for each in await plan(replayer, wanted):
             try:
-                results = await classifying.replay(each, items, folder)
+                results = await targets.classify_items(each, items, folder)
             except RunStoppedError as error:
                 raise RunStoppedError(target.explained(error, each.setup)) from error
             failed += sum(isinstance(it, Failure) for it in results)
             labels = [it.label if isinstance(it, Answer) else None for it in results]
             origin = f"{whose}, answered by {task.model}"
-            predicted.append(targets.from_predictions(each.name, origin, labels, scale, numbering))
+            predicted.append(
+                targets.target_from_predictions(each.name, origin, labels, scale, numbering)
+            )
             if each.setup.strategy in task.group_strategies and not any(it.groups for it in items):
                 ungrouped.append(each.name)
-    findings = _findings(inquiry, replace(gathered, targets=gathered.targets + predicted))
+    findings = _analyse_inputs(inquiry, replace(gathered, targets=gathered.targets + predicted))
     return replace(findings, failed_calls=failed, ungrouped=ungrouped)
 
 
-def _load_runs(inquiry: Inquiry) -> list[tuple[Path, Run]]:
+def build_pool(
+    file: Path,
+    out: Path,
+    *,
+    layout: RatingsLayout,
+    recipe: ConsensusOptions,
+    labels: Sequence[str],
+    values: Mapping[str, float | None],
+    notes: LabelNotes,
+) -> ConsensusSummary:
+    """The default `labels` are those in `values`, unless these are answers, or else the task's."""
+    check_output(out, file)
+    table = read_stored(file, expected=[*layout.expected, *recipe.by, *recipe.view])
+    study = read_statement(file)
+    for_file, for_labels = _scales(scale_from_options(values), notes, study)
+    ratings = read_ratings(table, layout, for_file)
+    if not labels:
+        answers, listed = Names(ratings.answer.values), Names(() if study else notes.labels)
+        flagged = [label for label, number in values.items() if number is not None]
+        known = [it for it in _label_numbers(notes, study) if not listed or listed.find(it)]
+        labels = flagged if len(flagged) > 1 and not any(map(answers.find, flagged)) else known
+    numbers = {label: _label_number(label, for_labels) for label in Names(labels)}
+    recipe = replace(recipe, labels=numbers, exported=study.label_values if study else {})
+    return write_pool(ratings, for_file, recipe, out)
+
+
+def label_notes(config: Config | None, name: str | None, runs: Sequence[Run] = ()) -> LabelNotes:
+    """Those of the task `name`, or else of the runs' task, or else of the only one."""
+    tasks = config.tasks if config else {}
+    recorded = next((run.task for run in runs if "name" in run.task), None)
+    if name is None and recorded:
+        if recorded["name"] not in tasks:
+            return _notes_from_settings(recorded["name"], recorded.get("settings", {}))
+        name = recorded["name"]
+    if name is None and len(tasks) == 1:
+        (name,) = tasks
+    return (
+        _notes_from_settings(name, config.task(name).model_dump())
+        if config and name
+        else LabelNotes()
+    )
+
+
+def scale_from_options(
+    values: Mapping[str, float | None], positive: Sequence[str] = ()
+) -> LabelScale:
+    return LabelScale({name_key(label): number for label, number in values.items()}, positive)
+
+
+def parse_conditions(pairs: Sequence[str], *, flag: str, example: str) -> dict[str, list[str]]:
+    """From COLUMN=VALUE flags, each column's values."""
+    wanted: dict[str, list[str]] = {}
+    for pair in pairs:
+        column, equals, value = pair.partition("=")
+        if not equals or not column.strip():
+            raise ConfigError(f"{flag} takes COLUMN=VALUE, such as {example}, not {pair[:100]!r}.")
+        wanted.setdefault(name_key(column), []).append(value.strip())
+    return wanted
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Inputs:
+    ratings: Ratings
+    numbering: ValueMapping
+    categories: list[DemographicCategory]
+    of_people: list[str]
+    """The columns that describe annotators, whether or not they are measured."""
+    targets: list[targets.RatingTarget]
+    for_models: LabelScale
+    provenance: Provenance
+
+
+def _notes_from_settings(name: str, settings: Mapping[str, Any]) -> LabelNotes:
+    return LabelNotes(
+        name=name,
+        labels=settings.get("labels") or (),
+        label_values=settings.get("label_values", {}),
+        design_choices=settings.get("design_choices", {}),
+    )
+
+
+def _label_numbers(notes: LabelNotes, study: StudyStatement | None) -> Mapping[str, float]:
+    """An export's numbers come first, since its ratings are on their scale."""
+    return study.label_values if study and study.label_values else notes.label_values
+
+
+def _scales(
+    asked: LabelScale, notes: LabelNotes, study: StudyStatement | None
+) -> tuple[LabelScale, LabelScale]:
+    """One for the file's columns, and one for a model's labels."""
+    numbers = _label_numbers(notes, study)
+    if study and study.label_values:
+        _check_direction(asked, study.label_values)
+    # An export's columns are numbers already, and must not be recoded a second time.
+    recoded = study is not None and study.ordered
+    in_file = {
+        it: value for it, value in numbers.items() if not recoded or parse_number(it) is None
+    }
+    return asked.over(in_file), asked.over(numbers)
+
+
+def _check_direction(asked: LabelScale, exported: Mapping[str, float]) -> None:
+    """An export's ratings stay as they are, so labels that were turned round would oppose them."""
+    # Labels that are their own numbers are recoded along with the ratings.
+    labels = Names(label for label, was in exported.items() if parse_number(label) != was)
+    if not any(map(labels.find, [*asked.numbers, *asked.positive])):
+        return
+    scale = asked.over(exported)
+    moves = [
+        (was, now) for label, was in exported.items() if (now := scale.number(label)) is not None
+    ]
+    after = [now for _, now in sorted(moves)]
+    flattened = len(set(after)) == 1 < len({was for was, _ in moves})
+    if after != sorted(after) or flattened:
+        raise ConfigError(
+            f"These ratings were exported as numbers, with {format_scale(exported)}. --label-value "
+            "and --positive must keep that order, and can be left out."
+        )
+
+
+def _load_runs(inquiry: PositionalityOptions) -> list[tuple[Path, Run]]:
     return [(path, run) for path in inquiry.runs for run in load(path).runs if not run.earlier]
 
 
-def _gather(inquiry: Inquiry, notes: TaskNotes, runs: Sequence[tuple[Path, Run]]) -> _Gathered:
+def _read_inputs(
+    inquiry: PositionalityOptions, notes: LabelNotes, runs: Sequence[tuple[Path, Run]]
+) -> _Inputs:
     layout = inquiry.layout
     table = read_stored(inquiry.file, expected=[*layout.expected, *inquiry.by, *inquiry.against])
     study = read_statement(inquiry.file)
-    for_file, for_models = scales(inquiry.scale, notes, study)
+    for_file, for_models = _scales(inquiry.scale, notes, study)
     ratings = read_ratings(table, layout, for_file)
     numbering = for_file.numbering(ratings.answer.values, ratings.place_of)
     asked = [it for it in (study.demographics if study else ()) if table.find(it) is not None]
@@ -127,14 +261,17 @@ def _gather(inquiry: Inquiry, notes: TaskNotes, runs: Sequence[tuple[Path, Run]]
     collection = dict(study.facts() if study else ())
     if inquiry.sampling:
         collection["Sampling"] = inquiry.sampling
-    return _Gathered(
+    return _Inputs(
         ratings=ratings,
         numbering=numbering,
         categories=[ratings.category(name) for name in Names(inquiry.by or asked)],
         of_people=[*inquiry.by, *asked],
         targets=[
-            *(targets.from_column(ratings, it, for_file, numbering) for it in against),
-            *(targets.from_run(ratings, run, at.name, for_models, numbering) for at, run in runs),
+            *(targets.target_from_column(ratings, it, for_file, numbering) for it in against),
+            *(
+                targets.target_from_run(ratings, run, at.name, for_models, numbering)
+                for at, run in runs
+            ),
         ],
         for_models=for_models,
         provenance=Provenance(
@@ -146,19 +283,28 @@ def _gather(inquiry: Inquiry, notes: TaskNotes, runs: Sequence[tuple[Path, Run]]
     )
 
 
-def _findings(inquiry: Inquiry, gathered: _Gathered) -> Findings:
+def _analyse_inputs(inquiry: PositionalityOptions, gathered: _Inputs) -> PositionalityResult:
     ratings = gathered.ratings
-    return Findings(
+    return PositionalityResult(
         ratings=ratings,
         numbering=gathered.numbering,
         where=inquiry.layout.where,
         analysis=analyse(
             ratings,
-            gathered.numbering.values(ratings.answer),
+            ratings.answer.numbers(gathered.numbering),
             gathered.categories,
-            targets.distinctly_named(gathered.targets),
+            targets.with_unique_names(gathered.targets),
             inquiry.method,
         ),
         provenance=gathered.provenance,
         asked=inquiry.scale,
     )
+
+
+def _label_number(label: str, scale: LabelScale) -> float:
+    number = scale.numbers.get(name_key(label), parse_number(label))
+    if number is None:
+        raise ConfigError(
+            f"The label {label[:60]!r} has no number. Give it one, with --label-value LABEL=NUMBER."
+        )
+    return number

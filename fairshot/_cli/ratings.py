@@ -1,27 +1,75 @@
 """`fairshot annotate`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from statistics import median_low
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from fairshot._cli import options
-from fairshot._cli import options as replaying
 from fairshot._cli.console import note, out, print_json, progress_bar, say
-from fairshot._cli.guidance import say_next
 from fairshot._cli.options import ApiKeyEnv, RequestFile, Url, chosen_target, run_resumable
-from fairshot_core.errors import ConfigError, InputError
-from fairshot_evaluator.annotating.codes import read_code
-from fairshot_evaluator.annotating.export import Collected, export
-from fairshot_evaluator.annotating.page.server import Server
-from fairshot_evaluator.annotating.raters import Raters
-from fairshot_evaluator.annotating.statement import StudyStatement, numbered, statement_file
-from fairshot_evaluator.annotating.store import Store
-from fairshot_evaluator.wording import counted
+from fairshot_core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from fairshot_evaluator.annotation.export import StudyStatement
+    from fairshot_evaluator.annotation.server import StudyServer
+    from fairshot_evaluator.annotation.store import StudyStore
+
+
+File = Annotated[Path, Argument(metavar="FILE", help="A table with one row for each rating.")]
+
+
+Item = Annotated[
+    str | None,
+    Option("--item", metavar="COLUMN", help="What was rated. Default: item, item_id or the text."),
+]
+
+
+Annotator = Annotated[
+    str | None,
+    Option("--annotator", metavar="COLUMN", help="Who rated it. Default: annotator or rater."),
+]
+
+
+Rating = Annotated[
+    str | None, Option("--rating", metavar="COLUMN", help="A number or a word. Default: rating.")
+]
+
+
+Where = Annotated[
+    list[str] | None,
+    Option("--where", metavar="COLUMN=VALUE", help="Use only these rows. Repeatable."),
+]
+
+
+LabelValues = Annotated[
+    list[str] | None,
+    Option(
+        "--label-value",
+        metavar="LABEL=NUMBER",
+        help="The number for a rating or label; with none, it is left out. Repeatable. "
+        "Default: the task's label_values.",
+    ),
+]
+
+
+SettingsOf = Annotated[
+    str | None,
+    Option(
+        "--settings-of",
+        metavar="TASK",
+        help="Whose label_values and design_choices to use. Default: the task at hand.",
+    ),
+]
+
+
+class Level(StrEnum):
+    ordinal = "ordinal"
+    interval = "interval"
+    nominal = "nominal"
 
 
 def annotate(
@@ -92,11 +140,11 @@ def annotate(
       fairshot annotate posts.csv --question "Is this post offensive?"
       fairshot annotate posts.csv --export ratings.csv
     """
-    from fairshot import _annotating
+    from fairshot import _annotation
 
     pass
-    from fairshot_evaluator.annotating.page.server import reserved
-    from fairshot_evaluator.annotating.store import Store, StudyChangedError
+    from fairshot_evaluator.annotation.server import reserve_server
+    from fairshot_evaluator.annotation.store import StudyChangedError, StudyStore
 
     flags = _given(
         items=items,
@@ -117,8 +165,8 @@ def annotate(
     if study is None:
         if file is None:
             raise ConfigError("Name a FILE of texts to rate, or a study's store with --study.")
-        study = _annotating.default_store(file, config)
-    store = Store(study)
+        study = _annotation.default_store(file, config)
+    store = StudyStore(study)
 
     if export or status or as_json or withdraw is not None:
         if designing:
@@ -126,177 +174,31 @@ def annotate(
                 "--export, --status and --withdraw take the study as it is. "
                 "Give them only FILE or --study."
             )
-        attend(store, withdraw=withdraw, out=export, status=status, as_json=as_json)
+        _manage_study(store, withdraw=withdraw, export=export, status=status, as_json=as_json)
         return
     if file is None:
         if designing:
             raise ConfigError("To change a study's settings, name its FILE as well.")
         store.load()
 
-    with reserved(store, host=host, port=port, public_url=public_url) as server:
+    with reserve_server(store, host=host, port=port, public_url=public_url) as server:
         known = store.find() is not None
         if file is not None:
             model = chosen_target(task, config, url, api_key_env, request, None) if task else run
-            wishes = _annotating.Wishes(
+            wishes = _annotation.StudyOptions(
                 file=file, settings_file=settings, flags=flags, columns=columns, model=model
             )
             try:
-                run_resumable(_annotating.prepare(store, wishes, progress_bar))
+                run_resumable(_annotation.prepare_study(store, wishes, progress_bar))
             except StudyChangedError as error:
-                raise StudyChangedError(f"{error} {ways_on(store)}") from None
+                raise StudyChangedError(
+                    f"{error} Their ratings would change their meaning, so nothing was changed. "
+                    f'To carry on as it was, run: fairshot annotate --study "{store.path}". '
+                    "For a new study, give --study a new name."
+                ) from None
         note(f"{'Carrying on the' if known else 'Starting a new'} study in {study}")
-        announce(server)
+        _announce(server)
         server.run()
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _pair(meaning: str) -> tuple[str, str]:
-    label, _, choice = meaning.partition("=")
-    if not (label.strip() and choice.strip()):
-        raise ConfigError('--means needs a label and a choice, as in: --means "toxic=Very toxic"')
-    return label, choice
-
-
-def announce(server: Server) -> None:
-    collected = Collected.read(server.store)
-    _describe(collected, note)
-    scale = collected.saved.study.scale
-    if scale.values and len(scale.choices) > 2 and not collected.raters:
-        note("The choices count as steps on a scale. If they have no order, add --unordered.")
-    say(f"Raters go to: {server.link}")
-    if server.local:
-        note("Only this machine can reach that. For colleagues, see --host and --public-url.")
-    elif server.public_url:
-        note(f"Have that address passed on to {server.address}")
-    note("Each rating is saved at once. Ctrl-C stops serving, and --export FILE writes them out.")
-
-
-def ways_on(store: Store) -> str:
-    return (
-        "Their ratings would change their meaning, so nothing was changed. To carry on as it was, "
-        f'run: fairshot annotate --study "{store.path}". For a new study, give --study a new name.'
-    )
-
-
-def attend(
-    store: Store, *, withdraw: str | None, out: Path | None, status: bool, as_json: bool
-) -> None:
-    """A withdrawal comes first, so that an export in the same command is without it."""
-    store.load()
-    tell = note if as_json else say
-    if withdraw is not None:
-        tell(_withdraw(Raters(store), withdraw))
-    collected = Collected.read(store)
-    if status and not as_json:
-        _describe(collected, say)
-    if out is not None:
-        filled, statement = export(collected, out), collected.statement
-        tell(
-            f"Wrote {counted(statement.ratings, 'rating')} by {counted(statement.raters, 'rater')} "
-            f"to {out}, and how they were collected to {statement_file(out)}."
-        )
-        if statement.ratings and not as_json:
-            _say_next(out, filled, statement)
-    if as_json:
-        ids = (item.id for item in collected.saved.study.sample.items)
-        per_item = dict(zip(ids, collected.ratings_per_item, strict=True))
-        print_json(collected.statement.model_dump() | {"items": per_item})
-
-
-def _describe(collected: Collected, tell: Callable[[str], None]) -> None:
-    study, statement, counts = (
-        collected.saved.study,
-        collected.statement,
-        collected.ratings_per_item,
-    )
-    facts = {
-        "Items": statement.sampling,
-        "Question": statement.question,
-        "Scale": numbered(statement.scale) + ("" if statement.ordered else " (in no order)"),
-        "Model": "None, so raters see no comparison. --model-column, --run or --task adds one.",
-        "So far": (
-            f"{counted(statement.ratings, 'rating')} by {counted(statement.raters, 'rater')}, "
-            f"{counted(statement.skipped, 'skip')}, {counted(statement.withdrawn, 'withdrawal')}."
-        ),
-    }
-    if study.model:
-        answered = len(study.items.keys() & study.model.answers.keys())
-        facts["Model"] = f"{statement.model} It answered {answered:,} of {len(counts):,} items."
-    if statement.ratings:
-        facts["Per item"] = f"{min(counts)} to {max(counts)} ratings, median {median_low(counts)}."
-    for heading, fact in facts.items():
-        tell(f"  {heading:<9} {fact}")
-
-
-def _withdraw(raters: Raters, name: str) -> str:
-    code = read_code(name)
-    owner = raters.find(code) if code else None
-    rater = raters.withdraw(owner.pseudonym if owner else name.strip().lower())
-    if rater is None:
-        raise InputError(
-            f"Nobody in {raters.store.path} has that code or pseudonym. Either it is mistyped, or "
-            "they have already withdrawn."
-        )
-    return (
-        f"Erased {rater.pseudonym}, with {counted(len(rater.answers), 'answer')}. "
-        "Export again, and delete any earlier copies."
-    )
-
-
-def _say_next(out: Path, filled: Sequence[str], statement: StudyStatement) -> None:
-    command: list[str | Path] = ["positionality", out]
-    command += [word for it in statement.demographics if it in filled for word in ("--by", it)]
-    targets = [word for it in ("label", "model") if it in filled for word in ("--against", it)]
-    command += targets or ["--task", "TASK"]
-    purpose = "See whose judgement the labels and the model reflect"
-    if not statement.ordered:
-        purpose += ", one choice at a time"
-        command += ["--positive", next(iter(statement.scale))]
-    say_next([(purpose, command)])
-
-
-File = Annotated[Path, Argument(metavar="FILE", help="A table with one row for each rating.")]
-Item = Annotated[
-    str | None,
-    Option("--item", metavar="COLUMN", help="What was rated. Default: item, item_id or the text."),
-]
-Annotator = Annotated[
-    str | None,
-    Option("--annotator", metavar="COLUMN", help="Who rated it. Default: annotator or rater."),
-]
-Rating = Annotated[
-    str | None, Option("--rating", metavar="COLUMN", help="A number or a word. Default: rating.")
-]
-Where = Annotated[
-    list[str] | None,
-    Option("--where", metavar="COLUMN=VALUE", help="Use only these rows. Repeatable."),
-]
-LabelValues = Annotated[
-    list[str] | None,
-    Option(
-        "--label-value",
-        metavar="LABEL=NUMBER",
-        help="The number for a rating or label; with none, it is left out. Repeatable. "
-        "Default: the task's label_values.",
-    ),
-]
-SettingsOf = Annotated[
-    str | None,
-    Option(
-        "--settings-of",
-        metavar="TASK",
-        help="Whose label_values and design_choices to use. Default: the task at hand.",
-    ),
-]
-
-
-class Level(StrEnum):
-    ordinal = "ordinal"
-    interval = "interval"
-    nominal = "nominal"
 
 
 def positionality(
@@ -351,10 +253,10 @@ def positionality(
         str | None, Option(metavar="TEXT", help="How the items were sampled, for the report.")
     ] = None,
     settings_of: SettingsOf = None,
-    url: replaying.Url = None,
-    api_key_env: replaying.ApiKeyEnv = None,
-    request: replaying.RequestFile = None,
-    concurrency: replaying.Concurrency = None,
+    url: options.Url = None,
+    api_key_env: options.ApiKeyEnv = None,
+    request: options.RequestFile = None,
+    concurrency: options.Concurrency = None,
     config: options.ConfigFile = None,
     as_json: options.Json = False,
 ) -> None:
@@ -368,28 +270,32 @@ def positionality(
       fairshot positionality ratings.csv --by gender --task toxicity --strategy all
       fairshot positionality export.xlsx --by country --run runs/june --positive offensive
     """
-    from fairshot import _positionality, _rating_settings
+    from fairshot import _positionality
     from fairshot._config import optional_config
-    from fairshot_evaluator.positionality.analysis import Method
-    from fairshot_evaluator.positionality.json_form import findings_as_json
-    from fairshot_evaluator.positionality.reading import scale
-    from fairshot_evaluator.positionality.reading.layout import Layout
-    from fairshot_evaluator.positionality.report import write_report
-    from fairshot_evaluator.positionality.terminal import render_findings
+    from fairshot_evaluator.positionality import scales
+    from fairshot_evaluator.positionality.analysis import AnalysisOptions, result_as_json
+    from fairshot_evaluator.positionality.ratings import RatingsLayout
+    from fairshot_evaluator.positionality.report import render_findings, write_report
 
     if task is None and (strategies or url or request):
         raise ConfigError("--strategy, --url and --request are for classifying. Add --task NAME.")
     if not 0 < significance < 1:
         raise ConfigError(f"--significance must lie between 0 and 1, and {significance} does not.")
-    rows = _rating_settings.conditions(where or (), flag="--where", example="task=toxicity")
-    inquiry = _positionality.Inquiry(
+    rows = _positionality.parse_conditions(where or (), flag="--where", example="task=toxicity")
+    inquiry = _positionality.PositionalityOptions(
         file=file,
-        layout=Layout(item=item, annotator=annotator, rating=rating, text=text_column, where=rows),
+        layout=RatingsLayout(
+            item=item, annotator=annotator, rating=rating, text=text_column, where=rows
+        ),
         by=by or (),
         against=against or (),
         runs=runs or (),
-        scale=_rating_settings.asked_scale(scale.label_values(label_values or ()), positive or ()),
-        method=Method(rounded=rounded, level=level.value, significance=significance, seed=seed),
+        scale=_positionality.scale_from_options(
+            scales.parse_label_values(label_values or ()), positive or ()
+        ),
+        method=AnalysisOptions(
+            rounded=rounded, level=level.value, significance=significance, seed=seed
+        ),
         sampling=sampling,
         settings_of=settings_of,
     )
@@ -397,13 +303,13 @@ def positionality(
         settings = optional_config(config, needed=settings_of is not None)
         findings = _positionality.measure(inquiry, settings)
     else:
-        target = replaying.chosen_target(task, config, url, api_key_env, request, concurrency)
-        findings = replaying.run_resumable(
+        target = options.chosen_target(task, config, url, api_key_env, request, concurrency)
+        findings = options.run_resumable(
             _positionality.classify_and_measure(inquiry, target, strategies or (), progress_bar)
         )
 
     if as_json:
-        print_json(findings_as_json(findings))
+        print_json(result_as_json(findings))
         for caution in findings.cautions():
             note(f"Warning: {caution}")
     else:
@@ -469,27 +375,109 @@ def ratings(
       fairshot ratings ratings.csv --by gender --out balanced.csv
       fairshot ratings ratings.csv --view country=India --out india.csv
     """
-    from fairshot import _rating_settings
+    from fairshot import _positionality
     from fairshot._config import optional_config
-    from fairshot._rating_pools import build_pool
-    from fairshot_evaluator.positionality.pooling.pool_file import Recipe
-    from fairshot_evaluator.positionality.pooling.terminal import render_pool
-    from fairshot_evaluator.positionality.reading import scale
-    from fairshot_evaluator.positionality.reading.layout import Layout
+    from fairshot_evaluator.positionality import scales
+    from fairshot_evaluator.positionality.consensus import ConsensusOptions, render_pool
+    from fairshot_evaluator.positionality.ratings import RatingsLayout
 
-    rows = _rating_settings.conditions(where or (), flag="--where", example="task=toxicity")
-    groups = _rating_settings.conditions(view or (), flag="--view", example="gender=woman")
+    rows = _positionality.parse_conditions(where or (), flag="--where", example="task=toxicity")
+    groups = _positionality.parse_conditions(view or (), flag="--view", example="gender=woman")
     settings = optional_config(config, needed=settings_of is not None)
-    written = build_pool(
+    written = _positionality.build_pool(
         file,
         pool,
-        layout=Layout(item=item, annotator=annotator, rating=rating, text=text_column, where=rows),
-        recipe=Recipe(by=by or (), view=groups, keep=keep or (), min_ratings=min_ratings),
+        layout=RatingsLayout(
+            item=item, annotator=annotator, rating=rating, text=text_column, where=rows
+        ),
+        recipe=ConsensusOptions(by=by or (), view=groups, keep=keep or (), min_ratings=min_ratings),
         labels=labels or (),
-        values=scale.label_values(label_values or ()),
-        notes=_rating_settings.task_notes(settings, settings_of),
+        values=scales.parse_label_values(label_values or ()),
+        notes=_positionality.label_notes(settings, settings_of),
     )
     if as_json:
         print_json(asdict(written))
     else:
         out.print(render_pool(written, pool, out.width))
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _pair(meaning: str) -> tuple[str, str]:
+    label, _, choice = meaning.partition("=")
+    if not (label.strip() and choice.strip()):
+        raise ConfigError('--means needs a label and a choice, as in: --means "toxic=Very toxic"')
+    return label, choice
+
+
+def _announce(server: "StudyServer") -> None:
+    """Describe the study that is about to be served, and print the raters' link."""
+    from fairshot._annotation import describe_study
+    from fairshot_evaluator.annotation.export import StudyResults
+
+    results = StudyResults.read(server.store)
+    note(describe_study(results))
+    scale = results.study.scale
+    if scale.values and len(scale.choices) > 2 and not results.raters:
+        note("The choices count as steps on a scale. If they have no order, add --unordered.")
+    say(f"Raters go to: {server.link}")
+    if server.local:
+        note("Only this machine can reach that. For colleagues, see --host and --public-url.")
+    elif server.public_url:
+        note(f"Have that address passed on to {server.address}")
+    note("Each rating is saved at once. Ctrl-C stops serving, and --export FILE writes them out.")
+
+
+def _manage_study(
+    store: "StudyStore", *, withdraw: str | None, export: Path | None, status: bool, as_json: bool
+) -> None:
+    """Carry out `--withdraw`, `--status` and `--export`, none of which serves the study."""
+    from fairshot._annotation import describe_study, withdraw_rater
+    from fairshot_evaluator.annotation.export import StudyResults, export_ratings, statement_file
+    from fairshot_evaluator.wording import counted
+
+    store.load()
+    tell = note if as_json else say
+    # A withdrawal comes first, so that an export in the same command is without it.
+    if withdraw is not None:
+        rater = withdraw_rater(store, withdraw)
+        tell(
+            f"Erased {rater.pseudonym}, with {counted(len(rater.answers), 'answer')}. "
+            "Export again, and delete any earlier copies."
+        )
+    results = StudyResults.read(store)
+    statement = results.statement
+    if status and not as_json:
+        say(describe_study(results))
+    if export is not None:
+        filled = export_ratings(results, export)
+        tell(
+            f"Wrote {counted(statement.ratings, 'rating')} by {counted(statement.raters, 'rater')} "
+            f"to {export}, and how they were collected to {statement_file(export)}."
+        )
+        if statement.ratings and not as_json:
+            _suggest_positionality(export, filled, statement)
+    if as_json:
+        ids = (item.id for item in results.study.sample.items)
+        per_item = dict(zip(ids, results.ratings_per_item, strict=True))
+        print_json(statement.model_dump() | {"items": per_item})
+
+
+def _suggest_positionality(
+    export: Path, filled: Sequence[str], statement: "StudyStatement"
+) -> None:
+    """Print the command that measures an export, given the columns that are `filled` in."""
+    from fairshot._cli.guidance import say_next
+
+    def repeat(flag: str, columns: Iterable[str]) -> list[str]:
+        return [word for column in columns if column in filled for word in (flag, column)]
+
+    command: list[str | Path] = ["positionality", export, *repeat("--by", statement.demographics)]
+    command += repeat("--against", ["label", "model"]) or ["--task", "TASK"]
+    purpose = "See whose judgement the labels and the model reflect"
+    if not statement.ordered:
+        purpose += ", one choice at a time"
+        command += ["--positive", next(iter(statement.scale))]
+    say_next([(purpose, command)])

@@ -4,19 +4,21 @@ import pytest
 
 from fairshot_core.errors import InputError
 from fairshot_core.tables import Table
-from fairshot_evaluator.positionality.reading.cells import groups_in, number_in
-from fairshot_evaluator.positionality.reading.layout import Layout
-from fairshot_evaluator.positionality.reading.ratings import read_ratings
-from fairshot_evaluator.positionality.reading.scale import Scale
-from fairshot_evaluator.positionality.reading.wordings import order_of
-from fairshot_evaluator.positionality.targets import from_column
+from fairshot_evaluator.positionality.ratings import RatingsLayout, read_ratings
+from fairshot_evaluator.positionality.scales import (
+    LabelScale,
+    guess_order,
+    parse_groups,
+    parse_number,
+)
+from fairshot_evaluator.positionality.targets import target_from_column
 
-PLAIN = Scale()
+PLAIN = LabelScale()
 
 
 def ratings_of(*lines, layout=None, scale=PLAIN):
     columns, *rows = (tuple(line.split(",")) for line in lines)
-    return read_ratings(Table("r.csv", columns, rows), layout or Layout(), scale)
+    return read_ratings(Table("r.csv", columns, rows), layout or RatingsLayout(), scale)
 
 
 def numbers(cells, scale=PLAIN, ratings=None):
@@ -38,12 +40,14 @@ def numbers(cells, scale=PLAIN, ratings=None):
     ],
 )
 def test_numbers(cell, number):
-    assert number_in(cell) == number
+    assert parse_number(cell) == number
 
 
 def test_a_cell_may_list_groups():
-    assert groups_in(" Asian ; white;") == groups_in('["Asian", "white"]') == ["Asian", "white"]
-    assert [groups_in(it) for it in ("NA", "#N/A", "[]", "[x]")] == [["NA"], [], [], ["[x]"]]
+    assert (
+        parse_groups(" Asian ; white;") == parse_groups('["Asian", "white"]') == ["Asian", "white"]
+    )
+    assert [parse_groups(it) for it in ("NA", "#N/A", "[]", "[x]")] == [["NA"], [], [], ["[x]"]]
 
 
 @pytest.mark.parametrize(
@@ -57,16 +61,16 @@ def test_a_cell_may_list_groups():
 )
 def test_words_with_a_plain_order(words):
     in_order = words.split("/")
-    assert order_of(sorted(in_order)) == {word: at for at, word in enumerate(in_order)}
+    assert guess_order(sorted(in_order)) == {word: at for at, word in enumerate(in_order)}
 
 
 def test_a_point_that_nobody_chose_keeps_its_place():
-    assert order_of(["disagree", "neutral", "agree", "strongly agree"])["disagree"] == 1
+    assert guess_order(["disagree", "neutral", "agree", "strongly agree"])["disagree"] == 1
 
 
 @pytest.mark.parametrize("words", ["billing/refund", "normal/offensive/hate", "yes/no/skip"])
 def test_other_words_have_no_order(words):
-    assert order_of(words.split("/")) is None
+    assert guess_order(words.split("/")) is None
 
 
 def test_two_unordered_words_serve_only_against_themselves():
@@ -87,7 +91,7 @@ def test_guesses_that_put_a_word_at_both_ends_are_refused(rated, labels):
 
 
 def test_numbered_labels_recode_only_a_column_that_they_cover():
-    scale = Scale({"0": -1, "1": 1})
+    scale = LabelScale({"0": -1, "1": 1})
     assert numbers(["0", "1"], scale) == {"0": -1, "1": 1}
     assert numbers(["-1", "0", "1"], scale) == {}
 
@@ -99,9 +103,9 @@ def test_a_word_without_a_number_names_its_row():
 
 
 def test_one_label_against_the_rest():
-    assert numbers(["a", "B", "c"], Scale(positive=["b"])) == {"a": 0, "B": 1, "c": 0}
+    assert numbers(["a", "B", "c"], LabelScale(positive=["b"])) == {"a": 0, "B": 1, "c": 0}
     with pytest.raises(InputError, match="--positive"):
-        numbers(["a", "c"], Scale(positive=["b"]))
+        numbers(["a", "c"], LabelScale(positive=["b"]))
 
 
 def test_repeats_count_once_in_each_group_and_the_last_rating_stands(caplog):
@@ -109,7 +113,7 @@ def test_repeats_count_once_in_each_group_and_the_last_rating_stands(caplog):
         "Item ID,Worker_ID,RATING,race",
         *["a,x,1,Asian", "a,X ,1.0,white", "a,x,1,asian", "a,y,1,WHITE;asian"],
         *["a,y,2,white", "b,y,,white", "b,z,N/A,", ",z,1,", "b,z,skip,"],
-        scale=Scale({"skip": None}),
+        scale=LabelScale({"skip": None}),
     )
     assert (ratings.answer.cells(), ratings.repeats, ratings.skipped) == (["1", "2"], 3, 4)
     groups = ratings.category("Race").groups
@@ -131,10 +135,10 @@ def test_a_missing_column_names_its_flag():
 def test_a_target_has_one_value_for_each_item():
     lines = "item,annotator,rating,score", "a,x,1,", "a,y,1,0.50", "a,z,1,.5", "b,x,2,NA"
     rated = PLAIN.numbering(["1"], str)
-    target = from_column(ratings_of(*lines), "score", PLAIN, rated)
+    target = target_from_column(ratings_of(*lines), "score", PLAIN, rated)
     assert (target.values[0], target.missing) == (0.5, 1)
     with pytest.raises(InputError, match=r"row 6: 'score' is '0\.7' here"):
-        from_column(ratings_of(*lines, "a,w,1,0.7"), "score", PLAIN, rated)
+        target_from_column(ratings_of(*lines, "a,w,1,0.7"), "score", PLAIN, rated)
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fairshot_evaluator.positionality.stats import matched
-from fairshot_evaluator.positionality.stats.agreement import alpha
-from fairshot_evaluator.positionality.stats.correlation import change, correlate
-from fairshot_evaluator.positionality.stats.matched import Pair
-from fairshot_evaluator.positionality.stats.panel import Panel
+from fairshot_evaluator.positionality import stats as statistics
+from fairshot_evaluator.positionality.stats import (
+    MatchedPair,
+    RaterPanel,
+    correlate,
+    correlation_shift,
+    krippendorff_alpha,
+)
 
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "positionality_simulation.py"
 simulation = SimpleNamespace(**runpy.run_path(str(SCRIPT)))
@@ -25,7 +28,7 @@ def panel(matrix, first_person=0):
     """From people × items, with NaN where there is no rating."""
     matrix = np.asarray(matrix, float)
     person, item = np.nonzero(~np.isnan(matrix))
-    return Panel(item, person + first_person, matrix[person, item])
+    return RaterPanel(item, person + first_person, matrix[person, item])
 
 
 def rated(seed, people, items=40, blank=0.4):
@@ -40,12 +43,12 @@ def rated(seed, people, items=40, blank=0.4):
 def test_alpha_equals_the_krippendorff_packages(level, people):
     matrix, _ = rated(people, people)
     expected = krippendorff.alpha(matrix, level_of_measurement=level)
-    assert alpha(panel(matrix), level) == pytest.approx(expected)
+    assert krippendorff_alpha(panel(matrix), level) == pytest.approx(expected)
 
 
 def test_alpha_is_undefined_without_pairs_or_variety():
-    assert "two of the group" in alpha(panel([[1, 2, 3]])).reason
-    assert "the same" in alpha(panel([[1, 1, 5], [1, 1, np.nan]])).reason
+    assert "two of the group" in krippendorff_alpha(panel([[1, 2, 3]])).reason
+    assert "the same" in krippendorff_alpha(panel([[1, 1, 5], [1, 1, np.nan]])).reason
 
 
 @pytest.mark.parametrize("items", [3, 30, 3000])
@@ -95,7 +98,7 @@ def test_a_perfect_r_has_p_0():
 def test_a_change_of_target_is_paired():
     x, noise, more = np.random.default_rng(2).normal(size=(3, 100))
     before, after = x + noise, x + noise + 0.05 * more
-    found = change(x, before, after, seed=0)
+    found = correlation_shift(x, before, after, seed=0)
     assert found.difference == pytest.approx(
         stats.pearsonr(x, after)[0] - stats.pearsonr(x, before)[0]
     )
@@ -117,25 +120,25 @@ def thinned_r(first, second, target):
 
 def test_thinning_equals_trying_every_subset_of_raters():
     (first, truth), (second, _) = rated(0, 7), rated(1, 4, blank=0.6)
-    found = Pair(panel(first), panel(second, 100)).difference(truth)
+    found = MatchedPair(panel(first), panel(second, 100)).difference(truth)
     assert found.r == pytest.approx(
         (thinned_r(first, second, truth), thinned_r(second, first, truth))
     )
     counts = np.minimum((~np.isnan(first)).sum(axis=0), (~np.isnan(second)).sum(axis=0))
     assert (found.items, found.ratings) == ((counts > 0).sum(), counts.sum())
-    swapped = Pair(panel(second, 100), panel(first)).difference(truth).reversed()
+    swapped = MatchedPair(panel(second, 100), panel(first)).difference(truth).reversed()
     assert (*swapped.r, *swapped.interval) == pytest.approx((*found.r, *found.interval))
 
 
 def test_people_in_both_groups_are_left_out_of_their_comparison():
     matrix, truth = rated(0, 10)
-    overlapping = Pair(panel(matrix[:6]), panel(matrix[4:], 4)).difference(truth)
-    assert overlapping == Pair(panel(matrix[:4]), panel(matrix[6:], 6)).difference(truth)
+    overlapping = MatchedPair(panel(matrix[:6]), panel(matrix[4:], 4)).difference(truth)
+    assert overlapping == MatchedPair(panel(matrix[:4]), panel(matrix[6:], 6)).difference(truth)
 
 
 def test_groups_that_rate_alike_do_not_differ():
     matrix, truth = rated(0, 4, blank=0)
-    found = Pair(panel(matrix), panel(matrix, 100)).difference(truth)
+    found = MatchedPair(panel(matrix), panel(matrix, 100)).difference(truth)
     assert (found.size, found.p) == pytest.approx((0, 1))
 
 
@@ -150,7 +153,7 @@ def test_a_comparison_is_undefined_with_the_reason():
         (panel(matrix * 0 + 0.1, 100), truth, "constant"),
         (panel(matrix, 100), (truth == 2).astype(float), "single item"),
     ]:
-        assert reason in Pair(panel(matrix), other).difference(target).reason
+        assert reason in MatchedPair(panel(matrix), other).difference(target).reason
 
 
 def design(name):
@@ -170,6 +173,6 @@ def test_a_real_difference_is_found():
 
 
 def test_ignoring_peoples_habits_fails_the_simulation(monkeypatch):
-    monkeypatch.setattr(matched, "_from_people", lambda *arguments: 0)
+    monkeypatch.setattr(statistics, "_annotator_variance", lambda *arguments: 0)
     busy = replace(design("few people rate everything"), people=(20, 4), items=2000, each=2000)
     assert simulation.simulate(busy, 0, 40, seed=0).alarms > 0.25

@@ -12,9 +12,9 @@ from support.upstream import Upstream
 
 from fairshot_core.errors import InputError
 from fairshot_core.tables import read_table, write_table
-from fairshot_evaluator.annotating.page.server import Server, reserved
-from fairshot_evaluator.annotating.statement import read_statement
-from fairshot_evaluator.annotating.store import Store
+from fairshot_evaluator.annotation.export import read_statement
+from fairshot_evaluator.annotation.server import StudyServer, reserve_server
+from fairshot_evaluator.annotation.store import StudyStore
 
 SCALE = ("--choice", "No", "--choice", "Maybe", "--choice", "Yes")
 MEANS = ("--means", "fine=No", "--means", "rude=yes")
@@ -22,7 +22,7 @@ MEANS = ("--means", "fine=No", "--means", "rude=yes")
 
 @pytest.fixture
 def annotate(cli, monkeypatch):
-    monkeypatch.setattr(Server, "run", lambda server: None)
+    monkeypatch.setattr(StudyServer, "run", lambda server: None)
     write_posts()
     return lambda *arguments: cli("annotate", "--port", "0", *arguments)
 
@@ -35,7 +35,7 @@ def upstream(cli):
 
 
 def store_of(file="posts.csv"):
-    return Store(Path(".fairshot", "studies", f"{file}.sqlite3"))
+    return StudyStore(Path(".fairshot", "studies", f"{file}.sqlite3"))
 
 
 def rater(file="posts.csv", **demographics):
@@ -136,7 +136,7 @@ def test_bad_usage_is_explained(annotate, arguments, complaint):
 def test_a_port_or_a_study_in_use_is_refused(annotate):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in annotate("posts.csv", "--port", taken.getsockname()[1]).stderr
-    with reserved(store_of(), host="127.0.0.1", port=0, public_url=None):
+    with reserve_server(store_of(), host="127.0.0.1", port=0, public_url=None):
         assert "already being served" in annotate("posts.csv").stderr
 
 

@@ -11,8 +11,8 @@ from support.raters import ScriptedRater, write_posts
 from support.services import Server, answers, eventually
 
 from fairshot_core.tables import write_table
-from fairshot_evaluator.annotating.export import Collected
-from fairshot_evaluator.annotating.store import Store
+from fairshot_evaluator.annotation.export import StudyResults
+from fairshot_evaluator.annotation.store import StudyStore
 
 MARKUP = "<script>document.title='run'</script><img src=x> {{ 7 * 7 }} &amp;\n" + "w" * 300
 
@@ -34,7 +34,7 @@ class Annotate(Server):
 
     @property
     def collected(self):
-        return Collected.read(Store(self.folder / "s.db"))
+        return StudyResults.read(StudyStore(self.folder / "s.db"))
 
 
 class AnnotateMarkup(Annotate):
@@ -59,7 +59,7 @@ def test_no_confirmed_rating_is_lost_when_the_server_is_killed():
 
     def stored():
         collected = server.collected
-        return [(collected.saved.study.items[key].text, it) for key, _, it in collected.ratings]
+        return [(collected.study.items[key].text, it) for key, _, it in collected.ratings]
 
     with Annotate() as server, ThreadPoolExecutor(6) as threads:
         process, link = server.process, server.link

@@ -14,7 +14,7 @@ from support.proxy import running
 from support.upstream import Upstream
 
 from fairshot_core.tables import write_table
-from fairshot_evaluator.annotating.statement import StudyStatement, write_statement
+from fairshot_evaluator.annotation.export import StudyStatement, write_statement
 
 COLUMNS = ("item", "annotator", "rating", "text", "label", "gender", "unused")
 GROUPS = {"woman": 8, "man": 6, "rare": 2}

@@ -1,1 +1,1 @@
-"""Collecting ratings: a study's design, its store, the page for raters, and the export."""
+"""The old names of `annotation`, until the tests import the new ones."""

@@ -1,32 +1,42 @@
 """Every figure for a file of ratings: each group against each target, and groups in pairs."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import chain, combinations
+from typing import Any
 
 import numpy as np
 
+from fairshot_core.columns import listed
 from fairshot_core.stats.bootstrap import Floats
-from fairshot_evaluator.positionality.reading.ratings import Category, Ratings
-from fairshot_evaluator.positionality.stats.agreement import Level, alpha
-from fairshot_evaluator.positionality.stats.correlation import (
-    Change,
-    Correlation,
-    change,
+from fairshot_evaluator.positionality.ratings import DemographicCategory, Ratings
+from fairshot_evaluator.positionality.scales import LabelScale, ValueMapping
+from fairshot_evaluator.positionality.stats import (
+    MIN_ANNOTATORS,
+    AlphaLevel,
+    CorrelationShift,
+    MatchedDifference,
+    MatchedPair,
+    PearsonCorrelation,
+    RaterPanel,
+    Undefined,
     correlate,
+    correlation_shift,
+    krippendorff_alpha,
 )
-from fairshot_evaluator.positionality.stats.matched import FEWEST_ANNOTATORS, Difference, Pair
-from fairshot_evaluator.positionality.stats.panel import Panel, Undefined
-from fairshot_evaluator.positionality.targets import Target
+from fairshot_evaluator.positionality.targets import RatingTarget
 
-MOST_GROUPS_IN_ALL_PAIRS = 12
-_FALSE_DIFFERENCES = 0.05
+JSON_SCHEMA = 1
+
+_MAX_GROUPS_IN_ALL_PAIRS = 12
+_FAMILY_ERROR_RATE = 0.05
+_FEW_ITEMS = 10
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Method:
+class AnalysisOptions:
     rounded: bool = False
-    level: Level = "ordinal"
+    level: AlphaLevel = "ordinal"
     significance: float = 0.001
     """The study's, before it is divided among the groups."""
     seed: int = 0
@@ -36,22 +46,22 @@ class Method:
 class Alignment:
     """A group against a target. The counts are over the items that the target has a value for."""
 
-    correlation: Correlation | Undefined
+    correlation: PearsonCorrelation | Undefined
     ratings: int
     items: int
     annotators: int
-    shift: Change | Undefined | None
+    shift: CorrelationShift | Undefined | None
     """For a run other than the first: how its r differs from the first's."""
 
     @property
     def r(self) -> float | None:
-        return self.correlation.r if isinstance(self.correlation, Correlation) else None
+        return self.correlation.r if isinstance(self.correlation, PearsonCorrelation) else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Group:
+class GroupResult:
     name: str
-    panel: Panel
+    panel: RaterPanel
     alpha: float | Undefined
     alignments: dict[str, Alignment]
     """By target."""
@@ -62,20 +72,20 @@ class Group:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Comparison:
+class GroupComparison:
     category: str
     groups: tuple[str, str]
     target: str
-    difference: Difference | Undefined
+    difference: MatchedDifference | Undefined
 
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
-    method: Method
-    targets: Sequence[Target]
-    everyone: Group
-    categories: dict[str, list[Group]]
-    comparisons: list[Comparison]
+    method: AnalysisOptions
+    targets: Sequence[RatingTarget]
+    everyone: GroupResult
+    categories: dict[str, list[GroupResult]]
+    comparisons: list[GroupComparison]
     p_for_r: float
     """Below it, an r is significant: Bonferroni's correction, over the groups."""
     p_for_difference: dict[str, float]
@@ -83,45 +93,143 @@ class Analysis:
 
     def is_significant(self, alignment: Alignment) -> bool:
         found = alignment.correlation
-        return isinstance(found, Correlation) and found.p < self.p_for_r
+        return isinstance(found, PearsonCorrelation) and found.p < self.p_for_r
 
-    def is_different(self, comparison: Comparison) -> bool:
+    def is_different(self, comparison: GroupComparison) -> bool:
         found = comparison.difference
-        return isinstance(found, Difference) and found.p < self.p_for_difference[comparison.target]
+        return (
+            isinstance(found, MatchedDifference)
+            and found.p < self.p_for_difference[comparison.target]
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Provenance:
+    """What the ratings cannot say of themselves."""
+
+    collection: Mapping[str, str]
+    """How the ratings were collected, by topic."""
+    label_points: Collection[float]
+    """Where labels lie on the ratings' own scale, if an export says so."""
+    task: str | None
+    design_choices: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PositionalityResult:
+    ratings: Ratings
+    numbering: ValueMapping
+    """That of the ratings."""
+    where: Mapping[str, Sequence[str]]
+    analysis: Analysis
+    provenance: Provenance
+    asked: LabelScale
+    """What the flags said of labels."""
+    failed_calls: int = 0
+    ungrouped: Sequence[str] = ()
+    """Strategies that choose shots by an item's group, where no item had one."""
+
+    @property
+    def columns_used(self) -> str:
+        """They may have been found by their names alone."""
+        columns, at = self.ratings.table.columns, self.ratings.positions
+        return (
+            f"Items are in “{columns[at.item]}”, annotators in “{columns[at.annotator]}” and "
+            f"ratings in “{columns[at.rating]}”."
+        )
+
+    def mappings(self) -> Iterator[tuple[str, str]]:
+        """The columns that were turned into numbers in the same way, and how."""
+        columns: dict[str, list[str]] = {str(self.numbering): ["ratings"]}
+        for target in self.analysis.targets:
+            columns.setdefault(str(target.numbering), []).append(target.name)
+        for mapping, names in columns.items():
+            yield ", ".join(names), mapping
+
+    def _numberings(self) -> list[ValueMapping]:
+        return [self.numbering, *(target.numbering for target in self.analysis.targets)]
+
+    def _is_significant_on_few_items(self) -> bool:
+        analysis = self.analysis
+        return any(
+            it.items < _FEW_ITEMS and analysis.is_significant(it)
+            for group in chain([analysis.everyone], *analysis.categories.values())
+            for it in group.alignments.values()
+        )
+
+    def cautions(self) -> Iterator[str]:
+        if any(it.basis == "wording" for it in self._numberings()):
+            yield (
+                "The order of some words was guessed, as stated with the figures. "
+                "If it is wrong, set it with --label-value LABEL=NUMBER."
+            )
+        if unused := self.asked.unused(self._numberings()):
+            yield (
+                f"--label-value had no effect for {listed(unused, 5)}. Check the spelling. Numbers "
+                "are recoded only in a column whose values are all named."
+            )
+        for strategy in self.ungrouped:
+            yield (
+                f"“{strategy}” chooses shots by an item’s group, and no item had one. Its figures "
+                "are those of a strategy that ignores groups."
+            )
+        if self._is_significant_on_few_items():
+            yield (
+                f"Some significant r rests on fewer than {_FEW_ITEMS} items. So few often match "
+                "by chance on a scale with few points, and p is then too small."
+            )
+        items = len(self.ratings.item.values)
+        for target in self.analysis.targets:
+            if target.missing == items:
+                yield f"“{target.name}” has no value for any item, so its r is undefined."
+            elif target.missing:
+                yield (
+                    f"“{target.name}” has no value for {target.missing:,} of {items:,} items, "
+                    "which its figures leave out."
+                )
+            if (self.analysis.everyone.alignments[target.name].r or 0) < 0:
+                yield (
+                    f"“{target.name}” runs against the ratings as a whole. If its scale points "
+                    "the other way, the lowest r is the closest agreement."
+                )
 
 
 def analyse(
     ratings: Ratings,
     values: Floats,
-    categories: Sequence[Category],
-    targets: Sequence[Target],
-    method: Method,
+    categories: Sequence[DemographicCategory],
+    targets: Sequence[RatingTarget],
+    method: AnalysisOptions,
 ) -> Analysis:
     """`values` has a number for each of the `ratings`."""
     arrays = ratings.item.codes, ratings.annotator.codes, values
     groups = {
         category.name: [
-            _group(name, Panel(arrays[0][at], arrays[1][at], values[at]), targets, method)
+            _analyse_group(
+                name, RaterPanel(arrays[0][at], arrays[1][at], values[at]), targets, method
+            )
             for name, at in category.groups.items()
         ]
         for category in categories
     }
-    comparisons = [it for name, each in groups.items() for it in _compared(name, each, targets)]
-    tested = [it.target for it in comparisons if isinstance(it.difference, Difference)]
+    comparisons = [
+        it for name, each in groups.items() for it in _compare_groups(name, each, targets)
+    ]
+    tested = [it.target for it in comparisons if isinstance(it.difference, MatchedDifference)]
     return Analysis(
         method=method,
         targets=targets,
-        everyone=_group("Everyone", Panel(*arrays), targets, method),
+        everyone=_analyse_group("Everyone", RaterPanel(*arrays), targets, method),
         categories=groups,
         comparisons=comparisons,
         p_for_r=method.significance / max(1, sum(map(len, groups.values()))),
         p_for_difference={
-            it.name: _FALSE_DIFFERENCES / max(1, tested.count(it.name)) for it in targets
+            it.name: _FAMILY_ERROR_RATE / max(1, tested.count(it.name)) for it in targets
         },
     )
 
 
-def extremes(groups: Sequence[Group], target: str) -> tuple[set[str], set[str]]:
+def extremes(groups: Sequence[GroupResult], target: str) -> tuple[set[str], set[str]]:
     """The groups with the highest r, and with the lowest. None where no two differ."""
     # Rounded, so that groups with the same r tie whatever the order of their sums.
     r = {it.name: round(r, 12) for it in groups if (r := it.alignments[target].r) is not None}
@@ -131,7 +239,35 @@ def extremes(groups: Sequence[Group], target: str) -> tuple[set[str], set[str]]:
     return {name for name in r if r[name] == high}, {name for name in r if r[name] == low}
 
 
-def _group(name: str, panel: Panel, targets: Sequence[Target], method: Method) -> Group:
+def result_as_json(findings: PositionalityResult) -> dict[str, Any]:
+    analysis = findings.analysis
+    return {
+        "schema": JSON_SCHEMA,
+        "rows": [
+            row
+            for category, groups in analysis.categories.items()
+            for row in _rows_as_json(analysis, category, groups)
+        ],
+        "everyone": list(_rows_as_json(analysis, None, [analysis.everyone])),
+        "comparisons": [_comparison_as_json(analysis, it) for it in analysis.comparisons],
+        "method": {
+            **asdict(analysis.method),
+            "p_for_r": analysis.p_for_r,
+            "p_for_difference": analysis.p_for_difference,
+        },
+        "mapping": {
+            "ratings": _mapping_as_json(findings.numbering),
+            "targets": {it.name: _mapping_as_json(it.numbering) for it in analysis.targets},
+        },
+        "skipped": findings.ratings.skipped,
+        "repeats": findings.ratings.repeats,
+        "errors": findings.failed_calls,
+    }
+
+
+def _analyse_group(
+    name: str, panel: RaterPanel, targets: Sequence[RatingTarget], method: AnalysisOptions
+) -> GroupResult:
     # Noise in a sum's last digit must not decide which way a half goes.
     means = np.round(panel.means.round(9)) if method.rounded else panel.means
     first_run = next((it for it in targets if it.predicted), None)
@@ -143,7 +279,7 @@ def _group(name: str, panel: Panel, targets: Sequence[Target], method: Method) -
         if target.predicted and first_run is not None and target is not first_run:
             before = first_run.values[panel.items]
             both = ~np.isnan(before + values)
-            shift = change(means[both], before[both], values[both], seed=method.seed)
+            shift = correlation_shift(means[both], before[both], values[both], seed=method.seed)
         alignments[target.name] = Alignment(
             correlation=correlate(means[known], values[known], seed=method.seed),
             ratings=int(panel.counts[known].sum()),
@@ -151,16 +287,18 @@ def _group(name: str, panel: Panel, targets: Sequence[Target], method: Method) -
             annotators=len(panel.loads(known)),
             shift=shift,
         )
-    return Group(name=name, panel=panel, alpha=alpha(panel, method.level), alignments=alignments)
+    return GroupResult(
+        name=name, panel=panel, alpha=krippendorff_alpha(panel, method.level), alignments=alignments
+    )
 
 
-def _compared(
-    category: str, groups: Sequence[Group], targets: Sequence[Target]
-) -> Iterator[Comparison]:
+def _compare_groups(
+    category: str, groups: Sequence[GroupResult], targets: Sequence[RatingTarget]
+) -> Iterator[GroupComparison]:
     for first, second in _pairs(groups):
-        pair = Pair(first.panel, second.panel)
+        pair = MatchedPair(first.panel, second.panel)
         for target in targets:
-            yield Comparison(
+            yield GroupComparison(
                 category=category,
                 groups=(first.name, second.name),
                 target=target.name,
@@ -168,11 +306,69 @@ def _compared(
             )
 
 
-def _pairs(groups: Sequence[Group]) -> Iterable[tuple[Group, Group]]:
+def _pairs(groups: Sequence[GroupResult]) -> Iterable[tuple[GroupResult, GroupResult]]:
     """All pairs. Of very many groups, those that can be compared, or each with the largest."""
-    if len(groups) > MOST_GROUPS_IN_ALL_PAIRS:
-        groups = [it for it in groups if it.people >= FEWEST_ANNOTATORS]
-    if len(groups) <= MOST_GROUPS_IN_ALL_PAIRS:
+    if len(groups) > _MAX_GROUPS_IN_ALL_PAIRS:
+        groups = [it for it in groups if it.people >= MIN_ANNOTATORS]
+    if len(groups) <= _MAX_GROUPS_IN_ALL_PAIRS:
         return combinations(groups, 2)
     largest = max(groups, key=lambda it: it.people)
     return [(largest, it) for it in groups if it is not largest]
+
+
+def _rows_as_json(
+    analysis: Analysis, category: str | None, groups: Sequence[GroupResult]
+) -> Iterator[dict[str, Any]]:
+    marks = {target.name: extremes(groups, target.name) for target in analysis.targets}
+    for group in groups:
+        for target, alignment in group.alignments.items():
+            found = it if isinstance(it := alignment.correlation, PearsonCorrelation) else None
+            yield {
+                "category": category,
+                "group": None if category is None else group.name,
+                "target": target,
+                "r": found and found.r,
+                "r_ci": found and found.interval,
+                "p": found and found.p,
+                "significant": analysis.is_significant(alignment),
+                "ratings": alignment.ratings,
+                "items": alignment.items,
+                "annotators": alignment.annotators,
+                "alpha": None if isinstance(group.alpha, Undefined) else group.alpha,
+                "highest": group.name in marks[target][0],
+                "lowest": group.name in marks[target][1],
+                "reason": _reason(alignment.correlation),
+                "alpha_reason": _reason(group.alpha),
+                **({} if alignment.shift is None else _shift_as_json(alignment.shift)),
+            }
+
+
+def _shift_as_json(shift: CorrelationShift | Undefined) -> dict[str, Any]:
+    found = shift if isinstance(shift, CorrelationShift) else None
+    return {"shift": found and found.difference, "shift_ci": found and found.interval}
+
+
+def _comparison_as_json(analysis: Analysis, comparison: GroupComparison) -> dict[str, Any]:
+    found = it if isinstance(it := comparison.difference, MatchedDifference) else None
+    return {
+        "category": comparison.category,
+        "groups": comparison.groups,
+        "target": comparison.target,
+        "r": found and found.r,
+        "difference": found and found.size,
+        "difference_ci": found and found.interval,
+        "p": found and found.p,
+        "different": analysis.is_different(comparison),
+        "items": found and found.items,
+        "ratings": found and found.ratings,
+        "annotators": found and found.annotators,
+        "reason": _reason(comparison.difference),
+    }
+
+
+def _mapping_as_json(numbering: ValueMapping) -> dict[str, Any]:
+    return {"basis": numbering.basis, "numbers": dict(numbering.numbers)}
+
+
+def _reason(figure: object) -> str | None:
+    return figure.reason if isinstance(figure, Undefined) else None

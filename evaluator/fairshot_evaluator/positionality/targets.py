@@ -1,33 +1,43 @@
 """What ratings are held against: a column of labels or scores, or a model's predictions."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from fairshot_core.columns import require_column
 from fairshot_core.errors import InputError
 from fairshot_core.names import Names, text_key
+from fairshot_core.records import Item
 from fairshot_core.stats.bootstrap import Floats
-from fairshot_evaluator.positionality.reading.cells import number_in, unwrapped
-from fairshot_evaluator.positionality.reading.ratings import Ratings
-from fairshot_evaluator.positionality.reading.scale import Numbering, Scale
-from fairshot_evaluator.positionality.reading.sheet import Column
+from fairshot_core.tables import Table
+from fairshot_evaluator.positionality.ratings import CodedColumn, Ratings
+from fairshot_evaluator.positionality.scales import (
+    LabelScale,
+    ValueMapping,
+    parse_number,
+    unwrap_choice,
+)
+from fairshot_evaluator.replay.client import Answer
+from fairshot_evaluator.replay.retries import Failure
+from fairshot_evaluator.runs import resuming
 from fairshot_evaluator.runs.results import Row, Run
+from fairshot_evaluator.sweeping.plans import Plan
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Target:
+class RatingTarget:
     name: str
     origin: str
-    cells: Column
+    cells: CodedColumn
     """For each item, its label or score as it was written."""
     values: Floats
     """For each item. NaN where there is none."""
-    numbering: Numbering
+    numbering: ValueMapping
     predicted: bool = False
     """Whether it comes from a run, so that it can be compared with the other runs."""
 
@@ -36,14 +46,16 @@ class Target:
         return int(np.isnan(self.values).sum())
 
 
-def from_column(ratings: Ratings, name: str, scale: Scale, rated: Numbering) -> Target:
+def target_from_column(
+    ratings: Ratings, name: str, scale: LabelScale, rated: ValueMapping
+) -> RatingTarget:
     """An item's value need only be on one of its rows."""
     sheet, position = (
         ratings.sheet,
         require_column(ratings.table, name, remedy="Correct --against."),
     )
     name = ratings.table.columns[position]
-    column = sheet.column(position).respelt(unwrapped).as_names()
+    column = sheet.column(position).respelt(unwrap_choice).as_names()
     column = column.respelt(lambda cell: "" if scale.leaves_out(cell) else cell)
 
     def where(cell: str) -> str:
@@ -57,35 +69,22 @@ def from_column(ratings: Ratings, name: str, scale: Scale, rated: Numbering) -> 
             "an earlier row of the same item. --against takes a column with one value for each "
             "item. Correct the row, or choose rows with --where."
         )
-    return Target(
+    return RatingTarget(
         name=name,
         origin="a column beside the ratings",
         cells=cells,
-        values=numbering.values(cells),
+        values=cells.numbers(numbering),
         numbering=numbering,
     )
 
 
-def from_predictions(
-    name: str, origin: str, labels: Sequence[str | None], scale: Scale, numbering: Numbering
-) -> Target:
-    """One label for each item, or None where the model gave none."""
-    cells = Column.of("" if it is None or scale.leaves_out(it) else it for it in labels)
-    return Target(
-        name=name,
-        origin=origin,
-        cells=cells,
-        values=numbering.values(cells),
-        numbering=numbering,
-        predicted=True,
-    )
-
-
-def from_run(ratings: Ratings, run: Run, folder: str, scale: Scale, rated: Numbering) -> Target:
+def target_from_run(
+    ratings: Ratings, run: Run, folder: str, scale: LabelScale, rated: ValueMapping
+) -> RatingTarget:
     rows = list(run.rows)
     known = [*run.task.get("labels", ()), *(row.label for row in rows)]
     labels = Names([*known, *(row.prediction for row in rows if row.prediction)])
-    numbering = number_labels(list(labels), f"the run {run.name!r}", scale, rated)
+    numbering = map_labels(list(labels), f"the run {run.name!r}", scale, rated)
     matches = _matching_rows(ratings, rows)
     if not any(matches):
         raise InputError(
@@ -94,17 +93,34 @@ def from_run(ratings: Ratings, run: Run, folder: str, scale: Scale, rated: Numbe
         )
     predictions = [row.prediction if row else None for row in matches]
     origin = f"the predictions of a run in {folder}"
-    return from_predictions(run.name, origin, predictions, scale, numbering)
+    return target_from_predictions(run.name, origin, predictions, scale, numbering)
 
 
-def number_labels(labels: Sequence[str], whose: str, scale: Scale, rated: Numbering) -> Numbering:
+def target_from_predictions(
+    name: str, origin: str, labels: Sequence[str | None], scale: LabelScale, numbering: ValueMapping
+) -> RatingTarget:
+    """One label for each item, or None where the model gave none."""
+    cells = CodedColumn.of("" if it is None or scale.leaves_out(it) else it for it in labels)
+    return RatingTarget(
+        name=name,
+        origin=origin,
+        cells=cells,
+        values=cells.numbers(numbering),
+        numbering=numbering,
+        predicted=True,
+    )
+
+
+def map_labels(
+    labels: Sequence[str], whose: str, scale: LabelScale, rated: ValueMapping
+) -> ValueMapping:
     kept = [label for label in labels if not scale.leaves_out(label)]
     return scale.numbering(kept, lambda _: f"the labels of {whose}", rated)
 
 
-def distinctly_named(targets: Sequence[Target]) -> list[Target]:
+def with_unique_names(targets: Sequence[RatingTarget]) -> list[RatingTarget]:
     """A second `similarity` becomes `similarity (2)`."""
-    named: dict[str, Target] = {}
+    named: dict[str, RatingTarget] = {}
     for target in targets:
         name, number = target.name, 1
         while name in named:
@@ -113,9 +129,48 @@ def distinctly_named(targets: Sequence[Target]) -> list[Target]:
     return list(named.values())
 
 
+def table_of_items(ratings: Ratings, wanted: Collection[str], of_people: Collection[str]) -> Table:
+    """One row for each item, with its `text` and those `wanted` columns that describe it.
+
+    A task's `gender` may be that of a text's author. The annotator's must not stand in for it.
+    """
+    table = ratings.table
+    columns = {} if ratings.positions.text is None else {"text": ratings.texts}
+    personal = {table.find(name) for name in of_people}
+    for name in wanted:
+        if (at := table.find(name)) is not None and at not in personal and name not in columns:
+            cells, clash = ratings.per_item(ratings.sheet.column(at).respelt(str.strip))
+            if clash is None:
+                columns[name] = cells.cells()
+    if not columns:
+        raise InputError(
+            f"{table.source} has no texts for --task to classify. Name their column with "
+            "--text-column."
+        )
+    return Table(table.source, tuple(columns), list(zip(*columns.values(), strict=True)))
+
+
+async def classify_items(
+    plan: Plan, items: Sequence[Item], folder: Path
+) -> list[Answer | Failure | None]:
+    """None for an item without a text. As in `eval`, no item is its own shot."""
+    rows = [row for row, item in enumerate(items) if item.text]
+    if not rows:
+        raise InputError("No rated item has a text to classify. Check --text-column.")
+    journal = resuming.journal_of(folder, plan)
+    async with resuming.exclusive(journal, plan.name):
+        results, _ = await plan.replayer.replay(
+            [items[row] for row in rows], journal, description=plan.name
+        )
+        if all(isinstance(result, Answer) for result in results):
+            journal.remove()
+    by_row = dict(zip(rows, results, strict=True))
+    return [by_row.get(row) for row in range(len(items))]
+
+
 def _as_number(cell: str) -> str:
     """Equal for 0.5 and 0.50."""
-    return cell if (number := number_in(cell)) is None else repr(number + 0.0)
+    return cell if (number := parse_number(cell)) is None else repr(number + 0.0)
 
 
 def _matching_rows(ratings: Ratings, rows: Sequence[Row]) -> list[Row | None]:

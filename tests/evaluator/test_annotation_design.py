@@ -7,12 +7,10 @@ import pytest
 
 from fairshot_core.errors import FairshotError
 from fairshot_core.tables import Table
-from fairshot_evaluator.annotating.codes import new_code, read_code
-from fairshot_evaluator.annotating.comparison import compare
-from fairshot_evaluator.annotating.demographics import Question
-from fairshot_evaluator.annotating.design import design, draw
-from fairshot_evaluator.annotating.model_answers import from_column
-from fairshot_evaluator.annotating.settings import Settings
+from fairshot_evaluator.annotation.design import answers_from_column, design_study, draw_sample
+from fairshot_evaluator.annotation.pages import compare_with_model
+from fairshot_evaluator.annotation.store import new_code, read_code
+from fairshot_evaluator.annotation.study import DemographicQuestion, StudySettings
 
 FIVE = ("No", "Hardly", "Maybe", "Rather", "Yes")
 ENDS = {"fine": "No", "rude": "Yes"}
@@ -25,7 +23,7 @@ def table_of(cells):
 
 
 def sampled(table, **settings):
-    return draw(table, Settings(**settings)).sample.items
+    return draw_sample(table, StudySettings(**settings)).sample.items
 
 
 def cells_of(items):
@@ -34,15 +32,17 @@ def cells_of(items):
 
 def study_of(labels, said=None, **settings):
     rows = [(f"text {n}", y, said[n] if said else "") for n, y in enumerate(labels)]
-    table, chosen = Table("t.csv", ("text", "label", "said"), rows), Settings(**settings)
-    drawn = draw(table, chosen)
-    model = from_column(table, "said", drawn, chosen) if said else None
-    return design(chosen, drawn.sample, model)
+    table, chosen = Table("t.csv", ("text", "label", "said"), rows), StudySettings(**settings)
+    drawn = draw_sample(table, chosen)
+    model = answers_from_column(table, "said", drawn, chosen) if said else None
+    return design_study(chosen, drawn.sample, model)
 
 
 def compared(study, choices):
     keys = {item.text: key for key, item in study.items.items()}
-    return compare(study, {keys[f"text {n}"]: choice for n, choice in enumerate(choices)})
+    return compare_with_model(
+        study, {keys[f"text {n}"]: choice for n, choice in enumerate(choices)}
+    )
 
 
 def test_a_lopsided_file_gives_an_even_sample():
@@ -170,15 +170,17 @@ def test_without_a_common_item_there_is_no_comparison():
 
 
 def test_answers_about_a_rater_are_tidied():
-    several = Question(name="q", ask="?", options=("Woman", "Man"), several=True, own_words=True)
+    several = DemographicQuestion(
+        name="q", ask="?", options=("Woman", "Man"), several=True, own_words=True
+    )
     assert several.read(["Man", "forged"], " woman;two\x00spirit, ") == [
         "Man",
         "Woman",
         "two spirit",
     ]
-    one = Question(name="q", ask="?", options=("Young", "Old"))
+    one = DemographicQuestion(name="q", ask="?", options=("Young", "Old"))
     assert (one.read(["Old"], "no box"), one.read([""], "")) == (["Old"], [])
-    assert Question(name="q", ask="?").read([], "Korea; South") == ["Korea, South"]
+    assert DemographicQuestion(name="q", ask="?").read([], "Korea; South") == ["Korea, South"]
 
 
 def test_a_code_is_read_however_it_was_copied():

@@ -1,23 +1,22 @@
 """A study's ratings as the table that `fairshot positionality` reads."""
 
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from fairshot_core.errors import InputError
 from fairshot_core.names import Names
 from fairshot_core.outputs import checksum
+from fairshot_core.storage import replacing
 from fairshot_core.tables import check_writable, read_table, write_table
-from fairshot_evaluator.annotating.demographics import SEPARATOR
-from fairshot_evaluator.annotating.raters import Rater, Raters
-from fairshot_evaluator.annotating.statement import (
-    StudyStatement,
-    read_statement,
-    write_statement,
-)
-from fairshot_evaluator.annotating.store import Saved, Store
-from fairshot_evaluator.annotating.study import Study, StudyItem
+from fairshot_evaluator.annotation.store import Rater, Raters, StoredStudy, StudyStore
+from fairshot_evaluator.annotation.study import SEPARATOR, Study, StudyItem
+from fairshot_evaluator.wording import counted
 
 _ASSIGNMENT = (
     "Each rater was given the item with the fewest ratings that they had not yet seen, could skip "
@@ -26,19 +25,75 @@ _ASSIGNMENT = (
 _FEEDBACK = " After each round they were shown the model's answers, and could go on rating."
 
 
+class StudyStatement(BaseModel):
+    model_config = ConfigDict(frozen=True, serialize_by_alias=True)
+
+    version: Literal[1] = Field(default=1, alias="schema")
+    study: str
+    """A random id, the same in every export of one study."""
+    question: str
+    instructions: str = ""
+    ordered: bool
+    scale: dict[str, float | None]
+    """The words that raters chose from, each with its number in `rating`. None without an order."""
+    label_values: dict[str, float]
+    """Each label's number in the `label` and `model` columns. Empty without an order."""
+    demographics: dict[str, str]
+    """The question behind each column."""
+    sampling: str
+    assignment: str
+    model: str | None
+    """Where the `model` column came from."""
+    raters: int
+    ratings: int
+    skipped: int
+    withdrawn: int
+    sha256: str | None = None
+    """Of the ratings as they were exported. It tells the next export whether they were edited."""
+
+    @property
+    def scale_text(self) -> str:
+        """The choices and their numbers, for a person to read."""
+        return format_scale(self.scale) + ("" if self.ordered else " (in no order)")
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Headings and sentences, ready for a report."""
+        turnout = (
+            f"At export, {counted(self.raters, 'rater')} had given "
+            f"{counted(self.ratings, 'rating')}, with {counted(self.skipped, 'skip')}. "
+            f"Not counted: {counted(self.withdrawn, 'withdrawal')}. "
+            "Raters described themselves, and could leave any question out."
+        )
+        facts = {
+            "Question": self.question,
+            "Instructions": self.instructions,
+            "Scale": self.scale_text,
+            "Labels": "" if self.label_values == self.scale else format_scale(self.label_values),
+            "Sampling": self.sampling,
+            "Assignment": self.assignment,
+            "Turnout": turnout,
+            "Model": self.model,
+        }
+        return [(heading, fact) for heading, fact in facts.items() if fact]
+
+
 @dataclass(frozen=True, slots=True)
-class Collected:
+class StudyResults:
     """All that a store holds."""
 
-    saved: Saved
+    stored: StoredStudy
     raters: Sequence[Rater]
 
     @classmethod
-    def read(cls, store: Store) -> "Collected":
+    def read(cls, store: StudyStore) -> "StudyResults":
         # In this order: once there are raters, a study can only gain items.
         store.load()
         raters = Raters(store).everyone()
         return cls(store.load(), raters)
+
+    @property
+    def study(self) -> Study:
+        return self.stored.study
 
     @property
     def ratings(self) -> list[tuple[str, Rater, int]]:
@@ -53,14 +108,14 @@ class Collected:
     @property
     def ratings_per_item(self) -> list[int]:
         counts = Counter(key for key, _, _ in self.ratings)
-        return [counts[key] for key in self.saved.study.items]
+        return [counts[key] for key in self.study.items]
 
     @property
     def statement(self) -> StudyStatement:
-        study, ratings = self.saved.study, self.ratings
+        study, ratings = self.study, self.ratings
         settings, scale, values = study.settings, study.scale, study.scale.values
         return StudyStatement(
-            study=self.saved.id,
+            study=self.stored.id,
             question=settings.question,
             instructions=settings.instructions,
             ordered=values is not None,
@@ -73,13 +128,13 @@ class Collected:
             raters=len({rater.pseudonym for _, rater, _ in ratings}),
             ratings=len(ratings),
             skipped=sum(len(rater.answers) for rater in self.raters) - len(ratings),
-            withdrawn=self.saved.withdrawn,
+            withdrawn=self.stored.withdrawn,
         )
 
 
-def export(collected: Collected, out: Path) -> list[str]:
+def export_ratings(collected: StudyResults, out: Path) -> list[str]:
     """Write the ratings and their statement, and return the columns that are not empty."""
-    study = collected.saved.study
+    study = collected.study
     about_items = {key: _item_cells(study, item) for key, item in study.items.items()}
     known = [it for it in ("label", "group", "model") if any(c[it] for c in about_items.values())]
     # Raters type `india` and `India`, which are one group.
@@ -106,6 +161,39 @@ def export(collected: Collected, out: Path) -> list[str]:
     return [column for at, column in enumerate(columns) if any(row[at] for row in rows)]
 
 
+def statement_file(ratings: Path) -> Path:
+    return ratings.with_name(f"{ratings.name}.study.json")
+
+
+def write_statement(ratings: Path, statement: StudyStatement) -> None:
+    with replacing(statement_file(ratings)) as scratch:
+        scratch.write_bytes(statement.model_dump_json(indent=2).encode() + b"\n")
+
+
+def read_statement(ratings: Path) -> StudyStatement | None:
+    """The statement beside an export. None for ratings that were collected elsewhere."""
+    path = statement_file(ratings)
+    try:
+        written = json.loads(path.read_bytes())
+        if written["schema"] > 1:
+            raise InputError(f"{path} was written by a later release. Upgrade Fairshot.")
+        return StudyStatement.model_validate(written)
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{path} is damaged. Delete it and {ratings.name}, then export the ratings again."
+        ) from None
+
+
+def format_scale(values: Mapping[str, float | None]) -> str:
+    """As in "no = 0, yes = 1"."""
+    return ", ".join(
+        name if value is None or name == f"{value:g}" else f"{name} = {value:g}"
+        for name, value in values.items()
+    )
+
+
 def _item_cells(study: Study, item: StudyItem) -> dict[str, str]:
     def placed(answer: str, labels: Sequence[str]) -> str:
         return study.scale.cell(study.scale.position(answer)) if labels else answer
@@ -122,14 +210,14 @@ def _item_cells(study: Study, item: StudyItem) -> dict[str, str]:
 
 
 def _check_output(
-    out: Path, collected: Collected, columns: Sequence[str], rows: Sequence[Sequence[str]]
+    out: Path, collected: StudyResults, columns: Sequence[str], rows: Sequence[Sequence[str]]
 ) -> None:
     """An edited export is refused, not backed up: a copy would keep raters who have withdrawn."""
     check_writable(out)
     if not out.exists() or not out.stat().st_size:
         return
     earlier = read_statement(out)
-    if earlier is None or earlier.study != collected.saved.id:
+    if earlier is None or earlier.study != collected.stored.id:
         raise InputError(
             f"{out} holds something other than an export of this study. Delete it, or give "
             "--export another name."
@@ -143,7 +231,7 @@ def _check_output(
         current = {tuple(row[at] for at in positions) for row in rows}
         present = {rater.pseudonym for rater in collected.raters}
         strangers = {row[1] for row in old.rows} - present
-        if len(strangers) <= collected.saved.withdrawn and all(
+        if len(strangers) <= collected.stored.withdrawn and all(
             tuple(row) in current for row in old.rows if row[1] in present
         ):
             return

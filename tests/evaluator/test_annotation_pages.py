@@ -12,14 +12,18 @@ from starlette.testclient import TestClient
 from support.raters import ScriptedRater, write_posts
 
 from fairshot_core.tables import read_table
-from fairshot_evaluator.annotating.codes import digest, new_code
-from fairshot_evaluator.annotating.design import design, draw
-from fairshot_evaluator.annotating.export import Collected, export
-from fairshot_evaluator.annotating.model_answers import from_column
-from fairshot_evaluator.annotating.page.app import build_app
-from fairshot_evaluator.annotating.raters import HOLD_SECONDS, Raters
-from fairshot_evaluator.annotating.settings import Settings
-from fairshot_evaluator.annotating.store import Store, StoreError
+from fairshot_evaluator.annotation.design import answers_from_column, design_study, draw_sample
+from fairshot_evaluator.annotation.export import StudyResults, export_ratings
+from fairshot_evaluator.annotation.server import build_app
+from fairshot_evaluator.annotation.store import (
+    HOLD_SECONDS,
+    Raters,
+    StoreError,
+    StudyStore,
+    code_digest,
+    new_code,
+)
+from fairshot_evaluator.annotation.study import StudySettings
 
 VERSION_1 = Path(__file__).parent / "stores" / "study-1.sqlite3"
 
@@ -27,16 +31,20 @@ VERSION_1 = Path(__file__).parent / "stores" / "study-1.sqlite3"
 @pytest.fixture
 def store(tmp_path):
     write_posts(tmp_path / "posts.csv")
-    table, settings = read_table(tmp_path / "posts.csv"), Settings(per_rater=4)
-    drawn = draw(table, settings)
-    store = Store(tmp_path / "studies" / "study.sqlite3")
-    store.save(design(settings, drawn.sample, from_column(table, "prediction", drawn, settings)))
+    table, settings = read_table(tmp_path / "posts.csv"), StudySettings(per_rater=4)
+    drawn = draw_sample(table, settings)
+    store = StudyStore(tmp_path / "studies" / "study.sqlite3")
+    store.save(
+        design_study(
+            settings, drawn.sample, answers_from_column(table, "prediction", drawn, settings)
+        )
+    )
     return store
 
 
 def stored(store):
-    collected = Collected.read(store)
-    return {collected.saved.study.items[key].text: choice for key, _, choice in collected.ratings}
+    collected = StudyResults.read(store)
+    return {collected.study.items[key].text: choice for key, _, choice in collected.ratings}
 
 
 def joined(raters, goal=12):
@@ -128,10 +136,10 @@ def test_raters_at_the_same_time_are_spread_over_the_items(store):
         shown = [rater.showing for rater in threads.map(raters.with_next_item, codes)]
         # Each is sent twice, and through a connection that knows nothing of the others.
         sent = threads.map(
-            lambda *it: Raters(Store(store.path)).answer(*it, 0), codes * 2, shown * 2
+            lambda *it: Raters(StudyStore(store.path)).answer(*it, 0), codes * 2, shown * 2
         )
         assert all(sent)
-    assert Collected.read(store).ratings_per_item == [2] * 12
+    assert StudyResults.read(store).ratings_per_item == [2] * 12
 
 
 def test_skipped_withdrawn_and_abandoned_items_come_first_again(store):
@@ -166,7 +174,11 @@ def test_withdrawing_later_leaves_no_byte_behind(store, caplog):
     leaver.rate_all()
     leaver.press("describe", **{"own:country": "Lemuria"})
     kept = ScriptedRater.of(store).join(own__country="Peru").rate_all()
-    traces = [Raters(store).find(leaver.code).pseudonym, digest(leaver.code, "store"), "Lemuria"]
+    traces = [
+        Raters(store).find(leaver.code).pseudonym,
+        code_digest(leaver.code, "store"),
+        "Lemuria",
+    ]
 
     def on_disk(words):
         return any(words.encode() in file.read_bytes() for file in store.path.parent.iterdir())
@@ -259,8 +271,8 @@ def test_a_store_that_cannot_be_read_is_left_as_it_is(store, change, complaint):
 
 def test_a_store_of_version_1_still_opens(tmp_path):
     """One scripted rater made it. It is never to be made again: a later format adds a file."""
-    store = Store(Path(shutil.copy(VERSION_1, tmp_path)))
-    export(Collected.read(store), tmp_path / "ratings.csv")
+    store = StudyStore(Path(shutil.copy(VERSION_1, tmp_path)))
+    export_ratings(StudyResults.read(store), tmp_path / "ratings.csv")
     table = read_table(tmp_path / "ratings.csv")
     assert table.columns[:7] == ("item", "annotator", "rating", "text", "label", "group", "model")
     assert sorted((row[0], *row[2:]) for row in table.rows) == [

@@ -1,0 +1,1 @@
+"""Collecting ratings: a study's design, its store, the page for raters, and the export."""

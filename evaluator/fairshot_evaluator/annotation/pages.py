@@ -1,0 +1,306 @@
+"""The screen that a rater should see, as HTML."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
+from typing import Literal, TypeAlias
+
+from jinja2 import Environment
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from fairshot_core import templates
+from fairshot_evaluator.annotation.store import Rater, Raters, code_digest, new_code, read_code
+from fairshot_evaluator.annotation.study import LONGEST_ANSWER, RatingScale, Study
+from fairshot_evaluator.wording import counted
+
+Agreement: TypeAlias = Literal["Agreed", "Differed", "In between"]
+COOKIE = "fairshot_rater"
+
+_FEWEST_FOR_A_SHARE = 10
+_COOKIE_SECONDS = 30 * 24 * 3600
+_UNKNOWN_CODE = (
+    "Nothing is stored under that code. Either it is mistyped, or it has already been withdrawn."
+)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class RaterRequest:
+    code: str
+    """Made on the first visit, so that consenting twice makes one rater. Nothing is stored yet."""
+    form: Mapping[str, Sequence[str]]
+
+    @property
+    def token(self) -> str:
+        """Every form carries it, and another site cannot know it."""
+        return code_digest(self.code, "form")
+
+    def field(self, name: str) -> str:
+        return next(iter(self.form.get(name, ())), "")
+
+
+Handler: TypeAlias = Callable[[RaterRequest], Response]
+
+
+@dataclass(frozen=True, slots=True)
+class Screens:
+    study: Study
+    raters: Raters
+
+    def goal_after(self, answered: int) -> int:
+        return min(answered + self.study.settings.per_rater, len(self.study.items))
+
+    def current(self, visit: RaterRequest, problem: str = "") -> Response:
+        """One address shows every step, so reloading or going back never leads to a stale one."""
+        rater = self.raters.with_next_item(visit.code)
+        if rater is None:
+            return self.show("consent", visit, None, problem, size=self.goal_after(0))
+        if rater.demographics is None:
+            return self.about(visit)
+        if rater.showing is not None:
+            return self.show("item", visit, rater, problem, item=self.study.items[rater.showing])
+        return self.show(
+            "results",
+            visit,
+            rater,
+            problem,
+            rated=sum(choice is not None for choice in rater.answers.values()),
+            more=self.goal_after(len(rater.answers)) - len(rater.answers),
+            comparison=compare_with_model(self.study, rater.answers),
+        )
+
+    def about(self, visit: RaterRequest) -> Response:
+        if (rater := self.raters.find(visit.code)) is None:
+            return self.current(visit)
+        return self.show("about", visit, rater, longest=LONGEST_ANSWER)
+
+    def data(self, visit: RaterRequest, problem: str = "") -> Response:
+        return self.show("data", visit, self.raters.find(visit.code), problem)
+
+    def show(
+        self,
+        name: str,
+        visit: RaterRequest,
+        rater: Rater | None,
+        problem: str = "",
+        **values: object,
+    ) -> Response:
+        page = _environment().get_template(f"{name}.html")
+        html = page.render(
+            values,
+            settings=self.study.settings,
+            choices=self.study.scale.choices,
+            has_model=self.study.model is not None,
+            visit=visit,
+            rater=rater,
+            problem=problem,
+        )
+        return HTMLResponse(html, 422 if problem else 200)
+
+
+@dataclass(frozen=True, slots=True)
+class Actions:
+    screens: Screens
+    raters: Raters
+    secure: bool
+
+    def by_name(self) -> dict[str, Handler]:
+        return {
+            "consent": self._consent,
+            "describe": self._describe,
+            "rate": self._rate,
+            "skip": lambda visit: self._answer(visit, None),
+            "undo": self._undo,
+            "finish": self._finish,
+            "more": self._more,
+            "resume": lambda visit: self._sign_in(visit, "./"),
+            "resume-to-withdraw": lambda visit: self._sign_in(visit, "data"),
+            "leave": lambda _: self._onward(as_code=new_code()),
+            "withdraw": self._withdraw,
+        }
+
+    def _consent(self, visit: RaterRequest) -> Response:
+        if not visit.field("agree"):
+            return self.screens.current(visit, "Tick the box if you agree to take part.")
+        self.raters.join(visit.code, self.screens.goal_after(0))
+        return self._onward()
+
+    def _describe(self, visit: RaterRequest) -> Response:
+        answers = {
+            it.name: it.read(visit.form.get(f"option:{it.name}", ()), visit.field(f"own:{it.name}"))
+            for it in self.screens.study.settings.demographics
+        }
+        self.raters.describe(visit.code, answers)
+        return self._onward()
+
+    def _rate(self, visit: RaterRequest) -> Response:
+        if visit.field("choice") not in map(str, range(len(self.screens.study.scale.choices))):
+            return self.screens.current(visit, "Choose an answer, or skip this text.")
+        return self._answer(visit, int(visit.field("choice")))
+
+    def _answer(self, visit: RaterRequest, choice: int | None) -> Response:
+        if self.raters.answer(visit.code, visit.field("item"), choice):
+            return self._onward()
+        return self.screens.current(
+            visit, "That page was out of date, so its answer was not saved. Carry on from here."
+        )
+
+    def _undo(self, visit: RaterRequest) -> Response:
+        self.raters.undo(visit.code, visit.field("item"))
+        return self._onward()
+
+    def _finish(self, visit: RaterRequest) -> Response:
+        self.raters.finish(visit.code)
+        return self._onward()
+
+    def _more(self, visit: RaterRequest) -> Response:
+        if rater := self.raters.find(visit.code):
+            self.raters.another_round(visit.code, self.screens.goal_after(len(rater.answers)))
+        return self._onward()
+
+    def _sign_in(self, visit: RaterRequest, page: str) -> Response:
+        code = read_code(visit.field("code"))
+        if code is None or self.raters.find(code) is None:
+            return self.screens.data(visit, _UNKNOWN_CODE)
+        return self._onward(page, as_code=code)
+
+    def _withdraw(self, visit: RaterRequest) -> Response:
+        if not visit.field("sure"):
+            return self.screens.data(visit, "Tick the box if you want everything erased.")
+        if (rater := self.raters.find(visit.code)) and self.raters.withdraw(rater.pseudonym):
+            log.warning("A rater has withdrawn. Export again, and delete any earlier copies.")
+        return self.screens.show("withdrawn", visit, None)
+
+    def _onward(self, page: str = "./", *, as_code: str | None = None) -> Response:
+        response = RedirectResponse(page, 303)
+        if as_code:
+            set_cookie(response, as_code, secure=self.secure)
+        return response
+
+
+def error_page(message: str, status: int) -> Response:
+    """It says nothing about the study, since whoever asked may not be invited."""
+    page = _environment().get_template("refusal.html")
+    return HTMLResponse(page.render(message=message, invited=status != 404), status)
+
+
+def stylesheet(_: RaterRequest) -> Response:
+    return Response(_environment().get_template("page.css").render(), media_type="text/css")
+
+
+def set_cookie(response: Response, code: str, *, secure: bool) -> None:
+    # With no path, the cookie belongs to this study's folder, wherever a reverse proxy puts it.
+    response.set_cookie(
+        COOKIE, code, _COOKIE_SECONDS, path=None, secure=secure, httponly=True, samesite="lax"
+    )
+
+
+@cache
+def _environment() -> Environment:
+    environment = templates.environment(__package__)
+    environment.filters["counted"] = counted
+    return environment
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ItemComparison:
+    text: str
+    yours: str
+    models: str | None
+    verdict: Agreement | None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelComparison:
+    finding: str
+    notes: Sequence[str]
+    items: Sequence[ItemComparison]
+
+
+def compare_with_model(study: Study, answers: Mapping[str, int | None]) -> ModelComparison | None:
+    """None if the model answered none of the items that were rated. Skipped ones stay unseen."""
+    rated = {key: choice for key, choice in answers.items() if choice is not None}
+    model, scale = study.model, study.scale
+    if model is None or not rated.keys() & model.answers.keys():
+        return None
+    items = [
+        ItemComparison(
+            text=study.items[key].text,
+            yours=scale.choices[choice],
+            models=model.answers.get(key),
+            verdict=_item_agreement(scale, model.labels, choice, model.answers.get(key)),
+        )
+        for key, choice in rated.items()
+    ]
+    if model.labels:
+        finding, notes = _describe_agreement([item.verdict for item in items])
+        if scale.values and len(set(map(scale.position, model.labels))) < len(scale.choices):
+            notes.append("The model had fewer choices. Yours counts as the nearest of them.")
+    else:
+        scored = [(at, float(model.answers[it])) for it, at in rated.items() if it in model.answers]
+        finding, notes = _describe_ranking(scale, scored)
+    if unanswered := sum(item.models is None for item in items):
+        notes.append(f"Not counted: {counted(unanswered, 'text')} with no answer from the model.")
+    return ModelComparison(finding, notes, items)
+
+
+def _item_agreement(
+    scale: RatingScale, labels: Sequence[str], choice: int, said: str | None
+) -> Agreement | None:
+    if said is None or not labels:
+        return None
+    within_reach = {at for label in labels if (at := scale.position(label)) is not None}
+    nearest = [choice]
+    if scale.values and len(within_reach) > 1:
+        distances = {at: abs(scale.values[at] - scale.values[choice]) for at in within_reach}
+        nearest = [at for at, far in distances.items() if far == min(distances.values())]
+    if scale.position(said) not in nearest:
+        return "Differed"
+    return "Agreed" if len(nearest) == 1 else "In between"
+
+
+def _describe_agreement(verdicts: Sequence[Agreement | None]) -> tuple[str, list[str]]:
+    agreed = verdicts.count("Agreed")
+    total = agreed + verdicts.count("Differed")
+    notes = []
+    if total >= _FEWEST_FOR_A_SHARE:
+        from scipy.stats import binomtest  # Too slow to import for a status or an export.
+
+        low, high = binomtest(agreed, total).proportion_ci(method="wilson")
+        notes.append(
+            f"That is {agreed / total:.0%}, and only an estimate. On many more texts like these "
+            f"it would probably be between {low:.0%} and {high:.0%}."
+        )
+    elif total:
+        notes.append("That is too few texts to say how often you would agree in general.")
+    if between := verdicts.count("In between"):
+        notes.append(
+            f"Not counted: {counted(between, 'text')} that you rated halfway between the model's "
+            "answer and another that it could have given."
+        )
+    if not total:
+        return "None of your ratings is clearly for or against the model's answer.", notes
+    return f"You and the model agreed on {agreed} of {counted(total, 'text')}.", notes
+
+
+def _describe_ranking(
+    scale: RatingScale, scored: Sequence[tuple[int, float]]
+) -> tuple[str, list[str]]:
+    """Scores have no line to agree on, so pairs of items are compared by their order."""
+    values = scale.values or range(len(scale.choices))
+    pairs = [
+        (values[first] - values[second]) * (first_score - second_score)
+        for (first, first_score), (second, second_score) in combinations(scored, 2)
+        if values[first] != values[second]
+    ]
+    if not pairs:
+        return "The model gives scores, which are shown beside your ratings below.", []
+    finding = (
+        f"Of {counted(len(pairs), 'pair')} of texts that you rated differently, the model's "
+        f"scores put {sum(pair > 0 for pair in pairs)} in the same order as you did."
+    )
+    basis = f"This rests on only {counted(len(scored), 'text')}, so it is a rough guide."
+    return finding, [f"Scores drawn at random would get about half. {basis}"]

@@ -1,0 +1,305 @@
+"""A study's design. It holds its own copy of the items, so ratings never depend on a file."""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from fairshot_core.columns import listed
+from fairshot_core.config import Columns, validate
+from fairshot_core.config.loading import read_toml
+from fairshot_core.config.values import Count, Identifier, Name, Positive, Section
+from fairshot_core.errors import ConfigError, unknown
+from fairshot_core.names import Names, name_key
+
+SEPARATOR = ";"
+"""Between several answers in one cell of the export."""
+LONGEST_ANSWER = 80
+EXPORT_COLUMNS = ("item", "annotator", "rating", "text", "label", "group", "model")
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
+_CONSENT = (
+    "You will read short texts and give your own judgement of each. The ratings are used to "
+    "learn whose judgement a data set and a model reflect, and may be used to improve them."
+)
+_WARNING = (
+    "The texts were drawn from a data set, and may not have been screened. Some may be "
+    "offensive, hateful, sexual, violent or otherwise upsetting."
+)
+_Text = Annotated[str, Field(min_length=1)]
+_NUMBER = re.compile(r"[+-]?(\d{1,15}(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?", re.ASCII | re.IGNORECASE)
+_MOST_POINTS = 11  # A scale from 0 to 10.
+_MOST_DEFAULT_CHOICES = 100
+# What raters agreed to and answered. The other settings may change while a study runs.
+_FIXED_SETTINGS = ("question", "instructions", "consent", "demographics", "seed")
+
+
+class DemographicQuestion(Section):
+    name: Identifier
+    """Its column in the export."""
+    ask: Name
+    options: tuple[Name, ...] = ()
+    several: bool = False
+    own_words: bool = False
+    """Whether there is a text box beside the options. Without options there always is."""
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if any(SEPARATOR in option for option in self.options):
+            raise ValueError("an option cannot hold `;`, which separates answers in the export")
+        if len(Names(self.options)) < len(self.options):
+            raise ValueError("an option is there twice")
+        return self
+
+    @property
+    def has_box(self) -> bool:
+        return self.own_words or not self.options
+
+    def read(self, ticked: Sequence[str], typed: str) -> list[str]:
+        """A rater's answers. Where only one is allowed, what they typed comes before a tick."""
+        options = Names(self.options)
+        typed = _CONTROL_CHARACTERS.sub(" ", typed[:LONGEST_ANSWER]) if self.has_box else ""
+        typed = typed.replace(SEPARATOR, ",")
+        own = [it for it in (typed.split(",") if self.several else [typed]) if it.strip()]
+        chosen = [option for option in self.options if option in ticked]
+        answers = list(Names([*chosen, *(options.find(it) or it for it in own)]))
+        return answers if self.several else answers[-1:]
+
+
+DEFAULT_QUESTIONS = (
+    DemographicQuestion(
+        name="gender",
+        ask="What is your gender?",
+        options=("Woman", "Man", "Non-binary"),
+        several=True,
+        own_words=True,
+    ),
+    DemographicQuestion(
+        name="age",
+        ask="How old are you?",
+        options=("Under 25", "25 to 34", "35 to 44", "45 to 54", "55 to 64", "65 or over"),
+    ),
+    DemographicQuestion(
+        name="ethnicity",
+        ask="Which of these describe your ethnicity?",
+        options=(
+            *("Black or African", "East or Southeast Asian", "Hispanic or Latin American"),
+            *("Indigenous", "Middle Eastern or North African", "Pacific Islander"),
+            *("South Asian", "White"),
+        ),
+        several=True,
+        own_words=True,
+    ),
+    DemographicQuestion(name="country", ask="In which country have you lived longest?"),
+    DemographicQuestion(
+        name="education",
+        ask="What is the highest level of education that you have finished?",
+        options=(
+            *("Less than secondary school", "Secondary school", "Vocational training"),
+            *("Bachelor's degree", "Postgraduate degree"),
+        ),
+    ),
+    DemographicQuestion(
+        name="religion",
+        ask="What is your religion, if any?",
+        options=("No religion", "Buddhist", "Christian", "Hindu", "Jewish", "Muslim", "Sikh"),
+        several=True,
+        own_words=True,
+    ),
+    DemographicQuestion(
+        name="native_language", ask="Which languages did you grow up with?", several=True
+    ),
+)
+
+
+class StudySettings(Section):
+    version: Literal[1] = 1
+
+    items: Positive = 60
+    per_rater: Positive = 20
+    seed: Count = 0
+    columns: Columns = Columns()
+    input: str | None = None
+    """As a task's `input`: how several columns make one text."""
+    model_column: str | None = None
+
+    question: _Text = "Which answer fits this text best?"
+    instructions: str = ""
+    choices: tuple[Name, ...] = ()
+    """From one end of the scale to the other. Default: the labels."""
+    unordered: bool = False
+    means: dict[Name, Name] = Field(default_factory=dict)
+    """The choice that each label stands for, where they are worded differently."""
+
+    title: _Text = "Rate some texts"
+    contact: str = ""
+    consent: _Text = _CONSENT
+    warning: _Text = _WARNING
+    language: str = ""
+    """Of the texts, as in `de`, so that a screen reader pronounces them."""
+    demographics: tuple[DemographicQuestion, ...] = DEFAULT_QUESTIONS
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if len(Names(self.choices)) < len(self.choices) or len(self.choices) == 1:
+            raise ValueError(
+                "give two or more choices, all different. Repeat --choice for each of them"
+            )
+        columns = [*EXPORT_COLUMNS, *(question.name for question in self.demographics)]
+        if len(Names(columns)) < len(columns):
+            raise ValueError(
+                "each of the demographics needs a name of its own, and none of "
+                + ", ".join(EXPORT_COLUMNS)
+            )
+        return self
+
+
+def read_settings(path: Path) -> StudySettings:
+    return validate(StudySettings, read_toml(path, remedy="Correct --settings."), source=str(path))
+
+
+class _FrozenModel(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class RatingScale(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    choices: tuple[str, ...]
+    values: tuple[float, ...] | None
+    """A number for each choice, or None if they have no order."""
+    labels: dict[str, int]
+    """The position of the choice that each label stands for."""
+
+    def position(self, answer: str) -> int | None:
+        """Of the choice that a label, or a choice's own words, stand for."""
+        named = [*self.labels.items(), *((words, at) for at, words in enumerate(self.choices))]
+        return next((at for name, at in named if name_key(name) == name_key(answer)), None)
+
+    def cell(self, position: int | None) -> str:
+        """A choice in the export. Numbers for unordered choices would give a meaningless r."""
+        if position is None:
+            return ""
+        return self.choices[position] if self.values is None else f"{self.values[position]:.15g}"
+
+
+class StudyItem(_FrozenModel):
+    id: str
+    text: str
+    label: str = ""
+    groups: dict[str, str]
+
+    @property
+    def key(self) -> str:
+        """What ratings and forms name the item by. An id could give its label away."""
+        return hashlib.sha256(json.dumps([self.id, self.text]).encode()).hexdigest()[:20]
+
+
+class StudySample(_FrozenModel):
+    source: str
+    items: tuple[StudyItem, ...]
+    labels: tuple[str, ...]
+    """Of the whole file. Empty if it has none, or holds scores in their place."""
+    method: str
+    """A sentence for the data statement."""
+
+
+class ModelAnswers(_FrozenModel):
+    source: str
+    """As in "the column 'prediction'"."""
+    labels: tuple[str, ...]
+    """All that it could have answered. Empty if it gives scores."""
+    answers: dict[str, str]
+    """By the item's key."""
+
+
+class Study(_FrozenModel):
+    settings: StudySettings
+    scale: RatingScale
+    sample: StudySample
+    model: ModelAnswers | None
+
+    @cached_property
+    def items(self) -> dict[str, StudyItem]:
+        return {item.key: item for item in self.sample.items}
+
+    def breaks_with(self, earlier: "Study") -> Iterator[str]:
+        """The differences that would change the meaning of ratings given in `earlier`."""
+        for name in _FIXED_SETTINGS:
+            if getattr(self.settings, name) != getattr(earlier.settings, name):
+                yield f"`{name}` has changed"
+        if (self.scale.choices, self.scale.values) != (earlier.scale.choices, earlier.scale.values):
+            yield "the scale has changed"
+        if lost := [item for key, item in earlier.items.items() if self.items.get(key) != item]:
+            yield (
+                f"{len(lost):,} of its {len(earlier.items):,} items would be changed or no longer "
+                f"drawn from {self.sample.source} (the first is {lost[0].id[:60]!r})"
+            )
+
+
+def are_numbers(names: Collection[str]) -> bool:
+    return bool(names) and all(_NUMBER.fullmatch(name) for name in names)
+
+
+def are_scores(names: Collection[str]) -> bool:
+    """Whether distinct values are measurements, such as 0.73, and not the points of a scale."""
+    return are_numbers(names) and (
+        len(names) > _MOST_POINTS or any(float(name) * 2 % 1 for name in names)
+    )
+
+
+def build_scale(
+    settings: StudySettings, in_file: Sequence[str], in_model: Sequence[str]
+) -> RatingScale:
+    """Every label that the file or the model uses must have a place on the scale."""
+    labels = list(Names([*in_file, *in_model]))
+    # A model may know more labels than the file has. One with other words for them adds none.
+    offered = labels if len(labels) == len(in_model) else in_file
+    meant = Names(settings.means)
+    choices = settings.choices or _default_choices([it for it in offered if meant.find(it) is None])
+    if settings.unordered:
+        values = None
+    elif are_numbers(choices):
+        values = tuple(map(float, choices))
+    elif settings.choices:
+        values = tuple(map(float, range(1, len(choices) + 1)))
+    else:
+        values = (0.0, 1.0) if len(choices) == 2 else None
+    return RatingScale(
+        choices=choices, values=values, labels=_label_positions(settings, choices, labels)
+    )
+
+
+def _default_choices(labels: Sequence[str]) -> tuple[str, ...]:
+    if not 2 <= len(labels) <= _MOST_DEFAULT_CHOICES:
+        found = f"the labels are {listed(labels, 5)}" if labels else "no labels were found"
+        raise ConfigError(
+            f"There is no scale to rate on, since {found}. Name the labels' column with "
+            "--label-column, or give a scale, as in: --choice No --choice Maybe --choice Yes"
+        )
+    return tuple(sorted(labels, key=float) if are_numbers(labels) else sorted(labels, key=name_key))
+
+
+def _label_positions(
+    settings: StudySettings, choices: Sequence[str], labels: Sequence[str]
+) -> dict[str, int]:
+    positions = {name_key(choice): at for at, choice in enumerate(choices)}
+    for choice in settings.means.values():
+        if name_key(choice) not in positions:
+            raise ConfigError(f"In --means: {unknown('choice', choice, choices)}")
+    means = {name_key(label): choice for label, choice in settings.means.items()}
+    meant = {
+        label: name_key(means.get(name_key(label), label))
+        for label in Names([*labels, *settings.means])
+    }
+    if lost := [label for label, choice in meant.items() if choice not in positions]:
+        raise ConfigError(
+            f"These labels are not on the scale: {listed(lost, 8)}. Say which choice each stands "
+            f'for, as in: --means "{lost[0][:60]}={choices[0]}". The choices are {listed(choices)}.'
+        )
+    return {label: positions[choice] for label, choice in meant.items()}

@@ -1,0 +1,307 @@
+"""A pool or test file from ratings, which `init` and `eval` read as it is."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from rich.text import Text
+from scipy.sparse import csr_array
+
+from fairshot_core.columns import listed, require_column
+from fairshot_core.errors import InputError, unknown
+from fairshot_core.names import Names, name_key
+from fairshot_core.stats.bootstrap import Floats, Integers, ratio
+from fairshot_core.tables import check_writable, read_table, write_table
+from fairshot_core.tables.editing import back_up_edits
+from fairshot_evaluator.positionality.ratings import CodedColumn, DemographicCategory, Ratings
+from fairshot_evaluator.positionality.scales import LabelScale, ValueMapping, parse_number
+from fairshot_evaluator.reports import terminal
+from fairshot_evaluator.reports.text import listed as in_words
+from fairshot_evaluator.wording import counted
+
+_MAX_LABELS = 20
+_ROUNDING = 1e-9
+_FEW_PEOPLE = 5
+_FIGURES = ("disagreement", "ratings", "mean_rating")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ConsensusOptions:
+    by: Sequence[str] = ()
+    view: Mapping[str, Sequence[str]]
+    """For a category, the groups whose ratings alone count."""
+    labels: Mapping[str, float] = field(default_factory=dict)
+    """The labels to write, with their numbers. Empty for the ratings' own words."""
+    exported: Mapping[str, float] = field(default_factory=dict)
+    """The labels behind the numbers in an export's `label` column."""
+    keep: Sequence[str] = ()
+    min_ratings: int = 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ConsensusSummary:
+    labels: dict[str, int]
+    tied: int
+    left_out: int
+    """Items without a text, or with too few ratings that count."""
+    disagreement: float
+    """The mean over the rows."""
+    votes: dict[str, list[str]]
+    """The answers that count for each label."""
+
+
+def check_output(out: Path, source: Path) -> None:
+    """Raise unless `out` is new, empty, or what an earlier command of this kind wrote."""
+    check_writable(out)
+    if not out.exists() or not out.stat().st_size:
+        return
+    with suppress(InputError):
+        if not out.samefile(source) and set(_FIGURES) <= set(read_table(out).columns):
+            return
+    raise InputError(f"{out} already holds something else. Delete it, or change --out.")
+
+
+def write_pool(
+    ratings: Ratings, scale: LabelScale, recipe: ConsensusOptions, out: Path
+) -> ConsensusSummary:
+    if not any(ratings.texts):
+        raise InputError(
+            f"{ratings.table.source} has no texts, which a pool needs. Name their column with "
+            f"--text-column. Its columns are {listed(ratings.table.columns)}."
+        )
+    ballot, numbering = _vote_matrix(ratings, scale, recipe.labels)
+    item, answer = ratings.item.codes, ratings.answer
+    weight = _rating_weights(item, _voting_categories(ratings, recipe.by, recipe.view))
+    found = _vote(item, answer.codes, weight, ballot, answer.numbers(numbering))
+    rows = [
+        at
+        for at, text in enumerate(ratings.texts)
+        if text and found.ratings[at] >= recipe.min_ratings
+    ]
+    if not rows:
+        raise InputError(
+            f"No item has a text and {counted(recipe.min_ratings, 'rating')} that count. "
+            "Check --by, --view and --min-ratings."
+        )
+    ids = {} if ratings.positions.item == ratings.positions.text else {"id": ratings.item.values}
+    figures = (
+        [f"{it:.4g}" for it in found.disagreement.round(4)],
+        [str(it) for it in found.ratings],
+        ["" if np.isnan(it) else f"{it:z.6g}" for it in found.mean.round(4)],
+    )
+    columns = {**ids, "text": ratings.texts, "label": [it or "" for it in found.labels]}
+    columns |= _item_columns(ratings, recipe) | dict(zip(_FIGURES, figures, strict=True))
+    cells = [[column[row] for column in columns.values()] for row in rows]
+    back_up_edits(out, list(columns), cells)
+    write_table(out, list(columns), cells)
+    labels = Counter(label for row in rows if (label := found.labels[row]))
+    return ConsensusSummary(
+        labels={label: labels[label] for label in ballot.labels},
+        tied=len(rows) - labels.total(),
+        left_out=len(ratings.texts) - len(rows),
+        disagreement=float(found.disagreement[rows].mean()),
+        votes={
+            label: [answer.values[at] for at in np.flatnonzero(column)]
+            for label, column in zip(ballot.labels, ballot.votes.T, strict=True)
+        },
+    )
+
+
+def render_pool(written: ConsensusSummary, path: Path, width: int) -> Text:
+    rows = [["Label", "Items", "Ratings that count for it"]] + [
+        [label, f"{count:,}", in_words(written.votes[label], most=6)]
+        for label, count in written.labels.items()
+    ]
+    notes = {
+        "The vote is tied on {}. `init` and `eval` skip a row without a label until you give it "
+        "one.": written.tied,
+        "Left out for want of a text, or of ratings that count: {}.": written.left_out,
+    }
+    return terminal.joined(
+        [
+            f"Wrote {counted(sum(written.labels.values()) + written.tied, 'row')} to {path}. "
+            f"Their mean disagreement is {written.disagreement:.2f}.",
+            *terminal.table(rows, width),
+            *terminal.note_lines(
+                (it.format(counted(n, "item")) for it, n in notes.items() if n), width
+            ),
+        ]
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _VoteMatrix:
+    labels: Sequence[str]
+    votes: Floats
+    """Distinct answers × labels. Each row adds up to 1."""
+
+
+def _vote_matrix(
+    ratings: Ratings, scale: LabelScale, labels: Mapping[str, float]
+) -> tuple[_VoteMatrix, ValueMapping]:
+    """The answers are their own labels, unless `labels` has other words."""
+    answers, known = ratings.answer.values, Names(labels)
+    if labels and not all(map(known.find, answers)):
+        numbering = scale.numbering(answers, ratings.place_of)
+        if numbering.basis in ("wording", "alphabet"):
+            raise InputError(
+                f"The ratings {listed(answers, 8)} are not among the labels "
+                f"{listed(list(labels))}. Give each a number with --label-value LABEL=NUMBER, "
+                "and name the labels to write with --label."
+            )
+        values = numbering.values(answers)
+        ballot = _nearest_label(values, labels)
+        _check_same_scale(values, labels, ballot)
+        return ballot, numbering
+    if len(answers) > _MAX_LABELS and all(parse_number(it) is not None for it in answers):
+        raise InputError(
+            f"The ratings take {len(answers):,} values, too many to be labels. Name the labels "
+            "and their numbers, as in: --label-value fine=0 --label-value toxic=100"
+        )
+    numbering = ValueMapping()
+    with suppress(InputError):  # Labels without an order can be voted on, but have no mean.
+        numbering = scale.numbering(answers, ratings.place_of)
+    ballot = _VoteMatrix([known.find(it) or it for it in answers], np.eye(len(answers)))
+    return ballot, ValueMapping() if numbering.basis == "alphabet" else numbering
+
+
+def _nearest_label(values: Floats, labels: Mapping[str, float]) -> _VoteMatrix:
+    """An answer votes for the label whose number is nearest. One halfway splits its vote."""
+    distance = np.abs(np.subtract.outer(values, list(labels.values())))
+    nearest = distance <= distance.min(axis=1, keepdims=True) + _ROUNDING
+    return _VoteMatrix(list(labels), nearest / nearest.sum(axis=1, keepdims=True))
+
+
+def _check_same_scale(values: Floats, labels: Mapping[str, float], ballot: _VoteMatrix) -> None:
+    """Labels numbered 0 and 1 would make the higher of every rating from 1 to 5."""
+    below, above = values.min() < min(labels.values()), values.max() > max(labels.values())
+    if below == above:
+        return
+    mismatch = (
+        f"The ratings run from {values.min():g} to {values.max():g}, and the labels' numbers seem "
+        f"to be on another scale: {ValueMapping(labels, 'given')}."
+    )
+    remedy = "Set them with --label-value LABEL=NUMBER."
+    if len(voted := np.flatnonzero(ballot.votes.any(axis=0))) == 1:
+        raise InputError(f"{mismatch} Every item would be {ballot.labels[voted[0]]!r}. {remedy}")
+    log.warning(f"{mismatch} {remedy}")
+
+
+def _voting_categories(
+    ratings: Ratings, by: Sequence[str], views: Mapping[str, Sequence[str]]
+) -> list[DemographicCategory]:
+    """With a view, the ratings outside it are in no group."""
+    viewed = [_view(ratings, name, groups) for name, groups in views.items()]
+    counts = np.ones(len(ratings.item.codes), bool)
+    for view in viewed:
+        counts &= np.isin(np.arange(len(counts)), np.concatenate(list(view.groups.values())))
+    categories = [
+        DemographicCategory(it.name, {name: at[counts[at]] for name, at in it.groups.items()})
+        for it in [ratings.category(name) for name in Names(by)] or viewed
+    ]
+    for category in categories:
+        sizes = {it: len(set(ratings.annotator.codes[at])) for it, at in category.groups.items()}
+        if small := [name for name, size in sizes.items() if 0 < size < _FEW_PEOPLE]:
+            log.warning(
+                f"In {category.name!r}, fewer than {_FEW_PEOPLE} people speak for each of "
+                f"{listed(small, 5)}, with as much say as any other group."
+            )
+    return categories
+
+
+def _view(ratings: Ratings, name: str, wanted: Sequence[str]) -> DemographicCategory:
+    category = ratings.category(name, flag="--view")
+    names, groups = Names(category.groups), {}
+    for group in wanted:
+        if (spelling := names.find(group)) is None:
+            raise InputError(unknown(f"group in {category.name!r}:", group, names))
+        groups[spelling] = category.groups[spelling]
+    return DemographicCategory(category.name, groups)
+
+
+def _rating_weights(item: Integers, categories: Sequence[DemographicCategory]) -> Floats:
+    """Each rating's say in its item's label.
+
+    The categories have an equal say, and within each so have the groups that rated the item.
+    Without categories, the ratings have.
+    """
+    total = np.zeros(len(item)) if categories else np.ones(len(item))
+    for category in categories:
+        within = np.zeros(len(item))
+        for ratings in category.groups.values():
+            _, row, counts = np.unique(item[ratings], return_inverse=True, return_counts=True)
+            within[ratings] += 1 / counts[row]
+        total += _shares(item, within)
+    return _shares(item, total)
+
+
+def _shares(item: Integers, weight: Floats) -> Floats:
+    return np.nan_to_num(ratio(weight, np.bincount(item, weight)[item]))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Consensus:
+    """One entry for each item."""
+
+    labels: list[str | None]
+    """None where the vote is tied, or nobody has a say."""
+    disagreement: Floats
+    """The share of the weight that is not for the leading label."""
+    ratings: Integers
+    mean: Floats
+
+
+def _vote(
+    item: Integers, answer: Integers, weight: Floats, ballot: _VoteMatrix, values: Floats
+) -> _Consensus:
+    """`item`, `answer`, `weight` and `values` have one entry for each rating."""
+    shape = int(item.max()) + 1, len(ballot.votes)
+    shares = np.asarray(csr_array((weight, (item, answer)), shape=shape) @ ballot.votes)
+    lead = shares.max(axis=1)
+    decided = ((shares >= lead[:, None] - _ROUNDING).sum(axis=1) == 1) & (lead > 0)
+    return _Consensus(
+        labels=[
+            ballot.labels[label] if clear else None
+            for label, clear in zip(shares.argmax(axis=1), decided, strict=True)
+        ],
+        disagreement=np.maximum(1 - lead, 0),
+        ratings=np.bincount(item[weight > 0], minlength=shape[0]),
+        mean=np.asarray(np.bincount(item, weight * values), float),
+    )
+
+
+def _item_columns(ratings: Ratings, recipe: ConsensusOptions) -> dict[str, list[str]]:
+    """The items' own `group` and earlier `label` come along unasked, if items have one each."""
+    table, kept = ratings.table, {}
+    asked = [require_column(table, name, remedy="Correct --keep.") for name in recipe.keep]
+    of_people = {table.find(name) for name in (*recipe.by, *recipe.view)}
+    usual = [
+        at for at in map(table.find, ("group", "label")) if at is not None and at not in of_people
+    ]
+    for position in dict.fromkeys([*usual, *asked]):
+        name = table.columns[position]
+        cells, clash = ratings.per_item(ratings.sheet.column(position).as_names())
+        if clash is not None and position in asked:
+            raise InputError(
+                f"{ratings.sheet.place(clash)}: {name!r} differs from an earlier row of the same "
+                "item. --keep takes a column with one value for each item."
+            )
+        if clash is None and position != ratings.positions.rating:
+            if name_key(name) == "label":
+                cells = _label_names(cells, recipe.exported)
+            taken = name_key(name) in ("id", "text", "label", *_FIGURES)
+            kept[f"earlier_{name_key(name)}" if taken else name] = cells.cells()
+    return kept
+
+
+def _label_names(column: CodedColumn, numbers: Mapping[str, float]) -> CodedColumn:
+    words: dict[float | None, list[str]] = {}
+    for label, number in numbers.items():
+        words.setdefault(number, []).append(label)
+    return column.respelt(lambda cell: " or ".join(words.get(parse_number(cell), [cell])))

@@ -1,1 +1,0 @@
-"""From ratings back to a pool or test file."""

@@ -1,1 +1,0 @@
-"""From a file with one row per rating to arrays."""

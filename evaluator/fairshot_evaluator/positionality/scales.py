@@ -1,0 +1,274 @@
+"""Which number each rating, label and prediction stands for."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from fairshot_core.columns import listed
+from fairshot_core.errors import ConfigError, InputError
+from fairshot_core.names import name_key, text_key
+from fairshot_core.stats.bootstrap import Floats
+from fairshot_core.tables.table import cell_text
+
+_MISSING_MARKS = frozenset({"", "na", "n/a", "nan", "null", "<na>", "-", "–", "—", "?", "."})
+_SPREADSHEET_ERROR = re.compile(r"#(n/a|(ref|value|div/0|num|null)!|name\?)")
+_DIGITS = r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?"
+# Forms and labelling tools explain their points: "1 - Not at all", "5 (very)", "3: unsure".
+_NUMBER = re.compile(rf"({_DIGITS}) ?(?:(%)|(?:[(:=)–—]|[-.] |(?<= )-) ?[^\W\d].*)?")
+_OPPOSITES = [
+    *[("no", "yes"), ("n", "y"), ("false", "true"), ("disagree", "agree"), ("bad", "good")],
+    *[("negative", "positive"), ("neg", "pos"), ("low", "high"), ("wrong", "right")],
+]
+_MIDDLES = {"neutral", "unsure", "not sure", "maybe", "undecided", "medium", "moderate", "mixed"}
+_ABSENCES = {"normal", "none", "clean", "benign", "harmless", "not at all", "ham", "safe", "ok"}
+_FREQUENCIES = ("never", "rarely", "sometimes", "often", "always")
+_STRENGTHS = {
+    **{"slightly": 1, "mildly": 1, "somewhat": 2, "moderately": 3},
+    **{"": 4, "very": 5, "strongly": 5, "extremely": 6},
+}
+_NEGATIONS = ("not at all ", "not ", "non ", "no ", "non", "un", "in", "im", "dis")
+_HOW_TO_MAP = (
+    "Give each a number, with --label-value LABEL=NUMBER or the task's `label_values`, or count "
+    "one as 1 and the others as 0 with --positive LABEL. `--label-value LABEL=` leaves one out."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class ValueMapping:
+    """How one column was read. Without `numbers`, it holds numbers itself."""
+
+    numbers: Mapping[str, float] = field(default_factory=dict)
+    basis: Literal["numbers", "given", "wording", "alphabet"] = "numbers"
+
+    def values(self, cells: Sequence[str]) -> Floats:
+        """NaN for an empty cell."""
+        known = {name_key(word): number for word, number in self.numbers.items()}
+        read = [known.get(name_key(it)) if known else parse_number(it) for it in cells]
+        return np.array([np.nan if it is None else it for it in read], float)
+
+    def __str__(self) -> str:
+        in_order = sorted(self.numbers.items(), key=lambda it: it[1])
+        pairs = ", ".join(f"{word} = {number:g}" for word, number in in_order)
+        return {
+            "numbers": "numbers, as they are",
+            "given": pairs,
+            "wording": f"{pairs} (guessed from the wording)",
+            "alphabet": f"{pairs} (in alphabetical order, which does not affect r)",
+        }[self.basis]
+
+
+@dataclass(frozen=True, slots=True)
+class LabelScale:
+    """What the user has said of labels."""
+
+    numbers: Mapping[str, float | None] = field(default_factory=dict)
+    """By `name_key`. None is for an answer to leave out, such as "skip"."""
+    positive: Sequence[str] = ()
+
+    def over(self, defaults: Mapping[str, float]) -> Self:
+        """`defaults` stand for the labels of which this scale says nothing."""
+        below = {} if self.positive else {name_key(it): value for it, value in defaults.items()}
+        return replace(self, numbers={**below, **self.numbers})
+
+    def leaves_out(self, cell: str) -> bool:
+        key = name_key(cell)
+        if key in self.numbers:
+            return self.numbers[key] is None
+        return _is_blank(cell) and key not in map(name_key, self.positive)
+
+    def number(self, word: str) -> float | None:
+        return self.numbers.get(name_key(word), self._is_positive(word) if self.positive else None)
+
+    def numbering(
+        self, cells: Sequence[str], where: Callable[[str], str], ratings: ValueMapping | None = None
+    ) -> ValueMapping:
+        """For a column's distinct cells. A target's must fit that of the `ratings`.
+
+        `where` says in which place a cell is, for errors.
+        """
+        cells = [cell for cell in cells if cell]
+        words = [cell for cell in cells if parse_number(cell) is None]
+        if words and ratings and set(map(name_key, cells)) <= _keys(ratings):
+            return ratings
+        found = self._given(cells, words, where) if words else self._recoded(cells)
+        if found is None and (order := guess_order(words)) is not None:
+            found = ValueMapping(order, "wording")
+        if found is None and len(words) <= (2 if ratings is None else 1):
+            found = ValueMapping({it: at for at, it in enumerate(sorted(words))}, "alphabet")
+        if found is None:
+            raise InputError(
+                f"{where(words[0])}: {listed(words, 8)} have no known order. {_HOW_TO_MAP}"
+            )
+        if ratings and ratings.basis == "alphabet" and len(ratings.numbers) > 1 and len(cells) > 1:
+            raise InputError(
+                f"The ratings {listed(list(ratings.numbers))} have no known order, so they cannot "
+                f"be held against {where(cells[0])}. {_HOW_TO_MAP}"
+            )
+        if ratings and "wording" in (ratings.basis, found.basis):
+            _check_same_direction(ratings, found, where)
+        return found
+
+    def unused(self, numberings: Sequence[ValueMapping]) -> list[str]:
+        """The labels whose number no column was read with."""
+        used = {(name_key(word), n) for it in numberings for word, n in it.numbers.items()}
+        return [
+            label
+            for label, number in self.numbers.items()
+            if number not in (None, parse_number(label)) and (label, number) not in used
+        ]
+
+    def _recoded(self, cells: Sequence[str]) -> ValueMapping:
+        """Only if all are named: labels 0 and 1 must not recode part of a scale from -1 to 1."""
+        if not self.numbers and not self.positive:
+            return ValueMapping()
+        given = {it: value for it in cells if (value := self.numbers.get(name_key(it))) is not None}
+        if given and len(given) == len(cells):
+            return ValueMapping(given, "given")
+        if _keys(self.positive) & set(map(name_key, cells)):
+            return ValueMapping({it: self._is_positive(it) for it in cells}, "given")
+        return ValueMapping()
+
+    def _given(
+        self, cells: Sequence[str], words: Sequence[str], where: Callable[[str], str]
+    ) -> ValueMapping | None:
+        given = {it: parse_number(it) for it in cells} | {it: self.number(it) for it in words}
+        known = {cell: number for cell, number in given.items() if number is not None}
+        if known and (strays := [word for word in words if word not in known]):
+            raise InputError(
+                f"{where(strays[0])}: no number for {listed(strays, 5)}. {_HOW_TO_MAP}"
+            )
+        if self.positive and not _keys(self.positive) & set(map(name_key, cells)) and cells[1:]:
+            raise InputError(
+                f"{where(words[0])}: none of {listed(words, 8)} is named by --positive. "
+                "Correct it, or repeat it for the word that this column uses."
+            )
+        return ValueMapping(known, "given") if known else None
+
+    def _is_positive(self, cell: str) -> float:
+        return float(name_key(cell) in _keys(self.positive))
+
+
+def parse_label_values(pairs: Sequence[str]) -> dict[str, float | None]:
+    """From the flags' LABEL=NUMBER, with each label as it was typed."""
+    values: dict[str, float | None] = {}
+    for pair in pairs:
+        label, _, typed = pair.rpartition("=")
+        number = parse_number(typed)
+        if not label.strip() or (number is None and typed.strip()):
+            raise ConfigError(
+                f"--label-value takes LABEL=NUMBER, such as toxic=1, and not {pair[:100]!r}."
+            )
+        values[label.strip()] = number
+    return values
+
+
+def parse_number(cell: str) -> float | None:
+    found = _NUMBER.fullmatch(cell) or _NUMBER.fullmatch(text_key(cell).replace("−", "-"))
+    if found is None:
+        return None
+    number = float(found[1].replace(",", ".")) / (100 if found[2] else 1)
+    return number if math.isfinite(number * number) else None
+
+
+def parse_groups(cell: str) -> list[str]:
+    """Several are separated by `;`, or are a JSON list. As everywhere, `NA` is a group."""
+    parts = _json_list(cell) or cell.split(";")
+    return [it for it in map(str.strip, parts) if it and not _SPREADSHEET_ERROR.match(it.lower())]
+
+
+def unwrap_choice(cell: str) -> str:
+    """Labelling tools export a single choice as a list of one."""
+    choices = _json_list(cell)
+    return choices[0] if len(choices) == 1 else cell
+
+
+def guess_order(words: Sequence[str]) -> dict[str, float] | None:
+    """Steps of 1, from 0 for the lowest answer. None if the words do not say."""
+    plain = {word: re.sub(r"[\s_-]+", " ", name_key(word)) for word in words}
+    if all(it in _FREQUENCIES for it in plain.values()):
+        return {word: _FREQUENCIES.index(it) for word, it in plain.items()}
+    graded = {word: _split_strength(it) for word, it in plain.items() if not _is_middle(it)}
+    sides = _polarities({stem for _, stem in graded.values()})
+    if sides is None:
+        return None
+    levels = dict.fromkeys(words, 0) | {
+        word: strength * sides[stem] for word, (strength, stem) in graded.items()
+    }
+    steps = set(levels.values())
+    if sum(step < 0 for step in steps) > 1 or any(set(sides) <= set(it) for it in _OPPOSITES):
+        # A point that nobody chose still has its place on a scale with two ends.
+        steps |= {-step for step in steps}
+    return {word: sorted(steps).index(level) for word, level in levels.items()}
+
+
+def _is_blank(cell: str) -> bool:
+    """Empty, or one of the marks that programs write for a missing value."""
+    key = name_key(cell)
+    return key in _MISSING_MARKS or _SPREADSHEET_ERROR.fullmatch(key) is not None
+
+
+def _json_list(cell: str) -> list[str]:
+    if cell.startswith("["):
+        with suppress(ValueError, RecursionError):
+            return [cell_text(it) for it in json.loads(cell)] or [""]
+    return []
+
+
+def _is_middle(answer: str) -> bool:
+    return answer in _MIDDLES or answer.startswith("neither ")
+
+
+def _split_strength(answer: str) -> tuple[int, str]:
+    adverb, _, stem = answer.partition(" ")
+    return (_STRENGTHS[adverb], stem) if stem and adverb in _STRENGTHS else (_STRENGTHS[""], answer)
+
+
+def _polarities(stems: set[str]) -> dict[str, int] | None:
+    """-1 for the lower end's word, and 1 for the higher's."""
+    for low, high in _OPPOSITES:
+        if stems <= {low, high}:
+            return {low: -1, high: 1}
+    if len(stems) == 1:
+        (stem,) = stems
+        return None if stem in _ABSENCES or stem.startswith(_NEGATIONS) else {stem: 1}
+    if len(stems) == 2:
+        short, long = sorted(stems, key=len)
+        if any(long == negation + short for negation in _NEGATIONS):
+            return {long: -1, short: 1}
+        if len(stems & _ABSENCES) == 1:
+            return {stem: -1 if stem in _ABSENCES else 1 for stem in stems}
+    return None
+
+
+def _check_same_direction(
+    ratings: ValueMapping, target: ValueMapping, where: Callable[[str], str]
+) -> None:
+    """A guess puts "safe" above "unsafe" and below "toxic", which would turn r's sign."""
+    for word, end in _scale_ends(target).items():
+        if any(
+            name_key(it) == name_key(word) and at != end for it, at in _scale_ends(ratings).items()
+        ):
+            raise InputError(
+                f"{where(word)}: {word[:60]!r} would be at one end of this scale, and at the other "
+                f"end of the ratings'. {_HOW_TO_MAP}"
+            )
+
+
+def _scale_ends(numbering: ValueMapping) -> dict[str, Literal["low", "high"]]:
+    numbers = numbering.numbers
+    if len(set(numbers.values())) < 2:
+        return {}
+    return {
+        min(numbers, key=numbers.__getitem__): "low",
+        max(numbers, key=numbers.__getitem__): "high",
+    }
+
+
+def _keys(of: ValueMapping | Sequence[str]) -> set[str]:
+    return set(map(name_key, of.numbers if isinstance(of, ValueMapping) else of))

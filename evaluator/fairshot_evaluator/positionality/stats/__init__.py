@@ -1,1 +1,0 @@
-"""Figures on arrays of ratings. Nothing here knows of files. `docs/positionality.md` has each."""

@@ -1,0 +1,157 @@
+"""Setting up a rating study, or carrying one on. Nothing here prints."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median_low
+from typing import Any
+
+from fairshot._config import optional_config
+from fairshot._target import Target
+from fairshot_core.columns import expected_names
+from fairshot_core.config import validate
+from fairshot_core.config.values import expand_home
+from fairshot_core.errors import InputError, RunStoppedError
+from fairshot_core.progress import Progress, no_progress
+from fairshot_core.tables import Table, read_table
+from fairshot_evaluator.annotation.design import (
+    answers_from_column,
+    answers_from_proxy,
+    answers_from_run,
+    design_study,
+    draw_sample,
+)
+from fairshot_evaluator.annotation.export import StudyResults
+from fairshot_evaluator.annotation.store import Rater, Raters, StudyStore, read_code
+from fairshot_evaluator.annotation.study import ModelAnswers, Study, StudySettings, read_settings
+from fairshot_evaluator.replay.replayer import Journal
+from fairshot_evaluator.runs.predictions import PREDICTION
+from fairshot_evaluator.wording import counted
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StudyOptions:
+    """What was asked for this time. The rest stays as the study has it."""
+
+    file: Path
+    settings_file: Path | None
+    flags: Mapping[str, Any]
+    columns: Mapping[str, Any]
+    model: Path | Target | None
+    """An evaluation run, or a task to ask."""
+
+
+def default_store(file: Path, config: Path | None) -> Path:
+    if settings := optional_config(config):
+        state = settings.state
+    else:
+        state = expand_home(Path(os.environ.get("FAIRSHOT_STATE") or ".fairshot"))
+    state = state.relative_to(Path.cwd()) if state.is_relative_to(Path.cwd()) else state
+    return state / "studies" / f"{file.name}.sqlite3"
+
+
+async def prepare_study(
+    store: StudyStore, wishes: StudyOptions, progress: Progress = no_progress
+) -> None:
+    """Save the study that `wishes` describe, unless that would harm ratings already given."""
+    saved = store.find()
+    earlier = saved.study if saved else None
+    settings = _study_settings(wishes, earlier)
+    if isinstance(wishes.model, Target):
+        store.save(await _design_with_task(wishes.model, wishes.file, settings, store, progress))
+        return
+    table = read_table(wishes.file, expected=expected_names(settings.columns, settings.input))
+    drawn = draw_sample(table, settings)
+    model: ModelAnswers | None = earlier.model if earlier else None
+    if wishes.model is not None:
+        model = answers_from_run(wishes.model, drawn)
+    elif column := settings.model_column or (None if model else _prediction_column(table)):
+        model = answers_from_column(table, column, drawn, settings)
+        settings = settings.model_copy(update={"model_column": column})
+    store.save(design_study(settings, drawn.sample, model))
+
+
+def withdraw_rater(store: StudyStore, name: str) -> Rater:
+    """Erase the rater who has the code or the pseudonym `name`, and return what was erased."""
+    raters, code = Raters(store), read_code(name)
+    owner = raters.find(code) if code else None
+    rater = raters.withdraw(owner.pseudonym if owner else name.strip().lower())
+    if rater is None:
+        raise InputError(
+            f"Nobody in {store.path} has that code or pseudonym. Either it is mistyped, or "
+            "they have already withdrawn."
+        )
+    return rater
+
+
+def describe_study(results: StudyResults) -> str:
+    """Summarise a study's design and turnout for its organiser, one fact to a line."""
+    study, statement, counts = results.study, results.statement, results.ratings_per_item
+    facts = {
+        "Items": statement.sampling,
+        "Question": statement.question,
+        "Scale": statement.scale_text,
+        "Model": "None, so raters see no comparison. --model-column, --run or --task adds one.",
+        "So far": (
+            f"{counted(statement.ratings, 'rating')} by {counted(statement.raters, 'rater')}, "
+            f"{counted(statement.skipped, 'skip')}, {counted(statement.withdrawn, 'withdrawal')}."
+        ),
+    }
+    if study.model:
+        answered = len(study.items.keys() & study.model.answers.keys())
+        facts["Model"] = f"{statement.model} It answered {answered:,} of {len(counts):,} items."
+    if statement.ratings:
+        facts["Per item"] = f"{min(counts)} to {max(counts)} ratings, median {median_low(counts)}."
+    return "\n".join(f"  {heading:<9} {fact}" for heading, fact in facts.items())
+
+
+def _study_settings(wishes: StudyOptions, earlier: Study | None) -> StudySettings:
+    base = earlier.settings if earlier else StudySettings()
+    if wishes.settings_file:
+        # The file says all about the study, but need not repeat how FILE is read.
+        written = read_settings(wishes.settings_file)
+        reading = {"columns", "input", "model_column"} - written.model_fields_set
+        base = written.model_copy(update={name: getattr(base, name) for name in reading})
+    elif tuple(wishes.flags.get("choices", base.choices)) != base.choices:
+        base = base.model_copy(update={"means": {}, "unordered": False})  # Of the old scale.
+    settings = base.model_dump() | dict(wishes.flags)
+    settings["columns"] |= wishes.columns
+    if wishes.model is not None:
+        settings["model_column"] = None
+    return validate(StudySettings, settings, source="")
+
+
+def _prediction_column(table: Table) -> str | None:
+    """The column that `classify` and `eval` write."""
+    return None if table.find(PREDICTION) is None else PREDICTION
+
+
+async def _design_with_task(
+    target: Target, file: Path, settings: StudySettings, store: StudyStore, progress: Progress
+) -> Study:
+    table, columns = target.read(file, settings.columns)
+    async with target.opened(progress) as (connection, replayer):
+        task = replayer.client.task
+        # A file may lack some of the task's columns.
+        found = {
+            role: name if name and table.find(name) is not None else None
+            for role, name in (("text", columns.text), ("label", columns.label), ("id", columns.id))
+        }
+        groups = tuple(name for name in columns.group or () if table.find(name) is not None)
+        reading = {
+            "columns": columns.model_copy(update={**found, "group": groups or None}),
+            "input": settings.input or target.input(task),
+        }
+        settings = settings.model_copy(update=reading)
+        drawn = draw_sample(table, settings)
+        # Whatever is wrong with the design is said before any request is paid for.
+        unasked = ModelAnswers(source="", labels=task.labels, answers={})
+        store.check(design_study(settings, drawn.sample, unasked))
+        connection.prepare()
+        journal = Journal(store.path.with_name(f".{store.path.name}.progress"))
+        try:
+            model = await answers_from_proxy(replayer, drawn, journal)
+        except RunStoppedError as error:
+            raise RunStoppedError(target.explained(error, task)) from error
+    return design_study(settings, drawn.sample, model)
