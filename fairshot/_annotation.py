@@ -52,24 +52,24 @@ def default_store(file: Path, config: Path | None) -> Path:
 
 
 async def prepare_study(
-    store: StudyStore, wishes: StudyOptions, progress: Progress = no_progress
+    store: StudyStore, options: StudyOptions, progress: Progress = no_progress
 ) -> None:
     """Save the study that `wishes` describe, unless that would harm ratings already given."""
-    saved = store.find()
-    earlier = saved.study if saved else None
-    settings = _study_settings(wishes, earlier)
-    if isinstance(wishes.model, Target):
-        store.save(await _design_with_task(wishes.model, wishes.file, settings, store, progress))
+    stored = store.find()
+    earlier = stored.study if stored else None
+    settings = _study_settings(options, earlier)
+    if isinstance(options.model, Target):
+        store.save(await _design_with_task(options.model, options.file, settings, store, progress))
         return
-    table = read_table(wishes.file, expected=expected_names(settings.columns, settings.input))
-    drawn = draw_sample(table, settings)
+    table = read_table(options.file, expected=expected_names(settings.columns, settings.input))
+    sampled = draw_sample(table, settings)
     model: ModelAnswers | None = earlier.model if earlier else None
-    if wishes.model is not None:
-        model = answers_from_run(wishes.model, drawn)
+    if options.model is not None:
+        model = answers_from_run(options.model, sampled)
     elif column := settings.model_column or (None if model else _prediction_column(table)):
-        model = answers_from_column(table, column, drawn, settings)
+        model = answers_from_column(table, column, sampled, settings)
         settings = settings.model_copy(update={"model_column": column})
-    store.save(design_study(settings, drawn.sample, model))
+    store.save(design_study(settings, sampled.sample, model))
 
 
 def withdraw_rater(store: StudyStore, name: str) -> Rater:
@@ -106,18 +106,18 @@ def describe_study(results: StudyResults) -> str:
     return "\n".join(f"  {heading:<9} {fact}" for heading, fact in facts.items())
 
 
-def _study_settings(wishes: StudyOptions, earlier: Study | None) -> StudySettings:
+def _study_settings(options: StudyOptions, earlier: Study | None) -> StudySettings:
     base = earlier.settings if earlier else StudySettings()
-    if wishes.settings_file:
+    if options.settings_file:
         # The file says all about the study, but need not repeat how FILE is read.
-        written = read_settings(wishes.settings_file)
+        written = read_settings(options.settings_file)
         reading = {"columns", "input", "model_column"} - written.model_fields_set
         base = written.model_copy(update={name: getattr(base, name) for name in reading})
-    elif tuple(wishes.flags.get("choices", base.choices)) != base.choices:
+    elif tuple(options.flags.get("choices", base.choices)) != base.choices:
         base = base.model_copy(update={"means": {}, "unordered": False})  # Of the old scale.
-    settings = base.model_dump() | dict(wishes.flags)
-    settings["columns"] |= wishes.columns
-    if wishes.model is not None:
+    settings = base.model_dump() | dict(options.flags)
+    settings["columns"] |= options.columns
+    if options.model is not None:
         settings["model_column"] = None
     return validate(StudySettings, settings, source="")
 
@@ -144,14 +144,14 @@ async def _design_with_task(
             "input": settings.input or target.input(task),
         }
         settings = settings.model_copy(update=reading)
-        drawn = draw_sample(table, settings)
+        sampled = draw_sample(table, settings)
         # Whatever is wrong with the design is said before any request is paid for.
-        unasked = ModelAnswers(source="", labels=task.labels, answers={})
-        store.check(design_study(settings, drawn.sample, unasked))
+        no_answers = ModelAnswers(source="", labels=task.labels, answers={})
+        store.check(design_study(settings, sampled.sample, no_answers))
         connection.prepare()
         journal = Journal(store.path.with_name(f".{store.path.name}.progress"))
         try:
-            model = await answers_from_proxy(replayer, drawn, journal)
+            model = await answers_from_proxy(replayer, sampled, journal)
         except RunStoppedError as error:
             raise RunStoppedError(target.explained(error, task)) from error
-    return design_study(settings, drawn.sample, model)
+    return design_study(settings, sampled.sample, model)

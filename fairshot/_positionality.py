@@ -34,7 +34,7 @@ from fairshot_evaluator.positionality.ratings import (
     RatingsLayout,
     read_ratings,
 )
-from fairshot_evaluator.positionality.scales import LabelScale, ValueMapping, parse_number
+from fairshot_evaluator.positionality.scales import LabelScale, ValueMap, parse_number
 from fairshot_evaluator.replay.client import Answer
 from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.runs.folder import load
@@ -53,7 +53,7 @@ class PositionalityOptions:
     against: Sequence[str]
     runs: Sequence[Path]
     scale: LabelScale
-    method: AnalysisOptions
+    analysis: AnalysisOptions
     sampling: str | None
     settings_of: str | None
 
@@ -66,20 +66,20 @@ class LabelNotes:
     design_choices: Mapping[str, str] = field(default_factory=dict)
 
 
-def measure(inquiry: PositionalityOptions, config: Config | None) -> PositionalityResult:
-    runs = _load_runs(inquiry)
-    notes = label_notes(config, inquiry.settings_of, [run for _, run in runs])
-    gathered = _read_inputs(inquiry, notes, runs)
-    if not gathered.targets:
+def measure(options: PositionalityOptions, config: Config | None) -> PositionalityResult:
+    runs = _load_runs(options)
+    notes = label_notes(config, options.settings_of, [run for _, run in runs])
+    inputs = _read_inputs(options, notes, runs)
+    if not inputs.targets:
         raise ConfigError(
             "Say what to hold the ratings against: a column of labels or scores with --against "
             "COLUMN, an evaluation with --run DIR, or a task with --task NAME."
         )
-    return _analyse_inputs(inquiry, gathered)
+    return _analyse_inputs(options, inputs)
 
 
 async def classify_and_measure(
-    inquiry: PositionalityOptions,
+    options: PositionalityOptions,
     target: Target,
     strategies: Sequence[str],
     progress: Progress = no_progress,
@@ -88,38 +88,40 @@ async def classify_and_measure(
     async with target.opened(progress) as (connection, replayer):
         task = await replayer.client.describe({})
         notes = _notes_from_settings(task.name, task.settings)
-        if inquiry.settings_of or target.settings:
-            notes = label_notes(target.config, inquiry.settings_of or task.name)
-        gathered = _read_inputs(inquiry, notes, _load_runs(inquiry))
-        scale, whose = gathered.for_models, f"the task {task.name!r}"
-        numbering = targets.map_labels(task.labels, whose, scale, gathered.numbering)
+        if options.settings_of or target.settings:
+            notes = label_notes(target.config, options.settings_of or task.name)
+        inputs = _read_inputs(options, notes, _load_runs(options))
+        scale, owner = inputs.model_scale, f"the task {task.name!r}"
+        value_map = targets.map_labels(task.labels, owner, scale, inputs.value_map)
         groups = target.settings.columns.group if target.settings else None
         fields = target.input(task)
         table = targets.table_of_items(
-            gathered.ratings,
+            inputs.ratings,
             wanted=["group", *(groups or ()), *placeholders(fields or "")],
-            of_people=gathered.of_people,
+            annotator_columns=inputs.annotator_columns,
         )
         items = items_from(table, columns=Columns(group=groups), input=fields, groups=task.groups)
         wanted = variants(Sweep(strategies=strategies), task)
-        connection.prepare(strategies=[it.strategy for it in wanted])
+        connection.prepare(strategies=[variant.strategy for variant in wanted])
         folder = private_folder(target.runs_folder.parent) / "positionality"
         predicted, ungrouped, failed = [], [], 0
-        for each in await plan(replayer, wanted):
+        for run_plan in await plan(replayer, wanted):
             try:
-                results = await targets.classify_items(each, items, folder)
+                results = await targets.classify_items(run_plan, items, folder)
             except RunStoppedError as error:
-                raise RunStoppedError(target.explained(error, each.setup)) from error
-            failed += sum(isinstance(it, Failure) for it in results)
-            labels = [it.label if isinstance(it, Answer) else None for it in results]
-            origin = f"{whose}, answered by {task.model}"
+                raise RunStoppedError(target.explained(error, run_plan.setup)) from error
+            failed += sum(isinstance(result, Failure) for result in results)
+            labels = [result.label if isinstance(result, Answer) else None for result in results]
+            origin = f"{owner}, answered by {task.model}"
             predicted.append(
-                targets.target_from_predictions(each.name, origin, labels, scale, numbering)
+                targets.target_from_predictions(run_plan.name, origin, labels, scale, value_map)
             )
-            if each.setup.strategy in task.group_strategies and not any(it.groups for it in items):
-                ungrouped.append(each.name)
-    findings = _analyse_inputs(inquiry, replace(gathered, targets=gathered.targets + predicted))
-    return replace(findings, failed_calls=failed, ungrouped=ungrouped)
+            if run_plan.setup.strategy in task.group_strategies and not any(
+                item.groups for item in items
+            ):
+                ungrouped.append(run_plan.name)
+    result = _analyse_inputs(options, replace(inputs, targets=inputs.targets + predicted))
+    return replace(result, failed_calls=failed, ungrouped=ungrouped)
 
 
 def build_pool(
@@ -127,25 +129,27 @@ def build_pool(
     out: Path,
     *,
     layout: RatingsLayout,
-    recipe: ConsensusOptions,
+    options: ConsensusOptions,
     labels: Sequence[str],
     values: Mapping[str, float | None],
     notes: LabelNotes,
 ) -> ConsensusSummary:
     """The default `labels` are those in `values`, unless these are answers, or else the task's."""
     check_output(out, file)
-    table = read_stored(file, expected=[*layout.expected, *recipe.by, *recipe.view])
+    table = read_stored(file, expected=[*layout.expected, *options.by, *options.view])
     study = read_statement(file)
-    for_file, for_labels = _scales(scale_from_options(values), notes, study)
-    ratings = read_ratings(table, layout, for_file)
+    file_scale, label_scale = _scales(scale_from_options(values), notes, study)
+    ratings = read_ratings(table, layout, file_scale)
     if not labels:
         answers, listed = Names(ratings.answer.values), Names(() if study else notes.labels)
         flagged = [label for label, number in values.items() if number is not None]
-        known = [it for it in _label_numbers(notes, study) if not listed or listed.find(it)]
+        known = [
+            label for label in _label_numbers(notes, study) if not listed or listed.find(label)
+        ]
         labels = flagged if len(flagged) > 1 and not any(map(answers.find, flagged)) else known
-    numbers = {label: _label_number(label, for_labels) for label in Names(labels)}
-    recipe = replace(recipe, labels=numbers, exported=study.label_values if study else {})
-    return write_pool(ratings, for_file, recipe, out)
+    numbers = {label: _label_number(label, label_scale) for label in Names(labels)}
+    options = replace(options, labels=numbers, exported=study.label_values if study else {})
+    return write_pool(ratings, file_scale, options, out)
 
 
 def label_notes(config: Config | None, name: str | None, runs: Sequence[Run] = ()) -> LabelNotes:
@@ -185,12 +189,12 @@ def parse_conditions(pairs: Sequence[str], *, flag: str, example: str) -> dict[s
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Inputs:
     ratings: Ratings
-    numbering: ValueMapping
+    value_map: ValueMap
     categories: list[DemographicCategory]
-    of_people: list[str]
+    annotator_columns: list[str]
     """The columns that describe annotators, whether or not they are measured."""
     targets: list[targets.RatingTarget]
-    for_models: LabelScale
+    model_scale: LabelScale
     provenance: Provenance
 
 
@@ -218,7 +222,9 @@ def _scales(
     # An export's columns are numbers already, and must not be recoded a second time.
     recoded = study is not None and study.ordered
     in_file = {
-        it: value for it, value in numbers.items() if not recoded or parse_number(it) is None
+        label: value
+        for label, value in numbers.items()
+        if not recoded or parse_number(label) is None
     }
     return asked.over(in_file), asked.over(numbers)
 
@@ -242,38 +248,42 @@ def _check_direction(asked: LabelScale, exported: Mapping[str, float]) -> None:
         )
 
 
-def _load_runs(inquiry: PositionalityOptions) -> list[tuple[Path, Run]]:
-    return [(path, run) for path in inquiry.runs for run in load(path).runs if not run.earlier]
+def _load_runs(options: PositionalityOptions) -> list[tuple[Path, Run]]:
+    return [(path, run) for path in options.runs for run in load(path).runs if not run.earlier]
 
 
 def _read_inputs(
-    inquiry: PositionalityOptions, notes: LabelNotes, runs: Sequence[tuple[Path, Run]]
+    options: PositionalityOptions, notes: LabelNotes, runs: Sequence[tuple[Path, Run]]
 ) -> _Inputs:
-    layout = inquiry.layout
-    table = read_stored(inquiry.file, expected=[*layout.expected, *inquiry.by, *inquiry.against])
-    study = read_statement(inquiry.file)
-    for_file, for_models = _scales(inquiry.scale, notes, study)
-    ratings = read_ratings(table, layout, for_file)
-    numbering = for_file.numbering(ratings.answer.values, ratings.place_of)
-    asked = [it for it in (study.demographics if study else ()) if table.find(it) is not None]
-    usual = [it for it in _USUAL_TARGETS if table.find(it) not in (None, ratings.positions.rating)]
-    against = Names(inquiry.against or usual)
+    layout = options.layout
+    table = read_stored(options.file, expected=[*layout.expected, *options.by, *options.against])
+    study = read_statement(options.file)
+    file_scale, model_scale = _scales(options.scale, notes, study)
+    ratings = read_ratings(table, layout, file_scale)
+    value_map = file_scale.value_map(ratings.answer.values, ratings.place_of)
+    asked = [name for name in (study.demographics if study else ()) if table.find(name) is not None]
+    usual = [
+        target
+        for target in _USUAL_TARGETS
+        if table.find(target) not in (None, ratings.positions.rating)
+    ]
+    against = Names(options.against or usual)
     collection = dict(study.facts() if study else ())
-    if inquiry.sampling:
-        collection["Sampling"] = inquiry.sampling
+    if options.sampling:
+        collection["Sampling"] = options.sampling
     return _Inputs(
         ratings=ratings,
-        numbering=numbering,
-        categories=[ratings.category(name) for name in Names(inquiry.by or asked)],
-        of_people=[*inquiry.by, *asked],
+        value_map=value_map,
+        categories=[ratings.category(name) for name in Names(options.by or asked)],
+        annotator_columns=[*options.by, *asked],
         targets=[
-            *(targets.target_from_column(ratings, it, for_file, numbering) for it in against),
+            *(targets.target_from_column(ratings, name, file_scale, value_map) for name in against),
             *(
-                targets.target_from_run(ratings, run, at.name, for_models, numbering)
+                targets.target_from_run(ratings, run, at.name, model_scale, value_map)
                 for at, run in runs
             ),
         ],
-        for_models=for_models,
+        model_scale=model_scale,
         provenance=Provenance(
             collection=collection,
             label_points=list(study.label_values.values()) if study else (),
@@ -283,21 +293,21 @@ def _read_inputs(
     )
 
 
-def _analyse_inputs(inquiry: PositionalityOptions, gathered: _Inputs) -> PositionalityResult:
-    ratings = gathered.ratings
+def _analyse_inputs(options: PositionalityOptions, inputs: _Inputs) -> PositionalityResult:
+    ratings = inputs.ratings
     return PositionalityResult(
         ratings=ratings,
-        numbering=gathered.numbering,
-        where=inquiry.layout.where,
+        value_map=inputs.value_map,
+        where=options.layout.where,
         analysis=analyse(
             ratings,
-            ratings.answer.numbers(gathered.numbering),
-            gathered.categories,
-            targets.with_unique_names(gathered.targets),
-            inquiry.method,
+            ratings.answer.numbers(inputs.value_map),
+            inputs.categories,
+            targets.with_unique_names(inputs.targets),
+            options.analysis,
         ),
-        provenance=gathered.provenance,
-        asked=inquiry.scale,
+        provenance=inputs.provenance,
+        asked=options.scale,
     )
 
 

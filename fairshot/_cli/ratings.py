@@ -66,7 +66,7 @@ SettingsOf = Annotated[
 ]
 
 
-class Level(StrEnum):
+class AlphaLevelChoice(StrEnum):
     ordinal = "ordinal"
     interval = "interval"
     nominal = "nominal"
@@ -146,19 +146,19 @@ def annotate(
     from fairshot_evaluator.annotation.server import reserve_server
     from fairshot_evaluator.annotation.store import StudyChangedError, StudyStore
 
-    flags = _given(
+    flags = _without_none(
         items=items,
         per_rater=per_rater,
         seed=seed,
         question=question,
         choices=choice,
         unordered=unordered or None,
-        means=dict(map(_pair, means)) if means else None,
+        means=dict(map(_parse_means, means)) if means else None,
         model_column=model_column,
     )
-    columns = _given(text=text_column, label=label_column, group=group_columns)
+    columns = _without_none(text=text_column, label=label_column, group=group_columns)
     designing = bool(flags or columns or settings or run or task)
-    if len(_given(column=model_column, run=run, task=task)) > 1:
+    if len(_without_none(column=model_column, run=run, task=task)) > 1:
         raise ConfigError("Give only one of --model-column, --run and --task.")
     if task is None and (url or request):
         raise ConfigError("--url and --request go with --task.")
@@ -185,11 +185,11 @@ def annotate(
         known = store.find() is not None
         if file is not None:
             model = chosen_target(task, config, url, api_key_env, request, None) if task else run
-            wishes = _annotation.StudyOptions(
+            study_options = _annotation.StudyOptions(
                 file=file, settings_file=settings, flags=flags, columns=columns, model=model
             )
             try:
-                run_resumable(_annotation.prepare_study(store, wishes, progress_bar))
+                run_resumable(_annotation.prepare_study(store, study_options, progress_bar))
             except StudyChangedError as error:
                 raise StudyChangedError(
                     f"{error} Their ratings would change their meaning, so nothing was changed. "
@@ -236,8 +236,8 @@ def positionality(
         bool, Option("--round", help="Round each group's mean, half to even, as the study does.")
     ] = False,
     level: Annotated[
-        Level, Option("--alpha-level", help="The level of Krippendorff's α.")
-    ] = Level.ordinal,
+        AlphaLevelChoice, Option("--alpha-level", help="The level of Krippendorff's α.")
+    ] = AlphaLevelChoice.ordinal,
     significance: Annotated[
         float, Option(metavar="P", help="For r, before it is divided by the number of groups.")
     ] = 0.001,
@@ -282,7 +282,7 @@ def positionality(
     if not 0 < significance < 1:
         raise ConfigError(f"--significance must lie between 0 and 1, and {significance} does not.")
     rows = _positionality.parse_conditions(where or (), flag="--where", example="task=toxicity")
-    inquiry = _positionality.PositionalityOptions(
+    analysis_options = _positionality.PositionalityOptions(
         file=file,
         layout=RatingsLayout(
             item=item, annotator=annotator, rating=rating, text=text_column, where=rows
@@ -293,7 +293,7 @@ def positionality(
         scale=_positionality.scale_from_options(
             scales.parse_label_values(label_values or ()), positive or ()
         ),
-        method=AnalysisOptions(
+        analysis=AnalysisOptions(
             rounded=rounded, level=level.value, significance=significance, seed=seed
         ),
         sampling=sampling,
@@ -301,28 +301,30 @@ def positionality(
     )
     if task is None:
         settings = optional_config(config, needed=settings_of is not None)
-        findings = _positionality.measure(inquiry, settings)
+        result = _positionality.measure(analysis_options, settings)
     else:
         target = options.chosen_target(task, config, url, api_key_env, request, concurrency)
-        findings = options.run_resumable(
-            _positionality.classify_and_measure(inquiry, target, strategies or (), progress_bar)
+        result = options.run_resumable(
+            _positionality.classify_and_measure(
+                analysis_options, target, strategies or (), progress_bar
+            )
         )
 
     if as_json:
-        print_json(result_as_json(findings))
-        for caution in findings.cautions():
+        print_json(result_as_json(result))
+        for caution in result.cautions():
             note(f"Warning: {caution}")
     else:
-        out.print(render_findings(findings, out.width))
-    if not findings.analysis.categories:
+        out.print(render_findings(result, out.width))
+    if not result.analysis.categories:
         note("To see each group's figures, name a demographic column with --by COLUMN.")
     if report is not None:
-        note(f"Report: {write_report(findings, report, min_annotators=min_annotators)}")
+        note(f"Report: {write_report(result, report, min_annotators=min_annotators)}")
     elif not as_json:
         note("For the report with the heat map, add --out DIR.")
-    if findings.failed_calls:
+    if result.failed_calls:
         note(
-            f"Incomplete: {findings.failed_calls:,} of the calls failed, and their items are left "
+            f"Incomplete: {result.failed_calls:,} of the calls failed, and their items are left "
             "out. The same command tries only those again."
         )
         raise Exit(1)
@@ -384,28 +386,30 @@ def ratings(
     rows = _positionality.parse_conditions(where or (), flag="--where", example="task=toxicity")
     groups = _positionality.parse_conditions(view or (), flag="--view", example="gender=woman")
     settings = optional_config(config, needed=settings_of is not None)
-    written = _positionality.build_pool(
+    summary = _positionality.build_pool(
         file,
         pool,
         layout=RatingsLayout(
             item=item, annotator=annotator, rating=rating, text=text_column, where=rows
         ),
-        recipe=ConsensusOptions(by=by or (), view=groups, keep=keep or (), min_ratings=min_ratings),
+        options=ConsensusOptions(
+            by=by or (), view=groups, keep=keep or (), min_ratings=min_ratings
+        ),
         labels=labels or (),
         values=scales.parse_label_values(label_values or ()),
         notes=_positionality.label_notes(settings, settings_of),
     )
     if as_json:
-        print_json(asdict(written))
+        print_json(asdict(summary))
     else:
-        out.print(render_pool(written, pool, out.width))
+        out.print(render_pool(summary, pool, out.width))
 
 
-def _given(**values: Any) -> dict[str, Any]:
+def _without_none(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _pair(meaning: str) -> tuple[str, str]:
+def _parse_means(meaning: str) -> tuple[str, str]:
     label, _, choice = meaning.partition("=")
     if not (label.strip() and choice.strip()):
         raise ConfigError('--means needs a label and a choice, as in: --means "toxic=Very toxic"')

@@ -22,7 +22,7 @@ def ratings_of(*lines, layout=None, scale=PLAIN):
 
 
 def numbers(cells, scale=PLAIN, ratings=None):
-    return dict(scale.numbering(cells, lambda cell: "here", ratings).numbers)
+    return dict(scale.value_map(cells, lambda cell: "here", ratings).numbers)
 
 
 @pytest.mark.parametrize(
@@ -74,9 +74,9 @@ def test_other_words_have_no_order(words):
 
 
 def test_two_unordered_words_serve_only_against_themselves():
-    rated = PLAIN.numbering(["refund", "billing"], str)
+    rated = PLAIN.value_map(["refund", "billing"], str)
     assert numbers(["Refund", "BILLING"], ratings=rated) == {"billing": 0, "refund": 1}
-    for cells, ratings in [(["0", "1"], rated), (["a", "b"], PLAIN.numbering(["1", "2"], str))]:
+    for cells, ratings in [(["0", "1"], rated), (["a", "b"], PLAIN.value_map(["1", "2"], str))]:
         with pytest.raises(InputError, match=r"no known order.*--label-value"):
             numbers(cells, ratings=ratings)
 
@@ -85,7 +85,7 @@ def test_two_unordered_words_serve_only_against_themselves():
     ("rated", "labels"), [("safe/unsafe", "safe/toxic"), ("bad/ok", "bad/good")]
 )
 def test_guesses_that_put_a_word_at_both_ends_are_refused(rated, labels):
-    ratings = PLAIN.numbering(rated.split("/"), str)
+    ratings = PLAIN.value_map(rated.split("/"), str)
     with pytest.raises(InputError, match=r"at the other end.*--label-value"):
         numbers(labels.split("/"), ratings=ratings)
 
@@ -99,7 +99,7 @@ def test_numbered_labels_recode_only_a_column_that_they_cover():
 def test_a_word_without_a_number_names_its_row():
     ratings = ratings_of("item,annotator,rating", "a,x,1", "a,y,skip", "b,x,2")
     with pytest.raises(InputError, match=r"r\.csv, row 3, column 'rating': no number for 'skip'"):
-        PLAIN.numbering(ratings.answer.values, ratings.place_of)
+        PLAIN.value_map(ratings.answer.values, ratings.place_of)
 
 
 def test_one_label_against_the_rest():
@@ -134,7 +134,7 @@ def test_a_missing_column_names_its_flag():
 
 def test_a_target_has_one_value_for_each_item():
     lines = "item,annotator,rating,score", "a,x,1,", "a,y,1,0.50", "a,z,1,.5", "b,x,2,NA"
-    rated = PLAIN.numbering(["1"], str)
+    rated = PLAIN.value_map(["1"], str)
     target = target_from_column(ratings_of(*lines), "score", PLAIN, rated)
     assert (target.values[0], target.missing) == (0.5, 1)
     with pytest.raises(InputError, match=r"row 6: 'score' is '0\.7' here"):

@@ -70,8 +70,8 @@ def draw_sample(table: Table, settings: StudySettings) -> SampledRows:
     sample = StudySample(
         source=table.source,
         items=tuple(
-            StudyItem(id=it.id, text=it.text, label=labels[row], groups=dict(it.groups))
-            for row, it in ((row, items[row]) for row in rows)
+            StudyItem(id=item.id, text=item.text, label=labels[row], groups=dict(item.groups))
+            for row, item in ((row, items[row]) for row in rows)
         ),
         labels=() if scores else names,
         method=_describe_sampling(table.source, len(rows), len(usable), balanced, settings.seed),
@@ -94,49 +94,53 @@ def design_study(settings: StudySettings, sample: StudySample, model: ModelAnswe
 
 
 def answers_from_column(
-    table: Table, name: str, drawn: SampledRows, settings: StudySettings
+    table: Table, name: str, sampled: SampledRows, settings: StudySettings
 ) -> ModelAnswers:
     """The column holds labels, or scores such as 0.73."""
     position = require_column(table, name, remedy="Correct --model-column.")
     cells = [tidy_name(row[position]) for row in table.rows]
-    said = Names(sorted(filter(None, set(cells))))
+    answers = Names(sorted(filter(None, set(cells))))
     source = f"the column {table.columns[position]!r} of {table.source}"
-    known = Names([*drawn.sample.labels, *settings.means, *settings.choices])
-    strangers = [it for it in said if known.find(it) is None]
-    numbers = [it for it in said if are_numbers([it])]
+    known = Names([*sampled.sample.labels, *settings.means, *settings.choices])
+    unknown = [answer for answer in answers if known.find(answer) is None]
+    numbers = [answer for answer in answers if are_numbers([answer])]
     labels: Iterable[str]
-    if are_scores(numbers) and set(numbers) & set(strangers):
+    if are_scores(numbers) and set(numbers) & set(unknown):
         labels, usable = (), Names(numbers)
-    elif len(strangers) == len(said) or are_numbers(strangers):
+    elif len(unknown) == len(answers) or are_numbers(unknown):
         # These are labels in other words, and the scale will ask what they stand for.
-        labels = usable = said
+        labels = usable = answers
     else:
-        labels = usable = Names([*drawn.sample.labels, *filter(None, map(known.find, said))])
-    if ignored := [it for it in said if usable.find(it) is None]:
+        labels = usable = Names([*sampled.sample.labels, *filter(None, map(known.find, answers))])
+    if ignored := [answer for answer in answers if usable.find(answer) is None]:
         log.warning(
             f"In {source}, these count as no answer: {listed(ignored, 5)}. "
             "If one is a label, place it on the scale with --means."
         )
-    return _model_answers(source, labels, drawn, (usable.find(cells[row]) for row in drawn.rows))
+    return _model_answers(
+        source, labels, sampled, (usable.find(cells[row]) for row in sampled.rows)
+    )
 
 
-def answers_from_run(path: Path, drawn: SampledRows) -> ModelAnswers:
+def answers_from_run(path: Path, sampled: SampledRows) -> ModelAnswers:
     """Items are found by their text, since two files may number their rows alike."""
     run = load_run(_predictions_file(path) if path.is_dir() else path)
     rows = [row for row in run.rows if row.text]
     by_text = {text_key(row.text or ""): row.prediction for row in reversed(rows)}
     by_row = {(row.id, row.text): row.prediction for row in rows}
-    answers = [by_row.get((it.id, it.text), by_text.get(text_key(it.text))) for it in drawn.items]
+    answers = [
+        by_row.get((item.id, item.text), by_text.get(text_key(item.text))) for item in sampled.items
+    ]
     labels = Names(run.task.get("labels") or sorted({row.label for row in rows}))
     found = [labels.find(answer or "") for answer in answers]
-    return _model_answers(f"the run {run.name!r} in {path}", labels, drawn, found)
+    return _model_answers(f"the run {run.name!r} in {path}", labels, sampled, found)
 
 
 async def answers_from_proxy(
-    replayer: Replayer, drawn: SampledRows, journal: Journal
+    replayer: Replayer, sampled: SampledRows, journal: Journal
 ) -> ModelAnswers:
     """As in an evaluation, a text that the pool holds is not among its own shots."""
-    results, _ = await replayer.replay(drawn.items, journal, description="Asking the model")
+    results, _ = await replayer.replay(sampled.items, journal, description="Asking the model")
     if failures := [result for result in results if isinstance(result, Failure)]:
         log.warning(
             f"{len(failures):,} of {len(results):,} requests failed. The first: {failures[0]}. "
@@ -147,7 +151,7 @@ async def answers_from_proxy(
     task = replayer.client.task
     source = f"the task {task.name!r} ({task.model}, {task.strategy}, k = {task.k})"
     answers = [result.label if isinstance(result, Answer) else None for result in results]
-    return _model_answers(source, task.labels, drawn, answers)
+    return _model_answers(source, task.labels, sampled, answers)
 
 
 def _distinct_rows(items: Sequence[Item]) -> list[int]:
@@ -167,26 +171,26 @@ def _balanced_sample(
     Where a label or group runs out, the others make up for it. A larger sample begins with the
     smaller one, and the order of the rows makes no difference.
     """
-    lots = {row: _random_key(items[row].text, seed) for row in labels}
+    keys = {row: _random_key(items[row].text, seed) for row in labels}
     cells: defaultdict[_Stratum, list[int]] = defaultdict(list)
-    for row in sorted(lots, key=lots.__getitem__, reverse=True):
+    for row in sorted(keys, key=keys.__getitem__, reverse=True):
         cells[labels[row], tuple(sorted(items[row].groups.items()))].append(row)
     taken: Counter[object] = Counter()
 
-    def need(cell: _Stratum) -> tuple[int, int, int, bytes]:
+    def priority(cell: _Stratum) -> tuple[int, int, int, bytes]:
         label, groups = cell
-        return taken[label], taken[cell], taken[groups], lots[cells[cell][-1]]
+        return taken[label], taken[cell], taken[groups], keys[cells[cell][-1]]
 
-    queue = sorted((need(cell), cell) for cell in cells)
-    drawn: list[int] = []
-    while queue and len(drawn) < size:
+    queue = sorted((priority(cell), cell) for cell in cells)
+    sampled: list[int] = []
+    while queue and len(sampled) < size:
         queued, cell = heappop(queue)
-        if queued == need(cell):  # Otherwise its label or group has been drawn from since.
-            drawn.append(cells[cell].pop())
+        if queued == priority(cell):  # Otherwise its label or group has been drawn from since.
+            sampled.append(cells[cell].pop())
             taken.update([*cell, cell])
         if cells[cell]:
-            heappush(queue, (need(cell), cell))
-    return drawn
+            heappush(queue, (priority(cell), cell))
+    return sampled
 
 
 def _random_key(text: str, seed: int) -> bytes:
@@ -205,8 +209,8 @@ def _row_labels(table: Table, settings: StudySettings, rows: Sequence[int]) -> d
     for row, label in typed.items():
         if label:
             first_rows.setdefault(label, row)
-    if are_scores(numbers := [it for it in first_rows if are_numbers([it])]):
-        if words := [it for it in first_rows if not are_numbers([it])]:
+    if are_scores(numbers := [label for label in first_rows if are_numbers([label])]):
+        if words := [label for label in first_rows if not are_numbers([label])]:
             raise InputError(
                 f"{table.place(first_rows[words[0]])}: {listed(words[:1])} is no number, and "
                 f"other labels are scores, such as {numbers[0]}. Correct the cell, or empty it."
@@ -220,7 +224,7 @@ def _row_labels(table: Table, settings: StudySettings, rows: Sequence[int]) -> d
 def _score_bands(scores: dict[int, str]) -> dict[int, str]:
     distinct = {float(score) for score in scores.values() if score}
     edges = quantiles(distinct, n=_SCORE_BANDS) if len(distinct) > 1 else []
-    return {row: it and str(bisect_left(edges, float(it))) for row, it in scores.items()}
+    return {row: score and str(bisect_left(edges, float(score))) for row, score in scores.items()}
 
 
 def _describe_sampling(
@@ -228,24 +232,24 @@ def _describe_sampling(
 ) -> str:
     if size == total:
         return f"All {total:,} distinct texts of {source}."
-    drawn = f"{size:,} of the {total:,} distinct texts of {source}, drawn at random (seed {seed})"
+    sampled = f"{size:,} of the {total:,} distinct texts of {source}, drawn at random (seed {seed})"
     if not balanced:
-        return f"{drawn}."
+        return f"{sampled}."
     return (
-        f"{drawn}, as evenly over {' and '.join(balanced)} as the file allows. "
+        f"{sampled}, as evenly over {' and '.join(balanced)} as the file allows. "
         "Rare ones are therefore commoner than in the file."
     )
 
 
 def _model_answers(
-    source: str, labels: Iterable[str], drawn: SampledRows, answers: Iterable[str | None]
+    source: str, labels: Iterable[str], sampled: SampledRows, answers: Iterable[str | None]
 ) -> ModelAnswers:
-    pairs = zip(drawn.sample.items, answers, strict=True)
+    pairs = zip(sampled.sample.items, answers, strict=True)
     given = {item.key: answer for item, answer in pairs if answer}
     if not given:
         raise InputError(
             f"None of the sampled items has an answer in {source}. Check that it is about "
-            f"the texts of {drawn.sample.source}."
+            f"the texts of {sampled.sample.source}."
         )
     return ModelAnswers(source=source, labels=tuple(labels), answers=given)
 

@@ -119,8 +119,13 @@ class StudyResults:
             question=settings.question,
             instructions=settings.instructions,
             ordered=values is not None,
-            scale={words: values[at] if values else None for at, words in enumerate(scale.choices)},
-            label_values={name: values[at] for name, at in scale.labels.items()} if values else {},
+            scale={
+                words: values[position] if values else None
+                for position, words in enumerate(scale.choices)
+            },
+            label_values={name: values[position] for name, position in scale.labels.items()}
+            if values
+            else {},
             demographics={question.name: question.ask for question in settings.demographics},
             sampling=study.sample.method,
             assignment=_ASSIGNMENT + (_FEEDBACK if study.model else ""),
@@ -132,11 +137,15 @@ class StudyResults:
         )
 
 
-def export_ratings(collected: StudyResults, out: Path) -> list[str]:
+def export_ratings(results: StudyResults, out: Path) -> list[str]:
     """Write the ratings and their statement, and return the columns that are not empty."""
-    study = collected.study
+    study = results.study
     about_items = {key: _item_cells(study, item) for key, item in study.items.items()}
-    known = [it for it in ("label", "group", "model") if any(c[it] for c in about_items.values())]
+    known = [
+        column
+        for column in ("label", "group", "model")
+        if any(cells[column] for cells in about_items.values())
+    ]
     # Raters type `india` and `India`, which are one group.
     spellings = {question.name: Names(question.options) for question in study.settings.demographics}
     about_raters = {
@@ -144,7 +153,7 @@ def export_ratings(collected: StudyResults, out: Path) -> list[str]:
             SEPARATOR.join(map(names.add, (rater.demographics or {}).get(column, ())))
             for column, names in spellings.items()
         ]
-        for rater in collected.raters
+        for rater in results.raters
     }
     columns = ["item", "annotator", "rating", "text", *known, *spellings]
     rows = [
@@ -153,12 +162,12 @@ def export_ratings(collected: StudyResults, out: Path) -> list[str]:
             *(about_items[key][column] for column in ("text", *known)),
             *about_raters[rater.pseudonym],
         ]
-        for key, rater, choice in collected.ratings
+        for key, rater, choice in results.ratings
     ]
-    _check_output(out, collected, columns, rows)
+    _check_output(out, results, columns, rows)
     write_table(out, columns, rows)
-    write_statement(out, collected.statement.model_copy(update={"sha256": checksum(out)}))
-    return [column for at, column in enumerate(columns) if any(row[at] for row in rows)]
+    write_statement(out, results.statement.model_copy(update={"sha256": checksum(out)}))
+    return [column for position, column in enumerate(columns) if any(row[position] for row in rows)]
 
 
 def statement_file(ratings: Path) -> Path:
@@ -195,29 +204,29 @@ def format_scale(values: Mapping[str, float | None]) -> str:
 
 
 def _item_cells(study: Study, item: StudyItem) -> dict[str, str]:
-    def placed(answer: str, labels: Sequence[str]) -> str:
+    def exported(answer: str, labels: Sequence[str]) -> str:
         return study.scale.cell(study.scale.position(answer)) if labels else answer
 
     model = study.model
-    several = len({attribute for it in study.sample.items for attribute in it.groups}) > 1
+    several = len({attribute for item in study.sample.items for attribute in item.groups}) > 1
     groups = (f"{name}: {group}" if several else group for name, group in item.groups.items())
     return {
         "text": item.text,
-        "label": placed(item.label, study.sample.labels),
+        "label": exported(item.label, study.sample.labels),
         "group": SEPARATOR.join(groups),
-        "model": placed(model.answers.get(item.key, ""), model.labels) if model else "",
+        "model": exported(model.answers.get(item.key, ""), model.labels) if model else "",
     }
 
 
 def _check_output(
-    out: Path, collected: StudyResults, columns: Sequence[str], rows: Sequence[Sequence[str]]
+    out: Path, results: StudyResults, columns: Sequence[str], rows: Sequence[Sequence[str]]
 ) -> None:
     """An edited export is refused, not backed up: a copy would keep raters who have withdrawn."""
     check_writable(out)
     if not out.exists() or not out.stat().st_size:
         return
     earlier = read_statement(out)
-    if earlier is None or earlier.study != collected.stored.id:
+    if earlier is None or earlier.study != results.stored.id:
         raise InputError(
             f"{out} holds something other than an export of this study. Delete it, or give "
             "--export another name."
@@ -228,10 +237,10 @@ def _check_output(
     old = read_table(out, expected=columns)
     if old.columns[:2] == tuple(columns[:2]) and set(old.columns) <= set(columns):
         positions = [columns.index(name) for name in old.columns]
-        current = {tuple(row[at] for at in positions) for row in rows}
-        present = {rater.pseudonym for rater in collected.raters}
-        strangers = {row[1] for row in old.rows} - present
-        if len(strangers) <= collected.stored.withdrawn and all(
+        current = {tuple(row[position] for position in positions) for row in rows}
+        present = {rater.pseudonym for rater in results.raters}
+        absent = {row[1] for row in old.rows} - present
+        if len(absent) <= results.stored.withdrawn and all(
             tuple(row) in current for row in old.rows if row[1] in present
         ):
             return

@@ -12,13 +12,13 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from fairshot_core import templates
 from fairshot_evaluator.annotation.store import Rater, Raters, code_digest, new_code, read_code
-from fairshot_evaluator.annotation.study import LONGEST_ANSWER, RatingScale, Study
+from fairshot_evaluator.annotation.study import MAX_ANSWER_LENGTH, RatingScale, Study
 from fairshot_evaluator.wording import counted
 
 Agreement: TypeAlias = Literal["Agreed", "Differed", "In between"]
 COOKIE = "fairshot_rater"
 
-_FEWEST_FOR_A_SHARE = 10
+_MIN_ITEMS_FOR_A_SHARE = 10
 _COOKIE_SECONDS = 30 * 24 * 3600
 _UNKNOWN_CODE = (
     "Nothing is stored under that code. Either it is mistyped, or it has already been withdrawn."
@@ -53,18 +53,18 @@ class Screens:
     def goal_after(self, answered: int) -> int:
         return min(answered + self.study.settings.per_rater, len(self.study.items))
 
-    def current(self, visit: RaterRequest, problem: str = "") -> Response:
+    def current(self, request: RaterRequest, problem: str = "") -> Response:
         """One address shows every step, so reloading or going back never leads to a stale one."""
-        rater = self.raters.with_next_item(visit.code)
+        rater = self.raters.with_next_item(request.code)
         if rater is None:
-            return self.show("consent", visit, None, problem, size=self.goal_after(0))
+            return self.show("consent", request, None, problem, size=self.goal_after(0))
         if rater.demographics is None:
-            return self.about(visit)
+            return self.about(request)
         if rater.showing is not None:
-            return self.show("item", visit, rater, problem, item=self.study.items[rater.showing])
+            return self.show("item", request, rater, problem, item=self.study.items[rater.showing])
         return self.show(
             "results",
-            visit,
+            request,
             rater,
             problem,
             rated=sum(choice is not None for choice in rater.answers.values()),
@@ -72,18 +72,18 @@ class Screens:
             comparison=compare_with_model(self.study, rater.answers),
         )
 
-    def about(self, visit: RaterRequest) -> Response:
-        if (rater := self.raters.find(visit.code)) is None:
-            return self.current(visit)
-        return self.show("about", visit, rater, longest=LONGEST_ANSWER)
+    def about(self, request: RaterRequest) -> Response:
+        if (rater := self.raters.find(request.code)) is None:
+            return self.current(request)
+        return self.show("about", request, rater, longest=MAX_ANSWER_LENGTH)
 
-    def data(self, visit: RaterRequest, problem: str = "") -> Response:
-        return self.show("data", visit, self.raters.find(visit.code), problem)
+    def data(self, request: RaterRequest, problem: str = "") -> Response:
+        return self.show("data", request, self.raters.find(request.code), problem)
 
     def show(
         self,
         name: str,
-        visit: RaterRequest,
+        request: RaterRequest,
         rater: Rater | None,
         problem: str = "",
         **values: object,
@@ -94,7 +94,7 @@ class Screens:
             settings=self.study.settings,
             choices=self.study.scale.choices,
             has_model=self.study.model is not None,
-            visit=visit,
+            request=request,
             rater=rater,
             problem=problem,
         )
@@ -112,69 +112,72 @@ class Actions:
             "consent": self._consent,
             "describe": self._describe,
             "rate": self._rate,
-            "skip": lambda visit: self._answer(visit, None),
+            "skip": lambda request: self._answer(request, None),
             "undo": self._undo,
             "finish": self._finish,
             "more": self._more,
-            "resume": lambda visit: self._sign_in(visit, "./"),
-            "resume-to-withdraw": lambda visit: self._sign_in(visit, "data"),
-            "leave": lambda _: self._onward(as_code=new_code()),
+            "resume": lambda request: self._sign_in(request, "./"),
+            "resume-to-withdraw": lambda request: self._sign_in(request, "data"),
+            "leave": lambda _: self._redirect(as_code=new_code()),
             "withdraw": self._withdraw,
         }
 
-    def _consent(self, visit: RaterRequest) -> Response:
-        if not visit.field("agree"):
-            return self.screens.current(visit, "Tick the box if you agree to take part.")
-        self.raters.join(visit.code, self.screens.goal_after(0))
-        return self._onward()
+    def _consent(self, request: RaterRequest) -> Response:
+        if not request.field("agree"):
+            return self.screens.current(request, "Tick the box if you agree to take part.")
+        self.raters.join(request.code, self.screens.goal_after(0))
+        return self._redirect()
 
-    def _describe(self, visit: RaterRequest) -> Response:
+    def _describe(self, request: RaterRequest) -> Response:
         answers = {
-            it.name: it.read(visit.form.get(f"option:{it.name}", ()), visit.field(f"own:{it.name}"))
-            for it in self.screens.study.settings.demographics
+            question.name: question.read(
+                request.form.get(f"option:{question.name}", ()),
+                request.field(f"own:{question.name}"),
+            )
+            for question in self.screens.study.settings.demographics
         }
-        self.raters.describe(visit.code, answers)
-        return self._onward()
+        self.raters.describe(request.code, answers)
+        return self._redirect()
 
-    def _rate(self, visit: RaterRequest) -> Response:
-        if visit.field("choice") not in map(str, range(len(self.screens.study.scale.choices))):
-            return self.screens.current(visit, "Choose an answer, or skip this text.")
-        return self._answer(visit, int(visit.field("choice")))
+    def _rate(self, request: RaterRequest) -> Response:
+        if request.field("choice") not in map(str, range(len(self.screens.study.scale.choices))):
+            return self.screens.current(request, "Choose an answer, or skip this text.")
+        return self._answer(request, int(request.field("choice")))
 
-    def _answer(self, visit: RaterRequest, choice: int | None) -> Response:
-        if self.raters.answer(visit.code, visit.field("item"), choice):
-            return self._onward()
+    def _answer(self, request: RaterRequest, choice: int | None) -> Response:
+        if self.raters.answer(request.code, request.field("item"), choice):
+            return self._redirect()
         return self.screens.current(
-            visit, "That page was out of date, so its answer was not saved. Carry on from here."
+            request, "That page was out of date, so its answer was not saved. Carry on from here."
         )
 
-    def _undo(self, visit: RaterRequest) -> Response:
-        self.raters.undo(visit.code, visit.field("item"))
-        return self._onward()
+    def _undo(self, request: RaterRequest) -> Response:
+        self.raters.undo(request.code, request.field("item"))
+        return self._redirect()
 
-    def _finish(self, visit: RaterRequest) -> Response:
-        self.raters.finish(visit.code)
-        return self._onward()
+    def _finish(self, request: RaterRequest) -> Response:
+        self.raters.finish(request.code)
+        return self._redirect()
 
-    def _more(self, visit: RaterRequest) -> Response:
-        if rater := self.raters.find(visit.code):
-            self.raters.another_round(visit.code, self.screens.goal_after(len(rater.answers)))
-        return self._onward()
+    def _more(self, request: RaterRequest) -> Response:
+        if rater := self.raters.find(request.code):
+            self.raters.another_round(request.code, self.screens.goal_after(len(rater.answers)))
+        return self._redirect()
 
-    def _sign_in(self, visit: RaterRequest, page: str) -> Response:
-        code = read_code(visit.field("code"))
+    def _sign_in(self, request: RaterRequest, page: str) -> Response:
+        code = read_code(request.field("code"))
         if code is None or self.raters.find(code) is None:
-            return self.screens.data(visit, _UNKNOWN_CODE)
-        return self._onward(page, as_code=code)
+            return self.screens.data(request, _UNKNOWN_CODE)
+        return self._redirect(page, as_code=code)
 
-    def _withdraw(self, visit: RaterRequest) -> Response:
-        if not visit.field("sure"):
-            return self.screens.data(visit, "Tick the box if you want everything erased.")
-        if (rater := self.raters.find(visit.code)) and self.raters.withdraw(rater.pseudonym):
+    def _withdraw(self, request: RaterRequest) -> Response:
+        if not request.field("sure"):
+            return self.screens.data(request, "Tick the box if you want everything erased.")
+        if (rater := self.raters.find(request.code)) and self.raters.withdraw(rater.pseudonym):
             log.warning("A rater has withdrawn. Export again, and delete any earlier copies.")
-        return self.screens.show("withdrawn", visit, None)
+        return self.screens.show("withdrawn", request, None)
 
-    def _onward(self, page: str = "./", *, as_code: str | None = None) -> Response:
+    def _redirect(self, page: str = "./", *, as_code: str | None = None) -> Response:
         response = RedirectResponse(page, 303)
         if as_code:
             set_cookie(response, as_code, secure=self.secure)
@@ -240,7 +243,11 @@ def compare_with_model(study: Study, answers: Mapping[str, int | None]) -> Model
         if scale.values and len(set(map(scale.position, model.labels))) < len(scale.choices):
             notes.append("The model had fewer choices. Yours counts as the nearest of them.")
     else:
-        scored = [(at, float(model.answers[it])) for it, at in rated.items() if it in model.answers]
+        scored = [
+            (position, float(model.answers[key]))
+            for key, position in rated.items()
+            if key in model.answers
+        ]
         finding, notes = _describe_ranking(scale, scored)
     if unanswered := sum(item.models is None for item in items):
         notes.append(f"Not counted: {counted(unanswered, 'text')} with no answer from the model.")
@@ -248,16 +255,22 @@ def compare_with_model(study: Study, answers: Mapping[str, int | None]) -> Model
 
 
 def _item_agreement(
-    scale: RatingScale, labels: Sequence[str], choice: int, said: str | None
+    scale: RatingScale, labels: Sequence[str], choice: int, model_answer: str | None
 ) -> Agreement | None:
-    if said is None or not labels:
+    if model_answer is None or not labels:
         return None
-    within_reach = {at for label in labels if (at := scale.position(label)) is not None}
+    possible = {position for label in labels if (position := scale.position(label)) is not None}
     nearest = [choice]
-    if scale.values and len(within_reach) > 1:
-        distances = {at: abs(scale.values[at] - scale.values[choice]) for at in within_reach}
-        nearest = [at for at, far in distances.items() if far == min(distances.values())]
-    if scale.position(said) not in nearest:
+    if scale.values and len(possible) > 1:
+        distances = {
+            position: abs(scale.values[position] - scale.values[choice]) for position in possible
+        }
+        nearest = [
+            position
+            for position, distance in distances.items()
+            if distance == min(distances.values())
+        ]
+    if scale.position(model_answer) not in nearest:
         return "Differed"
     return "Agreed" if len(nearest) == 1 else "In between"
 
@@ -266,7 +279,7 @@ def _describe_agreement(verdicts: Sequence[Agreement | None]) -> tuple[str, list
     agreed = verdicts.count("Agreed")
     total = agreed + verdicts.count("Differed")
     notes = []
-    if total >= _FEWEST_FOR_A_SHARE:
+    if total >= _MIN_ITEMS_FOR_A_SHARE:
         from scipy.stats import binomtest  # Too slow to import for a status or an export.
 
         low, high = binomtest(agreed, total).proportion_ci(method="wilson")

@@ -43,7 +43,7 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "x-robots-tag": "noindex",
 }
-_LARGEST_FORM = 64 * 1024
+_MAX_FORM_BYTES = 64 * 1024
 _NOT_FROM_THE_PAGE = (
     "That was not saved. The page was out of date, or it came from another site, or your browser "
     "blocks the one cookie that this study needs."
@@ -121,8 +121,8 @@ def reserve_server(
 
 def build_app(store: StudyStore, *, local: bool, secure: bool = False) -> Starlette:
     """`local`: only this machine can connect, under its own name. `secure`: raters use HTTPS."""
-    saved, raters = store.load(), Raters(store)
-    screens = Screens(saved.study, raters)
+    stored, raters = store.load(), Raters(store)
+    screens = Screens(stored.study, raters)
     actions = Actions(screens, raters, secure).by_name()
     pages: dict[str, Handler] = {
         "": screens.current,
@@ -133,20 +133,22 @@ def build_app(store: StudyStore, *, local: bool, secure: bool = False) -> Starle
 
     async def respond(request: Request) -> Response:
         invitation, slash, name = request.path_params["path"].partition("/")
-        invited = _same_secret(invitation, saved.invitation)
+        invited = _same_secret(invitation, stored.invitation)
         if invited and local and not _has_loopback_host(request):
             raise HTTPException(403, _FOREIGN_HOST)
         if invited and not slash:
-            return RedirectResponse(f"{saved.invitation}/", 303)
+            return RedirectResponse(f"{stored.invitation}/", 303)
         if not invited or name not in pages:
             raise HTTPException(404, _NO_STUDY)
-        visit = await _receive(request)
-        handler = actions.get(visit.field("action")) if request.method == "POST" else pages[name]
+        rater_request = await _receive(request)
+        handler = (
+            actions.get(rater_request.field("action")) if request.method == "POST" else pages[name]
+        )
         if handler is None:
             raise HTTPException(400, "That form is not one of this study's.")
-        response = await run_in_threadpool(handler, visit)
-        if _needs_cookie(request, visit):
-            set_cookie(response, visit.code, secure=secure)
+        response = await run_in_threadpool(handler, rater_request)
+        if _needs_cookie(request, rater_request):
+            set_cookie(response, rater_request.code, secure=secure)
         return response
 
     async def endpoint(request: Request) -> Response:
@@ -187,17 +189,17 @@ async def _receive(request: Request) -> RaterRequest:
     code = read_code(request.cookies.get(COOKIE, "")) or new_code()
     if request.method != "POST":
         return RaterRequest(code, {})
-    visit = RaterRequest(code, await _read_form(request))
+    rater_request = RaterRequest(code, await _read_form(request))
     from_here = request.headers.get("sec-fetch-site", "same-origin") == "same-origin"
-    if not (from_here and _same_secret(visit.field("token"), visit.token)):
+    if not (from_here and _same_secret(rater_request.field("token"), rater_request.token)):
         raise HTTPException(403, _NOT_FROM_THE_PAGE)
-    return visit
+    return rater_request
 
 
-def _needs_cookie(request: Request, visit: RaterRequest) -> bool:
+def _needs_cookie(request: Request, rater_request: RaterRequest) -> bool:
     """A page that another site embeds comes with no cookie, and must not replace the real one."""
     whole_page = request.headers.get("sec-fetch-dest", "document") == "document"
-    return whole_page and request.cookies.get(COOKIE) != visit.code
+    return whole_page and request.cookies.get(COOKIE) != rater_request.code
 
 
 def _has_loopback_host(request: Request) -> bool:
@@ -218,7 +220,7 @@ async def _read_form(request: Request) -> dict[str, list[str]]:
     try:
         async for chunk in request.stream():
             body += chunk
-            if len(body) > _LARGEST_FORM:
+            if len(body) > _MAX_FORM_BYTES:
                 raise HTTPException(413, "That was too long, and was not saved.")
     except ClientDisconnect:
         raise HTTPException(400, "The connection broke, and that was not saved.") from None

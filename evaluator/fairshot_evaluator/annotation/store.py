@@ -22,7 +22,7 @@ HOLD_SECONDS = 600
 
 _APPLICATION_ID = int.from_bytes(b"FsAn")
 _SCHEMA_VERSION = 1
-_BUSY_SECONDS = 30
+_BUSY_TIMEOUT = 30
 _TABLES = (
     """study (
         id TEXT NOT NULL, invitation TEXT NOT NULL, design TEXT NOT NULL,
@@ -74,29 +74,29 @@ class StoredStudy:
 class StudyStore:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._turn = threading.Lock()  # SQLite's own waiting is by sleeping, and so unfair.
+        self._lock = threading.Lock()  # SQLite's own waiting is by sleeping, and so unfair.
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """It is on disk when the block ends, and other threads and processes wait for it."""
-        with self._connected() as db, db:
+        with self._connection() as db, db:
             db.execute("BEGIN IMMEDIATE")
             yield db
 
     def compact(self) -> None:
         """Rewrite the file, so that no byte of what was deleted stays in it."""
-        with self._connected() as db:
+        with self._connection() as db:
             db.execute("VACUUM")
 
     def find(self) -> StoredStudy | None:
         if not self.path.exists():
             return None
         with self.transaction() as db:
-            return self._saved(db)
+            return self._read(db)
 
     def load(self) -> StoredStudy:
-        if saved := self.find():
-            return saved
+        if stored := self.find():
+            return stored
         raise InputError(
             f"There is no study in {self.path}. Run this in the folder where the study was "
             "started, or name its store with --study."
@@ -108,7 +108,7 @@ class StudyStore:
         self.path.touch(mode=0o600)
         with self.transaction() as db:
             self._check(db, study)
-            if self._saved(db) is None:
+            if self._read(db) is None:
                 _create_schema(db)
             elif not _has_raters(db):
                 db.execute("DELETE FROM items")
@@ -122,13 +122,13 @@ class StudyStore:
                 self._check(db, study)
 
     def _check(self, db: sqlite3.Connection, study: Study) -> None:
-        earlier = self._saved(db)
-        if earlier and _has_raters(db) and (breaks := list(study.breaks_with(earlier.study))):
+        earlier = self._read(db)
+        if earlier and _has_raters(db) and (conflicts := list(study.conflicts_with(earlier.study))):
             raise StudyChangedError(
-                f"People have joined the study in {self.path}, but {', and '.join(breaks)}."
+                f"People have joined the study in {self.path}, but {', and '.join(conflicts)}."
             )
 
-    def _saved(self, db: sqlite3.Connection) -> StoredStudy | None:
+    def _read(self, db: sqlite3.Connection) -> StoredStudy | None:
         if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
             return None
         if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
@@ -143,13 +143,13 @@ class StudyStore:
         return StoredStudy(id=id, invitation=invitation, study=study, withdrawn=withdrawn)
 
     @contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
+    def _connection(self) -> Iterator[sqlite3.Connection]:
         # The default journal is deleted after each commit. A WAL would keep withdrawn answers.
         try:
             self.path.stat()  # Connecting would put an empty file in the place of a lost one.
             with (
-                self._turn,
-                closing(sqlite3.connect(self.path, _BUSY_SECONDS, isolation_level=None)) as db,
+                self._lock,
+                closing(sqlite3.connect(self.path, _BUSY_TIMEOUT, isolation_level=None)) as db,
             ):
                 for pragma in ("foreign_keys = ON", "secure_delete = ON", "synchronous = EXTRA"):
                     db.execute(f"PRAGMA {pragma}")
@@ -301,7 +301,7 @@ def _create_schema(db: sqlite3.Connection) -> None:
 
 
 def _hyphenate(symbols: str) -> str:
-    return "-".join(symbols[at : at + 4] for at in range(0, _CODE_LENGTH, 4))
+    return "-".join(symbols[start : start + 4] for start in range(0, _CODE_LENGTH, 4))
 
 
 def _rater_by_code(db: sqlite3.Connection, code: str) -> Rater | None:

@@ -19,7 +19,7 @@ from fairshot_core.names import Names, name_key
 
 SEPARATOR = ";"
 """Between several answers in one cell of the export."""
-LONGEST_ANSWER = 80
+MAX_ANSWER_LENGTH = 80
 EXPORT_COLUMNS = ("item", "annotator", "rating", "text", "label", "group", "model")
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
@@ -33,8 +33,8 @@ _WARNING = (
 )
 _Text = Annotated[str, Field(min_length=1)]
 _NUMBER = re.compile(r"[+-]?(\d{1,15}(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?", re.ASCII | re.IGNORECASE)
-_MOST_POINTS = 11  # A scale from 0 to 10.
-_MOST_DEFAULT_CHOICES = 100
+_MAX_SCALE_POINTS = 11  # A scale from 0 to 10.
+_MAX_DEFAULT_CHOICES = 100
 # What raters agreed to and answered. The other settings may change while a study runs.
 _FIXED_SETTINGS = ("question", "instructions", "consent", "demographics", "seed")
 
@@ -63,11 +63,11 @@ class DemographicQuestion(Section):
     def read(self, ticked: Sequence[str], typed: str) -> list[str]:
         """A rater's answers. Where only one is allowed, what they typed comes before a tick."""
         options = Names(self.options)
-        typed = _CONTROL_CHARACTERS.sub(" ", typed[:LONGEST_ANSWER]) if self.has_box else ""
+        typed = _CONTROL_CHARACTERS.sub(" ", typed[:MAX_ANSWER_LENGTH]) if self.has_box else ""
         typed = typed.replace(SEPARATOR, ",")
-        own = [it for it in (typed.split(",") if self.several else [typed]) if it.strip()]
+        own = [part for part in (typed.split(",") if self.several else [typed]) if part.strip()]
         chosen = [option for option in self.options if option in ticked]
-        answers = list(Names([*chosen, *(options.find(it) or it for it in own)]))
+        answers = list(Names([*chosen, *(options.find(part) or part for part in own)]))
         return answers if self.several else answers[-1:]
 
 
@@ -178,8 +178,13 @@ class RatingScale(BaseModel):
 
     def position(self, answer: str) -> int | None:
         """Of the choice that a label, or a choice's own words, stand for."""
-        named = [*self.labels.items(), *((words, at) for at, words in enumerate(self.choices))]
-        return next((at for name, at in named if name_key(name) == name_key(answer)), None)
+        named = [
+            *self.labels.items(),
+            *((words, position) for position, words in enumerate(self.choices)),
+        ]
+        return next(
+            (position for name, position in named if name_key(name) == name_key(answer)), None
+        )
 
     def cell(self, position: int | None) -> str:
         """A choice in the export. Numbers for unordered choices would give a meaningless r."""
@@ -228,17 +233,17 @@ class Study(_FrozenModel):
     def items(self) -> dict[str, StudyItem]:
         return {item.key: item for item in self.sample.items}
 
-    def breaks_with(self, earlier: "Study") -> Iterator[str]:
+    def conflicts_with(self, earlier: "Study") -> Iterator[str]:
         """The differences that would change the meaning of ratings given in `earlier`."""
         for name in _FIXED_SETTINGS:
             if getattr(self.settings, name) != getattr(earlier.settings, name):
                 yield f"`{name}` has changed"
         if (self.scale.choices, self.scale.values) != (earlier.scale.choices, earlier.scale.values):
             yield "the scale has changed"
-        if lost := [item for key, item in earlier.items.items() if self.items.get(key) != item]:
+        if missing := [item for key, item in earlier.items.items() if self.items.get(key) != item]:
             yield (
-                f"{len(lost):,} of its {len(earlier.items):,} items would be changed or no longer "
-                f"drawn from {self.sample.source} (the first is {lost[0].id[:60]!r})"
+                f"{len(missing):,} of its {len(earlier.items):,} items would be changed or no "
+                f"longer drawn from {self.sample.source} (the first is {missing[0].id[:60]!r})"
             )
 
 
@@ -249,7 +254,7 @@ def are_numbers(names: Collection[str]) -> bool:
 def are_scores(names: Collection[str]) -> bool:
     """Whether distinct values are measurements, such as 0.73, and not the points of a scale."""
     return are_numbers(names) and (
-        len(names) > _MOST_POINTS or any(float(name) * 2 % 1 for name in names)
+        len(names) > _MAX_SCALE_POINTS or any(float(name) * 2 % 1 for name in names)
     )
 
 
@@ -260,8 +265,10 @@ def build_scale(
     labels = list(Names([*in_file, *in_model]))
     # A model may know more labels than the file has. One with other words for them adds none.
     offered = labels if len(labels) == len(in_model) else in_file
-    meant = Names(settings.means)
-    choices = settings.choices or _default_choices([it for it in offered if meant.find(it) is None])
+    mapped = Names(settings.means)
+    choices = settings.choices or _default_choices(
+        [label for label in offered if mapped.find(label) is None]
+    )
     if settings.unordered:
         values = None
     elif are_numbers(choices):
@@ -276,7 +283,7 @@ def build_scale(
 
 
 def _default_choices(labels: Sequence[str]) -> tuple[str, ...]:
-    if not 2 <= len(labels) <= _MOST_DEFAULT_CHOICES:
+    if not 2 <= len(labels) <= _MAX_DEFAULT_CHOICES:
         found = f"the labels are {listed(labels, 5)}" if labels else "no labels were found"
         raise ConfigError(
             f"There is no scale to rate on, since {found}. Name the labels' column with "
@@ -288,18 +295,19 @@ def _default_choices(labels: Sequence[str]) -> tuple[str, ...]:
 def _label_positions(
     settings: StudySettings, choices: Sequence[str], labels: Sequence[str]
 ) -> dict[str, int]:
-    positions = {name_key(choice): at for at, choice in enumerate(choices)}
+    positions = {name_key(choice): position for position, choice in enumerate(choices)}
     for choice in settings.means.values():
         if name_key(choice) not in positions:
             raise ConfigError(f"In --means: {unknown('choice', choice, choices)}")
     means = {name_key(label): choice for label, choice in settings.means.items()}
-    meant = {
+    mapped = {
         label: name_key(means.get(name_key(label), label))
         for label in Names([*labels, *settings.means])
     }
-    if lost := [label for label, choice in meant.items() if choice not in positions]:
+    if missing := [label for label, choice in mapped.items() if choice not in positions]:
         raise ConfigError(
-            f"These labels are not on the scale: {listed(lost, 8)}. Say which choice each stands "
-            f'for, as in: --means "{lost[0][:60]}={choices[0]}". The choices are {listed(choices)}.'
+            f"These labels are not on the scale: {listed(missing, 8)}. Say which choice each "
+            f'stands for, as in: --means "{missing[0][:60]}={choices[0]}". '
+            f"The choices are {listed(choices)}."
         )
-    return {label: positions[choice] for label, choice in meant.items()}
+    return {label: positions[choice] for label, choice in mapped.items()}

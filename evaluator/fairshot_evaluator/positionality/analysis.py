@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain, combinations
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fairshot_core.columns import listed
 from fairshot_core.stats.bootstrap import Floats
 from fairshot_evaluator.positionality.ratings import DemographicCategory, Ratings
-from fairshot_evaluator.positionality.scales import LabelScale, ValueMapping
+from fairshot_evaluator.positionality.scales import LabelScale, ValueMap
 from fairshot_evaluator.positionality.stats import (
     MIN_ANNOTATORS,
     AlphaLevel,
@@ -31,6 +31,7 @@ JSON_SCHEMA = 1
 _MAX_GROUPS_IN_ALL_PAIRS = 12
 _FAMILY_ERROR_RATE = 0.05
 _FEW_ITEMS = 10
+_Figure = TypeVar("_Figure")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -81,7 +82,7 @@ class GroupComparison:
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
-    method: AnalysisOptions
+    options: AnalysisOptions
     targets: Sequence[RatingTarget]
     everyone: GroupResult
     categories: dict[str, list[GroupResult]]
@@ -118,7 +119,7 @@ class Provenance:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PositionalityResult:
     ratings: Ratings
-    numbering: ValueMapping
+    value_map: ValueMap
     """That of the ratings."""
     where: Mapping[str, Sequence[str]]
     analysis: Analysis
@@ -140,30 +141,30 @@ class PositionalityResult:
 
     def mappings(self) -> Iterator[tuple[str, str]]:
         """The columns that were turned into numbers in the same way, and how."""
-        columns: dict[str, list[str]] = {str(self.numbering): ["ratings"]}
+        columns: dict[str, list[str]] = {str(self.value_map): ["ratings"]}
         for target in self.analysis.targets:
-            columns.setdefault(str(target.numbering), []).append(target.name)
+            columns.setdefault(str(target.value_map), []).append(target.name)
         for mapping, names in columns.items():
             yield ", ".join(names), mapping
 
-    def _numberings(self) -> list[ValueMapping]:
-        return [self.numbering, *(target.numbering for target in self.analysis.targets)]
+    def _value_maps(self) -> list[ValueMap]:
+        return [self.value_map, *(target.value_map for target in self.analysis.targets)]
 
     def _is_significant_on_few_items(self) -> bool:
         analysis = self.analysis
         return any(
-            it.items < _FEW_ITEMS and analysis.is_significant(it)
+            alignment.items < _FEW_ITEMS and analysis.is_significant(alignment)
             for group in chain([analysis.everyone], *analysis.categories.values())
-            for it in group.alignments.values()
+            for alignment in group.alignments.values()
         )
 
     def cautions(self) -> Iterator[str]:
-        if any(it.basis == "wording" for it in self._numberings()):
+        if any(value_map.basis == "wording" for value_map in self._value_maps()):
             yield (
                 "The order of some words was guessed, as stated with the figures. "
                 "If it is wrong, set it with --label-value LABEL=NUMBER."
             )
-        if unused := self.asked.unused(self._numberings()):
+        if unused := self.asked.unused(self._value_maps()):
             yield (
                 f"--label-value had no effect for {listed(unused, 5)}. Check the spelling. Numbers "
                 "are recoded only in a column whose values are all named."
@@ -199,32 +200,39 @@ def analyse(
     values: Floats,
     categories: Sequence[DemographicCategory],
     targets: Sequence[RatingTarget],
-    method: AnalysisOptions,
+    options: AnalysisOptions,
 ) -> Analysis:
     """`values` has a number for each of the `ratings`."""
     arrays = ratings.item.codes, ratings.annotator.codes, values
     groups = {
         category.name: [
             _analyse_group(
-                name, RaterPanel(arrays[0][at], arrays[1][at], values[at]), targets, method
+                name, RaterPanel(arrays[0][at], arrays[1][at], values[at]), targets, options
             )
             for name, at in category.groups.items()
         ]
         for category in categories
     }
     comparisons = [
-        it for name, each in groups.items() for it in _compare_groups(name, each, targets)
+        comparison
+        for name, each in groups.items()
+        for comparison in _compare_groups(name, each, targets)
     ]
-    tested = [it.target for it in comparisons if isinstance(it.difference, MatchedDifference)]
+    tested = [
+        comparison.target
+        for comparison in comparisons
+        if isinstance(comparison.difference, MatchedDifference)
+    ]
     return Analysis(
-        method=method,
+        options=options,
         targets=targets,
-        everyone=_analyse_group("Everyone", RaterPanel(*arrays), targets, method),
+        everyone=_analyse_group("Everyone", RaterPanel(*arrays), targets, options),
         categories=groups,
         comparisons=comparisons,
-        p_for_r=method.significance / max(1, sum(map(len, groups.values()))),
+        p_for_r=options.significance / max(1, sum(map(len, groups.values()))),
         p_for_difference={
-            it.name: _FAMILY_ERROR_RATE / max(1, tested.count(it.name)) for it in targets
+            target.name: _FAMILY_ERROR_RATE / max(1, tested.count(target.name))
+            for target in targets
         },
     )
 
@@ -232,15 +240,19 @@ def analyse(
 def extremes(groups: Sequence[GroupResult], target: str) -> tuple[set[str], set[str]]:
     """The groups with the highest r, and with the lowest. None where no two differ."""
     # Rounded, so that groups with the same r tie whatever the order of their sums.
-    r = {it.name: round(r, 12) for it in groups if (r := it.alignments[target].r) is not None}
+    r = {
+        group.name: round(r, 12)
+        for group in groups
+        if (r := group.alignments[target].r) is not None
+    }
     high, low = max(r.values(), default=0), min(r.values(), default=0)
     if high == low:
         return set(), set()
     return {name for name in r if r[name] == high}, {name for name in r if r[name] == low}
 
 
-def result_as_json(findings: PositionalityResult) -> dict[str, Any]:
-    analysis = findings.analysis
+def result_as_json(result: PositionalityResult) -> dict[str, Any]:
+    analysis = result.analysis
     return {
         "schema": JSON_SCHEMA,
         "rows": [
@@ -249,28 +261,32 @@ def result_as_json(findings: PositionalityResult) -> dict[str, Any]:
             for row in _rows_as_json(analysis, category, groups)
         ],
         "everyone": list(_rows_as_json(analysis, None, [analysis.everyone])),
-        "comparisons": [_comparison_as_json(analysis, it) for it in analysis.comparisons],
+        "comparisons": [
+            _comparison_as_json(analysis, comparison) for comparison in analysis.comparisons
+        ],
         "method": {
-            **asdict(analysis.method),
+            **asdict(analysis.options),
             "p_for_r": analysis.p_for_r,
             "p_for_difference": analysis.p_for_difference,
         },
         "mapping": {
-            "ratings": _mapping_as_json(findings.numbering),
-            "targets": {it.name: _mapping_as_json(it.numbering) for it in analysis.targets},
+            "ratings": _mapping_as_json(result.value_map),
+            "targets": {
+                target.name: _mapping_as_json(target.value_map) for target in analysis.targets
+            },
         },
-        "skipped": findings.ratings.skipped,
-        "repeats": findings.ratings.repeats,
-        "errors": findings.failed_calls,
+        "skipped": result.ratings.skipped,
+        "repeats": result.ratings.repeats,
+        "errors": result.failed_calls,
     }
 
 
 def _analyse_group(
-    name: str, panel: RaterPanel, targets: Sequence[RatingTarget], method: AnalysisOptions
+    name: str, panel: RaterPanel, targets: Sequence[RatingTarget], options: AnalysisOptions
 ) -> GroupResult:
     # Noise in a sum's last digit must not decide which way a half goes.
-    means = np.round(panel.means.round(9)) if method.rounded else panel.means
-    first_run = next((it for it in targets if it.predicted), None)
+    means = np.round(panel.means.round(9)) if options.rounded else panel.means
+    first_run = next((target for target in targets if target.predicted), None)
     alignments = {}
     for target in targets:
         values = target.values[panel.items]
@@ -279,16 +295,19 @@ def _analyse_group(
         if target.predicted and first_run is not None and target is not first_run:
             before = first_run.values[panel.items]
             both = ~np.isnan(before + values)
-            shift = correlation_shift(means[both], before[both], values[both], seed=method.seed)
+            shift = correlation_shift(means[both], before[both], values[both], seed=options.seed)
         alignments[target.name] = Alignment(
-            correlation=correlate(means[known], values[known], seed=method.seed),
+            correlation=correlate(means[known], values[known], seed=options.seed),
             ratings=int(panel.counts[known].sum()),
             items=len(known),
             annotators=len(panel.loads(known)),
             shift=shift,
         )
     return GroupResult(
-        name=name, panel=panel, alpha=krippendorff_alpha(panel, method.level), alignments=alignments
+        name=name,
+        panel=panel,
+        alpha=krippendorff_alpha(panel, options.level),
+        alignments=alignments,
     )
 
 
@@ -309,11 +328,11 @@ def _compare_groups(
 def _pairs(groups: Sequence[GroupResult]) -> Iterable[tuple[GroupResult, GroupResult]]:
     """All pairs. Of very many groups, those that can be compared, or each with the largest."""
     if len(groups) > _MAX_GROUPS_IN_ALL_PAIRS:
-        groups = [it for it in groups if it.people >= MIN_ANNOTATORS]
+        groups = [group for group in groups if group.people >= MIN_ANNOTATORS]
     if len(groups) <= _MAX_GROUPS_IN_ALL_PAIRS:
         return combinations(groups, 2)
-    largest = max(groups, key=lambda it: it.people)
-    return [(largest, it) for it in groups if it is not largest]
+    largest = max(groups, key=lambda group: group.people)
+    return [(largest, group) for group in groups if group is not largest]
 
 
 def _rows_as_json(
@@ -322,7 +341,7 @@ def _rows_as_json(
     marks = {target.name: extremes(groups, target.name) for target in analysis.targets}
     for group in groups:
         for target, alignment in group.alignments.items():
-            found = it if isinstance(it := alignment.correlation, PearsonCorrelation) else None
+            found = _defined(alignment.correlation)
             yield {
                 "category": category,
                 "group": None if category is None else group.name,
@@ -334,7 +353,7 @@ def _rows_as_json(
                 "ratings": alignment.ratings,
                 "items": alignment.items,
                 "annotators": alignment.annotators,
-                "alpha": None if isinstance(group.alpha, Undefined) else group.alpha,
+                "alpha": _defined(group.alpha),
                 "highest": group.name in marks[target][0],
                 "lowest": group.name in marks[target][1],
                 "reason": _reason(alignment.correlation),
@@ -344,12 +363,12 @@ def _rows_as_json(
 
 
 def _shift_as_json(shift: CorrelationShift | Undefined) -> dict[str, Any]:
-    found = shift if isinstance(shift, CorrelationShift) else None
+    found = _defined(shift)
     return {"shift": found and found.difference, "shift_ci": found and found.interval}
 
 
 def _comparison_as_json(analysis: Analysis, comparison: GroupComparison) -> dict[str, Any]:
-    found = it if isinstance(it := comparison.difference, MatchedDifference) else None
+    found = _defined(comparison.difference)
     return {
         "category": comparison.category,
         "groups": comparison.groups,
@@ -366,8 +385,12 @@ def _comparison_as_json(analysis: Analysis, comparison: GroupComparison) -> dict
     }
 
 
-def _mapping_as_json(numbering: ValueMapping) -> dict[str, Any]:
-    return {"basis": numbering.basis, "numbers": dict(numbering.numbers)}
+def _mapping_as_json(value_map: ValueMap) -> dict[str, Any]:
+    return {"basis": value_map.basis, "numbers": dict(value_map.numbers)}
+
+
+def _defined(figure: _Figure | Undefined) -> _Figure | None:
+    return None if isinstance(figure, Undefined) else figure
 
 
 def _reason(figure: object) -> str | None:

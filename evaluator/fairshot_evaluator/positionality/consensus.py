@@ -18,7 +18,7 @@ from fairshot_core.stats.bootstrap import Floats, Integers, ratio
 from fairshot_core.tables import check_writable, read_table, write_table
 from fairshot_core.tables.editing import back_up_edits
 from fairshot_evaluator.positionality.ratings import CodedColumn, DemographicCategory, Ratings
-from fairshot_evaluator.positionality.scales import LabelScale, ValueMapping, parse_number
+from fairshot_evaluator.positionality.scales import LabelScale, ValueMap, parse_number
 from fairshot_evaluator.reports import terminal
 from fairshot_evaluator.reports.text import listed as in_words
 from fairshot_evaluator.wording import counted
@@ -68,68 +68,68 @@ def check_output(out: Path, source: Path) -> None:
 
 
 def write_pool(
-    ratings: Ratings, scale: LabelScale, recipe: ConsensusOptions, out: Path
+    ratings: Ratings, scale: LabelScale, options: ConsensusOptions, out: Path
 ) -> ConsensusSummary:
     if not any(ratings.texts):
         raise InputError(
             f"{ratings.table.source} has no texts, which a pool needs. Name their column with "
             f"--text-column. Its columns are {listed(ratings.table.columns)}."
         )
-    ballot, numbering = _vote_matrix(ratings, scale, recipe.labels)
+    matrix, value_map = _vote_matrix(ratings, scale, options.labels)
     item, answer = ratings.item.codes, ratings.answer
-    weight = _rating_weights(item, _voting_categories(ratings, recipe.by, recipe.view))
-    found = _vote(item, answer.codes, weight, ballot, answer.numbers(numbering))
+    weight = _rating_weights(item, _voting_categories(ratings, options.by, options.view))
+    found = _vote(item, answer.codes, weight, matrix, answer.numbers(value_map))
     rows = [
         at
         for at, text in enumerate(ratings.texts)
-        if text and found.ratings[at] >= recipe.min_ratings
+        if text and found.ratings[at] >= options.min_ratings
     ]
     if not rows:
         raise InputError(
-            f"No item has a text and {counted(recipe.min_ratings, 'rating')} that count. "
+            f"No item has a text and {counted(options.min_ratings, 'rating')} that count. "
             "Check --by, --view and --min-ratings."
         )
     ids = {} if ratings.positions.item == ratings.positions.text else {"id": ratings.item.values}
     figures = (
-        [f"{it:.4g}" for it in found.disagreement.round(4)],
-        [str(it) for it in found.ratings],
-        ["" if np.isnan(it) else f"{it:z.6g}" for it in found.mean.round(4)],
+        [f"{share:.4g}" for share in found.disagreement.round(4)],
+        [str(count) for count in found.ratings],
+        ["" if np.isnan(mean) else f"{mean:z.6g}" for mean in found.mean.round(4)],
     )
-    columns = {**ids, "text": ratings.texts, "label": [it or "" for it in found.labels]}
-    columns |= _item_columns(ratings, recipe) | dict(zip(_FIGURES, figures, strict=True))
+    columns = {**ids, "text": ratings.texts, "label": [label or "" for label in found.labels]}
+    columns |= _item_columns(ratings, options) | dict(zip(_FIGURES, figures, strict=True))
     cells = [[column[row] for column in columns.values()] for row in rows]
     back_up_edits(out, list(columns), cells)
     write_table(out, list(columns), cells)
     labels = Counter(label for row in rows if (label := found.labels[row]))
     return ConsensusSummary(
-        labels={label: labels[label] for label in ballot.labels},
+        labels={label: labels[label] for label in matrix.labels},
         tied=len(rows) - labels.total(),
         left_out=len(ratings.texts) - len(rows),
         disagreement=float(found.disagreement[rows].mean()),
         votes={
             label: [answer.values[at] for at in np.flatnonzero(column)]
-            for label, column in zip(ballot.labels, ballot.votes.T, strict=True)
+            for label, column in zip(matrix.labels, matrix.votes.T, strict=True)
         },
     )
 
 
-def render_pool(written: ConsensusSummary, path: Path, width: int) -> Text:
+def render_pool(summary: ConsensusSummary, path: Path, width: int) -> Text:
     rows = [["Label", "Items", "Ratings that count for it"]] + [
-        [label, f"{count:,}", in_words(written.votes[label], most=6)]
-        for label, count in written.labels.items()
+        [label, f"{count:,}", in_words(summary.votes[label], most=6)]
+        for label, count in summary.labels.items()
     ]
     notes = {
         "The vote is tied on {}. `init` and `eval` skip a row without a label until you give it "
-        "one.": written.tied,
-        "Left out for want of a text, or of ratings that count: {}.": written.left_out,
+        "one.": summary.tied,
+        "Left out for want of a text, or of ratings that count: {}.": summary.left_out,
     }
     return terminal.joined(
         [
-            f"Wrote {counted(sum(written.labels.values()) + written.tied, 'row')} to {path}. "
-            f"Their mean disagreement is {written.disagreement:.2f}.",
+            f"Wrote {counted(sum(summary.labels.values()) + summary.tied, 'row')} to {path}. "
+            f"Their mean disagreement is {summary.disagreement:.2f}.",
             *terminal.table(rows, width),
             *terminal.note_lines(
-                (it.format(counted(n, "item")) for it, n in notes.items() if n), width
+                (note.format(counted(n, "item")) for note, n in notes.items() if n), width
             ),
         ]
     )
@@ -144,31 +144,31 @@ class _VoteMatrix:
 
 def _vote_matrix(
     ratings: Ratings, scale: LabelScale, labels: Mapping[str, float]
-) -> tuple[_VoteMatrix, ValueMapping]:
+) -> tuple[_VoteMatrix, ValueMap]:
     """The answers are their own labels, unless `labels` has other words."""
     answers, known = ratings.answer.values, Names(labels)
     if labels and not all(map(known.find, answers)):
-        numbering = scale.numbering(answers, ratings.place_of)
-        if numbering.basis in ("wording", "alphabet"):
+        value_map = scale.value_map(answers, ratings.place_of)
+        if value_map.basis in ("wording", "alphabet"):
             raise InputError(
                 f"The ratings {listed(answers, 8)} are not among the labels "
                 f"{listed(list(labels))}. Give each a number with --label-value LABEL=NUMBER, "
                 "and name the labels to write with --label."
             )
-        values = numbering.values(answers)
-        ballot = _nearest_label(values, labels)
-        _check_same_scale(values, labels, ballot)
-        return ballot, numbering
-    if len(answers) > _MAX_LABELS and all(parse_number(it) is not None for it in answers):
+        values = value_map.values(answers)
+        matrix = _nearest_label(values, labels)
+        _check_same_scale(values, labels, matrix)
+        return matrix, value_map
+    if len(answers) > _MAX_LABELS and all(parse_number(answer) is not None for answer in answers):
         raise InputError(
             f"The ratings take {len(answers):,} values, too many to be labels. Name the labels "
             "and their numbers, as in: --label-value fine=0 --label-value toxic=100"
         )
-    numbering = ValueMapping()
+    value_map = ValueMap()
     with suppress(InputError):  # Labels without an order can be voted on, but have no mean.
-        numbering = scale.numbering(answers, ratings.place_of)
-    ballot = _VoteMatrix([known.find(it) or it for it in answers], np.eye(len(answers)))
-    return ballot, ValueMapping() if numbering.basis == "alphabet" else numbering
+        value_map = scale.value_map(answers, ratings.place_of)
+    matrix = _VoteMatrix([known.find(answer) or answer for answer in answers], np.eye(len(answers)))
+    return matrix, ValueMap() if value_map.basis == "alphabet" else value_map
 
 
 def _nearest_label(values: Floats, labels: Mapping[str, float]) -> _VoteMatrix:
@@ -178,18 +178,18 @@ def _nearest_label(values: Floats, labels: Mapping[str, float]) -> _VoteMatrix:
     return _VoteMatrix(list(labels), nearest / nearest.sum(axis=1, keepdims=True))
 
 
-def _check_same_scale(values: Floats, labels: Mapping[str, float], ballot: _VoteMatrix) -> None:
+def _check_same_scale(values: Floats, labels: Mapping[str, float], matrix: _VoteMatrix) -> None:
     """Labels numbered 0 and 1 would make the higher of every rating from 1 to 5."""
     below, above = values.min() < min(labels.values()), values.max() > max(labels.values())
     if below == above:
         return
     mismatch = (
         f"The ratings run from {values.min():g} to {values.max():g}, and the labels' numbers seem "
-        f"to be on another scale: {ValueMapping(labels, 'given')}."
+        f"to be on another scale: {ValueMap(labels, 'given')}."
     )
     remedy = "Set them with --label-value LABEL=NUMBER."
-    if len(voted := np.flatnonzero(ballot.votes.any(axis=0))) == 1:
-        raise InputError(f"{mismatch} Every item would be {ballot.labels[voted[0]]!r}. {remedy}")
+    if len(voted := np.flatnonzero(matrix.votes.any(axis=0))) == 1:
+        raise InputError(f"{mismatch} Every item would be {matrix.labels[voted[0]]!r}. {remedy}")
     log.warning(f"{mismatch} {remedy}")
 
 
@@ -202,11 +202,15 @@ def _voting_categories(
     for view in viewed:
         counts &= np.isin(np.arange(len(counts)), np.concatenate(list(view.groups.values())))
     categories = [
-        DemographicCategory(it.name, {name: at[counts[at]] for name, at in it.groups.items()})
-        for it in [ratings.category(name) for name in Names(by)] or viewed
+        DemographicCategory(
+            category.name, {name: at[counts[at]] for name, at in category.groups.items()}
+        )
+        for category in [ratings.category(name) for name in Names(by)] or viewed
     ]
     for category in categories:
-        sizes = {it: len(set(ratings.annotator.codes[at])) for it, at in category.groups.items()}
+        sizes = {
+            group: len(set(ratings.annotator.codes[at])) for group, at in category.groups.items()
+        }
         if small := [name for name, size in sizes.items() if 0 < size < _FEW_PEOPLE]:
             log.warning(
                 f"In {category.name!r}, fewer than {_FEW_PEOPLE} people speak for each of "
@@ -258,16 +262,16 @@ class _Consensus:
 
 
 def _vote(
-    item: Integers, answer: Integers, weight: Floats, ballot: _VoteMatrix, values: Floats
+    item: Integers, answer: Integers, weight: Floats, matrix: _VoteMatrix, values: Floats
 ) -> _Consensus:
     """`item`, `answer`, `weight` and `values` have one entry for each rating."""
-    shape = int(item.max()) + 1, len(ballot.votes)
-    shares = np.asarray(csr_array((weight, (item, answer)), shape=shape) @ ballot.votes)
+    shape = int(item.max()) + 1, len(matrix.votes)
+    shares = np.asarray(csr_array((weight, (item, answer)), shape=shape) @ matrix.votes)
     lead = shares.max(axis=1)
     decided = ((shares >= lead[:, None] - _ROUNDING).sum(axis=1) == 1) & (lead > 0)
     return _Consensus(
         labels=[
-            ballot.labels[label] if clear else None
+            matrix.labels[label] if clear else None
             for label, clear in zip(shares.argmax(axis=1), decided, strict=True)
         ],
         disagreement=np.maximum(1 - lead, 0),
@@ -276,25 +280,27 @@ def _vote(
     )
 
 
-def _item_columns(ratings: Ratings, recipe: ConsensusOptions) -> dict[str, list[str]]:
+def _item_columns(ratings: Ratings, options: ConsensusOptions) -> dict[str, list[str]]:
     """The items' own `group` and earlier `label` come along unasked, if items have one each."""
     table, kept = ratings.table, {}
-    asked = [require_column(table, name, remedy="Correct --keep.") for name in recipe.keep]
-    of_people = {table.find(name) for name in (*recipe.by, *recipe.view)}
+    asked = [require_column(table, name, remedy="Correct --keep.") for name in options.keep]
+    annotator_columns = {table.find(name) for name in (*options.by, *options.view)}
     usual = [
-        at for at in map(table.find, ("group", "label")) if at is not None and at not in of_people
+        at
+        for at in map(table.find, ("group", "label"))
+        if at is not None and at not in annotator_columns
     ]
     for position in dict.fromkeys([*usual, *asked]):
         name = table.columns[position]
-        cells, clash = ratings.per_item(ratings.sheet.column(position).as_names())
-        if clash is not None and position in asked:
+        cells, conflict = ratings.per_item(ratings.sheet.column(position).as_names())
+        if conflict is not None and position in asked:
             raise InputError(
-                f"{ratings.sheet.place(clash)}: {name!r} differs from an earlier row of the same "
-                "item. --keep takes a column with one value for each item."
+                f"{ratings.sheet.place(conflict)}: {name!r} differs from an earlier row of the "
+                "same item. --keep takes a column with one value for each item."
             )
-        if clash is None and position != ratings.positions.rating:
+        if conflict is None and position != ratings.positions.rating:
             if name_key(name) == "label":
-                cells = _label_names(cells, recipe.exported)
+                cells = _label_names(cells, options.exported)
             taken = name_key(name) in ("id", "text", "label", *_FIGURES)
             kept[f"earlier_{name_key(name)}" if taken else name] = cells.cells()
     return kept
@@ -304,4 +310,4 @@ def _label_names(column: CodedColumn, numbers: Mapping[str, float]) -> CodedColu
     words: dict[float | None, list[str]] = {}
     for label, number in numbers.items():
         words.setdefault(number, []).append(label)
-    return column.respelt(lambda cell: " or ".join(words.get(parse_number(cell), [cell])))
+    return column.map_values(lambda cell: " or ".join(words.get(parse_number(cell), [cell])))

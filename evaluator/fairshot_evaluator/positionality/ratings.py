@@ -22,7 +22,7 @@ from fairshot_core.tables import Table
 from fairshot_core.tables.table import column_key
 from fairshot_evaluator.positionality.scales import (
     LabelScale,
-    ValueMapping,
+    ValueMap,
     parse_groups,
     unwrap_choice,
 )
@@ -88,7 +88,7 @@ class CodedColumn:
     def cells(self) -> list[str]:
         return [self.values[code] for code in self.codes.tolist()]
 
-    def numbers(self, mapping: ValueMapping) -> Floats:
+    def numbers(self, mapping: ValueMap) -> Floats:
         return mapping.values(self.values)[self.codes]
 
     def where(self, test: Callable[[str], bool]) -> NDArray[np.bool_]:
@@ -98,7 +98,7 @@ class CodedColumn:
         used, codes = np.unique(self.codes[rows], return_inverse=True)
         return type(self)([self.values[code] for code in used.tolist()], codes)
 
-    def respelt(self, spell: Callable[[str], str]) -> Self:
+    def map_values(self, spell: Callable[[str], str]) -> Self:
         """Cells that come out alike are merged. Sorting keeps the rows' order out of the codes."""
         spellings = [spell(value) for value in self.values]
         position = {value: at for at, value in enumerate(sorted(set(spellings)))}
@@ -107,7 +107,7 @@ class CodedColumn:
 
     def as_names(self) -> Self:
         """Case and spacing no longer tell cells apart."""
-        return self.respelt(Names().add)
+        return self.map_values(Names().add)
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,12 +177,14 @@ class Ratings:
         """One for each item, empty if it is not known."""
         if self.positions.text is None:
             return [""] * len(self.item.values)
-        texts, clash = self.per_item(self.sheet.column(self.positions.text).respelt(str.strip))
-        if clash is not None:
-            keys = self.sheet.column(self.positions.text).respelt(text_key)
-            if (clash := self.per_item(keys)[1]) is not None:
+        texts, conflict = self.per_item(
+            self.sheet.column(self.positions.text).map_values(str.strip)
+        )
+        if conflict is not None:
+            keys = self.sheet.column(self.positions.text).map_values(text_key)
+            if (conflict := self.per_item(keys)[1]) is not None:
                 log.warning(
-                    f"{self.sheet.place(clash)}: this item has another text in an earlier row. "
+                    f"{self.sheet.place(conflict)}: this item has another text in an earlier row. "
                     "If they are two items, give them two ids, or choose rows with --where."
                 )
         return texts.cells()
@@ -194,8 +196,8 @@ class Ratings:
         codes[item] = column.codes
         items, first = np.unique(item[filled], return_index=True)
         codes[items] = column.codes[filled[first]]
-        clashes = filled[codes[item[filled]] != column.codes[filled]]
-        return CodedColumn(column.values, codes), int(clashes[0]) if len(clashes) else None
+        conflicts = filled[codes[item[filled]] != column.codes[filled]]
+        return CodedColumn(column.values, codes), int(conflicts[0]) if len(conflicts) else None
 
     def place_of(self, answer: str) -> str:
         rating = np.argmax(self.answer.codes == self.answer.values.index(answer))
@@ -214,7 +216,9 @@ class Ratings:
             for group in parse_groups(cell):
                 parts[names.add(group)].append(self.of_row[rows])
         warn_of_look_alikes(self.table, "groups", names)
-        groups = {it: _distinct(np.concatenate(parts[it])) for it in sorted(parts, key=name_key)}
+        groups = {
+            group: _distinct(np.concatenate(parts[group])) for group in sorted(parts, key=name_key)
+        }
         category = DemographicCategory(self.table.columns[position], groups)
         self._warn_of_gaps(category)
         return category
@@ -239,9 +243,9 @@ def read_ratings(table: Table, layout: RatingsLayout, scale: LabelScale) -> Rati
     at, sheet = _find_columns(table, layout), RowSelection.of(table)
     for name, wanted in layout.where.items():
         sheet = sheet.only(name, wanted)
-    item = sheet.column(at.item).respelt(text_key if at.item == at.text else tidy_name)
-    annotator = sheet.column(at.annotator).respelt(name_key)
-    answer = sheet.column(at.rating).respelt(unwrap_choice).as_names()
+    item = sheet.column(at.item).map_values(text_key if at.item == at.text else tidy_name)
+    annotator = sheet.column(at.annotator).map_values(name_key)
+    answer = sheet.column(at.rating).map_values(unwrap_choice).as_names()
     usable = item.where(bool) & annotator.where(bool) & ~answer.where(scale.leaves_out)
     if not usable.any():
         raise InputError(
@@ -254,7 +258,7 @@ def read_ratings(table: Table, layout: RatingsLayout, scale: LabelScale) -> Rati
             f"The first is {sheet.place(np.argmin(usable))}."
         )
         sheet = sheet.at(usable)
-        item, annotator, answer = (it.at(usable) for it in (item, annotator, answer))
+        item, annotator, answer = (column.at(usable) for column in (item, annotator, answer))
     pairs, of_row = np.unique(
         item.codes * len(annotator.values) + annotator.codes, return_inverse=True
     )
@@ -298,7 +302,7 @@ def _find_columns(table: Table, layout: RatingsLayout) -> ColumnPositions:
 def _find_column(table: Table, role: str, name: str | None) -> int | None:
     if name is None:
         present = {_bare_name(column): column for column in reversed(table.columns)}
-        name = next((present[it] for it in _USUAL_NAMES[role] if it in present), None)
+        name = next((present[usual] for usual in _USUAL_NAMES[role] if usual in present), None)
     remedy = f"Name the right one with {_FLAGS.get(role, f'--{role}')} NAME."
     return None if name is None else require_column(table, name, remedy=remedy)
 
@@ -318,7 +322,7 @@ def _warn_of_mixed_items(sheet: RowSelection, item: CodedColumn) -> None:
     if len(set(map(str.casefold, item.values))) < len(item.values):
         log.warning(f"{source} has item ids that differ only in case. They count as two items.")
     if (position := sheet.table.find("task")) is not None:
-        tasks = [it for it in sheet.column(position).as_names().values if it]
+        tasks = [value for value in sheet.column(position).as_names().values if value]
         if 1 < len(tasks) < len(item.values):
             log.warning(
                 f"{source} holds {len(tasks):,} tasks, whose ratings are taken together. "

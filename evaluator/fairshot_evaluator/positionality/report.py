@@ -21,7 +21,7 @@ from fairshot_evaluator.positionality.analysis import (
     PositionalityResult,
     extremes,
 )
-from fairshot_evaluator.positionality.scales import ValueMapping
+from fairshot_evaluator.positionality.scales import ValueMap
 from fairshot_evaluator.positionality.stats import (
     CorrelationShift,
     MatchedDifference,
@@ -71,28 +71,29 @@ def higher_first(
 
 
 def differences(
-    analysis: Analysis, comparisons: Sequence[GroupComparison], shown: Callable[[str], str] = str
+    analysis: Analysis, comparisons: Sequence[GroupComparison], display: Callable[[str], str] = str
 ) -> list[str]:
     """A sentence for each pair of groups that differs, the clearest first."""
     found = [
-        (it, it.difference)
-        for it in comparisons
-        if isinstance(it.difference, MatchedDifference) and analysis.is_different(it)
+        (comparison, comparison.difference)
+        for comparison in comparisons
+        if isinstance(comparison.difference, MatchedDifference)
+        and analysis.is_different(comparison)
     ]
     sentences = []
-    for comparison, difference in sorted(found, key=lambda it: it[1].p):
+    for comparison, difference in sorted(found, key=lambda pair: pair[1].p):
         higher, lower, gap = higher_first(comparison, difference)
         sentences.append(
-            f"“{shown(comparison.target)}” is closer to “{shown(higher)}” than to "
-            f"“{shown(lower)}” ({shown(comparison.category)}): r is {two_places(gap.r[0])} against "
-            f"{two_places(gap.r[1])} on {gap.items:,} shared items, a difference of "
+            f"“{display(comparison.target)}” is closer to “{display(higher)}” than to "
+            f"“{display(lower)}” ({display(comparison.category)}): r is {two_places(gap.r[0])} "
+            f"against {two_places(gap.r[1])} on {gap.items:,} shared items, a difference of "
             f"{two_places(gap.size)} (95% interval {between(gap.interval)})."
         )
     return sentences
 
 
 def no_difference(comparisons: Sequence[GroupComparison]) -> str:
-    tested = sum(isinstance(it.difference, MatchedDifference) for it in comparisons)
+    tested = sum(isinstance(comparison.difference, MatchedDifference) for comparison in comparisons)
     if not tested:
         return "No two groups have enough annotators and shared items to be compared."
     return (
@@ -102,65 +103,70 @@ def no_difference(comparisons: Sequence[GroupComparison]) -> str:
 
 
 class RedactedAnalysis:
-    def __init__(self, analysis: Analysis, fewest: int) -> None:
-        self.fewest = fewest
-        self._too_few = Undefined(f"fewer than {fewest} annotators on these items")
+    def __init__(self, analysis: Analysis, min_annotators: int) -> None:
+        self.min_annotators = min_annotators
+        self._too_few = Undefined(f"fewer than {min_annotators} annotators on these items")
         self.everyone = self._kept([analysis.everyone])
         categories = {name: self._kept(groups) for name, groups in analysis.categories.items()}
         self.hidden = {
             name: len(groups) - len(categories[name])
             for name, groups in analysis.categories.items()
         }
-        names = {(name, it.name) for name, groups in categories.items() for it in groups}
+        names = {(name, group.name) for name, groups in categories.items() for group in groups}
         self.analysis = replace(
             analysis,
             categories=categories,
             comparisons=[
-                self._comparison(it)
-                for it in analysis.comparisons
-                if all((it.category, group) in names for group in it.groups)
+                self._comparison(comparison)
+                for comparison in analysis.comparisons
+                if all((comparison.category, group) in names for group in comparison.groups)
             ],
         )
 
     def omissions(self) -> Iterator[str]:
         if hidden := sum(self.hidden.values()):
             yield (
-                f"This report leaves out {counted(hidden, 'group')} of fewer than {self.fewest} "
-                "people, who might be recognised."
+                f"This report leaves out {counted(hidden, 'group')} of fewer than "
+                f"{self.min_annotators} people, who might be recognised."
             )
 
     def _kept(self, groups: list[GroupResult]) -> list[GroupResult]:
         return [
-            replace(it, alignments={at: self._alignment(a) for at, a in it.alignments.items()})
-            for it in groups
-            if it.people >= self.fewest
+            replace(
+                group, alignments={at: self._alignment(a) for at, a in group.alignments.items()}
+            )
+            for group in groups
+            if group.people >= self.min_annotators
         ]
 
     def _alignment(self, alignment: Alignment) -> Alignment:
-        if 0 < alignment.annotators < self.fewest:
+        if 0 < alignment.annotators < self.min_annotators:
             shift = alignment.shift and self._too_few
             return replace(alignment, correlation=self._too_few, shift=shift)
         return alignment
 
     def _comparison(self, comparison: GroupComparison) -> GroupComparison:
         found = comparison.difference
-        if isinstance(found, MatchedDifference) and min(found.annotators) < self.fewest:
+        if isinstance(found, MatchedDifference) and min(found.annotators) < self.min_annotators:
             return replace(comparison, difference=self._too_few)
         return comparison
 
 
-_MOST_IN_FINDING = 2
+_MAX_IN_FINDING = 2
 
 
-def finding(shown: RedactedAnalysis) -> list[str]:
-    analysis = shown.analysis
-    if not shown.everyone:
-        return [f"Fewer than {shown.fewest} people gave these ratings, so no figure is shown."]
+def finding(redacted: RedactedAnalysis) -> list[str]:
+    analysis = redacted.analysis
+    if not redacted.everyone:
+        return [
+            f"Fewer than {redacted.min_annotators} people gave these ratings, "
+            "so no figure is shown."
+        ]
     sentences = differences(analysis, analysis.comparisons, name)
-    if (more := len(sentences) - _MOST_IN_FINDING) > 0:
-        sentences[_MOST_IN_FINDING:] = [f"Below: {counted(more, 'more such difference')}."]
-    alignments = shown.everyone[0].alignments
-    r = {target: r for target, it in alignments.items() if (r := it.r) is not None}
+    if (more := len(sentences) - _MAX_IN_FINDING) > 0:
+        sentences[_MAX_IN_FINDING:] = [f"Below: {counted(more, 'more such difference')}."]
+    alignments = redacted.everyone[0].alignments
+    r = {target: r for target, alignment in alignments.items() if (r := alignment.r) is not None}
     if not r:
         return ["No correlation is defined. The table gives the reasons."]
     best = max(r, key=r.__getitem__)
@@ -173,8 +179,8 @@ def finding(shown: RedactedAnalysis) -> list[str]:
     ]
 
 
-def like_for_like(shown: RedactedAnalysis) -> Iterator[Block]:
-    analysis = shown.analysis
+def like_for_like(redacted: RedactedAnalysis) -> Iterator[Block]:
+    analysis = redacted.analysis
     if not analysis.comparisons:
         return
     yield Paragraph(
@@ -184,15 +190,15 @@ def like_for_like(shown: RedactedAnalysis) -> Iterator[Block]:
         "after Bonferroni’s correction for all of its column’s pairs, in every category."
     )
     pairs: dict[str, dict[tuple[str, str], list[GroupComparison]]] = defaultdict(dict)
-    for it in analysis.comparisons:
-        pairs[it.category].setdefault(it.groups, []).append(it)
+    for comparison in analysis.comparisons:
+        pairs[comparison.category].setdefault(comparison.groups, []).append(comparison)
     columns = ["Groups", *(name(target.name) for target in analysis.targets)]
     for category, compared in pairs.items():
         differing = {pair for pair, of in compared.items() if any(map(analysis.is_different, of))}
         rows = [
             [
                 Cell(" − ".join(map(name, pair))),
-                *(_cell_comparisons(analysis, it) for it in compared[pair]),
+                *(_cell_comparisons(analysis, comparison) for comparison in compared[pair]),
             ]
             for pair in sorted(compared, key=lambda pair: pair not in differing)
         ]
@@ -212,9 +218,9 @@ def _cell_comparisons(analysis: Analysis, comparison: GroupComparison) -> Cell:
     )
 
 
-def heat_map(shown: RedactedAnalysis) -> Iterator[Block]:
-    analysis = shown.analysis
-    if not shown.everyone:
+def heat_map(redacted: RedactedAnalysis) -> Iterator[Block]:
+    analysis = redacted.analysis
+    if not redacted.everyone:
         return
     yield Paragraph(
         "Each cell is Pearson’s r between a group’s mean rating of each item and the column’s "
@@ -224,7 +230,7 @@ def heat_map(shown: RedactedAnalysis) -> Iterator[Block]:
         "size alone: the like-for-like comparison allows for both."
     )
     targets = [target.name for target in analysis.targets]
-    for category, groups in _blocks(shown):
+    for category, groups in _blocks(redacted):
         marks = {target: extremes(groups, target) for target in targets}
         rows = [
             [
@@ -237,9 +243,9 @@ def heat_map(shown: RedactedAnalysis) -> Iterator[Block]:
         yield Table(name(category), ["GroupResult", "α", *map(name, targets)], rows, even=True)
 
 
-def shifts(shown: RedactedAnalysis) -> Iterator[Block]:
-    runs = [target.name for target in shown.analysis.targets if target.predicted]
-    if len(runs) < 2 or not shown.everyone:
+def shifts(redacted: RedactedAnalysis) -> Iterator[Block]:
+    runs = [target.name for target in redacted.analysis.targets if target.predicted]
+    if len(runs) < 2 or not redacted.everyone:
         return
     first, *others = runs
     yield Paragraph(
@@ -247,15 +253,16 @@ def shifts(shown: RedactedAnalysis) -> Iterator[Block]:
         "labelled, with a paired 95% interval. About one interval in twenty leaves out zero by "
         "chance alone."
     )
-    for category, groups in _blocks(shown):
+    for category, groups in _blocks(redacted):
         rows = [
-            [Cell(name(it.name)), *(_shift(it.alignments[run]) for run in others)] for it in groups
+            [Cell(name(group.name)), *(_shift(group.alignments[run]) for run in others)]
+            for group in groups
         ]
         yield Table(name(category), ["GroupResult", *map(name, others)], rows, even=True)
 
 
-def _blocks(shown: RedactedAnalysis) -> list[tuple[str, Sequence[GroupResult]]]:
-    named = [("All annotators", shown.everyone), *shown.analysis.categories.items()]
+def _blocks(redacted: RedactedAnalysis) -> list[tuple[str, Sequence[GroupResult]]]:
+    named = [("All annotators", redacted.everyone), *redacted.analysis.categories.items()]
     return [(category, groups) for category, groups in named if groups]
 
 
@@ -292,59 +299,65 @@ def _shift(alignment: Alignment) -> Cell:
 
 
 _ITEMS_A_GROUP = 5
-_FEWEST_RATINGS = 2  # So that no one person's rating is shown.
+_MIN_RATINGS = 2  # So that no one person's rating is shown.
 _SMALLEST_GAP = 0.2
-_LONGEST_TEXT = 600
+_MAX_TEXT_LENGTH = 600
 
 
-def disagreements(findings: PositionalityResult, shown: RedactedAnalysis) -> Iterator[Block]:
+def disagreements(result: PositionalityResult, redacted: RedactedAnalysis) -> Iterator[Block]:
     """With the first target that varies: by convention, the labels."""
-    varying = (it for it in shown.analysis.targets if it.missing < len(it.values))
-    target = next((it for it in varying if np.nanmin(it.values) < np.nanmax(it.values)), None)
-    if target is None or not shown.everyone:
+    varying = (
+        target for target in redacted.analysis.targets if target.missing < len(target.values)
+    )
+    target = next(
+        (target for target in varying if np.nanmin(target.values) < np.nanmax(target.values)), None
+    )
+    if target is None or not redacted.everyone:
         return
-    rated = _ends(shown.everyone[0].panel.value, findings.numbering)
+    rated = _ends(redacted.everyone[0].panel.value, result.value_map)
     expected, stretched = target.values, ""
-    if not set(expected[~np.isnan(expected)].tolist()) <= set(findings.provenance.label_points):
-        expected = np.interp(target.values, _ends(target.values, target.numbering), rated)
+    if not set(expected[~np.isnan(expected)].tolist()) <= set(result.provenance.label_points):
+        expected = np.interp(target.values, _ends(target.values, target.value_map), rated)
         stretched = (
             f", once that is stretched to the ratings’ range of {rated[0]:g} to {rated[1]:g}"
         )
     yield Paragraph(
         f"The items on which a group’s mean is furthest from {quoted(target.name)}{stretched}. "
         "An item needs "
-        f"{_FEWEST_RATINGS} ratings from the group, and those with more come sooner. The texts "
+        f"{_MIN_RATINGS} ratings from the group, and those with more come sooner. The texts "
         "are quoted as they are, and may be offensive."
     )
-    categories = {it: groups for it, groups in shown.analysis.categories.items() if groups}
-    for category, groups in (categories or {"All annotators": shown.everyone}).items():
+    categories = {
+        category: groups for category, groups in redacted.analysis.categories.items() if groups
+    }
+    for category, groups in (categories or {"All annotators": redacted.everyone}).items():
         blocks: list[Block] = []
         for group in groups:
             rows = _furthest(group, expected, _SMALLEST_GAP * (rated[1] - rated[0]))
-            quotes: list[Block] = [_quote(findings, group, target, row) for row in rows]
+            quotes: list[Block] = [_quote(result, group, target, row) for row in rows]
             nothing = Paragraph("No item with enough ratings is far from it.")
             blocks += [Heading(name(group.name)), *(quotes or [nothing])]
         yield Fold(name(category), blocks)
 
 
-def _ends(values: Floats, numbering: ValueMapping) -> tuple[float, float]:
-    points = list(numbering.numbers.values()) or values
+def _ends(values: Floats, value_map: ValueMap) -> tuple[float, float]:
+    points = list(value_map.numbers.values()) or values
     return float(np.nanmin(points)), float(np.nanmax(points))
 
 
 def _furthest(group: GroupResult, expected: Floats, least: float) -> list[int]:
     panel = group.panel
     gap = np.abs(panel.means - expected[panel.items])
-    rows = np.flatnonzero((gap > least) & (panel.counts >= _FEWEST_RATINGS))
+    rows = np.flatnonzero((gap > least) & (panel.counts >= _MIN_RATINGS))
     # As if one more rater had agreed with the label, so that two outliers do not outrank twenty.
     weight = gap[rows] * panel.counts[rows] / (panel.counts[rows] + 1)
     return [int(row) for row in rows[np.argsort(-weight, kind="stable")[:_ITEMS_A_GROUP]]]
 
 
 def _quote(
-    findings: PositionalityResult, group: GroupResult, target: RatingTarget, row: int
+    result: PositionalityResult, group: GroupResult, target: RatingTarget, row: int
 ) -> Quote:
-    ratings, item = findings.ratings, int(group.panel.items[row])
+    ratings, item = result.ratings, int(group.panel.items[row])
     # Markdown keeps only this line, so it must not hold a text that serves as its own id.
     has_id = ratings.positions.item != ratings.positions.text
     about = (
@@ -352,20 +365,20 @@ def _quote(
         f"{name(target.name)} says {name(target.cells[item])}. The group’s mean is "
         f"{two_places(group.panel.means[row])}, from {group.panel.counts[row]:,} ratings."
     )
-    return Quote(about, excerpt(ratings.texts[item], _LONGEST_TEXT) or None)
+    return Quote(about, excerpt(ratings.texts[item], _MAX_TEXT_LENGTH) or None)
 
 
-_LONGEST_NOTE = 5000
+_MAX_NOTE_LENGTH = 5000
 
 
-def data_statement(findings: PositionalityResult, shown: RedactedAnalysis) -> Iterator[Block]:
-    provenance = findings.provenance
+def data_statement(result: PositionalityResult, redacted: RedactedAnalysis) -> Iterator[Block]:
+    provenance = result.provenance
     yield Heading("Who rated")
-    yield Definitions([("Annotators", _workload(findings)), *_demographics(findings, shown)])
+    yield Definitions([("Annotators", _workload(result)), *_demographics(result, redacted)])
     yield Heading("What they rated")
     collection = dict(provenance.collection)
     collection.setdefault("Sampling", "Not recorded. State it with --sampling.")
-    yield _notes([*collection.items(), *_rows(findings, shown)])
+    yield _notes([*collection.items(), *_rows(result, redacted)])
     yield Heading("Design choices")
     if provenance.design_choices:
         yield Paragraph(f"As recorded in the task {quoted(provenance.task or '')}.")
@@ -377,14 +390,14 @@ def data_statement(findings: PositionalityResult, shown: RedactedAnalysis) -> It
         )
 
 
-def method(findings: PositionalityResult) -> Iterator[Block]:
-    analysis = findings.analysis
-    settings = analysis.method
+def method(result: PositionalityResult) -> Iterator[Block]:
+    analysis = result.analysis
+    settings = analysis.options
     rounding = "rounded to a whole number, half to even" if settings.rounded else "not rounded"
     yield _notes(
         [
-            ("Columns", findings.columns_used),
-            *(("Values", f"{names}: {mapping}.") for names, mapping in findings.mappings()),
+            ("Columns", result.columns_used),
+            *(("Values", f"{names}: {mapping}.") for names, mapping in result.mappings()),
             *((target.name, f"From {target.origin}.") for target in analysis.targets),
             (
                 "r",
@@ -409,11 +422,11 @@ def method(findings: PositionalityResult) -> Iterator[Block]:
 
 
 def _notes(notes: list[tuple[str, str]]) -> Definitions:
-    return Definitions([(name(topic), excerpt(note, _LONGEST_NOTE)) for topic, note in notes])
+    return Definitions([(name(topic), excerpt(note, _MAX_NOTE_LENGTH)) for topic, note in notes])
 
 
-def _workload(findings: PositionalityResult) -> str:
-    ratings = findings.ratings
+def _workload(result: PositionalityResult) -> str:
+    ratings = result.ratings
     return (
         f"{len(ratings.annotator.values):,}. At the median, one gave "
         f"{counted(round(np.median(np.bincount(ratings.annotator.codes))), 'rating')} and an item "
@@ -422,18 +435,20 @@ def _workload(findings: PositionalityResult) -> str:
 
 
 def _demographics(
-    findings: PositionalityResult, shown: RedactedAnalysis
+    result: PositionalityResult, redacted: RedactedAnalysis
 ) -> Iterator[tuple[str, str]]:
-    everyone = findings.analysis.everyone.people
-    for category, groups in shown.analysis.categories.items():
+    everyone = result.analysis.everyone.people
+    for category, groups in redacted.analysis.categories.items():
         parts = [
             f"{name(group.name)}: {_share(group.people, everyone)}"
-            for group in sorted(groups, key=lambda it: -it.people)
+            for group in sorted(groups, key=lambda group: -group.people)
         ]
         # Small groups and silence are one count, so that subtraction does not give the first.
         named = np.unique(np.concatenate([[], *(group.panel.annotators for group in groups)]))
         if rest := everyone - len(named):
-            others = "not stated, or in a smaller group" if shown.hidden[category] else "not stated"
+            others = (
+                "not stated, or in a smaller group" if redacted.hidden[category] else "not stated"
+            )
             parts.append(f"{others}: {_share(rest, everyone)}")
         yield name(category), "; ".join(parts)
 
@@ -442,13 +457,13 @@ def _share(people: int, everyone: int) -> str:
     return f"{people:,} ({100 * people / everyone:.1f}%)"
 
 
-def _rows(findings: PositionalityResult, shown: RedactedAnalysis) -> Iterator[tuple[str, str]]:
-    ratings = findings.ratings
-    if findings.where and shown.everyone:
+def _rows(result: PositionalityResult, redacted: RedactedAnalysis) -> Iterator[tuple[str, str]]:
+    ratings = result.ratings
+    if result.where and redacted.everyone:
         # Among several values, one may be a small group's name.
         tests = (
             f"{column} is {values[0] if len(values) == 1 else f'one of {len(values)} values'}"
-            for column, values in findings.where.items()
+            for column, values in result.where.items()
         )
         yield "Rows used", f"Those where {' and '.join(tests)}."
     if ratings.skipped or ratings.repeats:
@@ -462,11 +477,11 @@ def _rows(findings: PositionalityResult, shown: RedactedAnalysis) -> Iterator[tu
 log = logging.getLogger(__name__)
 
 
-def write_report(findings: PositionalityResult, out: Path, *, min_annotators: int) -> Path:
+def write_report(result: PositionalityResult, out: Path, *, min_annotators: int) -> Path:
     """`out` is the HTML file, whose path is returned, or a folder, which gets Markdown too."""
     # Not report.html, which in a run folder is taken.
     html = out if out.suffix.lower() in (".html", ".htm") else out / "positionality.html"
-    page = _outline(findings, min_annotators)
+    page = _outline(result, min_annotators)
     _write(html, as_html(page))
     if html != out:
         _write(html.with_suffix(".md"), as_markdown(page))
@@ -486,47 +501,47 @@ def _write(path: Path, text: str) -> None:
         ) from error
 
 
-def _outline(findings: PositionalityResult, min_annotators: int) -> Page:
-    ratings, shown = findings.ratings, RedactedAnalysis(findings.analysis, min_annotators)
+def _outline(result: PositionalityResult, min_annotators: int) -> Page:
+    ratings, redacted = result.ratings, RedactedAnalysis(result.analysis, min_annotators)
     subtitle = [
         name(Path(ratings.table.source).name),
         counted(len(ratings.item.codes), "rating"),
         counted(len(ratings.item.values), "item"),
         counted(len(ratings.annotator.values), "annotator"),
     ]
-    cautions = [*shown.omissions(), *(findings.cautions() if shown.everyone else ())]
+    cautions = [*redacted.omissions(), *(result.cautions() if redacted.everyone else ())]
     return Page(
         title="Whose judgement the labels and models reflect",
         subtitle=" · ".join(subtitle),
-        finding=finding(shown),
+        finding=finding(redacted),
         opening=[Cautions(cautions)],
         sections=[
-            Section("How closely each group is followed", list(heat_map(shown))),
-            Section("Whether the choice of shots moves it", list(shifts(shown))),
-            Section("Groups compared like for like", list(like_for_like(shown))),
-            Section("Where a group most disagrees", list(disagreements(findings, shown))),
-            Section("Data statement", list(data_statement(findings, shown))),
-            Section("Method", list(method(findings))),
+            Section("How closely each group is followed", list(heat_map(redacted))),
+            Section("Whether the choice of shots moves it", list(shifts(redacted))),
+            Section("Groups compared like for like", list(like_for_like(redacted))),
+            Section("Where a group most disagrees", list(disagreements(result, redacted))),
+            Section("Data statement", list(data_statement(result, redacted))),
+            Section("Method", list(method(result))),
         ],
     )
 
 
-_MOST_DIFFERENCES = 10
+_MAX_DIFFERENCES = 10
 
 
-def render_findings(findings: PositionalityResult, width: int) -> Text:
-    return terminal.joined(_lines(findings, width))
+def render_findings(result: PositionalityResult, width: int) -> Text:
+    return terminal.joined(_lines(result, width))
 
 
-def _lines(findings: PositionalityResult, width: int) -> Iterator[str | Text]:
-    analysis, ratings = findings.analysis, findings.ratings
+def _lines(result: PositionalityResult, width: int) -> Iterator[str | Text]:
+    analysis, ratings = result.analysis, result.ratings
     yield terminal.heading(
         f"{ratings.table.source}: {counted(len(ratings.item.codes), 'rating')} of "
         f"{counted(len(ratings.item.values), 'item')} by "
         f"{counted(len(ratings.annotator.values), 'annotator')}"
     )
-    yield from terminal.paragraph("", findings.columns_used, width)
-    for names, mapping in findings.mappings():
+    yield from terminal.paragraph("", result.columns_used, width)
+    for names, mapping in result.mappings():
         yield from terminal.paragraph("", f"{names}: {mapping}", width)
     blocks = [("All", [analysis.everyone]), *analysis.categories.items()]
     for category, groups in blocks:
@@ -535,20 +550,20 @@ def _lines(findings: PositionalityResult, width: int) -> Iterator[str | Text]:
     if analysis.comparisons:
         yield from ("", terminal.heading("Like for like"))
         sentences = differences(analysis, analysis.comparisons)
-        if len(sentences) > _MOST_DIFFERENCES:
-            more = len(sentences) - _MOST_DIFFERENCES
-            sentences[_MOST_DIFFERENCES:] = [f"And {more:,} more, which --json lists."]
+        if len(sentences) > _MAX_DIFFERENCES:
+            more = len(sentences) - _MAX_DIFFERENCES
+            sentences[_MAX_DIFFERENCES:] = [f"And {more:,} more, which --json lists."]
         for sentence in sentences or [no_difference(analysis.comparisons)]:
             yield from terminal.paragraph("", sentence, width)
     if shifts := list(_shifts(analysis)):
         yield from ("", terminal.heading("Between runs"))
-        yield from (line for it in shifts for line in terminal.paragraph("", it, width))
+        yield from (line for shift in shifts for line in terminal.paragraph("", shift, width))
     legend = (
         f"Cells hold r [95% interval]. * is p < {analysis.p_for_r:.3g} (Bonferroni). ▲ and ▼ are "
         "a category's highest and lowest. A small group's r is lower for its size alone, so "
-        f"compare groups like for like. α is Krippendorff's, {analysis.method.level}."
+        f"compare groups like for like. α is Krippendorff's, {analysis.options.level}."
     )
-    yield from terminal.note_lines([legend, *findings.cautions()], width)
+    yield from terminal.note_lines([legend, *result.cautions()], width)
 
 
 def _category(
@@ -560,7 +575,7 @@ def _category(
     for group in groups:
         counts = group.people, len(group.panel.item), len(group.panel.items)
         alpha = UNDEFINED if isinstance(group.alpha, Undefined) else two_places(group.alpha)
-        rows.append([group.name, *(f"{it:,}" for it in counts), alpha])
+        rows.append([group.name, *(f"{count:,}" for count in counts), alpha])
         if isinstance(group.alpha, Undefined):
             reasons[group.name, group.alpha.reason] = ["α"]
         for target, alignment in group.alignments.items():
@@ -580,7 +595,7 @@ def _category(
 
 def _shifts(analysis: Analysis) -> Iterator[str]:
     """Opposite moves cancel out among all annotators, so the groups' largest are named too."""
-    first = next((it.name for it in analysis.targets if it.predicted), None)
+    first = next((target.name for target in analysis.targets if target.predicted), None)
     for target, alignment in analysis.everyone.alignments.items():
         if not isinstance(overall := alignment.shift, CorrelationShift):
             continue
@@ -591,7 +606,7 @@ def _shifts(analysis: Analysis) -> Iterator[str]:
             for group in groups
             if isinstance(shift := group.alignments[target].shift, CorrelationShift)
         ]
-        moves.sort(key=lambda it: it[0].difference)
+        moves.sort(key=lambda move: move[0].difference)
         if len(moves) > 1 and moves[0][0].difference < moves[-1][0].difference:
             low, high = (f"{_moved(shift)} for {whom}" for shift, whom in (moves[0], moves[-1]))
             yield f"Among the groups, its moves run from {low} to {high}."

@@ -40,7 +40,7 @@ _HOW_TO_MAP = (
 
 
 @dataclass(frozen=True, slots=True)
-class ValueMapping:
+class ValueMap:
     """How one column was read. Without `numbers`, it holds numbers itself."""
 
     numbers: Mapping[str, float] = field(default_factory=dict)
@@ -49,11 +49,11 @@ class ValueMapping:
     def values(self, cells: Sequence[str]) -> Floats:
         """NaN for an empty cell."""
         known = {name_key(word): number for word, number in self.numbers.items()}
-        read = [known.get(name_key(it)) if known else parse_number(it) for it in cells]
-        return np.array([np.nan if it is None else it for it in read], float)
+        read = [known.get(name_key(cell)) if known else parse_number(cell) for cell in cells]
+        return np.array([np.nan if number is None else number for number in read], float)
 
     def __str__(self) -> str:
-        in_order = sorted(self.numbers.items(), key=lambda it: it[1])
+        in_order = sorted(self.numbers.items(), key=lambda pair: pair[1])
         pairs = ", ".join(f"{word} = {number:g}" for word, number in in_order)
         return {
             "numbers": "numbers, as they are",
@@ -73,7 +73,9 @@ class LabelScale:
 
     def over(self, defaults: Mapping[str, float]) -> Self:
         """`defaults` stand for the labels of which this scale says nothing."""
-        below = {} if self.positive else {name_key(it): value for it, value in defaults.items()}
+        below = (
+            {} if self.positive else {name_key(label): value for label, value in defaults.items()}
+        )
         return replace(self, numbers={**below, **self.numbers})
 
     def leaves_out(self, cell: str) -> bool:
@@ -85,9 +87,9 @@ class LabelScale:
     def number(self, word: str) -> float | None:
         return self.numbers.get(name_key(word), self._is_positive(word) if self.positive else None)
 
-    def numbering(
-        self, cells: Sequence[str], where: Callable[[str], str], ratings: ValueMapping | None = None
-    ) -> ValueMapping:
+    def value_map(
+        self, cells: Sequence[str], place_of: Callable[[str], str], ratings: ValueMap | None = None
+    ) -> ValueMap:
         """For a column's distinct cells. A target's must fit that of the `ratings`.
 
         `where` says in which place a cell is, for errors.
@@ -96,59 +98,65 @@ class LabelScale:
         words = [cell for cell in cells if parse_number(cell) is None]
         if words and ratings and set(map(name_key, cells)) <= _keys(ratings):
             return ratings
-        found = self._given(cells, words, where) if words else self._recoded(cells)
+        found = self._given(cells, words, place_of) if words else self._recoded(cells)
         if found is None and (order := guess_order(words)) is not None:
-            found = ValueMapping(order, "wording")
+            found = ValueMap(order, "wording")
         if found is None and len(words) <= (2 if ratings is None else 1):
-            found = ValueMapping({it: at for at, it in enumerate(sorted(words))}, "alphabet")
+            found = ValueMap({word: at for at, word in enumerate(sorted(words))}, "alphabet")
         if found is None:
             raise InputError(
-                f"{where(words[0])}: {listed(words, 8)} have no known order. {_HOW_TO_MAP}"
+                f"{place_of(words[0])}: {listed(words, 8)} have no known order. {_HOW_TO_MAP}"
             )
         if ratings and ratings.basis == "alphabet" and len(ratings.numbers) > 1 and len(cells) > 1:
             raise InputError(
                 f"The ratings {listed(list(ratings.numbers))} have no known order, so they cannot "
-                f"be held against {where(cells[0])}. {_HOW_TO_MAP}"
+                f"be held against {place_of(cells[0])}. {_HOW_TO_MAP}"
             )
         if ratings and "wording" in (ratings.basis, found.basis):
-            _check_same_direction(ratings, found, where)
+            _check_same_direction(ratings, found, place_of)
         return found
 
-    def unused(self, numberings: Sequence[ValueMapping]) -> list[str]:
+    def unused(self, value_maps: Sequence[ValueMap]) -> list[str]:
         """The labels whose number no column was read with."""
-        used = {(name_key(word), n) for it in numberings for word, n in it.numbers.items()}
+        used = {
+            (name_key(word), n) for value_map in value_maps for word, n in value_map.numbers.items()
+        }
         return [
             label
             for label, number in self.numbers.items()
             if number not in (None, parse_number(label)) and (label, number) not in used
         ]
 
-    def _recoded(self, cells: Sequence[str]) -> ValueMapping:
+    def _recoded(self, cells: Sequence[str]) -> ValueMap:
         """Only if all are named: labels 0 and 1 must not recode part of a scale from -1 to 1."""
         if not self.numbers and not self.positive:
-            return ValueMapping()
-        given = {it: value for it in cells if (value := self.numbers.get(name_key(it))) is not None}
+            return ValueMap()
+        given = {
+            cell: value for cell in cells if (value := self.numbers.get(name_key(cell))) is not None
+        }
         if given and len(given) == len(cells):
-            return ValueMapping(given, "given")
+            return ValueMap(given, "given")
         if _keys(self.positive) & set(map(name_key, cells)):
-            return ValueMapping({it: self._is_positive(it) for it in cells}, "given")
-        return ValueMapping()
+            return ValueMap({cell: self._is_positive(cell) for cell in cells}, "given")
+        return ValueMap()
 
     def _given(
-        self, cells: Sequence[str], words: Sequence[str], where: Callable[[str], str]
-    ) -> ValueMapping | None:
-        given = {it: parse_number(it) for it in cells} | {it: self.number(it) for it in words}
+        self, cells: Sequence[str], words: Sequence[str], place_of: Callable[[str], str]
+    ) -> ValueMap | None:
+        given = {cell: parse_number(cell) for cell in cells} | {
+            word: self.number(word) for word in words
+        }
         known = {cell: number for cell, number in given.items() if number is not None}
         if known and (strays := [word for word in words if word not in known]):
             raise InputError(
-                f"{where(strays[0])}: no number for {listed(strays, 5)}. {_HOW_TO_MAP}"
+                f"{place_of(strays[0])}: no number for {listed(strays, 5)}. {_HOW_TO_MAP}"
             )
         if self.positive and not _keys(self.positive) & set(map(name_key, cells)) and cells[1:]:
             raise InputError(
-                f"{where(words[0])}: none of {listed(words, 8)} is named by --positive. "
+                f"{place_of(words[0])}: none of {listed(words, 8)} is named by --positive. "
                 "Correct it, or repeat it for the word that this column uses."
             )
-        return ValueMapping(known, "given") if known else None
+        return ValueMap(known, "given") if known else None
 
     def _is_positive(self, cell: str) -> float:
         return float(name_key(cell) in _keys(self.positive))
@@ -179,7 +187,11 @@ def parse_number(cell: str) -> float | None:
 def parse_groups(cell: str) -> list[str]:
     """Several are separated by `;`, or are a JSON list. As everywhere, `NA` is a group."""
     parts = _json_list(cell) or cell.split(";")
-    return [it for it in map(str.strip, parts) if it and not _SPREADSHEET_ERROR.match(it.lower())]
+    return [
+        part
+        for part in map(str.strip, parts)
+        if part and not _SPREADSHEET_ERROR.match(part.lower())
+    ]
 
 
 def unwrap_choice(cell: str) -> str:
@@ -191,9 +203,11 @@ def unwrap_choice(cell: str) -> str:
 def guess_order(words: Sequence[str]) -> dict[str, float] | None:
     """Steps of 1, from 0 for the lowest answer. None if the words do not say."""
     plain = {word: re.sub(r"[\s_-]+", " ", name_key(word)) for word in words}
-    if all(it in _FREQUENCIES for it in plain.values()):
-        return {word: _FREQUENCIES.index(it) for word, it in plain.items()}
-    graded = {word: _split_strength(it) for word, it in plain.items() if not _is_middle(it)}
+    if all(answer in _FREQUENCIES for answer in plain.values()):
+        return {word: _FREQUENCIES.index(answer) for word, answer in plain.items()}
+    graded = {
+        word: _split_strength(answer) for word, answer in plain.items() if not _is_middle(answer)
+    }
     sides = _polarities({stem for _, stem in graded.values()})
     if sides is None:
         return None
@@ -201,7 +215,9 @@ def guess_order(words: Sequence[str]) -> dict[str, float] | None:
         word: strength * sides[stem] for word, (strength, stem) in graded.items()
     }
     steps = set(levels.values())
-    if sum(step < 0 for step in steps) > 1 or any(set(sides) <= set(it) for it in _OPPOSITES):
+    if sum(step < 0 for step in steps) > 1 or any(
+        set(sides) <= set(opposite) for opposite in _OPPOSITES
+    ):
         # A point that nobody chose still has its place on a scale with two ends.
         steps |= {-step for step in steps}
     return {word: sorted(steps).index(level) for word, level in levels.items()}
@@ -216,7 +232,7 @@ def _is_blank(cell: str) -> bool:
 def _json_list(cell: str) -> list[str]:
     if cell.startswith("["):
         with suppress(ValueError, RecursionError):
-            return [cell_text(it) for it in json.loads(cell)] or [""]
+            return [cell_text(value) for value in json.loads(cell)] or [""]
     return []
 
 
@@ -247,21 +263,22 @@ def _polarities(stems: set[str]) -> dict[str, int] | None:
 
 
 def _check_same_direction(
-    ratings: ValueMapping, target: ValueMapping, where: Callable[[str], str]
+    ratings: ValueMap, target: ValueMap, place_of: Callable[[str], str]
 ) -> None:
     """A guess puts "safe" above "unsafe" and below "toxic", which would turn r's sign."""
     for word, end in _scale_ends(target).items():
         if any(
-            name_key(it) == name_key(word) and at != end for it, at in _scale_ends(ratings).items()
+            name_key(rating) == name_key(word) and at != end
+            for rating, at in _scale_ends(ratings).items()
         ):
             raise InputError(
-                f"{where(word)}: {word[:60]!r} would be at one end of this scale, and at the other "
-                f"end of the ratings'. {_HOW_TO_MAP}"
+                f"{place_of(word)}: {word[:60]!r} would be at one end of this scale, and at the "
+                f"other end of the ratings'. {_HOW_TO_MAP}"
             )
 
 
-def _scale_ends(numbering: ValueMapping) -> dict[str, Literal["low", "high"]]:
-    numbers = numbering.numbers
+def _scale_ends(value_map: ValueMap) -> dict[str, Literal["low", "high"]]:
+    numbers = value_map.numbers
     if len(set(numbers.values())) < 2:
         return {}
     return {
@@ -270,5 +287,5 @@ def _scale_ends(numbering: ValueMapping) -> dict[str, Literal["low", "high"]]:
     }
 
 
-def _keys(of: ValueMapping | Sequence[str]) -> set[str]:
-    return set(map(name_key, of.numbers if isinstance(of, ValueMapping) else of))
+def _keys(of: ValueMap | Sequence[str]) -> set[str]:
+    return set(map(name_key, of.numbers if isinstance(of, ValueMap) else of))

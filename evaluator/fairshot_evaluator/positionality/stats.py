@@ -170,7 +170,7 @@ def correlation_shift(
 ) -> CorrelationShift | Undefined:
     if undefined := _why_undefined(means, before) or _why_undefined(means, after):
         return undefined
-    old, new = (_moments(_centre(means), _centre(it)) for it in (before, after))
+    old, new = (_moments(_centre(means), _centre(target)) for target in (before, after))
     difference = float(_pearson(new.sum(axis=0)) - _pearson(old.sum(axis=0)))
     paired = _pearson(_bootstrap_sums(new, seed)) - _pearson(_bootstrap_sums(old, seed))
     return CorrelationShift(difference, percentile_interval([paired]), len(means))
@@ -193,7 +193,7 @@ class MatchedPair:
             return Undefined("the target has no value for the shared items")
         if known.sum() < _MIN_SHARED_ITEMS:
             return Undefined(f"too few shared items: a comparison needs {_MIN_SHARED_ITEMS}")
-        rows = [it[known] for it in self._rows]
+        rows = [shared[known] for shared in self._rows]
         loads = [panel.loads(at) for panel, at in zip(self._panels, rows, strict=True)]
         if min(map(len, loads)) < MIN_ANNOTATORS:
             return Undefined(f"too few annotators: each group needs {MIN_ANNOTATORS}")
@@ -215,7 +215,7 @@ class MatchedPair:
         if np.isnan(variance):
             return Undefined("r rests on a single item or annotator")
         # A few people who gave most of the ratings count as few (Kish's effective size).
-        samples = min(len(terms), *(it.sum() ** 2 / (it**2).sum() for it in loads))
+        samples = min(len(terms), *(load.sum() ** 2 / (load**2).sum() for load in loads))
         interval, p = _t_test(
             r[0] - r[1], max(variance**0.5, _MIN_STANDARD_ERROR), max(samples - 1, 1)
         )

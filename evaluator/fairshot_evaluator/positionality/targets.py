@@ -16,7 +16,7 @@ from fairshot_core.tables import Table
 from fairshot_evaluator.positionality.ratings import CodedColumn, Ratings
 from fairshot_evaluator.positionality.scales import (
     LabelScale,
-    ValueMapping,
+    ValueMap,
     parse_number,
     unwrap_choice,
 )
@@ -37,7 +37,7 @@ class RatingTarget:
     """For each item, its label or score as it was written."""
     values: Floats
     """For each item. NaN where there is none."""
-    numbering: ValueMapping
+    value_map: ValueMap
     predicted: bool = False
     """Whether it comes from a run, so that it can be compared with the other runs."""
 
@@ -47,7 +47,7 @@ class RatingTarget:
 
 
 def target_from_column(
-    ratings: Ratings, name: str, scale: LabelScale, rated: ValueMapping
+    ratings: Ratings, name: str, scale: LabelScale, rated: ValueMap
 ) -> RatingTarget:
     """An item's value need only be on one of its rows."""
     sheet, position = (
@@ -55,36 +55,39 @@ def target_from_column(
         require_column(ratings.table, name, remedy="Correct --against."),
     )
     name = ratings.table.columns[position]
-    column = sheet.column(position).respelt(unwrap_choice).as_names()
-    column = column.respelt(lambda cell: "" if scale.leaves_out(cell) else cell)
+    column = sheet.column(position).map_values(unwrap_choice).as_names()
+    column = column.map_values(lambda cell: "" if scale.leaves_out(cell) else cell)
 
-    def where(cell: str) -> str:
+    def place_of(cell: str) -> str:
         return f"{sheet.place(np.argmax(column.where(cell.__eq__)))}, column {name!r}"
 
-    numbering = scale.numbering(column.values, where, rated)
-    cells, clash = ratings.per_item(column)
-    if clash is not None and (clash := ratings.per_item(column.respelt(_as_number))[1]) is not None:
+    value_map = scale.value_map(column.values, place_of, rated)
+    cells, conflict = ratings.per_item(column)
+    if (
+        conflict is not None
+        and (conflict := ratings.per_item(column.map_values(_as_number))[1]) is not None
+    ):
         raise InputError(
-            f"{sheet.place(clash)}: {name!r} is {column[clash][:60]!r} here, and something else in "
-            "an earlier row of the same item. --against takes a column with one value for each "
-            "item. Correct the row, or choose rows with --where."
+            f"{sheet.place(conflict)}: {name!r} is {column[conflict][:60]!r} here, and "
+            "something else in an earlier row of the same item. --against takes a column with one "
+            "value for each item. Correct the row, or choose rows with --where."
         )
     return RatingTarget(
         name=name,
         origin="a column beside the ratings",
         cells=cells,
-        values=cells.numbers(numbering),
-        numbering=numbering,
+        values=cells.numbers(value_map),
+        value_map=value_map,
     )
 
 
 def target_from_run(
-    ratings: Ratings, run: Run, folder: str, scale: LabelScale, rated: ValueMapping
+    ratings: Ratings, run: Run, folder: str, scale: LabelScale, rated: ValueMap
 ) -> RatingTarget:
     rows = list(run.rows)
     known = [*run.task.get("labels", ()), *(row.label for row in rows)]
     labels = Names([*known, *(row.prediction for row in rows if row.prediction)])
-    numbering = map_labels(list(labels), f"the run {run.name!r}", scale, rated)
+    value_map = map_labels(list(labels), f"the run {run.name!r}", scale, rated)
     matches = _matching_rows(ratings, rows)
     if not any(matches):
         raise InputError(
@@ -93,29 +96,29 @@ def target_from_run(
         )
     predictions = [row.prediction if row else None for row in matches]
     origin = f"the predictions of a run in {folder}"
-    return target_from_predictions(run.name, origin, predictions, scale, numbering)
+    return target_from_predictions(run.name, origin, predictions, scale, value_map)
 
 
 def target_from_predictions(
-    name: str, origin: str, labels: Sequence[str | None], scale: LabelScale, numbering: ValueMapping
+    name: str, origin: str, labels: Sequence[str | None], scale: LabelScale, value_map: ValueMap
 ) -> RatingTarget:
     """One label for each item, or None where the model gave none."""
-    cells = CodedColumn.of("" if it is None or scale.leaves_out(it) else it for it in labels)
+    cells = CodedColumn.of(
+        "" if label is None or scale.leaves_out(label) else label for label in labels
+    )
     return RatingTarget(
         name=name,
         origin=origin,
         cells=cells,
-        values=cells.numbers(numbering),
-        numbering=numbering,
+        values=cells.numbers(value_map),
+        value_map=value_map,
         predicted=True,
     )
 
 
-def map_labels(
-    labels: Sequence[str], whose: str, scale: LabelScale, rated: ValueMapping
-) -> ValueMapping:
+def map_labels(labels: Sequence[str], owner: str, scale: LabelScale, rated: ValueMap) -> ValueMap:
     kept = [label for label in labels if not scale.leaves_out(label)]
-    return scale.numbering(kept, lambda _: f"the labels of {whose}", rated)
+    return scale.value_map(kept, lambda _: f"the labels of {owner}", rated)
 
 
 def with_unique_names(targets: Sequence[RatingTarget]) -> list[RatingTarget]:
@@ -129,18 +132,20 @@ def with_unique_names(targets: Sequence[RatingTarget]) -> list[RatingTarget]:
     return list(named.values())
 
 
-def table_of_items(ratings: Ratings, wanted: Collection[str], of_people: Collection[str]) -> Table:
+def table_of_items(
+    ratings: Ratings, wanted: Collection[str], annotator_columns: Collection[str]
+) -> Table:
     """One row for each item, with its `text` and those `wanted` columns that describe it.
 
     A task's `gender` may be that of a text's author. The annotator's must not stand in for it.
     """
     table = ratings.table
     columns = {} if ratings.positions.text is None else {"text": ratings.texts}
-    personal = {table.find(name) for name in of_people}
+    personal = {table.find(name) for name in annotator_columns}
     for name in wanted:
         if (at := table.find(name)) is not None and at not in personal and name not in columns:
-            cells, clash = ratings.per_item(ratings.sheet.column(at).respelt(str.strip))
-            if clash is None:
+            cells, conflict = ratings.per_item(ratings.sheet.column(at).map_values(str.strip))
+            if conflict is None:
                 columns[name] = cells.cells()
     if not columns:
         raise InputError(
