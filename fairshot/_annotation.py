@@ -1,4 +1,4 @@
-"""Setting up a rating study, or carrying one on. Nothing here prints."""
+"""The work behind `fairshot annotate`: setting a study up, and looking after it. Nothing prints."""
 
 import os
 from collections.abc import Mapping
@@ -32,17 +32,21 @@ from fairshot_evaluator.wording import counted
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StudyOptions:
-    """What was asked for this time. The rest stays as the study has it."""
+    """What the organiser asks for this time. Everything else stays as the study has it.
+
+    `flags` and `columns` hold only the settings and the columns that were given as options.
+    """
 
     file: Path
     settings_file: Path | None
     flags: Mapping[str, Any]
     columns: Mapping[str, Any]
     model: Path | Target | None
-    """An evaluation run, or a task to ask."""
+    """The source of the model's answers: a saved run, or a task to ask."""
 
 
 def default_store(file: Path, config: Path | None) -> Path:
+    """Return where the study of `file` is stored unless `--study` says otherwise."""
     if settings := optional_config(config):
         state = settings.state
     else:
@@ -54,7 +58,7 @@ def default_store(file: Path, config: Path | None) -> Path:
 async def prepare_study(
     store: StudyStore, options: StudyOptions, progress: Progress = no_progress
 ) -> None:
-    """Save the study that `wishes` describe, unless that would harm ratings already given."""
+    """Save the study that `options` describe, unless that would harm ratings already given."""
     stored = store.find()
     earlier = stored.study if stored else None
     settings = _study_settings(options, earlier)
@@ -107,6 +111,7 @@ def describe_study(results: StudyResults) -> str:
 
 
 def _study_settings(options: StudyOptions, earlier: Study | None) -> StudySettings:
+    """Lay the options over the settings file, or else over the `earlier` study's settings."""
     base = earlier.settings if earlier else StudySettings()
     if options.settings_file:
         # The file says all about the study, but need not repeat how FILE is read.
@@ -123,13 +128,14 @@ def _study_settings(options: StudyOptions, earlier: Study | None) -> StudySettin
 
 
 def _prediction_column(table: Table) -> str | None:
-    """The column that `classify` and `eval` write."""
+    """Name the column that `classify` and `eval` write, if the table has it."""
     return None if table.find(PREDICTION) is None else PREDICTION
 
 
 async def _design_with_task(
     target: Target, file: Path, settings: StudySettings, store: StudyStore, progress: Progress
 ) -> Study:
+    """Design a study whose file is read as a task would read it, and ask that task's model."""
     table, columns = target.read(file, settings.columns)
     async with target.opened(progress) as (connection, replayer):
         task = replayer.client.task

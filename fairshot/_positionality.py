@@ -1,4 +1,8 @@
-"""Setting up a rating study, or carrying one on. Nothing here prints."""
+"""The work behind `fairshot positionality` and `fairshot ratings`. Nothing here prints.
+
+Both read a file of ratings. The labels' numbers may come from the command's options, from the
+statement beside an export of `annotate`, or from a task, in that order.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -47,6 +51,8 @@ _USUAL_TARGETS = ("label", "model")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PositionalityOptions:
+    """The options of `fairshot positionality`, apart from those that choose a task to ask."""
+
     file: Path
     layout: RatingsLayout
     by: Sequence[str]
@@ -60,6 +66,8 @@ class PositionalityOptions:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LabelNotes:
+    """What a task, or a saved run of one, records about its labels."""
+
     name: str | None = None
     labels: Sequence[str] = ()
     label_values: Mapping[str, float] = field(default_factory=dict)
@@ -67,6 +75,7 @@ class LabelNotes:
 
 
 def measure(options: PositionalityOptions, config: Config | None) -> PositionalityResult:
+    """Hold the ratings against columns and saved runs, without asking a model."""
     runs = _load_runs(options)
     notes = label_notes(config, options.settings_of, [run for _, run in runs])
     inputs = _read_inputs(options, notes, runs)
@@ -84,7 +93,10 @@ async def classify_and_measure(
     strategies: Sequence[str],
     progress: Progress = no_progress,
 ) -> PositionalityResult:
-    """Everything that can be wrong with the input is found before any model is loaded."""
+    """Classify the rated items with each strategy, and add those answers as targets.
+
+    Everything that can be wrong with the input is found before any model is loaded.
+    """
     async with target.opened(progress) as (connection, replayer):
         task = await replayer.client.describe({})
         notes = _notes_from_settings(task.name, task.settings)
@@ -134,7 +146,11 @@ def build_pool(
     values: Mapping[str, float | None],
     notes: LabelNotes,
 ) -> ConsensusSummary:
-    """The default `labels` are those in `values`, unless these are answers, or else the task's."""
+    """Write a labelled file from the ratings in `file`.
+
+    Without `labels`, it writes the labels that `values` names, unless those are the raters' own
+    answers. Otherwise it writes the export's or the task's.
+    """
     check_output(out, file)
     table = read_stored(file, expected=[*layout.expected, *options.by, *options.view])
     study = read_statement(file)
@@ -153,7 +169,7 @@ def build_pool(
 
 
 def label_notes(config: Config | None, name: str | None, runs: Sequence[Run] = ()) -> LabelNotes:
-    """Those of the task `name`, or else of the runs' task, or else of the only one."""
+    """Return the notes of the task `name`, or else of the runs' task, or else of the only task."""
     tasks = config.tasks if config else {}
     recorded = next((run.task for run in runs if "name" in run.task), None)
     if name is None and recorded:
@@ -172,11 +188,12 @@ def label_notes(config: Config | None, name: str | None, runs: Sequence[Run] = (
 def scale_from_options(
     values: Mapping[str, float | None], positive: Sequence[str] = ()
 ) -> LabelScale:
+    """Make a scale of the values of `--label-value` and `--positive`."""
     return LabelScale({name_key(label): number for label, number in values.items()}, positive)
 
 
 def parse_conditions(pairs: Sequence[str], *, flag: str, example: str) -> dict[str, list[str]]:
-    """From COLUMN=VALUE flags, each column's values."""
+    """Parse COLUMN=VALUE options into each column's values."""
     wanted: dict[str, list[str]] = {}
     for pair in pairs:
         column, equals, value = pair.partition("=")
@@ -188,6 +205,8 @@ def parse_conditions(pairs: Sequence[str], *, flag: str, example: str) -> dict[s
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Inputs:
+    """Everything that has been read and checked, ready to be analysed."""
+
     ratings: Ratings
     value_map: ValueMap
     categories: list[DemographicCategory]
@@ -208,14 +227,14 @@ def _notes_from_settings(name: str, settings: Mapping[str, Any]) -> LabelNotes:
 
 
 def _label_numbers(notes: LabelNotes, study: StudyStatement | None) -> Mapping[str, float]:
-    """An export's numbers come first, since its ratings are on their scale."""
+    """Return the labels' numbers. An export's come first, since its ratings are on their scale."""
     return study.label_values if study and study.label_values else notes.label_values
 
 
 def _scales(
     asked: LabelScale, notes: LabelNotes, study: StudyStatement | None
 ) -> tuple[LabelScale, LabelScale]:
-    """One for the file's columns, and one for a model's labels."""
+    """Return the scale for the file's columns, and the scale for a model's labels."""
     numbers = _label_numbers(notes, study)
     if study and study.label_values:
         _check_direction(asked, study.label_values)
@@ -230,7 +249,7 @@ def _scales(
 
 
 def _check_direction(asked: LabelScale, exported: Mapping[str, float]) -> None:
-    """An export's ratings stay as they are, so labels that were turned round would oppose them."""
+    """Raise if the options reverse an export's labels, which would then oppose its ratings."""
     # Labels that are their own numbers are recoded along with the ratings.
     labels = Names(label for label, was in exported.items() if parse_number(label) != was)
     if not any(map(labels.find, [*asked.numbers, *asked.positive])):

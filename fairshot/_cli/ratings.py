@@ -1,4 +1,4 @@
-"""`fairshot annotate`."""
+"""The commands for ratings: `annotate`, `positionality` and `ratings`."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -10,7 +10,6 @@ from typer import Argument, Exit, Option
 
 from fairshot._cli import options
 from fairshot._cli.console import note, out, print_json, progress_bar, say
-from fairshot._cli.options import ApiKeyEnv, RequestFile, Url, chosen_target, run_resumable
 from fairshot_core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -82,7 +81,9 @@ def annotate(
     per_rater: Annotated[
         int | None, Option(metavar="N", min=1, help="How many each rater sees. Default: 20.")
     ] = None,
-    seed: Annotated[int | None, Option(metavar="N", min=0, help="Default: 0.")] = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", min=0, help="For the sample. Default: 0.")
+    ] = None,
     question: Annotated[str | None, Option(help="What raters are asked of each text.")] = None,
     choice: Annotated[
         list[str] | None,
@@ -109,9 +110,9 @@ def annotate(
     task: Annotated[
         str | None, Option(metavar="NAME", help="Ask this task for the model's answers.")
     ] = None,
-    url: Url = None,
-    api_key_env: ApiKeyEnv = None,
-    request: RequestFile = None,
+    url: options.Url = None,
+    api_key_env: options.ApiKeyEnv = None,
+    request: options.RequestFile = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8100,
     public_url: Annotated[
@@ -119,7 +120,7 @@ def annotate(
     ] = None,
     study: Annotated[
         Path | None,
-        Option(metavar="STORE", help="Default: .fairshot/studies/FILE.sqlite3."),
+        Option(metavar="STORE", help="The study's file. Default: .fairshot/studies/FILE.sqlite3."),
     ] = None,
     export: Annotated[
         Path | None, Option(metavar="FILE", help="Write the ratings for `positionality`, and exit.")
@@ -184,12 +185,16 @@ def annotate(
     with reserve_server(store, host=host, port=port, public_url=public_url) as server:
         known = store.find() is not None
         if file is not None:
-            model = chosen_target(task, config, url, api_key_env, request, None) if task else run
+            model = (
+                options.chosen_target(task, config, url, api_key_env, request, None)
+                if task
+                else run
+            )
             study_options = _annotation.StudyOptions(
                 file=file, settings_file=settings, flags=flags, columns=columns, model=model
             )
             try:
-                run_resumable(_annotation.prepare_study(store, study_options, progress_bar))
+                options.run_resumable(_annotation.prepare_study(store, study_options, progress_bar))
             except StudyChangedError as error:
                 raise StudyChangedError(
                     f"{error} Their ratings would change their meaning, so nothing was changed. "
@@ -410,6 +415,7 @@ def _without_none(**values: Any) -> dict[str, Any]:
 
 
 def _parse_means(meaning: str) -> tuple[str, str]:
+    """Parse one LABEL=CHOICE of `--means`."""
     label, _, choice = meaning.partition("=")
     if not (label.strip() and choice.strip()):
         raise ConfigError('--means needs a label and a choice, as in: --means "toxic=Very toxic"')

@@ -1,1 +1,5 @@
-"""Collecting ratings: a study's design, its store, the page for raters, and the export."""
+"""Collecting ratings from people, for `fairshot annotate`.
+
+`design` turns a file into a `study`, which `store` keeps with its raters' answers. `server` shows
+the `pages` to raters, and `export` writes what they gave for `positionality`.
+"""

@@ -1,4 +1,4 @@
-"""From a table and the settings to a study."""
+"""Designing a study: sampling its items from a table, and finding a model's answers to them."""
 
 import hashlib
 import logging
@@ -49,6 +49,10 @@ class SampledRows:
 
 
 def draw_sample(table: Table, settings: StudySettings) -> SampledRows:
+    """Draw distinct texts from `table`, evenly over its labels and groups.
+
+    If the label column holds scores, the draw is even over bands of them instead.
+    """
     for role in ("text", "label", "id", "group"):
         named = getattr(settings.columns, role) or ()
         for name in [named] if isinstance(named, str) else named:
@@ -80,6 +84,7 @@ def draw_sample(table: Table, settings: StudySettings) -> SampledRows:
 
 
 def design_study(settings: StudySettings, sample: StudySample, model: ModelAnswers | None) -> Study:
+    """Put a study together, with a scale that fits its labels and its model's answers."""
     has_scores = (model is not None and not model.labels) or (
         not sample.labels and any(item.label for item in sample.items)
     )
@@ -96,7 +101,7 @@ def design_study(settings: StudySettings, sample: StudySample, model: ModelAnswe
 def answers_from_column(
     table: Table, name: str, sampled: SampledRows, settings: StudySettings
 ) -> ModelAnswers:
-    """The column holds labels, or scores such as 0.73."""
+    """Take the model's answers from a column of labels, or of scores such as 0.73."""
     position = require_column(table, name, remedy="Correct --model-column.")
     cells = [tidy_name(row[position]) for row in table.rows]
     answers = Names(sorted(filter(None, set(cells))))
@@ -123,7 +128,10 @@ def answers_from_column(
 
 
 def answers_from_run(path: Path, sampled: SampledRows) -> ModelAnswers:
-    """Items are found by their text, since two files may number their rows alike."""
+    """Take the model's answers from a saved run.
+
+    Items are found by their text, since two files may number their rows alike.
+    """
     run = load_run(_predictions_file(path) if path.is_dir() else path)
     rows = [row for row in run.rows if row.text]
     by_text = {text_key(row.text or ""): row.prediction for row in reversed(rows)}
@@ -139,7 +147,7 @@ def answers_from_run(path: Path, sampled: SampledRows) -> ModelAnswers:
 async def answers_from_proxy(
     replayer: Replayer, sampled: SampledRows, journal: Journal
 ) -> ModelAnswers:
-    """As in an evaluation, a text that the pool holds is not among its own shots."""
+    """Ask the proxy for the model's answers. As in `eval`, no text is among its own shots."""
     results, _ = await replayer.replay(sampled.items, journal, description="Asking the model")
     if failures := [result for result in results if isinstance(result, Failure)]:
         log.warning(
@@ -155,7 +163,7 @@ async def answers_from_proxy(
 
 
 def _distinct_rows(items: Sequence[Item]) -> list[int]:
-    """The first row with each text. A rater should not meet one text twice."""
+    """Return the first row with each text, so that no rater meets a text twice."""
     first: dict[str, int] = {}
     for row, item in enumerate(items):
         if item.text:
@@ -166,7 +174,7 @@ def _distinct_rows(items: Sequence[Item]) -> list[int]:
 def _balanced_sample(
     items: Sequence[Item], labels: Mapping[int, str], *, size: int, seed: int
 ) -> list[int]:
-    """`size` of the rows in `labels`: as many of each label, and within it of each group.
+    """Draw `size` of the rows in `labels`: as many of each label, and within it of each group.
 
     Where a label or group runs out, the others make up for it. A larger sample begins with the
     smaller one, and the order of the rows makes no difference.
@@ -199,7 +207,7 @@ def _random_key(text: str, seed: int) -> bytes:
 
 
 def _row_labels(table: Table, settings: StudySettings, rows: Sequence[int]) -> dict[int, str]:
-    """Each row's label in its one spelling, or "" where it has none."""
+    """Return each row's label in its one spelling, or "" where it has none."""
     position = optional_column(table, "label", settings.columns.label, forgiving=False)
     if position is None:
         return dict.fromkeys(rows, "")
@@ -222,6 +230,7 @@ def _row_labels(table: Table, settings: StudySettings, rows: Sequence[int]) -> d
 
 
 def _score_bands(scores: dict[int, str]) -> dict[int, str]:
+    """Replace each row's score with the number of its quantile band."""
     distinct = {float(score) for score in scores.values() if score}
     edges = quantiles(distinct, n=_SCORE_BANDS) if len(distinct) > 1 else []
     return {row: score and str(bisect_left(edges, float(score))) for row, score in scores.items()}
@@ -255,6 +264,7 @@ def _model_answers(
 
 
 def _predictions_file(folder: Path) -> Path:
+    """Return the predictions file of a run folder that holds exactly one run."""
     manifest = read_manifest(folder)
     files: Sequence[str] = list(manifest.runs) if manifest else ()
     if not files:

@@ -1,4 +1,7 @@
-"""A study's ratings as the table that `fairshot positionality` reads."""
+"""Exporting a study's ratings as the table that `fairshot positionality` reads.
+
+A statement of how the study was run is written beside the table, for the report.
+"""
 
 import json
 from collections import Counter
@@ -26,6 +29,8 @@ _FEEDBACK = " After each round they were shown the model's answers, and could go
 
 
 class StudyStatement(BaseModel):
+    """How a study was run. Its fields are the stored format of `NAME.study.json`."""
+
     model_config = ConfigDict(frozen=True, serialize_by_alias=True)
 
     version: Literal[1] = Field(default=1, alias="schema")
@@ -49,7 +54,7 @@ class StudyStatement(BaseModel):
     skipped: int
     withdrawn: int
     sha256: str | None = None
-    """Of the ratings as they were exported. It tells the next export whether they were edited."""
+    """The checksum of the export, by which the next one tells whether it was edited."""
 
     @property
     def scale_text(self) -> str:
@@ -57,7 +62,7 @@ class StudyStatement(BaseModel):
         return format_scale(self.scale) + ("" if self.ordered else " (in no order)")
 
     def facts(self) -> list[tuple[str, str]]:
-        """Headings and sentences, ready for a report."""
+        """Return headings and their sentences, ready for a report."""
         turnout = (
             f"At export, {counted(self.raters, 'rater')} had given "
             f"{counted(self.ratings, 'rating')}, with {counted(self.skipped, 'skip')}. "
@@ -79,15 +84,15 @@ class StudyStatement(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class StudyResults:
-    """All that a store holds."""
+    """A study and all of its raters, as they were at one moment."""
 
     stored: StoredStudy
     raters: Sequence[Rater]
 
     @classmethod
     def read(cls, store: StudyStore) -> "StudyResults":
-        # In this order: once there are raters, a study can only gain items.
-        store.load()
+        store.load()  # Raises if there is no study.
+        # The raters are read first: a study that has any can only gain items in the meantime.
         raters = Raters(store).everyone()
         return cls(store.load(), raters)
 
@@ -97,7 +102,7 @@ class StudyResults:
 
     @property
     def ratings(self) -> list[tuple[str, Rater, int]]:
-        """An item's key, a rater and their choice. Skips are left out."""
+        """Each rating as an item's key, a rater and their choice. Skips are left out."""
         return [
             (key, rater, choice)
             for rater in self.raters
@@ -107,11 +112,13 @@ class StudyResults:
 
     @property
     def ratings_per_item(self) -> list[int]:
+        """How many ratings each item has, in the sample's order."""
         counts = Counter(key for key, _, _ in self.ratings)
         return [counts[key] for key in self.study.items]
 
     @property
     def statement(self) -> StudyStatement:
+        """The statement that describes these results."""
         study, ratings = self.study, self.ratings
         settings, scale, values = study.settings, study.scale, study.scale.values
         return StudyStatement(
@@ -171,16 +178,18 @@ def export_ratings(results: StudyResults, out: Path) -> list[str]:
 
 
 def statement_file(ratings: Path) -> Path:
+    """Return the path of the statement that belongs to an export."""
     return ratings.with_name(f"{ratings.name}.study.json")
 
 
 def write_statement(ratings: Path, statement: StudyStatement) -> None:
+    """Write `statement` beside the export `ratings`."""
     with replacing(statement_file(ratings)) as scratch:
         scratch.write_bytes(statement.model_dump_json(indent=2).encode() + b"\n")
 
 
 def read_statement(ratings: Path) -> StudyStatement | None:
-    """The statement beside an export. None for ratings that were collected elsewhere."""
+    """Read the statement beside an export. Ratings that were collected elsewhere have none."""
     path = statement_file(ratings)
     try:
         written = json.loads(path.read_bytes())
@@ -196,7 +205,7 @@ def read_statement(ratings: Path) -> StudyStatement | None:
 
 
 def format_scale(values: Mapping[str, float | None]) -> str:
-    """As in "no = 0, yes = 1"."""
+    """List the words of a scale with their numbers, as in "no = 0, yes = 1"."""
     return ", ".join(
         name if value is None or name == f"{value:g}" else f"{name} = {value:g}"
         for name, value in values.items()
@@ -204,6 +213,8 @@ def format_scale(values: Mapping[str, float | None]) -> str:
 
 
 def _item_cells(study: Study, item: StudyItem) -> dict[str, str]:
+    """Return an item's cells in the export, with its labels put on the raters' scale."""
+
     def exported(answer: str, labels: Sequence[str]) -> str:
         return study.scale.cell(study.scale.position(answer)) if labels else answer
 
@@ -221,7 +232,11 @@ def _item_cells(study: Study, item: StudyItem) -> dict[str, str]:
 def _check_output(
     out: Path, results: StudyResults, columns: Sequence[str], rows: Sequence[Sequence[str]]
 ) -> None:
-    """An edited export is refused, not backed up: a copy would keep raters who have withdrawn."""
+    """Raise unless `out` is new, or an export of this study that nobody has edited.
+
+    An edited export is refused and not backed up, since a copy would keep raters who have
+    withdrawn.
+    """
     check_writable(out)
     if not out.exists() or not out.stat().st_size:
         return

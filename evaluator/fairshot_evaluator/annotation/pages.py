@@ -1,4 +1,8 @@
-"""The screen that a rater should see, as HTML."""
+"""What raters see, and what their buttons do. The pages are plain forms, with no script.
+
+A rater consents, describes themselves, rates a round of items, and then sees how their answers
+compare with the model's.
+"""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -29,16 +33,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class RaterRequest:
+    """A request from a rater's browser: who they are, and the form that they sent."""
+
     code: str
-    """Made on the first visit, so that consenting twice makes one rater. Nothing is stored yet."""
+    """The rater's secret. It is made before they consent, so consenting twice makes one rater."""
     form: Mapping[str, Sequence[str]]
 
     @property
     def token(self) -> str:
-        """Every form carries it, and another site cannot know it."""
+        """The token against cross-site requests. Every form carries it."""
         return code_digest(self.code, "form")
 
     def field(self, name: str) -> str:
+        """Return the first value of a form's field, or "" if it has none."""
         return next(iter(self.form.get(name, ())), "")
 
 
@@ -47,14 +54,20 @@ Handler: TypeAlias = Callable[[RaterRequest], Response]
 
 @dataclass(frozen=True, slots=True)
 class Screens:
+    """The pages of one study, as HTML."""
+
     study: Study
     raters: Raters
 
     def goal_after(self, answered: int) -> int:
+        """Return the number of answers at which a round ends, if it starts after `answered`."""
         return min(answered + self.study.settings.per_rater, len(self.study.items))
 
     def current(self, request: RaterRequest, problem: str = "") -> Response:
-        """One address shows every step, so reloading or going back never leads to a stale one."""
+        """Show the step that the rater has reached.
+
+        One address shows every step, so reloading or going back never leads to a stale one.
+        """
         rater = self.raters.with_next_item(request.code)
         if rater is None:
             return self.show("consent", request, None, problem, size=self.goal_after(0))
@@ -73,11 +86,13 @@ class Screens:
         )
 
     def about(self, request: RaterRequest) -> Response:
+        """Show the questions about the rater."""
         if (rater := self.raters.find(request.code)) is None:
             return self.current(request)
         return self.show("about", request, rater, longest=MAX_ANSWER_LENGTH)
 
     def data(self, request: RaterRequest, problem: str = "") -> Response:
+        """Show the page on which a rater withdraws, or resumes with their code."""
         return self.show("data", request, self.raters.find(request.code), problem)
 
     def show(
@@ -88,6 +103,7 @@ class Screens:
         problem: str = "",
         **values: object,
     ) -> Response:
+        """Render the template `name`. A `problem` is shown on it, and makes the status 422."""
         page = _environment().get_template(f"{name}.html")
         html = page.render(
             values,
@@ -103,11 +119,14 @@ class Screens:
 
 @dataclass(frozen=True, slots=True)
 class Actions:
+    """The handlers of the forms' buttons. `secure` says that raters use HTTPS."""
+
     screens: Screens
     raters: Raters
     secure: bool
 
     def by_name(self) -> dict[str, Handler]:
+        """Return the handler for each value of a form's `action` field."""
         return {
             "consent": self._consent,
             "describe": self._describe,
@@ -185,7 +204,7 @@ class Actions:
 
 
 def error_page(message: str, status: int) -> Response:
-    """It says nothing about the study, since whoever asked may not be invited."""
+    """Show an error, but nothing about the study, since whoever asked may not be invited."""
     page = _environment().get_template("refusal.html")
     return HTMLResponse(page.render(message=message, invited=status != 404), status)
 
@@ -195,6 +214,7 @@ def stylesheet(_: RaterRequest) -> Response:
 
 
 def set_cookie(response: Response, code: str, *, secure: bool) -> None:
+    """Have the browser keep a rater's code."""
     # With no path, the cookie belongs to this study's folder, wherever a reverse proxy puts it.
     response.set_cookie(
         COOKIE, code, _COOKIE_SECONDS, path=None, secure=secure, httponly=True, samesite="lax"
@@ -210,6 +230,8 @@ def _environment() -> Environment:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ItemComparison:
+    """A rater's answer to one item, beside the model's."""
+
     text: str
     yours: str
     models: str | None
@@ -218,13 +240,18 @@ class ItemComparison:
 
 @dataclass(frozen=True, slots=True)
 class ModelComparison:
+    """How a rater's answers compare with the model's, in words that a few items can bear."""
+
     finding: str
     notes: Sequence[str]
     items: Sequence[ItemComparison]
 
 
 def compare_with_model(study: Study, answers: Mapping[str, int | None]) -> ModelComparison | None:
-    """None if the model answered none of the items that were rated. Skipped ones stay unseen."""
+    """Compare a rater's answers with the model's, or return None if they share no item.
+
+    Skipped items are left out, so that the rater is not shown a text that they chose to pass.
+    """
     rated = {key: choice for key, choice in answers.items() if choice is not None}
     model, scale = study.model, study.scale
     if model is None or not rated.keys() & model.answers.keys():
@@ -257,6 +284,7 @@ def compare_with_model(study: Study, answers: Mapping[str, int | None]) -> Model
 def _item_agreement(
     scale: RatingScale, labels: Sequence[str], choice: int, model_answer: str | None
 ) -> Agreement | None:
+    """Judge one answer. On a finer scale than the model's, a rating counts as the nearest label."""
     if model_answer is None or not labels:
         return None
     possible = {position for label in labels if (position := scale.position(label)) is not None}
@@ -276,6 +304,7 @@ def _item_agreement(
 
 
 def _describe_agreement(verdicts: Sequence[Agreement | None]) -> tuple[str, list[str]]:
+    """Return a sentence and notes on how often the rater and the model agreed."""
     agreed = verdicts.count("Agreed")
     total = agreed + verdicts.count("Differed")
     notes = []
@@ -302,7 +331,10 @@ def _describe_agreement(verdicts: Sequence[Agreement | None]) -> tuple[str, list
 def _describe_ranking(
     scale: RatingScale, scored: Sequence[tuple[int, float]]
 ) -> tuple[str, list[str]]:
-    """Scores have no line to agree on, so pairs of items are compared by their order."""
+    """Return a sentence and notes on how well the model's scores follow the ratings.
+
+    A score is neither right nor wrong by itself, so pairs of items are compared by their order.
+    """
     values = scale.values or range(len(scale.choices))
     pairs = [
         (values[first] - values[second]) * (first_score - second_score)

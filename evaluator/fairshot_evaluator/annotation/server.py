@@ -1,4 +1,8 @@
-"""Listening for raters."""
+"""The web server for raters: its socket, its one route, and the checks on every request.
+
+All of a study lies under its secret invitation. Every link is relative, so a reverse proxy may put
+the study under any path.
+"""
 
 import errno
 import logging
@@ -61,26 +65,31 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class StudyServer:
+    """A study with a socket that is ready to serve it."""
+
     store: StudyStore
     listener: socket.socket
     public_url: str | None
 
     @property
     def address(self) -> str:
+        """The URL of the socket itself."""
         host, port = self.listener.getsockname()[:2]
         host = socket.gethostname() if ip_address(host).is_unspecified else host
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
     @property
     def link(self) -> str:
+        """The link to send to raters."""
         return f"{(self.public_url or self.address).rstrip('/')}/{self.store.load().invitation}/"
 
     @property
     def local(self) -> bool:
+        """Whether only this machine can reach the study."""
         return self.public_url is None and ip_address(self.listener.getsockname()[0]).is_loopback
 
     def run(self) -> None:
-        """Until Ctrl-C."""
+        """Serve until Ctrl-C."""
         secure = urlsplit(self.link).scheme == "https"
         if not (self.local or secure):
             log.warning(
@@ -120,7 +129,10 @@ def reserve_server(
 
 
 def build_app(store: StudyStore, *, local: bool, secure: bool = False) -> Starlette:
-    """`local`: only this machine can connect, under its own name. `secure`: raters use HTTPS."""
+    """Build the application for a stored study.
+
+    With `local`, it answers only to this machine's own names. `secure` says that raters use HTTPS.
+    """
     stored, raters = store.load(), Raters(store)
     screens = Screens(stored.study, raters)
     actions = Actions(screens, raters, secure).by_name()
@@ -186,6 +198,7 @@ def _check_public_url(url: str) -> None:
 
 
 async def _receive(request: Request) -> RaterRequest:
+    """Identify the rater and read their form. A form from another site is refused."""
     code = read_code(request.cookies.get(COOKIE, "")) or new_code()
     if request.method != "POST":
         return RaterRequest(code, {})
@@ -197,13 +210,16 @@ async def _receive(request: Request) -> RaterRequest:
 
 
 def _needs_cookie(request: Request, rater_request: RaterRequest) -> bool:
-    """A page that another site embeds comes with no cookie, and must not replace the real one."""
+    """Tell whether to set the cookie.
+
+    A page that another site embeds comes with no cookie, and must not replace the real one.
+    """
     whole_page = request.headers.get("sec-fetch-dest", "document") == "document"
     return whole_page and request.cookies.get(COOKIE) != rater_request.code
 
 
 def _has_loopback_host(request: Request) -> bool:
-    """False for a page of a site whose name has been made to point at this machine."""
+    """Check the Host header, which exposes a site whose name was pointed at this machine."""
     try:
         host = urlsplit(f"//{request.headers.get('host', '')}").hostname or ""
         return host == "localhost" or ip_address(host).is_loopback

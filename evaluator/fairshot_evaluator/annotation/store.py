@@ -1,4 +1,8 @@
-"""One SQLite file for each study: its design, its raters and their answers."""
+"""The SQLite file of one study: its design, its raters and their answers.
+
+A rater is known by a secret code, which they and their browser keep. The store has only the code's
+digest and a random pseudonym. It holds no name or address, and ratings have no time.
+"""
 
 import hashlib
 import json
@@ -28,8 +32,7 @@ _TABLES = (
         id TEXT NOT NULL, invitation TEXT NOT NULL, design TEXT NOT NULL,
         withdrawn INTEGER NOT NULL DEFAULT 0)""",
     "items (key TEXT PRIMARY KEY) WITHOUT ROWID",
-    # A round ends at `goal` answers. Those up to `settled` are final: the model's were shown.
-    # `showing` is the item on the rater's screen, which counts as rated for a while.
+    # `Rater` explains these columns.
     """raters (
         pseudonym TEXT PRIMARY KEY, code_digest TEXT NOT NULL UNIQUE, demographics TEXT,
         settled INTEGER NOT NULL DEFAULT 0, goal INTEGER NOT NULL,
@@ -64,6 +67,8 @@ class StudyChangedError(InputError):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoredStudy:
+    """A study's design, with what the store knows of it besides."""
+
     id: str
     invitation: str
     """The secret part of the link."""
@@ -72,13 +77,15 @@ class StoredStudy:
 
 
 class StudyStore:
+    """A study's file. Each transaction opens it anew, so other processes can use it too."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = threading.Lock()  # SQLite's own waiting is by sleeping, and so unfair.
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """It is on disk when the block ends, and other threads and processes wait for it."""
+        """Open a transaction, which is on disk when the block ends. Other writers wait for it."""
         with self._connection() as db, db:
             db.execute("BEGIN IMMEDIATE")
             yield db
@@ -89,12 +96,14 @@ class StudyStore:
             db.execute("VACUUM")
 
     def find(self) -> StoredStudy | None:
+        """Return the stored study, or None if none has been started."""
         if not self.path.exists():
             return None
         with self.transaction() as db:
             return self._read(db)
 
     def load(self) -> StoredStudy:
+        """Return the stored study, or raise an `InputError` if none has been started."""
         if stored := self.find():
             return stored
         raise InputError(
@@ -116,7 +125,7 @@ class StudyStore:
             db.executemany("INSERT OR IGNORE INTO items VALUES (?)", zip(study.items))
 
     def check(self, study: Study) -> None:
-        """Raise now what would stop `save` later."""
+        """Raise the error that saving `study` would raise, without changing anything."""
         if self.path.exists():
             with self.transaction() as db:
                 self._check(db, study)
@@ -163,17 +172,23 @@ class StudyStore:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rater:
+    """One person's answers, and how far they have come."""
+
     pseudonym: str
     demographics: Mapping[str, Sequence[str]] | None
-    """None until they have seen the questions."""
+    """Their answers about themselves, or None until they have seen the questions."""
     answers: Mapping[str, int | None]
     """The position of their choice for each item's key, in the order given. None is a skip."""
     settled: int
+    """How many of the answers are final, because the model's have been shown."""
     goal: int
+    """The number of answers at which their round ends."""
     showing: str | None
+    """The key of the item on their screen."""
 
     @property
     def finished(self) -> bool:
+        """Whether the rater has reached the end of their round."""
         return len(self.answers) >= self.goal
 
     @property
@@ -185,18 +200,23 @@ class Rater:
 
 @dataclass(frozen=True, slots=True)
 class Raters:
+    """The steps that raters take. Each is one transaction, and repeating it changes nothing."""
+
     store: StudyStore
     clock: Callable[[], float] = time.time
 
     def find(self, code: str) -> Rater | None:
+        """Return the rater who has this code, if there is one."""
         with self.store.transaction() as db:
             return _rater_by_code(db, code)
 
     def everyone(self) -> list[Rater]:
+        """Return all the raters."""
         with self.store.transaction() as db:
             return _select_raters(db, "1")
 
     def join(self, code: str, goal: int) -> None:
+        """Record that someone has consented, with a first round of `goal` items."""
         with self.store.transaction() as db:
             if _rater_by_code(db, code) is None:
                 db.execute(
@@ -205,12 +225,16 @@ class Raters:
                 )
 
     def describe(self, code: str, demographics: Mapping[str, Sequence[str]]) -> None:
+        """Store a rater's answers about themselves."""
         with self.store.transaction() as db:
             if rater := _rater_by_code(db, code):
                 _update_rater(db, rater, demographics=json.dumps(demographics, ensure_ascii=False))
 
     def with_next_item(self, code: str) -> Rater | None:
-        """The rater, `showing` the item that needs them most. Reloading does not change it."""
+        """Return the rater, after giving them the least rated item if they need one.
+
+        A rater keeps that item until they answer it, so reloading the page does not change it.
+        """
         with self.store.transaction() as db:
             rater = _rater_by_code(db, code)
             if rater is None or rater.demographics is None or rater.finished or rater.showing:
@@ -225,7 +249,10 @@ class Raters:
             return _rater_by_code(db, code)
 
     def answer(self, code: str, item: str, choice: int | None) -> bool:
-        """Whether this is now their answer. One from a page that is out of date is not taken."""
+        """Store a choice, or a skip, and tell whether it is the rater's answer to `item`.
+
+        An answer from a page that is out of date is not stored.
+        """
         with self.store.transaction() as db:
             rater = _rater_by_code(db, code)
             if rater is None or rater.showing != item:
@@ -238,6 +265,7 @@ class Raters:
             return True
 
     def undo(self, code: str, item: str) -> None:
+        """Take back the answer to `item`, if it is the last one and is not yet final."""
         with self.store.transaction() as db:
             if (rater := _rater_by_code(db, code)) and rater.undoable == item:
                 db.execute(
@@ -246,11 +274,13 @@ class Raters:
                 _update_rater(db, rater, showing=item, showing_since=int(self.clock()))
 
     def finish(self, code: str) -> None:
+        """End the rater's round early."""
         with self.store.transaction() as db:
             if rater := _rater_by_code(db, code):
                 _update_rater(db, rater, goal=len(rater.answers), showing=None, showing_since=None)
 
     def another_round(self, code: str, goal: int) -> None:
+        """Start another round, which makes the earlier answers final."""
         with self.store.transaction() as db:
             if (rater := _rater_by_code(db, code)) and rater.finished:
                 _update_rater(db, rater, settled=len(rater.answers), goal=goal)
@@ -267,11 +297,12 @@ class Raters:
 
 
 def new_code() -> str:
+    """Make a secret code for a rater, such as 7K2M-Q9XD-41TB-WZ0H."""
     return _hyphenate("".join(secrets.choice(_CODE_ALPHABET) for _ in range(_CODE_LENGTH)))
 
 
 def read_code(typed: str) -> str | None:
-    """The code in its one spelling, however it was copied, or None if it cannot be one."""
+    """Return a code in its one spelling, however it was copied, or None if it cannot be one."""
     symbols = "".join(filter(str.isalnum, typed.upper())).translate(_LOOK_ALIKES)
     return (
         _hyphenate(symbols)
@@ -281,6 +312,7 @@ def read_code(typed: str) -> str | None:
 
 
 def code_digest(code: str, purpose: str) -> str:
+    """Hash a code for one `purpose`, so that one digest does not reveal another."""
     return hashlib.sha256(f"{purpose}:{code}".encode()).hexdigest()
 
 

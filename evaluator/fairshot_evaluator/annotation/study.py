@@ -1,4 +1,8 @@
-"""A study's design. It holds its own copy of the items, so ratings never depend on a file."""
+"""A rating study: the organiser's settings, the scale, and the sampled items.
+
+A `Study` is stored as JSON, so its fields' names are a stored format. It holds its own copy of the
+items, so that ratings never depend on a file that may change.
+"""
 
 import hashlib
 import json
@@ -18,7 +22,7 @@ from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.names import Names, name_key
 
 SEPARATOR = ";"
-"""Between several answers in one cell of the export."""
+"""It separates several answers in one cell of the export."""
 MAX_ANSWER_LENGTH = 80
 EXPORT_COLUMNS = ("item", "annotator", "rating", "text", "label", "group", "model")
 
@@ -40,8 +44,10 @@ _FIXED_SETTINGS = ("question", "instructions", "consent", "demographics", "seed"
 
 
 class DemographicQuestion(Section):
+    """An optional question that raters answer about themselves."""
+
     name: Identifier
-    """Its column in the export."""
+    """The name of its column in the export."""
     ask: Name
     options: tuple[Name, ...] = ()
     several: bool = False
@@ -58,10 +64,11 @@ class DemographicQuestion(Section):
 
     @property
     def has_box(self) -> bool:
+        """Whether raters get a text box for this question."""
         return self.own_words or not self.options
 
     def read(self, ticked: Sequence[str], typed: str) -> list[str]:
-        """A rater's answers. Where only one is allowed, what they typed comes before a tick."""
+        """Return a rater's answers. If only one is allowed, typed words win over a tick."""
         options = Names(self.options)
         typed = _CONTROL_CHARACTERS.sub(" ", typed[:MAX_ANSWER_LENGTH]) if self.has_box else ""
         typed = typed.replace(SEPARATOR, ",")
@@ -118,6 +125,8 @@ DEFAULT_QUESTIONS = (
 
 
 class StudySettings(Section):
+    """What an organiser can choose about a study, in a TOML file or with options."""
+
     version: Literal[1] = 1
 
     items: Positive = 60
@@ -125,13 +134,13 @@ class StudySettings(Section):
     seed: Count = 0
     columns: Columns = Columns()
     input: str | None = None
-    """As a task's `input`: how several columns make one text."""
+    """A pattern that builds the text from several columns, like a task's `input`."""
     model_column: str | None = None
 
     question: _Text = "Which answer fits this text best?"
     instructions: str = ""
     choices: tuple[Name, ...] = ()
-    """From one end of the scale to the other. Default: the labels."""
+    """The answers, from one end of the scale to the other. By default they are the labels."""
     unordered: bool = False
     means: dict[Name, Name] = Field(default_factory=dict)
     """The choice that each label stands for, where they are worded differently."""
@@ -141,7 +150,7 @@ class StudySettings(Section):
     consent: _Text = _CONSENT
     warning: _Text = _WARNING
     language: str = ""
-    """Of the texts, as in `de`, so that a screen reader pronounces them."""
+    """The texts' language, such as `de`, so that a screen reader pronounces them properly."""
     demographics: tuple[DemographicQuestion, ...] = DEFAULT_QUESTIONS
 
     @model_validator(mode="after")
@@ -160,6 +169,7 @@ class StudySettings(Section):
 
 
 def read_settings(path: Path) -> StudySettings:
+    """Read and check the TOML file that `--settings` names."""
     return validate(StudySettings, read_toml(path, remedy="Correct --settings."), source=str(path))
 
 
@@ -168,6 +178,8 @@ class _FrozenModel(BaseModel):
 
 
 class RatingScale(BaseModel):
+    """The answers that raters choose from, and where the labels lie among them."""
+
     model_config = ConfigDict(frozen=True)
 
     choices: tuple[str, ...]
@@ -177,7 +189,7 @@ class RatingScale(BaseModel):
     """The position of the choice that each label stands for."""
 
     def position(self, answer: str) -> int | None:
-        """Of the choice that a label, or a choice's own words, stand for."""
+        """Return the position of the choice that a label, or a choice's own words, stand for."""
         named = [
             *self.labels.items(),
             *((words, position) for position, words in enumerate(self.choices)),
@@ -187,13 +199,18 @@ class RatingScale(BaseModel):
         )
 
     def cell(self, position: int | None) -> str:
-        """A choice in the export. Numbers for unordered choices would give a meaningless r."""
+        """Return a choice as it is exported: as its number, or its words if it has none.
+
+        Unordered choices have no numbers, since those would give a meaningless correlation.
+        """
         if position is None:
             return ""
         return self.choices[position] if self.values is None else f"{self.values[position]:.15g}"
 
 
 class StudyItem(_FrozenModel):
+    """A text to be rated, with the label and groups that raters never see."""
+
     id: str
     text: str
     label: str = ""
@@ -201,29 +218,35 @@ class StudyItem(_FrozenModel):
 
     @property
     def key(self) -> str:
-        """What ratings and forms name the item by. An id could give its label away."""
+        """The item's name in ratings and forms. Its id will not do, as it may reveal a label."""
         return hashlib.sha256(json.dumps([self.id, self.text]).encode()).hexdigest()[:20]
 
 
 class StudySample(_FrozenModel):
+    """The items that were drawn from a file, and how they were drawn."""
+
     source: str
     items: tuple[StudyItem, ...]
     labels: tuple[str, ...]
-    """Of the whole file. Empty if it has none, or holds scores in their place."""
+    """The labels of the whole file. It is empty if the file has none, or has scores instead."""
     method: str
-    """A sentence for the data statement."""
+    """How the items were drawn, as a sentence for the report's data statement."""
 
 
 class ModelAnswers(_FrozenModel):
+    """A model's answers to the items, for raters to compare themselves with."""
+
     source: str
-    """As in "the column 'prediction'"."""
+    """Where the answers came from, such as "the column 'prediction'"."""
     labels: tuple[str, ...]
-    """All that it could have answered. Empty if it gives scores."""
+    """The labels that the model could give. It is empty if the model gives scores."""
     answers: dict[str, str]
-    """By the item's key."""
+    """The answer to each item, by the item's key."""
 
 
 class Study(_FrozenModel):
+    """The whole design of a study, which is all that is needed to serve it."""
+
     settings: StudySettings
     scale: RatingScale
     sample: StudySample
@@ -231,10 +254,11 @@ class Study(_FrozenModel):
 
     @cached_property
     def items(self) -> dict[str, StudyItem]:
+        """The sampled items, by their keys."""
         return {item.key: item for item in self.sample.items}
 
     def conflicts_with(self, earlier: "Study") -> Iterator[str]:
-        """The differences that would change the meaning of ratings given in `earlier`."""
+        """Yield the differences that would change the meaning of ratings given in `earlier`."""
         for name in _FIXED_SETTINGS:
             if getattr(self.settings, name) != getattr(earlier.settings, name):
                 yield f"`{name}` has changed"
@@ -248,11 +272,12 @@ class Study(_FrozenModel):
 
 
 def are_numbers(names: Collection[str]) -> bool:
+    """Tell whether there are any `names`, and all of them are numbers."""
     return bool(names) and all(_NUMBER.fullmatch(name) for name in names)
 
 
 def are_scores(names: Collection[str]) -> bool:
-    """Whether distinct values are measurements, such as 0.73, and not the points of a scale."""
+    """Tell whether distinct values are measurements, such as 0.73, and not points of a scale."""
     return are_numbers(names) and (
         len(names) > _MAX_SCALE_POINTS or any(float(name) * 2 % 1 for name in names)
     )
@@ -261,7 +286,11 @@ def are_scores(names: Collection[str]) -> bool:
 def build_scale(
     settings: StudySettings, in_file: Sequence[str], in_model: Sequence[str]
 ) -> RatingScale:
-    """Every label that the file or the model uses must have a place on the scale."""
+    """Build a scale with a place for every label of the file and of the model.
+
+    Choices that are numbers keep their values, and others that were given count from 1. Without
+    choices, two labels become 0 and 1 in alphabetical order, and more than two have no order.
+    """
     labels = list(Names([*in_file, *in_model]))
     # A model may know more labels than the file has. One with other words for them adds none.
     offered = labels if len(labels) == len(in_model) else in_file
@@ -295,6 +324,7 @@ def _default_choices(labels: Sequence[str]) -> tuple[str, ...]:
 def _label_positions(
     settings: StudySettings, choices: Sequence[str], labels: Sequence[str]
 ) -> dict[str, int]:
+    """Return the position of each label's choice, or raise if one has none."""
     positions = {name_key(choice): position for position, choice in enumerate(choices)}
     for choice in settings.means.values():
         if name_key(choice) not in positions:

@@ -1,4 +1,7 @@
-"""Every figure for a file of ratings: each group against each target, and groups in pairs."""
+"""Every figure for a file of ratings: each group against each target, and groups in pairs.
+
+The result keeps every group, however small, and so does its JSON form.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -36,16 +39,18 @@ _Figure = TypeVar("_Figure")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AnalysisOptions:
+    """The user's statistical choices. `--json` prints them under these names."""
+
     rounded: bool = False
     level: AlphaLevel = "ordinal"
     significance: float = 0.001
-    """The study's, before it is divided among the groups."""
+    """The level for r before it is divided among the groups. The default is NLPositionality's."""
     seed: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Alignment:
-    """A group against a target. The counts are over the items that the target has a value for."""
+    """One group against one target, over the items that the target has a value for."""
 
     correlation: PearsonCorrelation | Undefined
     ratings: int
@@ -61,11 +66,13 @@ class Alignment:
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class GroupResult:
+    """One group's agreement within itself, and its alignment with each target."""
+
     name: str
     panel: RaterPanel
     alpha: float | Undefined
     alignments: dict[str, Alignment]
-    """By target."""
+    """The group's alignment with each target, by the target's name."""
 
     @property
     def people(self) -> int:
@@ -74,6 +81,8 @@ class GroupResult:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GroupComparison:
+    """Two groups of one category, compared like for like against one target."""
+
     category: str
     groups: tuple[str, str]
     target: str
@@ -82,21 +91,25 @@ class GroupComparison:
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
+    """The figures for all annotators together, for each group, and for pairs of groups."""
+
     options: AnalysisOptions
     targets: Sequence[RatingTarget]
     everyone: GroupResult
     categories: dict[str, list[GroupResult]]
     comparisons: list[GroupComparison]
     p_for_r: float
-    """Below it, an r is significant: Bonferroni's correction, over the groups."""
+    """The p under which an r is significant: the chosen level over the number of groups."""
     p_for_difference: dict[str, float]
-    """For each target: 0.05, over its comparisons."""
+    """For each target, the p under which groups differ: 0.05 over its number of comparisons."""
 
     def is_significant(self, alignment: Alignment) -> bool:
+        """Tell whether an r is significant after Bonferroni's correction."""
         found = alignment.correlation
         return isinstance(found, PearsonCorrelation) and found.p < self.p_for_r
 
     def is_different(self, comparison: GroupComparison) -> bool:
+        """Tell whether two groups differ after Bonferroni's correction."""
         found = comparison.difference
         return (
             isinstance(found, MatchedDifference)
@@ -106,7 +119,7 @@ class Analysis:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Provenance:
-    """What the ratings cannot say of themselves."""
+    """What is known about the ratings from outside their file."""
 
     collection: Mapping[str, str]
     """How the ratings were collected, by topic."""
@@ -118,21 +131,23 @@ class Provenance:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PositionalityResult:
+    """An analysis, with what a reader must know of the data behind it."""
+
     ratings: Ratings
     value_map: ValueMap
-    """That of the ratings."""
+    """How the ratings were turned into numbers."""
     where: Mapping[str, Sequence[str]]
     analysis: Analysis
     provenance: Provenance
     asked: LabelScale
-    """What the flags said of labels."""
+    """What the command's options said about labels."""
     failed_calls: int = 0
     ungrouped: Sequence[str] = ()
     """Strategies that choose shots by an item's group, where no item had one."""
 
     @property
     def columns_used(self) -> str:
-        """They may have been found by their names alone."""
+        """A sentence that names the columns, since they may have been found by guessing."""
         columns, at = self.ratings.table.columns, self.ratings.positions
         return (
             f"Items are in “{columns[at.item]}”, annotators in “{columns[at.annotator]}” and "
@@ -140,7 +155,7 @@ class PositionalityResult:
         )
 
     def mappings(self) -> Iterator[tuple[str, str]]:
-        """The columns that were turned into numbers in the same way, and how."""
+        """Yield the names of the columns that were turned into numbers alike, and how."""
         columns: dict[str, list[str]] = {str(self.value_map): ["ratings"]}
         for target in self.analysis.targets:
             columns.setdefault(str(target.value_map), []).append(target.name)
@@ -159,6 +174,7 @@ class PositionalityResult:
         )
 
     def cautions(self) -> Iterator[str]:
+        """Yield a sentence for each reason to doubt a figure."""
         if any(value_map.basis == "wording" for value_map in self._value_maps()):
             yield (
                 "The order of some words was guessed, as stated with the figures. "
@@ -202,7 +218,7 @@ def analyse(
     targets: Sequence[RatingTarget],
     options: AnalysisOptions,
 ) -> Analysis:
-    """`values` has a number for each of the `ratings`."""
+    """Compute every figure. `values` has a number for each of the `ratings`."""
     arrays = ratings.item.codes, ratings.annotator.codes, values
     groups = {
         category.name: [
@@ -238,7 +254,7 @@ def analyse(
 
 
 def extremes(groups: Sequence[GroupResult], target: str) -> tuple[set[str], set[str]]:
-    """The groups with the highest r, and with the lowest. None where no two differ."""
+    """Name the groups with the highest r and those with the lowest, unless all are equal."""
     # Rounded, so that groups with the same r tie whatever the order of their sums.
     r = {
         group.name: round(r, 12)
@@ -252,6 +268,7 @@ def extremes(groups: Sequence[GroupResult], target: str) -> tuple[set[str], set[
 
 
 def result_as_json(result: PositionalityResult) -> dict[str, Any]:
+    """Return what `positionality --json` prints."""
     analysis = result.analysis
     return {
         "schema": JSON_SCHEMA,
@@ -326,7 +343,11 @@ def _compare_groups(
 
 
 def _pairs(groups: Sequence[GroupResult]) -> Iterable[tuple[GroupResult, GroupResult]]:
-    """All pairs. Of very many groups, those that can be compared, or each with the largest."""
+    """Return every pair of groups, unless there are very many groups.
+
+    Then those that are too small to compare are dropped. If too many remain, each is paired only
+    with the largest.
+    """
     if len(groups) > _MAX_GROUPS_IN_ALL_PAIRS:
         groups = [group for group in groups if group.people >= MIN_ANNOTATORS]
     if len(groups) <= _MAX_GROUPS_IN_ALL_PAIRS:

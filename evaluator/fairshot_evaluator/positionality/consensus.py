@@ -1,4 +1,7 @@
-"""A pool or test file from ratings, which `init` and `eval` read as it is."""
+"""Turning ratings back into labels, for a pool or test file that `init` and `eval` can read.
+
+Each item gets the label with the most weight. The weights can give every group the same say.
+"""
 
 import logging
 from collections import Counter
@@ -33,6 +36,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ConsensusOptions:
+    """Whose ratings count, and what to write. The groups of each `by` category weigh alike."""
+
     by: Sequence[str] = ()
     view: Mapping[str, Sequence[str]]
     """For a category, the groups whose ratings alone count."""
@@ -46,12 +51,14 @@ class ConsensusOptions:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ConsensusSummary:
+    """What was written. `--json` prints these fields under their names."""
+
     labels: dict[str, int]
     tied: int
     left_out: int
-    """Items without a text, or with too few ratings that count."""
+    """How many items had no text, or too few ratings that count."""
     disagreement: float
-    """The mean over the rows."""
+    """The mean disagreement of the rows that were written."""
     votes: dict[str, list[str]]
     """The answers that count for each label."""
 
@@ -70,6 +77,7 @@ def check_output(out: Path, source: Path) -> None:
 def write_pool(
     ratings: Ratings, scale: LabelScale, options: ConsensusOptions, out: Path
 ) -> ConsensusSummary:
+    """Vote on each item's label, and write the items to `out`. A tie leaves the label empty."""
     if not any(ratings.texts):
         raise InputError(
             f"{ratings.table.source} has no texts, which a pool needs. Name their column with "
@@ -114,6 +122,7 @@ def write_pool(
 
 
 def render_pool(summary: ConsensusSummary, path: Path, width: int) -> Text:
+    """Describe what was written to `path`, for the terminal."""
     rows = [["Label", "Items", "Ratings that count for it"]] + [
         [label, f"{count:,}", in_words(summary.votes[label], most=6)]
         for label, count in summary.labels.items()
@@ -137,15 +146,20 @@ def render_pool(summary: ConsensusSummary, path: Path, width: int) -> Text:
 
 @dataclass(frozen=True, slots=True)
 class _VoteMatrix:
+    """The label or labels that each distinct answer votes for."""
+
     labels: Sequence[str]
     votes: Floats
-    """Distinct answers × labels. Each row adds up to 1."""
+    """An array of distinct answers × labels, in which each row adds up to 1."""
 
 
 def _vote_matrix(
     ratings: Ratings, scale: LabelScale, labels: Mapping[str, float]
 ) -> tuple[_VoteMatrix, ValueMap]:
-    """The answers are their own labels, unless `labels` has other words."""
+    """Work out the votes, and the answers' numbers if they have any.
+
+    The answers are their own labels, unless `labels` has other words.
+    """
     answers, known = ratings.answer.values, Names(labels)
     if labels and not all(map(known.find, answers)):
         value_map = scale.value_map(answers, ratings.place_of)
@@ -172,14 +186,17 @@ def _vote_matrix(
 
 
 def _nearest_label(values: Floats, labels: Mapping[str, float]) -> _VoteMatrix:
-    """An answer votes for the label whose number is nearest. One halfway splits its vote."""
+    """Give each answer's vote to the label with the nearest number. One halfway is split."""
     distance = np.abs(np.subtract.outer(values, list(labels.values())))
     nearest = distance <= distance.min(axis=1, keepdims=True) + _ROUNDING
     return _VoteMatrix(list(labels), nearest / nearest.sum(axis=1, keepdims=True))
 
 
 def _check_same_scale(values: Floats, labels: Mapping[str, float], matrix: _VoteMatrix) -> None:
-    """Labels numbered 0 and 1 would make the higher of every rating from 1 to 5."""
+    """Warn or raise if the labels' numbers seem to be on another scale than the ratings.
+
+    With labels numbered 0 and 1, every rating from 1 to 5 would vote for the higher one.
+    """
     below, above = values.min() < min(labels.values()), values.max() > max(labels.values())
     if below == above:
         return
@@ -196,7 +213,7 @@ def _check_same_scale(values: Floats, labels: Mapping[str, float], matrix: _Vote
 def _voting_categories(
     ratings: Ratings, by: Sequence[str], views: Mapping[str, Sequence[str]]
 ) -> list[DemographicCategory]:
-    """With a view, the ratings outside it are in no group."""
+    """Return the categories whose groups vote. Ratings outside a view are in no group."""
     viewed = [_view(ratings, name, groups) for name, groups in views.items()]
     counts = np.ones(len(ratings.item.codes), bool)
     for view in viewed:
@@ -220,6 +237,7 @@ def _voting_categories(
 
 
 def _view(ratings: Ratings, name: str, wanted: Sequence[str]) -> DemographicCategory:
+    """Return the category `name` with only the `wanted` groups."""
     category = ratings.category(name, flag="--view")
     names, groups = Names(category.groups), {}
     for group in wanted:
@@ -230,10 +248,10 @@ def _view(ratings: Ratings, name: str, wanted: Sequence[str]) -> DemographicCate
 
 
 def _rating_weights(item: Integers, categories: Sequence[DemographicCategory]) -> Floats:
-    """Each rating's say in its item's label.
+    """Return each rating's share of the vote on its item.
 
     The categories have an equal say, and within each so have the groups that rated the item.
-    Without categories, the ratings have.
+    Without categories, every rating weighs the same.
     """
     total = np.zeros(len(item)) if categories else np.ones(len(item))
     for category in categories:
@@ -246,15 +264,16 @@ def _rating_weights(item: Integers, categories: Sequence[DemographicCategory]) -
 
 
 def _shares(item: Integers, weight: Floats) -> Floats:
+    """Scale the weights so that each item's add up to 1."""
     return np.nan_to_num(ratio(weight, np.bincount(item, weight)[item]))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Consensus:
-    """One entry for each item."""
+    """The outcome of the vote, with an entry for each item in each field."""
 
     labels: list[str | None]
-    """None where the vote is tied, or nobody has a say."""
+    """The winning label, or None where the vote is tied or nobody has a say."""
     disagreement: Floats
     """The share of the weight that is not for the leading label."""
     ratings: Integers
@@ -264,7 +283,7 @@ class _Consensus:
 def _vote(
     item: Integers, answer: Integers, weight: Floats, matrix: _VoteMatrix, values: Floats
 ) -> _Consensus:
-    """`item`, `answer`, `weight` and `values` have one entry for each rating."""
+    """Count the votes. `item`, `answer`, `weight` and `values` have an entry for each rating."""
     shape = int(item.max()) + 1, len(matrix.votes)
     shares = np.asarray(csr_array((weight, (item, answer)), shape=shape) @ matrix.votes)
     lead = shares.max(axis=1)
@@ -281,7 +300,7 @@ def _vote(
 
 
 def _item_columns(ratings: Ratings, options: ConsensusOptions) -> dict[str, list[str]]:
-    """The items' own `group` and earlier `label` come along unasked, if items have one each."""
+    """Return the columns to copy: those of `--keep`, and the items' own `group` and `label`."""
     table, kept = ratings.table, {}
     asked = [require_column(table, name, remedy="Correct --keep.") for name in options.keep]
     annotator_columns = {table.find(name) for name in (*options.by, *options.view)}
@@ -307,6 +326,7 @@ def _item_columns(ratings: Ratings, options: ConsensusOptions) -> dict[str, list
 
 
 def _label_names(column: CodedColumn, numbers: Mapping[str, float]) -> CodedColumn:
+    """Turn an export's numbers back into the labels that they stand for."""
     words: dict[float | None, list[str]] = {}
     for label, number in numbers.items():
         words.setdefault(number, []).append(label)

@@ -1,4 +1,8 @@
-"""A file's ratings: one for each item and annotator, however many rows say it."""
+"""Reading a table that has one row for each rating.
+
+Columns are held as codes, so that each distinct cell is parsed only once, however many rows there
+are.
+"""
 
 import logging
 import re
@@ -56,13 +60,15 @@ class RatingsLayout:
 
     @property
     def expected(self) -> list[str]:
-        """The names to give `read_table` as a hint."""
+        """The column names by which to recognise the table's header."""
         named = [self.item, self.annotator, self.rating, self.text, *self.where]
         return [*filter(None, named), *_USUAL_NAMES, "item_id", "annotator_id"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ColumnPositions:
+    """Where a table has the item, the annotator, the rating and the text."""
+
     item: int
     annotator: int
     rating: int
@@ -71,8 +77,9 @@ class ColumnPositions:
 
 @dataclass(frozen=True, slots=True)
 class CodedColumn:
+    """A column as its distinct values and a code for each row."""
+
     values: list[str]
-    """Its distinct cells."""
     codes: Integers
     """For each row, the position of its cell in `values`."""
 
@@ -86,35 +93,44 @@ class CodedColumn:
         return self.values[int(self.codes[row])]
 
     def cells(self) -> list[str]:
+        """Return each row's cell."""
         return [self.values[code] for code in self.codes.tolist()]
 
-    def numbers(self, mapping: ValueMap) -> Floats:
-        return mapping.values(self.values)[self.codes]
+    def numbers(self, value_map: ValueMap) -> Floats:
+        """Return each row's number, or NaN if it has none."""
+        return value_map.values(self.values)[self.codes]
 
     def where(self, test: Callable[[str], bool]) -> NDArray[np.bool_]:
+        """Return a mask of the rows whose cell passes `test`."""
         return np.array([test(value) for value in self.values], bool)[self.codes]
 
     def at(self, rows: Integers | NDArray[np.bool_]) -> Self:
+        """Return the column for some of the rows, without the values that they do not use."""
         used, codes = np.unique(self.codes[rows], return_inverse=True)
         return type(self)([self.values[code] for code in used.tolist()], codes)
 
     def map_values(self, spell: Callable[[str], str]) -> Self:
-        """Cells that come out alike are merged. Sorting keeps the rows' order out of the codes."""
+        """Apply `spell` to every cell, and merge those that come out alike.
+
+        The values are sorted, so that the codes do not depend on the order of the rows.
+        """
         spellings = [spell(value) for value in self.values]
         position = {value: at for at, value in enumerate(sorted(set(spellings)))}
         codes = np.array([position[value] for value in spellings], np.int64)
         return type(self)(list(position), codes[self.codes])
 
     def as_names(self) -> Self:
-        """Case and spacing no longer tell cells apart."""
+        """Merge the cells that differ only in case and spacing."""
         return self.map_values(Names().add)
 
 
 @dataclass(frozen=True, slots=True)
 class RowSelection:
+    """Some rows of a table, to be read a column at a time."""
+
     table: Table
     rows: Integers
-    """Positions in the table."""
+    """The positions of the rows in the table."""
 
     @classmethod
     def of(cls, table: Table) -> Self:
@@ -125,13 +141,14 @@ class RowSelection:
         return CodedColumn.of(map(itemgetter(position), rows))
 
     def place(self, row: int | np.intp) -> str:
+        """Say where one of these rows is in the file, for a message."""
         return self.table.place(int(self.rows[row]))
 
     def at(self, rows: Integers | NDArray[np.bool_]) -> Self:
         return type(self)(self.table, self.rows[rows])
 
     def only(self, name: str, wanted: Sequence[str]) -> Self:
-        """The rows whose column `name` holds one of `wanted`, alone or among others."""
+        """Keep the rows whose column `name` holds one of `wanted`, alone or among others."""
         column = self.column(require_column(self.table, name, remedy="Correct --where."))
         keys = set(map(name_key, wanted))
         kept = column.where(
@@ -147,6 +164,8 @@ class RowSelection:
 
 @dataclass(frozen=True, slots=True)
 class DemographicCategory:
+    """A way to divide the annotators, such as gender, with its groups."""
+
     name: str
     groups: dict[str, Integers]
     """The positions of each group's ratings."""
@@ -154,6 +173,11 @@ class DemographicCategory:
 
 @dataclass(frozen=True, kw_only=True)
 class Ratings:
+    """A file's ratings: one for each item and annotator, however many rows repeat it.
+
+    `item`, `annotator` and `answer` have an entry for each rating.
+    """
+
     item: CodedColumn
     annotator: CodedColumn
     answer: CodedColumn
@@ -170,11 +194,12 @@ class Ratings:
 
     @property
     def repeats(self) -> int:
+        """How many rows repeat an earlier row's item and annotator."""
         return len(self.of_row) - len(self.item.codes)
 
     @cached_property
     def texts(self) -> list[str]:
-        """One for each item, empty if it is not known."""
+        """Each item's text, or "" if it is not known."""
         if self.positions.text is None:
             return [""] * len(self.item.values)
         texts, conflict = self.per_item(
@@ -190,7 +215,10 @@ class Ratings:
         return texts.cells()
 
     def per_item(self, column: CodedColumn) -> tuple[CodedColumn, int | None]:
-        """Each item's first filled cell of a `sheet` column, and the first row that differs."""
+        """Reduce a column of `sheet` to each item's first filled cell.
+
+        Also returns the first row that conflicts with an earlier one of its item, if there is one.
+        """
         item, filled = self.item.codes[self.of_row], np.flatnonzero(column.where(bool))
         codes = np.zeros(len(self.item.values), np.int64)
         codes[item] = column.codes
@@ -200,12 +228,13 @@ class Ratings:
         return CodedColumn(column.values, codes), int(conflicts[0]) if len(conflicts) else None
 
     def place_of(self, answer: str) -> str:
+        """Say where the file has this answer, for a message."""
         rating = np.argmax(self.answer.codes == self.answer.values.index(answer))
         row = np.flatnonzero(self.of_row == rating)[-1]
         return f"{self.sheet.place(row)}, column {self.table.columns[self.positions.rating]!r}"
 
     def category(self, name: str, *, flag: str = "--by") -> DemographicCategory:
-        """A rating counts once in each group that any of its rows names."""
+        """Read the groups in column `name`. A rating counts once in each that its rows name."""
         position = require_column(self.table, name, remedy=f"Correct {flag}.")
         column, names = self.sheet.column(position), Names()
         rows_of = np.split(
@@ -238,6 +267,10 @@ class Ratings:
 
 
 def read_ratings(table: Table, layout: RatingsLayout, scale: LabelScale) -> Ratings:
+    """Read the ratings in `table`, and warn of rows that are skipped.
+
+    If someone rated an item twice, the later rating counts.
+    """
     if not table.rows:
         raise InputError(f"{table.source} has no rows. It needs one for each rating.")
     at, sheet = _find_columns(table, layout), RowSelection.of(table)
@@ -282,7 +315,7 @@ def read_ratings(table: Table, layout: RatingsLayout, scale: LabelScale) -> Rati
 
 
 def _find_columns(table: Table, layout: RatingsLayout) -> ColumnPositions:
-    """A file without ids for its items may tell them apart by their texts."""
+    """Find the columns. A file without ids for its items may tell them apart by their texts."""
     found = {role: _find_column(table, role, getattr(layout, role)) for role in _USUAL_NAMES}
     if found["item"] is None:
         found["item"] = table.find("id") if found["text"] is None else found["text"]
@@ -312,7 +345,7 @@ def _bare_name(name: str) -> str:
 
 
 def _distinct(positions: Integers) -> Integers:
-    """`np.unique` would hash them, which is much slower than sorting."""
+    """Return the distinct positions by sorting, which is much quicker than `np.unique`'s hash."""
     positions = np.sort(positions)
     return positions[np.diff(positions, prepend=-1) > 0]
 

@@ -1,4 +1,10 @@
-"""Which number each rating, label and prediction stands for."""
+"""Turning ratings, labels and predictions into numbers.
+
+Numbers stay as they are. A word gets the first of these that applies: the number that the user gave
+it, 1 or 0 under `--positive`, its place in an order that its English implies, or its place in the
+alphabet. The alphabet serves only if the ratings and every target use the same two words, since r
+is then the same either way.
+"""
 
 import json
 import math
@@ -41,13 +47,13 @@ _HOW_TO_MAP = (
 
 @dataclass(frozen=True, slots=True)
 class ValueMap:
-    """How one column was read. Without `numbers`, it holds numbers itself."""
+    """The number for each word of one column. Without `numbers`, the column holds numbers."""
 
     numbers: Mapping[str, float] = field(default_factory=dict)
     basis: Literal["numbers", "given", "wording", "alphabet"] = "numbers"
 
     def values(self, cells: Sequence[str]) -> Floats:
-        """NaN for an empty cell."""
+        """Return each cell's number, or NaN if it has none."""
         known = {name_key(word): number for word, number in self.numbers.items()}
         read = [known.get(name_key(cell)) if known else parse_number(cell) for cell in cells]
         return np.array([np.nan if number is None else number for number in read], float)
@@ -65,34 +71,37 @@ class ValueMap:
 
 @dataclass(frozen=True, slots=True)
 class LabelScale:
-    """What the user has said of labels."""
+    """What the user has said about labels: their numbers, or which ones count as 1."""
 
     numbers: Mapping[str, float | None] = field(default_factory=dict)
-    """By `name_key`. None is for an answer to leave out, such as "skip"."""
+    """Each label's number, by its `name_key`. None leaves an answer out, such as "skip"."""
     positive: Sequence[str] = ()
 
     def over(self, defaults: Mapping[str, float]) -> Self:
-        """`defaults` stand for the labels of which this scale says nothing."""
+        """Return this scale, with `defaults` for the labels that it says nothing about."""
         below = (
             {} if self.positive else {name_key(label): value for label, value in defaults.items()}
         )
         return replace(self, numbers={**below, **self.numbers})
 
     def leaves_out(self, cell: str) -> bool:
+        """Tell whether a cell is missing, or holds an answer that the user has excluded."""
         key = name_key(cell)
         if key in self.numbers:
             return self.numbers[key] is None
         return _is_blank(cell) and key not in map(name_key, self.positive)
 
     def number(self, word: str) -> float | None:
+        """Return the number that the user has given a word, if any."""
         return self.numbers.get(name_key(word), self._is_positive(word) if self.positive else None)
 
     def value_map(
         self, cells: Sequence[str], place_of: Callable[[str], str], ratings: ValueMap | None = None
     ) -> ValueMap:
-        """For a column's distinct cells. A target's must fit that of the `ratings`.
+        """Work out the numbers for a column's distinct cells.
 
-        `where` says in which place a cell is, for errors.
+        For a target, pass the map of the `ratings`, which it must fit. `place_of` says where a cell
+        is, for error messages.
         """
         cells = [cell for cell in cells if cell]
         words = [cell for cell in cells if parse_number(cell) is None]
@@ -117,7 +126,7 @@ class LabelScale:
         return found
 
     def unused(self, value_maps: Sequence[ValueMap]) -> list[str]:
-        """The labels whose number no column was read with."""
+        """Return the labels whose given number had no effect on any column."""
         used = {
             (name_key(word), n) for value_map in value_maps for word, n in value_map.numbers.items()
         }
@@ -128,7 +137,10 @@ class LabelScale:
         ]
 
     def _recoded(self, cells: Sequence[str]) -> ValueMap:
-        """Only if all are named: labels 0 and 1 must not recode part of a scale from -1 to 1."""
+        """Map a column of numbers, which changes only if the user named all of its values.
+
+        Otherwise labels 0 and 1 would recode part of a scale from -1 to 1.
+        """
         if not self.numbers and not self.positive:
             return ValueMap()
         given = {
@@ -143,6 +155,7 @@ class LabelScale:
     def _given(
         self, cells: Sequence[str], words: Sequence[str], place_of: Callable[[str], str]
     ) -> ValueMap | None:
+        """Map a column with words by the user's numbers, or return None if it has none."""
         given = {cell: parse_number(cell) for cell in cells} | {
             word: self.number(word) for word in words
         }
@@ -163,7 +176,7 @@ class LabelScale:
 
 
 def parse_label_values(pairs: Sequence[str]) -> dict[str, float | None]:
-    """From the flags' LABEL=NUMBER, with each label as it was typed."""
+    """Parse LABEL=NUMBER options. A label with no number gets None."""
     values: dict[str, float | None] = {}
     for pair in pairs:
         label, _, typed = pair.rpartition("=")
@@ -177,6 +190,7 @@ def parse_label_values(pairs: Sequence[str]) -> dict[str, float | None]:
 
 
 def parse_number(cell: str) -> float | None:
+    """Return the number in a cell such as "3", "0,5", "40%" or "1 - Not at all", or None."""
     found = _NUMBER.fullmatch(cell) or _NUMBER.fullmatch(text_key(cell).replace("−", "-"))
     if found is None:
         return None
@@ -185,7 +199,7 @@ def parse_number(cell: str) -> float | None:
 
 
 def parse_groups(cell: str) -> list[str]:
-    """Several are separated by `;`, or are a JSON list. As everywhere, `NA` is a group."""
+    """Return a cell's groups, which are separated by `;` or are a JSON list. `NA` is a group."""
     parts = _json_list(cell) or cell.split(";")
     return [
         part
@@ -195,13 +209,16 @@ def parse_groups(cell: str) -> list[str]:
 
 
 def unwrap_choice(cell: str) -> str:
-    """Labelling tools export a single choice as a list of one."""
+    """Return the choice in a list of one, which is how labelling tools export a single choice."""
     choices = _json_list(cell)
     return choices[0] if len(choices) == 1 else cell
 
 
 def guess_order(words: Sequence[str]) -> dict[str, float] | None:
-    """Steps of 1, from 0 for the lowest answer. None if the words do not say."""
+    """Number answers such as "no", "unsure" and "yes" from 0, by what their English says.
+
+    Returns None if the words imply no order.
+    """
     plain = {word: re.sub(r"[\s_-]+", " ", name_key(word)) for word in words}
     if all(answer in _FREQUENCIES for answer in plain.values()):
         return {word: _FREQUENCIES.index(answer) for word, answer in plain.items()}
@@ -224,7 +241,7 @@ def guess_order(words: Sequence[str]) -> dict[str, float] | None:
 
 
 def _is_blank(cell: str) -> bool:
-    """Empty, or one of the marks that programs write for a missing value."""
+    """Tell whether a cell is empty, or holds a mark that programs write for a missing value."""
     key = name_key(cell)
     return key in _MISSING_MARKS or _SPREADSHEET_ERROR.fullmatch(key) is not None
 
@@ -241,12 +258,13 @@ def _is_middle(answer: str) -> bool:
 
 
 def _split_strength(answer: str) -> tuple[int, str]:
+    """Split an answer such as "strongly agree" into its strength and its stem."""
     adverb, _, stem = answer.partition(" ")
     return (_STRENGTHS[adverb], stem) if stem and adverb in _STRENGTHS else (_STRENGTHS[""], answer)
 
 
 def _polarities(stems: set[str]) -> dict[str, int] | None:
-    """-1 for the lower end's word, and 1 for the higher's."""
+    """Give -1 to the stem at the scale's lower end and 1 to the other, if they can be told."""
     for low, high in _OPPOSITES:
         if stems <= {low, high}:
             return {low: -1, high: 1}
@@ -265,7 +283,10 @@ def _polarities(stems: set[str]) -> dict[str, int] | None:
 def _check_same_direction(
     ratings: ValueMap, target: ValueMap, place_of: Callable[[str], str]
 ) -> None:
-    """A guess puts "safe" above "unsafe" and below "toxic", which would turn r's sign."""
+    """Raise if one word is at opposite ends of two scales, which would reverse r's sign.
+
+    A guess can do that: it puts "safe" above "unsafe", but below "toxic".
+    """
     for word, end in _scale_ends(target).items():
         if any(
             name_key(rating) == name_key(word) and at != end

@@ -1,4 +1,7 @@
-"""One group's ratings, counted by item."""
+"""Statistics on arrays of ratings: agreement in a group, correlation, and matched comparison.
+
+A correlation has one point for each item: a group's mean rating against the target's value.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -17,15 +20,6 @@ _MIN_ITEMS = 3
 _MIN_ITEMS_FOR_BOOTSTRAP_ALONE = 30
 _MAX_BLOCKS = 1000
 _ROUNDING = 1e-12
-# Two groups' r on the items that both rated, each item with as many raters from either group.
-#
-# A mean of few ratings is noisy, and noise lowers r. So on each item the group with more raters is
-# thinned to the other's number. Nothing is drawn: the mean of k of n ratings has the mean of all n,
-# and a known variance, s²(1/k - 1/n), and these enter r's sums.
-#
-# Items and people are both samples, and one person's habits show in all of their ratings. The
-# variance is therefore a two-way cluster jackknife: that from leaving out each item, plus what
-# leaving out each person adds to leaving out each rating.
 
 
 _MIN_SHARED_ITEMS = 10
@@ -34,14 +28,14 @@ _MIN_STANDARD_ERROR = 1e-9
 
 @dataclass(frozen=True, slots=True)
 class Undefined:
-    """In place of a figure that the ratings cannot give."""
+    """A stand-in for a figure that the ratings cannot give, with the reason."""
 
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class RatingCounts:
-    """Equal ratings of one item, taken together."""
+    """How often each item got each rating. The arrays have an entry for each such pair."""
 
     row: Integers
     """The item's position in its panel's `items`."""
@@ -52,7 +46,11 @@ class RatingCounts:
 
 
 class RaterPanel:
-    """The arrays have one entry for each rating. Nobody may have rated an item twice."""
+    """One group's ratings, summed by item.
+
+    `item`, `annotator` and `value` have an entry for each rating, and nobody may have rated an item
+    twice. `counts` and `means` have one for each of the distinct `items`.
+    """
 
     def __init__(self, item: Integers, annotator: Integers, value: Floats) -> None:
         self.item, self.annotator, self.value = item, annotator, value
@@ -68,6 +66,7 @@ class RaterPanel:
 
     @cached_property
     def cells(self) -> RatingCounts:
+        """The ratings, with equal ones of an item taken together."""
         values, level = np.unique(self.value, return_inverse=True)
         keys, cell, count = np.unique(
             self.row * len(values) + level, return_inverse=True, return_counts=True
@@ -78,13 +77,14 @@ class RaterPanel:
         return RatingCounts(keys // len(values), values[keys % len(values)], count, gave)
 
     def loads(self, rows: Integers) -> Floats:
-        """How much of the means of the items at `rows` is each annotator's. Zeros are left out."""
+        """Return each annotator's share of the means of the items at `rows`, without the zeros."""
         share = np.zeros(len(self.items))
         share[rows] = 1 / self.counts[rows]
         loads = np.asarray(np.bincount(self._person, share[self.row]), float)
         return loads[loads > 0]
 
     def without(self, annotators: Integers) -> Self:
+        """Return the panel without these annotators."""
         if not len(annotators):
             return self
         kept = ~np.isin(self.annotator, annotators)
@@ -93,6 +93,8 @@ class RaterPanel:
 
 @dataclass(frozen=True, slots=True)
 class PearsonCorrelation:
+    """Pearson's r, with its 95% interval and its two-sided p."""
+
     r: float
     interval: Interval | None
     p: float
@@ -100,7 +102,7 @@ class PearsonCorrelation:
 
 @dataclass(frozen=True, slots=True)
 class CorrelationShift:
-    """One target's r less another's, on the items that have both."""
+    """One target's r minus another's, on the items that have both."""
 
     difference: float
     interval: Interval | None
@@ -109,20 +111,24 @@ class CorrelationShift:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MatchedDifference:
+    """Two groups' r on equal terms, and the test of their difference."""
+
     r: tuple[float, float]
     interval: Interval
-    """95%, for the first group's r less the second's."""
+    """The 95% interval of the first group's r minus the second's."""
     p: float
     items: int
     ratings: int
-    """From either group, after thinning."""
+    """How many ratings each group has after thinning."""
     annotators: tuple[int, int]
 
     @property
     def size(self) -> float:
+        """The first group's r minus the second's."""
         return self.r[0] - self.r[1]
 
     def reversed(self) -> "MatchedDifference":
+        """Return the same comparison with the groups swapped."""
         low, high = self.interval
         return replace(
             self, r=self.r[::-1], interval=(-high, -low), annotators=self.annotators[::-1]
@@ -130,7 +136,10 @@ class MatchedDifference:
 
 
 def krippendorff_alpha(panel: RaterPanel, level: AlphaLevel = "ordinal") -> float | Undefined:
-    """Items are the units. One with a single rating pairs with nothing, and so plays no part."""
+    """Compute Krippendorff's α, in time that does not grow with the points on the scale.
+
+    Items are the units. One with a single rating pairs with nothing, and so plays no part.
+    """
     cells = panel.cells
     pairable = panel.counts[cells.row] > 1
     if not pairable.any():
@@ -151,6 +160,7 @@ def krippendorff_alpha(panel: RaterPanel, level: AlphaLevel = "ordinal") -> floa
 
 
 def correlate(means: Floats, target: Floats, *, seed: int) -> PearsonCorrelation | Undefined:
+    """Correlate the items' mean ratings with a target, with a bootstrap interval over items."""
     if undefined := _why_undefined(means, target):
         return undefined
     terms = _moments(_centre(means), _centre(target))
@@ -168,6 +178,7 @@ def correlate(means: Floats, target: Floats, *, seed: int) -> PearsonCorrelation
 def correlation_shift(
     means: Floats, before: Floats, after: Floats, *, seed: int
 ) -> CorrelationShift | Undefined:
+    """Compute how far r moves from one target to another, with a paired bootstrap interval."""
     if undefined := _why_undefined(means, before) or _why_undefined(means, after):
         return undefined
     old, new = (_moments(_centre(means), _centre(target)) for target in (before, after))
@@ -177,7 +188,17 @@ def correlation_shift(
 
 
 class MatchedPair:
-    """Two groups, without the people who belong to both."""
+    """Two groups, compared on the items that both rated, with as many raters from each.
+
+    People who belong to both groups are left out. A mean of few ratings is noisy, and noise lowers
+    r. So on each item the group with more raters is thinned to the other's number. Nothing is
+    drawn: the mean of k of n ratings has the mean of all n, and a known variance, s²(1/k - 1/n),
+    and these enter r's sums.
+
+    Items and people are both samples, and one person's habits show in all of their ratings. The
+    variance is therefore a two-way cluster jackknife: that from leaving out each item, plus what
+    leaving out each person adds to leaving out each rating.
+    """
 
     def __init__(self, first: RaterPanel, second: RaterPanel) -> None:
         both = np.intersect1d(first.annotators, second.annotators, assume_unique=True)
@@ -187,7 +208,7 @@ class MatchedPair:
         )
 
     def difference(self, target: Floats) -> MatchedDifference | Undefined:
-        """`target` has a value, or NaN, for every item."""
+        """Compare the groups' r with `target`, which has a value or NaN for every item."""
         known = ~np.isnan(target[self._items])
         if len(known) and not known.any():
             return Undefined("the target has no value for the shared items")
@@ -230,7 +251,7 @@ class MatchedPair:
 
 
 class _ItemSummaries(NamedTuple):
-    """One group's ratings of each item."""
+    """The count, the mean and the scatter of one group's ratings of each item."""
 
     raters: Integers
     mean: Floats
@@ -240,18 +261,20 @@ class _ItemSummaries(NamedTuple):
         return _ItemSummaries(self.raters[rows], self.mean[rows], self.scatter[rows])
 
     def less(self, value: Floats) -> "_ItemSummaries":
+        """Return the summaries without one rating of each item, which has `value`."""
         rest = self.raters - 1
         mean = self.mean + (self.mean - value) / np.maximum(rest, 1)
         return _ItemSummaries(rest, mean, self.scatter - (value - self.mean) * (value - mean))
 
     def thinned(self, kept: Integers, target: Floats) -> Floats:
+        """Return the `_moments` to expect if only `kept` ratings of each item counted."""
         variance = self.scatter / np.maximum(self.raters - 1, 1)
         noise = variance * (1 / np.maximum(kept, 1) - 1 / np.maximum(self.raters, 1))
         return np.asarray(_moments(self.mean, target, noise) * (kept > 0)[:, None])
 
 
 def _distances(unit: Integers, count: Floats, position: Floats | None) -> Floats:
-    """Each unit's sum of squared distances over pairs of ratings: without positions, 0 or 1."""
+    """Sum the squared distances between each unit's ratings. Without positions, each is 0 or 1."""
     size = np.bincount(unit, count)
     if position is None:
         return np.asarray(size**2 - np.bincount(unit, count**2), float)
@@ -276,12 +299,12 @@ def _centre(values: Floats) -> Floats:
 
 
 def _moments(x: Floats, y: Floats, x_noise: Floats | float = 0) -> Floats:
-    """Items × the six terms whose sums give r. `x_noise` is a variance to add to each x."""
+    """Return the six terms of each item whose sums give r. `x_noise` is added to x's variance."""
     return np.stack([np.ones(len(x)), x, y, x * x + x_noise, y * y, x * y], axis=-1)
 
 
 def _pearson(sums: Floats) -> Floats:
-    """r from sums of `moments` on the last axis. NaN where either side is constant."""
+    """Compute r from sums of `_moments` on the last axis. It is NaN if a side is constant."""
     n, x, y, xx, yy, xy = np.moveaxis(sums, -1, 0)
     spread_x, spread_y = n * xx - x * x, n * yy - y * y
     varies = (spread_x > _ROUNDING * n * xx) & (spread_y > _ROUNDING * n * yy)
@@ -290,7 +313,7 @@ def _pearson(sums: Floats) -> Floats:
 
 
 def _fisher_interval(r: float, items: int) -> Interval:
-    """95%, from Fisher's z. tanh's rule for sums keeps it finite at r = ±1."""
+    """Compute the 95% interval from Fisher's z, in a form that stays finite at r = ±1."""
     if items <= 3:
         return -1.0, 1.0
     margin = float(np.tanh(ndtri(0.975) / np.sqrt(items - 3)))
@@ -302,7 +325,7 @@ def _is_constant(values: Floats) -> bool:
 
 
 def _bootstrap_sums(terms: Floats, seed: int) -> Floats:
-    """The sums in each bootstrap resample of the items, which depends on their number alone.
+    """Return the terms' sums in each resample of the items. Equally many items resample alike.
 
     Very many items are first dealt at random into blocks, which leaves the sums' variance as it is.
     """
@@ -318,7 +341,7 @@ def _bootstrap_weights(size: int, seed: int) -> Floats:
 
 
 def _thinned_moments(first: _ItemSummaries, second: _ItemSummaries, target: Floats) -> Floats:
-    """Items × the two groups × r's six terms."""
+    """Return an array of items × the two groups × r's six terms."""
     kept = np.minimum(first.raters, second.raters)
     return np.stack([first.thinned(kept, target), second.thinned(kept, target)], axis=1)
 
@@ -330,7 +353,10 @@ def _annotator_variance(
     terms: Floats,
     target: Floats,
 ) -> float:
-    """The variance that comes of the same people rating several items. `panel` is side one's."""
+    """Return the variance that comes from the same people rating several items.
+
+    `panel` is that of the first of the two `sides`.
+    """
     shared = np.full(len(panel.items), -1)
     shared[rows] = np.arange(len(rows))
     cells = np.flatnonzero(shared[panel.cells.row] >= 0)
@@ -349,7 +375,10 @@ def _annotator_variance(
 
 
 def _jackknife(left: Floats, times: Floats) -> float:
-    """The difference's variance, from the sums that are left, each of them so many `times`."""
+    """Estimate the difference's variance from the sums that are `left` by each deletion.
+
+    `times` says how many deletions leave each of them.
+    """
     r = _pearson(left)
     differences, count = r[:, 0] - r[:, 1], times.sum()
     deviations = differences - times @ differences / count
@@ -357,6 +386,7 @@ def _jackknife(left: Floats, times: Floats) -> float:
 
 
 def _t_test(size: float, error: float, freedom: float) -> tuple[Interval, float]:
+    """Return the 95% interval and the two-sided p of a difference, by Student's t."""
     margin = stdtrit(freedom, 0.975) * error
     interval = max(float(size - margin), -2.0), min(float(size + margin), 2.0)
     return interval, float(2 * stdtr(freedom, -abs(size) / error))

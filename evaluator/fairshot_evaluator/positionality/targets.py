@@ -1,4 +1,4 @@
-"""What ratings are held against: a column of labels or scores, or a model's predictions."""
+"""The targets that ratings are held against: a column of labels or scores, or predictions."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -31,29 +31,33 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RatingTarget:
+    """A label or score for each rated item, from one source."""
+
     name: str
     origin: str
     cells: CodedColumn
     """For each item, its label or score as it was written."""
     values: Floats
-    """For each item. NaN where there is none."""
+    """For each item, its number, or NaN if it has none."""
     value_map: ValueMap
     predicted: bool = False
     """Whether it comes from a run, so that it can be compared with the other runs."""
 
     @property
     def missing(self) -> int:
+        """How many items have no value."""
         return int(np.isnan(self.values).sum())
 
 
 def target_from_column(
     ratings: Ratings, name: str, scale: LabelScale, rated: ValueMap
 ) -> RatingTarget:
-    """An item's value need only be on one of its rows."""
-    sheet, position = (
-        ratings.sheet,
-        require_column(ratings.table, name, remedy="Correct --against."),
-    )
+    """Read a target from a column of the ratings. An item's value need be on only one row.
+
+    `rated` is the ratings' own map, which the target's must fit.
+    """
+    sheet = ratings.sheet
+    position = require_column(ratings.table, name, remedy="Correct --against.")
     name = ratings.table.columns[position]
     column = sheet.column(position).map_values(unwrap_choice).as_names()
     column = column.map_values(lambda cell: "" if scale.leaves_out(cell) else cell)
@@ -84,6 +88,7 @@ def target_from_column(
 def target_from_run(
     ratings: Ratings, run: Run, folder: str, scale: LabelScale, rated: ValueMap
 ) -> RatingTarget:
+    """Make a target of a saved run's predictions for the rated items."""
     rows = list(run.rows)
     known = [*run.task.get("labels", ()), *(row.label for row in rows)]
     labels = Names([*known, *(row.prediction for row in rows if row.prediction)])
@@ -102,7 +107,7 @@ def target_from_run(
 def target_from_predictions(
     name: str, origin: str, labels: Sequence[str | None], scale: LabelScale, value_map: ValueMap
 ) -> RatingTarget:
-    """One label for each item, or None where the model gave none."""
+    """Make a target of one label for each item, with None where the model gave none."""
     cells = CodedColumn.of(
         "" if label is None or scale.leaves_out(label) else label for label in labels
     )
@@ -117,12 +122,13 @@ def target_from_predictions(
 
 
 def map_labels(labels: Sequence[str], owner: str, scale: LabelScale, rated: ValueMap) -> ValueMap:
+    """Work out the numbers for a model's labels. `owner` names the model in error messages."""
     kept = [label for label in labels if not scale.leaves_out(label)]
     return scale.value_map(kept, lambda _: f"the labels of {owner}", rated)
 
 
 def with_unique_names(targets: Sequence[RatingTarget]) -> list[RatingTarget]:
-    """A second `similarity` becomes `similarity (2)`."""
+    """Number the targets that share a name, so a second `similarity` is `similarity (2)`."""
     named: dict[str, RatingTarget] = {}
     for target in targets:
         name, number = target.name, 1
@@ -135,9 +141,10 @@ def with_unique_names(targets: Sequence[RatingTarget]) -> list[RatingTarget]:
 def table_of_items(
     ratings: Ratings, wanted: Collection[str], annotator_columns: Collection[str]
 ) -> Table:
-    """One row for each item, with its `text` and those `wanted` columns that describe it.
+    """Make a table with each item's `text`, and those `wanted` columns that describe the item.
 
-    A task's `gender` may be that of a text's author. The annotator's must not stand in for it.
+    The `annotator_columns` are left out. A task's `gender` may be that of a text's author, and the
+    annotator's must not stand in for it.
     """
     table = ratings.table
     columns = {} if ratings.positions.text is None else {"text": ratings.texts}
@@ -158,7 +165,10 @@ def table_of_items(
 async def classify_items(
     plan: Plan, items: Sequence[Item], folder: Path
 ) -> list[Answer | Failure | None]:
-    """None for an item without a text. As in `eval`, no item is its own shot."""
+    """Ask the proxy for each item's label, with None for an item that has no text.
+
+    As in `eval`, no item is its own shot. Answers are kept in `folder` until all have come.
+    """
     rows = [row for row, item in enumerate(items) if item.text]
     if not rows:
         raise InputError("No rated item has a text to classify. Check --text-column.")
@@ -174,12 +184,15 @@ async def classify_items(
 
 
 def _as_number(cell: str) -> str:
-    """Equal for 0.5 and 0.50."""
+    """Spell a cell so that equal numbers, such as 0.5 and 0.50, are equal strings."""
     return cell if (number := parse_number(cell)) is None else repr(number + 0.0)
 
 
 def _matching_rows(ratings: Ratings, rows: Sequence[Row]) -> list[Row | None]:
-    """Texts decide where both sides have one: a run's ids may be another file's row numbers."""
+    """Find each item's row in a run.
+
+    Texts decide where both sides have one, since a run's ids may be another file's row numbers.
+    """
     by_id = {row.id: row for row in rows}
     by_text = {text_key(row.text): row for row in reversed(rows) if row.text}
     matches, by_number = [], False
