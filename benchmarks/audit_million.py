@@ -25,7 +25,7 @@ BATCH = 10_000
 def fill(config: Path, rows: int, feedback_every: int) -> int:
     """Returns how many were selected."""
     from fairshot_core.config import load_config
-    from fairshot_proxy.ledger import writing
+    from fairshot_proxy.ledger import writes
     from fairshot_proxy.ledger.records import Feedback, Prediction
     from fairshot_proxy.ledger.store import Ledger
 
@@ -61,8 +61,8 @@ def fill(config: Path, rows: int, feedback_every: int) -> int:
                 Feedback(subject=it.id, time=it.time, task=it.task, label=chance.choice(LABELS))
                 for it in batch[::feedback_every]
             ]
-            writing.add_predictions(ledger, batch)
-            writing.add_feedback(ledger, labels)
+            writes.add_predictions(ledger, batch)
+            writes.add_feedback(ledger, labels)
             selected += sum(it.label == LABELS[0] for it in batch)
     return selected
 

@@ -21,8 +21,8 @@ from random import Random
 import numpy as np
 
 from fairshot_core.tables import read_table
-from fairshot_proxy.backends.embedded.hardware import share_out_cpus
 from fairshot_proxy.backends.embedded.model import EmbeddedModel, prompts_at_once
+from fairshot_proxy.backends.embedded.network import share_out_cpus
 
 VERBS = ["cancel", "change", "track", "report", "renew", "confirm", "dispute"]
 THINGS = ["order", "card", "refund", "address", "invoice", "password", "delivery date"]

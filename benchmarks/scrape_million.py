@@ -34,7 +34,7 @@ from support.services import Postgres, eventually
 from support.upstream import Upstream
 
 from fairshot_core.config import load_config
-from fairshot_proxy.ledger import removal, settling, writing
+from fairshot_proxy.ledger import backlog, writes
 from fairshot_proxy.ledger.schema import feedback, judgements, loaded_groups, predictions, tallies
 from fairshot_proxy.ledger.store import Ledger
 
@@ -105,11 +105,11 @@ def write(ledger, part, size, start, meter):
             rows.append(row)
         items = list(map(label, rows, golds))
         with meter.timing("Writing predictions"):
-            writing.add_predictions(ledger, rows)
+            writes.add_predictions(ledger, rows)
         with meter.timing("Storing feedback"):
-            writing.add_feedback(ledger, items)
+            writes.add_feedback(ledger, items)
         with meter.timing("Settling feedback"):
-            settling.settle(ledger, "tickets", 0)
+            backlog.settle(ledger, "tickets", 0)
 
 
 def copy_first_part(transaction, part):
@@ -238,9 +238,9 @@ def age(ledger, count, meter):
     """The oldest 2% leave the window, and are then deleted."""
     edge = time.time() - SPAN * 0.98
     with meter.timing("Leaving the window"):
-        settling.settle(ledger, "tickets", edge)
+        backlog.settle(ledger, "tickets", edge)
     with meter.timing("Expiring"):
-        removal.expire(ledger, "tickets", edge)
+        writes.expire(ledger, "tickets", edge)
     meter.report("Leaving the window", count * 0.02)
     meter.report("Expiring", count * 0.02)
 

@@ -31,9 +31,9 @@ def create_app(config: PathLike | None = None, *, no_auth: bool = False) -> "Fas
     environment, as `fairshot serve` does. Without keys it answers only this machine, unless
     `no_auth` says that your own service guards it. Every caller is then an admin.
     """
-    from fairshot_proxy.access import Keys
-    from fairshot_proxy.app import build_app
-    from fairshot_proxy.deployment import Deployment
+    from fairshot_proxy.engine.deployment import Deployment
+    from fairshot_proxy.http.app import build_app
+    from fairshot_proxy.http.auth import Keys
     from fairshot_proxy.service import Service
 
     service = Service(

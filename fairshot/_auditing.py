@@ -10,17 +10,17 @@ from fairshot_core.stats import Scoring
 from fairshot_evaluator.auditing.period import Period
 from fairshot_evaluator.auditing.results import Scope
 from fairshot_evaluator.auditing.traffic import Kind, Traffic
-from fairshot_proxy.ledger import joining, reading
+from fairshot_proxy.ledger import joins, queries
+from fairshot_proxy.ledger.records import Terms, window_of
 from fairshot_proxy.ledger.schema import loaded_groups, loaded_names, predictions
 from fairshot_proxy.ledger.store import open_ledger
-from fairshot_proxy.ledger.terms import Terms, window_of
 
 _REMEMBERED_KINDS = 2**16
 _COLUMNS = [
     *predictions.c["id", "time", "text_hash"],
     *predictions.c["setup", "strategy", "backend", "outcome", "label"],
     predictions.c.groups.label("request_groups"),
-    *(joining.groups, joining.gold, joining.sampled_by),
+    *(joins.groups, joins.gold, joins.sampled_by),
 ]
 
 
@@ -56,7 +56,7 @@ class LiveTask:
         since = max(scope.period.since, scope.kept_since or scope.period.since).timestamp()
         kind = lru_cache(_REMEMBERED_KINDS)(self._kind)
         with open_ledger(self._config) as ledger:
-            rows = reading.paged(
+            rows = queries.paged(
                 ledger, _COLUMNS, scope.task, since, scope.period.until.timestamp()
             )
             return Traffic.of((time, text, kind(*rest)) for _, time, text, *rest in rows)

@@ -26,7 +26,7 @@ from fairshot_evaluator.replay.replayer import DEFAULT_CONCURRENCY, Replayer
 from fairshot_evaluator.replay.retries import BackendStoppedError
 
 if TYPE_CHECKING:
-    from fairshot_proxy.deployment import Deployment
+    from fairshot_proxy.engine.deployment import Deployment
 
 
 # The proxy has its own time-out for each backend, and answers when that runs out.
@@ -116,9 +116,9 @@ async def connect(
     if config is None:
         raise ConfigError("Give a configuration, or the address of a running proxy.")
 
-    from fairshot_proxy.access import Keys
-    from fairshot_proxy.app import build_app
-    from fairshot_proxy.deployment import Deployment
+    from fairshot_proxy.engine.deployment import Deployment
+    from fairshot_proxy.http.app import build_app
+    from fairshot_proxy.http.auth import Keys
     from fairshot_proxy.service import Service
 
     deployment = Deployment(only_task(config, task), progress=progress)

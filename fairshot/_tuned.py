@@ -17,7 +17,7 @@ from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import Run
 from fairshot_evaluator.tuning import report
 from fairshot_evaluator.tuning.outcome import Outcome
-from fairshot_proxy.deployment import Deployment
+from fairshot_proxy.engine.deployment import Deployment
 from fairshot_selectors.decision.rule import Rule, write_rule
 
 _REPORTS = ("report.html", "report.md")

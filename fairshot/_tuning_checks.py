@@ -10,7 +10,7 @@ from fairshot_core.names import text_key
 from fairshot_core.records import Example
 from fairshot_evaluator.replay.replayer import Replayer
 from fairshot_evaluator.tuning.options import Options
-from fairshot_proxy.setups import Setup
+from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.wire import WIRES
 from fairshot_selectors.decision.rule import Rule, read_rule
 

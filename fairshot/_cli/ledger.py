@@ -15,11 +15,10 @@ from fairshot_core.errors import InputError, RunStoppedError
 if TYPE_CHECKING:
     from fairshot_core.config import Config
     from fairshot_proxy.cache import Cache
-    from fairshot_proxy.ledger.records import Feedback
-    from fairshot_proxy.ledger.sampling import Sample
-    from fairshot_proxy.ledger.sheets import Labelled
+    from fairshot_proxy.ledger.intake import Labelled
+    from fairshot_proxy.ledger.records import Feedback, Terms
+    from fairshot_proxy.ledger.review import Sample
     from fairshot_proxy.ledger.store import Ledger
-    from fairshot_proxy.ledger.terms import Terms
 
 
 Result = TypeVar("Result")
@@ -64,7 +63,7 @@ def export(
     from fairshot_core.config import load_config
     from fairshot_evaluator.auditing.period import ends
     from fairshot_evaluator.wording import counted
-    from fairshot_proxy.ledger import export, reading
+    from fairshot_proxy.ledger import export, queries
     from fairshot_proxy.ledger.store import open_ledger
 
     export.check_exportable(file)
@@ -72,11 +71,11 @@ def export(
     start, end = (it.timestamp() if it else None for it in ends(since, until, datetime.now(UTC)))
     with open_ledger(settings) as ledger:
         # A task that has left the configuration still has its rows.
-        if task not in settings.tasks and not reading.setups(ledger, task):
+        if task not in settings.tasks and not queries.setups(ledger, task):
             settings.task(task)
-        attributes = reading.attributes(ledger, task, since=start, until=end)
+        attributes = queries.attributes(ledger, task, since=start, until=end)
         rows = export.export(
-            file, reading.records(ledger, task, since=start, until=end), attributes
+            file, queries.records(ledger, task, since=start, until=end), attributes
         )
     _report(as_json, f"Wrote {counted(rows, 'row')} to {file}.", file=str(file), rows=rows)
 
@@ -94,16 +93,14 @@ def erase(
       fairshot ledger erase fs-01019b5603c2e8d1...
     """
     from fairshot_core.config import load_config
-    from fairshot_proxy.ledger import removal
+    from fairshot_proxy.ledger import writes
+    from fairshot_proxy.ledger.background import Lane, erase
     from fairshot_proxy.ledger.intake import NO_SUCH_REPLY
-    from fairshot_proxy.ledger.keeper import erase
-    from fairshot_proxy.ledger.lanes import Lane
-    from fairshot_proxy.ledger.secret import checked_signer
-    from fairshot_proxy.ledger.store import open_ledger
+    from fairshot_proxy.ledger.store import checked_signer, open_ledger
 
     settings = load_config(config)
     with open_ledger(settings) as ledger:
-        known = removal.identified(ledger, checked_signer(settings, ledger), ids)
+        known = writes.identified(ledger, checked_signer(settings, ledger), ids)
         for given, found in zip(ids, known, strict=True):
             if found is None:
                 raise InputError(f"{given[:100]}: {NO_SUCH_REPLY} Nothing was erased.")
@@ -124,9 +121,9 @@ def expire(as_json: options.Json = False, config: options.ConfigFile = None) -> 
       fairshot ledger expire
     """
     from fairshot_core.config import load_config
-    from fairshot_proxy.ledger import removal
+    from fairshot_proxy.ledger import writes
+    from fairshot_proxy.ledger.records import expires_before
     from fairshot_proxy.ledger.store import open_ledger
-    from fairshot_proxy.ledger.terms import expires_before
 
     settings = load_config(config)
     limits = {name: it for name, task in settings.tasks.items() if (it := expires_before(task))}
@@ -137,7 +134,7 @@ def expire(as_json: options.Json = False, config: options.ConfigFile = None) -> 
         async def expire_all(cache: "Cache") -> None:
             ttl, cache_keys = settings.cache_ttl, list[str]()
             for name, before in limits.items():
-                cache_keys += removal.expire(ledger, name, before, cache_ttl=ttl).cache_keys
+                cache_keys += writes.expire(ledger, name, before, cache_ttl=ttl).cache_keys
             await cache.expire(ttl, cache_keys)
             ledger.scrub()
 
@@ -160,15 +157,15 @@ def adopt_secret(as_json: options.Json = False, config: options.ConfigFile = Non
       FAIRSHOT_SECRET=... fairshot ledger adopt-secret
     """
     from fairshot_core.config import load_config
-    from fairshot_proxy.ledger import secret
+    from fairshot_proxy.ledger import store
     from fairshot_proxy.ledger.store import open_ledger
     from fairshot_proxy.signing import Signer, load_secret
 
     settings = load_config(config)
     with open_ledger(settings) as ledger:
         signer = Signer(load_secret(settings.state))
-        changed = secret.differs(ledger, signer)
-        secret.adopt(ledger, signer)
+        changed = store.differs(ledger, signer)
+        store.adopt(ledger, signer)
     _report(
         as_json,
         f"The ledger {'now' if changed else 'already'} expects this secret.",
@@ -181,7 +178,7 @@ def _deleting(config: "Config", work: Callable[["Cache"], Awaitable[Result]]) ->
     import asyncio
 
     from fairshot_proxy.cache import CacheError, open_cache
-    from fairshot_proxy.ledger.errors import InUseError
+    from fairshot_proxy.ledger.records import InUseError
 
     async def with_cache() -> Result:
         cache = open_cache(config)
@@ -241,19 +238,18 @@ def feedback(
     from fairshot_core.config import load_config
     from fairshot_core.tables import read_table
     from fairshot_evaluator.wording import counted
-    from fairshot_proxy.ledger import sheets
+    from fairshot_proxy.ledger import intake
     from fairshot_proxy.ledger.intake import Intake
-    from fairshot_proxy.ledger.secret import checked_signer
-    from fairshot_proxy.ledger.store import open_ledger
-    from fairshot_proxy.ledger.terms import Terms
+    from fairshot_proxy.ledger.records import Terms
+    from fairshot_proxy.ledger.store import checked_signer, open_ledger
 
     settings = load_config(config)
     if task is not None:
         settings.task(task)
-    table = read_table(file, expected=[*sheets.EXPECTED, *filter(None, [label_column])])
+    table = read_table(file, expected=[*intake.EXPECTED, *filter(None, [label_column])])
     tasks = {name: Terms.read(settings, name) for name in settings.tasks}
     with open_ledger(settings) as ledger:
-        labelled = sheets.read_feedback(
+        labelled = intake.read_feedback(
             table,
             Intake(checked_signer(settings, ledger), tasks, task),
             ledger,
@@ -283,16 +279,16 @@ def _store(ledger: "Ledger", rows: "list[Feedback]") -> int:
 
     Returns how many found no prediction.
     """
-    from fairshot_proxy.ledger import reading, settling, writing
+    from fairshot_proxy.ledger import backlog, queries, writes
 
     with progress_bar("Storing", len(rows)) as advance:
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = rows[start : start + _ROWS_AT_ONCE]
-            writing.add_feedback(ledger, part)
+            writes.add_feedback(ledger, part)
             for name in {row.task for row in part}:
-                settling.settle(ledger, name, since=None)  # The window is the proxy's to move.
+                backlog.settle(ledger, name, since=None)  # The window is the proxy's to move.
             advance(len(part))
-    return reading.unmatched_among(ledger, {row.subject for row in rows})
+    return queries.unmatched_among(ledger, {row.subject for row in rows})
 
 
 def _warn(labelled: "Labelled", unmatched: int, tasks: "dict[str, Terms]") -> None:
@@ -360,10 +356,10 @@ def review(
     """
     from fairshot_core.config import load_config
     from fairshot_core.tables import check_writable
-    from fairshot_proxy.ledger import sampling
-    from fairshot_proxy.ledger.sheets import write_sample
+    from fairshot_proxy.ledger import review as sampling
+    from fairshot_proxy.ledger.intake import write_sample
+    from fairshot_proxy.ledger.records import Terms
     from fairshot_proxy.ledger.store import open_ledger
-    from fairshot_proxy.ledger.terms import Terms
 
     check_writable(file)
     if file.exists():

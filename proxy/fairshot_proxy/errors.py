@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import orjson
 
-from fairshot_proxy.documents import Json, as_object, parse_object
+from fairshot_proxy.payloads import Json, as_object, parse_object
 
 
 class ApiError(Exception):

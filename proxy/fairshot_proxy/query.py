@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from fairshot_core.records import Groups
 from fairshot_proxy.backends.base import Caller
-from fairshot_proxy.documents import Json
+from fairshot_proxy.engine.setup import Setup
+from fairshot_proxy.payloads import Json
 from fairshot_proxy.prompts.shapes import Shape
-from fairshot_proxy.prompts.wording import Wording
-from fairshot_proxy.setups import Setup
+from fairshot_proxy.prompts.writer import Wording
 from fairshot_proxy.wire import Wire
 from fairshot_proxy.wire.base import Answer
 from fairshot_selectors.selector import Plan

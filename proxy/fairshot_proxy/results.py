@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from fairshot_proxy.documents import Json
+from fairshot_proxy.payloads import Json
 from fairshot_proxy.wire.base import Usage
 
 CacheResult: TypeAlias = Literal["hit", "miss", "bypass"]

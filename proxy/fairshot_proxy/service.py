@@ -3,18 +3,17 @@
 import time
 
 from fairshot_core.names import text_key
-from fairshot_proxy.access import Keys
-from fairshot_proxy.admission import Memory
 from fairshot_proxy.cache import open_cache
-from fairshot_proxy.deployment import Deployment
-from fairshot_proxy.ledger.batching import BatchWriter
-from fairshot_proxy.ledger.keeper import Keeper
+from fairshot_proxy.concurrency import Memory
+from fairshot_proxy.engine.deployment import Deployment
+from fairshot_proxy.engine.pipeline import Pipeline
+from fairshot_proxy.http.auth import Keys
+from fairshot_proxy.ledger.background import BatchWriter, Keeper
 from fairshot_proxy.ledger.records import Prediction
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.logs import log
-from fairshot_proxy.metrics.monitor import Monitor
-from fairshot_proxy.metrics.traffic import Traffic
-from fairshot_proxy.pipeline import Pipeline
+from fairshot_proxy.monitoring.gauges import Monitor
+from fairshot_proxy.monitoring.traffic import Traffic
 from fairshot_proxy.query import Query
 from fairshot_proxy.results import Outcome, Trace
 from fairshot_proxy.signing import Signer, load_secret

@@ -14,7 +14,7 @@ from support.proxy import running, unused_url, write_config
 from support.upstream import Upstream
 
 from fairshot_core.config import load_config
-from fairshot_proxy.ledger import writing
+from fairshot_proxy.ledger import writes
 from fairshot_proxy.ledger.store import Ledger
 
 LISTED = 'groups = {sex = ["f", "m"], race = ["x", "y"]}\n'
@@ -136,8 +136,8 @@ def old_ledger(tmp_path):
     times = [datetime.fromisoformat(f"2020-{it}").replace(tzinfo=UTC).timestamp() for it in moments]
     rows = [prediction(time=time, label="refund", groups={"group": "German"}) for time in times]
     with closing(Ledger(load_config(config))) as ledger:
-        writing.add_predictions(ledger, rows)
-        writing.add_feedback(ledger, [label(rows[1], "refund")])
+        writes.add_predictions(ledger, rows)
+        writes.add_feedback(ledger, [label(rows[1], "refund")])
     return config
 
 

@@ -245,6 +245,6 @@ def test_empty_answers_are_asked_for_again(cli, upstream):
 
 def test_answers_of_another_release_of_the_proxy_are_not_reused(cli, upstream, monkeypatch):
     cli(*EVAL)
-    monkeypatch.setattr("fairshot_proxy.routes.catalogue.version", lambda name: "99")
+    monkeypatch.setattr("fairshot_proxy.http.routes.tasks.version", lambda name: "99")
     heal_and_lose_the_cache(upstream)
     assert (cli(*EVAL).code, len(upstream.received)) == (0, 40)

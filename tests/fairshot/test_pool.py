@@ -8,7 +8,7 @@ from support.embedders import FakeEmbedder
 from fairshot._curating import add_examples
 from fairshot_core.config import Columns, load_config
 from fairshot_core.tables import read_table, write_table
-from fairshot_proxy.ledger.sheets import group_column
+from fairshot_proxy.ledger.intake import group_column
 from fairshot_selectors import embedders
 
 POOL = """id,text,label,group,note

@@ -18,7 +18,7 @@ from fairshot._cli.main import main
 from fairshot_core.config import load_config
 from fairshot_core.tables import read_table, write_table
 from fairshot_evaluator.annotating.store import Store
-from fairshot_proxy.deployment import Deployment
+from fairshot_proxy.engine.deployment import Deployment
 from fairshot_selectors.decision.rule import Rule, Weights, write_rule
 
 INPUTS = ("*.toml", "request.json", "pool.csv", "test.csv", "inbox.csv")

@@ -15,9 +15,9 @@ from support.upstream import eventually
 import fairshot
 from fairshot_core.config import load_config
 from fairshot_proxy.dashboard import history
-from fairshot_proxy.ledger import settling, writing
+from fairshot_proxy.ledger import backlog, writes
 from fairshot_proxy.ledger.store import Ledger
-from fairshot_proxy.metrics import monitor
+from fairshot_proxy.monitoring import gauges
 
 BROWSER = {"accept": "text/html,*/*;q=0.8"}
 DAY = 24 * 3600
@@ -43,9 +43,9 @@ def record(proxy, gold, hits, of, *, days_ago=0, **groups):
         prediction(label=gold if n < hits else wrong, groups=groups, time=when) for n in range(of)
     ]
     with closing(Ledger(load_config(proxy.folder / "fairshot.toml"))) as ledger:
-        writing.add_predictions(ledger, rows)
-        writing.add_feedback(ledger, [label(row, gold) for row in rows if gold])
-        settling.settle(ledger, "tickets", time.time() - 30 * DAY)
+        writes.add_predictions(ledger, rows)
+        writes.add_feedback(ledger, [label(row, gold) for row in rows if gold])
+        backlog.settle(ledger, "tickets", time.time() - 30 * DAY)
 
 
 @pytest.mark.parametrize(
@@ -144,10 +144,10 @@ def test_the_period_is_cut_to_the_retention(start):
 
 
 def test_a_mounted_app_catches_up_for_the_page_alone(upstream, tmp_path, monkeypatch):
-    monkeypatch.setattr(monitor, "_QUIET_PREDICTIONS", -1)
+    monkeypatch.setattr(gauges, "_QUIET_PREDICTIONS", -1)
     config, outer = write_config(tmp_path, upstream.url), FastAPI()
     with closing(Ledger(load_config(config))) as ledger:
-        writing.add_predictions(ledger, [prediction()])
+        writes.add_predictions(ledger, [prediction()])
     outer.mount("/llm", fairshot.create_app(config))
     with in_thread(outer, tmp_path, prefix="/llm") as proxy:
         eventually(lambda: "Predictions 1 " in words(proxy), 90)

@@ -12,12 +12,11 @@ from support.proxy import user
 from support.t5 import Passes, labels, save_tiny_t5
 from support.upstream import eventually
 
-from fairshot_proxy.backends.embedded import hardware, model
-from fairshot_proxy.backends.embedded.batching import Batcher
-from fairshot_proxy.backends.embedded.conversion.store import converted
-from fairshot_proxy.backends.embedded.decoder import Decoder
-from fairshot_proxy.backends.embedded.generation import Sampling
-from fairshot_proxy.backends.embedded.model import EmbeddedModel
+from fairshot_proxy.backends.embedded import model, network
+from fairshot_proxy.backends.embedded.conversion import converted
+from fairshot_proxy.backends.embedded.decoding import Sampling
+from fairshot_proxy.backends.embedded.model import Batcher, EmbeddedModel
+from fairshot_proxy.backends.embedded.network import Decoder
 
 NO_STORE = {"cache-control": "no-store"}
 
@@ -122,7 +121,7 @@ class TestBatcher:
 def tiny(tmp_path, monkeypatch):
     """A model with one worker."""
     monkeypatch.setenv("FAIRSHOT_MODELS", str(tmp_path / "store"))
-    monkeypatch.setattr(hardware, "usable_cpus", lambda: 1)
+    monkeypatch.setattr(network, "usable_cpus", lambda: 1)
     return save_tiny_t5(tmp_path / "tiny")
 
 

@@ -10,8 +10,8 @@ from support.t5 import save_tiny_t5, scores
 
 from fairshot_core import pretrained
 from fairshot_core.errors import ConfigError, ModelError
-from fairshot_proxy.backends.embedded import hardware
-from fairshot_proxy.backends.embedded.conversion.store import converted
+from fairshot_proxy.backends.embedded import network
+from fairshot_proxy.backends.embedded.conversion import converted
 from fairshot_proxy.backends.embedded.model import EmbeddedModel
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -116,4 +116,4 @@ def test_a_container_gets_no_more_threads_than_its_quota(tmp_path, monkeypatch):
     monkeypatch.setattr(pretrained, "_CPU_QUOTA", tmp_path / "cpu.max")
     for quota, threads in [("50000", (1, 1)), ("400000", (2, 2)), ("max", (16, 4))]:
         (tmp_path / "cpu.max").write_text(f"{quota} 100000\n", encoding="ascii")
-        assert hardware.share_out_cpus() == threads
+        assert network.share_out_cpus() == threads

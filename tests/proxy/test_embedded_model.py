@@ -17,11 +17,11 @@ from support.t5 import Reference, in_float32, labels, save_tiny_t5, scores, writ
 from fairshot_core.config import BackendConfig
 from fairshot_core.errors import ModelError
 from fairshot_core.pretrained import model_file
+from fairshot_proxy.backends.embedded import conversion
+from fairshot_proxy.backends.embedded import conversion as checkpoint
 from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
-from fairshot_proxy.backends.embedded.conversion import checkpoint
-from fairshot_proxy.backends.embedded.conversion import store as conversion
-from fairshot_proxy.backends.embedded.conversion.store import converted
-from fairshot_proxy.backends.embedded.generation import Generation, Sampling
+from fairshot_proxy.backends.embedded.conversion import converted
+from fairshot_proxy.backends.embedded.decoding import Generation, Sampling
 from fairshot_proxy.backends.embedded.model import EmbeddedModel
 
 FLAN = "google/flan-t5-small"

@@ -10,7 +10,7 @@ from support import upstream as wire
 from support.proxy import TEXT_OF, events_of, unused_url, user
 from support.upstream import Upstream, eventually
 
-from fairshot_proxy.backends.redaction import Redactor
+from fairshot_proxy.backends.failures import Redactor
 from fairshot_proxy.cache.file import NAME, CacheFile
 from fairshot_proxy.ledger.store import Ledger, LedgerError
 from fairshot_selectors.selector import Plan, Selector
@@ -240,7 +240,7 @@ def test_requests_waiting_for_their_shots_are_limited_too(start, monkeypatch):
         entered.set()
         return [] if release.wait(30) else None
 
-    monkeypatch.setattr("fairshot_proxy.pipeline.usable_cpus", lambda: 1)
+    monkeypatch.setattr("fairshot_proxy.engine.pipeline.usable_cpus", lambda: 1)
     monkeypatch.setattr(Selector, "plan", lambda *_: Plan("similarity", (), searches=True))
     monkeypatch.setattr(Selector, "select", slow)
     proxy = start(top="limits = {waiting_requests = 0}")

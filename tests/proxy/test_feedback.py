@@ -11,11 +11,11 @@ from support.services import eventually
 from fairshot_core.config import load_config
 from fairshot_proxy.cache import CacheError
 from fairshot_proxy.cache.disk import DiskCache
-from fairshot_proxy.ledger import batching, keeper, removal, upkeep
-from fairshot_proxy.ledger.reading import records
+from fairshot_proxy.ledger import background, writes
+from fairshot_proxy.ledger.queries import records
 from fairshot_proxy.ledger.store import Ledger
-from fairshot_proxy.ledger.writing import add_predictions
-from fairshot_proxy.metrics import monitor
+from fairshot_proxy.ledger.writes import add_predictions
+from fairshot_proxy.monitoring import gauges
 
 SECOND_TASK = '[tasks.reviews]\npool = "pool.csv"\nstrategy = "random"'
 
@@ -27,8 +27,8 @@ def database(request, monkeypatch):
 
 @pytest.fixture
 def eager_upkeep(monkeypatch):
-    monkeypatch.setattr(keeper, "_REST_SECONDS", 0.1)
-    monkeypatch.setattr(upkeep, "_DUE_SECONDS", 0)
+    monkeypatch.setattr(background, "_REST_SECONDS", 0.1)
+    monkeypatch.setattr(background, "_DUE_SECONDS", 0)
 
 
 def recalls(proxy):
@@ -159,8 +159,8 @@ def test_erasure_reaches_the_gauges_the_cache_and_the_files(database, start, tmp
 
 
 def test_a_row_that_was_waiting_in_a_batch_stays_erased(start, cli, monkeypatch, eager_upkeep):
-    monkeypatch.setattr(batching, "_BATCH_SECONDS", 3600)
-    monkeypatch.setattr(removal, "_WAIT_SECONDS", 0)
+    monkeypatch.setattr(background, "_BATCH_SECONDS", 3600)
+    monkeypatch.setattr(writes, "_WAIT_SECONDS", 0)
     proxy = start()
     assert "0 had a row" in cli("ledger", "erase", proxy.post().json()["id"]).stdout
     assert proxy.ledger() == []
@@ -210,9 +210,9 @@ def test_rows_expire_in_an_app_that_gets_no_request(start, tmp_path, eager_upkee
 
 
 def test_a_busy_ledger_is_settled_in_the_background_and_never_shown_stale(start, monkeypatch):
-    monkeypatch.setattr(monitor, "_QUIET_PREDICTIONS", -1)
-    monkeypatch.setattr(keeper, "_REST_SECONDS", 0.1)
-    monkeypatch.setattr(upkeep, "_DUE_SECONDS", 10**6)
+    monkeypatch.setattr(gauges, "_QUIET_PREDICTIONS", -1)
+    monkeypatch.setattr(background, "_REST_SECONDS", 0.1)
+    monkeypatch.setattr(background, "_DUE_SECONDS", 10**6)
     proxy, real_time = start(), time.time
     proxy.feedback(
         {"id": proxy.post(fairshot={"group": "German"}).json()["id"], "label": "billing"}
@@ -220,5 +220,5 @@ def test_a_busy_ledger_is_settled_in_the_background_and_never_shown_stale(start,
     monkeypatch.setattr(time, "time", lambda: real_time() + 15)
     assert proxy.metric("fairshot_ledger_lag_seconds") >= 15
     assert proxy.metric("fairshot_unmatched_feedback") is None
-    monkeypatch.setattr(upkeep, "_DUE_SECONDS", 0)
+    monkeypatch.setattr(background, "_DUE_SECONDS", 0)
     eventually(lambda: recalls(proxy) == {("tickets", "German", "billing"): 1})

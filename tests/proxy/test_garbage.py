@@ -8,10 +8,10 @@ import pytest
 from support.proxy import unused_url, write_config
 
 from fairshot_core.config import load_config
-from fairshot_proxy import garbage
-from fairshot_proxy.access import Keys
-from fairshot_proxy.deployment import Deployment
-from fairshot_proxy.reloading import Reloader
+from fairshot_proxy import runtime
+from fairshot_proxy.engine.deployment import Deployment
+from fairshot_proxy.http.auth import Keys
+from fairshot_proxy.server import Reloader
 from fairshot_proxy.service import Service
 
 
@@ -27,8 +27,8 @@ def _thawed():
 
 
 def test_a_slow_start_keeps_nothing_that_it_only_built_with(monkeypatch):
-    monkeypatch.setattr(garbage, "_SLOW_START_SECONDS", -1)
-    with garbage.loading_for_good():
+    monkeypatch.setattr(runtime, "_SLOW_START_SECONDS", -1)
+    with runtime.loading_for_good():
         converted_from = weakref.ref(Cycle())
     assert converted_from() is None
     assert gc.isenabled()

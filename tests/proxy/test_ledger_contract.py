@@ -19,14 +19,20 @@ from support.ledger import BOTH_DATABASES, label, prediction, use_database
 from support.proxy import write_config
 
 from fairshot_core.config import load_config
-from fairshot_proxy.dashboard.trend import trend
-from fairshot_proxy.ledger import reading, removal, sampling, schema, settling, tallies
-from fairshot_proxy.ledger.errors import ErasedError, LaterReleaseError, LedgerError
-from fairshot_proxy.ledger.records import Savings, in_sample_for, subject_of
+from fairshot_proxy.dashboard.history import trend
+from fairshot_proxy.ledger import backlog, queries, review, schema, tallies, writes
+from fairshot_proxy.ledger.records import (
+    ErasedError,
+    LaterReleaseError,
+    LedgerError,
+    Savings,
+    Terms,
+    in_sample_for,
+    subject_of,
+)
 from fairshot_proxy.ledger.store import Ledger
-from fairshot_proxy.ledger.terms import Terms
-from fairshot_proxy.ledger.writing import add_feedback, add_predictions
-from fairshot_proxy.metrics.figures import live_figures
+from fairshot_proxy.ledger.writes import add_feedback, add_predictions
+from fairshot_proxy.monitoring.figures import live_figures
 
 LABELS = ["billing", "refund"]
 
@@ -34,7 +40,7 @@ LABELS = ["billing", "refund"]
 @pytest.fixture(params=BOTH_DATABASES)
 def config(request, monkeypatch, tmp_path):
     use_database(request, monkeypatch)
-    monkeypatch.setattr(settling, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(backlog, "PAUSE_SECONDS", 0)
     return load_config(write_config(tmp_path, "http://127.0.0.1:1/v1", top='state = "100% new"'))
 
 
@@ -50,9 +56,9 @@ def terms(config):
 
 
 def figures(ledger, terms, since=0):
-    assert settling.settle(ledger, terms.name, since)
+    assert backlog.settle(ledger, terms.name, since)
     with ledger.reading() as transaction:
-        assert settling.lag(transaction, terms.name, since) is None
+        assert backlog.lag(transaction, terms.name, since) is None
         return live_figures(tallies.read(transaction, terms.name), terms, 100)
 
 
@@ -75,7 +81,7 @@ def test_a_row_comes_back_as_it_went_in_and_is_written_once(ledger, terms):
     for _ in range(2):
         add_predictions(ledger, [row])
     add_feedback(ledger, [by_reference(row, "refund")])
-    [record] = reading.records(ledger, "tickets")
+    [record] = queries.records(ledger, "tickets")
     assert (record.id, record.time, record.label, record.gold) == (row.id, row.time, None, "refund")
     assert (record.text, record.reference, record.shots) == (odd, odd, [odd])
     assert record.groups == {odd: odd}
@@ -94,26 +100,26 @@ def test_a_correction_without_groups_keeps_the_latest(ledger, terms, one, other,
     ]
     for batch in [items] if together else [[it] for it in items]:
         add_feedback(ledger, batch)
-    [record] = reading.records(ledger, "tickets")
+    [record] = queries.records(ledger, "tickets")
     assert (record.gold, record.groups) == ("billing", {"group": "c"})
     assert cells(figures(ledger, terms).attributes["group"].counts) == {("c", "billing"): (1, 1)}
 
 
 def test_a_period_is_read_in_order_across_pages(ledger, monkeypatch):
-    monkeypatch.setattr(reading, "_PAGE", 2)
+    monkeypatch.setattr(queries, "_PAGE", 2)
     rows = [prediction(time=at, setup="ab"[at % 2]) for at in (1, 2, 2, 2, 2, 3, 4)]
     hit = {"cache": "hit", "prompt_tokens": 0, "completion_tokens": 0, "saved_prompt_tokens": 7}
     rows[1] = replace(rows[1], **hit)
     add_predictions(ledger, [*reversed(rows), prediction(task="other", time=2)])
 
     def ids(**options):
-        return [it.id for it in reading.records(ledger, "tickets", **options)]
+        return [it.id for it in queries.records(ledger, "tickets", **options)]
 
     assert ids() == [row.id for row in rows]
     assert ids(since=2, until=4) == [row.id for row in rows[1:6]]
-    assert reading.first_time(ledger, "tickets", since=1.5) == 2
-    assert list(reading.setups(ledger, "tickets").items()) == [("b", 2), ("a", 5)]
-    [saved] = reading.savings(ledger, "tickets", until=3)
+    assert queries.first_time(ledger, "tickets", since=1.5) == 2
+    assert list(queries.setups(ledger, "tickets").items()) == [("b", 2), ("a", 5)]
+    [saved] = queries.savings(ledger, "tickets", until=3)
     tokens = {"prompt_tokens": 3600, "completion_tokens": 8}
     spared = {"saved_prompt_tokens": 7, "saved_completion_tokens": 0}
     assert saved == Savings(backend="main", requests=5, hits=1, **tokens, **spared)
@@ -179,7 +185,7 @@ class Model:
 
 
 def test_the_tallies_equal_a_recount_whatever_happens(ledger, terms, monkeypatch):
-    monkeypatch.setattr(settling, "STEP", 4)
+    monkeypatch.setattr(backlog, "STEP", 4)
     dice, model, since, largest = random.Random(0), Model(), 0, 0
 
     def groups():
@@ -224,22 +230,22 @@ def test_the_tallies_equal_a_recount_whatever_happens(ledger, terms, monkeypatch
                 model.give(item)
         elif roll < 0.73:
             ids = {row.id for row in dice.sample(rows, 2)}
-            assert removal.erase(ledger, ids) == len(ids & model.rows.keys())
+            assert writes.erase(ledger, ids) == len(ids & model.rows.keys())
             model.delete([model.rows[it] for it in ids if it in model.rows])
             model.erased |= ids
             model.feedback = {key: it for key, it in model.feedback.items() if key not in ids}
         elif roll < 0.76:
             before = 100 * dice.randrange(12)
-            assert removal.expire(ledger, "tickets", before).done
+            assert writes.expire(ledger, "tickets", before).done
             model.delete([row for row in model.rows.values() if row.time < before])
         elif roll < 0.88:
             since = 100 * dice.randrange(40)
-            settling.settle(ledger, "tickets", since, seconds=0)  # One step, and no more.
+            backlog.settle(ledger, "tickets", since, seconds=0)  # One step, and no more.
         else:
             model.check(live := figures(ledger, terms, since), since)
             largest = max(largest, live.overall.n)
     model.check(figures(ledger, terms), 0)
-    read = [(it.id, it.gold) for it in reading.records(ledger, "tickets")]
+    read = [(it.id, it.gold) for it in queries.records(ledger, "tickets")]
     assert read == [(row.id, gold) for row, _, gold in model.joined(0)]
     assert largest > 25
 
@@ -252,7 +258,7 @@ def test_replicas_that_start_and_work_together_count_each_row_once(config, terms
         lambda it: [add_predictions(it, part) for part in parts[1::2]],
         lambda it: [add_feedback(it, [label(r, "billing") for r in part]) for part in parts],
         lambda it: [add_feedback(it, [label(r, "billing") for r in p[::-1]]) for p in parts],
-        *[lambda it: [settling.settle(it, "tickets", 0) for _ in parts]] * 2,
+        *[lambda it: [backlog.settle(it, "tickets", 0) for _ in parts]] * 2,
     ]
 
     def as_a_replica(job):
@@ -283,11 +289,11 @@ def test_erasure_leaves_only_the_id_even_if_the_row_comes_later(ledger, terms):
     add_predictions(ledger, [early])
     add_feedback(ledger, [it(r, "refund") for r in (early, late) for it in (label, by_reference)])
     assert figures(ledger, terms).unmatched_feedback == 2
-    assert removal.erase(ledger, [early.id, late.id]) == 1
+    assert writes.erase(ledger, [early.id, late.id]) == 1
     add_predictions(ledger, [early, late])
-    assert removal.still_cached(ledger) == {early.id: "key a", late.id: "key b"}
-    removal.no_longer_cached(ledger, [early.id])
-    assert removal.still_cached(ledger) == {late.id: "key b"}
+    assert writes.still_cached(ledger) == {early.id: "key a", late.id: "key b"}
+    writes.no_longer_cached(ledger, [early.id])
+    assert writes.still_cached(ledger) == {late.id: "key b"}
 
     with pytest.raises(ErasedError):
         add_feedback(ledger, [label(prediction(), "refund"), label(late, "refund")])
@@ -300,7 +306,7 @@ def test_erasure_leaves_nothing_of_a_row_that_was_not_yet_counted(ledger, terms)
     row = prediction(reference="Ann Example", groups={"faith": "Klingon"})
     add_predictions(ledger, [row])
     add_feedback(ledger, [by_reference(row, "refund")])
-    removal.erase(ledger, [row.id])
+    writes.erase(ledger, [row.id])
     with ledger.reading() as transaction:
         left = [transaction.run(select(it)).all() for it in schema.metadata.tables.values()]
     assert "Ann Example" not in str(left)
@@ -317,20 +323,20 @@ def test_an_erasure_does_not_wait_for_a_long_read(config, ledger):
         ledger.reading() as backup,
     ):
         backup.run(select(schema.predictions)).all()
-        assert thread.submit(removal.erase, command, [row.id]).result(120) == 1
+        assert thread.submit(writes.erase, command, [row.id]).result(120) == 1
 
 
 def test_feedback_that_found_no_prediction_expires_too(ledger, terms):
     add_feedback(ledger, [label(prediction(), "refund", time=it) for it in (10, 30)])
     assert figures(ledger, terms).unmatched_feedback == 2
-    removal.expire(ledger, "tickets", 20)
+    writes.expire(ledger, "tickets", 20)
     assert figures(ledger, terms).unmatched_feedback == rows_in(ledger, schema.feedback) == 1
 
 
 def test_the_lag_is_the_age_of_the_oldest_thing_not_counted(ledger, terms, monkeypatch):
     def lag(since):
         with ledger.reading() as transaction:
-            return settling.lag(transaction, "tickets", since)
+            return backlog.lag(transaction, "tickets", since)
 
     add_predictions(ledger, [prediction(time=1000), prediction(time=2000)])
     now = time.time()
@@ -344,18 +350,18 @@ def test_the_lag_is_the_age_of_the_oldest_thing_not_counted(ledger, terms, monke
 
 
 def test_work_that_takes_several_steps_keeps_its_age(ledger, monkeypatch):
-    monkeypatch.setattr(settling, "STEP", 2)
+    monkeypatch.setattr(backlog, "STEP", 2)
     rows = [prediction(reference="many") for _ in range(9)]
     add_predictions(ledger, rows)
     add_feedback(ledger, [by_reference(rows[0], "refund")])
     monkeypatch.setattr(time, "time", partial(float, time.time() + 500))
-    assert not settling.settle(ledger, "tickets", 0, seconds=0)
+    assert not backlog.settle(ledger, "tickets", 0, seconds=0)
     with ledger.reading() as transaction:
-        assert settling.lag(transaction, "tickets", 0) >= 500
+        assert backlog.lag(transaction, "tickets", 0) >= 500
 
 
 def test_the_trend_counts_a_text_once_in_each_period(ledger, terms, monkeypatch):
-    monkeypatch.setattr(reading, "_PAGE", 2)
+    monkeypatch.setattr(queries, "_PAGE", 2)
     made = [(25, "refund"), (24, "billing"), (5, "refund"), (40, "billing")]
     rows = [
         prediction(time=time.time() - days * 86400, label=said, groups=german, text_hash=text)
@@ -367,8 +373,8 @@ def test_the_trend_counts_a_text_once_in_each_period(ledger, terms, monkeypatch)
     add_predictions(ledger, rows)
     add_feedback(ledger, [label(row, "billing") for row in rows])
     figures(ledger, terms)
-    settling.settle(ledger, "other", 0)
-    assert max(map(len, reading.judged(ledger, "tickets"))) == len(made)
+    backlog.settle(ledger, "other", 0)
+    assert max(map(len, queries.judged(ledger, "tickets"))) == len(made)
     periods = trend(ledger, terms, since=terms.since(), periods=3, most_groups=100)
     assert [it.attributes and it.attributes["group"].tallies for it in periods] == [
         (("German", "billing", "billing", 3),),
@@ -388,9 +394,9 @@ def test_a_sample_counts_only_where_it_is_random(ledger, terms):
     }
     add_predictions(ledger, list(rows.values()))
     add_feedback(ledger, [label(it, "billing") for it in rows.values() if it.label == "refund"])
-    sample = sampling.draw(ledger, terms, 10, by=["Gender"], most_groups=100)
+    sample = review.draw(ledger, terms, 10, by=["Gender"], most_groups=100)
     assert sample.sizes == {("gender", "f"): 10, ("gender", "m"): 10}
-    sampling.mark(ledger, "tickets", sample)
+    review.mark(ledger, "tickets", sample)
     assert figures(ledger, terms).macro_f1 is None
 
     reviewed = [rows[it.id] for it in sample.rows[:10]]
@@ -401,13 +407,13 @@ def test_a_sample_counts_only_where_it_is_random(ledger, terms):
     assert {it[:3]: it[3] for it in live.attributes["gender"].counts.tallies} == expected
     assert live.attributes["age"].counts.n == 0
     assert live.overall.n == live.traffic.with_feedback == 10
-    records = list(reading.records(ledger, "tickets"))
+    records = list(queries.records(ledger, "tickets"))
     assert {it.id for it in records if in_sample_for("gender", it.sampled_by)} == {
         it.id for it in reviewed
     }
     assert not any(in_sample_for("age", it.sampled_by) for it in records)
 
-    again = sampling.draw(ledger, terms, 100, by=["gender"], most_groups=100)
+    again = review.draw(ledger, terms, 100, by=["gender"], most_groups=100)
     assert {it.id for it in again.rows} == rows.keys() - {it.id for it in reviewed}
 
 
@@ -415,7 +421,7 @@ def test_every_text_is_as_likely_to_be_drawn_however_often_it_came(ledger, terms
     popular = [prediction(text_hash="0", text="0") for _ in range(20)]
     others = [prediction(text_hash=str(it), text=str(it)) for it in range(1, 10)]
     add_predictions(ledger, [*popular, *others])
-    samples = [sampling.draw(ledger, terms, 2, seed=it, most_groups=1) for it in range(100)]
+    samples = [review.draw(ledger, terms, 2, seed=it, most_groups=1) for it in range(100)]
     drawn = Counter(row.text for sample in samples for row in sample.rows)
     assert drawn.total() == 200
     assert len(drawn) == 10
@@ -442,7 +448,7 @@ def test_a_migration_keeps_the_groups_that_feedback_gave(config, ledger):
         transaction.run(text("DROP TABLE failures"))
         transaction.run(text("UPDATE ledger_version SET version_num = '0001'"))
     with closing(Ledger(config)) as migrated:
-        assert [it.groups for it in reading.records(migrated, "tickets")] == [{"group": "later"}]
+        assert [it.groups for it in queries.records(migrated, "tickets")] == [{"group": "later"}]
 
 
 @pytest.mark.parametrize(("one", "other"), [(label, by_reference), (by_reference, label)])
@@ -451,10 +457,10 @@ def test_groups_count_from_a_replica_that_is_yet_to_be_upgraded(ledger, one, oth
     add_feedback(ledger, [one(row, "refund", time=1, groups={"group": "b"})])
     with ledger.changing() as transaction:
         transaction.run(text("UPDATE feedback SET groups_time = NULL"))
-    assert [it.groups for it in reading.records(ledger, "tickets")] == [{"group": "b"}]
+    assert [it.groups for it in queries.records(ledger, "tickets")] == [{"group": "b"}]
     add_feedback(ledger, [other(row, "refund", time=2, groups={"group": "c"})])
     add_feedback(ledger, [one(row, "billing", time=3)])
-    assert [it.groups for it in reading.records(ledger, "tickets")] == [{"group": "c"}]
+    assert [it.groups for it in queries.records(ledger, "tickets")] == [{"group": "c"}]
 
 
 def test_a_ledger_from_a_later_release_is_left_alone(config, ledger):
@@ -479,7 +485,7 @@ def test_every_stored_format_still_opens(tmp_path, revision):
         dump = Path(__file__).with_name(f"ledger_{revision}.sql")
         database.executescript(dump.read_text("utf-8"))
     with closing(Ledger(config)) as ledger:
-        records = list(reading.records(ledger, "tickets"))
+        records = list(queries.records(ledger, "tickets"))
         live = figures(ledger, Terms.read(config, "tickets"))
         with pytest.raises(ErasedError):
             add_feedback(ledger, [label(prediction(id="fs-04"), "refund")])

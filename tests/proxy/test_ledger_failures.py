@@ -15,8 +15,8 @@ from fairshot_proxy import logs, service
 from fairshot_proxy.ledger import postgres as driver
 from fairshot_proxy.ledger import store
 from fairshot_proxy.ledger.database import Access
-from fairshot_proxy.metrics import monitor
-from fairshot_proxy.metrics.bounding import OTHER, FirstGroups
+from fairshot_proxy.monitoring import gauges
+from fairshot_proxy.monitoring.traffic import OTHER, FirstGroups
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +66,7 @@ def test_postgres_may_hang(start, postgres, monkeypatch):
     proxy = start()
     check_recovery(proxy, label_of(proxy, "first"), 1)
     with postgres.hung(), monkeypatch.context() as sooner:
-        sooner.setattr(monitor, "_PATIENCE_SECONDS", 0.2)
+        sooner.setattr(gauges, "_PATIENCE_SECONDS", 0.2)
         check_outage(proxy, item := label_of(proxy, "second"))
         # The writer's own call has ended too, although the server is still silent.
         eventually(lambda: "ledger_failed" in proxy.account().get("warnings", ()))

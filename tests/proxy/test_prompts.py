@@ -5,7 +5,7 @@ import json
 import pytest
 from support.proxy import LABEL_OF, POOL, TEXT_OF, user
 
-from fairshot_proxy.prompts.wording import Wording
+from fairshot_proxy.prompts.writer import Wording
 
 INSTRUCTION = (
     "Which of these labels best describes the text: billing, refund? Answer with the label only."

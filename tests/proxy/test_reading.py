@@ -3,7 +3,7 @@ import math
 import pytest
 
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.prompts.reading import LabelReader, SubstringReader
+from fairshot_proxy.prompts.reader import LabelReader, SubstringReader
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.wire.base import Answer
 

@@ -7,9 +7,9 @@ import pytest
 from support.proxy import unused_url, write_config
 
 from fairshot_core.config import load_config
-from fairshot_proxy import reloading
-from fairshot_proxy.access import Keys
-from fairshot_proxy.deployment import Deployment
+from fairshot_proxy import server
+from fairshot_proxy.engine.deployment import Deployment
+from fairshot_proxy.http.auth import Keys
 from fairshot_proxy.service import Service
 
 
@@ -17,14 +17,14 @@ from fairshot_proxy.service import Service
 def test_a_new_file_in_the_pools_place_is_not_read_while_it_is_short_and_open(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(reloading, "_POLL_SECONDS", 0.01)
-    monkeypatch.setattr(reloading, "_DOUBTFUL_SECONDS", 0)
+    monkeypatch.setattr(server, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(server, "_DOUBTFUL_SECONDS", 0)
     config, pool = write_config(tmp_path, unused_url()), tmp_path / "pool.csv"
     lines = pool.read_text().splitlines(keepends=True)
 
     async def rewrite():
         service = Service(first := Deployment(load_config(config)), Keys.from_environment())
-        async with reloading.Reloader(service, config, watch_files=True).running():
+        async with server.Reloader(service, config, watch_files=True).running():
             pool.rename(tmp_path / "old.csv")
             with pool.open("w", buffering=1) as file:
                 file.writelines(lines[:9])

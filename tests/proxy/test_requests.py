@@ -8,7 +8,7 @@ from openai.types.chat import ChatCompletion
 from support import upstream as wire
 from support.proxy import TEXT_OF, user
 
-from fairshot_proxy.groups import groups_in_header
+from fairshot_proxy.metadata import groups_in_header
 
 OTHER_TASKS = "".join(
     f'[tasks.{name}]\npool = "pool.csv"\nstrategy = "zero-shot"\n{more}\n'

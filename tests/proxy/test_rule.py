@@ -10,7 +10,7 @@ from support.proxy import POOL, running, unused_url, user, write_config
 
 import fairshot
 from fairshot_core.config import load_config
-from fairshot_proxy.deployment import Deployment
+from fairshot_proxy.engine.deployment import Deployment
 from fairshot_selectors.decision.rule import Rule, Weights, write_rule
 
 NEW_REASON = "Decided from labelled examples."
@@ -75,7 +75,7 @@ def test_the_group_changes_nothing_and_a_hit_does_not_search(ruled, upstream, mo
     first = proxy.account(REFUND, headers={"x-fairshot-group": "English"})
     unstored = {"x-fairshot-group": "German", "cache-control": "no-store"}
     assert proxy.account(REFUND, headers=unstored)["rule"] == first["rule"]
-    monkeypatch.setattr("fairshot_proxy.pipeline.pool_says", None)
+    monkeypatch.setattr("fairshot_proxy.engine.pipeline.pool_says", None)
     assert proxy.account(REFUND) == first | {"cache": "hit"}
 
 

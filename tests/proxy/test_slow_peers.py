@@ -50,7 +50,7 @@ def test_a_body_counts_for_what_it_takes_once_parsed(start, upstream):
 
 @pytest.mark.parametrize("sent", [b"", b'{"model"'])
 def test_an_upload_that_stalls_is_given_up(start, monkeypatch, sent):
-    monkeypatch.setattr("fairshot_proxy.routes.receiving._STALL_SECONDS", 0.1)
+    monkeypatch.setattr("fairshot_proxy.http.limits._STALL_SECONDS", 0.1)
     with opened(start(), "/v1/chat/completions", 100, sent) as line:
         assert line.recv(1000).startswith(b"HTTP/1.1 408")
 
@@ -94,7 +94,7 @@ def test_a_caller_that_stops_reading_gives_up_its_place(start, upstream):
 
 def test_feedback_is_acknowledged_only_with_its_prediction_on_disk(start, tmp_path, monkeypatch):
     for waiting in ("_BATCH_SECONDS", "_MOMENT_SECONDS"):
-        monkeypatch.setattr(f"fairshot_proxy.ledger.batching.{waiting}", 600)
+        monkeypatch.setattr(f"fairshot_proxy.ledger.background.{waiting}", 600)
     proxy = start()
     reply_id = proxy.post().json()["id"]
     proxy.feedback({"id": reply_id, "label": "refund"}).raise_for_status()

@@ -79,8 +79,8 @@ def settings():
 
 @pytest.fixture
 def traffic(tmp_path, settings, monkeypatch):
-    monkeypatch.setattr("fairshot_proxy.metrics.monitor._PATIENCE_SECONDS", 50)  # For slow disks.
-    monkeypatch.setattr("fairshot_proxy.metrics.monitor._SETTLING_SECONDS", 50)
+    monkeypatch.setattr("fairshot_proxy.monitoring.gauges._PATIENCE_SECONDS", 50)  # For slow disks.
+    monkeypatch.setattr("fairshot_proxy.monitoring.gauges._SETTLING_SECONDS", 50)
     monkeypatch.setenv("FAIRSHOT_SECRET", "which fixes the review's draw")
     rest = "".join(f'[tasks.{name}]\npool = "pool.csv"\nstrategy = "zero-shot"\n' for name in TASKS)
     with Upstream() as upstream:

@@ -13,7 +13,7 @@ from support.upstream import Upstream
 import fairshot
 from fairshot_core.config import load_config
 from fairshot_core.tables import write_table
-from fairshot_proxy.ledger import writing
+from fairshot_proxy.ledger import writes
 from fairshot_proxy.ledger.store import Ledger
 
 EVAL = ("eval", "tickets", "test.csv")
@@ -68,7 +68,7 @@ def test_compare_and_the_python_api_refuse_it_too(cli):
 def test_an_audit_refuses_an_attribute_of_ids(cli, upstream):
     with closing(Ledger(load_config(None))) as ledger:
         made = [prediction(groups={"user": f"u{n}", "group": "en"}) for n in range(300)]
-        writing.add_predictions(ledger, made)
+        writes.add_predictions(ledger, made)
     ran = cli("audit", "tickets")
     assert (ran.code, "'user' has 300 different values" in ran.stderr) == (2, True)
     assert cli("audit", "tickets", "--attribute", "group").code == 0

@@ -13,7 +13,7 @@ from support.upstream import Upstream
 
 from fairshot_core.config import load_config
 from fairshot_core.tables import read_table, write_table
-from fairshot_proxy.ledger import writing
+from fairshot_proxy.ledger import writes
 from fairshot_proxy.ledger.store import Ledger
 
 EVAL = ("eval", "tickets", "test.csv", "--out", "run")
@@ -38,7 +38,7 @@ def upstream(cli):
     with Upstream() as server:
         write_project(server)
         ledger = Ledger(load_config(None))
-        writing.add_predictions(ledger, [prediction()])
+        writes.add_predictions(ledger, [prediction()])
         ledger.close()
         yield server
 

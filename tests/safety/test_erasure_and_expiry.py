@@ -19,7 +19,7 @@ DAY = 24 * 3600
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    monkeypatch.setattr("fairshot_proxy.ledger.keeper._REST_SECONDS", 0.05)
+    monkeypatch.setattr("fairshot_proxy.ledger.background._REST_SECONDS", 0.05)
     for module in ("ledger.sqlite", "cache.disk"):
         monkeypatch.setattr(f"fairshot_proxy.{module}.SCRUB_PAUSE_SECONDS", 0.01)
 
@@ -88,7 +88,7 @@ def test_an_erasure_is_no_success_while_a_reader_holds_the_bytes(
     reply_id = proxy.post(SECRET).json()["id"]
     assert len(proxy.ledger()) == 1
     with being_read(tmp_path / ".fairshot" / file), monkeypatch.context() as sooner:
-        sooner.setattr("fairshot_proxy.sqlite_rows._CHECKPOINT_MILLISECONDS", 0, raising=False)
+        sooner.setattr("fairshot_proxy.sqlite._CHECKPOINT_MILLISECONDS", 0, raising=False)
         refused, ran = erase(proxy, reply_id), cli("ledger", "erase", reply_id)
         assert (refused.status_code, refused.json()["error"]["code"]) == (503, code)
         assert (ran.code, ran.stdout) == (1, "")

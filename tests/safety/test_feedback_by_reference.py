@@ -18,7 +18,7 @@ BY_REFERENCE = {"reference": "T-1"}
 @pytest.fixture(params=BOTH_DATABASES)
 def config(request, monkeypatch, tmp_path):
     use_database(request, monkeypatch)
-    monkeypatch.setattr("fairshot_proxy.metrics.monitor._PATIENCE_SECONDS", 50)  # For slow disks.
+    monkeypatch.setattr("fairshot_proxy.monitoring.gauges._PATIENCE_SECONDS", 50)  # For slow disks.
     with Upstream() as upstream:
         yield write_config(tmp_path, upstream.url, task="store_text = true\nretention = 10")
 
@@ -77,7 +77,7 @@ def test_feedback_judges_a_reply_that_another_worker_has_yet_to_write(
 ):
     send(proxy, "first")
     judge(proxy, "billing")
-    monkeypatch.setattr("fairshot_proxy.ledger.batching._BATCH_SECONDS", 3600)
+    monkeypatch.setattr("fairshot_proxy.ledger.background._BATCH_SECONDS", 3600)
     with running(config) as other:
         send(other, "second")
         judge(proxy, "refund")

@@ -14,7 +14,7 @@ from support.upstream import Upstream
 
 from fairshot_core.config import load_config
 from fairshot_core.tables import read_table, write_table
-from fairshot_proxy.ledger import writing
+from fairshot_proxy.ledger import writes
 from fairshot_proxy.ledger.store import Ledger
 
 OTHER = {"billing": "refund", "refund": "billing"}
@@ -137,8 +137,8 @@ def audited(cli, tmp_path, rows, *flags):
         label(each, row["gold"]) for each, row in zip(made, rows, strict=True) if "gold" in row
     ]
     with closing(Ledger(load_config(config))) as ledger:
-        writing.add_predictions(ledger, made)
-        writing.add_feedback(ledger, judged)
+        writes.add_predictions(ledger, made)
+        writes.add_feedback(ledger, judged)
     ran = cli("audit", "tickets", "--out", "audit", *flags)
     assert ran.code == 0, ran.stderr
     return json.loads(Path("audit/audit.json").read_bytes())["runs"][0], prose(ran.stdout)

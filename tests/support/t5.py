@@ -11,9 +11,10 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from fairshot_core.pretrained import open_session
-from fairshot_proxy.backends.embedded import decoder, model
-from fairshot_proxy.backends.embedded.encoder import Encoder
-from fairshot_proxy.backends.embedded.generation import Sampling
+from fairshot_proxy.backends.embedded import model
+from fairshot_proxy.backends.embedded import network as decoder
+from fairshot_proxy.backends.embedded.decoding import Sampling
+from fairshot_proxy.backends.embedded.network import Encoder
 
 
 def save_tiny_t5(

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Container, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 from fairshot_core.config import BackendConfig
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress
-from fairshot_proxy.admission import Places
 from fairshot_proxy.backends.parameters import ModelLearnedError, Quirks, with_parameters
-from fairshot_proxy.documents import Json, as_object, as_text, without
+from fairshot_proxy.concurrency import Places
 from fairshot_proxy.errors import ApiError, invalid_reply
+from fairshot_proxy.payloads import Json, as_object, as_text, without
 from fairshot_proxy.wire import CHAT, Wire
 from fairshot_proxy.wire.translation import from_chat, to_chat
 
@@ -204,3 +204,52 @@ class Backend(ABC):
         if not (finished or marked):
             raise invalid_reply("ended its stream before the answer was finished")
         return Completion(wire.checked(wire.assemble(seen), self.model), headers, finished=finished)
+
+
+# Which headers cross the proxy. Both ways it is an allow-list.
+#
+# A gateway behind Fairshot may take its target or key from a header, and the HTTP client has
+# already undone the reply's `Content-Encoding`.
+
+
+CREDENTIALS = ("authorization", "api-key", "openai-organization", "openai-project")
+
+_UPSTREAM = (
+    *("accept", "content-type", "user-agent", "idempotency-key", "openai-beta", "anthropic-beta"),
+    *(
+        "x-request-id",
+        "x-client-request-id",
+        "traceparent",
+        "tracestate",
+        "http-referer",
+        "x-title",
+    ),
+)
+_DOWNSTREAM = (
+    *("retry-after", "retry-after-ms", "x-should-retry", "x-request-id", "request-id"),
+    *("apim-request-id", "openai-processing-ms", "openai-version", "openai-poll-after-ms"),
+)
+_CONTENT = ("content-type", "content-disposition", "cache-control", "etag", "last-modified")
+
+
+def going_upstream(headers: Mapping[str, str]) -> dict[str, str]:
+    return chosen(headers, _UPSTREAM, "x-stainless-")
+
+
+def credentials_in(headers: Mapping[str, str]) -> dict[str, str]:
+    return chosen(headers, CREDENTIALS)
+
+
+def coming_back(headers: Mapping[str, str], *, with_content: bool = False) -> dict[str, str]:
+    """`with_content` adds those that describe the body, for one that is relayed as it is."""
+    return chosen(headers, _DOWNSTREAM + (_CONTENT if with_content else ()), "x-ratelimit-")
+
+
+def chosen(headers: Mapping[str, str], names: Container[str], *prefixes: str) -> dict[str, str]:
+    return {
+        name: value
+        for typed, value in headers.items()
+        if ((name := typed.lower()) in names or name.startswith(prefixes))
+        and value.isascii()
+        and value.isprintable()
+    }

@@ -7,7 +7,8 @@ import re
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from urllib.parse import urlsplit
+from functools import lru_cache
+from urllib.parse import quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -15,14 +16,21 @@ import orjson
 from yarl import URL
 
 from fairshot_core.config import BackendConfig
-from fairshot_proxy.access import is_loopback
-from fairshot_proxy.backends.addresses import url_for
-from fairshot_proxy.backends.base import Backend, Call, Caller, Completion, Relay
-from fairshot_proxy.backends.connections import Connections
-from fairshot_proxy.backends.failures import asking_for_a_key, backend_error, error_in_reply
-from fairshot_proxy.backends.headers import chosen, coming_back
-from fairshot_proxy.backends.redaction import Redactor
-from fairshot_proxy.documents import Json, as_object, as_objects, parse_object
+from fairshot_proxy.backends.base import (
+    Backend,
+    Call,
+    Caller,
+    Completion,
+    Relay,
+    chosen,
+    coming_back,
+)
+from fairshot_proxy.backends.failures import (
+    Redactor,
+    asking_for_a_key,
+    backend_error,
+    error_in_reply,
+)
 from fairshot_proxy.errors import (
     BackendError,
     RefusedError,
@@ -30,7 +38,59 @@ from fairshot_proxy.errors import (
     invalid_reply,
     timed_out,
 )
+from fairshot_proxy.http.auth import is_loopback
+from fairshot_proxy.payloads import Json, as_object, as_objects, parse_object
 from fairshot_proxy.wire import CHAT, sse
+
+_AZURE_DEPLOYMENT = re.compile(r"/deployments/[^/]+$")
+
+
+@lru_cache(256)
+def url_for(base: URL, path: str, callers_query: str, deployment: str | None) -> URL:
+    """`path` is percent-encoded already, and is sent as it is."""
+    root = base.raw_path.rstrip("/")
+    if deployment is not None:
+        # On Azure's older API the path names the model, and passthrough keeps the caller's.
+        own = f"/deployments/{quote(deployment, safe='')}" if deployment else ""
+        root = _AZURE_DEPLOYMENT.sub(lambda _: own, root)
+    asked = callers_query.split("&")
+    if "api-version" in base.query or root.endswith("/openai/v1"):
+        asked = [pair for pair in asked if not pair.startswith("api-version=")]
+    query = "&".join(filter(None, [base.raw_query_string, *asked]))
+    url = f"{base.origin()}{root}/{path}" + (f"?{query}" if query else "")
+    return URL(quote(url, safe="%/:?&=@+,;$!*'()[]"), encoded=True)
+
+
+class Connections:
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+        self._closer: asyncio.Task[None] | None = None
+
+    @property
+    def session(self) -> aiohttp.ClientSession:
+        if self._session is None or self._session.closed:
+            self._session = aiohttp.ClientSession(
+                # Each backend has its own limit; a shared one would let one starve the rest.
+                connector=aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                skip_auto_headers=["Content-Type"],
+            )
+            self._closer = asyncio.create_task(_close_with_the_loop(self._session))
+        return self._session
+
+    async def close(self) -> None:
+        if self._session and self._closer:
+            await self._session.close()
+            self._closer.cancel()
+
+
+async def _close_with_the_loop(session: aiohttp.ClientSession) -> None:
+    """A mounted app is never told of shutdown, and a test client may use a loop per request."""
+    try:
+        await asyncio.Future()
+    finally:
+        await session.close()
+
 
 log = logging.getLogger(__name__)
 

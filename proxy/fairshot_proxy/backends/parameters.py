@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fairshot_core.config.schema import TOKEN_LIMITS
-from fairshot_proxy.documents import Json, as_count, as_object, as_text, without
 from fairshot_proxy.errors import ApiError
+from fairshot_proxy.payloads import Json, as_count, as_object, as_text, without
 from fairshot_proxy.wire import CHAT, COMPLETIONS, RESPONSES, Wire
 
 _LEAST_ON_RESPONSES = 16

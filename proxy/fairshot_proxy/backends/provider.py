@@ -11,11 +11,8 @@ from typing import Any
 from fairshot_core.config import EXAMPLE_PROVIDER_MODEL
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress
-from fairshot_proxy.backends.base import Backend, Call, Caller, Completion, Relay
-from fairshot_proxy.backends.failures import asking_for_a_key, backend_error, status_in
-from fairshot_proxy.backends.headers import coming_back
-from fairshot_proxy.backends.redaction import Redactor
-from fairshot_proxy.documents import Json, as_object, as_text, without
+from fairshot_proxy.backends.base import Backend, Call, Caller, Completion, Relay, coming_back
+from fairshot_proxy.backends.failures import Redactor, asking_for_a_key, backend_error, status_in
 from fairshot_proxy.errors import (
     ApiError,
     UnreachableError,
@@ -23,6 +20,7 @@ from fairshot_proxy.errors import (
     timed_out,
     unsupported,
 )
+from fairshot_proxy.payloads import Json, as_object, as_text, without
 from fairshot_proxy.wire import CHAT
 
 # litellm takes addresses, keys and canned replies as arguments too, so only these are passed on.

@@ -19,7 +19,7 @@ from fairshot_core.errors import FairshotError
 from fairshot_proxy.cache.base import CacheError, MustWait, batches, pack, unpack
 from fairshot_proxy.cache.file import NAME, PATIENCE_SECONDS, CacheFile, CorruptError, Row, remove
 from fairshot_proxy.results import Answered
-from fairshot_proxy.sqlite_rows import SCRUB_PAUSE_SECONDS, SCRUB_TRIES
+from fairshot_proxy.sqlite import SCRUB_PAUSE_SECONDS, SCRUB_TRIES
 
 _REST_SECONDS = 10
 _SLOW_SECONDS = 0.05

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from fairshot_core.storage import create_file, private_folder
-from fairshot_proxy.sqlite_rows import empty_log, inserts, rewrite
+from fairshot_proxy.sqlite import empty_log, inserts, rewrite
 
 NAME = "answers-1.sqlite3"
 PATIENCE_SECONDS = 5

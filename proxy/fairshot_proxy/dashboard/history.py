@@ -2,20 +2,65 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
 from fairshot_core.config import BackendConfig, Config
-from fairshot_proxy.dashboard.trend import Period, trend
-from fairshot_proxy.ledger import reading
-from fairshot_proxy.ledger.lanes import Lane
-from fairshot_proxy.ledger.records import Savings
+from fairshot_core.stats import Counts
+from fairshot_proxy.engine.setup import Setup
+from fairshot_proxy.ledger import queries, tallies
+from fairshot_proxy.ledger.background import Lane
+from fairshot_proxy.ledger.records import UNGROUPED, Savings, Terms
 from fairshot_proxy.ledger.store import Ledger
-from fairshot_proxy.ledger.terms import Terms
+from fairshot_proxy.ledger.tallies import Tallies
+from fairshot_proxy.monitoring.figures import (
+    as_counts,
+    shown_groups,
+    texts_that_count,
+    traffic_by_group,
+)
 from fairshot_proxy.service import Service
-from fairshot_proxy.setups import Setup
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    start: float
+    end: float
+    attributes: dict[str, Counts]
+
+
+def trend(
+    ledger: Ledger, terms: Terms, *, since: float, periods: int, most_groups: int
+) -> list[Period]:
+    """From `since` until now, in equal periods. In each, a repeated text counts once.
+
+    Only counts outlast a page of rows, so a long ledger takes no more of the worker's memory.
+    """
+    length = (time.time() - since) / periods
+    counted = [Tallies() for _ in range(periods)]
+    for page in queries.judged(ledger, terms.name):
+        by_period = defaultdict(list)
+        for row in page:
+            if row.time >= since:
+                by_period[min(int((row.time - since) / length), periods - 1)].append(row)
+        for at, rows in by_period.items():
+            counted[at].update(tallies.of_texts(rows))
+    with ledger.reading() as transaction:
+        window = tallies.read(transaction, terms.name)
+    shown = shown_groups(window, terms, most_groups)
+    traffic = traffic_by_group(window, terms, shown)
+    del shown[UNGROUPED, ""]
+
+    def period(at: int) -> Period:
+        texts = texts_that_count(counted[at], terms, shown, traffic)
+        counts = {attribute: as_counts(rows) for attribute, rows in texts.items()}
+        return Period(since + at * length, since + (at + 1) * length, counts)
+
+    return list(map(period, range(periods)))
+
 
 _PERIODS = 15
 _SHORTEST_SPAN_SECONDS = 3600
@@ -92,9 +137,9 @@ class Histories:
 
 def _read(terms: Terms, config: Config, ledger: Ledger) -> History:
     started, since = time.time(), terms.since()
-    saved = Saved.of(reading.savings(ledger, terms.name, since=since), config.backends)
+    saved = Saved.of(queries.savings(ledger, terms.name, since=since), config.backends)
     periods = []
-    if first := reading.first_time(ledger, terms.name, since=since):
+    if first := queries.first_time(ledger, terms.name, since=since):
         # From the first prediction on, or a young deployment would get a single point.
         since = max(since, min(first, started - _SHORTEST_SPAN_SECONDS))
         groups = config.limits.groups

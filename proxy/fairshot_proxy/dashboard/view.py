@@ -11,9 +11,9 @@ from fairshot_core.stats.counts import comparable
 from fairshot_core.stats.gaps import gap_when_answered, largest_gap_among
 from fairshot_core.stats.metrics import beats_chance, chance_macro_f1, macro_f1_interval
 from fairshot_core.stats.verdict import assess
-from fairshot_proxy.dashboard.trend import Period
-from fairshot_proxy.metrics.bounding import OTHER
-from fairshot_proxy.metrics.figures import AttributeFigures, LiveFigures, recall_interval
+from fairshot_proxy.dashboard.history import Period
+from fairshot_proxy.monitoring.figures import AttributeFigures, LiveFigures, recall_interval
+from fairshot_proxy.monitoring.traffic import OTHER
 
 _MOST_LABELS, _MOST_GROUPS = 12, 12
 _SMALLEST_SHOWN = 0.0005  # Gaps are shown to a tenth of a point.

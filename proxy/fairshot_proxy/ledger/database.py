@@ -1,12 +1,32 @@
 """The little that the ledger must say differently to SQLite and to PostgreSQL."""
 
+import sqlite3
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from enum import Enum
+from pathlib import Path
 from typing import Any, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, CursorResult, Engine, Executable, Table
+from filelock import FileLock, Timeout
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    CursorResult,
+    Engine,
+    Executable,
+    Table,
+    create_engine,
+    func,
+    select,
+)
+from sqlalchemy.dialects.sqlite import insert
+
+from fairshot_core.storage import create_file, private_folder
+from fairshot_proxy.ledger.schema import stored_names
+from fairshot_proxy.sqlite import SCRUB_PAUSE_SECONDS, SCRUB_TRIES, empty_log, inserts, rewrite
 
 Values: TypeAlias = dict[str, Any]
 
@@ -61,3 +81,86 @@ class Database(ABC):
 
         `thoroughly` waits a little for that connection, and leaves no stray copy either.
         """
+
+
+class Sqlite(Database):
+    error = sqlite3.Error
+
+    def __init__(self, path: Path, *, patience: float, connections: int) -> None:
+        self.name = str(path)
+        self._path = path
+        self._patience = patience
+        self.engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            creator=self._connect,
+            pool_size=connections,
+            hide_parameters=True,  # They would put texts into error messages.
+        )
+
+    @contextmanager
+    def transaction(self, access: Access) -> Iterator[Transaction]:
+        with self.engine.begin() as connection:
+            # A transaction that reads first cannot wait for the write lock later.
+            connection.exec_driver_sql("BEGIN" if access is Access.READ else "BEGIN IMMEDIATE")
+            yield _Transaction(connection)
+
+    @contextmanager
+    def turn(self) -> Iterator[bool]:
+        with ExitStack() as held:
+            try:
+                held.enter_context(FileLock(self._path.with_suffix(".upkeep.lock"), timeout=0))
+            except Timeout:
+                yield False
+            else:
+                yield True
+
+    def scrub(self, *, thoroughly: bool) -> bool:
+        with closing(self.engine.raw_connection()) as pooled:
+            connection: Any = pooled.driver_connection
+            if not thoroughly:
+                return empty_log(connection)
+            if not _empty_log_patiently(connection):
+                return False  # Or each failed try would add the whole file to the log.
+            rewrite(connection)
+            return _empty_log_patiently(connection)
+
+    def _connect(self) -> sqlite3.Connection:
+        private_folder(self._path.parent)
+        create_file(self._path)
+        # The driver's own transactions leave schema changes out, so `transaction` begins them.
+        connection = sqlite3.connect(
+            self._path, timeout=self._patience, isolation_level=None, check_same_thread=False
+        )
+        try:
+            # Changing the journal's mode does not wait for another process that is doing so.
+            with FileLock(self._path.with_suffix(".lock"), timeout=self._patience):
+                connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA secure_delete = ON")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+def _empty_log_patiently(connection: sqlite3.Connection) -> bool:
+    """In short tries, between which others may write."""
+    for _ in range(SCRUB_TRIES):
+        if empty_log(connection):
+            return True
+        time.sleep(SCRUB_PAUSE_SECONDS)
+    return False
+
+
+class _Transaction(Transaction):
+    def among(self, column: ColumnElement[str], values: Iterable[str]) -> ColumnElement[bool]:
+        return column.in_(select(func.json_each(stored_names(values)).table_valued("value")))
+
+    def append(self, table: Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        for statement in inserts(f"INSERT INTO {table.name}", columns, rows):
+            self.connection.exec_driver_sql(*statement)
+
+    def merge(self, table: Table, rows: Sequence[Values], instead: Callable[[Any], Values]) -> None:
+        if rows:
+            new, key = insert(table), list(table.primary_key)
+            self.run(new.on_conflict_do_update(key, set_=instead(new.excluded)), rows)

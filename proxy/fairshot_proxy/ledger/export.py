@@ -14,9 +14,9 @@ from fairshot_core.errors import InputError
 from fairshot_core.storage import replacing
 from fairshot_core.tables import check_writable
 from fairshot_core.tables.formulas import guard
+from fairshot_proxy.ledger.intake import group_column
 from fairshot_proxy.ledger.records import TOKENS, Record
 from fairshot_proxy.ledger.schema import stored_names
-from fairshot_proxy.ledger.sheets import group_column
 
 _ROWS_AT_ONCE = 20_000
 _ACCOUNT = ("outcome", "setup", "strategy", "backend", "cache")

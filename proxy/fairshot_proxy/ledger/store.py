@@ -6,14 +6,45 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from sqlalchemy import Connection, column, inspect, select, table
 from sqlalchemy.exc import SQLAlchemyError
 
 from fairshot_core.config import Config
 from fairshot_core.errors import ConfigError, InputError
-from fairshot_proxy.ledger.database import Access, Database, Transaction
-from fairshot_proxy.ledger.errors import InUseError, LedgerError
-from fairshot_proxy.ledger.migrating import migrate
-from fairshot_proxy.ledger.sqlite import Sqlite
+from fairshot_proxy.ledger.database import Access, Database, Sqlite, Transaction
+from fairshot_proxy.ledger.records import InUseError, LaterReleaseError, LedgerError
+from fairshot_proxy.ledger.schema import REVISION, VERSION_TABLE, properties
+from fairshot_proxy.signing import Signer, load_secret
+
+_alembic = threading.Lock()  # It keeps its context in global variables.
+
+
+def migrate(database: Database) -> None:
+    """All or nothing. Of several processes that start together, one does it and the rest wait."""
+    with database.transaction(Access.READ) as transaction:
+        if _revision(transaction.connection) == REVISION:
+            return
+    from alembic import command
+    from alembic.config import Config
+    from alembic.util import CommandError
+
+    with database.transaction(Access.CHANGE) as transaction, _alembic:
+        config = Config(attributes={"connection": transaction.connection})
+        scripts = str(Path(__file__).with_name("migrations"))
+        config.set_main_option("script_location", scripts.replace("%", "%%"))
+        try:
+            command.upgrade(config, "head")
+        except CommandError:
+            raise LaterReleaseError(
+                f"The ledger {database.name} was written by a later release. Upgrade Fairshot."
+            ) from None
+
+
+def _revision(connection: Connection) -> object:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    return connection.scalar(select(table(VERSION_TABLE, column("version_num"))))
+
 
 _CONNECTIONS = 8  # As many as the proxy's threads can hold at once, so that none is reopened.
 _COMMANDS_PATIENCE_SECONDS = 600
@@ -115,3 +146,41 @@ def _database(config: Config, patience: float) -> Database:
     from fairshot_proxy.ledger.postgres import Postgres
 
     return Postgres(config.ledger_url, patience=patience, connections=_CONNECTIONS)
+
+
+MISMATCH = (
+    "The ledger was started with another secret than this one, so ids from elsewhere are refused "
+    "and repeated texts count twice. Give every replica and command the same FAIRSHOT_SECRET. If "
+    "you changed it on purpose, run `fairshot ledger adopt-secret`."
+)
+
+_NAME = "secret fingerprint"
+
+
+def differs(ledger: Ledger, signer: Signer, *, claim: bool = False) -> bool:
+    """With `claim`, a ledger that has no secret yet takes this one."""
+    statement = select(properties.c.value).where(properties.c.name == _NAME)
+    with ledger.reading() as transaction:
+        known = transaction.run(statement).scalar()
+    if known is None and claim:
+        with ledger.changing() as transaction:
+            transaction.merge(properties, [_row(signer)], lambda _: {"value": properties.c.value})
+            known = transaction.run(statement).scalar()
+    return known not in (None, signer.fingerprint)
+
+
+def checked_signer(config: Config, ledger: Ledger) -> Signer:
+    """For a command, which would take every id for a forged one if it had another secret."""
+    signer = Signer(load_secret(config.state))
+    if differs(ledger, signer):
+        raise ConfigError(MISMATCH)
+    return signer
+
+
+def adopt(ledger: Ledger, signer: Signer) -> None:
+    with ledger.changing() as transaction:
+        transaction.merge(properties, [_row(signer)], lambda new: {"value": new.value})
+
+
+def _row(signer: Signer) -> dict[str, str]:
+    return {"name": _NAME, "value": signer.fingerprint}

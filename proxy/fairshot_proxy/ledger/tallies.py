@@ -1,17 +1,27 @@
 """Running counts over a task's window. The gauges need nothing else, however long the ledger is."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import StrEnum
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from sqlalchemy import delete, select
+from sqlalchemy import ColumnElement, delete, func, select
 
 from fairshot_core.names import name_key
+from fairshot_proxy.ledger import joins
 from fairshot_proxy.ledger.database import Transaction
 from fairshot_proxy.ledger.records import FAILED_CALLS, UNGROUPED, in_sample_for
-from fairshot_proxy.ledger.schema import loaded_groups, loaded_names, tallies, windows
+from fairshot_proxy.ledger.schema import (
+    failures,
+    judgements,
+    loaded_groups,
+    loaded_names,
+    predictions,
+    stored_names,
+    tallies,
+    windows,
+)
 
 
 class Kind(StrEnum):
@@ -157,3 +167,96 @@ def _memberships(stored: str) -> Iterator[tuple[str, str, object]]:
     yield UNGROUPED, "", frozenset((name, name_key(group)) for name, group in groups.items())
     for attribute, group in groups.items():
         yield attribute, group, name_key(group)
+
+
+COLUMNS = [judgements.c[name] for name in Judgement._fields]
+
+
+def current(transaction: Transaction, which: ColumnElement[bool]) -> Sequence[Any]:
+    """The predictions with their feedback as it stands now, for `replace`."""
+    made = predictions.c
+    statement = select(
+        *(*made["time", "id", "task", "text_hash"], made.groups.label("request_groups")),
+        *(joins.groups, joins.gold, made.label, joins.sampled_by, made.outcome),
+    )
+    return transaction.run(statement.select_from(joins.joined).where(which)).all()
+
+
+def replace(
+    transaction: Transaction, task: str, ids: Collection[str], rows: Sequence[Any] = ()
+) -> Tallies:
+    """Count `rows` in place of the predictions `ids`, and return the change to the tallies."""
+    if not ids:
+        return Tallies()
+    new = [_judgement(*row) for row in rows if row.gold is not None]
+    removing = delete(judgements).where(transaction.among(judgements.c.id, ids))
+    old = list(map(Judgement._make, transaction.run(removing.returning(*COLUMNS)).all()))
+    # One of these stands for its text once a later repeat has gone.
+    others = _latest(transaction, task, {row.text_hash for row in (*old, *new)})
+    transaction.append(judgements, Judgement._fields, new)
+
+    change = _replace_failures(transaction, ids, rows)
+    change.update(of_texts([*others, *new]))
+    change.subtract(of_texts([*others, *old]))
+    change.update(of_feedback(new))
+    change.subtract(of_feedback(old))
+    return change
+
+
+def _judgement(
+    time: float,
+    reply_id: str,
+    task: str,
+    text_hash: str,
+    asked: str,
+    groups: str,
+    gold: str,
+    label: str | None,
+    sampled_by: str | None,
+    outcome: str,
+) -> Judgement:
+    predicted = label or NO_LABEL.get(outcome)
+    regrouped = None if outcome in FAILED_CALLS else _regrouped(asked, groups)
+    return Judgement(
+        time, reply_id, task, text_hash, asked, groups, gold, predicted, sampled_by, regrouped
+    )
+
+
+@lru_cache(maxsize=4096)
+def _regrouped(asked: str, groups: str) -> str | None:
+    attributes = sorted(loaded_groups(groups).keys() - loaded_groups(asked).keys())
+    return stored_names(attributes) if attributes else None
+
+
+def _replace_failures(
+    transaction: Transaction, ids: Collection[str], rows: Sequence[Any]
+) -> Tallies:
+    new = [
+        Failure(row.id, row.groups, row.outcome, row.gold is not None)
+        for row in rows
+        if row.outcome != "ok"
+    ]
+    removing = delete(failures).where(transaction.among(failures.c.id, ids))
+    old = transaction.run(removing.returning(*failures.c)).all()
+    transaction.append(failures, Failure._fields, new)
+    change = of_failures(new)
+    change.subtract(of_failures(map(Failure._make, old)))
+    return change
+
+
+def _latest(transaction: Transaction, task: str, text_hashes: set[str]) -> list[Judgement]:
+    """All that could count of these texts' judgements, of which a popular text has thousands."""
+    if not text_hashes:
+        return []
+    row = judgements.c
+    place = func.row_number().over(
+        partition_by=(row.text_hash, row.groups, row.sampled_by),
+        order_by=(row.time.desc(), row.id.desc()),
+    )
+    ranked = (
+        select(*COLUMNS, place.label("place"))
+        .where(transaction.among(row.text_hash, text_hashes), row.task == task)
+        .subquery()
+    )
+    statement = select(*(ranked.c[name] for name in Judgement._fields)).where(ranked.c.place == 1)
+    return list(map(Judgement._make, transaction.run(statement).all()))

@@ -1,18 +1,148 @@
 """The shape of answer that a request asks for: where its label is, and how to write one."""
 
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import islice
+from typing import Any, TypeAlias
 
 from fairshot_core.config import TaskConfig
-from fairshot_proxy.documents import Json, parse
 from fairshot_proxy.errors import unsupported
-from fairshot_proxy.prompts.json_mode import asks_for_json, fields_in, schema_in
+from fairshot_proxy.payloads import Json, as_object, as_objects, as_text, parse, parse_object
 from fairshot_proxy.prompts.plain import LABEL_KEYS
-from fairshot_proxy.prompts.schemas import FieldPath, SchemaField, fields_of
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.wire.base import Structure
+
+FieldPath: TypeAlias = tuple[str, ...]
+
+# A schema may refer to itself, so every walk through one is bounded.
+_MOST_FIELDS = 500
+_MOST_NESTING = 5
+_MOST_REFERENCES = 8
+_MOST_OPTIONS = 5000
+
+
+@dataclass(frozen=True, slots=True)
+class SchemaField:
+    path: FieldPath
+    kind: str
+    """Its JSON type, or "" if that is not stated."""
+    options: list[Any]
+    """The values that it, or each item of it, is limited to."""
+    required: bool
+    """Whether its parent object must have it."""
+    in_array: bool
+    """Whether it is an array, or lies inside one."""
+
+
+def fields_of(schema: Json) -> list[SchemaField]:
+    """Every field, outermost first, in the schema's order."""
+    return list(islice(_walk(schema), _MOST_FIELDS))
+
+
+def _walk(root: Json) -> Iterator[SchemaField]:
+    waiting: deque[tuple[FieldPath, Json, bool]] = deque([((), _resolved(root, root), False)])
+    while waiting:
+        path, parent, in_array = waiting.popleft()
+        listed = parent.get("required")
+        required = set(map(as_text, listed[:_MOST_FIELDS])) if isinstance(listed, list) else set()
+        for name, child in as_object(parent.get("properties")).items():
+            field = _resolved(child, root)
+            kind = _kind(field)
+            if kind == "array":
+                field = _resolved(field.get("items"), root)
+            many = in_array or kind == "array"
+            yield SchemaField((*path, name), kind, _options(field), name in required, many)
+            if len(path) < _MOST_NESTING:
+                waiting.append(((*path, name), field, many))
+
+
+def _resolved(schema: Any, root: Json) -> Json:
+    """`schema`, seen through references and through "this or null"."""
+    found = as_object(schema)
+    for _ in range(_MOST_REFERENCES):
+        branches = [branch for branch in _branches(found) if branch.get("type") != "null"]
+        if reference := as_text(found.get("$ref")):
+            found = root
+            for step in reference[:200].split("/")[1:]:
+                found = as_object(found.get(step))
+        elif len(branches) == 1:
+            found = branches[0]
+        else:
+            break
+    return found
+
+
+def _branches(schema: Json) -> list[Json]:
+    branches = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
+    return as_objects(branches[:_MOST_OPTIONS]) if isinstance(branches, list) else []
+
+
+def _kind(schema: Json) -> str:
+    kinds = schema.get("type")
+    if isinstance(kinds, list):
+        kinds = next((kind for kind in kinds[:2] if kind != "null"), "")
+    return as_text(kinds) or ("object" if "properties" in schema else "")
+
+
+def _options(schema: Json) -> list[Any]:
+    if isinstance(schema.get("enum"), list):
+        return [option for option in schema["enum"][:_MOST_OPTIONS] if option is not None]
+    if _kind(schema) == "boolean":
+        return [True, False]
+    return [branch["const"] for branch in (schema, *_branches(schema)) if "const" in branch]
+
+
+_MOST_KEYS = 50
+_FEW_WORDS = 6
+_ASKS = re.compile(r"(?<!not )(?<!never )\b(?:reply|respond|answer|return|output)\b[^.]{0,60}json")
+_QUOTED = r"[\"'`](\w{1,40})[\"'`]"
+_NAMED_KEY = re.compile(
+    rf"{_QUOTED} ?:|(?:key|field) (?:named |called )?{_QUOTED}|{_QUOTED} (?:key|field)"
+)
+_DESCRIBES_KEYS = re.compile(r"[{:]|\b(?:key|field|with|give|contain\w*|includ\w*)\b")
+_MORE_KEYS = re.compile(r"\b(?:keys|fields|properties|and|also|plus)\b")
+
+
+def asks_for_json(wording: str) -> bool:
+    return bool(_ASKS.search(wording.casefold()))
+
+
+def schema_in(wording: str) -> Json | None:
+    """A JSON schema that is quoted in a system prompt, as instructor's JSON modes do."""
+    if '"properties"' in wording:
+        for start in islice(re.finditer(r'\{\s{0,40}"', wording), 5):
+            try:
+                end = json.JSONDecoder().raw_decode(wording, start.start())[1]
+            except (ValueError, RecursionError):
+                continue
+            found = parse_object(wording[start.start() : end]) or {}
+            if isinstance(found.get("properties"), dict):
+                return found
+    return None
+
+
+def fields_in(wording: str, text: str, task: TaskConfig) -> list[SchemaField]:
+    """The answer's fields, or none if in doubt: shots in a guessed shape would teach the model
+    keys that the application cannot read.
+    """
+    keys = {"".join(it.groups("")) for it in islice(_NAMED_KEY.finditer(wording), _MOST_KEYS)}
+    words = wording.casefold()
+    if task.label_field:
+        keys |= {task.label_field, *task.columns.answer_fields}
+    elif len(keys) == 1 and _MORE_KEYS.search(words.partition("json")[2]):
+        return []
+    elif not keys and _names_no_keys(words) and "json" not in text.casefold():
+        keys = {"label"}
+    return [SchemaField(tuple(key.split(".")), "", [], True, False) for key in sorted(keys)]
+
+
+def _names_no_keys(words: str) -> bool:
+    describes = _DESCRIBES_KEYS.search(words) or _MORE_KEYS.search(words)
+    return len(words.split()) <= _FEW_WORDS and not describes
+
 
 _MOST_ENUMS = 32
 _JSON_TYPES: dict[str, tuple[type, ...]] = {

@@ -1,8 +1,7 @@
 """OpenAI's three generation formats, as thin adapters at the two ends of the one request path."""
 
 from fairshot_proxy.wire.base import Wire
-from fairshot_proxy.wire.chat import ChatWire
-from fairshot_proxy.wire.completions import CompletionsWire
+from fairshot_proxy.wire.chat import ChatWire, CompletionsWire
 from fairshot_proxy.wire.responses import ResponsesWire
 
 __all__ = ["CHAT", "COMPLETIONS", "RESPONSES", "WIRES", "Wire"]

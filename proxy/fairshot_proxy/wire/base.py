@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fairshot_proxy.documents import Json
+from fairshot_proxy.payloads import Json
 
 
 @dataclass(slots=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fairshot_proxy.documents import Json, as_object, as_objects, as_text
+from fairshot_proxy.payloads import Json, as_object, as_objects, as_text
 from fairshot_proxy.wire.base import Prompt, Structure
 
 DONE = "Done."

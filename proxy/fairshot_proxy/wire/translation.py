@@ -6,8 +6,8 @@ What would change the answer and cannot be said in chat is refused. Storage opti
 import secrets
 from typing import Any
 
-from fairshot_proxy.documents import Json, as_object, as_objects, as_text, without
 from fairshot_proxy.errors import RefusedError, unsupported
+from fairshot_proxy.payloads import Json, as_object, as_objects, as_text, without
 from fairshot_proxy.wire import CHAT, COMPLETIONS, RESPONSES, Wire, messages
 from fairshot_proxy.wire.base import Answer
 from fairshot_proxy.wire.chat import tool_call

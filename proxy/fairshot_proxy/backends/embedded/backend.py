@@ -12,15 +12,14 @@ from zlib import crc32
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy.backends.base import Backend, Call, Choices, Completion, Relay
-from fairshot_proxy.backends.embedded.conversion.store import content_of
-from fairshot_proxy.backends.embedded.generation import Generation, Sampling
+from fairshot_proxy.backends.embedded.conversion import content_of
+from fairshot_proxy.backends.embedded.decoding import Generation, Sampling
 from fairshot_proxy.backends.embedded.model import EmbeddedModel, prompts_at_once
-from fairshot_proxy.backends.embedded.vocabulary import TokenIds
-from fairshot_proxy.documents import Json, as_objects
+from fairshot_proxy.backends.embedded.network import TokenIds
 from fairshot_proxy.errors import RefusedError, invalid_request, timed_out, unsupported
+from fairshot_proxy.payloads import Json, as_objects
 from fairshot_proxy.wire import CHAT
-from fairshot_proxy.wire.chat import tool_call
-from fairshot_proxy.wire.choices import usage_of
+from fairshot_proxy.wire.chat import tool_call, usage_of
 from fairshot_proxy.wire.messages import is_text_part
 
 _LONGEST_PROMPT = 4096  # Attention's memory grows with the square of this.

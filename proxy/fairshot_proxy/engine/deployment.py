@@ -1,0 +1,175 @@
+"""Everything that one reading of the configuration and the pools gives. A reload makes another."""
+
+import asyncio
+import time
+from hashlib import sha256
+from pathlib import Path
+
+import orjson
+
+from fairshot_core.config import BackendConfig, Config, TaskConfig, validate
+from fairshot_core.datasets import read_task_file
+from fairshot_core.errors import ConfigError, FairshotError, InputError, unknown
+from fairshot_core.names import text_key
+from fairshot_core.progress import Progress, no_progress
+from fairshot_proxy.backends.base import Backend
+from fairshot_proxy.backends.compatible import CompatibleBackend, Connections
+from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
+from fairshot_proxy.backends.provider import ProviderBackend
+from fairshot_proxy.engine.setup import Setup, shots_by_id
+from fairshot_proxy.errors import RefusedError
+from fairshot_proxy.payloads import Json, without
+from fairshot_selectors.decision.rule import REMEDY, read_rule
+from fairshot_selectors.selector import Selector
+from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
+
+_NOT_OVERRIDABLE = ("pool", "request", "embedder")
+_CHANGE_THE_POOL = ("columns", "input", "labels", "groups")
+_REMEMBERED_VARIANTS = 128
+
+
+class Deployment:
+    """Reads the pools, but loads no model until `prepare`."""
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        progress: Progress = no_progress,
+        previous: "Deployment | None" = None,
+    ) -> None:
+        self.config = config
+        self.read_at = time.time_ns()
+        self.connections: Connections = previous.connections if previous else Connections()
+        self._progress = progress
+        self.backends: dict[str, Backend] = {
+            name: self._backend(name, settings, previous)
+            for name, settings in config.backends.items()
+        }
+        self.setups: dict[str, Setup] = {}
+        self._without_shots: dict[str, Setup] = {}
+        for name, task in config.tasks.items():
+            try:
+                selector = self._selector(task)
+                self.setups[name] = _with_own_rule(self._setup(name, task, selector))
+            except ConfigError as error:
+                raise ConfigError(f"tasks.{name}: {error}") from None
+            if task.rollout < 1:
+                control = task.model_copy(update={"strategy": ZERO_SHOT})
+                self._without_shots[name] = self._setup(name, control, selector)
+        self._variants: dict[tuple[str, bytes], Setup] = {}
+
+    @property
+    def passthrough(self) -> Backend | None:
+        name = self.config.passthrough_backend
+        return self.backends[name] if name else None
+
+    def prepare(self) -> None:
+        """Load every model and index that is in use, and check that the backends have keys."""
+        setups = self.setups.values()
+        extra = [self.passthrough] if self.passthrough else []
+        for backend in [*extra, *(it for setup in setups for it in setup.backends)]:
+            backend.key()  # The quick check comes before any slow download.
+        for setup in setups:
+            setup.prepare(self._progress)
+        for backend in extra:
+            backend.prepare(self._progress)
+
+    def named(self, task: str) -> Setup:
+        if task not in self.setups:
+            raise RefusedError(404, "task_not_found", unknown("task", task, self.setups))
+        return self.setups[task]
+
+    def rolled_out(self, setup: Setup, text: str) -> Setup:
+        """`setup` for a stable share of texts, and its zero-shot twin for the rest."""
+        if setup.task.rollout == 1:
+            return setup
+        digest = sha256(f"{setup.name}\n{text_key(text)}".encode()).digest()
+        chosen = int.from_bytes(digest[:6]) / 2**48 < setup.task.rollout
+        return setup if chosen else self._without_shots[setup.name]
+
+    async def variant(self, setup: Setup, overrides: Json) -> Setup:
+        """`setup` with a replay's overrides."""
+        if not overrides:
+            return setup
+        key = setup.name, orjson.dumps(overrides, option=orjson.OPT_SORT_KEYS)
+        variant = self._variants.pop(key, None)
+        if variant is None:
+            try:
+                variant = await asyncio.to_thread(self._overridden, setup, overrides)
+            except InputError:
+                # The error's own message would quote the pool.
+                message = "The pool cannot be read with these overrides."
+                raise RefusedError(400, "invalid_override", message, param="fairshot") from None
+            except FairshotError as error:
+                raise RefusedError(400, "invalid_override", str(error), param="fairshot") from None
+        self._variants[key] = variant
+        if len(self._variants) > _REMEMBERED_VARIANTS:
+            del self._variants[next(iter(self._variants))]
+        return variant
+
+    def _overridden(self, setup: Setup, overrides: Json) -> Setup:
+        for key in _NOT_OVERRIDABLE:
+            if key in overrides:
+                raise ConfigError(f"setup: {key!r} names a path or a model, so cannot be set here.")
+        if overrides.get("rule", False) is not False:
+            raise ConfigError("setup: 'rule' names a path, so can only be turned off, with false.")
+        settings = setup.task.model_dump(exclude_unset=True) | without(overrides, "shots", "rule")
+        task = validate(TaskConfig, settings, source="setup", folder=Path(self.config.state.anchor))
+        task = task.model_copy(update={"embedder": setup.task.embedder})
+        if task.backend is not None and task.backend not in self.backends:
+            raise ConfigError(unknown("backend", task.backend, self.backends))
+        ids = overrides.get("shots")
+        if ids is not None and not (isinstance(ids, list) and all(type(it) is str for it in ids)):
+            raise ConfigError("setup: shots: give a list of the pool's ids, as strings.")
+        if max(task.k, len(ids or ())) > self.config.limits.k:
+            raise ConfigError(f"Too many shots (limits.k = {self.config.limits.k}).")
+        same_pool = all(getattr(task, key) == getattr(setup.task, key) for key in _CHANGE_THE_POOL)
+        selector = setup.selector if same_pool else self._selector(task)
+        backend = self.backends[task.backend] if task.backend else setup.backends[0]
+        if ids is not None and task.strategy == OPTIMIZED:
+            task, ids = task.model_copy(update={"shots": tuple(ids)}), None
+        fixed = None if ids is None else shots_by_id(selector, ids)
+        variant = Setup(setup.name, task, selector, [backend], fixed)
+        if backend is not setup.backends[0] or task.answers != setup.task.answers:
+            variant.prepare_backend(backend, no_progress)
+        # A rule knows one set-up's answers, under any seed. Any other runs without it.
+        same = variant.answers_hash == setup.answers_hash or set(overrides) == {"seed"}
+        if setup.rule and same and "rule" not in overrides:
+            return variant.with_rule(setup.rule)
+        return variant
+
+    def _selector(self, task: TaskConfig) -> Selector:
+        pool = read_task_file(task)
+        folder = self.config.state / "indexes"
+        return Selector(pool, embedder=task.embedder, folder=folder, progress=self._progress)
+
+    def _setup(self, name: str, task: TaskConfig, selector: Selector) -> Setup:
+        first = self.backends[self.config.backend_of(task)]
+        names = dict.fromkeys([first.name, *first.config.fallbacks])
+        return Setup(name, task, selector, [self.backends[it] for it in names])
+
+    def _backend(self, name: str, config: BackendConfig, previous: "Deployment | None") -> Backend:
+        waiting_limit = self.config.limits.waiting_requests
+        backend: Backend
+        if config.base_url:
+            backend = CompatibleBackend(name, config, waiting_limit, self.connections)
+        else:
+            kind = EmbeddedBackend if config.local_model else ProviderBackend
+            backend = kind(name, config, waiting_limit)
+        old = previous.backends.get(name) if previous else None
+        same = old and (old.config, old.waiting_limit) == (config, waiting_limit)
+        # The old one's calls in flight still count against its limit.
+        return old if old and same and old.identity == backend.identity else backend
+
+
+def _with_own_rule(setup: Setup) -> Setup:
+    if setup.task.rule is None:
+        return setup
+    rule = read_rule(setup.task.rule)
+    if rule.setup != setup.answers_hash:
+        raise ConfigError(
+            f"rule: the pool, the backend or the prompt has changed since {setup.task.rule} was "
+            f"fitted. {REMEDY}"
+        )
+    return setup.with_rule(rule)

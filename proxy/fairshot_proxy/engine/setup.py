@@ -1,0 +1,176 @@
+"""A set-up: one task's pool, settings and backend, checked and ready to classify."""
+
+import json
+import re
+from collections.abc import Sequence
+from copy import copy
+from functools import cached_property
+from hashlib import sha256
+
+from fairshot_core.config import TaskConfig
+from fairshot_core.errors import ConfigError
+from fairshot_core.names import text_key
+from fairshot_core.progress import Progress
+from fairshot_core.records import Example, Groups
+from fairshot_proxy.backends.base import Backend
+from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
+from fairshot_proxy.metadata import KnownGroups
+from fairshot_proxy.prompts.reader import LabelReader, SubstringReader
+from fairshot_proxy.prompts.vocabulary import Vocabulary
+from fairshot_proxy.prompts.writer import PromptWriter, Wording
+from fairshot_selectors.decision.rule import Rule, fingerprint
+from fairshot_selectors.rules import Choosing
+from fairshot_selectors.selector import Plan, Selector
+from fairshot_selectors.strategies import OPTIMIZED, canonical_strategy, retrieves
+
+_READERS = {"careful": LabelReader, "substring": SubstringReader}
+_NEIGHBOURS = 300
+_NAMED_LABELS = 10
+
+# The settings that are left out of the hash. A new one is in it until it is listed here.
+_NOT_HASHED = {
+    *("pool", "columns", "embedder", "groups"),  # The pool's fingerprint has their effect.
+    *("backend", "strategy", "rule"),  # What they name is hashed in their place.
+    *("request", "rollout"),  # They decide what arrives, not how it is answered.
+    *("tolerance", "min_support", "window", "store_text"),  # They only measure.
+    *("retention", "count_feedback", "label_values", "design_choices"),  # So do these.
+}
+
+
+class Setup:
+    """Immutable, so a request sees one pool and one configuration from start to end."""
+
+    def __init__(
+        self,
+        name: str,
+        task: TaskConfig,
+        selector: Selector,
+        backends: Sequence[Backend],
+        fixed_shots: Sequence[Example] | None = None,
+    ) -> None:
+        self.name = name
+        self.task = task
+        self.selector = selector
+        self.backends = backends
+        """The task's backend, then its fallbacks."""
+        self._fixed_shots = fixed_shots
+        self.strategy = canonical_strategy(task.strategy)
+        self.vocabulary = Vocabulary(selector.pool.labels, task.answers, task.synonyms)
+        self.reader = _READERS[task.reading](self.vocabulary)
+        self.writer = PromptWriter(task, self.vocabulary)
+        self.wording = Wording(task.match, task.input) if task.match else None
+        self.groups = KnownGroups(task, selector.pool)
+        self._choosing = self._how_to_choose()
+        self._hashes = {backend.name: self._hash(backend) for backend in backends}
+        self.answers_hash = self._hashes[backends[0].name]
+        """Of all that decides the backend's answers, and so of everything but the rule."""
+        self.hash = self.answers_hash
+        self.rule: Rule | None = None
+
+    def with_rule(self, rule: Rule) -> "Setup":
+        ruled = copy(self)
+        ruled.rule = rule
+        ruled.hash = sha256(f"{self.answers_hash}{fingerprint(rule)}".encode()).hexdigest()[:16]
+        return ruled
+
+    def hash_with(self, backend: str) -> str:
+        """The hash for an answer of `backend`. A fallback's is of another set-up, with no rule."""
+        return (
+            self.hash if backend == self.backends[0].name else self._hashes.get(backend, self.hash)
+        )
+
+    def prepare(self, progress: Progress) -> None:
+        """Load the models and the index, and raise FairshotError if requests could not work."""
+        for backend in self.backends:
+            self.prepare_backend(backend, progress)
+        self.prepare_selection(self.strategy)
+
+    def prepare_selection(self, strategy: str) -> None:
+        self.selector.prepare(strategy, self.task.retrieval)
+        if self.rule:
+            self.selector.retriever.prepare("hybrid")
+
+    def prepare_backend(self, backend: Backend, progress: Progress) -> None:
+        backend.prepare(progress)
+        if isinstance(backend, EmbeddedBackend) and self.task.decoding == "labels":
+            backend.check_answers(list(self.vocabulary.answers.values()))
+
+    def text_in(self, message: str) -> str | None:
+        """The `{text}` of a message that fits the task's `match`."""
+        return self.wording.text_in(message) if self.wording else None
+
+    def plan(self, groups: Groups) -> Plan:
+        if self._fixed_shots is not None:
+            return Plan("explicit", (), searches=False)
+        return self.selector.plan(self.strategy, groups)
+
+    def select(self, text: str, plan: Plan, *, leave_out: str | None) -> list[Example]:
+        if self._fixed_shots is None:
+            k, seed = self.task.k, self.task.seed
+            return self.selector.select(
+                text, plan, k=k, seed=seed, leave_out=leave_out, choosing=self._choosing
+            )
+        own = None if leave_out is None else text_key(leave_out)
+        return [shot for shot in self._fixed_shots if text_key(shot.text) != own]
+
+    def selects_quickly(self, text: str, plan: Plan, *, leave_out: str | None) -> bool:
+        """Whether `select` takes less time than a trip to a thread."""
+        k, seed = self.task.k, self.task.seed
+        return self.selector.is_quick(
+            text, plan, k=k, seed=seed, leave_out=leave_out, choosing=self._choosing
+        )
+
+    def plausible_labels(self, text: str, *, leave_out: str | None) -> list[str]:
+        """The labels of the rows nearest to `text`, likeliest first. It searches, and may block."""
+        # A strategy that needs no model should not come to need one for this.
+        retrieval = self.task.retrieval if retrieves(self.strategy) else "lexical"
+        neighbours = self.selector.select(
+            text,
+            self.selector.plan("similarity", {}),
+            k=_NEIGHBOURS,
+            seed=0,
+            leave_out=leave_out,
+            choosing=Choosing(retrieval=retrieval, drop_near_duplicates=False),
+        )
+        # A label with no examples has only its name to be found by.
+        words = set(re.findall(r"\w+", text.casefold()))
+        named = sorted(self._without_examples, key=lambda label: -_share_of_words(label, words))
+        named = [label for label in named[:_NAMED_LABELS] if _share_of_words(label, words)]
+        return [*named, *(example.label for example in neighbours)]
+
+    @cached_property
+    def _without_examples(self) -> list[str]:
+        pooled = {example.label for example in self.selector.pool.examples}
+        return [label for label in self.vocabulary.labels if label not in pooled]
+
+    def _how_to_choose(self) -> Choosing:
+        task = self.task
+        optimized = self.strategy == OPTIMIZED and self._fixed_shots is None
+        if optimized and not task.shots:
+            raise ConfigError(
+                "The strategy 'optimized' has no `shots` yet. Search for them with "
+                f"`fairshot tune {self.name} FILE --strategy optimized --write`."
+            )
+        return Choosing(
+            retrieval=task.retrieval,
+            drop_near_duplicates=task.drop_near_duplicates,
+            listed=self.selector.rows_of(task.shots) if optimized else (),
+        )
+
+    def _hash(self, backend: Backend) -> str:
+        # Defaults are left out, so that a release which adds a setting keeps every hash.
+        left_out = _NOT_HASHED | (set() if self.strategy == OPTIMIZED else {"shots"})
+        settings = self.task.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
+        shots = None if self._fixed_shots is None else [shot.id for shot in self._fixed_shots]
+        parts = [self.selector.fingerprint, backend.identity, self.writer.words]
+        described = json.dumps([settings, self.strategy, shots, *parts], sort_keys=True)
+        return sha256(described.encode()).hexdigest()[:16]
+
+
+def shots_by_id(selector: Selector, ids: Sequence[str]) -> list[Example]:
+    return [selector.pool.examples[row] for row in selector.rows_of(ids)]
+
+
+def _share_of_words(label: str, words: set[str]) -> float:
+    own = re.findall(r"[^\W_]+", label.casefold())
+    return sum(word in words for word in own) / max(len(own), 1)

@@ -1,0 +1,128 @@
+"""What happens to every request: an id, the key check, errors as replies, and a line in the log."""
+
+import logging
+import re
+import time
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fairshot_proxy.dashboard import page
+from fairshot_proxy.errors import ApiError, NoAnswerError
+from fairshot_proxy.http.auth import Role, key_digest
+from fairshot_proxy.logs import log, log_request, request_id
+from fairshot_proxy.payloads import Json
+from fairshot_proxy.protocols.response_ids import ResponseIds
+from fairshot_proxy.service import Service
+
+_OPEN_PATHS = ("/healthz", "/readyz")
+_CLIENT_HUNG_UP = 499  # As nginx logs it.
+
+
+class BrokenOffError(Exception):
+    """A reply that has begun cannot be finished. Only a cut connection can tell the caller so."""
+
+
+@dataclass(eq=False, slots=True)
+class Visit:
+    """One HTTP request's standing."""
+
+    service: Service
+    headers: dict[str, str]
+    """By their names in lower case. Of two with one name, the first."""
+    role: Role = Role.CALLER
+    notes: Json = field(default_factory=dict)
+    """For its line in the log."""
+    reply_id: str | None = None
+    """A task's reply has an id of its own, which takes feedback."""
+
+    def id(self) -> str:
+        """Made when it is first needed, since most requests are given a task's."""
+        self.reply_id = self.reply_id or self.service.signer.new_id()
+        return self.reply_id
+
+    @property
+    def response_ids(self) -> ResponseIds:
+        owner = b"" if self.role.admin else key_digest(self.headers)
+        return ResponseIds(self.service.secret, owner)
+
+
+def visit_of(request: Request) -> Visit:
+    visit: Visit = request.scope["fairshot.visit"]
+    return visit
+
+
+def own_path(scope: Scope) -> str:
+    """Without the prefix that the application is mounted under."""
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", ""))
+
+
+class Edge:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._service = service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        service = self._service
+        headers = {a.decode("latin-1"): b.decode("latin-1") for a, b in reversed(scope["headers"])}
+        visit = scope["fairshot.visit"] = Visit(service, headers)
+        outer_id = request_id.set(visit.id)
+        _tidy_slashes(scope)
+        path = own_path(scope)
+        started, status = time.perf_counter(), 0
+
+        def watched(message: Message) -> Awaitable[None]:
+            nonlocal status
+            status = message.get("status", status)
+            return send(message)
+
+        try:
+            if path not in _OPEN_PATHS:
+                visit.role = service.keys.admit(scope, path, headers)
+            await self._app(scope, receive, watched)
+        except (ClientDisconnect, BrokenOffError):
+            pass
+        except Exception as error:
+            reply = _as_reply(error, visit)
+            from_a_browser = "text/html" in headers.get("accept", "")
+            if reply.status_code == 401 and path == page.PATH and from_a_browser:
+                reply = page.sign_in_page(
+                    {"www-authenticate": "Bearer", "x-fairshot-id": visit.id()}
+                )
+            if not status:
+                await reply(scope, receive, watched)
+        finally:
+            service.bodies.release(visit)
+            _log(scope, path, status or _CLIENT_HUNG_UP, time.perf_counter() - started, visit)
+            request_id.reset(outer_id)
+
+
+def _tidy_slashes(scope: Scope) -> None:
+    """A route with a stray slash would otherwise be passed through: `/v1/feedback/`, say."""
+    if "//" in scope["path"] or scope["path"].endswith("/"):
+        raw = (scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
+        tidy, tidy_raw = (re.sub("/+", "/", it).rstrip("/") or "/" for it in (scope["path"], raw))
+        scope.update(path=tidy, raw_path=tidy_raw.encode("latin-1"))
+
+
+def _as_reply(error: Exception, visit: Visit) -> Response:
+    if not isinstance(error, ApiError):
+        log.error("A request failed unexpectedly.", exc_info=error)
+        error = NoAnswerError(500, "internal_error", "Fairshot failed. Its log says where.")
+    return Response(error.content, error.status, error.headers | {"x-fairshot-id": visit.id()})
+
+
+def _log(scope: Scope, path: str, status: int, seconds: float, visit: Visit) -> None:
+    level = logging.DEBUG if path in (*_OPEN_PATHS, "/metrics") else logging.INFO
+    if log.isEnabledFor(level):
+        # The route's pattern, since a caller may put anything in the path itself.
+        route = getattr(scope.get("route"), "path", None)
+        fields = {"method": scope["method"], "route": route, "status": status}
+        fields |= {"milliseconds": round(seconds * 1000, 1), **visit.notes}
+        log_request(level, fields)

@@ -1,0 +1,113 @@
+"""Health and metrics."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from prometheus_client import generate_latest
+from prometheus_client.core import Metric
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from fairshot_proxy.dashboard.history import Histories, History
+from fairshot_proxy.dashboard.page import reply
+from fairshot_proxy.dashboard.view import Quality, attributes_of, panels_of
+from fairshot_proxy.engine.setup import Setup
+from fairshot_proxy.http.middleware import visit_of
+from fairshot_proxy.ledger.records import LedgerError, window_of
+from fairshot_proxy.logs import warn_rarely
+from fairshot_proxy.monitoring.figures import LiveFigures
+from fairshot_proxy.monitoring.gauges import Reading, gauges
+from fairshot_proxy.monitoring.traffic import OTHER
+from fairshot_proxy.service import Service
+
+
+async def health() -> Response:
+    """Answers once the pools, indexes and models are loaded. No backend is called."""
+    return JSONResponse({"status": "ok"})
+
+
+async def metrics(request: Request) -> Response:
+    """Prometheus metrics."""
+    service = visit_of(request).service
+    service.keeper.start()
+    reading = None
+    try:
+        reading = await service.monitor.reading()
+    except LedgerError as error:
+        warn_rarely("ledger_failed", f"Recall cannot be shown. {error}")
+    content = await asyncio.to_thread(generate_latest, _Scrape(service, reading))
+    return Response(content, media_type="text/plain; version=0.0.4")
+
+
+@dataclass(frozen=True)
+class _Scrape:
+    service: Service
+    reading: Reading | None
+
+    def collect(self) -> Iterable[Metric]:
+        service = self.service
+        yield from service.traffic.collect()
+        yield from gauges(
+            service.deployment.config.tasks,
+            self.reading,
+            up=self.reading is not None and not service.ledger_writer.failing,
+            secret_differs=service.keeper.secret_differs,
+        )
+
+
+@dataclass(slots=True)
+class _Found:
+    """As much as the ledger gave."""
+
+    live: LiveFigures | None = None
+    history: History | None = None
+    ledger_failed: bool = False
+
+
+class Dashboard:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._histories = Histories(service)
+
+    async def show(self, request: Request) -> Response:
+        setups, asked = self._service.deployment.setups, request.query_params.get("task")
+        setup = setups.get(asked or next(iter(setups), ""))
+        if setup is None:
+            return reply("no_task.html", status=404 if asked else 200, tasks=setups, setup=None)
+        found = await self._read(setup)
+        return await asyncio.to_thread(_page, request, list(setups), setup, found)
+
+    async def _read(self, setup: Setup) -> _Found:
+        self._service.keeper.start()
+        found = _Found()
+        try:
+            found.live = (await self._service.monitor.reading()).figures.get(setup.name)
+            if found.live and found.live.traffic.predictions:
+                found.history = await self._histories.of(setup)
+        except LedgerError as error:
+            warn_rarely("ledger_failed", f"The dashboard cannot show its figures. {error}")
+            found.ledger_failed = True
+        return found
+
+
+def _page(request: Request, tasks: list[str], setup: Setup, found: _Found) -> Response:
+    attributes = attributes_of(found.live, setup.task) if found.live else []
+    by_name = {each.name: each for each in attributes}
+    chosen = by_name.get(request.query_params.get("attribute", ""), next(iter(attributes), None))
+    periods = found.history.periods if found.history else []
+    return reply(
+        "task.html",
+        tasks=tasks,
+        setup=setup,
+        now=time.time(),
+        window=window_of(setup.task),
+        found=found,
+        quality=found.live and Quality.of(found.live),
+        attributes=attributes,
+        chosen=chosen,
+        periods=periods,
+        panels=panels_of(chosen, periods, setup.task.min_support) if chosen else [],
+        other=OTHER,
+    )

@@ -1,0 +1,166 @@
+"""What belongs to no task goes to the backend, and comes back, unchanged."""
+
+import json
+import re
+from dataclasses import replace
+from functools import partial
+from urllib.parse import quote, unquote
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from fairshot_proxy.backends.base import Backend, Call, Caller, Relay, coming_back
+from fairshot_proxy.backends.compatible import CompatibleBackend
+from fairshot_proxy.errors import ApiError, RefusedError, invalid_reply, invalid_request
+from fairshot_proxy.http.limits import caller_of, named_task, read_body
+from fairshot_proxy.http.middleware import BrokenOffError, visit_of
+from fairshot_proxy.http.responses import Attended, Delivery, Finished, Sender
+from fairshot_proxy.payloads import parse_object, without
+from fairshot_proxy.protocols.generation import Incoming
+from fairshot_proxy.protocols.response_ids import ResponseIds
+
+_OUR_FORM_FIELD = re.compile(rb'\r\ncontent-disposition: *form-data; *name="fairshot["\[]', re.I)
+_STORED_RESPONSE = re.compile(r"(?<=^responses/)resp_fs-[^/]+")
+
+
+async def pass_through(request: Request) -> Response:
+    """Any other route under /v1."""
+    backend = _backend(request)
+    if not isinstance(backend, CompatibleBackend):
+        raise RefusedError(
+            404,
+            "route_not_found",
+            f"The backend {backend.name!r} has only the generation routes. Set `passthrough` to a "
+            "backend with a `base_url`.",
+        )
+    visit = visit_of(request)
+    ids = visit.response_ids
+    content = await read_body(
+        request, visit.service.deployment.config.limits, "passthrough_body_bytes"
+    )
+    content = _without_our_fields(content, request.headers.get("content-type", ""), ids)
+    path = _path_below_root(request)
+    if stored := _STORED_RESPONSE.search(decoded := request.path_params["path"]):
+        path = quote(decoded.replace(stored[0], ids.stored(stored[0])), safe="/=")
+    caller = _at_deployment(caller_of(request), request)
+    forward = partial(_forward, backend, request.method, path, content, caller)
+    if stored and ids.owner:
+        forward = partial(_fetch_own, backend, request.method, path, stored[0], caller)
+    return Attended(forward, backend.config.timeout)
+
+
+def pass_generation(request: Request, incoming: Incoming, raw: bytes) -> Response:
+    backend, wire = _backend(request), incoming.wire
+    if isinstance(backend, CompatibleBackend):
+        content = _without_our_fields(raw, "application/json", visit_of(request).response_ids)
+        caller = _at_deployment(incoming.caller, request)
+        forward = partial(_forward, backend, "POST", wire.path, content, caller)
+        return Attended(forward, backend.config.timeout)
+    call = Call(wire, without(incoming.body, "fairshot"), incoming.caller)
+
+    async def answer(relay: Relay) -> Finished:
+        completion = await backend.answer(call, relay)
+        return Finished(completion.reply, completion.headers)
+
+    return Attended(
+        lambda sender: Delivery(sender, wire, call.body).live(answer), backend.config.timeout
+    )
+
+
+def _at_deployment(caller: Caller, request: Request) -> Caller:
+    """Only a client that speaks Azure's older API, with its `api-version`, names a deployment."""
+    if not caller.query or "api-version" not in request.query_params:
+        return caller
+    deployment = request.path_params.get("deployment", "")
+    _check_stays_below(deployment)
+    return replace(caller, deployment=deployment)
+
+
+def _check_stays_below(path: str) -> None:
+    if any(segment in (".", "..") for segment in re.split(r"[/\\;]", unquote(path))):
+        raise invalid_request("The path must stay below /v1.")
+
+
+def _backend(request: Request) -> Backend:
+    service = visit_of(request).service
+    setup = named_task(request, service.deployment)
+    backend = service.deployment.passthrough or (setup.backends[0] if setup else None)
+    if backend is None:
+        raise RefusedError(
+            404,
+            "task_not_found",
+            "This request belongs to no task. Name one as the `model`, or set `passthrough` to "
+            "the backend that should get such requests.",
+        )
+    service.traffic.passthrough(backend.name).inc()
+    return backend
+
+
+async def _forward(
+    backend: CompatibleBackend,
+    method: str,
+    path: str,
+    content: bytes,
+    caller: Caller,
+    sender: Sender,
+) -> None:
+    try:
+        async with backend.place(), backend.request(method, path, content, caller) as response:
+            if response.status >= 400:
+                raise await backend.error_from(response)
+            if response.status >= 300:
+                raise invalid_reply(f"{backend.name!r} sent a redirect. Check its `base_url`")
+            headers = coming_back(response.headers, with_content=True)
+            if response.content.is_eof() and (whole := await response.content.read()):
+                await sender.whole(response.status, headers, whole)
+                return
+            await sender.start(response.status, headers)
+            async for chunk in backend.chunks(response):
+                await sender.write(chunk)
+    except ApiError:
+        if sender.started:
+            raise BrokenOffError from None
+        raise
+    await sender.finish()
+
+
+async def _fetch_own(
+    backend: CompatibleBackend, method: str, path: str, own_id: str, caller: Caller, sender: Sender
+) -> None:
+    """Fetch or delete a stored response, without the backend's ids, which open it to any key."""
+    caller = replace(caller, query="&".join(re.findall(r"api-version=[^&]*", caller.query)))
+    async with backend.place(), backend.request(method, path, b"", caller) as response:
+        if response.status >= 400:
+            raise await backend.error_from(response)
+        document = parse_object(await backend.read(response)) or {}
+    await sender.json(without(document, "previous_response_id") | {"id": own_id}, {})
+
+
+def _path_below_root(request: Request) -> str:
+    """The rest of the path as it was encoded, so that `org%2Fmodel` stays one segment."""
+    decoded: str = request.path_params["path"]
+    _check_stays_below(decoded)
+    raw: str = (request.scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
+    for slash in re.finditer("/", raw[:4096]):
+        if unquote(raw[slash.end() :]) == decoded:
+            return raw[slash.end() :]
+    raise invalid_request("The path is not properly percent-encoded.")
+
+
+def _without_our_fields(content: bytes, content_type: str, ids: ResponseIds) -> bytes:
+    """`content` itself, byte for byte, unless it holds something that only Fairshot understands."""
+    if boundary := re.search(r'^multipart/.*boundary="?([^";]+)', content_type[:500]):
+        delimiter = b"--" + boundary[1].encode("latin-1")
+        parts = content.split(delimiter)
+        return delimiter.join(part for part in parts if not _OUR_FORM_FIELD.match(part))
+    if not any(sign in content for sign in (b'"fairshot"', b"resp_fs-", b"\\u006", b"\\u007")):
+        return content
+    try:
+        # The standard library's parser keeps huge integers and half emoji as they are.
+        document = json.loads(content)
+        if not isinstance(document, dict):
+            return content
+        cleaned = ids.for_passthrough(without(document, "fairshot"))
+        return content if cleaned == document else json.dumps(cleaned).encode()
+    except (ValueError, RecursionError):
+        return content

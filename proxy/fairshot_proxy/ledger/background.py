@@ -1,0 +1,261 @@
+"""The ledger as a running proxy uses it: off the event loop, with its upkeep in the background."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+from fairshot_core.config import Config, TaskConfig
+from fairshot_proxy.cache import Cache, CacheError
+from fairshot_proxy.ledger import backlog, store, writes
+from fairshot_proxy.ledger.backlog import PAUSE_SECONDS
+from fairshot_proxy.ledger.database import Transaction
+from fairshot_proxy.ledger.records import (
+    LaterReleaseError,
+    LedgerError,
+    Prediction,
+    expires_before,
+    window_start,
+)
+from fairshot_proxy.ledger.store import Ledger
+from fairshot_proxy.ledger.writes import add_predictions
+from fairshot_proxy.logs import described, log, warn_rarely
+from fairshot_proxy.signing import Signer
+
+Result = TypeVar("Result")
+
+
+class Lane:
+    """Threads for one kind of work, so that it queues behind no model and no other kind."""
+
+    def __init__(self, ledger: Ledger, name: str, threads: int = 1) -> None:
+        self._ledger = ledger
+        self._threads = ThreadPoolExecutor(threads, thread_name_prefix=f"ledger-{name}")
+
+    async def run(self, work: Callable[[Ledger], Result], patience: float | None = None) -> Result:
+        """Work that has begun when `patience` runs out may still be completed."""
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(patience):
+                return await loop.run_in_executor(self._threads, work, self._ledger)
+        except TimeoutError:
+            raise LedgerError(f"The ledger gave no answer in {patience} s.") from None
+
+    async def finish(self) -> None:
+        """Wait for what a lane of one thread is doing."""
+        await self.run(lambda _: None)
+
+
+_DUE_SECONDS = 2  # Newer work is left for the next round, or many workers would never rest.
+_TURN_SECONDS = 2
+
+
+def keep_up(ledger: Ledger, config: Config) -> writes.Expired:
+    """Settle the tallies and delete what has expired, for a few seconds at most."""
+    with ledger.reading() as transaction:
+        tasks = config.tasks.items()
+        due = {name: task for name, task in tasks if _is_due(transaction, name, task)}
+    done, cache_keys = True, list[str]()
+    if due:
+        share = _TURN_SECONDS / len(due) / 2
+        with ledger.turn() as mine:
+            for name, task in due.items() if mine else ():
+                done &= backlog.settle(ledger, name, window_start(task), seconds=share)
+                if before := expires_before(task):
+                    ttl = config.cache_ttl
+                    expired = writes.expire(ledger, name, before, cache_ttl=ttl, seconds=share)
+                    done &= expired.done
+                    cache_keys += expired.cache_keys
+    ledger.tidy()
+    return writes.Expired(done, cache_keys)
+
+
+def _is_due(transaction: Transaction, name: str, task: TaskConfig) -> bool:
+    if backlog.is_recounting(transaction, name):
+        return True
+    if (backlog.lag(transaction, name, window_start(task)) or 0) > _DUE_SECONDS:
+        return True
+    before = expires_before(task)
+    return before is not None and writes.has_expired(transaction, name, before - _DUE_SECONDS)
+
+
+_REST_SECONDS = 2
+_PATIENCE_SECONDS = 15
+
+
+
+class Keeper:
+    def __init__(
+        self,
+        ledger: Ledger,
+        cache: Cache,
+        signer: Signer,
+        config: Callable[[], Config],
+    ) -> None:
+        self.secret_differs = False
+        self._ledger = ledger
+        self._cache = cache
+        self._signer = signer
+        self._config = config
+        self._requests = Lane(ledger, "requests", threads=4)
+        self._background = Lane(ledger, "upkeep")
+        self._upkeep: asyncio.Task[None] | None = None
+
+    def prepare(self) -> None:
+        """Open the ledger if it is there. Raises FairshotError if it never could be used."""
+        try:
+            self._check_secret(self._ledger)
+        except LaterReleaseError:
+            raise
+        except LedgerError as error:
+            warn_rarely("ledger_failed", f"Starting without the ledger. {error}")
+
+    def start(self) -> None:
+        """Called by whatever uses the ledger, since a mounted app is never told of start-up."""
+        if self._upkeep is None or self._upkeep.done():
+            # With a context of its own, so that its warnings do not bear some request's id.
+            self._upkeep = asyncio.create_task(self._keep_up(), context=contextvars.Context())
+
+    async def run(
+        self, work: Callable[[Ledger], Result], *, patience: float = _PATIENCE_SECONDS
+    ) -> Result:
+        """Do `work` for a request. Raises LedgerError."""
+        self.start()
+        return await self._requests.run(work, patience)
+
+    async def erase(self, ids: set[str]) -> int:
+        self.start()
+        return await erase(self._requests, self._cache, ids, _PATIENCE_SECONDS)
+
+    async def close(self) -> None:
+        if self._upkeep:
+            self._upkeep.cancel()
+            await asyncio.wait([self._upkeep])
+            await self._background.finish()
+        await asyncio.to_thread(self._ledger.close)
+
+    async def _keep_up(self) -> None:
+        while True:
+            config, expired = self._config(), writes.Expired(True, [])
+            with _warning_of_failure("Erased"):
+                await self._background.run(self._check_secret)
+                expired = await self._background.run(partial(keep_up, config=config))
+                await _clear_cache(self._background, self._cache)
+            with _warning_of_failure("Expired"):  # Also while the ledger is down.
+                await self._cache.expire(config.cache_ttl, expired.cache_keys)
+            await asyncio.sleep(_REST_SECONDS if expired.done else PAUSE_SECONDS)
+
+    def _check_secret(self, ledger: Ledger) -> None:
+        self.secret_differs = store.differs(ledger, self._signer, claim=True)
+        if self.secret_differs:
+            warn_rarely("secret_differs", store.MISMATCH)
+
+
+async def erase(lane: Lane, cache: Cache, ids: set[str], patience: float | None = None) -> int:
+    """Remove these replies from the ledger, the cache and their files. Returns how many had a row.
+
+    Raises LedgerError or CacheError, after which it is safe to ask again.
+    """
+    await lane.run(partial(writes.wait_for_rows, ids=ids), patience)
+    found = await lane.run(partial(writes.erase, ids=ids), patience)
+    await _clear_cache(lane, cache)
+    await lane.run(Ledger.scrub, patience)
+    return found
+
+
+async def _clear_cache(lane: Lane, cache: Cache) -> None:
+    """Delete the answers of all erased replies. The ledger keeps their keys until that is done."""
+    if keys := await lane.run(writes.still_cached):
+        await cache.delete(set(keys.values()))
+        await lane.run(partial(writes.no_longer_cached, ids=keys))
+
+
+@contextmanager
+def _warning_of_failure(answers: str) -> Iterator[None]:
+    """Nobody awaits the upkeep, and the gauges depend on it, so no failure may end it."""
+    try:
+        yield
+    except LedgerError as error:
+        warn_rarely("ledger_failed", str(error))
+    except CacheError as error:
+        warn_rarely("erasure_waits", f"{answers} answers are still in the cache. {error}")
+    except Exception as error:
+        warn_rarely("upkeep_failed", f"The ledger's upkeep failed: {described(error)}")
+
+
+_BATCH_SECONDS = 0.25
+_RETRY_SECONDS = 1.0
+_MOMENT_SECONDS = 3
+_LARGEST_BATCH = 2000
+_MOST_WAITING = 100_000
+_MOST_WAITING_CHARACTERS = 100_000_000  # Of stored texts, each of which may have a million.
+
+
+class BatchWriter:
+    """While the ledger fails, rows wait in memory. Beyond a bound, `on_lost` is told of each."""
+
+    def __init__(self, ledger: Ledger, on_lost: Callable[[Prediction], None]) -> None:
+        self.failing = False
+        self._lane = Lane(ledger, "writer")
+        self._on_lost = on_lost
+        self._waiting: list[Prediction] = []
+        self._characters = 0
+        self._writing = asyncio.Lock()
+        self._flushes: set[asyncio.Task[None]] = set()
+        self._task: asyncio.Task[None] | None = None
+
+    def add(self, row: Prediction) -> None:
+        if len(self._waiting) >= _MOST_WAITING or self._characters >= _MOST_WAITING_CHARACTERS:
+            self._on_lost(row)
+        else:
+            self._waiting.append(row)
+            self._characters += len(row.text or "")
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._write_until_empty())
+
+    async def flush(self, *, even_if_failing: bool = True) -> None:
+        """Write the rows that are waiting now, unless the ledger fails."""
+        async with self._writing:
+            if self.failing and not even_if_failing:
+                return  # Or each of those that queued here would wait for it to fail again.
+            for left in range(len(self._waiting), 0, -_LARGEST_BATCH):
+                batch = self._waiting[: min(left, _LARGEST_BATCH)]
+                try:
+                    await self._lane.run(partial(add_predictions, rows=batch))
+                except LedgerError as error:
+                    self.failing = True
+                    warn_rarely("ledger_failed", f"Predictions are waiting in memory. {error}")
+                    return
+                self.failing = False
+                del self._waiting[: len(batch)]
+                self._characters -= sum(len(row.text or "") for row in batch)
+
+    async def write_now(self, awaited: Callable[[Prediction], bool]) -> None:
+        """Flush if one of the waiting rows is awaited, and wait a moment for that."""
+        if not self.failing and any(map(awaited, self._waiting)):
+            flush = asyncio.create_task(self.flush(even_if_failing=False))
+            self._flushes.add(flush)
+            flush.add_done_callback(self._flushes.discard)
+            await asyncio.wait([flush], timeout=_MOMENT_SECONDS)
+
+    async def close(self) -> None:
+        if self._task and not self._task.done():
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        # A task that is cancelled before it starts has written nothing.
+        await self.flush(even_if_failing=False)
+        if self._waiting:
+            log.error("%d predictions are lost: the ledger is not available.", len(self._waiting))
+
+    async def _write_until_empty(self) -> None:
+        try:
+            while self._waiting:
+                await asyncio.sleep(_RETRY_SECONDS if self.failing else _BATCH_SECONDS)
+                await self.flush()
+        except asyncio.CancelledError:
+            # A mounted app is never told of shutdown: its loop just cancels what is left.
+            await self.flush()
+            raise

@@ -1,0 +1,137 @@
+"""Reading a period of the ledger: `since <= time < until`, where None leaves an end open."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from typing import Any
+
+import orjson
+from sqlalchemy import ColumnElement, case, func, or_, select
+
+from fairshot_proxy.ledger import joins, tallies
+from fairshot_proxy.ledger.records import TOKENS, Record, Savings
+from fairshot_proxy.ledger.schema import (
+    feedback,
+    judgements,
+    loaded_groups,
+    loaded_names,
+    predictions,
+)
+from fairshot_proxy.ledger.store import Ledger
+from fairshot_proxy.ledger.tallies import Judgement
+
+_PAGE = 2000
+
+_made = predictions.c
+
+
+def records(
+    ledger: Ledger, task: str, *, since: float | None = None, until: float | None = None
+) -> Iterator[Record]:
+    """The task's predictions, with whatever feedback they have, oldest first."""
+    joined = {it.name: it for it in (joins.groups, joins.gold, joins.sampled_by)}
+    names = [field.name for field in fields(Record)]
+    columns = [joined[name] if name in joined else _made[name] for name in names]
+    for row in paged(ledger, columns, task, since, until):
+        values = dict(zip(names, row, strict=True))
+        values["groups"] = loaded_groups(values["groups"])
+        values["shots"] = orjson.loads(values["shots"])
+        values["sampled_by"] = loaded_names(values["sampled_by"])
+        yield Record(**values)
+
+
+def paged(
+    ledger: Ledger,
+    columns: Sequence[ColumnElement[Any]],
+    task: str,
+    since: float | None,
+    until: float | None,
+    *conditions: ColumnElement[bool],
+) -> Iterator[Any]:
+    """Rows of `joining.joined`. `columns` must hold the prediction's `time` and `id`.
+
+    Each page has a transaction of its own, since a long one would hold up vacuum and checkpoints.
+    """
+    statement = select(*columns).select_from(joins.joined).where(*conditions)
+    statement = statement.order_by(_made.time, _made.id).limit(_PAGE)
+    rest = _period(task, since, until)
+    while True:
+        with ledger.reading() as transaction:
+            page = transaction.run(statement.where(*rest)).all()
+        yield from page
+        if len(page) < _PAGE:
+            return
+        last = page[-1]
+        rest = [*_period(task, last.time, until), or_(_made.time > last.time, _made.id > last.id)]
+
+
+def judged(ledger: Ledger, task: str) -> Iterator[list[Judgement]]:
+    """The window's predictions that have a gold label, as far as they are settled.
+
+    They come in pages, and all of a text's are on the same page.
+    """
+    text = judgements.c.text_hash
+    last: str | None = ""
+    while last is not None:
+        page = select(*tallies.COLUMNS).where(judgements.c.task == task, text > last)
+        end = select(text).where(text > last).order_by(text).offset(_PAGE).limit(1)
+        with ledger.reading() as transaction:
+            last = transaction.run(end).scalar()
+            rows = transaction.run(page if last is None else page.where(text <= last)).all()
+        yield list(map(Judgement._make, rows))
+
+
+def first_time(ledger: Ledger, task: str, *, since: float) -> float | None:
+    statement = select(func.min(_made.time)).where(*_period(task, since, None))
+    with ledger.reading() as transaction:
+        first: float | None = transaction.run(statement).scalar()
+    return first
+
+
+def unmatched_among(ledger: Ledger, subjects: Iterable[str]) -> int:
+    """How many of these had found no prediction when they were last settled."""
+    with ledger.reading() as transaction:
+        which = transaction.among(feedback.c.subject, subjects)
+        return sum(transaction.run(select(feedback.c.unmatched).where(which)).scalars())
+
+
+def attributes(
+    ledger: Ledger, task: str, *, since: float | None = None, until: float | None = None
+) -> list[str]:
+    """Those that any of the period's records has a group for."""
+    statement = select(joins.groups).select_from(joins.joined).distinct()
+    with ledger.reading() as transaction:
+        found = transaction.run(statement.where(*_period(task, since, until))).scalars()
+        return sorted({attribute for groups in found for attribute in loaded_groups(groups)})
+
+
+def setups(
+    ledger: Ledger, task: str, *, since: float | None = None, until: float | None = None
+) -> dict[str, int]:
+    """How many predictions each set-up made, in the order of their first."""
+    statement = select(_made.setup, func.count()).where(*_period(task, since, until))
+    with ledger.reading() as transaction:
+        rows = transaction.run(statement.group_by(_made.setup).order_by(func.min(_made.time)))
+        return {row[0]: row[1] for row in rows}
+
+
+def savings(
+    ledger: Ledger, task: str, *, since: float | None = None, until: float | None = None
+) -> list[Savings]:
+    statement = select(
+        _made.backend,
+        func.count().label("requests"),
+        func.count(case((_made.cache == "hit", 1))).label("hits"),
+        *(func.sum(_made[name]).label(name) for name in TOKENS),
+    ).where(*_period(task, since, until))
+    with ledger.reading() as transaction:
+        rows = transaction.run(statement.group_by(_made.backend).order_by(_made.backend))
+        return [Savings(**row._asdict()) for row in rows]
+
+
+def _period(task: str, since: float | None, until: float | None) -> list[ColumnElement[bool]]:
+    conditions = [_made.task == task]
+    if since is not None:
+        conditions.append(_made.time >= since)
+    if until is not None:
+        conditions.append(_made.time < until)
+    return conditions

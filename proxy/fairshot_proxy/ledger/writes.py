@@ -1,0 +1,336 @@
+"""Adding predictions and feedback. Both may be repeated safely after a failure."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from math import inf
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    case,
+    delete,
+    func,
+    literal,
+    or_,
+    select,
+    union_all,
+    update,
+)
+
+from fairshot_proxy.ledger import backlog, joins, tallies
+from fairshot_proxy.ledger import tallies as judging
+from fairshot_proxy.ledger.database import Transaction, Values
+from fairshot_proxy.ledger.joins import Text, time_of_groups
+from fairshot_proxy.ledger.records import (
+    ErasedError,
+    Feedback,
+    Prediction,
+    reference_in,
+    subject_of,
+)
+from fairshot_proxy.ledger.schema import (
+    UNMATCHED,
+    erasures,
+    feedback,
+    predictions,
+    stored_groups,
+    stored_names,
+)
+from fairshot_proxy.ledger.store import Ledger
+from fairshot_proxy.ledger.tallies import Tallies
+from fairshot_proxy.signing import Signer, ledger_id
+
+_WAIT_SECONDS = 2  # For a row that another worker is about to write.
+_SETTLING_SECONDS = 2
+
+_made = predictions.c
+
+
+class Expired(NamedTuple):
+    done: bool
+    cache_keys: list[str]
+    """Of the answers that the deleted rows may have left in the cache."""
+
+
+def identified(ledger: Ledger, signer: Signer, given: Sequence[str]) -> list[str | None]:
+    """Each id as the ledger has it, or None. One signed with an earlier secret is still erased."""
+    ids = list(map(ledger_id, given))
+    known = _written_or_erased(ledger, set(filter(None, ids)))
+    return [it if it and (it in known or signer.is_live(it)) else None for it in ids]
+
+
+def wait_for_rows(ledger: Ledger, ids: set[str]) -> None:
+    """Give the workers a moment to write these rows, which name their answers in the cache."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while (ids := ids - _written_or_erased(ledger, ids)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def _written_or_erased(ledger: Ledger, ids: set[str]) -> set[str]:
+    with ledger.reading() as transaction:
+        written = select(_made.id).where(transaction.among(_made.id, ids))
+        return {*transaction.run(written).scalars(), *erased_among(transaction, ids)}
+
+
+def erase(ledger: Ledger, ids: Collection[str]) -> int:
+    """Delete these replies and their feedback, for good. Returns how many had a row.
+
+    Their answers are still to be deleted from the cache, and their traces from the files.
+    """
+    with ledger.changing() as transaction:
+        rows = _delete_predictions(transaction, transaction.among(_made.id, ids))
+        _delete_feedback(transaction, transaction.among(feedback.c.subject, ids))
+        _remember(transaction, dict.fromkeys(ids) | {row.id: row.cache_key for row in rows})
+    for task in {row.task for row in rows}:  # What is yet to be counted spells out their groups.
+        backlog.settle(ledger, task, since=None, seconds=_SETTLING_SECONDS)
+    return len(rows)
+
+
+def erase_unwritten(ledger: Ledger, rows: Sequence[Prediction]) -> None:
+    """Finish erasing replies whose reference and cache key only their worker knew."""
+    with ledger.changing() as transaction:
+        _delete_orphans(transaction, rows)
+        _remember(transaction, {row.id: row.cache_key for row in rows})
+
+
+def erased_among(transaction: Transaction, ids: Iterable[str]) -> set[str]:
+    statement = select(erasures.c.id).where(transaction.among(erasures.c.id, ids))
+    return set(transaction.run(statement).scalars())
+
+
+def still_cached(ledger: Ledger) -> dict[str, str]:
+    """The cache keys of erased replies, by id, until `no_longer_cached` is told of them."""
+    statement = select(erasures.c.id, erasures.c.cache_key).where(erasures.c.cache_key.is_not(None))
+    with ledger.reading() as transaction:
+        return {row.id: row.cache_key for row in transaction.run(statement)}
+
+
+def no_longer_cached(ledger: Ledger, ids: Iterable[str]) -> None:
+    with ledger.changing() as transaction:
+        which = transaction.among(erasures.c.id, ids)
+        transaction.run(update(erasures).where(which).values(cache_key=None))
+
+
+def has_expired(transaction: Transaction, task: str, before: float) -> bool:
+    return any(transaction.run(it.limit(1)).first() for it in _expired(task, before))
+
+
+def expire(
+    ledger: Ledger, task: str, before: float, *, cache_ttl: float = inf, seconds: float = inf
+) -> Expired:
+    """Delete older predictions with their feedback, and older feedback that has found none.
+
+    It stops after about `seconds`, done or not.
+    """
+    cached_since, cache_keys = time.time() - cache_ttl, list[str]()
+
+    def step(transaction: Transaction) -> bool:
+        ids, subjects = (
+            transaction.run(it.limit(backlog.STEP)).scalars().all() for it in _expired(task, before)
+        )
+        rows = _delete_predictions(transaction, transaction.among(_made.id, ids))
+        _delete_feedback(transaction, transaction.among(feedback.c.subject, subjects))
+        # An answer that was stored before `retention` was lowered would outlive its row.
+        stored = (row for row in rows if row.cache != "hit" and row.time > cached_since)
+        cache_keys.extend(row.cache_key for row in stored if row.cache_key)
+        return max(len(ids), len(subjects)) < backlog.STEP
+
+    return Expired(backlog.in_steps(ledger, step, seconds), cache_keys)
+
+
+def _expired(task: str, before: float) -> tuple[Select[Any], Select[Any]]:
+    given = feedback.c
+    return (
+        select(_made.id).where(_made.task == task, _made.time < before).order_by(_made.time),
+        select(given.subject).where(UNMATCHED, given.task == task, given.time < before),
+    )
+
+
+def _delete_predictions(transaction: Transaction, which: ColumnElement[bool]) -> Sequence[Any]:
+    columns = _made["id", "task", "time", "groups", "reference", "text_hash", "cache", "cache_key"]
+    rows = transaction.run(delete(predictions).where(which).returning(*columns)).all()
+    by_task = defaultdict(list)
+    for row in rows:
+        by_task[row.task].append(row)
+    for task, own in by_task.items():
+        since = tallies.counted_since(transaction, task)
+        counted = [row for row in own if row.time >= since]
+        change = judging.replace(transaction, task, [row.id for row in counted])
+        change.subtract(tallies.of_predictions(Counter(row.groups for row in counted).items()))
+        tallies.add(transaction, task, change)
+    _delete_orphans(transaction, rows)
+    return rows
+
+
+def _delete_orphans(transaction: Transaction, gone: Sequence[Any]) -> None:
+    """The feedback of predictions that are gone, unless it judges another by their reference."""
+    texts_gone = defaultdict[str, list[Text]](list)
+    for row in gone:
+        if row.reference:
+            texts_gone[subject_of(row.task, row.reference)].append(Text(row.text_hash, row.time))
+    orphans = {row.id for row in gone}
+    if texts_gone:
+        changed = joins.tie_to_texts(transaction, texts_gone, deleted=texts_gone)
+        remaining = joins.texts_of(transaction, texts_gone)
+        given = select(feedback).where(transaction.among(feedback.c.subject, texts_gone))
+        for row in transaction.run(given).all():
+            if all(text.text_hash != row.text_hash for text in remaining[row.subject]):
+                orphans.add(row.subject)
+            if row.subject in changed and remaining[row.subject]:
+                backlog.note_subjects(transaction, [(row.task, row.subject)])
+        # They spell out the references.
+        backlog.forget_subjects(transaction, {name for name in texts_gone if not remaining[name]})
+    _delete_feedback(transaction, transaction.among(feedback.c.subject, orphans))
+
+
+def _delete_feedback(transaction: Transaction, which: ColumnElement[bool]) -> None:
+    deleting = delete(feedback).where(which).returning(feedback.c.task, feedback.c.unmatched)
+    unmatched = Counter(row.task for row in transaction.run(deleting).all() if row.unmatched)
+    for task, n in unmatched.items():
+        tallies.add(transaction, task, Tallies({tallies.UNMATCHED: -n}))
+
+
+def _remember(transaction: Transaction, cache_keys: Mapping[str, str | None]) -> None:
+    now = time.time()
+    rows = [{"id": it, "time": now, "cache_key": key} for it, key in cache_keys.items()]
+    known = erasures.c.cache_key
+    transaction.merge(
+        erasures, rows, lambda new: {"cache_key": func.coalesce(new.cache_key, known)}
+    )
+
+
+_COLUMNS = [column.name for column in predictions.c if column.name != "drawn_by"]
+
+
+def add_predictions(ledger: Ledger, rows: Sequence[Prediction]) -> None:
+    """A row that was erased while it waited to be written is erased in full instead."""
+    stored = {row.id: _stored(row) for row in rows}  # Before the lock is taken.
+    subjects = {row.id: subject_of(row.task, row.reference) for row in rows if row.reference}
+    with ledger.adding() as transaction:
+        written, erased, judged = _known(transaction, list(stored), subjects.values())
+        new = [row for row in rows if row.id not in written and row.id not in erased]
+        transaction.append(predictions, _COLUMNS, [stored[row.id] for row in new])
+        since = {it: tallies.counted_since(transaction, it) for it in {row.task for row in new}}
+        at = _COLUMNS.index("groups")
+        counts = Counter((it.task, stored[it.id][at]) for it in new if it.time >= since[it.task])
+        backlog.note_predictions(transaction, counts)
+        awaited = [
+            row
+            for row in new
+            if row.outcome != "ok" or row.id in judged or subjects.get(row.id) in judged
+        ]
+        backlog.note_subjects(transaction, ((row.task, row.id) for row in awaited))
+    if erased:
+        erase_unwritten(ledger, [row for row in rows if row.id in erased])
+
+
+def add_feedback(ledger: Ledger, rows: Sequence[Feedback]) -> None:
+    """Store all of `rows` durably, or none. Raises ErasedError.
+
+    The same subject again replaces the label. It keeps its groups unless it is given new ones.
+    If a reference has had another text since, the earlier text keeps its label and groups.
+    """
+    merged: dict[str, Values] = {}
+    for row in rows:
+        merged[row.subject] = _stored_feedback(row, merged.get(row.subject, {}))
+    # In one order, or two batches could each wait for a row that the other has.
+    stored = [merged[subject] for subject in sorted(merged)]
+    if not stored:
+        return
+    with ledger.adding() as transaction:
+        if erased := erased_among(transaction, merged):
+            raise ErasedError(erased)
+        if references := set(filter(reference_in, merged)):
+            _hand_down(transaction, references)
+            texts = joins.texts_of(transaction, references)
+            for subject in references:
+                if text := joins.judged_text(texts[subject], merged[subject]["time"]):
+                    merged[subject] |= text._asdict()
+        transaction.merge(feedback, stored, _replaced)
+        backlog.note_subjects(transaction, ((it["task"], it["subject"]) for it in stored))
+
+
+def _replaced(new: Any) -> Values:
+    def kept(earlier: Any) -> Any:
+        return case((new.text_hash != feedback.c.text_hash, None), else_=earlier)
+
+    return {
+        **{name: new[name] for name in ("time", "label", *Text._fields)},
+        "groups": func.coalesce(new.groups, kept(feedback.c.groups)),
+        "groups_time": func.coalesce(new.groups_time, kept(time_of_groups(feedback))),
+        "sampled": or_(new.sampled, feedback.c.sampled),
+    }
+
+
+def _hand_down(transaction: Transaction, subjects: set[str]) -> None:
+    """Copy the feedback that these references have to the ids of the replies that it judges.
+
+    It keeps its time, so whatever replaces it wins wherever that judges the same text.
+    """
+    made, given = predictions.c, joins.by_reference.c
+    statement = select(
+        made.id.label("subject"),
+        *given["time", "task", "label", "groups"],
+        time_of_groups(joins.by_reference).label("groups_time"),
+    ).where(
+        transaction.among(made.reference, filter(None, map(reference_in, subjects))),
+        transaction.among(given.subject, subjects),
+    )
+    unset = {"sampled": False, "unmatched": False, **dict.fromkeys(Text._fields)}
+    rows = [row._asdict() | unset for row in transaction.run(statement.select_from(joins.joined))]
+    transaction.merge(feedback, sorted(rows, key=itemgetter("subject")), _the_later)
+
+
+def _the_later(new: Any) -> Values:
+    old, old_groups_time = feedback.c, time_of_groups(feedback)
+    later = new.time > old.time
+    later_groups = or_(old_groups_time.is_(None), new.groups_time > old_groups_time)
+    return {
+        "time": case((later, new.time), else_=old.time),
+        "label": case((later, new.label), else_=old.label),
+        "groups": case((later_groups, new.groups), else_=old.groups),
+        "groups_time": case((later_groups, new.groups_time), else_=old_groups_time),
+    }
+
+
+def _known(transaction: Transaction, ids: list[str], subjects: Iterable[str]) -> list[set[str]]:
+    """In one round trip: those that are written, those that are erased, those with feedback."""
+    sought = (predictions.c.id, ids), (erasures.c.id, ids), (feedback.c.subject, [*ids, *subjects])
+    selects = [
+        select(literal(place), column).where(transaction.among(column, values))
+        for place, (column, values) in enumerate(sought)
+    ]
+    found: list[set[str]] = [set() for _ in sought]
+    for place, key in transaction.run(union_all(*selects)):
+        found[place].add(key)
+    return found
+
+
+def _stored(row: Prediction) -> tuple[Any, ...]:
+    """In the order of `_COLUMNS`."""
+    return (
+        *(row.id, row.time, row.task, row.setup, row.strategy, row.backend, row.outcome, row.label),
+        *(stored_groups(row.groups), stored_names(row.shots), row.cache, row.cache_key),
+        *(row.prompt_tokens, row.completion_tokens),
+        *(row.saved_prompt_tokens, row.saved_completion_tokens),
+        *(row.text_hash, row.reference),
+        row.text and row.text.replace("\0", ""),  # PostgreSQL would refuse the whole batch.
+    )
+
+
+def _stored_feedback(row: Feedback, earlier: Values) -> Values:
+    """`earlier` is from the same batch, and is replaced just as a stored row would be."""
+    return {
+        "subject": row.subject,
+        "time": row.time,
+        "task": row.task,
+        "label": row.label,
+        "groups": stored_groups(row.groups) if row.groups else earlier.get("groups"),
+        "groups_time": row.time if row.groups else earlier.get("groups_time"),
+        "sampled": row.sampled or earlier.get("sampled", False),
+        "unmatched": False,  # Until settling has looked.
+        **dict.fromkeys(Text._fields),
+    }

@@ -1,1 +1,0 @@
-"""What `/metrics` shows: counts of traffic, and recall by group from the ledger."""

@@ -1,0 +1,239 @@
+"""The live figures: the ledger's tallies, put through the evaluator's statistics."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import TypeAlias
+
+from fairshot_core.names import Names, name_key
+from fairshot_core.stats import Cell, Counts, Gap, Tally, gap_bounds, largest_gap, macro_f1
+from fairshot_core.stats.bootstrap import Interval
+from fairshot_core.stats.feedback import Basis, Coverage, bases
+from fairshot_core.stats.gaps import largest_gap_among
+from fairshot_core.stats.selection import rate_intervals
+from fairshot_proxy.ledger import tallies
+from fairshot_proxy.ledger.records import FAILED_CALLS, UNGROUPED, Terms
+from fairshot_proxy.ledger.tallies import FAILED, FILTERED, Kind, Tallies
+from fairshot_proxy.monitoring.traffic import OTHER
+
+Shown: TypeAlias = dict[tuple[str, str], str]
+"""The name under which each stored attribute and group counts."""
+_Totals: TypeAlias = Counter[tuple[str, str]]
+"""One group's predictions, by kind of tally and outcome."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GroupTraffic:
+    """What became of a group's predictions in the window. Repeats count."""
+
+    group: str | None
+    """None for those whose group is not known."""
+    predictions: int
+    with_feedback: int
+    """Under `count_feedback = "sampled"`, only those in a sample."""
+    failed: int
+    filtered: int
+    unparsed: int
+    basis: Basis | None
+    """None where there is no recall to rest on anything."""
+
+    @property
+    def coverage(self) -> float:
+        return self.with_feedback / self.predictions
+
+
+@dataclass(frozen=True)
+class AttributeFigures:
+    texts: list[Tally]
+    """One row for each distinct text and group, with FAILED or FILTERED in place of a label."""
+    traffic: list[GroupTraffic]
+
+    @cached_property
+    def counts(self) -> Counts:
+        return as_counts(self.texts)
+
+    @cached_property
+    def answered(self) -> Counts:
+        """Without failed calls, which say nothing of the classifier."""
+        any_failed = any(said == FAILED for _, _, said, _ in self.texts)
+        return as_counts(self.texts, FAILED) if any_failed else self.counts
+
+    @property
+    def unfiltered(self) -> Counts:
+        """Without filtered texts too."""
+        return as_counts(self.texts, FAILED, FILTERED)
+
+    @property
+    def volunteered(self) -> list[str]:
+        """The groups whose feedback proves nothing, so that they need a random review."""
+        needing = (each.group for each in self.traffic if each.basis is Basis.VOLUNTEERED)
+        return [group for group in needing if group and group != OTHER]
+
+    @property
+    def gap(self) -> Gap | None:
+        return largest_gap(_compared(self.counts))
+
+    @property
+    def evidence(self) -> Counts:
+        """What the bounds and the verdict rest on."""
+        return _compared(self.answered)
+
+    @property
+    def gap_bounds(self) -> Interval | None:
+        return gap_bounds(self.evidence, self.volunteered)
+
+    def leading_gap(self, min_support: int, lower_bound: float) -> Gap | None:
+        """The largest in the evidence. Small cells have a say only if they prove a larger one."""
+        volunteered = set(self.volunteered)
+        cells = [cell for cell in self.evidence.cells() if cell.group not in volunteered]
+        gap = largest_gap_among(cell for cell in cells if cell.support >= min_support)
+        return gap if gap and gap.size >= lower_bound else largest_gap_among(cells)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LiveFigures:
+    task: str
+    min_support: int
+    traffic: GroupTraffic
+    """All of it, whatever its groups."""
+    unmatched_feedback: int
+    overall: Counts
+    macro_f1: float | None
+    attributes: dict[str, AttributeFigures]
+
+
+def live_figures(counted: Tallies, terms: Terms, most_groups: int) -> LiveFigures:
+    shown = shown_groups(counted, terms, most_groups)
+    traffic = traffic_by_group(counted, terms, shown)
+    texts = texts_that_count(counted, terms, shown, traffic)
+    overall = as_counts(texts[UNGROUPED])
+    return LiveFigures(
+        task=terms.name,
+        min_support=terms.task.min_support,
+        traffic=traffic[UNGROUPED][0],
+        unmatched_feedback=counted[tallies.UNMATCHED],
+        overall=overall,
+        macro_f1=macro_f1(overall),
+        attributes={
+            attribute: AttributeFigures(
+                texts[attribute], [each for each in traffic[attribute] if each.predictions > 0]
+            )
+            for attribute in sorted(traffic.keys() - {UNGROUPED})
+        },
+    )
+
+
+def recall_intervals(cells: Sequence[Cell]) -> list[Interval]:
+    """95% Clopper-Pearson intervals, for each cell taken alone."""
+    return rate_intervals([it.hits for it in cells], [it.support for it in cells])
+
+
+def recall_interval(cell: Cell) -> Interval:
+    return recall_intervals([cell])[0]
+
+
+def shown_groups(counted: Tallies, terms: Terms, most: int) -> Shown:
+    """The `most` groups with the most labelled texts, and then predictions, keep their names.
+
+    The rest count as OTHER. A group that the task does not list counts as none.
+    """
+    spellings: dict[str, Names] = defaultdict(Names)
+    spelled = {
+        (attribute, group): (attribute, spellings[attribute].add(known))
+        for attribute, group in sorted({key[1:3] for key in counted if key[1] != UNGROUPED})
+        for known in terms.groups.of({attribute: group}).values()
+    }
+    texts = Kind.SAMPLED_TEXTS if terms.samples_only else Kind.TEXTS
+    sizes = {kind: Counter[tuple[str, str]]() for kind in (texts, Kind.PREDICTIONS)}
+    for key, n in counted.items():
+        if key[0] in sizes and key[1:3] in spelled:
+            sizes[Kind(key[0])][spelled[key[1:3]]] += n
+    ranked = sorted(
+        set(spelled.values()), key=lambda it: (*(-size[it] for size in sizes.values()), it)
+    )
+    kept = set(ranked[:most])
+    attributes = {attribute for attribute, _ in kept}
+    return {(UNGROUPED, ""): ""} | {
+        stored: pair[1] if pair in kept and name_key(pair[1]) != OTHER else OTHER
+        for stored, pair in spelled.items()
+        if pair[0] in attributes
+    }
+
+
+def traffic_by_group(counted: Tallies, terms: Terms, shown: Shown) -> dict[str, list[GroupTraffic]]:
+    """For each attribute, its groups and then the rest. UNGROUPED has all as one group."""
+    totals: dict[str, dict[str, _Totals]] = defaultdict(lambda: defaultdict(Counter))
+    everyone = totals[UNGROUPED][""]
+    for (kind, attribute, group, gold, outcome), n in counted.items():
+        if not gold and (name := shown.get((attribute, group))) is not None:
+            totals[attribute][name][kind, FAILED if outcome in FAILED_CALLS else outcome] += n
+    traffic = {}
+    for attribute, named in totals.items():
+        groups: dict[str | None, _Totals] = {name: named[name] for name in sorted(named)}
+        groups[None] = everyone - sum(named.values(), Counter())
+        chosen = bases({name: _coverage(own) for name, own in groups.items()})
+        traffic[attribute] = [
+            _traffic(name, own, terms, None if name is None else terms.basis or chosen[name])
+            for name, own in groups.items()
+        ]
+    return traffic
+
+
+def texts_that_count(
+    counted: Tallies, terms: Terms, shown: Shown, traffic: Mapping[str, Sequence[GroupTraffic]]
+) -> dict[str, list[Tally]]:
+    """For each attribute, the distinct texts that each group's basis takes in."""
+    by_sample = {
+        (attribute, each.group or "")
+        for attribute, groups in traffic.items()
+        for each in groups
+        # A draw of the same size from each group is no sample of the whole.
+        if each.basis is Basis.SAMPLE and attribute != UNGROUPED
+    }
+    label = cache(lambda said: said if said in (FAILED, FILTERED) else terms.label(said))
+    found: dict[str, list[Tally]] = defaultdict(list)
+    for (kind, attribute, group, gold, said), n in counted.items():
+        if (name := shown.get((attribute, group))) is not None:
+            sampled = terms.samples_only or (attribute, name) in by_sample
+            if kind == (Kind.SAMPLED_TEXTS if sampled else Kind.TEXTS):
+                found[attribute].append((name or None, label(gold), label(said) or None, n))
+    return found
+
+
+def as_counts(texts: Iterable[Tally], *left_out: str) -> Counts:
+    """Failed calls and filtered texts are misses, unless they are among `left_out`."""
+    return Counts.from_tallies(
+        (group, gold, None if said in (FAILED, FILTERED) else said, n)
+        for group, gold, said, n in texts
+        if said not in left_out
+    )
+
+
+def _compared(counts: Counts) -> Counts:
+    """OTHER enters no gap."""
+    return Counts(tuple(tally for tally in counts.tallies if tally[0] != OTHER))
+
+
+def _coverage(own: _Totals) -> Coverage:
+    return Coverage(
+        predictions=own[Kind.PREDICTIONS, ""] - own[Kind.FAILURES, FAILED],
+        with_feedback=own[Kind.FEEDBACK, ""] - own[Kind.JUDGED_FAILURES, FAILED],
+        sampled=own[Kind.SAMPLED_FEEDBACK, ""],
+        regrouped=own[Kind.REGROUPED, ""],
+        sampled_regrouped=own[Kind.SAMPLED_REGROUPED, ""],
+    )
+
+
+def _traffic(group: str | None, own: _Totals, terms: Terms, basis: Basis | None) -> GroupTraffic:
+    predictions = own[Kind.PREDICTIONS, ""]
+    with_feedback = own[Kind.SAMPLED_FEEDBACK if terms.samples_only else Kind.FEEDBACK, ""]
+    return GroupTraffic(
+        group=group or None,
+        predictions=predictions,
+        with_feedback=min(predictions, with_feedback),
+        failed=own[Kind.FAILURES, FAILED],
+        filtered=own[Kind.FAILURES, "filtered"],
+        unparsed=own[Kind.FAILURES, "unparsed"],
+        basis=basis if with_feedback else None,
+    )

@@ -1,0 +1,142 @@
+"""Counters and timings. With several workers, prometheus-client adds them up through files."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+import orjson
+from filelock import FileLock
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from fairshot_core.config import BackendConfig
+from fairshot_core.names import name_key
+from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
+from fairshot_proxy.ledger.records import Prediction
+from fairshot_proxy.query import Query
+from fairshot_proxy.results import Trace
+
+OTHER = "__other__"
+
+
+class FirstGroups:
+    """Each task's first groups keep their names. All of a server's workers agree on which."""
+
+    def __init__(self) -> None:
+        self._shown: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
+
+    def of(self, task: str, groups: Groups, most: int) -> set[tuple[str, str]]:
+        """The (attribute, group) pairs under which to count `groups`."""
+        shown, pairs = self._shown[task], set()
+        for attribute, group in groups.items():
+            key = attribute, name_key(group)
+            if key not in shown and len(shown) < most:
+                with suppress(OSError):  # A full disk must not cost the answer.
+                    self._admit(task, attribute, group, most)
+            if key in shown:
+                pairs.add((attribute, shown[key]))
+            else:
+                seen = any(attribute == known for known, _ in shown)
+                pairs.add((attribute if seen else OTHER, OTHER))
+        return pairs or {(DEFAULT_ATTRIBUTE, "")}
+
+    def _admit(self, task: str, attribute: str, group: str, most: int) -> None:
+        """Blocks for a moment, but at most `most` times in a worker's life."""
+        shown, key = self._shown[task], (attribute, name_key(group))
+        if not (folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR")):
+            shown[key] = group
+            return
+        path = Path(folder) / f"{sha256(task.encode()).hexdigest()[:16]}.groups"
+        with FileLock(path.with_suffix(".lock"), timeout=1):
+            pairs = orjson.loads(path.read_bytes()) if path.exists() else []
+            shown.update({(name, name_key(spelling)): spelling for name, spelling in pairs})
+            if key not in shown and len(shown) < most:
+                scratch = path.with_suffix(".new")
+                scratch.write_bytes(orjson.dumps([*pairs, (attribute, group)]))
+                scratch.replace(path)
+                shown[key] = group
+
+
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self.requests = self._counter("requests", "Requests to a task.", "task", "outcome")
+        self.passthrough = self._counter(
+            "passthrough_requests", "Requests that belong to no task.", "backend"
+        )
+        self.reloads = self._counter("reloads", "Attempts to reload, in each worker.", "result")
+        self.lost_rows = self._counter(
+            "ledger_lost_rows", "Predictions dropped while the ledger was failing.", "task"
+        )
+        self._lookups = self._counter("cache_lookups", "Cache results.", "task", "result")
+        self._tokens = self._counter("tokens", "Tokens that backends counted.", "task", "kind")
+        self._saved_tokens = self._counter(
+            "cache_saved_tokens", "Tokens that cache hits would have cost.", "task", "kind"
+        )
+        self._saved_dollars = self._counter(
+            "cache_saved_dollars", "What cache hits would have cost, at the set prices.", "task"
+        )
+        self._predictions = self._counter(
+            "predictions", "Labels given.", "task", "attribute", "group", "label"
+        )
+        self._warnings = self._counter(
+            "warnings", "Failures that did not cost the answer.", "task", "kind"
+        )
+        self._backend_errors = self._counter(
+            "backend_errors", "Failed calls, even if a fallback answered.", "task", "backend"
+        )
+        stages = Histogram(
+            "fairshot_stage_duration_seconds",
+            "Time spent in each stage of a task's request.",
+            ["task", "stage"],
+            buckets=_BUCKETS,
+            registry=self._registry,
+        )
+        self._stages = cache(stages.labels)
+        self._groups = FirstGroups()
+
+    def observe(self, query: Query, trace: Trace, most_groups: int) -> None:
+        task = query.setup.name
+        self._lookups(task, trace.cache).inc()
+        for stage, seconds in trace.seconds.items():
+            self._stages(task, stage).observe(seconds)
+        for mishap in set(trace.mishaps):
+            self._warnings(task, mishap).inc()
+        if trace.label is not None:
+            for attribute, group in self._groups.of(task, query.groups, most_groups):
+                self._predictions(task, attribute, group, trace.label).inc()
+
+    def observe_hit(self, row: Prediction, backend: BackendConfig | None) -> None:
+        prompt, completion = row.saved_prompt_tokens, row.saved_completion_tokens
+        self._saved_tokens(row.task, "prompt").inc(prompt)
+        self._saved_tokens(row.task, "completion").inc(completion)
+        if backend and (dollars := backend.dollars(prompt, completion)) is not None:
+            self._saved_dollars(row.task).inc(dollars)
+
+    def observe_call(self, query: Query, trace: Trace) -> None:
+        if query.replay:
+            return
+        task = query.setup.name
+        for backend in trace.failed_backends:
+            self._backend_errors(task, backend).inc()
+        self._tokens(task, "prompt").inc(trace.usage.prompt)
+        self._tokens(task, "completion").inc(trace.usage.completion)
+
+    def collect(self) -> Iterable[Metric]:
+        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+            return self._registry.collect()
+        every_worker = CollectorRegistry()
+        MultiProcessCollector(every_worker)  # type: ignore[no-untyped-call]
+        return every_worker.collect()
+
+    def _counter(self, name: str, help: str, *labels: str) -> Callable[..., Counter]:
+        """Gives the series for some labels. The library's own look-up is slow."""
+        return cache(Counter(f"fairshot_{name}", help, labels, registry=self._registry).labels)

@@ -1,0 +1,248 @@
+"""Laying out the instruction, the shots and the query, within a token budget."""
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fairshot_core.config import PromptStyle, TaskConfig
+from fairshot_core.records import Example, Groups, Item
+from fairshot_core.templates import fill, literals, placeholders
+from fairshot_proxy.prompts.shapes import Shape
+from fairshot_proxy.prompts.vocabulary import Vocabulary
+from fairshot_proxy.wire.base import Prompt
+
+
+class Style(NamedTuple):
+    instruction: str
+    template: str
+    before_last_label: str = ", "
+
+    def listed(self, labels: Sequence[str]) -> str:
+        return self.before_last_label.join(filter(None, [", ".join(labels[:-1]), labels[-1]]))
+
+
+STYLES: Mapping[PromptStyle, Style] = {
+    # The default, chosen on four development sets: see docs/results.md.
+    "describe": Style(
+        "Which of these labels best describes the text: {labels}?",
+        "Text: {text}\nAnswer: {label}",
+    ),
+    "category": Style(
+        "Which of these categories does the text belong to: {labels}?",
+        "Text: {text}\nCategory: {label}",
+    ),
+    "classify": Style(
+        "Classify the text as one of: {labels}.",
+        "Text: {text}\nLabel: {label}",
+    ),
+    "question": Style(
+        "Read the text, then answer the question.",
+        "Text: {text}\nQuestion: Is this text {labels}?\nAnswer: {label}",
+        " or ",
+    ),
+}
+
+
+class Wording:
+    """Cuts the text out of a prompt, and wraps shots in the same words.
+
+    Matching is a single pass of substring searches, so it takes linear time on any input.
+    """
+
+    def __init__(self, pattern: str, input_template: str | None) -> None:
+        self._pattern = pattern
+        self._names = placeholders(pattern)
+        self._opening, *self._separators, self._closing = literals(pattern.strip())
+        self._text = "{text}" if self._names == ["text"] else input_template or "{text}"
+
+    def text_in(self, message: str) -> str | None:
+        """The text to classify, or None if `message` is not in this wording."""
+        fields = self.fields_in(message)
+        return None if fields is None else fill(self._text, fields)
+
+    def fields_in(self, message: str) -> dict[str, str] | None:
+        message = message.lstrip()
+        if not message.startswith(self._opening):
+            return None
+        rest = message.removeprefix(self._opening)
+        values = []
+        for separator in self._separators:
+            value, found, rest = rest.partition(separator)
+            if not found:
+                return None
+            values.append(value)
+        rest = rest.rstrip()
+        if not rest.endswith(self._closing):
+            return None
+        values.append(rest.removesuffix(self._closing))
+        return dict(zip(self._names, values, strict=True))
+
+    def around(self, item: Item) -> str:
+        own = {"text": item.text} if self._names == ["text"] else item.fields
+        return fill(self._pattern, own)
+
+
+_PLAIN_ANSWER = " Answer with the label only."
+_ATTRIBUTE_LINE = "Group: {group}"
+_BLOCK_OPENING = "Labelled examples, for reference only:"
+_BLOCK_CLOSING = "End of the examples. Now answer for the following, in the format asked for."
+_GAP = "\n\n"
+# Servers that cut a prompt to fit their context, as Ollama does, cut it from the front. No context
+# is smaller than this many bytes.
+_NEVER_CUT = 6000
+_FEW_LABELS = 20
+_MANY_LABELS = 100
+
+
+@dataclass(slots=True)
+class Occasion:
+    """What the prompt depends on, apart from the task and the shots."""
+
+    groups: Groups
+    shape: Shape | None
+    wording: Wording | None
+    """The application's own, if the message was in it."""
+    has_system_prompt: bool
+    has_turns: bool
+
+
+@dataclass(slots=True)
+class Budget:
+    tokens: int
+    """What is left for Fairshot's additions."""
+    count: Callable[[str], int]
+    kept_for_shots: int = 0
+    """What the shots get however long the instruction is, where `tokens` is no hard limit."""
+
+
+class PromptWriter:
+    def __init__(
+        self, task: TaskConfig, vocabulary: Vocabulary, listed: Container[str] = ()
+    ) -> None:
+        """The prompt names the `listed` labels, or all."""
+        self._task = task
+        self._vocabulary = vocabulary
+        self._answers = vocabulary.answers
+        style = STYLES[task.prompt_style]
+        named = [word for label, word in self._answers.items() if not listed or label in listed]
+        self._list = style.listed(named)
+        labels = {"labels": self._list}
+        self._in_instruction = task.instruction is None and "{labels}" in style.instruction
+        self._in_template = "{labels}" in (task.template or style.template)
+        self._instruction = fill(style.instruction, labels)
+        opening, rest = (task.template or style.template).split("{text}")
+        cue, has_label, closing = rest.partition("{label}")
+        self._opening, self._closing = fill(opening, labels), fill(closing, labels)
+        self._cue = fill(cue, labels) + ("" if has_label or cue[-1:].isspace() else "\n")
+
+    @property
+    def words(self) -> list[str]:
+        """Every fixed part of the prompt, so that new built-in wording makes a new set-up."""
+        parts = [self._instruction, self._opening, self._cue, self._closing]
+        return [*parts, _PLAIN_ANSWER, _ATTRIBUTE_LINE, _BLOCK_OPENING, _BLOCK_CLOSING]
+
+    @property
+    def has_few_labels(self) -> bool:
+        """Whether all are listed, whatever the budget."""
+        return len(self._answers) <= _FEW_LABELS
+
+    def crowds_out(self, shots: int, budget: Budget) -> bool:
+        """Whether listing every label would take more than half of the budget from the shots."""
+        labels, times = len(self._answers), self._times_listed(shots)
+        if not shots or not times or self.has_few_labels:
+            return False
+        # A template repeats the list. Up to a point, it is then the last shots that give way.
+        return (
+            budget.count(self._list) * (times if labels > _MANY_LABELS else 1) > budget.tokens / 2
+        )
+
+    def shortlisting(
+        self, shots: Sequence[Example], plausible: Sequence[str], budget: Budget
+    ) -> "PromptWriter":
+        """A writer that lists the shots' labels, and as many `plausible` ones as fit."""
+        labels = list(dict.fromkeys([*(shot.label for shot in shots), *plausible]))[:_MANY_LABELS]
+        room = budget.tokens / 2 / self._times_listed(len(shots))
+        least = max(_FEW_LABELS, len(shots))
+        while (
+            len(labels) > least
+            and budget.count(", ".join(map(self._answers.__getitem__, labels))) > room
+        ):
+            del labels[max(least, len(labels) * 4 // 5) :]
+        return PromptWriter(self._task, self._vocabulary, set(labels))
+
+    def _times_listed(self, shots: int) -> int:
+        return self._in_instruction + self._in_template * (shots + 1)
+
+    def write(
+        self, ranked: Sequence[Example], occasion: Occasion, budget: Budget
+    ) -> tuple[Prompt, list[Example]]:
+        """The prompt, and the shots that fitted into it, in its order. Lower ranks give way."""
+        shape = occasion.shape
+        usable = [shot for shot in ranked if shape is None or shape.allows(shot.label)]
+        as_block = shape is not None and not all(shape.write(s.label, s.fields) for s in usable)
+        bare = self._prompt([], occasion, as_block)
+        fixed = [bare.system, bare.before, bare.after]
+        room = max(budget.tokens - sum(map(budget.count, fixed)), budget.kept_for_shots)
+        room -= budget.count(_BLOCK_OPENING + _BLOCK_CLOSING) if as_block else 0
+        shots, exchanges = [], []
+        for shot in usable:
+            question, answer = self._exchange(shot, occasion, as_block)
+            cost = budget.count(question) + budget.count(answer)
+            if cost <= room:
+                shots.append(shot)
+                exchanges.append((question, answer))
+                room -= cost
+        if self._task.order == "nearest-last":
+            shots.reverse()
+            exchanges.reverse()
+        return self._prompt(exchanges, occasion, as_block), shots
+
+    def _prompt(
+        self, exchanges: Sequence[tuple[str, str]], occasion: Occasion, as_block: bool
+    ) -> Prompt:
+        instruction = self._task.instruction
+        if instruction is None:
+            instruction = self._instruction + ("" if occasion.shape else _PLAIN_ANSWER)
+        before, after = self._attribute_line(occasion.groups), ""
+        if occasion.wording is None:
+            before, after = before + self._opening, self._cue.rstrip()
+
+        if as_block or self._task.layout == "single" or not occasion.has_turns:
+            examples = ["".join(exchange) for exchange in exchanges]
+            if as_block and examples:
+                examples = [_BLOCK_OPENING, *examples, _BLOCK_CLOSING]
+            may_be_cut = len("".join(examples).encode()) > _NEVER_CUT
+            lead = [*examples, instruction] if may_be_cut else [instruction, *examples]
+            return Prompt(before=_lead(lead) + before, after=after)
+
+        turns = [(question.rstrip(), answer) for question, answer in exchanges]
+        system = instruction
+        if occasion.has_system_prompt:
+            # Many chat templates allow one system message, and the application's stays as it is.
+            # The last message is the other one that a server keeps when it drops the oldest.
+            system, before = "", _lead([instruction]) + before
+        return Prompt(system, turns, occasion.shape.tool if occasion.shape else None, before, after)
+
+    def _exchange(self, shot: Example, occasion: Occasion, as_block: bool) -> tuple[str, str]:
+        """A shot's question, ending in the white space before its answer, and that answer."""
+        shape, line = occasion.shape, self._attribute_line(shot.groups)
+        answer = self._answers[shot.label]
+        if shape and as_block:
+            answer = str(shape.values.get(shot.label, answer))
+        elif shape:
+            answer = shape.write(shot.label, shot.fields) or answer
+        if occasion.wording and not as_block:
+            return f"{line}{occasion.wording.around(shot)}\n", answer
+        closing = self._closing if shape is None or as_block else ""
+        return f"{line}{self._opening}{shot.text}{self._cue}", answer + closing
+
+    def _attribute_line(self, groups: Groups) -> str:
+        line = self._task.attribute_prompt
+        if not line or not groups:
+            return ""
+        group = ", ".join(groups[attribute] for attribute in sorted(groups))
+        return fill(_ATTRIBUTE_LINE if line is True else line, {"group": group}) + "\n"
+
+
+def _lead(paragraphs: Sequence[str]) -> str:
+    return "".join(paragraph + _GAP for paragraph in paragraphs if paragraph)
