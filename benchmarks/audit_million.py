@@ -54,7 +54,7 @@ def fill(config: Path, rows: int, feedback_every: int) -> int:
             reference=None,
         )
 
-    with closing(Ledger(load_config(config), patience=600)) as ledger:
+    with closing(Ledger(load_config(config), timeout=600)) as ledger:
         for first in range(0, rows, BATCH):
             batch = [prediction(number) for number in range(first, min(rows, first + BATCH))]
             labels = [

@@ -256,7 +256,7 @@ def measure(kind, count):
         cpu_before = whole.cpu_now()
         path = write_config(folder, stack.enter_context(Upstream()).url, top=top, pool=POOL)
         config = load_config(path)
-        ledger = stack.enter_context(closing(Ledger(config, patience=600)))
+        ledger = stack.enter_context(closing(Ledger(config, timeout=600)))
         fill(ledger, count, pids)
         recalls = recount(ledger, count)
         if pids:

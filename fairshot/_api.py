@@ -33,11 +33,11 @@ def create_app(config: PathLike | None = None, *, no_auth: bool = False) -> "Fas
     """
     from fairshot_proxy.engine.deployment import Deployment
     from fairshot_proxy.http.app import build_app
-    from fairshot_proxy.http.auth import Keys
+    from fairshot_proxy.http.auth import ApiKeys
     from fairshot_proxy.service import Service
 
     service = Service(
-        Deployment(load_config(_path(config))), Keys.from_environment(no_auth=no_auth)
+        Deployment(load_config(_path(config))), ApiKeys.from_environment(no_auth=no_auth)
     )
     service.prepare()
     return build_app(service)

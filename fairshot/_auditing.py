@@ -11,7 +11,7 @@ from fairshot_evaluator.auditing.period import Period
 from fairshot_evaluator.auditing.results import Scope
 from fairshot_evaluator.auditing.traffic import Kind, Traffic
 from fairshot_proxy.ledger import joins, queries
-from fairshot_proxy.ledger.records import Terms, window_of
+from fairshot_proxy.ledger.records import LedgerTask, window_of
 from fairshot_proxy.ledger.schema import loaded_groups, loaded_names, predictions
 from fairshot_proxy.ledger.store import open_ledger
 
@@ -29,7 +29,7 @@ class LiveTask:
 
     def __init__(self, config: Config, task: str) -> None:
         self._config = config
-        self._terms = Terms.read(config, task)
+        self._terms = LedgerTask.read(config, task)
 
     def scope(
         self, since: str | None, until: str | None, *, now: datetime, sampled_only: bool | None

@@ -11,7 +11,7 @@ from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.progress import Progress
 from fairshot_core.records import Item
 from fairshot_evaluator.replay.client import build_request, load_template
-from fairshot_proxy.prompts.writer import Wording
+from fairshot_proxy.prompts.writer import MatchPattern
 
 
 async def explain(
@@ -49,5 +49,5 @@ async def explain(
 def _item(text: str, input_template: str | None) -> Item:
     if not text.strip():
         raise InputError("TEXT is empty. Give the text to classify, in quotes.")
-    fields = Wording(input_template, None).fields_in(text) if input_template else None
+    fields = MatchPattern(input_template, None).fields_in(text) if input_template else None
     return Item(id="", text=text, fields=fields or {})

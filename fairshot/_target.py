@@ -118,11 +118,11 @@ async def connect(
 
     from fairshot_proxy.engine.deployment import Deployment
     from fairshot_proxy.http.app import build_app
-    from fairshot_proxy.http.auth import Keys
+    from fairshot_proxy.http.auth import ApiKeys
     from fairshot_proxy.service import Service
 
     deployment = Deployment(only_task(config, task), progress=progress)
-    service = Service(deployment, Keys())
+    service = Service(deployment, ApiKeys())
     try:
         # No key is sent: with Fairshot's keys off, it would be taken for the backend's.
         transport = httpx.ASGITransport(build_app(service))

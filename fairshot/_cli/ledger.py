@@ -15,9 +15,9 @@ from fairshot_core.errors import InputError, RunStoppedError
 if TYPE_CHECKING:
     from fairshot_core.config import Config
     from fairshot_proxy.cache import Cache
-    from fairshot_proxy.ledger.intake import Labelled
-    from fairshot_proxy.ledger.records import Feedback, Terms
-    from fairshot_proxy.ledger.review import Sample
+    from fairshot_proxy.ledger.intake import FeedbackFile
+    from fairshot_proxy.ledger.records import Feedback, LedgerTask
+    from fairshot_proxy.ledger.review import ReviewSample
     from fairshot_proxy.ledger.store import Ledger
 
 
@@ -94,18 +94,20 @@ def erase(
     """
     from fairshot_core.config import load_config
     from fairshot_proxy.ledger import writes
-    from fairshot_proxy.ledger.background import Lane, erase
+    from fairshot_proxy.ledger.background import LedgerExecutor, erase
     from fairshot_proxy.ledger.intake import NO_SUCH_REPLY
     from fairshot_proxy.ledger.store import checked_signer, open_ledger
 
     settings = load_config(config)
     with open_ledger(settings) as ledger:
-        known = writes.identified(ledger, checked_signer(settings, ledger), ids)
+        known = writes.known_ids(ledger, checked_signer(settings, ledger), ids)
         for given, found in zip(ids, known, strict=True):
             if found is None:
                 raise InputError(f"{given[:100]}: {NO_SUCH_REPLY} Nothing was erased.")
         chosen = set(filter(None, known))
-        rows = _deleting(settings, lambda cache: erase(Lane(ledger, "erasure"), cache, chosen))
+        rows = _deleting(
+            settings, lambda cache: erase(LedgerExecutor(ledger, "erasure"), cache, chosen)
+        )
     if settings.ledger_url and not settings.cache_url:
         note("Warning: with no `cache_url`, only this machine's cache was cleared.")
     message = f"Erased: {len(chosen):,}. Of those, {rows:,} had a row in the ledger."
@@ -164,8 +166,8 @@ def adopt_secret(as_json: options.Json = False, config: options.ConfigFile = Non
     settings = load_config(config)
     with open_ledger(settings) as ledger:
         signer = Signer(load_secret(settings.state))
-        changed = store.differs(ledger, signer)
-        store.adopt(ledger, signer)
+        changed = store.secret_differs(ledger, signer)
+        store.adopt_secret(ledger, signer)
     _report(
         as_json,
         f"The ledger {'now' if changed else 'already'} expects this secret.",
@@ -239,19 +241,19 @@ def feedback(
     from fairshot_core.tables import read_table
     from fairshot_evaluator.wording import counted
     from fairshot_proxy.ledger import intake
-    from fairshot_proxy.ledger.intake import Intake
-    from fairshot_proxy.ledger.records import Terms
+    from fairshot_proxy.ledger.intake import FeedbackValidator
+    from fairshot_proxy.ledger.records import LedgerTask
     from fairshot_proxy.ledger.store import checked_signer, open_ledger
 
     settings = load_config(config)
     if task is not None:
         settings.task(task)
     table = read_table(file, expected=[*intake.EXPECTED, *filter(None, [label_column])])
-    tasks = {name: Terms.read(settings, name) for name in settings.tasks}
+    tasks = {name: LedgerTask.read(settings, name) for name in settings.tasks}
     with open_ledger(settings) as ledger:
         labelled = intake.read_feedback(
             table,
-            Intake(checked_signer(settings, ledger), tasks, task),
+            FeedbackValidator(checked_signer(settings, ledger), tasks, task),
             ledger,
             label_column=label_column,
             group_columns=group_columns or (),
@@ -291,7 +293,7 @@ def _store(ledger: "Ledger", rows: "list[Feedback]") -> int:
     return queries.unmatched_among(ledger, {row.subject for row in rows})
 
 
-def _warn(labelled: "Labelled", unmatched: int, tasks: "dict[str, Terms]") -> None:
+def _warn(labelled: "FeedbackFile", unmatched: int, tasks: "dict[str, LedgerTask]") -> None:
     unsampled = sum(tasks[row.task].samples_only and not row.sampled for row in labelled.rows)
     unlisted = sum(
         len(tasks[row.task].groups.of(row.groups)) < len(row.groups)
@@ -358,14 +360,14 @@ def review(
     from fairshot_core.tables import check_writable
     from fairshot_proxy.ledger import review as sampling
     from fairshot_proxy.ledger.intake import write_sample
-    from fairshot_proxy.ledger.records import Terms
+    from fairshot_proxy.ledger.records import LedgerTask
     from fairshot_proxy.ledger.store import open_ledger
 
     check_writable(file)
     if file.exists():
         raise InputError(f"{file} exists, and may hold someone's labels. Choose another name.")
     settings = load_config(config)
-    terms = Terms.read(settings, task)
+    terms = LedgerTask.read(settings, task)
     with open_ledger(settings) as ledger:
         most = settings.limits.groups
         sample = sampling.draw(ledger, terms, size, by=by or (), seed=seed, most_groups=most)
@@ -393,7 +395,7 @@ def review(
         say(f"Then run: fairshot feedback {file}")
 
 
-def _print(sample: "Sample", file: Path) -> None:
+def _print(sample: "ReviewSample", file: Path) -> None:
     from fairshot_evaluator.reports.terminal import table
     from fairshot_evaluator.wording import counted
 

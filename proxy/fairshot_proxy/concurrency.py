@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from fairshot_proxy.errors import RefusedError
 
 
-class Places:
+class ConcurrencyLimiter:
     def __init__(self, count: int, purpose: str) -> None:
         self._free = asyncio.Semaphore(count)
         self._purpose = purpose
@@ -33,7 +33,7 @@ class Places:
         self._free.release()
 
 
-class Memory:
+class MemoryBudget:
     """What each of a worker's large requests holds. One alone is never refused."""
 
     def __init__(self) -> None:
@@ -64,7 +64,7 @@ class _Flight(Generic[Result]):
     waiting: int = 0
 
 
-class Flights(Generic[Result]):
+class SingleFlight(Generic[Result]):
     """The work belongs to no one caller: it goes on while any waits, and stops when none does."""
 
     def __init__(self) -> None:

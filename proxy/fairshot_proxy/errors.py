@@ -54,14 +54,14 @@ class FilteredError(BackendError):
     """The provider's content filter blocked the call. That is an outcome, and no failure."""
 
 
-class NoAnswerError(ApiError):
+class GatewayError(ApiError):
     """The backend gave nothing that could be used or relayed."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(status, error_body(status, code, message), {})
 
 
-class UnreachableError(NoAnswerError):
+class UnreachableError(GatewayError):
     def __init__(self, backend: str) -> None:
         super().__init__(
             502,
@@ -70,13 +70,13 @@ class UnreachableError(NoAnswerError):
         )
 
 
-def timed_out(backend: str, seconds: float) -> NoAnswerError:
+def timed_out(backend: str, seconds: float) -> GatewayError:
     message = f"The backend {backend!r} did not answer in time (timeout = {seconds:g})."
-    return NoAnswerError(504, "backend_timeout", message)
+    return GatewayError(504, "backend_timeout", message)
 
 
-def invalid_reply(problem: str) -> NoAnswerError:
-    return NoAnswerError(502, "backend_invalid_reply", f"The backend {problem}.")
+def invalid_reply(problem: str) -> GatewayError:
+    return GatewayError(502, "backend_invalid_reply", f"The backend {problem}.")
 
 
 def invalid_request(message: str, param: str | None = None) -> RefusedError:

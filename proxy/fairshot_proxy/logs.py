@@ -28,7 +28,7 @@ def warn_rarely(kind: str, message: str) -> None:
         log.warning(message)
 
 
-def described(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """An unexpected error's type and place. Its message is left out: it may quote a request."""
     frames = traceback.extract_tb(error.__traceback__)[-4:]
     places = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
@@ -47,7 +47,7 @@ class _JsonLines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             error = record.exc_info[1] if record.exc_info else None
-            fields = {"error": error and described(error), **getattr(record, "fields", {})}
+            fields = {"error": error and describe_error(error), **getattr(record, "fields", {})}
             message = record.getMessage().encode(errors="replace").decode()
             self.write(record.created, record.levelno, message, fields)
         except Exception:

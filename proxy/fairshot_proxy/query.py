@@ -7,8 +7,8 @@ from fairshot_proxy.backends.base import Caller
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.payloads import Json
 from fairshot_proxy.prompts.shapes import Shape
-from fairshot_proxy.prompts.writer import Wording
-from fairshot_proxy.wire import Wire
+from fairshot_proxy.prompts.writer import MatchPattern
+from fairshot_proxy.wire import WireFormat
 from fairshot_proxy.wire.base import Answer
 from fairshot_selectors.selector import Plan
 
@@ -17,12 +17,12 @@ from fairshot_selectors.selector import Plan
 class Query:
     id: str
     setup: Setup
-    wire: Wire
+    wire: WireFormat
     body: Json
     """As the caller sent it, without the `fairshot` field."""
     caller: Caller
     text: str
-    wording: Wording | None
+    wording: MatchPattern | None
     """The application's own, if `text` was cut out of it."""
     shape: Shape | None
     groups: Groups

@@ -12,7 +12,7 @@ CacheResult: TypeAlias = Literal["hit", "miss", "bypass"]
 Status: TypeAlias = Literal["ok", "unparsed", "filtered"]
 """What came of a call that did not fail: a label, no label, or a content filter's block."""
 Outcome: TypeAlias = Status | Literal["error", "refused", "replay"]
-Mishap: TypeAlias = Literal[
+WarningCode: TypeAlias = Literal[
     "cache_failed",
     "selection_failed",
     "ledger_failed",
@@ -27,7 +27,7 @@ Mishap: TypeAlias = Literal[
 
 
 @dataclass(slots=True, kw_only=True)
-class Answered:
+class BackendResponse:
     """A backend's reply to a prompt. This is what the cache keeps and concurrent callers share."""
 
     reply: Json
@@ -35,7 +35,7 @@ class Answered:
     strategy: str
     shots: Sequence[str]
     scores: Mapping[str, float] | None = None
-    mishaps: Sequence[Mishap] = ()
+    mishaps: Sequence[WarningCode] = ()
     evidence: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)
     """What the pool says of the text, by the hash of the set-up whose rule asked."""
     replays_only: bool = False
@@ -48,7 +48,7 @@ class Trace:
 
     cache: CacheResult = "miss"
     cache_key: str | None = None
-    answered: Answered | None = None
+    answered: BackendResponse | None = None
     label: str | None = None
     status: Status | None = None
     overruled: bool = False
@@ -58,7 +58,7 @@ class Trace:
     """What this request cost. Nothing, on a hit."""
     sound: bool = True
     """Whether the backend seems to have read the whole prompt, and to have finished its answer."""
-    mishaps: list[Mishap] = field(default_factory=list)
+    mishaps: list[WarningCode] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
 
     def stage(self, name: str) -> "_Stage":

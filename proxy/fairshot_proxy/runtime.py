@@ -52,13 +52,13 @@ def tidy_up_if_orphaned() -> None:
         shutil.rmtree(os.environ[_METRICS_FOLDER], ignore_errors=True)
 
 
-def ignore_hang_ups() -> None:
+def ignore_sighup() -> None:
     """Until the reloader takes it over, a SIGHUP would end the process."""
     if sys.platform != "win32":
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
-def allow_many_connections() -> None:
+def raise_open_file_limit() -> None:
     """A request in flight holds two, and the usual limit is 1,024 for all open files."""
     if sys.platform == "win32":
         return
@@ -88,7 +88,7 @@ _POLL_SECONDS = 0.5
 _OBJECTS_A_REQUEST = 400  # One that waits for its backend holds about 275.
 
 
-class Paced:
+class GcPacer:
     """Lets new objects pile up in proportion to the requests under way.
 
     Otherwise, with a thousand in flight, a third of the time goes into finding that all are in use.
@@ -109,7 +109,7 @@ class Paced:
 
 
 @contextmanager
-def loading_for_good() -> Iterator[None]:
+def freezing_loaded_objects() -> Iterator[None]:
     """What is loaded inside is frozen: the collector passes over it until `collect_frozen`."""
     started = time.monotonic()
     gc.disable()
@@ -144,7 +144,7 @@ _ARENAS = 2
 _TRIM_SECONDS = 2
 
 
-def keep_trimmed() -> None:
+def trim_heap_periodically() -> None:
     """To be called before other threads start, since each takes an arena as it does."""
     if sys.platform != "linux" or platform.libc_ver()[0] != "glibc":
         return

@@ -27,8 +27,8 @@ from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy import runtime
 from fairshot_proxy.engine.deployment import Deployment
 from fairshot_proxy.http.app import build_app, standing_alone
-from fairshot_proxy.http.auth import Keys
-from fairshot_proxy.logs import described, log, log_json
+from fairshot_proxy.http.auth import ApiKeys
+from fairshot_proxy.logs import describe_error, log, log_json
 from fairshot_proxy.runtime import collect_replaced
 from fairshot_proxy.service import Service
 from fairshot_selectors.selector import Selector
@@ -38,7 +38,7 @@ _DOUBTFUL_SECONDS = 10
 _SHRUNK_TO = 0.9
 
 
-class _Stamp(NamedTuple):
+class _FileState(NamedTuple):
     modified: int
     size: int
     inode: int
@@ -53,7 +53,7 @@ class Reloader:
         self._asked = asyncio.Event()
         self._replaced: WeakSet[Selector] = WeakSet()
         self._collecting: asyncio.Task[None] | None = None
-        self._seen: dict[Path, _Stamp | None] = {}
+        self._seen: dict[Path, _FileState | None] = {}
         self._note_files(service.deployment.config)
         # Building an index takes a while, and a file that was edited meanwhile has not been read.
         read_at = service.deployment.read_at
@@ -81,7 +81,7 @@ class Reloader:
             try:
                 self._swap(await self._load_settled())
             except Exception as error:  # Whatever is wrong with the new one, the old one serves on.
-                cause = str(error) if isinstance(error, FairshotError) else described(error)
+                cause = str(error) if isinstance(error, FairshotError) else describe_error(error)
                 log.error("Not reloaded; still serving the earlier set-up. %s", cause)
                 self._service.traffic.reloads("failed").inc()
             else:
@@ -142,7 +142,7 @@ class Reloader:
             return False
         return new.size < _SHRUNK_TO * old.size or (old.ends_a_line and not new.ends_a_line)
 
-    def _stamps(self) -> dict[Path, _Stamp | None]:
+    def _stamps(self) -> dict[Path, _FileState | None]:
         return {path: _stamp(path) for path in self._seen}
 
     def _note_files(self, config: Config) -> None:
@@ -157,12 +157,14 @@ class Reloader:
                 self._asked.set()
 
 
-def _stamp(path: Path) -> _Stamp | None:
+def _stamp(path: Path) -> _FileState | None:
     try:
         with path.open("rb") as file:
             status = os.fstat(file.fileno())
             file.seek(max(0, status.st_size - 1))
-            return _Stamp(status.st_mtime_ns, status.st_size, status.st_ino, file.read(1) == b"\n")
+            return _FileState(
+                status.st_mtime_ns, status.st_size, status.st_ino, file.read(1) == b"\n"
+            )
     except OSError:
         return None
 
@@ -199,9 +201,9 @@ class Server:
 
     def run(self, progress: Progress, on_ready: Callable[[str, list[str]], None]) -> None:
         """Serve until stopped. `on_ready` gets the address and the tasks' names."""
-        runtime.keep_trimmed()
-        runtime.ignore_hang_ups()
-        runtime.allow_many_connections()
+        runtime.trim_heap_periodically()
+        runtime.ignore_sighup()
+        runtime.raise_open_file_limit()
         with self._listen() as listener:
             # With several workers this builds each index once, and finds errors before any starts.
             service = self._service(progress)
@@ -223,7 +225,7 @@ class Server:
         try:
             found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
             family, *_, address = found[0]
-            guarded = self.no_auth or Keys.from_environment().on
+            guarded = self.no_auth or ApiKeys.from_environment().on
             if not (guarded or ip_address(address[0]).is_loopback):
                 raise ConfigError(
                     f"Anyone who can reach {place} could use your backend and read your pool. Set "
@@ -241,9 +243,9 @@ class Server:
             ) from None
 
     def _service(self, progress: Progress) -> Service:
-        with runtime.loading_for_good():
+        with runtime.freezing_loaded_objects():
             deployment = Deployment(load_config(self.config_path), progress=progress)
-            keys = Keys.from_environment(no_auth=self.no_auth, host=self.host)
+            keys = ApiKeys.from_environment(no_auth=self.no_auth, host=self.host)
             service = Service(deployment, keys)
             service.prepare()
         return service
@@ -256,11 +258,11 @@ class Server:
             runtime.tidy_up_if_orphaned()
 
         import_module("scipy.special")  # Or the first scrape would, and hold up requests.
-        return runtime.Paced(standing_alone(build_app(service, alongside), service))
+        return runtime.GcPacer(standing_alone(build_app(service, alongside), service))
 
     def _worker_app(self) -> ASGIApp:
-        runtime.keep_trimmed()
-        runtime.ignore_hang_ups()
+        runtime.trim_heap_periodically()
+        runtime.ignore_sighup()
         runtime.stop_with_the_supervisor()
         log_json(self.log_level)
         try:

@@ -4,16 +4,16 @@ import time
 
 from fairshot_core.names import text_key
 from fairshot_proxy.cache import open_cache
-from fairshot_proxy.concurrency import Memory
+from fairshot_proxy.concurrency import MemoryBudget
 from fairshot_proxy.engine.deployment import Deployment
 from fairshot_proxy.engine.pipeline import Pipeline
-from fairshot_proxy.http.auth import Keys
-from fairshot_proxy.ledger.background import BatchWriter, Keeper
+from fairshot_proxy.http.auth import ApiKeys
+from fairshot_proxy.ledger.background import AsyncLedger, BatchWriter
 from fairshot_proxy.ledger.records import Prediction
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.logs import log
 from fairshot_proxy.monitoring.gauges import Monitor
-from fairshot_proxy.monitoring.traffic import Traffic
+from fairshot_proxy.monitoring.traffic import TrafficMetrics
 from fairshot_proxy.query import Query
 from fairshot_proxy.results import Outcome, Trace
 from fairshot_proxy.signing import Signer, load_secret
@@ -23,18 +23,20 @@ _NEED_A_RESTART = ("state", "cache_size_bytes", "cache_url", "ledger_url")
 
 
 class Service:
-    def __init__(self, deployment: Deployment, keys: Keys) -> None:
+    def __init__(self, deployment: Deployment, keys: ApiKeys) -> None:
         config = deployment.config
         self.deployment = deployment
         self.keys = keys
         self.secret = load_secret(config.state)
         self.signer = Signer(self.secret)
-        self.traffic = Traffic()
-        self.bodies = Memory()
+        self.traffic = TrafficMetrics()
+        self.bodies = MemoryBudget()
         cache = open_cache(config)
         self.pipeline = Pipeline(cache, config.cache_ttl, self.traffic.observe_call)
         self.ledger = Ledger(config)
-        self.keeper = Keeper(self.ledger, cache, self.signer, lambda: self.deployment.config)
+        self.async_ledger = AsyncLedger(
+            self.ledger, cache, self.signer, lambda: self.deployment.config
+        )
         self.ledger_writer = BatchWriter(
             self.ledger, on_lost=lambda row: self.traffic.lost_rows(row.task).inc()
         )
@@ -42,7 +44,7 @@ class Service:
 
     def prepare(self) -> None:
         """Do all the slow set-up, and raise FairshotError if the proxy could not work."""
-        self.keeper.prepare()
+        self.async_ledger.prepare()
         self.deployment.prepare()
 
     def swap(self, deployment: Deployment) -> None:
@@ -83,12 +85,12 @@ class Service:
             reference=query.reference,
         )
         self.ledger_writer.add(row)
-        self.keeper.start()
+        self.async_ledger.start()
         if hit:
             self.traffic.observe_hit(row, config.backends.get(row.backend))
 
     async def close(self) -> None:
         await self.ledger_writer.close()
-        await self.keeper.close()
+        await self.async_ledger.close()
         await self.pipeline.cache.close()
         await self.deployment.connections.close()

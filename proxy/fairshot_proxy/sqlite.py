@@ -34,12 +34,12 @@ def inserts(
 
 def empty_log(connection: sqlite3.Connection) -> bool:
     """Empty the write-ahead log, which keeps deleted rows. False if another connection needs it."""
-    [patience] = connection.execute("PRAGMA busy_timeout").fetchone()
+    [timeout] = connection.execute("PRAGMA busy_timeout").fetchone()
     connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_MILLISECONDS}")
     try:
         busy, *_ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
     finally:
-        connection.execute(f"PRAGMA busy_timeout = {patience}")
+        connection.execute(f"PRAGMA busy_timeout = {timeout}")
     return not busy
 
 

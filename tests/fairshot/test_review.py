@@ -25,7 +25,7 @@ def database(request, monkeypatch):
 @pytest.fixture
 def proxy(tmp_path, monkeypatch):
     """Its backend always says `billing`."""
-    monkeypatch.setattr("fairshot_proxy.monitoring.gauges._PATIENCE_SECONDS", 50)  # For slow disks.
+    monkeypatch.setattr("fairshot_proxy.monitoring.gauges._TIMEOUT_SECONDS", 50)  # For slow disks.
     with Upstream() as upstream, running(write_config(tmp_path, upstream.url, task=TASK)) as proxy:
         yield proxy
 

@@ -8,7 +8,7 @@ from support.upstream import Upstream
 @pytest.fixture(autouse=True)
 def _patient_scrapes(monkeypatch):
     """On a loaded machine, a slow disk would pass for a ledger that hangs."""
-    monkeypatch.setattr("fairshot_proxy.monitoring.gauges._PATIENCE_SECONDS", 50)
+    monkeypatch.setattr("fairshot_proxy.monitoring.gauges._TIMEOUT_SECONDS", 50)
 
 
 @pytest.fixture

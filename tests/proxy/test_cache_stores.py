@@ -21,9 +21,9 @@ from fairshot_core.config.loading import validate
 from fairshot_core.errors import ConfigError
 from fairshot_proxy.cache import CacheError, MustWait, open_cache
 from fairshot_proxy.cache.file import NAME, CacheFile, Row
-from fairshot_proxy.results import Answered
+from fairshot_proxy.results import BackendResponse
 
-ANSWER = Answered(
+ANSWER = BackendResponse(
     reply={"choices": [{"text": "Grüße 😀\0", "logprobs": None}], "created": 2**53 + 1},
     backend="main",
     strategy="similarity",

@@ -25,7 +25,7 @@ DAY = 24 * 3600
 
 @pytest.fixture(autouse=True)
 def _patient_on_a_loaded_machine(monkeypatch):
-    monkeypatch.setattr(history, "_PAGE_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(history, "_PAGE_TIMEOUT_SECONDS", 60)
 
 
 def words(proxy, status=200, **query):
@@ -179,7 +179,7 @@ def test_the_figures_return_with_postgres(start, postgres, monkeypatch):
 
 def test_a_slow_pass_over_the_ledger_is_neither_waited_for_nor_repeated(start, monkeypatch):
     passes, may_go_on, read = [], threading.Event(), history._read
-    monkeypatch.setattr(history, "_PAGE_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(history, "_PAGE_TIMEOUT_SECONDS", 0)
     monkeypatch.setattr(history, "_REST_PER_SECOND", 10**9)
     monkeypatch.setattr(
         history, "_read", lambda *given: (passes.append(1), may_go_on.wait(), read(*given))[-1]

@@ -13,7 +13,7 @@ from support.t5 import Passes, labels, save_tiny_t5
 from support.upstream import eventually
 
 from fairshot_proxy.backends.embedded import model, network
-from fairshot_proxy.backends.embedded.conversion import converted
+from fairshot_proxy.backends.embedded.conversion import converted_model
 from fairshot_proxy.backends.embedded.decoding import Sampling
 from fairshot_proxy.backends.embedded.model import Batcher, EmbeddedModel
 from fairshot_proxy.backends.embedded.network import Decoder
@@ -126,7 +126,7 @@ def tiny(tmp_path, monkeypatch):
 
 
 def test_a_mixed_crowd_gets_the_very_results_that_each_gets_alone(tiny, monkeypatch):
-    embedded, passes = EmbeddedModel(converted(tiny)), Passes(monkeypatch)
+    embedded, passes = EmbeddedModel(converted_model(tiny)), Passes(monkeypatch)
     short = [embedded.encode(text) for text in ("a", "hello there", "the quick brown fox")]
     long = [embedded.encode(letter * count) for letter, count in (("x", 40), ("y", 60))]
     samplings = [
@@ -163,7 +163,7 @@ def steps(monkeypatch):
 
 
 def test_an_answer_that_is_given_up_ends_and_its_batch_goes_on(tiny, monkeypatch, steps):
-    embedded, passes = EmbeddedModel(converted(tiny)), Passes(monkeypatch)
+    embedded, passes = EmbeddedModel(converted_model(tiny)), Passes(monkeypatch)
     asked = embedded.encode("hello"), Sampling(20)
     [alone] = embedded.generate(*asked).result()
     assert alone.tokens == 20

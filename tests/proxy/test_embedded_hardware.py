@@ -11,7 +11,7 @@ from support.t5 import save_tiny_t5, scores
 from fairshot_core import pretrained
 from fairshot_core.errors import ConfigError, ModelError
 from fairshot_proxy.backends.embedded import network
-from fairshot_proxy.backends.embedded.conversion import converted
+from fairshot_proxy.backends.embedded.conversion import converted_model
 from fairshot_proxy.backends.embedded.model import EmbeddedModel
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -63,7 +63,7 @@ class Machine:
 def folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FAIRSHOT_MODELS", str(tmp_path_factory.mktemp("store")))
-        return converted(save_tiny_t5(tmp_path_factory.mktemp("tiny")))
+        return converted_model(save_tiny_t5(tmp_path_factory.mktemp("tiny")))
 
 
 @pytest.fixture

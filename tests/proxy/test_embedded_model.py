@@ -20,7 +20,7 @@ from fairshot_core.pretrained import model_file
 from fairshot_proxy.backends.embedded import conversion
 from fairshot_proxy.backends.embedded import conversion as checkpoint
 from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
-from fairshot_proxy.backends.embedded.conversion import converted
+from fairshot_proxy.backends.embedded.conversion import converted_model
 from fairshot_proxy.backends.embedded.decoding import Generation, Sampling
 from fairshot_proxy.backends.embedded.model import EmbeddedModel
 
@@ -70,7 +70,7 @@ def tiny(tmp_path, store):
 def flan_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FAIRSHOT_MODELS", str(tmp_path_factory.mktemp("store")))
-        return converted(FLAN)
+        return converted_model(FLAN)
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +109,7 @@ class TestConversion:
         source = save_tiny_t5(tmp_path / "source", **variant)
         # The last is longer than the farthest distance that the model tells apart.
         case = FOX, ["yes", "no", "not", "not at all", "not in this world or the next"]
-        expected, folder = Reference(source).log_shares(*case), converted(source)
+        expected, folder = Reference(source).log_shares(*case), converted_model(source)
         assert np.log(scores(in_float32(folder), *case)) == pytest.approx(expected, abs=1e-3)
         in_int8 = np.log(scores(EmbeddedModel(folder), *case))
         assert in_int8 == pytest.approx(expected, abs=0.5, rel=0.05)
@@ -127,7 +127,7 @@ class TestConversion:
         assert json.loads(ran.stdout) == scores(EmbeddedModel.load(tiny), "hello", ["a", "b"])
 
     def test_running_a_converted_model_does_not_import_torch(self, tiny):
-        converted(tiny)
+        converted_model(tiny)
         ran = run_python(
             "import sys\n"
             "from fairshot_proxy.backends.embedded.model import EmbeddedModel\n"
@@ -138,7 +138,7 @@ class TestConversion:
         assert ran.stdout.strip() == "[]", ran.stderr
 
     def test_the_runtime_is_told_to_report_nothing_to_its_makers(self, tiny, monkeypatch):
-        converted(tiny)
+        converted_model(tiny)
         monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
         # It reads the variable as it is imported, which this stops short of.
         ran = run_python(
@@ -156,15 +156,15 @@ class TestConversion:
     def test_workers_that_start_together_convert_once(self, tiny):
         progress = RecordedProgress()
         with ThreadPoolExecutor(4) as pool:
-            folders = set(pool.map(lambda _: converted(tiny, progress=progress), range(4)))
+            folders = set(pool.map(lambda _: converted_model(tiny, progress=progress), range(4)))
         assert len(folders) == 1
         assert progress.totals == [progress.steps]
 
     def test_a_hub_model_is_fetched_only_to_convert_it(self, tmp_path, tiny, monkeypatch):
         monkeypatch.setattr(checkpoint, "model_file", lambda _, name: tmp_path / "tiny" / name)
-        folder = converted("someone/tiny")
+        folder = converted_model("someone/tiny")
         shutil.rmtree(tiny)
-        assert converted("someone/tiny") == folder
+        assert converted_model("someone/tiny") == folder
 
     def test_a_killed_conversion_leaves_no_model(self, tiny, store):
         ran = run_python(
@@ -176,7 +176,7 @@ class TestConversion:
         )
         assert ran.returncode == 9
         assert [path.parent.suffix for path in store.glob("*/model.bin")] == [".tmp"]
-        folder = converted(tiny)
+        folder = converted_model(tiny)
         assert list(store.glob("*/model.bin")) == [folder / "model.bin"]
 
     @pytest.mark.parametrize(
@@ -184,19 +184,19 @@ class TestConversion:
     )
     @pytest.mark.parametrize("damage", ["delete", "overwrite"])
     def test_a_damaged_model_is_converted_again(self, tiny, filename, damage, caplog):
-        path = converted(tiny) / filename
+        path = converted_model(tiny) / filename
         whole = path.read_bytes()
         if damage == "delete":
             path.unlink()
         else:
             path.write_bytes(whole[:-20] + bytes(20))
-        assert (converted(tiny) / filename).read_bytes() == whole
+        assert (converted_model(tiny) / filename).read_bytes() == whole
         assert "damaged" in caplog.text
 
     def test_a_folder_that_was_saved_again_is_converted_again(self, tmp_path, tiny):
-        before = scores(EmbeddedModel(converted(tiny)), "hello", ["a", "b"])
+        before = scores(EmbeddedModel(converted_model(tiny)), "hello", ["a", "b"])
         save_tiny_t5(tmp_path / "tiny", seed=1)
-        assert scores(EmbeddedModel(converted(tiny)), "hello", ["a", "b"]) != before
+        assert scores(EmbeddedModel(converted_model(tiny)), "hello", ["a", "b"]) != before
 
     def test_a_folder_is_known_by_its_content(self, tmp_path, tiny, monkeypatch):
         def identity(folder):
@@ -213,9 +213,9 @@ class TestConversion:
         assert EmbeddedBackend("main", found_later, 1).identity == before
 
     def test_a_new_converter_leaves_the_old_result_alone(self, tiny, monkeypatch):
-        old = converted(tiny)
+        old = converted_model(tiny)
         monkeypatch.setattr(conversion, "_VERSION", 0)
-        assert converted(tiny) != old
+        assert converted_model(tiny) != old
 
 
 class TestLoading:
@@ -249,14 +249,14 @@ class TestLoading:
             EmbeddedModel.load(tiny)
 
     def test_a_converted_model_that_does_not_load(self, tiny):
-        folder = converted(tiny)
+        folder = converted_model(tiny)
         (folder / "step.cpu.onnx").write_bytes(b"")
         with pytest.raises(ModelError, match="Cannot load the converted model"):
             EmbeddedModel(folder)
 
 
 def test_a_long_prompt_is_read_to_its_end(tiny):
-    exact, answers = in_float32(converted(tiny)), ["a", "b", "c"]
+    exact, answers = in_float32(converted_model(tiny)), ["a", "b", "c"]
     prompt = "a" * 1030 + "the quick brown fox" * 20
     found = np.log(scores(exact, prompt, answers))
     assert found == pytest.approx(Reference(tiny).log_shares(prompt, answers), abs=1e-3)
@@ -265,7 +265,7 @@ def test_a_long_prompt_is_read_to_its_end(tiny):
 
 def test_answers_that_need_several_trees(tiny):
     answers = [*labels(150), "z" * 300]
-    found = scores(in_float32(converted(tiny)), FOX, answers)
+    found = scores(in_float32(converted_model(tiny)), FOX, answers)
     expected = Reference(tiny).log_shares(FOX, answers)
     assert np.log(found[:-1]) == pytest.approx(expected[:-1], abs=1e-3)
     assert found == pytest.approx(np.exp(expected), abs=1e-4)
@@ -291,7 +291,7 @@ def test_a_value_that_is_not_finite_is_never_a_score(tiny, monkeypatch):
 
 @pytest.mark.parametrize(("temperature", "top_p"), [(1.0, 1.0), (2.0, 0.8), (0.7, 0.9)])
 def test_samples_follow_the_distribution_that_transformers_gives(tiny, temperature, top_p):
-    exact, reference = in_float32(converted(tiny)), Reference(tiny)
+    exact, reference = in_float32(converted_model(tiny)), Reference(tiny)
     logits = reference.network(reference.ids(FOX), decoder_input_ids=torch.tensor([[0]])).logits
     kept = transformers.TopPLogitsWarper(top_p)(None, logits[0] / temperature)
     expected = Counter()

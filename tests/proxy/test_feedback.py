@@ -204,7 +204,7 @@ def test_rows_expire_unaided_and_then_take_no_feedback(start, monkeypatch, eager
 
 def test_rows_expire_in_an_app_that_gets_no_request(start, tmp_path, eager_upkeep):
     start('retention = "2h"')
-    with closing(Ledger(load_config(tmp_path / "fairshot.toml"), patience=120)) as ledger:
+    with closing(Ledger(load_config(tmp_path / "fairshot.toml"), timeout=120)) as ledger:
         add_predictions(ledger, [prediction(time=time.time() - 3 * 3600)])
         eventually(lambda: not list(records(ledger, "tickets")))
 

@@ -10,7 +10,7 @@ from support.proxy import unused_url, write_config
 from fairshot_core.config import load_config
 from fairshot_proxy import runtime
 from fairshot_proxy.engine.deployment import Deployment
-from fairshot_proxy.http.auth import Keys
+from fairshot_proxy.http.auth import ApiKeys
 from fairshot_proxy.server import Reloader
 from fairshot_proxy.service import Service
 
@@ -28,7 +28,7 @@ def _thawed():
 
 def test_a_slow_start_keeps_nothing_that_it_only_built_with(monkeypatch):
     monkeypatch.setattr(runtime, "_SLOW_START_SECONDS", -1)
-    with runtime.loading_for_good():
+    with runtime.freezing_loaded_objects():
         converted_from = weakref.ref(Cycle())
     assert converted_from() is None
     assert gc.isenabled()
@@ -42,7 +42,7 @@ def test_a_pool_that_was_in_use_during_a_reload_is_freed_afterwards(tmp_path):
 
     async def reload_under_a_request():
         config = write_config(tmp_path, unused_url())
-        service = Service(Deployment(load_config(config)), Keys())
+        service = Service(Deployment(load_config(config)), ApiKeys())
         in_use = service.deployment.setups["tickets"]
         in_use.selector.part = Cycle()  # As its caches are, which hold the examples.
         part = weakref.ref(in_use.selector.part)

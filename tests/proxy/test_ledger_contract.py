@@ -25,8 +25,8 @@ from fairshot_proxy.ledger.records import (
     ErasedError,
     LaterReleaseError,
     LedgerError,
+    LedgerTask,
     Savings,
-    Terms,
     in_sample_for,
     subject_of,
 )
@@ -46,13 +46,13 @@ def config(request, monkeypatch, tmp_path):
 
 @pytest.fixture
 def ledger(config):
-    with closing(Ledger(config, patience=120)) as ledger:
+    with closing(Ledger(config, timeout=120)) as ledger:
         yield ledger
 
 
 @pytest.fixture
 def terms(config):
-    return Terms.read(config, "tickets")
+    return LedgerTask.read(config, "tickets")
 
 
 def figures(ledger, terms, since=0):
@@ -262,7 +262,7 @@ def test_replicas_that_start_and_work_together_count_each_row_once(config, terms
     ]
 
     def as_a_replica(job):
-        with closing(Ledger(config, patience=120)) as own:
+        with closing(Ledger(config, timeout=120)) as own:
             return job(own)
 
     with ThreadPoolExecutor(len(jobs)) as threads:
@@ -291,9 +291,9 @@ def test_erasure_leaves_only_the_id_even_if_the_row_comes_later(ledger, terms):
     assert figures(ledger, terms).unmatched_feedback == 2
     assert writes.erase(ledger, [early.id, late.id]) == 1
     add_predictions(ledger, [early, late])
-    assert writes.still_cached(ledger) == {early.id: "key a", late.id: "key b"}
-    writes.no_longer_cached(ledger, [early.id])
-    assert writes.still_cached(ledger) == {late.id: "key b"}
+    assert writes.erased_cache_keys(ledger) == {early.id: "key a", late.id: "key b"}
+    writes.forget_cache_keys(ledger, [early.id])
+    assert writes.erased_cache_keys(ledger) == {late.id: "key b"}
 
     with pytest.raises(ErasedError):
         add_feedback(ledger, [label(prediction(), "refund"), label(late, "refund")])
@@ -318,7 +318,7 @@ def test_an_erasure_does_not_wait_for_a_long_read(config, ledger):
     """SQLite's checkpoint would shut every writer out for as long as it waited."""
     add_predictions(ledger, [row := prediction()])
     with (
-        closing(Ledger(config, patience=3600)) as command,
+        closing(Ledger(config, timeout=3600)) as command,
         ThreadPoolExecutor(1) as thread,
         ledger.reading() as backup,
     ):
@@ -486,7 +486,7 @@ def test_every_stored_format_still_opens(tmp_path, revision):
         database.executescript(dump.read_text("utf-8"))
     with closing(Ledger(config)) as ledger:
         records = list(queries.records(ledger, "tickets"))
-        live = figures(ledger, Terms.read(config, "tickets"))
+        live = figures(ledger, LedgerTask.read(config, "tickets"))
         with pytest.raises(ErasedError):
             add_feedback(ledger, [label(prediction(id="fs-04"), "refund")])
     assert [(it.label, it.gold, it.groups, it.sampled) for it in records] == [

@@ -14,9 +14,9 @@ from fairshot_core.errors import ConfigError
 from fairshot_proxy import logs, service
 from fairshot_proxy.ledger import postgres as driver
 from fairshot_proxy.ledger import store
-from fairshot_proxy.ledger.database import Access
+from fairshot_proxy.ledger.database import TransactionMode
 from fairshot_proxy.monitoring import gauges
-from fairshot_proxy.monitoring.traffic import OTHER, FirstGroups
+from fairshot_proxy.monitoring.traffic import OTHER, GroupLabelLimiter
 
 
 @pytest.fixture(autouse=True)
@@ -62,11 +62,11 @@ def test_postgres_may_be_down_at_the_start_and_later(start, postgres, monkeypatc
 def test_postgres_may_hang(start, postgres, monkeypatch):
     monkeypatch.setenv("FAIRSHOT_LEDGER_URL", postgres.url)
     monkeypatch.setitem(driver._DEFAULTS, "connect_timeout", 2)
-    monkeypatch.setattr(service, "Ledger", partial(store.Ledger, patience=2))
+    monkeypatch.setattr(service, "Ledger", partial(store.Ledger, timeout=2))
     proxy = start()
     check_recovery(proxy, label_of(proxy, "first"), 1)
     with postgres.hung(), monkeypatch.context() as sooner:
-        sooner.setattr(gauges, "_PATIENCE_SECONDS", 0.2)
+        sooner.setattr(gauges, "_TIMEOUT_SECONDS", 0.2)
         check_outage(proxy, item := label_of(proxy, "second"))
         # The writer's own call has ended too, although the server is still silent.
         eventually(lambda: "ledger_failed" in proxy.account().get("warnings", ()))
@@ -76,10 +76,10 @@ def test_postgres_may_hang(start, postgres, monkeypatch):
 def test_postgres_stops_a_read_that_was_given_up(postgres, monkeypatch, tmp_path):
     monkeypatch.setenv("FAIRSHOT_LEDGER_URL", postgres.url)
     config = load_config(write_config(tmp_path, "http://127.0.0.1:1/v1"))
-    database = store.Ledger(config, patience=2).database
+    database = store.Ledger(config, timeout=2).database
     with (
         pytest.raises(OperationalError),
-        database.transaction(Access.READ) as transaction,
+        database.transaction(TransactionMode.READ) as transaction,
     ):
         transaction.run(text("SELECT pg_sleep(600)"))
     database.engine.dispose()
@@ -127,7 +127,7 @@ def test_acknowledged_feedback_survives_a_kill(start, tmp_path, upstream):
 
 def test_workers_agree_on_which_groups_keep_their_names(tmp_path, monkeypatch):
     monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
-    one, other = FirstGroups(), FirstGroups()
+    one, other = GroupLabelLimiter(), GroupLabelLimiter()
     arrivals = [(one, "Ab"), (other, "c"), (other, "d"), (one, "e"), (other, "aB"), (one, "C")]
     named = [worker.of("tickets", {"group": group}, 2) for worker, group in arrivals]
     assert named == [{("group", it)} for it in ("Ab", "c", OTHER, OTHER, "Ab", "c")]

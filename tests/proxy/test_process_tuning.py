@@ -17,7 +17,7 @@ def printed(script):
 def test_freed_memory_goes_back_to_the_system():
     [kept, trimmed] = printed("""
 import time, psutil
-from fairshot_proxy import heap
+from fairshot_proxy import runtime
 
 def megabytes():
     return (psutil.Process().memory_info().rss - before) // 2**20
@@ -26,8 +26,8 @@ before = psutil.Process().memory_info().rss
 pieces = [b"x" * size for size in [50_000, 1000] * 2000]
 del pieces[::2]
 print(megabytes())
-heap._TRIM_SECONDS = 0.01
-heap.keep_trimmed()
+runtime._TRIM_SECONDS = 0.01
+runtime.trim_heap_periodically()
 deadline = time.monotonic() + 60
 while megabytes() > 40 and time.monotonic() < deadline:
     time.sleep(0.01)
@@ -39,7 +39,7 @@ print(megabytes())
 def test_the_collector_leaves_requests_in_flight_alone_but_not_their_garbage():
     [while_in_flight, afterwards] = printed("""
 import asyncio, gc
-from fairshot_proxy.garbage import Paced
+from fairshot_proxy.runtime import GcPacer
 
 def collections():
     return sum(it["collections"] for it in gc.get_stats())
@@ -54,7 +54,7 @@ async def litters(*_):
         cycle.append(cycle)
 
 async def main():
-    app, alone = Paced(waits), Paced(litters)
+    app, alone = GcPacer(waits), Paced(litters)
     requests = [asyncio.create_task(app({}, None, None)) for _ in range(1000)]
     gc.collect()
     before = collections()

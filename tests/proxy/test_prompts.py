@@ -5,7 +5,7 @@ import json
 import pytest
 from support.proxy import LABEL_OF, POOL, TEXT_OF, user
 
-from fairshot_proxy.prompts.writer import Wording
+from fairshot_proxy.prompts.writer import MatchPattern
 
 INSTRUCTION = (
     "Which of these labels best describes the text: billing, refund? Answer with the label only."
@@ -169,10 +169,10 @@ def test_wording_with_several_fields(start, upstream):
     ],
 )
 def test_a_pattern_is_plain_text(pattern, message, text):
-    assert Wording(pattern, None).text_in(message) == text
+    assert MatchPattern(pattern, None).text_in(message) == text
 
 
 def test_matching_does_not_backtrack():
     """A regular expression would take the fifth power of the length, and never finish."""
     pattern = "{a} {b} {c} {d} {e}!"
-    assert Wording(pattern, pattern).text_in("x " * 500_000) is None
+    assert MatchPattern(pattern, pattern).text_in("x " * 500_000) is None

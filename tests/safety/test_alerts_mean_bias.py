@@ -79,7 +79,7 @@ def settings():
 
 @pytest.fixture
 def traffic(tmp_path, settings, monkeypatch):
-    monkeypatch.setattr("fairshot_proxy.monitoring.gauges._PATIENCE_SECONDS", 50)  # For slow disks.
+    monkeypatch.setattr("fairshot_proxy.monitoring.gauges._TIMEOUT_SECONDS", 50)  # For slow disks.
     monkeypatch.setattr("fairshot_proxy.monitoring.gauges._SETTLING_SECONDS", 50)
     monkeypatch.setenv("FAIRSHOT_SECRET", "which fixes the review's draw")
     rest = "".join(f'[tasks.{name}]\npool = "pool.csv"\nstrategy = "zero-shot"\n' for name in TASKS)

@@ -20,7 +20,7 @@ DAY = 24 * 3600
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
     monkeypatch.setattr("fairshot_proxy.ledger.background._REST_SECONDS", 0.05)
-    for module in ("ledger.sqlite", "cache.disk"):
+    for module in ("ledger.database", "cache.disk"):
         monkeypatch.setattr(f"fairshot_proxy.{module}.SCRUB_PAUSE_SECONDS", 0.01)
 
 

@@ -18,7 +18,7 @@ BY_REFERENCE = {"reference": "T-1"}
 @pytest.fixture(params=BOTH_DATABASES)
 def config(request, monkeypatch, tmp_path):
     use_database(request, monkeypatch)
-    monkeypatch.setattr("fairshot_proxy.monitoring.gauges._PATIENCE_SECONDS", 50)  # For slow disks.
+    monkeypatch.setattr("fairshot_proxy.monitoring.gauges._TIMEOUT_SECONDS", 50)  # For slow disks.
     with Upstream() as upstream:
         yield write_config(tmp_path, upstream.url, task="store_text = true\nretention = 10")
 

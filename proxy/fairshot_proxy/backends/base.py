@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 from fairshot_core.config import BackendConfig
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress
-from fairshot_proxy.backends.parameters import ModelLearnedError, Quirks, with_parameters
-from fairshot_proxy.concurrency import Places
+from fairshot_proxy.backends.parameters import ModelQuirks, ParametersChangedError, with_parameters
+from fairshot_proxy.concurrency import ConcurrencyLimiter
 from fairshot_proxy.errors import ApiError, invalid_reply
 from fairshot_proxy.payloads import Json, as_object, as_text, without
-from fairshot_proxy.wire import CHAT, Wire
+from fairshot_proxy.wire import CHAT, WireFormat
 from fairshot_proxy.wire.translation import from_chat, to_chat
 
 _REQUEST_SHAPES = 256
@@ -43,7 +43,7 @@ class Caller:
 
 
 @dataclass(slots=True)
-class Choices:
+class LabelChoices:
     """The closed set of answers, for a backend that picks one by likelihood."""
 
     words: Mapping[str, str]
@@ -55,12 +55,12 @@ class Choices:
 
 @dataclass(slots=True)
 class Call:
-    wire: Wire
+    wire: WireFormat
     body: Json
     caller: Caller
     shot_texts: Sequence[str] = ()
     """To be kept out of error messages."""
-    choices: Choices | None = None
+    choices: LabelChoices | None = None
     seed: str | None = None
     """Makes the embedded model's sampling repeatable, where the request has no seed of its own."""
     parameters: Mapping[str, Any] = field(default_factory=dict)
@@ -92,8 +92,10 @@ class Backend(ABC):
         self.name = name
         self.config = config
         self.waiting_limit = waiting_limit
-        self._places = Places(self._concurrency(), f"the backend {name!r}")
-        self._quirks_for: Callable[[str], Quirks] = lru_cache(_REQUEST_SHAPES)(lambda _: Quirks())
+        self._places = ConcurrencyLimiter(self._concurrency(), f"the backend {name!r}")
+        self._quirks_for: Callable[[str], ModelQuirks] = lru_cache(_REQUEST_SHAPES)(
+            lambda _: ModelQuirks()
+        )
 
     @property
     def model(self) -> str:
@@ -176,16 +178,16 @@ class Backend(ABC):
             if error.status in (400, 422):
                 quirks.learn_from_error(error, body, sent)
                 if quirks.fitted(call.parameters) != sent:
-                    raise ModelLearnedError from None
+                    raise ParametersChangedError from None
             raise
         quirks.learn_from_reply(wire, completion.reply, body, sent)
         if wire.answers(completion.reply)[0].cut_off and quirks.fitted(call.parameters) != sent:
-            raise ModelLearnedError
+            raise ParametersChangedError
         return replace(completion, dropped_parameters=len(sent) < len(call.parameters))
 
     async def _collect(
         self,
-        wire: Wire,
+        wire: WireFormat,
         events: AsyncIterable[Json | None],
         headers: Mapping[str, str],
         relay: Relay | None,
@@ -232,20 +234,22 @@ _DOWNSTREAM = (
 _CONTENT = ("content-type", "content-disposition", "cache-control", "etag", "last-modified")
 
 
-def going_upstream(headers: Mapping[str, str]) -> dict[str, str]:
-    return chosen(headers, _UPSTREAM, "x-stainless-")
+def upstream_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    return select_headers(headers, _UPSTREAM, "x-stainless-")
 
 
 def credentials_in(headers: Mapping[str, str]) -> dict[str, str]:
-    return chosen(headers, CREDENTIALS)
+    return select_headers(headers, CREDENTIALS)
 
 
-def coming_back(headers: Mapping[str, str], *, with_content: bool = False) -> dict[str, str]:
+def downstream_headers(headers: Mapping[str, str], *, with_content: bool = False) -> dict[str, str]:
     """`with_content` adds those that describe the body, for one that is relayed as it is."""
-    return chosen(headers, _DOWNSTREAM + (_CONTENT if with_content else ()), "x-ratelimit-")
+    return select_headers(headers, _DOWNSTREAM + (_CONTENT if with_content else ()), "x-ratelimit-")
 
 
-def chosen(headers: Mapping[str, str], names: Container[str], *prefixes: str) -> dict[str, str]:
+def select_headers(
+    headers: Mapping[str, str], names: Container[str], *prefixes: str
+) -> dict[str, str]:
     return {
         name: value
         for typed, value in headers.items()

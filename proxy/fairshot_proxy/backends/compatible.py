@@ -22,8 +22,8 @@ from fairshot_proxy.backends.base import (
     Caller,
     Completion,
     Relay,
-    chosen,
-    coming_back,
+    downstream_headers,
+    select_headers,
 )
 from fairshot_proxy.backends.failures import (
     Redactor,
@@ -61,7 +61,7 @@ def url_for(base: URL, path: str, callers_query: str, deployment: str | None) ->
     return URL(quote(url, safe="%/:?&=@+,;$!*'()[]"), encoded=True)
 
 
-class Connections:
+class ConnectionPool:
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
         self._closer: asyncio.Task[None] | None = None
@@ -103,7 +103,7 @@ _MISSING_SECONDS = 10
 
 class CompatibleBackend(Backend):
     def __init__(
-        self, name: str, config: BackendConfig, waiting_limit: int, connections: Connections
+        self, name: str, config: BackendConfig, waiting_limit: int, connections: ConnectionPool
     ) -> None:
         super().__init__(name, config, waiting_limit)
         self._connections = connections
@@ -124,7 +124,7 @@ class CompatibleBackend(Backend):
         return super().takes_callers_key
 
     def credentials(self, caller: Caller) -> Mapping[str, str]:
-        listed = chosen(caller.all_headers, self._forwarded) if self._forwarded else {}
+        listed = select_headers(caller.all_headers, self._forwarded) if self._forwarded else {}
         return listed | dict(caller.credentials) if self.takes_callers_key else listed
 
     @asynccontextmanager
@@ -167,7 +167,7 @@ class CompatibleBackend(Backend):
         self, response: aiohttp.ClientResponse, shot_texts: Sequence[str] = ()
     ) -> BackendError:
         content, redactor = await self.read(response), self._redactor(shot_texts)
-        headers = coming_back(response.headers, with_content=True)
+        headers = downstream_headers(response.headers, with_content=True)
         error = backend_error(response.status, content, headers, redactor)
         sent_none = not (self.config.api_key_env or self.takes_callers_key)
         return asking_for_a_key(error, self.name) if error.status == 401 and sent_none else error
@@ -200,7 +200,7 @@ class CompatibleBackend(Backend):
         async with self.request("POST", path, content, caller, may_stream=stream) as response:
             if response.status >= 400:
                 raise await self.error_from(response, call.shot_texts)
-            headers = coming_back(response.headers)
+            headers = downstream_headers(response.headers)
             if _is_stream(response):
                 return await self._collect(call.wire, self._events(response, call), headers, relay)
             reply = self._document(await self.read(response), call, headers)
@@ -209,7 +209,7 @@ class CompatibleBackend(Backend):
     async def _events(
         self, response: aiohttp.ClientResponse, call: Call
     ) -> AsyncIterator[Json | None]:
-        headers = coming_back(response.headers)
+        headers = downstream_headers(response.headers)
         async for data in sse.data_of(_bounded(self.chunks(response))):
             event = None if data == sse.DONE else self._document(data, call, headers)
             yield event

@@ -12,7 +12,7 @@ from typing import Any
 from fairshot_core.config.schema import TOKEN_LIMITS
 from fairshot_proxy.errors import ApiError
 from fairshot_proxy.payloads import Json, as_count, as_object, as_text, without
-from fairshot_proxy.wire import CHAT, COMPLETIONS, RESPONSES, Wire
+from fairshot_proxy.wire import CHAT, COMPLETIONS, RESPONSES, WireFormat
 
 _LEAST_ON_RESPONSES = 16
 _REASONING_TOKENS = 8192
@@ -24,11 +24,11 @@ _UNSUPPORTED = re.compile(r"unsupported|n[o']t support|unknown_param|unrecognize
 _OUT_OF_TOKENS = "output limit was reached"
 
 
-class ModelLearnedError(Exception):
+class ParametersChangedError(Exception):
     """The model did not take the task's parameters as they were sent. The next attempt differs."""
 
 
-def with_parameters(wire: Wire, body: Json, parameters: Mapping[str, Any]) -> Json:
+def with_parameters(wire: WireFormat, body: Json, parameters: Mapping[str, Any]) -> Json:
     """`body`, with `parameters` wherever the caller has set none."""
     if not parameters:
         return body
@@ -51,7 +51,7 @@ def has_token_limit(fields: Mapping[str, Any]) -> bool:
 
 
 @dataclass(slots=True)
-class Quirks:
+class ModelQuirks:
     """What a model turned out to need. Its name cannot tell, since a deployment's is free."""
 
     refused: set[tuple[str, str]] = field(default_factory=set)
@@ -88,7 +88,7 @@ class Quirks:
                 together = _LOGPROBS if culprit in _LOGPROBS else (culprit,)
                 self.refused |= {(name, repr(sent[name])) for name in together if name in sent}
 
-    def learn_from_reply(self, wire: Wire, reply: Json, body: Json, sent: Json) -> None:
+    def learn_from_reply(self, wire: WireFormat, reply: Json, body: Json, sent: Json) -> None:
         answer = wire.answers(reply)[0]
         if answer.cut_off and not answer.filtered and _limit_to_add(body, sent):
             usage = as_object(reply.get("usage"))

@@ -11,7 +11,14 @@ from typing import Any
 from fairshot_core.config import EXAMPLE_PROVIDER_MODEL
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress
-from fairshot_proxy.backends.base import Backend, Call, Caller, Completion, Relay, coming_back
+from fairshot_proxy.backends.base import (
+    Backend,
+    Call,
+    Caller,
+    Completion,
+    Relay,
+    downstream_headers,
+)
 from fairshot_proxy.backends.failures import Redactor, asking_for_a_key, backend_error, status_in
 from fairshot_proxy.errors import (
     ApiError,
@@ -172,7 +179,7 @@ async def _chunks(stream: Any) -> AsyncIterator[Json]:
 
 def _provider_headers(headers: Any) -> dict[str, str]:
     plain = {name.removeprefix("llm_provider-"): str(it) for name, it in (headers or {}).items()}
-    relayed = coming_back(plain)
+    relayed = downstream_headers(plain)
     if "request-id" in relayed:
         relayed.setdefault("x-request-id", relayed["request-id"])
     return relayed

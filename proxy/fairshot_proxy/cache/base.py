@@ -8,7 +8,7 @@ from zlib import crc32
 
 import orjson
 
-from fairshot_proxy.results import Answered
+from fairshot_proxy.results import BackendResponse
 
 _CHECKSUM_BYTES = 8
 _BATCH = 500
@@ -25,13 +25,13 @@ class MustWait:
 class Cache(Protocol):
     """Opened at its first use, and again after a failure, so it comes back unaided."""
 
-    def peek(self, key: str, ttl: float) -> Answered | MustWait | None:
+    def peek(self, key: str, ttl: float) -> BackendResponse | MustWait | None:
         """What `get` would give, if that can be had without waiting."""
 
-    async def get(self, key: str, ttl: float) -> Answered | None:
+    async def get(self, key: str, ttl: float) -> BackendResponse | None:
         """The answer stored less than `ttl` seconds ago. A hit does not renew it."""
 
-    async def put(self, key: str, answered: Answered, ttl: float) -> None: ...
+    async def put(self, key: str, answered: BackendResponse, ttl: float) -> None: ...
 
     async def delete(self, keys: Iterable[str]) -> None:
         """When this returns, none of `keys` is stored, and no file holds their answers."""
@@ -42,20 +42,20 @@ class Cache(Protocol):
     async def close(self) -> None: ...
 
 
-def pack(key: str, answered: Answered) -> bytes:
+def pack(key: str, answered: BackendResponse) -> bytes:
     """A checksum, then JSON. The format's version is part of every key."""
     content = orjson.dumps([time.time(), answered])
     return _checksum(key, content) + content
 
 
-def unpack(key: str, entry: bytes | None, ttl: float) -> Answered | None:
+def unpack(key: str, entry: bytes | None, ttl: float) -> BackendResponse | None:
     """None for what is absent, damaged or a later release's: the next answer takes its place."""
     if not entry or entry[:_CHECKSUM_BYTES] != _checksum(key, content := entry[_CHECKSUM_BYTES:]):
         return None
     try:
         stored, fields = orjson.loads(content)
         # Checked here too, so that lowering `cache_ttl` applies to what is stored already.
-        return Answered(**fields) if time.time() - stored < ttl else None
+        return BackendResponse(**fields) if time.time() - stored < ttl else None
     except (ValueError, TypeError):
         return None
 

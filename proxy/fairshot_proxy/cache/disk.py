@@ -17,8 +17,8 @@ from typing import Any, TypeVar
 
 from fairshot_core.errors import FairshotError
 from fairshot_proxy.cache.base import CacheError, MustWait, batches, pack, unpack
-from fairshot_proxy.cache.file import NAME, PATIENCE_SECONDS, CacheFile, CorruptError, Row, remove
-from fairshot_proxy.results import Answered
+from fairshot_proxy.cache.file import NAME, TIMEOUT_SECONDS, CacheFile, CorruptError, Row, remove
+from fairshot_proxy.results import BackendResponse
 from fairshot_proxy.sqlite import SCRUB_PAUSE_SECONDS, SCRUB_TRIES
 
 _REST_SECONDS = 10
@@ -45,7 +45,7 @@ class DiskCache:
         self._next = _Batch()
         self._writing: asyncio.Task[None] | None = None
 
-    def peek(self, key: str, ttl: float) -> Answered | MustWait | None:
+    def peek(self, key: str, ttl: float) -> BackendResponse | MustWait | None:
         started = time.monotonic()
         if started < self._wary_until or self._reader.unfinished:
             return MustWait()
@@ -57,11 +57,11 @@ class DiskCache:
             self._wary_until = ended + _WARY_SECONDS
         return MustWait() if entry is None else unpack(key, entry, ttl)
 
-    async def get(self, key: str, ttl: float) -> Answered | None:
+    async def get(self, key: str, ttl: float) -> BackendResponse | None:
         entry = await self._run(self._reader, partial(self._reader.file.read, key))
         return unpack(key, entry, ttl)
 
-    async def put(self, key: str, answered: Answered, ttl: float) -> None:
+    async def put(self, key: str, answered: BackendResponse, ttl: float) -> None:
         written = asyncio.get_running_loop().create_future()
         self._next.rows.append(Row(key, time.time() + ttl, pack(key, answered)))
         self._next.waiting.append(written)
@@ -119,7 +119,7 @@ class DiskCache:
         if time.monotonic() < self._resting_until:
             raise CacheError(f"{self._folder} is too slow.")
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 try:
                     return await lane.run(work)
                 except CorruptError as error:

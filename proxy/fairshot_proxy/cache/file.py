@@ -14,7 +14,7 @@ from fairshot_core.storage import create_file, private_folder
 from fairshot_proxy.sqlite import empty_log, inserts, rewrite
 
 NAME = "answers-1.sqlite3"
-PATIENCE_SECONDS = 5
+TIMEOUT_SECONDS = 5
 
 _CORRUPT = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _TIDIES_A_FILLING = 100
@@ -139,7 +139,7 @@ class CacheFile:
         with _lock(private_folder(self._folder)):
             create_file(self._folder / NAME)
             connection = self._connection = sqlite3.connect(
-                self._path, PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+                self._path, TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
             )
             self._file_number = _file_number(self._path)
             # A power cut may cost entries or the whole file, but each entry has a checksum.
@@ -171,7 +171,7 @@ def _shows_damage(error: Exception) -> bool:
 
 def _lock(folder: Path) -> FileLock:
     """Held to open the database and to delete it, so that no one opens half of it."""
-    return FileLock(folder / "cache.lock", timeout=PATIENCE_SECONDS)
+    return FileLock(folder / "cache.lock", timeout=TIMEOUT_SECONDS)
 
 
 def _file_number(path: str) -> int | None:

@@ -14,12 +14,12 @@ from redis.backoff import NoBackoff
 
 from fairshot_core.errors import ConfigError
 from fairshot_proxy.cache.base import CacheError, MustWait, batches, pack, unpack
-from fairshot_proxy.results import Answered
+from fairshot_proxy.results import BackendResponse
 
 _PREFIX = "fairshot:answer:"
 _CONNECTIONS = 16
-_PATIENCE_SECONDS = 0.5
-_LONG_PATIENCE_SECONDS = 5.0  # Where no classification is waiting.
+_TIMEOUT_SECONDS = 0.5
+_LONG_TIMEOUT_SECONDS = 5.0  # Where no classification is waiting.
 _PROBE_SECONDS = 0.5
 _LONGEST_TTL_SECONDS = 100 * 365 * 24 * 3600  # Redis refuses a time that overflows.
 
@@ -28,8 +28,8 @@ class RedisCache:
     """Once Redis fails to answer, no request waits for it until it has answered a probe."""
 
     def __init__(self, url: str) -> None:
-        self._pool, self._patience = _open_pool(url)
-        self._long_patience = max(self._patience, _LONG_PATIENCE_SECONDS)
+        self._pool, self._timeout = _open_pool(url)
+        self._long_timeout = max(self._timeout, _LONG_TIMEOUT_SECONDS)
         self._password: str | None = self._pool.connection_kwargs.get("password")
         self._client = Redis(connection_pool=self._pool)
         self._connections = asyncio.Semaphore(self._pool.max_connections)
@@ -39,18 +39,18 @@ class RedisCache:
     def peek(self, key: str, ttl: float) -> MustWait:
         return MustWait()
 
-    async def get(self, key: str, ttl: float) -> Answered | None:
+    async def get(self, key: str, ttl: float) -> BackendResponse | None:
         # Unlike GET, MGET takes a key of another type for an absent one.
         [entry] = await self._run_unless_down("MGET", _PREFIX + key)
         return unpack(key, entry, ttl)
 
-    async def put(self, key: str, answered: Answered, ttl: float) -> None:
+    async def put(self, key: str, answered: BackendResponse, ttl: float) -> None:
         milliseconds = math.ceil(min(ttl, _LONGEST_TTL_SECONDS) * 1000)
         await self._run_unless_down("SET", _PREFIX + key, pack(key, answered), "PX", milliseconds)
 
     async def delete(self, keys: Iterable[str]) -> None:
         for batch in batches(keys):
-            await self._run(self._long_patience, "DEL", *(_PREFIX + key for key in batch))
+            await self._run(self._long_timeout, "DEL", *(_PREFIX + key for key in batch))
 
     async def expire(self, ttl: float, keys: Iterable[str] = ()) -> None:
         """Redis removes each answer by itself, when the `ttl` that it was stored with ends."""
@@ -66,8 +66,8 @@ class RedisCache:
         if self._is_down:
             raise CacheError(self._trouble)
         try:
-            return await self._run(self._patience, *command)
-        except _NoAnswerError as error:
+            return await self._run(self._timeout, *command)
+        except _RedisDownError as error:
             if not self._is_down:
                 self._trouble = str(error)
                 self._probe = asyncio.create_task(self._wait_for_redis())
@@ -81,8 +81,8 @@ class RedisCache:
         while True:
             try:
                 # A write, since during a failover Redis answers reads and holds writes back.
-                await self._run(self._long_patience, "DEL", _PREFIX)
-            except _NoAnswerError as error:
+                await self._run(self._long_timeout, "DEL", _PREFIX)
+            except _RedisDownError as error:
                 self._trouble = str(error)
                 await asyncio.sleep(_PROBE_SECONDS)
                 continue
@@ -90,22 +90,22 @@ class RedisCache:
                 pass  # A refusal is an answer.
             return
 
-    async def _run(self, patience: float, *command: str | bytes | int) -> Any:
+    async def _run(self, timeout: float, *command: str | bytes | int) -> Any:
         try:
-            async with asyncio.timeout(patience), self._connections:
+            async with asyncio.timeout(timeout), self._connections:
                 return await self._client.execute_command(*command)  # type: ignore[no-untyped-call]
         except TimeoutError:
-            raise _NoAnswerError(f"Redis did not answer in {patience:g} s.") from None
+            raise _RedisDownError(f"Redis did not answer in {timeout:g} s.") from None
         except exceptions.ResponseError as error:
             if isinstance(error, exceptions.ReadOnlyError | exceptions.MasterDownError):
                 await self._disconnect(busy_too=False)  # The address may lead to a new primary.
             raise CacheError(self._worded(error)) from None
         except (exceptions.RedisError, OSError, UnicodeError) as error:
-            raise _NoAnswerError(self._worded(error)) from None
+            raise _RedisDownError(self._worded(error)) from None
 
     async def _disconnect(self, *, busy_too: bool) -> None:
         with suppress(exceptions.RedisError, OSError):
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 await self._pool.disconnect(inuse_connections=busy_too)
 
     def _worded(self, error: Exception) -> str:
@@ -114,7 +114,7 @@ class RedisCache:
         return f"Redis: {said}"
 
 
-class _NoAnswerError(CacheError):
+class _RedisDownError(CacheError):
     """Unlike a refusal, this may have taken time, and would take it again."""
 
 
@@ -129,12 +129,12 @@ def _open_pool(url: str) -> tuple[ConnectionPool, float]:
     }
     with suppress(TypeError, ValueError, exceptions.RedisError):  # They may quote the password.
         options.update(parse_url(url))
-        patience = options.get("socket_timeout", _PATIENCE_SECONDS)
+        timeout = options.get("socket_timeout", _TIMEOUT_SECONDS)
         options["socket_timeout"] = None  # Our limit covers the wait for a connection too.
         pool = ConnectionPool(**options)
         pool.make_connection()  # type: ignore[no-untyped-call]
-        if 0 < patience < math.inf:
-            return pool, patience
+        if 0 < timeout < math.inf:
+            return pool, timeout
     raise ConfigError(
         "`cache_url` (FAIRSHOT_CACHE_URL) has a port or an option that cannot be used. Write it "
         "like redis://:PASSWORD@HOST:6379/0?socket_timeout=0.5."

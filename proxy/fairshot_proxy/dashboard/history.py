@@ -12,8 +12,8 @@ from fairshot_core.config import BackendConfig, Config
 from fairshot_core.stats import Counts
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.ledger import queries, tallies
-from fairshot_proxy.ledger.background import Lane
-from fairshot_proxy.ledger.records import UNGROUPED, Savings, Terms
+from fairshot_proxy.ledger.background import LedgerExecutor
+from fairshot_proxy.ledger.records import UNGROUPED, LedgerTask, Savings
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.tallies import Tallies
 from fairshot_proxy.monitoring.figures import (
@@ -26,15 +26,15 @@ from fairshot_proxy.service import Service
 
 
 @dataclass(frozen=True, slots=True)
-class Period:
+class TrendPeriod:
     start: float
     end: float
     attributes: dict[str, Counts]
 
 
 def trend(
-    ledger: Ledger, terms: Terms, *, since: float, periods: int, most_groups: int
-) -> list[Period]:
+    ledger: Ledger, terms: LedgerTask, *, since: float, periods: int, most_groups: int
+) -> list[TrendPeriod]:
     """From `since` until now, in equal periods. In each, a repeated text counts once.
 
     Only counts outlast a page of rows, so a long ledger takes no more of the worker's memory.
@@ -54,10 +54,10 @@ def trend(
     traffic = traffic_by_group(window, terms, shown)
     del shown[UNGROUPED, ""]
 
-    def period(at: int) -> Period:
+    def period(at: int) -> TrendPeriod:
         texts = texts_that_count(counted[at], terms, shown, traffic)
         counts = {attribute: as_counts(rows) for attribute, rows in texts.items()}
-        return Period(since + at * length, since + (at + 1) * length, counts)
+        return TrendPeriod(since + at * length, since + (at + 1) * length, counts)
 
     return list(map(period, range(periods)))
 
@@ -66,11 +66,11 @@ _PERIODS = 15
 _SHORTEST_SPAN_SECONDS = 3600
 _QUICK_PREDICTIONS = 5000
 _REST_PER_SECOND = 20
-_PAGE_PATIENCE_SECONDS = 5
+_PAGE_TIMEOUT_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Saved:
+class CacheSavings:
     requests: int
     hits: int
     tokens: int
@@ -90,14 +90,14 @@ class Saved:
 
 @dataclass(frozen=True, slots=True)
 class History:
-    periods: list[Period]
-    saved: Saved
+    periods: list[TrendPeriod]
+    saved: CacheSavings
     read_at: float
     good_until: float
 
 
 @dataclass(frozen=True, slots=True)
-class _Pass:
+class _HistoryScan:
     setup: Setup
     work: asyncio.Task[History]
     earlier: History | None
@@ -113,31 +113,33 @@ class _Pass:
         return setup is self.setup and (not self.work.done() or time.time() < good_until)
 
 
-class Histories:
+class HistoryCache:
     """However many people watch, the ledger gets one pass at a time, and long rests."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._lane = Lane(service.ledger, "dashboard")  # So that no feedback waits behind a pass.
-        self._passes: dict[str, _Pass] = {}
+        self._lane = LedgerExecutor(
+            service.ledger, "dashboard"
+        )  # So that no feedback waits behind a pass.
+        self._passes: dict[str, _HistoryScan] = {}
 
     async def of(self, setup: Setup) -> History | None:
         """If the pass is slow it goes on, and this gives the one before. Raises LedgerError."""
         current = self._passes.get(setup.name)
         if current is None or not current.serves(setup):
-            read = partial(_read, Terms.of(setup), self._service.deployment.config)
+            read = partial(_read, LedgerTask.of(setup), self._service.deployment.config)
             work = asyncio.create_task(self._lane.run(read))
             # It may fail when nobody is waiting, which asyncio would log.
             work.add_done_callback(lambda done: done.cancelled() or done.exception())
             earlier = current.latest if current and current.setup is setup else None
-            current = self._passes[setup.name] = _Pass(setup, work, earlier)
-        await asyncio.wait([current.work], timeout=_PAGE_PATIENCE_SECONDS)
+            current = self._passes[setup.name] = _HistoryScan(setup, work, earlier)
+        await asyncio.wait([current.work], timeout=_PAGE_TIMEOUT_SECONDS)
         return current.work.result() if current.work.done() else current.earlier
 
 
-def _read(terms: Terms, config: Config, ledger: Ledger) -> History:
+def _read(terms: LedgerTask, config: Config, ledger: Ledger) -> History:
     started, since = time.time(), terms.since()
-    saved = Saved.of(queries.savings(ledger, terms.name, since=since), config.backends)
+    saved = CacheSavings.of(queries.savings(ledger, terms.name, since=since), config.backends)
     periods = []
     if first := queries.first_time(ledger, terms.name, since=since):
         # From the first prediction on, or a young deployment would get a single point.
@@ -145,7 +147,7 @@ def _read(terms: Terms, config: Config, ledger: Ledger) -> History:
         groups = config.limits.groups
         periods = trend(ledger, terms, since=since, periods=_PERIODS, most_groups=groups)
     now = time.time()
-    quick = saved.requests <= _QUICK_PREDICTIONS and now - started < _PAGE_PATIENCE_SECONDS
+    quick = saved.requests <= _QUICK_PREDICTIONS and now - started < _PAGE_TIMEOUT_SECONDS
     rest = 0 if quick else _REST_PER_SECOND * (now - started)
     return History(periods, saved, started, now + rest)
 

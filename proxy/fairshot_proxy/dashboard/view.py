@@ -11,7 +11,7 @@ from fairshot_core.stats.counts import comparable
 from fairshot_core.stats.gaps import gap_when_answered, largest_gap_among
 from fairshot_core.stats.metrics import beats_chance, chance_macro_f1, macro_f1_interval
 from fairshot_core.stats.verdict import assess
-from fairshot_proxy.dashboard.history import Period
+from fairshot_proxy.dashboard.history import TrendPeriod
 from fairshot_proxy.monitoring.figures import AttributeFigures, LiveFigures, recall_interval
 from fairshot_proxy.monitoring.traffic import OTHER
 
@@ -46,7 +46,7 @@ class Quality:
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class GapShare:
     """How much of a gap is down to calls that gave no label."""
 
     gap: Gap
@@ -61,7 +61,7 @@ class Part:
 
 
 @dataclass(frozen=True, slots=True)
-class Attribute:
+class AttributeView:
     name: str
     figures: AttributeFigures
     assessment: Assessment
@@ -115,12 +115,12 @@ class Attribute:
         return holding(gap.size, bounds) if gap and bounds and self.witnesses else bounds
 
     @property
-    def failed(self) -> Part | None:
-        return Part.of(self.seen, self.figures.answered)
+    def failed(self) -> GapShare | None:
+        return GapShare.of(self.seen, self.figures.answered)
 
     @property
-    def filtered(self) -> Part | None:
-        return Part.of(self.assessment.leading_gap(), self.figures.unfiltered)
+    def filtered(self) -> GapShare | None:
+        return GapShare.of(self.assessment.leading_gap(), self.figures.unfiltered)
 
     @property
     def uncompared(self) -> int:
@@ -130,7 +130,7 @@ class Attribute:
 
 
 @dataclass(frozen=True, slots=True)
-class Point:
+class TrendPoint:
     """One group's recall in one period."""
 
     cell: Cell
@@ -140,34 +140,36 @@ class Point:
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class RecallRow:
     cell: Cell
     interval: Interval
-    trend: list[Point | None]
+    trend: list[TrendPoint | None]
     """For each period."""
 
 
 @dataclass(frozen=True, slots=True)
-class Panel:
+class LabelPanel:
     """The groups of one label."""
 
     label: str
-    rows: list[Row]
+    rows: list[RecallRow]
     groups: int
     """There may be more than there are rows."""
 
 
-def attributes_of(live: LiveFigures, task: TaskConfig) -> list[Attribute]:
+def attributes_of(live: LiveFigures, task: TaskConfig) -> list[AttributeView]:
     """The one with the gravest verdict comes first."""
     attributes = [
-        Attribute.of(name, figures, task)
+        AttributeView.of(name, figures, task)
         for name, figures in live.attributes.items()
         if any(each.group is not None for each in figures.traffic)
     ]
     return sorted(attributes, key=lambda it: (_GRAVEST_FIRST.index(it.assessment.verdict), it.name))
 
 
-def panels_of(attribute: Attribute, periods: Sequence[Period], min_support: int) -> list[Panel]:
+def panels_of(
+    attribute: AttributeView, periods: Sequence[TrendPeriod], min_support: int
+) -> list[LabelPanel]:
     """The labels with the widest gaps, each with its largest groups and the ends of its gap."""
     by_label = _by_label(attribute.figures.counts)
     history = [_by_label(it.attributes.get(attribute.name, Counts(()))) for it in periods]
@@ -187,18 +189,18 @@ def panels_of(attribute: Attribute, periods: Sequence[Period], min_support: int)
     def width(label: str) -> float:
         return abs(pair[0].recall - pair[-1].recall) if (pair := ends(label)) else 0
 
-    def panel(label: str) -> Panel:
+    def panel(label: str) -> LabelPanel:
         cells, kept = by_label[label], ends(label)
         shown = sorted(cells, key=lambda cell: (cell not in kept, -cell.support))[:_MOST_GROUPS]
         rows = [
-            Row(
+            RecallRow(
                 cell,
                 recall_interval(cell),
                 [_point(it.get(label, []), cell.group) for it in history],
             )
             for cell in sorted(shown, key=lambda cell: (cell.group == OTHER, cell.group.casefold()))
         ]
-        return Panel(label, rows, len(cells))
+        return LabelPanel(label, rows, len(cells))
 
     return list(map(panel, sorted(by_label, key=width, reverse=True)[:_MOST_LABELS]))
 
@@ -210,10 +212,10 @@ def _by_label(counts: Counts) -> dict[str, list[Cell]]:
     return cells
 
 
-def _point(cells: Sequence[Cell], group: str) -> Point | None:
+def _point(cells: Sequence[Cell], group: str) -> TrendPoint | None:
     own = next((cell for cell in cells if cell.group == group), None)
     if own is None:
         return None
     support = sum(cell.support for cell in cells) - own.support
     hits = sum(cell.hits for cell in cells) - own.hits
-    return Point(own, recall_interval(own), hits / support if support else None)
+    return TrendPoint(own, recall_interval(own), hits / support if support else None)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 from fairshot_core.records import Example
 from fairshot_proxy.backends.base import Backend, Call, Completion, Relay
-from fairshot_proxy.backends.parameters import ModelLearnedError
+from fairshot_proxy.backends.parameters import ParametersChangedError
 from fairshot_proxy.engine.prompt import build_call, may_block
 from fairshot_proxy.engine.quotes import Quotes, StreamGate
-from fairshot_proxy.errors import ApiError, FilteredError, NoAnswerError, invalid_reply
+from fairshot_proxy.errors import ApiError, FilteredError, GatewayError, invalid_reply
 from fairshot_proxy.query import Query
-from fairshot_proxy.results import Answered, Mishap, Trace
+from fairshot_proxy.results import BackendResponse, Trace, WarningCode
 from fairshot_proxy.wire.base import Usage
 from fairshot_selectors.strategies import ZERO_SHOT
 
@@ -37,7 +37,7 @@ class BackendCalls:
     _gate: StreamGate | None = None
     _had_shots: bool = False
 
-    async def answer(self, ranked: Sequence[Example] | None) -> Answered:
+    async def answer(self, ranked: Sequence[Example] | None) -> BackendResponse:
         """The first real answer, or else what came of the first backend. Raises ApiError.
 
         `ranked` is None if the shots could not be chosen.
@@ -49,7 +49,7 @@ class BackendCalls:
         if may_fall_back and not (self.query.replay or self._has_relayed):
             for fallback in fallbacks:
                 other, blocked = await self._past_filter(ranked, fallback)
-                if self._has_relayed or (isinstance(other, Answered) and not blocked):
+                if self._has_relayed or (isinstance(other, BackendResponse) and not blocked):
                     result = other
                     break
         if isinstance(result, ApiError):
@@ -58,13 +58,13 @@ class BackendCalls:
 
     async def _past_filter(
         self, ranked: Sequence[Example] | None, backend: Backend
-    ) -> tuple[Answered | ApiError, bool]:
+    ) -> tuple[BackendResponse | ApiError, bool]:
         """What came of one backend, and whether that is a content filter's block."""
         result, blocked = await self._attempt(ranked, backend)
         if blocked and self._had_shots and not self._has_relayed:
             # A moderation pool is full of what filters block. The text itself may be harmless.
             result, blocked = await self._attempt(None, backend)
-            if isinstance(result, Answered) and not blocked:
+            if isinstance(result, BackendResponse) and not blocked:
                 result = replace(result, mishaps=[*result.mishaps, "shots_filtered"])
         if isinstance(result, ApiError) and not blocked:
             self.trace.failed_backends.append(backend.name)
@@ -76,14 +76,14 @@ class BackendCalls:
 
     async def _attempt(
         self, ranked: Sequence[Example] | None, backend: Backend
-    ) -> tuple[Answered | ApiError, bool]:
+    ) -> tuple[BackendResponse | ApiError, bool]:
         try:
             answered = await self._ask(ranked, backend)
         except ApiError as error:
             return error, isinstance(error, FilteredError)
         return answered, self.query.wire.answers(answered.reply)[0].filtered
 
-    async def _ask(self, ranked: Sequence[Example] | None, backend: Backend) -> Answered:
+    async def _ask(self, ranked: Sequence[Example] | None, backend: Backend) -> BackendResponse:
         query, trace = self.query, self.trace
         with trace.stage("render"):
             call, shots = await prepare_call(query, ranked or [], backend)
@@ -101,20 +101,20 @@ class BackendCalls:
         quoted, cut = reply != completion.reply, _looks_cut(call, usage.prompt)
         if quoted and gate.opened:
             message = "The answer went on to quote the task's examples, so it was stopped."
-            raise NoAnswerError(502, "quote_withheld", message)
+            raise GatewayError(502, "quote_withheld", message)
         gate.release()
         # A count below any model's context is more likely an odd way of counting than a cut.
         trace.sound = completion.finished and not (cut and usage.prompt >= _SMALLEST_CONTEXT)
         allowed = any(
             query.shape is None or query.shape.allows(shot.label) for shot in ranked or ()
         )
-        happened: dict[Mishap, bool] = {
+        happened: dict[WarningCode, bool] = {
             "prompt_cut": cut,
             "no_room_for_shots": allowed and not shots,
             "parameter_dropped": completion.dropped_parameters,
             "quote_withheld": quoted,
         }
-        return Answered(
+        return BackendResponse(
             reply=reply,
             backend=backend.name,
             strategy=ZERO_SHOT if ranked is None else query.plan.strategy,
@@ -129,7 +129,7 @@ class BackendCalls:
         # Each further attempt has learned of one more parameter, so they come to an end.
         while not self._has_relayed:
             gate = self._gate = StreamGate(self.query, quotes, self.relay)
-            with suppress(ModelLearnedError):
+            with suppress(ParametersChangedError):
                 return await backend.answer(call, gate), gate
         raise invalid_reply("spent the task's limit on tokens before it had answered")
 

@@ -13,7 +13,7 @@ from fairshot_core.errors import ConfigError, FairshotError, InputError, unknown
 from fairshot_core.names import text_key
 from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy.backends.base import Backend
-from fairshot_proxy.backends.compatible import CompatibleBackend, Connections
+from fairshot_proxy.backends.compatible import CompatibleBackend, ConnectionPool
 from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
 from fairshot_proxy.backends.provider import ProviderBackend
 from fairshot_proxy.engine.setup import Setup, shots_by_id
@@ -40,7 +40,7 @@ class Deployment:
     ) -> None:
         self.config = config
         self.read_at = time.time_ns()
-        self.connections: Connections = previous.connections if previous else Connections()
+        self.connections: ConnectionPool = previous.connections if previous else ConnectionPool()
         self._progress = progress
         self.backends: dict[str, Backend] = {
             name: self._backend(name, settings, previous)

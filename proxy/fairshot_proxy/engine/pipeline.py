@@ -12,17 +12,17 @@ from fairshot_core.records import Example
 from fairshot_proxy.backends.base import Call, Relay
 from fairshot_proxy.backends.parameters import has_token_limit
 from fairshot_proxy.cache import Cache, CacheError, MustWait
-from fairshot_proxy.concurrency import Flights, Places
+from fairshot_proxy.concurrency import ConcurrencyLimiter, SingleFlight
 from fairshot_proxy.engine.calls import BackendCalls, prepare_call
 from fairshot_proxy.engine.lookup import cache_key
-from fairshot_proxy.errors import ApiError, BackendError, NoAnswerError
-from fairshot_proxy.logs import described, warn_rarely
+from fairshot_proxy.errors import ApiError, BackendError, GatewayError
+from fairshot_proxy.logs import describe_error, warn_rarely
 from fairshot_proxy.query import Query
-from fairshot_proxy.results import Answered, Mishap, Trace
+from fairshot_proxy.results import BackendResponse, Trace, WarningCode
 from fairshot_proxy.wire.base import Answer
 from fairshot_selectors.decision.rule import pool_says
 
-_ADVICE: dict[Mishap, str] = {
+_ADVICE: dict[WarningCode, str] = {
     "prompt_cut": "counted fewer tokens than the prompt has words, so it probably cut the prompt. "
     "Raise its context size, or set `max_prompt_tokens`.",
     "no_room_for_shots": "was sent no shots, since none fitted. Raise `max_prompt_tokens`.",
@@ -39,18 +39,20 @@ class Pipeline:
         """`on_asked` hears of each backend call when it ends, which may outlast its caller."""
         self.cache = cache
         self.ttl = ttl
-        self._flights: Flights[Answered] = Flights()
+        self._flights: SingleFlight[BackendResponse] = SingleFlight()
         self._on_asked = on_asked
-        self._selecting = Places(usable_cpus(), "their shots")
+        self._selecting = ConcurrencyLimiter(usable_cpus(), "their shots")
 
-    async def answer(self, query: Query, trace: Trace, relay: Relay | None = None) -> Answered:
+    async def answer(
+        self, query: Query, trace: Trace, relay: Relay | None = None
+    ) -> BackendResponse:
         """Raises ApiError. `relay` gets the backend's stream, if this query is what causes one."""
         if query.setup.rule is None:
             return await self._answer(query, trace, relay)
         # Nothing is relayed, since the label may yet change.
         return await self._with_evidence(query, await self._answer(query, trace, None), trace)
 
-    async def _answer(self, query: Query, trace: Trace, relay: Relay | None) -> Answered:
+    async def _answer(self, query: Query, trace: Trace, relay: Relay | None) -> BackendResponse:
         key = trace.cache_key = cache_key(query)
         if not query.read_cache:
             trace.cache = "bypass"
@@ -59,10 +61,10 @@ class Pipeline:
         with trace.stage("cache"):
             peeked = self.cache.peek(key, self._ttl_for(query))
         trace.cache = "hit"  # Unless the work that runs is this query's own.
-        if isinstance(peeked, Answered) and _serves(query, peeked):
+        if isinstance(peeked, BackendResponse) and _serves(query, peeked):
             return peeked
 
-        async def look_up_or_ask() -> Answered:
+        async def look_up_or_ask() -> BackendResponse:
             trace.cache = "miss"
             found = await self._look_up(query, key, trace) if isinstance(peeked, MustWait) else None
             return found or await self._ask_and_store(query, key, trace, relay)
@@ -88,7 +90,7 @@ class Pipeline:
         retention = query.setup.task.retention
         return self.ttl if retention is None else min(self.ttl, retention.total_seconds())
 
-    async def _look_up(self, query: Query, key: str, trace: Trace) -> Answered | None:
+    async def _look_up(self, query: Query, key: str, trace: Trace) -> BackendResponse | None:
         found = None
         try:
             with trace.stage("cache"):
@@ -101,7 +103,7 @@ class Pipeline:
 
     async def _ask_and_store(
         self, query: Query, key: str, trace: Trace, relay: Relay | None
-    ) -> Answered:
+    ) -> BackendResponse:
         ranked = await self._select(query, trace)
         try:
             answered = await BackendCalls(query, trace, relay).answer(ranked)
@@ -150,7 +152,9 @@ class Pipeline:
             await asyncio.sleep(0)
         return shots
 
-    async def _with_evidence(self, query: Query, answered: Answered, trace: Trace) -> Answered:
+    async def _with_evidence(
+        self, query: Query, answered: BackendResponse, trace: Trace
+    ) -> BackendResponse:
         """`answered`, with what the task's rule needs of the pool, if it has a rule to apply."""
         setup, rule = query.setup, query.setup.rule
         if rule is None or setup.hash in answered.evidence or "rule_skipped" in trace.mishaps:
@@ -183,19 +187,21 @@ def _is_poor(query: Query, answer: Answer) -> bool:
     )
 
 
-def _serves(query: Query, stored: Answered | None) -> Answered | None:
+def _serves(query: Query, stored: BackendResponse | None) -> BackendResponse | None:
     return None if stored and stored.replays_only and not query.replay else stored
 
 
-def _go_on_without(query: Query, trace: Trace, kind: Mishap, what: str, error: Exception) -> None:
+def _go_on_without(
+    query: Query, trace: Trace, kind: WarningCode, what: str, error: Exception
+) -> None:
     """A replay does not go on: its answer would pass for the set-up's."""
-    cause = str(error) if isinstance(error, FairshotError) else described(error)
+    cause = str(error) if isinstance(error, FairshotError) else describe_error(error)
     _mishap(trace, kind, f"Task {query.setup.name}: no {what}. {cause}")
     if query.replay:
         message = f"The {what} could not be worked out. The proxy's log says why."
-        raise NoAnswerError(503, "selection_failed", message) from None
+        raise GatewayError(503, "selection_failed", message) from None
 
 
-def _mishap(trace: Trace, kind: Mishap, message: str) -> None:
+def _mishap(trace: Trace, kind: WarningCode, message: str) -> None:
     trace.mishaps.append(kind)
     warn_rarely(kind, message)

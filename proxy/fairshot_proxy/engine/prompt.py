@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from fairshot_core.records import Example
-from fairshot_proxy.backends.base import Backend, Call, Caller, Choices
+from fairshot_proxy.backends.base import Backend, Call, Caller, LabelChoices
 from fairshot_proxy.errors import unsupported
-from fairshot_proxy.prompts.writer import Budget, Occasion
+from fairshot_proxy.prompts.writer import PromptContext, TokenBudget
 from fairshot_proxy.query import Query
 
 _DEFAULT_ROOM = 4000
@@ -21,7 +21,7 @@ def build_call(
     if backend.picks_labels and setup.task.decoding == "labels":
         choices = _choices(query, backend)
         ranked = [shot for shot in ranked if shot.label in choices.words]
-    occasion = Occasion(
+    occasion = PromptContext(
         groups=query.groups,
         shape=None if choices else query.shape,
         wording=query.wording,
@@ -51,18 +51,18 @@ def may_block(query: Query, ranked: Sequence[Example], backend: Backend) -> bool
     return not writer.has_few_labels and writer.crowds_out(len(ranked), _budget(query, backend))
 
 
-def _budget(query: Query, backend: Backend) -> Budget:
+def _budget(query: Query, backend: Backend) -> TokenBudget:
     limit = query.setup.task.max_prompt_tokens or backend.prompt_tokens
     if limit is None:
-        return Budget(_DEFAULT_ROOM, backend.count_tokens, kept_for_shots=_DEFAULT_ROOM // 2)
+        return TokenBudget(_DEFAULT_ROOM, backend.count_tokens, kept_for_shots=_DEFAULT_ROOM // 2)
     taken = sum(map(backend.count_tokens, query.wire.texts(query.body)))
-    return Budget(limit - taken, backend.count_tokens)
+    return TokenBudget(limit - taken, backend.count_tokens)
 
 
-def _choices(query: Query, backend: Backend) -> Choices:
+def _choices(query: Query, backend: Backend) -> LabelChoices:
     shape, answers = query.shape, query.setup.vocabulary.answers
     if shape is None:
-        return Choices(answers, answers)
+        return LabelChoices(answers, answers)
     replies = {label: reply for label in answers if (reply := shape.write(label, {}))}
     if not replies:
         raise unsupported(
@@ -70,4 +70,4 @@ def _choices(query: Query, backend: Backend) -> Choices:
             "required field is the label (in JSON mode, set the task's `label_field`), or use "
             "another backend."
         )
-    return Choices({label: answers[label] for label in replies}, replies, shape.tool)
+    return LabelChoices({label: answers[label] for label in replies}, replies, shape.tool)

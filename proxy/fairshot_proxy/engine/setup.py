@@ -17,7 +17,7 @@ from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
 from fairshot_proxy.metadata import KnownGroups
 from fairshot_proxy.prompts.reader import LabelReader, SubstringReader
 from fairshot_proxy.prompts.vocabulary import Vocabulary
-from fairshot_proxy.prompts.writer import PromptWriter, Wording
+from fairshot_proxy.prompts.writer import MatchPattern, PromptWriter
 from fairshot_selectors.decision.rule import Rule, fingerprint
 from fairshot_selectors.rules import Choosing
 from fairshot_selectors.selector import Plan, Selector
@@ -58,7 +58,7 @@ class Setup:
         self.vocabulary = Vocabulary(selector.pool.labels, task.answers, task.synonyms)
         self.reader = _READERS[task.reading](self.vocabulary)
         self.writer = PromptWriter(task, self.vocabulary)
-        self.wording = Wording(task.match, task.input) if task.match else None
+        self.wording = MatchPattern(task.match, task.input) if task.match else None
         self.groups = KnownGroups(task, selector.pool)
         self._choosing = self._how_to_choose()
         self._hashes = {backend.name: self._hash(backend) for backend in backends}

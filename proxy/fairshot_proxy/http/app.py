@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 from fairshot_proxy.dashboard import page
 from fairshot_proxy.errors import RefusedError
-from fairshot_proxy.http.middleware import Edge
+from fairshot_proxy.http.middleware import RequestMiddleware
 from fairshot_proxy.http.routes.classification import generate
 from fairshot_proxy.http.routes.feedback import erase, feedback
 from fairshot_proxy.http.routes.monitoring import Dashboard, health, metrics
@@ -28,7 +28,7 @@ from fairshot_proxy.http.routes.tasks import (
 from fairshot_proxy.http.shortcut import Shortcut
 from fairshot_proxy.payloads import Json
 from fairshot_proxy.service import Service
-from fairshot_proxy.wire import WIRES, Wire
+from fairshot_proxy.wire import WIRES, WireFormat
 
 _STRING: Json = {"type": "string"}
 _INTEGER: Json = {"type": "integer", "minimum": 0}
@@ -134,7 +134,7 @@ def build_app(
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        service.keeper.start()  # Rows expire even if no request ever comes.
+        service.async_ledger.start()  # Rows expire even if no request ever comes.
         try:
             async with alongside():
                 yield
@@ -176,7 +176,7 @@ def build_app(
     for root in (*_AZURE_ROOTS, *_ROOTS):
         app.add_route(f"{root}/{{path:path}}", pass_through, _METHODS)
 
-    app.add_middleware(Edge, service=service)
+    app.add_middleware(RequestMiddleware, service=service)
     app.add_middleware(Shortcut, _busiest_routes(app), service)  # The later one is the outer.
     return app
 
@@ -190,7 +190,7 @@ def _busiest_routes(app: FastAPI) -> list[Route]:
     return [it for it in app.routes if isinstance(it, Route) and it.path in _GENERATION]
 
 
-def _generation(wire: Wire) -> Callable[[Request], Awaitable[Response]]:
+def _generation(wire: WireFormat) -> Callable[[Request], Awaitable[Response]]:
     async def classify(request: Request) -> Response:
         """Classify a task's text with shots, or pass the request through."""
         return await generate(request, wire)

@@ -44,7 +44,7 @@ class Role(Enum):
             raise _forbidden(action, Role.ADMIN.value)
 
 
-class Keys:
+class ApiKeys:
     """The proxy's keys. With none at all, programs on this machine are admins."""
 
     def __init__(

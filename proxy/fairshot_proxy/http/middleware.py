@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairshot_proxy.dashboard import page
-from fairshot_proxy.errors import ApiError, NoAnswerError
+from fairshot_proxy.errors import ApiError, GatewayError
 from fairshot_proxy.http.auth import Role, key_digest
 from fairshot_proxy.logs import log, log_request, request_id
 from fairshot_proxy.payloads import Json
@@ -22,12 +22,12 @@ _OPEN_PATHS = ("/healthz", "/readyz")
 _CLIENT_HUNG_UP = 499  # As nginx logs it.
 
 
-class BrokenOffError(Exception):
+class StreamAbortedError(Exception):
     """A reply that has begun cannot be finished. Only a cut connection can tell the caller so."""
 
 
 @dataclass(eq=False, slots=True)
-class Visit:
+class RequestContext:
     """One HTTP request's standing."""
 
     service: Service
@@ -50,8 +50,8 @@ class Visit:
         return ResponseIds(self.service.secret, owner)
 
 
-def visit_of(request: Request) -> Visit:
-    visit: Visit = request.scope["fairshot.visit"]
+def context_of(request: Request) -> RequestContext:
+    visit: RequestContext = request.scope["fairshot.visit"]
     return visit
 
 
@@ -61,7 +61,7 @@ def own_path(scope: Scope) -> str:
     return path.removeprefix(scope.get("root_path", ""))
 
 
-class Edge:
+class RequestMiddleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
         self._service = service
@@ -71,7 +71,7 @@ class Edge:
             return await self._app(scope, receive, send)
         service = self._service
         headers = {a.decode("latin-1"): b.decode("latin-1") for a, b in reversed(scope["headers"])}
-        visit = scope["fairshot.visit"] = Visit(service, headers)
+        visit = scope["fairshot.visit"] = RequestContext(service, headers)
         outer_id = request_id.set(visit.id)
         _tidy_slashes(scope)
         path = own_path(scope)
@@ -86,7 +86,7 @@ class Edge:
             if path not in _OPEN_PATHS:
                 visit.role = service.keys.admit(scope, path, headers)
             await self._app(scope, receive, watched)
-        except (ClientDisconnect, BrokenOffError):
+        except (ClientDisconnect, StreamAbortedError):
             pass
         except Exception as error:
             reply = _as_reply(error, visit)
@@ -111,14 +111,14 @@ def _tidy_slashes(scope: Scope) -> None:
         scope.update(path=tidy, raw_path=tidy_raw.encode("latin-1"))
 
 
-def _as_reply(error: Exception, visit: Visit) -> Response:
+def _as_reply(error: Exception, visit: RequestContext) -> Response:
     if not isinstance(error, ApiError):
         log.error("A request failed unexpectedly.", exc_info=error)
-        error = NoAnswerError(500, "internal_error", "Fairshot failed. Its log says where.")
+        error = GatewayError(500, "internal_error", "Fairshot failed. Its log says where.")
     return Response(error.content, error.status, error.headers | {"x-fairshot-id": visit.id()})
 
 
-def _log(scope: Scope, path: str, status: int, seconds: float, visit: Visit) -> None:
+def _log(scope: Scope, path: str, status: int, seconds: float, visit: RequestContext) -> None:
     level = logging.DEBUG if path in (*_OPEN_PATHS, "/metrics") else logging.INFO
     if log.isEnabledFor(level):
         # The route's pattern, since a caller may put anything in the path itself.

@@ -11,17 +11,17 @@ from starlette.types import Receive, Scope, Send
 
 from fairshot_proxy.backends.base import Relay
 from fairshot_proxy.errors import ApiError
-from fairshot_proxy.http.middleware import BrokenOffError
+from fairshot_proxy.http.middleware import StreamAbortedError
 from fairshot_proxy.payloads import Json
-from fairshot_proxy.wire import Wire, sse
+from fairshot_proxy.wire import WireFormat, sse
 
 _UNWATCHED_SECONDS = 0.05  # A reply that is done by then is spared the task that watches.
 
 
-class Sender:
-    def __init__(self, send: Send, patience: float) -> None:
+class ResponseWriter:
+    def __init__(self, send: Send, timeout: float) -> None:
         self._send = send
-        self._patience = patience
+        self._timeout = timeout
         self.started = False
         self.finished = False
 
@@ -44,29 +44,29 @@ class Sender:
         """A caller that has stopped reading would otherwise keep its memory and place for ever."""
         message = {"type": "http.response.body", "body": content, "more_body": not self.finished}
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 await self._send(message)
         except TimeoutError:
-            raise BrokenOffError from None
+            raise StreamAbortedError from None
 
     async def finish(self, content: bytes = b"") -> None:
         self.finished = True
         await self.write(content)
 
 
-class Attended(Response):
+class CancellableResponse(Response):
     """Runs `work`, and cancels it, with any upstream call, if the caller hangs up first."""
 
     def __init__(
-        self, work: Callable[[Sender], Coroutine[Any, Any, None]], patience: float
+        self, work: Callable[[ResponseWriter], Coroutine[Any, Any, None]], timeout: float
     ) -> None:
-        """`patience` is the seconds for which the caller may leave a stream unread."""
+        """`timeout` is the seconds for which the caller may leave a stream unread."""
         super().__init__()
-        self._patience = patience
+        self._timeout = timeout
         self._work = work
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        sender = Sender(send, self._patience)
+        sender = ResponseWriter(send, self._timeout)
         loop = asyncio.get_running_loop()
         watch: asyncio.Task[None] | None = None
         attendance = asyncio.timeout(None)
@@ -106,8 +106,8 @@ class Finished:
 class Delivery:
     """How one caller gets its reply."""
 
-    sender: Sender
-    wire: Wire
+    sender: ResponseWriter
+    wire: WireFormat
     body: Json
     """The request."""
     ids: Callable[[Json], Json] | None = None

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fairshot_proxy.http.middleware import Edge, own_path
+from fairshot_proxy.http.middleware import RequestMiddleware, own_path
 from fairshot_proxy.service import Service
 
 _REMEMBERED_PATHS = 256
@@ -18,7 +18,7 @@ class Shortcut:
 
     def __init__(self, app: ASGIApp, routes: Sequence[Route], service: Service) -> None:
         self._app = app
-        self._direct = Edge(_answer, service)
+        self._direct = RequestMiddleware(_answer, service)
         self._routes = routes
         self._route_of = lru_cache(_REMEMBERED_PATHS)(self._match)
 

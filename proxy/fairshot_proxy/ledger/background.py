@@ -22,27 +22,27 @@ from fairshot_proxy.ledger.records import (
 )
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.writes import add_predictions
-from fairshot_proxy.logs import described, log, warn_rarely
+from fairshot_proxy.logs import describe_error, log, warn_rarely
 from fairshot_proxy.signing import Signer
 
 Result = TypeVar("Result")
 
 
-class Lane:
+class LedgerExecutor:
     """Threads for one kind of work, so that it queues behind no model and no other kind."""
 
     def __init__(self, ledger: Ledger, name: str, threads: int = 1) -> None:
         self._ledger = ledger
         self._threads = ThreadPoolExecutor(threads, thread_name_prefix=f"ledger-{name}")
 
-    async def run(self, work: Callable[[Ledger], Result], patience: float | None = None) -> Result:
-        """Work that has begun when `patience` runs out may still be completed."""
+    async def run(self, work: Callable[[Ledger], Result], timeout: float | None = None) -> Result:
+        """Work that has begun when `timeout` runs out may still be completed."""
         loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 return await loop.run_in_executor(self._threads, work, self._ledger)
         except TimeoutError:
-            raise LedgerError(f"The ledger gave no answer in {patience} s.") from None
+            raise LedgerError(f"The ledger gave no answer in {timeout} s.") from None
 
     async def finish(self) -> None:
         """Wait for what a lane of one thread is doing."""
@@ -53,7 +53,7 @@ _DUE_SECONDS = 2  # Newer work is left for the next round, or many workers would
 _TURN_SECONDS = 2
 
 
-def keep_up(ledger: Ledger, config: Config) -> writes.Expired:
+def maintain(ledger: Ledger, config: Config) -> writes.ExpiryResult:
     """Settle the tallies and delete what has expired, for a few seconds at most."""
     with ledger.reading() as transaction:
         tasks = config.tasks.items()
@@ -70,7 +70,7 @@ def keep_up(ledger: Ledger, config: Config) -> writes.Expired:
                     done &= expired.done
                     cache_keys += expired.cache_keys
     ledger.tidy()
-    return writes.Expired(done, cache_keys)
+    return writes.ExpiryResult(done, cache_keys)
 
 
 def _is_due(transaction: Transaction, name: str, task: TaskConfig) -> bool:
@@ -83,11 +83,10 @@ def _is_due(transaction: Transaction, name: str, task: TaskConfig) -> bool:
 
 
 _REST_SECONDS = 2
-_PATIENCE_SECONDS = 15
+_TIMEOUT_SECONDS = 15
 
 
-
-class Keeper:
+class AsyncLedger:
     def __init__(
         self,
         ledger: Ledger,
@@ -100,8 +99,8 @@ class Keeper:
         self._cache = cache
         self._signer = signer
         self._config = config
-        self._requests = Lane(ledger, "requests", threads=4)
-        self._background = Lane(ledger, "upkeep")
+        self._requests = LedgerExecutor(ledger, "requests", threads=4)
+        self._background = LedgerExecutor(ledger, "upkeep")
         self._upkeep: asyncio.Task[None] | None = None
 
     def prepare(self) -> None:
@@ -120,15 +119,15 @@ class Keeper:
             self._upkeep = asyncio.create_task(self._keep_up(), context=contextvars.Context())
 
     async def run(
-        self, work: Callable[[Ledger], Result], *, patience: float = _PATIENCE_SECONDS
+        self, work: Callable[[Ledger], Result], *, timeout: float = _TIMEOUT_SECONDS
     ) -> Result:
         """Do `work` for a request. Raises LedgerError."""
         self.start()
-        return await self._requests.run(work, patience)
+        return await self._requests.run(work, timeout)
 
     async def erase(self, ids: set[str]) -> int:
         self.start()
-        return await erase(self._requests, self._cache, ids, _PATIENCE_SECONDS)
+        return await erase(self._requests, self._cache, ids, _TIMEOUT_SECONDS)
 
     async def close(self) -> None:
         if self._upkeep:
@@ -139,38 +138,40 @@ class Keeper:
 
     async def _keep_up(self) -> None:
         while True:
-            config, expired = self._config(), writes.Expired(True, [])
+            config, expired = self._config(), writes.ExpiryResult(True, [])
             with _warning_of_failure("Erased"):
                 await self._background.run(self._check_secret)
-                expired = await self._background.run(partial(keep_up, config=config))
+                expired = await self._background.run(partial(maintain, config=config))
                 await _clear_cache(self._background, self._cache)
             with _warning_of_failure("Expired"):  # Also while the ledger is down.
                 await self._cache.expire(config.cache_ttl, expired.cache_keys)
             await asyncio.sleep(_REST_SECONDS if expired.done else PAUSE_SECONDS)
 
     def _check_secret(self, ledger: Ledger) -> None:
-        self.secret_differs = store.differs(ledger, self._signer, claim=True)
+        self.secret_differs = store.secret_differs(ledger, self._signer, claim=True)
         if self.secret_differs:
-            warn_rarely("secret_differs", store.MISMATCH)
+            warn_rarely("secret_differs", store.SECRET_MISMATCH)
 
 
-async def erase(lane: Lane, cache: Cache, ids: set[str], patience: float | None = None) -> int:
+async def erase(
+    lane: LedgerExecutor, cache: Cache, ids: set[str], timeout: float | None = None
+) -> int:
     """Remove these replies from the ledger, the cache and their files. Returns how many had a row.
 
     Raises LedgerError or CacheError, after which it is safe to ask again.
     """
-    await lane.run(partial(writes.wait_for_rows, ids=ids), patience)
-    found = await lane.run(partial(writes.erase, ids=ids), patience)
+    await lane.run(partial(writes.wait_for_rows, ids=ids), timeout)
+    found = await lane.run(partial(writes.erase, ids=ids), timeout)
     await _clear_cache(lane, cache)
-    await lane.run(Ledger.scrub, patience)
+    await lane.run(Ledger.scrub, timeout)
     return found
 
 
-async def _clear_cache(lane: Lane, cache: Cache) -> None:
+async def _clear_cache(lane: LedgerExecutor, cache: Cache) -> None:
     """Delete the answers of all erased replies. The ledger keeps their keys until that is done."""
-    if keys := await lane.run(writes.still_cached):
+    if keys := await lane.run(writes.erased_cache_keys):
         await cache.delete(set(keys.values()))
-        await lane.run(partial(writes.no_longer_cached, ids=keys))
+        await lane.run(partial(writes.forget_cache_keys, ids=keys))
 
 
 @contextmanager
@@ -183,7 +184,7 @@ def _warning_of_failure(answers: str) -> Iterator[None]:
     except CacheError as error:
         warn_rarely("erasure_waits", f"{answers} answers are still in the cache. {error}")
     except Exception as error:
-        warn_rarely("upkeep_failed", f"The ledger's upkeep failed: {described(error)}")
+        warn_rarely("upkeep_failed", f"The ledger's upkeep failed: {describe_error(error)}")
 
 
 _BATCH_SECONDS = 0.25
@@ -199,7 +200,7 @@ class BatchWriter:
 
     def __init__(self, ledger: Ledger, on_lost: Callable[[Prediction], None]) -> None:
         self.failing = False
-        self._lane = Lane(ledger, "writer")
+        self._lane = LedgerExecutor(ledger, "writer")
         self._on_lost = on_lost
         self._waiting: list[Prediction] = []
         self._characters = 0

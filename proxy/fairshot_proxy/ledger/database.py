@@ -31,7 +31,7 @@ from fairshot_proxy.sqlite import SCRUB_PAUSE_SECONDS, SCRUB_TRIES, empty_log, i
 Values: TypeAlias = dict[str, Any]
 
 
-class Access(Enum):
+class TransactionMode(Enum):
     READ = "read"
     ADD = "add"
     """Adds predictions or feedback, perhaps beside others that do. Never beside a CHANGE."""
@@ -69,7 +69,7 @@ class Database(ABC):
     """The driver's, which SQLAlchemy does not always wrap."""
 
     @abstractmethod
-    def transaction(self, access: Access) -> AbstractContextManager[Transaction]: ...
+    def transaction(self, access: TransactionMode) -> AbstractContextManager[Transaction]: ...
 
     @abstractmethod
     def turn(self) -> AbstractContextManager[bool]:
@@ -86,10 +86,10 @@ class Database(ABC):
 class Sqlite(Database):
     error = sqlite3.Error
 
-    def __init__(self, path: Path, *, patience: float, connections: int) -> None:
+    def __init__(self, path: Path, *, timeout: float, connections: int) -> None:
         self.name = str(path)
         self._path = path
-        self._patience = patience
+        self._timeout = timeout
         self.engine = create_engine(
             URL.create("sqlite", database=str(path)),
             creator=self._connect,
@@ -98,11 +98,13 @@ class Sqlite(Database):
         )
 
     @contextmanager
-    def transaction(self, access: Access) -> Iterator[Transaction]:
+    def transaction(self, access: TransactionMode) -> Iterator[Transaction]:
         with self.engine.begin() as connection:
             # A transaction that reads first cannot wait for the write lock later.
-            connection.exec_driver_sql("BEGIN" if access is Access.READ else "BEGIN IMMEDIATE")
-            yield _Transaction(connection)
+            connection.exec_driver_sql(
+                "BEGIN" if access is TransactionMode.READ else "BEGIN IMMEDIATE"
+            )
+            yield _SqliteTransaction(connection)
 
     @contextmanager
     def turn(self) -> Iterator[bool]:
@@ -119,21 +121,21 @@ class Sqlite(Database):
             connection: Any = pooled.driver_connection
             if not thoroughly:
                 return empty_log(connection)
-            if not _empty_log_patiently(connection):
+            if not _empty_log_with_retries(connection):
                 return False  # Or each failed try would add the whole file to the log.
             rewrite(connection)
-            return _empty_log_patiently(connection)
+            return _empty_log_with_retries(connection)
 
     def _connect(self) -> sqlite3.Connection:
         private_folder(self._path.parent)
         create_file(self._path)
         # The driver's own transactions leave schema changes out, so `transaction` begins them.
         connection = sqlite3.connect(
-            self._path, timeout=self._patience, isolation_level=None, check_same_thread=False
+            self._path, timeout=self._timeout, isolation_level=None, check_same_thread=False
         )
         try:
             # Changing the journal's mode does not wait for another process that is doing so.
-            with FileLock(self._path.with_suffix(".lock"), timeout=self._patience):
+            with FileLock(self._path.with_suffix(".lock"), timeout=self._timeout):
                 connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")
@@ -143,7 +145,7 @@ class Sqlite(Database):
         return connection
 
 
-def _empty_log_patiently(connection: sqlite3.Connection) -> bool:
+def _empty_log_with_retries(connection: sqlite3.Connection) -> bool:
     """In short tries, between which others may write."""
     for _ in range(SCRUB_TRIES):
         if empty_log(connection):
@@ -152,7 +154,7 @@ def _empty_log_patiently(connection: sqlite3.Connection) -> bool:
     return False
 
 
-class _Transaction(Transaction):
+class _SqliteTransaction(Transaction):
     def among(self, column: ColumnElement[str], values: Iterable[str]) -> ColumnElement[bool]:
         return column.in_(select(func.json_each(stored_names(values)).table_valued("value")))
 

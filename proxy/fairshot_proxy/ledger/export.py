@@ -15,7 +15,7 @@ from fairshot_core.storage import replacing
 from fairshot_core.tables import check_writable
 from fairshot_core.tables.formulas import guard
 from fairshot_proxy.ledger.intake import group_column
-from fairshot_proxy.ledger.records import TOKENS, Record
+from fairshot_proxy.ledger.records import TOKENS, LedgerRow
 from fairshot_proxy.ledger.schema import stored_names
 
 _ROWS_AT_ONCE = 20_000
@@ -33,7 +33,7 @@ def check_exportable(path: Path) -> None:
         )
 
 
-def export(path: Path, records: Iterable[Record], attributes: Sequence[str]) -> int:
+def export(path: Path, records: Iterable[LedgerRow], attributes: Sequence[str]) -> int:
     """Write `path` whole or not at all, and return the number of rows.
 
     `label` is the gold label and `prediction` the model's, as `fairshot score` names them.

@@ -19,8 +19,14 @@ from fairshot_core.tables import Table, write_table
 from fairshot_core.tables.table import column_key
 from fairshot_proxy.errors import RefusedError, invalid_request
 from fairshot_proxy.ledger import joins
-from fairshot_proxy.ledger.records import Feedback, Terms, expires_before, reference_in, subject_of
-from fairshot_proxy.ledger.review import Sample
+from fairshot_proxy.ledger.records import (
+    Feedback,
+    LedgerTask,
+    expires_before,
+    reference_in,
+    subject_of,
+)
+from fairshot_proxy.ledger.review import ReviewSample
 from fairshot_proxy.ledger.schema import feedback
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.writes import erased_among
@@ -31,8 +37,10 @@ _KEYS = ("id", "reference", "task", "label", "group", "sampled")
 _SHAPE = 'Send {"id": "...", "label": "..."}, or "reference" in place of "id", or a list of those.'
 
 
-class Intake:
-    def __init__(self, signer: Signer, tasks: Mapping[str, Terms], task: str | None = None) -> None:
+class FeedbackValidator:
+    def __init__(
+        self, signer: Signer, tasks: Mapping[str, LedgerTask], task: str | None = None
+    ) -> None:
         """`task` is that of a reference whose item names none."""
         self._signer = signer
         self._tasks = tasks
@@ -64,7 +72,7 @@ class Intake:
             sampled=bool(sampled),
         )
 
-    def _subject(self, item: dict[str, Any]) -> tuple[str, Terms]:
+    def _subject(self, item: dict[str, Any]) -> tuple[str, LedgerTask]:
         reply_id, task = item.get("id"), item.get("task")
         reference = reference_in_json(item.get("reference"))
         if not isinstance(task, str | None) or (reference is None) != isinstance(reply_id, str):
@@ -79,7 +87,7 @@ class Intake:
             raise invalid_request(message, "task")
         return subject_of(task, reference), self._tasks[task]
 
-    def _reply(self, reply_id: str, task: str | None) -> tuple[str, Terms]:
+    def _reply(self, reply_id: str, task: str | None) -> tuple[str, LedgerTask]:
         verified = self._signer.verify(reply_id)
         terms = self._by_tag.get(verified.task_tag) if verified else None
         if verified is None or terms is None or task not in (None, terms.name):
@@ -110,7 +118,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Labelled:
+class FeedbackFile:
     rows: list[Feedback] = field(default_factory=list)
     unlabelled: int = 0
     unlabelled_samples: int = 0
@@ -124,7 +132,7 @@ def group_column(attribute: str) -> str:
     return attribute if attribute == DEFAULT_ATTRIBUTE else _GROUP_PREFIX + attribute
 
 
-def write_sample(path: Path, sample: Sample) -> None:
+def write_sample(path: Path, sample: ReviewSample) -> None:
     """The model's label is left out: reviewers who see it tend to agree with it."""
     attributes = sorted({name for row in sample.rows for name in row.groups}) or [DEFAULT_ATTRIBUTE]
     columns = ["id", "reference", "text", "label", *map(group_column, attributes), "sampled"]
@@ -139,15 +147,15 @@ def write_sample(path: Path, sample: Sample) -> None:
 
 def read_feedback(
     table: Table,
-    intake: Intake,
+    intake: FeedbackValidator,
     ledger: Ledger,
     *,
     label_column: str | None = None,
     group_columns: Sequence[str] = (),
     skip_unknown: bool = False,
-) -> Labelled:
+) -> FeedbackFile:
     """Check every row. Raises InputError at the first that cannot be stored."""
-    labelled, places = Labelled(), []
+    labelled, places = FeedbackFile(), []
     for at, item in _items(table, label_column, group_columns):
         if not item["label"]:
             labelled.unlabelled += 1

@@ -20,34 +20,34 @@ _by_id, by_reference = feedback.alias("by_id"), feedback.alias("by_reference")
 _one, _other = _by_id.c, by_reference.c
 
 
-class Text(NamedTuple):
+class ReplyText(NamedTuple):
     """A reply's text and time, as the table `feedback` names them."""
 
     text_hash: str
     text_time: float
 
 
-def judged_text(texts: Iterable[Text], given: float) -> Text | None:
+def judged_text(texts: Iterable[ReplyText], given: float) -> ReplyText | None:
     """The one of a reference's `texts` that is judged by feedback from the time `given`."""
     return min(
         texts, key=lambda text: (text.text_time > given, abs(text.text_time - given)), default=None
     )
 
 
-def texts_of(transaction: Transaction, subjects: Collection[str]) -> dict[str, list[Text]]:
+def texts_of(transaction: Transaction, subjects: Collection[str]) -> dict[str, list[ReplyText]]:
     """The text of each reply that has one of these references."""
-    texts = defaultdict[str, list[Text]](list)
+    texts = defaultdict[str, list[ReplyText]](list)
     if references := set(filter(None, map(reference_in, subjects))):
         statement = select(*_made["task", "reference", "text_hash", "time"])
         for row in transaction.run(statement.where(transaction.among(_made.reference, references))):
-            texts[subject_of(row.task, row.reference)].append(Text(row.text_hash, row.time))
+            texts[subject_of(row.task, row.reference)].append(ReplyText(row.text_hash, row.time))
     return texts
 
 
 def tie_to_texts(
     transaction: Transaction,
     subjects: Collection[str],
-    deleted: Mapping[str, list[Text]] | None = None,
+    deleted: Mapping[str, list[ReplyText]] | None = None,
 ) -> set[str]:
     """Store which text the feedback on each reference judges. Returns those that have changed.
 
@@ -59,14 +59,14 @@ def tie_to_texts(
     rows = {row.subject: row for row in given}
     texts, tied, changed = texts_of(transaction, rows), [], set()
     for subject, row in rows.items():
-        stored = [Text(row.text_hash, row.text_time)] if row.text_hash else []
+        stored = [ReplyText(row.text_hash, row.text_time)] if row.text_hash else []
         # Another worker may have written a later reply since the choice was made.
         candidates = [*stored, *texts[subject], *(deleted or {}).get(subject, ())]
         if (text := judged_text(candidates, row.time)) and text not in stored:
             tied.append(row._asdict() | text._asdict())
             if text.text_hash != row.text_hash:
                 changed.add(subject)
-    transaction.merge(feedback, tied, lambda new: {name: new[name] for name in Text._fields})
+    transaction.merge(feedback, tied, lambda new: {name: new[name] for name in ReplyText._fields})
     return changed
 
 

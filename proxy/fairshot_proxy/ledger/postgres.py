@@ -26,11 +26,14 @@ from sqlalchemy.types import NullType
 
 from fairshot_core.config.values import shown
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.ledger.database import Access, Database, Transaction, Values
+from fairshot_proxy.ledger.database import Database, Transaction, TransactionMode, Values
 
 _WRITE_LOCK = int.from_bytes(b"fairshot")
 _UPKEEP_LOCK = _WRITE_LOCK + 1
-_LOCKS = {Access.ADD: "pg_advisory_xact_lock_shared", Access.CHANGE: "pg_advisory_xact_lock"}
+_LOCKS = {
+    TransactionMode.ADD: "pg_advisory_xact_lock_shared",
+    TransactionMode.CHANGE: "pg_advisory_xact_lock",
+}
 _DEFAULTS = {"connect_timeout": 5, "application_name": "fairshot", "client_encoding": "utf8"}
 _ANY_KEYS = orjson.OPT_NON_STR_KEYS  # SQLAlchemy's names for columns are a subclass of str.
 _DURABLE = (
@@ -46,9 +49,9 @@ class Postgres(Database):
 
     error = psycopg.Error
 
-    def __init__(self, url: SecretStr, *, patience: float, connections: int) -> None:
+    def __init__(self, url: SecretStr, *, timeout: float, connections: int) -> None:
         self.name = shown(url)
-        self._patience = patience
+        self._timeout = timeout
         try:
             self._options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url.get_secret_value())
         except (psycopg.Error, ValueError):  # The message would quote the address.
@@ -71,18 +74,18 @@ class Postgres(Database):
         # The server must give up too, or a replica that froze would keep its lock for ever, and
         # a query that nobody waits for would run on.
         self._limits = ", ".join(
-            f"set_config('{name}', '{patience * 1000:.0f}', true)"
+            f"set_config('{name}', '{timeout * 1000:.0f}', true)"
             for name in ("lock_timeout", "statement_timeout", "idle_in_transaction_session_timeout")
         )
 
     @contextmanager
-    def transaction(self, access: Access) -> Iterator[Transaction]:
+    def transaction(self, access: TransactionMode) -> Iterator[Transaction]:
         with self.engine.begin() as connection:
             terms = [self._limits]
-            if access is not Access.READ:
+            if access is not TransactionMode.READ:
                 terms += _DURABLE, f"{_LOCKS[access]}({_WRITE_LOCK})"
             connection.exec_driver_sql(f"SELECT {', '.join(terms)}")
-            yield _Transaction(connection)
+            yield _PostgresTransaction(connection)
 
     @contextmanager
     def turn(self) -> Iterator[bool]:
@@ -94,16 +97,16 @@ class Postgres(Database):
         """That is for the server's own vacuum."""
         return True
 
-    def _connect(self) -> "_Connection":
-        connection = _Connection.connect(prepare_threshold=None, **self._options)
-        connection.patience = self._patience
+    def _connect(self) -> "_TimedConnection":
+        connection = _TimedConnection.connect(prepare_threshold=None, **self._options)
+        connection.timeout = self._timeout
         return connection
 
 
-class _Connection(psycopg.Connection[Any]):
+class _TimedConnection(psycopg.Connection[Any]):
     """Hangs up on a silent server. libpq has no such limit once it is connected."""
 
-    patience = 10.0
+    timeout = 10.0
     used = False
 
     def wait(self, gen: Generator[Any, Any, Result], *arguments: Any, **options: Any) -> Result:
@@ -111,7 +114,7 @@ class _Connection(psycopg.Connection[Any]):
 
     def _until_deadline(self, steps: Generator[Any, Any, Result]) -> Generator[Any, Any, Result]:
         """psycopg resumes `steps` ten times a second, whether or not the server has spoken."""
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + self.timeout
         with closing(steps):
             try:
                 wanted = next(steps)
@@ -121,10 +124,10 @@ class _Connection(psycopg.Connection[Any]):
                 result: Result = finished.value
                 return result
         self.pgconn.finish()
-        raise psycopg.OperationalError(f"no answer in {self.patience:g} s")
+        raise psycopg.OperationalError(f"no answer in {self.timeout:g} s")
 
 
-def _check_before_reuse(connection: _Connection, *_: object) -> None:
+def _check_before_reuse(connection: _TimedConnection, *_: object) -> None:
     """Start afresh if the server is gone or read-only: its address may lead to a new primary."""
     if not connection.used:
         connection.used = True
@@ -139,7 +142,7 @@ def _check_before_reuse(connection: _Connection, *_: object) -> None:
         raise InvalidatePoolError
 
 
-class _Transaction(Transaction):
+class _PostgresTransaction(Transaction):
     def among(self, column: ColumnElement[str], values: Iterable[str]) -> ColumnElement[bool]:
         # psycopg takes several times as long to write out a list, one element at a time.
         quoted = (it.replace("\\", "\\\\").replace('"', '\\"') for it in values)

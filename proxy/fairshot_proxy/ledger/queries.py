@@ -8,7 +8,7 @@ import orjson
 from sqlalchemy import ColumnElement, case, func, or_, select
 
 from fairshot_proxy.ledger import joins, tallies
-from fairshot_proxy.ledger.records import TOKENS, Record, Savings
+from fairshot_proxy.ledger.records import TOKENS, LedgerRow, Savings
 from fairshot_proxy.ledger.schema import (
     feedback,
     judgements,
@@ -17,7 +17,7 @@ from fairshot_proxy.ledger.schema import (
     predictions,
 )
 from fairshot_proxy.ledger.store import Ledger
-from fairshot_proxy.ledger.tallies import Judgement
+from fairshot_proxy.ledger.tallies import JudgedPrediction
 
 _PAGE = 2000
 
@@ -26,17 +26,17 @@ _made = predictions.c
 
 def records(
     ledger: Ledger, task: str, *, since: float | None = None, until: float | None = None
-) -> Iterator[Record]:
+) -> Iterator[LedgerRow]:
     """The task's predictions, with whatever feedback they have, oldest first."""
     joined = {it.name: it for it in (joins.groups, joins.gold, joins.sampled_by)}
-    names = [field.name for field in fields(Record)]
+    names = [field.name for field in fields(LedgerRow)]
     columns = [joined[name] if name in joined else _made[name] for name in names]
     for row in paged(ledger, columns, task, since, until):
         values = dict(zip(names, row, strict=True))
         values["groups"] = loaded_groups(values["groups"])
         values["shots"] = orjson.loads(values["shots"])
         values["sampled_by"] = loaded_names(values["sampled_by"])
-        yield Record(**values)
+        yield LedgerRow(**values)
 
 
 def paged(
@@ -64,7 +64,7 @@ def paged(
         rest = [*_period(task, last.time, until), or_(_made.time > last.time, _made.id > last.id)]
 
 
-def judged(ledger: Ledger, task: str) -> Iterator[list[Judgement]]:
+def judged(ledger: Ledger, task: str) -> Iterator[list[JudgedPrediction]]:
     """The window's predictions that have a gold label, as far as they are settled.
 
     They come in pages, and all of a text's are on the same page.
@@ -77,7 +77,7 @@ def judged(ledger: Ledger, task: str) -> Iterator[list[Judgement]]:
         with ledger.reading() as transaction:
             last = transaction.run(end).scalar()
             rows = transaction.run(page if last is None else page.where(text <= last)).all()
-        yield list(map(Judgement._make, rows))
+        yield list(map(JudgedPrediction._make, rows))
 
 
 def first_time(ledger: Ledger, task: str, *, since: float) -> float | None:

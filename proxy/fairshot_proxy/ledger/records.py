@@ -26,7 +26,7 @@ TOKENS = ("prompt_tokens", "completion_tokens", "saved_prompt_tokens", "saved_co
 
 
 @dataclass(slots=True, kw_only=True)
-class _Request:
+class _PredictionFields:
     id: str
     time: float
     task: str
@@ -51,12 +51,12 @@ class _Request:
 
 
 @dataclass(slots=True, kw_only=True)
-class Prediction(_Request):
+class Prediction(_PredictionFields):
     cache_key: str | None
 
 
 @dataclass(slots=True, kw_only=True)
-class Record(_Request):
+class LedgerRow(_PredictionFields):
     """A prediction with its feedback, whose groups take the place of the request's."""
 
     gold: str | None
@@ -131,7 +131,7 @@ class ErasedError(FairshotError):
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class LedgerTask:
     name: str
     task: TaskConfig
     labels: Names

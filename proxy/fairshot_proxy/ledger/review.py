@@ -12,7 +12,7 @@ from fairshot_core.errors import InputError, unknown
 from fairshot_core.names import name_key
 from fairshot_core.records import Groups
 from fairshot_proxy.ledger import backlog, joins, queries
-from fairshot_proxy.ledger.records import UNGROUPED, Terms, in_sample_for
+from fairshot_proxy.ledger.records import UNGROUPED, LedgerTask, in_sample_for
 from fairshot_proxy.ledger.schema import loaded_groups, loaded_names, predictions, stored_names
 from fairshot_proxy.ledger.store import Ledger
 
@@ -23,7 +23,7 @@ _made = predictions.c
 
 
 @dataclass(frozen=True, slots=True)
-class Drawn:
+class SampledReply:
     id: str
     reference: str | None
     text: str | None
@@ -33,21 +33,21 @@ class Drawn:
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
-    rows: list[Drawn]
+class ReviewSample:
+    rows: list[SampledReply]
     """In random order, so that a review which stops half-way is still a random sample."""
     sizes: dict[Stratum, int]
 
 
 def draw(
     ledger: Ledger,
-    terms: Terms,
+    terms: LedgerTask,
     size: int,
     *,
     by: Sequence[str] = (),
     seed: int = 0,
     most_groups: int,
-) -> Sample:
+) -> ReviewSample:
     """Up to `size` texts from each group of each attribute in `by` (by default, of every one).
 
     Texts are drawn, not replies, since the figures count a text once, and each text has a fixed
@@ -63,7 +63,7 @@ def draw(
         if in_sample_for(attribute, loaded_names(row.sampled_by))
     }
     spellings: dict[tuple[str, str], Stratum] = {}
-    lowest: dict[tuple[str, str], _Lowest] = defaultdict(lambda: _Lowest(size))
+    lowest: dict[tuple[str, str], _LowestRanks] = defaultdict(lambda: _LowestRanks(size))
     for row, strata in _rows(ledger, terms, since, attributes):
         rank = _rank(f"{seed} {row.text_hash}")
         for attribute, key, group in strata:
@@ -82,10 +82,10 @@ def draw(
             picked_by[reply_id].append(attribute)
     sizes = {spellings[key]: len(lowest[key].ids()) for key in sorted(lowest)}
     rows = sorted(_described(ledger, picked_by), key=lambda it: _rank(f"{seed} {it.id}"))
-    return Sample(rows, sizes)
+    return ReviewSample(rows, sizes)
 
 
-def mark(ledger: Ledger, task: str, sample: Sample) -> None:
+def mark(ledger: Ledger, task: str, sample: ReviewSample) -> None:
     """Note which rows were drawn, and for which attributes."""
     drawn = {row.id: row.attributes for row in sample.rows}
     marking = update(predictions).where(_made.id == bindparam("drawn_id"))
@@ -100,7 +100,7 @@ def mark(ledger: Ledger, task: str, sample: Sample) -> None:
         backlog.note_subjects(transaction, ((task, row["drawn_id"]) for row in rows))
 
 
-class _Lowest:
+class _LowestRanks:
     """The `size` lowest ranks that it is offered, each with the last id that came with it."""
 
     def __init__(self, size: int) -> None:
@@ -123,7 +123,9 @@ def _rank(seeded: str) -> bytes:
     return blake2b(seeded.encode(), digest_size=16).digest()
 
 
-def _attributes(ledger: Ledger, terms: Terms, since: float, wanted: Sequence[str]) -> list[str]:
+def _attributes(
+    ledger: Ledger, terms: LedgerTask, since: float, wanted: Sequence[str]
+) -> list[str]:
     stored = select(_made.groups).where(_made.task == terms.name, _made.time >= since).distinct()
     with ledger.reading() as transaction:
         rows = transaction.run(stored).scalars()
@@ -135,7 +137,7 @@ def _attributes(ledger: Ledger, terms: Terms, since: float, wanted: Sequence[str
 
 
 def _rows(
-    ledger: Ledger, terms: Terms, since: float, attributes: Sequence[str], *conditions: Any
+    ledger: Ledger, terms: LedgerTask, since: float, attributes: Sequence[str], *conditions: Any
 ) -> Iterator[tuple[Any, list[tuple[str, str, str | None]]]]:
     """Each row, oldest first, with its attribute, group's key and group for each attribute."""
     columns = _made.time, _made.id, _made.text_hash, _made.groups, joins.sampled_by
@@ -149,11 +151,13 @@ def _rows(
         yield row, strata[row.groups]
 
 
-def _described(ledger: Ledger, picked_by: dict[str, list[str]]) -> list[Drawn]:
+def _described(ledger: Ledger, picked_by: dict[str, list[str]]) -> list[SampledReply]:
     statement = select(_made.id, _made.reference, _made.text, joins.groups)
     with ledger.reading() as transaction:
         which = transaction.among(_made.id, picked_by)
         return [
-            Drawn(it.id, it.reference, it.text, loaded_groups(it.groups), tuple(picked_by[it.id]))
+            SampledReply(
+                it.id, it.reference, it.text, loaded_groups(it.groups), tuple(picked_by[it.id])
+            )
             for it in transaction.run(statement.select_from(joins.joined).where(which))
         ]

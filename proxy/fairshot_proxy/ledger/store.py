@@ -11,7 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from fairshot_core.config import Config
 from fairshot_core.errors import ConfigError, InputError
-from fairshot_proxy.ledger.database import Access, Database, Sqlite, Transaction
+from fairshot_proxy.ledger.database import Database, Sqlite, Transaction, TransactionMode
 from fairshot_proxy.ledger.records import InUseError, LaterReleaseError, LedgerError
 from fairshot_proxy.ledger.schema import REVISION, VERSION_TABLE, properties
 from fairshot_proxy.signing import Signer, load_secret
@@ -21,14 +21,14 @@ _alembic = threading.Lock()  # It keeps its context in global variables.
 
 def migrate(database: Database) -> None:
     """All or nothing. Of several processes that start together, one does it and the rest wait."""
-    with database.transaction(Access.READ) as transaction:
+    with database.transaction(TransactionMode.READ) as transaction:
         if _revision(transaction.connection) == REVISION:
             return
     from alembic import command
     from alembic.config import Config
     from alembic.util import CommandError
 
-    with database.transaction(Access.CHANGE) as transaction, _alembic:
+    with database.transaction(TransactionMode.CHANGE) as transaction, _alembic:
         config = Config(attributes={"connection": transaction.connection})
         scripts = str(Path(__file__).with_name("migrations"))
         config.set_main_option("script_location", scripts.replace("%", "%%"))
@@ -47,18 +47,18 @@ def _revision(connection: Connection) -> object:
 
 
 _CONNECTIONS = 8  # As many as the proxy's threads can hold at once, so that none is reopened.
-_COMMANDS_PATIENCE_SECONDS = 600
+_COMMANDS_TIMEOUT_SECONDS = 600
 
 
 class Ledger:
     """Opened at its first use, so one that is down at start-up is picked up when it comes back.
 
-    Every call blocks, and raises LedgerError after `patience` seconds without an answer.
+    Every call blocks, and raises LedgerError after `timeout` seconds without an answer.
     """
 
-    def __init__(self, config: Config, *, patience: float = 10) -> None:
+    def __init__(self, config: Config, *, timeout: float = 10) -> None:
         self._config = config
-        self._patience = patience
+        self._timeout = timeout
         self._database: Database | None = None
         self._migrated = False
         self._choosing = threading.Lock()
@@ -67,17 +67,17 @@ class Ledger:
     def database(self) -> Database:
         """Raises ConfigError if the address or the driver is of no use."""
         with self._choosing:
-            self._database = self._database or _database(self._config, self._patience)
+            self._database = self._database or _database(self._config, self._timeout)
             return self._database
 
     def reading(self) -> AbstractContextManager[Transaction]:
-        return self._transaction(Access.READ)
+        return self._transaction(TransactionMode.READ)
 
     def adding(self) -> AbstractContextManager[Transaction]:
-        return self._transaction(Access.ADD)
+        return self._transaction(TransactionMode.ADD)
 
     def changing(self) -> AbstractContextManager[Transaction]:
-        return self._transaction(Access.CHANGE)
+        return self._transaction(TransactionMode.CHANGE)
 
     @contextmanager
     def turn(self) -> Iterator[bool]:
@@ -100,7 +100,7 @@ class Ledger:
             self._database.engine.dispose()
 
     @contextmanager
-    def _transaction(self, access: Access) -> Iterator[Transaction]:
+    def _transaction(self, access: TransactionMode) -> Iterator[Transaction]:
         with self._opened() as database, database.transaction(access) as transaction:
             yield transaction
 
@@ -127,7 +127,7 @@ def open_ledger(config: Config) -> Iterator[Ledger]:
             f"There is no ledger at {_path(config)}. `fairshot serve` starts one. If yours is "
             "elsewhere, set FAIRSHOT_STATE or FAIRSHOT_LEDGER_URL as for the proxy."
         )
-    with closing(Ledger(config, patience=_COMMANDS_PATIENCE_SECONDS)) as ledger:
+    with closing(Ledger(config, timeout=_COMMANDS_TIMEOUT_SECONDS)) as ledger:
         yield ledger
 
 
@@ -135,9 +135,9 @@ def _path(config: Config) -> Path:
     return config.state / "ledger.sqlite3"
 
 
-def _database(config: Config, patience: float) -> Database:
+def _database(config: Config, timeout: float) -> Database:
     if not config.ledger_url:
-        return Sqlite(_path(config), patience=patience, connections=_CONNECTIONS)
+        return Sqlite(_path(config), timeout=timeout, connections=_CONNECTIONS)
     if find_spec("psycopg") is None:
         raise ConfigError(
             "`ledger_url` needs the `postgres` extra. "
@@ -145,10 +145,10 @@ def _database(config: Config, patience: float) -> Database:
         )
     from fairshot_proxy.ledger.postgres import Postgres
 
-    return Postgres(config.ledger_url, patience=patience, connections=_CONNECTIONS)
+    return Postgres(config.ledger_url, timeout=timeout, connections=_CONNECTIONS)
 
 
-MISMATCH = (
+SECRET_MISMATCH = (
     "The ledger was started with another secret than this one, so ids from elsewhere are refused "
     "and repeated texts count twice. Give every replica and command the same FAIRSHOT_SECRET. If "
     "you changed it on purpose, run `fairshot ledger adopt-secret`."
@@ -157,7 +157,7 @@ MISMATCH = (
 _NAME = "secret fingerprint"
 
 
-def differs(ledger: Ledger, signer: Signer, *, claim: bool = False) -> bool:
+def secret_differs(ledger: Ledger, signer: Signer, *, claim: bool = False) -> bool:
     """With `claim`, a ledger that has no secret yet takes this one."""
     statement = select(properties.c.value).where(properties.c.name == _NAME)
     with ledger.reading() as transaction:
@@ -172,12 +172,12 @@ def differs(ledger: Ledger, signer: Signer, *, claim: bool = False) -> bool:
 def checked_signer(config: Config, ledger: Ledger) -> Signer:
     """For a command, which would take every id for a forged one if it had another secret."""
     signer = Signer(load_secret(config.state))
-    if differs(ledger, signer):
-        raise ConfigError(MISMATCH)
+    if secret_differs(ledger, signer):
+        raise ConfigError(SECRET_MISMATCH)
     return signer
 
 
-def adopt(ledger: Ledger, signer: Signer) -> None:
+def adopt_secret(ledger: Ledger, signer: Signer) -> None:
     with ledger.changing() as transaction:
         transaction.merge(properties, [_row(signer)], lambda new: {"value": new.value})
 

@@ -24,7 +24,7 @@ from fairshot_proxy.ledger.schema import (
 )
 
 
-class Kind(StrEnum):
+class TallyKind(StrEnum):
     PREDICTIONS = "predictions"
     FEEDBACK = "feedback"
     """Predictions that have a gold label."""
@@ -46,8 +46,8 @@ Key: TypeAlias = tuple[str, str, str, str, str]
 """Kind, attribute, group, gold label and prediction. What does not apply is ""."""
 Tallies: TypeAlias = Counter[Key]
 
-PREDICTIONS: Key = (Kind.PREDICTIONS, UNGROUPED, "", "", "")
-UNMATCHED: Key = (Kind.UNMATCHED, UNGROUPED, "", "", "")
+PREDICTIONS: Key = (TallyKind.PREDICTIONS, UNGROUPED, "", "", "")
+UNMATCHED: Key = (TallyKind.UNMATCHED, UNGROUPED, "", "", "")
 
 FAILED, FILTERED = "(failed call)", "(filtered)"
 NO_LABEL = dict.fromkeys(FAILED_CALLS, FAILED) | {"filtered": FILTERED}
@@ -59,7 +59,7 @@ A replica on schema 0002 takes it for a wrong label, and so keeps the same talli
 _KEY_COLUMNS = ("kind", "attribute", "group", "gold", "predicted")
 
 
-class Judgement(NamedTuple):
+class JudgedPrediction(NamedTuple):
     """A row of the table `judgements`. They sort by time."""
 
     time: float
@@ -74,7 +74,7 @@ class Judgement(NamedTuple):
     regrouped: str | None
 
 
-class Failure(NamedTuple):
+class FailedPrediction(NamedTuple):
     """A row of the table `failures`."""
 
     id: str
@@ -87,11 +87,11 @@ def of_predictions(by_groups: Iterable[tuple[str, int]]) -> Tallies:
     counted = Tallies()
     for groups, n in by_groups:
         for attribute, group, _ in _memberships(groups):
-            counted[Kind.PREDICTIONS, attribute, group, "", ""] += n
+            counted[TallyKind.PREDICTIONS, attribute, group, "", ""] += n
     return counted
 
 
-def of_feedback(rows: Iterable[Judgement]) -> Tallies:
+def of_feedback(rows: Iterable[JudgedPrediction]) -> Tallies:
     """Also moves each prediction from its request's groups to those that its feedback gave."""
     counted = Tallies()
     for (asked, groups, sampled_by, regrouped), n in Counter(
@@ -99,29 +99,29 @@ def of_feedback(rows: Iterable[Judgement]) -> Tallies:
     ).items():
         counted.update(of_predictions([(asked, -n), (groups, n)]))
         for sampled, attribute, group, _ in _places(groups, sampled_by):
-            kinds = [Kind.SAMPLED_FEEDBACK if sampled else Kind.FEEDBACK]
+            kinds = [TallyKind.SAMPLED_FEEDBACK if sampled else TallyKind.FEEDBACK]
             if attribute in loaded_names(regrouped):
-                kinds.append(Kind.SAMPLED_REGROUPED if sampled else Kind.REGROUPED)
+                kinds.append(TallyKind.SAMPLED_REGROUPED if sampled else TallyKind.REGROUPED)
             for kind in kinds:
                 counted[kind, attribute, group, "", ""] += n
     return counted
 
 
-def of_failures(rows: Iterable[Failure]) -> Tallies:
+def of_failures(rows: Iterable[FailedPrediction]) -> Tallies:
     counted = Tallies()
     for (groups, outcome, has_feedback), n in Counter(row[1:] for row in rows).items():
         for attribute, group, _ in _memberships(groups):
-            counted[Kind.FAILURES, attribute, group, "", outcome] += n
+            counted[TallyKind.FAILURES, attribute, group, "", outcome] += n
             if has_feedback:
-                counted[Kind.JUDGED_FAILURES, attribute, group, "", outcome] += n
+                counted[TallyKind.JUDGED_FAILURES, attribute, group, "", outcome] += n
     return counted
 
 
-def of_texts(rows: Iterable[Judgement]) -> Tallies:
+def of_texts(rows: Iterable[JudgedPrediction]) -> Tallies:
     latest: dict[object, Key] = {}
     for row in sorted(rows):
         for sampled, attribute, group, same in _places(row.groups, row.sampled_by):
-            kind = Kind.SAMPLED_TEXTS if sampled else Kind.TEXTS
+            kind = TallyKind.SAMPLED_TEXTS if sampled else TallyKind.TEXTS
             key = kind, attribute, group, row.gold, row.predicted or ""
             latest[sampled, attribute, same, row.text_hash] = key
     return Counter(latest.values())
@@ -169,7 +169,7 @@ def _memberships(stored: str) -> Iterator[tuple[str, str, object]]:
         yield attribute, group, name_key(group)
 
 
-COLUMNS = [judgements.c[name] for name in Judgement._fields]
+COLUMNS = [judgements.c[name] for name in JudgedPrediction._fields]
 
 
 def current(transaction: Transaction, which: ColumnElement[bool]) -> Sequence[Any]:
@@ -190,10 +190,10 @@ def replace(
         return Tallies()
     new = [_judgement(*row) for row in rows if row.gold is not None]
     removing = delete(judgements).where(transaction.among(judgements.c.id, ids))
-    old = list(map(Judgement._make, transaction.run(removing.returning(*COLUMNS)).all()))
+    old = list(map(JudgedPrediction._make, transaction.run(removing.returning(*COLUMNS)).all()))
     # One of these stands for its text once a later repeat has gone.
     others = _latest(transaction, task, {row.text_hash for row in (*old, *new)})
-    transaction.append(judgements, Judgement._fields, new)
+    transaction.append(judgements, JudgedPrediction._fields, new)
 
     change = _replace_failures(transaction, ids, rows)
     change.update(of_texts([*others, *new]))
@@ -214,10 +214,10 @@ def _judgement(
     label: str | None,
     sampled_by: str | None,
     outcome: str,
-) -> Judgement:
+) -> JudgedPrediction:
     predicted = label or NO_LABEL.get(outcome)
     regrouped = None if outcome in FAILED_CALLS else _regrouped(asked, groups)
-    return Judgement(
+    return JudgedPrediction(
         time, reply_id, task, text_hash, asked, groups, gold, predicted, sampled_by, regrouped
     )
 
@@ -232,19 +232,19 @@ def _replace_failures(
     transaction: Transaction, ids: Collection[str], rows: Sequence[Any]
 ) -> Tallies:
     new = [
-        Failure(row.id, row.groups, row.outcome, row.gold is not None)
+        FailedPrediction(row.id, row.groups, row.outcome, row.gold is not None)
         for row in rows
         if row.outcome != "ok"
     ]
     removing = delete(failures).where(transaction.among(failures.c.id, ids))
     old = transaction.run(removing.returning(*failures.c)).all()
-    transaction.append(failures, Failure._fields, new)
+    transaction.append(failures, FailedPrediction._fields, new)
     change = of_failures(new)
-    change.subtract(of_failures(map(Failure._make, old)))
+    change.subtract(of_failures(map(FailedPrediction._make, old)))
     return change
 
 
-def _latest(transaction: Transaction, task: str, text_hashes: set[str]) -> list[Judgement]:
+def _latest(transaction: Transaction, task: str, text_hashes: set[str]) -> list[JudgedPrediction]:
     """All that could count of these texts' judgements, of which a popular text has thousands."""
     if not text_hashes:
         return []
@@ -258,5 +258,7 @@ def _latest(transaction: Transaction, task: str, text_hashes: set[str]) -> list[
         .where(transaction.among(row.text_hash, text_hashes), row.task == task)
         .subquery()
     )
-    statement = select(*(ranked.c[name] for name in Judgement._fields)).where(ranked.c.place == 1)
-    return list(map(Judgement._make, transaction.run(statement).all()))
+    statement = select(*(ranked.c[name] for name in JudgedPrediction._fields)).where(
+        ranked.c.place == 1
+    )
+    return list(map(JudgedPrediction._make, transaction.run(statement).all()))

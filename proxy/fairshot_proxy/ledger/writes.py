@@ -23,7 +23,7 @@ from sqlalchemy import (
 from fairshot_proxy.ledger import backlog, joins, tallies
 from fairshot_proxy.ledger import tallies as judging
 from fairshot_proxy.ledger.database import Transaction, Values
-from fairshot_proxy.ledger.joins import Text, time_of_groups
+from fairshot_proxy.ledger.joins import ReplyText, time_of_groups
 from fairshot_proxy.ledger.records import (
     ErasedError,
     Feedback,
@@ -49,13 +49,13 @@ _SETTLING_SECONDS = 2
 _made = predictions.c
 
 
-class Expired(NamedTuple):
+class ExpiryResult(NamedTuple):
     done: bool
     cache_keys: list[str]
     """Of the answers that the deleted rows may have left in the cache."""
 
 
-def identified(ledger: Ledger, signer: Signer, given: Sequence[str]) -> list[str | None]:
+def known_ids(ledger: Ledger, signer: Signer, given: Sequence[str]) -> list[str | None]:
     """Each id as the ledger has it, or None. One signed with an earlier secret is still erased."""
     ids = list(map(ledger_id, given))
     known = _written_or_erased(ledger, set(filter(None, ids)))
@@ -101,14 +101,14 @@ def erased_among(transaction: Transaction, ids: Iterable[str]) -> set[str]:
     return set(transaction.run(statement).scalars())
 
 
-def still_cached(ledger: Ledger) -> dict[str, str]:
+def erased_cache_keys(ledger: Ledger) -> dict[str, str]:
     """The cache keys of erased replies, by id, until `no_longer_cached` is told of them."""
     statement = select(erasures.c.id, erasures.c.cache_key).where(erasures.c.cache_key.is_not(None))
     with ledger.reading() as transaction:
         return {row.id: row.cache_key for row in transaction.run(statement)}
 
 
-def no_longer_cached(ledger: Ledger, ids: Iterable[str]) -> None:
+def forget_cache_keys(ledger: Ledger, ids: Iterable[str]) -> None:
     with ledger.changing() as transaction:
         which = transaction.among(erasures.c.id, ids)
         transaction.run(update(erasures).where(which).values(cache_key=None))
@@ -120,7 +120,7 @@ def has_expired(transaction: Transaction, task: str, before: float) -> bool:
 
 def expire(
     ledger: Ledger, task: str, before: float, *, cache_ttl: float = inf, seconds: float = inf
-) -> Expired:
+) -> ExpiryResult:
     """Delete older predictions with their feedback, and older feedback that has found none.
 
     It stops after about `seconds`, done or not.
@@ -138,7 +138,7 @@ def expire(
         cache_keys.extend(row.cache_key for row in stored if row.cache_key)
         return max(len(ids), len(subjects)) < backlog.STEP
 
-    return Expired(backlog.in_steps(ledger, step, seconds), cache_keys)
+    return ExpiryResult(backlog.in_steps(ledger, step, seconds), cache_keys)
 
 
 def _expired(task: str, before: float) -> tuple[Select[Any], Select[Any]]:
@@ -167,10 +167,12 @@ def _delete_predictions(transaction: Transaction, which: ColumnElement[bool]) ->
 
 def _delete_orphans(transaction: Transaction, gone: Sequence[Any]) -> None:
     """The feedback of predictions that are gone, unless it judges another by their reference."""
-    texts_gone = defaultdict[str, list[Text]](list)
+    texts_gone = defaultdict[str, list[ReplyText]](list)
     for row in gone:
         if row.reference:
-            texts_gone[subject_of(row.task, row.reference)].append(Text(row.text_hash, row.time))
+            texts_gone[subject_of(row.task, row.reference)].append(
+                ReplyText(row.text_hash, row.time)
+            )
     orphans = {row.id for row in gone}
     if texts_gone:
         changed = joins.tie_to_texts(transaction, texts_gone, deleted=texts_gone)
@@ -258,7 +260,7 @@ def _replaced(new: Any) -> Values:
         return case((new.text_hash != feedback.c.text_hash, None), else_=earlier)
 
     return {
-        **{name: new[name] for name in ("time", "label", *Text._fields)},
+        **{name: new[name] for name in ("time", "label", *ReplyText._fields)},
         "groups": func.coalesce(new.groups, kept(feedback.c.groups)),
         "groups_time": func.coalesce(new.groups_time, kept(time_of_groups(feedback))),
         "sampled": or_(new.sampled, feedback.c.sampled),
@@ -279,7 +281,7 @@ def _hand_down(transaction: Transaction, subjects: set[str]) -> None:
         transaction.among(made.reference, filter(None, map(reference_in, subjects))),
         transaction.among(given.subject, subjects),
     )
-    unset = {"sampled": False, "unmatched": False, **dict.fromkeys(Text._fields)}
+    unset = {"sampled": False, "unmatched": False, **dict.fromkeys(ReplyText._fields)}
     rows = [row._asdict() | unset for row in transaction.run(statement.select_from(joins.joined))]
     transaction.merge(feedback, sorted(rows, key=itemgetter("subject")), _the_later)
 
@@ -332,5 +334,5 @@ def _stored_feedback(row: Feedback, earlier: Values) -> Values:
         "groups_time": row.time if row.groups else earlier.get("groups_time"),
         "sampled": row.sampled or earlier.get("sampled", False),
         "unmatched": False,  # Until settling has looked.
-        **dict.fromkeys(Text._fields),
+        **dict.fromkeys(ReplyText._fields),
     }

@@ -13,8 +13,8 @@ from fairshot_core.stats.feedback import Basis, Coverage, bases
 from fairshot_core.stats.gaps import largest_gap_among
 from fairshot_core.stats.selection import rate_intervals
 from fairshot_proxy.ledger import tallies
-from fairshot_proxy.ledger.records import FAILED_CALLS, UNGROUPED, Terms
-from fairshot_proxy.ledger.tallies import FAILED, FILTERED, Kind, Tallies
+from fairshot_proxy.ledger.records import FAILED_CALLS, UNGROUPED, LedgerTask
+from fairshot_proxy.ledger.tallies import FAILED, FILTERED, Tallies, TallyKind
 from fairshot_proxy.monitoring.traffic import OTHER
 
 Shown: TypeAlias = dict[tuple[str, str], str]
@@ -103,7 +103,7 @@ class LiveFigures:
     attributes: dict[str, AttributeFigures]
 
 
-def live_figures(counted: Tallies, terms: Terms, most_groups: int) -> LiveFigures:
+def live_figures(counted: Tallies, terms: LedgerTask, most_groups: int) -> LiveFigures:
     shown = shown_groups(counted, terms, most_groups)
     traffic = traffic_by_group(counted, terms, shown)
     texts = texts_that_count(counted, terms, shown, traffic)
@@ -133,7 +133,7 @@ def recall_interval(cell: Cell) -> Interval:
     return recall_intervals([cell])[0]
 
 
-def shown_groups(counted: Tallies, terms: Terms, most: int) -> Shown:
+def shown_groups(counted: Tallies, terms: LedgerTask, most: int) -> Shown:
     """The `most` groups with the most labelled texts, and then predictions, keep their names.
 
     The rest count as OTHER. A group that the task does not list counts as none.
@@ -144,11 +144,11 @@ def shown_groups(counted: Tallies, terms: Terms, most: int) -> Shown:
         for attribute, group in sorted({key[1:3] for key in counted if key[1] != UNGROUPED})
         for known in terms.groups.of({attribute: group}).values()
     }
-    texts = Kind.SAMPLED_TEXTS if terms.samples_only else Kind.TEXTS
-    sizes = {kind: Counter[tuple[str, str]]() for kind in (texts, Kind.PREDICTIONS)}
+    texts = TallyKind.SAMPLED_TEXTS if terms.samples_only else TallyKind.TEXTS
+    sizes = {kind: Counter[tuple[str, str]]() for kind in (texts, TallyKind.PREDICTIONS)}
     for key, n in counted.items():
         if key[0] in sizes and key[1:3] in spelled:
-            sizes[Kind(key[0])][spelled[key[1:3]]] += n
+            sizes[TallyKind(key[0])][spelled[key[1:3]]] += n
     ranked = sorted(
         set(spelled.values()), key=lambda it: (*(-size[it] for size in sizes.values()), it)
     )
@@ -161,7 +161,9 @@ def shown_groups(counted: Tallies, terms: Terms, most: int) -> Shown:
     }
 
 
-def traffic_by_group(counted: Tallies, terms: Terms, shown: Shown) -> dict[str, list[GroupTraffic]]:
+def traffic_by_group(
+    counted: Tallies, terms: LedgerTask, shown: Shown
+) -> dict[str, list[GroupTraffic]]:
     """For each attribute, its groups and then the rest. UNGROUPED has all as one group."""
     totals: dict[str, dict[str, _Totals]] = defaultdict(lambda: defaultdict(Counter))
     everyone = totals[UNGROUPED][""]
@@ -181,7 +183,7 @@ def traffic_by_group(counted: Tallies, terms: Terms, shown: Shown) -> dict[str, 
 
 
 def texts_that_count(
-    counted: Tallies, terms: Terms, shown: Shown, traffic: Mapping[str, Sequence[GroupTraffic]]
+    counted: Tallies, terms: LedgerTask, shown: Shown, traffic: Mapping[str, Sequence[GroupTraffic]]
 ) -> dict[str, list[Tally]]:
     """For each attribute, the distinct texts that each group's basis takes in."""
     by_sample = {
@@ -196,7 +198,7 @@ def texts_that_count(
     for (kind, attribute, group, gold, said), n in counted.items():
         if (name := shown.get((attribute, group))) is not None:
             sampled = terms.samples_only or (attribute, name) in by_sample
-            if kind == (Kind.SAMPLED_TEXTS if sampled else Kind.TEXTS):
+            if kind == (TallyKind.SAMPLED_TEXTS if sampled else TallyKind.TEXTS):
                 found[attribute].append((name or None, label(gold), label(said) or None, n))
     return found
 
@@ -217,23 +219,27 @@ def _compared(counts: Counts) -> Counts:
 
 def _coverage(own: _Totals) -> Coverage:
     return Coverage(
-        predictions=own[Kind.PREDICTIONS, ""] - own[Kind.FAILURES, FAILED],
-        with_feedback=own[Kind.FEEDBACK, ""] - own[Kind.JUDGED_FAILURES, FAILED],
-        sampled=own[Kind.SAMPLED_FEEDBACK, ""],
-        regrouped=own[Kind.REGROUPED, ""],
-        sampled_regrouped=own[Kind.SAMPLED_REGROUPED, ""],
+        predictions=own[TallyKind.PREDICTIONS, ""] - own[TallyKind.FAILURES, FAILED],
+        with_feedback=own[TallyKind.FEEDBACK, ""] - own[TallyKind.JUDGED_FAILURES, FAILED],
+        sampled=own[TallyKind.SAMPLED_FEEDBACK, ""],
+        regrouped=own[TallyKind.REGROUPED, ""],
+        sampled_regrouped=own[TallyKind.SAMPLED_REGROUPED, ""],
     )
 
 
-def _traffic(group: str | None, own: _Totals, terms: Terms, basis: Basis | None) -> GroupTraffic:
-    predictions = own[Kind.PREDICTIONS, ""]
-    with_feedback = own[Kind.SAMPLED_FEEDBACK if terms.samples_only else Kind.FEEDBACK, ""]
+def _traffic(
+    group: str | None, own: _Totals, terms: LedgerTask, basis: Basis | None
+) -> GroupTraffic:
+    predictions = own[TallyKind.PREDICTIONS, ""]
+    with_feedback = own[
+        TallyKind.SAMPLED_FEEDBACK if terms.samples_only else TallyKind.FEEDBACK, ""
+    ]
     return GroupTraffic(
         group=group or None,
         predictions=predictions,
         with_feedback=min(predictions, with_feedback),
-        failed=own[Kind.FAILURES, FAILED],
-        filtered=own[Kind.FAILURES, "filtered"],
-        unparsed=own[Kind.FAILURES, "unparsed"],
+        failed=own[TallyKind.FAILURES, FAILED],
+        filtered=own[TallyKind.FAILURES, "filtered"],
+        unparsed=own[TallyKind.FAILURES, "unparsed"],
         basis=basis if with_feedback else None,
     )

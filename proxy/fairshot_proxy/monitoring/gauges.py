@@ -12,8 +12,8 @@ from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_core.stats.feedback import Basis
 from fairshot_proxy.engine.deployment import Deployment
 from fairshot_proxy.ledger import backlog, tallies
-from fairshot_proxy.ledger.background import BatchWriter, Lane
-from fairshot_proxy.ledger.records import LedgerError, Terms
+from fairshot_proxy.ledger.background import BatchWriter, LedgerExecutor
+from fairshot_proxy.ledger.records import LedgerError, LedgerTask
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.tallies import Tallies
 from fairshot_proxy.monitoring.figures import (
@@ -25,21 +25,21 @@ from fairshot_proxy.monitoring.figures import (
 )
 
 _MOST_LAG_SECONDS = 14  # And up to a second more while a row waits in its worker's batch.
-_PATIENCE_SECONDS = 5  # Prometheus gives up after 10, and the counters would be lost too.
+_TIMEOUT_SECONDS = 5  # Prometheus gives up after 10, and the counters would be lost too.
 _QUIET_PREDICTIONS = 10_000
 _SETTLING_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class Snapshot:
     figures: dict[str, LiveFigures]
     """Without the tasks whose tallies are too far behind."""
     lags: dict[str, float]
 
 
 @dataclass(frozen=True, slots=True)
-class _Counted:
-    terms: Terms
+class _TaskTallies:
+    terms: LedgerTask
     lag: float | None
     tallies: Tallies
 
@@ -55,24 +55,26 @@ class Monitor:
     ) -> None:
         self._writer = writer
         self._deployment = deployment
-        self._lane = Lane(ledger, "monitor")
+        self._lane = LedgerExecutor(ledger, "monitor")
         self._busy = False
-        self._overdue: set[asyncio.Task[list[_Counted]]] = set()
+        self._overdue: set[asyncio.Task[list[_TaskTallies]]] = set()
 
-    async def reading(self) -> Reading:
+    async def reading(self) -> Snapshot:
         """Raises LedgerError."""
         deployment = self._deployment()
         if not self._overdue:
-            task = asyncio.create_task(self._read(list(map(Terms.of, deployment.setups.values()))))
+            task = asyncio.create_task(
+                self._read(list(map(LedgerTask.of, deployment.setups.values())))
+            )
             task.add_done_callback(self._forget)
-            await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
+            await asyncio.wait([task], timeout=_TIMEOUT_SECONDS)
             if task.done():
                 counted, most_groups = task.result(), deployment.config.limits.groups
                 return await self._lane.run(lambda _: _reading(counted, most_groups))
             self._overdue.add(task)  # Until it ends, there is no point in waiting for another.
-        raise LedgerError(f"The ledger gave no answer in {_PATIENCE_SECONDS} s.")
+        raise LedgerError(f"The ledger gave no answer in {_TIMEOUT_SECONDS} s.")
 
-    async def _read(self, tasks: Sequence[Terms]) -> list[_Counted]:
+    async def _read(self, tasks: Sequence[LedgerTask]) -> list[_TaskTallies]:
         if not self._busy:
             await self._writer.flush()
         counted = await self._lane.run(partial(_counted, tasks=tasks))
@@ -82,21 +84,21 @@ class Monitor:
             counted = await self._lane.run(partial(_counted, tasks=tasks))
         return counted
 
-    def _forget(self, task: asyncio.Task[list[_Counted]]) -> None:
+    def _forget(self, task: asyncio.Task[list[_TaskTallies]]) -> None:
         self._overdue.discard(task)
         if not task.cancelled():
             task.exception()  # Or asyncio would log a failure that nobody waited for.
 
 
-def _settle(ledger: Ledger, tasks: Sequence[Terms]) -> None:
+def _settle(ledger: Ledger, tasks: Sequence[LedgerTask]) -> None:
     for terms in tasks:
         backlog.settle(ledger, terms.name, terms.since(), seconds=_SETTLING_SECONDS / len(tasks))
 
 
-def _counted(ledger: Ledger, tasks: Sequence[Terms]) -> list[_Counted]:
+def _counted(ledger: Ledger, tasks: Sequence[LedgerTask]) -> list[_TaskTallies]:
     with ledger.reading() as transaction:
         return [
-            _Counted(
+            _TaskTallies(
                 terms,
                 backlog.lag(transaction, terms.name, terms.since()),
                 tallies.read(transaction, terms.name),
@@ -105,9 +107,9 @@ def _counted(ledger: Ledger, tasks: Sequence[Terms]) -> list[_Counted]:
         ]
 
 
-def _reading(counted: Sequence[_Counted], most_groups: int) -> Reading:
+def _reading(counted: Sequence[_TaskTallies], most_groups: int) -> Snapshot:
     fresh = [it for it in counted if (it.lag or 0) <= _MOST_LAG_SECONDS]
-    return Reading(
+    return Snapshot(
         figures={it.terms.name: live_figures(it.tallies, it.terms, most_groups) for it in fresh},
         lags={it.terms.name: it.lag or 0.0 for it in counted},
     )
@@ -138,13 +140,16 @@ _GAUGES = {
     "ledger_secret_mismatch": ("1 if the ledger was started with another FAIRSHOT_SECRET.", ()),
 }
 
-_Sample = tuple[str, tuple[str, ...], float]
+_GaugeSample = tuple[str, tuple[str, ...], float]
 
 
 def gauges(
-    tasks: Mapping[str, TaskConfig], reading: Reading | None, *, up: bool, secret_differs: bool
+    tasks: Mapping[str, TaskConfig], reading: Snapshot | None, *, up: bool, secret_differs: bool
 ) -> Iterable[Metric]:
-    samples: list[_Sample] = [("ledger_up", (), up), ("ledger_secret_mismatch", (), secret_differs)]
+    samples: list[_GaugeSample] = [
+        ("ledger_up", (), up),
+        ("ledger_secret_mismatch", (), secret_differs),
+    ]
     for name, task in tasks.items():
         samples += (
             ("tolerance", (name,), task.tolerance),
@@ -164,7 +169,7 @@ def gauges(
     return [family for family in families.values() if family.samples]
 
 
-def _of_task(figures: LiveFigures) -> Iterator[_Sample]:
+def _of_task(figures: LiveFigures) -> Iterator[_GaugeSample]:
     task = figures.task
     yield "unmatched_feedback", (task,), figures.unmatched_feedback
     if figures.macro_f1 is not None:
@@ -185,7 +190,7 @@ def _of_task(figures: LiveFigures) -> Iterator[_Sample]:
                 yield "gap", (task, attribute), leading.size
 
 
-def _of_cells(task: str, attribute: str, figures: AttributeFigures) -> Iterator[_Sample]:
+def _of_cells(task: str, attribute: str, figures: AttributeFigures) -> Iterator[_GaugeSample]:
     cells, answered = figures.counts.cells(), figures.answered.cells()
     # An outage must not pass for a fall in recall, so it cannot lower the upper end.
     uppers = {
@@ -200,7 +205,7 @@ def _of_cells(task: str, attribute: str, figures: AttributeFigures) -> Iterator[
         yield "group_support", labels, cell.support
 
 
-def _of_traffic(task: str, attribute: str, traffic: GroupTraffic) -> Iterator[_Sample]:
+def _of_traffic(task: str, attribute: str, traffic: GroupTraffic) -> Iterator[_GaugeSample]:
     labels = task, attribute, traffic.group or ""
     yield "group_predictions", labels, traffic.predictions
     yield "group_feedback", labels, traffic.with_feedback

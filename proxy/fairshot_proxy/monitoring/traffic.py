@@ -24,7 +24,7 @@ from fairshot_proxy.results import Trace
 OTHER = "__other__"
 
 
-class FirstGroups:
+class GroupLabelLimiter:
     """Each task's first groups keep their names. All of a server's workers agree on which."""
 
     def __init__(self) -> None:
@@ -65,7 +65,7 @@ class FirstGroups:
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
 
-class Traffic:
+class TrafficMetrics:
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         self.requests = self._counter("requests", "Requests to a task.", "task", "outcome")
@@ -101,7 +101,7 @@ class Traffic:
             registry=self._registry,
         )
         self._stages = cache(stages.labels)
-        self._groups = FirstGroups()
+        self._groups = GroupLabelLimiter()
 
     def observe(self, query: Query, trace: Trace, most_groups: int) -> None:
         task = query.setup.name

@@ -13,7 +13,7 @@ from fairshot_proxy.errors import unsupported
 from fairshot_proxy.payloads import Json, as_object, as_objects, as_text, parse, parse_object
 from fairshot_proxy.prompts.plain import LABEL_KEYS
 from fairshot_proxy.prompts.vocabulary import Vocabulary
-from fairshot_proxy.wire.base import Structure
+from fairshot_proxy.wire.base import OutputFormat
 
 FieldPath: TypeAlias = tuple[str, ...]
 
@@ -188,7 +188,11 @@ class Shape:
 
 
 def shape_for(
-    structure: Structure | None, wording: str, text: str, vocabulary: Vocabulary, task: TaskConfig
+    structure: OutputFormat | None,
+    wording: str,
+    text: str,
+    vocabulary: Vocabulary,
+    task: TaskConfig,
 ) -> Shape | None:
     """`wording` is all that the application says to the model, apart from the `text`."""
     schema = structure.schema if structure else None
@@ -196,7 +200,7 @@ def shape_for(
         schema = schema_in(wording)
     if structure is None and schema is None and not asks_for_json(wording):
         return None
-    structure = structure or Structure()
+    structure = structure or OutputFormat()
     named = tuple(task.label_field.split(".")) if task.label_field else ()
     fields = fields_of(schema) if schema is not None else fields_in(wording, text, task)
     label = _label_field(fields, named, vocabulary)

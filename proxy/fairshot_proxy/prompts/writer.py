@@ -43,7 +43,7 @@ STYLES: Mapping[PromptStyle, Style] = {
 }
 
 
-class Wording:
+class MatchPattern:
     """Cuts the text out of a prompt, and wraps shots in the same words.
 
     Matching is a single pass of substring searches, so it takes linear time on any input.
@@ -95,19 +95,19 @@ _MANY_LABELS = 100
 
 
 @dataclass(slots=True)
-class Occasion:
+class PromptContext:
     """What the prompt depends on, apart from the task and the shots."""
 
     groups: Groups
     shape: Shape | None
-    wording: Wording | None
+    wording: MatchPattern | None
     """The application's own, if the message was in it."""
     has_system_prompt: bool
     has_turns: bool
 
 
 @dataclass(slots=True)
-class Budget:
+class TokenBudget:
     tokens: int
     """What is left for Fairshot's additions."""
     count: Callable[[str], int]
@@ -146,7 +146,7 @@ class PromptWriter:
         """Whether all are listed, whatever the budget."""
         return len(self._answers) <= _FEW_LABELS
 
-    def crowds_out(self, shots: int, budget: Budget) -> bool:
+    def crowds_out(self, shots: int, budget: TokenBudget) -> bool:
         """Whether listing every label would take more than half of the budget from the shots."""
         labels, times = len(self._answers), self._times_listed(shots)
         if not shots or not times or self.has_few_labels:
@@ -157,7 +157,7 @@ class PromptWriter:
         )
 
     def shortlisting(
-        self, shots: Sequence[Example], plausible: Sequence[str], budget: Budget
+        self, shots: Sequence[Example], plausible: Sequence[str], budget: TokenBudget
     ) -> "PromptWriter":
         """A writer that lists the shots' labels, and as many `plausible` ones as fit."""
         labels = list(dict.fromkeys([*(shot.label for shot in shots), *plausible]))[:_MANY_LABELS]
@@ -174,7 +174,7 @@ class PromptWriter:
         return self._in_instruction + self._in_template * (shots + 1)
 
     def write(
-        self, ranked: Sequence[Example], occasion: Occasion, budget: Budget
+        self, ranked: Sequence[Example], occasion: PromptContext, budget: TokenBudget
     ) -> tuple[Prompt, list[Example]]:
         """The prompt, and the shots that fitted into it, in its order. Lower ranks give way."""
         shape = occasion.shape
@@ -198,7 +198,7 @@ class PromptWriter:
         return self._prompt(exchanges, occasion, as_block), shots
 
     def _prompt(
-        self, exchanges: Sequence[tuple[str, str]], occasion: Occasion, as_block: bool
+        self, exchanges: Sequence[tuple[str, str]], occasion: PromptContext, as_block: bool
     ) -> Prompt:
         instruction = self._task.instruction
         if instruction is None:
@@ -223,7 +223,7 @@ class PromptWriter:
             system, before = "", _lead([instruction]) + before
         return Prompt(system, turns, occasion.shape.tool if occasion.shape else None, before, after)
 
-    def _exchange(self, shot: Example, occasion: Occasion, as_block: bool) -> tuple[str, str]:
+    def _exchange(self, shot: Example, occasion: PromptContext, as_block: bool) -> tuple[str, str]:
         """A shot's question, ending in the white space before its answer, and that answer."""
         shape, line = occasion.shape, self._attribute_line(shot.groups)
         answer = self._answers[shot.label]

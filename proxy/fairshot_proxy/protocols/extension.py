@@ -10,7 +10,7 @@ from fairshot_proxy.engine.rewrite import ruling_on
 from fairshot_proxy.errors import FilteredError
 from fairshot_proxy.payloads import Json, parse_object
 from fairshot_proxy.query import Query
-from fairshot_proxy.results import Answered, Status, Trace
+from fairshot_proxy.results import BackendResponse, Status, Trace
 from fairshot_selectors.strategies import ZERO_SHOT
 
 
@@ -22,7 +22,7 @@ class Reply:
     """The `fairshot` field."""
 
 
-def reply_for(query: Query, answered: Answered, trace: Trace) -> Reply:
+def reply_for(query: Query, answered: BackendResponse, trace: Trace) -> Reply:
     """Read the label, and note it in `trace`."""
     wire, setup = query.wire, query.setup
     answers = wire.answers(answered.reply)
@@ -65,7 +65,7 @@ def blocked(query: Query, error: FilteredError, trace: Trace) -> FilteredError:
     """A content filter's error as the backend sent it, with Fairshot's field and headers."""
     backend = query.setup.backends[0].name
     # Shots would have been left out at the second attempt.
-    trace.answered = Answered(reply={}, backend=backend, strategy=ZERO_SHOT, shots=[])
+    trace.answered = BackendResponse(reply={}, backend=backend, strategy=ZERO_SHOT, shots=[])
     trace.status = "filtered"
     document = (parse_object(error.content) or {}) | {
         "fairshot": _account(query, trace.answered, trace, "")
@@ -73,7 +73,7 @@ def blocked(query: Query, error: FilteredError, trace: Trace) -> FilteredError:
     return FilteredError(error.status, orjson.dumps(document), error.headers | reply_headers(trace))
 
 
-def _account(query: Query, answered: Answered, trace: Trace, said: str) -> Json:
+def _account(query: Query, answered: BackendResponse, trace: Trace, said: str) -> Json:
     setup = query.setup
     account: Json = {
         "task": setup.name,

@@ -20,7 +20,7 @@ from fairshot_proxy.metadata import groups_in_json, reference_in_header, referen
 from fairshot_proxy.payloads import Json, as_object, as_text, without
 from fairshot_proxy.prompts.shapes import shape_for
 from fairshot_proxy.query import Query
-from fairshot_proxy.wire import Wire
+from fairshot_proxy.wire import WireFormat
 
 
 class Options(Section):
@@ -56,7 +56,7 @@ _NO_OPTIONS = Options()
 class Incoming:
     """A request on one of the generation routes."""
 
-    wire: Wire
+    wire: WireFormat
     body: Json
     headers: Mapping[str, str]
     caller: Caller

@@ -1,12 +1,12 @@
 """OpenAI's three generation formats, as thin adapters at the two ends of the one request path."""
 
-from fairshot_proxy.wire.base import Wire
-from fairshot_proxy.wire.chat import ChatWire, CompletionsWire
-from fairshot_proxy.wire.responses import ResponsesWire
+from fairshot_proxy.wire.base import WireFormat
+from fairshot_proxy.wire.chat import ChatFormat, CompletionsFormat
+from fairshot_proxy.wire.responses import ResponsesFormat
 
-__all__ = ["CHAT", "COMPLETIONS", "RESPONSES", "WIRES", "Wire"]
+__all__ = ["CHAT", "COMPLETIONS", "RESPONSES", "WIRES", "WireFormat"]
 
-CHAT = ChatWire()
-RESPONSES = ResponsesWire()
-COMPLETIONS = CompletionsWire()
-WIRES: dict[str, Wire] = {wire.path: wire for wire in (CHAT, RESPONSES, COMPLETIONS)}
+CHAT = ChatFormat()
+RESPONSES = ResponsesFormat()
+COMPLETIONS = CompletionsFormat()
+WIRES: dict[str, WireFormat] = {wire.path: wire for wire in (CHAT, RESPONSES, COMPLETIONS)}

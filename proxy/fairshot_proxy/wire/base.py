@@ -9,7 +9,7 @@ from fairshot_proxy.payloads import Json
 
 
 @dataclass(slots=True)
-class Structure:
+class OutputFormat:
     """A request's demand for something other than plain text."""
 
     schema: Json | None = None
@@ -58,7 +58,7 @@ class Usage:
     completion: int = 0
 
 
-class Wire(ABC):
+class WireFormat(ABC):
     """One generation route. No method changes its arguments: replies are shared by callers."""
 
     name: ClassVar[str]
@@ -81,7 +81,7 @@ class Wire(ABC):
         """Every message's text."""
 
     @abstractmethod
-    def structure(self, body: Json) -> Structure | None: ...
+    def structure(self, body: Json) -> OutputFormat | None: ...
 
     @abstractmethod
     def with_prompt(self, body: Json, prompt: Prompt) -> Json: ...

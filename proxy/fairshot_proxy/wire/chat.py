@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from fairshot_proxy.errors import invalid_reply
 from fairshot_proxy.payloads import Json, as_count, as_object, as_objects, as_text, without
 from fairshot_proxy.wire import messages, sse
-from fairshot_proxy.wire.base import Answer, Prompt, Structure, Usage, Wire
+from fairshot_proxy.wire.base import Answer, OutputFormat, Prompt, Usage, WireFormat
 
 _SENT_WHOLE = ("role", "id", "type", "name")
 """Strings that some backends repeat in every chunk, and that must not be joined."""
@@ -48,7 +48,7 @@ def _has_failed(choice: Json) -> bool:
     return bool(_FAILED.search(said)) and not is_filtered(choice)
 
 
-class ChoicesWire(Wire):
+class ChoicesFormat(WireFormat):
     reply_object: ClassVar[str]
     chunk_object: ClassVar[str]
     _blank: ClassVar[Json]
@@ -149,7 +149,7 @@ def _index(item: Json) -> int:
     return as_count(item.get("index"))
 
 
-class _Text:
+class _TextPieces:
     """A string that arrives in pieces. Adding them up one by one would take quadratic time."""
 
     def __init__(self) -> None:
@@ -178,7 +178,7 @@ def _merge(whole: Json, piece: Json) -> None:
         elif isinstance(value, str) and key in _SENT_WHOLE:
             whole[key] = as_text(so_far) or value
         elif isinstance(value, str):
-            text = whole[key] = so_far if isinstance(so_far, _Text) else _Text()
+            text = whole[key] = so_far if isinstance(so_far, _TextPieces) else _TextPieces()
             text.pieces.append(value)
         elif value is not None or key not in whole:
             whole[key] = value
@@ -189,7 +189,7 @@ def _with_texts_joined(merged: Any) -> Any:
         return {key: _with_texts_joined(value) for key, value in merged.items()}
     if isinstance(merged, list):
         return list(map(_with_texts_joined, merged))
-    return "".join(merged.pieces) if isinstance(merged, _Text) else merged
+    return "".join(merged.pieces) if isinstance(merged, _TextPieces) else merged
 
 
 _ANSWER_KEYS = ("role", "content", "refusal", "tool_calls", "function_call")
@@ -214,7 +214,7 @@ def first_token(entries: Any) -> list[tuple[str, float]]:
     return []
 
 
-class ChatWire(ChoicesWire):
+class ChatFormat(ChoicesFormat):
     name = "chat"
     path = "chat/completions"
     reply_object = "chat.completion"
@@ -231,7 +231,7 @@ class ChatWire(ChoicesWire):
     def texts(self, body: Json) -> list[str]:
         return messages.texts(body.get("messages"))
 
-    def structure(self, body: Json) -> Structure | None:
+    def structure(self, body: Json) -> OutputFormat | None:
         output_format = as_object(body.get("response_format"))
         choice = body.get("tool_choice")
         demanded = messages.structure(
@@ -342,7 +342,7 @@ def _answer(choice: Json) -> Answer:
     )
 
 
-class CompletionsWire(ChoicesWire):
+class CompletionsFormat(ChoicesFormat):
     name = "completions"
     path = "completions"
     reply_object = chunk_object = "text_completion"
@@ -362,7 +362,7 @@ class CompletionsWire(ChoicesWire):
     def texts(self, body: Json) -> list[str]:
         return [self.user_text(body) or ""]
 
-    def structure(self, body: Json) -> Structure | None:
+    def structure(self, body: Json) -> OutputFormat | None:
         return None
 
     def with_prompt(self, body: Json, prompt: Prompt) -> Json:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fairshot_proxy.payloads import Json, as_object, as_objects, as_text
-from fairshot_proxy.wire.base import Prompt, Structure
+from fairshot_proxy.wire.base import OutputFormat, Prompt
 
 DONE = "Done."
 """What the assistant says after a shot's tool call has had its result."""
@@ -81,21 +81,23 @@ def with_prompt(
     return [*system, *messages[:position], *shots, query, *messages[position + 1 :]]
 
 
-def structure(output_format: Json, functions: list[Json], choice: Any) -> Structure | None:
+def structure(output_format: Json, functions: list[Json], choice: Any) -> OutputFormat | None:
     """What a request demands, given its flattened format, tools and tool choice."""
     named = as_text(as_object(choice).get("name"))
     forced = bool(named) or choice == "required"
     if not forced:
         if output_format.get("type") == "json_schema":
-            return Structure(as_object(output_format.get("schema")))
+            return OutputFormat(as_object(output_format.get("schema")))
         if output_format.get("type") == "json_object":
-            return Structure()
+            return OutputFormat()
     if choice == "none" or not functions:
         return None
     offered = [function for function in functions if not named or function.get("name") == named]
     if len(offered) != 1 or not as_text(offered[0].get("name")):
-        return Structure(required=False)
-    return Structure(as_object(offered[0].get("parameters")), offered[0]["name"], required=forced)
+        return OutputFormat(required=False)
+    return OutputFormat(
+        as_object(offered[0].get("parameters")), offered[0]["name"], required=forced
+    )
 
 
 def _last_user_position(messages: Any) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any
 from fairshot_proxy.errors import invalid_reply
 from fairshot_proxy.payloads import Json, as_count, as_object, as_objects, as_text, without
 from fairshot_proxy.wire import messages, sse
-from fairshot_proxy.wire.base import Answer, Prompt, Structure, Usage, Wire
+from fairshot_proxy.wire.base import Answer, OutputFormat, Prompt, Usage, WireFormat
 from fairshot_proxy.wire.chat import first_token
 
 
@@ -79,7 +79,7 @@ def usage_of(usage: Usage) -> Json:
     }
 
 
-class ResponsesWire(Wire):
+class ResponsesFormat(WireFormat):
     name = "responses"
     path = "responses"
 
@@ -95,7 +95,7 @@ class ResponsesWire(Wire):
     def texts(self, body: Json) -> list[str]:
         return [as_text(body.get("instructions")), *messages.texts(input_items(body))]
 
-    def structure(self, body: Json) -> Structure | None:
+    def structure(self, body: Json) -> OutputFormat | None:
         output_format = as_object(as_object(body.get("text")).get("format"))
         tools = as_objects(body.get("tools"))
         return messages.structure(output_format, tools, body.get("tool_choice"))

@@ -8,7 +8,7 @@ from typing import Any
 
 from fairshot_proxy.errors import RefusedError, unsupported
 from fairshot_proxy.payloads import Json, as_object, as_objects, as_text, without
-from fairshot_proxy.wire import CHAT, COMPLETIONS, RESPONSES, Wire, messages
+from fairshot_proxy.wire import CHAT, COMPLETIONS, RESPONSES, WireFormat, messages
 from fairshot_proxy.wire.base import Answer
 from fairshot_proxy.wire.chat import tool_call
 from fairshot_proxy.wire.responses import input_items, usage_of
@@ -23,13 +23,13 @@ _ONLY_IN_COMPLETIONS = ("echo", "suffix", "best_of", "logprobs")
 _ECHOED = ("instructions", "metadata", "parallel_tool_calls", "text", "tool_choice", "tools")
 
 
-def to_chat(wire: Wire, body: Json) -> Json:
+def to_chat(wire: WireFormat, body: Json) -> Json:
     """The chat request that asks the same as `body`, never streamed."""
     plain = without(body, "stream", "stream_options")
     return _response_request(plain) if wire is RESPONSES else _completion_request(plain)
 
 
-def from_chat(wire: Wire, reply: Json, body: Json) -> Json:
+def from_chat(wire: WireFormat, reply: Json, body: Json) -> Json:
     return _response(reply, body) if wire is RESPONSES else _completion(reply)
 
 

@@ -11,7 +11,7 @@ from zlib import crc32
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress, no_progress
-from fairshot_proxy.backends.base import Backend, Call, Choices, Completion, Relay
+from fairshot_proxy.backends.base import Backend, Call, Completion, LabelChoices, Relay
 from fairshot_proxy.backends.embedded.conversion import content_of
 from fairshot_proxy.backends.embedded.decoding import Generation, Sampling
 from fairshot_proxy.backends.embedded.model import EmbeddedModel, prompts_at_once
@@ -108,7 +108,9 @@ class EmbeddedBackend(Backend):
         message = f"The prompt is over the {_LONGEST_PROMPT} tokens that {self.model} can read."
         raise RefusedError(400, "context_length_exceeded", message, param="messages")
 
-    def _pick(self, body: Json, choices: Choices, scores: dict[str, float]) -> tuple[Json, int]:
+    def _pick(
+        self, body: Json, choices: LabelChoices, scores: dict[str, float]
+    ) -> tuple[Json, int]:
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)
         said = choices.replies[ranked[0]]
         choice: Json = {"message": _assistant(said), "finish_reason": "stop", "logprobs": None}

@@ -18,7 +18,7 @@ from fairshot_core.progress import Progress, no_progress
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
-class Checkpoint:
+class T5Checkpoint:
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -100,7 +100,7 @@ class Tensors:
 _VERSION = 2
 
 
-def converted(name: str, *, progress: Progress = no_progress) -> Path:
+def converted_model(name: str, *, progress: Progress = no_progress) -> Path:
     """The folder that holds a hub model, or a local one, once it is converted."""
     return made_once(_folder_name(name), partial(_write, name, progress))
 
@@ -136,7 +136,7 @@ def _write(name: str, progress: Progress, folder: Path) -> None:
     from fairshot_proxy.backends.embedded.export import write_t5
 
     try:
-        write_t5(Checkpoint(name), folder, progress)
+        write_t5(T5Checkpoint(name), folder, progress)
     except (ModelError, OSError):
         raise
     # A damaged file can fail in any of five libraries, and tokenizers raises plain Exception.

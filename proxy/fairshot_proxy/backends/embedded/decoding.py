@@ -11,7 +11,13 @@ from threading import Event
 
 import numpy as np
 
-from fairshot_proxy.backends.embedded.network import UNSEEN, Context, Decoder, TokenIds, Vocabulary
+from fairshot_proxy.backends.embedded.network import (
+    UNSEEN,
+    Decoder,
+    EncodedPrompts,
+    T5Tokenizer,
+    TokenIds,
+)
 
 # Each node's output is as long as the vocabulary, so more answers than this make several trees.
 _MOST_NODES = 256
@@ -29,7 +35,7 @@ class _Tree:
             for depth, node in enumerate(path):
                 self._distances[node, path[: depth + 1]] = range(depth, -1, -1)
 
-    def log_likelihoods(self, context: Context) -> dict[TokenIds, list[float]]:
+    def log_likelihoods(self, context: EncodedPrompts) -> dict[TokenIds, list[float]]:
         """Of each answer, under each prompt."""
         tokens = np.tile(self.tokens, (len(context), 1))
         found, _ = self._decoder.step(context, tokens, self._distances)
@@ -39,16 +45,16 @@ class _Tree:
         }
 
 
-class Answers:
+class AnswerScorer:
     """A closed set of answers. Each is scored with its `</s>`, so one may begin with another."""
 
-    def __init__(self, vocabulary: Vocabulary, decoder: Decoder, texts: Sequence[str]) -> None:
+    def __init__(self, vocabulary: T5Tokenizer, decoder: Decoder, texts: Sequence[str]) -> None:
         self._answers = [vocabulary.encode(text) for text in texts]
         # Sorted, so that the order in which the answers were given changes nothing.
         self._trees = [_Tree(decoder, part) for part in _split(sorted(set(self._answers)))]
         self.nodes = max(len(tree.tokens) for tree in self._trees)
 
-    def probabilities(self, context: Context) -> list[list[float]]:
+    def probabilities(self, context: EncodedPrompts) -> list[list[float]]:
         """For each prompt, each answer's share of the answers' likelihood."""
         scores: dict[TokenIds, list[float]] = {}
         for tree in self._trees:
@@ -92,7 +98,7 @@ class Sampling:
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class GenerationRequest:
     """One caller's answers, which can take minutes to write."""
 
     sampling: Sampling
@@ -109,10 +115,10 @@ class Generation:
     """False when `max_tokens` cut the text short."""
 
 
-class _Draft:
+class _PartialAnswer:
     """One answer in the writing. It has its own random numbers, so others cannot change it."""
 
-    def __init__(self, vocabulary: Vocabulary, order: Order, seed: int | None) -> None:
+    def __init__(self, vocabulary: T5Tokenizer, order: GenerationRequest, seed: int | None) -> None:
         self.ids: list[int] = []
         self._vocabulary = vocabulary
         self._sampling, self._closed = order.sampling, order.closed
@@ -142,16 +148,19 @@ class _Draft:
 
 
 def generate(
-    decoder: Decoder, vocabulary: Vocabulary, context: Context, orders: Sequence[Order]
+    decoder: Decoder,
+    vocabulary: T5Tokenizer,
+    context: EncodedPrompts,
+    orders: Sequence[GenerationRequest],
 ) -> list[list[Generation]]:
     """Each prompt's answers. All of the prompts must want equally many."""
-    drafts = [[_Draft(vocabulary, it, seed) for seed in it.sampling.seeds] for it in orders]
+    drafts = [[_PartialAnswer(vocabulary, it, seed) for seed in it.sampling.seeds] for it in orders]
     for one_of_each in zip(*drafts, strict=True):
         _write(decoder, context, one_of_each)
     return [[draft.so_far() for draft in own] for own in drafts]
 
 
-def _write(decoder: Decoder, context: Context, drafts: Sequence[_Draft]) -> None:
+def _write(decoder: Decoder, context: EncodedPrompts, drafts: Sequence[_PartialAnswer]) -> None:
     while drafts:
         latest = [[it.ids[-1] if it.ids else decoder.start_token] for it in drafts]
         distances = np.arange(len(drafts[0].ids), -1, -1, dtype=np.int64)[np.newaxis]

@@ -1,4 +1,11 @@
-"""Splits a T5 checkpoint into an encoder for CTranslate2 and a decoder for ONNX Runtime."""
+"""Exporting a T5 checkpoint: the encoder for CTranslate2, and the decoder for ONNX Runtime.
+
+The decoder is written as ONNX graphs because CTranslate2's cannot be given an encoder's output.
+The graph `prompt` turns that output into the keys and values that each layer attends to. The graph
+`step` runs the decoder on some tokens. Which earlier tokens each one sees is an input, so they can
+form a tree. Both come in two kinds, on the same int8 weights: `cpu` multiplies in integers, and
+`cuda` in float32.
+"""
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +20,7 @@ from tokenizers import Tokenizer
 
 from fairshot_core.errors import ModelError
 from fairshot_core.progress import Progress
-from fairshot_proxy.backends.embedded.conversion import Checkpoint, Tensors
+from fairshot_proxy.backends.embedded.conversion import T5Checkpoint, Tensors
 
 _OPSET = helper.make_opsetid("", 20)
 _ALIGNMENT = 4096
@@ -68,13 +75,6 @@ class Graph:
         tensor.CopyFrom(value if is_stored else numpy_helper.from_array(np.asarray(value)))
         tensor.name = f"constant{len(self._graph.initializer)}"
         return str(tensor.name)
-
-
-# Writes T5's decoder as ONNX graphs, since CTranslate2's cannot be given an encoder's output.
-#
-# `prompt` turns the encoder's output into the keys and values that each layer attends to. `step` runs
-# the decoder on some tokens. Which earlier tokens each one sees is an input, so they can be a tree.
-# Both come in two kinds, on the same int8 weights: `cpu` multiplies in integers, `cuda` in float32.
 
 
 _Matrix: TypeAlias = Callable[[str], tuple[TensorProto, TensorProto]]
@@ -298,7 +298,7 @@ _ACTIVATIONS = {
 }
 
 
-def write_t5(checkpoint: Checkpoint, folder: Path, progress: Progress) -> None:
+def write_t5(checkpoint: T5Checkpoint, folder: Path, progress: Progress) -> None:
     """Write the converted model and its tokenizer into `folder`."""
     config = _read_config(checkpoint)
     tokenizer_file = checkpoint.file("tokenizer.json")
@@ -313,7 +313,7 @@ def write_t5(checkpoint: Checkpoint, folder: Path, progress: Progress) -> None:
         advance(1)
 
 
-def _read_config(checkpoint: Checkpoint) -> dict[str, Any]:
+def _read_config(checkpoint: T5Checkpoint) -> dict[str, Any]:
     """config.json, with transformers' defaults for what older files leave out."""
     given = checkpoint.read_json("config.json")
     kind = given.get("model_type")

@@ -15,14 +15,20 @@ import numpy as np
 from fairshot_core.errors import FairshotError, ModelError
 from fairshot_core.pretrained import on_best_device
 from fairshot_core.progress import Progress, no_progress
-from fairshot_proxy.backends.embedded.conversion import converted
-from fairshot_proxy.backends.embedded.decoding import Answers, Generation, Order, Sampling, generate
+from fairshot_proxy.backends.embedded.conversion import converted_model
+from fairshot_proxy.backends.embedded.decoding import (
+    AnswerScorer,
+    Generation,
+    GenerationRequest,
+    Sampling,
+    generate,
+)
 from fairshot_proxy.backends.embedded.network import (
-    Context,
     Decoder,
+    EncodedPrompts,
     Encoder,
+    T5Tokenizer,
     TokenIds,
-    Vocabulary,
     has_cuda,
     padded_length,
     share_out_cpus,
@@ -33,7 +39,7 @@ _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, slots=True)
-class _Job:
+class _QueuedCall:
     run: Callable[[Sequence[Any]], Sequence[Any]]
     item: object
     kind: Hashable
@@ -48,7 +54,7 @@ class Batcher:
         self._workers = workers
         self._largest = largest
         self._threads = ThreadPoolExecutor(workers, thread_name_prefix="fairshot-model")
-        self._waiting: dict[Future[Any], _Job] = {}
+        self._waiting: dict[Future[Any], _QueuedCall] = {}
         self._lock = threading.Lock()
 
     def submit(
@@ -66,7 +72,7 @@ class Batcher:
         future: Future[_Result] = Future()
         future.add_done_callback(self._forget)
         with self._lock:
-            self._waiting[future] = _Job(run, item, kind, size, future)
+            self._waiting[future] = _QueuedCall(run, item, kind, size, future)
         # A turn for every job, so none is left behind. A turn may find nothing more to do.
         self._threads.submit(self._take_turn)
         return future
@@ -78,7 +84,7 @@ class Batcher:
     def _take_turn(self) -> None:
         _run(self._next_batch())
 
-    def _next_batch(self) -> list[_Job]:
+    def _next_batch(self) -> list[_QueuedCall]:
         with self._lock:
             if not self._waiting:
                 return []
@@ -90,7 +96,7 @@ class Batcher:
             return [self._waiting.pop(job.future) for job in alike[:most]]
 
 
-def _run(jobs: Sequence[_Job]) -> None:
+def _run(jobs: Sequence[_QueuedCall]) -> None:
     batch = [job for job in jobs if not job.future.cancelled()]
     if not batch:
         return
@@ -129,7 +135,7 @@ class EmbeddedModel:
 
     def __init__(self, folder: Path) -> None:
         try:
-            self._vocabulary = Vocabulary(folder / "tokenizer.json")
+            self._vocabulary = T5Tokenizer(folder / "tokenizer.json")
             self._encoder = on_best_device(
                 partial(self._tried_encoder, folder),
                 "The embedded model's encoder",
@@ -145,7 +151,9 @@ class EmbeddedModel:
         # The tokenizers library raises plain Exception.
         except Exception as error:
             raise ModelError(f"Cannot load the converted model in {folder}: {error}") from error
-        self._answers = lru_cache(maxsize=64)(partial(Answers, self._vocabulary, self._decoder))
+        self._answers = lru_cache(maxsize=64)(
+            partial(AnswerScorer, self._vocabulary, self._decoder)
+        )
         largest = _BATCH_TOKENS[self._encoder.device]
         self._batcher = Batcher(workers=share_out_cpus()[0], largest=largest)
 
@@ -159,7 +167,7 @@ class EmbeddedModel:
         """
         with _loading:
             if name not in _models or _models[name][0] != stamp:
-                _models[name] = stamp, cls(converted(name, progress=progress))
+                _models[name] = stamp, cls(converted_model(name, progress=progress))
             return _models[name][1]
 
     def encode(self, text: str) -> TokenIds:
@@ -179,14 +187,14 @@ class EmbeddedModel:
     def generate(self, prompt: TokenIds, sampling: Sampling) -> Future[list[Generation]]:
         """A free answer for each of `sampling.seeds`. Cancelling the future ends the writing."""
 
-        def run(asked: Sequence[tuple[TokenIds, Order]]) -> list[list[Generation]]:
+        def run(asked: Sequence[tuple[TokenIds, GenerationRequest]]) -> list[list[Generation]]:
             prompts, orders = zip(*asked, strict=True)
             return generate(self._decoder, self._vocabulary, self._read(prompts), orders)
 
         length, most = padded_length(prompt), sampling.max_tokens
         # A batch ends with its longest answer, which a request for a short one should not wait for.
         kind = ("generate", length, most, len(sampling.seeds))
-        order = Order(sampling)
+        order = GenerationRequest(sampling)
         future = self._batcher.submit(run, (prompt, order), kind=kind, size=length + most)
         future.add_done_callback(lambda _: order.closed.set())
         return future
@@ -197,7 +205,7 @@ class EmbeddedModel:
         counts = Counter(encoded)
         return [answer for answer, ids in zip(answers, encoded, strict=True) if counts[ids] > 1]
 
-    def _read(self, prompts: Sequence[TokenIds]) -> Context:
+    def _read(self, prompts: Sequence[TokenIds]) -> EncodedPrompts:
         return self._decoder.begin(self._encoder.encode(prompts), [len(it) for it in prompts])
 
     def _tried_encoder(self, folder: Path, device: str) -> Encoder:
@@ -209,7 +217,7 @@ class EmbeddedModel:
     def _tried_decoder(self, folder: Path, device: str) -> Decoder:
         decoder, empty = Decoder(folder, device), self.encode("")
         context = decoder.begin(self._encoder.encode([empty]), [len(empty)])
-        Answers(self._vocabulary, decoder, [""]).probabilities(context)
+        AnswerScorer(self._vocabulary, decoder, [""]).probabilities(context)
         return decoder
 
 

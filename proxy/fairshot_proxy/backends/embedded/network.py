@@ -14,7 +14,7 @@ from fairshot_core.pretrained import open_session, usable_cpus
 TokenIds: TypeAlias = tuple[int, ...]
 
 
-class Vocabulary:
+class T5Tokenizer:
     """A model's tokenizer, under which no text can spell a control token such as `</s>`."""
 
     def __init__(self, tokenizer_file: Path) -> None:
@@ -117,7 +117,7 @@ UNSEEN = -1
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
+class EncodedPrompts:
     """What the decoder attends to: prompts and the tokens so far, with a row for each prompt."""
 
     arrays: dict[str, np.ndarray]
@@ -125,10 +125,10 @@ class Context:
     def __len__(self) -> int:
         return len(self.arrays["padding"])
 
-    def only(self, rows: Sequence[int]) -> "Context":
+    def only(self, rows: Sequence[int]) -> "EncodedPrompts":
         if len(rows) == len(self):
             return self
-        return Context({name: array[rows] for name, array in self.arrays.items()})
+        return EncodedPrompts({name: array[rows] for name, array in self.arrays.items()})
 
 
 class Decoder:
@@ -141,17 +141,17 @@ class Decoder:
         self.start_token = int(self._step.get_modelmeta().custom_metadata_map["start_token"])
         self._past = {it.name: it.shape for it in self._step.get_inputs() if "past" in it.shape}
 
-    def begin(self, encoded: np.ndarray, lengths: Sequence[int]) -> Context:
+    def begin(self, encoded: np.ndarray, lengths: Sequence[int]) -> EncodedPrompts:
         is_padding = np.arange(encoded.shape[1]) >= np.reshape(lengths, (-1, 1, 1, 1))
         arrays = _run(self._prompt, {"encoded": encoded})
         arrays["padding"] = np.where(is_padding, np.float32(-1e30), np.float32(0))
         for name, (_, heads, _, size) in self._past.items():
             arrays[name] = np.zeros((len(lengths), heads, 0, size), dtype=np.float32)
-        return Context(arrays)
+        return EncodedPrompts(arrays)
 
     def step(
-        self, context: Context, tokens: np.ndarray, distances: np.ndarray
-    ) -> tuple[np.ndarray, Context]:
+        self, context: EncodedPrompts, tokens: np.ndarray, distances: np.ndarray
+    ) -> tuple[np.ndarray, EncodedPrompts]:
         """For each prompt and each of its `tokens`, the log-probabilities of the next one.
 
         `distances[i, j]` is how far token `j` lies before the new token `i`. It counts through the
@@ -162,7 +162,7 @@ class Decoder:
         if not np.isfinite(log_probabilities).all():
             raise ArithmeticError("The embedded model computed a value that is not finite.")
         seen = {name: found[name.replace("past", "seen", 1)] for name in self._past}
-        return log_probabilities, Context(context.arrays | seen)
+        return log_probabilities, EncodedPrompts(context.arrays | seen)
 
 
 def _run(session: Any, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

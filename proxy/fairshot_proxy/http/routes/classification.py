@@ -11,19 +11,19 @@ from fairshot_proxy.backends.base import Relay
 from fairshot_proxy.backends.parameters import with_parameters
 from fairshot_proxy.errors import FilteredError, RefusedError, invalid_request
 from fairshot_proxy.http.limits import caller_of, check_size, named_task, parse_body, read_body
-from fairshot_proxy.http.middleware import Visit, visit_of
-from fairshot_proxy.http.responses import Attended, Delivery, Finished, Sender
+from fairshot_proxy.http.middleware import RequestContext, context_of
+from fairshot_proxy.http.responses import CancellableResponse, Delivery, Finished, ResponseWriter
 from fairshot_proxy.http.routes.passthrough import pass_generation
 from fairshot_proxy.payloads import Json
 from fairshot_proxy.protocols.extension import blocked, example_as_json, reply_for, reply_headers
 from fairshot_proxy.protocols.generation import Incoming, options_of, query_for, task_in_body
 from fairshot_proxy.query import Query
 from fairshot_proxy.results import Outcome, Trace
-from fairshot_proxy.wire import RESPONSES, Wire
+from fairshot_proxy.wire import RESPONSES, WireFormat
 
 
-async def generate(request: Request, wire: Wire) -> Response:
-    visit = visit_of(request)
+async def generate(request: Request, wire: WireFormat) -> Response:
+    visit = context_of(request)
     deployment = visit.service.deployment
     limits = deployment.config.limits
     setup = named_task(request, deployment)
@@ -52,18 +52,18 @@ async def generate(request: Request, wire: Wire) -> Response:
     visit.reply_id = query.id
     answering = _Answering(visit, query, Trace(), previous)
     work = answering.explain if options.explain else answering.deliver
-    return Attended(work, query.setup.backends[0].config.timeout)
+    return CancellableResponse(work, query.setup.backends[0].config.timeout)
 
 
 @dataclass(slots=True)
 class _Answering:
-    visit: Visit
+    visit: RequestContext
     query: Query
     trace: Trace
     previous_id: object
     """The `previous_response_id` as the caller sent it."""
 
-    async def deliver(self, sender: Sender) -> None:
+    async def deliver(self, sender: ResponseWriter) -> None:
         query = self.query
         delivery = Delivery(
             sender, query.wire, query.body, self._ids, lambda: reply_headers(self.trace)
@@ -73,7 +73,7 @@ class _Answering:
         else:
             await delivery.whole(await self._answer(None))
 
-    async def explain(self, sender: Sender) -> None:
+    async def explain(self, sender: ResponseWriter) -> None:
         query, setup = self.query, self.query.setup
         call, shots = await self.visit.service.pipeline.explain(query)
         _count(self.visit, setup.name, "replay")
@@ -129,6 +129,6 @@ class _Answering:
                 self.visit.service.record(self.query, self.trace, outcome)
 
 
-def _count(visit: Visit, task: str, outcome: Outcome) -> None:
+def _count(visit: RequestContext, task: str, outcome: Outcome) -> None:
     visit.notes |= {"task": task, "outcome": outcome}
     visit.service.traffic.requests(task, outcome).inc()

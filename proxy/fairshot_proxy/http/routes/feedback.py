@@ -8,13 +8,19 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from fairshot_proxy.cache import CacheError
-from fairshot_proxy.errors import NoAnswerError, RefusedError, invalid_request, over_limit
+from fairshot_proxy.errors import GatewayError, RefusedError, invalid_request, over_limit
 from fairshot_proxy.http.limits import named_task, read_json
-from fairshot_proxy.http.middleware import visit_of
-from fairshot_proxy.ledger.intake import ERASED, NO_SUCH_REPLY, Intake, not_found
-from fairshot_proxy.ledger.records import ErasedError, InUseError, LedgerError, Prediction, Terms
+from fairshot_proxy.http.middleware import context_of
+from fairshot_proxy.ledger.intake import ERASED, NO_SUCH_REPLY, FeedbackValidator, not_found
+from fairshot_proxy.ledger.records import (
+    ErasedError,
+    InUseError,
+    LedgerError,
+    LedgerTask,
+    Prediction,
+)
 from fairshot_proxy.ledger.store import Ledger
-from fairshot_proxy.ledger.writes import add_feedback, identified
+from fairshot_proxy.ledger.writes import add_feedback, known_ids
 from fairshot_proxy.logs import warn_rarely
 from fairshot_proxy.payloads import as_objects, as_text
 from fairshot_proxy.signing import ledger_id
@@ -24,13 +30,13 @@ Checked = TypeVar("Checked")
 
 async def feedback(request: Request) -> Response:
     """Store gold labels for earlier replies: all of them, durably, or none."""
-    visit = visit_of(request)
+    visit = context_of(request)
     visit.role.require_admin("Feedback")
     service, deployment = visit.service, visit.service.deployment
     named = named_task(request, deployment)
     items, numbered = await _items(request)
-    tasks = {name: Terms.of(setup) for name, setup in deployment.setups.items()}
-    intake = Intake(service.signer, tasks, named.name if named else None)
+    tasks = {name: LedgerTask.of(setup) for name, setup in deployment.setups.items()}
+    intake = FeedbackValidator(service.signer, tasks, named.name if named else None)
 
     def check_and_store(ledger: Ledger) -> None:
         rows = _each(intake.checked, items, numbered=numbered)
@@ -43,13 +49,13 @@ async def feedback(request: Request) -> Response:
     # Or a crash could keep the feedback, and lose the prediction that it judges.
     await service.ledger_writer.write_now(_judged_by(items))
     with _needing_the_ledger("Feedback"):
-        await service.keeper.run(check_and_store)
+        await service.async_ledger.run(check_and_store)
     return JSONResponse({"stored": len(items)})
 
 
 async def erase(request: Request) -> Response:
     """Delete replies from the ledger, with their feedback and their answers in the cache."""
-    visit = visit_of(request)
+    visit = context_of(request)
     visit.role.require_admin("Erasure")
     service = visit.service
     items, numbered = await _items(request)
@@ -57,21 +63,21 @@ async def erase(request: Request) -> Response:
     given = _each(_id_in, items, numbered=numbered)
     await service.ledger_writer.write_now(_judged_by(items))
     with _needing_the_ledger("An erasure"):
-        known = await service.keeper.run(lambda it: identified(it, service.signer, given))
+        known = await service.async_ledger.run(lambda it: known_ids(it, service.signer, given))
         ids = set(_each(_found, known, numbered=numbered))
         try:
-            found = await service.keeper.erase(ids)
+            found = await service.async_ledger.erase(ids)
         except CacheError as error:
             warn_rarely("erasure_waits", f"Erased answers are still in the cache. {error}")
             message = "Erased from the ledger, but not yet from the cache. Send it again."
-            raise NoAnswerError(503, "cache_unavailable", message) from None
+            raise GatewayError(503, "cache_unavailable", message) from None
         except InUseError as error:
             warn_rarely("erasure_waits", f"Erased rows are still in the ledger's files. {error}")
             message = (
                 "Erased, but the ledger's files keep a copy while another program is reading "
                 "them. Send it again when that has finished."
             )
-            raise NoAnswerError(503, "ledger_in_use", message) from None
+            raise GatewayError(503, "ledger_in_use", message) from None
     return JSONResponse({"erased": len(ids), "found": found})
 
 
@@ -97,7 +103,7 @@ def _found(reply_id: str | None) -> str:
 
 async def _items(request: Request) -> tuple[list[Any], bool]:
     """The body's items, and whether they came as a list."""
-    limits = visit_of(request).service.deployment.config.limits
+    limits = context_of(request).service.deployment.config.limits
     document = await read_json(request, limits)
     items = document if isinstance(document, list) else [document]
     if len(items) > limits.feedback_items:
@@ -128,4 +134,4 @@ def _needing_the_ledger(what: str) -> Iterator[None]:
     except LedgerError as error:
         warn_rarely("ledger_failed", f"{what} was turned away. {error}")
         message = "The ledger is not available. Send this again later: repeating it does no harm."
-        raise NoAnswerError(503, "ledger_unavailable", message) from None
+        raise GatewayError(503, "ledger_unavailable", message) from None

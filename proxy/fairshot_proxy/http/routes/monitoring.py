@@ -10,15 +10,15 @@ from prometheus_client.core import Metric
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from fairshot_proxy.dashboard.history import Histories, History
+from fairshot_proxy.dashboard.history import History, HistoryCache
 from fairshot_proxy.dashboard.page import reply
 from fairshot_proxy.dashboard.view import Quality, attributes_of, panels_of
 from fairshot_proxy.engine.setup import Setup
-from fairshot_proxy.http.middleware import visit_of
+from fairshot_proxy.http.middleware import context_of
 from fairshot_proxy.ledger.records import LedgerError, window_of
 from fairshot_proxy.logs import warn_rarely
 from fairshot_proxy.monitoring.figures import LiveFigures
-from fairshot_proxy.monitoring.gauges import Reading, gauges
+from fairshot_proxy.monitoring.gauges import Snapshot, gauges
 from fairshot_proxy.monitoring.traffic import OTHER
 from fairshot_proxy.service import Service
 
@@ -30,8 +30,8 @@ async def health() -> Response:
 
 async def metrics(request: Request) -> Response:
     """Prometheus metrics."""
-    service = visit_of(request).service
-    service.keeper.start()
+    service = context_of(request).service
+    service.async_ledger.start()
     reading = None
     try:
         reading = await service.monitor.reading()
@@ -44,7 +44,7 @@ async def metrics(request: Request) -> Response:
 @dataclass(frozen=True)
 class _Scrape:
     service: Service
-    reading: Reading | None
+    reading: Snapshot | None
 
     def collect(self) -> Iterable[Metric]:
         service = self.service
@@ -53,7 +53,7 @@ class _Scrape:
             service.deployment.config.tasks,
             self.reading,
             up=self.reading is not None and not service.ledger_writer.failing,
-            secret_differs=service.keeper.secret_differs,
+            secret_differs=service.async_ledger.secret_differs,
         )
 
 
@@ -69,7 +69,7 @@ class _Found:
 class Dashboard:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._histories = Histories(service)
+        self._histories = HistoryCache(service)
 
     async def show(self, request: Request) -> Response:
         setups, asked = self._service.deployment.setups, request.query_params.get("task")
@@ -80,7 +80,7 @@ class Dashboard:
         return await asyncio.to_thread(_page, request, list(setups), setup, found)
 
     async def _read(self, setup: Setup) -> _Found:
-        self._service.keeper.start()
+        self._service.async_ledger.start()
         found = _Found()
         try:
             found.live = (await self._service.monitor.reading()).figures.get(setup.name)

@@ -9,12 +9,12 @@ from urllib.parse import quote, unquote
 from starlette.requests import Request
 from starlette.responses import Response
 
-from fairshot_proxy.backends.base import Backend, Call, Caller, Relay, coming_back
+from fairshot_proxy.backends.base import Backend, Call, Caller, Relay, downstream_headers
 from fairshot_proxy.backends.compatible import CompatibleBackend
 from fairshot_proxy.errors import ApiError, RefusedError, invalid_reply, invalid_request
 from fairshot_proxy.http.limits import caller_of, named_task, read_body
-from fairshot_proxy.http.middleware import BrokenOffError, visit_of
-from fairshot_proxy.http.responses import Attended, Delivery, Finished, Sender
+from fairshot_proxy.http.middleware import StreamAbortedError, context_of
+from fairshot_proxy.http.responses import CancellableResponse, Delivery, Finished, ResponseWriter
 from fairshot_proxy.payloads import parse_object, without
 from fairshot_proxy.protocols.generation import Incoming
 from fairshot_proxy.protocols.response_ids import ResponseIds
@@ -33,7 +33,7 @@ async def pass_through(request: Request) -> Response:
             f"The backend {backend.name!r} has only the generation routes. Set `passthrough` to a "
             "backend with a `base_url`.",
         )
-    visit = visit_of(request)
+    visit = context_of(request)
     ids = visit.response_ids
     content = await read_body(
         request, visit.service.deployment.config.limits, "passthrough_body_bytes"
@@ -46,23 +46,23 @@ async def pass_through(request: Request) -> Response:
     forward = partial(_forward, backend, request.method, path, content, caller)
     if stored and ids.owner:
         forward = partial(_fetch_own, backend, request.method, path, stored[0], caller)
-    return Attended(forward, backend.config.timeout)
+    return CancellableResponse(forward, backend.config.timeout)
 
 
 def pass_generation(request: Request, incoming: Incoming, raw: bytes) -> Response:
     backend, wire = _backend(request), incoming.wire
     if isinstance(backend, CompatibleBackend):
-        content = _without_our_fields(raw, "application/json", visit_of(request).response_ids)
+        content = _without_our_fields(raw, "application/json", context_of(request).response_ids)
         caller = _at_deployment(incoming.caller, request)
         forward = partial(_forward, backend, "POST", wire.path, content, caller)
-        return Attended(forward, backend.config.timeout)
+        return CancellableResponse(forward, backend.config.timeout)
     call = Call(wire, without(incoming.body, "fairshot"), incoming.caller)
 
     async def answer(relay: Relay) -> Finished:
         completion = await backend.answer(call, relay)
         return Finished(completion.reply, completion.headers)
 
-    return Attended(
+    return CancellableResponse(
         lambda sender: Delivery(sender, wire, call.body).live(answer), backend.config.timeout
     )
 
@@ -82,7 +82,7 @@ def _check_stays_below(path: str) -> None:
 
 
 def _backend(request: Request) -> Backend:
-    service = visit_of(request).service
+    service = context_of(request).service
     setup = named_task(request, service.deployment)
     backend = service.deployment.passthrough or (setup.backends[0] if setup else None)
     if backend is None:
@@ -102,7 +102,7 @@ async def _forward(
     path: str,
     content: bytes,
     caller: Caller,
-    sender: Sender,
+    sender: ResponseWriter,
 ) -> None:
     try:
         async with backend.place(), backend.request(method, path, content, caller) as response:
@@ -110,7 +110,7 @@ async def _forward(
                 raise await backend.error_from(response)
             if response.status >= 300:
                 raise invalid_reply(f"{backend.name!r} sent a redirect. Check its `base_url`")
-            headers = coming_back(response.headers, with_content=True)
+            headers = downstream_headers(response.headers, with_content=True)
             if response.content.is_eof() and (whole := await response.content.read()):
                 await sender.whole(response.status, headers, whole)
                 return
@@ -119,13 +119,18 @@ async def _forward(
                 await sender.write(chunk)
     except ApiError:
         if sender.started:
-            raise BrokenOffError from None
+            raise StreamAbortedError from None
         raise
     await sender.finish()
 
 
 async def _fetch_own(
-    backend: CompatibleBackend, method: str, path: str, own_id: str, caller: Caller, sender: Sender
+    backend: CompatibleBackend,
+    method: str,
+    path: str,
+    own_id: str,
+    caller: Caller,
+    sender: ResponseWriter,
 ) -> None:
     """Fetch or delete a stored response, without the backend's ids, which open it to any key."""
     caller = replace(caller, query="&".join(re.findall(r"api-version=[^&]*", caller.query)))

@@ -17,19 +17,19 @@ from fairshot_proxy.backends.embedded.model import prompts_at_once
 from fairshot_proxy.engine.setup import Setup, shots_by_id
 from fairshot_proxy.errors import ApiError, RefusedError, invalid_request
 from fairshot_proxy.http.limits import caller_of, named_task, read_json
-from fairshot_proxy.http.middleware import visit_of
+from fairshot_proxy.http.middleware import context_of
 from fairshot_proxy.http.routes.passthrough import pass_through
 from fairshot_proxy.payloads import Json, as_objects, as_text, parse_object
 from fairshot_proxy.protocols.extension import example_as_json
 from fairshot_proxy.protocols.generation import Options
 from fairshot_selectors.strategies import ALIASES, load_strategy, needs_group, strategy_names
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 async def list_models(request: Request) -> Response:
     """The tasks, then the passthrough backend's models."""
-    deployment = visit_of(request).service.deployment
+    deployment = context_of(request).service.deployment
     named_task(request, deployment)
     models = {name: _model(name, "fairshot") for name in deployment.setups}
     if backend := deployment.passthrough:
@@ -39,7 +39,7 @@ async def list_models(request: Request) -> Response:
 
 
 async def get_model(request: Request) -> Response:
-    deployment = visit_of(request).service.deployment
+    deployment = context_of(request).service.deployment
     named_task(request, deployment)
     name, backend = request.path_params["model"], deployment.passthrough
     if name in deployment.setups:
@@ -52,7 +52,7 @@ async def get_model(request: Request) -> Response:
 
 async def describe_task(request: Request) -> Response:
     """What an evaluator needs to know about a task."""
-    setup = visit_of(request).service.deployment.named(request.path_params["task"])
+    setup = context_of(request).service.deployment.named(request.path_params["task"])
     return JSONResponse(task_summary(setup))
 
 
@@ -80,7 +80,7 @@ async def _models_of(backend: Backend, caller: Caller) -> list[Json]:
     listed: list[Json] = []
     if isinstance(backend, CompatibleBackend):
         try:
-            listed = await asyncio.wait_for(_listed_by(backend, caller), _PATIENCE_SECONDS)
+            listed = await asyncio.wait_for(_listed_by(backend, caller), _TIMEOUT_SECONDS)
         except (ApiError, TimeoutError) as error:
             if isinstance(error, ApiError) and error.status == 401:
                 raise  # Applications list models to find out whether their key works.
@@ -113,7 +113,7 @@ class _Wanted(Section):
 async def describe_setup(request: Request) -> Response:
     """The set-up that a replay with these overrides gets. No backend is called."""
     options = await _admins_body(request, Options)
-    deployment = visit_of(request).service.deployment
+    deployment = context_of(request).service.deployment
     named = deployment.named(request.path_params["task"])
     setup = await deployment.variant(named, options.overrides)
     backend, embedder = setup.backends[0].config, Path(setup.task.embedder)
@@ -134,7 +134,7 @@ async def describe_setup(request: Request) -> Response:
 async def list_examples(request: Request) -> Response:
     """The pool's examples with these `ids`."""
     wanted = await _admins_body(request, _Wanted)
-    selector = visit_of(request).service.deployment.named(request.path_params["task"]).selector
+    selector = context_of(request).service.deployment.named(request.path_params["task"]).selector
     if wanted.pool not in (None, selector.fingerprint):
         raise RefusedError(409, "pool_changed", "The pool has changed, so its ids may have too.")
     try:
@@ -145,7 +145,7 @@ async def list_examples(request: Request) -> Response:
 
 
 async def _admins_body(request: Request, kind: type[_Body]) -> _Body:
-    visit = visit_of(request)
+    visit = context_of(request)
     visit.role.require_admin("A replay")
     limits = visit.service.deployment.config.limits
     document = await read_json(request, limits)
