@@ -36,11 +36,9 @@ def create_app(config: PathLike | None = None, *, no_auth: bool = False) -> "Fas
     from fairshot_proxy.http.auth import ApiKeys
     from fairshot_proxy.service import Service
 
-    service = Service(
-        Deployment(load_config(_path(config))), ApiKeys.from_environment(no_auth=no_auth)
-    )
+    service = Service(Deployment(load_config(_path(config))))
     service.prepare()
-    return build_app(service)
+    return build_app(service, ApiKeys.from_environment(no_auth=no_auth))
 
 
 def evaluate(

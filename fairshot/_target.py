@@ -122,10 +122,10 @@ async def connect(
     from fairshot_proxy.service import Service
 
     deployment = Deployment(only_task(config, task), progress=progress)
-    service = Service(deployment, ApiKeys())
+    service = Service(deployment)
     try:
         # No key is sent: with Fairshot's keys off, it would be taken for the backend's.
-        transport = httpx.ASGITransport(build_app(service))
+        transport = httpx.ASGITransport(build_app(service, ApiKeys()))
         async with httpx.AsyncClient(base_url="http://localhost", transport=transport) as client:
             yield Connection(client, task, progress, deployment)
     finally:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import orjson
 
-from fairshot_proxy.payloads import Json, as_object, parse_object
+from fairshot_core.api import Json
+from fairshot_proxy.payloads import as_object, parse_object
 
 
 class ApiError(Exception):

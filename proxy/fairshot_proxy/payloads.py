@@ -1,11 +1,11 @@
 """JSON from callers and backends, neither of which can be trusted to send the right shape."""
 
 import json
-from typing import Any, TypeAlias
+from typing import Any
 
 import orjson
 
-Json: TypeAlias = dict[str, Any]
+from fairshot_core.api import Json
 
 _DEEPEST = 200
 

@@ -26,7 +26,7 @@ from fairshot_core.errors import ConfigError, FairshotError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy import runtime
 from fairshot_proxy.engine.deployment import Deployment
-from fairshot_proxy.http.app import build_app, standing_alone
+from fairshot_proxy.http.app import build_app
 from fairshot_proxy.http.auth import ApiKeys
 from fairshot_proxy.logs import describe_error, log, log_json
 from fairshot_proxy.runtime import collect_replaced
@@ -245,8 +245,7 @@ class Server:
     def _service(self, progress: Progress) -> Service:
         with runtime.freezing_loaded_objects():
             deployment = Deployment(load_config(self.config_path), progress=progress)
-            keys = ApiKeys.from_environment(no_auth=self.no_auth, host=self.host)
-            service = Service(deployment, keys)
+            service = Service(deployment)
             service.prepare()
         return service
 
@@ -258,7 +257,8 @@ class Server:
             runtime.tidy_up_if_orphaned()
 
         import_module("scipy.special")  # Or the first scrape would, and hold up requests.
-        return runtime.GcPacer(standing_alone(build_app(service, alongside), service))
+        keys = ApiKeys.from_environment(no_auth=self.no_auth, host=self.host)
+        return runtime.GcPacer(build_app(service, keys, alongside))
 
     def _worker_app(self) -> ASGIApp:
         runtime.trim_heap_periodically()

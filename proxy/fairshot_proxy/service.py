@@ -1,46 +1,46 @@
 """The running proxy: what lasts for its whole life, and the deployment that a reload replaces."""
 
-import time
+from dataclasses import replace
 
-from fairshot_core.names import text_key
+from fairshot_core.api import CacheResult, ClassifyRequest, Decision, Json
 from fairshot_proxy.cache import open_cache
 from fairshot_proxy.concurrency import MemoryBudget
+from fairshot_proxy.engine.decision import undecided
 from fairshot_proxy.engine.deployment import Deployment
-from fairshot_proxy.engine.pipeline import Pipeline
-from fairshot_proxy.http.auth import ApiKeys
+from fairshot_proxy.engine.pipeline import Engine, StreamListener
+from fairshot_proxy.engine.results import Meter
+from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.ledger.background import AsyncLedger, BatchWriter
-from fairshot_proxy.ledger.records import Prediction
+from fairshot_proxy.ledger.records import LedgerTask, Prediction
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.logs import log
-from fairshot_proxy.monitoring.gauges import Monitor
+from fairshot_proxy.monitoring.gauges import Monitor, Snapshot
 from fairshot_proxy.monitoring.traffic import TrafficMetrics
-from fairshot_proxy.query import Query
-from fairshot_proxy.results import Outcome, Trace
 from fairshot_proxy.signing import Signer, load_secret
-from fairshot_proxy.wire.base import Usage
 
 _NEED_A_RESTART = ("state", "cache_size_bytes", "cache_url", "ledger_url")
 
 
 class Service:
-    def __init__(self, deployment: Deployment, keys: ApiKeys) -> None:
+    """The engine, the ledger and the metrics, wired together. It knows nothing of HTTP."""
+
+    def __init__(self, deployment: Deployment) -> None:
         config = deployment.config
         self.deployment = deployment
-        self.keys = keys
         self.secret = load_secret(config.state)
         self.signer = Signer(self.secret)
         self.traffic = TrafficMetrics()
         self.bodies = MemoryBudget()
-        cache = open_cache(config)
-        self.pipeline = Pipeline(cache, config.cache_ttl, self.traffic.observe_call)
+        self._cache = open_cache(config)
+        self.engine = Engine(self._cache, config.cache_ttl, self.traffic.observe_call)
         self.ledger = Ledger(config)
         self.async_ledger = AsyncLedger(
-            self.ledger, cache, self.signer, lambda: self.deployment.config
+            self.ledger, self._cache, self.signer, lambda: self.deployment.config
         )
         self.ledger_writer = BatchWriter(
             self.ledger, on_lost=lambda row: self.traffic.lost_rows(row.task).inc()
         )
-        self.monitor = Monitor(self.ledger, self.ledger_writer, lambda: self.deployment)
+        self._monitor = Monitor(self.ledger, self.ledger_writer)
 
     def prepare(self) -> None:
         """Do all the slow set-up, and raise FairshotError if the proxy could not work."""
@@ -54,43 +54,53 @@ class Service:
             if getattr(old, key) != getattr(new, key):
                 log.warning("A change to `%s` needs a restart.", key)
         self.deployment = deployment
-        self.pipeline.ttl = new.cache_ttl
+        self.engine.cache.ttl = new.cache_ttl
 
-    def record(self, query: Query, trace: Trace, outcome: Outcome) -> None:
-        """Count a live request and give it its ledger row, whether or not it was answered."""
-        setup, answered = query.setup, trace.answered
-        config = self.deployment.config
-        self.traffic.observe(query, trace, config.limits.groups)
-        hit = trace.cache == "hit"
-        saved = query.wire.usage(answered.reply) if answered and hit else Usage()
-        row = Prediction(
-            id=query.id,
-            time=time.time(),
-            task=setup.name,
-            setup=setup.hash_with(answered.backend) if answered else setup.hash,
-            strategy=answered.strategy if answered else query.plan.strategy,
-            backend=answered.backend if answered else setup.backends[0].name,
-            outcome=outcome,
-            label=trace.label,
-            groups=query.groups,
-            shots=list(answered.shots) if answered else [],
-            cache=trace.cache,
-            cache_key=trace.cache_key,
-            prompt_tokens=trace.usage.prompt,
-            completion_tokens=trace.usage.completion,
-            saved_prompt_tokens=saved.prompt,
-            saved_completion_tokens=saved.completion,
-            text_hash=self.signer.text_hash(text_key(query.text)),
-            text=query.text if setup.task.store_text else None,
-            reference=query.reference,
-        )
-        self.ledger_writer.add(row)
+    def ledger_tasks(self) -> dict[str, LedgerTask]:
+        return {
+            name: LedgerTask(name, setup.task, setup.vocabulary.labels, setup.groups)
+            for name, setup in self.deployment.setups.items()
+        }
+
+    async def live_figures(self) -> Snapshot:
+        """Every task's recall and gaps as the ledger has them now. Raises LedgerError."""
         self.async_ledger.start()
-        if hit:
-            self.traffic.observe_hit(row, config.backends.get(row.backend))
+        most_groups = self.deployment.config.limits.groups
+        return await self._monitor.snapshot(self.ledger_tasks().values(), most_groups)
+
+    async def classify(
+        self,
+        setup: Setup,
+        request: ClassifyRequest,
+        log_fields: Json,
+        listener: StreamListener | None = None,
+    ) -> Decision:
+        """Decide `request`, and record it in the ledger, metrics and log, however it ends."""
+        meter, ledger_is_failing = Meter(), self.ledger_writer.failing
+        try:
+            decision = await self.engine.classify(setup, request, meter, listener)
+        except BaseException as error:  # The caller has hung up, or Fairshot has a bug.
+            cache: CacheResult = "miss" if request.read_cache else "bypass"
+            decision = undecided(setup, request, error, meter, cache)
+            raise
+        finally:
+            if ledger_is_failing and not request.replay:
+                decision = replace(decision, warnings=decision.warnings | {"ledger_failed"})
+            outcome = "replay" if request.replay else decision.status
+            log_fields |= {"cache": decision.cache, "task": request.task, "outcome": outcome}
+            self.traffic.requests(request.task, outcome).inc()
+            if not request.replay:
+                self._record(request, decision, store_text=setup.task.store_text)
+        return decision
+
+    def _record(self, request: ClassifyRequest, decision: Decision, *, store_text: bool) -> None:
+        self.traffic.observe(request, decision, self.deployment.config)
+        text_hash = self.signer.text_hash(request.text)
+        self.ledger_writer.add(Prediction.of(request, decision, text_hash, store_text=store_text))
+        self.async_ledger.start()
 
     async def close(self) -> None:
         await self.ledger_writer.close()
         await self.async_ledger.close()
-        await self.pipeline.cache.close()
+        await self._cache.close()
         await self.deployment.connections.close()

@@ -4,13 +4,16 @@ import hmac
 import os
 import secrets
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import sha256
 from pathlib import Path
 
 from filelock import FileLock
 
 from fairshot_core.errors import ConfigError
+from fairshot_core.names import text_key
 from fairshot_core.storage import private_folder, replacing
 
 _PREFIX = "fs-"
@@ -90,9 +93,9 @@ class Signer:
         verified = self.verify(public_id)
         return verified is not None and verified.task_tag != self.task_tag("")
 
-    def text_hash(self, text_key: str) -> str:
+    def text_hash(self, text: str) -> str:
         """Tells repeats apart, but cannot be used to test a guess at a text without the secret."""
-        return self._mac(b"text", text_key.encode())[:16].hex()
+        return self._mac(b"text", text_key(text).encode())[:16].hex()
 
     def _task_tag(self, task: str) -> bytes:
         return self._mac(b"task", task.encode())[:5]
@@ -101,3 +104,11 @@ class Signer:
         mac = self._keyed.copy()
         mac.update(purpose + b"\0" + message)
         return mac.digest()
+
+
+def key_digest(headers: Mapping[str, str]) -> bytes:
+    """Stands for the key that a request offers, whether it is Fairshot's or the backend's."""
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    # Azure's clients send `api-key`.
+    key = token if scheme.lower() == "bearer" else headers.get("api-key", "")
+    return sha256(key.strip().encode("latin-1")).digest()

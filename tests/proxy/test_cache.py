@@ -10,8 +10,8 @@ from support.embedders import FakeEmbedder
 from support.proxy import POOL, events_of, user
 from support.upstream import eventually, hold_answers
 
+from fairshot_core.api import BackendResponse
 from fairshot_proxy.cache import disk
-from fairshot_proxy.results import BackendResponse
 from fairshot_selectors.selector import Selector
 
 
@@ -147,7 +147,7 @@ def test_an_entry_expires_and_a_hit_does_not_renew_it(start, monkeypatch):
 def test_the_oldest_entries_make_room(tmp_path):
     async def fill():
         cache = disk.DiskCache(tmp_path, size_limit=500_000)
-        entry = BackendResponse(reply={"text": "x" * 10_000}, backend="b", strategy="s", shots=[])
+        entry = BackendResponse(body={"text": "x" * 10_000}, backend="b", strategy="s", shots=[])
         for number in range(200):
             await cache.put(str(number), entry, 60)
         kept = [await cache.get(str(number), 60) is not None for number in range(200)]

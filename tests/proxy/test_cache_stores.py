@@ -12,24 +12,26 @@ from contextlib import closing
 from dataclasses import replace
 from unittest.mock import Mock
 
+import diskcache
 import orjson
 import pytest
 from support.services import free_port
 
+from fairshot_core.api import BackendResponse, Usage
 from fairshot_core.config import Config
 from fairshot_core.config.loading import validate
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.cache import CacheError, MustWait, open_cache
-from fairshot_proxy.cache.file import NAME, CacheFile, Row
-from fairshot_proxy.results import BackendResponse
+from fairshot_proxy.cache import CacheError, open_cache
+from fairshot_proxy.cache.disk import FILE_NAME, _Store
 
 ANSWER = BackendResponse(
-    reply={"choices": [{"text": "Grüße 😀\0", "logprobs": None}], "created": 2**53 + 1},
+    body={"choices": [{"text": "Grüße 😀\0", "logprobs": None}], "created": 2**53 + 1},
     backend="main",
     strategy="similarity",
     shots=["007", "1.0"],
     scores={"refund": 0.1, "billing": 0.9},
-    mishaps=["prompt_cut"],
+    warnings=["prompt_cut"],
+    usage=Usage(900, 2),
 )
 OTHER = replace(ANSWER, backend="other")
 PATIENT = "?socket_timeout=60"  # A loaded machine must not look like an outage.
@@ -62,12 +64,12 @@ class OnDisk:
         self.folder = folder
 
     def plant(self, key, value):
-        with closing(CacheFile(self.folder, 2**30)) as file:
-            file.write([Row(key, time.time() + 600, value)])
+        with diskcache.Cache(self.folder) as cache:
+            cache.set(key, value, expire=600)
 
     def count(self):
-        with closing(sqlite3.connect(self.folder / NAME)) as database:
-            return database.execute("SELECT count(*) FROM answers").fetchone()[0]
+        with closing(sqlite3.connect(self.folder / FILE_NAME)) as database:
+            return database.execute("SELECT count(*) FROM Cache").fetchone()[0]
 
 
 class InRedis:
@@ -104,7 +106,7 @@ async def once_it_is_back(cache):
 def test_every_worker_gets_the_latest_answer_unchanged(store, opened, run):
     one, another = opened(store.url), opened(store.url)
     assert run(another.get("key", 600)) is None
-    large = replace(ANSWER, reply={"text": "x" * 2_000_000})
+    large = replace(ANSWER, body={"text": "x" * 2_000_000})
     for answer in (ANSWER, large, OTHER):
         run(one.put("key", answer, 600))
         assert run(another.get("key", 600)) == answer
@@ -160,6 +162,30 @@ def test_an_unreadable_entry_is_a_miss_and_is_replaced(store, opened, run, tmp_p
     assert run(cache.get("key", 600)) == OTHER
 
 
+def test_a_row_that_asks_to_be_unpickled_is_not(opened, run, tmp_path):
+    """diskcache itself would run this trap."""
+
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "sprung").touch, ()
+
+    OnDisk(tmp_path / "cache").plant("key", Trap())
+    cache = opened()
+    assert (run(cache.get("key", 600)), cache.peek("key", 600)) == (None, None)
+    assert not (tmp_path / "sprung").exists()
+    with diskcache.Cache(tmp_path / "cache") as unguarded:
+        unguarded.get("key")
+    assert (tmp_path / "sprung").exists()
+
+
+def test_the_first_releases_cache_is_deleted_with_the_texts_in_it(opened, run, tmp_path):
+    (tmp_path / "cache").mkdir()
+    for name in ("answers-1.sqlite3", "answers-1.sqlite3-wal"):
+        (tmp_path / "cache" / name).write_bytes(b"a private answer")
+    run(opened().expire(600))
+    assert not list((tmp_path / "cache").glob("answers-1*"))
+
+
 def test_a_changed_byte_or_another_keys_entry_is_a_miss(store, opened, run):
     cache, whole = opened(store.url), checksummed("key", orjson.dumps([time.time(), ANSWER]))
     for key, entry in (("key", whole), ("other", whole), ("key", whole.replace(b"0.9", b"0.8"))):
@@ -171,10 +197,10 @@ def test_a_changed_byte_or_another_keys_entry_is_a_miss(store, opened, run):
 
 def test_a_deleted_answer_leaves_no_byte_on_disk(opened, run, tmp_path):
     def on_disk():
-        return b"".join(it.read_bytes() for it in (tmp_path / "cache").glob(f"{NAME}*"))
+        return b"".join(it.read_bytes() for it in (tmp_path / "cache").glob(f"{FILE_NAME}*"))
 
     one, another = opened(), opened()
-    run(one.put("key", replace(ANSWER, reply={"text": "a private answer"}), 600))
+    run(one.put("key", replace(ANSWER, body={"text": "a private answer"}), 600))
     assert run(another.get("key", 600)) and b"a private answer" in on_disk()
     run(one.delete(["key"]))
     assert b"a private answer" not in on_disk()
@@ -196,20 +222,20 @@ def test_an_answer_that_waits_its_turn_to_be_written_is_deleted_too(opened, run)
 
 
 def test_look_ups_leave_the_event_loop_while_the_disk_is_slow(opened, run, monkeypatch):
-    cache, now, read = opened(), [time.monotonic() + 60], CacheFile.read_if_open
+    cache, now, read = opened(), [time.monotonic() + 60], _Store.get
     run(cache.put("key", ANSWER, 600))
     run(cache.get("key", 600))
     monkeypatch.setattr("fairshot_proxy.cache.disk.time", Mock(monotonic=lambda: now[0]))
     assert cache.peek("key", 600) == ANSWER
 
-    def slow(file, key):
+    def slow(store, *arguments):
         now[0] += 0.5
-        return read(file, key)
+        return read(store, *arguments)
 
     with monkeypatch.context() as disk:
-        disk.setattr(CacheFile, "read_if_open", slow)
+        disk.setattr(_Store, "get", slow)
         assert cache.peek("key", 600) == ANSWER
-        assert isinstance(cache.peek("key", 600), MustWait)
+        assert cache.peek("key", 600) is None
         assert run(cache.get("key", 600)) == ANSWER
     now[0] += 5
     assert cache.peek("key", 600) == ANSWER
@@ -240,8 +266,8 @@ def test_no_caller_gets_anothers_answer_when_many_ask_and_some_hang_up(store, op
 
 @pytest.mark.parametrize("spared_bytes", [0, 4096])
 def test_a_corrupt_file_is_replaced(opened, run, tmp_path, spared_bytes):
-    one, another, file = opened(), opened(), tmp_path / "cache" / NAME
-    run(one.put("large", replace(ANSWER, reply={"text": "x" * 100_000}), 600))
+    one, another, file = opened(), opened(), tmp_path / "cache" / FILE_NAME
+    run(one.put("large", replace(ANSWER, body={"text": "x" * 100_000}), 600))
     run(one.close())
     whole = file.read_bytes()
     file.write_bytes(whole[:spared_bytes].ljust(len(whole), b"?"))
@@ -258,7 +284,7 @@ def test_workers_share_one_cache_again_after_its_folder_is_deleted(opened, run, 
     run(one.put("old", ANSWER, 600))
     assert run(one.get("old", 600)) == ANSWER
     shutil.rmtree(tmp_path / "cache")
-    assert isinstance(one.peek("old", 600), MustWait)
+    assert one.peek("old", 600) is None
     run(another.put("new", OTHER, 600))
     run(one.put("newer", ANSWER, 600))
     assert [run(one.get(key, 600)) for key in ("old", "new")] == [None, OTHER]

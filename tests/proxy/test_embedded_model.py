@@ -169,9 +169,9 @@ class TestConversion:
     def test_a_killed_conversion_leaves_no_model(self, tiny, store):
         ran = run_python(
             "import os, shutil, sys\n"
-            "from fairshot_proxy.backends.embedded.conversion.store import converted\n"
+            "from fairshot_proxy.backends.embedded.conversion import converted_model\n"
             "shutil.copyfile = lambda *_: os._exit(9)\n"
-            "converted(sys.argv[1])",
+            "converted_model(sys.argv[1])",
             tiny,
         )
         assert ran.returncode == 9

@@ -11,7 +11,7 @@ from support.proxy import TEXT_OF, events_of, unused_url, user
 from support.upstream import Upstream, eventually
 
 from fairshot_proxy.backends.failures import Redactor
-from fairshot_proxy.cache.file import NAME, CacheFile
+from fairshot_proxy.cache.disk import FILE_NAME, _Store
 from fairshot_proxy.ledger.store import Ledger, LedgerError
 from fairshot_selectors.selector import Plan, Selector
 
@@ -166,7 +166,7 @@ def test_requests_wait_for_a_place_up_to_the_limit(start, upstream):
 
 
 def test_a_corrupt_cache_costs_no_answer_and_comes_back(start, tmp_path):
-    file = tmp_path / ".fairshot" / "cache" / NAME
+    file = tmp_path / ".fairshot" / "cache" / FILE_NAME
     file.parent.mkdir(parents=True)
     file.write_bytes(b"not a database" * 100)
     proxy = start()
@@ -186,7 +186,7 @@ def test_a_full_disk_costs_no_answer_and_no_row(start, monkeypatch):
 
     proxy = start()
     with monkeypatch.context() as disk:
-        disk.setattr(CacheFile, "write", full(OSError))
+        disk.setattr(_Store, "set_all", full(OSError))
         disk.setattr(Ledger, "_transaction", full(LedgerError))
         first = proxy.post().json()
         assert first["fairshot"]["warnings"] == ["cache_failed"]
@@ -240,7 +240,7 @@ def test_requests_waiting_for_their_shots_are_limited_too(start, monkeypatch):
         entered.set()
         return [] if release.wait(30) else None
 
-    monkeypatch.setattr("fairshot_proxy.engine.pipeline.usable_cpus", lambda: 1)
+    monkeypatch.setattr("fairshot_proxy.engine.selection.usable_cpus", lambda: 1)
     monkeypatch.setattr(Selector, "plan", lambda *_: Plan("similarity", (), searches=True))
     monkeypatch.setattr(Selector, "select", slow)
     proxy = start(top="limits = {waiting_requests = 0}")

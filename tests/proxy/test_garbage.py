@@ -10,7 +10,6 @@ from support.proxy import unused_url, write_config
 from fairshot_core.config import load_config
 from fairshot_proxy import runtime
 from fairshot_proxy.engine.deployment import Deployment
-from fairshot_proxy.http.auth import ApiKeys
 from fairshot_proxy.server import Reloader
 from fairshot_proxy.service import Service
 
@@ -42,7 +41,7 @@ def test_a_pool_that_was_in_use_during_a_reload_is_freed_afterwards(tmp_path):
 
     async def reload_under_a_request():
         config = write_config(tmp_path, unused_url())
-        service = Service(Deployment(load_config(config)), ApiKeys())
+        service = Service(Deployment(load_config(config)))
         in_use = service.deployment.setups["tickets"]
         in_use.selector.part = Cycle()  # As its caches are, which hold the examples.
         part = weakref.ref(in_use.selector.part)

@@ -477,7 +477,7 @@ def test_an_error_quotes_no_row(ledger):
     assert "private words" not in str(caught.value)
 
 
-@pytest.mark.parametrize("revision", sorted({"0001", "0002", schema.REVISION}))
+@pytest.mark.parametrize("revision", sorted({"0001", "0002", "0003", schema.REVISION}))
 def test_every_stored_format_still_opens(tmp_path, revision):
     config = load_config(write_config(tmp_path, "http://127.0.0.1:1/v1"))
     config.state.mkdir()
@@ -489,6 +489,10 @@ def test_every_stored_format_still_opens(tmp_path, revision):
         live = figures(ledger, LedgerTask.read(config, "tickets"))
         with pytest.raises(ErasedError):
             add_feedback(ledger, [label(prediction(id="fs-04"), "refund")])
+    assert [row.status for row in records] == ["ok", "ok", None]
+    decided = [("combined", {"billing": 0.75, "refund": 0.25}), ("backend", None), (None, None)]
+    expected = decided if revision >= "0004" else [(None, None)] * 3
+    assert [(row.source, row.scores) for row in records] == expected
     assert [(it.label, it.gold, it.groups, it.sampled) for it in records] == [
         ("billing", "billing", {"group": "English"}, True),
         ("billing", "refund", {"group": "German"}, False),

@@ -54,7 +54,7 @@ async def litters(*_):
         cycle.append(cycle)
 
 async def main():
-    app, alone = GcPacer(waits), Paced(litters)
+    app, alone = GcPacer(waits), GcPacer(litters)
     requests = [asyncio.create_task(app({}, None, None)) for _ in range(1000)]
     gc.collect()
     before = collections()

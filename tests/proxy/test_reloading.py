@@ -9,7 +9,6 @@ from support.proxy import unused_url, write_config
 from fairshot_core.config import load_config
 from fairshot_proxy import server
 from fairshot_proxy.engine.deployment import Deployment
-from fairshot_proxy.http.auth import ApiKeys
 from fairshot_proxy.service import Service
 
 
@@ -23,7 +22,7 @@ def test_a_new_file_in_the_pools_place_is_not_read_while_it_is_short_and_open(
     lines = pool.read_text().splitlines(keepends=True)
 
     async def rewrite():
-        service = Service(first := Deployment(load_config(config)), ApiKeys.from_environment())
+        service = Service(first := Deployment(load_config(config)))
         async with server.Reloader(service, config, watch_files=True).running():
             pool.rename(tmp_path / "old.csv")
             with pool.open("w", buffering=1) as file:

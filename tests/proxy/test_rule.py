@@ -70,12 +70,26 @@ def test_a_changed_label_says_so_and_is_what_the_ledger_gets(ruled):
     assert [row["label"] for row in proxy.ledger()] == ["refund", "billing"]
 
 
+def test_the_ledger_keeps_each_decisions_source_status_and_scores(ruled, upstream):
+    proxy = ruled()
+    told = proxy.account(REFUND)["rule"]["scores"]
+    upstream.says = "I cannot tell."
+    proxy.post(CHARGE)
+    upstream.stop()
+    proxy.post("Is anybody there?")
+    decided, unread, failed = proxy.ledger()
+    assert (decided["status"], decided["source"]) == ("ok", "combined")
+    assert json.loads(decided["scores"]) == told
+    assert (unread["status"], unread["source"], unread["scores"]) == ("unparsed", "backend", None)
+    assert (failed["outcome"], failed["status"], failed["source"]) == ("error", None, None)
+
+
 def test_the_group_changes_nothing_and_a_hit_does_not_search(ruled, upstream, monkeypatch):
     proxy = ruled()
     first = proxy.account(REFUND, headers={"x-fairshot-group": "English"})
     unstored = {"x-fairshot-group": "German", "cache-control": "no-store"}
     assert proxy.account(REFUND, headers=unstored)["rule"] == first["rule"]
-    monkeypatch.setattr("fairshot_proxy.engine.pipeline.pool_says", None)
+    monkeypatch.setattr("fairshot_proxy.engine.selection.pool_says", None)
     assert proxy.account(REFUND) == first | {"cache": "hit"}
 
 

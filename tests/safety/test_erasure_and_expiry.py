@@ -20,8 +20,7 @@ DAY = 24 * 3600
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
     monkeypatch.setattr("fairshot_proxy.ledger.background._REST_SECONDS", 0.05)
-    for module in ("ledger.database", "cache.disk"):
-        monkeypatch.setattr(f"fairshot_proxy.{module}.SCRUB_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr("fairshot_proxy.sqlite.SCRUB_PAUSE_SECONDS", 0.01)
 
 
 @pytest.fixture
@@ -79,7 +78,7 @@ def test_the_command_waits_for_a_row_that_the_proxy_has_yet_to_write(start, cli,
 
 @pytest.mark.parametrize(
     ("file", "code"),
-    [("ledger.sqlite3", "ledger_in_use"), ("cache/answers-1.sqlite3", "cache_unavailable")],
+    [("ledger.sqlite3", "ledger_in_use"), ("cache/cache.db", "cache_unavailable")],
 )
 def test_an_erasure_is_no_success_while_a_reader_holds_the_bytes(
     start, cli, tmp_path, monkeypatch, file, code
@@ -102,7 +101,7 @@ def test_an_erasure_leaves_no_copy_in_the_unused_part_of_a_page(start, cli, tmp_
     """SQLite leaves such copies when it moves rows. Here one is made by not overwriting a row."""
     reply_id = start("store_text = true").post(SECRET).json()["id"]
     start.stop()
-    for file in ("ledger.sqlite3", "cache/answers-1.sqlite3"):
+    for file in ("ledger.sqlite3", "cache/cache.db"):
         with closing(sqlite3.connect(tmp_path / ".fairshot" / file)) as database:
             database.executescript(
                 "PRAGMA secure_delete = OFF; CREATE TABLE moved (text);"
@@ -144,7 +143,7 @@ def test_a_lowered_limit_applies_to_what_is_stored(start, cli, tmp_path, monkeyp
     start.stop()
     in_days(monkeypatch, 1)
     assert cli("ledger", "expire").code == 0
-    assert (holders(tmp_path), holders(tmp_path, "A later text")) == ([], ["answers-1.sqlite3"])
+    assert (holders(tmp_path), holders(tmp_path, "A later text")) == ([], ["cache.db"])
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Checks POSIX permissions.")
@@ -163,5 +162,5 @@ def test_no_other_account_can_read_what_is_stored_in_an_open_folder(start, cli, 
         for path in stored
         if path.is_file() and path.suffix != ".lock"
     }
-    assert {"secret", "ledger.sqlite3-wal", "answers-1.sqlite3", "review.xlsx"} <= set(modes)
+    assert {"secret", "ledger.sqlite3-wal", "cache.db", "review.xlsx"} <= set(modes)
     assert modes == dict.fromkeys(modes, 0o600)

@@ -8,38 +8,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
+from fairshot_core.api import Caller, Json
 from fairshot_core.config import BackendConfig
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress
 from fairshot_proxy.backends.parameters import ModelQuirks, ParametersChangedError, with_parameters
 from fairshot_proxy.concurrency import ConcurrencyLimiter
 from fairshot_proxy.errors import ApiError, invalid_reply
-from fairshot_proxy.payloads import Json, as_object, as_text, without
+from fairshot_proxy.payloads import as_object, as_text, without
 from fairshot_proxy.wire import CHAT, WireFormat
 from fairshot_proxy.wire.translation import from_chat, to_chat
 
 _REQUEST_SHAPES = 256
-
-
-@dataclass(slots=True)
-class Caller:
-    """The parts of the caller's HTTP request that may go upstream."""
-
-    headers: Mapping[str, str] = field(default_factory=dict)
-    credentials: Mapping[str, str] = field(default_factory=dict)
-    """The caller's own key and account, as headers. Empty when Fairshot's keys are on."""
-    all_headers: Mapping[str, str] = field(default_factory=dict)
-    """For a backend's `forward_headers` to choose from."""
-    query: str = ""
-    deployment: str | None = None
-    """The Azure deployment in a passthrough's path, or "" if the path has none."""
-    retrying: bool = False
-    """Whether the caller says that this is a repeat of a failed attempt."""
-
-    def in_json(self) -> "Caller":
-        if self.headers.get("content-type") == "application/json":
-            return self
-        return replace(self, headers={**self.headers, "content-type": "application/json"})
 
 
 @dataclass(slots=True)
@@ -92,7 +72,7 @@ class Backend(ABC):
         self.name = name
         self.config = config
         self.waiting_limit = waiting_limit
-        self._places = ConcurrencyLimiter(self._concurrency(), f"the backend {name!r}")
+        self._limiter = ConcurrencyLimiter(self._concurrency(), f"the backend {name!r}")
         self._quirks_for: Callable[[str], ModelQuirks] = lru_cache(_REQUEST_SHAPES)(
             lambda _: ModelQuirks()
         )
@@ -139,11 +119,11 @@ class Backend(ABC):
 
         Raises ApiError, or ModelLearnedError if the same call is worth another attempt.
         """
-        async with self.place():
+        async with self.slot():
             return await self._by_some_route(call, relay)
 
-    def place(self) -> AbstractAsyncContextManager[None]:
-        return self._places.take(self.waiting_limit)
+    def slot(self) -> AbstractAsyncContextManager[None]:
+        return self._limiter.slot(self.waiting_limit)
 
     @abstractmethod
     async def _send(self, call: Call, relay: Relay | None) -> Completion: ...

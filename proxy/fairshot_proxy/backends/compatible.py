@@ -7,7 +7,9 @@ import re
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
+from ipaddress import ip_address
 from urllib.parse import quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -15,11 +17,11 @@ import aiohttp
 import orjson
 from yarl import URL
 
+from fairshot_core.api import Caller, Json
 from fairshot_core.config import BackendConfig
 from fairshot_proxy.backends.base import (
     Backend,
     Call,
-    Caller,
     Completion,
     Relay,
     downstream_headers,
@@ -38,8 +40,7 @@ from fairshot_proxy.errors import (
     invalid_reply,
     timed_out,
 )
-from fairshot_proxy.http.auth import is_loopback
-from fairshot_proxy.payloads import Json, as_object, as_objects, parse_object
+from fairshot_proxy.payloads import as_object, as_objects, parse_object
 from fairshot_proxy.wire import CHAT, sse
 
 _AZURE_DEPLOYMENT = re.compile(r"/deployments/[^/]+$")
@@ -196,7 +197,9 @@ class CompatibleBackend(Backend):
 
     async def _send(self, call: Call, relay: Relay | None) -> Completion:
         content = orjson.dumps(call.body | {"model": self.model})
-        path, caller, stream = call.wire.path, call.caller.in_json(), bool(call.body.get("stream"))
+        path, caller, stream = call.wire.path, call.caller, bool(call.body.get("stream"))
+        if caller.headers.get("content-type") != "application/json":
+            caller = replace(caller, headers={**caller.headers, "content-type": "application/json"})
         async with self.request("POST", path, content, caller, may_stream=stream) as response:
             if response.status >= 400:
                 raise await self.error_from(response, call.shot_texts)
@@ -287,3 +290,11 @@ async def _bounded(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         if size > _LONGEST_REPLY:
             raise invalid_reply("sent a reply far too long to be an answer")
         yield chunk
+
+
+@lru_cache(256)
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host.rpartition(".")[2] == "localhost"

@@ -6,8 +6,9 @@ from typing import Any
 
 import orjson
 
+from fairshot_core.api import Json
 from fairshot_proxy.errors import BackendError, FilteredError
-from fairshot_proxy.payloads import Json, as_object, as_text, parse_object
+from fairshot_proxy.payloads import as_object, as_text, parse_object
 
 WITHHELD = "[withheld]"
 QUOTED_BYTES = 18  # Four English words, or six Chinese characters.

@@ -9,9 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from fairshot_core.api import Json
 from fairshot_core.config.schema import TOKEN_LIMITS
 from fairshot_proxy.errors import ApiError
-from fairshot_proxy.payloads import Json, as_count, as_object, as_text, without
+from fairshot_proxy.payloads import as_count, as_object, as_text, without
 from fairshot_proxy.wire import CHAT, COMPLETIONS, RESPONSES, WireFormat
 
 _LEAST_ON_RESPONSES = 16

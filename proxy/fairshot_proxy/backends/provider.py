@@ -8,17 +8,11 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from fairshot_core.api import Caller, Json
 from fairshot_core.config import EXAMPLE_PROVIDER_MODEL
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress
-from fairshot_proxy.backends.base import (
-    Backend,
-    Call,
-    Caller,
-    Completion,
-    Relay,
-    downstream_headers,
-)
+from fairshot_proxy.backends.base import Backend, Call, Completion, Relay, downstream_headers
 from fairshot_proxy.backends.failures import Redactor, asking_for_a_key, backend_error, status_in
 from fairshot_proxy.errors import (
     ApiError,
@@ -27,7 +21,7 @@ from fairshot_proxy.errors import (
     timed_out,
     unsupported,
 )
-from fairshot_proxy.payloads import Json, as_object, as_text, without
+from fairshot_proxy.payloads import as_object, as_text, without
 from fairshot_proxy.wire import CHAT
 
 # litellm takes addresses, keys and canned replies as arguments too, so only these are passed on.

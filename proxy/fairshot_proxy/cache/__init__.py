@@ -1,13 +1,13 @@
-"""Answers kept for repeats, and shared by identical requests that are in flight together."""
+"""Where responses are kept for repeated requests: on disk, or in Redis."""
 
 from importlib.util import find_spec
 
 from fairshot_core.config import Config
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.cache.base import Cache, CacheError, MustWait
+from fairshot_proxy.cache.base import Cache, CacheError
 from fairshot_proxy.cache.disk import DiskCache
 
-__all__ = ["Cache", "CacheError", "MustWait", "open_cache"]
+__all__ = ["Cache", "CacheError", "open_cache"]
 
 
 def open_cache(config: Config) -> Cache:

@@ -8,7 +8,7 @@ from zlib import crc32
 
 import orjson
 
-from fairshot_proxy.results import BackendResponse
+from fairshot_core.api import BackendResponse, Usage
 
 _CHECKSUM_BYTES = 8
 _BATCH = 500
@@ -18,20 +18,16 @@ class CacheError(Exception):
     """The cache cannot be read or written just now."""
 
 
-class MustWait:
-    """Only `get` can tell."""
-
-
 class Cache(Protocol):
-    """Opened at its first use, and again after a failure, so it comes back unaided."""
+    """A store of responses. It opens at its first use and again after a failure, unaided."""
 
-    def peek(self, key: str, ttl: float) -> BackendResponse | MustWait | None:
-        """What `get` would give, if that can be had without waiting."""
+    def peek(self, key: str, ttl: float) -> BackendResponse | None:
+        """The stored response, if there is one and it can be had without waiting."""
 
     async def get(self, key: str, ttl: float) -> BackendResponse | None:
         """The answer stored less than `ttl` seconds ago. A hit does not renew it."""
 
-    async def put(self, key: str, answered: BackendResponse, ttl: float) -> None: ...
+    async def put(self, key: str, response: BackendResponse, ttl: float) -> None: ...
 
     async def delete(self, keys: Iterable[str]) -> None:
         """When this returns, none of `keys` is stored, and no file holds their answers."""
@@ -42,9 +38,9 @@ class Cache(Protocol):
     async def close(self) -> None: ...
 
 
-def pack(key: str, answered: BackendResponse) -> bytes:
+def pack(key: str, response: BackendResponse) -> bytes:
     """A checksum, then JSON. The format's version is part of every key."""
-    content = orjson.dumps([time.time(), answered])
+    content = orjson.dumps([time.time(), response])
     return _checksum(key, content) + content
 
 
@@ -54,9 +50,10 @@ def unpack(key: str, entry: bytes | None, ttl: float) -> BackendResponse | None:
         return None
     try:
         stored, fields = orjson.loads(content)
+        fields["usage"] = Usage(**fields["usage"])
         # Checked here too, so that lowering `cache_ttl` applies to what is stored already.
         return BackendResponse(**fields) if time.time() - stored < ttl else None
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, KeyError):
         return None
 
 

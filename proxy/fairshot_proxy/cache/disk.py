@@ -1,69 +1,79 @@
-"""The cache on disk, shared by all of a machine's workers.
+"""The cache on disk, shared by all of a machine's workers. It is diskcache, holding only bytes.
 
 A look-up takes less time than a trip to a thread, so it is done on the event loop while the disk is
-quick. Answers that arrive together are written together, in a thread.
+quick. Everything else is done in one thread, and answers that arrive together are written together.
 """
 
 import asyncio
+import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
+import diskcache
+from filelock import FileLock
+
+from fairshot_core.api import BackendResponse
 from fairshot_core.errors import FairshotError
-from fairshot_proxy.cache.base import CacheError, MustWait, batches, pack, unpack
-from fairshot_proxy.cache.file import NAME, TIMEOUT_SECONDS, CacheFile, CorruptError, Row, remove
-from fairshot_proxy.results import BackendResponse
-from fairshot_proxy.sqlite import SCRUB_PAUSE_SECONDS, SCRUB_TRIES
+from fairshot_core.storage import create_file, private_folder
+from fairshot_proxy import sqlite
+from fairshot_proxy.cache.base import CacheError, batches, pack, unpack
 
-_REST_SECONDS = 10
-_SLOW_SECONDS = 0.05
-_WARY_SECONDS = 1
+FILE_NAME = "cache.db"  # diskcache's own.
 
-Result = TypeVar("Result")
+_TIMEOUT_SECONDS = 5
+_SLOW_READ_SECONDS = 0.05
+_OFF_LOOP_SECONDS = 1  # After a slow read.
+_BACK_OFF_SECONDS = 10  # After a time-out.
+_EXPIRY_ROWS = 500
+_CORRUPT = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_SETTINGS = {
+    "cull_limit": 0,  # Once for each batch is enough.
+    "disk_min_file_size": 2**40,  # Every answer stays in the database, where erasure can reach it.
+    "sqlite_secure_delete": 1,
+    "sqlite_synchronous": 0,  # A power cut may cost entries, but each has a checksum.
+    "sqlite_mmap_size": 0,  # To read a mapped file that was cut short ends the process.
+}
+
+T = TypeVar("T")
 
 
 @dataclass
 class _Batch:
-    rows: list[Row] = field(default_factory=list)
+    entries: dict[str, tuple[bytes, float]] = field(default_factory=dict)
+    """Each key's entry, and its time to live."""
     waiting: list[asyncio.Future[None]] = field(default_factory=list)
 
 
 class DiskCache:
-    """Opened at its first use, and again after a failure. A corrupt one is emptied."""
+    """A `Cache` in `folder`. A corrupt one is emptied, and a slow one is left alone for a while."""
 
     def __init__(self, folder: Path, size_limit: int) -> None:
         self._folder = folder
-        self._reader = _Lane(CacheFile(folder, size_limit), "cache-reader")
-        self._writer = _Lane(CacheFile(folder, size_limit), "cache-writer")
-        self._resting_until = self._wary_until = 0.0
+        self._size_limit = size_limit
+        self._store: _Store | None = None
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="cache")
+        self._off_loop_until = self._back_off_until = 0.0
         self._next = _Batch()
         self._writing: asyncio.Task[None] | None = None
 
-    def peek(self, key: str, ttl: float) -> BackendResponse | MustWait | None:
-        started = time.monotonic()
-        if started < self._wary_until or self._reader.unfinished:
-            return MustWait()
-        try:
-            entry = self._reader.file.read_if_open(key)
-        except (OSError, sqlite3.Error, UnicodeDecodeError):
-            return MustWait()  # The thread meets it too, and knows what to do.
-        if (ended := time.monotonic()) - started > _SLOW_SECONDS:
-            self._wary_until = ended + _WARY_SECONDS
-        return MustWait() if entry is None else unpack(key, entry, ttl)
+    def peek(self, key: str, ttl: float) -> BackendResponse | None:
+        return unpack(key, self._read_on_loop(key), ttl)
 
     async def get(self, key: str, ttl: float) -> BackendResponse | None:
-        entry = await self._run(self._reader, partial(self._reader.file.read, key))
+        if (entry := self._read_on_loop(key)) is None:
+            entry = await self._run(lambda store: store.get(key))
         return unpack(key, entry, ttl)
 
-    async def put(self, key: str, answered: BackendResponse, ttl: float) -> None:
+    async def put(self, key: str, response: BackendResponse, ttl: float) -> None:
         written = asyncio.get_running_loop().create_future()
-        self._next.rows.append(Row(key, time.time() + ttl, pack(key, answered)))
+        self._next.entries[key] = pack(key, response), ttl
         self._next.waiting.append(written)
         if self._writing is None or self._writing.done():
             self._writing = asyncio.create_task(self._write_until_none_waits())
@@ -72,85 +82,186 @@ class DiskCache:
     async def delete(self, keys: Iterable[str]) -> None:
         await self._delete(keys)
         await self._empty_log()  # First, or each failed try would add the whole file to the log.
-        await self._run(self._writer, self._writer.file.rewrite)
+        await self._run(_Store.rewrite)
         await self._empty_log()
 
     async def expire(self, ttl: float, keys: Iterable[str] = ()) -> None:
-        if not (self._folder / NAME).exists():
+        if not self._folder.exists():
             return
         await self._delete(keys)
-        while await self._run(self._writer, partial(self._writer.file.expire, ttl)):
+        while await self._run(partial(_Store.delete_older_than, ttl=ttl)):
             pass
-        if not await self._run(self._writer, self._writer.file.empty_log):
+        if not await self._run(_Store.empty_log):
             await self._empty_log()
 
     async def close(self) -> None:
-        for lane in (self._reader, self._writer):
-            await lane.run(lane.file.close)
+        store, self._store = self._store, None
+        if store is not None:  # It has a connection for each thread.
+            store.close()
+            await asyncio.wrap_future(self._thread.submit(store.close))
+
+    def _read_on_loop(self, key: str) -> bytes | None:
+        """The entry, or b"" if there is none. None if only the thread can find out."""
+        store, started = self._store, time.monotonic()
+        if store is None or started < self._off_loop_until:
+            return None
+        try:
+            entry: bytes | None = store.get(key, b"") if store.is_current() else None
+        except Exception:  # The thread meets it too, and knows what to do.
+            return None
+        if (ended := time.monotonic()) - started > _SLOW_READ_SECONDS:
+            self._off_loop_until = ended + _OFF_LOOP_SECONDS
+        return entry
 
     async def _delete(self, keys: Iterable[str]) -> None:
         for batch in batches(keys):
-            # Or an answer that still waits for its turn would be written after its deletion.
-            self._next.rows = [row for row in self._next.rows if row.key not in batch]
-            await self._run(self._writer, partial(self._writer.file.delete, batch))
+            for key in batch:  # Or an answer that waits its turn would be written after this.
+                self._next.entries.pop(key, None)
+            await self._run(partial(_Store.delete_all, keys=batch))
 
     async def _empty_log(self) -> None:
-        """In short tries, between which answers are written."""
-        for _ in range(SCRUB_TRIES):
-            if await self._run(self._writer, partial(self._writer.file.empty_log, durably=True)):
+        """Try a few times, so that answers are written in between."""
+        for _ in range(sqlite.SCRUB_TRIES):
+            if await self._run(partial(_Store.empty_log, durably=True)):
                 return
-            await asyncio.sleep(SCRUB_PAUSE_SECONDS)
-        raise CacheError(f"Another program is reading {self._folder / NAME}.")
+            await asyncio.sleep(sqlite.SCRUB_PAUSE_SECONDS)
+        raise CacheError(f"Another program is reading {self._folder / FILE_NAME}.")
 
     async def _write_until_none_waits(self) -> None:
         while self._next.waiting:
             batch, self._next = self._next, _Batch()
             failure: str | None = f"{self._folder} was not written."
             try:
-                await self._run(self._writer, partial(self._writer.file.write, batch.rows))
+                await self._run(partial(_Store.set_all, entries=batch.entries))
                 failure = None
             except CacheError as error:
                 failure = str(error)
             finally:
                 for written in batch.waiting:
-                    _settle(written, failure)
+                    with suppress(asyncio.InvalidStateError):  # Its caller has hung up.
+                        if failure:
+                            written.set_exception(CacheError(failure))
+                        else:
+                            written.set_result(None)
 
-    async def _run(self, lane: "_Lane", work: Callable[[], Result]) -> Result:
-        if time.monotonic() < self._resting_until:
+    async def _run(self, work: Callable[["_Store"], T]) -> T:
+        if time.monotonic() < self._back_off_until:
             raise CacheError(f"{self._folder} is too slow.")
         try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                try:
-                    return await lane.run(work)
-                except CorruptError as error:
-                    await self.close()  # Windows deletes no open file.
-                    await asyncio.to_thread(remove, self._folder, error)
-                    raise CacheError(f"{self._folder} was corrupt, and is now empty.") from error
-        except TimeoutError as error:
-            self._resting_until = time.monotonic() + _REST_SECONDS  # Or each request would wait.
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                return await asyncio.wrap_future(self._thread.submit(self._with_store, work))
+        except (TimeoutError, diskcache.Timeout) as error:
+            self._back_off_until = time.monotonic() + _BACK_OFF_SECONDS  # Or each request waits.
             raise CacheError(f"{self._folder} is too slow.") from error
         except (OSError, sqlite3.Error, FairshotError) as error:
             raise CacheError(f"{self._folder}: {error}") from error
 
+    def _with_store(self, work: Callable[["_Store"], T]) -> T:
+        """In the thread: open the cache if need be, and do `work`."""
+        inode = _inode(self._folder / FILE_NAME)
+        try:
+            if (store := self._store) is None or store.inode != inode:
+                store = self._store = self._open()
+            return work(store)
+        except Exception as error:
+            self._store = None  # Its connections close with it.
+            if not _shows_damage(error):
+                raise
+        store = None  # Windows deletes no open file.
+        with self._lock():
+            if _inode(self._folder / FILE_NAME) == inode:  # Or another worker has replaced it.
+                self._remove(FILE_NAME)
+        raise CacheError(f"{self._folder} was corrupt, and is now empty.")
 
-class _Lane:
-    """A connection with its own thread, so that it never queues behind embedding or a model."""
+    def _open(self) -> "_Store":
+        private_folder(self._folder)
+        with self._lock():
+            # Release 0.1.0's cache holds users' texts, and no erasure or expiry would reach them.
+            self._remove("answers-1.sqlite3")
+            create_file(self._folder / FILE_NAME)
+            return _Store(self._folder, self._size_limit)
 
-    def __init__(self, file: CacheFile, name: str) -> None:
-        self.file = file
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix=name)
-        self.unfinished: set[Future[Any]] = set()
+    def _remove(self, database: str) -> None:
+        for suffix in ("-wal", "-shm", ""):
+            (self._folder / f"{database}{suffix}").unlink(missing_ok=True)
 
-    async def run(self, work: Callable[[], Result]) -> Result:
-        started = self._thread.submit(work)
-        self.unfinished.add(started)
-        started.add_done_callback(self.unfinished.discard)
-        return await asyncio.wrap_future(started)
+    def _lock(self) -> FileLock:
+        """Held to open the database and to delete it, so that no one opens half of it."""
+        return FileLock(self._folder / "cache.lock", timeout=_TIMEOUT_SECONDS)
 
 
-def _settle(written: asyncio.Future[None], failure: str | None) -> None:
-    with suppress(asyncio.InvalidStateError):  # Its caller has hung up.
-        if failure:
-            written.set_exception(CacheError(failure))
-        else:
-            written.set_result(None)
+class _BytesOnly(diskcache.Disk):  # type: ignore[misc]
+    """Never unpickles, whatever a row says of itself (CVE-2025-69872), and touches no file."""
+
+    def fetch(self, mode: int, filename: str | None, value: object, read: bool) -> bytes:
+        return value if isinstance(value, bytes) else b""
+
+    def get(self, key: object, raw: bool) -> object:
+        return key
+
+    def remove(self, file_path: str) -> None:
+        pass
+
+
+class _Store(diskcache.Cache):  # type: ignore[misc]
+    """diskcache, with the deletions that erasure and expiry need. Every call blocks."""
+
+    def __init__(self, folder: Path, size_limit: int) -> None:
+        self._path = str(folder / FILE_NAME)
+        self.inode = _inode(self._path)
+        super().__init__(folder, _TIMEOUT_SECONDS, _BytesOnly, size_limit=size_limit, **_SETTINGS)
+
+    def is_current(self) -> bool:
+        """A file that was deleted under us would go on working, for this worker alone."""
+        return _inode(self._path) == self.inode
+
+    def set_all(self, entries: Mapping[str, tuple[bytes, float]]) -> None:
+        with self.transact():
+            for key, (entry, ttl) in entries.items():
+                self.set(key, entry, expire=ttl)
+        if self.volume() > self.size_limit:
+            self.cull()
+
+    def delete_all(self, keys: Iterable[str]) -> None:
+        """Unlike `delete`, this also takes an entry that has expired."""
+        with self.transact():
+            self._con.executemany("DELETE FROM Cache WHERE key = ?", [(key,) for key in keys])
+
+    def delete_older_than(self, ttl: float) -> bool:
+        """Delete some of the entries that are past their own time or `ttl`. True if more may be."""
+        now = time.time()
+        due = "SELECT rowid FROM Cache WHERE expire_time < ? OR store_time < ? LIMIT ?"
+        deleted = self._sql(
+            f"DELETE FROM Cache WHERE rowid IN ({due})", (now, now - ttl, _EXPIRY_ROWS)
+        )
+        return bool(deleted.rowcount == _EXPIRY_ROWS)
+
+    def empty_log(self, *, durably: bool = False) -> bool:
+        """False if another connection needs it. Only `durably` does it outlast a power cut."""
+        self._sql(f"PRAGMA synchronous = {'FULL' if durably else 'OFF'}")
+        emptied = sqlite.empty_log(self._con)
+        self._sql("PRAGMA synchronous = OFF")
+        return emptied
+
+    def rewrite(self) -> None:
+        sqlite.rewrite(self._con)
+
+
+def _shows_damage(error: Exception) -> bool:
+    """Whether `error` comes from the file's content, and not from the disk or another process.
+
+    The statements are fixed, and diskcache trusts the settings in its file, so damage to the schema
+    or to those can raise almost anything.
+    """
+    if isinstance(error, sqlite3.OperationalError) and (
+        code := getattr(error, "sqlite_errorcode", 0)
+    ):
+        return code == sqlite3.SQLITE_IOERR_SHORT_READ or code & 0xFF in _CORRUPT
+    return not isinstance(error, OSError | diskcache.Timeout | FairshotError)
+
+
+def _inode(path: Path | str) -> int | None:
+    try:
+        return os.stat(path).st_ino  # noqa: PTH116 (at every look-up, and Path is slower)
+    except FileNotFoundError:
+        return None

@@ -12,9 +12,9 @@ from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from fairshot_core.api import BackendResponse
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.cache.base import CacheError, MustWait, batches, pack, unpack
-from fairshot_proxy.results import BackendResponse
+from fairshot_proxy.cache.base import CacheError, batches, pack, unpack
 
 _PREFIX = "fairshot:answer:"
 _CONNECTIONS = 16
@@ -36,17 +36,17 @@ class RedisCache:
         self._probe: asyncio.Task[None] | None = None
         self._trouble = ""
 
-    def peek(self, key: str, ttl: float) -> MustWait:
-        return MustWait()
+    def peek(self, key: str, ttl: float) -> None:
+        return None
 
     async def get(self, key: str, ttl: float) -> BackendResponse | None:
         # Unlike GET, MGET takes a key of another type for an absent one.
         [entry] = await self._run_unless_down("MGET", _PREFIX + key)
         return unpack(key, entry, ttl)
 
-    async def put(self, key: str, answered: BackendResponse, ttl: float) -> None:
+    async def put(self, key: str, response: BackendResponse, ttl: float) -> None:
         milliseconds = math.ceil(min(ttl, _LONGEST_TTL_SECONDS) * 1000)
-        await self._run_unless_down("SET", _PREFIX + key, pack(key, answered), "PX", milliseconds)
+        await self._run_unless_down("SET", _PREFIX + key, pack(key, response), "PX", milliseconds)
 
     async def delete(self, keys: Iterable[str]) -> None:
         for batch in batches(keys):

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from fairshot_core.config import BackendConfig, Config
+from fairshot_core.config import BackendConfig, Config, TaskConfig
 from fairshot_core.stats import Counts
-from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.ledger import queries, tallies
 from fairshot_proxy.ledger.background import LedgerExecutor
 from fairshot_proxy.ledger.records import UNGROUPED, LedgerTask, Savings
@@ -22,7 +21,6 @@ from fairshot_proxy.monitoring.figures import (
     texts_that_count,
     traffic_by_group,
 )
-from fairshot_proxy.service import Service
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +96,7 @@ class History:
 
 @dataclass(frozen=True, slots=True)
 class _HistoryScan:
-    setup: Setup
+    settings: TaskConfig
     work: asyncio.Task[History]
     earlier: History | None
 
@@ -107,32 +105,32 @@ class _HistoryScan:
         finished = self.work.done() and not self.work.cancelled() and not self.work.exception()
         return self.work.result() if finished else self.earlier
 
-    def serves(self, setup: Setup) -> bool:
-        """A reload may have changed the window or the groups."""
+    def serves(self, settings: TaskConfig) -> bool:
+        """Whether it is recent, and of these settings: a reload may have changed the window."""
         good_until = self.latest.good_until if self.latest else 0
-        return setup is self.setup and (not self.work.done() or time.time() < good_until)
+        return settings is self.settings and (not self.work.done() or time.time() < good_until)
 
 
 class HistoryCache:
     """However many people watch, the ledger gets one pass at a time, and long rests."""
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._lane = LedgerExecutor(
-            service.ledger, "dashboard"
-        )  # So that no feedback waits behind a pass.
-        self._passes: dict[str, _HistoryScan] = {}
+    def __init__(self, ledger: Ledger) -> None:
+        self._executor = LedgerExecutor(ledger, "dashboard")  # So no feedback waits behind a scan.
+        self._scans: dict[str, _HistoryScan] = {}
 
-    async def of(self, setup: Setup) -> History | None:
-        """If the pass is slow it goes on, and this gives the one before. Raises LedgerError."""
-        current = self._passes.get(setup.name)
-        if current is None or not current.serves(setup):
-            read = partial(_read, LedgerTask.of(setup), self._service.deployment.config)
-            work = asyncio.create_task(self._lane.run(read))
+    async def get(self, terms: LedgerTask, config: Config) -> History | None:
+        """The task's history. If the scan is slow it goes on, and this gives the one before.
+
+        Raises LedgerError.
+        """
+        current = self._scans.get(terms.name)
+        if current is None or not current.serves(terms.task):
+            read = partial(_read, terms, config)
+            work = asyncio.create_task(self._executor.run(read))
             # It may fail when nobody is waiting, which asyncio would log.
             work.add_done_callback(lambda done: done.cancelled() or done.exception())
-            earlier = current.latest if current and current.setup is setup else None
-            current = self._passes[setup.name] = _HistoryScan(setup, work, earlier)
+            earlier = current.latest if current and current.settings is terms.task else None
+            current = self._scans[terms.name] = _HistoryScan(terms.task, work, earlier)
         await asyncio.wait([current.work], timeout=_PAGE_TIMEOUT_SECONDS)
         return current.work.result() if current.work.done() else current.earlier
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import orjson
 
+from fairshot_core.api import ClassifyRequest, Json
 from fairshot_core.config import BackendConfig, Config, TaskConfig, validate
 from fairshot_core.datasets import read_task_file
 from fairshot_core.errors import ConfigError, FairshotError, InputError, unknown
@@ -18,7 +19,7 @@ from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
 from fairshot_proxy.backends.provider import ProviderBackend
 from fairshot_proxy.engine.setup import Setup, shots_by_id
 from fairshot_proxy.errors import RefusedError
-from fairshot_proxy.payloads import Json, without
+from fairshot_proxy.payloads import without
 from fairshot_selectors.decision.rule import REMEDY, read_rule
 from fairshot_selectors.selector import Selector
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
@@ -80,11 +81,11 @@ class Deployment:
             raise RefusedError(404, "task_not_found", unknown("task", task, self.setups))
         return self.setups[task]
 
-    def rolled_out(self, setup: Setup, text: str) -> Setup:
-        """`setup` for a stable share of texts, and its zero-shot twin for the rest."""
-        if setup.task.rollout == 1:
+    def rolled_out(self, setup: Setup, request: ClassifyRequest) -> Setup:
+        """`setup` for replays and a stable share of texts, and its zero-shot twin for the rest."""
+        if setup.task.rollout == 1 or request.replay:
             return setup
-        digest = sha256(f"{setup.name}\n{text_key(text)}".encode()).digest()
+        digest = sha256(f"{setup.name}\n{text_key(request.text)}".encode()).digest()
         chosen = int.from_bytes(digest[:6]) / 2**48 < setup.task.rollout
         return setup if chosen else self._without_shots[setup.name]
 

@@ -12,12 +12,14 @@ from typing import Any
 
 import orjson
 
+from fairshot_core.api import ClassifyRequest, Json
 from fairshot_core.records import Example
 from fairshot_proxy.backends.base import Relay
 from fairshot_proxy.backends.failures import QUOTED_BYTES, WITHHELD, letters_of, runs_of
-from fairshot_proxy.payloads import Json
+from fairshot_proxy.engine.setup import Setup
+from fairshot_proxy.errors import GatewayError
 from fairshot_proxy.prompts.reader import THOUGHTS_OPENINGS, object_in, without_thoughts
-from fairshot_proxy.query import Query
+from fairshot_proxy.wire import WIRES
 from fairshot_proxy.wire.base import Answer
 
 # The answer is the application's, so it takes a longer match to touch it: about nine English words.
@@ -36,11 +38,12 @@ _OPAQUE_KEYS = frozenset(
 )
 
 
-class Quotes:
+class QuoteFilter:
     """Finds the shots of one call in its reply. Most replies are too short to need any work."""
 
-    def __init__(self, query: Query, shots: Sequence[Example]) -> None:
-        self._query = query
+    def __init__(self, setup: Setup, request: ClassifyRequest, shots: Sequence[Example]) -> None:
+        self._setup = setup
+        self._request = request
         self._shots = shots
         self._runs: dict[int, set[bytes]] = {}
 
@@ -60,11 +63,11 @@ class Quotes:
         """`reply`, which is equal to what it was unless it quoted a shot."""
         if not self._shots:
             return reply
-        wire = self._query.wire
+        wire = WIRES[self._request.route]
         answers = wire.answers(reply)
         texts = list(map(self._answer_without_quotes, answers))
         kept = [text or answer.text for answer, text in zip(answers, texts, strict=True)]
-        rewritten = wire.rewritten(reply, texts) if any(texts) else reply
+        rewritten = wire.with_answers(reply, texts) if any(texts) else reply
         cleaned: Json = self.withheld(rewritten, kept)
         if cleaned != reply:
             cleaned = _without_tokens(cleaned)
@@ -88,7 +91,7 @@ class Quotes:
 
     def _answer_without_quotes(self, answer: Answer) -> str | None:
         """None if `answer` may stay as it is. Otherwise what takes its place, with its label."""
-        setup, text = self._query.setup, answer.text
+        setup, text = self._setup, answer.text
         if setup.vocabulary.label_for(text[:200]):
             return None
         said = without_thoughts(text)
@@ -99,7 +102,7 @@ class Quotes:
             cleaned = json.dumps(self.withheld(document, opaque=()), ensure_ascii=False)
             if not self.found_in(cleaned, _QUOTED_IN_ANSWER, _WHOLE_SHOTS_IN_ANSWER):
                 return cleaned
-        label = self._query.label_in(answer)
+        label = setup.read_label(answer, self._request.shape)
         return WITHHELD if label is None else setup.vocabulary.answers[label]
 
     @cached_property
@@ -114,8 +117,8 @@ class Quotes:
 
     @cached_property
     def _callers_own(self) -> bytes:
-        labels = list(self._query.setup.vocabulary.answers.values())
-        return letters_of(orjson.dumps([self._query.body, labels]).decode())
+        labels = list(self._setup.vocabulary.answers.values())
+        return letters_of(orjson.dumps([self._request.body, labels]).decode())
 
 
 class StreamGate:
@@ -124,16 +127,18 @@ class StreamGate:
     A stream of which nothing was relayed can still be retried, or be sent whole.
     """
 
-    def __init__(self, query: Query, quotes: Quotes, relay: Relay | None) -> None:
+    def __init__(
+        self, setup: Setup, request: ClassifyRequest, quotes: QuoteFilter, relay: Relay | None
+    ) -> None:
         self.opened = False
         """Whether the caller has been sent anything."""
-        self._wire = query.wire
+        self._wire = WIRES[request.route]
         self._quotes = quotes
         self._relay = relay
         self._waiting: list[tuple[Json, Mapping[str, str]]] = []
         self._tail = ""
         # The pieces of several choices come mixed, and would hide a quote.
-        self._holding = (query.body.get("n") or query.setup.task.parameters.get("n") or 1) != 1
+        self._holding = (request.body.get("n") or setup.task.parameters.get("n") or 1) != 1
 
     def __call__(self, event: Json, headers: Mapping[str, str]) -> None:
         if self._relay is None:
@@ -143,9 +148,18 @@ class StreamGate:
         self._holding = self._holding or piece is None or self._is_suspect(event, piece)
         if not self._holding and (self.opened or (piece or "").strip()):
             self.opened = True
-            self.release()
+            self._release()
 
-    def release(self) -> None:
+    def finish(self, reply: Json) -> Json:
+        """The whole `reply` without quotes. Raises a 502 if it had some and was partly sent."""
+        cleaned = self._quotes.removed_from(reply)
+        if self.opened and cleaned != reply:
+            message = "The answer went on to quote the task's examples, so it was stopped."
+            raise GatewayError(502, "quote_withheld", message)
+        self._release()
+        return cleaned
+
+    def _release(self) -> None:
         """Send what waits, if the stream has begun."""
         if self._relay and self.opened:
             for event, headers in self._waiting:

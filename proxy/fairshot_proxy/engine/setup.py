@@ -7,6 +7,7 @@ from copy import copy
 from functools import cached_property
 from hashlib import sha256
 
+from fairshot_core.api import AnswerShape, BackendResponse
 from fairshot_core.config import TaskConfig
 from fairshot_core.errors import ConfigError
 from fairshot_core.names import text_key
@@ -18,6 +19,7 @@ from fairshot_proxy.metadata import KnownGroups
 from fairshot_proxy.prompts.reader import LabelReader, SubstringReader
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.prompts.writer import MatchPattern, PromptWriter
+from fairshot_proxy.wire.base import Answer
 from fairshot_selectors.decision.rule import Rule, fingerprint
 from fairshot_selectors.rules import Choosing
 from fairshot_selectors.selector import Plan, Selector
@@ -58,7 +60,7 @@ class Setup:
         self.vocabulary = Vocabulary(selector.pool.labels, task.answers, task.synonyms)
         self.reader = _READERS[task.reading](self.vocabulary)
         self.writer = PromptWriter(task, self.vocabulary)
-        self.wording = MatchPattern(task.match, task.input) if task.match else None
+        self.pattern = MatchPattern(task.match, task.input) if task.match else None
         self.groups = KnownGroups(task, selector.pool)
         self._choosing = self._how_to_choose()
         self._hashes = {backend.name: self._hash(backend) for backend in backends}
@@ -97,7 +99,15 @@ class Setup:
 
     def text_in(self, message: str) -> str | None:
         """The `{text}` of a message that fits the task's `match`."""
-        return self.wording.text_in(message) if self.wording else None
+        return self.pattern.text_in(message) if self.pattern else None
+
+    def read_label(self, answer: Answer, shape: AnswerShape | None) -> str | None:
+        """The label that `answer` names, or None if there is any doubt."""
+        return self.reader.read(answer, shape.read_path if shape else ())
+
+    def is_stand_in(self, response: BackendResponse) -> bool:
+        """Whether `response` came from a fallback, or without the shots that it should have had."""
+        return response.backend != self.backends[0].name or "selection_failed" in response.warnings
 
     def plan(self, groups: Groups) -> Plan:
         if self._fixed_shots is not None:

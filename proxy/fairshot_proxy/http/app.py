@@ -8,11 +8,11 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
-from starlette.types import ASGIApp
 
+from fairshot_core.api import Json
 from fairshot_proxy.dashboard import page
 from fairshot_proxy.errors import RefusedError
+from fairshot_proxy.http.auth import ApiKeys
 from fairshot_proxy.http.middleware import RequestMiddleware
 from fairshot_proxy.http.routes.classification import generate
 from fairshot_proxy.http.routes.feedback import erase, feedback
@@ -25,8 +25,6 @@ from fairshot_proxy.http.routes.tasks import (
     list_examples,
     list_models,
 )
-from fairshot_proxy.http.shortcut import Shortcut
-from fairshot_proxy.payloads import Json
 from fairshot_proxy.service import Service
 from fairshot_proxy.wire import WIRES, WireFormat
 
@@ -128,7 +126,9 @@ _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"]
 
 
 def build_app(
-    service: Service, alongside: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+    service: Service,
+    keys: ApiKeys,
+    alongside: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
 ) -> FastAPI:
     """`alongside` is entered for as long as the application runs."""
 
@@ -176,18 +176,8 @@ def build_app(
     for root in (*_AZURE_ROOTS, *_ROOTS):
         app.add_route(f"{root}/{{path:path}}", pass_through, _METHODS)
 
-    app.add_middleware(RequestMiddleware, service=service)
-    app.add_middleware(Shortcut, _busiest_routes(app), service)  # The later one is the outer.
+    app.add_middleware(RequestMiddleware, service=service, keys=keys)
     return app
-
-
-def standing_alone(app: FastAPI, service: Service) -> ASGIApp:
-    """For an `app` to which no one will add middleware: FastAPI's own is then skipped too."""
-    return Shortcut(app, _busiest_routes(app), service)
-
-
-def _busiest_routes(app: FastAPI) -> list[Route]:
-    return [it for it in app.routes if isinstance(it, Route) and it.path in _GENERATION]
 
 
 def _generation(wire: WireFormat) -> Callable[[Request], Awaitable[Response]]:

@@ -5,14 +5,14 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from functools import lru_cache
 from hashlib import sha256
-from ipaddress import ip_address
 from typing import Self
 
 from starlette.types import Scope
 
+from fairshot_proxy.backends.compatible import is_loopback
 from fairshot_proxy.errors import RefusedError
+from fairshot_proxy.signing import key_digest
 
 _ROOT = r"(?:/tasks/[^/]+)?/(?:v1|openai|openai/v1|(?:v1|openai)/deployments/[^/]+)"
 # What runs a model, and reads or changes nothing in the backend's account.
@@ -55,8 +55,9 @@ class ApiKeys:
         host: str = "localhost",
     ) -> None:
         """`no_auth` says that something else guards the port, whose local name is `host`."""
+        # Digests are all of one length, so a comparison's time says nothing about a key's.
         self._digests = [
-            (_digest(os.fsencode(key)), role)
+            (sha256(os.fsencode(key)).digest(), role)
             for role, listed in (keys or {}).items()
             for key in listed
         ]
@@ -123,22 +124,6 @@ class ApiKeys:
         return named_so and (is_loopback(peer) or peer.isalpha())
 
 
-def key_digest(headers: Mapping[str, str]) -> bytes:
-    """Stands for the key that a request offers, whether it is Fairshot's or the backend's."""
-    scheme, _, token = headers.get("authorization", "").partition(" ")
-    # Azure's clients send `api-key`.
-    key = token if scheme.lower() == "bearer" else headers.get("api-key", "")
-    return _digest(key.strip().encode("latin-1"))
-
-
-@lru_cache(256)
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host.removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return host.rpartition(".")[2] == "localhost"
-
-
 def _role_for(method: str, path: str) -> Role:
     """Whatever is not listed needs an admin, so a new route starts out closed."""
     if _INFERENCE.fullmatch(f"{method} {path}"):
@@ -159,8 +144,3 @@ def _forbidden(action: str, variable: str) -> RefusedError:
 
 def _listed(variable: str) -> list[str]:
     return [key.strip() for key in os.environ.get(variable, "").split(",") if key.strip()]
-
-
-def _digest(key: bytes) -> bytes:
-    # Digests are all of one length, so the comparison's time says nothing about a key's.
-    return sha256(key).digest()

@@ -2,15 +2,11 @@
 
 import asyncio
 from typing import Any
-from urllib.parse import unquote
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message
 
 from fairshot_core.config import Limits
-from fairshot_proxy.backends.base import Caller, credentials_in, upstream_headers
-from fairshot_proxy.engine.deployment import Deployment
-from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import RefusedError, over_limit
 from fairshot_proxy.http.middleware import context_of
 from fairshot_proxy.payloads import deeper_than, parse
@@ -20,29 +16,10 @@ _BYTES_A_VALUE = 48  # Once parsed, `[{},{},...]` takes thirty times its length.
 _STALL_SECONDS = 30
 
 
-def named_task(request: Request, deployment: Deployment) -> Setup | None:
-    """The task in the path, or else in the header. Raises a 404 if there is no such task."""
-    in_header = context_of(request).headers.get("x-fairshot-task", "")
-    name = request.path_params.get("task") or unquote(in_header)
-    return deployment.named(name) if name else None
-
-
-def caller_of(request: Request) -> Caller:
-    visit = context_of(request)
-    headers = visit.headers
-    return Caller(
-        headers=upstream_headers(headers),
-        credentials={} if visit.service.keys.on else credentials_in(headers),
-        all_headers=headers,
-        query=request.scope["query_string"].decode("latin-1"),
-        retrying=headers.get("x-stainless-retry-count", "0") != "0",
-    )
-
-
 async def read_body(request: Request, limits: Limits, key: str) -> bytes:
     """The body, refused as soon as it is known to be over the limit named `key`."""
-    visit = context_of(request)
-    declared = visit.headers.get("content-length", "")
+    context = context_of(request)
+    declared = context.headers.get("content-length", "")
     if declared.isascii() and declared.isdigit():
         check_size(int(declared[:20]), limits, key)
     chunks, size = [], 0
@@ -51,7 +28,7 @@ async def read_body(request: Request, limits: Limits, key: str) -> bytes:
         size += len(chunks[-1])
         check_size(size, limits, key)
         if size > _SMALL_BYTES:
-            visit.service.bodies.hold(visit, size, limits.held_body_bytes)
+            context.service.bodies.hold(context, size, limits.held_body_bytes)
         if not message.get("more_body"):
             return b"".join(chunks)
     raise ClientDisconnect
@@ -79,9 +56,9 @@ async def read_json(request: Request, limits: Limits) -> Any:
 async def parse_body(request: Request, raw: bytes, limits: Limits) -> Any:
     if len(raw) <= _SMALL_BYTES:
         return _parsed(raw, limits)
-    visit = context_of(request)
+    context = context_of(request)
     values = sum(map(raw.count, (b",", b"{", b"[")))
-    visit.service.bodies.hold(visit, len(raw) + values * _BYTES_A_VALUE, limits.held_body_bytes)
+    context.service.bodies.hold(context, len(raw) + values * _BYTES_A_VALUE, limits.held_body_bytes)
     return await asyncio.to_thread(_parsed, raw, limits)
 
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from enum import Enum
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -25,10 +26,13 @@ from sqlalchemy import (
 from sqlalchemy.dialects.sqlite import insert
 
 from fairshot_core.storage import create_file, private_folder
+from fairshot_proxy import sqlite
 from fairshot_proxy.ledger.schema import stored_names
-from fairshot_proxy.sqlite import SCRUB_PAUSE_SECONDS, SCRUB_TRIES, empty_log, inserts, rewrite
 
 Values: TypeAlias = dict[str, Any]
+"""One row, by column."""
+
+_ROWS_PER_INSERT = 256
 
 
 class TransactionMode(Enum):
@@ -120,10 +124,10 @@ class Sqlite(Database):
         with closing(self.engine.raw_connection()) as pooled:
             connection: Any = pooled.driver_connection
             if not thoroughly:
-                return empty_log(connection)
+                return sqlite.empty_log(connection)
             if not _empty_log_with_retries(connection):
                 return False  # Or each failed try would add the whole file to the log.
-            rewrite(connection)
+            sqlite.rewrite(connection)
             return _empty_log_with_retries(connection)
 
     def _connect(self) -> sqlite3.Connection:
@@ -147,10 +151,10 @@ class Sqlite(Database):
 
 def _empty_log_with_retries(connection: sqlite3.Connection) -> bool:
     """In short tries, between which others may write."""
-    for _ in range(SCRUB_TRIES):
-        if empty_log(connection):
+    for _ in range(sqlite.SCRUB_TRIES):
+        if sqlite.empty_log(connection):
             return True
-        time.sleep(SCRUB_PAUSE_SECONDS)
+        time.sleep(sqlite.SCRUB_PAUSE_SECONDS)
     return False
 
 
@@ -159,10 +163,27 @@ class _SqliteTransaction(Transaction):
         return column.in_(select(func.json_each(stored_names(values)).table_valued("value")))
 
     def append(self, table: Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-        for statement in inserts(f"INSERT INTO {table.name}", columns, rows):
+        for statement in _inserts(f"INSERT INTO {table.name}", columns, rows):
             self.connection.exec_driver_sql(*statement)
 
     def merge(self, table: Table, rows: Sequence[Values], instead: Callable[[Any], Values]) -> None:
         if rows:
             new, key = insert(table), list(table.primary_key)
             self.run(new.on_conflict_do_update(key, set_=instead(new.excluded)), rows)
+
+
+def _inserts(
+    opening: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]
+) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """INSERTs with their parameters. Sizes are powers of two, so that few are ever compiled.
+
+    `executemany` gives the interpreter up and takes it back for every row, which costs the event
+    loop more than the inserting does. A statement of many rows does so once.
+    """
+    names, marks = '", "'.join(columns), f"({', '.join('?' * len(columns))})"
+    done = 0
+    while left := len(rows) - done:
+        size = min(_ROWS_PER_INSERT, 1 << (left.bit_length() - 1))
+        statement = f'{opening} ("{names}") VALUES {", ".join([marks] * size)}'
+        yield statement, tuple(chain.from_iterable(rows[done : done + size]))
+        done += size

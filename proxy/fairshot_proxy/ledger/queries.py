@@ -8,7 +8,7 @@ import orjson
 from sqlalchemy import ColumnElement, case, func, or_, select
 
 from fairshot_proxy.ledger import joins, tallies
-from fairshot_proxy.ledger.records import TOKENS, LedgerRow, Savings
+from fairshot_proxy.ledger.records import FAILED_CALLS, TOKENS, LedgerRow, Savings
 from fairshot_proxy.ledger.schema import (
     feedback,
     judgements,
@@ -36,6 +36,9 @@ def records(
         values["groups"] = loaded_groups(values["groups"])
         values["shots"] = orjson.loads(values["shots"])
         values["sampled_by"] = loaded_names(values["sampled_by"])
+        values["scores"] = values["scores"] and orjson.loads(values["scores"])
+        if values["status"] is None and values["outcome"] not in FAILED_CALLS:
+            values["status"] = values["outcome"]  # The row is from before schema 0004.
         yield LedgerRow(**values)
 
 

@@ -4,8 +4,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Self
+from heapq import nlargest
+from typing import Self
 
+from fairshot_core.api import ClassifyRequest, Decision, Scores
 from fairshot_core.config import Config, TaskConfig
 from fairshot_core.datasets import read_task_file
 from fairshot_core.errors import FairshotError
@@ -14,15 +16,13 @@ from fairshot_core.records import Groups
 from fairshot_core.stats.feedback import Basis
 from fairshot_proxy.metadata import KnownGroups
 
-if TYPE_CHECKING:
-    from fairshot_proxy.engine.setup import Setup
-
-
 UNGROUPED = ""
 """In place of an attribute: all rows, whatever their groups."""
 FAILED_CALLS = ("error", "refused")
 """The outcomes in which the set-up gave no answer to judge."""
 TOKENS = ("prompt_tokens", "completion_tokens", "saved_prompt_tokens", "saved_completion_tokens")
+
+_SCORES_KEPT = 20  # With a thousand labels, all would make a row a hundred times as large.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -35,7 +35,14 @@ class _PredictionFields:
     backend: str
     """The one that answered, or the task's own if none did."""
     outcome: str
+    """What the tallies count it as: `ok`, `unparsed`, `filtered`, or one of `FAILED_CALLS`."""
     label: str | None
+    status: str | None = None
+    """As the caller was told. None for a failed call."""
+    source: str | None = None
+    """None for a failed call, and for a row from before schema 0004."""
+    scores: Scores | None = None
+    """Those of the likeliest labels, if the decision had any."""
     groups: Groups
     shots: list[str]
     cache: str
@@ -52,7 +59,43 @@ class _PredictionFields:
 
 @dataclass(slots=True, kw_only=True)
 class Prediction(_PredictionFields):
+    """One live request and its decision, as the ledger stores them."""
+
     cache_key: str | None
+
+    @classmethod
+    def of(
+        cls, request: ClassifyRequest, decision: Decision, text_hash: str, *, store_text: bool
+    ) -> Self:
+        saved, scores = decision.saved, decision.scores
+        if scores and len(scores) > _SCORES_KEPT:
+            scores = {
+                name: scores[name] for name in nlargest(_SCORES_KEPT, scores, scores.__getitem__)
+            }
+        return cls(
+            id=request.id,
+            time=time.time(),
+            task=request.task,
+            setup=decision.setup,
+            strategy=decision.strategy,
+            backend=decision.backend,
+            outcome=decision.status,
+            label=decision.label,
+            status=None if decision.failed else decision.status,
+            source=None if decision.failed else decision.source,
+            scores=scores,
+            groups=request.groups,
+            shots=list(decision.shots),
+            cache=decision.cache,
+            cache_key=decision.cache_key,
+            prompt_tokens=decision.usage.prompt,
+            completion_tokens=decision.usage.completion,
+            saved_prompt_tokens=saved.prompt,
+            saved_completion_tokens=saved.completion,
+            text_hash=text_hash,
+            text=request.text if store_text else None,
+            reference=request.reference,
+        )
 
 
 @dataclass(slots=True, kw_only=True)
@@ -136,10 +179,6 @@ class LedgerTask:
     task: TaskConfig
     labels: Names
     groups: KnownGroups
-
-    @classmethod
-    def of(cls, setup: "Setup") -> Self:
-        return cls(setup.name, setup.task, setup.vocabulary.labels, setup.groups)
 
     @classmethod
     def read(cls, config: Config, name: str) -> Self:

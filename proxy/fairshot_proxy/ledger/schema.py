@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 from fairshot_core.records import Groups
 
-REVISION = "0003"
+REVISION = "0004"
 VERSION_TABLE = "ledger_version"  # Not Alembic's default, which another application may be using.
 
 metadata = MetaData()
@@ -52,6 +52,9 @@ predictions = Table(
     Column("reference", _Key),
     Column("drawn_by", Text),
     Column("text", Text),
+    Column("status", Text),
+    Column("source", Text),
+    Column("scores", Text),
     Index("predictions_by_task_and_time", "task", "time"),
     Index(
         "predictions_by_reference",

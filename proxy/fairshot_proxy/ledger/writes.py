@@ -7,6 +7,7 @@ from math import inf
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+import orjson
 from sqlalchemy import (
     ColumnElement,
     Select,
@@ -320,6 +321,7 @@ def _stored(row: Prediction) -> tuple[Any, ...]:
         *(row.saved_prompt_tokens, row.saved_completion_tokens),
         *(row.text_hash, row.reference),
         row.text and row.text.replace("\0", ""),  # PostgreSQL would refuse the whole batch.
+        *(row.status, row.source, row.scores and orjson.dumps(row.scores).decode()),
     )
 
 

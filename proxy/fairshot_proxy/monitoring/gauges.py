@@ -1,7 +1,7 @@
 """The gauges. What is undefined has no sample."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +10,6 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from fairshot_core.config import TaskConfig
 from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_core.stats.feedback import Basis
-from fairshot_proxy.engine.deployment import Deployment
 from fairshot_proxy.ledger import backlog, tallies
 from fairshot_proxy.ledger.background import BatchWriter, LedgerExecutor
 from fairshot_proxy.ledger.records import LedgerError, LedgerTask
@@ -50,27 +49,21 @@ class Monitor:
     A busy one is only read: writing would mean waiting for other writers.
     """
 
-    def __init__(
-        self, ledger: Ledger, writer: BatchWriter, deployment: Callable[[], Deployment]
-    ) -> None:
+    def __init__(self, ledger: Ledger, writer: BatchWriter) -> None:
         self._writer = writer
-        self._deployment = deployment
         self._lane = LedgerExecutor(ledger, "monitor")
         self._busy = False
         self._overdue: set[asyncio.Task[list[_TaskTallies]]] = set()
 
-    async def reading(self) -> Snapshot:
-        """Raises LedgerError."""
-        deployment = self._deployment()
+    async def snapshot(self, tasks: Iterable[LedgerTask], most_groups: int) -> Snapshot:
+        """The figures of `tasks` as they are now. Raises LedgerError."""
         if not self._overdue:
-            task = asyncio.create_task(
-                self._read(list(map(LedgerTask.of, deployment.setups.values())))
-            )
+            task = asyncio.create_task(self._read(list(tasks)))
             task.add_done_callback(self._forget)
             await asyncio.wait([task], timeout=_TIMEOUT_SECONDS)
             if task.done():
-                counted, most_groups = task.result(), deployment.config.limits.groups
-                return await self._lane.run(lambda _: _reading(counted, most_groups))
+                counted = task.result()
+                return await self._lane.run(lambda _: _snapshot(counted, most_groups))
             self._overdue.add(task)  # Until it ends, there is no point in waiting for another.
         raise LedgerError(f"The ledger gave no answer in {_TIMEOUT_SECONDS} s.")
 
@@ -107,7 +100,7 @@ def _counted(ledger: Ledger, tasks: Sequence[LedgerTask]) -> list[_TaskTallies]:
         ]
 
 
-def _reading(counted: Sequence[_TaskTallies], most_groups: int) -> Snapshot:
+def _snapshot(counted: Sequence[_TaskTallies], most_groups: int) -> Snapshot:
     fresh = [it for it in counted if (it.lag or 0) <= _MOST_LAG_SECONDS]
     return Snapshot(
         figures={it.terms.name: live_figures(it.tallies, it.terms, most_groups) for it in fresh},
@@ -144,7 +137,7 @@ _GaugeSample = tuple[str, tuple[str, ...], float]
 
 
 def gauges(
-    tasks: Mapping[str, TaskConfig], reading: Snapshot | None, *, up: bool, secret_differs: bool
+    tasks: Mapping[str, TaskConfig], snapshot: Snapshot | None, *, up: bool, secret_differs: bool
 ) -> Iterable[Metric]:
     samples: list[_GaugeSample] = [
         ("ledger_up", (), up),
@@ -155,9 +148,9 @@ def gauges(
             ("tolerance", (name,), task.tolerance),
             ("min_support", (name,), task.min_support),
         )
-    if reading:
-        samples += (("ledger_lag_seconds", (name,), lag) for name, lag in reading.lags.items())
-        for figures in reading.figures.values():
+    if snapshot:
+        samples += (("ledger_lag_seconds", (name,), lag) for name, lag in snapshot.lags.items())
+        for figures in snapshot.figures.values():
             samples += _of_task(figures)
 
     families = {

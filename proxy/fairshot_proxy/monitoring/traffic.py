@@ -14,12 +14,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from fairshot_core.config import BackendConfig
+from fairshot_core.api import ClassifyRequest, Decision, Usage
+from fairshot_core.config import BackendConfig, Config
 from fairshot_core.names import name_key
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
-from fairshot_proxy.ledger.records import Prediction
-from fairshot_proxy.query import Query
-from fairshot_proxy.results import Trace
 
 OTHER = "__other__"
 
@@ -103,32 +101,37 @@ class TrafficMetrics:
         self._stages = cache(stages.labels)
         self._groups = GroupLabelLimiter()
 
-    def observe(self, query: Query, trace: Trace, most_groups: int) -> None:
-        task = query.setup.name
-        self._lookups(task, trace.cache).inc()
-        for stage, seconds in trace.seconds.items():
+    def observe(self, request: ClassifyRequest, decision: Decision, config: Config) -> None:
+        """Count a live request's decision."""
+        task, warnings = request.task, decision.warnings
+        self._lookups(task, decision.cache).inc()
+        for stage, seconds in decision.seconds.items():
             self._stages(task, stage).observe(seconds)
-        for mishap in set(trace.mishaps):
-            self._warnings(task, mishap).inc()
-        if trace.label is not None:
-            for attribute, group in self._groups.of(task, query.groups, most_groups):
-                self._predictions(task, attribute, group, trace.label).inc()
+        if (label := decision.label) is not None:
+            for attribute, group in self._groups.of(task, request.groups, config.limits.groups):
+                self._predictions(task, attribute, group, label).inc()
+        if decision.response and decision.cache == "hit":
+            warnings = warnings.difference(decision.response.warnings)  # They were counted once.
+            self._observe_saving(task, decision.saved, config.backends.get(decision.backend))
+        for code in warnings:
+            self._warnings(task, code).inc()
 
-    def observe_hit(self, row: Prediction, backend: BackendConfig | None) -> None:
-        prompt, completion = row.saved_prompt_tokens, row.saved_completion_tokens
-        self._saved_tokens(row.task, "prompt").inc(prompt)
-        self._saved_tokens(row.task, "completion").inc(completion)
-        if backend and (dollars := backend.dollars(prompt, completion)) is not None:
-            self._saved_dollars(row.task).inc(dollars)
-
-    def observe_call(self, query: Query, trace: Trace) -> None:
-        if query.replay:
+    def observe_call(
+        self, request: ClassifyRequest, backend: str, usage: Usage, failed: bool
+    ) -> None:
+        """Count one call to a backend, unless it was a replay's."""
+        if request.replay:
             return
-        task = query.setup.name
-        for backend in trace.failed_backends:
-            self._backend_errors(task, backend).inc()
-        self._tokens(task, "prompt").inc(trace.usage.prompt)
-        self._tokens(task, "completion").inc(trace.usage.completion)
+        if failed:
+            self._backend_errors(request.task, backend).inc()
+        self._tokens(request.task, "prompt").inc(usage.prompt)
+        self._tokens(request.task, "completion").inc(usage.completion)
+
+    def _observe_saving(self, task: str, saved: Usage, backend: BackendConfig | None) -> None:
+        self._saved_tokens(task, "prompt").inc(saved.prompt)
+        self._saved_tokens(task, "completion").inc(saved.completion)
+        if backend and (dollars := backend.dollars(saved.prompt, saved.completion)) is not None:
+            self._saved_dollars(task).inc(dollars)
 
     def collect(self) -> Iterable[Metric]:
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:

@@ -34,7 +34,7 @@ _MODIFIERS = _words(
 _NOUNS = _words(
     """text post message comment tweet review ticket email article piece news sentence statement
     excerpt snippet content passage query question request issue inquiry problem complaint input
-    information item customer user author writer reviewer speaker sender person sentiment tone
+    information item customer user author writer reviewer speaker writer person sentiment tone
     intent emotion opinion attitude language speech nature topic subject theme category class
     classification answer result verdict rating score type kind one choice option match case example
     field domain occupation team department remark phrase reply response conversation prompt

@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from fairshot_proxy.payloads import Json, as_object, parse_object
+from fairshot_core.api import Json
+from fairshot_proxy.payloads import as_object, parse_object
 from fairshot_proxy.prompts.plain import (
     APPLIES_KEYS,
     DECORATION,

@@ -4,37 +4,22 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any
 
+from fairshot_core.api import AnswerShape, FieldPath, Json, SchemaField
 from fairshot_core.config import TaskConfig
 from fairshot_proxy.errors import unsupported
-from fairshot_proxy.payloads import Json, as_object, as_objects, as_text, parse, parse_object
+from fairshot_proxy.payloads import as_object, as_objects, as_text, parse, parse_object
 from fairshot_proxy.prompts.plain import LABEL_KEYS
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.wire.base import OutputFormat
-
-FieldPath: TypeAlias = tuple[str, ...]
 
 # A schema may refer to itself, so every walk through one is bounded.
 _MOST_FIELDS = 500
 _MOST_NESTING = 5
 _MOST_REFERENCES = 8
 _MOST_OPTIONS = 5000
-
-
-@dataclass(frozen=True, slots=True)
-class SchemaField:
-    path: FieldPath
-    kind: str
-    """Its JSON type, or "" if that is not stated."""
-    options: list[Any]
-    """The values that it, or each item of it, is limited to."""
-    required: bool
-    """Whether its parent object must have it."""
-    in_array: bool
-    """Whether it is an array, or lies inside one."""
 
 
 def fields_of(schema: Json) -> list[SchemaField]:
@@ -153,38 +138,21 @@ _JSON_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Shape:
-    """A structured answer. A plain-text one has no Shape."""
-
-    path: FieldPath = ()
-    """Leads to the field that the label is read from. Empty when that is not known for sure."""
-    taught: FieldPath = ()
-    """Leads to the field that shots write it to."""
-    values: Mapping[str, Any] = field(default_factory=dict)
-    """How the field spells each label. A label that it does not allow is absent."""
-    fields: Sequence[SchemaField] = ()
-    """All that an answer must hold, the label included. Empty when that is not known."""
-    tool: str | None = None
-
-    def allows(self, label: str) -> bool:
-        return not self.values or label in self.values
-
-    def write(self, label: str, known: Mapping[str, str]) -> str | None:
-        """The answer for `label`, or None if a value would have to be made up."""
-        document: Json = {}
-        for wanted in self.fields:
-            if wanted.path == self.taught:
-                value = self.values.get(label)
-            else:
-                value = _typed(known.get(".".join(wanted.path), ""), wanted)
-            if value is None:
-                return None
-            parent = document
-            for key in wanted.path[:-1]:
-                parent = parent.setdefault(key, {})
-            parent[wanted.path[-1]] = value
-        return json.dumps(document, ensure_ascii=False) if document else None
+def write_answer(shape: AnswerShape, label: str, known: Mapping[str, str]) -> str | None:
+    """The JSON answer for `label`, or None if it needs a value that is not `known`."""
+    document: Json = {}
+    for wanted in shape.fields:
+        if wanted.path == shape.write_path:
+            value = shape.values.get(label)
+        else:
+            value = _typed(known.get(".".join(wanted.path), ""), wanted)
+        if value is None:
+            return None
+        parent = document
+        for key in wanted.path[:-1]:
+            parent = parent.setdefault(key, {})
+        parent[wanted.path[-1]] = value
+    return json.dumps(document, ensure_ascii=False) if document else None
 
 
 def shape_for(
@@ -193,7 +161,7 @@ def shape_for(
     text: str,
     vocabulary: Vocabulary,
     task: TaskConfig,
-) -> Shape | None:
+) -> AnswerShape | None:
     """`wording` is all that the application says to the model, apart from the `text`."""
     schema = structure.schema if structure else None
     if schema is None:
@@ -205,13 +173,15 @@ def shape_for(
     fields = fields_of(schema) if schema is not None else fields_in(wording, text, task)
     label = _label_field(fields, named, vocabulary)
     if label is None:
-        return Shape(named)
+        return AnswerShape(named)
     # A key that was only inferred from the prompt may not be the one that the model uses.
     path = label.path if schema is not None else named
     if not structure.required:
-        return Shape(path)
+        return AnswerShape(path)
     values = _values(label, vocabulary)
-    return Shape(path, label.path, values, _needed(fields, label) if values else (), structure.tool)
+    return AnswerShape(
+        path, label.path, values, _needed(fields, label) if values else (), structure.tool
+    )
 
 
 def _label_field(

@@ -4,10 +4,11 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fairshot_core.api import AnswerShape
 from fairshot_core.config import PromptStyle, TaskConfig
 from fairshot_core.records import Example, Groups, Item
 from fairshot_core.templates import fill, literals, placeholders
-from fairshot_proxy.prompts.shapes import Shape
+from fairshot_proxy.prompts.shapes import write_answer
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.wire.base import Prompt
 
@@ -99,8 +100,8 @@ class PromptContext:
     """What the prompt depends on, apart from the task and the shots."""
 
     groups: Groups
-    shape: Shape | None
-    wording: MatchPattern | None
+    shape: AnswerShape | None
+    pattern: MatchPattern | None
     """The application's own, if the message was in it."""
     has_system_prompt: bool
     has_turns: bool
@@ -146,7 +147,7 @@ class PromptWriter:
         """Whether all are listed, whatever the budget."""
         return len(self._answers) <= _FEW_LABELS
 
-    def crowds_out(self, shots: int, budget: TokenBudget) -> bool:
+    def needs_shortlist(self, shots: int, budget: TokenBudget) -> bool:
         """Whether listing every label would take more than half of the budget from the shots."""
         labels, times = len(self._answers), self._times_listed(shots)
         if not shots or not times or self.has_few_labels:
@@ -156,7 +157,7 @@ class PromptWriter:
             budget.count(self._list) * (times if labels > _MANY_LABELS else 1) > budget.tokens / 2
         )
 
-    def shortlisting(
+    def with_shortlist(
         self, shots: Sequence[Example], plausible: Sequence[str], budget: TokenBudget
     ) -> "PromptWriter":
         """A writer that lists the shots' labels, and as many `plausible` ones as fit."""
@@ -174,19 +175,21 @@ class PromptWriter:
         return self._in_instruction + self._in_template * (shots + 1)
 
     def write(
-        self, ranked: Sequence[Example], occasion: PromptContext, budget: TokenBudget
+        self, ranked: Sequence[Example], context: PromptContext, budget: TokenBudget
     ) -> tuple[Prompt, list[Example]]:
         """The prompt, and the shots that fitted into it, in its order. Lower ranks give way."""
-        shape = occasion.shape
+        shape = context.shape
         usable = [shot for shot in ranked if shape is None or shape.allows(shot.label)]
-        as_block = shape is not None and not all(shape.write(s.label, s.fields) for s in usable)
-        bare = self._prompt([], occasion, as_block)
+        as_block = shape is not None and not all(
+            write_answer(shape, shot.label, shot.fields) for shot in usable
+        )
+        bare = self._prompt([], context, as_block)
         fixed = [bare.system, bare.before, bare.after]
         room = max(budget.tokens - sum(map(budget.count, fixed)), budget.kept_for_shots)
         room -= budget.count(_BLOCK_OPENING + _BLOCK_CLOSING) if as_block else 0
         shots, exchanges = [], []
         for shot in usable:
-            question, answer = self._exchange(shot, occasion, as_block)
+            question, answer = self._exchange(shot, context, as_block)
             cost = budget.count(question) + budget.count(answer)
             if cost <= room:
                 shots.append(shot)
@@ -195,19 +198,19 @@ class PromptWriter:
         if self._task.order == "nearest-last":
             shots.reverse()
             exchanges.reverse()
-        return self._prompt(exchanges, occasion, as_block), shots
+        return self._prompt(exchanges, context, as_block), shots
 
     def _prompt(
-        self, exchanges: Sequence[tuple[str, str]], occasion: PromptContext, as_block: bool
+        self, exchanges: Sequence[tuple[str, str]], context: PromptContext, as_block: bool
     ) -> Prompt:
         instruction = self._task.instruction
         if instruction is None:
-            instruction = self._instruction + ("" if occasion.shape else _PLAIN_ANSWER)
-        before, after = self._attribute_line(occasion.groups), ""
-        if occasion.wording is None:
+            instruction = self._instruction + ("" if context.shape else _PLAIN_ANSWER)
+        before, after = self._attribute_line(context.groups), ""
+        if context.pattern is None:
             before, after = before + self._opening, self._cue.rstrip()
 
-        if as_block or self._task.layout == "single" or not occasion.has_turns:
+        if as_block or self._task.layout == "single" or not context.has_turns:
             examples = ["".join(exchange) for exchange in exchanges]
             if as_block and examples:
                 examples = [_BLOCK_OPENING, *examples, _BLOCK_CLOSING]
@@ -217,22 +220,22 @@ class PromptWriter:
 
         turns = [(question.rstrip(), answer) for question, answer in exchanges]
         system = instruction
-        if occasion.has_system_prompt:
+        if context.has_system_prompt:
             # Many chat templates allow one system message, and the application's stays as it is.
             # The last message is the other one that a server keeps when it drops the oldest.
             system, before = "", _lead([instruction]) + before
-        return Prompt(system, turns, occasion.shape.tool if occasion.shape else None, before, after)
+        return Prompt(system, turns, context.shape.tool if context.shape else None, before, after)
 
-    def _exchange(self, shot: Example, occasion: PromptContext, as_block: bool) -> tuple[str, str]:
+    def _exchange(self, shot: Example, context: PromptContext, as_block: bool) -> tuple[str, str]:
         """A shot's question, ending in the white space before its answer, and that answer."""
-        shape, line = occasion.shape, self._attribute_line(shot.groups)
+        shape, line = context.shape, self._attribute_line(shot.groups)
         answer = self._answers[shot.label]
         if shape and as_block:
             answer = str(shape.values.get(shot.label, answer))
         elif shape:
-            answer = shape.write(shot.label, shot.fields) or answer
-        if occasion.wording and not as_block:
-            return f"{line}{occasion.wording.around(shot)}\n", answer
+            answer = write_answer(shape, shot.label, shot.fields) or answer
+        if context.pattern and not as_block:
+            return f"{line}{context.pattern.around(shot)}\n", answer
         closing = self._closing if shape is None or as_block else ""
         return f"{line}{self._opening}{shot.text}{self._cue}", answer + closing
 

@@ -1,112 +1,132 @@
-"""A backend's answer, made into this caller's reply."""
+"""What Fairshot adds to a protocol: a `fairshot` field in requests and replies, and headers."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
 from urllib.parse import quote
 
-import orjson
+from pydantic import Field
 
-from fairshot_core.records import Example
-from fairshot_proxy.engine.rewrite import ruling_on
-from fairshot_proxy.errors import FilteredError
-from fairshot_proxy.payloads import Json, parse_object
-from fairshot_proxy.query import Query
-from fairshot_proxy.results import BackendResponse, Status, Trace
-from fairshot_selectors.strategies import ZERO_SHOT
+from fairshot_core.api import ClassifyRequest, Decision, Json, Replay, Usage
+from fairshot_core.config import validate
+from fairshot_core.config.values import Count, Section
+from fairshot_core.errors import ConfigError
+from fairshot_core.records import Example, Groups
+from fairshot_proxy.engine.setup import Setup
+from fairshot_proxy.errors import RefusedError
+from fairshot_proxy.metadata import groups_in_json, reference_in_header, reference_in_json
 
-
-@dataclass(slots=True)
-class Reply:
-    body: Json
-    """Without `id` and `fairshot`, which a stream puts on different events."""
-    account: Json
-    """The `fairshot` field."""
+CACHE_HEADER = "x-fairshot-cache"
+ID_HEADER = "x-fairshot-id"
 
 
-def reply_for(query: Query, answered: BackendResponse, trace: Trace) -> Reply:
-    """Read the label, and note it in `trace`."""
-    wire, setup = query.wire, query.setup
-    answers = wire.answers(answered.reply)
-    labels = list(map(query.label_in, answers))
-    scores = [
-        answered.scores or (None if label is None else setup.reader.scores(it, label))
-        for it, label in zip(answers, labels, strict=True)
-    ]
-    body = wire.reused(answered.reply, query.body) if trace.cache == "hit" else answered.reply
+class RequestOptions(Section):
+    """A request's `fairshot` field. `group` and `reference` may come as headers instead."""
 
-    ruled: Json = {}
-    if setup.rule and (evidence := answered.evidence.get(setup.hash)):
-        rulings = [
-            None if label is None else ruling_on(query, setup.rule, it, label, own, evidence)
-            for it, label, own in zip(answers, labels, scores, strict=True)
-        ]
-        if any(label and not it for label, it in zip(labels, rulings, strict=True)):
-            trace.mishaps.append("rule_skipped")
-        if first := rulings[0]:
-            trace.overruled = first.text is not None
-            said = {"changed": trace.overruled, "backend_label": labels[0], "scores": first.scores}
-            ruled = {"rule": said}
-        body = wire.rewritten(body, [it.text if it else None for it in rulings])
-        labels = [it.label if it else label for it, label in zip(rulings, labels, strict=True)]
-        if any(ruling and ruling.text for ruling in rulings):
-            body = wire.without_reasoning(body)  # It argued for another label.
-    trace.answered, trace.label = answered, labels[0]
-    unlabelled: Status = "filtered" if answers[0].filtered else "unparsed"
-    trace.status = unlabelled if trace.label is None else "ok"
+    group: Any = None
+    reference: Any = None
+    replay: bool | None = Field(default=None, strict=True)
+    explain: bool | None = Field(default=None, strict=True)
+    leave_out: bool | None = Field(default=None, strict=True)
+    text: str | None = None
+    """The bare text, for a replay whose request wraps it in words that no `match` has."""
+    strategy: str | None = None
+    k: Count | None = None
+    seed: Count | None = None
+    sample: Count | None = None
+    setup: dict[str, Any] | None = None
 
-    if query.gives_bare_label:
-        bare = [None if it.tool_call else label for it, label in zip(answers, labels, strict=True)]
-        body = wire.with_texts(body, bare)
-    return Reply(
-        body, _account(query, answered, trace, answers[0].text) | {"scores": scores[0]} | ruled
-    )
+    @cached_property
+    def overrides(self) -> Json:
+        """The task's settings that a replay changes."""
+        short = {"strategy": self.strategy, "k": self.k, "seed": self.seed}
+        given = {key: value for key, value in short.items() if value is not None}
+        return (self.setup or {}) | given
+
+    @cached_property
+    def is_replay(self) -> bool:
+        replays_only = (self.sample, self.leave_out, self.text, self.setup)
+        implied = any(value is not None for value in replays_only)
+        return bool(self.replay or self.explain or self.overrides or implied)
+
+    def groups(self, setup: Setup, headers: Mapping[str, str]) -> Groups:
+        if self.group is not None:
+            return setup.groups.of(groups_in_json(self.group))
+        return setup.groups.in_header(headers.get("x-fairshot-group", ""))
+
+    def checked_reference(self, headers: Mapping[str, str]) -> str | None:
+        if self.reference is not None:
+            return reference_in_json(self.reference)
+        return reference_in_header(headers.get("x-fairshot-reference", ""))
+
+    def as_replay(self, setup: Setup, text: str) -> Replay | None:
+        """None for live traffic."""
+        if not self.is_replay:
+            return None
+        bare = text if self.text is None else self.text
+        in_pool = setup.selector.holds(bare)
+        leave_out = bare if in_pool and self.leave_out is not False else None
+        return Replay(in_pool=in_pool, leave_out=leave_out, sample=self.sample or 0)
 
 
-def blocked(query: Query, error: FilteredError, trace: Trace) -> FilteredError:
-    """A content filter's error as the backend sent it, with Fairshot's field and headers."""
-    backend = query.setup.backends[0].name
-    # Shots would have been left out at the second attempt.
-    trace.answered = BackendResponse(reply={}, backend=backend, strategy=ZERO_SHOT, shots=[])
-    trace.status = "filtered"
-    document = (parse_object(error.content) or {}) | {
-        "fairshot": _account(query, trace.answered, trace, "")
+_NO_OPTIONS = RequestOptions()
+
+
+def parse_options(body: Json) -> RequestOptions:
+    """The `fairshot` field of a request's body. Raises a 400 if it is not valid."""
+    if (given := body.get("fairshot")) is None:
+        return _NO_OPTIONS
+    try:
+        return validate(RequestOptions, given, source="fairshot")
+    except ConfigError as error:
+        raise RefusedError(400, "invalid_override", str(error), param="fairshot") from None
+
+
+def cache_permissions(headers: Mapping[str, str]) -> tuple[bool, bool]:
+    """Whether `Cache-Control` lets the cache be read, and whether it lets it be written."""
+    directives = set(map(str.strip, headers.get("cache-control", "").lower().split(",")))
+    return directives.isdisjoint(("no-store", "no-cache")), "no-store" not in directives
+
+
+def decision_field(request: ClassifyRequest, decision: Decision) -> Json:
+    """A reply's `fairshot` field."""
+    field: Json = {
+        "task": request.task,
+        "label": decision.label,
+        "status": decision.status,
+        "scores": decision.backend_scores,
+        "strategy": decision.strategy,
+        "shots": decision.shots,
+        "cache": decision.cache,
+        "backend": decision.backend,
+        "setup": decision.setup,
     }
-    return FilteredError(error.status, orjson.dumps(document), error.headers | reply_headers(trace))
-
-
-def _account(query: Query, answered: BackendResponse, trace: Trace, said: str) -> Json:
-    setup = query.setup
-    account: Json = {
-        "task": setup.name,
-        "label": trace.label,
-        "status": trace.status,
-        "scores": None,
-        "strategy": answered.strategy,
-        "shots": answered.shots,
-        "cache": trace.cache,
-        "backend": answered.backend,
-        "setup": setup.hash_with(answered.backend),
-    }
-    if warnings := sorted({*answered.mishaps, *trace.mishaps}):
-        account["warnings"] = warnings
-    if query.replay:
-        usage = query.wire.usage(answered.reply)
-        account |= {
-            "answer": said,
-            "in_pool": setup.selector.holds(query.own_text),
+    if decision.warnings:
+        field["warnings"] = sorted(decision.warnings)
+    if request.replay:
+        usage = decision.response.usage if decision.response else Usage()
+        field |= {
+            "answer": decision.choices[0].text if decision.choices else "",
+            "in_pool": request.replay.in_pool,
             "prompt_tokens": usage.prompt,
             "completion_tokens": usage.completion,
-            "seconds": trace.seconds.get("backend"),
+            "seconds": decision.seconds.get("backend"),
         }
-    return account
+    if decision.source == "combined":
+        field["rule"] = {
+            "changed": decision.label != decision.backend_label,
+            "backend_label": decision.backend_label,
+            "scores": decision.scores,
+        }
+    return field
 
 
-def reply_headers(trace: Trace) -> dict[str, str]:
-    headers: dict[str, str] = {"x-fairshot-cache": trace.cache}
-    if trace.label is not None:
-        headers["x-fairshot-label"] = quote(trace.label, safe="")
-    if trace.status:
-        headers["x-fairshot-status"] = trace.status
-    if trace.overruled:
+def decision_headers(decision: Decision) -> dict[str, str]:
+    """The headers that repeat the `fairshot` field, for callers that do not read the body."""
+    headers: dict[str, str] = {CACHE_HEADER: decision.cache, "x-fairshot-status": decision.status}
+    if (label := decision.label) is not None:
+        headers["x-fairshot-label"] = quote(label, safe="")
+    if label != decision.backend_label:
         headers["x-fairshot-rule"] = "changed"
     return headers
 

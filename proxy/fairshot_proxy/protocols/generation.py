@@ -1,146 +1,167 @@
-"""Which task a request belongs to, and what it asks of that task."""
+"""OpenAI's generation routes: chat completions, Responses and legacy completions.
+
+The backend is asked in the caller's own wire format, and the caller gets its reply with the
+decision written in. So one adapter serves all three.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field
 
-from pydantic import Field
+import orjson
 
-from fairshot_core.config import validate
+from fairshot_core.api import BackendResponse, CacheResult, Caller, ClassifyRequest, Decision, Json
 from fairshot_core.config.schema import SHOW_THE_PROMPT
-from fairshot_core.config.values import Count, Section
-from fairshot_core.errors import ConfigError
-from fairshot_proxy.backends.base import Caller
+from fairshot_proxy.backends.base import Relay
 from fairshot_proxy.backends.parameters import with_parameters
 from fairshot_proxy.engine.deployment import Deployment
+from fairshot_proxy.engine.pipeline import StreamListener
 from fairshot_proxy.engine.setup import Setup
-from fairshot_proxy.errors import RefusedError, invalid_request, unsupported
-from fairshot_proxy.metadata import groups_in_json, reference_in_header, reference_in_json
-from fairshot_proxy.payloads import Json, as_object, as_text, without
+from fairshot_proxy.errors import FilteredError, invalid_request, unsupported
+from fairshot_proxy.payloads import as_object, as_text, parse_object, without
 from fairshot_proxy.prompts.shapes import shape_for
-from fairshot_proxy.query import Query
-from fairshot_proxy.wire import WireFormat
-
-
-class Options(Section):
-    """The request's `fairshot` field."""
-
-    group: Any = None
-    reference: Any = None
-    replay: bool | None = Field(default=None, strict=True)
-    explain: bool | None = Field(default=None, strict=True)
-    leave_out: bool | None = Field(default=None, strict=True)
-    text: str | None = None
-    strategy: str | None = None
-    k: Count | None = None
-    seed: Count | None = None
-    sample: Count | None = None
-    setup: dict[str, Any] | None = None
-
-    @cached_property
-    def overrides(self) -> Json:
-        short = {"strategy": self.strategy, "k": self.k, "seed": self.seed}
-        return (self.setup or {}) | {key: it for key, it in short.items() if it is not None}
-
-    @cached_property
-    def is_replay(self) -> bool:
-        tweaked = any(it is not None for it in (self.sample, self.leave_out, self.text, self.setup))
-        return bool(self.replay or self.explain or self.overrides or tweaked)
-
-
-_NO_OPTIONS = Options()
+from fairshot_proxy.protocols.extension import (
+    CACHE_HEADER,
+    ID_HEADER,
+    RequestOptions,
+    cache_permissions,
+    decision_field,
+    decision_headers,
+)
+from fairshot_proxy.protocols.response_ids import ResponseIds
+from fairshot_proxy.wire import RESPONSES, WireFormat
 
 
 @dataclass(slots=True)
-class Incoming:
-    """A request on one of the generation routes."""
+class Reply:
+    """A finished reply, to be sent whole or as a stream."""
+
+    body: Json
+    headers: Mapping[str, str]
+    closing_fields: Json = field(default_factory=dict)
+    """Added to a whole reply, or to a stream's last event."""
+
+
+@dataclass(slots=True)
+class GenerationAdapter:
+    """Translates one request on a generation route, and then its reply."""
 
     wire: WireFormat
     body: Json
-    headers: Mapping[str, str]
+    """As the caller sent it."""
     caller: Caller
+    response_ids: ResponseIds
+    bare_label: bool = False
+    """Whether the caller gets only the label in place of the answer. Known once it is parsed."""
 
-
-def task_in_body(deployment: Deployment, request: Incoming) -> Setup | None:
-    """The task that the `model` names, or else the first whose `match` fits the message."""
-    if setup := deployment.setups.get(as_text(request.body.get("model"))):
-        return setup
-    message = request.wire.user_text(request.body) or ""
-    for setup in deployment.setups.values():
-        if (setup.text_in(message) or "").strip():
+    def find_task(self, deployment: Deployment) -> Setup | None:
+        """The task that the `model` names, or else the first whose `match` fits the message."""
+        if setup := deployment.setups.get(as_text(self.body.get("model"))):
             return setup
-    return None
+        message = self.wire.user_text(self.body) or ""
+        for setup in deployment.setups.values():
+            if (setup.text_in(message) or "").strip():
+                return setup
+        return None
+
+    def parse(self, setup: Setup, options: RequestOptions, reply_id: str) -> ClassifyRequest:
+        """Raises RefusedError if the task cannot take the request."""
+        wire, headers, task = self.wire, self.caller.all_headers, setup.task
+        body = self.response_ids.with_backends_previous_id(without(self.body, "fairshot"))
+        _refuse_unsupported(body)
+        message = wire.user_text(body) or ""
+        cut_out = setup.text_in(message)
+        text = message if cut_out is None else cut_out
+        if not text.strip():
+            raise invalid_request(
+                f"The task {setup.name!r} found no text to classify. Send one text a request, as "
+                "the last user message (or as the `prompt`)."
+            )
+        groups, reference = options.groups(setup, headers), options.checked_reference(headers)
+
+        # Only the application's own words can ask for a shape: never the text to classify.
+        pattern = None if cut_out is None else task.match
+        own_words = "\n".join(filter(None, [wire.instructions(body), pattern]))
+        output_format = wire.output_format(with_parameters(wire, body, task.parameters))
+        shape = shape_for(output_format, own_words, text, setup.vocabulary, task)
+        self.bare_label = task.reply == "label" and shape is None
+        read_cache, write_cache = cache_permissions(headers)
+        return ClassifyRequest(
+            id=reply_id,
+            task=setup.name,
+            text=text,
+            groups=groups,
+            reference=reference,
+            shape=shape,
+            matched=cut_out is not None,
+            route=wire.path,
+            body=body,
+            caller=self.caller,
+            replay=options.as_replay(setup, text),
+            read_cache=read_cache,
+            write_cache=write_cache,
+        )
+
+    def render(self, request: ClassifyRequest, decision: Decision) -> Reply:
+        """The backend's reply with the decision in it. Raises the error of one without a reply."""
+        extension = {"fairshot": decision_field(request, decision)}
+        headers, error = decision_headers(decision), decision.error
+        if isinstance(error, FilteredError):
+            content = orjson.dumps((parse_object(error.content) or {}) | extension)
+            raise FilteredError(error.status, content, error.headers | headers)
+        if error:
+            raise error
+        assert decision.response is not None
+        body = self._with_decision(request, decision, decision.response)
+        # What the backend has stored is another request's, or has a quote that the reply lacks.
+        fetchable = decision.cache != "hit" and "quote_withheld" not in decision.warnings
+        ids = self._ids(request, body, fetchable=fetchable)
+        headers = {**decision.backend_headers, **headers, ID_HEADER: ids["id"]}
+        return Reply(body | ids, headers, extension)
+
+    def stream_listener(self, request: ClassifyRequest, relay: Relay) -> StreamListener:
+        """Passes the backend's events on to `relay`, under Fairshot's id."""
+        ids: Json = {}
+
+        def listen(cache: CacheResult, event: Json, headers: Mapping[str, str]) -> None:
+            if not ids:
+                ids.update(self._ids(request, event, fetchable=True))
+            own = {CACHE_HEADER: cache, ID_HEADER: ids["id"]}
+            relay(self.wire.event_with(event, ids), {**headers, **own})
+
+        return listen
+
+    def _with_decision(
+        self, request: ClassifyRequest, decision: Decision, response: BackendResponse
+    ) -> Json:
+        wire, body = self.wire, response.body
+        if decision.cache == "hit":
+            body = wire.as_reply_to(body, request.body)
+        if any(replacements := [choice.replacement for choice in decision.choices]):
+            # Any reasoning argued for another label.
+            body = wire.without_reasoning(wire.with_answers(body, replacements))
+        if self.bare_label:
+            labels = [None if choice.is_tool_call else choice.label for choice in decision.choices]
+            body = wire.with_texts(body, labels)
+        return body
+
+    def _ids(self, request: ClassifyRequest, payload: Json, *, fetchable: bool) -> Json:
+        """What takes the place of the backend's ids, given its reply or its first event."""
+        if self.wire is not RESPONSES:
+            return {"id": request.id}
+        ids = {"id": self.response_ids.public(request.id, payload, fetchable=fetchable)}
+        if previous := self.body.get("previous_response_id"):
+            ids["previous_response_id"] = previous
+        return ids
 
 
-def options_of(request: Incoming) -> Options:
-    given = request.body.get("fairshot")
-    try:
-        return _NO_OPTIONS if given is None else validate(Options, given, source="fairshot")
-    except ConfigError as error:
-        raise RefusedError(400, "invalid_override", str(error), param="fairshot") from None
-
-
-async def query_for(
-    deployment: Deployment, setup: Setup, request: Incoming, options: Options, reply_id: str
-) -> Query:
-    wire, replay = request.wire, options.is_replay
+def _refuse_unsupported(body: Json) -> None:
     # A gateway behind Fairshot may unpack `extra_body`.
-    for fields in (request.body, as_object(request.body.get("extra_body"))):
+    for fields in (body, as_object(body.get("extra_body"))):
         for name in filter(fields.__contains__, SHOW_THE_PROMPT):
             # `prompt_logprobs = 0` asks for the prompt's tokens too.
             if fields[name] is not None and fields[name] is not False:
                 raise unsupported(f"`{name}` would show the task's examples. Leave it out.", name)
-    if request.body.get("background"):
+    if body.get("background"):
         raise unsupported("A task must see the answer, so it takes no `background`.", "background")
-    if not isinstance(request.body.get("stream"), bool | None):
+    if not isinstance(body.get("stream"), bool | None):
         raise invalid_request("`stream` must be true or false.", "stream")
-    setup = await deployment.variant(setup, options.overrides)
-
-    message = wire.user_text(request.body) or ""
-    cut_out = setup.text_in(message)
-    text = message if cut_out is None else cut_out
-    if not text.strip():
-        raise invalid_request(
-            f"The task {setup.name!r} found no text to classify. Send one text a request, as the "
-            "last user message (or as the `prompt`)."
-        )
-    if not replay:
-        setup = deployment.rolled_out(setup, text)
-
-    if options.group is not None:
-        groups = setup.groups.of(groups_in_json(options.group))
-    else:
-        groups = setup.groups.in_header(request.headers.get("x-fairshot-group", ""))
-    if options.reference is not None:
-        reference = reference_in_json(options.reference)
-    else:
-        reference = reference_in_header(request.headers.get("x-fairshot-reference", ""))
-    # Only the application's own words can ask for a shape: never the text to classify.
-    pattern = None if cut_out is None else setup.task.match
-    own_words = "\n".join(filter(None, [wire.instructions(request.body), pattern]))
-    directives = {it.strip() for it in request.headers.get("cache-control", "").lower().split(",")}
-    storable = "no-store" not in directives
-    body = without(request.body, "fairshot")
-    structure = wire.structure(with_parameters(wire, body, setup.task.parameters))
-    own_text = text if options.text is None else options.text
-    leaves_out = replay and options.leave_out is not False and setup.selector.holds(own_text)
-    return Query(
-        id=reply_id,
-        setup=setup,
-        wire=wire,
-        body=body,
-        caller=request.caller,
-        text=text,
-        wording=None if cut_out is None else setup.wording,
-        shape=shape_for(structure, own_words, text, setup.vocabulary, setup.task),
-        groups=groups,
-        reference=reference,
-        plan=setup.plan(groups),
-        replay=replay,
-        own_text=own_text,
-        leave_out=leaves_out,
-        sample=options.sample or 0,
-        read_cache=storable and "no-cache" not in directives,
-        write_cache=storable,
-    )

@@ -12,8 +12,9 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from dataclasses import dataclass
 from hashlib import shake_256
 
+from fairshot_core.api import Json
 from fairshot_proxy.errors import RefusedError
-from fairshot_proxy.payloads import Json, as_object, as_text
+from fairshot_proxy.payloads import as_object, as_text
 
 _PLAIN = re.compile(r"[A-Za-z0-9_=-]{1,1000}")
 _PUBLIC = re.compile(r"resp_fs-[0-9a-f]+\.(?P<sealed>~?)(?P<rest>[A-Za-z0-9_=-]{1,1400})")

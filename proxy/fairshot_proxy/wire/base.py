@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fairshot_proxy.payloads import Json
+from fairshot_core.api import Json, Usage
 
 
 @dataclass(slots=True)
@@ -52,12 +52,6 @@ class Answer:
     """The likeliest first tokens with their log-probabilities, if the caller asked for them."""
 
 
-@dataclass(slots=True)
-class Usage:
-    prompt: int = 0
-    completion: int = 0
-
-
 class WireFormat(ABC):
     """One generation route. No method changes its arguments: replies are shared by callers."""
 
@@ -81,7 +75,7 @@ class WireFormat(ABC):
         """Every message's text."""
 
     @abstractmethod
-    def structure(self, body: Json) -> OutputFormat | None: ...
+    def output_format(self, body: Json) -> OutputFormat | None: ...
 
     @abstractmethod
     def with_prompt(self, body: Json, prompt: Prompt) -> Json: ...
@@ -101,21 +95,21 @@ class WireFormat(ABC):
         """`reply` with each choice's content replaced, where its text is not None."""
 
     @abstractmethod
-    def rewritten(self, reply: Json, texts: Sequence[str | None]) -> Json:
+    def with_answers(self, reply: Json, texts: Sequence[str | None]) -> Json:
         """As `with_texts`, for a new answer: a tool call gets it too, and logprobs go."""
 
     @abstractmethod
     def usage(self, reply: Json) -> Usage: ...
 
     @abstractmethod
-    def reused(self, reply: Json, body: Json) -> Json:
+    def as_reply_to(self, reply: Json, body: Json) -> Json:
         """Another request's `reply`, as one to `body`. Usage is zero if a stream gave none."""
 
     def without_reasoning(self, reply: Json) -> Json:
         """`reply` without the readable reasoning that comes beside its answer."""
         return reply
 
-    def impersonal(self, reply: Json) -> Json:
+    def without_echo(self, reply: Json) -> Json:
         """`reply` without what it repeats of its request, which must not be stored."""
         return reply
 

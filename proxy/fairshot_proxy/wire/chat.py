@@ -6,10 +6,11 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from fairshot_core.api import Json, Usage
 from fairshot_proxy.errors import invalid_reply
-from fairshot_proxy.payloads import Json, as_count, as_object, as_objects, as_text, without
+from fairshot_proxy.payloads import as_count, as_object, as_objects, as_text, without
 from fairshot_proxy.wire import messages, sse
-from fairshot_proxy.wire.base import Answer, OutputFormat, Prompt, Usage, WireFormat
+from fairshot_proxy.wire.base import Answer, OutputFormat, Prompt, WireFormat
 
 _SENT_WHOLE = ("role", "id", "type", "name")
 """Strings that some backends repeat in every chunk, and that must not be joined."""
@@ -93,7 +94,7 @@ class ChoicesFormat(WireFormat):
         ]
         return reply | {"choices": choices}
 
-    def rewritten(self, reply: Json, texts: Sequence[str | None]) -> Json:
+    def with_answers(self, reply: Json, texts: Sequence[str | None]) -> Json:
         choices = [
             choice if text is None else self._choice_answering(choice, text) | {"logprobs": None}
             for choice, text in zip(reply["choices"], texts, strict=True)
@@ -104,7 +105,7 @@ class ChoicesFormat(WireFormat):
         usage = as_object(reply.get("usage"))
         return Usage(as_count(usage.get("prompt_tokens")), as_count(usage.get("completion_tokens")))
 
-    def reused(self, reply: Json, body: Json) -> Json:
+    def as_reply_to(self, reply: Json, body: Json) -> Json:
         return reply if reply.get("usage") else reply | {"usage": usage_of(0, 0)}
 
     def events(self, reply: Json, body: Json) -> list[Json]:
@@ -112,7 +113,7 @@ class ChoicesFormat(WireFormat):
         pieces = [piece for choice in reply["choices"] for piece in self._split(choice)]
         chunks = [head | {"choices": [piece]} for piece in pieces]
         if as_object(body.get("stream_options")).get("include_usage"):
-            chunks.append(head | {"choices": [], "usage": self.reused(reply, body)["usage"]})
+            chunks.append(head | {"choices": [], "usage": self.as_reply_to(reply, body)["usage"]})
         return chunks
 
     def assemble(self, events: Sequence[Json]) -> Json:
@@ -231,16 +232,16 @@ class ChatFormat(ChoicesFormat):
     def texts(self, body: Json) -> list[str]:
         return messages.texts(body.get("messages"))
 
-    def structure(self, body: Json) -> OutputFormat | None:
+    def output_format(self, body: Json) -> OutputFormat | None:
         output_format = as_object(body.get("response_format"))
         choice = body.get("tool_choice")
-        demanded = messages.structure(
+        demanded = messages.output_format(
             as_object(output_format.get("json_schema")) | {"type": output_format.get("type")},
             [as_object(tool.get("function")) for tool in as_objects(body.get("tools"))],
             choice.get("function") if isinstance(choice, dict) else choice,
         )
         # The older form of tools. Shots cannot call those, but the label is still in its field.
-        return demanded or messages.structure({}, as_objects(body.get("functions")), None)
+        return demanded or messages.output_format({}, as_objects(body.get("functions")), None)
 
     def with_prompt(self, body: Json, prompt: Prompt) -> Json:
         return body | {
@@ -362,7 +363,7 @@ class CompletionsFormat(ChoicesFormat):
     def texts(self, body: Json) -> list[str]:
         return [self.user_text(body) or ""]
 
-    def structure(self, body: Json) -> OutputFormat | None:
+    def output_format(self, body: Json) -> OutputFormat | None:
         return None
 
     def with_prompt(self, body: Json, prompt: Prompt) -> Json:

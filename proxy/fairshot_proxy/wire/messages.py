@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from fairshot_proxy.payloads import Json, as_object, as_objects, as_text
+from fairshot_core.api import Json
+from fairshot_proxy.payloads import as_object, as_objects, as_text
 from fairshot_proxy.wire.base import OutputFormat, Prompt
 
 DONE = "Done."
@@ -81,14 +82,14 @@ def with_prompt(
     return [*system, *messages[:position], *shots, query, *messages[position + 1 :]]
 
 
-def structure(output_format: Json, functions: list[Json], choice: Any) -> OutputFormat | None:
+def output_format(requested: Json, functions: list[Json], choice: Any) -> OutputFormat | None:
     """What a request demands, given its flattened format, tools and tool choice."""
     named = as_text(as_object(choice).get("name"))
     forced = bool(named) or choice == "required"
     if not forced:
-        if output_format.get("type") == "json_schema":
-            return OutputFormat(as_object(output_format.get("schema")))
-        if output_format.get("type") == "json_object":
+        if requested.get("type") == "json_schema":
+            return OutputFormat(as_object(requested.get("schema")))
+        if requested.get("type") == "json_object":
             return OutputFormat()
     if choice == "none" or not functions:
         return None

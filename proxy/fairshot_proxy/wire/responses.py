@@ -4,10 +4,11 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fairshot_core.api import Json, Usage
 from fairshot_proxy.errors import invalid_reply
-from fairshot_proxy.payloads import Json, as_count, as_object, as_objects, as_text, without
+from fairshot_proxy.payloads import as_count, as_object, as_objects, as_text, without
 from fairshot_proxy.wire import messages, sse
-from fairshot_proxy.wire.base import Answer, OutputFormat, Prompt, Usage, WireFormat
+from fairshot_proxy.wire.base import Answer, OutputFormat, Prompt, WireFormat
 from fairshot_proxy.wire.chat import first_token
 
 
@@ -95,10 +96,10 @@ class ResponsesFormat(WireFormat):
     def texts(self, body: Json) -> list[str]:
         return [as_text(body.get("instructions")), *messages.texts(input_items(body))]
 
-    def structure(self, body: Json) -> OutputFormat | None:
+    def output_format(self, body: Json) -> OutputFormat | None:
         output_format = as_object(as_object(body.get("text")).get("format"))
         tools = as_objects(body.get("tools"))
-        return messages.structure(output_format, tools, body.get("tool_choice"))
+        return messages.output_format(output_format, tools, body.get("tool_choice"))
 
     def with_prompt(self, body: Json, prompt: Prompt) -> Json:
         return body | {
@@ -145,7 +146,7 @@ class ResponsesFormat(WireFormat):
         kept = [item for item in reply["output"] if item.get("type") != "message"]
         return reply | {"output": [*kept, changed]}
 
-    def rewritten(self, reply: Json, texts: Sequence[str | None]) -> Json:
+    def with_answers(self, reply: Json, texts: Sequence[str | None]) -> Json:
         if texts[0] is None:
             return reply
         if calls := _calls(reply):
@@ -161,9 +162,9 @@ class ResponsesFormat(WireFormat):
         usage = as_object(reply.get("usage"))
         return Usage(as_count(usage.get("input_tokens")), as_count(usage.get("output_tokens")))
 
-    def reused(self, reply: Json, body: Json) -> Json:
+    def as_reply_to(self, reply: Json, body: Json) -> Json:
         own = {name: body[name] for name in _REPEATED if name in body}
-        return self.impersonal(reply) | own | {"usage": reply.get("usage") or usage_of(Usage())}
+        return self.without_echo(reply) | own | {"usage": reply.get("usage") or usage_of(Usage())}
 
     def without_reasoning(self, reply: Json) -> Json:
         # The item itself stays: a tool call cannot be continued without it.
@@ -173,7 +174,7 @@ class ResponsesFormat(WireFormat):
         ]
         return reply | {"output": output}
 
-    def impersonal(self, reply: Json) -> Json:
+    def without_echo(self, reply: Json) -> Json:
         return without(reply, *_REPEATED)
 
     def events(self, reply: Json, body: Json) -> list[Json]:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 
 import orjson
 
-from fairshot_proxy.payloads import Json
+from fairshot_core.api import Json
 
 DONE = b"[DONE]"
 HEADERS = {

@@ -6,8 +6,9 @@ What would change the answer and cannot be said in chat is refused. Storage opti
 import secrets
 from typing import Any
 
+from fairshot_core.api import Json
 from fairshot_proxy.errors import RefusedError, unsupported
-from fairshot_proxy.payloads import Json, as_object, as_objects, as_text, without
+from fairshot_proxy.payloads import as_object, as_objects, as_text, without
 from fairshot_proxy.wire import CHAT, COMPLETIONS, RESPONSES, WireFormat, messages
 from fairshot_proxy.wire.base import Answer
 from fairshot_proxy.wire.chat import tool_call

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
+from fairshot_core.api import Json
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy.backends.base import Backend, Call, Completion, LabelChoices, Relay
@@ -17,7 +18,7 @@ from fairshot_proxy.backends.embedded.decoding import Generation, Sampling
 from fairshot_proxy.backends.embedded.model import EmbeddedModel, prompts_at_once
 from fairshot_proxy.backends.embedded.network import TokenIds
 from fairshot_proxy.errors import RefusedError, invalid_request, timed_out, unsupported
-from fairshot_proxy.payloads import Json, as_objects
+from fairshot_proxy.payloads import as_objects
 from fairshot_proxy.wire import CHAT
 from fairshot_proxy.wire.chat import tool_call, usage_of
 from fairshot_proxy.wire.messages import is_text_part
@@ -126,7 +127,7 @@ class EmbeddedBackend(Backend):
 
     def _sampling(self, call: Call, prompt: str, count: int) -> Sampling:
         body = call.body
-        if CHAT.structure(body) or body.get("logprobs"):
+        if CHAT.output_format(body) or body.get("logprobs"):
             raise unsupported(
                 f"{self.model} gives JSON, tool calls and logprobs only for a task whose "
                 '`decoding` is "labels". Name a task, or use another backend.'

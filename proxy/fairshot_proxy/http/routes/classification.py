@@ -1,134 +1,105 @@
-"""Chat completions, Responses and legacy completions: for a task, or else passed through."""
+"""The generation routes: a task's request is classified, and any other is passed through."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import Response
 
+from fairshot_core.api import ClassifyRequest
 from fairshot_proxy.backends.base import Relay
 from fairshot_proxy.backends.parameters import with_parameters
-from fairshot_proxy.errors import FilteredError, RefusedError, invalid_request
-from fairshot_proxy.http.limits import caller_of, check_size, named_task, parse_body, read_body
-from fairshot_proxy.http.middleware import RequestContext, context_of
-from fairshot_proxy.http.responses import CancellableResponse, Delivery, Finished, ResponseWriter
+from fairshot_proxy.engine.setup import Setup
+from fairshot_proxy.errors import RefusedError, invalid_request
+from fairshot_proxy.http.limits import check_size, parse_body, read_body
+from fairshot_proxy.http.middleware import RequestContext, context_of, named_task
+from fairshot_proxy.http.responses import (
+    CancellableResponse,
+    ResponseWriter,
+    relay_reply,
+    send_reply,
+)
 from fairshot_proxy.http.routes.passthrough import pass_generation
-from fairshot_proxy.payloads import Json
-from fairshot_proxy.protocols.extension import blocked, example_as_json, reply_for, reply_headers
-from fairshot_proxy.protocols.generation import Incoming, options_of, query_for, task_in_body
-from fairshot_proxy.query import Query
-from fairshot_proxy.results import Outcome, Trace
-from fairshot_proxy.wire import RESPONSES, WireFormat
+from fairshot_proxy.protocols.extension import ID_HEADER, example_as_json, parse_options
+from fairshot_proxy.protocols.generation import GenerationAdapter, Reply
+from fairshot_proxy.wire import WireFormat
 
 
-async def generate(request: Request, wire: WireFormat) -> Response:
-    visit = context_of(request)
-    deployment = visit.service.deployment
-    limits = deployment.config.limits
-    setup = named_task(request, deployment)
+async def generate(http: Request, wire: WireFormat) -> Response:
+    """Find the request's task and parse it. The response that this returns does the rest."""
+    context = context_of(http)
+    service, deployment = context.service, context.service.deployment
+    limits, setup = deployment.config.limits, named_task(http, deployment)
     try:
         limit = "task_body_bytes" if setup else "passthrough_body_bytes"
-        raw = await read_body(request, limits, limit)
-        body = await parse_body(request, raw, limits)
+        raw = await read_body(http, limits, limit)
+        body = await parse_body(http, raw, limits)
         if not isinstance(body, dict):
             raise invalid_request("The request's body must be a JSON object.")
-        incoming = Incoming(wire, body, visit.headers, caller_of(request))
-        setup = setup or task_in_body(deployment, incoming)
+        adapter = GenerationAdapter(wire, body, context.caller(http), context.response_ids)
+        setup = setup or adapter.find_task(deployment)
         if setup is None:
-            return pass_generation(request, incoming, raw)
-        if previous := body.get("previous_response_id"):
-            incoming.body = visit.response_ids.with_backends_previous_id(body)
+            return pass_generation(http, wire, body, raw)
+
         check_size(len(raw), limits, "task_body_bytes")
-        options = options_of(incoming)
+        options = parse_options(body)
         if options.is_replay:
-            visit.role.require_admin("A replay")
-        reply_id = visit.id() if options.is_replay else visit.service.signer.new_id(setup.name)
-        query = await query_for(deployment, setup, incoming, options, reply_id)
+            context.role.require_admin("A replay")
+            setup = await deployment.variant(setup, options.overrides)
+        reply_id = context.id() if options.is_replay else service.signer.new_id(setup.name)
+        request = adapter.parse(setup, options, reply_id)
     except RefusedError:
         if setup:
-            _count(visit, setup.name, "refused")
+            _count(context, setup.name, "refused")
         raise
-    visit.reply_id = query.id
-    answering = _Answering(visit, query, Trace(), previous)
-    work = answering.explain if options.explain else answering.deliver
-    return CancellableResponse(work, query.setup.backends[0].config.timeout)
+    context.reply_id = request.id
+    setup = deployment.rolled_out(setup, request)
+    if options.explain:
+        work = partial(_explain, context, setup, request)
+    else:
+        work = partial(_classify, context, setup, request, adapter)
+    return CancellableResponse(work, setup.backends[0].config.timeout)
 
 
-@dataclass(slots=True)
-class _Answering:
-    visit: RequestContext
-    query: Query
-    trace: Trace
-    previous_id: object
-    """The `previous_response_id` as the caller sent it."""
+async def _classify(
+    context: RequestContext,
+    setup: Setup,
+    request: ClassifyRequest,
+    adapter: GenerationAdapter,
+    writer: ResponseWriter,
+) -> None:
+    async def reply(relay: Relay | None = None) -> Reply:
+        listener = adapter.stream_listener(request, relay) if relay else None
+        decision = await context.service.classify(setup, request, context.log_fields, listener)
+        return adapter.render(request, decision)
 
-    async def deliver(self, sender: ResponseWriter) -> None:
-        query = self.query
-        delivery = Delivery(
-            sender, query.wire, query.body, self._ids, lambda: reply_headers(self.trace)
-        )
-        if query.body.get("stream") and not query.gives_bare_label:
-            await delivery.live(self._answer)
-        else:
-            await delivery.whole(await self._answer(None))
-
-    async def explain(self, sender: ResponseWriter) -> None:
-        query, setup = self.query, self.query.setup
-        call, shots = await self.visit.service.pipeline.explain(query)
-        _count(self.visit, setup.name, "replay")
-        explanation = {
-            "task": setup.name,
-            "strategy": query.plan.strategy,
-            "backend": setup.backends[0].name,
-            "setup": setup.hash,
-            "shots": list(map(example_as_json, shots)),
-            "request": with_parameters(call.wire, call.body, call.parameters)
-            | {"model": setup.backends[0].model},
-            "prompt_tokens": sum(map(setup.backends[0].count_tokens, query.wire.texts(call.body))),
-        }
-        await sender.json(explanation, {"x-fairshot-id": query.id})
-
-    def _ids(self, payload: Json) -> Json:
-        query, answered = self.query, self.trace.answered
-        if query.wire is not RESPONSES:
-            return {"id": query.id}
-        quoted = answered is not None and "quote_withheld" in answered.mishaps
-        fetchable = self.trace.cache != "hit" and not quoted
-        previous = {"previous_response_id": self.previous_id} if self.previous_id else {}
-        return {
-            "id": self.visit.response_ids.public(query.id, payload, fetchable=fetchable),
-            **previous,
-        }
-
-    async def _answer(self, relay: Relay | None) -> Finished:
-        service, trace = self.visit.service, self.trace
-        if service.ledger_writer.failing and not self.query.replay:
-            trace.mishaps.append("ledger_failed")
-        with self._recorded(), trace.stage("total"):
-            try:
-                answered = await service.pipeline.answer(self.query, trace, relay)
-            except FilteredError as error:
-                raise blocked(self.query, error, trace) from None
-            reply = reply_for(self.query, answered, trace)
-        return Finished(reply.body, trace.backend_headers, {"fairshot": reply.account})
-
-    @contextmanager
-    def _recorded(self) -> Iterator[None]:
-        outcome: Outcome = "error"
-        try:
-            yield
-        except RefusedError:
-            outcome = "refused"
-            raise
-        finally:
-            outcome = self.trace.status or outcome
-            self.visit.notes["cache"] = self.trace.cache
-            _count(self.visit, self.query.setup.name, "replay" if self.query.replay else outcome)
-            if not self.query.replay:
-                self.visit.service.record(self.query, self.trace, outcome)
+    # A bare label is known only once the answer is whole.
+    if request.body.get("stream") and not adapter.bare_label:
+        await relay_reply(writer, adapter.wire, request.body, reply)
+    else:
+        await send_reply(writer, adapter.wire, request.body, await reply())
 
 
-def _count(visit: RequestContext, task: str, outcome: Outcome) -> None:
-    visit.notes |= {"task": task, "outcome": outcome}
-    visit.service.traffic.requests(task, outcome).inc()
+async def _explain(
+    context: RequestContext, setup: Setup, request: ClassifyRequest, writer: ResponseWriter
+) -> None:
+    """Show the call that the backend would get, without making it."""
+    backend = setup.backends[0]
+    call, shots = await context.service.engine.explain(setup, request)
+    _count(context, setup.name, "replay")
+    sent = with_parameters(call.wire, call.body, call.parameters) | {"model": backend.model}
+    explanation = {
+        "task": setup.name,
+        "strategy": setup.plan(request.groups).strategy,
+        "backend": backend.name,
+        "setup": setup.hash,
+        "shots": list(map(example_as_json, shots)),
+        "request": sent,
+        "prompt_tokens": sum(map(backend.count_tokens, call.wire.texts(call.body))),
+    }
+    await writer.json(explanation, {ID_HEADER: request.id})
+
+
+def _count(context: RequestContext, task: str, outcome: str) -> None:
+    """Count and log a task's request that ends without a decision."""
+    context.log_fields |= {"task": task, "outcome": outcome}
+    context.service.traffic.requests(task, outcome).inc()

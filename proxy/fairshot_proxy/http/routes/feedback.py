@@ -9,14 +9,13 @@ from starlette.responses import JSONResponse, Response
 
 from fairshot_proxy.cache import CacheError
 from fairshot_proxy.errors import GatewayError, RefusedError, invalid_request, over_limit
-from fairshot_proxy.http.limits import named_task, read_json
-from fairshot_proxy.http.middleware import context_of
+from fairshot_proxy.http.limits import read_json
+from fairshot_proxy.http.middleware import context_of, named_task
 from fairshot_proxy.ledger.intake import ERASED, NO_SUCH_REPLY, FeedbackValidator, not_found
 from fairshot_proxy.ledger.records import (
     ErasedError,
     InUseError,
     LedgerError,
-    LedgerTask,
     Prediction,
 )
 from fairshot_proxy.ledger.store import Ledger
@@ -30,13 +29,14 @@ Checked = TypeVar("Checked")
 
 async def feedback(request: Request) -> Response:
     """Store gold labels for earlier replies: all of them, durably, or none."""
-    visit = context_of(request)
-    visit.role.require_admin("Feedback")
-    service, deployment = visit.service, visit.service.deployment
+    context = context_of(request)
+    context.role.require_admin("Feedback")
+    service, deployment = context.service, context.service.deployment
     named = named_task(request, deployment)
     items, numbered = await _items(request)
-    tasks = {name: LedgerTask.of(setup) for name, setup in deployment.setups.items()}
-    intake = FeedbackValidator(service.signer, tasks, named.name if named else None)
+    intake = FeedbackValidator(
+        service.signer, service.ledger_tasks(), named.name if named else None
+    )
 
     def check_and_store(ledger: Ledger) -> None:
         rows = _each(intake.checked, items, numbered=numbered)
@@ -55,9 +55,9 @@ async def feedback(request: Request) -> Response:
 
 async def erase(request: Request) -> Response:
     """Delete replies from the ledger, with their feedback and their answers in the cache."""
-    visit = context_of(request)
-    visit.role.require_admin("Erasure")
-    service = visit.service
+    context = context_of(request)
+    context.role.require_admin("Erasure")
+    service = context.service
     items, numbered = await _items(request)
 
     given = _each(_id_in, items, numbered=numbered)

@@ -31,28 +31,27 @@ async def health() -> Response:
 async def metrics(request: Request) -> Response:
     """Prometheus metrics."""
     service = context_of(request).service
-    service.async_ledger.start()
-    reading = None
+    snapshot = None
     try:
-        reading = await service.monitor.reading()
+        snapshot = await service.live_figures()
     except LedgerError as error:
         warn_rarely("ledger_failed", f"Recall cannot be shown. {error}")
-    content = await asyncio.to_thread(generate_latest, _Scrape(service, reading))
+    content = await asyncio.to_thread(generate_latest, _Scrape(service, snapshot))
     return Response(content, media_type="text/plain; version=0.0.4")
 
 
 @dataclass(frozen=True)
 class _Scrape:
     service: Service
-    reading: Snapshot | None
+    snapshot: Snapshot | None
 
     def collect(self) -> Iterable[Metric]:
         service = self.service
         yield from service.traffic.collect()
         yield from gauges(
             service.deployment.config.tasks,
-            self.reading,
-            up=self.reading is not None and not service.ledger_writer.failing,
+            self.snapshot,
+            up=self.snapshot is not None and not service.ledger_writer.failing,
             secret_differs=service.async_ledger.secret_differs,
         )
 
@@ -69,7 +68,7 @@ class _Found:
 class Dashboard:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._histories = HistoryCache(service)
+        self._histories = HistoryCache(service.ledger)
 
     async def show(self, request: Request) -> Response:
         setups, asked = self._service.deployment.setups, request.query_params.get("task")
@@ -80,12 +79,11 @@ class Dashboard:
         return await asyncio.to_thread(_page, request, list(setups), setup, found)
 
     async def _read(self, setup: Setup) -> _Found:
-        self._service.async_ledger.start()
-        found = _Found()
+        found, task = _Found(), self._service.ledger_tasks()[setup.name]
         try:
-            found.live = (await self._service.monitor.reading()).figures.get(setup.name)
+            found.live = (await self._service.live_figures()).figures.get(setup.name)
             if found.live and found.live.traffic.predictions:
-                found.history = await self._histories.of(setup)
+                found.history = await self._histories.get(task, self._service.deployment.config)
         except LedgerError as error:
             warn_rarely("ledger_failed", f"The dashboard cannot show its figures. {error}")
             found.ledger_failed = True

@@ -9,15 +9,21 @@ from urllib.parse import quote, unquote
 from starlette.requests import Request
 from starlette.responses import Response
 
-from fairshot_proxy.backends.base import Backend, Call, Caller, Relay, downstream_headers
+from fairshot_core.api import Caller, Json
+from fairshot_proxy.backends.base import Backend, Call, Relay, downstream_headers
 from fairshot_proxy.backends.compatible import CompatibleBackend
 from fairshot_proxy.errors import ApiError, RefusedError, invalid_reply, invalid_request
-from fairshot_proxy.http.limits import caller_of, named_task, read_body
-from fairshot_proxy.http.middleware import StreamAbortedError, context_of
-from fairshot_proxy.http.responses import CancellableResponse, Delivery, Finished, ResponseWriter
+from fairshot_proxy.http.limits import read_body
+from fairshot_proxy.http.middleware import StreamAbortedError, context_of, named_task
+from fairshot_proxy.http.responses import (
+    CancellableResponse,
+    ResponseWriter,
+    relay_reply,
+)
 from fairshot_proxy.payloads import parse_object, without
-from fairshot_proxy.protocols.generation import Incoming
+from fairshot_proxy.protocols.generation import Reply
 from fairshot_proxy.protocols.response_ids import ResponseIds
+from fairshot_proxy.wire import WireFormat
 
 _OUR_FORM_FIELD = re.compile(rb'\r\ncontent-disposition: *form-data; *name="fairshot["\[]', re.I)
 _STORED_RESPONSE = re.compile(r"(?<=^responses/)resp_fs-[^/]+")
@@ -33,37 +39,38 @@ async def pass_through(request: Request) -> Response:
             f"The backend {backend.name!r} has only the generation routes. Set `passthrough` to a "
             "backend with a `base_url`.",
         )
-    visit = context_of(request)
-    ids = visit.response_ids
+    context = context_of(request)
+    ids = context.response_ids
     content = await read_body(
-        request, visit.service.deployment.config.limits, "passthrough_body_bytes"
+        request, context.service.deployment.config.limits, "passthrough_body_bytes"
     )
     content = _without_our_fields(content, request.headers.get("content-type", ""), ids)
     path = _path_below_root(request)
     if stored := _STORED_RESPONSE.search(decoded := request.path_params["path"]):
         path = quote(decoded.replace(stored[0], ids.stored(stored[0])), safe="/=")
-    caller = _at_deployment(caller_of(request), request)
+    caller = _at_deployment(context_of(request).caller(request), request)
     forward = partial(_forward, backend, request.method, path, content, caller)
     if stored and ids.owner:
         forward = partial(_fetch_own, backend, request.method, path, stored[0], caller)
     return CancellableResponse(forward, backend.config.timeout)
 
 
-def pass_generation(request: Request, incoming: Incoming, raw: bytes) -> Response:
-    backend, wire = _backend(request), incoming.wire
+def pass_generation(request: Request, wire: WireFormat, body: Json, raw: bytes) -> Response:
+    """A request on a generation route that belongs to no task. Any kind of backend takes it."""
+    backend, context = _backend(request), context_of(request)
+    caller = context.caller(request)
     if isinstance(backend, CompatibleBackend):
-        content = _without_our_fields(raw, "application/json", context_of(request).response_ids)
-        caller = _at_deployment(incoming.caller, request)
+        content = _without_our_fields(raw, "application/json", context.response_ids)
+        caller = _at_deployment(caller, request)
         forward = partial(_forward, backend, "POST", wire.path, content, caller)
         return CancellableResponse(forward, backend.config.timeout)
-    call = Call(wire, without(incoming.body, "fairshot"), incoming.caller)
 
-    async def answer(relay: Relay) -> Finished:
-        completion = await backend.answer(call, relay)
-        return Finished(completion.reply, completion.headers)
+    async def answer(relay: Relay) -> Reply:
+        completion = await backend.answer(Call(wire, without(body, "fairshot"), caller), relay)
+        return Reply(completion.reply, completion.headers)
 
     return CancellableResponse(
-        lambda sender: Delivery(sender, wire, call.body).live(answer), backend.config.timeout
+        lambda writer: relay_reply(writer, wire, body, answer), backend.config.timeout
     )
 
 
@@ -102,26 +109,26 @@ async def _forward(
     path: str,
     content: bytes,
     caller: Caller,
-    sender: ResponseWriter,
+    writer: ResponseWriter,
 ) -> None:
     try:
-        async with backend.place(), backend.request(method, path, content, caller) as response:
+        async with backend.slot(), backend.request(method, path, content, caller) as response:
             if response.status >= 400:
                 raise await backend.error_from(response)
             if response.status >= 300:
                 raise invalid_reply(f"{backend.name!r} sent a redirect. Check its `base_url`")
             headers = downstream_headers(response.headers, with_content=True)
             if response.content.is_eof() and (whole := await response.content.read()):
-                await sender.whole(response.status, headers, whole)
+                await writer.whole(response.status, headers, whole)
                 return
-            await sender.start(response.status, headers)
+            await writer.start(response.status, headers)
             async for chunk in backend.chunks(response):
-                await sender.write(chunk)
+                await writer.write(chunk)
     except ApiError:
-        if sender.started:
+        if writer.started:
             raise StreamAbortedError from None
         raise
-    await sender.finish()
+    await writer.finish()
 
 
 async def _fetch_own(
@@ -130,15 +137,15 @@ async def _fetch_own(
     path: str,
     own_id: str,
     caller: Caller,
-    sender: ResponseWriter,
+    writer: ResponseWriter,
 ) -> None:
     """Fetch or delete a stored response, without the backend's ids, which open it to any key."""
     caller = replace(caller, query="&".join(re.findall(r"api-version=[^&]*", caller.query)))
-    async with backend.place(), backend.request(method, path, b"", caller) as response:
+    async with backend.slot(), backend.request(method, path, b"", caller) as response:
         if response.status >= 400:
             raise await backend.error_from(response)
         document = parse_object(await backend.read(response)) or {}
-    await sender.json(without(document, "previous_response_id") | {"id": own_id}, {})
+    await writer.json(without(document, "previous_response_id") | {"id": own_id}, {})
 
 
 def _path_below_root(request: Request) -> str:

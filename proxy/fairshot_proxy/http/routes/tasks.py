@@ -8,20 +8,20 @@ from typing import TypeVar
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from fairshot_core.api import Caller, Json
 from fairshot_core.config import validate
 from fairshot_core.config.values import Section
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.backends.base import Backend, Caller
+from fairshot_proxy.backends.base import Backend
 from fairshot_proxy.backends.compatible import CompatibleBackend
 from fairshot_proxy.backends.embedded.model import prompts_at_once
 from fairshot_proxy.engine.setup import Setup, shots_by_id
 from fairshot_proxy.errors import ApiError, RefusedError, invalid_request
-from fairshot_proxy.http.limits import caller_of, named_task, read_json
-from fairshot_proxy.http.middleware import context_of
+from fairshot_proxy.http.limits import read_json
+from fairshot_proxy.http.middleware import context_of, named_task
 from fairshot_proxy.http.routes.passthrough import pass_through
-from fairshot_proxy.payloads import Json, as_objects, as_text, parse_object
-from fairshot_proxy.protocols.extension import example_as_json
-from fairshot_proxy.protocols.generation import Options
+from fairshot_proxy.payloads import as_objects, as_text, parse_object
+from fairshot_proxy.protocols.extension import RequestOptions, example_as_json
 from fairshot_selectors.strategies import ALIASES, load_strategy, needs_group, strategy_names
 
 _TIMEOUT_SECONDS = 5
@@ -33,7 +33,7 @@ async def list_models(request: Request) -> Response:
     named_task(request, deployment)
     models = {name: _model(name, "fairshot") for name in deployment.setups}
     if backend := deployment.passthrough:
-        for model in await _models_of(backend, caller_of(request)):
+        for model in await _models_of(backend, context_of(request).caller(request)):
             models.setdefault(model["id"], model)
     return JSONResponse({"object": "list", "data": list(models.values())})
 
@@ -112,7 +112,7 @@ class _Wanted(Section):
 
 async def describe_setup(request: Request) -> Response:
     """The set-up that a replay with these overrides gets. No backend is called."""
-    options = await _admins_body(request, Options)
+    options = await _admins_body(request, RequestOptions)
     deployment = context_of(request).service.deployment
     named = deployment.named(request.path_params["task"])
     setup = await deployment.variant(named, options.overrides)
@@ -145,9 +145,9 @@ async def list_examples(request: Request) -> Response:
 
 
 async def _admins_body(request: Request, kind: type[_Body]) -> _Body:
-    visit = context_of(request)
-    visit.role.require_admin("A replay")
-    limits = visit.service.deployment.config.limits
+    context = context_of(request)
+    context.role.require_admin("A replay")
+    limits = context.service.deployment.config.limits
     document = await read_json(request, limits)
     try:
         return validate(kind, document, source="The body")

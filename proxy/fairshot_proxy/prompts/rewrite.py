@@ -1,18 +1,16 @@
-"""Applying a task's decision rule to a reply, which keeps the shape that was asked for."""
+"""Rewriting an answer for another label than the model gave, in the shape that was asked for."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from fairshot_proxy.payloads import Json, as_object
+from fairshot_core.api import AnswerShape, FieldPath, Json, Scores
+from fairshot_proxy.payloads import as_object
 from fairshot_proxy.prompts.reader import object_in, without_thoughts
-from fairshot_proxy.prompts.shapes import FieldPath
-from fairshot_proxy.query import Query
-from fairshot_proxy.wire.base import Answer
-from fairshot_selectors.decision.rule import Rule
+from fairshot_proxy.prompts.vocabulary import Vocabulary
 
 _MOST_FIELDS = 64
 _NEW_REASON = "Decided from labelled examples."
@@ -31,85 +29,50 @@ _ABOUT_A_LABEL = {"is", "score", "probability", "prob", "confidence", "detected"
 _LONE_STRING = re.compile(r'(\[?\s*)"[^"]*"(\s*\]?)')
 
 
-@dataclass(frozen=True, slots=True)
-class Ruling:
-    """On one choice of a reply."""
-
-    label: str
-    scores: dict[str, float]
-    text: str | None
-    """What takes the answer's place. None if the backend's label stands."""
-
-
-def ruling_on(
-    query: Query,
-    rule: Rule,
-    answer: Answer,
-    label: str,
-    scores: Mapping[str, float] | None,
-    evidence: Sequence[Sequence[float]],
-) -> Ruling | None:
-    """None if the rule wants a label that cannot be written into this answer."""
-    shape = query.shape
-    ruled = rule.probabilities(label, scores, evidence)
-    allowed = [it for it in ruled if shape is None or shape.allows(it)]
-    decided = max([label, *allowed], key=ruled.__getitem__)
-    if decided == label:
-        return Ruling(label, ruled, None)
-    # Whatever is sent must read as the label that is reported.
-    for text in _rewritings(query, answer, label, decided, ruled):
-        rewritten = replace(answer, text=text, cut_off=False, repeats=())
-        if query.label_in(rewritten) == decided:
-            return Ruling(decided, ruled, text)
-    return None
-
-
-def _rewritings(
-    query: Query, answer: Answer, said: str, decided: str, scores: Mapping[str, float]
-) -> Iterator[str]:
-    shape, vocabulary = query.shape, query.setup.vocabulary
-    text = without_thoughts(answer.text)
-    before, document, _ = object_in(text)
-    word = vocabulary.answers[decided]
-    if document is None:
-        # A schema's root may be a string, and JSON mode may give a list.
-        if lone := _LONE_STRING.fullmatch(text):
-            yield f"{lone[1]}{json.dumps(word, ensure_ascii=False)}{lone[2]}"
-        elif not (shape and text.startswith("[")):
-            yield word
-        return
-    change = _Change(query, said, decided, scores)
-    for path, old in islice(_fields(document), _MOST_FIELDS):
-        if change.is_old_label(old) and (changed := change.applied(document, path)) is not None:
-            written = json.dumps(changed, ensure_ascii=False)
-            # Any words around the object argued for the old label.
-            yield f"```json\n{written}\n```" if "```" in before else written
-
-
 class _ContradictionError(Exception):
     """A field depends on the label, and its new value cannot be known."""
 
 
 @dataclass(frozen=True, slots=True)
-class _Change:
-    """From one label to another, in a structured answer whose other fields must agree with it."""
+class LabelChange:
+    """A change from one label to another. A structured answer's other fields must agree with it."""
 
-    query: Query
-    said: str
-    decided: str
-    scores: Mapping[str, float]
+    vocabulary: Vocabulary
+    shape: AnswerShape | None
+    classified_text: str
+    old: str
+    new: str
+    scores: Scores
 
-    def is_old_label(self, value: Any) -> bool:
+    def rewrites(self, answer: str) -> Iterator[str]:
+        """The ways in which `answer` could give the new label, best first. There may be none."""
+        text = without_thoughts(answer)
+        before, document, _ = object_in(text)
+        word = self.vocabulary.answers[self.new]
+        if document is None:
+            # A schema's root may be a string, and JSON mode may give a list.
+            if lone := _LONE_STRING.fullmatch(text):
+                yield f"{lone[1]}{json.dumps(word, ensure_ascii=False)}{lone[2]}"
+            elif not (self.shape and text.startswith("[")):
+                yield word
+            return
+        for path, value in islice(_fields(document), _MOST_FIELDS):
+            if self._is_old_label(value) and (changed := self._apply(document, path)) is not None:
+                written = json.dumps(changed, ensure_ascii=False)
+                # Any words around the object argued for the old label.
+                yield f"```json\n{written}\n```" if "```" in before else written
+
+    def _is_old_label(self, value: Any) -> bool:
         bare = value.strip(" .") if isinstance(value, str) else value
-        return self.query.setup.vocabulary.label_for_value(bare) == self.said
+        return self.vocabulary.label_for_value(bare) == self.old
 
-    def applied(self, document: Json, label_path: FieldPath) -> Json | None:
+    def _apply(self, document: Json, label_path: FieldPath) -> Json | None:
         """None if the changed answer would contradict itself."""
 
         def changed(value: Any, path: FieldPath) -> Any:
             if isinstance(value, dict):
                 return {key: changed(item, (*path, key)) for key, item in value.items()}
-            return self._new_label(value) if path == label_path else self._other(path, value)
+            return self._new_label(value) if path == label_path else self._other_field(path, value)
 
         try:
             return as_object(changed(document, ()))
@@ -117,20 +80,20 @@ class _Change:
             return None
 
     def _new_label(self, old: Any) -> Any:
-        shape, word = self.query.shape, self.query.setup.vocabulary.answers[self.decided]
-        return shape.values[self.decided] if shape and shape.values else _like(old, word)
+        shape, word = self.shape, self.vocabulary.answers[self.new]
+        return shape.values[self.new] if shape and shape.values else _typed_like(old, word)
 
-    def _other(self, path: FieldPath, value: Any) -> Any:
+    def _other_field(self, path: FieldPath, value: Any) -> Any:
         name, options = " ".join(_words(path[-1])), self._options(path)
         if value is None or value in ("", []):
             return value
         if isinstance(value, int | float) and (label := self._label_named(path[-1])):
             denied = bool(_NEGATIONS.intersection(_words(path[-1])) - set(_words(label)))
             if isinstance(value, bool):
-                return (label == self.decided) != denied
-            return _scaled(abs(denied - self.scores.get(label, 0)), value, options)
+                return (label == self.new) != denied
+            return _on_scale_of(abs(denied - self.scores.get(label, 0)), value, options)
         if _CONFIDENCES.search(name):
-            return _scaled(self.scores[self.decided], value, options)
+            return _on_scale_of(self.scores[self.new], value, options)
         if isinstance(value, bool) and _CONSEQUENCES.search(name) and len(self.scores) == 2:
             return not value
         if isinstance(value, str | list) and self._argues(name, value) and not options:
@@ -143,7 +106,7 @@ class _Change:
         """Whether it is surely a reason: by its name, or as a sentence with the old label in it."""
         if _REASONS.search(name):
             return True
-        old = " ".join(_words(self.query.setup.vocabulary.answers[self.said]))
+        old = " ".join(_words(self.vocabulary.answers[self.old]))
         return (
             isinstance(value, str)
             and self._is_comment(name, value)
@@ -151,22 +114,22 @@ class _Change:
         )
 
     def _may_argue(self, name: str, value: str) -> bool:
-        return self.is_old_label(value) or self._is_comment(name, value)
+        return self._is_old_label(value) or self._is_comment(name, value)
 
     def _is_comment(self, name: str, value: str) -> bool:
         """A sentence of the model's own, under a name that may mean "reason" in some language."""
         is_sentence = value.endswith((".", "。")) and len(value.encode()) > 20
-        return is_sentence and value not in self.query.text and not _RETELLINGS.search(name)
+        return is_sentence and value not in self.classified_text and not _RETELLINGS.search(name)
 
     def _label_named(self, key: str) -> str | None:
         """The label that a key such as `is_toxic` or `toxicityScore` measures."""
         words = _words(key)
         rest = " ".join(word for word in words if word not in _ABOUT_A_LABEL).removesuffix("ity")
-        label_for = self.query.setup.vocabulary.label_for
+        label_for = self.vocabulary.label_for
         return label_for(" ".join(words).removeprefix("is ")) or label_for(rest)
 
     def _options(self, path: FieldPath) -> list[Any]:
-        fields = self.query.shape.fields if self.query.shape else ()
+        fields = self.shape.fields if self.shape else ()
         return next((field.options for field in fields if field.path == path), [])
 
 
@@ -182,7 +145,7 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
 
 
-def _scaled(probability: float, like: Any, options: Sequence[Any]) -> Any:
+def _on_scale_of(probability: float, like: Any, options: Sequence[Any]) -> Any:
     """`probability`, on the scale of the value that the model gave."""
     new: Any = None
     if isinstance(like, str) and like.casefold() in ("low", "medium", "high"):
@@ -197,7 +160,7 @@ def _scaled(probability: float, like: Any, options: Sequence[Any]) -> Any:
     return new
 
 
-def _like(old: Any, word: str) -> bool | int | str:
+def _typed_like(old: Any, word: str) -> bool | int | str:
     """Where no schema spells the labels: a value of the type that the model used."""
     if isinstance(old, bool):
         return not old

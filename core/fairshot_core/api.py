@@ -1,0 +1,239 @@
+"""The two values at the centre of Fairshot: a `ClassifyRequest` goes in, a `Decision` comes out.
+
+A protocol makes the request and renders the decision. The ledger and the metrics read the same two
+values. None of them knows how the engine gets from one to the other.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from fairshot_core.records import Groups
+
+Json: TypeAlias = dict[str, Any]
+Scores: TypeAlias = Mapping[str, float]
+"""A probability for each label."""
+FieldPath: TypeAlias = tuple[str, ...]
+"""The keys that lead to a field of a JSON object."""
+
+Source: TypeAlias = Literal["backend", "combined"]
+"""Who decided: the backend alone, or a rule that weighed its answer against the pool."""
+Status: TypeAlias = Literal["ok", "unparsed", "filtered", "error", "refused"]
+"""How a request ended.
+
+The backend gave a label (`ok`), an answer with no label in it (`unparsed`), or its content filter's
+block (`filtered`). Or there was no answer: the call failed (`error`), or Fairshot would not make
+it (`refused`).
+"""
+CacheResult: TypeAlias = Literal["hit", "miss", "bypass"]
+WarningCode: TypeAlias = Literal[
+    "cache_failed",
+    "selection_failed",
+    "ledger_failed",
+    "prompt_cut",
+    "rule_skipped",
+    "shots_filtered",
+    "no_room_for_shots",
+    "parameter_dropped",
+    "quote_withheld",
+]
+"""Something that went wrong without costing the answer."""
+
+
+# The request
+
+
+@dataclass(frozen=True, slots=True)
+class SchemaField:
+    """One field of a structured answer."""
+
+    path: FieldPath
+    kind: str
+    """Its JSON type, or "" if that is not stated."""
+    options: list[Any]
+    """The values that it, or each item of it, is limited to."""
+    required: bool
+    """Whether its parent object must have it."""
+    in_array: bool
+    """Whether it is an array, or lies inside one."""
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerShape:
+    """The structured answer that a request asks for. A plain-text answer has no shape."""
+
+    read_path: FieldPath = ()
+    """The field that the label is read from. Empty when that is not known for sure."""
+    write_path: FieldPath = ()
+    """The field that shots write their label to."""
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """How the field spells each label. A label that it does not allow is absent."""
+    fields: Sequence[SchemaField] = ()
+    """All that an answer must hold, the label included. Empty when that is not known."""
+    tool: str | None = None
+    """The tool whose arguments are the answer, if there is one."""
+
+    def allows(self, label: str) -> bool:
+        return not self.values or label in self.values
+
+
+@dataclass(slots=True)
+class Caller:
+    """The parts of the caller's HTTP request that may go on to a backend."""
+
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """Those that every backend gets."""
+    credentials: Mapping[str, str] = field(default_factory=dict)
+    """The caller's own key and account, as headers. Empty when Fairshot's keys are on."""
+    all_headers: Mapping[str, str] = field(default_factory=dict)
+    """For a backend's `forward_headers` to choose from."""
+    query: str = ""
+    """The query string."""
+    deployment: str | None = None
+    """The Azure deployment in a passthrough's path, or "" if the path has none."""
+    retrying: bool = False
+    """Whether the caller says that this is a repeat of a failed attempt."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Replay:
+    """What an evaluator adds to a request. A replay is not recorded, and has no fallbacks."""
+
+    in_pool: bool
+    """Whether the pool holds the text."""
+    leave_out: str | None
+    """The pool's text that must not be a shot, since it is the one to classify."""
+    sample: int
+    """Tells apart repeats of one request that should each get an answer of their own."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClassifyRequest:
+    """One text for one task to classify."""
+
+    id: str
+    """The id of its reply, which takes feedback."""
+    task: str
+    text: str
+    groups: Groups
+    """Those that the caller reported, spelled as the task spells them."""
+    reference: str | None = None
+    """The caller's own name for what is classified, such as a ticket's number."""
+    shape: AnswerShape | None = None
+    matched: bool = False
+    """Whether `text` was cut out of the application's own wording by the task's `match`."""
+    route: str
+    """The wire format of `body`, by its path, such as `chat/completions`."""
+    body: Json
+    """What the backend is asked once the shots are added. Only its wire format looks inside."""
+    caller: Caller
+    replay: Replay | None = None
+    read_cache: bool = True
+    write_cache: bool = True
+
+    @property
+    def leave_out(self) -> str | None:
+        return self.replay.leave_out if self.replay else None
+
+
+# The decision
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens, as a backend counted them."""
+
+    prompt: int = 0
+    completion: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.prompt + other.prompt, self.completion + other.completion)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BackendResponse:
+    """A backend's reply to a prompt. This is what the cache keeps and concurrent callers share."""
+
+    body: Json
+    """In the request's wire format."""
+    backend: str
+    strategy: str
+    shots: Sequence[str]
+    """The ids of those in the prompt."""
+    usage: Usage = field(default_factory=Usage)
+    scores: Scores | None = None
+    """From a backend that scores the labels itself."""
+    warnings: Sequence[WarningCode] = ()
+    evidence: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)
+    """What the pool says of the text, by the hash of the set-up whose rule asked."""
+    replays_only: bool = False
+    """Whether live traffic asks again, since the answer is unreadable, cut off or filtered."""
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """One of a response's answers. There are several only if the request asked for them."""
+
+    text: str
+    """What the backend said."""
+    is_tool_call: bool
+    label: str | None
+    """The label that was decided for it."""
+    replacement: str | None = None
+    """What the caller gets in place of `text`, if the rule changed the label."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Decision:
+    """What came of a request. It is the first choice's, if the response has several."""
+
+    status: Status
+    labels: tuple[str, ...] | None = None
+    """None when nothing was decided."""
+    scores: Scores | None = None
+    """The rule's, or else the backend's, if it gave any."""
+    source: Source = "backend"
+    backend_label: str | None = None
+    """The backend's own label and scores, before any rule."""
+    backend_scores: Scores | None = None
+
+    setup: str
+    """The hash of the set-up that answered."""
+    backend: str
+    """The one that answered, or the task's own if none did."""
+    strategy: str
+    shots: Sequence[str] = ()
+    warnings: frozenset[WarningCode] = frozenset()
+    cache: CacheResult
+    cache_key: str
+    usage: Usage
+    """The tokens that this request spent. A cache hit spends none."""
+    seconds: Mapping[str, float]
+    """The time that each stage took."""
+
+    response: BackendResponse | None = None
+    choices: Sequence[Choice] = ()
+    backend_headers: Mapping[str, str] = field(default_factory=dict)
+    error: BaseException | None = None
+    """Why there is no `response`."""
+
+    @property
+    def label(self) -> str | None:
+        return self.labels[0] if self.labels else None
+
+    @property
+    def confidence(self) -> float | None:
+        """The probability that the rule gives to the label. None without a rule."""
+        if self.source == "backend" or self.scores is None or self.label is None:
+            return None
+        return self.scores[self.label]
+
+    @property
+    def failed(self) -> bool:
+        """Whether there was no answer to judge. A content filter's block is an answer."""
+        return self.status in ("error", "refused")
+
+    @property
+    def saved(self) -> Usage:
+        """The tokens that a cache hit would have cost."""
+        return self.response.usage if self.response and self.cache == "hit" else Usage()
