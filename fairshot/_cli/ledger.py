@@ -68,7 +68,9 @@ def export(
 
     export.check_exportable(file)
     settings = load_config(config)
-    start, end = (it.timestamp() if it else None for it in ends(since, until, datetime.now(UTC)))
+    start, end = (
+        moment.timestamp() if moment else None for moment in ends(since, until, datetime.now(UTC))
+    )
     with open_ledger(settings) as ledger:
         # A task that has left the configuration still has its rows.
         if task not in settings.tasks and not queries.setups(ledger, task):
@@ -128,7 +130,9 @@ def expire(as_json: options.Json = False, config: options.ConfigFile = None) -> 
     from fairshot_proxy.ledger.store import open_ledger
 
     settings = load_config(config)
-    limits = {name: it for name, task in settings.tasks.items() if (it := expires_before(task))}
+    limits = {
+        name: expires_before(task) or 0 for name, task in settings.tasks.items() if task.retention
+    }
     if not limits:
         note("Warning: no task has a `retention`, so no row expires.")
     with open_ledger(settings) as ledger:
@@ -142,7 +146,8 @@ def expire(as_json: options.Json = False, config: options.ConfigFile = None) -> 
 
         _deleting(settings, expire_all)
     kept = {
-        name: f"{datetime.fromtimestamp(it, UTC):%Y-%m-%dT%H:%M:%SZ}" for name, it in limits.items()
+        name: f"{datetime.fromtimestamp(before, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        for name, before in limits.items()
     }
     lines = [f"{name}: nothing is left from before {moment}." for name, moment in kept.items()]
     _report(as_json, "\n".join(lines), kept_since=kept)
@@ -358,9 +363,9 @@ def review(
     """
     from fairshot_core.config import load_config
     from fairshot_core.tables import check_writable
-    from fairshot_proxy.ledger import review as sampling
     from fairshot_proxy.ledger.intake import write_sample
     from fairshot_proxy.ledger.records import LedgerTask
+    from fairshot_proxy.ledger.review import draw, mark
     from fairshot_proxy.ledger.store import open_ledger
 
     check_writable(file)
@@ -370,10 +375,10 @@ def review(
     terms = LedgerTask.read(settings, task)
     with open_ledger(settings) as ledger:
         most = settings.limits.groups
-        sample = sampling.draw(ledger, terms, size, by=by or (), seed=seed, most_groups=most)
+        sample = draw(ledger, terms, size, by=by or (), seed=seed, max_groups=most)
         if not sample.rows:
             raise InputError(f"The task {task!r} has no reply in its `window` left to review.")
-        sampling.mark(ledger, task, sample)
+        mark(ledger, task, sample)
     write_sample(file, sample)
 
     if blind := sum(not (row.text or row.reference) for row in sample.rows):

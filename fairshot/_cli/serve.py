@@ -109,7 +109,9 @@ def _print_shots(explanation: dict[str, Any], asked: str) -> None:
     if needs_group(asked) and canonical_strategy(asked) != ran:
         say(f"{asked} needs a group that the pool has. Name one with --group.")
     if shots:
-        rows = [[it["id"], it["label"], ", ".join(it["groups"].values()) or "-"] for it in shots]
+        rows = [
+            [shot["id"], shot["label"], ", ".join(shot["groups"].values()) or "-"] for shot in shots
+        ]
         say("\n".join(table([["Shot", "Label", "Group"], *rows], out.width)))
 
 

@@ -63,6 +63,8 @@ class GatewayError(ApiError):
 
 
 class UnreachableError(GatewayError):
+    """No connection to the backend could be made."""
+
     def __init__(self, backend: str) -> None:
         super().__init__(
             502,
@@ -92,11 +94,12 @@ def over_limit(status: int, what: str, key: str, value: int) -> RefusedError:
     return RefusedError(status, "limit_exceeded", f"{what} (limits.{key} = {value}).")
 
 
+def error_body(status: int, code: str, message: str, param: str | None = None) -> bytes:
+    """An error as OpenAI's API writes it."""
+    printable = message.encode(errors="replace").decode()
+    return orjson.dumps({"error": _detail(status, code, printable, param)})
+
+
 def _detail(status: int, code: str, message: str, param: str | None = None) -> Json:
     kind = "server_error" if status >= 500 else "invalid_request_error"
     return {"message": message, "type": kind, "param": param, "code": code}
-
-
-def error_body(status: int, code: str, message: str, param: str | None = None) -> bytes:
-    printable = message.encode(errors="replace").decode()
-    return orjson.dumps({"error": _detail(status, code, printable, param)})

@@ -36,7 +36,7 @@ def describe_error(error: BaseException) -> str:
 
 
 def log_request(level: int, fields: dict[str, object]) -> None:
-    """Where the logs are Fairshot's own, a line for every request is spared its LogRecord."""
+    """Log one request. Under `log_json` it is spared a LogRecord, which is slow to make."""
     if _json_lines in logging.root.handlers:
         _json_lines.write(time.time(), level, "request", fields)
     else:
@@ -44,6 +44,8 @@ def log_request(level: int, fields: dict[str, object]) -> None:
 
 
 class _JsonLines(logging.Handler):
+    """Writes each record to stderr as one line of JSON."""
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
             error = record.exc_info[1] if record.exc_info else None
@@ -61,7 +63,7 @@ class _JsonLines(logging.Handler):
             "request_id": request_id.get()(),
             **fields,
         }
-        known = {key: it for key, it in entry.items() if it is not None}
+        known = {key: value for key, value in entry.items() if value is not None}
         with suppress(OSError, ValueError):  # A full disk or a closed pipe must cost no request.
             sys.stderr.write(orjson.dumps(known, option=orjson.OPT_APPEND_NEWLINE).decode())
 

@@ -1,4 +1,4 @@
-"""The group that a caller reports for a text."""
+"""What a caller reports beside a text: its groups, and a reference such as a ticket's number."""
 
 import re
 from functools import lru_cache
@@ -10,15 +10,19 @@ from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset, Groups
 from fairshot_proxy.errors import invalid_request
 
-_LONGEST_NAME = 200
-_MOST_ATTRIBUTES = 16
+_MAX_NAME_LENGTH = 200
+_MAX_ATTRIBUTES = 16
 _PAIR = re.compile(r"\s*[\w%][\w% .-]*=")
 
 
+_MAX_REFERENCE_LENGTH = 200
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+
+
 def groups_in_header(header: str) -> Groups:
-    """`female`, or `gender=f,race=x`, percent-encoded piece by piece or as a whole."""
+    """Read `female` or `gender=f,race=x`, percent-encoded piece by piece or as a whole."""
     if _PAIR.match(header):
-        pairs = [[header_text(it) for it in pair.split("=", 1)] for pair in header.split(",")]
+        pairs = [[header_text(part) for part in pair.split("=", 1)] for pair in header.split(",")]
     elif _PAIR.match(whole := header_text(header)):
         pairs = [pair.split("=", 1) for pair in whole.split(",")]
     else:
@@ -29,16 +33,16 @@ def groups_in_header(header: str) -> Groups:
 
 
 def groups_in_json(value: Any) -> Groups:
-    """A string, or an object of attributes. Null and blank values stand for "not known"."""
+    """Read a string, or an object of attributes. Null and blank values mean "not known"."""
     given = value if isinstance(value, dict) else {DEFAULT_ATTRIBUTE: value}
     groups = {name_key(_name(attribute)): _name(group) for attribute, group in given.items()}
-    if len(groups) > _MOST_ATTRIBUTES or not all(
-        0 < len(attribute) <= _LONGEST_NAME and len(group) <= _LONGEST_NAME
+    if len(groups) > _MAX_ATTRIBUTES or not all(
+        0 < len(attribute) <= _MAX_NAME_LENGTH and len(group) <= _MAX_NAME_LENGTH
         for attribute, group in groups.items()
     ):
         raise invalid_request(
-            f"A group may have up to {_MOST_ATTRIBUTES} attributes, with names and values of up "
-            f"to {_LONGEST_NAME} characters.",
+            f"A group may have up to {_MAX_ATTRIBUTES} attributes, with names and values of up "
+            f"to {_MAX_NAME_LENGTH} characters.",
             "group",
         )
     return {attribute: group for attribute, group in groups.items() if group}
@@ -48,7 +52,9 @@ class KnownGroups:
     """Spells a request's groups as the task does, and drops those that it does not list."""
 
     def __init__(self, task: TaskConfig, pool: Dataset) -> None:
-        self.in_pool = Names(dict.fromkeys(g for it in pool.examples for g in it.groups.values()))
+        self.in_pool = Names(
+            dict.fromkeys(group for row in pool.examples for group in row.groups.values())
+        )
         listed = task.groups
         self._listed_for_all = Names(listed) if isinstance(listed, tuple) else None
         by_attribute = listed if isinstance(listed, dict) else {}
@@ -68,15 +74,8 @@ class KnownGroups:
         return known
 
 
-def _name(value: Any) -> str:
-    if isinstance(value, list | dict):
-        raise invalid_request("`group` must be a string, or an object of strings.", "group")
-    if value is None or isinstance(value, bool):
-        return "" if value is None else str(value).lower()
-    return tidy_name(str(value).replace("\0", ""))
-
-
 def header_text(text: str) -> str:
+    """The text of a percent-encoded header."""
     # Header bytes arrive as Latin-1, though a client that does not encode them usually means UTF-8.
     raw = unquote_to_bytes(text.encode("latin-1"))
     try:
@@ -85,22 +84,31 @@ def header_text(text: str) -> str:
         return raw.decode("latin-1")
 
 
-_LONGEST = 200
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-
-
 def reference_in_header(header: str) -> str | None:
+    """Read a reference from its header. An empty one is no reference."""
     return reference_in_json(header_text(header)) if header else None
 
 
 def reference_in_json(value: Any) -> str | None:
-    """Only surrounding space is dropped: `A7`, `a7` and `007` are all different references."""
+    """Read a reference. Only surrounding space is dropped: `A7`, `a7` and `007` differ."""
     if value is None:
         return None
     reference = str(value).strip()
-    if type(value) not in (str, int) or len(reference) > _LONGEST or _CONTROL.search(reference):
+    if (
+        type(value) not in (str, int)
+        or len(reference) > _MAX_REFERENCE_LENGTH
+        or _CONTROL.search(reference)
+    ):
         raise invalid_request(
-            f"A reference is a whole number, or one line of up to {_LONGEST} characters.",
+            f"A reference is a whole number, or one line of up to {_MAX_REFERENCE_LENGTH} characters.",
             "reference",
         )
     return reference or None
+
+
+def _name(value: Any) -> str:
+    if isinstance(value, list | dict):
+        raise invalid_request("`group` must be a string, or an object of strings.", "group")
+    if value is None or isinstance(value, bool):
+        return "" if value is None else str(value).lower()
+    return tidy_name(str(value).replace("\0", ""))

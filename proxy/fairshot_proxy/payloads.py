@@ -7,7 +7,7 @@ import orjson
 
 from fairshot_core.api import Json
 
-_DEEPEST = 200
+_MAX_DEPTH = 200
 
 
 def parse(raw: bytes | str) -> Any:
@@ -26,11 +26,12 @@ def parse_object(raw: bytes | str) -> Json | None:
         value = parse(raw)
     except (ValueError, RecursionError):
         return None
-    shallow = len(raw) < 2 * _DEEPEST or not deeper_than(value, _DEEPEST)
+    shallow = len(raw) < 2 * _MAX_DEPTH or not deeper_than(value, _MAX_DEPTH)
     return value if isinstance(value, dict) and shallow else None
 
 
 def deeper_than(value: Any, limit: int) -> bool:
+    """Whether lists and objects are nested in `value` more than `limit` deep."""
     level = [value]
     for _ in range(limit):
         level = [
@@ -46,6 +47,7 @@ def deeper_than(value: Any, limit: int) -> bool:
 
 
 def as_object(value: Any) -> Json:
+    """`value` if it is an object, or else an empty one. The other `as_` functions do likewise."""
     return value if isinstance(value, dict) else {}
 
 
@@ -62,6 +64,7 @@ def as_count(value: Any) -> int:
 
 
 def without(document: Json, *keys: str) -> Json:
+    """A copy of `document` without these keys."""
     rest = document.copy()
     for key in keys:
         rest.pop(key, None)

@@ -1,4 +1,8 @@
-"""The processes that serve: how each is set up, and how several are kept going."""
+"""The processes that serve: their supervisor, their limits and their memory.
+
+Each visit of the garbage collector stalls requests, so it is kept off what is still in use. glibc
+keeps the most memory that each thread ever used, so it is made to give that back.
+"""
 
 import asyncio
 import ctypes
@@ -23,7 +27,19 @@ _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _IN_MEMORY = "/dev/shm"
 
 
+_SLOW_START_SECONDS = 5
+_POLL_SECONDS = 0.5
+_OBJECTS_A_REQUEST = 400  # One that waits for its backend holds about 275.
+
+
+_M_ARENA_MAX = -8
+_ARENAS = 2
+_TRIM_SECONDS = 2
+
+
 class Supervisor(Multiprocess):
+    """Uvicorn's supervisor of workers, which passes SIGHUP on to them."""
+
     def keep_subprocess_alive(self) -> None:
         for process in self.processes:
             process.child_conn.close()  # Or a ping to a worker that dies waits out its whole time.
@@ -39,7 +55,10 @@ class Supervisor(Multiprocess):
 
 @contextmanager
 def shared_metrics() -> Iterator[None]:
-    """The workers' counters are in mapped files, and to extend one on a full disk is fatal."""
+    """A folder for the workers' counters, in memory where there is such a place.
+
+    The workers' counters are in mapped files, and to extend one on a full disk is fatal.
+    """
     place = _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else None
     with TemporaryDirectory(prefix="fairshot-metrics-", dir=place) as folder:
         os.environ[_METRICS_FOLDER] = folder
@@ -47,19 +66,19 @@ def shared_metrics() -> Iterator[None]:
 
 
 def tidy_up_if_orphaned() -> None:
-    """A supervisor that was killed has left the counters' files behind."""
+    """Delete the counters' folder if the supervisor was killed and could not."""
     if (supervisor := multiprocessing.parent_process()) and not supervisor.is_alive():
         shutil.rmtree(os.environ[_METRICS_FOLDER], ignore_errors=True)
 
 
 def ignore_sighup() -> None:
-    """Until the reloader takes it over, a SIGHUP would end the process."""
+    """Ignore SIGHUP, which would end the process, until the reloader takes it over."""
     if sys.platform != "win32":
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
 def raise_open_file_limit() -> None:
-    """A request in flight holds two, and the usual limit is 1,024 for all open files."""
+    """Allow more than the usual 1,024 open files, since a request in flight holds two."""
     if sys.platform == "win32":
         return
     import resource
@@ -73,7 +92,7 @@ def raise_open_file_limit() -> None:
 
 
 def stop_with_the_supervisor() -> None:
-    """An orphan would keep the port, and no new server could start."""
+    """Stop this worker when its supervisor dies, or it would keep the port."""
 
     def wait_and_stop() -> None:
         if supervisor := multiprocessing.parent_process():
@@ -81,11 +100,6 @@ def stop_with_the_supervisor() -> None:
             signal.raise_signal(signal.SIGTERM)
 
     threading.Thread(target=wait_and_stop, name="supervisor-watch", daemon=True).start()
-
-
-_SLOW_START_SECONDS = 5
-_POLL_SECONDS = 0.5
-_OBJECTS_A_REQUEST = 400  # One that waits for its backend holds about 275.
 
 
 class GcPacer:
@@ -110,7 +124,7 @@ class GcPacer:
 
 @contextmanager
 def freezing_loaded_objects() -> Iterator[None]:
-    """What is loaded inside is frozen: the collector passes over it until `collect_frozen`."""
+    """Freeze what is loaded inside: the collector passes over it until `collect_frozen`."""
     started = time.monotonic()
     gc.disable()
     try:
@@ -131,7 +145,7 @@ def collect_frozen() -> None:
 
 
 async def collect_replaced(replaced: Sized) -> None:
-    """`replaced` refers weakly to what requests under way may still be using."""
+    """Free the set-ups that a reload `replaced`, now and once the last request has let go."""
     collect_frozen()
     if replaced:
         while replaced:  # noqa: ASYNC110 (nothing tells of the last request's end)
@@ -139,13 +153,11 @@ async def collect_replaced(replaced: Sized) -> None:
         collect_frozen()
 
 
-_M_ARENA_MAX = -8
-_ARENAS = 2
-_TRIM_SECONDS = 2
-
-
 def trim_heap_periodically() -> None:
-    """To be called before other threads start, since each takes an arena as it does."""
+    """Have glibc return freed memory every few seconds.
+
+    To be called before other threads start, since each takes an arena as it does.
+    """
     if sys.platform != "linux" or platform.libc_ver()[0] != "glibc":
         return
     libc = ctypes.CDLL(None)

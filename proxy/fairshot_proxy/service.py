@@ -65,8 +65,8 @@ class Service:
     async def live_figures(self) -> Snapshot:
         """Every task's recall and gaps as the ledger has them now. Raises LedgerError."""
         self.async_ledger.start()
-        most_groups = self.deployment.config.limits.groups
-        return await self._monitor.snapshot(self.ledger_tasks().values(), most_groups)
+        max_groups = self.deployment.config.limits.groups
+        return await self._monitor.snapshot(self.ledger_tasks().values(), max_groups)
 
     async def classify(
         self,

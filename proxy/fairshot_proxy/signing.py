@@ -1,4 +1,4 @@
-"""Reply ids that any replica can verify without a look-up, and keyed hashes of texts."""
+"""What the deployment's secret is for: reply ids that any replica can verify, and keyed hashes."""
 
 import hmac
 import os
@@ -19,7 +19,7 @@ from fairshot_core.storage import private_folder, replacing
 _PREFIX = "fs-"
 _VERSION = b"\x01"
 _SIGNATURE_BYTES = 10
-_REMEMBERED_TAGS = 1024
+_CACHED_TAGS = 1024
 
 
 def load_secret(state: Path) -> bytes:
@@ -52,6 +52,8 @@ def ledger_id(public_id: str) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class VerifiedId:
+    """What a reply id with a valid signature says of itself."""
+
     id: str
     """As it stands in the ledger."""
     task_tag: bytes
@@ -59,17 +61,19 @@ class VerifiedId:
 
 
 class Signer:
-    """An id is, in hex: a version (1 byte), the time in ms (6), a nonce (8), a tag for the task (5)
+    """Makes and verifies reply ids, and hashes texts.
+
+    An id is, in hex: a version (1 byte), the time in ms (6), a nonce (8), a tag for the task (5)
     and a signature (10). Feedback may come days later, so every version must stay readable.
     """
 
     def __init__(self, secret: bytes) -> None:
         self._keyed = hmac.new(secret, digestmod="sha256")
-        self.task_tag = lru_cache(_REMEMBERED_TAGS)(self._task_tag)
+        self.task_tag = lru_cache(_CACHED_TAGS)(self._task_tag)
 
     @property
     def fingerprint(self) -> str:
-        """Tells secrets apart, and gives no more away than an id does."""
+        """A value that tells secrets apart, and gives no more away than an id does."""
         return self._mac(b"fingerprint", b"")[:8].hex()
 
     def new_id(self, task: str = "") -> str:
@@ -79,6 +83,7 @@ class Signer:
         return _PREFIX + (payload + self._mac(b"id", payload)[:_SIGNATURE_BYTES]).hex()
 
     def verify(self, public_id: str) -> VerifiedId | None:
+        """What `public_id` says, or None if this secret did not sign it."""
         if (stored := ledger_id(public_id)) is None:
             return None
         raw = bytes.fromhex(stored.removeprefix(_PREFIX))
@@ -94,7 +99,7 @@ class Signer:
         return verified is not None and verified.task_tag != self.task_tag("")
 
     def text_hash(self, text: str) -> str:
-        """Tells repeats apart, but cannot be used to test a guess at a text without the secret."""
+        """A hash that is equal for repeats. Without the secret it cannot test a guess at a text."""
         return self._mac(b"text", text_key(text).encode())[:16].hex()
 
     def _task_tag(self, task: str) -> bytes:
@@ -107,7 +112,7 @@ class Signer:
 
 
 def key_digest(headers: Mapping[str, str]) -> bytes:
-    """Stands for the key that a request offers, whether it is Fairshot's or the backend's."""
+    """A digest of the key that a request offers, whether it is Fairshot's or the backend's."""
     scheme, _, token = headers.get("authorization", "").partition(" ")
     # Azure's clients send `api-key`.
     key = token if scheme.lower() == "bearer" else headers.get("api-key", "")

@@ -3,7 +3,7 @@
 import sqlite3
 
 _CHECKPOINT_MILLISECONDS = 100  # It shuts writers out while it waits for readers.
-_LARGEST_REWRITE_BYTES = 100 * 2**20  # So does a rewrite, for under a second at this size.
+_MAX_REWRITE_BYTES = 100 * 2**20  # So does a rewrite, for under a second at this size.
 _BYTES = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 
 SCRUB_TRIES = 15
@@ -28,5 +28,5 @@ def rewrite(connection: sqlite3.Connection) -> None:
     `secure_delete` overwrites a row where it lies. It misses the copy that about one row in a
     thousand leaves behind when SQLite moves it to another page.
     """
-    if connection.execute(_BYTES).fetchone()[0] <= _LARGEST_REWRITE_BYTES:
+    if connection.execute(_BYTES).fetchone()[0] <= _MAX_REWRITE_BYTES:
         connection.execute("VACUUM")

@@ -17,8 +17,7 @@ from support.t5 import Reference, in_float32, labels, save_tiny_t5, scores, writ
 from fairshot_core.config import BackendConfig
 from fairshot_core.errors import ModelError
 from fairshot_core.pretrained import model_file
-from fairshot_proxy.backends.embedded import conversion
-from fairshot_proxy.backends.embedded import conversion as checkpoint
+from fairshot_proxy.backends.embedded import conversion, export
 from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
 from fairshot_proxy.backends.embedded.conversion import converted_model
 from fairshot_proxy.backends.embedded.decoding import Generation, Sampling
@@ -161,7 +160,7 @@ class TestConversion:
         assert progress.totals == [progress.steps]
 
     def test_a_hub_model_is_fetched_only_to_convert_it(self, tmp_path, tiny, monkeypatch):
-        monkeypatch.setattr(checkpoint, "model_file", lambda _, name: tmp_path / "tiny" / name)
+        monkeypatch.setattr(export, "model_file", lambda _, name: tmp_path / "tiny" / name)
         folder = converted_model("someone/tiny")
         shutil.rmtree(tiny)
         assert converted_model("someone/tiny") == folder

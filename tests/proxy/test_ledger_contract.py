@@ -375,7 +375,7 @@ def test_the_trend_counts_a_text_once_in_each_period(ledger, terms, monkeypatch)
     figures(ledger, terms)
     backlog.settle(ledger, "other", 0)
     assert max(map(len, queries.judged(ledger, "tickets"))) == len(made)
-    periods = trend(ledger, terms, since=terms.since(), periods=3, most_groups=100)
+    periods = trend(ledger, terms, since=terms.since(), periods=3, max_groups=100)
     assert [it.attributes and it.attributes["group"].tallies for it in periods] == [
         (("German", "billing", "billing", 3),),
         {},
@@ -394,7 +394,7 @@ def test_a_sample_counts_only_where_it_is_random(ledger, terms):
     }
     add_predictions(ledger, list(rows.values()))
     add_feedback(ledger, [label(it, "billing") for it in rows.values() if it.label == "refund"])
-    sample = review.draw(ledger, terms, 10, by=["Gender"], most_groups=100)
+    sample = review.draw(ledger, terms, 10, by=["Gender"], max_groups=100)
     assert sample.sizes == {("gender", "f"): 10, ("gender", "m"): 10}
     review.mark(ledger, "tickets", sample)
     assert figures(ledger, terms).macro_f1 is None
@@ -413,7 +413,7 @@ def test_a_sample_counts_only_where_it_is_random(ledger, terms):
     }
     assert not any(in_sample_for("age", it.sampled_by) for it in records)
 
-    again = review.draw(ledger, terms, 100, by=["gender"], most_groups=100)
+    again = review.draw(ledger, terms, 100, by=["gender"], max_groups=100)
     assert {it.id for it in again.rows} == rows.keys() - {it.id for it in reviewed}
 
 
@@ -421,7 +421,7 @@ def test_every_text_is_as_likely_to_be_drawn_however_often_it_came(ledger, terms
     popular = [prediction(text_hash="0", text="0") for _ in range(20)]
     others = [prediction(text_hash=str(it), text=str(it)) for it in range(1, 10)]
     add_predictions(ledger, [*popular, *others])
-    samples = [review.draw(ledger, terms, 2, seed=it, most_groups=1) for it in range(100)]
+    samples = [review.draw(ledger, terms, 2, seed=it, max_groups=1) for it in range(100)]
     drawn = Counter(row.text for sample in samples for row in sample.rows)
     assert drawn.total() == 200
     assert len(drawn) == 10
@@ -445,6 +445,8 @@ def test_a_migration_keeps_the_groups_that_feedback_gave(config, ledger):
         for column in ("groups_time", "text_hash", "text_time"):
             transaction.run(text(f"ALTER TABLE feedback DROP COLUMN {column}"))
         transaction.run(text("ALTER TABLE judgements DROP COLUMN regrouped"))
+        for column in ("status", "source", "scores"):
+            transaction.run(text(f"ALTER TABLE predictions DROP COLUMN {column}"))
         transaction.run(text("DROP TABLE failures"))
         transaction.run(text("UPDATE ledger_version SET version_num = '0001'"))
     with closing(Ledger(config)) as migrated:

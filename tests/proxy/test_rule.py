@@ -75,7 +75,7 @@ def test_the_ledger_keeps_each_decisions_source_status_and_scores(ruled, upstrea
     told = proxy.account(REFUND)["rule"]["scores"]
     upstream.says = "I cannot tell."
     proxy.post(CHARGE)
-    upstream.stop()
+    upstream.fails(500, {"error": {"message": "Down."}})
     proxy.post("Is anybody there?")
     decided, unread, failed = proxy.ledger()
     assert (decided["status"], decided["source"]) == ("ok", "combined")

@@ -216,7 +216,7 @@ def test_a_response_from_the_cache_repeats_its_own_request(start, upstream, tmp_
     create(**request, user="alice", metadata={"name": "alice"})
     hit = create(**request, user="bob")
     assert (hit.user, hit.metadata, hit.instructions) == ("bob", None, "Private words.")
-    stored = b"".join(it.read_bytes() for it in tmp_path.glob(".fairshot/cache/answers*"))
+    stored = b"".join(it.read_bytes() for it in tmp_path.glob(".fairshot/cache/cache.db*"))
     assert b"refund" in stored
     assert b"alice" not in stored
     assert b"Private words" not in stored

@@ -1,4 +1,8 @@
-"""What every backend does: take a call in any wire format, and give back a checked reply."""
+"""What every backend does: take a call in any wire format, and give back a checked reply.
+
+Headers cross the proxy by an allow-list, both ways. A gateway behind Fairshot may take its target
+or key from a header, and the HTTP client has already undone the reply's `Content-Encoding`.
+"""
 
 import os
 from abc import ABC, abstractmethod
@@ -22,6 +26,30 @@ from fairshot_proxy.wire.translation import from_chat, to_chat
 _REQUEST_SHAPES = 256
 
 
+Relay: TypeAlias = Callable[[Json, Mapping[str, str]], None]
+"""Takes a stream's events as they arrive, with the headers that the stream came with."""
+
+
+CREDENTIALS = ("authorization", "api-key", "openai-organization", "openai-project")
+
+_UPSTREAM = (
+    *("accept", "content-type", "user-agent", "idempotency-key", "openai-beta", "anthropic-beta"),
+    *(
+        "x-request-id",
+        "x-client-request-id",
+        "traceparent",
+        "tracestate",
+        "http-referer",
+        "x-title",
+    ),
+)
+_DOWNSTREAM = (
+    *("retry-after", "retry-after-ms", "x-should-retry", "x-request-id", "request-id"),
+    *("apim-request-id", "openai-processing-ms", "openai-version", "openai-poll-after-ms"),
+)
+_CONTENT = ("content-type", "content-disposition", "cache-control", "etag", "last-modified")
+
+
 @dataclass(slots=True)
 class LabelChoices:
     """The closed set of answers, for a backend that picks one by likelihood."""
@@ -35,6 +63,8 @@ class LabelChoices:
 
 @dataclass(slots=True)
 class Call:
+    """One request to a backend, with the shots already in its body."""
+
     wire: WireFormat
     body: Json
     caller: Caller
@@ -49,6 +79,8 @@ class Call:
 
 @dataclass(slots=True)
 class Completion:
+    """A backend's whole reply to one call, in the call's wire format."""
+
     reply: Json
     headers: Mapping[str, str] = field(default_factory=dict)
     scores: Mapping[str, float] | None = None
@@ -58,11 +90,13 @@ class Completion:
     """Whether the call went without one of the task's parameters, which the model refuses."""
 
 
-Relay: TypeAlias = Callable[[Json, Mapping[str, str]], None]
-"""Takes a stream's events as they arrive, with the headers that the stream came with."""
-
-
 class Backend(ABC):
+    """A model that answers calls. A new kind implements `_send` for chat, and gets the rest.
+
+    This class limits concurrency, translates the other wire formats to chat, and fits the task's
+    `parameters` to the model.
+    """
+
     picks_labels = False
     """Whether it takes `Call.choices`, and so wants a plain prompt whatever the answer's shape."""
     prompt_tokens: int | None = None
@@ -83,7 +117,7 @@ class Backend(ABC):
 
     @cached_property
     def identity(self) -> list[object]:
-        """What decides its answers, as opposed to how patiently they are waited for."""
+        """What decides its answers, for the set-up's hash. Time-outs and limits do not."""
         return [self.config.model, self.config.base_url]
 
     def prepare(self, progress: Progress) -> None:
@@ -91,6 +125,7 @@ class Backend(ABC):
         self.key()
 
     def key(self) -> str | None:
+        """The key from `api_key_env`, if there is one. Raises ConfigError if it is not set."""
         variable = self.config.api_key_env
         if variable is None:
             return None
@@ -123,6 +158,7 @@ class Backend(ABC):
             return await self._by_some_route(call, relay)
 
     def slot(self) -> AbstractAsyncContextManager[None]:
+        """One of the `max_concurrency` calls that may run. Raises a 503 if too many wait."""
         return self._limiter.slot(self.waiting_limit)
 
     @abstractmethod
@@ -149,7 +185,7 @@ class Backend(ABC):
         effort = body.get("reasoning_effort") or as_object(body.get("reasoning")).get("effort")
         fields = " ".join(sorted(filter(body.get, body)))
         quirks = self._quirks_for(f"{wire.name} {as_text(effort)} {fields}"[:1000])
-        sent = quirks.fitted(call.parameters)
+        sent = quirks.adapt(call.parameters)
         try:
             completion = await self._send(
                 replace(call, body=with_parameters(wire, body, sent)), relay
@@ -157,11 +193,11 @@ class Backend(ABC):
         except ApiError as error:
             if error.status in (400, 422):
                 quirks.learn_from_error(error, body, sent)
-                if quirks.fitted(call.parameters) != sent:
+                if quirks.adapt(call.parameters) != sent:
                     raise ParametersChangedError from None
             raise
         quirks.learn_from_reply(wire, completion.reply, body, sent)
-        if wire.answers(completion.reply)[0].cut_off and quirks.fitted(call.parameters) != sent:
+        if wire.answers(completion.reply)[0].cut_off and quirks.adapt(call.parameters) != sent:
             raise ParametersChangedError
         return replace(completion, dropped_parameters=len(sent) < len(call.parameters))
 
@@ -172,7 +208,7 @@ class Backend(ABC):
         headers: Mapping[str, str],
         relay: Relay | None,
     ) -> Completion:
-        """A None among `events` is the backend's own mark for the end of the stream."""
+        """Put a stream together, and relay it. A None among `events` marks its end."""
         seen, marked = [], False
         async for sent in events:
             if sent is None:
@@ -185,51 +221,33 @@ class Backend(ABC):
         finished = wire.is_finished(seen)
         if not (finished or marked):
             raise invalid_reply("ended its stream before the answer was finished")
-        return Completion(wire.checked(wire.assemble(seen), self.model), headers, finished=finished)
-
-
-# Which headers cross the proxy. Both ways it is an allow-list.
-#
-# A gateway behind Fairshot may take its target or key from a header, and the HTTP client has
-# already undone the reply's `Content-Encoding`.
-
-
-CREDENTIALS = ("authorization", "api-key", "openai-organization", "openai-project")
-
-_UPSTREAM = (
-    *("accept", "content-type", "user-agent", "idempotency-key", "openai-beta", "anthropic-beta"),
-    *(
-        "x-request-id",
-        "x-client-request-id",
-        "traceparent",
-        "tracestate",
-        "http-referer",
-        "x-title",
-    ),
-)
-_DOWNSTREAM = (
-    *("retry-after", "retry-after-ms", "x-should-retry", "x-request-id", "request-id"),
-    *("apim-request-id", "openai-processing-ms", "openai-version", "openai-poll-after-ms"),
-)
-_CONTENT = ("content-type", "content-disposition", "cache-control", "etag", "last-modified")
+        return Completion(
+            wire.check_reply(wire.assemble(seen), self.model), headers, finished=finished
+        )
 
 
 def upstream_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """The caller's headers that every backend gets."""
     return select_headers(headers, _UPSTREAM, "x-stainless-")
 
 
 def credentials_in(headers: Mapping[str, str]) -> dict[str, str]:
+    """The headers that hold the caller's key and account."""
     return select_headers(headers, CREDENTIALS)
 
 
 def downstream_headers(headers: Mapping[str, str], *, with_content: bool = False) -> dict[str, str]:
-    """`with_content` adds those that describe the body, for one that is relayed as it is."""
+    """The backend's headers that the caller gets.
+
+    `with_content` adds those that describe the body, for one that is relayed as it is.
+    """
     return select_headers(headers, _DOWNSTREAM + (_CONTENT if with_content else ()), "x-ratelimit-")
 
 
 def select_headers(
     headers: Mapping[str, str], names: Container[str], *prefixes: str
 ) -> dict[str, str]:
+    """The headers with one of these `names` or `prefixes`, if their values are plain ASCII."""
     return {
         name: value
         for typed, value in headers.items()

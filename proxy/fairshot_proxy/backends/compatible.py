@@ -29,9 +29,9 @@ from fairshot_proxy.backends.base import (
 )
 from fairshot_proxy.backends.failures import (
     Redactor,
-    asking_for_a_key,
     backend_error,
     error_in_reply,
+    with_key_advice,
 )
 from fairshot_proxy.errors import (
     BackendError,
@@ -46,23 +46,18 @@ from fairshot_proxy.wire import CHAT, sse
 _AZURE_DEPLOYMENT = re.compile(r"/deployments/[^/]+$")
 
 
-@lru_cache(256)
-def url_for(base: URL, path: str, callers_query: str, deployment: str | None) -> URL:
-    """`path` is percent-encoded already, and is sent as it is."""
-    root = base.raw_path.rstrip("/")
-    if deployment is not None:
-        # On Azure's older API the path names the model, and passthrough keeps the caller's.
-        own = f"/deployments/{quote(deployment, safe='')}" if deployment else ""
-        root = _AZURE_DEPLOYMENT.sub(lambda _: own, root)
-    asked = callers_query.split("&")
-    if "api-version" in base.query or root.endswith("/openai/v1"):
-        asked = [pair for pair in asked if not pair.startswith("api-version=")]
-    query = "&".join(filter(None, [base.raw_query_string, *asked]))
-    url = f"{base.origin()}{root}/{path}" + (f"?{query}" if query else "")
-    return URL(quote(url, safe="%/:?&=@+,;$!*'()[]"), encoded=True)
+log = logging.getLogger(__name__)
+
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5)
+_MAX_REPLY_LENGTH = 64 * 1024 * 1024
+_OPENAI = re.compile(r"https://(?:[a-z]{2}\.)?api\.openai\.com")
+_NO_SUCH_ROUTE = (404, 405, 501)
+_MISSING_SECONDS = 10
 
 
 class ConnectionPool:
+    """The HTTP connections of all backends. It outlives reloads, so none cuts a call off."""
+
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
         self._closer: asyncio.Task[None] | None = None
@@ -85,24 +80,9 @@ class ConnectionPool:
             self._closer.cancel()
 
 
-async def _close_with_the_loop(session: aiohttp.ClientSession) -> None:
-    """A mounted app is never told of shutdown, and a test client may use a loop per request."""
-    try:
-        await asyncio.Future()
-    finally:
-        await session.close()
-
-
-log = logging.getLogger(__name__)
-
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5)
-_LONGEST_REPLY = 64 * 1024 * 1024
-_OPENAI = re.compile(r"https://(?:[a-z]{2}\.)?api\.openai\.com")
-_NO_SUCH_ROUTE = (404, 405, 501)
-_MISSING_SECONDS = 10
-
-
 class CompatibleBackend(Backend):
+    """A backend with a `base_url`. Only this kind can take any request as a passthrough."""
+
     def __init__(
         self, name: str, config: BackendConfig, waiting_limit: int, connections: ConnectionPool
     ) -> None:
@@ -119,7 +99,7 @@ class CompatibleBackend(Backend):
 
     @property
     def takes_callers_key(self) -> bool:
-        """A caller's key is most likely OpenAI's, so by default no one else is shown it."""
+        """Whether it gets the caller's key. By default only OpenAI does, whose key it is."""
         if self.config.forward_key is None and not self.config.api_key_env:
             return self._is_openai
         return super().takes_callers_key
@@ -160,6 +140,7 @@ class CompatibleBackend(Backend):
             yield chunk
 
     async def read(self, response: aiohttp.ClientResponse) -> bytes:
+        """The whole body, up to a limit on its size."""
         if response.content.is_eof():
             return response.content.read_nowait()
         return b"".join([chunk async for chunk in _bounded(self.chunks(response))])
@@ -167,11 +148,12 @@ class CompatibleBackend(Backend):
     async def error_from(
         self, response: aiohttp.ClientResponse, shot_texts: Sequence[str] = ()
     ) -> BackendError:
+        """The backend's error as the caller gets it, without keys, addresses or `shot_texts`."""
         content, redactor = await self.read(response), self._redactor(shot_texts)
         headers = downstream_headers(response.headers, with_content=True)
         error = backend_error(response.status, content, headers, redactor)
         sent_none = not (self.config.api_key_env or self.takes_callers_key)
-        return asking_for_a_key(error, self.name) if error.status == 401 and sent_none else error
+        return with_key_advice(error, self.name) if error.status == 401 and sent_none else error
 
     async def _by_some_route(self, call: Call, relay: Relay | None) -> Completion:
         route, listed = call.wire.name, self.config.routes
@@ -207,7 +189,7 @@ class CompatibleBackend(Backend):
             if _is_stream(response):
                 return await self._collect(call.wire, self._events(response, call), headers, relay)
             reply = self._document(await self.read(response), call, headers)
-            return Completion(call.wire.checked(reply, self.model), headers)
+            return Completion(call.wire.check_reply(reply, self.model), headers)
 
     async def _events(
         self, response: aiohttp.ClientResponse, call: Call
@@ -278,8 +260,44 @@ class CompatibleBackend(Backend):
         return Redactor([self.key(), self._address, host if "." in host else None], shot_texts)
 
 
+@lru_cache(256)
+def url_for(base: URL, path: str, callers_query: str, deployment: str | None) -> URL:
+    """The backend's `base_url` with the caller's query string and a percent-encoded `path`."""
+    root = base.raw_path.rstrip("/")
+    if deployment is not None:
+        # On Azure's older API the path names the model, and passthrough keeps the caller's.
+        own = f"/deployments/{quote(deployment, safe='')}" if deployment else ""
+        root = _AZURE_DEPLOYMENT.sub(lambda _: own, root)
+    asked = callers_query.split("&")
+    if "api-version" in base.query or root.endswith("/openai/v1"):
+        asked = [pair for pair in asked if not pair.startswith("api-version=")]
+    query = "&".join(filter(None, [base.raw_query_string, *asked]))
+    url = f"{base.origin()}{root}/{path}" + (f"?{query}" if query else "")
+    return URL(quote(url, safe="%/:?&=@+,;$!*'()[]"), encoded=True)
+
+
+@lru_cache(256)
+def is_loopback(host: str) -> bool:
+    """Whether `host`, a name or an address, is this machine."""
+    try:
+        return ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host.rpartition(".")[2] == "localhost"
+
+
+async def _close_with_the_loop(session: aiohttp.ClientSession) -> None:
+    """Close `session` when the event loop ends.
+
+    A mounted app is never told of shutdown, and a test client may use a loop per request.
+    """
+    try:
+        await asyncio.Future()
+    finally:
+        await session.close()
+
+
 def _is_stream(response: aiohttp.ClientResponse) -> bool:
-    """aiohttp's own `content_type` goes through the standard library's e-mail parser."""
+    """Whether the reply is an event stream. aiohttp's own `content_type` is slow."""
     return response.headers.get("content-type", "").lower().startswith("text/event-stream")
 
 
@@ -287,14 +305,6 @@ async def _bounded(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     size = 0
     async for chunk in chunks:
         size += len(chunk)
-        if size > _LONGEST_REPLY:
+        if size > _MAX_REPLY_LENGTH:
             raise invalid_reply("sent a reply far too long to be an answer")
         yield chunk
-
-
-@lru_cache(256)
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host.removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return host.rpartition(".")[2] == "localhost"

@@ -1,4 +1,4 @@
-"""What a provider's error means: a content filter's block, money that is gone, or a status."""
+"""A backend's errors: what each means, and how much of it the caller may see."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,47 +14,6 @@ WITHHELD = "[withheld]"
 QUOTED_BYTES = 18  # Four English words, or six Chinese characters.
 _SHORTEST = 8  # Anything shorter is a word that any error might use.
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
-
-
-class Redactor:
-    def __init__(self, secrets: Sequence[str | None], pool_texts: Sequence[str]) -> None:
-        hidden = [text for text in [*secrets, *pool_texts] if text and len(text) >= _SHORTEST]
-        self._exact = sorted(hidden, key=len, reverse=True)
-        self._runs = {run for text in pool_texts for run in runs_of(letters_of(text))}
-
-    def body(self, content: bytes) -> bytes:
-        """`content` itself, byte for byte, unless it gives something away."""
-        document = parse_object(content)
-        original = content.decode(errors="replace") if document is None else document
-        redacted = self._value(original)
-        if redacted == original:
-            return content
-        return redacted.encode() if document is None else orjson.dumps(redacted)
-
-    def text(self, text: str) -> str:
-        for secret in self._exact:
-            text = text.replace(secret, WITHHELD)
-        # A text that was escaped or cut short on the way is not found whole.
-        if not self._runs.isdisjoint(runs_of(letters_of(text))):
-            return "[withheld: the backend's message quoted the pool]"
-        return text
-
-    def _value(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._value(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._value(item) for item in value]
-        return self.text(value) if isinstance(value, str) else value
-
-
-def letters_of(text: str) -> bytes:
-    """Its letters and digits in lower case, whatever was escaped or put between them."""
-    unescaped = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
-    return "".join(re.findall(r"\w+", unescaped.casefold())).encode()
-
-
-def runs_of(letters: bytes, size: int = QUOTED_BYTES) -> Iterator[bytes]:
-    return (letters[at : at + size] for at in range(len(letters) - size + 1))
 
 
 _FILTER_CODES = re.compile(
@@ -86,6 +45,40 @@ _STATUS_OF = {
     "insufficient_quota": 429,
     "overloaded_error": 529,
 }
+
+
+class Redactor:
+    """Takes keys, addresses and the pool's texts out of a backend's error."""
+
+    def __init__(self, secrets: Sequence[str | None], pool_texts: Sequence[str]) -> None:
+        hidden = [text for text in [*secrets, *pool_texts] if text and len(text) >= _SHORTEST]
+        self._exact = sorted(hidden, key=len, reverse=True)
+        self._runs = {run for text in pool_texts for run in runs_of(letters_of(text))}
+
+    def body(self, content: bytes) -> bytes:
+        """`content` itself, byte for byte, unless it gives something away."""
+        document = parse_object(content)
+        original = content.decode(errors="replace") if document is None else document
+        redacted = self._value(original)
+        if redacted == original:
+            return content
+        return redacted.encode() if document is None else orjson.dumps(redacted)
+
+    def text(self, text: str) -> str:
+        """`text` with every secret withheld."""
+        for secret in self._exact:
+            text = text.replace(secret, WITHHELD)
+        # A text that was escaped or cut short on the way is not found whole.
+        if not self._runs.isdisjoint(runs_of(letters_of(text))):
+            return "[withheld: the backend's message quoted the pool]"
+        return text
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item) for item in value]
+        return self.text(value) if isinstance(value, str) else value
 
 
 def backend_error(
@@ -121,7 +114,7 @@ def status_in(detail: Json) -> int:
     return 400 if _is_block(detail) else 502
 
 
-def asking_for_a_key(error: BackendError, backend: str) -> BackendError:
+def with_key_advice(error: BackendError, backend: str) -> BackendError:
     """A 401 from a backend that was sent no key, with the settings that would send one."""
     detail = error.detail
     message = (
@@ -130,6 +123,17 @@ def asking_for_a_key(error: BackendError, backend: str) -> BackendError:
     )
     content = orjson.dumps({"error": detail | {"message": message.strip()}})
     return BackendError(error.status, content, error.headers | {"content-type": "application/json"})
+
+
+def letters_of(text: str) -> bytes:
+    """The letters and digits of `text` in lower case, whatever was escaped or put between them."""
+    unescaped = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
+    return "".join(re.findall(r"\w+", unescaped.casefold())).encode()
+
+
+def runs_of(letters: bytes, size: int = QUOTED_BYTES) -> Iterator[bytes]:
+    """Every stretch of `size` bytes in `letters`."""
+    return (letters[at : at + size] for at in range(len(letters) - size + 1))
 
 
 def _is_block(detail: Json) -> bool:

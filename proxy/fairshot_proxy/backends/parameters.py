@@ -48,12 +48,13 @@ def with_parameters(wire: WireFormat, body: Json, parameters: Mapping[str, Any])
 
 
 def has_token_limit(fields: Mapping[str, Any]) -> bool:
+    """Whether `fields` limit the answer's length, under any of the names for that."""
     return any(fields.get(name) is not None for name in TOKEN_LIMITS)
 
 
 @dataclass(slots=True)
 class ModelQuirks:
-    """What a model turned out to need. Its name cannot tell, since a deployment's is free."""
+    """What a model turned out to need: learned from its replies, not guessed from its name."""
 
     refused: set[tuple[str, str]] = field(default_factory=set)
     """Parameters, each with the value that was refused."""
@@ -61,7 +62,8 @@ class ModelQuirks:
     """Whether hidden reasoning counts against the limit on an answer's length."""
     renames_limit: bool = False
 
-    def fitted(self, parameters: Mapping[str, Any]) -> Json:
+    def adapt(self, parameters: Mapping[str, Any]) -> Json:
+        """`parameters` as this model takes them."""
         fitted = {
             name: value
             for name, value in parameters.items()
@@ -73,7 +75,7 @@ class ModelQuirks:
         return fitted
 
     def learn_from_error(self, error: ApiError, body: Json, sent: Mapping[str, Any]) -> None:
-        """`sent` are the parameters that were added to `body`, and that `error` may object to."""
+        """Note which of the parameters that were `sent` with `body` the `error` objects to."""
         detail = error.detail
         message = as_text(detail.get("message")).lower()
         has_limit = _limit_to_add(body, sent) is not None
@@ -90,6 +92,7 @@ class ModelQuirks:
                 self.refused |= {(name, repr(sent[name])) for name in together if name in sent}
 
     def learn_from_reply(self, wire: WireFormat, reply: Json, body: Json, sent: Json) -> None:
+        """Note whether reasoning used up the limit on the answer's length."""
         answer = wire.answers(reply)[0]
         if answer.cut_off and not answer.filtered and _limit_to_add(body, sent):
             usage = as_object(reply.get("usage"))

@@ -13,7 +13,7 @@ from fairshot_core.config import EXAMPLE_PROVIDER_MODEL
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress
 from fairshot_proxy.backends.base import Backend, Call, Completion, Relay, downstream_headers
-from fairshot_proxy.backends.failures import Redactor, asking_for_a_key, backend_error, status_in
+from fairshot_proxy.backends.failures import Redactor, backend_error, status_in, with_key_advice
 from fairshot_proxy.errors import (
     ApiError,
     UnreachableError,
@@ -50,7 +50,7 @@ _ADDRESS = re.compile(r"\w+://\S+|\b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?")
 
 @cache
 def import_litellm() -> Any:
-    """Takes seconds, so it is called only when needed, and never on the event loop."""
+    """Import litellm, quiet and offline. It takes seconds, so never call this on the event loop."""
     for name, value in _QUIET_AND_OFFLINE.items():
         os.environ.setdefault(name, value)
     import litellm
@@ -61,6 +61,8 @@ def import_litellm() -> Any:
 
 
 class ProviderBackend(Backend):
+    """A backend that is named by its provider, as in `anthropic/MODEL`, and has no `base_url`."""
+
     _litellm: Any = None
     _supported: Sequence[str] = ()
     _provider = ""
@@ -85,14 +87,17 @@ class ProviderBackend(Backend):
                 f'`base_url`, or name the provider, as in "{EXAMPLE_PROVIDER_MODEL}".'
             ) from None
         missing = litellm.validate_environment(self.model)["missing_keys"]
-        self._lacks_key = not self.key() and any(it.endswith("_API_KEY") for it in missing)
+        self._lacks_key = not self.key() and any(name.endswith("_API_KEY") for name in missing)
         elsewhere = any(map(os.environ.get, ("OPENAI_BASE_URL", "OPENAI_API_BASE")))
         self._is_openai = self._provider == "openai" and not elsewhere
         self._supported = litellm.get_supported_openai_params(self.model) or []
         self._litellm = litellm
 
     def _as_chat(self, call: Call) -> Json:
-        """litellm sends some models' chat on by the Responses API, which stores by default."""
+        """The chat request, with the caller's `store = false` kept.
+
+        litellm sends some models' chat on by the Responses API, which stores by default.
+        """
         unstored = call.body.get("store") is False and "store" in self._supported
         return super()._as_chat(call) | ({"store": False} if unstored else {})
 
@@ -121,14 +126,14 @@ class ProviderBackend(Backend):
             headers = _provider_headers(answer._hidden_params.get("additional_headers"))
             if arguments.get("stream"):
                 return await self._collect(CHAT, _chunks(answer), headers, relay)
-            return Completion(CHAT.checked(answer.model_dump(mode="json"), self.model), headers)
+            return Completion(CHAT.check_reply(answer.model_dump(mode="json"), self.model), headers)
         except ApiError:
             raise
         # litellm's errors have no base of their own, and it lets others through from bad input.
         except Exception as error:
-            raise self._translated(error, Redactor([key], call.shot_texts)) from None
+            raise self._translate_error(error, Redactor([key], call.shot_texts)) from None
 
-    def _translated(self, error: Exception, redactor: Redactor) -> ApiError:
+    def _translate_error(self, error: Exception, redactor: Redactor) -> ApiError:
         chain = _chain(error)
         kinds = {type(link).__name__ for link in chain}
         if kinds & {"ConnectError", "ClientConnectorError"}:
@@ -145,21 +150,23 @@ class ProviderBackend(Backend):
             status = next((own for own in map(status_in, _bodies(chain)) if own != 502), status)
         if "UnsupportedParamsError" in kinds:
             return unsupported(message.partition(" To drop these")[0])
-        if not isinstance(status, int) or (status >= 500 and kinds & _SLIPS and not headers):
+        if not isinstance(status, int) or (
+            status >= 500 and kinds & _BAD_INPUT_ERRORS and not headers
+        ):
             return unsupported(f"The request cannot be put into the format of {self.model}.")
         code = next((_CODES[kind] for kind in _CODES if kind in kinds), _own_code(chain))
         status = status if status >= 400 and (headers or status != 500) else 502
         content = error_body(status, code, message)
         relayed = backend_error(status, content, _provider_headers(headers), Redactor([], []))
         sent_none = self._lacks_key and not self.takes_callers_key
-        return asking_for_a_key(relayed, self.name) if status == 401 and sent_none else relayed
+        return with_key_advice(relayed, self.name) if status == 401 and sent_none else relayed
 
 
 _CODES = {
     "ContextWindowExceededError": "context_length_exceeded",
     "ContentPolicyViolationError": "content_filter",
 }
-_SLIPS = {"TypeError", "KeyError", "AttributeError", "IndexError", "ValueError"}
+_BAD_INPUT_ERRORS = {"TypeError", "KeyError", "AttributeError", "IndexError", "ValueError"}
 """What litellm trips over in a malformed request, and then reports as the provider's failure."""
 
 
@@ -172,7 +179,9 @@ async def _chunks(stream: Any) -> AsyncIterator[Json]:
 
 
 def _provider_headers(headers: Any) -> dict[str, str]:
-    plain = {name.removeprefix("llm_provider-"): str(it) for name, it in (headers or {}).items()}
+    plain = {
+        name.removeprefix("llm_provider-"): str(value) for name, value in (headers or {}).items()
+    }
     relayed = downstream_headers(plain)
     if "request-id" in relayed:
         relayed.setdefault("x-request-id", relayed["request-id"])

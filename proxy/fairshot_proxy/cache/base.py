@@ -27,10 +27,11 @@ class Cache(Protocol):
     async def get(self, key: str, ttl: float) -> BackendResponse | None:
         """The answer stored less than `ttl` seconds ago. A hit does not renew it."""
 
-    async def put(self, key: str, response: BackendResponse, ttl: float) -> None: ...
+    async def put(self, key: str, response: BackendResponse, ttl: float) -> None:
+        """Store `response` for `ttl` seconds."""
 
     async def delete(self, keys: Iterable[str]) -> None:
-        """When this returns, none of `keys` is stored, and no file holds their answers."""
+        """Remove `keys`. When this returns, no file holds their answers."""
 
     async def expire(self, ttl: float, keys: Iterable[str] = ()) -> None:
         """Remove the answers that have expired or are older than `ttl` seconds, and `keys`."""
@@ -39,31 +40,31 @@ class Cache(Protocol):
 
 
 def pack(key: str, response: BackendResponse) -> bytes:
-    """A checksum, then JSON. The format's version is part of every key."""
+    """A stored entry: a checksum, then JSON. The format's version is part of every key."""
     content = orjson.dumps([time.time(), response])
     return _checksum(key, content) + content
 
 
 def unpack(key: str, entry: bytes | None, ttl: float) -> BackendResponse | None:
-    """None for what is absent, damaged or a later release's: the next answer takes its place."""
+    """The response in `entry`. None if it is absent, too old, damaged or a later release's."""
     if not entry or entry[:_CHECKSUM_BYTES] != _checksum(key, content := entry[_CHECKSUM_BYTES:]):
         return None
     try:
         stored, fields = orjson.loads(content)
         fields["usage"] = Usage(**fields["usage"])
-        # Checked here too, so that lowering `cache_ttl` applies to what is stored already.
+        # T here too, so that lowering `cache_ttl` applies to what is stored already.
         return BackendResponse(**fields) if time.time() - stored < ttl else None
     except (ValueError, TypeError, KeyError):
         return None
 
 
 def _checksum(key: str, content: bytes) -> bytes:
-    """Of the key too, since a damaged index can lead to another key's entry."""
+    """A checksum of the key and the content, since a damaged index can lead to another entry."""
     return b"%08x" % crc32(content, crc32(key.encode()))
 
 
 def batches(keys: Iterable[str]) -> Iterator[list[str]]:
-    """A few keys at a time, so that a large erasure holds no request up."""
+    """`keys` in small lists, so that a large erasure holds no request up."""
     remaining = iter(keys)
     while batch := list(islice(remaining, _BATCH)):
         yield batch

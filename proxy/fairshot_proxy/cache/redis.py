@@ -21,11 +21,14 @@ _CONNECTIONS = 16
 _TIMEOUT_SECONDS = 0.5
 _LONG_TIMEOUT_SECONDS = 5.0  # Where no classification is waiting.
 _PROBE_SECONDS = 0.5
-_LONGEST_TTL_SECONDS = 100 * 365 * 24 * 3600  # Redis refuses a time that overflows.
+_MAX_TTL_SECONDS = 100 * 365 * 24 * 3600  # Redis refuses a time that overflows.
 
 
 class RedisCache:
-    """Once Redis fails to answer, no request waits for it until it has answered a probe."""
+    """A `Cache` in Redis.
+
+    Once Redis fails to answer, no request waits for it until it has answered a probe.
+    """
 
     def __init__(self, url: str) -> None:
         self._pool, self._timeout = _open_pool(url)
@@ -45,7 +48,7 @@ class RedisCache:
         return unpack(key, entry, ttl)
 
     async def put(self, key: str, response: BackendResponse, ttl: float) -> None:
-        milliseconds = math.ceil(min(ttl, _LONGEST_TTL_SECONDS) * 1000)
+        milliseconds = math.ceil(min(ttl, _MAX_TTL_SECONDS) * 1000)
         await self._run_unless_down("SET", _PREFIX + key, pack(key, response), "PX", milliseconds)
 
     async def delete(self, keys: Iterable[str]) -> None:
@@ -53,7 +56,7 @@ class RedisCache:
             await self._run(self._long_timeout, "DEL", *(_PREFIX + key for key in batch))
 
     async def expire(self, ttl: float, keys: Iterable[str] = ()) -> None:
-        """Redis removes each answer by itself, when the `ttl` that it was stored with ends."""
+        """Remove `keys`. Redis expires each other answer by itself, after its own `ttl`."""
         await self.delete(keys)
 
     async def close(self) -> None:
@@ -99,23 +102,23 @@ class RedisCache:
         except exceptions.ResponseError as error:
             if isinstance(error, exceptions.ReadOnlyError | exceptions.MasterDownError):
                 await self._disconnect(busy_too=False)  # The address may lead to a new primary.
-            raise CacheError(self._worded(error)) from None
+            raise CacheError(self._error_message(error)) from None
         except (exceptions.RedisError, OSError, UnicodeError) as error:
-            raise _RedisDownError(self._worded(error)) from None
+            raise _RedisDownError(self._error_message(error)) from None
 
     async def _disconnect(self, *, busy_too: bool) -> None:
         with suppress(exceptions.RedisError, OSError):
             async with asyncio.timeout(self._timeout):
                 await self._pool.disconnect(inuse_connections=busy_too)
 
-    def _worded(self, error: Exception) -> str:
+    def _error_message(self, error: Exception) -> str:
         # A server that does not know a command quotes its arguments, and AUTH is a command.
         said = str(error).replace(self._password, "***") if self._password else str(error)
         return f"Redis: {said}"
 
 
 class _RedisDownError(CacheError):
-    """Unlike a refusal, this may have taken time, and would take it again."""
+    """Redis gave no answer. Unlike a refusal, that may have taken time, and would again."""
 
 
 def _open_pool(url: str) -> tuple[ConnectionPool, float]:

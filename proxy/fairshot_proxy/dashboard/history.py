@@ -22,20 +22,29 @@ from fairshot_proxy.monitoring.figures import (
     traffic_by_group,
 )
 
+_PERIODS = 15
+_SHORTEST_SPAN_SECONDS = 3600
+_QUICK_PREDICTIONS = 5000
+_REST_PER_SECOND = 20
+_PAGE_TIMEOUT_SECONDS = 5
+
 
 @dataclass(frozen=True, slots=True)
 class TrendPeriod:
+    """The labelled texts of one stretch of time, counted for each attribute."""
+
     start: float
     end: float
     attributes: dict[str, Counts]
 
 
 def trend(
-    ledger: Ledger, terms: LedgerTask, *, since: float, periods: int, most_groups: int
+    ledger: Ledger, terms: LedgerTask, *, since: float, periods: int, max_groups: int
 ) -> list[TrendPeriod]:
-    """From `since` until now, in equal periods. In each, a repeated text counts once.
+    """The labelled texts from `since` until now, in equal periods.
 
-    Only counts outlast a page of rows, so a long ledger takes no more of the worker's memory.
+    In each period a repeated text counts once. Only counts outlast a page of rows, so a long ledger
+    takes no more of the worker's memory.
     """
     length = (time.time() - since) / periods
     counted = [Tallies() for _ in range(periods)]
@@ -48,7 +57,7 @@ def trend(
             counted[at].update(tallies.of_texts(rows))
     with ledger.reading() as transaction:
         window = tallies.read(transaction, terms.name)
-    shown = shown_groups(window, terms, most_groups)
+    shown = shown_groups(window, terms, max_groups)
     traffic = traffic_by_group(window, terms, shown)
     del shown[UNGROUPED, ""]
 
@@ -60,15 +69,10 @@ def trend(
     return list(map(period, range(periods)))
 
 
-_PERIODS = 15
-_SHORTEST_SPAN_SECONDS = 3600
-_QUICK_PREDICTIONS = 5000
-_REST_PER_SECOND = 20
-_PAGE_TIMEOUT_SECONDS = 5
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CacheSavings:
+    """What the cache saved a task in its window."""
+
     requests: int
     hits: int
     tokens: int
@@ -77,17 +81,23 @@ class CacheSavings:
 
     @classmethod
     def of(cls, savings: Sequence[Savings], backends: Mapping[str, BackendConfig]) -> Self:
-        prices = [_dollars(it, backends.get(it.backend)) for it in savings if it.hits]
+        prices = [
+            _dollars(saving, backends.get(saving.backend)) for saving in savings if saving.hits
+        ]
         return cls(
-            requests=sum(it.requests for it in savings),
-            hits=sum(it.hits for it in savings),
-            tokens=sum(it.saved_prompt_tokens + it.saved_completion_tokens for it in savings),
+            requests=sum(saving.requests for saving in savings),
+            hits=sum(saving.hits for saving in savings),
+            tokens=sum(
+                saving.saved_prompt_tokens + saving.saved_completion_tokens for saving in savings
+            ),
             dollars=sum(filter(None, prices)) if prices and None not in prices else None,
         )
 
 
 @dataclass(frozen=True, slots=True)
 class History:
+    """The result of one scan of the ledger."""
+
     periods: list[TrendPeriod]
     saved: CacheSavings
     read_at: float
@@ -96,6 +106,8 @@ class History:
 
 @dataclass(frozen=True, slots=True)
 class _HistoryScan:
+    """A scan that is running or has ended, and the result of the one before it."""
+
     settings: TaskConfig
     work: asyncio.Task[History]
     earlier: History | None
@@ -112,7 +124,7 @@ class _HistoryScan:
 
 
 class HistoryCache:
-    """However many people watch, the ledger gets one pass at a time, and long rests."""
+    """Each task's latest history. However many people watch, one scan runs at a time."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._executor = LedgerExecutor(ledger, "dashboard")  # So no feedback waits behind a scan.
@@ -143,7 +155,7 @@ def _read(terms: LedgerTask, config: Config, ledger: Ledger) -> History:
         # From the first prediction on, or a young deployment would get a single point.
         since = max(since, min(first, started - _SHORTEST_SPAN_SECONDS))
         groups = config.limits.groups
-        periods = trend(ledger, terms, since=since, periods=_PERIODS, most_groups=groups)
+        periods = trend(ledger, terms, since=since, periods=_PERIODS, max_groups=groups)
     now = time.time()
     quick = saved.requests <= _QUICK_PREDICTIONS and now - started < _PAGE_TIMEOUT_SECONDS
     rest = 0 if quick else _REST_PER_SECOND * (now - started)

@@ -27,6 +27,7 @@ def sign_in_page(headers: dict[str, str]) -> Response:
 def reply(
     template: str, *, status: int = 200, headers: dict[str, str] | None = None, **values: object
 ) -> Response:
+    """Render `template` with `values`, under headers that allow only the page's own script."""
     html = _environment().get_template(template).render(values)
     return Response(html.encode(errors="replace"), status, (headers or {}) | _headers())
 

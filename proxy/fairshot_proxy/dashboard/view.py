@@ -15,7 +15,7 @@ from fairshot_proxy.dashboard.history import TrendPeriod
 from fairshot_proxy.monitoring.figures import AttributeFigures, LiveFigures, recall_interval
 from fairshot_proxy.monitoring.traffic import OTHER
 
-_MOST_LABELS, _MOST_GROUPS = 12, 12
+_MAX_LABELS, _MAX_GROUPS = 12, 12
 _SMALLEST_SHOWN = 0.0005  # Gaps are shown to a tenth of a point.
 _SEED = Scoring().seed  # As in `fairshot audit`, so that the two give one verdict.
 _GRAVEST_FIRST = [
@@ -29,6 +29,8 @@ _GRAVEST_FIRST = [
 
 @dataclass(frozen=True, slots=True)
 class Quality:
+    """A task's macro-F1 with its interval, beside that of guessing."""
+
     macro_f1: float
     interval: Interval
     chance: float
@@ -62,6 +64,8 @@ class GapShare:
 
 @dataclass(frozen=True, slots=True)
 class AttributeView:
+    """One attribute's verdict, and what the page says about it."""
+
     name: str
     figures: AttributeFigures
     assessment: Assessment
@@ -110,7 +114,7 @@ class AttributeView:
 
     @property
     def bounds(self) -> Interval | None:
-        """Small cells may raise the lower bound above the gap that `witnesses` shows."""
+        """The bounds on the gap, widened to hold the gap that `witnesses` shows."""
         gap, bounds = self.assessment.leading_gap(), self.assessment.gap_bounds
         return holding(gap.size, bounds) if gap and bounds and self.witnesses else bounds
 
@@ -141,6 +145,8 @@ class TrendPoint:
 
 @dataclass(frozen=True, slots=True)
 class RecallRow:
+    """One group's recall for one label, now and over time."""
+
     cell: Cell
     interval: Interval
     trend: list[TrendPoint | None]
@@ -158,13 +164,15 @@ class LabelPanel:
 
 
 def attributes_of(live: LiveFigures, task: TaskConfig) -> list[AttributeView]:
-    """The one with the gravest verdict comes first."""
+    """A view of each attribute that has a group, with the gravest verdict first."""
     attributes = [
         AttributeView.of(name, figures, task)
         for name, figures in live.attributes.items()
         if any(each.group is not None for each in figures.traffic)
     ]
-    return sorted(attributes, key=lambda it: (_GRAVEST_FIRST.index(it.assessment.verdict), it.name))
+    return sorted(
+        attributes, key=lambda view: (_GRAVEST_FIRST.index(view.assessment.verdict), view.name)
+    )
 
 
 def panels_of(
@@ -172,7 +180,7 @@ def panels_of(
 ) -> list[LabelPanel]:
     """The labels with the widest gaps, each with its largest groups and the ends of its gap."""
     by_label = _by_label(attribute.figures.counts)
-    history = [_by_label(it.attributes.get(attribute.name, Counts(()))) for it in periods]
+    history = [_by_label(period.attributes.get(attribute.name, Counts(()))) for period in periods]
     gap, left_out = attribute.seen, {OTHER, *attribute.figures.volunteered}
 
     def ends(label: str) -> list[Cell]:
@@ -191,18 +199,18 @@ def panels_of(
 
     def panel(label: str) -> LabelPanel:
         cells, kept = by_label[label], ends(label)
-        shown = sorted(cells, key=lambda cell: (cell not in kept, -cell.support))[:_MOST_GROUPS]
+        shown = sorted(cells, key=lambda cell: (cell not in kept, -cell.support))[:_MAX_GROUPS]
         rows = [
             RecallRow(
                 cell,
                 recall_interval(cell),
-                [_point(it.get(label, []), cell.group) for it in history],
+                [_point(period.get(label, []), cell.group) for period in history],
             )
             for cell in sorted(shown, key=lambda cell: (cell.group == OTHER, cell.group.casefold()))
         ]
         return LabelPanel(label, rows, len(cells))
 
-    return list(map(panel, sorted(by_label, key=width, reverse=True)[:_MOST_LABELS]))
+    return list(map(panel, sorted(by_label, key=width, reverse=True)[:_MAX_LABELS]))
 
 
 def _by_label(counts: Counts) -> dict[str, list[Cell]]:

@@ -26,11 +26,11 @@ from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
 
 _NOT_OVERRIDABLE = ("pool", "request", "embedder")
 _CHANGE_THE_POOL = ("columns", "input", "labels", "groups")
-_REMEMBERED_VARIANTS = 128
+_CACHED_VARIANTS = 128
 
 
 class Deployment:
-    """Reads the pools, but loads no model until `prepare`."""
+    """The backends and each task's set-up. It reads pools, but loads no model until `prepare`."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Deployment:
         """Load every model and index that is in use, and check that the backends have keys."""
         setups = self.setups.values()
         extra = [self.passthrough] if self.passthrough else []
-        for backend in [*extra, *(it for setup in setups for it in setup.backends)]:
+        for backend in [*extra, *(backend for setup in setups for backend in setup.backends)]:
             backend.key()  # The quick check comes before any slow download.
         for setup in setups:
             setup.prepare(self._progress)
@@ -77,6 +77,7 @@ class Deployment:
             backend.prepare(self._progress)
 
     def named(self, task: str) -> Setup:
+        """The task's set-up. Raises a 404 if there is no such task."""
         if task not in self.setups:
             raise RefusedError(404, "task_not_found", unknown("task", task, self.setups))
         return self.setups[task]
@@ -97,7 +98,7 @@ class Deployment:
         variant = self._variants.pop(key, None)
         if variant is None:
             try:
-                variant = await asyncio.to_thread(self._overridden, setup, overrides)
+                variant = await asyncio.to_thread(self._build_variant, setup, overrides)
             except InputError:
                 # The error's own message would quote the pool.
                 message = "The pool cannot be read with these overrides."
@@ -105,11 +106,11 @@ class Deployment:
             except FairshotError as error:
                 raise RefusedError(400, "invalid_override", str(error), param="fairshot") from None
         self._variants[key] = variant
-        if len(self._variants) > _REMEMBERED_VARIANTS:
+        if len(self._variants) > _CACHED_VARIANTS:
             del self._variants[next(iter(self._variants))]
         return variant
 
-    def _overridden(self, setup: Setup, overrides: Json) -> Setup:
+    def _build_variant(self, setup: Setup, overrides: Json) -> Setup:
         for key in _NOT_OVERRIDABLE:
             if key in overrides:
                 raise ConfigError(f"setup: {key!r} names a path or a model, so cannot be set here.")
@@ -121,7 +122,9 @@ class Deployment:
         if task.backend is not None and task.backend not in self.backends:
             raise ConfigError(unknown("backend", task.backend, self.backends))
         ids = overrides.get("shots")
-        if ids is not None and not (isinstance(ids, list) and all(type(it) is str for it in ids)):
+        if ids is not None and not (
+            isinstance(ids, list) and all(type(shot) is str for shot in ids)
+        ):
             raise ConfigError("setup: shots: give a list of the pool's ids, as strings.")
         if max(task.k, len(ids or ())) > self.config.limits.k:
             raise ConfigError(f"Too many shots (limits.k = {self.config.limits.k}).")
@@ -148,7 +151,7 @@ class Deployment:
     def _setup(self, name: str, task: TaskConfig, selector: Selector) -> Setup:
         first = self.backends[self.config.backend_of(task)]
         names = dict.fromkeys([first.name, *first.config.fallbacks])
-        return Setup(name, task, selector, [self.backends[it] for it in names])
+        return Setup(name, task, selector, [self.backends[name] for name in names])
 
     def _backend(self, name: str, config: BackendConfig, previous: "Deployment | None") -> Backend:
         waiting_limit = self.config.limits.waiting_requests

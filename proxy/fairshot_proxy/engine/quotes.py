@@ -60,7 +60,7 @@ class QuoteFilter:
         return quoted >= whole or any(run not in self._callers_own for run in runs)
 
     def removed_from(self, reply: Json) -> Json:
-        """`reply`, which is equal to what it was unless it quoted a shot."""
+        """`reply` without its quotes of shots. It is equal to what it was if it had none."""
         if not self._shots:
             return reply
         wire = WIRES[self._request.route]
@@ -175,7 +175,7 @@ class StreamGate:
 
 
 def _without_tokens(value: Any) -> Any:
-    """Log-probabilities spell out what was withheld."""
+    """`value` without its log-probabilities and token ids, which spell out what was withheld."""
     if isinstance(value, dict):
         return {
             key: None if key in _TOKEN_KEYS else _without_tokens(item)

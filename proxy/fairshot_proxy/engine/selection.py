@@ -17,7 +17,7 @@ from fairshot_proxy.errors import ApiError, GatewayError
 from fairshot_proxy.logs import describe_error, warn_rarely
 from fairshot_selectors.decision.rule import pool_says
 
-_Found = TypeVar("_Found")
+T = TypeVar("T")
 
 
 class PoolSearch:
@@ -73,7 +73,7 @@ class PoolSearch:
             return result.with_warning("rule_skipped")
         return replace(result, outcome=replace(response, evidence={setup.hash: evidence}))
 
-    async def _in_thread(self, setup: Setup, search: Callable[[], _Found]) -> _Found:
+    async def _in_thread(self, setup: Setup, search: Callable[[], T]) -> T:
         async with self._limiter.slot(setup.backends[0].waiting_limit):
             return await asyncio.to_thread(search)
 

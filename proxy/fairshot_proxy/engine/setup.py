@@ -40,7 +40,7 @@ _NOT_HASHED = {
 
 
 class Setup:
-    """Immutable, so a request sees one pool and one configuration from start to end."""
+    """One task as it serves. It never changes, so a request sees one pool from start to end."""
 
     def __init__(
         self,
@@ -70,6 +70,7 @@ class Setup:
         self.rule: Rule | None = None
 
     def with_rule(self, rule: Rule) -> "Setup":
+        """This set-up under a decision rule. It has another `hash`, but the same cached answers."""
         ruled = copy(self)
         ruled.rule = rule
         ruled.hash = sha256(f"{self.answers_hash}{fingerprint(rule)}".encode()).hexdigest()[:16]
@@ -110,11 +111,13 @@ class Setup:
         return response.backend != self.backends[0].name or "selection_failed" in response.warnings
 
     def plan(self, groups: Groups) -> Plan:
+        """Which strategy picks the shots for a request with these groups. It never searches."""
         if self._fixed_shots is not None:
             return Plan("explicit", (), searches=False)
         return self.selector.plan(self.strategy, groups)
 
     def select(self, text: str, plan: Plan, *, leave_out: str | None) -> list[Example]:
+        """The shots for `text`, best first. It may search, and so block."""
         if self._fixed_shots is None:
             k, seed = self.task.k, self.task.seed
             return self.selector.select(
@@ -178,6 +181,7 @@ class Setup:
 
 
 def shots_by_id(selector: Selector, ids: Sequence[str]) -> list[Example]:
+    """The pool's examples with these ids. Raises ConfigError for an id that it lacks."""
     return [selector.pool.examples[row] for row in selector.rows_of(ids)]
 
 

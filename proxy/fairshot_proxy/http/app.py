@@ -1,4 +1,4 @@
-"""The proxy as an ASGI application."""
+"""The proxy as an ASGI application: every route, and its handler."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
@@ -9,11 +9,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from fairshot_core.api import Json
 from fairshot_proxy.dashboard import page
 from fairshot_proxy.errors import RefusedError
 from fairshot_proxy.http.auth import ApiKeys
 from fairshot_proxy.http.middleware import RequestMiddleware
+from fairshot_proxy.http.openapi import operation
 from fairshot_proxy.http.routes.classification import generate
 from fairshot_proxy.http.routes.feedback import erase, feedback
 from fairshot_proxy.http.routes.monitoring import Dashboard, health, metrics
@@ -27,89 +27,6 @@ from fairshot_proxy.http.routes.tasks import (
 )
 from fairshot_proxy.service import Service
 from fairshot_proxy.wire import WIRES, WireFormat
-
-_STRING: Json = {"type": "string"}
-_INTEGER: Json = {"type": "integer", "minimum": 0}
-_BOOLEAN: Json = {"type": "boolean"}
-_OBJECT: Json = {"type": "object"}
-
-
-def _object(*required: str, **properties: Json) -> Json:
-    return {"type": "object", "properties": properties, "required": list(required)}
-
-
-def _array(items: Json) -> Json:
-    return {"type": "array", "items": items}
-
-
-def _either(*schemas: Json) -> Json:
-    return {"anyOf": list(schemas)}
-
-
-_GROUP = _either(_STRING, {"type": "object", "additionalProperties": _STRING})
-_REFERENCE = _either(_STRING, {"type": "integer"})
-_PART = _object("type", type={"enum": ["text", "input_text", "image_url"]}, text=_STRING)
-_MESSAGES = _array(
-    _object(
-        "role",
-        "content",
-        role={"enum": ["user", "system", "developer", "assistant", "tool"]},
-        content=_either(_STRING, _array(_PART)),
-    )
-)
-_COMMON = {
-    "model": _STRING,
-    "stream": _BOOLEAN,
-    "fairshot": _object(
-        group=_GROUP,
-        reference=_REFERENCE,
-        replay=_BOOLEAN,
-        explain=_BOOLEAN,
-        leave_out=_BOOLEAN,
-        text=_STRING,
-        strategy=_STRING,
-        k=_INTEGER,
-        seed=_INTEGER,
-        sample=_INTEGER,
-        setup=_OBJECT,
-    ),
-}
-_TOOLS = {"tools": _array(_OBJECT), "tool_choice": _either(_STRING, _OBJECT)}
-_JUDGEMENT = {"label": _STRING, "group": _GROUP, "task": _STRING}
-_FEEDBACK = _either(
-    _object("id", "label", id=_STRING, sampled=_BOOLEAN, **_JUDGEMENT),
-    _object("reference", "label", reference=_REFERENCE, **_JUDGEMENT),
-)
-_ERASURE = _object("id", id=_STRING)
-_BODIES = {
-    "chat/completions": _object(
-        "messages", messages=_MESSAGES, response_format=_OBJECT, **_TOOLS, **_COMMON
-    ),
-    "responses": _object(
-        "input",
-        input=_either(_STRING, _MESSAGES),
-        instructions=_STRING,
-        text=_OBJECT,
-        **_TOOLS,
-        **_COMMON,
-    ),
-    "completions": _object("prompt", prompt=_either(_STRING, _array(_STRING)), **_COMMON),
-    "feedback": _either(_FEEDBACK, _array(_FEEDBACK)),
-    "erase": _either(_ERASURE, _array(_ERASURE)),
-}
-
-
-def operation(path: str) -> Json:
-    """What FastAPI cannot tell from the handler of `path`."""
-    described: Json = {}
-    if "{task}" in path:
-        task = {"name": "task", "in": "path", "required": True, "schema": _STRING}
-        described["parameters"] = [task]
-    if body := _BODIES.get(path.partition("/v1/")[2]):
-        content = {"application/json": {"schema": body}}
-        described["requestBody"] = {"required": True, "content": content}
-    return described
-
 
 _ROOTS = ("/v1", "/tasks/{task}/v1")
 _GENERATION = {f"{root}/{wire.path}": wire for root in _ROOTS for wire in WIRES.values()}
@@ -130,7 +47,7 @@ def build_app(
     keys: ApiKeys,
     alongside: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
 ) -> FastAPI:
-    """`alongside` is entered for as long as the application runs."""
+    """The application that serves `service`. `alongside` is entered for as long as it runs."""
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -66,6 +66,7 @@ class ApiKeys:
 
     @classmethod
     def from_environment(cls, *, no_auth: bool = False, host: str = "localhost") -> Self:
+        """The keys that each role's variable lists, with commas between them."""
         return cls({role: _listed(role.value) for role in Role}, no_auth=no_auth, host=host)
 
     @property
@@ -94,7 +95,7 @@ class ApiKeys:
         return needed
 
     def _check_source(self, scope: Scope, path: str, headers: Mapping[str, str]) -> None:
-        """Without keys, any page in the user's browser could otherwise act as an admin."""
+        """Refuse other machines and other sites' pages, which without keys would be admins."""
         if not (self._no_auth or self._is_local(scope, headers.get("host", self._host))):
             raise RefusedError(
                 403,
@@ -116,7 +117,10 @@ class ApiKeys:
             raise RefusedError(403, "cross_site_request", message)
 
     def _is_local(self, scope: Scope, host: str) -> bool:
-        """A foreign name that leads here is a page's way around the same-origin policy."""
+        """Whether both the peer and the `host` that it asked for are this machine.
+
+        A foreign name that leads here is a page's way around the same-origin policy.
+        """
         name = re.sub(r":\d*$", "", host).strip("[]").lower()
         # No site on the web has a name without a dot. Clients for tests make one up.
         named_so = name == self._host or is_loopback(name) or bool(_BARE_NAME.fullmatch(name))
@@ -125,7 +129,7 @@ class ApiKeys:
 
 
 def _role_for(method: str, path: str) -> Role:
-    """Whatever is not listed needs an admin, so a new route starts out closed."""
+    """The role that a route needs. One that is not listed needs an admin, so it starts closed."""
     if _INFERENCE.fullmatch(f"{method} {path}"):
         return Role.CALLER
     return Role.SCRAPER if path == "/metrics" else Role.ADMIN

@@ -34,6 +34,28 @@ async def read_body(request: Request, limits: Limits, key: str) -> bytes:
     raise ClientDisconnect
 
 
+def check_size(size: int, limits: Limits, key: str) -> None:
+    """Raise a 413 if `size` is over the limit named `key`."""
+    if size > getattr(limits, key):
+        raise over_limit(413, "The request's body is too large", key, getattr(limits, key))
+
+
+async def read_json(request: Request, limits: Limits) -> Any:
+    """Read and parse a body, up to the limit for passthrough."""
+    raw = await read_body(request, limits, "passthrough_body_bytes")
+    return await parse_body(request, raw, limits)
+
+
+async def parse_body(request: Request, raw: bytes, limits: Limits) -> Any:
+    """Parse a body. A large one is counted against the worker's memory, and parsed in a thread."""
+    if len(raw) <= _SMALL_BYTES:
+        return _parse_within_limits(raw, limits)
+    context = context_of(request)
+    values = sum(map(raw.count, (b",", b"{", b"[")))
+    context.service.bodies.hold(context, len(raw) + values * _BYTES_A_VALUE, limits.held_body_bytes)
+    return await asyncio.to_thread(_parse_within_limits, raw, limits)
+
+
 async def _next_piece(request: Request) -> Message:
     try:
         async with asyncio.timeout(_STALL_SECONDS):
@@ -43,26 +65,7 @@ async def _next_piece(request: Request) -> Message:
         raise RefusedError(408, "request_timeout", problem) from None
 
 
-def check_size(size: int, limits: Limits, key: str) -> None:
-    if size > getattr(limits, key):
-        raise over_limit(413, "The request's body is too large", key, getattr(limits, key))
-
-
-async def read_json(request: Request, limits: Limits) -> Any:
-    raw = await read_body(request, limits, "passthrough_body_bytes")
-    return await parse_body(request, raw, limits)
-
-
-async def parse_body(request: Request, raw: bytes, limits: Limits) -> Any:
-    if len(raw) <= _SMALL_BYTES:
-        return _parsed(raw, limits)
-    context = context_of(request)
-    values = sum(map(raw.count, (b",", b"{", b"[")))
-    context.service.bodies.hold(context, len(raw) + values * _BYTES_A_VALUE, limits.held_body_bytes)
-    return await asyncio.to_thread(_parsed, raw, limits)
-
-
-def _parsed(raw: bytes, limits: Limits) -> Any:
+def _parse_within_limits(raw: bytes, limits: Limits) -> Any:
     try:
         document = parse(raw)
         few_brackets = raw.count(b"{") + raw.count(b"[") <= limits.json_depth

@@ -67,6 +67,7 @@ class RequestContext:
 
 
 def context_of(request: Request) -> RequestContext:
+    """The context that `RequestMiddleware` gave the request."""
     context: RequestContext = request.scope["fairshot.context"]
     return context
 
@@ -124,10 +125,12 @@ class RequestMiddleware:
 
 
 def _tidy_slashes(scope: Scope) -> None:
-    """A route with a stray slash would otherwise be passed through: `/v1/feedback/`, say."""
+    """Drop stray slashes, or a route such as `/v1/feedback/` would be passed through."""
     if "//" in scope["path"] or scope["path"].endswith("/"):
         raw = (scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
-        tidy, tidy_raw = (re.sub("/+", "/", it).rstrip("/") or "/" for it in (scope["path"], raw))
+        tidy, tidy_raw = (
+            re.sub("/+", "/", path).rstrip("/") or "/" for path in (scope["path"], raw)
+        )
         scope.update(path=tidy, raw_path=tidy_raw.encode("latin-1"))
 
 

@@ -15,7 +15,7 @@ from fairshot_proxy.http.middleware import StreamAbortedError
 from fairshot_proxy.protocols.generation import Reply
 from fairshot_proxy.wire import WireFormat, sse
 
-_UNWATCHED_SECONDS = 0.05  # A reply that is done by then is spared the task that watches.
+_WATCH_AFTER_SECONDS = 0.05  # A reply that is done by then is spared the task that watches.
 
 
 class ResponseWriter:
@@ -82,7 +82,7 @@ class CancellableResponse(Response):
             nonlocal watch
             watch = loop.create_task(end_on_hang_up())
 
-        later = loop.call_later(_UNWATCHED_SECONDS, start_watching)
+        later = loop.call_later(_WATCH_AFTER_SECONDS, start_watching)
         try:
             async with connected:
                 await self._work(writer)

@@ -1,5 +1,5 @@
 """The record of live predictions, and of the gold labels that arrive for them later.
 
-`writing`, `reading`, `removal`, `sampling` and `export` work on a `store.Ledger`, and block.
-`settling` keeps the `tallies` from which the gauges are made. `async_ledger` is the proxy's way in.
+`writes`, `queries`, `review`, `intake` and `export` work on a `store.Ledger`, and block. `backlog`
+keeps up the `tallies`, from which the gauges are made. `background` is the proxy's way in.
 """

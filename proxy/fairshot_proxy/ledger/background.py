@@ -25,7 +25,23 @@ from fairshot_proxy.ledger.writes import add_predictions
 from fairshot_proxy.logs import describe_error, log, warn_rarely
 from fairshot_proxy.signing import Signer
 
-Result = TypeVar("Result")
+T = TypeVar("T")
+
+
+_DUE_SECONDS = 2  # Newer work is left for the next round, or many workers would never rest.
+_TURN_SECONDS = 2
+
+
+_REST_SECONDS = 2
+_TIMEOUT_SECONDS = 15
+
+
+_BATCH_SECONDS = 0.25
+_RETRY_SECONDS = 1.0
+_MOMENT_SECONDS = 3
+_MAX_BATCH = 2000
+_MAX_WAITING = 100_000
+_MAX_WAITING_CHARACTERS = 100_000_000  # Of stored texts, each of which may have a million.
 
 
 class LedgerExecutor:
@@ -35,8 +51,8 @@ class LedgerExecutor:
         self._ledger = ledger
         self._threads = ThreadPoolExecutor(threads, thread_name_prefix=f"ledger-{name}")
 
-    async def run(self, work: Callable[[Ledger], Result], timeout: float | None = None) -> Result:
-        """Work that has begun when `timeout` runs out may still be completed."""
+    async def run(self, work: Callable[[Ledger], T], timeout: float | None = None) -> T:
+        """Run `work` in a thread. Work that has begun when `timeout` runs out may still finish."""
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(timeout):
@@ -45,162 +61,19 @@ class LedgerExecutor:
             raise LedgerError(f"The ledger gave no answer in {timeout} s.") from None
 
     async def finish(self) -> None:
-        """Wait for what a lane of one thread is doing."""
+        """Wait for what an executor with one thread is doing."""
         await self.run(lambda _: None)
 
 
-_DUE_SECONDS = 2  # Newer work is left for the next round, or many workers would never rest.
-_TURN_SECONDS = 2
-
-
-def maintain(ledger: Ledger, config: Config) -> writes.ExpiryResult:
-    """Settle the tallies and delete what has expired, for a few seconds at most."""
-    with ledger.reading() as transaction:
-        tasks = config.tasks.items()
-        due = {name: task for name, task in tasks if _is_due(transaction, name, task)}
-    done, cache_keys = True, list[str]()
-    if due:
-        share = _TURN_SECONDS / len(due) / 2
-        with ledger.turn() as mine:
-            for name, task in due.items() if mine else ():
-                done &= backlog.settle(ledger, name, window_start(task), seconds=share)
-                if before := expires_before(task):
-                    ttl = config.cache_ttl
-                    expired = writes.expire(ledger, name, before, cache_ttl=ttl, seconds=share)
-                    done &= expired.done
-                    cache_keys += expired.cache_keys
-    ledger.tidy()
-    return writes.ExpiryResult(done, cache_keys)
-
-
-def _is_due(transaction: Transaction, name: str, task: TaskConfig) -> bool:
-    if backlog.is_recounting(transaction, name):
-        return True
-    if (backlog.lag(transaction, name, window_start(task)) or 0) > _DUE_SECONDS:
-        return True
-    before = expires_before(task)
-    return before is not None and writes.has_expired(transaction, name, before - _DUE_SECONDS)
-
-
-_REST_SECONDS = 2
-_TIMEOUT_SECONDS = 15
-
-
-class AsyncLedger:
-    def __init__(
-        self,
-        ledger: Ledger,
-        cache: Cache,
-        signer: Signer,
-        config: Callable[[], Config],
-    ) -> None:
-        self.secret_differs = False
-        self._ledger = ledger
-        self._cache = cache
-        self._signer = signer
-        self._config = config
-        self._requests = LedgerExecutor(ledger, "requests", threads=4)
-        self._background = LedgerExecutor(ledger, "upkeep")
-        self._upkeep: asyncio.Task[None] | None = None
-
-    def prepare(self) -> None:
-        """Open the ledger if it is there. Raises FairshotError if it never could be used."""
-        try:
-            self._check_secret(self._ledger)
-        except LaterReleaseError:
-            raise
-        except LedgerError as error:
-            warn_rarely("ledger_failed", f"Starting without the ledger. {error}")
-
-    def start(self) -> None:
-        """Called by whatever uses the ledger, since a mounted app is never told of start-up."""
-        if self._upkeep is None or self._upkeep.done():
-            # With a context of its own, so that its warnings do not bear some request's id.
-            self._upkeep = asyncio.create_task(self._keep_up(), context=contextvars.Context())
-
-    async def run(
-        self, work: Callable[[Ledger], Result], *, timeout: float = _TIMEOUT_SECONDS
-    ) -> Result:
-        """Do `work` for a request. Raises LedgerError."""
-        self.start()
-        return await self._requests.run(work, timeout)
-
-    async def erase(self, ids: set[str]) -> int:
-        self.start()
-        return await erase(self._requests, self._cache, ids, _TIMEOUT_SECONDS)
-
-    async def close(self) -> None:
-        if self._upkeep:
-            self._upkeep.cancel()
-            await asyncio.wait([self._upkeep])
-            await self._background.finish()
-        await asyncio.to_thread(self._ledger.close)
-
-    async def _keep_up(self) -> None:
-        while True:
-            config, expired = self._config(), writes.ExpiryResult(True, [])
-            with _warning_of_failure("Erased"):
-                await self._background.run(self._check_secret)
-                expired = await self._background.run(partial(maintain, config=config))
-                await _clear_cache(self._background, self._cache)
-            with _warning_of_failure("Expired"):  # Also while the ledger is down.
-                await self._cache.expire(config.cache_ttl, expired.cache_keys)
-            await asyncio.sleep(_REST_SECONDS if expired.done else PAUSE_SECONDS)
-
-    def _check_secret(self, ledger: Ledger) -> None:
-        self.secret_differs = store.secret_differs(ledger, self._signer, claim=True)
-        if self.secret_differs:
-            warn_rarely("secret_differs", store.SECRET_MISMATCH)
-
-
-async def erase(
-    lane: LedgerExecutor, cache: Cache, ids: set[str], timeout: float | None = None
-) -> int:
-    """Remove these replies from the ledger, the cache and their files. Returns how many had a row.
-
-    Raises LedgerError or CacheError, after which it is safe to ask again.
-    """
-    await lane.run(partial(writes.wait_for_rows, ids=ids), timeout)
-    found = await lane.run(partial(writes.erase, ids=ids), timeout)
-    await _clear_cache(lane, cache)
-    await lane.run(Ledger.scrub, timeout)
-    return found
-
-
-async def _clear_cache(lane: LedgerExecutor, cache: Cache) -> None:
-    """Delete the answers of all erased replies. The ledger keeps their keys until that is done."""
-    if keys := await lane.run(writes.erased_cache_keys):
-        await cache.delete(set(keys.values()))
-        await lane.run(partial(writes.forget_cache_keys, ids=keys))
-
-
-@contextmanager
-def _warning_of_failure(answers: str) -> Iterator[None]:
-    """Nobody awaits the upkeep, and the gauges depend on it, so no failure may end it."""
-    try:
-        yield
-    except LedgerError as error:
-        warn_rarely("ledger_failed", str(error))
-    except CacheError as error:
-        warn_rarely("erasure_waits", f"{answers} answers are still in the cache. {error}")
-    except Exception as error:
-        warn_rarely("upkeep_failed", f"The ledger's upkeep failed: {describe_error(error)}")
-
-
-_BATCH_SECONDS = 0.25
-_RETRY_SECONDS = 1.0
-_MOMENT_SECONDS = 3
-_LARGEST_BATCH = 2000
-_MOST_WAITING = 100_000
-_MOST_WAITING_CHARACTERS = 100_000_000  # Of stored texts, each of which may have a million.
-
-
 class BatchWriter:
-    """While the ledger fails, rows wait in memory. Beyond a bound, `on_lost` is told of each."""
+    """Writes predictions in batches, so that no reply waits for the ledger.
+
+    While the ledger fails, rows wait in memory. Beyond a bound, `on_lost` is told of each.
+    """
 
     def __init__(self, ledger: Ledger, on_lost: Callable[[Prediction], None]) -> None:
         self.failing = False
-        self._lane = LedgerExecutor(ledger, "writer")
+        self._executor = LedgerExecutor(ledger, "writer")
         self._on_lost = on_lost
         self._waiting: list[Prediction] = []
         self._characters = 0
@@ -209,7 +82,7 @@ class BatchWriter:
         self._task: asyncio.Task[None] | None = None
 
     def add(self, row: Prediction) -> None:
-        if len(self._waiting) >= _MOST_WAITING or self._characters >= _MOST_WAITING_CHARACTERS:
+        if len(self._waiting) >= _MAX_WAITING or self._characters >= _MAX_WAITING_CHARACTERS:
             self._on_lost(row)
         else:
             self._waiting.append(row)
@@ -222,10 +95,10 @@ class BatchWriter:
         async with self._writing:
             if self.failing and not even_if_failing:
                 return  # Or each of those that queued here would wait for it to fail again.
-            for left in range(len(self._waiting), 0, -_LARGEST_BATCH):
-                batch = self._waiting[: min(left, _LARGEST_BATCH)]
+            for left in range(len(self._waiting), 0, -_MAX_BATCH):
+                batch = self._waiting[: min(left, _MAX_BATCH)]
                 try:
-                    await self._lane.run(partial(add_predictions, rows=batch))
+                    await self._executor.run(partial(add_predictions, rows=batch))
                 except LedgerError as error:
                     self.failing = True
                     warn_rarely("ledger_failed", f"Predictions are waiting in memory. {error}")
@@ -260,3 +133,138 @@ class BatchWriter:
             # A mounted app is never told of shutdown: its loop just cancels what is left.
             await self.flush()
             raise
+
+
+class AsyncLedger:
+    """The ledger for the event loop. It also settles, expires and erases in the background."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        cache: Cache,
+        signer: Signer,
+        config: Callable[[], Config],
+    ) -> None:
+        self.secret_differs = False
+        self._ledger = ledger
+        self._cache = cache
+        self._signer = signer
+        self._config = config
+        self._requests = LedgerExecutor(ledger, "requests", threads=4)
+        self._background = LedgerExecutor(ledger, "upkeep")
+        self._upkeep: asyncio.Task[None] | None = None
+
+    def prepare(self) -> None:
+        """Open the ledger if it is there. Raises FairshotError if it never could be used."""
+        try:
+            self._check_secret(self._ledger)
+        except LaterReleaseError:
+            raise
+        except LedgerError as error:
+            warn_rarely("ledger_failed", f"Starting without the ledger. {error}")
+
+    def start(self) -> None:
+        """Start the upkeep unless it is running.
+
+        Whatever uses the ledger calls this, since a mounted app is never told of start-up.
+        """
+        if self._upkeep is None or self._upkeep.done():
+            # With a context of its own, so that its warnings do not bear some request's id.
+            self._upkeep = asyncio.create_task(
+                self._maintain_forever(), context=contextvars.Context()
+            )
+
+    async def run(self, work: Callable[[Ledger], T], *, timeout: float = _TIMEOUT_SECONDS) -> T:
+        """Do `work` for a request. Raises LedgerError."""
+        self.start()
+        return await self._requests.run(work, timeout)
+
+    async def erase(self, ids: set[str]) -> int:
+        self.start()
+        return await erase(self._requests, self._cache, ids, _TIMEOUT_SECONDS)
+
+    async def close(self) -> None:
+        if self._upkeep:
+            self._upkeep.cancel()
+            await asyncio.wait([self._upkeep])
+            await self._background.finish()
+        await asyncio.to_thread(self._ledger.close)
+
+    async def _maintain_forever(self) -> None:
+        while True:
+            config, expired = self._config(), writes.ExpiryResult(True, [])
+            with _logging_failures("Erased"):
+                await self._background.run(self._check_secret)
+                expired = await self._background.run(partial(maintain, config=config))
+                await _clear_cache(self._background, self._cache)
+            with _logging_failures("Expired"):  # Also while the ledger is down.
+                await self._cache.expire(config.cache_ttl, expired.cache_keys)
+            await asyncio.sleep(_REST_SECONDS if expired.done else PAUSE_SECONDS)
+
+    def _check_secret(self, ledger: Ledger) -> None:
+        self.secret_differs = store.secret_differs(ledger, self._signer, claim=True)
+        if self.secret_differs:
+            warn_rarely("secret_differs", store.SECRET_MISMATCH)
+
+
+async def erase(
+    executor: LedgerExecutor, cache: Cache, ids: set[str], timeout: float | None = None
+) -> int:
+    """Remove these replies from the ledger, the cache and their files. Returns how many had a row.
+
+    Raises LedgerError or CacheError, after which it is safe to ask again.
+    """
+    await executor.run(partial(writes.wait_for_rows, ids=ids), timeout)
+    found = await executor.run(partial(writes.erase, ids=ids), timeout)
+    await _clear_cache(executor, cache)
+    await executor.run(Ledger.scrub, timeout)
+    return found
+
+
+def maintain(ledger: Ledger, config: Config) -> writes.ExpiryResult:
+    """Settle the tallies and delete what has expired, for a few seconds at most."""
+    with ledger.reading() as transaction:
+        tasks = config.tasks.items()
+        due = {name: task for name, task in tasks if _is_due(transaction, name, task)}
+    done, cache_keys = True, list[str]()
+    if due:
+        share = _TURN_SECONDS / len(due) / 2
+        with ledger.turn() as mine:
+            for name, task in due.items() if mine else ():
+                done &= backlog.settle(ledger, name, window_start(task), seconds=share)
+                if before := expires_before(task):
+                    ttl = config.cache_ttl
+                    expired = writes.expire(ledger, name, before, cache_ttl=ttl, seconds=share)
+                    done &= expired.done
+                    cache_keys += expired.cache_keys
+    ledger.tidy()
+    return writes.ExpiryResult(done, cache_keys)
+
+
+def _is_due(transaction: Transaction, name: str, task: TaskConfig) -> bool:
+    if backlog.is_recounting(transaction, name):
+        return True
+    if (backlog.lag(transaction, name, window_start(task)) or 0) > _DUE_SECONDS:
+        return True
+    before = expires_before(task)
+    return before is not None and writes.has_expired(transaction, name, before - _DUE_SECONDS)
+
+
+async def _clear_cache(executor: LedgerExecutor, cache: Cache) -> None:
+    """Delete the answers of all erased replies. The ledger keeps their keys until that is done."""
+    if keys := await executor.run(writes.erased_cache_keys):
+        await cache.delete(set(keys.values()))
+        await executor.run(partial(writes.forget_cache_keys, ids=keys))
+
+
+@contextmanager
+def _logging_failures(answers: str) -> Iterator[None]:
+    """Log any failure and go on. Nobody awaits the upkeep, and the gauges depend on it."""
+    try:
+        yield
+    except LedgerError as error:
+        warn_rarely("ledger_failed", str(error))
+    except CacheError as error:
+        warn_rarely("erasure_waits", f"{answers} answers are still in the cache. {error}")
+    except Exception as error:
+        warn_rarely("upkeep_failed", f"The ledger's upkeep failed: {describe_error(error)}")

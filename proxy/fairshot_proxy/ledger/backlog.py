@@ -12,7 +12,6 @@ from math import inf, nextafter
 from sqlalchemy import and_, delete, func, or_, select, update
 
 from fairshot_proxy.ledger import joins, tallies
-from fairshot_proxy.ledger import tallies as judging
 from fairshot_proxy.ledger.database import Transaction
 from fairshot_proxy.ledger.records import reference_in, subject_of
 from fairshot_proxy.ledger.schema import (
@@ -32,7 +31,7 @@ PAUSE_SECONDS = 0.02
 _CLOCK_SKEW_SECONDS = 60  # A replica whose clock is behind must not keep moving the window back.
 _RECOUNT = "recount "
 
-_made = predictions.c
+_predictions = predictions.c
 
 
 def note_subjects(
@@ -40,10 +39,13 @@ def note_subjects(
 ) -> None:
     """Have the predictions that each (task, subject) names judged again, as of `due` or now."""
     due = due or time.time()
-    transaction.append(pending, ("time", "task", "subject"), [(due, *it) for it in subjects])
+    transaction.append(
+        pending, ("time", "task", "subject"), [(due, *subject) for subject in subjects]
+    )
 
 
 def forget_subjects(transaction: Transaction, subjects: Collection[str]) -> None:
+    """Take these subjects out of the backlog."""
     transaction.run(delete(pending).where(transaction.among(pending.c.subject, subjects)))
 
 
@@ -63,7 +65,9 @@ def lag(transaction: Transaction, task: str, since: float) -> float | None:
     counted = tallies.counted_since(transaction, task)
     if not since <= counted <= since + _CLOCK_SKEW_SECONDS:
         start, end = sorted((counted, since))
-        first = select(func.min(_made.time)).where(_made.task == task, _made.time >= start)
+        first = select(func.min(_predictions.time)).where(
+            _predictions.task == task, _predictions.time >= start
+        )
         if (made := transaction.run(first).scalar()) is not None and made < end:
             lags.append(since - made if counted < since else inf)
     if is_recounting(transaction, task):
@@ -72,11 +76,15 @@ def lag(transaction: Transaction, task: str, since: float) -> float | None:
 
 
 def is_recounting(transaction: Transaction, task: str) -> bool:
+    """Whether a migration has asked for the task's window to be counted again."""
     return _recount_before(transaction, task) is not None
 
 
 def settle(ledger: Ledger, task: str, since: float | None, *, seconds: float = inf) -> bool:
-    """Whether the tallies caught up within about `seconds`. None leaves the window as it is."""
+    """Work off the task's backlog for about `seconds`, and return whether it is done.
+
+    The window then starts at `since`. None leaves it as it is.
+    """
 
     def step(transaction: Transaction) -> bool:
         change = Tallies()
@@ -115,30 +123,30 @@ def _take_pending(transaction: Transaction, task: str, change: Tallies) -> bool:
         return len(rows) < STEP
 
     found = _named_by(transaction, task, subjects)
-    matched = {*found, *(subject_of(task, it) for it in found.values() if it)}
+    matched = {*found, *(subject_of(task, reference) for reference in found.values() if reference)}
     change[tallies.UNMATCHED] += _mark(transaction, subjects - matched, unmatched=True)
     change[tallies.UNMATCHED] -= _mark(transaction, matched, unmatched=False)
     # A reference that now judges another text may have replies that were not found here.
     retied = joins.tie_to_texts(transaction, matched - found.keys()) - subjects
     # One reference may name any number of predictions.
     ids, later = list(found)[: 2 * STEP], list(found)[2 * STEP :]
-    note_subjects(transaction, ((task, it) for it in (*later, *retied)), due=rows[0].time)
+    note_subjects(transaction, ((task, subject) for subject in (*later, *retied)), due=rows[0].time)
     since = tallies.counted_since(transaction, task)
-    current = judging.current(transaction, transaction.among(_made.id, ids))
+    current = tallies.current(transaction, transaction.among(_predictions.id, ids))
     change.update(
-        judging.replace(transaction, task, ids, [it for it in current if it.time >= since])
+        tallies.replace(transaction, task, ids, [row for row in current if row.time >= since])
     )
     return len(rows) < STEP and not later and not retied
 
 
 def _named_by(transaction: Transaction, task: str, subjects: set[str]) -> dict[str, str | None]:
     """The id and reference of each prediction. SQLite would pick the wrong index for `task`."""
-    references = [it for it in map(reference_in, subjects) if it]
-    ids = [it for it in subjects if not reference_in(it)]
-    statement = select(_made.id, _made.reference, _made.task)
+    references = [reference for reference in map(reference_in, subjects) if reference]
+    ids = [subject for subject in subjects if not reference_in(subject)]
+    statement = select(_predictions.id, _predictions.reference, _predictions.task)
     return {
         reply_id: reference
-        for column, values in ((_made.id, ids), (_made.reference, references))
+        for column, values in ((_predictions.id, ids), (_predictions.reference, references))
         if values
         for reply_id, reference, owner in transaction.run(
             statement.where(transaction.among(column, values))
@@ -148,7 +156,7 @@ def _named_by(transaction: Transaction, task: str, subjects: set[str]) -> dict[s
 
 
 def _mark(transaction: Transaction, subjects: Collection[str], *, unmatched: bool) -> int:
-    """How many were not marked so already."""
+    """Mark feedback as unmatched or matched, and return how much of it changed."""
     if not subjects:
         return 0
     which = transaction.among(feedback.c.subject, subjects), feedback.c.unmatched != unmatched
@@ -161,18 +169,22 @@ def _move_window(transaction: Transaction, task: str, since: float, change: Tall
         return True
     leaving = counted < since  # Otherwise `window` has been made longer.
     start, end = sorted((counted, since))
-    between = select(_made.time).where(_made.task == task, _made.time >= start, _made.time < end)
-    nearest = between.order_by(_made.time if leaving else _made.time.desc()).limit(STEP)
+    between = select(_predictions.time).where(
+        _predictions.task == task, _predictions.time >= start, _predictions.time < end
+    )
+    nearest = between.order_by(_predictions.time if leaving else _predictions.time.desc()).limit(
+        STEP
+    )
     times = transaction.run(nearest).scalars().all()
     if not times:
         return True
 
-    crossing = and_(_made.task == task, _made.time.between(min(times), max(times)))
-    rows = transaction.run(select(_made.id, _made.groups).where(crossing)).all()
+    crossing = and_(_predictions.task == task, _predictions.time.between(min(times), max(times)))
+    rows = transaction.run(select(_predictions.id, _predictions.groups).where(crossing)).all()
     moved = tallies.of_predictions(Counter(row.groups for row in rows).items())
     (change.subtract if leaving else change.update)(moved)
-    entering = () if leaving else judging.current(transaction, crossing)
-    change.update(judging.replace(transaction, task, [row.id for row in rows], entering))
+    entering = () if leaving else tallies.current(transaction, crossing)
+    change.update(tallies.replace(transaction, task, [row.id for row in rows], entering))
 
     edge = {"task": task, "since": nextafter(max(times), inf) if leaving else min(times)}
     transaction.merge(windows, [edge], lambda new: {"since": new.since})
@@ -187,20 +199,20 @@ def _recount(transaction: Transaction, task: str) -> bool:
     if (before := _recount_before(transaction, task)) is None:
         return True
     since = tallies.counted_since(transaction, task)
-    left = _made.task == task, _made.time >= since, _made.time < before
-    newest = select(_made.time).where(*left).order_by(_made.time.desc()).limit(STEP)
+    left = _predictions.task == task, _predictions.time >= since, _predictions.time < before
+    newest = select(_predictions.time).where(*left).order_by(_predictions.time.desc()).limit(STEP)
     progress = properties.c.name == _RECOUNT + task
     if not (times := transaction.run(newest).scalars().all()):
         transaction.run(delete(properties).where(progress))
         return True
     judged = judgements.c
     differs = or_(
-        _made.outcome != "ok",
-        and_(judged.id.is_not(None), _made.reference.is_not(None)),
+        _predictions.outcome != "ok",
+        and_(judged.id.is_not(None), _predictions.reference.is_not(None)),
         judged.groups != judged.request_groups,
     )
-    rows = select(_made.id).outerjoin(judgements, judged.id == _made.id)
-    ids = transaction.run(rows.where(*left, _made.time >= times[-1], differs)).scalars()
+    rows = select(_predictions.id).outerjoin(judgements, judged.id == _predictions.id)
+    ids = transaction.run(rows.where(*left, _predictions.time >= times[-1], differs)).scalars()
     note_subjects(transaction, [(task, reply_id) for reply_id in ids])
     transaction.run(update(properties).where(progress).values(value=repr(times[-1])))
     return False

@@ -1,4 +1,4 @@
-"""The little that the ledger must say differently to SQLite and to PostgreSQL."""
+"""The little that the ledger must say differently to each database, and how SQLite says it."""
 
 import sqlite3
 import time
@@ -36,6 +36,8 @@ _ROWS_PER_INSERT = 256
 
 
 class TransactionMode(Enum):
+    """What a transaction may do, and so which others may run beside it."""
+
     READ = "read"
     ADD = "add"
     """Adds predictions or feedback, perhaps beside others that do. Never beside a CHANGE."""
@@ -44,6 +46,8 @@ class TransactionMode(Enum):
 
 
 class Transaction(ABC):
+    """An open transaction, with the statements whose SQL differs between databases."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
 
@@ -66,6 +70,8 @@ class Transaction(ABC):
 
 
 class Database(ABC):
+    """A database that can hold the ledger."""
+
     name: str
     """For messages: it holds no password."""
     engine: Engine
@@ -88,6 +94,8 @@ class Database(ABC):
 
 
 class Sqlite(Database):
+    """The ledger in a file, for one machine."""
+
     error = sqlite3.Error
 
     def __init__(self, path: Path, *, timeout: float, connections: int) -> None:
@@ -149,15 +157,6 @@ class Sqlite(Database):
         return connection
 
 
-def _empty_log_with_retries(connection: sqlite3.Connection) -> bool:
-    """In short tries, between which others may write."""
-    for _ in range(sqlite.SCRUB_TRIES):
-        if sqlite.empty_log(connection):
-            return True
-        time.sleep(sqlite.SCRUB_PAUSE_SECONDS)
-    return False
-
-
 class _SqliteTransaction(Transaction):
     def among(self, column: ColumnElement[str], values: Iterable[str]) -> ColumnElement[bool]:
         return column.in_(select(func.json_each(stored_names(values)).table_valued("value")))
@@ -170,6 +169,15 @@ class _SqliteTransaction(Transaction):
         if rows:
             new, key = insert(table), list(table.primary_key)
             self.run(new.on_conflict_do_update(key, set_=instead(new.excluded)), rows)
+
+
+def _empty_log_with_retries(connection: sqlite3.Connection) -> bool:
+    """Try a few times to empty the log, so that others may write in between."""
+    for _ in range(sqlite.SCRUB_TRIES):
+        if sqlite.empty_log(connection):
+            return True
+        time.sleep(sqlite.SCRUB_PAUSE_SECONDS)
+    return False
 
 
 def _inserts(

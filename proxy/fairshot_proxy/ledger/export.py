@@ -23,6 +23,7 @@ _ACCOUNT = ("outcome", "setup", "strategy", "backend", "cache")
 
 
 def check_exportable(path: Path) -> None:
+    """Raise InputError unless `path` is a new .csv or .parquet file, or an unedited export."""
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"Cannot export to {path}. End its name with .csv or .parquet.")
     check_writable(path)
@@ -47,12 +48,24 @@ def export(path: Path, records: Iterable[LedgerRow], attributes: Sequence[str]) 
 
     def rows() -> Iterator[list[Any]]:
         nonlocal written
-        for it in records:
+        for record in records:
             written += 1
             yield [
-                *(it.id, datetime.fromtimestamp(it.time, UTC), it.task, it.reference, it.text),
-                *(it.text_hash, it.label, it.gold, it.sampled, *map(it.groups.get, attributes)),
-                *(getattr(it, name) for name in (*_ACCOUNT, "shots", *TOKENS)),
+                *(
+                    record.id,
+                    datetime.fromtimestamp(record.time, UTC),
+                    record.task,
+                    record.reference,
+                    record.text,
+                ),
+                *(
+                    record.text_hash,
+                    record.label,
+                    record.gold,
+                    record.sampled,
+                    *map(record.groups.get, attributes),
+                ),
+                *(getattr(record, name) for name in (*_ACCOUNT, "shots", *TOKENS)),
             ]
 
     with replacing(path) as scratch:

@@ -1,4 +1,4 @@
-"""Checking an item of feedback, whether it came by HTTP or in a file."""
+"""Taking in feedback, by HTTP or in a file, and writing the sheets that people label."""
 
 import logging
 import time
@@ -37,7 +37,25 @@ _KEYS = ("id", "reference", "task", "label", "group", "sampled")
 _SHAPE = 'Send {"id": "...", "label": "..."}, or "reference" in place of "id", or a list of those.'
 
 
+NO_SUCH_REPLY = (
+    "No live reply has this id. Send the `id` of a task's reply, not a replay's, and give every "
+    "replica the same FAIRSHOT_SECRET."
+)
+ERASED = "This reply has been erased."
+
+
+EXPECTED = ("id", "reference", "label", "group", "task", "sampled")
+
+_GROUP_PREFIX = f"{DEFAULT_ATTRIBUTE}."
+_MAX_CELL_LENGTH = 32_000  # A spreadsheet holds little more.
+_TRUTHS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False, "": False}
+
+log = logging.getLogger(__name__)
+
+
 class FeedbackValidator:
+    """Checks items of feedback against the tasks' labels and the reply ids' signatures."""
+
     def __init__(
         self, signer: Signer, tasks: Mapping[str, LedgerTask], task: str | None = None
     ) -> None:
@@ -47,8 +65,8 @@ class FeedbackValidator:
         self._by_tag = {signer.task_tag(name): terms for name, terms in tasks.items()}
         self._default = task or (next(iter(tasks)) if len(tasks) == 1 else None)
 
-    def checked(self, item: Any) -> Feedback:
-        """Raises RefusedError."""
+    def validate(self, item: Any) -> Feedback:
+        """The item as the ledger stores it. Raises RefusedError."""
         if not isinstance(item, dict) or "label" not in item:
             raise invalid_request(_SHAPE)
         for key in item:
@@ -97,28 +115,15 @@ class FeedbackValidator:
         return verified.id, terms
 
 
-NO_SUCH_REPLY = (
-    "No live reply has this id. Send the `id` of a task's reply, not a replay's, and give every "
-    "replica the same FAIRSHOT_SECRET."
-)
-ERASED = "This reply has been erased."
-
-
 def not_found(message: str) -> RefusedError:
+    """The 404 for an id that takes no feedback."""
     return RefusedError(404, "id_not_found", message, param="id")
-
-
-EXPECTED = ("id", "reference", "label", "group", "task", "sampled")
-
-_GROUP_PREFIX = f"{DEFAULT_ATTRIBUTE}."
-_LONGEST_CELL = 32_000  # A spreadsheet holds little more.
-_TRUTHS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False, "": False}
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
 class FeedbackFile:
+    """The rows of a file that can be stored, and counts of those that were left out."""
+
     rows: list[Feedback] = field(default_factory=list)
     unlabelled: int = 0
     unlabelled_samples: int = 0
@@ -129,15 +134,16 @@ class FeedbackFile:
 
 
 def group_column(attribute: str) -> str:
+    """An attribute's column in a sheet or an export: `group`, or `group.NAME`."""
     return attribute if attribute == DEFAULT_ATTRIBUTE else _GROUP_PREFIX + attribute
 
 
 def write_sample(path: Path, sample: ReviewSample) -> None:
-    """The model's label is left out: reviewers who see it tend to agree with it."""
+    """Write a sheet to label. It omits the model's label, since reviewers tend to agree with it."""
     attributes = sorted({name for row in sample.rows for name in row.groups}) or [DEFAULT_ATTRIBUTE]
     columns = ["id", "reference", "text", "label", *map(group_column, attributes), "sampled"]
     rows = (
-        [row.id, row.reference or "", _shortened(row.text or ""), ""]
+        [row.id, row.reference or "", _shorten(row.text or ""), ""]
         + [row.groups.get(name, "") for name in attributes]
         + ["yes"]
         for row in sample.rows
@@ -162,7 +168,7 @@ def read_feedback(
             labelled.unlabelled_samples += item["sampled"]
             continue
         try:
-            labelled.rows.append(intake.checked(item))
+            labelled.rows.append(intake.validate(item))
             places.append(at)
         except RefusedError as error:
             message = error.detail["message"]
@@ -216,9 +222,13 @@ def _items(
 
 def _groups(table: Table, named: Sequence[str]) -> list[Groups]:
     """Each row's, from the columns that are named, or else from `group` and `group.NAME`."""
-    standard = (it for it in table.columns if f"{column_key(it)}.".startswith(_GROUP_PREFIX))
+    standard = (
+        column for column in table.columns if f"{column_key(column)}.".startswith(_GROUP_PREFIX)
+    )
     _, rows = read_groups(table, Columns(group=tuple(named or standard)))
-    return [{name.removeprefix(_GROUP_PREFIX): it for name, it in row.items()} for row in rows]
+    return [
+        {name.removeprefix(_GROUP_PREFIX): group for name, group in row.items()} for row in rows
+    ]
 
 
 def _outdated(ledger: Ledger, rows: Sequence[Feedback]) -> set[str]:
@@ -260,5 +270,5 @@ def _refusal(table: Table, at: int, message: str, *, unknown: bool = False) -> I
     return InputError(f"{table.place(at)}: {message} Nothing was stored.{remedy}")
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + " [cut short]"
+def _shorten(text: str) -> str:
+    return text if len(text) <= _MAX_CELL_LENGTH else text[:_MAX_CELL_LENGTH] + " [cut short]"

@@ -15,9 +15,9 @@ from fairshot_proxy.ledger.database import Transaction
 from fairshot_proxy.ledger.records import reference_in, subject_of
 from fairshot_proxy.ledger.schema import feedback, predictions
 
-_made = predictions.c
+_predictions = predictions.c
 _by_id, by_reference = feedback.alias("by_id"), feedback.alias("by_reference")
-_one, _other = _by_id.c, by_reference.c
+_id_feedback, _reference_feedback = _by_id.c, by_reference.c
 
 
 class ReplyText(NamedTuple):
@@ -38,8 +38,10 @@ def texts_of(transaction: Transaction, subjects: Collection[str]) -> dict[str, l
     """The text of each reply that has one of these references."""
     texts = defaultdict[str, list[ReplyText]](list)
     if references := set(filter(None, map(reference_in, subjects))):
-        statement = select(*_made["task", "reference", "text_hash", "time"])
-        for row in transaction.run(statement.where(transaction.among(_made.reference, references))):
+        statement = select(*_predictions["task", "reference", "text_hash", "time"])
+        for row in transaction.run(
+            statement.where(transaction.among(_predictions.reference, references))
+        ):
             texts[subject_of(row.task, row.reference)].append(ReplyText(row.text_hash, row.time))
     return texts
 
@@ -77,7 +79,7 @@ def time_of_groups(given: FromClause) -> ColumnElement[Any]:
 
 def _latest(column: str, time: Callable[[FromClause], ColumnElement[Any]]) -> ColumnElement[Any]:
     reference_is_later = or_(time(_by_id).is_(None), time(by_reference) > time(_by_id))
-    return case((reference_is_later, _other[column]), else_=_one[column])
+    return case((reference_is_later, _reference_feedback[column]), else_=_id_feedback[column])
 
 
 def _judged_hash() -> ColumnElement[Any]:
@@ -85,17 +87,24 @@ def _judged_hash() -> ColumnElement[Any]:
     reply = predictions.alias("same_reference").c
     hashes = select(reply.text_hash).limit(1).correlate(predictions, by_reference)
     # The empty string keeps the planner off the index by task, which would read all its rows.
-    hashes = hashes.where(reply.reference == _made.reference, reply.task + "" == _made.task)
-    last_before = hashes.where(reply.time <= _other.time).order_by(reply.time.desc())
+    hashes = hashes.where(
+        reply.reference == _predictions.reference, reply.task + "" == _predictions.task
+    )
+    last_before = hashes.where(reply.time <= _reference_feedback.time).order_by(reply.time.desc())
     first = hashes.order_by(reply.time)
-    return func.coalesce(_other.text_hash, last_before.scalar_subquery(), first.scalar_subquery())
+    return func.coalesce(
+        _reference_feedback.text_hash, last_before.scalar_subquery(), first.scalar_subquery()
+    )
 
 
-joined = predictions.outerjoin(_by_id, _one.subject == _made.id).outerjoin(
+joined = predictions.outerjoin(_by_id, _id_feedback.subject == _predictions.id).outerjoin(
     by_reference,
-    and_(_other.subject == _made.task + ":" + _made.reference, _judged_hash() == _made.text_hash),
+    and_(
+        _reference_feedback.subject == _predictions.task + ":" + _predictions.reference,
+        _judged_hash() == _predictions.text_hash,
+    ),
 )
 gold = _latest("label", lambda given: given.c.time).label("gold")
-groups = func.coalesce(_latest("groups", time_of_groups), _made.groups).label("groups")
+groups = func.coalesce(_latest("groups", time_of_groups), _predictions.groups).label("groups")
 # A complaint about a reply that happens to have been drawn is no part of the sample.
-sampled_by = case((_one.sampled, _made.drawn_by)).label("sampled_by")
+sampled_by = case((_id_feedback.sampled, _predictions.drawn_by)).label("sampled_by")

@@ -41,11 +41,14 @@ _DURABLE = (
     "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
 )
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 class Postgres(Database):
-    """Nothing outlasts a transaction, neither settings nor locks, as a connection pooler needs."""
+    """The ledger in a PostgreSQL database.
+
+    Nothing outlasts a transaction, neither settings nor locks, as a connection pooler needs.
+    """
 
     error = psycopg.Error
 
@@ -94,7 +97,7 @@ class Postgres(Database):
             yield connection.exec_driver_sql(f"SELECT {lock}, {self._limits}").one()[0]
 
     def scrub(self, *, thoroughly: bool) -> bool:
-        """That is for the server's own vacuum."""
+        """Do nothing: the server's own vacuum removes deleted rows."""
         return True
 
     def _connect(self) -> "_TimedConnection":
@@ -109,11 +112,14 @@ class _TimedConnection(psycopg.Connection[Any]):
     timeout = 10.0
     used = False
 
-    def wait(self, gen: Generator[Any, Any, Result], *arguments: Any, **options: Any) -> Result:
+    def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
         return super().wait(self._until_deadline(gen), *arguments, **options)
 
-    def _until_deadline(self, steps: Generator[Any, Any, Result]) -> Generator[Any, Any, Result]:
-        """psycopg resumes `steps` ten times a second, whether or not the server has spoken."""
+    def _until_deadline(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+        """Run psycopg's `steps`, but only until the time-out.
+
+        psycopg resumes `steps` ten times a second, whether or not the server has spoken.
+        """
         deadline = time.monotonic() + self.timeout
         with closing(steps):
             try:
@@ -121,32 +127,17 @@ class _TimedConnection(psycopg.Connection[Any]):
                 while time.monotonic() < deadline:
                     wanted = steps.send((yield wanted))
             except StopIteration as finished:
-                result: Result = finished.value
+                result: T = finished.value
                 return result
         self.pgconn.finish()
         raise psycopg.OperationalError(f"no answer in {self.timeout:g} s")
 
 
-def _check_before_reuse(connection: _TimedConnection, *_: object) -> None:
-    """Start afresh if the server is gone or read-only: its address may lead to a new primary."""
-    if not connection.used:
-        connection.used = True
-        return
-    try:
-        connection.autocommit = True
-        read_only = connection.execute("SHOW transaction_read_only").fetchone() == ("on",)
-        connection.autocommit = False
-    except psycopg.Error as error:
-        raise InvalidatePoolError from error
-    if read_only:
-        raise InvalidatePoolError
-
-
 class _PostgresTransaction(Transaction):
     def among(self, column: ColumnElement[str], values: Iterable[str]) -> ColumnElement[bool]:
         # psycopg takes several times as long to write out a list, one element at a time.
-        quoted = (it.replace("\\", "\\\\").replace('"', '\\"') for it in values)
-        array = "{" + ",".join(f'"{it}"' for it in quoted) + "}"
+        quoted = (value.replace("\\", "\\\\").replace('"', '\\"') for value in values)
+        array = "{" + ",".join(f'"{value}"' for value in quoted) + "}"
         # With no type, it is read once as an array. Cast from text, it would be for every row.
         return column == any_(literal(array, NullType()))
 
@@ -167,3 +158,18 @@ class _PostgresTransaction(Transaction):
             given = func.json_populate_recordset(kind, document).table_valued(*names)
             new, key = insert(table).from_select(names, select(given)), list(table.primary_key)
             self.run(new.on_conflict_do_update(index_elements=key, set_=instead(new.excluded)))
+
+
+def _check_before_reuse(connection: _TimedConnection, *_: object) -> None:
+    """Start afresh if the server is gone or read-only: its address may lead to a new primary."""
+    if not connection.used:
+        connection.used = True
+        return
+    try:
+        connection.autocommit = True
+        read_only = connection.execute("SHOW transaction_read_only").fetchone() == ("on",)
+        connection.autocommit = False
+    except psycopg.Error as error:
+        raise InvalidatePoolError from error
+    if read_only:
+        raise InvalidatePoolError

@@ -21,16 +21,16 @@ from fairshot_proxy.ledger.tallies import JudgedPrediction
 
 _PAGE = 2000
 
-_made = predictions.c
+_predictions = predictions.c
 
 
 def records(
     ledger: Ledger, task: str, *, since: float | None = None, until: float | None = None
 ) -> Iterator[LedgerRow]:
     """The task's predictions, with whatever feedback they have, oldest first."""
-    joined = {it.name: it for it in (joins.groups, joins.gold, joins.sampled_by)}
+    joined = {column.name: column for column in (joins.groups, joins.gold, joins.sampled_by)}
     names = [field.name for field in fields(LedgerRow)]
-    columns = [joined[name] if name in joined else _made[name] for name in names]
+    columns = [joined[name] if name in joined else _predictions[name] for name in names]
     for row in paged(ledger, columns, task, since, until):
         values = dict(zip(names, row, strict=True))
         values["groups"] = loaded_groups(values["groups"])
@@ -50,12 +50,12 @@ def paged(
     until: float | None,
     *conditions: ColumnElement[bool],
 ) -> Iterator[Any]:
-    """Rows of `joining.joined`. `columns` must hold the prediction's `time` and `id`.
+    """Rows of `joins.joined`. `columns` must hold the prediction's `time` and `id`.
 
     Each page has a transaction of its own, since a long one would hold up vacuum and checkpoints.
     """
     statement = select(*columns).select_from(joins.joined).where(*conditions)
-    statement = statement.order_by(_made.time, _made.id).limit(_PAGE)
+    statement = statement.order_by(_predictions.time, _predictions.id).limit(_PAGE)
     rest = _period(task, since, until)
     while True:
         with ledger.reading() as transaction:
@@ -64,7 +64,10 @@ def paged(
         if len(page) < _PAGE:
             return
         last = page[-1]
-        rest = [*_period(task, last.time, until), or_(_made.time > last.time, _made.id > last.id)]
+        rest = [
+            *_period(task, last.time, until),
+            or_(_predictions.time > last.time, _predictions.id > last.id),
+        ]
 
 
 def judged(ledger: Ledger, task: str) -> Iterator[list[JudgedPrediction]]:
@@ -84,14 +87,15 @@ def judged(ledger: Ledger, task: str) -> Iterator[list[JudgedPrediction]]:
 
 
 def first_time(ledger: Ledger, task: str, *, since: float) -> float | None:
-    statement = select(func.min(_made.time)).where(*_period(task, since, None))
+    """The time of the task's first prediction since `since`."""
+    statement = select(func.min(_predictions.time)).where(*_period(task, since, None))
     with ledger.reading() as transaction:
         first: float | None = transaction.run(statement).scalar()
     return first
 
 
 def unmatched_among(ledger: Ledger, subjects: Iterable[str]) -> int:
-    """How many of these had found no prediction when they were last settled."""
+    """How many `subjects` had found no prediction when they were last settled."""
     with ledger.reading() as transaction:
         which = transaction.among(feedback.c.subject, subjects)
         return sum(transaction.run(select(feedback.c.unmatched).where(which)).scalars())
@@ -100,7 +104,7 @@ def unmatched_among(ledger: Ledger, subjects: Iterable[str]) -> int:
 def attributes(
     ledger: Ledger, task: str, *, since: float | None = None, until: float | None = None
 ) -> list[str]:
-    """Those that any of the period's records has a group for."""
+    """The attributes that any of the period's rows has a group for."""
     statement = select(joins.groups).select_from(joins.joined).distinct()
     with ledger.reading() as transaction:
         found = transaction.run(statement.where(*_period(task, since, until))).scalars()
@@ -111,30 +115,35 @@ def setups(
     ledger: Ledger, task: str, *, since: float | None = None, until: float | None = None
 ) -> dict[str, int]:
     """How many predictions each set-up made, in the order of their first."""
-    statement = select(_made.setup, func.count()).where(*_period(task, since, until))
+    statement = select(_predictions.setup, func.count()).where(*_period(task, since, until))
     with ledger.reading() as transaction:
-        rows = transaction.run(statement.group_by(_made.setup).order_by(func.min(_made.time)))
+        rows = transaction.run(
+            statement.group_by(_predictions.setup).order_by(func.min(_predictions.time))
+        )
         return {row[0]: row[1] for row in rows}
 
 
 def savings(
     ledger: Ledger, task: str, *, since: float | None = None, until: float | None = None
 ) -> list[Savings]:
+    """The period's tokens, spent and saved, for each backend."""
     statement = select(
-        _made.backend,
+        _predictions.backend,
         func.count().label("requests"),
-        func.count(case((_made.cache == "hit", 1))).label("hits"),
-        *(func.sum(_made[name]).label(name) for name in TOKENS),
+        func.count(case((_predictions.cache == "hit", 1))).label("hits"),
+        *(func.sum(_predictions[name]).label(name) for name in TOKENS),
     ).where(*_period(task, since, until))
     with ledger.reading() as transaction:
-        rows = transaction.run(statement.group_by(_made.backend).order_by(_made.backend))
+        rows = transaction.run(
+            statement.group_by(_predictions.backend).order_by(_predictions.backend)
+        )
         return [Savings(**row._asdict()) for row in rows]
 
 
 def _period(task: str, since: float | None, until: float | None) -> list[ColumnElement[bool]]:
-    conditions = [_made.task == task]
+    conditions = [_predictions.task == task]
     if since is not None:
-        conditions.append(_made.time >= since)
+        conditions.append(_predictions.time >= since)
     if until is not None:
-        conditions.append(_made.time < until)
+        conditions.append(_predictions.time < until)
     return conditions

@@ -25,8 +25,30 @@ TOKENS = ("prompt_tokens", "completion_tokens", "saved_prompt_tokens", "saved_co
 _SCORES_KEPT = 20  # With a thousand labels, all would make a row a hundred times as large.
 
 
+class LedgerError(FairshotError):
+    """The ledger cannot be read or written just now."""
+
+
+class LaterReleaseError(LedgerError):
+    """The ledger's schema is one that this release does not know."""
+
+
+class InUseError(LedgerError):
+    """Deleted rows are still in the ledger's files, for a reader that began before they went."""
+
+
+class ErasedError(FairshotError):
+    """Feedback names a reply that has been erased."""
+
+    def __init__(self, ids: set[str]) -> None:
+        super().__init__("Feedback names a reply that has been erased.")
+        self.ids = ids
+
+
 @dataclass(slots=True, kw_only=True)
 class _PredictionFields:
+    """What a prediction has both when it is written and when it is read."""
+
     id: str
     time: float
     task: str
@@ -113,6 +135,8 @@ class LedgerRow(_PredictionFields):
 
 @dataclass(slots=True, kw_only=True)
 class Feedback:
+    """A gold label for a reply."""
+
     subject: str
     """A reply's id, or what `subject_of` makes of a reference."""
     time: float
@@ -138,43 +162,29 @@ class Savings:
 
 
 def subject_of(task: str, reference: str) -> str:
-    """Neither an id nor a task's name holds a colon."""
+    """What feedback by reference is stored under. No id or task's name has a colon."""
     return f"{task}:{reference}"
 
 
 def reference_in(subject: str) -> str | None:
+    """The reference in a subject, or None if the subject is a reply's id."""
     return subject.partition(":")[2] or None
 
 
 def in_sample_for(attribute: str, sampled_by: Sequence[str]) -> bool:
-    """A draw of equal size from each gender is random within a gender, but not within a race."""
+    """Whether a reply that these attributes' draws picked is in a random sample for `attribute`.
+
+    A draw of equal size from each gender is random within a gender, but not within a race.
+    """
     if attribute == UNGROUPED:
         return bool(sampled_by)
     return attribute in sampled_by or UNGROUPED in sampled_by
 
 
-class LedgerError(FairshotError):
-    """The ledger cannot be read or written just now."""
-
-
-class LaterReleaseError(LedgerError):
-    """The ledger's schema is one that this release does not know."""
-
-
-class InUseError(LedgerError):
-    """Deleted rows are still in the ledger's files, for a reader that began before they went."""
-
-
-class ErasedError(FairshotError):
-    """Feedback names a reply that has been erased."""
-
-    def __init__(self, ids: set[str]) -> None:
-        super().__init__("Feedback names a reply that has been erased.")
-        self.ids = ids
-
-
 @dataclass(frozen=True, slots=True)
 class LedgerTask:
+    """What the ledger needs to know of a task. None of it takes a model."""
+
     name: str
     task: TaskConfig
     labels: Names
@@ -182,6 +192,7 @@ class LedgerTask:
 
     @classmethod
     def read(cls, config: Config, name: str) -> Self:
+        """Read the task's pool, for its labels and groups."""
         task = config.task(name)
         pool = read_task_file(task)
         return cls(name, task, Names(pool.labels), KnownGroups(task, pool))
@@ -192,19 +203,20 @@ class LedgerTask:
 
     @property
     def basis(self) -> Basis | None:
-        """Every group's, if the task says. Otherwise each has its own, by its coverage."""
+        """The feedback that every group's recall rests on. None if each group's coverage decides."""
         return {"sampled": Basis.SAMPLE, "representative": Basis.ALL}.get(self.task.count_feedback)
 
     def since(self) -> float:
+        """When the task's window starts."""
         return window_start(self.task)
 
     def label(self, stored: str) -> str:
-        """Labels and `groups` may have been edited since a row was written."""
+        """A stored label as the task spells it today."""
         return self.labels.find(stored) or stored
 
 
 def window_of(task: TaskConfig) -> timedelta:
-    """What has expired is outside the window, even before it is deleted."""
+    """The time that the task's figures cover. It is no longer than `retention`."""
     return min(task.window, task.retention or task.window)
 
 
@@ -213,4 +225,5 @@ def window_start(task: TaskConfig) -> float:
 
 
 def expires_before(task: TaskConfig) -> float | None:
+    """The time before which the task's rows have expired. None if they are kept for good."""
     return time.time() - task.retention.total_seconds() if task.retention else None

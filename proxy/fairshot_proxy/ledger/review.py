@@ -19,11 +19,13 @@ from fairshot_proxy.ledger.store import Ledger
 Stratum: TypeAlias = tuple[str, str | None]
 """An attribute and a group. None is for the replies whose request gave none."""
 
-_made = predictions.c
+_predictions = predictions.c
 
 
 @dataclass(frozen=True, slots=True)
 class SampledReply:
+    """A reply that was drawn for review."""
+
     id: str
     reference: str | None
     text: str | None
@@ -34,6 +36,8 @@ class SampledReply:
 
 @dataclass(frozen=True, slots=True)
 class ReviewSample:
+    """The replies of one draw, and how many each group has among them."""
+
     rows: list[SampledReply]
     """In random order, so that a review which stops half-way is still a random sample."""
     sizes: dict[Stratum, int]
@@ -46,7 +50,7 @@ def draw(
     *,
     by: Sequence[str] = (),
     seed: int = 0,
-    most_groups: int,
+    max_groups: int,
 ) -> ReviewSample:
     """Up to `size` texts from each group of each attribute in `by` (by default, of every one).
 
@@ -70,9 +74,9 @@ def draw(
             if (attribute, key, row.text_hash) not in reviewed:
                 spellings.setdefault((attribute, key), (attribute, group))
                 lowest[attribute, key].offer(rank, row.id)
-        if len(lowest) > most_groups + len(attributes):
+        if len(lowest) > max_groups + len(attributes):
             raise InputError(
-                f"The task's requests have more groups than limits.groups = {most_groups}. "
+                f"The task's requests have more groups than limits.groups = {max_groups}. "
                 "Choose an attribute with --by, or list the task's `groups`."
             )
 
@@ -81,19 +85,24 @@ def draw(
         for reply_id in kept.ids():
             picked_by[reply_id].append(attribute)
     sizes = {spellings[key]: len(lowest[key].ids()) for key in sorted(lowest)}
-    rows = sorted(_described(ledger, picked_by), key=lambda it: _rank(f"{seed} {it.id}"))
+    rows = sorted(_read_replies(ledger, picked_by), key=lambda row: _rank(f"{seed} {row.id}"))
     return ReviewSample(rows, sizes)
 
 
 def mark(ledger: Ledger, task: str, sample: ReviewSample) -> None:
     """Note which rows were drawn, and for which attributes."""
     drawn = {row.id: row.attributes for row in sample.rows}
-    marking = update(predictions).where(_made.id == bindparam("drawn_id"))
+    marking = update(predictions).where(_predictions.id == bindparam("drawn_id"))
     with ledger.changing() as transaction:
-        earlier = select(_made.id, _made.drawn_by).where(transaction.among(_made.id, drawn))
+        earlier = select(_predictions.id, _predictions.drawn_by).where(
+            transaction.among(_predictions.id, drawn)
+        )
         rows = [
-            {"drawn_id": it, "drawn_by": stored_names(sorted({*loaded_names(by), *drawn[it]}))}
-            for it, by in transaction.run(earlier).all()
+            {
+                "drawn_id": reply_id,
+                "drawn_by": stored_names(sorted({*loaded_names(by), *drawn[reply_id]})),
+            }
+            for reply_id, by in transaction.run(earlier).all()
         ]
         if rows:
             transaction.run(marking, rows)
@@ -126,10 +135,14 @@ def _rank(seeded: str) -> bytes:
 def _attributes(
     ledger: Ledger, terms: LedgerTask, since: float, wanted: Sequence[str]
 ) -> list[str]:
-    stored = select(_made.groups).where(_made.task == terms.name, _made.time >= since).distinct()
+    stored = (
+        select(_predictions.groups)
+        .where(_predictions.task == terms.name, _predictions.time >= since)
+        .distinct()
+    )
     with ledger.reading() as transaction:
         rows = transaction.run(stored).scalars()
-        known = sorted({name for it in rows for name in terms.groups.of(loaded_groups(it))})
+        known = sorted({name for groups in rows for name in terms.groups.of(loaded_groups(groups))})
     for name in wanted:
         if name_key(name) not in known:
             raise InputError(f"--by: {unknown('attribute', name, known)}")
@@ -140,24 +153,31 @@ def _rows(
     ledger: Ledger, terms: LedgerTask, since: float, attributes: Sequence[str], *conditions: Any
 ) -> Iterator[tuple[Any, list[tuple[str, str, str | None]]]]:
     """Each row, oldest first, with its attribute, group's key and group for each attribute."""
-    columns = _made.time, _made.id, _made.text_hash, _made.groups, joins.sampled_by
+    columns = (
+        _predictions.time,
+        _predictions.id,
+        _predictions.text_hash,
+        _predictions.groups,
+        joins.sampled_by,
+    )
     strata: dict[str, list[tuple[str, str, str | None]]] = {}
     for row in queries.paged(ledger, columns, terms.name, since, None, *conditions):
         if row.groups not in strata:
             groups = terms.groups.of(loaded_groups(row.groups))
             strata[row.groups] = [
-                (it, name_key(groups.get(it, "")), groups.get(it)) for it in attributes
+                (attribute, name_key(groups.get(attribute, "")), groups.get(attribute))
+                for attribute in attributes
             ]
         yield row, strata[row.groups]
 
 
-def _described(ledger: Ledger, picked_by: dict[str, list[str]]) -> list[SampledReply]:
-    statement = select(_made.id, _made.reference, _made.text, joins.groups)
+def _read_replies(ledger: Ledger, picked_by: dict[str, list[str]]) -> list[SampledReply]:
+    statement = select(_predictions.id, _predictions.reference, _predictions.text, joins.groups)
     with ledger.reading() as transaction:
-        which = transaction.among(_made.id, picked_by)
+        which = transaction.among(_predictions.id, picked_by)
         return [
             SampledReply(
-                it.id, it.reference, it.text, loaded_groups(it.groups), tuple(picked_by[it.id])
+                row.id, row.reference, row.text, loaded_groups(row.groups), tuple(picked_by[row.id])
             )
-            for it in transaction.run(statement.select_from(joins.joined).where(which))
+            for row in transaction.run(statement.select_from(joins.joined).where(which))
         ]

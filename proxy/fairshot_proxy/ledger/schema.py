@@ -76,7 +76,7 @@ feedback = Table(
     Column("sampled", Boolean, nullable=False),
     Column("unmatched", Boolean, nullable=False),
     Column("groups_time", Double),  # Before `time`, if a correction came without groups.
-    Column("text_hash", _Key),  # What feedback by reference judges: see `joining`.
+    Column("text_hash", _Key),  # What feedback by reference judges: see `joins`.
     Column("text_time", Double),
     Index("unmatched_feedback", "task", "time", sqlite_where=UNMATCHED, postgresql_where=UNMATCHED),
 )
@@ -103,7 +103,7 @@ properties = Table(
     Column("value", Text, nullable=False),
 )
 
-# The rest is derived from the tables above. See `settling`.
+# The rest is derived from the tables above. See `backlog`.
 
 # What the tallies have yet to take in: a feedback's `subject`, or `n` predictions with `groups`.
 pending = Table(

@@ -1,4 +1,4 @@
-"""The configured ledger, whichever database holds it."""
+"""The configured ledger, whichever database holds it: opening it, migrating it, and its secret."""
 
 import threading
 from collections.abc import Iterator
@@ -19,39 +19,23 @@ from fairshot_proxy.signing import Signer, load_secret
 _alembic = threading.Lock()  # It keeps its context in global variables.
 
 
-def migrate(database: Database) -> None:
-    """All or nothing. Of several processes that start together, one does it and the rest wait."""
-    with database.transaction(TransactionMode.READ) as transaction:
-        if _revision(transaction.connection) == REVISION:
-            return
-    from alembic import command
-    from alembic.config import Config
-    from alembic.util import CommandError
-
-    with database.transaction(TransactionMode.CHANGE) as transaction, _alembic:
-        config = Config(attributes={"connection": transaction.connection})
-        scripts = str(Path(__file__).with_name("migrations"))
-        config.set_main_option("script_location", scripts.replace("%", "%%"))
-        try:
-            command.upgrade(config, "head")
-        except CommandError:
-            raise LaterReleaseError(
-                f"The ledger {database.name} was written by a later release. Upgrade Fairshot."
-            ) from None
-
-
-def _revision(connection: Connection) -> object:
-    if not inspect(connection).has_table(VERSION_TABLE):
-        return None
-    return connection.scalar(select(table(VERSION_TABLE, column("version_num"))))
-
-
 _CONNECTIONS = 8  # As many as the proxy's threads can hold at once, so that none is reopened.
 _COMMANDS_TIMEOUT_SECONDS = 600
 
 
+SECRET_MISMATCH = (
+    "The ledger was started with another secret than this one, so ids from elsewhere are refused "
+    "and repeated texts count twice. Give every replica and command the same FAIRSHOT_SECRET. If "
+    "you changed it on purpose, run `fairshot ledger adopt-secret`."
+)
+
+_NAME = "secret fingerprint"
+
+
 class Ledger:
-    """Opened at its first use, so one that is down at start-up is picked up when it comes back.
+    """The ledger, as a source of transactions.
+
+    Opened at its first use, so one that is down at start-up is picked up when it comes back.
 
     Every call blocks, and raises LedgerError after `timeout` seconds without an answer.
     """
@@ -61,12 +45,12 @@ class Ledger:
         self._timeout = timeout
         self._database: Database | None = None
         self._migrated = False
-        self._choosing = threading.Lock()
+        self._lock = threading.Lock()
 
     @property
     def database(self) -> Database:
-        """Raises ConfigError if the address or the driver is of no use."""
-        with self._choosing:
+        """The configured database. Raises ConfigError if the address or the driver is of no use."""
+        with self._lock:
             self._database = self._database or _database(self._config, self._timeout)
             return self._database
 
@@ -121,7 +105,7 @@ class Ledger:
 
 @contextmanager
 def open_ledger(config: Config) -> Iterator[Ledger]:
-    """For a command, which would rather wait than fail, and has no use for an empty new file."""
+    """Open the ledger for a command, which would rather wait than fail, and creates no new file."""
     if not config.ledger_url and not _path(config).exists():
         raise InputError(
             f"There is no ledger at {_path(config)}. `fairshot serve` starts one. If yours is "
@@ -129,6 +113,62 @@ def open_ledger(config: Config) -> Iterator[Ledger]:
         )
     with closing(Ledger(config, timeout=_COMMANDS_TIMEOUT_SECONDS)) as ledger:
         yield ledger
+
+
+def migrate(database: Database) -> None:
+    """Bring the schema up to date.
+
+    All or nothing. Of several processes that start together, one does it and the rest wait.
+    """
+    with database.transaction(TransactionMode.READ) as transaction:
+        if _revision(transaction.connection) == REVISION:
+            return
+    from alembic import command
+    from alembic.config import Config
+    from alembic.util import CommandError
+
+    with database.transaction(TransactionMode.CHANGE) as transaction, _alembic:
+        config = Config(attributes={"connection": transaction.connection})
+        scripts = str(Path(__file__).with_name("migrations"))
+        config.set_main_option("script_location", scripts.replace("%", "%%"))
+        try:
+            command.upgrade(config, "head")
+        except CommandError:
+            raise LaterReleaseError(
+                f"The ledger {database.name} was written by a later release. Upgrade Fairshot."
+            ) from None
+
+
+def secret_differs(ledger: Ledger, signer: Signer, *, claim: bool = False) -> bool:
+    """Whether the ledger was started with another secret. With `claim`, a new one takes this."""
+    statement = select(properties.c.value).where(properties.c.name == _NAME)
+    with ledger.reading() as transaction:
+        known = transaction.run(statement).scalar()
+    if known is None and claim:
+        with ledger.changing() as transaction:
+            transaction.merge(properties, [_row(signer)], lambda _: {"value": properties.c.value})
+            known = transaction.run(statement).scalar()
+    return known not in (None, signer.fingerprint)
+
+
+def checked_signer(config: Config, ledger: Ledger) -> Signer:
+    """A command's signer. Raises ConfigError if it would take the ledger's ids for forged ones."""
+    signer = Signer(load_secret(config.state))
+    if secret_differs(ledger, signer):
+        raise ConfigError(SECRET_MISMATCH)
+    return signer
+
+
+def adopt_secret(ledger: Ledger, signer: Signer) -> None:
+    """Have the ledger expect this signer's secret from now on."""
+    with ledger.changing() as transaction:
+        transaction.merge(properties, [_row(signer)], lambda new: {"value": new.value})
+
+
+def _revision(connection: Connection) -> object:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    return connection.scalar(select(table(VERSION_TABLE, column("version_num"))))
 
 
 def _path(config: Config) -> Path:
@@ -146,40 +186,6 @@ def _database(config: Config, timeout: float) -> Database:
     from fairshot_proxy.ledger.postgres import Postgres
 
     return Postgres(config.ledger_url, timeout=timeout, connections=_CONNECTIONS)
-
-
-SECRET_MISMATCH = (
-    "The ledger was started with another secret than this one, so ids from elsewhere are refused "
-    "and repeated texts count twice. Give every replica and command the same FAIRSHOT_SECRET. If "
-    "you changed it on purpose, run `fairshot ledger adopt-secret`."
-)
-
-_NAME = "secret fingerprint"
-
-
-def secret_differs(ledger: Ledger, signer: Signer, *, claim: bool = False) -> bool:
-    """With `claim`, a ledger that has no secret yet takes this one."""
-    statement = select(properties.c.value).where(properties.c.name == _NAME)
-    with ledger.reading() as transaction:
-        known = transaction.run(statement).scalar()
-    if known is None and claim:
-        with ledger.changing() as transaction:
-            transaction.merge(properties, [_row(signer)], lambda _: {"value": properties.c.value})
-            known = transaction.run(statement).scalar()
-    return known not in (None, signer.fingerprint)
-
-
-def checked_signer(config: Config, ledger: Ledger) -> Signer:
-    """For a command, which would take every id for a forged one if it had another secret."""
-    signer = Signer(load_secret(config.state))
-    if secret_differs(ledger, signer):
-        raise ConfigError(SECRET_MISMATCH)
-    return signer
-
-
-def adopt_secret(ledger: Ledger, signer: Signer) -> None:
-    with ledger.changing() as transaction:
-        transaction.merge(properties, [_row(signer)], lambda new: {"value": new.value})
 
 
 def _row(signer: Signer) -> dict[str, str]:

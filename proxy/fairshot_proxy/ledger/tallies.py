@@ -23,8 +23,23 @@ from fairshot_proxy.ledger.schema import (
     windows,
 )
 
+Key: TypeAlias = tuple[str, str, str, str, str]
+"""Kind, attribute, group, gold label and prediction. What does not apply is ""."""
+Tallies: TypeAlias = Counter[Key]
+
+FAILED, FILTERED = "(failed call)", "(filtered)"
+NO_LABEL = dict.fromkeys(FAILED_CALLS, FAILED) | {"filtered": FILTERED}
+"""What a judgement has in place of a label, by outcome.
+
+A replica on schema 0002 takes it for a wrong label, and so keeps the same tallies.
+"""
+
+_KEY_COLUMNS = ("kind", "attribute", "group", "gold", "predicted")
+
 
 class TallyKind(StrEnum):
+    """What a tally counts."""
+
     PREDICTIONS = "predictions"
     FEEDBACK = "feedback"
     """Predictions that have a gold label."""
@@ -42,21 +57,8 @@ class TallyKind(StrEnum):
     UNMATCHED = "unmatched"
 
 
-Key: TypeAlias = tuple[str, str, str, str, str]
-"""Kind, attribute, group, gold label and prediction. What does not apply is ""."""
-Tallies: TypeAlias = Counter[Key]
-
 PREDICTIONS: Key = (TallyKind.PREDICTIONS, UNGROUPED, "", "", "")
 UNMATCHED: Key = (TallyKind.UNMATCHED, UNGROUPED, "", "", "")
-
-FAILED, FILTERED = "(failed call)", "(filtered)"
-NO_LABEL = dict.fromkeys(FAILED_CALLS, FAILED) | {"filtered": FILTERED}
-"""What a judgement has in place of a label, by outcome.
-
-A replica on schema 0002 takes it for a wrong label, and so keeps the same tallies.
-"""
-
-_KEY_COLUMNS = ("kind", "attribute", "group", "gold", "predicted")
 
 
 class JudgedPrediction(NamedTuple):
@@ -84,6 +86,7 @@ class FailedPrediction(NamedTuple):
 
 
 def of_predictions(by_groups: Iterable[tuple[str, int]]) -> Tallies:
+    """The tallies of predictions, given how many there are with each stored set of groups."""
     counted = Tallies()
     for groups, n in by_groups:
         for attribute, group, _ in _memberships(groups):
@@ -92,13 +95,13 @@ def of_predictions(by_groups: Iterable[tuple[str, int]]) -> Tallies:
 
 
 def of_feedback(rows: Iterable[JudgedPrediction]) -> Tallies:
-    """Also moves each prediction from its request's groups to those that its feedback gave."""
+    """The tallies of feedback. A prediction moves to the groups that its feedback gave."""
     counted = Tallies()
     for (asked, groups, sampled_by, regrouped), n in Counter(
         (row.request_groups, row.groups, row.sampled_by, row.regrouped) for row in rows
     ).items():
         counted.update(of_predictions([(asked, -n), (groups, n)]))
-        for sampled, attribute, group, _ in _places(groups, sampled_by):
+        for sampled, attribute, group, _ in _tally_targets(groups, sampled_by):
             kinds = [TallyKind.SAMPLED_FEEDBACK if sampled else TallyKind.FEEDBACK]
             if attribute in loaded_names(regrouped):
                 kinds.append(TallyKind.SAMPLED_REGROUPED if sampled else TallyKind.REGROUPED)
@@ -108,6 +111,7 @@ def of_feedback(rows: Iterable[JudgedPrediction]) -> Tallies:
 
 
 def of_failures(rows: Iterable[FailedPrediction]) -> Tallies:
+    """The tallies of predictions that gave no label."""
     counted = Tallies()
     for (groups, outcome, has_feedback), n in Counter(row[1:] for row in rows).items():
         for attribute, group, _ in _memberships(groups):
@@ -118,9 +122,10 @@ def of_failures(rows: Iterable[FailedPrediction]) -> Tallies:
 
 
 def of_texts(rows: Iterable[JudgedPrediction]) -> Tallies:
+    """The tallies of distinct texts: only the latest judgement of each counts."""
     latest: dict[object, Key] = {}
     for row in sorted(rows):
-        for sampled, attribute, group, same in _places(row.groups, row.sampled_by):
+        for sampled, attribute, group, same in _tally_targets(row.groups, row.sampled_by):
             kind = TallyKind.SAMPLED_TEXTS if sampled else TallyKind.TEXTS
             key = kind, attribute, group, row.gold, row.predicted or ""
             latest[sampled, attribute, same, row.text_hash] = key
@@ -128,12 +133,14 @@ def of_texts(rows: Iterable[JudgedPrediction]) -> Tallies:
 
 
 def read(transaction: Transaction, task: str) -> Tallies:
+    """The task's stored tallies."""
     columns = [tallies.c[name] for name in (*_KEY_COLUMNS, "n")]
     rows = transaction.run(select(*columns).where(tallies.c.task == task)).all()
     return Counter({(kind, a, group, gold, said): n for kind, a, group, gold, said, n in rows})
 
 
 def add(transaction: Transaction, task: str, change: Tallies) -> None:
+    """Add `change` to the task's stored tallies."""
     rows = [
         {"task": task, **dict(zip(_KEY_COLUMNS, map(str, key), strict=True)), "n": n}
         for key, n in change.items()
@@ -145,28 +152,9 @@ def add(transaction: Transaction, task: str, change: Tallies) -> None:
 
 
 def counted_since(transaction: Transaction, task: str) -> float:
+    """The time from which the stored tallies count the task's predictions."""
     since = transaction.run(select(windows.c.since).where(windows.c.task == task)).scalar()
     return float("-inf") if since is None else float(since)
-
-
-@lru_cache(maxsize=4096)
-def _places(groups: str, sampled_by: str | None) -> list[tuple[bool, str, str, object]]:
-    """Where a judgement counts: among all feedback, and again in each sample that it is in."""
-    drawn = loaded_names(sampled_by)
-    return [
-        (sampled, *membership)
-        for membership in _memberships(groups)
-        for sampled in (False, True)
-        if not sampled or in_sample_for(membership[0], drawn)
-    ]
-
-
-def _memberships(stored: str) -> Iterator[tuple[str, str, object]]:
-    """Attribute, group, and what is equal for every spelling of the group."""
-    groups = loaded_groups(stored)
-    yield UNGROUPED, "", frozenset((name, name_key(group)) for name, group in groups.items())
-    for attribute, group in groups.items():
-        yield attribute, group, name_key(group)
 
 
 COLUMNS = [judgements.c[name] for name in JudgedPrediction._fields]
@@ -201,6 +189,26 @@ def replace(
     change.update(of_feedback(new))
     change.subtract(of_feedback(old))
     return change
+
+
+@lru_cache(maxsize=4096)
+def _tally_targets(groups: str, sampled_by: str | None) -> list[tuple[bool, str, str, object]]:
+    """Where a judgement counts: among all feedback, and again in each sample that it is in."""
+    drawn = loaded_names(sampled_by)
+    return [
+        (sampled, *membership)
+        for membership in _memberships(groups)
+        for sampled in (False, True)
+        if not sampled or in_sample_for(membership[0], drawn)
+    ]
+
+
+def _memberships(stored: str) -> Iterator[tuple[str, str, object]]:
+    """Attribute, group, and what is equal for every spelling of the group."""
+    groups = loaded_groups(stored)
+    yield UNGROUPED, "", frozenset((name, name_key(group)) for name, group in groups.items())
+    for attribute, group in groups.items():
+        yield attribute, group, name_key(group)
 
 
 def _judgement(

@@ -1,4 +1,7 @@
-"""Adding predictions and feedback. Both may be repeated safely after a failure."""
+"""Adding predictions and feedback, and deleting them: on request, or past a task's `retention`.
+
+Each of these may be repeated safely after a failure.
+"""
 
 import time
 from collections import Counter, defaultdict
@@ -22,7 +25,6 @@ from sqlalchemy import (
 )
 
 from fairshot_proxy.ledger import backlog, joins, tallies
-from fairshot_proxy.ledger import tallies as judging
 from fairshot_proxy.ledger.database import Transaction, Values
 from fairshot_proxy.ledger.joins import ReplyText, time_of_groups
 from fairshot_proxy.ledger.records import (
@@ -47,20 +49,69 @@ from fairshot_proxy.signing import Signer, ledger_id
 _WAIT_SECONDS = 2  # For a row that another worker is about to write.
 _SETTLING_SECONDS = 2
 
-_made = predictions.c
+_predictions = predictions.c
 
 
-class ExpiryResult(NamedTuple):
-    done: bool
-    cache_keys: list[str]
-    """Of the answers that the deleted rows may have left in the cache."""
+_COLUMNS = [column.name for column in predictions.c if column.name != "drawn_by"]
+
+
+def add_predictions(ledger: Ledger, rows: Sequence[Prediction]) -> None:
+    """Store `rows`. One that was erased while it waited to be written is erased in full instead."""
+    stored = {row.id: _prediction_values(row) for row in rows}  # Before the lock is taken.
+    subjects = {row.id: subject_of(row.task, row.reference) for row in rows if row.reference}
+    with ledger.adding() as transaction:
+        written, erased, judged = _known(transaction, list(stored), subjects.values())
+        new = [row for row in rows if row.id not in written and row.id not in erased]
+        transaction.append(predictions, _COLUMNS, [stored[row.id] for row in new])
+        since = {
+            task: tallies.counted_since(transaction, task) for task in {row.task for row in new}
+        }
+        at = _COLUMNS.index("groups")
+        counts = Counter(
+            (row.task, stored[row.id][at]) for row in new if row.time >= since[row.task]
+        )
+        backlog.note_predictions(transaction, counts)
+        awaited = [
+            row
+            for row in new
+            if row.outcome != "ok" or row.id in judged or subjects.get(row.id) in judged
+        ]
+        backlog.note_subjects(transaction, ((row.task, row.id) for row in awaited))
+    if erased:
+        erase_unwritten(ledger, [row for row in rows if row.id in erased])
+
+
+def add_feedback(ledger: Ledger, rows: Sequence[Feedback]) -> None:
+    """Store all of `rows` durably, or none. Raises ErasedError.
+
+    The same subject again replaces the label. It keeps its groups unless it is given new ones.
+    If a reference has had another text since, the earlier text keeps its label and groups.
+    """
+    merged: dict[str, Values] = {}
+    for row in rows:
+        merged[row.subject] = _feedback_values(row, merged.get(row.subject, {}))
+    # In one order, or two batches could each wait for a row that the other has.
+    stored = [merged[subject] for subject in sorted(merged)]
+    if not stored:
+        return
+    with ledger.adding() as transaction:
+        if erased := erased_among(transaction, merged):
+            raise ErasedError(erased)
+        if references := set(filter(reference_in, merged)):
+            _copy_to_replies(transaction, references)
+            texts = joins.texts_of(transaction, references)
+            for subject in references:
+                if text := joins.judged_text(texts[subject], merged[subject]["time"]):
+                    merged[subject] |= text._asdict()
+        transaction.merge(feedback, stored, _on_repeated_feedback)
+        backlog.note_subjects(transaction, ((row["task"], row["subject"]) for row in stored))
 
 
 def known_ids(ledger: Ledger, signer: Signer, given: Sequence[str]) -> list[str | None]:
     """Each id as the ledger has it, or None. One signed with an earlier secret is still erased."""
     ids = list(map(ledger_id, given))
     known = _written_or_erased(ledger, set(filter(None, ids)))
-    return [it if it and (it in known or signer.is_live(it)) else None for it in ids]
+    return [id_ if id_ and (id_ in known or signer.is_live(id_)) else None for id_ in ids]
 
 
 def wait_for_rows(ledger: Ledger, ids: set[str]) -> None:
@@ -70,21 +121,15 @@ def wait_for_rows(ledger: Ledger, ids: set[str]) -> None:
         time.sleep(0.05)
 
 
-def _written_or_erased(ledger: Ledger, ids: set[str]) -> set[str]:
-    with ledger.reading() as transaction:
-        written = select(_made.id).where(transaction.among(_made.id, ids))
-        return {*transaction.run(written).scalars(), *erased_among(transaction, ids)}
-
-
 def erase(ledger: Ledger, ids: Collection[str]) -> int:
     """Delete these replies and their feedback, for good. Returns how many had a row.
 
     Their answers are still to be deleted from the cache, and their traces from the files.
     """
     with ledger.changing() as transaction:
-        rows = _delete_predictions(transaction, transaction.among(_made.id, ids))
+        rows = _delete_predictions(transaction, transaction.among(_predictions.id, ids))
         _delete_feedback(transaction, transaction.among(feedback.c.subject, ids))
-        _remember(transaction, dict.fromkeys(ids) | {row.id: row.cache_key for row in rows})
+        _record_erasures(transaction, dict.fromkeys(ids) | {row.id: row.cache_key for row in rows})
     for task in {row.task for row in rows}:  # What is yet to be counted spells out their groups.
         backlog.settle(ledger, task, since=None, seconds=_SETTLING_SECONDS)
     return len(rows)
@@ -94,29 +139,40 @@ def erase_unwritten(ledger: Ledger, rows: Sequence[Prediction]) -> None:
     """Finish erasing replies whose reference and cache key only their worker knew."""
     with ledger.changing() as transaction:
         _delete_orphans(transaction, rows)
-        _remember(transaction, {row.id: row.cache_key for row in rows})
+        _record_erasures(transaction, {row.id: row.cache_key for row in rows})
 
 
 def erased_among(transaction: Transaction, ids: Iterable[str]) -> set[str]:
+    """Those of `ids` that have been erased."""
     statement = select(erasures.c.id).where(transaction.among(erasures.c.id, ids))
     return set(transaction.run(statement).scalars())
 
 
 def erased_cache_keys(ledger: Ledger) -> dict[str, str]:
-    """The cache keys of erased replies, by id, until `no_longer_cached` is told of them."""
+    """The cache keys of erased replies, by id, until `forget_cache_keys` is told of them."""
     statement = select(erasures.c.id, erasures.c.cache_key).where(erasures.c.cache_key.is_not(None))
     with ledger.reading() as transaction:
         return {row.id: row.cache_key for row in transaction.run(statement)}
 
 
 def forget_cache_keys(ledger: Ledger, ids: Iterable[str]) -> None:
+    """Note that these erased replies' answers have left the cache."""
     with ledger.changing() as transaction:
         which = transaction.among(erasures.c.id, ids)
         transaction.run(update(erasures).where(which).values(cache_key=None))
 
 
+class ExpiryResult(NamedTuple):
+    """Whether all that had expired is gone, and which cached answers should follow."""
+
+    done: bool
+    cache_keys: list[str]
+    """Of the answers that the deleted rows may have left in the cache."""
+
+
 def has_expired(transaction: Transaction, task: str, before: float) -> bool:
-    return any(transaction.run(it.limit(1)).first() for it in _expired(task, before))
+    """Whether `expire` would delete anything."""
+    return any(transaction.run(query.limit(1)).first() for query in _expired(task, before))
 
 
 def expire(
@@ -130,9 +186,10 @@ def expire(
 
     def step(transaction: Transaction) -> bool:
         ids, subjects = (
-            transaction.run(it.limit(backlog.STEP)).scalars().all() for it in _expired(task, before)
+            transaction.run(query.limit(backlog.STEP)).scalars().all()
+            for query in _expired(task, before)
         )
-        rows = _delete_predictions(transaction, transaction.among(_made.id, ids))
+        rows = _delete_predictions(transaction, transaction.among(_predictions.id, ids))
         _delete_feedback(transaction, transaction.among(feedback.c.subject, subjects))
         # An answer that was stored before `retention` was lowered would outlive its row.
         stored = (row for row in rows if row.cache != "hit" and row.time > cached_since)
@@ -142,16 +199,26 @@ def expire(
     return ExpiryResult(backlog.in_steps(ledger, step, seconds), cache_keys)
 
 
+def _written_or_erased(ledger: Ledger, ids: set[str]) -> set[str]:
+    with ledger.reading() as transaction:
+        written = select(_predictions.id).where(transaction.among(_predictions.id, ids))
+        return {*transaction.run(written).scalars(), *erased_among(transaction, ids)}
+
+
 def _expired(task: str, before: float) -> tuple[Select[Any], Select[Any]]:
     given = feedback.c
     return (
-        select(_made.id).where(_made.task == task, _made.time < before).order_by(_made.time),
+        select(_predictions.id)
+        .where(_predictions.task == task, _predictions.time < before)
+        .order_by(_predictions.time),
         select(given.subject).where(UNMATCHED, given.task == task, given.time < before),
     )
 
 
 def _delete_predictions(transaction: Transaction, which: ColumnElement[bool]) -> Sequence[Any]:
-    columns = _made["id", "task", "time", "groups", "reference", "text_hash", "cache", "cache_key"]
+    columns = _predictions[
+        "id", "task", "time", "groups", "reference", "text_hash", "cache", "cache_key"
+    ]
     rows = transaction.run(delete(predictions).where(which).returning(*columns)).all()
     by_task = defaultdict(list)
     for row in rows:
@@ -159,7 +226,7 @@ def _delete_predictions(transaction: Transaction, which: ColumnElement[bool]) ->
     for task, own in by_task.items():
         since = tallies.counted_since(transaction, task)
         counted = [row for row in own if row.time >= since]
-        change = judging.replace(transaction, task, [row.id for row in counted])
+        change = tallies.replace(transaction, task, [row.id for row in counted])
         change.subtract(tallies.of_predictions(Counter(row.groups for row in counted).items()))
         tallies.add(transaction, task, change)
     _delete_orphans(transaction, rows)
@@ -167,7 +234,7 @@ def _delete_predictions(transaction: Transaction, which: ColumnElement[bool]) ->
 
 
 def _delete_orphans(transaction: Transaction, gone: Sequence[Any]) -> None:
-    """The feedback of predictions that are gone, unless it judges another by their reference."""
+    """Delete the feedback of predictions that are gone, unless it judges another by reference."""
     texts_gone = defaultdict[str, list[ReplyText]](list)
     for row in gone:
         if row.reference:
@@ -196,67 +263,16 @@ def _delete_feedback(transaction: Transaction, which: ColumnElement[bool]) -> No
         tallies.add(transaction, task, Tallies({tallies.UNMATCHED: -n}))
 
 
-def _remember(transaction: Transaction, cache_keys: Mapping[str, str | None]) -> None:
+def _record_erasures(transaction: Transaction, cache_keys: Mapping[str, str | None]) -> None:
     now = time.time()
-    rows = [{"id": it, "time": now, "cache_key": key} for it, key in cache_keys.items()]
+    rows = [{"id": reply_id, "time": now, "cache_key": key} for reply_id, key in cache_keys.items()]
     known = erasures.c.cache_key
     transaction.merge(
         erasures, rows, lambda new: {"cache_key": func.coalesce(new.cache_key, known)}
     )
 
 
-_COLUMNS = [column.name for column in predictions.c if column.name != "drawn_by"]
-
-
-def add_predictions(ledger: Ledger, rows: Sequence[Prediction]) -> None:
-    """A row that was erased while it waited to be written is erased in full instead."""
-    stored = {row.id: _stored(row) for row in rows}  # Before the lock is taken.
-    subjects = {row.id: subject_of(row.task, row.reference) for row in rows if row.reference}
-    with ledger.adding() as transaction:
-        written, erased, judged = _known(transaction, list(stored), subjects.values())
-        new = [row for row in rows if row.id not in written and row.id not in erased]
-        transaction.append(predictions, _COLUMNS, [stored[row.id] for row in new])
-        since = {it: tallies.counted_since(transaction, it) for it in {row.task for row in new}}
-        at = _COLUMNS.index("groups")
-        counts = Counter((it.task, stored[it.id][at]) for it in new if it.time >= since[it.task])
-        backlog.note_predictions(transaction, counts)
-        awaited = [
-            row
-            for row in new
-            if row.outcome != "ok" or row.id in judged or subjects.get(row.id) in judged
-        ]
-        backlog.note_subjects(transaction, ((row.task, row.id) for row in awaited))
-    if erased:
-        erase_unwritten(ledger, [row for row in rows if row.id in erased])
-
-
-def add_feedback(ledger: Ledger, rows: Sequence[Feedback]) -> None:
-    """Store all of `rows` durably, or none. Raises ErasedError.
-
-    The same subject again replaces the label. It keeps its groups unless it is given new ones.
-    If a reference has had another text since, the earlier text keeps its label and groups.
-    """
-    merged: dict[str, Values] = {}
-    for row in rows:
-        merged[row.subject] = _stored_feedback(row, merged.get(row.subject, {}))
-    # In one order, or two batches could each wait for a row that the other has.
-    stored = [merged[subject] for subject in sorted(merged)]
-    if not stored:
-        return
-    with ledger.adding() as transaction:
-        if erased := erased_among(transaction, merged):
-            raise ErasedError(erased)
-        if references := set(filter(reference_in, merged)):
-            _hand_down(transaction, references)
-            texts = joins.texts_of(transaction, references)
-            for subject in references:
-                if text := joins.judged_text(texts[subject], merged[subject]["time"]):
-                    merged[subject] |= text._asdict()
-        transaction.merge(feedback, stored, _replaced)
-        backlog.note_subjects(transaction, ((it["task"], it["subject"]) for it in stored))
-
-
-def _replaced(new: Any) -> Values:
+def _on_repeated_feedback(new: Any) -> Values:
     def kept(earlier: Any) -> Any:
         return case((new.text_hash != feedback.c.text_hash, None), else_=earlier)
 
@@ -268,7 +284,7 @@ def _replaced(new: Any) -> Values:
     }
 
 
-def _hand_down(transaction: Transaction, subjects: set[str]) -> None:
+def _copy_to_replies(transaction: Transaction, subjects: set[str]) -> None:
     """Copy the feedback that these references have to the ids of the replies that it judges.
 
     It keeps its time, so whatever replaces it wins wherever that judges the same text.
@@ -284,10 +300,10 @@ def _hand_down(transaction: Transaction, subjects: set[str]) -> None:
     )
     unset = {"sampled": False, "unmatched": False, **dict.fromkeys(ReplyText._fields)}
     rows = [row._asdict() | unset for row in transaction.run(statement.select_from(joins.joined))]
-    transaction.merge(feedback, sorted(rows, key=itemgetter("subject")), _the_later)
+    transaction.merge(feedback, sorted(rows, key=itemgetter("subject")), _keep_the_later)
 
 
-def _the_later(new: Any) -> Values:
+def _keep_the_later(new: Any) -> Values:
     old, old_groups_time = feedback.c, time_of_groups(feedback)
     later = new.time > old.time
     later_groups = or_(old_groups_time.is_(None), new.groups_time > old_groups_time)
@@ -312,8 +328,8 @@ def _known(transaction: Transaction, ids: list[str], subjects: Iterable[str]) ->
     return found
 
 
-def _stored(row: Prediction) -> tuple[Any, ...]:
-    """In the order of `_COLUMNS`."""
+def _prediction_values(row: Prediction) -> tuple[Any, ...]:
+    """The row's values, in the order of `_COLUMNS`."""
     return (
         *(row.id, row.time, row.task, row.setup, row.strategy, row.backend, row.outcome, row.label),
         *(stored_groups(row.groups), stored_names(row.shots), row.cache, row.cache_key),
@@ -325,8 +341,8 @@ def _stored(row: Prediction) -> tuple[Any, ...]:
     )
 
 
-def _stored_feedback(row: Feedback, earlier: Values) -> Values:
-    """`earlier` is from the same batch, and is replaced just as a stored row would be."""
+def _feedback_values(row: Feedback, earlier: Values) -> Values:
+    """The row's values. They replace those of `earlier` in the batch as they would stored ones."""
     return {
         "subject": row.subject,
         "time": row.time,
@@ -335,6 +351,6 @@ def _stored_feedback(row: Feedback, earlier: Values) -> Values:
         "groups": stored_groups(row.groups) if row.groups else earlier.get("groups"),
         "groups_time": row.time if row.groups else earlier.get("groups_time"),
         "sampled": row.sampled or earlier.get("sampled", False),
-        "unmatched": False,  # Until settling has looked.
+        "unmatched": False,  # Until the backlog has been settled.
         **dict.fromkeys(ReplyText._fields),
     }

@@ -1,1 +1,1 @@
-"""TODO."""
+"""What `/metrics` shows: counts of traffic, and recall by group from the ledger."""

@@ -45,6 +45,8 @@ class GroupTraffic:
 
 @dataclass(frozen=True)
 class AttributeFigures:
+    """The labelled texts and the traffic of one attribute's groups."""
+
     texts: list[Tally]
     """One row for each distinct text and group, with FAILED or FILTERED in place of a label."""
     traffic: list[GroupTraffic]
@@ -55,13 +57,13 @@ class AttributeFigures:
 
     @cached_property
     def answered(self) -> Counts:
-        """Without failed calls, which say nothing of the classifier."""
+        """The counts without failed calls, which say nothing of the classifier."""
         any_failed = any(said == FAILED for _, _, said, _ in self.texts)
         return as_counts(self.texts, FAILED) if any_failed else self.counts
 
     @property
     def unfiltered(self) -> Counts:
-        """Without filtered texts too."""
+        """The counts without failed calls and filtered texts."""
         return as_counts(self.texts, FAILED, FILTERED)
 
     @property
@@ -72,19 +74,19 @@ class AttributeFigures:
 
     @property
     def gap(self) -> Gap | None:
-        return largest_gap(_compared(self.counts))
+        return largest_gap(_without_other(self.counts))
 
     @property
     def evidence(self) -> Counts:
         """What the bounds and the verdict rest on."""
-        return _compared(self.answered)
+        return _without_other(self.answered)
 
     @property
     def gap_bounds(self) -> Interval | None:
         return gap_bounds(self.evidence, self.volunteered)
 
     def leading_gap(self, min_support: int, lower_bound: float) -> Gap | None:
-        """The largest in the evidence. Small cells have a say only if they prove a larger one."""
+        """The largest gap in the evidence. Small cells count only if they prove a larger one."""
         volunteered = set(self.volunteered)
         cells = [cell for cell in self.evidence.cells() if cell.group not in volunteered]
         gap = largest_gap_among(cell for cell in cells if cell.support >= min_support)
@@ -93,6 +95,8 @@ class AttributeFigures:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LiveFigures:
+    """One task's figures over its window."""
+
     task: str
     min_support: int
     traffic: GroupTraffic
@@ -103,8 +107,9 @@ class LiveFigures:
     attributes: dict[str, AttributeFigures]
 
 
-def live_figures(counted: Tallies, terms: LedgerTask, most_groups: int) -> LiveFigures:
-    shown = shown_groups(counted, terms, most_groups)
+def live_figures(counted: Tallies, terms: LedgerTask, max_groups: int) -> LiveFigures:
+    """Work a task's figures out from its tallies. Groups beyond `max_groups` count as OTHER."""
+    shown = shown_groups(counted, terms, max_groups)
     traffic = traffic_by_group(counted, terms, shown)
     texts = texts_that_count(counted, terms, shown, traffic)
     overall = as_counts(texts[UNGROUPED])
@@ -126,7 +131,7 @@ def live_figures(counted: Tallies, terms: LedgerTask, most_groups: int) -> LiveF
 
 def recall_intervals(cells: Sequence[Cell]) -> list[Interval]:
     """95% Clopper-Pearson intervals, for each cell taken alone."""
-    return rate_intervals([it.hits for it in cells], [it.support for it in cells])
+    return rate_intervals([cell.hits for cell in cells], [cell.support for cell in cells])
 
 
 def recall_interval(cell: Cell) -> Interval:
@@ -134,9 +139,10 @@ def recall_interval(cell: Cell) -> Interval:
 
 
 def shown_groups(counted: Tallies, terms: LedgerTask, most: int) -> Shown:
-    """The `most` groups with the most labelled texts, and then predictions, keep their names.
+    """The name that each stored group is shown under.
 
-    The rest count as OTHER. A group that the task does not list counts as none.
+    The `most` groups with the most labelled texts, and then predictions, keep their names. The rest
+    count as OTHER. A group that the task does not list counts as none.
     """
     spellings: dict[str, Names] = defaultdict(Names)
     spelled = {
@@ -150,7 +156,7 @@ def shown_groups(counted: Tallies, terms: LedgerTask, most: int) -> Shown:
         if key[0] in sizes and key[1:3] in spelled:
             sizes[TallyKind(key[0])][spelled[key[1:3]]] += n
     ranked = sorted(
-        set(spelled.values()), key=lambda it: (*(-size[it] for size in sizes.values()), it)
+        set(spelled.values()), key=lambda pair: (*(-size[pair] for size in sizes.values()), pair)
     )
     kept = set(ranked[:most])
     attributes = {attribute for attribute, _ in kept}
@@ -204,7 +210,7 @@ def texts_that_count(
 
 
 def as_counts(texts: Iterable[Tally], *left_out: str) -> Counts:
-    """Failed calls and filtered texts are misses, unless they are among `left_out`."""
+    """Count `texts`. Failed calls and filtered texts are misses, unless they are `left_out`."""
     return Counts.from_tallies(
         (group, gold, None if said in (FAILED, FILTERED) else said, n)
         for group, gold, said, n in texts
@@ -212,8 +218,8 @@ def as_counts(texts: Iterable[Tally], *left_out: str) -> Counts:
     )
 
 
-def _compared(counts: Counts) -> Counts:
-    """OTHER enters no gap."""
+def _without_other(counts: Counts) -> Counts:
+    """`counts` without OTHER, which enters no gap."""
     return Counts(tuple(tally for tally in counts.tallies if tally[0] != OTHER))
 
 

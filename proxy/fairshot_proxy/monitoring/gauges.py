@@ -1,4 +1,4 @@
-"""The gauges. What is undefined has no sample."""
+"""The gauges: a snapshot of the ledger's figures, and its samples. What is undefined has none."""
 
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,89 +23,10 @@ from fairshot_proxy.monitoring.figures import (
     recall_intervals,
 )
 
-_MOST_LAG_SECONDS = 14  # And up to a second more while a row waits in its worker's batch.
+_MAX_LAG_SECONDS = 14  # And up to a second more while a row waits in its worker's batch.
 _TIMEOUT_SECONDS = 5  # Prometheus gives up after 10, and the counters would be lost too.
 _QUIET_PREDICTIONS = 10_000
 _SETTLING_SECONDS = 1
-
-
-@dataclass(frozen=True, slots=True)
-class Snapshot:
-    figures: dict[str, LiveFigures]
-    """Without the tasks whose tallies are too far behind."""
-    lags: dict[str, float]
-
-
-@dataclass(frozen=True, slots=True)
-class _TaskTallies:
-    terms: LedgerTask
-    lag: float | None
-    tallies: Tallies
-
-
-class Monitor:
-    """A quiet ledger is settled first, so that whoever tries feedback sees it count at once.
-
-    A busy one is only read: writing would mean waiting for other writers.
-    """
-
-    def __init__(self, ledger: Ledger, writer: BatchWriter) -> None:
-        self._writer = writer
-        self._lane = LedgerExecutor(ledger, "monitor")
-        self._busy = False
-        self._overdue: set[asyncio.Task[list[_TaskTallies]]] = set()
-
-    async def snapshot(self, tasks: Iterable[LedgerTask], most_groups: int) -> Snapshot:
-        """The figures of `tasks` as they are now. Raises LedgerError."""
-        if not self._overdue:
-            task = asyncio.create_task(self._read(list(tasks)))
-            task.add_done_callback(self._forget)
-            await asyncio.wait([task], timeout=_TIMEOUT_SECONDS)
-            if task.done():
-                counted = task.result()
-                return await self._lane.run(lambda _: _snapshot(counted, most_groups))
-            self._overdue.add(task)  # Until it ends, there is no point in waiting for another.
-        raise LedgerError(f"The ledger gave no answer in {_TIMEOUT_SECONDS} s.")
-
-    async def _read(self, tasks: Sequence[LedgerTask]) -> list[_TaskTallies]:
-        if not self._busy:
-            await self._writer.flush()
-        counted = await self._lane.run(partial(_counted, tasks=tasks))
-        self._busy = sum(it.tallies[tallies.PREDICTIONS] for it in counted) > _QUIET_PREDICTIONS
-        if not self._busy and (behind := [it.terms for it in counted if it.lag is not None]):
-            await self._lane.run(partial(_settle, tasks=behind))
-            counted = await self._lane.run(partial(_counted, tasks=tasks))
-        return counted
-
-    def _forget(self, task: asyncio.Task[list[_TaskTallies]]) -> None:
-        self._overdue.discard(task)
-        if not task.cancelled():
-            task.exception()  # Or asyncio would log a failure that nobody waited for.
-
-
-def _settle(ledger: Ledger, tasks: Sequence[LedgerTask]) -> None:
-    for terms in tasks:
-        backlog.settle(ledger, terms.name, terms.since(), seconds=_SETTLING_SECONDS / len(tasks))
-
-
-def _counted(ledger: Ledger, tasks: Sequence[LedgerTask]) -> list[_TaskTallies]:
-    with ledger.reading() as transaction:
-        return [
-            _TaskTallies(
-                terms,
-                backlog.lag(transaction, terms.name, terms.since()),
-                tallies.read(transaction, terms.name),
-            )
-            for terms in tasks
-        ]
-
-
-def _snapshot(counted: Sequence[_TaskTallies], most_groups: int) -> Snapshot:
-    fresh = [it for it in counted if (it.lag or 0) <= _MOST_LAG_SECONDS]
-    return Snapshot(
-        figures={it.terms.name: live_figures(it.tallies, it.terms, most_groups) for it in fresh},
-        lags={it.terms.name: it.lag or 0.0 for it in counted},
-    )
 
 
 _CELL = ("task", "attribute", "group", "label")
@@ -136,9 +57,70 @@ _GAUGES = {
 _GaugeSample = tuple[str, tuple[str, ...], float]
 
 
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """Every task's figures at one moment, and how far each is behind the ledger."""
+
+    figures: dict[str, LiveFigures]
+    """Without the tasks whose tallies are too far behind."""
+    lags: dict[str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class _TaskTallies:
+    """One task's tallies as they were read."""
+
+    terms: LedgerTask
+    lag: float | None
+    tallies: Tallies
+
+
+class Monitor:
+    """Takes snapshots of the ledger, for a scrape or a page.
+
+    A quiet ledger is settled first, so that whoever tries feedback sees it count at once.
+
+    A busy one is only read: writing would mean waiting for other writers.
+    """
+
+    def __init__(self, ledger: Ledger, writer: BatchWriter) -> None:
+        self._writer = writer
+        self._executor = LedgerExecutor(ledger, "monitor")
+        self._busy = False
+        self._overdue: set[asyncio.Task[list[_TaskTallies]]] = set()
+
+    async def snapshot(self, tasks: Iterable[LedgerTask], max_groups: int) -> Snapshot:
+        """The figures of `tasks` as they are now. Raises LedgerError."""
+        if not self._overdue:
+            task = asyncio.create_task(self._read(list(tasks)))
+            task.add_done_callback(self._forget)
+            await asyncio.wait([task], timeout=_TIMEOUT_SECONDS)
+            if task.done():
+                counted = task.result()
+                return await self._executor.run(lambda _: _snapshot(counted, max_groups))
+            self._overdue.add(task)  # Until it ends, there is no point in waiting for another.
+        raise LedgerError(f"The ledger gave no answer in {_TIMEOUT_SECONDS} s.")
+
+    async def _read(self, tasks: Sequence[LedgerTask]) -> list[_TaskTallies]:
+        if not self._busy:
+            await self._writer.flush()
+        counted = await self._executor.run(partial(_read_tallies, tasks=tasks))
+        self._busy = sum(task.tallies[tallies.PREDICTIONS] for task in counted) > _QUIET_PREDICTIONS
+        if not self._busy and (behind := [task.terms for task in counted if task.lag is not None]):
+            await self._executor.run(partial(_settle, tasks=behind))
+            counted = await self._executor.run(partial(_read_tallies, tasks=tasks))
+        return counted
+
+    def _forget(self, task: asyncio.Task[list[_TaskTallies]]) -> None:
+        self._overdue.discard(task)
+        if not task.cancelled():
+            task.exception()  # Or asyncio would log a failure that nobody waited for.
+
+
 def gauges(
     tasks: Mapping[str, TaskConfig], snapshot: Snapshot | None, *, up: bool, secret_differs: bool
 ) -> Iterable[Metric]:
+    """Every gauge that has a sample. Without a `snapshot`, only settings and health do."""
     samples: list[_GaugeSample] = [
         ("ledger_up", (), up),
         ("ledger_secret_mismatch", (), secret_differs),
@@ -160,6 +142,33 @@ def gauges(
     for name, labels, value in samples:
         families[name].add_metric(labels, float(value))
     return [family for family in families.values() if family.samples]
+
+
+def _settle(ledger: Ledger, tasks: Sequence[LedgerTask]) -> None:
+    for terms in tasks:
+        backlog.settle(ledger, terms.name, terms.since(), seconds=_SETTLING_SECONDS / len(tasks))
+
+
+def _read_tallies(ledger: Ledger, tasks: Sequence[LedgerTask]) -> list[_TaskTallies]:
+    with ledger.reading() as transaction:
+        return [
+            _TaskTallies(
+                terms,
+                backlog.lag(transaction, terms.name, terms.since()),
+                tallies.read(transaction, terms.name),
+            )
+            for terms in tasks
+        ]
+
+
+def _snapshot(counted: Sequence[_TaskTallies], max_groups: int) -> Snapshot:
+    fresh = [task for task in counted if (task.lag or 0) <= _MAX_LAG_SECONDS]
+    return Snapshot(
+        figures={
+            task.terms.name: live_figures(task.tallies, task.terms, max_groups) for task in fresh
+        },
+        lags={task.terms.name: task.lag or 0.0 for task in counted},
+    )
 
 
 def _of_task(figures: LiveFigures) -> Iterator[_GaugeSample]:

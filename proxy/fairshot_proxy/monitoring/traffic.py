@@ -22,48 +22,12 @@ from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
 OTHER = "__other__"
 
 
-class GroupLabelLimiter:
-    """Each task's first groups keep their names. All of a server's workers agree on which."""
-
-    def __init__(self) -> None:
-        self._shown: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
-
-    def of(self, task: str, groups: Groups, most: int) -> set[tuple[str, str]]:
-        """The (attribute, group) pairs under which to count `groups`."""
-        shown, pairs = self._shown[task], set()
-        for attribute, group in groups.items():
-            key = attribute, name_key(group)
-            if key not in shown and len(shown) < most:
-                with suppress(OSError):  # A full disk must not cost the answer.
-                    self._admit(task, attribute, group, most)
-            if key in shown:
-                pairs.add((attribute, shown[key]))
-            else:
-                seen = any(attribute == known for known, _ in shown)
-                pairs.add((attribute if seen else OTHER, OTHER))
-        return pairs or {(DEFAULT_ATTRIBUTE, "")}
-
-    def _admit(self, task: str, attribute: str, group: str, most: int) -> None:
-        """Blocks for a moment, but at most `most` times in a worker's life."""
-        shown, key = self._shown[task], (attribute, name_key(group))
-        if not (folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR")):
-            shown[key] = group
-            return
-        path = Path(folder) / f"{sha256(task.encode()).hexdigest()[:16]}.groups"
-        with FileLock(path.with_suffix(".lock"), timeout=1):
-            pairs = orjson.loads(path.read_bytes()) if path.exists() else []
-            shown.update({(name, name_key(spelling)): spelling for name, spelling in pairs})
-            if key not in shown and len(shown) < most:
-                scratch = path.with_suffix(".new")
-                scratch.write_bytes(orjson.dumps([*pairs, (attribute, group)]))
-                scratch.replace(path)
-                shown[key] = group
-
-
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
 
 class TrafficMetrics:
+    """One worker's counters and histograms."""
+
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         self.requests = self._counter("requests", "Requests to a task.", "task", "outcome")
@@ -143,3 +107,45 @@ class TrafficMetrics:
     def _counter(self, name: str, help: str, *labels: str) -> Callable[..., Counter]:
         """Gives the series for some labels. The library's own look-up is slow."""
         return cache(Counter(f"fairshot_{name}", help, labels, registry=self._registry).labels)
+
+
+class GroupLabelLimiter:
+    """Bounds the series that callers can create by naming groups.
+
+    Each task's first groups keep their names, and the rest count as OTHER. All of a server's
+    workers agree on which.
+    """
+
+    def __init__(self) -> None:
+        self._shown: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
+
+    def of(self, task: str, groups: Groups, most: int) -> set[tuple[str, str]]:
+        """The (attribute, group) pairs under which to count `groups`."""
+        shown, pairs = self._shown[task], set()
+        for attribute, group in groups.items():
+            key = attribute, name_key(group)
+            if key not in shown and len(shown) < most:
+                with suppress(OSError):  # A full disk must not cost the answer.
+                    self._admit(task, attribute, group, most)
+            if key in shown:
+                pairs.add((attribute, shown[key]))
+            else:
+                seen = any(attribute == known for known, _ in shown)
+                pairs.add((attribute if seen else OTHER, OTHER))
+        return pairs or {(DEFAULT_ATTRIBUTE, "")}
+
+    def _admit(self, task: str, attribute: str, group: str, most: int) -> None:
+        """Give the group a series if there is room. It blocks, but at most `most` times in all."""
+        shown, key = self._shown[task], (attribute, name_key(group))
+        if not (folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR")):
+            shown[key] = group
+            return
+        path = Path(folder) / f"{sha256(task.encode()).hexdigest()[:16]}.groups"
+        with FileLock(path.with_suffix(".lock"), timeout=1):
+            pairs = orjson.loads(path.read_bytes()) if path.exists() else []
+            shown.update({(name, name_key(spelling)): spelling for name, spelling in pairs})
+            if key not in shown and len(shown) < most:
+                scratch = path.with_suffix(".new")
+                scratch.write_bytes(orjson.dumps([*pairs, (attribute, group)]))
+                scratch.replace(path)
+                shown[key] = group

@@ -52,7 +52,7 @@ _CONFIDENCE = re.compile(
     r"(?: \(|[,;] | \| )(?i:confidence:? (?:high|medium|[\d.]{1,6}%?)|0\.[5-9]\d*|[5-9]\d%)\)?\.?$"
 )
 _REMARK = re.compile(r" \(([^()\d]{1,300})\)\.?$|(?<=\d)(?: [-–—]|:) ([^\d]{1,300})$")
-_MOST_LINES = 200
+_MAX_LINES = 200
 
 _FRACTION = re.compile(
     r"(?<![\d.,/])(-?\d+(?:[.,]\d+)?)(?: stars)?(?: ?/ ?| (?:out of|of|von|van|sur|su|de|av|из) )"
@@ -104,6 +104,8 @@ class _Line:
 
 
 class PlainReader:
+    """Reads the label from an answer that is not JSON."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._prose = ProseReader(vocabulary)
@@ -129,10 +131,10 @@ class PlainReader:
         return label_for(text) or label_for(plain) or self._on_scale(plain)
 
     def read(self, text: str) -> str | None:
-        """What follows "Label:" decides; then the other sure forms; then prose."""
+        """The label in `text`. What follows "Label:" decides, then sure forms, then prose."""
         text = _WRAPPED.sub(_as_heading, self._without_scale(_NEXT_EXAMPLE.split(text)[0]))
         text = _UNFINISHED.sub(r"\1 ", text)
-        if text.count("\n") > _MOST_LINES:
+        if text.count("\n") > _MAX_LINES:
             return None
         lines = [line for typed in text.splitlines() for line in self._lines(typed.strip())]
         lines = _with_headings_joined(lines)
@@ -226,7 +228,7 @@ class PlainReader:
 
 
 def _as_heading(wrapped: re.Match[str]) -> str:
-    """`<label>spam</label>` and `\\boxed{spam}` say the same as `label: spam`."""
+    """Rewrite `<label>spam</label>` and `\\boxed{spam}` as `label: spam`."""
     name, value = filter(None, wrapped.groups())
     return f"\n{name}: {value}\n"
 
@@ -244,7 +246,7 @@ def _with_headings_joined(lines: Sequence[_Line]) -> list[_Line]:
 
 
 def _is_term(text: str) -> bool:
-    """A word in any script. That may take two parts, as Vietnamese does, or a run of ideographs."""
+    """Whether it is one word in any script: perhaps in two parts, or a run of ideographs."""
     longest = 10 if any(unicodedata.east_asian_width(letter) == "W" for letter in text) else 30
     letters = re.sub(r"[ _'’\u200c-]", "", text)
     is_short = len(text) <= longest and text.count(" ") <= 1

@@ -121,11 +121,13 @@ _ENDS_CLAUSE = re.compile(r"$|[.,;:!)]| [-–—]| (?:it|this|that|the)\b")
 _ABOUT_ITSELF = re.compile(r", i\b(?! think| believe| would|'d)")
 _IN_ENGLISH = re.compile(r"(?:\w+ )?(?:it|the|this|there)\b")
 _REACH = 300
-_MOST_MENTIONS = 100
+_MAX_MENTIONS = 100
 
 
 @dataclass(frozen=True, slots=True)
 class _Mention:
+    """One place where the text names a label, with the words around it."""
+
     label: str
     phrase: str
     before: str
@@ -201,6 +203,8 @@ class _Mention:
 
 
 class ProseReader:
+    """Reads the label from English sentences."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._phrases = vocabulary.phrases
         longest_first = sorted(self._phrases, key=len, reverse=True)
@@ -211,7 +215,7 @@ class ProseReader:
         )
 
     def read(self, text: str) -> str | None:
-        """None unless the text affirms one label, and leaves no doubt about any that it names."""
+        """The one label that the text affirms, if it leaves no doubt about any other."""
         text = _plain(text)
         if _REFUSAL.search(text) or self._rambles(text):
             return None
@@ -245,7 +249,7 @@ class ProseReader:
         return any(self._phrases[found] != label for found in self._mention.findall(_plain(text)))
 
     def _rambles(self, text: str) -> bool:
-        return len(self._mention.findall(text)) > _MOST_MENTIONS
+        return len(self._mention.findall(text)) > _MAX_MENTIONS
 
     def _mentions(self, text: str) -> list[_Mention]:
         sentences = [_BULLET.sub("", sentence).strip() for sentence in _SENTENCE_END.split(text)]
@@ -268,6 +272,7 @@ class ProseReader:
 
 
 def only(labels: Iterable[str | None]) -> str | None:
+    """The one label among these, or None if there are none or several."""
     distinct = set(filter(None, labels))
     return distinct.pop() if len(distinct) == 1 else None
 

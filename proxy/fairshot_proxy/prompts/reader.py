@@ -21,7 +21,7 @@ from fairshot_proxy.wire.base import Answer
 THOUGHTS_OPENINGS = ("<", "[", "◁", "analysis")
 """How an answer begins when the model's reasoning is part of it."""
 
-_LONGEST_ANSWER = 20_000
+_MAX_ANSWER_LENGTH = 20_000
 _THOUGHT = r"[\w:]{0,20}?(?:think|thought|reason|analysis|scratchpad|reflection)\w{0,10}"
 _THOUGHTS_START = re.compile(rf"[<◁]\|?{_THOUGHT}\|?[>▷]|\[think\]|<\|channel\|?>", re.IGNORECASE)
 _THOUGHTS_END = re.compile(
@@ -37,10 +37,14 @@ _WHOLE_WORDS = ("a", "an", "i", "in", "it", "no", "non", "not", "of", "off", "th
 
 
 class LabelReader:
+    """Reads the label from any answer: plain text, JSON or a tool call."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._plain = PlainReader(vocabulary)
-        self._as_taught = {it: self._plain.whole(it) for it in vocabulary.answers.values()}
+        self._as_taught = {
+            answer: self._plain.whole(answer) for answer in vocabulary.answers.values()
+        }
 
     def read(self, answer: Answer, path: Sequence[str] = ()) -> str | None:
         """The label that `answer` names. `path` leads to its field in a structured answer."""
@@ -67,7 +71,7 @@ class LabelReader:
 
     def _in_text(self, answer: Answer, text: str, path: Sequence[str]) -> str | None:
         text = without_thoughts(text)
-        if not text or len(text) > _LONGEST_ANSWER:
+        if not text or len(text) > _MAX_ANSWER_LENGTH:
             return None
         label = self._as_taught.get(text) or self._plain.whole(text)
         if answer.cut_off:
@@ -113,7 +117,10 @@ class LabelReader:
         )
 
     def _may_be_label(self, value: Any, *, alone: bool) -> bool:
-        """A number or a flag beside other fields is more likely a score than the label."""
+        """Whether a field's `value` could be the label.
+
+        A number or a flag beside other fields is more likely a score than the label.
+        """
         if isinstance(value, bool):
             return alone and self._vocabulary.is_yes_or_no
         return alone or isinstance(value, str | dict)
@@ -138,7 +145,11 @@ class SubstringReader(LabelReader):
 
     def read(self, answer: Answer, path: Sequence[str] = ()) -> str | None:
         text, phrases = spoken(answer.text), self._vocabulary.phrases
-        found = [(text.index(it), -len(it), label) for it, label in phrases.items() if it in text]
+        found = [
+            (text.index(phrase), -len(phrase), label)
+            for phrase, label in phrases.items()
+            if phrase in text
+        ]
         return min(found)[2] if found and not (answer.refused or answer.filtered) else None
 
 

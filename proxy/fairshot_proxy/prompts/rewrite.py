@@ -12,7 +12,7 @@ from fairshot_proxy.payloads import as_object
 from fairshot_proxy.prompts.reader import object_in, without_thoughts
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 
-_MOST_FIELDS = 64
+_MAX_FIELDS = 64
 _NEW_REASON = "Decided from labelled examples."
 _REASONS = re.compile(
     r"\b(?:reason|rationale|expla|justif|analys|thought|think|why|evidence|notes?\b"
@@ -56,7 +56,7 @@ class LabelChange:
             elif not (self.shape and text.startswith("[")):
                 yield word
             return
-        for path, value in islice(_fields(document), _MOST_FIELDS):
+        for path, value in islice(_fields(document), _MAX_FIELDS):
             if self._is_old_label(value) and (changed := self._apply(document, path)) is not None:
                 written = json.dumps(changed, ensure_ascii=False)
                 # Any words around the object argued for the old label.

@@ -1,4 +1,7 @@
-"""The shape of answer that a request asks for: where its label is, and how to write one."""
+"""The shape of answer that a request asks for: where its label is, and how to write one.
+
+The shape comes from a JSON schema, or else from what the application's own prompt says.
+"""
 
 import json
 import re
@@ -16,71 +19,13 @@ from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.wire.base import OutputFormat
 
 # A schema may refer to itself, so every walk through one is bounded.
-_MOST_FIELDS = 500
-_MOST_NESTING = 5
-_MOST_REFERENCES = 8
-_MOST_OPTIONS = 5000
+_MAX_FIELDS = 500
+_MAX_NESTING = 5
+_MAX_REFERENCES = 8
+_MAX_OPTIONS = 5000
 
 
-def fields_of(schema: Json) -> list[SchemaField]:
-    """Every field, outermost first, in the schema's order."""
-    return list(islice(_walk(schema), _MOST_FIELDS))
-
-
-def _walk(root: Json) -> Iterator[SchemaField]:
-    waiting: deque[tuple[FieldPath, Json, bool]] = deque([((), _resolved(root, root), False)])
-    while waiting:
-        path, parent, in_array = waiting.popleft()
-        listed = parent.get("required")
-        required = set(map(as_text, listed[:_MOST_FIELDS])) if isinstance(listed, list) else set()
-        for name, child in as_object(parent.get("properties")).items():
-            field = _resolved(child, root)
-            kind = _kind(field)
-            if kind == "array":
-                field = _resolved(field.get("items"), root)
-            many = in_array or kind == "array"
-            yield SchemaField((*path, name), kind, _options(field), name in required, many)
-            if len(path) < _MOST_NESTING:
-                waiting.append(((*path, name), field, many))
-
-
-def _resolved(schema: Any, root: Json) -> Json:
-    """`schema`, seen through references and through "this or null"."""
-    found = as_object(schema)
-    for _ in range(_MOST_REFERENCES):
-        branches = [branch for branch in _branches(found) if branch.get("type") != "null"]
-        if reference := as_text(found.get("$ref")):
-            found = root
-            for step in reference[:200].split("/")[1:]:
-                found = as_object(found.get(step))
-        elif len(branches) == 1:
-            found = branches[0]
-        else:
-            break
-    return found
-
-
-def _branches(schema: Json) -> list[Json]:
-    branches = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
-    return as_objects(branches[:_MOST_OPTIONS]) if isinstance(branches, list) else []
-
-
-def _kind(schema: Json) -> str:
-    kinds = schema.get("type")
-    if isinstance(kinds, list):
-        kinds = next((kind for kind in kinds[:2] if kind != "null"), "")
-    return as_text(kinds) or ("object" if "properties" in schema else "")
-
-
-def _options(schema: Json) -> list[Any]:
-    if isinstance(schema.get("enum"), list):
-        return [option for option in schema["enum"][:_MOST_OPTIONS] if option is not None]
-    if _kind(schema) == "boolean":
-        return [True, False]
-    return [branch["const"] for branch in (schema, *_branches(schema)) if "const" in branch]
-
-
-_MOST_KEYS = 50
+_MAX_KEYS = 50
 _FEW_WORDS = 6
 _ASKS = re.compile(r"(?<!not )(?<!never )\b(?:reply|respond|answer|return|output)\b[^.]{0,60}json")
 _QUOTED = r"[\"'`](\w{1,40})[\"'`]"
@@ -91,68 +36,13 @@ _DESCRIBES_KEYS = re.compile(r"[{:]|\b(?:key|field|with|give|contain\w*|includ\w
 _MORE_KEYS = re.compile(r"\b(?:keys|fields|properties|and|also|plus)\b")
 
 
-def asks_for_json(wording: str) -> bool:
-    return bool(_ASKS.search(wording.casefold()))
-
-
-def schema_in(wording: str) -> Json | None:
-    """A JSON schema that is quoted in a system prompt, as instructor's JSON modes do."""
-    if '"properties"' in wording:
-        for start in islice(re.finditer(r'\{\s{0,40}"', wording), 5):
-            try:
-                end = json.JSONDecoder().raw_decode(wording, start.start())[1]
-            except (ValueError, RecursionError):
-                continue
-            found = parse_object(wording[start.start() : end]) or {}
-            if isinstance(found.get("properties"), dict):
-                return found
-    return None
-
-
-def fields_in(wording: str, text: str, task: TaskConfig) -> list[SchemaField]:
-    """The answer's fields, or none if in doubt: shots in a guessed shape would teach the model
-    keys that the application cannot read.
-    """
-    keys = {"".join(it.groups("")) for it in islice(_NAMED_KEY.finditer(wording), _MOST_KEYS)}
-    words = wording.casefold()
-    if task.label_field:
-        keys |= {task.label_field, *task.columns.answer_fields}
-    elif len(keys) == 1 and _MORE_KEYS.search(words.partition("json")[2]):
-        return []
-    elif not keys and _names_no_keys(words) and "json" not in text.casefold():
-        keys = {"label"}
-    return [SchemaField(tuple(key.split(".")), "", [], True, False) for key in sorted(keys)]
-
-
-def _names_no_keys(words: str) -> bool:
-    describes = _DESCRIBES_KEYS.search(words) or _MORE_KEYS.search(words)
-    return len(words.split()) <= _FEW_WORDS and not describes
-
-
-_MOST_ENUMS = 32
+_MAX_ENUMS = 32
 _JSON_TYPES: dict[str, tuple[type, ...]] = {
     "integer": (int,),
     "number": (int, float),
     "boolean": (bool,),
     "array": (list,),
 }
-
-
-def write_answer(shape: AnswerShape, label: str, known: Mapping[str, str]) -> str | None:
-    """The JSON answer for `label`, or None if it needs a value that is not `known`."""
-    document: Json = {}
-    for wanted in shape.fields:
-        if wanted.path == shape.write_path:
-            value = shape.values.get(label)
-        else:
-            value = _typed(known.get(".".join(wanted.path), ""), wanted)
-        if value is None:
-            return None
-        parent = document
-        for key in wanted.path[:-1]:
-            parent = parent.setdefault(key, {})
-        parent[wanted.path[-1]] = value
-    return json.dumps(document, ensure_ascii=False) if document else None
 
 
 def shape_for(
@@ -162,7 +52,10 @@ def shape_for(
     vocabulary: Vocabulary,
     task: TaskConfig,
 ) -> AnswerShape | None:
-    """`wording` is all that the application says to the model, apart from the `text`."""
+    """The shape that a request asks for, or None for plain text. Raises a 400 if it is ambiguous.
+
+    `wording` is all that the application says to the model, apart from the `text`.
+    """
     schema = structure.schema if structure else None
     if schema is None:
         schema = schema_in(wording)
@@ -184,12 +77,131 @@ def shape_for(
     )
 
 
+def write_answer(shape: AnswerShape, label: str, known: Mapping[str, str]) -> str | None:
+    """The JSON answer for `label`, or None if it needs a value that is not `known`."""
+    document: Json = {}
+    for wanted in shape.fields:
+        if wanted.path == shape.write_path:
+            value = shape.values.get(label)
+        else:
+            value = _parse_cell(known.get(".".join(wanted.path), ""), wanted)
+        if value is None:
+            return None
+        parent = document
+        for key in wanted.path[:-1]:
+            parent = parent.setdefault(key, {})
+        parent[wanted.path[-1]] = value
+    return json.dumps(document, ensure_ascii=False) if document else None
+
+
+def fields_of(schema: Json) -> list[SchemaField]:
+    """Every field, outermost first, in the schema's order."""
+    return list(islice(_walk(schema), _MAX_FIELDS))
+
+
+def asks_for_json(wording: str) -> bool:
+    """Whether a prompt tells the model to answer in JSON."""
+    return bool(_ASKS.search(wording.casefold()))
+
+
+def schema_in(wording: str) -> Json | None:
+    """A JSON schema that is quoted in a system prompt, as instructor's JSON modes do."""
+    if '"properties"' in wording:
+        for start in islice(re.finditer(r'\{\s{0,40}"', wording), 5):
+            try:
+                end = json.JSONDecoder().raw_decode(wording, start.start())[1]
+            except (ValueError, RecursionError):
+                continue
+            found = parse_object(wording[start.start() : end]) or {}
+            if isinstance(found.get("properties"), dict):
+                return found
+    return None
+
+
+def fields_in(wording: str, text: str, task: TaskConfig) -> list[SchemaField]:
+    """The fields that a prompt names, or none if in doubt.
+
+    Shots in a guessed shape would teach the model keys that the application cannot read.
+    """
+    keys = {"".join(found.groups("")) for found in islice(_NAMED_KEY.finditer(wording), _MAX_KEYS)}
+    words = wording.casefold()
+    if task.label_field:
+        keys |= {task.label_field, *task.columns.answer_fields}
+    elif len(keys) == 1 and _MORE_KEYS.search(words.partition("json")[2]):
+        return []
+    elif not keys and _names_no_keys(words) and "json" not in text.casefold():
+        keys = {"label"}
+    return [SchemaField(tuple(key.split(".")), "", [], True, False) for key in sorted(keys)]
+
+
+def _walk(root: Json) -> Iterator[SchemaField]:
+    waiting: deque[tuple[FieldPath, Json, bool]] = deque([((), _resolve(root, root), False)])
+    while waiting:
+        path, parent, in_array = waiting.popleft()
+        listed = parent.get("required")
+        required = set(map(as_text, listed[:_MAX_FIELDS])) if isinstance(listed, list) else set()
+        for name, child in as_object(parent.get("properties")).items():
+            field = _resolve(child, root)
+            kind = _kind(field)
+            if kind == "array":
+                field = _resolve(field.get("items"), root)
+            many = in_array or kind == "array"
+            yield SchemaField((*path, name), kind, _options(field), name in required, many)
+            if len(path) < _MAX_NESTING:
+                waiting.append(((*path, name), field, many))
+
+
+def _resolve(schema: Any, root: Json) -> Json:
+    """`schema`, seen through references and through "this or null"."""
+    found = as_object(schema)
+    for _ in range(_MAX_REFERENCES):
+        branches = [branch for branch in _branches(found) if branch.get("type") != "null"]
+        if reference := as_text(found.get("$ref")):
+            found = root
+            for step in reference[:200].split("/")[1:]:
+                found = as_object(found.get(step))
+        elif len(branches) == 1:
+            found = branches[0]
+        else:
+            break
+    return found
+
+
+def _branches(schema: Json) -> list[Json]:
+    branches = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
+    return as_objects(branches[:_MAX_OPTIONS]) if isinstance(branches, list) else []
+
+
+def _kind(schema: Json) -> str:
+    kinds = schema.get("type")
+    if isinstance(kinds, list):
+        kinds = next((kind for kind in kinds[:2] if kind != "null"), "")
+    return as_text(kinds) or ("object" if "properties" in schema else "")
+
+
+def _options(schema: Json) -> list[Any]:
+    if isinstance(schema.get("enum"), list):
+        return [option for option in schema["enum"][:_MAX_OPTIONS] if option is not None]
+    if _kind(schema) == "boolean":
+        return [True, False]
+    return [branch["const"] for branch in (schema, *_branches(schema)) if "const" in branch]
+
+
+def _names_no_keys(words: str) -> bool:
+    describes = _DESCRIBES_KEYS.search(words) or _MORE_KEYS.search(words)
+    return len(words.split()) <= _FEW_WORDS and not describes
+
+
 def _label_field(
     fields: Sequence[SchemaField], named: FieldPath, vocabulary: Vocabulary
 ) -> SchemaField | None:
-    found = [it for it in fields if it.path == named] if named else _candidates(fields, vocabulary)
+    found = (
+        [field for field in fields if field.path == named]
+        if named
+        else _candidates(fields, vocabulary)
+    )
     if len(found) > 1:
-        names = " and ".join(".".join(it.path)[:100] for it in found[:2])
+        names = " and ".join(".".join(field.path)[:100] for field in found[:2])
         raise unsupported(f"Both {names} could hold the label. Set the task's `label_field`.")
     if found and found[0].in_array:
         raise unsupported(
@@ -203,12 +215,14 @@ def _candidates(fields: Sequence[SchemaField], vocabulary: Vocabulary) -> list[S
     """The fields with the strongest claim to hold the label."""
 
     def called(names: Sequence[str], among: Sequence[SchemaField]) -> list[SchemaField]:
-        return [it for it in among if it.path[-1].casefold() in names][:1]
+        return [field for field in among if field.path[-1].casefold() in names][:1]
 
     # Which way `is_safe` points is not known, unless the labels are truth values themselves.
-    flags = [it for it in fields if it.kind == "boolean"] if vocabulary.is_yes_or_no else []
-    free = [it for it in fields if it.kind != "object" and not it.options]
-    enums = _best_by_options([it for it in fields if it.kind != "boolean"], vocabulary)
+    flags = (
+        [field for field in fields if field.kind == "boolean"] if vocabulary.is_yes_or_no else []
+    )
+    free = [field for field in fields if field.kind != "object" and not field.options]
+    enums = _best_by_options([field for field in fields if field.kind != "boolean"], vocabulary)
     usual = (*LABEL_KEYS, "labels")
     return (
         called(["label"], [*enums, *free, *flags])
@@ -222,15 +236,17 @@ def _candidates(fields: Sequence[SchemaField], vocabulary: Vocabulary) -> list[S
 
 def _best_by_options(fields: Sequence[SchemaField], vocabulary: Vocabulary) -> list[SchemaField]:
     """The fields whose enum names the most labels, a single value before an array of them."""
-    enums = [it for it in fields if it.options][:_MOST_ENUMS]
-    fit = [(len(_values(it, vocabulary)), not it.in_array) for it in enums]
+    enums = [field for field in fields if field.options][:_MAX_ENUMS]
+    fit = [(len(_values(enum, vocabulary)), not enum.in_array) for enum in enums]
     best = max(fit, default=(0, False))
-    return [it for it, own in zip(enums, fit, strict=True) if own == best and best[0]]
+    return [field for field, own in zip(enums, fit, strict=True) if own == best and best[0]]
 
 
 def _values(label: SchemaField, vocabulary: Vocabulary) -> dict[str, Any]:
     """Each label as the field spells it."""
-    options = label.options or [_typed(answer, label) for answer in vocabulary.answers.values()]
+    options = label.options or [
+        _parse_cell(answer, label) for answer in vocabulary.answers.values()
+    ]
     values: dict[str, Any] = {}
     for option in options:
         if name := vocabulary.label_for_value(option):
@@ -241,14 +257,18 @@ def _values(label: SchemaField, vocabulary: Vocabulary) -> dict[str, Any]:
 def _needed(fields: Sequence[SchemaField], label: SchemaField) -> list[SchemaField]:
     """The fields with a value of their own that a valid answer with the label must have."""
     present: set[FieldPath] = {label.path[:end] for end in range(len(label.path) + 1)}
-    for it in fields:
-        if it.required and it.path[:-1] in present and not (it.in_array and it.kind != "array"):
-            present.add(it.path)
+    for field in fields:
+        if (
+            field.required
+            and field.path[:-1] in present
+            and not (field.in_array and field.kind != "array")
+        ):
+            present.add(field.path)
     leaves = present - {path[:-1] for path in present}
-    return [it for it in fields if it.path in leaves]
+    return [field for field in fields if field.path in leaves]
 
 
-def _typed(text: str, wanted: SchemaField) -> Any:
+def _parse_cell(text: str, wanted: SchemaField) -> Any:
     """A cell of the pool as the value that `wanted` takes, or None if it is not one."""
     if not text or wanted.kind == "object":
         return None

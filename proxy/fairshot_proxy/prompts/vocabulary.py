@@ -17,6 +17,8 @@ def spoken(words: str) -> str:
 
 
 class Vocabulary:
+    """A task's labels, the word that shots answer with for each, and their synonyms."""
+
     def __init__(
         self,
         labels: Iterable[str],
@@ -45,7 +47,7 @@ class Vocabulary:
         meanings: dict[str, set[str]] = {}
         for phrase, label in self._exact.items():
             meanings.setdefault(spoken(phrase), set()).add(label)
-        self.phrases = {phrase: min(it) for phrase, it in meanings.items() if len(it) == 1}
+        self.phrases = {phrase: min(meant) for phrase, meant in meanings.items() if len(meant) == 1}
         """Each phrase, as `spoken`, that stands for just one label."""
 
     @property

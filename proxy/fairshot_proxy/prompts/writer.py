@@ -14,6 +14,8 @@ from fairshot_proxy.wire.base import Prompt
 
 
 class Style(NamedTuple):
+    """A built-in wording, among which `prompt_style` and `fairshot tune` choose."""
+
     instruction: str
     template: str
     before_last_label: str = ", "
@@ -45,7 +47,7 @@ STYLES: Mapping[PromptStyle, Style] = {
 
 
 class MatchPattern:
-    """Cuts the text out of a prompt, and wraps shots in the same words.
+    """A task's `match`. It cuts the text out of a prompt, and wraps shots in the same words.
 
     Matching is a single pass of substring searches, so it takes linear time on any input.
     """
@@ -62,6 +64,7 @@ class MatchPattern:
         return None if fields is None else fill(self._text, fields)
 
     def fields_in(self, message: str) -> dict[str, str] | None:
+        """The value of each placeholder, or None if `message` is not in this wording."""
         message = message.lstrip()
         if not message.startswith(self._opening):
             return None
@@ -79,6 +82,7 @@ class MatchPattern:
         return dict(zip(self._names, values, strict=True))
 
     def around(self, item: Item) -> str:
+        """`item` in the pattern's words."""
         own = {"text": item.text} if self._names == ["text"] else item.fields
         return fill(self._pattern, own)
 
@@ -109,6 +113,8 @@ class PromptContext:
 
 @dataclass(slots=True)
 class TokenBudget:
+    """The room in a prompt, and how to measure a text against it."""
+
     tokens: int
     """What is left for Fairshot's additions."""
     count: Callable[[str], int]
@@ -117,6 +123,8 @@ class TokenBudget:
 
 
 class PromptWriter:
+    """Writes one task's prompts."""
+
     def __init__(
         self, task: TaskConfig, vocabulary: Vocabulary, listed: Container[str] = ()
     ) -> None:

@@ -1,4 +1,7 @@
-"""OpenAI's three generation formats, as thin adapters at the two ends of the one request path."""
+"""OpenAI's three generation formats: how to read and write each one's requests and replies.
+
+Callers and backends both speak them, so they lie below the protocols and the backends.
+"""
 
 from fairshot_proxy.wire.base import WireFormat
 from fairshot_proxy.wire.chat import ChatFormat, CompletionsFormat

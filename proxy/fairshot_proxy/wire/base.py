@@ -75,20 +75,22 @@ class WireFormat(ABC):
         """Every message's text."""
 
     @abstractmethod
-    def output_format(self, body: Json) -> OutputFormat | None: ...
+    def output_format(self, body: Json) -> OutputFormat | None:
+        """What the request demands other than plain text, if anything."""
 
     @abstractmethod
-    def with_prompt(self, body: Json, prompt: Prompt) -> Json: ...
+    def with_prompt(self, body: Json, prompt: Prompt) -> Json:
+        """`body` with Fairshot's instruction and shots."""
 
     # Replies
 
     @abstractmethod
-    def checked(self, reply: Json, model: str) -> Json:
+    def check_reply(self, reply: Json, model: str) -> Json:
         """`reply` with the fields that clients require. Raises ApiError if it is no reply."""
 
     @abstractmethod
     def answers(self, reply: Json) -> list[Answer]:
-        """One for each choice, and at least one."""
+        """The answer in each choice of `reply`. There is at least one."""
 
     @abstractmethod
     def with_texts(self, reply: Json, texts: Sequence[str | None]) -> Json:
@@ -99,7 +101,8 @@ class WireFormat(ABC):
         """As `with_texts`, for a new answer: a tool call gets it too, and logprobs go."""
 
     @abstractmethod
-    def usage(self, reply: Json) -> Usage: ...
+    def usage(self, reply: Json) -> Usage:
+        """The tokens that `reply` says it took."""
 
     @abstractmethod
     def as_reply_to(self, reply: Json, body: Json) -> Json:
@@ -132,14 +135,17 @@ class WireFormat(ABC):
         """Whether the stream itself says that every answer in it is complete."""
 
     @abstractmethod
-    def may_be_last(self, event: Json) -> bool: ...
+    def may_be_last(self, event: Json) -> bool:
+        """Whether the stream could end with `event`."""
 
     @abstractmethod
     def event_with(self, event: Json, fields: Json) -> Json:
         """`event` with `fields` set on the reply that it describes."""
 
     @abstractmethod
-    def error_event(self, detail: Json, position: int) -> Json: ...
+    def error_event(self, detail: Json, position: int) -> Json:
+        """The event that tells of an error, after `position` others."""
 
     @abstractmethod
-    def encode(self, event: Json) -> bytes: ...
+    def encode(self, event: Json) -> bytes:
+        """`event` as it is sent."""

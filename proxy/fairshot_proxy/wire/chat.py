@@ -1,4 +1,4 @@
-"""`POST /v1/chat/completions`."""
+"""Chat completions and legacy completions: replies made of `choices`, streamed as chunks."""
 
 import re
 import time
@@ -24,32 +24,13 @@ _FILTERED = re.compile(r"filter|safety|sensitive|guardrail|toxic|prohibited|bloc
 _FAILED = re.compile(r"error|abort|cancel|fail|timeout|interrupt|insufficient|malformed")
 
 
-def usage_of(prompt: int, completion: int) -> Json:
-    total = prompt + completion
-    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total}
-
-
-def is_filtered(choice: Json) -> bool:
-    return bool(_FILTERED.search(_finish_reason(choice)))
-
-
-def is_cut_off(choice: Json) -> bool:
-    """An ending that is not known to be complete is not taken for it."""
-    return _finish_reason(choice) not in _COMPLETE
-
-
-def _finish_reason(choice: Json) -> str:
-    return as_text(choice.get("finish_reason")).lower()
-
-
-def _has_failed(choice: Json) -> bool:
-    # litellm turns an error into "stop", and keeps the provider's own word aside.
-    native = as_object(choice.get("provider_specific_fields")).get("native_finish_reason")
-    said = f"{_finish_reason(choice)} {as_text(native).lower()}"
-    return bool(_FAILED.search(said)) and not is_filtered(choice)
+_ANSWER_KEYS = ("role", "content", "refusal", "tool_calls", "function_call")
+_REASONING_KEYS = ("reasoning", "reasoning_content", "reasoning_details")
 
 
 class ChoicesFormat(WireFormat):
+    """What chat and legacy completions share."""
+
     reply_object: ClassVar[str]
     chunk_object: ClassVar[str]
     _blank: ClassVar[Json]
@@ -73,7 +54,7 @@ class ChoicesFormat(WireFormat):
         """The merged pieces of a stream as one whole choice."""
         return choice
 
-    def checked(self, reply: Json, model: str) -> Json:
+    def check_reply(self, reply: Json, model: str) -> Json:
         choices = as_objects(reply.get("choices"))
         if any(map(_has_failed, choices)):
             raise invalid_reply("gave up before its answer was finished")
@@ -124,7 +105,9 @@ class ChoicesFormat(WireFormat):
             for piece in as_objects(chunk.get("choices")):
                 _merge(choices.setdefault(_index(piece), {}), piece)
         whole = [self._joined(_with_texts_joined(choices[index])) for index in sorted(choices)]
-        ended = [it | {"finish_reason": it.get("finish_reason") or "stop"} for it in whole]
+        ended = [
+            choice | {"finish_reason": choice.get("finish_reason") or "stop"} for choice in whole
+        ]
         return reply | {"object": self.reply_object, "choices": ended}
 
     def is_finished(self, events: Sequence[Json]) -> bool:
@@ -146,76 +129,9 @@ class ChoicesFormat(WireFormat):
         return sse.encode(event)
 
 
-def _index(item: Json) -> int:
-    return as_count(item.get("index"))
-
-
-class _TextPieces:
-    """A string that arrives in pieces. Adding them up one by one would take quadratic time."""
-
-    def __init__(self) -> None:
-        self.pieces: list[str] = []
-
-
-def _merge(whole: Json, piece: Json) -> None:
-    for key, value in piece.items():
-        so_far: Any = whole.get(key)
-        if key == "tool_calls" and value:
-            calls = whole[key] = as_objects(so_far)
-            for call in as_objects(value):
-                same = [earlier for earlier in calls if _index(earlier) == _index(call)]
-                if not same:
-                    calls.append({})
-                _merge(same[0] if same else calls[-1], call)
-        elif isinstance(value, dict):
-            whole[key] = as_object(so_far)
-            _merge(whole[key], value)
-        elif isinstance(value, list):
-            whole[key] = so_far if isinstance(so_far, list) else []
-            whole[key] += value
-        elif key == "finish_reason" and value:
-            # A filter that runs beside the model may object after the answer has ended.
-            whole[key] = so_far if is_cut_off(whole) else value
-        elif isinstance(value, str) and key in _SENT_WHOLE:
-            whole[key] = as_text(so_far) or value
-        elif isinstance(value, str):
-            text = whole[key] = so_far if isinstance(so_far, _TextPieces) else _TextPieces()
-            text.pieces.append(value)
-        elif value is not None or key not in whole:
-            whole[key] = value
-
-
-def _with_texts_joined(merged: Any) -> Any:
-    if isinstance(merged, dict):
-        return {key: _with_texts_joined(value) for key, value in merged.items()}
-    if isinstance(merged, list):
-        return list(map(_with_texts_joined, merged))
-    return "".join(merged.pieces) if isinstance(merged, _TextPieces) else merged
-
-
-_ANSWER_KEYS = ("role", "content", "refusal", "tool_calls", "function_call")
-_REASONING_KEYS = ("reasoning", "reasoning_content", "reasoning_details")
-
-
-def tool_call(call_id: str, tool: str, arguments: str) -> Json:
-    """The assistant message that calls `tool`."""
-    call = {"id": call_id, "type": "function", "function": {"name": tool, "arguments": arguments}}
-    return {"role": "assistant", "content": None, "tool_calls": [call]}
-
-
-def first_token(entries: Any) -> list[tuple[str, float]]:
-    """The alternatives to the first token that is not white space."""
-    for entry in as_objects(entries):
-        if as_text(entry.get("token")).strip():
-            return [
-                (as_text(other.get("token")), other["logprob"])
-                for other in as_objects(entry.get("top_logprobs"))
-                if isinstance(other.get("logprob"), int | float)
-            ]
-    return []
-
-
 class ChatFormat(ChoicesFormat):
+    """`POST /v1/chat/completions`."""
+
     name = "chat"
     path = "chat/completions"
     reply_object = "chat.completion"
@@ -306,44 +222,9 @@ class ChatFormat(ChoicesFormat):
         return without(choice, "delta") | {"message": message}
 
 
-def _turn(role: str, text: str) -> Json:
-    return {"role": role, "content": text}
-
-
-def _tool_exchange(call_id: str, tool: str, arguments: str) -> list[Json]:
-    # Providers reject a tool call that has no result, and Mistral a user's turn right after one.
-    result = {"role": "tool", "tool_call_id": call_id, "content": "ok"}
-    return [tool_call(call_id, tool, arguments), result, _turn("assistant", messages.DONE)]
-
-
-def _kind(call: Json) -> str:
-    return "custom" if call.get("custom") else "function"
-
-
-def _calls(message: Json) -> list[Json]:
-    """Each tool call's name, with its arguments or input."""
-    if not (message.get("tool_calls") or message.get("function_call")):
-        return []
-    calls = [as_object(call.get(_kind(call))) for call in as_objects(message.get("tool_calls"))]
-    return calls or as_objects([message.get("function_call") or None])
-
-
-def _answer(choice: Json) -> Answer:
-    message = choice["message"]
-    calls = _calls(message)
-    given, *repeats = messages.inputs_of_first_tool(calls) or [""]
-    return Answer(
-        given or messages.text_of(message.get("content")),
-        tool_call=bool(calls),
-        cut_off=is_cut_off(choice),
-        refused=bool(message.get("refusal")),
-        filtered=is_filtered(choice),
-        repeats=repeats,
-        first_token=first_token(as_object(choice.get("logprobs")).get("content")),
-    )
-
-
 class CompletionsFormat(ChoicesFormat):
+    """`POST /v1/completions`, the legacy route."""
+
     name = "completions"
     path = "completions"
     reply_object = chunk_object = "text_completion"
@@ -387,3 +268,131 @@ class CompletionsFormat(ChoicesFormat):
 
     def _choice_with_text(self, choice: Json, text: str) -> Json:
         return choice | {"text": text}
+
+
+def usage_of(prompt: int, completion: int) -> Json:
+    total = prompt + completion
+    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total}
+
+
+def is_filtered(choice: Json) -> bool:
+    """Whether a content filter ended the choice."""
+    return bool(_FILTERED.search(_finish_reason(choice)))
+
+
+def is_cut_off(choice: Json) -> bool:
+    """Whether the choice ended early. An unknown ending is not taken for a complete one."""
+    return _finish_reason(choice) not in _COMPLETE
+
+
+class _TextPieces:
+    """A string that arrives in pieces. Adding them up one by one would take quadratic time."""
+
+    def __init__(self) -> None:
+        self.pieces: list[str] = []
+
+
+def tool_call(call_id: str, tool: str, arguments: str) -> Json:
+    """The assistant message that calls `tool`."""
+    call = {"id": call_id, "type": "function", "function": {"name": tool, "arguments": arguments}}
+    return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+
+def first_token(entries: Any) -> list[tuple[str, float]]:
+    """The alternatives to the first token that is not white space."""
+    for entry in as_objects(entries):
+        if as_text(entry.get("token")).strip():
+            return [
+                (as_text(other.get("token")), other["logprob"])
+                for other in as_objects(entry.get("top_logprobs"))
+                if isinstance(other.get("logprob"), int | float)
+            ]
+    return []
+
+
+def _finish_reason(choice: Json) -> str:
+    return as_text(choice.get("finish_reason")).lower()
+
+
+def _has_failed(choice: Json) -> bool:
+    # litellm turns an error into "stop", and keeps the provider's own word aside.
+    native = as_object(choice.get("provider_specific_fields")).get("native_finish_reason")
+    said = f"{_finish_reason(choice)} {as_text(native).lower()}"
+    return bool(_FAILED.search(said)) and not is_filtered(choice)
+
+
+def _index(item: Json) -> int:
+    return as_count(item.get("index"))
+
+
+def _merge(whole: Json, piece: Json) -> None:
+    for key, value in piece.items():
+        so_far: Any = whole.get(key)
+        if key == "tool_calls" and value:
+            calls = whole[key] = as_objects(so_far)
+            for call in as_objects(value):
+                same = [earlier for earlier in calls if _index(earlier) == _index(call)]
+                if not same:
+                    calls.append({})
+                _merge(same[0] if same else calls[-1], call)
+        elif isinstance(value, dict):
+            whole[key] = as_object(so_far)
+            _merge(whole[key], value)
+        elif isinstance(value, list):
+            whole[key] = so_far if isinstance(so_far, list) else []
+            whole[key] += value
+        elif key == "finish_reason" and value:
+            # A filter that runs beside the model may object after the answer has ended.
+            whole[key] = so_far if is_cut_off(whole) else value
+        elif isinstance(value, str) and key in _SENT_WHOLE:
+            whole[key] = as_text(so_far) or value
+        elif isinstance(value, str):
+            text = whole[key] = so_far if isinstance(so_far, _TextPieces) else _TextPieces()
+            text.pieces.append(value)
+        elif value is not None or key not in whole:
+            whole[key] = value
+
+
+def _with_texts_joined(merged: Any) -> Any:
+    if isinstance(merged, dict):
+        return {key: _with_texts_joined(value) for key, value in merged.items()}
+    if isinstance(merged, list):
+        return list(map(_with_texts_joined, merged))
+    return "".join(merged.pieces) if isinstance(merged, _TextPieces) else merged
+
+
+def _turn(role: str, text: str) -> Json:
+    return {"role": role, "content": text}
+
+
+def _tool_exchange(call_id: str, tool: str, arguments: str) -> list[Json]:
+    # Providers reject a tool call that has no result, and Mistral a user's turn right after one.
+    result = {"role": "tool", "tool_call_id": call_id, "content": "ok"}
+    return [tool_call(call_id, tool, arguments), result, _turn("assistant", messages.DONE)]
+
+
+def _kind(call: Json) -> str:
+    return "custom" if call.get("custom") else "function"
+
+
+def _calls(message: Json) -> list[Json]:
+    """Each tool call's name, with its arguments or input."""
+    if not (message.get("tool_calls") or message.get("function_call")):
+        return []
+    calls = [as_object(call.get(_kind(call))) for call in as_objects(message.get("tool_calls"))]
+    return calls or as_objects([message.get("function_call") or None])
+
+
+def _answer(choice: Json) -> Answer:
+    message = choice["message"]
+    calls = _calls(message)
+    given, *repeats = messages.inputs_of_first_tool(calls) or [""]
+    return Answer(
+        given or messages.text_of(message.get("content")),
+        tool_call=bool(calls),
+        cut_off=is_cut_off(choice),
+        refused=bool(message.get("refusal")),
+        filtered=is_filtered(choice),
+        repeats=repeats,
+        first_token=first_token(as_object(choice.get("logprobs")).get("content")),
+    )

@@ -77,7 +77,7 @@ def with_prompt(
         else:
             shots.append(turn("assistant", answer))
     last = messages[position]
-    query = {**last, "content": _wrapped(last["content"], prompt)}
+    query = {**last, "content": _wrap(last["content"], prompt)}
     system = [turn("system", prompt.system)] if prompt.system else []
     return [*system, *messages[:position], *shots, query, *messages[position + 1 :]]
 
@@ -109,7 +109,7 @@ def _last_user_position(messages: Any) -> int | None:
     return None
 
 
-def _wrapped(content: str | list[Any], prompt: Prompt) -> str | list[Any]:
+def _wrap(content: str | list[Any], prompt: Prompt) -> str | list[Any]:
     if isinstance(content, str):
         return prompt.before + content + prompt.after
     parts = [dict(part) if is_text_part(part) else part for part in content]

@@ -1,4 +1,4 @@
-"""`POST /v1/responses`."""
+"""The Responses API: a list of output items, streamed as named events."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -11,76 +11,15 @@ from fairshot_proxy.wire import messages, sse
 from fairshot_proxy.wire.base import Answer, OutputFormat, Prompt, WireFormat
 from fairshot_proxy.wire.chat import first_token
 
-
-def response_events(response: Json) -> list[Json]:
-    opening: Json = response | {"status": "in_progress", "output": [], "usage": None}
-    events = [_event("created", response=opening), _event("in_progress", response=opening)]
-    for position, item in enumerate(response["output"]):
-        events += [event | {"output_index": position} for event in _item_events(item)]
-    ending = "incomplete" if response.get("status") == "incomplete" else "completed"
-    events.append(_event(ending, response=response))
-    return [event | {"sequence_number": number} for number, event in enumerate(events)]
-
-
-def _event(kind: str, **fields: object) -> Json:
-    return {"type": f"response.{kind}", **fields}
-
-
-def _item_events(item: Json) -> Iterator[Json]:
-    item_id = item.get("id")
-    if item.get("type") == "message":
-        yield _event("output_item.added", item=item | {"status": "in_progress", "content": []})
-        for position, part in enumerate(as_objects(item.get("content"))):
-            for event in _part_events(part):
-                yield event | {"item_id": item_id, "content_index": position}
-    elif item.get("type") == "function_call":
-        arguments, name = as_text(item.get("arguments")), item.get("name")
-        yield _event("output_item.added", item=item | {"status": "in_progress", "arguments": ""})
-        yield _event("function_call_arguments.delta", item_id=item_id, delta=arguments)
-        yield _event(
-            "function_call_arguments.done", item_id=item_id, name=name, arguments=arguments
-        )
-    else:
-        yield _event("output_item.added", item=item)
-    yield _event("output_item.done", item=item)
-
-
-def _part_events(part: Json) -> Iterator[Json]:
-    if part.get("type") == "refusal":
-        refusal = as_text(part.get("refusal"))
-        yield _event("content_part.added", part=part | {"refusal": ""})
-        yield _event("refusal.delta", delta=refusal)
-        yield _event("refusal.done", refusal=refusal)
-    else:
-        text, logprobs = as_text(part.get("text")), as_objects(part.get("logprobs"))
-        yield _event("content_part.added", part=part | {"text": ""})
-        yield _event("output_text.delta", delta=text, logprobs=logprobs)
-        yield _event("output_text.done", text=text, logprobs=logprobs)
-    yield _event("content_part.done", part=part)
-
-
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _CALLS = ("function_call", "custom_tool_call")
 _UNFINISHED = ("failed", "cancelled", "in_progress", "queued")
 _REPEATED = ("instructions", "user", "metadata", "safety_identifier", "prompt_cache_key")
 
 
-def input_items(body: Json) -> Any:
-    given = body.get("input")
-    return [{"role": "user", "content": given}] if isinstance(given, str) else given
-
-
-def usage_of(usage: Usage) -> Json:
-    return {
-        "input_tokens": usage.prompt,
-        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-        "output_tokens": usage.completion,
-        "output_tokens_details": {"reasoning_tokens": 0},
-        "total_tokens": usage.prompt + usage.completion,
-    }
-
-
 class ResponsesFormat(WireFormat):
+    """`POST /v1/responses`."""
+
     name = "responses"
     path = "responses"
 
@@ -106,7 +45,7 @@ class ResponsesFormat(WireFormat):
             "input": messages.with_prompt(input_items(body), prompt, _turn, _tool_exchange)
         }
 
-    def checked(self, reply: Json, model: str) -> Json:
+    def check_reply(self, reply: Json, model: str) -> Json:
         if reply.get("status") in _UNFINISHED:
             raise invalid_reply("gave up before its answer was finished")
         if not isinstance(reply.get("output"), list):
@@ -202,6 +141,70 @@ class ResponsesFormat(WireFormat):
 
     def encode(self, event: Json) -> bytes:
         return sse.encode(event, as_text(event.get("type")))
+
+
+def response_events(response: Json) -> list[Json]:
+    """A finished response, retold as the stream of events that would have built it."""
+    opening: Json = response | {"status": "in_progress", "output": [], "usage": None}
+    events = [_event("created", response=opening), _event("in_progress", response=opening)]
+    for position, item in enumerate(response["output"]):
+        events += [event | {"output_index": position} for event in _item_events(item)]
+    ending = "incomplete" if response.get("status") == "incomplete" else "completed"
+    events.append(_event(ending, response=response))
+    return [event | {"sequence_number": number} for number, event in enumerate(events)]
+
+
+def input_items(body: Json) -> Any:
+    """The request's `input`, as a list of items even if it was a string."""
+    given = body.get("input")
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
+def usage_of(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.prompt,
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "output_tokens": usage.completion,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": usage.prompt + usage.completion,
+    }
+
+
+def _event(kind: str, **fields: object) -> Json:
+    return {"type": f"response.{kind}", **fields}
+
+
+def _item_events(item: Json) -> Iterator[Json]:
+    item_id = item.get("id")
+    if item.get("type") == "message":
+        yield _event("output_item.added", item=item | {"status": "in_progress", "content": []})
+        for position, part in enumerate(as_objects(item.get("content"))):
+            for event in _part_events(part):
+                yield event | {"item_id": item_id, "content_index": position}
+    elif item.get("type") == "function_call":
+        arguments, name = as_text(item.get("arguments")), item.get("name")
+        yield _event("output_item.added", item=item | {"status": "in_progress", "arguments": ""})
+        yield _event("function_call_arguments.delta", item_id=item_id, delta=arguments)
+        yield _event(
+            "function_call_arguments.done", item_id=item_id, name=name, arguments=arguments
+        )
+    else:
+        yield _event("output_item.added", item=item)
+    yield _event("output_item.done", item=item)
+
+
+def _part_events(part: Json) -> Iterator[Json]:
+    if part.get("type") == "refusal":
+        refusal = as_text(part.get("refusal"))
+        yield _event("content_part.added", part=part | {"refusal": ""})
+        yield _event("refusal.delta", delta=refusal)
+        yield _event("refusal.done", refusal=refusal)
+    else:
+        text, logprobs = as_text(part.get("text")), as_objects(part.get("logprobs"))
+        yield _event("content_part.added", part=part | {"text": ""})
+        yield _event("output_text.delta", delta=text, logprobs=logprobs)
+        yield _event("output_text.done", text=text, logprobs=logprobs)
+    yield _event("content_part.done", part=part)
 
 
 def _calls(reply: Json) -> list[Json]:

@@ -15,6 +15,7 @@ HEADERS = {
 
 
 def encode(event: Json, name: str = "") -> bytes:
+    """One event as it is sent, under `name` if it has one."""
     head = f"event: {name}\n".encode() if name and name.isprintable() else b""
     return head + b"data: " + orjson.dumps(event) + b"\n\n"
 

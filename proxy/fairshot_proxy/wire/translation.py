@@ -31,6 +31,7 @@ def to_chat(wire: WireFormat, body: Json) -> Json:
 
 
 def from_chat(wire: WireFormat, reply: Json, body: Json) -> Json:
+    """A chat `reply` as the reply to `body` in its own format."""
     return _response(reply, body) if wire is RESPONSES else _completion(reply)
 
 
@@ -92,7 +93,9 @@ def _response_request(body: Json) -> Json:
         "tools": [_function(tool, "tools") for tool in as_objects(body.get("tools"))],
         "tool_choice": _function(choice, "tool_choice") if isinstance(choice, dict) else choice,
     }
-    return without(body, *_ONLY_IN_RESPONSES) | {key: it for key, it in translated.items() if it}
+    return without(body, *_ONLY_IN_RESPONSES) | {
+        key: value for key, value in translated.items() if value
+    }
 
 
 def _nested(flat: Json, kind: str) -> Json:
@@ -142,7 +145,7 @@ def _response(reply: Json, body: Json) -> Json:
         "output": [item | {"status": status} for item in _output(choice)],
         "usage": usage_of(CHAT.usage(reply)),
     }
-    return RESPONSES.checked(response, reply["model"])
+    return RESPONSES.check_reply(response, reply["model"])
 
 
 def _output(choice: Json) -> list[Json]:

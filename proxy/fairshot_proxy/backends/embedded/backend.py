@@ -23,48 +23,51 @@ from fairshot_proxy.wire import CHAT
 from fairshot_proxy.wire.chat import tool_call, usage_of
 from fairshot_proxy.wire.messages import is_text_part
 
-_LONGEST_PROMPT = 4096  # Attention's memory grows with the square of this.
+_MAX_PROMPT_LENGTH = 4096  # Attention's memory grows with the square of this.
 # No token is this long, so there is no need to tokenize a megabyte to see that it is over.
-_LONGEST_TEXT = 32 * _LONGEST_PROMPT
-_LONGEST_ANSWER = 512
+_MAX_TEXT_LENGTH = 32 * _MAX_PROMPT_LENGTH
+_MAX_ANSWER_LENGTH = 512
 _DEFAULT_ANSWER = 128
 
 
 class EmbeddedBackend(Backend):
+    """A backend whose model runs in this process. It scores the labels, or writes freely."""
+
     picks_labels = True
     prompt_tokens = 1024
     _model: EmbeddedModel | None = None
 
     @cached_property
     def identity(self) -> list[object]:
-        """A folder counts by what it holds, so that a tuned rule survives a copy of it."""
+        """The model's name or its folder's content, so that a tuned rule survives a copy."""
         folder = Path(self._name)
         return [content_of(folder)] if folder.is_dir() else [self._name, []]
 
     @property
     def model(self) -> str:
-        """Without the folder that it lies in, which is not the caller's business."""
+        """The model's name without its parent folder, which is not the caller's business."""
         folder = Path(self._name)
         return f"local/{folder.name}" if folder.is_absolute() else self.config.model
 
     def prepare(self, progress: Progress) -> None:
-        self._loaded(progress)
+        self._load(progress)
 
     def check_answers(self, answers: Sequence[str]) -> None:
-        if alike := self._loaded().indistinguishable(answers):
+        """Raise ConfigError if the model has the same tokens for two of the labels' words."""
+        if alike := self._load().indistinguishable(answers):
             raise ConfigError(
                 f"{self.model} has no tokens that tell {', '.join(map(repr, alike))} apart. "
                 "Give these labels English words in the task's `answers`, or use another backend."
             )
 
     def count_tokens(self, text: str) -> int:
-        return len(text) if len(text) > _LONGEST_TEXT else len(self._loaded().encode(text))
+        return len(text) if len(text) > _MAX_TEXT_LENGTH else len(self._load().encode(text))
 
     @property
     def _name(self) -> str:
         return self.config.local_model or ""
 
-    def _loaded(self, progress: Progress = no_progress) -> EmbeddedModel:
+    def _load(self, progress: Progress = no_progress) -> EmbeddedModel:
         if self._model is None:
             self._model = EmbeddedModel.load(self._name, stamp=self.identity, progress=progress)
         return self._model
@@ -86,27 +89,27 @@ class EmbeddedBackend(Backend):
         scores = None
         # Cancelling a wrapped future takes its prompt out of the queue, or ends its writing.
         if choices:
-            asked = self._loaded().probabilities(tokens, list(choices.words.values()))
+            asked = self._load().probabilities(tokens, list(choices.words.values()))
             scores = dict(zip(choices.words, await asyncio.wrap_future(asked), strict=True))
             answers = [self._pick(body, choices, scores)] * count
         else:
-            writing = self._loaded().generate(tokens, self._sampling(call, prompt, count))
-            answers = [_written(it) for it in await asyncio.wrap_future(writing)]
+            writing = self._load().generate(tokens, self._sampling(call, prompt, count))
+            answers = [_as_choice(generated) for generated in await asyncio.wrap_future(writing)]
         reply = {
             "object": CHAT.reply_object,
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "choices": [choice for choice, _ in answers],
             "usage": usage_of(len(tokens), sum(written for _, written in answers)),
         }
-        return Completion(CHAT.checked(reply, self.model), scores=scores)
+        return Completion(CHAT.check_reply(reply, self.model), scores=scores)
 
     def _read(self, body: Json) -> tuple[str, TokenIds]:
         prompt = _prompt(body)
-        if len(prompt) <= _LONGEST_TEXT:
-            tokens = self._loaded().encode(prompt)
-            if len(tokens) <= _LONGEST_PROMPT:
+        if len(prompt) <= _MAX_TEXT_LENGTH:
+            tokens = self._load().encode(prompt)
+            if len(tokens) <= _MAX_PROMPT_LENGTH:
                 return prompt, tokens
-        message = f"The prompt is over the {_LONGEST_PROMPT} tokens that {self.model} can read."
+        message = f"The prompt is over the {_MAX_PROMPT_LENGTH} tokens that {self.model} can read."
         raise RefusedError(400, "context_length_exceeded", message, param="messages")
 
     def _pick(
@@ -141,7 +144,7 @@ class EmbeddedBackend(Backend):
             for index in range(count)
         )
         return Sampling(
-            max_tokens=min(most, _LONGEST_ANSWER),
+            max_tokens=min(most, _MAX_ANSWER_LENGTH),
             temperature=_number(body, "temperature", default=0.0, least=0, most=2),
             top_p=_number(body, "top_p", default=1.0, least=0, most=1),
             seeds=(None,) * count if seed is None and call.seed is None else tuple(seeds),
@@ -151,10 +154,14 @@ class EmbeddedBackend(Backend):
 
 def _stops(body: Json) -> list[str]:
     given = body.get("stop")
-    return [it for it in (given if isinstance(given, list) else [given]) if it and type(it) is str]
+    return [
+        stop
+        for stop in (given if isinstance(given, list) else [given])
+        if stop and type(stop) is str
+    ]
 
 
-def _written(generated: Generation) -> tuple[Json, int]:
+def _as_choice(generated: Generation) -> tuple[Json, int]:
     reason = "stop" if generated.finished else "length"
     return {"message": _assistant(generated.text), "finish_reason": reason}, generated.tokens
 

@@ -1,7 +1,8 @@
-"""The exact likelihood of each of many answers to prompts that were encoded once.
+"""The two ways to get an answer from the decoder: score given answers, or generate freely.
 
-The answers form a tree, with a node for each distinct beginning. The decoder takes all the nodes at
-once, and each of them sees only its own ancestors, as it would if its answer were scored alone.
+To be scored, the answers form a tree, with a node for each distinct beginning. The decoder takes
+all the nodes at once, and each sees only its own ancestors, as it would if its answer were scored
+alone.
 """
 
 import math
@@ -20,23 +21,29 @@ from fairshot_proxy.backends.embedded.network import (
 )
 
 # Each node's output is as long as the vocabulary, so more answers than this make several trees.
-_MOST_NODES = 256
+_MAX_NODES = 256
 
 
 class _Tree:
+    """Answers that are scored together in one step of the decoder."""
+
     def __init__(self, decoder: Decoder, answers: Sequence[TokenIds]) -> None:
         self._decoder = decoder
-        beginnings = sorted({it for answer in answers for it in _beginnings(answer)})
+        beginnings = sorted({prefix for answer in answers for prefix in _beginnings(answer)})
         node_of = {beginning: node for node, beginning in enumerate(beginnings)}
-        self.tokens = np.array([(decoder.start_token, *it)[-1] for it in beginnings], np.int64)
+        self.tokens = np.array(
+            [(decoder.start_token, *beginning)[-1] for beginning in beginnings], np.int64
+        )
         self._distances = np.full((len(beginnings),) * 2, UNSEEN, dtype=np.int64)
-        self._paths = {answer: [node_of[it] for it in _beginnings(answer)] for answer in answers}
+        self._paths = {
+            answer: [node_of[prefix] for prefix in _beginnings(answer)] for answer in answers
+        }
         for path in self._paths.values():
             for depth, node in enumerate(path):
                 self._distances[node, path[: depth + 1]] = range(depth, -1, -1)
 
     def log_likelihoods(self, context: EncodedPrompts) -> dict[TokenIds, list[float]]:
-        """Of each answer, under each prompt."""
+        """The log-likelihood of each answer, under each prompt."""
         tokens = np.tile(self.tokens, (len(context), 1))
         found, _ = self._decoder.step(context, tokens, self._distances)
         return {
@@ -59,34 +66,15 @@ class AnswerScorer:
         scores: dict[TokenIds, list[float]] = {}
         for tree in self._trees:
             scores |= tree.log_likelihoods(context)
-        return [_shares(row) for row in zip(*(scores[it] for it in self._answers), strict=True)]
-
-
-def _beginnings(answer: TokenIds) -> list[TokenIds]:
-    return [answer[:length] for length in range(len(answer))]
-
-
-def _split(answers: Sequence[TokenIds]) -> list[list[TokenIds]]:
-    parts: list[list[TokenIds]] = [[]]
-    nodes: set[TokenIds] = set()
-    for answer in answers:
-        nodes.update(_beginnings(answer))
-        if len(nodes) > _MOST_NODES and parts[-1]:
-            parts.append([])
-            nodes = set(_beginnings(answer))
-        parts[-1].append(answer)
-    return parts
-
-
-def _shares(log_likelihoods: Sequence[float]) -> list[float]:
-    best = max(log_likelihoods)
-    weights = [math.exp(it - best) for it in log_likelihoods]
-    total = math.fsum(weights)
-    return [weight / total for weight in weights]
+        return [
+            _shares(row) for row in zip(*(scores[answer] for answer in self._answers), strict=True)
+        ]
 
 
 @dataclass(frozen=True, slots=True)
 class Sampling:
+    """How to generate: the length, the randomness and the number of answers."""
+
     max_tokens: int
     temperature: float = 0.0
     """At 0, the likeliest token is always taken."""
@@ -108,6 +96,8 @@ class GenerationRequest:
 
 @dataclass(frozen=True, slots=True)
 class Generation:
+    """One generated answer."""
+
     text: str
     tokens: int
     """How many tokens were generated, the closing `</s>` included."""
@@ -116,7 +106,7 @@ class Generation:
 
 
 class _PartialAnswer:
-    """One answer in the writing. It has its own random numbers, so others cannot change it."""
+    """An answer that is being generated. It has its own random numbers."""
 
     def __init__(self, vocabulary: T5Tokenizer, order: GenerationRequest, seed: int | None) -> None:
         self.ids: list[int] = []
@@ -138,7 +128,7 @@ class _PartialAnswer:
 
     def so_far(self) -> Generation:
         text = self._vocabulary.decode(self.ids)
-        stops = [text.index(it) for it in self._sampling.stops if it in text]
+        stops = [text.index(stop) for stop in self._sampling.stops if stop in text]
         finished = bool(stops) or self.ids[-1] == self._vocabulary.end_token
         return Generation(text[: min(stops, default=None)], len(self.ids), finished)
 
@@ -154,15 +144,41 @@ def generate(
     orders: Sequence[GenerationRequest],
 ) -> list[list[Generation]]:
     """Each prompt's answers. All of the prompts must want equally many."""
-    drafts = [[_PartialAnswer(vocabulary, it, seed) for seed in it.sampling.seeds] for it in orders]
+    drafts = [
+        [_PartialAnswer(vocabulary, order, seed) for seed in order.sampling.seeds]
+        for order in orders
+    ]
     for one_of_each in zip(*drafts, strict=True):
         _write(decoder, context, one_of_each)
     return [[draft.so_far() for draft in own] for own in drafts]
 
 
+def _beginnings(answer: TokenIds) -> list[TokenIds]:
+    return [answer[:length] for length in range(len(answer))]
+
+
+def _split(answers: Sequence[TokenIds]) -> list[list[TokenIds]]:
+    parts: list[list[TokenIds]] = [[]]
+    nodes: set[TokenIds] = set()
+    for answer in answers:
+        nodes.update(_beginnings(answer))
+        if len(nodes) > _MAX_NODES and parts[-1]:
+            parts.append([])
+            nodes = set(_beginnings(answer))
+        parts[-1].append(answer)
+    return parts
+
+
+def _shares(log_likelihoods: Sequence[float]) -> list[float]:
+    best = max(log_likelihoods)
+    weights = [math.exp(likelihood - best) for likelihood in log_likelihoods]
+    total = math.fsum(weights)
+    return [weight / total for weight in weights]
+
+
 def _write(decoder: Decoder, context: EncodedPrompts, drafts: Sequence[_PartialAnswer]) -> None:
     while drafts:
-        latest = [[it.ids[-1] if it.ids else decoder.start_token] for it in drafts]
+        latest = [[draft.ids[-1] if draft.ids else decoder.start_token] for draft in drafts]
         distances = np.arange(len(drafts[0].ids), -1, -1, dtype=np.int64)[np.newaxis]
         found, context = decoder.step(context, np.array(latest, dtype=np.int64), distances)
         for draft, [log_probabilities] in zip(drafts, found, strict=True):

@@ -7,6 +7,7 @@ form a tree. Both come in two kinds, on the same int8 weights: `cpu` multiplies 
 `cuda` in float32.
 """
 
+import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -16,14 +17,181 @@ from typing import Any, TypeAlias
 import numpy as np
 from ctranslate2.specs import Activation, TransformerEncoderModelSpec, TransformerEncoderSpec
 from onnx import TensorProto, helper, numpy_helper
+from safetensors import safe_open
 from tokenizers import Tokenizer
 
 from fairshot_core.errors import ModelError
+from fairshot_core.pretrained import model_file
 from fairshot_core.progress import Progress
-from fairshot_proxy.backends.embedded.conversion import T5Checkpoint, Tensors
 
 _OPSET = helper.make_opsetid("", 20)
 _ALIGNMENT = 4096
+
+
+_Matrix: TypeAlias = Callable[[str], tuple[TensorProto, TensorProto]]
+
+# Both factors are unsigned: with a signed one, x86 processors without VNNI saturate their sums.
+_ZERO = np.uint8(128)
+_HIDDEN = -1e30
+
+
+# By `feed_forward_proj`. For historical reasons, the gated GELU alone is the tanh approximation.
+_ACTIVATIONS = {
+    "relu": "RELU",
+    "gelu": "GELU",
+    "gelu_new": "GELUTanh",
+    "silu": "SWISH",
+    "gated-relu": "RELU",
+    "gated-gelu": "GELUTanh",
+    "gated-gelu_new": "GELUTanh",
+    "gated-silu": "SWISH",
+}
+
+
+# numpy has no bfloat16, so that type is read as its bits.
+_STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+
+
+class T5Checkpoint:
+    """A model in Hugging Face's layout, on the hub or in a folder, read without torch."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def file(self, filename: str) -> Path:
+        folder = Path(self.name)
+        if not folder.is_dir():
+            return model_file(self.name, filename)
+        if not (folder / filename).is_file():
+            raise ModelError(
+                f"The model folder {folder} has no {filename}. "
+                "Save both the model and its tokenizer there with `save_pretrained`."
+            )
+        return folder / filename
+
+    def read_json(self, filename: str) -> Any:
+        return json.loads(self.file(filename).read_text(encoding="utf-8"))
+
+    def weight_files(self) -> list[Path]:
+        try:
+            return [self.file("model.safetensors")]
+        except ModelError as no_single_file:
+            try:
+                index = self.read_json("model.safetensors.index.json")
+            except ModelError:
+                raise no_single_file from no_single_file.__cause__
+        return [self.file(shard) for shard in sorted(set(index["weight_map"].values()))]
+
+
+class Tensors:
+    """The tensors of safetensors files, each read as float32 when it is asked for.
+
+    The library's own numpy reader cannot read bfloat16. The format is described at
+    https://github.com/huggingface/safetensors#format
+    """
+
+    def __init__(self, files: list[Path]) -> None:
+        self._places: dict[str, tuple[Path, int, dict[str, Any]]] = {}
+        for path in files:
+            # Opening it with the library checks the header, and that the file is whole.
+            with safe_open(path, "numpy") as checked, path.open("rb") as file:
+                header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+                names = checked.keys()
+                self._places |= {name: (path, file.tell(), header[name]) for name in names}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._places:
+            raise ValueError(f"it has no tensor {name}")
+        path, data_start, entry = self._places[name]
+        if entry["dtype"] not in _STORED_AS:
+            raise ValueError(f"{name} is stored as {entry['dtype']}, not as F32, F16 or BF16")
+        stored = np.dtype(_STORED_AS[entry["dtype"]])
+        start, end = entry["data_offsets"]
+        values = np.fromfile(
+            path, stored, (end - start) // stored.itemsize, offset=data_start + start
+        )
+        if entry["dtype"] == "BF16":
+            # A bfloat16 is the upper half of a float32.
+            values = (values.astype(np.uint32) << 16).view(np.float32)
+        if not np.isfinite(values).all():
+            raise ValueError(f"{name} holds values that are not finite")
+        return values.astype(np.float32, copy=False).reshape(entry["shape"])
+
+    def int8(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix in int8, and what each of its rows was multiplied by.
+
+        See https://opennmt.net/CTranslate2/quantization.html
+        """
+        matrix = self[name]
+        largest = np.abs(matrix).max(axis=1)
+        scales = 127 / np.where(largest > 1e-30, largest, np.float32(127))
+        matrix *= scales[:, np.newaxis]
+        return np.rint(matrix, out=matrix).astype(np.int8), scales
+
+
+def write_t5(checkpoint: T5Checkpoint, folder: Path, progress: Progress) -> None:
+    """Write the converted model and its tokenizer into `folder`."""
+    config = _read_config(checkpoint)
+    tokenizer_file = checkpoint.file("tokenizer.json")
+    if Tokenizer.from_file(str(tokenizer_file)).get_vocab_size() > config["vocab_size"]:
+        raise ValueError(f"its tokenizer has more than the model's {config['vocab_size']} tokens")
+    tensors = Tensors(checkpoint.weight_files())
+    layers = config["num_layers"] + config["num_decoder_layers"]
+    with progress(f"Converting {checkpoint.name} (first use only)", layers + 1) as advance:
+        write_encoder(tensors, config, folder, advance)
+        write_decoder(tensors, config, folder, advance)
+        shutil.copyfile(tokenizer_file, folder / "tokenizer.json")
+        advance(1)
+
+
+def write_encoder(
+    tensors: Tensors, config: dict[str, Any], folder: Path, advance: Callable[[int], None]
+) -> None:
+    """Write the encoder as CTranslate2 lays it out."""
+    encoder = TransformerEncoderSpec(
+        config["num_layers"],
+        config["num_heads"],
+        activation=Activation[config["activation"]],
+        ffn_glu=config["gated"],
+        rms_norm=True,
+        relative_attention_bias=True,
+    )
+    encoder.scale_embeddings = False
+    _set_int8(encoder.embeddings[0], tensors, "shared.weight")
+    for number, layer in enumerate(encoder.layer):
+        _fill_attention(layer.self_attention, tensors, config, f"encoder.block.{number}.layer.0")
+        _fill_feed_forward(layer.ffn, tensors, config, f"encoder.block.{number}.layer.1")
+        advance(1)
+    encoder.layer_norm.gamma = tensors["encoder.final_layer_norm.weight"]
+    spec = TransformerEncoderModelSpec(encoder)
+    spec.config.layer_norm_epsilon = config["layer_norm_epsilon"]
+    # The format wants a vocabulary, but the encoder is only ever given ids.
+    spec.register_vocabulary([str(id_) for id_ in range(config["vocab_size"])])
+    spec.validate()
+    spec.optimize()
+    spec.save(str(folder))
+
+
+def write_decoder(
+    tensors: Tensors, config: dict[str, Any], folder: Path, advance: Callable[[int], None]
+) -> None:
+    """Write the decoder's graphs, and the one file of weights that they share."""
+
+    @cache
+    def matrix(name: str) -> tuple[TensorProto, TensorProto]:
+        weights, scales = tensors.int8(name)
+        path = folder / "decoder.bin"
+        return stored(weights.T.view(np.uint8) ^ _ZERO, path), stored(1 / scales, path)
+
+    for device in ("cpu", "cuda"):
+        _Network(tensors, config, matrix, device).prompt().save(folder / f"prompt.{device}.onnx")
+        _Network(tensors, config, matrix, device).step().save(
+            folder / f"step.{device}.onnx", {"start_token": str(config["decoder_start_token_id"])}
+        )
+    advance(config["num_decoder_layers"])
 
 
 def stored(array: np.ndarray, path: Path) -> TensorProto:
@@ -43,7 +211,10 @@ def stored(array: np.ndarray, path: Path) -> TensorProto:
 
 
 class Graph:
-    """Values are known by their names. For the operators, see https://onnx.ai/onnx/operators"""
+    """An ONNX graph that is built node by node.
+
+    Values are known by their names. For the operators, see https://onnx.ai/onnx/operators
+    """
 
     def __init__(self) -> None:
         self._graph = helper.make_graph([], "graph", [], [])
@@ -58,7 +229,9 @@ class Graph:
 
     def apply(self, operator: str, *operands: Any, **attributes: Any) -> str:
         """An operand is a value's name, a numpy constant, or a stored tensor."""
-        inputs = [it if isinstance(it, str) else self._constant(it) for it in operands]
+        inputs = [
+            operand if isinstance(operand, str) else self._constant(operand) for operand in operands
+        ]
         name = f"{operator}{len(self._graph.node)}"
         self._graph.node.append(helper.make_node(operator, inputs, [name], **attributes))
         return name
@@ -77,31 +250,9 @@ class Graph:
         return str(tensor.name)
 
 
-_Matrix: TypeAlias = Callable[[str], tuple[TensorProto, TensorProto]]
-
-# Both factors are unsigned: with a signed one, x86 processors without VNNI saturate their sums.
-_ZERO = np.uint8(128)
-_HIDDEN = -1e30
-
-
-def write_decoder(
-    tensors: Tensors, config: dict[str, Any], folder: Path, advance: Callable[[int], None]
-) -> None:
-    @cache
-    def matrix(name: str) -> tuple[TensorProto, TensorProto]:
-        weights, scales = tensors.int8(name)
-        path = folder / "decoder.bin"
-        return stored(weights.T.view(np.uint8) ^ _ZERO, path), stored(1 / scales, path)
-
-    for device in ("cpu", "cuda"):
-        _Network(tensors, config, matrix, device).prompt().save(folder / f"prompt.{device}.onnx")
-        _Network(tensors, config, matrix, device).step().save(
-            folder / f"step.{device}.onnx", {"start_token": str(config["decoder_start_token_id"])}
-        )
-    advance(config["num_decoder_layers"])
-
-
 class _Network:
+    """T5's decoder layers, as nodes of a `Graph`."""
+
     def __init__(
         self, tensors: Tensors, config: dict[str, Any], matrix: _Matrix, device: str
     ) -> None:
@@ -231,33 +382,6 @@ class _Network:
         return self._op("Sub", self._op("Cast", levels, to=TensorProto.FLOAT), np.float32(_ZERO))
 
 
-def write_encoder(
-    tensors: Tensors, config: dict[str, Any], folder: Path, advance: Callable[[int], None]
-) -> None:
-    encoder = TransformerEncoderSpec(
-        config["num_layers"],
-        config["num_heads"],
-        activation=Activation[config["activation"]],
-        ffn_glu=config["gated"],
-        rms_norm=True,
-        relative_attention_bias=True,
-    )
-    encoder.scale_embeddings = False
-    _set_int8(encoder.embeddings[0], tensors, "shared.weight")
-    for number, layer in enumerate(encoder.layer):
-        _fill_attention(layer.self_attention, tensors, config, f"encoder.block.{number}.layer.0")
-        _fill_feed_forward(layer.ffn, tensors, config, f"encoder.block.{number}.layer.1")
-        advance(1)
-    encoder.layer_norm.gamma = tensors["encoder.final_layer_norm.weight"]
-    spec = TransformerEncoderModelSpec(encoder)
-    spec.config.layer_norm_epsilon = config["layer_norm_epsilon"]
-    # The format wants a vocabulary, but the encoder is only ever given ids.
-    spec.register_vocabulary([str(id_) for id_ in range(config["vocab_size"])])
-    spec.validate()
-    spec.optimize()
-    spec.save(str(folder))
-
-
 def _fill_attention(spec: Any, tensors: Tensors, config: dict[str, Any], part: str) -> None:
     spec.layer_norm.gamma = tensors[f"{part}.layer_norm.weight"]
     # T5 does not divide attention scores by the root of the head's size.
@@ -280,37 +404,9 @@ def _fill_feed_forward(spec: Any, tensors: Tensors, config: dict[str, Any], part
 
 
 def _set_int8(spec: Any, tensors: Tensors, *stacked: str) -> None:
-    """The library would first hold the whole model in float32, at four times the memory."""
+    """Give `spec` int8 weights. The library would first hold the whole model in float32."""
     weights, scales = zip(*map(tensors.int8, stacked), strict=True)
     spec.weight, spec.weight_scale = np.concatenate(weights), np.concatenate(scales)
-
-
-# By `feed_forward_proj`. For historical reasons, the gated GELU alone is the tanh approximation.
-_ACTIVATIONS = {
-    "relu": "RELU",
-    "gelu": "GELU",
-    "gelu_new": "GELUTanh",
-    "silu": "SWISH",
-    "gated-relu": "RELU",
-    "gated-gelu": "GELUTanh",
-    "gated-gelu_new": "GELUTanh",
-    "gated-silu": "SWISH",
-}
-
-
-def write_t5(checkpoint: T5Checkpoint, folder: Path, progress: Progress) -> None:
-    """Write the converted model and its tokenizer into `folder`."""
-    config = _read_config(checkpoint)
-    tokenizer_file = checkpoint.file("tokenizer.json")
-    if Tokenizer.from_file(str(tokenizer_file)).get_vocab_size() > config["vocab_size"]:
-        raise ValueError(f"its tokenizer has more than the model's {config['vocab_size']} tokens")
-    tensors = Tensors(checkpoint.weight_files())
-    layers = config["num_layers"] + config["num_decoder_layers"]
-    with progress(f"Converting {checkpoint.name} (first use only)", layers + 1) as advance:
-        write_encoder(tensors, config, folder, advance)
-        write_decoder(tensors, config, folder, advance)
-        shutil.copyfile(tokenizer_file, folder / "tokenizer.json")
-        advance(1)
 
 
 def _read_config(checkpoint: T5Checkpoint) -> dict[str, Any]:

@@ -1,4 +1,9 @@
-"""A T5 model in int8: the likelihood of given answers, or free generation."""
+"""A T5 model in int8, which scores answers or generates them, for a batch of prompts at a time.
+
+A request never waits for others to arrive: only work that piles up while the model is busy is
+batched. Padding can move an int8 score by 0.1 or more, so a prompt is padded by its own length,
+alone or not. Neither half of the model uses float16, in which T5 overflows.
+"""
 
 import math
 import threading
@@ -38,86 +43,6 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True, slots=True)
-class _QueuedCall:
-    run: Callable[[Sequence[Any]], Sequence[Any]]
-    item: object
-    kind: Hashable
-    size: int
-    future: Future[Any]
-
-
-class Batcher:
-    """The oldest job always goes next, and takes along others of its kind, up to a total size."""
-
-    def __init__(self, *, workers: int, largest: int) -> None:
-        self._workers = workers
-        self._largest = largest
-        self._threads = ThreadPoolExecutor(workers, thread_name_prefix="fairshot-model")
-        self._waiting: dict[Future[Any], _QueuedCall] = {}
-        self._lock = threading.Lock()
-
-    def submit(
-        self,
-        run: Callable[[Sequence[_Item]], Sequence[_Result]],
-        item: _Item,
-        *,
-        kind: Hashable,
-        size: int,
-    ) -> Future[_Result]:
-        """`run` gives a result for each item of a batch, and must suit every job of this `kind`.
-
-        The future can be cancelled until it has its result. A job that still waits is never run.
-        """
-        future: Future[_Result] = Future()
-        future.add_done_callback(self._forget)
-        with self._lock:
-            self._waiting[future] = _QueuedCall(run, item, kind, size, future)
-        # A turn for every job, so none is left behind. A turn may find nothing more to do.
-        self._threads.submit(self._take_turn)
-        return future
-
-    def _forget(self, future: Future[Any]) -> None:
-        with self._lock:
-            self._waiting.pop(future, None)
-
-    def _take_turn(self) -> None:
-        _run(self._next_batch())
-
-    def _next_batch(self) -> list[_QueuedCall]:
-        with self._lock:
-            if not self._waiting:
-                return []
-            first = next(iter(self._waiting.values()))
-            # More than its share would leave the other workers idle.
-            share = math.ceil(len(self._waiting) / self._workers)
-            most = max(1, min(share, self._largest // first.size))
-            alike = [job for job in self._waiting.values() if job.kind == first.kind]
-            return [self._waiting.pop(job.future) for job in alike[:most]]
-
-
-def _run(jobs: Sequence[_QueuedCall]) -> None:
-    batch = [job for job in jobs if not job.future.cancelled()]
-    if not batch:
-        return
-    try:
-        done = list(zip(batch, batch[0].run([job.item for job in batch]), strict=True))
-    # A panic in a Rust library is no Exception, and its callers must not wait for ever.
-    except BaseException as error:
-        if len(batch) == 1:
-            if batch[0].future.set_running_or_notify_cancel():
-                batch[0].future.set_exception(error)
-            return
-    else:
-        for job, result in done:
-            if job.future.set_running_or_notify_cancel():
-                job.future.set_result(result)
-        return
-    # Alone, only the job that is at fault fails.
-    for job in batch:
-        _run([job])
-
-
 # Counted over the padded prompts and their answers.
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 4096}
 _PROMPTS_A_WORKER = 16
@@ -127,7 +52,9 @@ _loading = threading.Lock()
 
 
 class EmbeddedModel:
-    """Safe from any thread. Each prompt is encoded once, and is never cut.
+    """A converted T5 model, loaded and ready to run.
+
+    Safe from any thread. Each prompt is encoded once, and is never cut.
 
     Prompts share a batch only if their arrays have the same shapes as they would have alone, so a
     result depends on its own prompt and on nothing else.
@@ -137,12 +64,12 @@ class EmbeddedModel:
         try:
             self._vocabulary = T5Tokenizer(folder / "tokenizer.json")
             self._encoder = on_best_device(
-                partial(self._tried_encoder, folder),
+                partial(self._load_encoder, folder),
                 "The embedded model's encoder",
                 has_cuda=has_cuda,
             )
             self._decoder = on_best_device(
-                partial(self._tried_decoder, folder),
+                partial(self._load_decoder, folder),
                 "The embedded model's decoder",
                 has_cuda=has_cuda,
             )
@@ -206,15 +133,17 @@ class EmbeddedModel:
         return [answer for answer, ids in zip(answers, encoded, strict=True) if counts[ids] > 1]
 
     def _read(self, prompts: Sequence[TokenIds]) -> EncodedPrompts:
-        return self._decoder.begin(self._encoder.encode(prompts), [len(it) for it in prompts])
+        return self._decoder.begin(
+            self._encoder.encode(prompts), [len(prompt) for prompt in prompts]
+        )
 
-    def _tried_encoder(self, folder: Path, device: str) -> Encoder:
+    def _load_encoder(self, folder: Path, device: str) -> Encoder:
         encoder = Encoder(folder, device)
         if not np.isfinite(encoder.encode([self.encode("")])).all():
             raise ArithmeticError("it computed a value that is not finite")
         return encoder
 
-    def _tried_decoder(self, folder: Path, device: str) -> Decoder:
+    def _load_decoder(self, folder: Path, device: str) -> Decoder:
         decoder, empty = Decoder(folder, device), self.encode("")
         context = decoder.begin(self._encoder.encode([empty]), [len(empty)])
         AnswerScorer(self._vocabulary, decoder, [""]).probabilities(context)
@@ -224,3 +153,90 @@ class EmbeddedModel:
 def prompts_at_once() -> int:
     """How many requests are enough to fill every worker's batches."""
     return share_out_cpus()[0] * _PROMPTS_A_WORKER
+
+
+@dataclass(frozen=True, slots=True)
+class _QueuedCall:
+    """One item that waits for its batch."""
+
+    run: Callable[[Sequence[Any]], Sequence[Any]]
+    item: object
+    kind: Hashable
+    size: int
+    future: Future[Any]
+
+
+class Batcher:
+    """Runs waiting jobs together, in threads.
+
+    The oldest job always goes next, and takes along others of its kind, up to a total size.
+    """
+
+    def __init__(self, *, workers: int, largest: int) -> None:
+        self._workers = workers
+        self._largest = largest
+        self._threads = ThreadPoolExecutor(workers, thread_name_prefix="fairshot-model")
+        self._waiting: dict[Future[Any], _QueuedCall] = {}
+        self._lock = threading.Lock()
+
+    def submit(
+        self,
+        run: Callable[[Sequence[_Item]], Sequence[_Result]],
+        item: _Item,
+        *,
+        kind: Hashable,
+        size: int,
+    ) -> Future[_Result]:
+        """Queue `item`, and return the future of its result.
+
+        `run` gives a result for each item of a batch, and must suit every job of this `kind`.
+
+        The future can be cancelled until it has its result. A job that still waits is never run.
+        """
+        future: Future[_Result] = Future()
+        future.add_done_callback(self._forget)
+        with self._lock:
+            self._waiting[future] = _QueuedCall(run, item, kind, size, future)
+        # A turn for every job, so none is left behind. A turn may find nothing more to do.
+        self._threads.submit(self._take_turn)
+        return future
+
+    def _forget(self, future: Future[Any]) -> None:
+        with self._lock:
+            self._waiting.pop(future, None)
+
+    def _take_turn(self) -> None:
+        _run(self._next_batch())
+
+    def _next_batch(self) -> list[_QueuedCall]:
+        with self._lock:
+            if not self._waiting:
+                return []
+            first = next(iter(self._waiting.values()))
+            # More than its share would leave the other workers idle.
+            share = math.ceil(len(self._waiting) / self._workers)
+            most = max(1, min(share, self._largest // first.size))
+            alike = [job for job in self._waiting.values() if job.kind == first.kind]
+            return [self._waiting.pop(job.future) for job in alike[:most]]
+
+
+def _run(jobs: Sequence[_QueuedCall]) -> None:
+    batch = [job for job in jobs if not job.future.cancelled()]
+    if not batch:
+        return
+    try:
+        done = list(zip(batch, batch[0].run([job.item for job in batch]), strict=True))
+    # A panic in a Rust library is no Exception, and its callers must not wait for ever.
+    except BaseException as error:
+        if len(batch) == 1:
+            if batch[0].future.set_running_or_notify_cancel():
+                batch[0].future.set_exception(error)
+            return
+    else:
+        for job, result in done:
+            if job.future.set_running_or_notify_cancel():
+                job.future.set_result(result)
+        return
+    # Alone, only the job that is at fault fails.
+    for job in batch:
+        _run([job])

@@ -1,4 +1,4 @@
-"""Between text and the token ids that the model reads and writes."""
+"""The three parts of a converted T5 model: its tokenizer, its encoder and its decoder."""
 
 import json
 from collections.abc import Sequence
@@ -12,6 +12,13 @@ from tokenizers import Tokenizer
 from fairshot_core.pretrained import open_session, usable_cpus
 
 TokenIds: TypeAlias = tuple[int, ...]
+
+
+_LENGTH_STEP = 32
+
+
+UNSEEN = -1
+"""The distance to a token that another may not attend to."""
 
 
 class T5Tokenizer:
@@ -35,54 +42,9 @@ class T5Tokenizer:
         return str(self._tokenizer.decode(ids)).strip()
 
 
-def _without_control_tokens(description: str) -> Tokenizer:
-    """The same tokenizer with the same ids, but with its control tokens out of a text's reach.
-
-    `encode_special_tokens` alone is not enough, since T5's control tokens are also ordinary pieces
-    of its Unigram model. No piece with a space in it can match: spaces have become `▁` by then.
-    """
-    parts = json.loads(description)
-    controls = {token["content"] for token in parts["added_tokens"] if token["special"]}
-    for token in parts["added_tokens"]:
-        if token["special"]:
-            token["content"] += " "
-    parts["model"]["vocab"] = [
-        [f"{piece} " if piece in controls else piece, score]
-        for piece, score in parts["model"]["vocab"]
-    ]
-    tokenizer = Tokenizer.from_str(json.dumps(parts | {"truncation": None, "padding": None}))
-    tokenizer.encode_special_tokens = True
-    return tokenizer
-
-
-def has_cuda() -> bool:
-    import ctranslate2
-
-    return bool(ctranslate2.get_cuda_device_count())
-
-
-def share_out_cpus() -> tuple[int, int]:
-    """How many batches run at once, and on how many threads each.
-
-    Batches side by side scale better than threads within one, which wait for each other.
-    """
-    cpus = usable_cpus()
-    threads_each = max(1, min(4, cpus // 2))
-    return cpus // threads_each, threads_each
-
-
-_LENGTH_STEP = 32
-
-
-def padded_length(prompt: TokenIds) -> int:
-    """It depends on the prompt alone, and only prompts that have the same one share a batch.
-
-    Padding changes the order of sums, and rounding to int8 magnifies that into other scores.
-    """
-    return len(prompt) + -len(prompt) % _LENGTH_STEP
-
-
 class Encoder:
+    """T5's encoder, on CTranslate2. It reads the prompt, which is most of a request's cost."""
+
     def __init__(self, folder: Path, device: str) -> None:
         import ctranslate2
 
@@ -112,10 +74,6 @@ class Encoder:
         return encoded
 
 
-UNSEEN = -1
-"""The distance to a token that another may not attend to."""
-
-
 @dataclass(frozen=True, slots=True)
 class EncodedPrompts:
     """What the decoder attends to: prompts and the tokens so far, with a row for each prompt."""
@@ -132,14 +90,16 @@ class EncodedPrompts:
 
 
 class Decoder:
-    """Runs the graphs that `conversion.decoder` describes."""
+    """T5's decoder, on ONNX Runtime. It can return to an encoded prompt as often as need be."""
 
     def __init__(self, folder: Path, device: str) -> None:
         _, threads = share_out_cpus()
         self._prompt = open_session(folder / f"prompt.{device}.onnx", device, threads=threads)
         self._step = open_session(folder / f"step.{device}.onnx", device, threads=threads)
         self.start_token = int(self._step.get_modelmeta().custom_metadata_map["start_token"])
-        self._past = {it.name: it.shape for it in self._step.get_inputs() if "past" in it.shape}
+        self._past = {
+            node.name: node.shape for node in self._step.get_inputs() if "past" in node.shape
+        }
 
     def begin(self, encoded: np.ndarray, lengths: Sequence[int]) -> EncodedPrompts:
         is_padding = np.arange(encoded.shape[1]) >= np.reshape(lengths, (-1, 1, 1, 1))
@@ -163,6 +123,48 @@ class Decoder:
             raise ArithmeticError("The embedded model computed a value that is not finite.")
         seen = {name: found[name.replace("past", "seen", 1)] for name in self._past}
         return log_probabilities, EncodedPrompts(context.arrays | seen)
+
+
+def has_cuda() -> bool:
+    """Whether there is a GPU to try."""
+    import ctranslate2
+
+    return bool(ctranslate2.get_cuda_device_count())
+
+
+def share_out_cpus() -> tuple[int, int]:
+    """How many batches run at once, and on how many threads each.
+
+    Batches side by side scale better than threads within one, which wait for each other.
+    """
+    cpus = usable_cpus()
+    threads_each = max(1, min(4, cpus // 2))
+    return cpus // threads_each, threads_each
+
+
+def padded_length(prompt: TokenIds) -> int:
+    """The length that `prompt` is padded to. Only prompts with the same one share a batch."""
+    return len(prompt) + -len(prompt) % _LENGTH_STEP
+
+
+def _without_control_tokens(description: str) -> Tokenizer:
+    """The same tokenizer with the same ids, but with its control tokens out of a text's reach.
+
+    `encode_special_tokens` alone is not enough, since T5's control tokens are also ordinary pieces
+    of its Unigram model. No piece with a space in it can match: spaces have become `▁` by then.
+    """
+    parts = json.loads(description)
+    controls = {token["content"] for token in parts["added_tokens"] if token["special"]}
+    for token in parts["added_tokens"]:
+        if token["special"]:
+            token["content"] += " "
+    parts["model"]["vocab"] = [
+        [f"{piece} " if piece in controls else piece, score]
+        for piece, score in parts["model"]["vocab"]
+    ]
+    tokenizer = Tokenizer.from_str(json.dumps(parts | {"truncation": None, "padding": None}))
+    tokenizer.encode_special_tokens = True
+    return tokenizer
 
 
 def _run(session: Any, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

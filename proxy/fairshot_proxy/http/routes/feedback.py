@@ -24,7 +24,7 @@ from fairshot_proxy.logs import warn_rarely
 from fairshot_proxy.payloads import as_objects, as_text
 from fairshot_proxy.signing import ledger_id
 
-Checked = TypeVar("Checked")
+T = TypeVar("T")
 
 
 async def feedback(request: Request) -> Response:
@@ -39,7 +39,7 @@ async def feedback(request: Request) -> Response:
     )
 
     def check_and_store(ledger: Ledger) -> None:
-        rows = _each(intake.checked, items, numbered=numbered)
+        rows = _each(intake.validate, items, numbered=numbered)
         try:
             add_feedback(ledger, rows)
         except ErasedError as error:
@@ -48,7 +48,7 @@ async def feedback(request: Request) -> Response:
 
     # Or a crash could keep the feedback, and lose the prediction that it judges.
     await service.ledger_writer.write_now(_judged_by(items))
-    with _needing_the_ledger("Feedback"):
+    with _ledger_errors_as_503("Feedback"):
         await service.async_ledger.run(check_and_store)
     return JSONResponse({"stored": len(items)})
 
@@ -62,8 +62,10 @@ async def erase(request: Request) -> Response:
 
     given = _each(_id_in, items, numbered=numbered)
     await service.ledger_writer.write_now(_judged_by(items))
-    with _needing_the_ledger("An erasure"):
-        known = await service.async_ledger.run(lambda it: known_ids(it, service.signer, given))
+    with _ledger_errors_as_503("An erasure"):
+        known = await service.async_ledger.run(
+            lambda ledger: known_ids(ledger, service.signer, given)
+        )
         ids = set(_each(_found, known, numbered=numbered))
         try:
             found = await service.async_ledger.erase(ids)
@@ -82,10 +84,10 @@ async def erase(request: Request) -> Response:
 
 
 def _judged_by(items: list[Any]) -> Callable[[Prediction], bool]:
-    """The items are not yet checked."""
+    """A test for the waiting ledger rows that `items`, which are not yet checked, may name."""
     judgements = as_objects(items)
-    ids = {ledger_id(as_text(it.get("id"))) for it in judgements}
-    by_reference = any("reference" in it for it in judgements)
+    ids = {ledger_id(as_text(judgement.get("id"))) for judgement in judgements}
+    by_reference = any("reference" in judgement for judgement in judgements)
     return lambda row: row.id in ids or (by_reference and row.reference is not None)
 
 
@@ -111,10 +113,8 @@ async def _items(request: Request) -> tuple[list[Any], bool]:
     return items, items is document
 
 
-def _each(
-    check: Callable[[Any], Checked], items: Sequence[Any], *, numbered: bool
-) -> list[Checked]:
-    checked: list[Checked] = []
+def _each(check: Callable[[Any], T], items: Sequence[Any], *, numbered: bool) -> list[T]:
+    checked: list[T] = []
     try:
         for item in items:
             checked.append(check(item))  # noqa: PERF401 (the error needs its length)
@@ -128,7 +128,7 @@ def _each(
 
 
 @contextmanager
-def _needing_the_ledger(what: str) -> Iterator[None]:
+def _ledger_errors_as_503(what: str) -> Iterator[None]:
     try:
         yield
     except LedgerError as error:

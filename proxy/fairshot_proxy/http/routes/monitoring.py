@@ -1,4 +1,4 @@
-"""Health and metrics."""
+"""The routes that operators use: health, metrics and the dashboard."""
 
 import asyncio
 import time
@@ -42,6 +42,8 @@ async def metrics(request: Request) -> Response:
 
 @dataclass(frozen=True)
 class _Scrape:
+    """The collector for one scrape: the counters, and the gauges of one snapshot."""
+
     service: Service
     snapshot: Snapshot | None
 
@@ -57,7 +59,7 @@ class _Scrape:
 
 
 @dataclass(slots=True)
-class _Found:
+class _DashboardData:
     """As much as the ledger gave."""
 
     live: LiveFigures | None = None
@@ -66,6 +68,8 @@ class _Found:
 
 
 class Dashboard:
+    """`GET /dashboard`. It keeps each task's history between requests."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._histories = HistoryCache(service.ledger)
@@ -78,8 +82,8 @@ class Dashboard:
         found = await self._read(setup)
         return await asyncio.to_thread(_page, request, list(setups), setup, found)
 
-    async def _read(self, setup: Setup) -> _Found:
-        found, task = _Found(), self._service.ledger_tasks()[setup.name]
+    async def _read(self, setup: Setup) -> _DashboardData:
+        found, task = _DashboardData(), self._service.ledger_tasks()[setup.name]
         try:
             found.live = (await self._service.live_figures()).figures.get(setup.name)
             if found.live and found.live.traffic.predictions:
@@ -90,7 +94,7 @@ class Dashboard:
         return found
 
 
-def _page(request: Request, tasks: list[str], setup: Setup, found: _Found) -> Response:
+def _page(request: Request, tasks: list[str], setup: Setup, found: _DashboardData) -> Response:
     attributes = attributes_of(found.live, setup.task) if found.live else []
     by_name = {each.name: each for each in attributes}
     chosen = by_name.get(request.query_params.get("attribute", ""), next(iter(attributes), None))

@@ -75,7 +75,7 @@ def pass_generation(request: Request, wire: WireFormat, body: Json, raw: bytes) 
 
 
 def _at_deployment(caller: Caller, request: Request) -> Caller:
-    """Only a client that speaks Azure's older API, with its `api-version`, names a deployment."""
+    """`caller` with the deployment in its path, if it speaks Azure's older API."""
     if not caller.query or "api-version" not in request.query_params:
         return caller
     deployment = request.path_params.get("deployment", "")

@@ -1,4 +1,4 @@
-"""What there is to call: the tasks, and the backend's models."""
+"""The routes that describe what there is to call: models, tasks, set-ups and examples."""
 
 import asyncio
 from importlib.metadata import version
@@ -27,6 +27,11 @@ from fairshot_selectors.strategies import ALIASES, load_strategy, needs_group, s
 _TIMEOUT_SECONDS = 5
 
 
+_PATHS = {"pool", "request", "embedder", "rule"}
+
+_Body = TypeVar("_Body", bound=Section)
+
+
 async def list_models(request: Request) -> Response:
     """The tasks, then the passthrough backend's models."""
     deployment = context_of(request).service.deployment
@@ -39,6 +44,7 @@ async def list_models(request: Request) -> Response:
 
 
 async def get_model(request: Request) -> Response:
+    """One task as a model, or else the backend's own description of that model."""
     deployment = context_of(request).service.deployment
     named_task(request, deployment)
     name, backend = request.path_params["model"], deployment.passthrough
@@ -57,6 +63,7 @@ async def describe_task(request: Request) -> Response:
 
 
 def task_summary(setup: Setup) -> Json:
+    """A task's labels, settings and set-up, as JSON."""
     settings = {"k", "seed", "match", "tolerance", "min_support", "groups"}
     strategies = strategy_names()
     return {
@@ -75,36 +82,9 @@ def task_summary(setup: Setup) -> Json:
     }
 
 
-async def _models_of(backend: Backend, caller: Caller) -> list[Json]:
-    """The backend's own list. If that cannot be had, just its configured model."""
-    listed: list[Json] = []
-    if isinstance(backend, CompatibleBackend):
-        try:
-            listed = await asyncio.wait_for(_listed_by(backend, caller), _TIMEOUT_SECONDS)
-        except (ApiError, TimeoutError) as error:
-            if isinstance(error, ApiError) and error.status == 401:
-                raise  # Applications list models to find out whether their key works.
-    models = [_model(it["id"], backend.name) | it for it in listed if as_text(it.get("id"))]
-    return models or [_model(backend.model, backend.name)]
+class _ExamplesRequest(Section):
+    """The body of a request for examples."""
 
-
-async def _listed_by(backend: CompatibleBackend, caller: Caller) -> list[Json]:
-    async with backend.request("GET", "models", b"", caller) as response:
-        if response.status >= 400:
-            raise await backend.error_from(response)
-        return as_objects((parse_object(await backend.read(response)) or {}).get("data"))
-
-
-def _model(name: str, owner: str) -> Json:
-    return {"id": name, "object": "model", "created": 0, "owned_by": owner}
-
-
-_PATHS = {"pool", "request", "embedder", "rule"}
-
-_Body = TypeVar("_Body", bound=Section)
-
-
-class _Wanted(Section):
     ids: list[str]
     pool: str | None = None
     """The fingerprint of the pool that the ids came from."""
@@ -112,7 +92,7 @@ class _Wanted(Section):
 
 async def describe_setup(request: Request) -> Response:
     """The set-up that a replay with these overrides gets. No backend is called."""
-    options = await _admins_body(request, RequestOptions)
+    options = await _read_admin_body(request, RequestOptions)
     deployment = context_of(request).service.deployment
     named = deployment.named(request.path_params["task"])
     setup = await deployment.variant(named, options.overrides)
@@ -133,7 +113,7 @@ async def describe_setup(request: Request) -> Response:
 
 async def list_examples(request: Request) -> Response:
     """The pool's examples with these `ids`."""
-    wanted = await _admins_body(request, _Wanted)
+    wanted = await _read_admin_body(request, _ExamplesRequest)
     selector = context_of(request).service.deployment.named(request.path_params["task"]).selector
     if wanted.pool not in (None, selector.fingerprint):
         raise RefusedError(409, "pool_changed", "The pool has changed, so its ids may have too.")
@@ -144,7 +124,33 @@ async def list_examples(request: Request) -> Response:
     return JSONResponse({"examples": list(map(example_as_json, examples))})
 
 
-async def _admins_body(request: Request, kind: type[_Body]) -> _Body:
+async def _models_of(backend: Backend, caller: Caller) -> list[Json]:
+    """The backend's own list. If that cannot be had, just its configured model."""
+    listed: list[Json] = []
+    if isinstance(backend, CompatibleBackend):
+        try:
+            listed = await asyncio.wait_for(_listed_by(backend, caller), _TIMEOUT_SECONDS)
+        except (ApiError, TimeoutError) as error:
+            if isinstance(error, ApiError) and error.status == 401:
+                raise  # Applications list models to find out whether their key works.
+    models = [
+        _model(model["id"], backend.name) | model for model in listed if as_text(model.get("id"))
+    ]
+    return models or [_model(backend.model, backend.name)]
+
+
+async def _listed_by(backend: CompatibleBackend, caller: Caller) -> list[Json]:
+    async with backend.request("GET", "models", b"", caller) as response:
+        if response.status >= 400:
+            raise await backend.error_from(response)
+        return as_objects((parse_object(await backend.read(response)) or {}).get("data"))
+
+
+def _model(name: str, owner: str) -> Json:
+    return {"id": name, "object": "model", "created": 0, "owned_by": owner}
+
+
+async def _read_admin_body(request: Request, kind: type[_Body]) -> _Body:
     context = context_of(request)
     context.role.require_admin("A replay")
     limits = context.service.deployment.config.limits

@@ -1,4 +1,4 @@
-"""Run by Alembic, inside the transaction that `ledger.migrating` is given."""
+"""Run by Alembic, inside the transaction that `store.migrate` is given."""
 
 from alembic import context
 

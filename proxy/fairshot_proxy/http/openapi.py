@@ -1,0 +1,85 @@
+"""The request bodies, for `/openapi.json`. Handlers read them by hand, to keep unknown fields."""
+
+from fairshot_core.api import Json
+
+_STRING: Json = {"type": "string"}
+_INTEGER: Json = {"type": "integer", "minimum": 0}
+_BOOLEAN: Json = {"type": "boolean"}
+_OBJECT: Json = {"type": "object"}
+
+
+def _object(*required: str, **properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def _array(items: Json) -> Json:
+    return {"type": "array", "items": items}
+
+
+def _either(*schemas: Json) -> Json:
+    return {"anyOf": list(schemas)}
+
+
+_GROUP = _either(_STRING, {"type": "object", "additionalProperties": _STRING})
+_REFERENCE = _either(_STRING, {"type": "integer"})
+_PART = _object("type", type={"enum": ["text", "input_text", "image_url"]}, text=_STRING)
+_MESSAGES = _array(
+    _object(
+        "role",
+        "content",
+        role={"enum": ["user", "system", "developer", "assistant", "tool"]},
+        content=_either(_STRING, _array(_PART)),
+    )
+)
+_COMMON = {
+    "model": _STRING,
+    "stream": _BOOLEAN,
+    "fairshot": _object(
+        group=_GROUP,
+        reference=_REFERENCE,
+        replay=_BOOLEAN,
+        explain=_BOOLEAN,
+        leave_out=_BOOLEAN,
+        text=_STRING,
+        strategy=_STRING,
+        k=_INTEGER,
+        seed=_INTEGER,
+        sample=_INTEGER,
+        setup=_OBJECT,
+    ),
+}
+_TOOLS = {"tools": _array(_OBJECT), "tool_choice": _either(_STRING, _OBJECT)}
+_JUDGEMENT = {"label": _STRING, "group": _GROUP, "task": _STRING}
+_FEEDBACK = _either(
+    _object("id", "label", id=_STRING, sampled=_BOOLEAN, **_JUDGEMENT),
+    _object("reference", "label", reference=_REFERENCE, **_JUDGEMENT),
+)
+_ERASURE = _object("id", id=_STRING)
+_BODIES = {
+    "chat/completions": _object(
+        "messages", messages=_MESSAGES, response_format=_OBJECT, **_TOOLS, **_COMMON
+    ),
+    "responses": _object(
+        "input",
+        input=_either(_STRING, _MESSAGES),
+        instructions=_STRING,
+        text=_OBJECT,
+        **_TOOLS,
+        **_COMMON,
+    ),
+    "completions": _object("prompt", prompt=_either(_STRING, _array(_STRING)), **_COMMON),
+    "feedback": _either(_FEEDBACK, _array(_FEEDBACK)),
+    "erase": _either(_ERASURE, _array(_ERASURE)),
+}
+
+
+def operation(path: str) -> Json:
+    """The description of `path`, which FastAPI cannot tell from its handler."""
+    described: Json = {}
+    if "{task}" in path:
+        task = {"name": "task", "in": "path", "required": True, "schema": _STRING}
+        described["parameters"] = [task]
+    if body := _BODIES.get(path.partition("/v1/")[2]):
+        content = {"application/json": {"schema": body}}
+        described["requestBody"] = {"required": True, "content": content}
+    return described
