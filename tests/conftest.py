@@ -8,6 +8,31 @@ from support import services
 
 from fairshot._cli.main import main
 
+SLOW_FILES = {
+    # They simulate or fuzz.
+    "core/test_verdict_simulation.py",
+    "proxy/test_fuzzing.py",
+    "selectors/test_large_pools.py",
+    # They build or train miniature models.
+    "evaluator/test_finetuning.py",
+    "fairshot/test_baseline.py",
+    "proxy/test_embedded_batching.py",
+    "proxy/test_embedded_hardware.py",
+    "proxy/test_embedded_model.py",
+    "selectors/test_embedders.py",
+    "selectors/test_embedders_cuda.py",
+    "selectors/test_static_embedder.py",
+    # They start other processes, or wait for time-outs.
+    "fairshot/test_annotate_served.py",
+    "fairshot/test_eval_resuming.py",
+    "fairshot/test_serve.py",
+    "proxy/test_ledger_failures.py",
+    "proxy/test_process_tuning.py",
+    "proxy/test_slow_peers.py",
+    "safety/test_half_written_pool.py",
+}
+"""Their tests get the marker `slow`, which `scripts/test --fast` leaves out."""
+
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_environment(monkeypatch):
@@ -88,8 +113,14 @@ def _service(request):
     assert request.node.get_closest_marker("services"), "Mark this case `pytest.mark.services`."
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes long, so `scripts/test --fast` leaves it out")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "_service" in item.fixturenames:
             item.add_marker("services")
+        if f"{item.path.parent.name}/{item.path.name}" in SLOW_FILES:
+            item.add_marker("slow")
