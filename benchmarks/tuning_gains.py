@@ -23,13 +23,13 @@ from fairshot_core.datasets import read_task_file
 from fairshot_core.progress import no_progress
 from fairshot_core.stats import Scoring
 from fairshot_core.tables import write_table
-from fairshot_evaluator.deciding.comparison import compare_runs
+from fairshot_evaluator.compare import compare_runs
 from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import run_from_predictions
-from fairshot_evaluator.tuning import entrants
-from fairshot_evaluator.tuning.criteria import NO_LABEL, Sample
-from fairshot_evaluator.tuning.evidence import Evidence
-from fairshot_selectors.decision.rule import read_rule
+from fairshot_evaluator.tuning import candidates
+from fairshot_evaluator.tuning.sample import Sample
+from fairshot_selectors.decision.fit import Evidence
+from fairshot_selectors.decision.rule import NO_LABEL, read_rule
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import Selector
 
@@ -98,8 +98,8 @@ def from_answers_alone(rule, unruled, evidence, test):
 def without_llm(evidence, dev, sample, test):
     """The vote as it is, and the vote and the probe under a rule fitted on the development file."""
     fitted_on = Sample(dev.examples, sample.labels, Counter(map(cell_of, dev.examples)))
-    vote, both = entrants.without_llm(fitted_on, evidence)
-    said = entrants.no_sources(sample, evidence)
+    vote, both = candidates.without_llm(fitted_on, evidence)
+    said = candidates.no_sources(sample, evidence)
     for name, scores in ((vote.name, said.vote), (both.name, both.combiner.scores(said))):
         predictions = [sample.labels[it] for it in scores.argmax(axis=1)]
         yield run_from_predictions(name, test, predictions, Scoring(), {})

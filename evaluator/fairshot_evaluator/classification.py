@@ -1,6 +1,7 @@
 """Labelling every row of a file."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -14,7 +15,9 @@ from fairshot_core.tables import Table, check_writable, read_table
 from fairshot_evaluator.replay.client import Answer
 from fairshot_evaluator.replay.replayer import Journal, Replayer, Results
 from fairshot_evaluator.replay.retries import Failure
+from fairshot_evaluator.reports.terminal import note_lines, table
 from fairshot_evaluator.runs.predictions import ERROR, PREDICTION, STATUS
+from fairshot_evaluator.wording import counted, warned
 
 # As in live traffic, a text that the pool holds may be its own shot.
 _OVERRIDES = {"leave_out": False}
@@ -127,3 +130,20 @@ def _write(done: Classification) -> None:
 def _free_name(table: Table, wanted: str) -> str:
     names = (wanted if number == 1 else f"{wanted}_{number}" for number in count(1))
     return next(name for name in names if table.find(name) is None)
+
+
+def render_classification(done: Classification, width: int) -> str:
+    labels = Counter(answer.label for answer in done.answers if not answer.filtered)
+    without = [
+        ("(no label in the answer)", labels.pop(None, 0)),
+        ("(blocked by a content filter)", sum(answer.filtered for answer in done.answers)),
+        ("(failed)", len(done.failures)),
+        ("(no text)", done.results.count(None)),
+    ]
+    rows = [[str(name), f"{n:,}"] for name, n in [*labels.most_common(), *without] if n]
+    written = counted(len(done.results), "row")
+    lines = [f"Wrote {written} to {done.path}, with the labels in the column {done.column!r}."]
+    if done.resumed:
+        lines.append(f"Resumed with {counted(done.resumed, 'answer')} from an earlier try.")
+    lines += table([["Label", "Rows"], *rows], width)
+    return "\n".join([*lines, *note_lines(warned(done.warnings), width)])

@@ -69,11 +69,11 @@ def audit(
     from dataclasses import replace
     from datetime import UTC, datetime
 
-    from fairshot._auditing import LiveTask
+    from fairshot._audit import LiveTask
     from fairshot_core.config import load_config
-    from fairshot_evaluator.auditing import measuring
-    from fairshot_evaluator.auditing.folder import check_folder, read_record, save_audit
-    from fairshot_evaluator.auditing.terminal import render_audit
+    from fairshot_evaluator.audit import measurement
+    from fairshot_evaluator.audit.folder import check_folder, read_record, save_audit
+    from fairshot_evaluator.audit.report import render_audit
 
     live, now = LiveTask(load_config(config), task), datetime.now(UTC)
     scope = replace(
@@ -85,7 +85,7 @@ def audit(
     )
     folder = folder or live.default_folder(now)
     check_folder(folder)
-    audited = measuring.audit(live.traffic(scope), scope)
+    audited = measurement.audit(live.traffic(scope), scope)
     report = save_audit(audited, folder)
     if as_json:
         print_json(read_record(folder) or {})

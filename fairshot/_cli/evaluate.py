@@ -20,9 +20,9 @@ from fairshot._cli.options import (
 from fairshot_core.errors import ConfigError, RunStoppedError
 
 if TYPE_CHECKING:
-    from fairshot_evaluator.deciding.gates import Gates
+    from fairshot_evaluator.costs import Estimate
+    from fairshot_evaluator.gates import Gates
     from fairshot_evaluator.runs.results import Evaluation
-    from fairshot_evaluator.sweeping.estimates import Estimate
 
 
 MinF1 = Annotated[
@@ -52,8 +52,8 @@ def chosen_gates(
     strict: bool,
     lenient: bool,
 ) -> "Gates":
-    from fairshot_evaluator.deciding.gates import Gates
-    from fairshot_evaluator.deciding.matching import load_baseline
+    from fairshot_evaluator.compare import load_baseline
+    from fairshot_evaluator.gates import Gates
 
     earlier = None if baseline is None else load_baseline(baseline)
     return Gates(min_f1=min_f1, max_gap=max_gap, strict=strict, lenient=lenient, baseline=earlier)
@@ -63,8 +63,8 @@ def print_evaluation(
     evaluation: "Evaluation", *, as_json: bool = False, gates: "Gates | None" = None
 ) -> None:
     """Print the figures, and then exit with an error if rows or gates failed."""
-    from fairshot_evaluator.deciding.gates import Gates, check
-    from fairshot_evaluator.terminal.replays import render_whereabouts
+    from fairshot_evaluator.gates import Gates, check
+    from fairshot_evaluator.reports.summary import render_whereabouts
 
     checked = check(gates or Gates(), evaluation)
     if as_json:
@@ -90,8 +90,7 @@ def print_evaluation(
 
 
 def print_figures(evaluation: "Evaluation") -> None:
-    from fairshot_evaluator.terminal import render
-    from fairshot_evaluator.terminal.replays import render_replays
+    from fairshot_evaluator.reports.summary import render, render_replays
 
     out.print(render(evaluation, out.width) + render_replays(evaluation, out.width))
 
@@ -169,9 +168,9 @@ def evaluate(
       fairshot eval tickets test.csv --strategy all --k 4 --k 10 --seeds 3 --dry-run
       fairshot eval tickets test.csv --url http://127.0.0.1:8000 --max-gap 0.1 --json
     """
-    from fairshot import _evaluating
-    from fairshot_evaluator.deciding.gates import Gates
-    from fairshot_evaluator.sweeping.sweeps import Sweep
+    from fairshot import _evaluation
+    from fairshot_evaluator.gates import Gates
+    from fairshot_evaluator.sweep import Sweep
 
     target = replaying.chosen_target(task, config, url, api_key_env, request, concurrency)
     sweep = Sweep(
@@ -186,7 +185,7 @@ def evaluate(
     )
     columns = options.chosen_columns(text_column, label_column, group_columns)
     gates = chosen_gates(min_f1, max_gap, baseline, strict=strict, lenient=lenient)
-    job = _evaluating.Job(
+    job = _evaluation.Job(
         file=file,
         columns=columns,
         limit=limit,
@@ -199,13 +198,13 @@ def evaluate(
         import asyncio
 
         _print_estimates(
-            asyncio.run(_evaluating.estimate(target, job, progress_bar)), as_json=as_json
+            asyncio.run(_evaluation.estimate(target, job, progress_bar)), as_json=as_json
         )
         if gates != Gates():
             raise ConfigError("--dry-run gets no answers, so no gate is checked. Drop it to gate.")
         return
     try:
-        evaluation = replaying.run_resumable(_evaluating.evaluate(target, job, progress_bar))
+        evaluation = replaying.run_resumable(_evaluation.evaluate(target, job, progress_bar))
     except RunStoppedError as error:
         _print_finished(error, as_json=as_json)
         raise
@@ -213,7 +212,7 @@ def evaluate(
 
 
 def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
-    from fairshot._evaluating import EvaluationStoppedError
+    from fairshot._evaluation import EvaluationStoppedError
     from fairshot_evaluator.runs.results import Evaluation
 
     runs = error.finished if isinstance(error, EvaluationStoppedError) else ()
@@ -224,8 +223,8 @@ def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
 
 
 def _print_estimates(estimates: "Sequence[Estimate]", *, as_json: bool) -> None:
-    from fairshot_evaluator.sweeping.estimates import estimates_as_json
-    from fairshot_evaluator.terminal.replays import render_estimates
+    from fairshot_evaluator.costs import estimates_as_json
+    from fairshot_evaluator.reports.summary import render_estimates
 
     if as_json:
         print_json(estimates_as_json(estimates))
@@ -274,14 +273,14 @@ def score(
       fairshot score results.xlsx --prediction-column guess --group-column dialect
       fairshot score predictions.csv --out report --min-f1 0.7 --max-gap 0.1
     """
-    from fairshot import _scoring
-    from fairshot_evaluator.deciding.matching import check_not_superseded, recorded_name
+    from fairshot import _evaluation
+    from fairshot_evaluator.compare import check_not_superseded, recorded_name
 
     gates = chosen_gates(min_f1, max_gap, baseline, strict=strict, lenient=lenient)
     if gates.baseline and folder:
         recorded = recorded_name(file) if prediction_column == "prediction" else None
         check_not_superseded(gates.baseline, folder, [recorded or file.stem])
-    evaluation = _scoring.score(
+    evaluation = _evaluation.score(
         file,
         columns=options.chosen_columns(text_column, label_column, group_columns),
         prediction_column=prediction_column,
@@ -313,10 +312,14 @@ def compare(
       fairshot compare runs/before runs/after
       fairshot compare runs/all/random.csv runs/all/similarity.csv --out flipped.csv
     """
-    from fairshot_evaluator.deciding.comparison import compare_runs, comparisons_as_json
-    from fairshot_evaluator.deciding.flips_file import check_flips_file, write_flips
-    from fairshot_evaluator.deciding.matching import matched_runs
-    from fairshot_evaluator.terminal.comparison import render_comparisons
+    from fairshot_evaluator.compare import (
+        check_flips_file,
+        compare_runs,
+        comparisons_as_json,
+        matched_runs,
+        render_comparisons,
+        write_flips,
+    )
 
     if flips_file is not None:
         check_flips_file(flips_file)
@@ -356,10 +359,10 @@ def classify(
     \b
       fairshot classify tickets inbox.csv --out labelled.csv
     """
-    from fairshot import _classifying
-    from fairshot_evaluator.terminal import render_classification
+    from fairshot import _evaluation
+    from fairshot_evaluator.classification import render_classification
 
-    running = _classifying.classify(
+    running = _evaluation.classify(
         chosen_target(task, config, url, api_key_env, request, concurrency),
         file,
         labelled,

@@ -9,10 +9,10 @@ from fairshot._cli import options
 from fairshot._cli import options as replaying
 from fairshot._cli.console import note, out, print_json, progress_bar, say
 from fairshot_core.errors import ConfigError
-from fairshot_evaluator.tuning.options import DEFAULT_BUDGET, SMALLEST_BUDGET, Options
+from fairshot_evaluator.tuning.prompts import DEFAULT_BUDGET, SMALLEST_BUDGET, Options
 
 if TYPE_CHECKING:
-    from fairshot._tuned import Tuned
+    from fairshot._tune import Tuned
 
 
 def tune(
@@ -62,7 +62,7 @@ def tune(
       fairshot tune tickets dev.csv --write
       fairshot tune tickets dev.csv --strategy optimized --no-rule --budget 10000
     """
-    from fairshot import _tuned, _tuning
+    from fairshot import _tune
     from fairshot_core.config import find_config
 
     if refit and (strategies or rule is False):
@@ -80,17 +80,17 @@ def tune(
     )
     target = replaying.chosen_target(task, config, None, None, request, concurrency)
     columns = options.chosen_columns(text_column, label_column, group_columns)
-    tuned = replaying.run_resumable(_tuning.tune(target, file, columns, asked, progress_bar))
+    tuned = replaying.run_resumable(_tune.tune(target, file, columns, asked, progress_bar))
     if as_json:
         print_json(tuned.as_json())
     else:
-        from fairshot_evaluator.terminal.tuning import render_tuning
+        from fairshot_evaluator.tuning.report import render_tuning
 
         out.print(render_tuning(tuned.outcome, tuned.runs, out.width))
     recommends = tuned.outcome.choice.reason != "nothing-above-random"
     written = find_config(config) if write and tuned.changes and recommends else None
     if written:
-        _tuned.write_choice(tuned, written)
+        _tune.write_choice(tuned, written)
     for line in _next_steps(tuned, written) if recommends else []:
         (note if as_json else say)(line)
     (note if as_json else say)(f"\nThe report is {tuned.folder / 'report.html'}")

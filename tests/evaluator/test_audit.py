@@ -9,13 +9,10 @@ import pytest
 
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.stats import Scoring
-from fairshot_evaluator.auditing.folder import save_audit
-from fairshot_evaluator.auditing.json_form import as_json
-from fairshot_evaluator.auditing.measuring import audit
-from fairshot_evaluator.auditing.period import Period
-from fairshot_evaluator.auditing.results import Scope
-from fairshot_evaluator.auditing.terminal import render_audit
-from fairshot_evaluator.auditing.traffic import Kind, Traffic
+from fairshot_evaluator.audit.folder import as_json, save_audit
+from fairshot_evaluator.audit.measurement import Scope, audit
+from fairshot_evaluator.audit.report import render_audit
+from fairshot_evaluator.audit.traffic import Kind, Period, Traffic
 
 NOW = datetime(2026, 4, 10, 12, tzinfo=UTC)
 

@@ -5,7 +5,7 @@ import pytest
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.stats import Scoring, measure
-from fairshot_evaluator.deciding.gates import Gates, check
+from fairshot_evaluator.gates import Gates, check
 from fairshot_evaluator.runs.results import Evaluation, Row, Run, outcomes_of
 
 OTHER = {"yes": "no", "no": "yes"}

@@ -7,8 +7,8 @@ import pytest
 from support.scripted_proxy import TASK, ScriptedProxy, dataset, error
 
 from fairshot_core.errors import ConfigError, RunStoppedError
+from fairshot_evaluator.evaluation import sample
 from fairshot_evaluator.replay.client import TaskClient, TaskInfo
-from fairshot_evaluator.sweeping.evaluation import sample
 
 MANY = dataset(*((f"billing {i}", "billing", "a" if i < 400 else "b") for i in range(500)))
 TWO = dataset(("billing 1", "billing", "a"), ("refund 2", "refund", None))

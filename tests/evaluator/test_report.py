@@ -10,8 +10,7 @@ from markdown_it import MarkdownIt
 from fairshot_core.errors import InputError
 from fairshot_core.records import Example
 from fairshot_core.stats import Scoring, measure
-from fairshot_evaluator.report import write_reports
-from fairshot_evaluator.report.outline import outline
+from fairshot_evaluator.reports.evaluation import outline, write_reports
 from fairshot_evaluator.runs.results import (
     Evaluation,
     Row,

@@ -5,8 +5,8 @@ from rich.cells import cell_len
 from support.scripted_proxy import ScriptedProxy, dataset, error
 
 from fairshot_core.stats import Outcomes, Scoring, measure
+from fairshot_evaluator.reports.summary import render
 from fairshot_evaluator.runs.results import Evaluation, Run
-from fairshot_evaluator.terminal import render
 
 
 def shown(*runs):

@@ -9,13 +9,11 @@ from support.embedders import FakeEmbedder
 
 from fairshot_core.progress import no_progress
 from fairshot_core.records import Dataset, Example
-from fairshot_evaluator.tuning import combining
-from fairshot_evaluator.tuning.choosing import choose
-from fairshot_evaluator.tuning.criteria import Sample
-from fairshot_evaluator.tuning.entrants import Entrant
-from fairshot_evaluator.tuning.evidence import Evidence
-from fairshot_evaluator.tuning.racing import race
-from fairshot_evaluator.tuning.rows import deal
+from fairshot_evaluator.tuning.candidates import Entrant, choose
+from fairshot_evaluator.tuning.sample import Sample, deal
+from fairshot_evaluator.tuning.search import race
+from fairshot_selectors.decision import fit
+from fairshot_selectors.decision.fit import Evidence
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import Selector
 
@@ -133,14 +131,14 @@ def test_a_race_finds_the_best_starters_within_its_allowance(allowance):
 def test_the_rule_learns_which_source_to_trust():
     sample, luck = sample_of(100), np.random.default_rng(0)
     signal = np.eye(2)[sample.gold] * 2 + luck.normal(size=(400, 2)) / 2
-    said = combining.Sources(
+    said = fit.Sources(
         answer=luck.integers(2, size=400),
         log_probabilities=np.zeros((400, 2)),
         has_probabilities=np.zeros(400, dtype=bool),
         vote=signal,
         probe=luck.normal(size=(400, 2)) * 5,
     )
-    combiner, scores = combining.fit(said, sample)
+    combiner, scores = fit.fit(said, sample)
     assert combiner.for_probabilities is None
     assert combiner.for_answers.vote > 2
     assert combiner.for_answers.backend < 0.8

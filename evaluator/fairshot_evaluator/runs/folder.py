@@ -25,8 +25,7 @@ from fairshot_core.stats import Scoring, measure
 from fairshot_core.storage import create_folder, replacing
 from fairshot_core.tables import Table, check_writable
 from fairshot_evaluator.runs.predictions import PREDICTION, read_predictions, write_predictions
-from fairshot_evaluator.runs.results import Evaluation, Row, Run, Usage, readable_figures
-from fairshot_evaluator.sweeping.presets import PAPER
+from fairshot_evaluator.runs.results import PAPER, Evaluation, Row, Run, Usage, readable_figures
 
 MANIFEST = "run.json"
 _FORMAT = "fairshot-run"

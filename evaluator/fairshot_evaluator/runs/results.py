@@ -350,3 +350,6 @@ def readable_figures(run: Run) -> Figures | None:
     """The paper's way of counting. A failed or filtered call is no answer, and stays a miss."""
     rows = [row for row in run.rows if row.status != "unparsed"]
     return measure(outcomes_of(rows, run.attributes), run.figures.scoring) if rows else None
+
+
+PAPER = "paper"

@@ -11,9 +11,26 @@ from fairshot_core.config import PromptStyle, Retrieval
 from fairshot_core.errors import ConfigError
 from fairshot_core.records import Example
 from fairshot_evaluator.replay.client import SetupInfo
-from fairshot_evaluator.tuning.options import Options
 from fairshot_selectors.reweighing import Cell, cell_of
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, retrieves
+
+DEFAULT_BUDGET = 3000
+SMALLEST_BUDGET = 100
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    budget: int = DEFAULT_BUDGET
+    """Requests, cached ones included, so that a second try takes the same course for free."""
+    max_f1_loss: float = 0.02
+    strategies: Sequence[str] = ()
+    """The only ones that may be chosen. Empty for all."""
+    allow_group: bool = False
+    rule: bool | None = None
+    """Whether the choice must have a decision rule, must have none, or may have one."""
+    keep_prompt: bool = False
+    seed: int = 0
+
 
 _LIKELY_FIRST = (ZERO_SHOT, "fair", "similarity", "balanced", OPTIMIZED)
 _USUAL_K = 10

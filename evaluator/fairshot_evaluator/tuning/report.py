@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from rich.text import Text
 
+from fairshot_core.columns import listed
 from fairshot_core.stats.bootstrap import holding
-from fairshot_evaluator.report.contenders import contenders_of
-from fairshot_evaluator.report.sections.overview import overview
 from fairshot_evaluator.reports.document import (
     Block,
     Cautions,
@@ -20,11 +20,93 @@ from fairshot_evaluator.reports.document import (
     Table,
     pareto_front,
 )
-from fairshot_evaluator.reports.text import name, percent
+from fairshot_evaluator.reports.evaluation import overview
+from fairshot_evaluator.reports.finding import contenders_of
+from fairshot_evaluator.reports.terminal import heading, joined, note_lines, paragraph, table
+from fairshot_evaluator.reports.text import UNDEFINED_NUMBERS, figure, name, percent
 from fairshot_evaluator.runs.results import Run
-from fairshot_evaluator.tuning import wording
-from fairshot_evaluator.tuning.entrants import Entrant
-from fairshot_evaluator.tuning.outcome import Outcome
+from fairshot_evaluator.tuning.candidates import Entrant, Reason
+from fairshot_evaluator.tuning.search import Outcome
+from fairshot_evaluator.wording import counted, stray_groups, unanswered_part, warned
+
+_BECAUSE: dict[Reason, str] = {
+    "more-accurate": 'Use "{chosen}". It is clearly more accurate than the current "{current}".',
+    "fairer": (
+        'Use "{chosen}". Its recall is clearly more even than that of the current "{current}", '
+        "and the worst-served group gains."
+    ),
+    "as-asked": (
+        '"{chosen}" is the best of the kind that you asked for. It was not required to beat the '
+        'current "{current}".'
+    ),
+    "above-random": 'Use "{chosen}". The current "{current}" is no better than guessing.',
+    "nothing-better": 'Keep "{current}". Nothing was clearly better on these rows.',
+    "nothing-above-random": (
+        "No set-up that was tried is clearly better than guessing, so none is recommended. Look at "
+        "the answers with `fairshot eval`, or try another backend."
+    ),
+}
+
+
+def finding(outcome: Outcome) -> list[str]:
+    names = {"chosen": outcome.chosen.name, "current": outcome.current.name}
+    sentences = [_BECAUSE[outcome.choice.reason].format_map(names)]
+    if outcome.pool_does_as_well:
+        sentences.append(
+            "The pool alone, with no LLM, does as well here and costs nothing to call: "
+            "`fairshot baseline` measures such classifiers."
+        )
+    return sentences
+
+
+def cautions(outcome: Outcome, runs: Sequence[Run]) -> Iterator[str]:
+    by_name = {run.name: run.figures for run in runs}
+    chosen, current = by_name[outcome.chosen.name], by_name[outcome.current.name]
+    if not outcome.chosen.sample.has_groups:
+        yield "No label has rows of two groups, so the search maximised F1."
+    if (chosen.macro_f1 or 0) < (current.macro_f1 or 0) - outcome.options.max_f1_loss:
+        yield (
+            "On the held-out rows the choice has the lower F1. They are few, so check both "
+            "set-ups on a test file before you switch."
+        )
+    if outcome.changed and not chosen.above_random:
+        yield "The held-out rows do not show that the choice is better than guessing."
+    if outcome.untried:
+        yield f"The budget did not reach {', '.join(outcome.untried)}. Raise --budget to try them."
+    sample = outcome.current.sample
+    if sample.strays:
+        named = listed([group for _, group in sample.strays], limit=5)
+        yield (
+            f"{outcome.source} has too few rows of {named} to judge, so the search gave them no "
+            "say. They may be mistyped."
+        )
+    if sample.unjudged:
+        missing = ", ".join(f'"{sample.labels[it]}"' for it in sample.unjudged)
+        yield (
+            f"{outcome.source} has no row of {missing}, so nothing here shows how those labels "
+            "fare. A decision rule leaves such answers as they are."
+        )
+    if outcome.current.combiner:
+        yield "The current rule may have been fitted on some of these rows, which flatters it."
+    if outcome.failures:
+        yield f"{counted(outcome.failures, 'call')} failed, and counted as misses."
+    if outcome.filtered:
+        yield f"A content filter blocked {counted(outcome.filtered, 'request')}. Each is a miss."
+    yield from warned(outcome.warnings)
+    groups = chosen.first_attribute
+    if part := unanswered_part(groups):
+        yield f"For the choice, on the held-out rows: {part}"
+    if strays := stray_groups(groups):
+        yield f"On the held-out rows: {strays}"
+
+
+def effort(outcome: Outcome) -> str:
+    borrowed = f", {outcome.borrowed_rows:,} of them from the pool" * bool(outcome.borrowed_rows)
+    return (
+        f"{counted(len(outcome.tried), 'prompt')} took {outcome.requests:,} requests of the "
+        f"budget of {outcome.options.budget:,}, and {outcome.backend_calls:,} reached the backend. "
+        f"The finalists were judged on {len(outcome.current.predicted):,} rows{borrowed}."
+    )
 
 
 def outline(task: str, outcome: Outcome, runs: Sequence[Run]) -> Page:
@@ -40,14 +122,14 @@ def outline(task: str, outcome: Outcome, runs: Sequence[Run]) -> Page:
     return Page(
         title="Fairshot tuning",
         subtitle=f"{name(task)} · {name(outcome.source)}",
-        finding=wording.finding(outcome),
-        opening=[Cautions(list(wording.cautions(outcome, runs)))],
+        finding=finding(outcome),
+        opening=[Cautions(list(cautions(outcome, runs)))],
         sections=[
             Section("On the held-out rows", held_out),
             Section(
                 "The finalists, on the rows that drove the choice",
                 [
-                    Paragraph(f"{wording.effort(outcome)} These figures flatter the choice."),
+                    Paragraph(f"{effort(outcome)} These figures flatter the choice."),
                     *_finalists(outcome),
                     Fold("Every prompt that was tried", [Table("", ["Prompt", "Rows"], tried)]),
                 ],
@@ -121,3 +203,35 @@ def _chart(outcome: Outcome, front: Sequence[Entrant]) -> Scatter:
             "cell does not decide it. Lines are F1's 95% intervals. Numbers are the table's."
         ),
     )
+
+
+def render_tuning(outcome: Outcome, runs: Sequence[Run], width: int) -> Text:
+    has_groups = runs[0].figures.first_attribute.gap is not None
+    rows = [["Set-up", "Macro-F1", "95% interval", "1-GAP", "True gap", "Worst group"]]
+    for run in runs:
+        groups = run.figures.first_attribute.main
+        rows.append(
+            [
+                run.name,
+                figure(run.figures.macro_f1),
+                _between(run.figures.macro_f1_ci),
+                figure(groups.one_minus_gap),
+                _between(groups.assessment.gap_bounds),
+                figure(groups.worst_group_recall),
+            ]
+        )
+    return joined(
+        [
+            *(line for it in finding(outcome) for line in paragraph("", it, width)),
+            "",
+            heading(f"On {runs[0].figures.n:,} held-out rows, which had no part in the choice"),
+            *table([row if has_groups else row[:3] for row in rows], width),
+            "",
+            *paragraph("", effort(outcome), width),
+            *note_lines(cautions(outcome, runs), width),
+        ]
+    )
+
+
+def _between(interval: tuple[float, float] | None) -> str:
+    return UNDEFINED_NUMBERS if interval is None else " to ".join(figure(it, 2) for it in interval)

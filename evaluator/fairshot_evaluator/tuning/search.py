@@ -1,25 +1,248 @@
 """The course of a search: race, refine, judge the finalists, and measure on held-out rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
 
-from fairshot_core.records import Dataset
-from fairshot_evaluator.replay.client import Answer
+from fairshot_core.errors import RunStoppedError
+from fairshot_core.records import Dataset, Example
+from fairshot_core.stats import Scoring, measure
+from fairshot_evaluator.replay.client import Answer, SetupInfo
+from fairshot_evaluator.replay.replayer import Journal, Replayer
 from fairshot_evaluator.replay.retries import Failure
-from fairshot_evaluator.tuning import entrants
-from fairshot_evaluator.tuning.asking import Asker
-from fairshot_evaluator.tuning.choosing import choose
-from fairshot_evaluator.tuning.combining import Combiner
-from fairshot_evaluator.tuning.criteria import Sample
-from fairshot_evaluator.tuning.entrants import Entrant
-from fairshot_evaluator.tuning.evidence import Evidence
-from fairshot_evaluator.tuning.options import Options
-from fairshot_evaluator.tuning.outcome import HeldOut, Outcome
-from fairshot_evaluator.tuning.prompts import Prompt, Space
-from fairshot_evaluator.tuning.racing import WINNERS, race
-from fairshot_evaluator.tuning.rows import FEWEST_ROWS, Dealt, deal
+from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run, outcomes_of
+from fairshot_evaluator.tuning import candidates
+from fairshot_evaluator.tuning.candidates import POOL_ALONE, Choice, Entrant, choose
+from fairshot_evaluator.tuning.prompts import Options, Prompt, Space
+from fairshot_evaluator.tuning.sample import FEWEST_ROWS, Dealt, Sample, deal
+from fairshot_selectors.decision.fit import Combiner, Evidence
 from fairshot_selectors.decision.rule import Rule
 from fairshot_selectors.strategies import OPTIMIZED
+
+_MOST_FAILED_SHARE, _FAILURES_FORGIVEN = 0.05, 3
+
+
+class Asker:
+    def __init__(self, replayer: Replayer, current: Prompt, folder: Path) -> None:
+        self.requests = 0
+        self.backend_calls = 0
+        self.failures = 0
+        self.filtered = 0
+        self.warnings = Counter[str]()
+        self._replayer = replayer
+        self._current = current
+        self._folder = folder
+        self._setups: dict[Prompt, SetupInfo] = {}
+        self._results: dict[Prompt, list[Answer | Failure]] = {}
+
+    @property
+    def tried(self) -> dict[Prompt, int]:
+        """On how many of the search's rows each prompt was."""
+        return {prompt: len(results) for prompt, results in self._results.items()}
+
+    async def setup_of(self, prompt: Prompt) -> SetupInfo:
+        if prompt not in self._setups:
+            self._setups[prompt] = await self._replayer.client.describe(self._overrides(prompt))
+        return self._setups[prompt]
+
+    async def first(self, prompt: Prompt, rows: Sequence[Example]) -> list[Answer | Failure]:
+        """For the first so many of the search's rows."""
+        results = self._results.setdefault(prompt, [])
+        results += await self.ask(prompt, rows[len(results) :])
+        return results[: len(rows)]
+
+    async def ask(self, prompt: Prompt, rows: Sequence[Example]) -> list[Answer | Failure]:
+        if not rows:
+            return []
+        setup = await self.setup_of(prompt)
+        replayer = self._replayer.under(setup, self._overrides(prompt))
+        journal = Journal(self._folder / f"{setup.setup}.jsonl")
+        results, resumed = await replayer.replay(rows, journal, description=prompt.name)
+        failed = [it for it in results if isinstance(it, Failure)]
+        fresh = (it for row, it in enumerate(results) if row not in resumed)
+        self.requests += len(rows)
+        self.backend_calls += sum(isinstance(it, Failure) or it.cache != "hit" for it in fresh)
+        self.failures += len(failed)
+        answers = [result for result in results if isinstance(result, Answer)]
+        self.filtered += sum(answer.filtered for answer in answers)
+        self.warnings.update(warning for answer in answers for warning in answer.warnings)
+        if self.failures > max(_FAILURES_FORGIVEN, _MOST_FAILED_SHARE * self.requests):
+            raise RunStoppedError(
+                f"{self.failures:,} of {self.requests:,} calls failed ({failed[-1]}), which would "
+                "decide the search."
+            )
+        return results
+
+    def _overrides(self, prompt: Prompt) -> dict[str, object]:
+        changes = prompt.changes_from(self._current)
+        return {"setup": changes} if changes else {}
+
+
+@dataclass(frozen=True, slots=True)
+class HeldOut:
+    entrant: Entrant
+    results: Sequence[Answer | Failure]
+    """Empty if it asks no backend."""
+
+    def as_run(self, attributes: Sequence[str], scoring: Scoring, source: str) -> Run:
+        entrant, rows = self.entrant, self.entrant.rows
+        settings: dict[str, Any] = {"baseline": "pool"}
+        if entrant.prompt is not None:
+            settings = {**asdict(entrant.prompt), "rule": entrant.combiner is not None}
+            rows = list(map(_with_result, rows, self.results))
+            if entrant.combiner is None:
+                rows = [replace(row, backend_prediction=None) for row in rows]
+        figures = measure(outcomes_of(rows, attributes), scoring)
+        return Run(name=entrant.name, figures=figures, rows=rows, settings=settings, source=source)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    options: Options
+    source: str
+    current: Entrant
+    choice: Choice
+    finalists: Sequence[Entrant]
+    """On the rows that drove the choice. Those with no LLM are there to compare with."""
+    held_out: Sequence[HeldOut]
+    borrowed_rows: int
+    tried: Mapping[Prompt, int]
+    untried: Sequence[str]
+    """Strategies."""
+    requests: int
+    backend_calls: int
+    failures: int
+    filtered: int
+    warnings: Mapping[str, int]
+
+    @property
+    def chosen(self) -> Entrant:
+        return self.choice.entrant
+
+    @property
+    def changed(self) -> bool:
+        return self.chosen is not self.current
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """To the task's keys, apart from `rule`."""
+        assert self.chosen.prompt is not None and self.current.prompt is not None
+        return self.chosen.prompt.changes_from(self.current.prompt)
+
+    @property
+    def pool_does_as_well(self) -> bool:
+        """Within `max_f1_loss` in F1 and in worst-group recall, over all rows that were asked."""
+        held_out = {it.entrant.name: it.entrant for it in self.held_out}
+        searched = next(it for it in self.finalists if it.name == POOL_ALONE)
+        pairs = [(self.chosen, searched), (held_out[self.chosen.name], held_out[POOL_ALONE])]
+        rows = sum(len(pool.predicted) for _, pool in pairs)
+        return bool(searched.figures.above_random) and all(
+            sum((figure(llm) - figure(pool)) * len(pool.predicted) for llm, pool in pairs) / rows
+            <= self.options.max_f1_loss
+            for figure in map(attrgetter, ("macro_f1", "worst_group_recall"))
+        )
+
+    def as_json(self, runs: Sequence[Run]) -> dict[str, Any]:
+        """`runs` are those on the held-out rows."""
+        return {
+            "schema": JSON_SCHEMA,
+            "current": self.current.name,
+            "chosen": self.chosen.name,
+            "changed": self.changed,
+            "reason": self.choice.reason,
+            "settings": self.changes,
+            "rule": self.chosen.combiner is not None,
+            "pool_does_as_well": self.pool_does_as_well,
+            "budget": self.options.budget,
+            "requests": self.requests,
+            "backend_calls": self.backend_calls,
+            "errors": self.failures,
+            "filtered": self.filtered,
+            "runs": [run.as_json() for run in runs],
+            "search": {
+                "rows": len(self.current.predicted),
+                "borrowed_rows": self.borrowed_rows,
+                "tried": {prompt.name: rows for prompt, rows in self.tried.items()},
+                "finalists": list(map(_finalist_as_json, self.finalists)),
+            },
+        }
+
+
+def _finalist_as_json(entrant: Entrant) -> dict[str, Any]:
+    groups = entrant.figures.first_attribute
+    return {
+        "name": entrant.name,
+        "macro_f1": entrant.macro_f1,
+        "unevenness": entrant.unevenness if entrant.sample.has_groups else None,
+        "one_minus_gap": groups.one_minus_gap,
+        "worst_group_recall": groups.worst_group_recall,
+        "above_random": entrant.figures.above_random,
+    }
+
+
+def _with_result(row: Row, result: Answer | Failure) -> Row:
+    if isinstance(result, Failure):
+        return replace(row, error=str(result))
+    return replace(
+        row,
+        backend_prediction=result.label,
+        filtered=result.filtered,
+        answer=result.answer or None,
+        shots=result.shots,
+        in_pool=result.in_pool,
+    )
+
+
+WINNERS = 2
+_SMALLEST_GROWTH = 4
+"""However large the budget, the first cut comes after about a quarter of the rows."""
+
+
+async def race(
+    prompts: Sequence[Prompt],
+    merit: Callable[[Prompt, int], Awaitable[float]],
+    *,
+    allowance: int,
+    rows: range,
+    tried: Mapping[Prompt, int],
+) -> list[Prompt]:
+    """The best two. As many of `prompts` start, in order, as `allowance` requests pay for.
+
+    `rows` runs from the fewest to judge a prompt on to all that there are. `tried` has the rows
+    that are paid for already.
+    """
+
+    def affordable(starters: int, first: int) -> bool:
+        paid = sum(min(first, tried.get(it, 0)) for it in prompts[:starters])
+        return _cost(starters, first, rows[-1]) - paid <= allowance
+
+    starters = next((it for it in range(len(prompts), 0, -1) if affordable(it, rows[0])), 0)
+    if starters <= WINNERS:
+        return list(prompts[:WINNERS])
+    openers = rows[: len(rows) // _SMALLEST_GROWTH + 1]
+    size = next(it for it in reversed(openers) if affordable(starters, it))
+    left = list(prompts[:starters])
+    while len(left) > WINNERS:
+        merits = {prompt: await merit(prompt, size) for prompt in left}
+        left = sorted(left, key=lambda it: -merits[it])[: _halved(len(left))]
+        size = min(2 * size, rows[-1])
+    return left
+
+
+def _halved(prompts: int) -> int:
+    return max(WINNERS, prompts // 2)
+
+
+def _cost(prompts: int, first: int, most: int) -> int:
+    total, asked, size = 0, 0, first
+    while prompts > WINNERS:
+        total += prompts * (size - asked)
+        prompts, asked, size = _halved(prompts), size, min(2 * size, most)
+    return total
+
 
 # Shares of the budget. The finalists get all that the others leave.
 _HELD_OUT, _OPENING, _REFINING = 0.16, 0.25, 0.2
@@ -49,7 +272,9 @@ async def search(
     current = finalists[0]
     if rule is not None:
         combiner = Combiner(rule.for_answers, rule.for_probabilities, rule.unjudged)
-        said = entrants.sources(sample, evidence, await asker.first(space.current, sample.examples))
+        said = candidates.sources(
+            sample, evidence, await asker.first(space.current, sample.examples)
+        )
         current = replace(current, name=f"{current.name} + current rule", combiner=combiner)
         current = current.on(sample, said)
         finalists.insert(0, current)
@@ -57,7 +282,7 @@ async def search(
     if options.keep_prompt and rule is not None:
         allowed.remove(current)
     choice = choose(allowed, current, options.max_f1_loss)
-    no_llm = entrants.without_llm(sample, evidence)
+    no_llm = candidates.without_llm(sample, evidence)
     return Outcome(
         options=options,
         source=dev.source,
@@ -102,9 +327,9 @@ class _Course:
 
     async def entrants(self, prompt: Prompt, sample: Sample) -> list[Entrant]:
         results = await self.asker.first(prompt, sample.examples)
-        said = entrants.sources(sample, self.evidence, results)
-        plain = entrants.unruled(prompt, sample, said)
-        return [plain] if self.options.rule is False else [plain, *entrants.ruled(plain, said)]
+        said = candidates.sources(sample, self.evidence, results)
+        plain = candidates.unruled(prompt, sample, said)
+        return [plain] if self.options.rule is False else [plain, *candidates.ruled(plain, said)]
 
     async def leaders(self) -> list[Prompt]:
         current = self.space.current
@@ -139,12 +364,12 @@ class _Course:
             assert prompt is not None
             if prompt not in asked:
                 asked[prompt] = await self.asker.ask(prompt, sample.examples)
-            said = entrants.sources(sample, self.evidence, asked[prompt])
-            for each in (entrant.on(sample, said), entrants.unruled(prompt, sample, said)):
+            said = candidates.sources(sample, self.evidence, asked[prompt])
+            for each in (entrant.on(sample, said), candidates.unruled(prompt, sample, said)):
                 found.setdefault(each.name, HeldOut(each, asked[prompt]))
-        silence = entrants.no_sources(sample, self.evidence)
+        silence = candidates.no_sources(sample, self.evidence)
         pool = pool.on(sample, silence)
-        vote = replace(pool, name=entrants.VOTE_ALONE, combiner=None, scores=silence.vote)
+        vote = replace(pool, name=candidates.VOTE_ALONE, combiner=None, scores=silence.vote)
         return [*found.values(), HeldOut(vote, ()), HeldOut(pool, ())]
 
     @property

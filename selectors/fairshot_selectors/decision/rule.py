@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -146,3 +147,9 @@ def _checksum(described: str, tensors: dict[str, np.ndarray]) -> str:
     for name in sorted(tensors):
         hashed.update(tensors[name].tobytes())
     return hashed.hexdigest()
+
+
+Integers: TypeAlias = NDArray[np.intp]
+
+
+NO_LABEL = -1

@@ -1,0 +1,179 @@
+"""The folder that an audit is saved to. No file in it holds a text that was classified."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fairshot_core import outputs
+from fairshot_core.errors import InputError
+from fairshot_core.stats import figures_as_json
+from fairshot_core.stats.selection import Selected, Selection
+from fairshot_core.storage import replacing
+from fairshot_core.tables import check_writable, write_table
+from fairshot_evaluator.audit.measurement import Audit, Part
+from fairshot_evaluator.audit.report import outline
+from fairshot_evaluator.audit.traffic import FeedbackCoverage
+from fairshot_evaluator.reports import write_page
+from fairshot_evaluator.reports.spreadsheet import COLUMNS, spreadsheet_rows
+from fairshot_evaluator.runs.results import JSON_SCHEMA
+
+
+def as_json(audit: Audit) -> dict[str, Any]:
+    scope = audit.scope
+    counted = "representative" if scope.representative else "all"
+    return {
+        "schema": JSON_SCHEMA,
+        "release": version("fairshot"),
+        "task": scope.task,
+        "since": scope.period.since.isoformat(),
+        "until": scope.period.until.isoformat(),
+        "count_feedback": "sampled" if scope.sampled_only else counted,
+        "favourable": list(scope.favourable),
+        "exclude_small": scope.exclude_small,
+        **asdict(scope.scoring),
+        "runs": list(map(_part, audit.parts)),
+    }
+
+
+def _part(part: Part) -> dict[str, Any]:
+    return {
+        "name": part.run.name,
+        **figures_as_json(part.run.figures),
+        "traffic": {
+            "predictions": part.predictions,
+            "distinct_texts": part.distinct_texts,
+            "errors": part.errors,
+            "unparsed": part.unparsed,
+            "filtered": part.filtered,
+            "setups": list(part.setups),
+            "strategies": list(part.strategies),
+            "backends": list(part.backends),
+            "first": part.first and part.first.isoformat(),
+            "last": part.last and part.last.isoformat(),
+        },
+        "selection": {name: _selection(each) for name, each in part.selection.items()},
+        "coverage": _coverage(part.coverage),
+        "basis": part.bases,
+    }
+
+
+def _selection(selection: Selection) -> dict[str, Any]:
+    return {
+        "unknown": selection.unknown,
+        "labels": {
+            label: {each.category.group: _selected(each) for each in categories}
+            for label, categories in selection.labels.items()
+        },
+    }
+
+
+def _selected(each: Selected) -> dict[str, Any]:
+    return {
+        "predictions": each.category.rows,
+        "selected": each.selected,
+        "selection_rate": each.rate,
+        "selection_rate_ci": list(each.rate_ci),
+        "impact_ratio": each.impact_ratio,
+        "impact_ratio_bounds": each.impact_ratio_bounds and list(each.impact_ratio_bounds),
+        "no_label": each.category.no_label,
+        "unanswered": each.category.unanswered,
+        "effective_rows": each.category.effective_rows,
+        "small": each.category.small,
+    }
+
+
+def _coverage(coverage: FeedbackCoverage) -> dict[str, Any]:
+    return {
+        **asdict(coverage.total),
+        "by_group": [
+            {"attribute": attribute, "group": group, **asdict(covered)}
+            for attribute, groups in coverage.by_group.items()
+            for group, covered in groups.items()
+        ],
+        "by_prediction": [
+            {"prediction": label, **asdict(covered)}
+            for label, covered in coverage.by_prediction.items()
+        ],
+    }
+
+
+_RECORD = "audit.json"
+_OTHER_FILES = ("report.html", "report.md", "report.csv", "selection.csv")
+_SELECTION_COLUMNS = (
+    *("run", "attribute", "label", "group", "predictions", "no_label", "small", "selected"),
+    *("selection_rate", "selection_rate_low", "selection_rate_high"),
+    *("impact_ratio", "impact_ratio_low", "impact_ratio_high"),
+)
+
+
+def check_folder(folder: Path) -> None:
+    """Raise now what would stop `save_audit` later. Only an unedited audit is replaced."""
+    check_writable(folder / _RECORD)
+    record = read_record(folder)
+    if record is None:
+        for path in (folder / name for name in (_RECORD, *_OTHER_FILES)):
+            if path.exists():
+                raise InputError(f"The audit would replace {path}. Give --out another folder.")
+    elif record["schema"] > JSON_SCHEMA:
+        raise InputError(
+            f"{folder} holds an audit by a later release. Upgrade Fairshot, or give --out another "
+            "folder."
+        )
+    outputs.check_unedited((folder / name for name in _OTHER_FILES), _checksums(folder))
+
+
+def save_audit(audit: Audit, folder: Path) -> Path:
+    """Write each file whole or not at all, and return the path of the HTML."""
+    check_folder(folder)
+    html, markdown, figures, selection = files = [folder / name for name in _OTHER_FILES]
+    outputs.make_room(files, _checksums(folder))
+    record = as_json(audit)
+    _write_record(folder, record)  # First, so that after a crash the folder is still an audit's.
+    write_page(outline(audit), html=html, markdown=markdown)
+    judged = [part.run for part in audit.parts if part.run.figures.n]
+    write_table(figures, COLUMNS, spreadsheet_rows(judged))
+    rows = (["" if it is None else str(it) for it in row] for row in _selection_rows(audit))
+    write_table(selection, _SELECTION_COLUMNS, rows)
+    _write_record(folder, record | {"checksums": outputs.checksums(files)})
+    return html
+
+
+def read_record(folder: Path) -> dict[str, Any] | None:
+    """The folder's `audit.json`. None if there is none, or if it is another program's."""
+    try:
+        record = json.loads((folder / _RECORD).read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) and isinstance(record.get("schema"), int) else None
+
+
+def _write_record(folder: Path, record: dict[str, Any]) -> None:
+    with replacing(folder / _RECORD) as scratch:
+        text = json.dumps(record, indent=2, allow_nan=False)
+        scratch.write_text(text + "\n", encoding="utf-8", newline="\n")
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    recorded = (read_record(folder) or {}).get("checksums")
+    return recorded if isinstance(recorded, dict) else {}
+
+
+def _selection_rows(audit: Audit) -> Iterator[Sequence[object]]:
+    """A row with no group counts the predictions whose group is unknown."""
+    for part in audit.parts:
+        for attribute, selection in part.selection.items():
+            for label, categories in selection.labels.items():
+                where = [part.run.name, attribute, label]
+                for each in categories:
+                    category = each.category
+                    yield [
+                        *where,
+                        *(category.group, category.rows, category.no_label),
+                        *(str(category.small).lower(), each.selected, each.rate, *each.rate_ci),
+                        *(each.impact_ratio, *(each.impact_ratio_bounds or (None, None))),
+                    ]
+                unknown = [*where, None, selection.unknown]
+                yield unknown + [None] * (len(_SELECTION_COLUMNS) - len(unknown))

@@ -1,0 +1,336 @@
+"""From a period's predictions to an audit."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import combinations
+
+import numpy as np
+
+from fairshot_core.columns import most_groups
+from fairshot_core.errors import ConfigError, InputError, unknown
+from fairshot_core.names import Names, name_key
+from fairshot_core.stats import Figures, GroupFigures, Outcomes, Scoring, measure
+from fairshot_core.stats.counts import CROSS, Column, latest_rows, tally
+from fairshot_core.stats.feedback import Basis, Coverage, bases
+from fairshot_core.stats.selection import Selected, Selection, measure_selection
+from fairshot_evaluator.audit.traffic import FeedbackCoverage, Kind, Period, Traffic
+from fairshot_evaluator.runs.predictions import MAX_COMBINATIONS
+from fairshot_evaluator.runs.results import Run
+
+FOUR_FIFTHS = 0.8
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scope:
+    task: str
+    period: Period
+    kept_since: datetime | None = None
+    """What came earlier has expired."""
+    scoring: Scoring
+    labels: tuple[str, ...]
+    """The task's own. Others may be in the ledger from before they were edited."""
+    pool_attributes: tuple[str, ...] = ()
+    """They come first in the report."""
+    attributes: tuple[str, ...] = ()
+    """Those to report on. Default: all that the predictions have."""
+    setups: tuple[str, ...] = ()
+    """Hashes, or their beginnings. Default: all."""
+    favourable: tuple[str, ...] = ()
+    """The labels that count as being selected. Default: each label in turn."""
+    sampled_only: bool = False
+    all_feedback: bool = False
+    """Whether volunteered feedback counts in a group's recall although the group has a sample."""
+    representative: bool = False
+    """Whether the task vouches for its feedback, however little that covers."""
+    exclude_small: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Impact:
+    """One impact ratio, and where it stands."""
+
+    attribute: str
+    label: str
+    selected: Selected
+    ratio: float
+    bounds: tuple[float, float]
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether its category may be mistyped, and shows no clear shortfall."""
+        return self.selected.category.stray and self.bounds[1] >= FOUR_FIFTHS
+
+
+def lowest_impact(impacts: Iterable[Impact]) -> Impact:
+    return min(impacts, key=lambda each: (each.doubtful, each.ratio))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Part:
+    """The figures for all the audited predictions, or for one set-up's."""
+
+    run: Run
+    """Recall and the rest, on the predictions that have feedback. It may have no rows."""
+    selection: dict[str, Selection]
+    """For each attribute and intersection."""
+    coverage: FeedbackCoverage
+    bases: dict[str, dict[str, Basis]]
+    """By attribute and group, what its recall rests on."""
+    distinct_texts: int
+    errors: int
+    unparsed: int
+    filtered: int
+    setups: tuple[str, ...]
+    strategies: tuple[str, ...]
+    backends: tuple[str, ...]
+    first: datetime | None
+    last: datetime | None
+
+    @property
+    def predictions(self) -> int:
+        return self.coverage.total.predictions
+
+    def impacts(self) -> Iterator[Impact]:
+        for attribute, selection in self.selection.items():
+            for label, categories in selection.labels.items():
+                for each in categories:
+                    if each.impact_ratio is not None and each.impact_ratio_bounds is not None:
+                        ratio, bounds = each.impact_ratio, each.impact_ratio_bounds
+                        yield Impact(attribute, label, each, ratio, bounds)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Audit:
+    scope: Scope
+    """With its labels and attributes as the ledger spells them."""
+    whole: Part
+    by_setup: tuple[Part, ...]
+    """In the order of their first predictions. Empty unless there are several."""
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (self.whole, *self.by_setup)
+
+
+def crossings(attributes: Sequence[str]) -> dict[str, Sequence[str]]:
+    """Each attribute alone, and then all of them together, by name."""
+    crossed = [[each] for each in attributes] + [list(attributes)] * (len(attributes) > 1)
+    return {CROSS.join(each): each for each in crossed}
+
+
+def bases_of(traffic: Traffic, attributes: Sequence[str], scope: Scope) -> dict[str, Basis]:
+    """What each group's recall rests on, by how much of its traffic has feedback."""
+    counts: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for kind, rows in traffic.sizes():
+        judged, regrouped = kind.gold is not None, not set(attributes).isdisjoint(kind.regrouped)
+        sampled = judged and kind.in_sample_for(attributes)
+        counted = 0 if kind.failed else rows
+        counts[kind.group(attributes)].update(
+            predictions=counted,
+            with_feedback=counted * judged,
+            sampled=counted * sampled,
+            regrouped=counted * regrouped,
+            sampled_regrouped=counted * (sampled and regrouped),
+        )
+    found = bases({group: Coverage(**each) for group, each in counts.items()})
+    if scope.sampled_only or scope.representative:
+        return dict.fromkeys(found, Basis.SAMPLE if scope.sampled_only else Basis.ALL)
+    if scope.all_feedback:
+        for group, basis in found.items():
+            if basis is Basis.SAMPLE and counts[group]["sampled"] < counts[group]["with_feedback"]:
+                found[group] = Basis.VOLUNTEERED
+    return found
+
+
+def live_figures(
+    traffic: Traffic, scope: Scope, resting_on: Mapping[str, Mapping[str, Basis]]
+) -> Figures:
+    """Unlike a file's, every figure counts a text once for each group, by its latest row."""
+    attributes, everything = scope.attributes, not scope.sampled_only
+    judged = traffic.where(lambda kind: kind.gold is not None and (everything or kind.sampled))
+    distinct = _distinct_recall(judged, judged.column(lambda kind: (kind.groups, kind.unlisted)))
+    overall = measure(_outcomes(distinct, {}), scope.scoring)
+    if not attributes:
+        ((name, groups),) = overall.attributes.items()
+        repeats = len(judged) - len(distinct)
+        return replace(overall, attributes={name: replace(groups, repeats=repeats)})
+    by_name = {
+        name: _of_groups(judged, crossed, scope, resting_on[name])
+        for name, crossed in crossings(attributes).items()
+    }
+    return replace(overall, attributes=by_name)
+
+
+def _of_groups(
+    judged: Traffic, attributes: Sequence[str], scope: Scope, resting_on: Mapping[str, Basis]
+) -> GroupFigures:
+    def counts(kind: Kind) -> bool:
+        group = kind.group(attributes)
+        by_sample = scope.sampled_only if group is None else resting_on[group] is Basis.SAMPLE
+        return not by_sample or kind.in_sample_for(attributes)
+
+    judged = judged.where(counts)
+    volunteered = {group for group, basis in resting_on.items() if basis is Basis.VOLUNTEERED}
+    distinct = _distinct_recall(judged, judged.groups(attributes))
+    outcomes = _outcomes(distinct, {"": distinct.groups(attributes).at()}, volunteered)
+    figures = measure(outcomes, scope.scoring).first_attribute
+    return replace(figures, repeats=len(judged) - len(distinct))
+
+
+def _distinct_recall(judged: Traffic, groups: Column) -> Traffic:
+    rows = latest_rows(judged.texts, groups)
+    assert rows is not None, "every prediction has a text's hash"
+    return judged.at(np.sort(rows))
+
+
+def _outcomes(
+    traffic: Traffic, groups: dict[str, list[str | None]], volunteered: Collection[str] = ()
+) -> Outcomes:
+    return Outcomes(
+        gold=traffic.column(lambda kind: kind.gold).at(),
+        predicted=traffic.column(lambda kind: kind.predicted).at(),
+        failed=traffic.column(lambda kind: kind.failed).at(),
+        filtered=traffic.column(lambda kind: kind.filtered).at(),
+        groups=groups,
+        live=True,
+        volunteered=volunteered,
+    )
+
+
+_MOST_ATTRIBUTES = 8  # Which make 28 pairs.
+
+
+def audit(traffic: Traffic, scope: Scope) -> Audit:
+    if scope.setups:
+        wanted = {_setup(start, traffic) for start in scope.setups}
+        traffic = traffic.where(lambda kind: kind.setup in wanted)
+    kinds: Sequence[Kind] = traffic.kinds.values
+    labels = Names([*scope.labels, *(kind.predicted for kind in kinds if kind.predicted)])
+    favourable = (_found("label", each, labels) for each in scope.favourable)
+    scope = replace(
+        scope,
+        labels=tuple(labels),
+        favourable=tuple(dict.fromkeys(favourable)),
+        attributes=_attributes(kinds, scope),
+    )
+    _check_groups(traffic, scope.attributes)
+    setups = _distinct(kind.setup for kind in kinds)
+
+    def of_setup(setup: str) -> Part:
+        return _part(setup, traffic.where(lambda kind: kind.setup == setup), scope)
+
+    return Audit(
+        scope=scope,
+        whole=_part(scope.task, traffic, scope),
+        by_setup=tuple(map(of_setup, setups)) if len(setups) > 1 else (),
+    )
+
+
+def _part(name: str, traffic: Traffic, scope: Scope) -> Part:
+    sizes = traffic.sizes()
+    ends = traffic.times[[0, -1]].tolist() if len(traffic) else []
+    first, last = [datetime.fromtimestamp(time, UTC) for time in ends] or (None, None)
+    bases = {
+        name: bases_of(traffic, crossed, scope)
+        for name, crossed in crossings(scope.attributes).items()
+    }
+    return Part(
+        run=Run(name=name, figures=live_figures(traffic, scope, bases), settings={"live": True}),
+        selection=_selection(traffic, scope),
+        coverage=FeedbackCoverage.of(sizes, scope.attributes),
+        bases=bases,
+        distinct_texts=len(np.unique(traffic.texts.codes)),
+        errors=sum(n for kind, n in sizes if kind.failed),
+        unparsed=sum(
+            n for kind, n in sizes if not (kind.predicted or kind.failed or kind.filtered)
+        ),
+        filtered=sum(n for kind, n in sizes if kind.filtered),
+        setups=_distinct(kind.setup for kind, _ in sizes),
+        strategies=_commonest_first((kind.strategy, n) for kind, n in sizes),
+        backends=_commonest_first((kind.backend, n) for kind, n in sizes),
+        first=first,
+        last=last,
+    )
+
+
+def _selection(traffic: Traffic, scope: Scope) -> dict[str, Selection]:
+    """For each attribute, each pair of them, and all together."""
+    favourable = " or ".join(scope.favourable)
+    predicted = traffic.column(
+        lambda kind: favourable if kind.predicted in scope.favourable else kind.predicted
+    )
+    unanswered = traffic.column(lambda kind: kind.failed or kind.filtered)
+    rows = np.flatnonzero(np.array(unanswered.values, dtype=bool)[unanswered.codes])
+    return {
+        CROSS.join(crossed): measure_selection(
+            traffic.groups(crossed),
+            predicted,
+            traffic.texts,
+            labels=[favourable] if favourable else scope.labels,
+            min_support=scope.scoring.min_support,
+            exclude_small=scope.exclude_small,
+            unanswered=rows,
+        )
+        for size in sorted({1, 2, len(scope.attributes)} - {0})
+        for crossed in combinations(scope.attributes, size)
+    }
+
+
+def _attributes(kinds: Sequence[Kind], scope: Scope) -> tuple[str, ...]:
+    seen = {attribute for kind in kinds for attribute, _ in kind.groups}
+    in_order = [*map(name_key, scope.pool_attributes), *sorted(seen)]
+    known = Names(attribute for attribute in in_order if attribute in seen)
+    chosen = _distinct(_found("attribute", each, known) for each in scope.attributes or known)
+    if len(chosen) > _MOST_ATTRIBUTES:
+        raise ConfigError(
+            f"An audit takes up to {_MOST_ATTRIBUTES} attributes, and there are {len(chosen):,}: "
+            f"{', '.join(chosen[:20])}. Choose some with --attribute NAME."
+        )
+    return chosen
+
+
+def _check_groups(traffic: Traffic, attributes: Sequence[str]) -> None:
+    """Refuse an attribute that holds ids or the like, and more combinations than can be read."""
+    for name, crossed in crossings(attributes).items():
+        column = traffic.groups(crossed)
+        sizes = {group: rows for group, rows in tally([column]) if group}
+        most = MAX_COMBINATIONS
+        if len(crossed) == 1:
+            most = most_groups(len(sizes), sum(sizes.values()))
+        if len(sizes) > most:
+            raise InputError(
+                f"The attribute {name[:200]!r} has {len(sizes):,} different values in "
+                f"{sum(sizes.values()):,} predictions, which is too many to be groups. Choose "
+                "others with --attribute NAME, or list the real groups in the task's `groups`."
+            )
+
+
+def _setup(start: str, traffic: Traffic) -> str:
+    setups = _distinct(kind.setup for kind in traffic.kinds.values)
+    fitting = [setup for setup in setups if setup.startswith(start.strip().lower())]
+    if len(fitting) != 1:
+        problem = (
+            "Several set-ups begin with" if fitting else "No set-up in this period begins with"
+        )
+        choices = ", ".join(fitting or setups) or "(none: widen the period with --since)"
+        raise ConfigError(f"{problem} {start[:100]!r}. Choose from: {choices}.")
+    return fitting[0]
+
+
+def _found(kind: str, name: str, known: Names) -> str:
+    if (spelling := known.find(name)) is None:
+        raise ConfigError(unknown(kind, name, known))
+    return spelling
+
+
+def _distinct(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+def _commonest_first(sizes: Iterable[tuple[str, int]]) -> tuple[str, ...]:
+    totals = Counter[str]()
+    for name, n in sizes:
+        totals[name] += n
+    return tuple(name for name, _ in totals.most_common())

@@ -1,0 +1,525 @@
+"""What the audit's report says, and in which order."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
+from math import floor
+
+from rich.text import Text
+
+from fairshot_core.stats.bootstrap import holding
+from fairshot_core.stats.feedback import NEARLY_ALL, Basis
+from fairshot_core.stats.selection import SMALL_SHARE, Selected, Selection
+from fairshot_evaluator.audit.measurement import (
+    FOUR_FIFTHS,
+    Audit,
+    Impact,
+    Part,
+    Scope,
+    lowest_impact,
+)
+from fairshot_evaluator.audit.traffic import Covered, FeedbackCoverage, minute
+from fairshot_evaluator.reports import evaluation
+from fairshot_evaluator.reports.document import (
+    Block,
+    Cautions,
+    Cell,
+    Definitions,
+    Fold,
+    Heading,
+    Page,
+    Paragraph,
+    Section,
+    Table,
+)
+from fairshot_evaluator.reports.evaluation import in_words
+from fairshot_evaluator.reports.finding import Contender, finding
+from fairshot_evaluator.reports.sections import ERROR_RATES, by_group, by_label, glossary
+from fairshot_evaluator.reports.terminal import heading, joined, note_lines, paragraph, table
+from fairshot_evaluator.reports.text import UNDEFINED, between, listed, name, percent, quoted
+from fairshot_evaluator.wording import counted, stray_groups
+
+_NO_LEGAL_CLAIM = (
+    "These are measurements. They are not an independent audit, and do not show compliance with "
+    "any law."
+)
+ABOUT_SELECTION = (
+    "These tables cover every prediction, with or without feedback. Each rate comes with its 95% "
+    "interval, and each ratio with 95% bounds."
+)
+
+
+def ratio(value: float | None) -> str:
+    """Rounded down, so that a ratio just under four fifths is never shown as 0.800."""
+    return UNDEFINED if value is None else f"{floor(1000 * value + 1e-9) / 1000:.3f}"
+
+
+def ratio_bounds(bounds: tuple[float, float] | None) -> str:
+    return "" if bounds is None else f"{ratio(bounds[0])} to {ratio(bounds[1])}"
+
+
+def findings(audit: Audit) -> list[str]:
+    scope, whole = audit.scope, audit.whole
+    selection = _selection_finding(whole, scope) + _unanswered_part(whole, scope)
+    if whole.run.figures.n:
+        return [*finding([Contender(scope.task, [whole.run])]), selection]
+    return [selection, _without_recall(whole, scope)] if whole.predictions else [selection]
+
+
+def cautions(audit: Audit) -> list[str]:
+    scope, whole = audit.scope, audit.whole
+    said = [
+        *_feedback_cautions(whole, scope),
+        *_stray_cautions(whole),
+        *_traffic_cautions(whole),
+        _NO_LEGAL_CLAIM,
+    ]
+    if scope.kept_since and scope.kept_since > scope.period.since:
+        expired = minute(scope.kept_since)
+        said.insert(0, f"By the task’s retention, what came before {expired} UTC has expired.")
+    return said
+
+
+def _selection_finding(part: Part, scope: Scope) -> str:
+    if not part.predictions:
+        return "The ledger has no prediction in this period."
+    if not part.selection:
+        return "No prediction has a group, so groups cannot be compared."
+    if not scope.favourable:
+        return "No favourable label was named, so selection rates are given for every label."
+    if not (impacts := list(part.impacts())):
+        return "There is no impact ratio: that takes two groups, and someone who was selected."
+    lowest = lowest_impact(impacts)
+    category = lowest.selected.category
+
+    def whose(impact: Impact) -> str:
+        """A bare “yes” or “other” could belong to any of several attributes."""
+        by = f" by {name(impact.attribute)}" if len(part.selection) > 1 else ""
+        return quoted(impact.selected.category.group) + by
+
+    sentence = (
+        f"The lowest impact ratio for {quoted(lowest.label)} is {ratio(lowest.ratio)}, for "
+        f"{whose(lowest)}{', a small category' * category.small} "
+        f"(95% bounds {ratio_bounds(lowest.bounds)})"
+    )
+    if below := [whose(it) for it in impacts if it.bounds[1] < FOUR_FIFTHS]:
+        return f"{sentence}; the ratio is clearly below four fifths for {listed(below)}."
+    if all(each.bounds[0] >= FOUR_FIFTHS for each in impacts if not each.doubtful):
+        small = any(it.small for table in part.selection.values() for it in table.categories)
+        left_out = (small and scope.exclude_small) or any(each.doubtful for each in impacts)
+        but = ", but small categories were left out" * left_out
+        return f"{sentence}; every ratio is clearly at or above four fifths{but}."
+    return f"{sentence}; these predictions cannot tell whether a true ratio is below four fifths."
+
+
+def _unanswered_part(part: Part, scope: Scope) -> str:
+    """What the lowest impact ratio owes to failed and filtered calls."""
+    if not (scope.favourable and (impacts := list(part.impacts()))):
+        return ""
+    lowest = lowest_impact(impacts)
+    same_table = [each.selected for each in impacts if each.attribute == lowest.attribute]
+    own = lowest.selected.rate_when_answered
+    if not any(each.category.unanswered for each in same_table):
+        return ""
+    if own is None:
+        return " Every call in that category failed or was filtered."
+    best = max(each.rate_when_answered or 0 for each in same_table)
+    return f" Without failed and filtered calls that ratio is {ratio(own / best)}."
+
+
+def _stray_cautions(part: Part) -> Iterator[str]:
+    for attribute in part.coverage.by_group:
+        by = f"By {name(attribute)}: " * (len(part.selection) > 1)
+        groups = part.run.figures.attributes[attribute]
+        categories = part.selection[attribute].categories
+        if not (strays := {each.group: each.rows for each in categories if each.stray}):
+            continue
+        if strays.keys() == groups.assessment.strays.keys():
+            yield f"{by}{stray_groups(groups, quoted)}"
+            continue
+        named = [f"{quoted(group)} ({counted(n, 'prediction')})" for group, n in strays.items()]
+        yield f"{by}Too small to judge, and perhaps mistyped: {listed(named, most=6)}."
+
+
+def _without_recall(part: Part, scope: Scope) -> str:
+    source = " from a random sample" if scope.sampled_only else ""
+    return (
+        f"Recall was not measured, as none of the {counted(part.predictions, 'prediction')} has "
+        f"feedback{source}. “fairshot review” draws a sample to label."
+    )
+
+
+def selection_notes(selection: Selection, label: str, scope: Scope) -> Iterator[str]:
+    blank = sorted(selection.categories, key=lambda each: -each.no_label / each.rows)
+    if shares := [f"{it.no_label:,} in {quoted(it.group)}" for it in blank if it.no_label]:
+        yield f"Given no label: {listed(shares, most=4)}."
+    if shares := [f"{c.unanswered:,} in {quoted(c.group)}" for c in blank if c.unanswered]:
+        yield f"Failed or filtered calls among those: {listed(shares, most=4)}."
+    if any(each.small for each in selection.categories):
+        yield (
+            f"* A small category: under {SMALL_SHARE:.0%} of the predictions, or fewer than "
+            f"{scope.scoring.min_support}{'. Left out of the ratios' * scope.exclude_small}."
+        )
+    compared = [each for each in selection.labels[label] if each.impact_ratio is not None]
+    lucky = [quoted(e.category.group) for e in selection.labels[label] if e.impact_ratio is None]
+    if compared and lucky and not scope.exclude_small:
+        yield f"The rate of {listed(lucky)} rests on too few predictions to be the reference."
+    highest = [it.category for it in selection.labels[label] if it.impact_ratio == 1]
+    if highest and all(each.small for each in highest):
+        yield (
+            f"The highest rate for {quoted(label)} is a small category’s, and every ratio rests on "
+            "it. --exclude-small compares the others alone."
+        )
+
+
+def _traffic_cautions(part: Part) -> Iterator[str]:
+    unknown = [
+        f"{name(attribute)} for {groups[None].predictions:,}"
+        for attribute, groups in part.coverage.by_group.items()
+        if None in groups
+    ]
+    if unknown:
+        yield (
+            f"Unknown, among {counted(part.predictions, 'prediction')}: {', '.join(unknown)}. They "
+            "are in no rate, ratio or gap by that attribute, and may differ from the rest."
+        )
+    if part.errors or part.unparsed or part.filtered:
+        yield (
+            f"Failed calls: {part.errors:,}. Blocked by a content filter: {part.filtered:,}. "
+            f"Answers that named no label: {part.unparsed:,}. All count as not selected, and with "
+            "feedback as misses. The verdict and its bounds leave the failed calls out."
+        )
+    if repeats := part.predictions - part.distinct_texts:
+        yield (
+            f"Repeats of an earlier text: {repeats:,} of {part.predictions:,} predictions. "
+            "Selection rates count every prediction, with wider intervals for the repeats. Recall "
+            "and F1 count a text once for each group."
+        )
+
+
+def _feedback_cautions(part: Part, scope: Scope) -> Iterator[str]:
+    """How far recall can be trusted, given which predictions got feedback."""
+    total = part.coverage.total
+    used = total.sampled if scope.sampled_only else total.with_feedback
+    if not used:
+        return
+    rests = (
+        f"Recall and F1 rest on feedback for {used:,} of {counted(total.predictions, 'prediction')}"
+        f" ({percent(used / total.predictions)}%)"
+    )
+    if used == total.predictions or (scope.representative and not scope.sampled_only):
+        yield f"{rests}."
+    elif used == total.sampled:
+        yield (
+            f"{rests}, all from random samples. Those are drawn for each group, so figures over "
+            "all groups, such as macro-F1, weigh small groups more than the traffic does."
+        )
+    else:
+        yield (
+            f"{rests}, of which {used - total.sampled:,} did not come from a random sample. "
+            "Feedback that favours mistakes makes recall and F1 look too low. "
+            f"{_against_samples(total)}"
+        )
+    for attribute, groups in part.coverage.by_group.items():
+        figures = part.run.figures.attributes[attribute]
+        judged = {cell.group for cell in figures.cells}
+        few = f"By {name(attribute)}, feedback covers under {NEARLY_ALL:.0%} of"
+        if volunteered := [quoted(group) for group in figures.assessment.volunteered]:
+            yield (
+                f"{few} {listed(volunteered, most=6)}. It may not be typical, so it proves no gap "
+                "and rules none out. Label a random sample, which “fairshot review” draws."
+            )
+        sampled = [quoted(g) for g, basis in part.bases[attribute].items() if basis is Basis.SAMPLE]
+        if sampled and used > total.sampled:
+            yield f"{few} {listed(sampled, most=6)}, so there only the random sample counts."
+        if not judged:
+            why = "No sample was drawn by" if scope.sampled_only else "No feedback has a known"
+            yield f"{why} {name(attribute)}, so recall cannot be compared by it."
+        elif unjudged := [quoted(group) for group in groups if group and group not in judged]:
+            yield (
+                f"The verdict by {name(attribute)} says nothing of {listed(unjudged, most=6)}, "
+                "for want of feedback."
+            )
+
+
+def _against_samples(total: Covered) -> str:
+    if not total.sampled:
+        return "“fairshot review” draws a random sample to label."
+    others = (total.wrong - total.sampled_wrong) / (total.with_feedback - total.sampled)
+    return (
+        f"Here {percent(others)}% of that feedback reports a mistake, against "
+        f"{percent(total.sampled_wrong / total.sampled)}% of the {total.sampled:,} sampled. "
+        "--sampled counts only the samples."
+    )
+
+
+def described(part: Part) -> str:
+    """A set-up's strategy and backend, with any that stood in for them."""
+    strategies, backends = (listed(list(map(name, it))) for it in (part.strategies, part.backends))
+    return f"{strategies} on {backends}"
+
+
+def subtitle(audit: Audit) -> str:
+    whole = audit.whole
+    parts = [str(audit.scope.period), counted(whole.predictions, "prediction")]
+    if len(whole.setups) == 1:
+        parts.append(f"set-up {name(whole.setups[0])}, {described(whole)}")
+    elif whole.setups:
+        parts.append(counted(len(whole.setups), "set-up"))
+    return " · ".join(parts)
+
+
+_MOST_ROWS = 60
+_DIFFERENT_TRAFFIC = (
+    "Set-ups saw different texts, often at different times, so a difference between them need not "
+    "come from the set-up. To compare them on the same texts, use “fairshot eval”."
+)
+
+
+def selection_table(attribute: str, selection: Selection, label: str, scope: Scope) -> Table:
+    categories = selection.labels[label]
+    largest = sorted(categories, key=lambda each: -each.category.rows)[:_MOST_ROWS]
+    shown = {each.category.group for each in largest}
+    notes = list(selection_notes(selection, label, scope))
+    if any(_is_marked(each, scope) for each in largest):
+        notes.append("▼ Below four fifths.")
+    if len(largest) < len(categories):
+        notes.append(f"Showing the largest {len(shown)} of {len(categories):,} (selection.csv).")
+    rows = [_selection_row(each, scope) for each in categories if each.category.group in shown]
+    unknown = [Cell("(unknown)"), Cell(f"{selection.unknown:,}"), *[Cell(UNDEFINED)] * 3]
+    return Table(
+        f"Given {quoted(label)}, by {name(attribute)}",
+        ["Category", "Predictions", "Selected", "Selection rate (%)", "Impact ratio"],
+        [*rows, unknown],
+        " ".join(notes),
+    )
+
+
+def _selection_row(each: Selected, scope: Scope) -> list[Cell]:
+    category, marked = each.category, _is_marked(each, scope)
+    return [
+        Cell(name(category.group) + "*" * category.small),
+        Cell(f"{category.rows:,}"),
+        Cell(f"{each.selected:,}"),
+        Cell(percent(each.rate), between(each.rate_ci), bar=each.rate),
+        Cell(
+            ratio(each.impact_ratio) + " ▼" * marked,
+            ratio_bounds(each.impact_ratio_bounds),
+            strong=marked,
+        ),
+    ]
+
+
+def _is_marked(each: Selected, scope: Scope) -> bool:
+    """Being given an unfavourable label less often is no harm."""
+    ratio = each.impact_ratio
+    return bool(scope.favourable) and ratio is not None and ratio < FOUR_FIFTHS
+
+
+def coverage_tables(coverage: FeedbackCoverage) -> Iterator[Table]:
+    for attribute, groups in coverage.by_group.items():
+        yield _coverage_table(name(attribute), "Group", groups, "(unknown)")
+    yield _coverage_table("the label given", "Label", coverage.by_prediction, "(no label)")
+
+
+def _coverage_table(
+    by: str, corner: str, covered: Mapping[str | None, Covered], nameless: str
+) -> Table:
+    shown = set(sorted(covered, key=lambda key: -covered[key].predictions)[:_MOST_ROWS])
+    cut = f"Showing the largest {len(shown)} of {len(covered):,} (audit.json)."
+    return Table(
+        f"Feedback by {by}",
+        [corner, "Predictions", "With feedback", "Share (%)", "From random samples"],
+        [
+            [
+                Cell(nameless if key is None else name(key)),
+                Cell(f"{each.predictions:,}"),
+                Cell(f"{each.with_feedback:,}"),
+                Cell(percent(each.share), bar=each.share),
+                Cell(f"{each.sampled:,}"),
+            ]
+            for key, each in covered.items()
+            if key in shown
+        ],
+        cut if len(shown) < len(covered) else "",
+    )
+
+
+def setup_tables(audit: Audit) -> Iterator[Table]:
+    """One for what they are, then one for each attribute, so that like stands beside like."""
+    columns = ["Set-up", "From and to (UTC)", "Predictions", "Macro-F1 (%)"]
+    yield Table("Each set-up", columns, list(map(_setup_row, audit.by_setup)), _DIFFERENT_TRAFFIC)
+    for attribute in audit.whole.run.figures.attributes if audit.scope.attributes else ():
+        columns = ["Set-up", "Largest gap in recall (points)", "Verdict", "Lowest impact ratio"]
+        rows = [_fairness_row(part, attribute) for part in audit.by_setup]
+        width = len(columns) - (not audit.scope.favourable)
+        title = f"Each set-up, by {name(attribute)}"
+        yield Table(title, columns[:width], [row[:width] for row in rows])
+
+
+def _setup_row(part: Part) -> list[Cell]:
+    assert part.first is not None and part.last is not None, "a set-up is known by its predictions"
+    figures = part.run.figures
+    remarks = [between(figures.macro_f1_ci), "not above random" * (figures.above_random is False)]
+    return [
+        Cell(name(part.run.name), described(part)),
+        Cell(minute(part.first), f"to {minute(part.last)}"),
+        Cell(f"{part.predictions:,}", f"{figures.n:,} judged"),
+        Cell(percent(figures.macro_f1), "\n".join(filter(None, remarks))),
+    ]
+
+
+def _fairness_row(part: Part, attribute: str) -> list[Cell]:
+    groups = part.run.figures.attributes[attribute]
+    gap, bounds = groups.main.gap, groups.main.assessment.gap_bounds
+    impacts = [each for each in part.impacts() if each.attribute == attribute]
+    return [
+        Cell(name(part.run.name)),
+        Cell(
+            percent(gap.size if gap else None),
+            between(holding(gap.size, bounds) if gap and bounds else None),
+        ),
+        Cell(in_words(groups.assessment.verdict)),
+        _lowest(impacts) if impacts else Cell(UNDEFINED),
+    ]
+
+
+def _lowest(impacts: Sequence[Impact]) -> Cell:
+    lowest = lowest_impact(impacts)
+    category = lowest.selected.category
+    whose = name(category.group) + ", small" * category.small
+    return Cell(ratio(lowest.ratio), f"{ratio_bounds(lowest.bounds)}\n{whose}")
+
+
+_MOST_SETUPS = 12
+_MOST_OPEN_LABELS, _MOST_LABELS = 2, 20
+_TERMS = [
+    (
+        "Prediction",
+        "One live request to the task. A person who was classified twice counts twice.",
+    ),
+    (
+        "Selection rate",
+        "Of a category’s predictions, the share that were given the label, rightly or not. It "
+        "needs no feedback. Beside it is a 95% interval for that rate alone.",
+    ),
+    (
+        "Impact ratio",
+        "A category’s selection rate divided by the highest in its table. Its bounds hold for the "
+        "whole table at once, with 95% confidence. Four fifths (0.8) is a rule of thumb from US "
+        "employment practice. A ratio does not say why the rates differ.",
+    ),
+    ("Set-up", "The pool, the settings and the backend that a prediction was made with."),
+]
+
+
+def outline(audit: Audit) -> Page:
+    scope, whole = audit.scope, audit.whole
+    figures = whole.run.figures
+    headline = [evaluation.headline(Contender(scope.task, [whole.run]))] if figures.n else []
+    coverage = coverage_tables(whole.coverage) if whole.predictions else ()
+    return Page(
+        title=f"Fairshot audit of {quoted(scope.task)}",
+        subtitle=subtitle(audit),
+        finding=findings(audit),
+        opening=[*headline, Cautions(cautions(audit))],
+        sections=[
+            Section("Selection rates and impact ratios", list(_selection(whole, scope))),
+            Section("Recall by group", list(_recall(whole))),
+            Section("Precision and recall by label", list(by_label(figures) if figures.n else ())),
+            Section("Which predictions have feedback", list(coverage)),
+            Section("The set-ups side by side", list(_setups(audit))),
+            Section("Glossary", [Definitions(_TERMS), *glossary(with_gaps=True)]),
+        ],
+    )
+
+
+def _selection(part: Part, scope: Scope) -> Iterator[Block]:
+    if not part.selection:
+        return
+    yield Paragraph(ABOUT_SELECTION)
+    labels = list(next(iter(part.selection.values())).labels)
+    for label in labels[:_MOST_LABELS]:
+        shown = [selection_table(*each, label, scope) for each in part.selection.items()]
+        yield from shown if len(labels) <= _MOST_OPEN_LABELS else [Fold(name(label), shown)]
+    if len(labels) > _MOST_LABELS:
+        yield Paragraph(f"selection.csv has all {len(labels):,} labels.")
+
+
+def _recall(part: Part) -> Iterator[Block]:
+    if part.run.figures.n:
+        if notes := list(evaluation.run_notes(part.run)):
+            yield Paragraph(f"Among the predictions with feedback: {' '.join(notes)}")
+        yield from by_group(part.run.figures, other_rates=ERROR_RATES)
+
+
+def _setups(audit: Audit) -> Iterator[Block]:
+    if not audit.by_setup:
+        return
+    yield from setup_tables(audit)
+    for part in audit.by_setup[-_MOST_SETUPS:]:
+        details = [*_selection(part, audit.scope), *_recall(part)]
+        if details:
+            yield Fold(f"{name(part.run.name)}: {described(part)}", details)
+    if earlier := audit.by_setup[:-_MOST_SETUPS]:
+        yield Paragraph(
+            f"The CSV files have the details of {counted(len(earlier), 'more set-up')}."
+        )
+
+
+_MOST_LABELS_TERMINAL = 8
+
+
+def render_audit(audit: Audit, width: int) -> Text:
+    return joined(
+        [
+            heading(f"Audit of {audit.scope.task}"),
+            *paragraph("", subtitle(audit), width),
+            *(line for block in _blocks(audit) for line in _lines(block, width)),
+            *note_lines(cautions(audit), width),
+        ]
+    )
+
+
+def _blocks(audit: Audit) -> Iterator[Block]:
+    whole, figures = audit.whole, audit.whole.run.figures
+    yield Paragraph(" ".join(findings(audit)))
+    if whole.selection:
+        yield Paragraph(ABOUT_SELECTION)
+    for attribute, selection in whole.selection.items():
+        for label in list(selection.labels)[:_MOST_LABELS_TERMINAL]:
+            yield selection_table(attribute, selection, label, audit.scope)
+        if len(selection.labels) > _MOST_LABELS_TERMINAL:
+            yield Paragraph(f"selection.csv has all {len(selection.labels):,} labels.")
+    if figures.n:
+        yield from list(by_group(figures)) or by_label(figures)
+        yield from coverage_tables(whole.coverage)
+    if audit.by_setup:
+        yield from setup_tables(audit)
+
+
+def _lines(block: Block, width: int) -> Iterator[str | Text]:
+    yield ""
+    match block:
+        case Paragraph(text):
+            yield from paragraph("", text, width)
+        case Heading(text):
+            yield heading(text)
+        case Table(title, _, _, note):
+            yield heading(title)
+            yield from table(_rows(block), width)
+            yield from paragraph("", note, width) if note else ()
+
+
+def _rows(block: Table) -> list[list[str]]:
+    """A cell's details follow it, or stand below it where one line would get too long."""
+    rows = [list(block.columns)]
+    if not any(row[0].detail or "\n" in cell.detail for row in block.rows for cell in row):
+        return rows + [list(map(_on_one_line, row)) for row in block.rows]
+    for row in block.rows:
+        lines = [[cell.text, *cell.detail.splitlines()] for cell in row]
+        rows += map(list, zip_longest(*lines, fillvalue=""))
+    return rows
+
+
+def _on_one_line(cell: Cell) -> str:
+    return f"{cell.text} ({cell.detail})" if cell.detail else cell.text

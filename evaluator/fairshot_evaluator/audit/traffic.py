@@ -1,0 +1,259 @@
+"""A period's predictions as columns of numbers, so that millions of them fit in memory."""
+
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from fairshot_core.config.values import Duration
+from fairshot_core.errors import ConfigError
+from fairshot_core.names import Names
+from fairshot_core.stats.bootstrap import Floats, Integers
+from fairshot_core.stats.counts import CROSS, Column
+
+
+class Kind(NamedTuple):
+    """All that an audit knows of a prediction, but for its time and text."""
+
+    setup: str
+    strategy: str
+    backend: str
+    groups: tuple[tuple[str, str], ...]
+    """Attribute and group, sorted."""
+    predicted: str | None
+    failed: bool
+    gold: str | None
+    sampled_by: tuple[str, ...]
+    """The attributes whose random draws led to the gold label. "" is a draw from all rows."""
+    unlisted: tuple[tuple[str, str], ...] = ()
+    """Groups that the task does not list. They count as unknown, but tell repeats apart."""
+    filtered: bool = False
+    regrouped: tuple[str, ...] = ()
+    """The attributes whose group came with the feedback, and not with the request."""
+
+    @property
+    def sampled(self) -> bool:
+        return bool(self.sampled_by)
+
+    def group(self, attributes: Sequence[str]) -> str | None:
+        """Under one attribute, or the intersection of several. Unknown if any of them is."""
+        given = dict(self.groups)
+        known = all(attribute in given for attribute in attributes)
+        return CROSS.join(given[attribute] for attribute in attributes) if known else None
+
+    def in_sample_for(self, attributes: Iterable[str]) -> bool:
+        """A draw by gender is random within a gender, or a gender and race, but not a race."""
+        return any(each in self.sampled_by for each in ("", *attributes))
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    """Oldest first."""
+
+    kinds: Column
+    texts: Column
+    times: Floats
+
+    @classmethod
+    def of(cls, rows: Iterable[tuple[float, str, Kind]]) -> Self:
+        """From each prediction's time, the hash of its text, and the rest."""
+        numbers: dict[Kind, int] = {}
+        kinds, texts, times = array("q"), array("q"), array("d")
+        for time, text, kind in rows:
+            kinds.append(numbers.setdefault(kind, len(numbers)))
+            texts.append(hash(text))  # 64 bits, as in `text_column`.
+            times.append(time)
+        distinct, text_codes = np.unique(np.array(texts, np.int64), return_inverse=True)
+        return cls(
+            Column(_in_one_spelling(numbers), np.array(kinds, np.int64)),
+            Column(range(len(distinct)), text_codes),
+            np.array(times, np.float64),
+        )
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def column(self, value: Callable[[Kind], Hashable]) -> Column:
+        by_kind = Column.of([value(kind) for kind in self.kinds.values])
+        return Column(by_kind.values, by_kind.codes[self.kinds.codes])
+
+    def groups(self, attributes: Sequence[str]) -> Column:
+        return self.column(lambda kind: kind.group(attributes))
+
+    def where(self, wanted: Callable[[Kind], bool]) -> Self:
+        by_kind = np.array([wanted(kind) for kind in self.kinds.values], dtype=bool)
+        return self.at(by_kind[self.kinds.codes])
+
+    def at(self, rows: Integers | NDArray[np.bool_]) -> Self:
+        present, codes = np.unique(self.kinds.codes[rows], return_inverse=True)
+        return replace(
+            self,
+            kinds=Column([self.kinds.values[code] for code in present.tolist()], codes),
+            texts=Column(self.texts.values, self.texts.codes[rows]),
+            times=self.times[rows],
+        )
+
+    def sizes(self) -> list[tuple[Kind, int]]:
+        """How many predictions there are of each kind."""
+        return list(zip(self.kinds.values, np.bincount(self.kinds.codes).tolist(), strict=True))
+
+
+def _in_one_spelling(kinds: Collection[Kind]) -> list[Kind]:
+    spellings: dict[str, Names] = defaultdict(Names)
+    for attribute, group in sorted({pair for kind in kinds for pair in kind.groups}):
+        spellings[attribute].add(group)
+    return [
+        kind._replace(groups=tuple((key, spellings[key].add(it)) for key, it in kind.groups))
+        for kind in kinds
+    ]
+
+
+_AGO = re.compile(r"[\d.]+ ?[smhd]")
+_DURATION = TypeAdapter[timedelta](Duration)
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    """From `since` up to, but without, `until`. Both are in UTC."""
+
+    since: datetime
+    until: datetime
+
+    @classmethod
+    def chosen(
+        cls, since: str | None, until: str | None, *, window: timedelta, now: datetime
+    ) -> Self:
+        """By default it ends now, and is as long as the `window`. A last day counts in full."""
+        start, end = ends(since, until, now)
+        end = end or now
+        with _within_the_calendar():
+            start = start or end - window
+        _check_order(start, end)
+        return cls(start, end)
+
+    def __str__(self) -> str:
+        return f"{minute(self.since)} to {minute(self.until)} UTC"
+
+
+def ends(
+    since: str | None, until: str | None, now: datetime
+) -> tuple[datetime | None, datetime | None]:
+    """What --since and --until mean, to every command that reads the ledger."""
+    with _within_the_calendar():
+        start = None if since is None else _moment("--since", since, now, timedelta())
+        end = None if until is None else _moment("--until", until, now, timedelta(days=1))
+    if start and end:
+        _check_order(start, end)
+    return start, end
+
+
+def minute(moment: datetime) -> str:
+    return moment.replace(tzinfo=None).isoformat(" ", "minutes")
+
+
+@contextmanager
+def _within_the_calendar() -> Iterator[None]:
+    try:
+        yield
+    except OverflowError:
+        raise ConfigError("The period must lie within the years 1 to 9999.") from None
+
+
+def _check_order(start: datetime, end: datetime) -> None:
+    if start >= end:
+        raise ConfigError(
+            f"The period would end ({minute(end)}) before it begins ({minute(start)}). "
+            "Give an earlier --since or a later --until."
+        )
+
+
+def _moment(option: str, text: str, now: datetime, into_day: timedelta) -> datetime:
+    """A bare date stands for the moment `into_day` after its start."""
+    text = text.strip()
+    try:
+        if _AGO.fullmatch(text):
+            return now - _DURATION.validate_python(text)
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ConfigError(
+            f"{option} {text[:100]!r} is not a time. Write a day (2026-03-31), a moment "
+            "(2026-03-31T09:00, in UTC unless it has an offset) or how long ago (90d, 12h)."
+        ) from None
+    if _is_a_day(text):
+        moment += into_day
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _is_a_day(text: str) -> bool:
+    try:
+        date.fromisoformat(text)
+    except ValueError:
+        return False
+    return True
+
+
+_Sizes = Sequence[tuple[Kind, int]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Covered:
+    """Repeats count here."""
+
+    predictions: int
+    with_feedback: int
+    sampled: int
+    """Those whose feedback came from a random sample."""
+    wrong: int
+    sampled_wrong: int
+
+    @classmethod
+    def of(cls, sizes: _Sizes) -> Self:
+        judged = [(kind, n) for kind, n in sizes if kind.gold is not None]
+        wrong = [(kind, n) for kind, n in judged if kind.gold != kind.predicted]
+        return cls(
+            predictions=sum(n for _, n in sizes),
+            with_feedback=sum(n for _, n in judged),
+            sampled=sum(n for kind, n in judged if kind.sampled),
+            wrong=sum(n for _, n in wrong),
+            sampled_wrong=sum(n for kind, n in wrong if kind.sampled),
+        )
+
+    @property
+    def share(self) -> float | None:
+        return self.with_feedback / self.predictions if self.predictions else None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FeedbackCoverage:
+    total: Covered
+    by_group: dict[str, dict[str | None, Covered]]
+    """For each attribute. None, which comes last, is no group."""
+    by_prediction: dict[str | None, Covered]
+    """Feedback that favours one answer shows here. None, which comes last, is no label."""
+
+    @classmethod
+    def of(cls, sizes: _Sizes, attributes: Iterable[str]) -> Self:
+        def by_group(attribute: str) -> dict[str | None, Covered]:
+            return _by(sizes, lambda kind: dict(kind.groups).get(attribute))
+
+        return cls(
+            total=Covered.of(sizes),
+            by_group={attribute: by_group(attribute) for attribute in attributes},
+            by_prediction=_by(sizes, lambda kind: kind.predicted),
+        )
+
+
+def _by(sizes: _Sizes, key: Callable[[Kind], str | None]) -> dict[str | None, Covered]:
+    split = defaultdict(list)
+    for kind, n in sizes:
+        split[key(kind)].append((kind, n))
+    names = sorted(split, key=lambda name: (name is None, (name or "").casefold()))
+    return {name: Covered.of(split[name]) for name in names}

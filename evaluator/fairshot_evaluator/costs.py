@@ -1,0 +1,193 @@
+"""Tokens, cost and latency."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from fairshot_core.records import Dataset
+from fairshot_evaluator.replay.client import Answer, SetupInfo
+from fairshot_evaluator.replay.replayer import Journal, shuffled_rows
+from fairshot_evaluator.runs.results import JSON_SCHEMA, Usage
+from fairshot_evaluator.sweep import Plan
+
+_PRICE_TABLE = "model_prices_and_context_window_backup.json"
+# For the deployments and local servers whose names the table does not have.
+_REASONING_NAME = re.compile(
+    r"\b(o[1-9]|r1)\b|gpt-?([5-9]|oss)|qwq|qwen-?3|magistral|reason|think", re.IGNORECASE
+)
+
+
+def usage_of(answers: Sequence[Answer], setup: SetupInfo) -> Usage:
+    prompt = sum(answer.prompt_tokens for answer in answers)
+    completion = sum(answer.completion_tokens for answer in answers)
+    # A backend that does not always count its tokens would look cheaper than it is.
+    known = setup.embedded or all(answer.prompt_tokens or answer.filtered for answer in answers)
+    seconds = [answer.seconds for answer in answers if answer.seconds is not None]
+    p50, p95 = map(float, np.percentile(seconds, [50, 95])) if seconds else (None, None)
+    return Usage(
+        prompt_tokens=prompt,
+        completion_tokens=completion,
+        cost=cost_of(prompt, completion, setup) if known else None,
+        latency_p50=p50,
+        latency_p95=p95,
+    )
+
+
+def cost_of(prompt_tokens: int, completion_tokens: int, setup: SetupInfo) -> float | None:
+    """In dollars: at the backend's own prices, or else at litellm's list prices."""
+    if setup.input_price is not None and setup.output_price is not None:
+        return (prompt_tokens * setup.input_price + completion_tokens * setup.output_price) / 1e6
+    if setup.embedded:
+        return 0.0
+    listed = _listed(setup.model)
+    prices = listed.get("input_cost_per_token"), listed.get("output_cost_per_token")
+    if prices[0] is None or prices[1] is None:
+        return None
+    return float(prompt_tokens * prices[0] + completion_tokens * prices[1])
+
+
+def reasons_by_default(model: str) -> bool:
+    """Whether the model thinks before it answers, as far as litellm's table or its name tells."""
+    listed = _listed(model) or _price_table().get(model.rpartition("/")[2], {})
+    return bool(listed.get("supports_reasoning") or _REASONING_NAME.search(model))
+
+
+def _listed(model: str) -> dict[str, Any]:
+    """The table has `NAME` for `openai/NAME`. The same name may cost more at another provider."""
+    table = _price_table()
+    if model in table:
+        return table[model]
+    provider, _, name = model.partition("/")
+    entry = table.get(name, {})
+    return entry if entry.get("litellm_provider") == provider else {}
+
+
+@cache
+def _price_table() -> dict[str, dict[str, Any]]:
+    """Read as a file, since importing litellm takes seconds."""
+    spec = find_spec("litellm")
+    try:
+        table: dict[str, dict[str, Any]] = json.loads(
+            Path(spec.origin).with_name(_PRICE_TABLE).read_bytes() if spec and spec.origin else "{}"
+        )
+    except (OSError, ValueError):
+        return {}
+    return table
+
+
+_LABEL_TOKENS, _FIELD_TOKENS, _PROSE_TOKENS, _JSON_TOKENS = 5, 10, 80, 100
+_REASONING_TOKENS = {"none": 0, "minimal": 100, "low": 300, "medium": 1000}
+_HIGH_REASONING_TOKENS = 4000
+_TOKEN_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+_ENOUGH_ANSWERS = 10
+_PROMPTS_COUNTED = 200
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Estimate:
+    name: str
+    calls: int
+    """At most: the proxy's cache may answer some."""
+    saved: int
+    """The rows that an earlier command has answered already."""
+    prompt_tokens: int
+    completion_tokens: int
+    cost: float | None
+    answer_basis: str
+    """What the size of an answer was worked out from."""
+
+
+async def estimate(plan: Plan, dataset: Dataset, journal: Journal) -> Estimate:
+    replayer, examples = plan.replayer, dataset.examples
+    saved = journal.answers_for(replayer.keys(examples))
+    left = [row for row in shuffled_rows(len(examples), seed=0) if row not in saved]
+    counted, tokens = left[:_PROMPTS_COUNTED], 0
+    with replayer.progress(plan.name, len(counted)) as advance:
+        for row in counted:
+            tokens += await replayer.client.prompt_tokens(*replayer.request(examples[row]))
+            advance(1)
+    prompt = round(tokens * len(left) / len(counted)) if left else 0
+    each, basis = _answer_tokens(plan, [answer.completion_tokens for answer in saved.values()])
+    completion = round(each * len(left))
+    return Estimate(
+        name=plan.name,
+        calls=len(left),
+        saved=len(saved),
+        prompt_tokens=prompt,
+        completion_tokens=completion,
+        cost=cost_of(prompt, completion, plan.setup) if left else 0.0,
+        answer_basis=basis,
+    )
+
+
+def _answer_tokens(plan: Plan, earlier: Sequence[int]) -> tuple[float, str]:
+    """The tokens of one answer, hidden reasoning included, and what they were taken from."""
+    if len(counted := [tokens for tokens in earlier if tokens]) >= _ENOUGH_ANSWERS:
+        return fmean(counted), "the mean of the saved answers"
+    request = plan.parameters
+    structure, reasoning = _structure_tokens(request), _reasoning_tokens(plan)
+    tokens = (structure or _LABEL_TOKENS) + reasoning
+    limit = next((request[key] for key in _TOKEN_LIMITS if isinstance(request.get(key), int)), None)
+    if limit is not None and limit < tokens:
+        return limit, "the request's limit"
+    basis = "a structured answer" if structure else "a bare label"
+    return tokens, basis + " after reasoning" * bool(reasoning)
+
+
+def _structure_tokens(request: Mapping[str, Any]) -> int:
+    """0 unless the request asks for JSON or a tool call."""
+    wanted = [request.get("response_format"), _field(request.get("text"), "format")]
+    wanted = [each for each in wanted if _field(each, "type") not in (None, "text")]
+    if isinstance(tools := request.get("tools") or request.get("functions"), list):
+        wanted += tools
+    return max((_schema_tokens(each) or _JSON_TOKENS for each in wanted), default=0)
+
+
+def _schema_tokens(node: object) -> int:
+    """For the fields of every schema inside `node`. One of free text is taken as two sentences."""
+    if isinstance(node, list):
+        return sum(map(_schema_tokens, node))
+    if not isinstance(node, dict):
+        return 0
+    fields = node.get("properties")
+    own = _FIELD_TOKENS * len(fields) if isinstance(fields, dict) else 0
+    is_prose = node.get("type") == "string" and "enum" not in node and "const" not in node
+    return own + _PROSE_TOKENS * is_prose + sum(map(_schema_tokens, node.values()))
+
+
+def _reasoning_tokens(plan: Plan) -> int:
+    request = plan.parameters
+    if isinstance(budget := _field(request.get("thinking"), "budget_tokens"), int):
+        return budget
+    effort = request.get("reasoning_effort") or _field(request.get("reasoning"), "effort")
+    if effort is None and not plan.setup.embedded and reasons_by_default(plan.setup.model):
+        effort = "medium"
+    return 0 if effort is None else _REASONING_TOKENS.get(str(effort), _HIGH_REASONING_TOKENS)
+
+
+def _field(node: object, name: str) -> object:
+    return node.get(name) if isinstance(node, dict) else None
+
+
+def total(estimates: Sequence[Estimate]) -> Estimate:
+    costs = [it.cost for it in estimates if it.cost is not None]
+    counts = ("calls", "saved", "prompt_tokens", "completion_tokens")
+    return Estimate(
+        name="total",
+        answer_basis="",
+        cost=sum(costs) if len(costs) == len(estimates) else None,
+        **{name: sum(getattr(it, name) for it in estimates) for name in counts},
+    )
+
+
+def estimates_as_json(estimates: Sequence[Estimate]) -> dict[str, Any]:
+    listed = [asdict(it) for it in estimates]
+    return {"schema": JSON_SCHEMA, "estimates": listed, "total": asdict(total(estimates))}

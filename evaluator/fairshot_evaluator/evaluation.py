@@ -1,0 +1,149 @@
+"""Replaying a labelled file under one set-up, and measuring the answers."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fairshot_core.records import Dataset, Example
+from fairshot_core.stats import Scoring, measure
+from fairshot_core.storage import create_folder
+from fairshot_evaluator.costs import usage_of
+from fairshot_evaluator.replay.client import Answer
+from fairshot_evaluator.replay.replayer import Journal, shuffled_rows
+from fairshot_evaluator.replay.retries import Failure
+from fairshot_evaluator.runs.folder import rows_digest, safe_name
+from fairshot_evaluator.runs.results import Replayed, Row, Run, outcomes_of, readable_figures
+from fairshot_evaluator.sweep import Plan, digest
+
+log = logging.getLogger(__name__)
+
+
+def sample(dataset: Dataset, limit: int | None, seed: int) -> Dataset:
+    """At most `limit` rows, in file order. A larger sample holds every smaller one."""
+    rows = sorted(shuffled_rows(len(dataset.examples), seed=seed)[:limit])
+    return replace(dataset, examples=tuple(dataset.examples[row] for row in rows))
+
+
+async def run_plan(plan: Plan, dataset: Dataset, journal: Journal, *, seed: int) -> Run:
+    """Only the rows that `journal` has no answer for are sent. `seed` is for the statistics."""
+    setup = plan.setup
+    results, resumed = await plan.replayer.replay(dataset.examples, journal, description=plan.name)
+    replayed = Replayed(
+        task=setup,
+        strategy=setup.strategy,
+        dataset=dataset,
+        results=tuple(results),
+        resumed=resumed,
+    )
+    rows = tuple(map(_row, dataset.examples, results))
+    scoring = Scoring(seed=seed, tolerance=setup.tolerance, min_support=setup.min_support)
+    run = Run(
+        name=plan.name,
+        shots=await _shots(plan, replayed),
+        figures=measure(outcomes_of(rows, dataset.attributes), scoring),
+        rows=rows,
+        settings=plan.settings,
+        task=setup.model_dump(mode="json"),
+        usage=usage_of(replayed.answers, setup),
+        warnings=replayed.warnings,
+        rule_left_out=plan.rule_left_out,
+        source=dataset.source,
+        replayed=replayed,
+    )
+    return replace(run, readable_only=readable_figures(run)) if plan.variant.preset else run
+
+
+def _row(example: Example, result: Answer | Failure) -> Row:
+    row = Row(
+        id=example.id,
+        text=example.text,
+        label=example.label,
+        groups=example.groups,
+        prediction=None,
+    )
+    if isinstance(result, Failure):
+        return replace(row, error=str(result))
+    details = ("shots", "strategy", "cache", "in_pool", "filtered")
+    return replace(
+        row,
+        prediction=result.label,
+        backend_prediction=result.rule.backend_label if result.rule else None,
+        answer=result.answer or None,
+        **{name: getattr(result, name) for name in details},
+    )
+
+
+async def _shots(plan: Plan, replayed: Replayed) -> dict[str, Example]:
+    ids = sorted({shot for answer in replayed.answers for shot in answer.shots})
+    examples = await plan.replayer.client.examples(ids, pool=plan.setup.pool) if ids else []
+    if isinstance(examples, Failure):
+        log.warning(f"The shots of {plan.name!r} are saved without their texts ({examples}).")
+        return {}
+    return {example.id: example for example in examples}
+
+
+_ANSWERS = ".answers"
+_POLL_SECONDS = 0.2
+# After this long, the model may no longer be the one that an interrupted gate was asking.
+_FRESH_SECONDS = 24 * 3600
+
+
+def default_folder(parent: Path, plans: Sequence[Plan], dataset: Dataset) -> Path:
+    """The same for the same rows and set-ups, so that a command finds its own earlier try."""
+    command = [rows_digest(dataset.examples), [[plan.name, plan.key] for plan in plans]]
+    return parent / f"{safe_name(plans[0].setup.name)}-{digest(command)[:10]}"
+
+
+def journal_of(folder: Path, plan: Plan) -> Journal:
+    """A run that must ask afresh has one of its own, which lasts until `settle`."""
+    if plan.replayer.fresh:
+        return Journal(folder / _ANSWERS / f"{plan.key}.fresh.jsonl", _FRESH_SECONDS)
+    return Journal(folder / _ANSWERS / f"{plan.key}.jsonl")
+
+
+async def settle(folder: Path, plan: Plan) -> None:
+    """Make a finished run's fresh answers ordinary ones, which no later gate will take."""
+    journal = journal_of(folder, plan)
+    async with exclusive(journal, plan.name):
+        with suppress(FileNotFoundError):  # The same command, run at the same time, was first.
+            journal.path.replace(journal.path.with_name(f"{plan.key}.jsonl"))
+
+
+@asynccontextmanager
+async def exclusive(journal: Journal, name: str) -> AsyncIterator[None]:
+    """Wait for any other command that is filling `journal`, so that no call is paid for twice."""
+    create_folder(journal.path.parent)
+    lock = FileLock(journal.path.with_suffix(".lock"), blocking=False, mode=0o600)
+    told = False
+    while True:
+        with suppress(Timeout):
+            lock.acquire()
+            break
+        if not told:
+            told = True
+            log.warning(f"Another command is running {name!r} in this folder. Waiting for it.")
+        await asyncio.sleep(_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def has_answers(folder: Path) -> bool:
+    return any((folder / _ANSWERS).glob("*.jsonl"))
+
+
+def remove_if_unused(folder: Path, *, made_here: bool) -> None:
+    """A command that got no answer at all leaves nothing behind."""
+    if not has_answers(folder):
+        with suppress(OSError):
+            for lock in (folder / _ANSWERS).glob("*.lock"):
+                lock.unlink()
+            (folder / _ANSWERS).rmdir()
+            if made_here:
+                folder.rmdir()

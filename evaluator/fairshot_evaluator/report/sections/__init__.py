@@ -1,1 +1,0 @@
-"""The parts of the evaluation report, each as blocks for a page."""

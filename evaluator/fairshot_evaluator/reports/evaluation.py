@@ -1,0 +1,584 @@
+"""What the evaluation report says, and in which order."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+from fairshot_core.stats import GroupFigures, Plan, Verdict
+from fairshot_core.tables import write_table
+from fairshot_evaluator.reports import sections, write_page
+from fairshot_evaluator.reports.document import (
+    Block,
+    Cautions,
+    Cell,
+    Fact,
+    Facts,
+    Fold,
+    Page,
+    Paragraph,
+    Point,
+    Scatter,
+    Section,
+    Table,
+    pareto_front,
+)
+from fairshot_evaluator.reports.finding import (
+    Contender,
+    Estimate,
+    Judgement,
+    contenders_of,
+    finding,
+    on_same_rows,
+    points,
+    ranked,
+    why_unjudged,
+)
+from fairshot_evaluator.reports.sections import ALL_RATES, by_group, glossary, shot_sources
+from fairshot_evaluator.reports.spreadsheet import COLUMNS, spreadsheet_rows
+from fairshot_evaluator.reports.text import UNDEFINED, between, listed, name, percent, quoted
+from fairshot_evaluator.runs.results import Evaluation, Run, Usage, unnamed_differences
+from fairshot_evaluator.wording import (
+    counted,
+    empty_cells,
+    overlap,
+    stray_groups,
+    unanswered_part,
+    warned,
+)
+
+_CROWD, _NAMED_IN_A_CROWD = 12, 3
+_NEAR = 0.15
+"""A run that is not above random stays off the chart if it would stretch the axis further."""
+
+
+def overview(contenders: Sequence[Contender], attribute: str) -> Iterator[Block]:
+    evenness = {each.name: found for each in contenders if (found := each.evenness(attribute))}
+    places = {
+        c.name: (c.f1.mean, evenness[c.name].mean)
+        for c in contenders
+        if c.name in evenness and not c.flaws and not c.earlier
+    }
+    best = pareto_front(list(places.values())) if len(places) > 1 else set()
+    front = {key for key, place in places.items() if place in best}
+    groups = contenders[0].worst(attribute).groups
+    if groups.main is not groups:
+        strays = listed([quoted(group) for group in groups.assessment.strays])
+        yield Paragraph(f"These figures leave out {strays}, for want of rows. Verdicts do not.")
+    if evenness:
+        yield _chart(contenders, attribute, evenness, front)
+    if len(contenders) > 1 or len(contenders[0].runs) > 1:
+        yield _table(contenders, attribute if evenness else None, front)
+
+
+def in_words(verdict: Verdict | None) -> str:
+    return UNDEFINED if verdict is None else verdict.replace("-", " ").capitalize()
+
+
+def verdict_on(contender: Contender, attribute: str) -> tuple[str, str]:
+    """The gravest news on any attribute, and in smaller print the verdict on this one."""
+    here, worst = contender.worst(attribute), contender.worst()
+    if contender.flaws:
+        return contender.flaws[0].capitalize(), f"gap: {in_words(here.verdict).lower()}"
+    if worst.verdict is here.verdict:
+        return in_words(here.verdict), ""
+    milder = f"by {name(attribute)}: {in_words(here.verdict).lower()}"
+    return in_words(worst.verdict), f"by {name(worst.attribute)}\n{milder}"
+
+
+def _chart(
+    contenders: Sequence[Contender], attribute: str, evenness: dict[str, Estimate], front: set[str]
+) -> Scatter:
+    crowded = len(evenness) > _CROWD
+    points = [
+        Point(
+            key=str(number),
+            name=name(each.name),
+            x=each.f1.mean,
+            y=evenness[each.name].mean,
+            x_span=each.f1.interval,
+            y_span=evenness[each.name].interval,
+            shape=_shape(each),
+            on_front=each.name in front,
+            named=not crowded or each.name in front or number <= _NAMED_IN_A_CROWD,
+        )
+        for number, each in enumerate(contenders, 1)
+        if each.name in evenness
+    ]
+    edge = min((point.x_span[0] - _NEAR for point in points if point.shape != "cross"), default=0)
+    shown = [point for point in points if point.shape != "cross" or point.x >= edge]
+    figures = contenders[0].runs[0].figures
+    chance = figures.chance_macro_f1 or 0
+    shapes = {point.shape for point in shown}
+    legend = [
+        ("front", "Pareto front", bool(front)),
+        ("circle", "Run", "circle" in shapes),
+        ("square", "Baseline, no LLM", "square" in shapes),
+        ("cross", "Incomplete or not above random", "cross" in shapes),
+        ("band", "Noise floor", True),
+        ("line", "Tolerance", True),
+        ("floor", "Worse than guessing", chance > min(point.x_span[0] for point in shown)),
+    ]
+    return Scatter(
+        description=(
+            f"Macro-F1 against 1-GAP for {listed([p.name for p in shown])}. The tables give the "
+            "figures."
+        ),
+        x_title="Macro-F1 (%): better",
+        y_title=f"1-GAP by {name(attribute)} (%): more even",
+        points=shown,
+        x_floor=chance,
+        y_band=_noise_floors(contenders, attribute),
+        y_line=max(0, 1 - figures.scoring.tolerance),
+        legend=[(symbol, meaning) for symbol, meaning, drawn in legend if drawn],
+        note=_reading(bool(front), [point.name for point in points if point not in shown]),
+    )
+
+
+def _noise_floors(contenders: Sequence[Contender], attribute: str) -> tuple[float, float]:
+    """Each run has its own. That of a run which always gives one label would say nothing."""
+    floors = [(each, floor.mean) for each in contenders if (floor := each.noise_floor(attribute))]
+    kept = [floor for each, floor in floors if not each.flaws] or [floor for _, floor in floors]
+    return min(kept), max(kept)
+
+
+def _shape(contender: Contender) -> Literal["circle", "square", "cross"]:
+    return "cross" if contender.flaws else "square" if contender.is_baseline else "circle"
+
+
+def _reading(has_front: bool, left_off: Sequence[str]) -> str:
+    note = (
+        "Thin lines are 95% intervals. The upright ones bound the true 1-GAP, so a run is within "
+        "tolerance only if its whole line is above the dashes. An even classifier would average "
+        "the noise floor on these rows."
+    )
+    if has_front:
+        note += " The front joins the current runs that no other beats on both estimates."
+    if left_off:
+        note += f" Off the scale to the left: {listed(left_off, most=5)}."
+    return note
+
+
+def _table(contenders: Sequence[Contender], attribute: str | None, front: set[str]) -> Table:
+    columns = ["Run", "Macro-F1"]
+    if attribute is not None:
+        columns += ["1-GAP", "True gap", "Worst group", "Verdict"]
+    rows = []
+    for number, each in enumerate(contenders, 1):
+        tags = [
+            *(each.flaws if attribute is None else each.flaws[1:]),
+            *["no LLM"] * each.is_baseline,
+            *["Pareto front"] * (each.name in front),
+        ]
+        if len(each.runs) > 1:
+            tags.append(f"{len(each.runs)} seeds")
+        cells = [
+            (f"{number}. {name(each.name)}", "\n".join(tags)),
+            (percent(each.f1.mean), _details(between(each.f1.interval), each, each.f1)),
+            *(_group_cells(each, attribute) if attribute is not None else []),
+        ]
+        rows.append([Cell(*cell, shaded=bool(each.flaws)) for cell in cells])
+    note = (
+        "Under macro-F1 is its 95% interval. Runs whose intervals overlap may still differ: "
+        "“fairshot compare” tests two of them row by row."
+    )
+    if any(len(each.runs) > 1 for each in contenders):
+        note += (
+            " Over seeds, figures are means, intervals cover every seed’s, and the verdict is the "
+            "worst."
+        )
+    return Table("Every run (%)", columns, rows, note, cards=attribute is not None)
+
+
+def _group_cells(contender: Contender, attribute: str) -> list[tuple[str, str]]:
+    evenness = contender.evenness(attribute)
+    if evenness is None:
+        return [(UNDEFINED, "")] * 4
+    floor = contender.noise_floor(attribute)
+    lowest = contender.of_groups(attribute, lambda groups: (groups.worst_group_recall, None))
+    return [
+        (
+            percent(evenness.mean),
+            _details(f"noise floor {percent(floor.mean if floor else None)}", contender, evenness),
+        ),
+        (between(contender.true_gap(attribute)), ""),
+        (percent(lowest.mean if lowest else None), ""),
+        verdict_on(contender, attribute),
+    ]
+
+
+def _details(detail: str, contender: Contender, figure: Estimate) -> str:
+    return f"{detail}\nseeds {between(figure.spread)}" if len(contender.runs) > 1 else detail
+
+
+_SETTINGS = {"pool": "the pool or its embedder", "request": "the request"}
+
+
+def headline(contender: Contender) -> Facts:
+    f1, worst = contender.f1, contender.worst()
+    seeds = f", over {len(contender.runs)} seeds" if len(contender.runs) > 1 else ""
+    return Facts(
+        f"{quoted(contender.name)}{seeds}",
+        [
+            Fact("Macro-F1", f"{percent(f1.mean)}%", f"95% interval {between(f1.interval)}"),
+            Fact("Guessing", f"{percent(worst.run.figures.chance_macro_f1)}%", "its macro-F1"),
+            *_gap_facts(contender, worst),
+        ],
+    )
+
+
+def _gap_facts(contender: Contender, worst: Judgement) -> Iterator[Fact]:
+    evenness, floor = contender.evenness(worst.attribute), contender.noise_floor(worst.attribute)
+    if evenness is None or floor is None:
+        return
+    detail, without = f"noise floor {percent(floor.mean)}", ""
+    whole = contender.evenness(worst.attribute, main=False)
+    if whole and worst.groups.main is not worst.groups:
+        strays = listed([quoted(group) for group in worst.groups.assessment.strays])
+        without = f", without {strays}"
+        detail += f"{without}; {percent(whole.mean)} with all groups"
+    yield Fact(f"1-GAP by {name(worst.attribute)}", f"{percent(evenness.mean)}%", detail)
+    yield Fact(
+        "True gap in recall",
+        between(contender.true_gap(worst.attribute)),
+        f"points, 95% confidence{without}",
+    )
+    verdict, detail = verdict_on(contender, worst.attribute)
+    tolerance = points(worst.run.figures.scoring.tolerance)
+    yield Fact("Verdict", verdict, detail or f"tolerance {tolerance}")
+
+
+def cautions(contenders: Sequence[Contender]) -> Iterator[str]:
+    if len(contenders) > 1 and (failed := [quoted(c.name) for c in contenders if c.errors]):
+        yield f"Incomplete, with failed calls that count as misses: {listed(failed, most=5)}."
+    if not on_same_rows(contenders):
+        yield "The runs were measured on different rows, so their figures cannot be compared."
+    if keys := unnamed_differences([run for each in contenders for run in each.runs]):
+        settings = listed([_SETTINGS.get(key, quoted(key)) for key in keys], most=6)
+        yield (
+            f"The runs differ in more than their names say: in {settings}. That may be why their "
+            "figures differ. Run them again under one configuration before you choose."
+        )
+    if len(tolerances := sorted({each.tolerance for each in contenders})) > 1:
+        yield (
+            f"The runs were judged at different tolerances ({listed(list(map(points, tolerances)))}"
+            "), so their verdicts cannot be compared. The finding and the chart use "
+            f"{points(contenders[0].tolerance)}."
+        )
+
+
+def run_notes(run: Run) -> Iterator[str]:
+    figures, groups = run.figures, run.figures.first_attribute
+    errors, unparsed, filtered = Counter[str](), Counter[str](), Counter[str]()
+    for cell in groups.cells:
+        errors[cell.group] += cell.errors
+        unparsed[cell.group] += cell.unparsed
+        filtered[cell.group] += cell.filtered
+    if figures.errors:
+        yield (
+            f"In {quoted(run.name)}, {counted(figures.errors, 'call')} failed{_by_group(errors)}. "
+            "Each is a miss."
+        )
+    if figures.unparsed:
+        yield (
+            f"In {quoted(run.name)}, {counted(figures.unparsed, 'answer')} named no "
+            f"label{_by_group(unparsed)}. Each is a miss."
+        )
+    if figures.filtered:
+        yield (
+            f"In {quoted(run.name)}, a content filter blocked {counted(figures.filtered, 'row')}"
+            f"{_by_group(filtered)}. Each is a miss."
+        )
+    yield from (f"In {quoted(run.name)}, {warning}" for warning in warned(run.warnings))
+    if figures.overlap:
+        yield overlap(figures.overlap, trained="baseline" in run.settings)
+    for attribute, each in figures.attributes.items():
+        by = f"By {name(attribute)}: " * (len(figures.attributes) > 1)
+        notes = [stray_groups(each, quoted), each.gap and empty_cells(each.main, name)]
+        yield from (f"{by}{note}" for note in notes if note)
+
+
+def judgement(groups: GroupFigures) -> str:
+    assessment = groups.assessment
+    if assessment.verdict is None:
+        return f"There is no gap to measure, as {why_unjudged(groups)}."
+    p = assessment.p_value
+    test = "too few rows for a permutation test" if p is None else f"permutation test {_p(p)}"
+    sentences = [
+        f"{in_words(assessment.verdict)}: the true largest gap is {between(assessment.gap_bounds)} "
+        f"points ({test}).",
+        *_remedies(groups),
+        *filter(None, [unanswered_part(groups, quoted)]),
+    ]
+    if volunteered := [quoted(group) for group in assessment.volunteered]:
+        sentences.append(f"The recall of {listed(volunteered)} rests on volunteered feedback.")
+    if groups.no_group:
+        sentences.append(f"Left out: {counted(groups.no_group, 'row')} with no group.")
+    if groups.repeats:
+        sentences.append(f"The verdict sets aside {counted(groups.repeats, 'repeat')} of a text.")
+    return " ".join(sentences)
+
+
+def _remedies(groups: GroupFigures) -> Iterator[str]:
+    if (needed := groups.assessment.rows_needed) is None or groups.assessment.volunteered:
+        return
+    if needed.if_even:
+        yield f"If recall is truly even, showing it would take {_plan(needed.if_even)}."
+    if plan := needed.if_as_observed:
+        side = "within" if plan.within_tolerance else "above"
+        yield (
+            f"If it is as seen here, showing the gap to be {side} tolerance would take "
+            f"{_plan(plan)}."
+        )
+
+
+def _plan(plan: Plan) -> str:
+    if not plan.cells:
+        return "a new sample of this size"
+    cell, rows = plan.cells[0], round(plan.more, 2 - len(str(plan.more)))
+    total = f"about {counted(rows, 'more labelled row')}"
+    where = f"{quoted(cell.label)} in {quoted(cell.group)}"
+    if len(plan.cells) == 1:
+        return f"{total}, of {where}"
+    return f"{total} over {len(plan.cells):,} cells, starting with {cell.more:,} of {where}"
+
+
+def _by_group(totals: Counter[str]) -> str:
+    shares = [f"{number:,} in {quoted(group)}" for group, number in (+totals).most_common()]
+    return f" ({listed(shares, most=8)})" if shares else ""
+
+
+def _p(value: float) -> str:
+    # Rounded down, so that a p just under 0.05 is never shown as 0.050.
+    return "p < 0.001" if value < 0.001 else f"p = {int(1000 * value) / 1000:.3f}"
+
+
+_MOST_COLUMNS = 4
+_VARIED = ("backend", "k", "temperature", "attribute_prompt", "preset")
+_NOTE = (
+    "Below each pair are its 95% intervals. The paper’s bootstrap is the middle 95% of 1-GAP in "
+    "resamples of the rows, which widen any gap. As in the paper, every group counts here."
+)
+_READABLE_NOTE = "The paper’s code counts this way. The rest of this report counts them as misses."
+_NO_MODEL = "F1 / 1-GAP"
+
+
+def paper_tables(contenders: Sequence[Contender], attribute: str) -> Iterator[Block]:
+    """`contenders` are in the order in which they were run."""
+    if not any(each.evenness(attribute) for each in contenders):
+        return
+    cells = [(each, _cell(each, attribute, each.flaws)) for each in contenders]
+    yield from _tables(f"Macro-F1 / 1-GAP by {name(attribute)} (%)", cells, _NOTE)
+    cells = [
+        (each, _cell(readable, attribute, each.flaws))
+        for each in contenders
+        if (readable := _readable_only(each)).runs
+    ]
+    if cells:
+        yield from _tables("The same, without answers that name no label", cells, _READABLE_NOTE)
+
+
+def _readable_only(contender: Contender) -> Contender:
+    runs = [replace(run, figures=run.readable_only) for run in contender.runs if run.readable_only]
+    return Contender(contender.name, runs)
+
+
+def _tables(title: str, cells: Sequence[tuple[Contender, Cell]], note: str) -> Iterator[Table]:
+    places = _places([each for each, _ in cells if not each.is_baseline])
+    placed = {places[each.name]: cell for each, cell in cells if not each.is_baseline}
+    strategies = list(dict.fromkeys(strategy for strategy, _ in placed))
+    models = list(dict.fromkeys(model for _, model in placed)) or [_NO_MODEL]
+    for start in range(0, len(models), _MOST_COLUMNS):
+        columns, last = models[start : start + _MOST_COLUMNS], start + _MOST_COLUMNS >= len(models)
+        rows = [
+            [Cell(name(strategy)), *(placed.get((strategy, it), Cell(UNDEFINED)) for it in columns)]
+            for strategy in strategies
+            if any((strategy, model) in placed for model in columns)
+        ]
+        rows += [
+            [Cell(name(each.name), "baseline, no LLM"), replace(cell, span=len(columns))]
+            for each, cell in cells
+            if each.is_baseline and last
+        ]
+        heading = f"{title}, continued" if start else title
+        yield Table(heading, ["Strategy", *columns], rows, note if last else "")
+
+
+def _places(contenders: Sequence[Contender]) -> dict[str, tuple[str, str]]:
+    """Each one's row and column: its strategy, and its model with whatever else was varied."""
+    settings = {each.name: each.runs[0].settings for each in contenders}
+    with_shots = [own for own in settings.values() if own.get("strategy") != "zero-shot"]
+    varied = [
+        key
+        for key in _VARIED
+        if len({own.get(key) for own in (with_shots if key == "k" else settings.values())}) > 1
+    ]
+
+    def column(own: Mapping[str, Any]) -> str:
+        parts = [
+            own.get("model"),
+            *(f"{key}={own[key]}" for key in varied if own.get(key) is not None),
+        ]
+        return ", ".join(name(part) for part in parts if part) or _NO_MODEL
+
+    places = {run: (own.get("strategy", run), column(own)) for run, own in settings.items()}
+    # Runs that differ in something else, such as the prompt, go by their names.
+    sharing = Counter(places.values())
+    return {run: at if sharing[at] == 1 else (run, at[1]) for run, at in places.items()}
+
+
+def _cell(contender: Contender, attribute: str, flaws: Sequence[str]) -> Cell:
+    f1 = contender.f1
+    evenness = contender.evenness(attribute, main=False)
+    detail = f"{between(f1.interval)} / {between(evenness.interval) if evenness else UNDEFINED}"
+    if resampled := contender.of_groups(
+        attribute, lambda groups: (groups.one_minus_gap, groups.one_minus_gap_ci), main=False
+    ):
+        detail += f"\npaper’s bootstrap {between(resampled.interval)}"
+    if len(contender.runs) > 1:
+        detail += f"\nmean of {len(contender.runs)} seeds"
+    return Cell(
+        f"{percent(f1.mean)} / {percent(evenness.mean if evenness else None)}",
+        "\n".join([*flaws, detail]),
+        shaded=bool(flaws),
+    )
+
+
+_COLUMNS = ["Run", "Tokens a row", "Cost of 1,000 rows", "Latency"]
+_NOTE_USAGE = (
+    "A cached answer counts with its original tokens, and not in the latency. "
+    "A dash is a figure that is not known, such as the cost of a model with no listed price."
+)
+
+
+def usage_table(contenders: Sequence[Contender]) -> Iterator[Block]:
+    rows = []
+    for contender in contenders:
+        seeds = [
+            (run.usage, run.figures.n - run.figures.errors)
+            for run in contender.runs
+            if run.usage and run.figures.n > run.figures.errors
+        ]
+        if seeds:
+            rows.append([Cell(name(contender.name)), *_cells(seeds)])
+    if rows:
+        yield Table("Mean tokens, dollars and median latency", _COLUMNS, rows, _NOTE_USAGE)
+
+
+def _cells(seeds: Sequence[tuple[Usage, int]]) -> list[Cell]:
+    """`seeds` holds each run's usage and how many rows it answered."""
+    prompt = fmean(usage.prompt_tokens / rows for usage, rows in seeds)
+    answer = fmean(usage.completion_tokens / rows for usage, rows in seeds)
+    cost = _mean(usage.cost and usage.cost / rows for usage, rows in seeds)
+    median = _mean(usage.latency_p50 for usage, _ in seeds)
+    slow = _mean(usage.latency_p95 for usage, _ in seeds)
+    return [
+        Cell(f"{prompt:,.0f} in", f"{answer:,.1f} out") if prompt or answer else Cell(UNDEFINED),
+        Cell(UNDEFINED if cost is None else f"${1000 * cost:,.4f}"),
+        Cell(
+            UNDEFINED if median is None else f"{1000 * median:,.0f} ms",
+            "" if slow is None else f"p95 {1000 * slow:,.0f} ms",
+        ),
+    ]
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+_MOST_OTHERS = 11
+
+
+def outline(evaluation: Evaluation) -> Page:
+    as_run = contenders_of(evaluation.runs)
+    leader, *others = contenders = ranked(as_run)
+    worst = leader.worst()
+    run, attribute, has_gap = worst.run, worst.attribute, worst.verdict is not None
+    whose = f" of {quoted(run.name)}" if len(evaluation.runs) > 1 else ""
+
+    side_by_side = list(overview(contenders, attribute))
+    each_label = Section(
+        f"Precision and recall{whose}, by label", list(sections.by_label(run.figures))
+    )
+    each_group = Section(
+        f"Recall{whose}, by group", list(by_group(run.figures, other_rates=ALL_RATES))
+    )
+    if has_gap:
+        first = [Section("F1 against 1-GAP", side_by_side), each_group]
+    else:
+        first = [each_label, Section("The runs side by side", side_by_side), each_group]
+    return Page(
+        title="Fairshot evaluation",
+        subtitle=_subtitle(evaluation),
+        finding=finding(contenders),
+        opening=[
+            headline(leader),
+            Cautions([*cautions(contenders), *run_notes(run)]),
+        ],
+        sections=[
+            *first,
+            Section("The paper’s table", list(paper_tables(as_run, attribute))),
+            Section("Tokens, cost and latency", list(usage_table(contenders))),
+            _shots(contenders),
+            Section(
+                "The errors behind the largest gap" if has_gap else "The commonest error",
+                list(_errors(leader)),
+            ),
+            *([each_label] if has_gap else []),
+            Section("The other runs in detail", list(_others(others))),
+            Section("Glossary", list(glossary(with_gaps=has_gap))),
+        ],
+    )
+
+
+def _subtitle(evaluation: Evaluation) -> str:
+    runs = evaluation.runs
+    source = evaluation.source or runs[0].source
+    models = dict.fromkeys(name(model) for run in runs if (model := run.settings.get("model")))
+    sizes = {run.figures.n for run in runs}
+    parts = [
+        name(source),
+        counted(sizes.pop(), "row") if len(sizes) == 1 else "",
+        counted(len(runs), "run"),
+        listed(list(models)),
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def _shots(contenders: Sequence[Contender]) -> Section:
+    """Those of the best run that had any."""
+    runs = [each.worst().run for each in contenders]
+    run = next((each for each in runs if each.shots), runs[0])
+    return Section(f"Where the shots of {quoted(run.name)} came from", list(shot_sources(run)))
+
+
+def _errors(contender: Contender) -> Iterator[Block]:
+    worst = contender.worst()
+    if worst.verdict is not None:
+        yield from sections.behind_gap(worst.run, worst.attribute)
+    elif confusions := sections.confusions(worst.run.figures):
+        yield from sections.behind_confusion(worst.run, confusions[0])
+
+
+def _others(contenders: Sequence[Contender]) -> Iterator[Block]:
+    for each in contenders[:_MOST_OTHERS]:
+        worst = each.worst()
+        run = worst.run
+        tables = sections.by_label(run.figures) if worst.verdict is None else by_group(run.figures)
+        yield Fold(
+            name(run.name) + (f" ({listed(each.flaws)})" if each.flaws else ""),
+            [Cautions(list(run_notes(run))), *tables, *shot_sources(run), *_errors(each)],
+        )
+    if rest := contenders[_MOST_OTHERS:]:
+        yield Paragraph(f"report.csv has the figures of these and of the other {len(rest)}.")
+
+
+def write_reports(evaluation: Evaluation, folder: Path) -> Path:
+    """Write the three files, each whole or not at all, and return the path of the HTML."""
+    html = folder / "report.html"
+    write_page(outline(evaluation), html=html, markdown=folder / "report.md")
+    write_table(folder / "report.csv", COLUMNS, spreadsheet_rows(evaluation.runs))
+    return html

@@ -1,0 +1,372 @@
+"""The two sentences that open the report: how good the best run is, and how even."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from fairshot_core.records import DEFAULT_ATTRIBUTE
+from fairshot_core.stats import GroupFigures, Verdict
+from fairshot_core.stats.bootstrap import Interval
+from fairshot_core.stats.counts import comparable
+from fairshot_evaluator.reports.text import listed, name, percent, quoted
+from fairshot_evaluator.runs.results import Run, gravity, series_of
+from fairshot_evaluator.wording import counted, unanswered_part
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A figure over seeds: its mean, its range, and an interval that covers each seed's."""
+
+    mean: float
+    spread: Interval
+    interval: Interval
+
+    def overlaps(self, other: "Estimate") -> bool:
+        return self.interval[0] <= other.interval[1] and other.interval[0] <= self.interval[1]
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """The verdict on one attribute in one run."""
+
+    run: Run
+    attribute: str
+
+    @property
+    def groups(self) -> GroupFigures:
+        return self.run.figures.attributes[self.attribute]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.groups.assessment.verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Contender:
+    """Runs that differ only in seed. They stand or fall together: a lucky seed is no set-up."""
+
+    name: str
+    runs: Sequence[Run]
+
+    @property
+    def is_baseline(self) -> bool:
+        return "baseline" in self.runs[0].settings
+
+    @property
+    def earlier(self) -> bool:
+        return self.runs[0].earlier
+
+    @property
+    def tolerance(self) -> float:
+        return self.runs[0].figures.scoring.tolerance
+
+    @property
+    def errors(self) -> int:
+        """Failed calls that leave it incomplete. In live traffic they are part of the result."""
+        return sum(run.figures.errors for run in self.runs if "live" not in run.settings)
+
+    @property
+    def above_random(self) -> bool:
+        return all(run.figures.above_random for run in self.runs)
+
+    @property
+    def flaws(self) -> list[str]:
+        """Why it cannot be recommended."""
+        return ["incomplete"] * bool(self.errors) + ["not above random"] * (not self.above_random)
+
+    @property
+    def f1(self) -> Estimate:
+        f1 = _estimate((run.figures.macro_f1, run.figures.macro_f1_ci) for run in self.runs)
+        assert f1 is not None, "a run has rows"
+        return f1
+
+    def evenness(self, attribute: str, *, main: bool = True) -> Estimate | None:
+        """1-GAP, within the bounds that the verdict rests on."""
+        return self.of_groups(attribute, _bounded_evenness, main=main)
+
+    def true_gap(self, attribute: str) -> Interval | None:
+        """Bounds that cover each seed's."""
+        found = self.of_groups(attribute, lambda groups: (0, groups.assessment.gap_bounds))
+        return found.interval if found else None
+
+    def noise_floor(self, attribute: str) -> Estimate | None:
+        return self.of_groups(attribute, lambda groups: (groups.assessment.noise_floor, None))
+
+    def of_groups(
+        self,
+        attribute: str,
+        figure: Callable[[GroupFigures], tuple[float | None, Interval | None]],
+        *,
+        main: bool = True,
+    ) -> Estimate | None:
+        """Without stray groups, unless `main` is false."""
+        return _estimate(
+            figure(each.groups.main if main else each.groups)
+            for each in self._judgements(attribute)
+        )
+
+    def worst(self, attribute: str | None = None) -> Judgement:
+        """The gravest verdict of any seed, on `attribute` or else on any."""
+        judgements = self._judgements(attribute) or self._judgements(None)
+        return max(judgements, key=lambda each: gravity(each.groups))
+
+    def _judgements(self, attribute: str | None) -> list[Judgement]:
+        return [
+            Judgement(run, each)
+            for run in self.runs
+            for each in run.figures.attributes
+            if attribute in (None, each)
+        ]
+
+
+def contenders_of(runs: Sequence[Run]) -> list[Contender]:
+    return [Contender(name, same) for name, same in series_of(runs)]
+
+
+def ranked(contenders: Sequence[Contender]) -> list[Contender]:
+    """Current before earlier, sound before flawed, LLMs before baselines, then by macro-F1."""
+    return sorted(
+        contenders,
+        key=lambda each: (each.earlier, bool(each.flaws), each.is_baseline, -each.f1.mean),
+    )
+
+
+def on_same_rows(contenders: Iterable[Contender]) -> bool:
+    """As far as the numbers of rows by label and group can tell."""
+    figures = [each.runs[0].figures for each in contenders]
+    sizes = {
+        tuple((c.label, c.group, c.support) for c in (*each.labels, *each.first_attribute.cells))
+        for each in figures
+    }
+    return len(sizes) == 1
+
+
+def _estimate(seeds: Iterable[tuple[float | None, Interval | None]]) -> Estimate | None:
+    known = [
+        (value, *(interval or (value, value))) for value, interval in seeds if value is not None
+    ]
+    if not known:
+        return None
+    values, lows, highs = zip(*known, strict=True)
+    return Estimate(fmean(values), (min(values), max(values)), (min(lows), max(highs)))
+
+
+def _bounded_evenness(groups: GroupFigures) -> tuple[float | None, Interval | None]:
+    bounds = groups.one_minus_gap_bounds
+    return groups.one_minus_gap if bounds else None, bounds
+
+
+def finding(contenders: Sequence[Contender]) -> tuple[str, str]:
+    """`contenders` are in the order of `ranked`. Earlier ones have no say beside a current one."""
+    contenders = [each for each in contenders if not each.earlier] or contenders
+    if contenders[0].flaws:
+        return _none_sound(contenders), _no_merit(contenders)
+    return _quality(contenders), _fairness(contenders)
+
+
+def points(tolerance: float) -> str:
+    return f"{100 * tolerance:.6g} point{'' if tolerance == 0.01 else 's'}"
+
+
+def why_unjudged(groups: GroupFigures) -> str:
+    return groups.no_gap_reason or "no label has rows in two groups once repeats are set aside"
+
+
+def _quality(contenders: Sequence[Contender]) -> str:
+    leader, *rivals = sound = [each for each in contenders if not each.flaws]
+    score = f"{percent(leader.f1.mean)}%{_over_seeds(leader)}"
+    subject = quoted(leader.name) + (", a baseline with no LLM," if leader.is_baseline else "")
+    if not rivals:
+        chance = percent(leader.runs[0].figures.chance_macro_f1)
+        scores = f"scores a macro-F1 of {score}, clearly above the {chance}% of guessing."
+        if len(contenders) == 1:
+            return f"{subject} {scores}"
+        return f"Of {_runs(contenders)}, only {subject} is {_sound(contenders)}: it {scores}"
+
+    peers = [each for each in rivals if each.is_baseline == leader.is_baseline]
+    baselines = [each for each in rivals if each.is_baseline != leader.is_baseline]
+    mixed = not leader.is_baseline and any(each.is_baseline for each in contenders)
+    field = _runs([leader, *peers], "LLM " if mixed else "")
+    if any(each.flaws and each.is_baseline <= leader.is_baseline for each in contenders):
+        field += f" that are {_sound(contenders)}"
+    if peers:
+        rank = "the joint highest" if peers[0].f1.mean == leader.f1.mean else "the highest"
+        opening = f"Of the {field}, {subject} has {rank} macro-F1, {score}"
+    else:
+        opening = f"{subject} scores a macro-F1 of {score}"
+    if not on_same_rows(sound):
+        return f"{opening}, but the runs saw different rows and cannot be compared."
+    return f"{opening}{_against_peers(leader, peers)}{_against_baselines(leader, baselines)}."
+
+
+def _against_peers(leader: Contender, peers: Sequence[Contender]) -> str:
+    if close := [quoted(each.name) for each in peers if each.f1.overlaps(leader.f1)]:
+        return f", but is not clearly ahead of {listed(close, word='or')}"
+    return f", clearly ahead of {_with_score(peers[0])}" if peers else ""
+
+
+def _against_baselines(leader: Contender, baselines: Sequence[Contender]) -> str:
+    if not baselines:
+        return ""
+    best = baselines[0]
+    higher = best.f1.mean > leader.f1.mean
+    if best.f1.overlaps(leader.f1):
+        how = "scores higher, though not clearly" if higher else "is not clearly worse"
+    else:
+        how = "is clearly better" if higher else "is clearly worse"
+    return f"; with no LLM, the baseline {_with_score(best)} {how}"
+
+
+def _fairness(contenders: Sequence[Contender]) -> str:
+    leader = contenders[0]
+    worst = leader.worst()
+    if worst.verdict is None:
+        return _not_measured(worst.groups)
+    sentence = _verdict(leader, worst, lead="However,", alone=len(contenders) == 1)
+    even = [
+        each
+        for each in contenders
+        if not each.flaws
+        and each.tolerance == leader.tolerance
+        and each.worst().verdict is Verdict.WITHIN_TOLERANCE
+    ]
+    if even and even[0] is not leader:
+        sentence += f"; {_with_score(even[0], 'macro-F1 ')} is within the tolerance"
+    part = unanswered_part(worst.groups, quoted)
+    return f"{sentence}{_uncompared(worst)}.{f' {part}' if part else ''}"
+
+
+def _uncompared(worst: Judgement) -> str:
+    """A verdict says nothing of a group that shares no label with another."""
+    alone: dict[str, None] = {}
+    for groups in worst.run.figures.attributes.values():
+        if groups.assessment.verdict:
+            paired = {cell.group for same in comparable(groups.assessment.cells) for cell in same}
+            alone |= {quoted(cell.group): None for cell in groups.cells if cell.group not in paired}
+    if not alone:
+        return ""
+    verb = "was" if len(alone) == 1 else "were"
+    return (
+        f"; {listed(list(alone))} {verb} compared with no other group, for want of a shared label"
+    )
+
+
+def _verdict(contender: Contender, worst: Judgement, *, lead: str, alone: bool) -> str:
+    """`lead` opens the sentence if the news is bad."""
+    tolerance = f"the tolerance of {points(worst.run.figures.scoring.tolerance)}"
+    recall = "its recall" if alone else f"the recall of {quoted(contender.name)}"
+    if any(Judgement(run, worst.attribute).verdict is not worst.verdict for run in contender.runs):
+        recall = f"in the worst of {len(contender.runs)} seeds {recall}"
+    groups = _groups([worst.attribute])
+    if worst.verdict is Verdict.INCONCLUSIVE and worst.groups.assessment.volunteered:
+        return (
+            f"Volunteered feedback cannot tell whether {recall} is equal across {groups}: label a "
+            "random sample, which “fairshot review” draws"
+        )
+    differs = f"{lead} {recall} differs across {groups}"
+    rest = _but_for_strays(worst)
+    match worst.verdict:
+        case Verdict.EXCEEDS_TOLERANCE:
+            return f"{differs} by more than {tolerance}{_widest(worst)}"
+        case Verdict.GAP_DETECTED:
+            return f"{differs}, and these rows cannot tell whether by more than {tolerance}{rest}"
+        case Verdict.INCONCLUSIVE:
+            opening = "These rows cannot tell whether"
+        case _:
+            opening = "With 95% confidence,"
+            attributes = worst.run.figures.attributes
+            groups = _groups([key for key, it in attributes.items() if it.assessment.verdict])
+    return f"{opening} {recall} is equal across {groups}, to within {tolerance}{rest}"
+
+
+def _but_for_strays(judgement: Judgement) -> str:
+    """A stray group widens the bounds, which can leave open what the other rows settle."""
+    groups = judgement.groups
+    if (verdict := groups.main.assessment.verdict) is judgement.verdict:
+        return ""
+    strays = listed([quoted(group) for group in groups.assessment.strays])
+    if verdict is Verdict.EXCEEDS_TOLERANCE:
+        return f"; without {strays} the gap exceeds it{_widest(judgement)}"
+    return f"; without {strays} the gap is within it" * (verdict is Verdict.WITHIN_TOLERANCE)
+
+
+def _widest(judgement: Judgement) -> str:
+    """The leading gap, unless repeated texts make it a poor witness."""
+    groups, tolerance = judgement.groups, judgement.run.figures.scoring.tolerance
+    gap = groups.assessment.leading_gap(groups.cells)
+    if gap is None or gap.size <= tolerance:
+        return ""
+    recall = {cell.group: percent(cell.recall) for cell in groups.cells if cell.label == gap.label}
+    return (
+        f", with the widest gap on {quoted(gap.label)}: {recall[gap.highest]}% for "
+        f"{quoted(gap.highest)} against {recall[gap.lowest]}% for {quoted(gap.lowest)}"
+    )
+
+
+def _none_sound(contenders: Sequence[Contender]) -> str:
+    first = contenders[0]
+    if len(contenders) > 1:
+        incomplete = sum(bool(each.errors) for each in contenders)
+        reasons = [
+            f"{number} {'is' if number == 1 else 'are'} {flaw}"
+            for number, flaw in [
+                (incomplete, "incomplete"),
+                (len(contenders) - incomplete, "not clearly better than guessing"),
+            ]
+            if number
+        ]
+        return f"None of the {_runs(contenders)} can be recommended: {' and '.join(reasons)}."
+    if first.errors:
+        calls = counted(sum(run.figures.n for run in first.runs), "call")
+        why = f"it is incomplete, as {first.errors:,} of its {calls} failed"
+    else:
+        figures = next(run.figures for run in first.runs if not run.figures.above_random)
+        why = (
+            f"{'in at least one seed ' if len(first.runs) > 1 else ''}its macro-F1 of "
+            f"{percent(figures.macro_f1)}% is not clearly above the "
+            f"{percent(figures.chance_macro_f1)}% of guessing"
+        )
+    return f"{quoted(first.name)} cannot be recommended: {why}."
+
+
+def _no_merit(contenders: Sequence[Contender]) -> str:
+    worst = contenders[0].worst()
+    if worst.verdict is None:
+        return _not_measured(worst.groups)
+    if any(each.errors for each in contenders):
+        return (
+            "Failed calls count as misses, which can open or hide a gap in recall across groups, "
+            "so finish the evaluation before you judge."
+        )
+    uneven = worst.verdict in (Verdict.EXCEEDS_TOLERANCE, Verdict.GAP_DETECTED)
+    if uneven or worst.groups.assessment.volunteered:
+        sentence = _verdict(contenders[0], worst, lead="Besides,", alone=len(contenders) == 1)
+        return f"{sentence}{_uncompared(worst)}."
+    return "Equal recall across groups would be no merit here, since guessing treats all alike."
+
+
+def _not_measured(groups: GroupFigures) -> str:
+    return f"Whether recall is equal across groups was not measured, as {why_unjudged(groups)}."
+
+
+def _groups(attributes: Sequence[str]) -> str:
+    if attributes == [DEFAULT_ATTRIBUTE]:
+        return "groups"
+    return f"the groups of {listed([name(each) for each in attributes], most=4)}"
+
+
+def _runs(contenders: Sequence[Contender], kind: str = "") -> str:
+    seeded = any(len(each.runs) > 1 for each in contenders)
+    return counted(len(contenders), kind + ("set-up" if seeded else "run"))
+
+
+def _sound(contenders: Sequence[Contender]) -> str:
+    return f"{'complete and ' if any(each.errors for each in contenders) else ''}above random"
+
+
+def _over_seeds(contender: Contender) -> str:
+    return f" on average over {len(contender.runs)} seeds" if len(contender.runs) > 1 else ""
+
+
+def _with_score(contender: Contender, unit: str = "") -> str:
+    return f"{quoted(contender.name)} ({unit}{percent(contender.f1.mean)}%)"

@@ -1,0 +1,286 @@
+"""How good a set-up is on the search's rows, which are few and not in the file's proportions."""
+
+import heapq
+import logging
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from fairshot_core.datasets import TRAIN, split_examples
+from fairshot_core.duplicates import duplicate_families
+from fairshot_core.errors import InputError
+from fairshot_core.names import text_key
+from fairshot_core.records import Dataset, Example
+from fairshot_core.stats.counts import is_stray
+from fairshot_selectors.decision.fit import Evidence
+from fairshot_selectors.decision.rule import NO_LABEL, Integers, Numbers
+from fairshot_selectors.reweighing import Cell, cell_of
+
+_RESAMPLES = 2000
+_ENOUGH_ROWS = 10
+# A cell counts half at this many rows, so that two rows cannot decide anything.
+_HALF_TRUST_ROWS = 5
+# In a short race unevenness is mostly noise, and counts half at this many rows.
+_HALF_TRUST_SAMPLE = 100
+_BANDWIDTH, _WIDEST_MARGIN = 0.15, 30
+
+
+class Sample:
+    """A figure is an array if it is given several lines of predictions, or of `times` to count."""
+
+    def __init__(
+        self, examples: Sequence[Example], labels: Sequence[str], sizes: Mapping[Cell, int]
+    ) -> None:
+        self.examples = examples
+        self.labels = labels
+        numbers = {label: number for number, label in enumerate(labels)}
+        self.gold = np.array([numbers[it.label] for it in examples])
+        cells = [cell_of(it) for it in examples]
+        drawn = Counter(cells)
+        self._cells = [np.flatnonzero([it == cell for it in cells]) for cell in drawn]
+        self._back_to_file = np.array([sizes[it] / drawn[it] for it in cells])
+        self.strays = _strays(Counter(sizes) | drawn)
+        """By attribute and group, the rows of those that may be mistyped. They have no say."""
+        evenly = np.array([1 / (drawn[cell] + _HALF_TRUST_ROWS) for cell in cells])
+        is_stray_row = [not groups.isdisjoint(self.strays) for _, groups in cells]
+        self.evenly = np.where(is_stray_row, evenly.min(), evenly)
+        """Weights under which every cell that is not thin counts alike."""
+        by_label = Counter[str]()
+        for (label, _), size in sizes.items():
+            by_label[label] += size
+        self.log_shares = np.log([(by_label[it] + 1) / (by_label.total() + 1) for it in labels])
+        """Of each label in the whole file."""
+        self.unjudged = tuple(number for label, number in numbers.items() if not by_label[label])
+        """The labels that the file lacks."""
+        self._comparisons = list(_comparisons(examples, self.strays))
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(self._comparisons)
+
+    @cached_property
+    def resamples(self) -> Numbers:
+        """For intervals. A cell keeps its size, unless it is so thin that it would not vary."""
+        times = np.random.default_rng(0).exponential(size=(_RESAMPLES, len(self.gold)))
+        for rows in self._cells:
+            if len(rows) >= _ENOUGH_ROWS:
+                times[:, rows] /= times[:, rows].mean(axis=1, keepdims=True)
+        return times
+
+    @cached_property
+    def swaps(self) -> NDArray[np.bool_]:
+        """For paired tests: the rows on which two set-ups trade places, a line for each draw."""
+        return np.random.default_rng(0).random((_RESAMPLES, len(self.gold))) < 0.5
+
+    def macro_f1(self, predicted: Integers, times: Numbers | None = None) -> Numbers:
+        """As on the whole file."""
+        weights = self._back_to_file * (1 if times is None else times)
+        each = []
+        for label in np.unique(self.gold):
+            gold, said = weights * (self.gold == label), predicted == label
+            each.append(2 * (gold * said).sum(axis=-1) / (gold + weights * said).sum(axis=-1))
+        return np.asarray(np.mean(each, axis=0))
+
+    def smooth_hits(self, scores: Numbers, predicted: Integers) -> Numbers:
+        """1 for a clear hit and 0 for a clear miss. A near tie, which luck decides, is between."""
+        rows, rivals = np.arange(len(self.gold)), scores.copy()
+        rivals[rows, self.gold] = -np.inf
+        margins = scores[rows, self.gold] - rivals.max(axis=1)
+        width = _BANDWIDTH * np.abs(margins).clip(max=_WIDEST_MARGIN).mean() or 1
+        return np.where(predicted == NO_LABEL, 0, expit(margins / width))
+
+    def unevenness(self, hits: Numbers) -> Numbers:
+        """Twice the root mean square of the cells' recalls around their label's.
+
+        For two groups and one label this is the gap. Unlike the largest gap, it uses every cell.
+        """
+        squares, trust = np.zeros(()), 0.0
+        for comparison in self._comparisons:
+            _, leads = comparison.spread(hits)
+            squares = squares + leads**2 @ comparison.trusts
+            trust += comparison.trusts.sum()
+        return np.asarray(2 * np.sqrt(squares / (trust or 1)))
+
+    def worst_group_recall(self, predicted: Integers) -> float:
+        """The labels' mean recall, less how far the worst group lags on the labels that it has.
+
+        With no empty cell this is about that group's macro recall. A stray row cannot move it.
+        """
+        centres: dict[str, list[float]] = defaultdict(list)
+        cells: dict[tuple[str, str], list[tuple[float, float, float]]] = defaultdict(list)
+        for it in self._comparisons:
+            centre, leads = it.spread(np.asarray(predicted == self.gold, dtype=np.float64))
+            centres[it.attribute].append(float(centre))
+            for group, *cell in zip(it.groups, leads, it.trusts, it.members.sum(0), strict=True):
+                cells[it.attribute, group].append(tuple(cell))
+        found = []
+        for (attribute, _), own in cells.items():
+            leads, trusts, rows = np.array(own).T
+            recall = np.mean(centres[attribute]) + np.average(leads, weights=trusts)
+            found.append((rows.sum() < _ENOUGH_ROWS, float(recall)))
+        return min(found, default=(False, 0.0))[1]
+
+    def merit(self, hits: Numbers, predicted: Integers) -> float:
+        """One number to race on: F1 and the cells' mean recall, less the unevenness."""
+        accuracy = (self.macro_f1(predicted) + np.average(hits, weights=self.evenly)) / 2
+        trust = len(hits) / (len(hits) + _HALF_TRUST_SAMPLE)
+        return float(accuracy - trust * self.unevenness(hits) / 2)
+
+
+@dataclass(frozen=True, slots=True)
+class _Comparison:
+    """The two or more groups of one attribute, on the rows of one label."""
+
+    attribute: str
+    groups: Sequence[str]
+    members: Numbers
+    """A column of 0 and 1 for each group."""
+
+    @property
+    def trusts(self) -> Numbers:
+        rows: Numbers = self.members.sum(axis=0)
+        return rows / (rows + _HALF_TRUST_ROWS)
+
+    def spread(self, hits: Numbers) -> tuple[Numbers, Numbers]:
+        """The groups' mean recall, and how far each is above it."""
+        recalls = hits @ self.members / self.members.sum(axis=0)
+        centre = np.asarray(recalls @ self.trusts / self.trusts.sum())
+        return centre, recalls - centre[..., None]
+
+
+def _strays(sizes: Mapping[Cell, int]) -> dict[tuple[str, str], int]:
+    rows, largest = Counter[tuple[str, str]](), Counter[str]()
+    for (_, groups), size in sizes.items():
+        rows.update(dict.fromkeys(groups, size))
+    for (attribute, _), size in rows.items():
+        largest[attribute] = max(largest[attribute], size)
+    return {
+        group: rows[group]
+        for group in sorted(rows)
+        if is_stray(rows[group], largest[group[0]], _ENOUGH_ROWS)
+    }
+
+
+def _comparisons(
+    examples: Sequence[Example], strays: Collection[tuple[str, str]]
+) -> Iterator[_Comparison]:
+    rows: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(dict)
+    for row, example in enumerate(examples):
+        for attribute, group in example.groups.items():
+            if (attribute, group) not in strays:
+                rows[attribute, example.label].setdefault(group, []).append(row)
+    for (attribute, _), groups in rows.items():
+        if len(groups) > 1:
+            members = np.zeros((len(examples), len(groups)))
+            for column, own in enumerate(groups.values()):
+                members[own, column] = 1
+            yield _Comparison(attribute, list(groups), members)
+
+
+FEWEST_ROWS = 24
+# How much of the sample is spread evenly over the cells, for the gap. The rest follows the file,
+# for F1.
+_EVEN_PART = 2 / 3
+_ROWS_TO_COMPARE = 300
+_STANDARD_ERRORS = 2
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Dealt:
+    search: Sequence[Example]
+    """Wherever this is cut, it is a fair sample of each cell, with more of the thin ones."""
+    borrowed: frozenset[int]
+    """The positions in `search` of the rows that came from the pool."""
+    held_out: Sequence[Example]
+    sizes: Mapping[Cell, int]
+    """In the whole development file, whose shares F1 is weighted back to."""
+
+
+def deal(dev: Dataset, evidence: Evidence, *, most_held_out: int, most: int, seed: int) -> Dealt:
+    """Near copies stay on one side. A cell that runs out goes on with rows of the pool."""
+    examples = dev.examples
+    if len({it.label for it in examples}) < 2:
+        raise InputError(f"{dev.source} has one label only. Give it rows of every label.")
+    share = min(1 / 3, most_held_out / len(examples))
+    families = duplicate_families([it.text for it in examples]).numbers
+    parts = split_examples(examples, families, {TRAIN: 1 - share, "held out": share}, seed=seed)
+    shuffler = random.Random(seed)
+    own, held_out = ([examples[at] for at in part] for part in parts.values())
+    shuffler.shuffle(own)
+    # A repeat is no further evidence.
+    own = list({(text_key(it.text), cell_of(it)): it for it in own}.values())
+    spare = _spare_rows(dev, own, evidence)
+    shuffler.shuffle(spare)
+    sizes = Counter(map(cell_of, examples))
+    search = _in_turns([*own, *spare], sizes, most)
+    if len(search) < FEWEST_ROWS or len(examples) < FEWEST_ROWS or not held_out:
+        raise InputError(
+            f"{dev.source} has too few distinct rows to compare set-ups on. Label at least "
+            f"{3 * FEWEST_ROWS // 2}, and better some hundreds."
+        )
+    lent = set(map(id, spare))
+    return Dealt(
+        search=search,
+        borrowed=frozenset(at for at, it in enumerate(search) if id(it) in lent),
+        held_out=held_out[:most_held_out],
+        sizes=sizes,
+    )
+
+
+def _in_turns(examples: Sequence[Example], sizes: Mapping[Cell, int], most: int) -> list[Example]:
+    total, places = sum(sizes.values()), Counter[Cell]()
+    turns = []
+    for at, example in enumerate(examples):
+        if (cell := cell_of(example)) in sizes:
+            share = _EVEN_PART / len(sizes) + (1 - _EVEN_PART) * sizes[cell] / total
+            turns.append(((places[cell] + 0.5) / share, at))
+            places[cell] += 1
+    return [examples[at] for _, at in heapq.nsmallest(most, turns)]
+
+
+def _spare_rows(dev: Dataset, own: Sequence[Example], evidence: Evidence) -> list[Example]:
+    """The pool's rows that can stand in for new texts: none, if they prove easier than those."""
+    pool = evidence.selector.pool.examples
+    in_dev = {text_key(it.text) for it in dev.examples}
+    relatives = Counter(evidence.families)
+    rows = [
+        row
+        for row, family in enumerate(evidence.families)
+        if relatives[family] == 1 and text_key(pool[row].text) not in in_dev
+    ]
+    if rows and _are_easier(rows, own[:_ROWS_TO_COMPARE], evidence):
+        log.warning(
+            f"The pool predicts its own rows better than those of {dev.source}, perhaps because "
+            "it holds paraphrases. So none of its rows is borrowed for the search."
+        )
+        return []
+    return [pool[row] for row in rows]
+
+
+def _are_easier(rows: Sequence[int], own: Sequence[Example], evidence: Evidence) -> bool:
+    """By the probe's logit for the right label, compared within each cell."""
+    pool = evidence.selector.pool
+    numbers = {label: number for number, label in enumerate(pool.labels)}
+    usual: dict[Cell, list[float]] = defaultdict(list)
+    for row in rows:
+        example, logits = pool.examples[row], evidence.probe.unseen_logits[row]
+        usual[cell_of(example)].append(float(logits[numbers[example.label]] - logits.mean()))
+    means = {cell: sum(values) / len(values) for cell, values in usual.items()}
+    shortfalls = [
+        means[cell_of(it)] - logits[numbers[it.label]]
+        for it, logits in zip(own, evidence.of(own)[1], strict=True)
+        if cell_of(it) in means
+    ]
+    if len(shortfalls) < 2:
+        return True
+    error = np.std(shortfalls, ddof=1) * math.sqrt(1 / len(shortfalls) + 1 / len(rows))
+    return bool(np.mean(shortfalls) > _STANDARD_ERRORS * error)

@@ -1,0 +1,89 @@
+"""A task's rows in the ledger, handed to the evaluator, which cannot import the proxy."""
+
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+
+from fairshot_core.config import Config
+from fairshot_core.names import name_key
+from fairshot_core.stats import Scoring
+from fairshot_evaluator.audit.measurement import Scope
+from fairshot_evaluator.audit.traffic import Kind, Period, Traffic
+from fairshot_proxy.ledger import joining, reading
+from fairshot_proxy.ledger.schema import loaded_groups, loaded_names, predictions
+from fairshot_proxy.ledger.store import open_ledger
+from fairshot_proxy.ledger.terms import Terms, window_of
+
+_REMEMBERED_KINDS = 2**16
+_COLUMNS = [
+    *predictions.c["id", "time", "text_hash"],
+    *predictions.c["setup", "strategy", "backend", "outcome", "label"],
+    predictions.c.groups.label("request_groups"),
+    *(joining.groups, joining.gold, joining.sampled_by),
+]
+
+
+class LiveTask:
+    """Reads the pool, for its labels and groups, but loads no model."""
+
+    def __init__(self, config: Config, task: str) -> None:
+        self._config = config
+        self._terms = Terms.read(config, task)
+
+    def scope(
+        self, since: str | None, until: str | None, *, now: datetime, sampled_only: bool | None
+    ) -> Scope:
+        """What is not given is as for the gauges."""
+        terms, task = self._terms, self._terms.task
+        return Scope(
+            task=terms.name,
+            period=Period.chosen(since, until, window=window_of(task), now=now),
+            kept_since=now - task.retention if task.retention else None,
+            scoring=Scoring(tolerance=task.tolerance, min_support=task.min_support),
+            labels=tuple(terms.labels),
+            pool_attributes=task.columns.group or (),
+            sampled_only=terms.samples_only if sampled_only is None else sampled_only,
+            all_feedback=sampled_only is False,
+            representative=task.count_feedback == "representative",
+        )
+
+    def default_folder(self, now: datetime) -> Path:
+        return self._config.state / "audits" / f"{self._terms.name}-{now:%Y%m%d-%H%M%S}"
+
+    def traffic(self, scope: Scope) -> Traffic:
+        """No text is read. Millions of rows are of few kinds, so each kind is decoded once."""
+        since = max(scope.period.since, scope.kept_since or scope.period.since).timestamp()
+        kind = lru_cache(_REMEMBERED_KINDS)(self._kind)
+        with open_ledger(self._config) as ledger:
+            rows = reading.paged(
+                ledger, _COLUMNS, scope.task, since, scope.period.until.timestamp()
+            )
+            return Traffic.of((time, text, kind(*rest)) for _, time, text, *rest in rows)
+
+    def _kind(
+        self,
+        setup: str,
+        strategy: str,
+        backend: str,
+        outcome: str,
+        label: str | None,
+        request_groups: str,
+        groups: str,
+        gold: str | None,
+        sampled_by: str | None,
+    ) -> Kind:
+        terms, given = self._terms, loaded_groups(groups)
+        known = terms.groups.of(given)
+        return Kind(
+            setup=setup,
+            strategy=strategy,
+            backend=backend,
+            groups=tuple(sorted(known.items())),
+            predicted=label and terms.label(label),
+            failed=outcome in ("error", "refused"),
+            filtered=outcome == "filtered",
+            regrouped=tuple(sorted(given.keys() - loaded_groups(request_groups).keys())),
+            gold=gold and terms.label(gold),
+            sampled_by=loaded_names(sampled_by),
+            unlisted=tuple((it, name_key(given[it])) for it in sorted(given.keys() - known.keys())),
+        )
