@@ -28,7 +28,7 @@ from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import run_from_predictions
 from fairshot_evaluator.tuning import candidates
 from fairshot_evaluator.tuning.sample import Sample
-from fairshot_selectors.decision.fit import Evidence
+from fairshot_selectors.decision.fit import PoolModel
 from fairshot_selectors.decision.rule import NO_LABEL, read_rule
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import Selector
@@ -144,7 +144,7 @@ def measure(options):
         replace(it, name=f"tuned: {it.name}") for it in replayed(tuned, chosen.strategy, "tuned")
     ]
     folder = config.state / "indexes"
-    evidence = Evidence(Selector(train, embedder=chosen.embedder, folder=folder), no_progress)
+    evidence = PoolModel(Selector(train, embedder=chosen.embedder, folder=folder), no_progress)
     if chosen.rule:
         others = [from_answers_alone(read_rule(chosen.rule), ours[1], evidence, test)]
     else:

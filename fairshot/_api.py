@@ -78,7 +78,7 @@ class Evaluation:
 class Classification:
     """A label for each row."""
 
-    def __init__(self, done: classification.Classification, data: Data) -> None:
+    def __init__(self, done: classification.ClassifiedTable, data: Data) -> None:
         self._done = done
         self._data = data
 

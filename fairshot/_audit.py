@@ -7,8 +7,8 @@ from pathlib import Path
 from fairshot_core.config import Config
 from fairshot_core.names import name_key
 from fairshot_core.stats import Scoring
-from fairshot_evaluator.audit.measurement import Scope
-from fairshot_evaluator.audit.traffic import Kind, Period, Traffic
+from fairshot_evaluator.audit.measurement import AuditScope
+from fairshot_evaluator.audit.traffic import AuditPeriod, AuditTraffic, PredictionKind
 from fairshot_proxy.ledger import joining, reading
 from fairshot_proxy.ledger.schema import loaded_groups, loaded_names, predictions
 from fairshot_proxy.ledger.store import open_ledger
@@ -32,12 +32,12 @@ class LiveTask:
 
     def scope(
         self, since: str | None, until: str | None, *, now: datetime, sampled_only: bool | None
-    ) -> Scope:
+    ) -> AuditScope:
         """What is not given is as for the gauges."""
         terms, task = self._terms, self._terms.task
-        return Scope(
+        return AuditScope(
             task=terms.name,
-            period=Period.chosen(since, until, window=window_of(task), now=now),
+            period=AuditPeriod.chosen(since, until, window=window_of(task), now=now),
             kept_since=now - task.retention if task.retention else None,
             scoring=Scoring(tolerance=task.tolerance, min_support=task.min_support),
             labels=tuple(terms.labels),
@@ -50,7 +50,7 @@ class LiveTask:
     def default_folder(self, now: datetime) -> Path:
         return self._config.state / "audits" / f"{self._terms.name}-{now:%Y%m%d-%H%M%S}"
 
-    def traffic(self, scope: Scope) -> Traffic:
+    def traffic(self, scope: AuditScope) -> AuditTraffic:
         """No text is read. Millions of rows are of few kinds, so each kind is decoded once."""
         since = max(scope.period.since, scope.kept_since or scope.period.since).timestamp()
         kind = lru_cache(_REMEMBERED_KINDS)(self._kind)
@@ -58,7 +58,7 @@ class LiveTask:
             rows = reading.paged(
                 ledger, _COLUMNS, scope.task, since, scope.period.until.timestamp()
             )
-            return Traffic.of((time, text, kind(*rest)) for _, time, text, *rest in rows)
+            return AuditTraffic.of((time, text, kind(*rest)) for _, time, text, *rest in rows)
 
     def _kind(
         self,
@@ -71,10 +71,10 @@ class LiveTask:
         groups: str,
         gold: str | None,
         sampled_by: str | None,
-    ) -> Kind:
+    ) -> PredictionKind:
         terms, given = self._terms, loaded_groups(groups)
         known = terms.groups.of(given)
-        return Kind(
+        return PredictionKind(
             setup=setup,
             strategy=strategy,
             backend=backend,

@@ -17,7 +17,7 @@ from fairshot_core.stats import Scoring
 from fairshot_core.storage import private_folder
 from fairshot_core.tables import Table
 from fairshot_evaluator import compare, costs, evaluation
-from fairshot_evaluator.classification import Classification, check_output, classify_table
+from fairshot_evaluator.classification import ClassifiedTable, check_output, classify_table
 from fairshot_evaluator.evaluation import run_plan, sample
 from fairshot_evaluator.runs import folder
 from fairshot_evaluator.runs import folder as run_folder
@@ -52,7 +52,7 @@ class EvaluationStoppedError(RunStoppedError):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Ready:
+class _PreparedJob:
     dataset: Dataset
     plans: list[Plan]
     seed: int
@@ -62,7 +62,7 @@ class _Ready:
 async def evaluate(target: Target, job: Job, progress: Progress = no_progress) -> Evaluation:
     """Each answer is kept as it arrives, and each run as it ends, so a second call resumes."""
     runs: list[Run] = []
-    async with _made_ready(target, job, progress, calls_backend=True) as ready:
+    async with _prepare(target, job, progress, calls_backend=True) as ready:
         folder, made_here = ready.folder, not ready.folder.exists()
         if job.out is None:
             private_folder(folder.parent)
@@ -92,9 +92,9 @@ async def evaluate(target: Target, job: Job, progress: Progress = no_progress) -
 
 async def estimate(
     target: Target, job: Job, progress: Progress = no_progress
-) -> list[costs.Estimate]:
+) -> list[costs.CostEstimate]:
     """What `evaluate` would take. No backend is called, and no run is saved."""
-    async with _made_ready(target, job, progress, calls_backend=False) as ready:
+    async with _prepare(target, job, progress, calls_backend=False) as ready:
         return [
             await costs.estimate(each, ready.dataset, evaluation.journal_of(ready.folder, each))
             for each in ready.plans
@@ -111,13 +111,13 @@ def finish_folder(folder: Path, at_hand: Sequence[Run] = ()) -> Path:
 
 
 @asynccontextmanager
-async def _made_ready(
+async def _prepare(
     target: Target, job: Job, progress: Progress, *, calls_backend: bool
-) -> AsyncIterator[_Ready]:
+) -> AsyncIterator[_PreparedJob]:
     """Everything that can be wrong with the input is found before any model is loaded."""
     source = job.file or target.pool
     table, columns = target.read(source, job.columns)
-    target = _under_preset(target) if job.sweep.preset else target
+    target = _with_preset(target) if job.sweep.preset else target
     async with target.opened(progress) as (connection, replayer):
         task = await replayer.client.describe({})
         wanted = variants(job.sweep, task, own_request=target.request is not None)
@@ -146,7 +146,7 @@ async def _made_ready(
         run_folder.check_folder(folder, [it.name for it in plans], source=source)
         if job.baseline is not None:
             _check_baseline(job.baseline, plans, dataset, folder)
-        yield _Ready(dataset=dataset, plans=plans, seed=seed, folder=folder)
+        yield _PreparedJob(dataset=dataset, plans=plans, seed=seed, folder=folder)
 
 
 def _check_baseline(
@@ -159,13 +159,13 @@ def _check_baseline(
         compare.baseline_for(run, baseline)
 
 
-async def _find_near_copies(ready: _Ready) -> None:
+async def _find_near_copies(ready: _PreparedJob) -> None:
     """Have one request wait for that, as many at once would keep live ones from their shots."""
     replayer = ready.plans[0].replayer
     await replayer.client.prompt_tokens(*replayer.request(ready.dataset.examples[0]))
 
 
-async def _run_and_save(plan: Plan, ready: _Ready) -> Run:
+async def _run_and_save(plan: Plan, ready: _PreparedJob) -> Run:
     journal = evaluation.journal_of(ready.folder, plan)
     async with evaluation.exclusive(journal, plan.name):
         run = await run_plan(plan, ready.dataset, journal, seed=ready.seed)
@@ -173,7 +173,7 @@ async def _run_and_save(plan: Plan, ready: _Ready) -> Run:
     return run
 
 
-def _under_preset(target: Target) -> Target:
+def _with_preset(target: Target) -> Target:
     """The part of the paper's protocol that no override can carry: its embedder and request."""
     task = target.settings
     if target.config is None or task is None:
@@ -228,7 +228,7 @@ async def classify(
     *,
     columns: Columns | None = None,
     progress: Progress = no_progress,
-) -> Classification:
+) -> ClassifiedTable:
     """Write `file` to `out` with a column of predictions. A second call resumes the first."""
     table, columns = target.read(file, columns)
     check_output(out, table, source=file)

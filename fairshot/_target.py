@@ -34,7 +34,7 @@ _TIMEOUT = httpx.Timeout(None, connect=5)
 
 
 @dataclass(frozen=True, slots=True)
-class Connection:
+class ProxyConnection:
     http: httpx.AsyncClient
     task: str
     progress: Progress
@@ -67,7 +67,7 @@ class Connection:
                 setup.prepare_selection(strategy)
 
 
-class _OnRequest(httpx.Auth):
+class _KeyOnChallenge(httpx.Auth):
     """Keeps a key from a mistyped address, and from a keyless proxy, which would pass it on."""
 
     requires_response_body = True
@@ -96,7 +96,7 @@ async def connect(
     spare_key: str | None = None,
     task: str,
     progress: Progress = no_progress,
-) -> AsyncIterator[Connection]:
+) -> AsyncIterator[ProxyConnection]:
     """No model is loaded yet, so that bad input can be refused first.
 
     `api_key` goes with every request, and `spare_key` only to a Fairshot that asks for a key.
@@ -107,11 +107,11 @@ async def connect(
         async with httpx.AsyncClient(
             base_url=url,
             headers=headers,
-            auth=_OnRequest(spare_key) if spare_key and not httpx.URL(url).userinfo else None,
+            auth=_KeyOnChallenge(spare_key) if spare_key and not httpx.URL(url).userinfo else None,
             timeout=_TIMEOUT,
             limits=limits,
         ) as client:
-            yield Connection(client, task, progress)
+            yield ProxyConnection(client, task, progress)
         return
     if config is None:
         raise ConfigError("Give a configuration, or the address of a running proxy.")
@@ -127,7 +127,7 @@ async def connect(
         # No key is sent: with Fairshot's keys off, it would be taken for the backend's.
         transport = httpx.ASGITransport(build_app(service))
         async with httpx.AsyncClient(base_url="http://localhost", transport=transport) as client:
-            yield Connection(client, task, progress, deployment)
+            yield ProxyConnection(client, task, progress, deployment)
     finally:
         await asyncio.shield(service.close())
 
@@ -202,7 +202,7 @@ class Target:
         return task.match if task.match and placeholders(task.match) != ["text"] else None
 
     @asynccontextmanager
-    async def opened(self, progress: Progress) -> AsyncIterator[tuple[Connection, Replayer]]:
+    async def opened(self, progress: Progress) -> AsyncIterator[tuple[ProxyConnection, Replayer]]:
         request = self.request or (self.settings.request if self.settings else None)
         template = load_template(request) if request else None
         url = None if self.url is None else _proxy_root(self.url)

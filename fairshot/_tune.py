@@ -29,12 +29,12 @@ from fairshot_evaluator.runs.predictions import check_dataset
 from fairshot_evaluator.runs.results import Run
 from fairshot_evaluator.sweep import digest
 from fairshot_evaluator.tuning import report
-from fairshot_evaluator.tuning.prompts import Options, Space
-from fairshot_evaluator.tuning.search import Asker, Outcome, search
+from fairshot_evaluator.tuning.prompts import SearchSpace, TuningOptions
+from fairshot_evaluator.tuning.search import PromptRunner, SearchResult, search
 from fairshot_proxy.deployment import Deployment
 from fairshot_proxy.setups import Setup
 from fairshot_proxy.wire import WIRES
-from fairshot_selectors.decision.fit import Evidence
+from fairshot_selectors.decision.fit import PoolModel
 from fairshot_selectors.decision.rule import Rule, fingerprint, read_rule, write_rule
 from fairshot_selectors.strategies import OPTIMIZED
 
@@ -42,9 +42,9 @@ _REPORTS = ("report.html", "report.md")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Tuned:
+class TuningResult:
     task: str
-    outcome: Outcome
+    outcome: SearchResult
     runs: list[Run]
     """On the held-out rows."""
     answers_hash: str
@@ -60,12 +60,12 @@ class Tuned:
         return self.outcome.as_json(self.runs) | {"settings": self.changes}
 
 
-def check_folder(folder: Path) -> None:
+def _check_folder(folder: Path) -> None:
     """Raise now, and not after the search, if someone has edited an earlier one's report."""
     outputs.check_lone_files(*(folder / name for name in _REPORTS))
 
 
-def save(tuned: Tuned) -> None:
+def _save(tuned: TuningResult) -> None:
     folder, held_out = tuned.folder, tuned.folder / "held-out"
     html, markdown = reports = [folder / name for name in _REPORTS]
     outputs.make_room(reports, outputs.recorded_beside(*reports))
@@ -76,12 +76,12 @@ def save(tuned: Tuned) -> None:
         write_rule(folder / tuned.changes["rule"], tuned.new_rule)
     with replacing(folder / "tuning.json") as scratch:
         scratch.write_text(json.dumps(tuned.as_json(), indent=2) + "\n", encoding="utf-8")
-    page = report.outline(tuned.task, tuned.outcome, tuned.runs)
+    page = report.tuning_report(tuned.task, tuned.outcome, tuned.runs)
     write_page(page, html=html, markdown=markdown)
     outputs.record_beside(*reports)
 
 
-def write_choice(tuned: Tuned, config: Path) -> None:
+def write_choice(tuned: TuningResult, config: Path) -> None:
     """Update the configuration, if the proxy would then run the very set-up that was measured."""
 
     now = load_config(config).task(tuned.task)
@@ -114,7 +114,7 @@ _REQUESTS_CHECKED = 20
 log = logging.getLogger(__name__)
 
 
-def sees_bare_texts(setup: Setup, replayer: Replayer, examples: Sequence[Example]) -> bool:
+def _sees_bare_texts(setup: Setup, replayer: Replayer, examples: Sequence[Example]) -> bool:
     """Whether the proxy finds each row's own text in its request, with no other words."""
     for example in examples[:_REQUESTS_CHECKED]:
         route, body = replayer.request(example)
@@ -125,7 +125,7 @@ def sees_bare_texts(setup: Setup, replayer: Replayer, examples: Sequence[Example
     return True
 
 
-def without_rule(options: Options) -> Options:
+def _forbid_rule(options: TuningOptions) -> TuningOptions:
     problem = (
         "The request puts words around the text, which a decision rule would take for part of it. "
         "Give the task a `match` with those words."
@@ -137,7 +137,7 @@ def without_rule(options: Options) -> Options:
     return replace(options, rule=False)
 
 
-def valid_rule(path: Path | None, answers_hash: str) -> Rule | None:
+def _valid_rule(path: Path | None, answers_hash: str) -> Rule | None:
     if path is None:
         return None
     try:
@@ -156,15 +156,19 @@ log = logging.getLogger(__name__)
 class _Searched:
     task: TaskInfo
     dev: Dataset
-    outcome: Outcome
-    evidence: Evidence
+    outcome: SearchResult
+    evidence: PoolModel
     answers_hash: str
     folder: Path
 
 
 async def tune(
-    target: Target, file: Path | None, columns: Columns | None, options: Options, progress: Progress
-) -> Tuned:
+    target: Target,
+    file: Path | None,
+    columns: Columns | None,
+    options: TuningOptions,
+    progress: Progress,
+) -> TuningResult:
     own = target.settings
     assert own is not None
     if _lacks_shots(own) and not options.strategies:
@@ -173,7 +177,7 @@ async def tune(
     task, dev, outcome = searched.task, searched.dev, searched.outcome
     new_rule = _new_rule(searched)
     scoring = Scoring(seed=options.seed, tolerance=task.tolerance, min_support=task.min_support)
-    tuned = Tuned(
+    tuned = TuningResult(
         task=target.task,
         outcome=outcome,
         runs=[it.as_run(dev.attributes, scoring, dev.source) for it in outcome.held_out],
@@ -183,12 +187,16 @@ async def tune(
         before=own,
         folder=searched.folder,
     )
-    save(tuned)
+    _save(tuned)
     return tuned
 
 
 async def _search(
-    target: Target, file: Path | None, columns: Columns | None, options: Options, progress: Progress
+    target: Target,
+    file: Path | None,
+    columns: Columns | None,
+    options: TuningOptions,
+    progress: Progress,
 ) -> _Searched:
     own, config = target.settings, target.config
     assert own is not None and config is not None
@@ -210,21 +218,21 @@ async def _search(
             forgiving=file is not None,
         )
         check_dataset(dev)
-        if not sees_bare_texts(setup, replayer, dev.examples):
-            options = without_rule(options)
+        if not _sees_bare_texts(setup, replayer, dev.examples):
+            options = _forbid_rule(options)
         if own.attribute_prompt and not options.allow_group:
             log.warning("The task's `attribute_prompt` stays on, so every set-up uses the group.")
-        space = Space(task, setup.selector.pool.examples, options, most_shots=config.limits.k)
-        rule = valid_rule(own.rule, task.setup)
+        space = SearchSpace(task, setup.selector.pool.examples, options, most_shots=config.limits.k)
+        rule = _valid_rule(own.rule, task.setup)
         connection.prepare(strategies=[task.strategy, *space.strategies])
         setup.selector.retriever.prepare("hybrid")
 
         command = [task.setup, rule and fingerprint(rule), replayer.template, asdict(options)]
         name = f"{target.task}-tune-{digest([rows_digest(dev.examples), command])[:10]}"
         folder = private_folder(target.runs_folder) / run_folder.safe_name(name)
-        check_folder(folder)
-        asker = Asker(replayer, space.current, folder / ".answers")
-        evidence = Evidence(setup.selector, progress)
+        _check_folder(folder)
+        asker = PromptRunner(replayer, space.current, folder / ".answers")
+        evidence = PoolModel(setup.selector, progress)
         try:
             outcome = await search(dev, space, asker, evidence, options, rule)
         except RunStoppedError as error:
@@ -262,7 +270,9 @@ def _new_rule(searched: _Searched) -> Rule | None:
     )
 
 
-def _changes(name: str, own: TaskConfig, outcome: Outcome, new_rule: Rule | None) -> dict[str, Any]:
+def _changes(
+    name: str, own: TaskConfig, outcome: SearchResult, new_rule: Rule | None
+) -> dict[str, Any]:
     changes, chosen = outcome.changes, outcome.chosen
     if _lacks_shots(own) and outcome.changed and chosen.prompt:
         changes["strategy"] = chosen.prompt.strategy

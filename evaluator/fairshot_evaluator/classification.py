@@ -13,7 +13,7 @@ from fairshot_core.names import text_key
 from fairshot_core.records import Item
 from fairshot_core.tables import Table, check_writable, read_table
 from fairshot_evaluator.replay.client import Answer
-from fairshot_evaluator.replay.replayer import Journal, Replayer, Results
+from fairshot_evaluator.replay.replayer import Journal, Replayer, ReplayResults
 from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.reports.terminal import note_lines, table
 from fairshot_evaluator.runs.predictions import ERROR, PREDICTION, STATUS
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Classification(Results):
+class ClassifiedTable(ReplayResults):
     path: Path
     table: Table
     resumed: int
@@ -87,7 +87,7 @@ def _distinct_rows(table: Table, width: int) -> set[tuple[str, ...]]:
 
 async def classify_table(
     replayer: Replayer, table: Table, items: Sequence[Item], out: Path
-) -> Classification:
+) -> ClassifiedTable:
     """Write `table` to `out` with a prediction for each of its `items`."""
     rows = [row for row, item in enumerate(items) if item.text]
     if not rows:
@@ -103,7 +103,7 @@ async def classify_table(
         [items[row] for row in rows], journal, description="Classifying"
     )
     by_row = dict(zip(rows, replies, strict=True))
-    done = Classification(
+    done = ClassifiedTable(
         path=out,
         table=table,
         results=tuple(by_row.get(row) for row in range(len(items))),
@@ -115,7 +115,7 @@ async def classify_table(
     return done
 
 
-def _write(done: Classification) -> None:
+def _write(done: ClassifiedTable) -> None:
     table, added = done.table, done.added_columns
     rows = [[*row, *cells] for row, *cells in zip(table.rows, *added.values(), strict=True)]
     column, error = done.column, _free_name(table, ERROR)
@@ -132,7 +132,7 @@ def _free_name(table: Table, wanted: str) -> str:
     return next(name for name in names if table.find(name) is None)
 
 
-def render_classification(done: Classification, width: int) -> str:
+def render_classification(done: ClassifiedTable, width: int) -> str:
     labels = Counter(answer.label for answer in done.answers if not answer.filtered)
     without = [
         ("(no label in the answer)", labels.pop(None, 0)),

@@ -27,7 +27,7 @@ from fairshot_evaluator.wording import counted, stray_groups
 
 
 @dataclass(frozen=True, slots=True)
-class Paired:
+class PairedRows:
     """The rows that two runs share, in the second's order and spelling."""
 
     outcomes: Outcomes
@@ -38,7 +38,7 @@ class Paired:
     """Where each shared row is in its run's `rows`."""
 
 
-def pair_rows(first: Run, second: Run) -> Paired:
+def pair_rows(first: Run, second: Run) -> PairedRows:
     """Pair by id. Raises if no row is shared, or if an id stands for different rows."""
     shared = _shared_attributes(first, second)
     attributes = second.attributes or first.attributes
@@ -72,7 +72,7 @@ def pair_rows(first: Run, second: Run) -> Paired:
             "Run both on the same test file, with the same --limit and --seed."
         )
     outcomes = Outcomes(gold=gold, predicted=before, groups=groups, texts=texts)
-    return Paired(outcomes, after, first_at, second_at)
+    return PairedRows(outcomes, after, first_at, second_at)
 
 
 def _shared_attributes(first: Run, second: Run) -> list[tuple[str, str]]:
@@ -131,7 +131,7 @@ class FlipCount:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Comparison:
+class RunComparison:
     """Every figure is of the shared rows, and every difference is `second` minus `first`."""
 
     first: Run
@@ -140,7 +140,7 @@ class Comparison:
     flipped: FlipCount
     flipped_by_group: Mapping[str, Mapping[str, FlipCount]]
     """By attribute, then group."""
-    paired: Paired
+    paired: PairedRows
 
     @property
     def only_in_first(self) -> int:
@@ -184,11 +184,11 @@ class Comparison:
         }
 
 
-def compare_runs(first: Run, second: Run, *, seed: int = 0) -> Comparison:
+def compare_runs(first: Run, second: Run, *, seed: int = 0) -> RunComparison:
     """Compare on the rows that both have. Raises InputError if those are none, or not the same."""
     paired = pair_rows(first, second)
     flips = _flips(paired)
-    return Comparison(
+    return RunComparison(
         first=first,
         second=second,
         changes=measure_changes(paired.outcomes, paired.second_predicted, seed),
@@ -201,11 +201,11 @@ def compare_runs(first: Run, second: Run, *, seed: int = 0) -> Comparison:
     )
 
 
-def comparisons_as_json(comparisons: Sequence[Comparison]) -> dict[str, Any]:
+def comparisons_as_json(comparisons: Sequence[RunComparison]) -> dict[str, Any]:
     return {"schema": JSON_SCHEMA, "comparisons": [each.as_json() for each in comparisons]}
 
 
-def _flips(paired: Paired) -> list[int]:
+def _flips(paired: PairedRows) -> list[int]:
     """For each row: 1 if it was fixed, -1 if it was broken, and otherwise 0."""
     rows = zip(
         paired.outcomes.gold, paired.outcomes.predicted, paired.second_predicted, strict=True
@@ -256,7 +256,7 @@ def _flip_as_json(flip: Flip) -> dict[str, Any]:
 _FLIP_COLUMNS = ("first_run", "second_run", "flip", "id", "text", "label")
 
 
-def write_flips(path: Path, comparisons: Sequence[Comparison]) -> None:
+def write_flips(path: Path, comparisons: Sequence[RunComparison]) -> None:
     """Every flipped row, broken ones first, with both predictions."""
     check_flips_file(path)
     runs = [run for each in comparisons for run in (each.second, each.first)]
@@ -303,7 +303,9 @@ def matched_runs(first: Path, second: Path) -> list[tuple[Run, Run]]:
         if alone := sorted(earlier.keys() ^ later.keys()):
             log.warning(f"Not compared, since only one side has them: {', '.join(alone)}.")
     return [
-        (one, other) if one.name != other.name else (_placed(one, first), _placed(other, second))
+        (one, other)
+        if one.name != other.name
+        else (_with_path(one, first), _with_path(other, second))
         for one, other in pairs
     ]
 
@@ -372,7 +374,7 @@ def _current(evaluation: Evaluation) -> dict[str, Run]:
     return {run.name: run for run in runs}
 
 
-def _placed(run: Run, path: Path) -> Run:
+def _with_path(run: Run, path: Path) -> Run:
     """Namesakes are told apart by where they came from."""
     return replace(run, name=f"{run.name} in {path}" if path.is_dir() else str(path))
 
@@ -390,11 +392,11 @@ _LONGEST_TEXT = 160
 _WITHOUT_LABEL = {None: "a failed call", "unparsed": "no label", "filtered": "a filtered call"}
 
 
-def render_comparisons(comparisons: Sequence[Comparison], width: int) -> Text:
+def render_comparisons(comparisons: Sequence[RunComparison], width: int) -> Text:
     return joined([line for each in comparisons for line in ("", *_lines(each, width))][1:])
 
 
-def _lines(comparison: Comparison, width: int) -> Iterator[str | Text]:
+def _lines(comparison: RunComparison, width: int) -> Iterator[str | Text]:
     first, second, flipped = comparison.first, comparison.second, comparison.flipped
     yield heading(f"From {first.name} to {second.name}: {counted(flipped.rows, 'row')}")
     yield ""
@@ -441,7 +443,7 @@ def _example(flip: Flip) -> str:
     return f"id {flip.second.id}{groups}, {said}{': ' if shown else ''}{shown}"
 
 
-def _notes(comparison: Comparison) -> Iterator[str]:
+def _notes(comparison: RunComparison) -> Iterator[str]:
     changes = comparison.changes
     unshared = comparison.only_in_first, comparison.only_in_second
     if any(unshared):

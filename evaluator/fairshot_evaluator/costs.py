@@ -15,7 +15,7 @@ import numpy as np
 from fairshot_core.records import Dataset
 from fairshot_evaluator.replay.client import Answer, SetupInfo
 from fairshot_evaluator.replay.replayer import Journal, shuffled_rows
-from fairshot_evaluator.runs.results import JSON_SCHEMA, Usage
+from fairshot_evaluator.runs.results import JSON_SCHEMA, RunUsage
 from fairshot_evaluator.sweep import Plan
 
 _PRICE_TABLE = "model_prices_and_context_window_backup.json"
@@ -25,14 +25,14 @@ _REASONING_NAME = re.compile(
 )
 
 
-def usage_of(answers: Sequence[Answer], setup: SetupInfo) -> Usage:
+def usage_of(answers: Sequence[Answer], setup: SetupInfo) -> RunUsage:
     prompt = sum(answer.prompt_tokens for answer in answers)
     completion = sum(answer.completion_tokens for answer in answers)
     # A backend that does not always count its tokens would look cheaper than it is.
     known = setup.embedded or all(answer.prompt_tokens or answer.filtered for answer in answers)
     seconds = [answer.seconds for answer in answers if answer.seconds is not None]
     p50, p95 = map(float, np.percentile(seconds, [50, 95])) if seconds else (None, None)
-    return Usage(
+    return RunUsage(
         prompt_tokens=prompt,
         completion_tokens=completion,
         cost=cost_of(prompt, completion, setup) if known else None,
@@ -47,7 +47,7 @@ def cost_of(prompt_tokens: int, completion_tokens: int, setup: SetupInfo) -> flo
         return (prompt_tokens * setup.input_price + completion_tokens * setup.output_price) / 1e6
     if setup.embedded:
         return 0.0
-    listed = _listed(setup.model)
+    listed = _price_entry(setup.model)
     prices = listed.get("input_cost_per_token"), listed.get("output_cost_per_token")
     if prices[0] is None or prices[1] is None:
         return None
@@ -56,11 +56,11 @@ def cost_of(prompt_tokens: int, completion_tokens: int, setup: SetupInfo) -> flo
 
 def reasons_by_default(model: str) -> bool:
     """Whether the model thinks before it answers, as far as litellm's table or its name tells."""
-    listed = _listed(model) or _price_table().get(model.rpartition("/")[2], {})
+    listed = _price_entry(model) or _price_table().get(model.rpartition("/")[2], {})
     return bool(listed.get("supports_reasoning") or _REASONING_NAME.search(model))
 
 
-def _listed(model: str) -> dict[str, Any]:
+def _price_entry(model: str) -> dict[str, Any]:
     """The table has `NAME` for `openai/NAME`. The same name may cost more at another provider."""
     table = _price_table()
     if model in table:
@@ -92,7 +92,7 @@ _PROMPTS_COUNTED = 200
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Estimate:
+class CostEstimate:
     name: str
     calls: int
     """At most: the proxy's cache may answer some."""
@@ -105,7 +105,7 @@ class Estimate:
     """What the size of an answer was worked out from."""
 
 
-async def estimate(plan: Plan, dataset: Dataset, journal: Journal) -> Estimate:
+async def estimate(plan: Plan, dataset: Dataset, journal: Journal) -> CostEstimate:
     replayer, examples = plan.replayer, dataset.examples
     saved = journal.answers_for(replayer.keys(examples))
     left = [row for row in shuffled_rows(len(examples), seed=0) if row not in saved]
@@ -117,7 +117,7 @@ async def estimate(plan: Plan, dataset: Dataset, journal: Journal) -> Estimate:
     prompt = round(tokens * len(left) / len(counted)) if left else 0
     each, basis = _answer_tokens(plan, [answer.completion_tokens for answer in saved.values()])
     completion = round(each * len(left))
-    return Estimate(
+    return CostEstimate(
         name=plan.name,
         calls=len(left),
         saved=len(saved),
@@ -177,10 +177,10 @@ def _field(node: object, name: str) -> object:
     return node.get(name) if isinstance(node, dict) else None
 
 
-def total(estimates: Sequence[Estimate]) -> Estimate:
+def total(estimates: Sequence[CostEstimate]) -> CostEstimate:
     costs = [it.cost for it in estimates if it.cost is not None]
     counts = ("calls", "saved", "prompt_tokens", "completion_tokens")
-    return Estimate(
+    return CostEstimate(
         name="total",
         answer_basis="",
         cost=sum(costs) if len(costs) == len(estimates) else None,
@@ -188,6 +188,6 @@ def total(estimates: Sequence[Estimate]) -> Estimate:
     )
 
 
-def estimates_as_json(estimates: Sequence[Estimate]) -> dict[str, Any]:
+def estimates_as_json(estimates: Sequence[CostEstimate]) -> dict[str, Any]:
     listed = [asdict(it) for it in estimates]
     return {"schema": JSON_SCHEMA, "estimates": listed, "total": asdict(total(estimates))}

@@ -21,7 +21,7 @@ from fairshot_core.stats.paired import (
     recall_fall_reach,
 )
 from fairshot_core.stats.verdict import rows_needed
-from fairshot_evaluator.compare import Comparison, baseline_for, compare_runs
+from fairshot_evaluator.compare import RunComparison, baseline_for, compare_runs
 from fairshot_evaluator.reports.terminal import printable
 from fairshot_evaluator.reports.text import estimate, figure, p_value
 from fairshot_evaluator.reports.wording import rows_needed_words
@@ -129,7 +129,7 @@ def unguarded(groups: GroupFigures, limit: float) -> Iterator[str]:
         yield empty
 
 
-def left_uncompared(comparison: Comparison) -> Iterator[str]:
+def left_uncompared(comparison: RunComparison) -> Iterator[str]:
     first, second = comparison.first.figures, comparison.second.figures
     if comparison.only_in_first or comparison.only_in_second:
         why = f", of which {first.errors:,} failed and were left out" if first.errors else ""
@@ -187,7 +187,7 @@ def _cells(catchable: Catchable) -> str:
     return f'"{catchable.cells[0].label}" for {" and ".join(groups)}'
 
 
-class Status(StrEnum):
+class GateStatus(StrEnum):
     """In the order of their exit codes."""
 
     PASSED = "passed"
@@ -196,11 +196,11 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Check:
+class GateCheck:
     """One gate, on one run and perhaps one attribute."""
 
     gate: str
-    status: Status
+    status: GateStatus
     reason: str
     run: str = ""
     attribute: str | None = None
@@ -212,12 +212,12 @@ class Check:
 
 @dataclass(frozen=True, slots=True)
 class GateReport:
-    checks: tuple[Check, ...]
+    checks: tuple[GateCheck, ...]
 
     @property
     def exit_code(self) -> int:
         """0 if all passed or there are none, 2 if any could not be checked, and otherwise 1."""
-        return max((list(Status).index(each.status) for each in self.checks), default=0)
+        return max((list(GateStatus).index(each.status) for each in self.checks), default=0)
 
     @property
     def warnings(self) -> list[str]:
@@ -231,7 +231,7 @@ class GateReport:
         """Unwrapped, and safe for a terminal. Empty without gates."""
         if not self.checks:
             return []
-        lines = [f"Gates: {list(Status)[self.exit_code]}"]
+        lines = [f"Gates: {list(GateStatus)[self.exit_code]}"]
         for each in self.checks:
             lines.append(f"{each.status.upper()} {self._subject(each)}: {each.reason}")
             lines += [f"  {each.reach}"] if each.reach else []
@@ -246,7 +246,7 @@ class GateReport:
         code = self.exit_code
         return {"passed": not code, "exit_code": code, "checks": checks, "warnings": self.warnings}
 
-    def _subject(self, check: Check) -> str:
+    def _subject(self, check: GateCheck) -> str:
         several = len({each.attribute for each in self.checks} - {None}) > 1
         by = f" by {check.attribute}" if several and check.attribute else ""
         return f"{check.run}, {check.gate}{by}"
@@ -293,21 +293,25 @@ def check(gates: Gates, evaluation: Evaluation) -> GateReport:
     )
 
 
-def _checks(gates: Gates, run: Run) -> Iterator[Check]:
+def _checks(gates: Gates, run: Run) -> Iterator[GateCheck]:
     figures = run.figures
     unfit = []
     if figures.errors:
-        unfit.append(Check(gate="complete", status=Status.FAILED, reason=incomplete(figures)))
+        unfit.append(
+            GateCheck(gate="complete", status=GateStatus.FAILED, reason=incomplete(figures))
+        )
     if not figures.above_random:
-        unfit.append(Check(gate="above-random", status=Status.FAILED, reason=random(figures)))
+        unfit.append(
+            GateCheck(gate="above-random", status=GateStatus.FAILED, reason=random(figures))
+        )
     yield from unfit
     for each in _limits(gates, run):
         # An unfit run passes nothing: one that always gives the same label has no gap at all.
-        if not (unfit and each.status is Status.PASSED):
+        if not (unfit and each.status is GateStatus.PASSED):
             yield each
 
 
-def _limits(gates: Gates, run: Run) -> Iterator[Check]:
+def _limits(gates: Gates, run: Run) -> Iterator[GateCheck]:
     if gates.min_f1 is not None:
         yield _min_f1(run, gates.min_f1, gates.strict)
     if gates.max_gap is not None:
@@ -319,12 +323,12 @@ def _limits(gates: Gates, run: Run) -> Iterator[Check]:
         yield from _against(gates.baseline, run)
 
 
-def _min_f1(run: Run, limit: float, strict: bool) -> Check:
+def _min_f1(run: Run, limit: float, strict: bool) -> GateCheck:
     f1 = run.figures.macro_f1 or 0.0
     interval = run.figures.macro_f1_ci or (f1, f1)
     lowest = min(f1, interval[0])
     passed = (lowest if strict else f1) >= limit - 1e-12
-    return Check(
+    return GateCheck(
         gate="min-f1",
         status=_status(passed),
         reason=min_f1(f1, interval, limit, passed=passed, strict=strict),
@@ -333,11 +337,11 @@ def _min_f1(run: Run, limit: float, strict: bool) -> Check:
     )
 
 
-def _max_gap(groups: GroupFigures, limit: float, gates: Gates, scoring: Scoring) -> Check:
+def _max_gap(groups: GroupFigures, limit: float, gates: Gates, scoring: Scoring) -> GateCheck:
     cells, bounds = groups.assessment.cells, groups.assessment.gap_bounds
     without_repeats = largest_gap_among(cells)
     if bounds is None or groups.gap is None or without_repeats is None:
-        return Check(gate="max-gap", status=Status.UNCHECKED, reason=no_gap(groups))
+        return GateCheck(gate="max-gap", status=GateStatus.UNCHECKED, reason=no_gap(groups))
     # Repeats of an easy text must not dilute a gap.
     measured = max(groups.gap, without_repeats, key=lambda gap: gap.size)
     proven, cleared = bounds[0] > limit, bounds[1] <= limit
@@ -348,7 +352,7 @@ def _max_gap(groups: GroupFigures, limit: float, gates: Gates, scoring: Scoring)
             f"no gap can show for {listed(unpaired, limit=3)}: no other group has rows of the same "
             "label. Label more rows, or correct the group if it is mistyped."
         )
-        return Check(gate="max-gap", status=Status.UNCHECKED, reason=reason)
+        return GateCheck(gate="max-gap", status=GateStatus.UNCHECKED, reason=reason)
     needed = None
     if not (passed or proven or cleared):
         support = scoring.min_support
@@ -359,7 +363,7 @@ def _max_gap(groups: GroupFigures, limit: float, gates: Gates, scoring: Scoring)
     # Bounds that clear the limit are proof, however little might have been caught.
     if passed and not cleared and _misses(reach.weakest.size, max(2 * limit, limit + 0.05)):
         warnings.append(unproven(reach, limit, bounds[1], lenient=gates.lenient))
-    return Check(
+    return GateCheck(
         gate="max-gap",
         status=_status(passed),
         reason=max_gap(groups, measured, bounds, limit, needed),
@@ -381,21 +385,21 @@ def _unpaired(groups: GroupFigures) -> list[str]:
     return sorted({cell.group for cell in groups.assessment.cells} - paired)
 
 
-def _against(baseline: Evaluation, run: Run) -> list[Check]:
+def _against(baseline: Evaluation, run: Run) -> list[GateCheck]:
     try:
         held_to = baseline_for(run, baseline)
     except InputError as error:
-        return [Check(gate="baseline", status=Status.UNCHECKED, reason=str(error))]
+        return [GateCheck(gate="baseline", status=GateStatus.UNCHECKED, reason=str(error))]
     seed = run.figures.scoring.seed
     checks = list(_changes(compare_runs(held_to, run, seed=seed), seed))
     if run.rule_left_out:
         checks[0] = replace(checks[0], warnings=(*checks[0].warnings, _WITHOUT_RULE))
     # A worsening that was found settles the gate, whatever else could not be seen.
-    failed = any(each.status is Status.FAILED for each in checks)
-    return [each for each in checks if not (failed and each.status is Status.UNCHECKED)]
+    failed = any(each.status is GateStatus.FAILED for each in checks)
+    return [each for each in checks if not (failed and each.status is GateStatus.UNCHECKED)]
 
 
-def _changes(comparison: Comparison, seed: int) -> Iterator[Check]:
+def _changes(comparison: RunComparison, seed: int) -> Iterator[GateCheck]:
     name, changes = comparison.first.name, comparison.changes
     f1 = _f1_change(changes.macro_f1, name, seed)
     f1 = replace(f1, warnings=(*left_uncompared(comparison), *f1.warnings))
@@ -407,7 +411,7 @@ def _changes(comparison: Comparison, seed: int) -> Iterator[Check]:
         yield replace(_gap_change(change, name, seed), attribute=attribute)
 
 
-def _f1_change(change: Change, baseline: str, seed: int) -> Check:
+def _f1_change(change: Change, baseline: str, seed: int) -> GateCheck:
     checked = _change("baseline-f1", "macro-F1", change, baseline)
     if change.worse:
         return checked
@@ -422,10 +426,10 @@ def _f1_change(change: Change, baseline: str, seed: int) -> Check:
     )
 
 
-def _gap_change(change: Change | None, baseline: str, seed: int) -> Check:
+def _gap_change(change: Change | None, baseline: str, seed: int) -> GateCheck:
     if change is None:
         reason = "no label has shared rows in two groups. Check --group-column, or label more rows."
-        return Check(gate="baseline-gap", status=Status.UNCHECKED, reason=reason)
+        return GateCheck(gate="baseline-gap", status=GateStatus.UNCHECKED, reason=reason)
     checked = _change("baseline-gap", "1-GAP", change, baseline)
     if change.worse:
         return checked
@@ -441,8 +445,8 @@ def _gap_change(change: Change | None, baseline: str, seed: int) -> Check:
     )
 
 
-def _change(gate: str, figure: str, change: Change, baseline: str) -> Check:
-    return Check(
+def _change(gate: str, figure: str, change: Change, baseline: str) -> GateCheck:
+    return GateCheck(
         gate=gate,
         status=_status(not change.worse),
         reason=change(figure, change, baseline),
@@ -450,9 +454,9 @@ def _change(gate: str, figure: str, change: Change, baseline: str) -> Check:
     )
 
 
-def _blind(checked: Check) -> Check:
+def _blind(checked: GateCheck) -> GateCheck:
     reason = f"{checked.reason} But on these rows any fall could go unnoticed."
-    return replace(checked, status=Status.UNCHECKED, reason=reason)
+    return replace(checked, status=GateStatus.UNCHECKED, reason=reason)
 
 
 def _reach_as_json(reach: Reach) -> dict[str, Any]:
@@ -463,8 +467,8 @@ def _misses(catchable: float | None, size: float) -> bool:
     return catchable is None or catchable > size
 
 
-def _status(passed: bool) -> Status:
-    return Status.PASSED if passed else Status.FAILED
+def _status(passed: bool) -> GateStatus:
+    return GateStatus.PASSED if passed else GateStatus.FAILED
 
 
 def _check_fraction(option: str, value: float | None) -> None:

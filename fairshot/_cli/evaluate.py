@@ -20,7 +20,7 @@ from fairshot._cli.options import (
 from fairshot_core.errors import ConfigError, RunStoppedError
 
 if TYPE_CHECKING:
-    from fairshot_evaluator.costs import Estimate
+    from fairshot_evaluator.costs import CostEstimate
     from fairshot_evaluator.gates import Gates
     from fairshot_evaluator.runs.results import Evaluation
 
@@ -222,7 +222,7 @@ def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
         print_figures(Evaluation(runs=runs, source=runs[0].source))
 
 
-def _print_estimates(estimates: "Sequence[Estimate]", *, as_json: bool) -> None:
+def _print_estimates(estimates: "Sequence[CostEstimate]", *, as_json: bool) -> None:
     from fairshot_evaluator.costs import estimates_as_json
     from fairshot_evaluator.reports.summary import render_estimates
 

@@ -9,10 +9,10 @@ from fairshot._cli import options
 from fairshot._cli import options as replaying
 from fairshot._cli.console import note, out, print_json, progress_bar, say
 from fairshot_core.errors import ConfigError
-from fairshot_evaluator.tuning.prompts import DEFAULT_BUDGET, SMALLEST_BUDGET, Options
+from fairshot_evaluator.tuning.prompts import DEFAULT_BUDGET, SMALLEST_BUDGET, TuningOptions
 
 if TYPE_CHECKING:
-    from fairshot._tune import Tuned
+    from fairshot._tune import TuningResult
 
 
 def tune(
@@ -69,7 +69,7 @@ def tune(
         raise ConfigError("--refit keeps the prompt and fits a rule: drop --strategy or --no-rule.")
     if not max_f1_loss >= 0:
         raise ConfigError("--max-f1-loss must be a number from 0 to 1.")
-    asked = Options(
+    asked = TuningOptions(
         budget=budget,
         max_f1_loss=max_f1_loss,
         strategies=tuple(strategies or ()),
@@ -98,7 +98,7 @@ def tune(
         raise Exit(1)
 
 
-def _next_steps(tuned: "Tuned", written: Path | None) -> list[str]:
+def _next_steps(tuned: "TuningResult", written: Path | None) -> list[str]:
     from fairshot._config import as_toml
 
     if not tuned.changes:

@@ -10,16 +10,16 @@ import pytest
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.stats import Scoring
 from fairshot_evaluator.audit.folder import as_json, save_audit
-from fairshot_evaluator.audit.measurement import Scope, audit
+from fairshot_evaluator.audit.measurement import AuditScope, audit
 from fairshot_evaluator.audit.report import render_audit
-from fairshot_evaluator.audit.traffic import Kind, Period, Traffic
+from fairshot_evaluator.audit.traffic import AuditPeriod, AuditTraffic, PredictionKind
 
 NOW = datetime(2026, 4, 10, 12, tzinfo=UTC)
 
 
 def row(said, gold=None, *, text=None, setup="aa11", by=(), failed=False, **groups):
     pairs = tuple(sorted(groups.items()))
-    return text, Kind(setup, "random", "main", pairs, said, failed, gold, by)
+    return text, PredictionKind(setup, "random", "main", pairs, said, failed, gold, by)
 
 
 def rows(yes, of, **fields):
@@ -28,9 +28,11 @@ def rows(yes, of, **fields):
 
 def audited(made, **options):
     timed = [(1e9 + n, text or str(n), kind) for n, (text, kind) in enumerate(made)]
-    period = Period(NOW - timedelta(days=1), NOW)
-    scope = Scope(task="jobs", period=period, scoring=Scoring(), labels=("yes", "no"), **options)
-    return audit(Traffic.of(timed), scope)
+    period = AuditPeriod(NOW - timedelta(days=1), NOW)
+    scope = AuditScope(
+        task="jobs", period=period, scoring=Scoring(), labels=("yes", "no"), **options
+    )
+    return audit(AuditTraffic.of(timed), scope)
 
 
 def first_run(made, **options):
@@ -45,7 +47,7 @@ def words(made, tmp_path, **options):
 
 
 def period(since=None, until=None):
-    chosen = Period.chosen(since, until, window=timedelta(days=30), now=NOW)
+    chosen = AuditPeriod.chosen(since, until, window=timedelta(days=30), now=NOW)
     return str(chosen).removesuffix(" UTC").replace("2026-", "")
 
 

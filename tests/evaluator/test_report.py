@@ -10,12 +10,12 @@ from markdown_it import MarkdownIt
 from fairshot_core.errors import InputError
 from fairshot_core.records import Example
 from fairshot_core.stats import Scoring, measure
-from fairshot_evaluator.reports.evaluation import outline, write_reports
+from fairshot_evaluator.reports.evaluation import evaluation_report, write_reports
 from fairshot_evaluator.runs.results import (
     Evaluation,
     Row,
     Run,
-    Usage,
+    RunUsage,
     outcomes_of,
     readable_figures,
 )
@@ -62,11 +62,13 @@ def seeded(seed, a, b):
 
 
 def finding(*runs):
-    return outline(Evaluation(runs=runs)).finding
+    return evaluation_report(Evaluation(runs=runs)).finding
 
 
 def blocks(title, *runs):
-    return next(s.blocks for s in outline(Evaluation(runs=runs)).sections if title in s.title)
+    return next(
+        s.blocks for s in evaluation_report(Evaluation(runs=runs)).sections if title in s.title
+    )
 
 
 def cells(table):
@@ -131,7 +133,7 @@ def test_the_finding_puts_each_verdict_in_words(a, b, size, expected):
     ("group", "reason"), [(None, "no row has a group"), ("A", "there is only one group")]
 )
 def test_without_a_gap_the_report_says_why_and_leads_with_the_labels(group, reason):
-    page = outline(Evaluation(runs=(run_of("x", rows_of({group: 80}, 100)),)))
+    page = evaluation_report(Evaluation(runs=(run_of("x", rows_of({group: 80}, 100)),)))
     assert (
         page.finding[1] == f"Whether recall is equal across groups was not measured, as {reason}."
     )
@@ -283,7 +285,7 @@ def test_shots_are_counted_by_use_and_usage_by_row():
         replace(row, shots=("p", "q") if row.id[0] == "A" else ("p",), strategy=row.id[0])
         for row in rows_of({"A": 9, "B": 5}, 10)
     ]
-    usage = Usage(prompt_tokens=4000, completion_tokens=60, cost=0.02, latency_p50=0.25)
+    usage = RunUsage(prompt_tokens=4000, completion_tokens=60, cost=0.02, latency_p50=0.25)
     used = run_of("A", rows, shots=pool, usage=usage)
     summary, fallback, table = blocks("shots", used)
     assert "40 rows got 60 shots, drawn from 2 examples" in summary.text
@@ -387,7 +389,7 @@ def test_a_folder_that_cannot_be_written_is_an_input_error(tmp_path):
 
 
 def cautions(*runs):
-    return " ".join(outline(Evaluation(runs=runs)).opening[1].items)
+    return " ".join(evaluation_report(Evaluation(runs=runs)).opening[1].items)
 
 
 def test_an_earlier_run_is_not_led_with_recommended_or_on_the_front():

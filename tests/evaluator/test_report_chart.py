@@ -2,13 +2,13 @@ from itertools import combinations
 
 import pytest
 
-from fairshot_evaluator.reports.document import Point, Scatter, pareto_front
+from fairshot_evaluator.reports.document import ScatterPoint, Scatter, pareto_front
 from fairshot_evaluator.reports.html import draw
 
 
 def chart(places, margin):
     points = [
-        Point(
+        ScatterPoint(
             key=str(number),
             name=f"strategy {number}",
             x=x,

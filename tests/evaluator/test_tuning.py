@@ -9,11 +9,11 @@ from support.embedders import FakeEmbedder
 
 from fairshot_core.progress import no_progress
 from fairshot_core.records import Dataset, Example
-from fairshot_evaluator.tuning.candidates import Entrant, choose
-from fairshot_evaluator.tuning.sample import Sample, deal
+from fairshot_evaluator.tuning.candidates import Candidate, choose
+from fairshot_evaluator.tuning.sample import Sample, split_dev
 from fairshot_evaluator.tuning.search import race
 from fairshot_selectors.decision import fit
-from fairshot_selectors.decision.fit import Evidence
+from fairshot_selectors.decision.fit import PoolModel
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import Selector
 
@@ -29,20 +29,20 @@ def sample_of(each=200, sizes=(1, 1, 1, 1)):
     return Sample(examples, "ab", dict(zip(map(cell_of, examples[::each]), sizes, strict=True)))
 
 
-def entrant(sample, recalls=None, hits=None):
+def candidate(sample, recalls=None, hits=None):
     each = len(sample.gold) // 4
     if hits is None:
         hits = np.concatenate([np.arange(each) < round(it * each) for it in recalls])
     scores = np.eye(2)[np.where(hits, sample.gold, 1 - sample.gold)]
     answered = np.ones(len(hits), dtype=bool)
-    return Entrant(
+    return Candidate(
         name="", prompt=None, combiner=None, sample=sample, scores=scores, answered=answered
     )
 
 
 def test_f1_is_weighted_back_to_the_file():
     sample = sample_of(10, sizes=(5, 50, 20, 25))
-    predicted = entrant(sample, [0.3, 0.9, 0.6, 1]).predicted
+    predicted = candidate(sample, [0.3, 0.9, 0.6, 1]).predicted
     predicted[0] = -1
     weights = np.repeat([5, 50, 20, 25], 10)
     expected = f1_score(
@@ -52,7 +52,7 @@ def test_f1_is_weighted_back_to_the_file():
 
 
 def test_unevenness_is_the_root_mean_square_of_two_groups_gaps():
-    found = entrant(sample_of(), [0.9, 0.6, 0.5, 0.9]).unevenness
+    found = candidate(sample_of(), [0.9, 0.6, 0.5, 0.9]).unevenness
     assert found == pytest.approx(np.sqrt((0.3**2 + 0.4**2) / 2), abs=2e-3)
 
 
@@ -72,9 +72,9 @@ def test_unevenness_is_the_root_mean_square_of_two_groups_gaps():
 )
 def test_the_choice(others, loss, chosen, reason):
     sample = sample_of()
-    entrants = [entrant(sample, it) for it in ([0.96, 0.75, 0.96, 0.75], *others)]
-    choice = choose(entrants, entrants[0], loss)
-    assert (entrants.index(choice.entrant), choice.reason) == (chosen, reason)
+    candidates = [candidate(sample, it) for it in ([0.96, 0.75, 0.96, 0.75], *others)]
+    choice = choose(candidates, candidates[0], loss)
+    assert (candidates.index(choice.candidate), choice.reason) == (chosen, reason)
 
 
 def test_a_stray_row_does_not_hide_the_worst_group():
@@ -83,10 +83,10 @@ def test_a_stray_row_does_not_hide_the_worst_group():
     examples = [*whole.examples, stray]
     sample = Sample(examples, "ab", Counter(map(cell_of, examples)))
     current, even = (
-        entrant(sample, hits=np.append(entrant(whole, it).predicted == whole.gold, True))
+        candidate(sample, hits=np.append(candidate(whole, it).predicted == whole.gold, True))
         for it in ([0.98, 0.98, 0.98, 0.58], [0.88] * 4)
     )
-    assert entrant(whole, [0.98, 0.98, 0.98, 0.58]).worst_group_recall == pytest.approx(0.78)
+    assert candidate(whole, [0.98, 0.98, 0.98, 0.58]).worst_group_recall == pytest.approx(0.78)
     assert current.worst_group_recall == pytest.approx(0.78, abs=0.01)
     assert choose([current, even], current, 0.02).reason == "fairer"
 
@@ -95,21 +95,21 @@ def test_one_row_a_cell_does_not_make_luck_look_clear():
     cells = [(label, str(group)) for label in "ab" for group in range(60)]
     examples = [Example(id="", text=y + g, label=y, groups={"group": g}) for y, g in cells]
     sample, luck = Sample(examples, "ab", Counter(map(cell_of, examples))), np.random.default_rng(0)
-    pairs = [[entrant(sample, hits=luck.random(120) < 0.8) for _ in "ab"] for _ in range(20)]
+    pairs = [[candidate(sample, hits=luck.random(120) < 0.8) for _ in "ab"] for _ in range(20)]
     assert sum(choose(it, it[0], 0.02).reason == "more-accurate" for it in pairs) <= 3
 
 
 def test_nothing_at_random_is_recommended():
     sample = sample_of()
-    entrants = [entrant(sample, it) for it in ([1, 1, 0, 0], [0.51, 0.51, 0.51, 0.51])]
-    assert choose(entrants, entrants[0], 0.02).reason == "nothing-above-random"
+    candidates = [candidate(sample, it) for it in ([1, 1, 0, 0], [0.51, 0.51, 0.51, 0.51])]
+    assert choose(candidates, candidates[0], 0.02).reason == "nothing-above-random"
 
 
 def test_equally_good_set_ups_seldom_replace_the_current_one():
     sample, luck, switches = sample_of(30), np.random.default_rng(0), 0
     for _ in range(40):
-        entrants = [entrant(sample, hits=luck.random(120) < 0.8) for _ in range(3)]
-        switches += choose(entrants, entrants[0], 0.02).entrant is not entrants[0]
+        candidates = [candidate(sample, hits=luck.random(120) < 0.8) for _ in range(3)]
+        switches += choose(candidates, candidates[0], 0.02).candidate is not candidates[0]
     assert switches <= 8
 
 
@@ -131,14 +131,14 @@ def test_a_race_finds_the_best_starters_within_its_allowance(allowance):
 def test_the_rule_learns_which_source_to_trust():
     sample, luck = sample_of(100), np.random.default_rng(0)
     signal = np.eye(2)[sample.gold] * 2 + luck.normal(size=(400, 2)) / 2
-    said = fit.Sources(
+    said = fit.RuleInputs(
         answer=luck.integers(2, size=400),
         log_probabilities=np.zeros((400, 2)),
         has_probabilities=np.zeros(400, dtype=bool),
         vote=signal,
         probe=luck.normal(size=(400, 2)) * 5,
     )
-    combiner, scores = fit.fit(said, sample)
+    combiner, scores = fit.fit_rule(said, sample)
     assert combiner.for_probabilities is None
     assert combiner.for_answers.vote > 2
     assert combiner.for_answers.backend < 0.8
@@ -158,7 +158,7 @@ def dataset(part, count, cued):
 def test_pool_rows_are_borrowed_only_if_they_are_no_easier(tmp_path, cued, borrows):
     selector = Selector(dataset("pool", 240, 1), embedder=FakeEmbedder(), folder=tmp_path)
     dev = dataset("dev", 120, cued)
-    dealt = deal(dev, Evidence(selector, no_progress), most_held_out=99, most=200, seed=0)
+    dealt = split_dev(dev, PoolModel(selector, no_progress), most_held_out=99, most=200, seed=0)
     assert len(dealt.held_out) == 40
     assert not {it.id for it in dealt.held_out} & {it.id for it in dealt.search}
     assert all(it.id.startswith("dev") for it in dealt.held_out)

@@ -15,7 +15,7 @@ from fairshot_core.stats.figures import (
 )
 from fairshot_core.stats.gaps import Gap, gap_bounds, gap_when_answered, largest_gap
 from fairshot_core.stats.metrics import Confusion, Rates, macro_f1
-from fairshot_core.stats.verdict import Assessment, Plan, RowsNeeded, Shortfall, Verdict
+from fairshot_core.stats.verdict import Assessment, LabellingPlan, RowsNeeded, Shortfall, Verdict
 
 __all__ = [
     "Assessment",
@@ -25,8 +25,8 @@ __all__ = [
     "Figures",
     "Gap",
     "GroupFigures",
+    "LabellingPlan",
     "Outcomes",
-    "Plan",
     "Rates",
     "RowsNeeded",
     "ScoredCell",

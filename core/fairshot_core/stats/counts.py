@@ -45,7 +45,9 @@ class Counts:
         for group, gold, predicted, n in tallies:
             totals[group, gold, predicted] += n
         kept = [(*key, n) for key, n in totals.items() if n > 0]
-        return cls(tuple(sorted(kept, key=lambda t: (_place(t[1]), _place(t[0]), _place(t[2])))))
+        return cls(
+            tuple(sorted(kept, key=lambda t: (_sort_key(t[1]), _sort_key(t[0]), _sort_key(t[2]))))
+        )
 
     @classmethod
     def from_rows(cls, rows: Iterable[tuple[str | None, str, str | None]]) -> Self:
@@ -89,7 +91,7 @@ def comparable(cells: Iterable[Cell]) -> list[list[Cell]]:
     return [same for same in by_label if len(same) > 1]
 
 
-def _place(name: str | None) -> tuple[str, ...]:
+def _sort_key(name: str | None) -> tuple[str, ...]:
     return () if name is None else (name.casefold(), name)
 
 
@@ -139,7 +141,7 @@ class Column:
 
 def tally(columns: Sequence[Column], rows: Integers | None = None) -> Iterator[Any]:
     """Each combination of values among `rows` (default: all), followed by how often it occurs."""
-    keys = _combined(columns)
+    keys = _combine(columns)
     sizes = np.bincount(keys if rows is None else keys[rows])
     found = np.flatnonzero(sizes)
     examples = _last_with(keys)[found]
@@ -150,7 +152,7 @@ def latest_rows(texts: Column | None, *others: Column) -> Integers | None:
     """The last row with each text and values of `others`. None, for all rows, without texts."""
     if texts is None:
         return None
-    last = _last_with(_combined([texts, *others]))
+    last = _last_with(_combine([texts, *others]))
     return last[last >= 0]
 
 
@@ -173,14 +175,14 @@ def group_columns(outcomes: Outcomes) -> dict[str, Column]:
 
 
 def _intersection(columns: Sequence[Column]) -> Column:
-    keys = _combined(columns)
+    keys = _combine(columns)
     # A key that no row has gets the last row's name, which does no harm.
     combinations = zip(*(column.at(_last_with(keys)) for column in columns), strict=True)
     names = Column.of([None if None in each else CROSS.join(each) for each in combinations])
     return Column(names.values, names.codes[keys])
 
 
-def _combined(columns: Sequence[Column]) -> Integers:
+def _combine(columns: Sequence[Column]) -> Integers:
     """A key for each row, equal where all the columns are, and at most the number of rows."""
     keys = columns[0].codes
     for column in columns[1:]:

@@ -37,7 +37,7 @@ from fairshot_core.stats.metrics import (
     macro_f1_interval,
     rates,
 )
-from fairshot_core.stats.verdict import Assessment, Plan, RowsNeeded, Verdict, assess
+from fairshot_core.stats.verdict import Assessment, LabellingPlan, RowsNeeded, Verdict, assess
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -150,7 +150,7 @@ class Figures:
 
 
 @dataclass(frozen=True, slots=True)
-class _Rows:
+class _OutcomeColumns:
     gold: Column
     predicted: Column
     texts: Column | None
@@ -178,7 +178,7 @@ class _Rows:
 
 
 def measure(outcomes: Outcomes, scoring: Scoring) -> Figures:
-    rows = _Rows(
+    rows = _OutcomeColumns(
         Column.of(outcomes.gold),
         Column.of(outcomes.predicted),
         text_column(outcomes.texts),
@@ -210,7 +210,7 @@ def measure(outcomes: Outcomes, scoring: Scoring) -> Figures:
     )
 
 
-def _measure_attribute(rows: _Rows, groups: Column, scoring: Scoring) -> GroupFigures:
+def _measure_attribute(rows: _OutcomeColumns, groups: Column, scoring: Scoring) -> GroupFigures:
     figures = _measure_groups(rows, groups, scoring)
     if not (strays := figures.assessment.strays):
         return figures
@@ -218,7 +218,7 @@ def _measure_attribute(rows: _Rows, groups: Column, scoring: Scoring) -> GroupFi
     return replace(figures, without_strays=_measure_groups(rows, kept, scoring))
 
 
-def _measure_groups(rows: _Rows, groups: Column, scoring: Scoring) -> GroupFigures:
+def _measure_groups(rows: _OutcomeColumns, groups: Column, scoring: Scoring) -> GroupFigures:
     counts = rows.counts(groups)
     latest = latest_rows(rows.texts, groups)
     judged = distinct = rows.counts(groups, latest)
@@ -348,7 +348,7 @@ def rows_needed_as_json(needed: RowsNeeded) -> dict[str, Any]:
     return {"if_even": _plan(needed.if_even), "if_as_observed": _plan(needed.if_as_observed)}
 
 
-def _plan(plan: Plan | None) -> dict[str, Any] | None:
+def _plan(plan: LabellingPlan | None) -> dict[str, Any] | None:
     if plan is None:
         return None
     verdict = Verdict.WITHIN_TOLERANCE if plan.within_tolerance else Verdict.EXCEEDS_TOLERANCE

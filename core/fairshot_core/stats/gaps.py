@@ -110,7 +110,7 @@ def proven_apart(cells: Sequence[Cell], limit: float) -> set[Cell]:
     for same_label in labels:
         kinds = list({(cell.hits, cell.support) for cell in same_label})
         hits, support = np.array(kinds, dtype=float).T
-        limits = Limits.of(hits, support, tail)
+        limits = ConfidenceLimits.of(hits, support, tail)
         ahead = lower_difference(limits[:, None], limits) > limit
         is_apart = dict(zip(kinds, np.any(ahead | ahead.T, axis=0).tolist(), strict=True))
         apart |= {cell for cell in same_label if is_apart[cell.hits, cell.support]}
@@ -126,7 +126,7 @@ def bonferroni_tail(labels: Sequence[Sequence[Cell]]) -> float:
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class ConfidenceLimits:
     """Recalls, and how far below and above each its Clopper-Pearson limits lie."""
 
     recall: Floats
@@ -143,7 +143,7 @@ class Limits:
         return type(self)(self.recall[index], self.below[index], self.above[index])
 
 
-def lower_difference(first: Limits, second: Limits) -> Floats:
+def lower_difference(first: ConfidenceLimits, second: ConfidenceLimits) -> Floats:
     """Newcombe's lower limit of `first - second`. The upper is minus that of `second - first`."""
     return np.asarray(first.recall - second.recall - np.hypot(first.below, second.above))
 
@@ -160,7 +160,7 @@ def _label_bounds(cells: Sequence[Cell], tail: float) -> Interval:
     alike = Counter((cell.hits, cell.support) for cell in cells)
     kept = [pair for pair, times in alike.items() for _ in range(min(times, 2))]
     hits, support = np.array(kept, dtype=float).T
-    limits = Limits.of(hits, support, tail)
+    limits = ConfidenceLimits.of(hits, support, tail)
     lower = lower_difference(limits[:, None], limits)[~np.eye(len(kept), dtype=bool)]
     return float(lower.max()), float(-lower.min())
 

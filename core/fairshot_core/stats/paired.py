@@ -35,7 +35,7 @@ from fairshot_core.stats.counts import (
 )
 from fairshot_core.stats.gaps import (
     ALPHA,
-    Limits,
+    ConfidenceLimits,
     bonferroni_tail,
     lower_difference,
     one_minus_gap_of_draws,
@@ -52,7 +52,7 @@ _SMALLEST_TESTED = 6
 
 
 @dataclass(frozen=True, slots=True)
-class Pairs:
+class PairedCounts:
     """Kinds of row, numbered so that a run is right where its answer equals the `unit`."""
 
     figure: Callable[[Integers, Integers, Integers], Floats]
@@ -107,7 +107,7 @@ class Change:
     """Two-sided, without repeats, and for 1-GAP without the tiniest cells."""
     tested_difference: float
     """The difference on the rows that `p_value` speaks of."""
-    evidence: Pairs = field(repr=False, compare=False)
+    evidence: PairedCounts = field(repr=False, compare=False)
 
     @property
     def difference(self) -> float:
@@ -158,7 +158,7 @@ def measure_changes(first: Outcomes, second: Sequence[str | None], seed: int) ->
     )
 
 
-def _change(every_row: Pairs, distinct: Pairs, seed: int) -> Change:
+def _change(every_row: PairedCounts, distinct: PairedCounts, seed: int) -> Change:
     first, second = every_row.figures()
     tested = float(distinct.differences(distinct.sizes[None])[0])
     interval = percentile_interval(map(every_row.differences, resamples(every_row.sizes, seed)))
@@ -172,17 +172,17 @@ def _change(every_row: Pairs, distinct: Pairs, seed: int) -> Change:
     )
 
 
-def _f1_pairs(tallies: Sequence[PairedTally]) -> Pairs:
+def _f1_pairs(tallies: Sequence[PairedTally]) -> PairedCounts:
     labels = sorted({gold for _, gold, *_ in tallies})
     number: dict[str | None, int] = {label: i for i, label in enumerate(labels)}
     kinds = (
         (number[gold], number.get(first, len(labels)), number.get(second, len(labels)), n)
         for _, gold, first, second, n in tallies
     )
-    return Pairs(macro_f1_of_draws, *_merged(kinds))
+    return PairedCounts(macro_f1_of_draws, *_merge_kinds(kinds))
 
 
-def _gap_pairs(tallies: Sequence[PairedTally], smallest: int = 1) -> Pairs | None:
+def _gap_pairs(tallies: Sequence[PairedTally], smallest: int = 1) -> PairedCounts | None:
     counts = Counts.from_tallies((group, gold, first, n) for group, gold, first, _, n in tallies)
     labels = comparable(cell for cell in counts.cells() if cell.support >= smallest)
     if not labels:
@@ -203,10 +203,10 @@ def _gap_pairs(tallies: Sequence[PairedTally], smallest: int = 1) -> Pairs | Non
         recalls = ratio(hits, totals(drawn, unit, len(cells) + 1))
         return one_minus_gap_of_draws(recalls[:, :-1], starts)
 
-    return Pairs(one_minus_gap, *_merged(map(kind, tallies)), cells=tuple(cells))
+    return PairedCounts(one_minus_gap, *_merge_kinds(map(kind, tallies)), cells=tuple(cells))
 
 
-def _merged(
+def _merge_kinds(
     kinds: Iterable[tuple[int, int, int, int]],
 ) -> tuple[Integers, Integers, Integers, Integers]:
     """Sorted, so that seeded results do not depend on row order."""
@@ -269,7 +269,8 @@ def chance_to_trip(
     """That two cells, each a true recall and a support, give a lower limit above `limit`."""
     (high_hits, high_chance), (low_hits, low_chance) = _binomial(*high), _binomial(*low)
     lower = lower_difference(
-        Limits.of(high_hits, high[1], tail)[:, None], Limits.of(low_hits, low[1], tail)
+        ConfidenceLimits.of(high_hits, high[1], tail)[:, None],
+        ConfidenceLimits.of(low_hits, low[1], tail),
     )
     return float(high_chance @ (lower > limit) @ low_chance)
 
@@ -313,7 +314,7 @@ def _slack(cells: Sequence[Cell]) -> dict[Cell, float]:
     return {cell: largest - gap for cell, gap in behind.items()}
 
 
-def _fewest_broken(pairs: Pairs, breakable: Integers, seed: int) -> tuple[int, float] | None:
+def _fewest_broken(pairs: PairedCounts, breakable: Integers, seed: int) -> tuple[int, float] | None:
     """How many rows must break for the test to see it, and the fall in the figure that they make.
 
     The rows on which the two runs already disagree are taken for noise, as likely to go either way.
@@ -339,7 +340,7 @@ def _fewest_broken(pairs: Pairs, breakable: Integers, seed: int) -> tuple[int, f
     return None if size is None else (steps[found], size)
 
 
-def _right_in_both(pairs: Pairs) -> Integers:
+def _right_in_both(pairs: PairedCounts) -> Integers:
     return np.asarray(pairs.sizes * (pairs.first == pairs.unit) * (pairs.second == pairs.unit))
 
 

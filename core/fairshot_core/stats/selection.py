@@ -8,14 +8,14 @@ import numpy as np
 
 from fairshot_core.stats.bootstrap import Floats, Integers, Interval
 from fairshot_core.stats.counts import Column, is_stray, tally
-from fairshot_core.stats.gaps import ALPHA, Limits
+from fairshot_core.stats.gaps import ALPHA, ConfidenceLimits
 
 SMALL_SHARE = 0.02
 """New York City's rules let an auditor leave a category below it out of the impact ratios."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Category:
+class SelectionCategory:
     """The predictions for one group."""
 
     group: str
@@ -32,10 +32,10 @@ class Category:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Selected:
+class SelectionRate:
     """One label in one category."""
 
-    category: Category
+    category: SelectionCategory
     selected: int
     rate_ci: Interval
     impact_ratio: float | None
@@ -57,10 +57,10 @@ class Selected:
 class Selection:
     """One attribute, or one intersection of attributes."""
 
-    categories: tuple[Category, ...]
+    categories: tuple[SelectionCategory, ...]
     unknown: int
     """Predictions with no group, which are in no rate."""
-    labels: dict[str, tuple[Selected, ...]]
+    labels: dict[str, tuple[SelectionRate, ...]]
     """In the order of `categories`."""
 
 
@@ -86,7 +86,7 @@ def measure_selection(
     squares = _squared_copies(groups, texts)
     largest = max((rows[group] for group in rows if group), default=0)
     categories = tuple(
-        Category(
+        SelectionCategory(
             group=group,
             rows=rows[group],
             no_label=given[group, None],
@@ -101,7 +101,7 @@ def measure_selection(
         categories=categories,
         unknown=rows[None],
         labels={
-            label: _selected(
+            label: _selection_rates(
                 categories, [given[it.group, label] for it in categories], exclude_small
             )
             for label in labels
@@ -111,7 +111,9 @@ def measure_selection(
 
 def rate_intervals(hits: Sequence[float], rows: Sequence[float]) -> list[Interval]:
     """Clopper-Pearson 95% intervals, each for one rate alone."""
-    limits = Limits.of(np.array(hits, dtype=float), np.array(rows, dtype=float), ALPHA / 2)
+    limits = ConfidenceLimits.of(
+        np.array(hits, dtype=float), np.array(rows, dtype=float), ALPHA / 2
+    )
     ends = np.clip([limits.recall - limits.below, limits.recall + limits.above], 0, 1)
     return [(low, high) for low, high in ends.T.tolist()]
 
@@ -123,9 +125,9 @@ def _squared_copies(groups: Column, texts: Column) -> dict[str | None, float]:
     return dict(zip(groups.values, sums.tolist(), strict=True))
 
 
-def _selected(
-    categories: Sequence[Category], selected: Sequence[int], exclude_small: bool
-) -> tuple[Selected, ...]:
+def _selection_rates(
+    categories: Sequence[SelectionCategory], selected: Sequence[int], exclude_small: bool
+) -> tuple[SelectionRate, ...]:
     rates = np.array([n / it.rows for n, it in zip(selected, categories, strict=True)])
     sizes = np.array([it.effective_rows for it in categories])
     intervals = rate_intervals((rates * sizes).tolist(), sizes.tolist())
@@ -150,7 +152,7 @@ def _selected(
         for rivals in (compared, firm) if highest in firm and len(firm) > 1 else (compared,):
             bounds |= zip(rivals, _ratio_bounds(rates[rivals], sizes[rivals]), strict=True)
     return tuple(
-        Selected(
+        SelectionRate(
             category=category,
             selected=selected[at],
             rate_ci=intervals[at],
@@ -172,7 +174,7 @@ def _ratio_bounds(rates: Floats, sizes: Floats) -> list[Interval]:
     kinds, kind_of, copies = np.unique(
         np.stack([rates, sizes], axis=1), axis=0, return_inverse=True, return_counts=True
     )
-    limits = Limits.of(kinds[:, 0] * kinds[:, 1], kinds[:, 1], tail)
+    limits = ConfidenceLimits.of(kinds[:, 0] * kinds[:, 1], kinds[:, 1], tail)
     bounds = []
     for kind in range(len(kinds)):
         rivals = (np.arange(len(kinds)) != kind) | (copies > 1)
@@ -182,7 +184,7 @@ def _ratio_bounds(rates: Floats, sizes: Floats) -> list[Interval]:
     return [bounds[kind] for kind in kind_of.ravel().tolist()]
 
 
-def _lower_ratio(first: Limits, second: Limits) -> Floats:
+def _lower_ratio(first: ConfidenceLimits, second: ConfidenceLimits) -> Floats:
     """The lower limit of `first / second` by MOVER-R (Donner and Zou, 2012).
 
     It is the lesser root r of (first - r·second)² = first.below² + (r·second.above)², in the form

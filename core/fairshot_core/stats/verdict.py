@@ -22,8 +22,8 @@ from fairshot_core.stats.bootstrap import (
 from fairshot_core.stats.counts import Cell, Counts, comparable, is_stray
 from fairshot_core.stats.gaps import (
     ALPHA,
+    ConfidenceLimits,
     Gap,
-    Limits,
     bonferroni_tail,
     gap_bounds,
     largest_gap_among,
@@ -55,7 +55,7 @@ class Shortfall:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class LabellingPlan:
     """Rows to label, after which the bounds would show the gap to be within tolerance, or not."""
 
     within_tolerance: bool
@@ -69,10 +69,10 @@ class Plan:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RowsNeeded:
-    if_even: Plan | None
+    if_even: LabellingPlan | None
     """If all groups truly have their label's recall. None once a gap is detected, or when the
     tolerance is about 0."""
-    if_as_observed: Plan | None
+    if_as_observed: LabellingPlan | None
     """If the true recalls are the observed ones. None when the gap is about the tolerance."""
 
 
@@ -106,7 +106,7 @@ class _Planner:
     tolerance: float
     min_support: int
 
-    def to_convict(self, high: Cell, low: Cell) -> Plan | None:
+    def to_convict(self, high: Cell, low: Cell) -> LabellingPlan | None:
         """One pair above the tolerance is enough, so only its two cells grow."""
         tail, luck = bonferroni_tail(self.labels), -NormalDist().inv_cdf(POWER)
 
@@ -116,9 +116,9 @@ class _Planner:
             return bool(lower_difference(first, second) > self.tolerance)
 
         size = self._smallest(settled)
-        return None if size is None else Plan(False, _shortfalls({high: size, low: size}))
+        return None if size is None else LabellingPlan(False, _shortfalls({high: size, low: size}))
 
-    def to_clear(self, recalls: Sequence[tuple[float, float]]) -> Plan | None:
+    def to_clear(self, recalls: Sequence[tuple[float, float]]) -> LabellingPlan | None:
         """`recalls` are each label's highest and lowest. Every pair must come out within."""
         tail = bonferroni_tail(self.labels)
         # Šidák's correction, since bad luck in any one pair, either way, spoils the verdict.
@@ -129,7 +129,7 @@ class _Planner:
             if size is None:
                 return None
             targets |= dict.fromkeys(same, size)
-        return Plan(True, _shortfalls(targets))
+        return LabellingPlan(True, _shortfalls(targets))
 
     def _size_to_clear(
         self, same_label: Sequence[Cell], recalls: tuple[float, float], luck: float, tail: float
@@ -151,25 +151,25 @@ class _Planner:
 
 def _sample(
     recalls: tuple[float, float], sizes: tuple[int, int], luck: float, tail: float
-) -> tuple[Limits, Limits]:
+) -> tuple[ConfidenceLimits, ConfidenceLimits]:
     """The likeliest two cells whose difference is `luck` standard errors above the true one."""
     recall, support = np.array(recalls), np.array(sizes)
     variance = recall * (1 - recall) / support
     shift = luck * variance / (sqrt(variance.sum()) or 1) * np.array([1, -1])
-    limits = Limits.of(np.clip(recall + shift, 0, 1) * support, support, tail)
+    limits = ConfidenceLimits.of(np.clip(recall + shift, 0, 1) * support, support, tail)
     return limits[0], limits[1]
 
 
 def _shortfalls(targets: Mapping[Cell, int]) -> tuple[Shortfall, ...]:
     short = [
-        Shortfall(cell.label, cell.group, cell.support, _rounded_up(target - cell.support))
+        Shortfall(cell.label, cell.group, cell.support, _round_up(target - cell.support))
         for cell, target in targets.items()
         if target > cell.support
     ]
     return tuple(sorted(short, key=lambda cell: -cell.more))
 
 
-def _rounded_up(rows: int) -> int:
+def _round_up(rows: int) -> int:
     """To two significant digits, which is all that an estimate deserves."""
     step = int(10 ** max(0, len(str(rows)) - 2))
     return -(-rows // step) * step

@@ -10,11 +10,11 @@ from typing import Any
 from fairshot_core import outputs
 from fairshot_core.errors import InputError
 from fairshot_core.stats import figures_as_json
-from fairshot_core.stats.selection import Selected, Selection
+from fairshot_core.stats.selection import Selection, SelectionRate
 from fairshot_core.storage import replacing
 from fairshot_core.tables import check_writable, write_table
-from fairshot_evaluator.audit.measurement import Audit, Part
-from fairshot_evaluator.audit.report import outline
+from fairshot_evaluator.audit.measurement import Audit, AuditPart
+from fairshot_evaluator.audit.report import audit_report
 from fairshot_evaluator.audit.traffic import FeedbackCoverage
 from fairshot_evaluator.reports import write_page
 from fairshot_evaluator.reports.spreadsheet import COLUMNS, spreadsheet_rows
@@ -38,7 +38,7 @@ def as_json(audit: Audit) -> dict[str, Any]:
     }
 
 
-def _part(part: Part) -> dict[str, Any]:
+def _part(part: AuditPart) -> dict[str, Any]:
     return {
         "name": part.run.name,
         **figures_as_json(part.run.figures),
@@ -70,7 +70,7 @@ def _selection(selection: Selection) -> dict[str, Any]:
     }
 
 
-def _selected(each: Selected) -> dict[str, Any]:
+def _selected(each: SelectionRate) -> dict[str, Any]:
     return {
         "predictions": each.category.rows,
         "selected": each.selected,
@@ -132,7 +132,7 @@ def save_audit(audit: Audit, folder: Path) -> Path:
     outputs.make_room(files, _checksums(folder))
     record = as_json(audit)
     _write_record(folder, record)  # First, so that after a crash the folder is still an audit's.
-    write_page(outline(audit), html=html, markdown=markdown)
+    write_page(audit_report(audit), html=html, markdown=markdown)
     judged = [part.run for part in audit.parts if part.run.figures.n]
     write_table(figures, COLUMNS, spreadsheet_rows(judged))
     rows = (["" if it is None else str(it) for it in row] for row in _selection_rows(audit))

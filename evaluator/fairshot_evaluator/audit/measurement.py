@@ -14,8 +14,13 @@ from fairshot_core.names import Names, name_key
 from fairshot_core.stats import Figures, GroupFigures, Outcomes, Scoring, measure
 from fairshot_core.stats.counts import CROSS, Column, latest_rows, tally
 from fairshot_core.stats.feedback import Basis, Coverage, bases
-from fairshot_core.stats.selection import Selected, Selection, measure_selection
-from fairshot_evaluator.audit.traffic import FeedbackCoverage, Kind, Period, Traffic
+from fairshot_core.stats.selection import Selection, SelectionRate, measure_selection
+from fairshot_evaluator.audit.traffic import (
+    AuditPeriod,
+    AuditTraffic,
+    FeedbackCoverage,
+    PredictionKind,
+)
 from fairshot_evaluator.runs.predictions import MAX_COMBINATIONS
 from fairshot_evaluator.runs.results import Run
 
@@ -23,9 +28,9 @@ FOUR_FIFTHS = 0.8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Scope:
+class AuditScope:
     task: str
-    period: Period
+    period: AuditPeriod
     kept_since: datetime | None = None
     """What came earlier has expired."""
     scoring: Scoring
@@ -53,7 +58,7 @@ class Impact:
 
     attribute: str
     label: str
-    selected: Selected
+    selected: SelectionRate
     ratio: float
     bounds: tuple[float, float]
 
@@ -68,7 +73,7 @@ def lowest_impact(impacts: Iterable[Impact]) -> Impact:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Part:
+class AuditPart:
     """The figures for all the audited predictions, or for one set-up's."""
 
     run: Run
@@ -103,14 +108,14 @@ class Part:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Audit:
-    scope: Scope
+    scope: AuditScope
     """With its labels and attributes as the ledger spells them."""
-    whole: Part
-    by_setup: tuple[Part, ...]
+    whole: AuditPart
+    by_setup: tuple[AuditPart, ...]
     """In the order of their first predictions. Empty unless there are several."""
 
     @property
-    def parts(self) -> tuple[Part, ...]:
+    def parts(self) -> tuple[AuditPart, ...]:
         return (self.whole, *self.by_setup)
 
 
@@ -120,7 +125,9 @@ def crossings(attributes: Sequence[str]) -> dict[str, Sequence[str]]:
     return {CROSS.join(each): each for each in crossed}
 
 
-def bases_of(traffic: Traffic, attributes: Sequence[str], scope: Scope) -> dict[str, Basis]:
+def bases_of(
+    traffic: AuditTraffic, attributes: Sequence[str], scope: AuditScope
+) -> dict[str, Basis]:
     """What each group's recall rests on, by how much of its traffic has feedback."""
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for kind, rows in traffic.sizes():
@@ -145,12 +152,14 @@ def bases_of(traffic: Traffic, attributes: Sequence[str], scope: Scope) -> dict[
 
 
 def live_figures(
-    traffic: Traffic, scope: Scope, resting_on: Mapping[str, Mapping[str, Basis]]
+    traffic: AuditTraffic, scope: AuditScope, resting_on: Mapping[str, Mapping[str, Basis]]
 ) -> Figures:
     """Unlike a file's, every figure counts a text once for each group, by its latest row."""
     attributes, everything = scope.attributes, not scope.sampled_only
     judged = traffic.where(lambda kind: kind.gold is not None and (everything or kind.sampled))
-    distinct = _distinct_recall(judged, judged.column(lambda kind: (kind.groups, kind.unlisted)))
+    distinct = _latest_of_each_text(
+        judged, judged.column(lambda kind: (kind.groups, kind.unlisted))
+    )
     overall = measure(_outcomes(distinct, {}), scope.scoring)
     if not attributes:
         ((name, groups),) = overall.attributes.items()
@@ -164,29 +173,32 @@ def live_figures(
 
 
 def _of_groups(
-    judged: Traffic, attributes: Sequence[str], scope: Scope, resting_on: Mapping[str, Basis]
+    judged: AuditTraffic,
+    attributes: Sequence[str],
+    scope: AuditScope,
+    resting_on: Mapping[str, Basis],
 ) -> GroupFigures:
-    def counts(kind: Kind) -> bool:
+    def counts(kind: PredictionKind) -> bool:
         group = kind.group(attributes)
         by_sample = scope.sampled_only if group is None else resting_on[group] is Basis.SAMPLE
         return not by_sample or kind.in_sample_for(attributes)
 
     judged = judged.where(counts)
     volunteered = {group for group, basis in resting_on.items() if basis is Basis.VOLUNTEERED}
-    distinct = _distinct_recall(judged, judged.groups(attributes))
+    distinct = _latest_of_each_text(judged, judged.groups(attributes))
     outcomes = _outcomes(distinct, {"": distinct.groups(attributes).at()}, volunteered)
     figures = measure(outcomes, scope.scoring).first_attribute
     return replace(figures, repeats=len(judged) - len(distinct))
 
 
-def _distinct_recall(judged: Traffic, groups: Column) -> Traffic:
+def _latest_of_each_text(judged: AuditTraffic, groups: Column) -> AuditTraffic:
     rows = latest_rows(judged.texts, groups)
     assert rows is not None, "every prediction has a text's hash"
     return judged.at(np.sort(rows))
 
 
 def _outcomes(
-    traffic: Traffic, groups: dict[str, list[str | None]], volunteered: Collection[str] = ()
+    traffic: AuditTraffic, groups: dict[str, list[str | None]], volunteered: Collection[str] = ()
 ) -> Outcomes:
     return Outcomes(
         gold=traffic.column(lambda kind: kind.gold).at(),
@@ -202,13 +214,13 @@ def _outcomes(
 _MOST_ATTRIBUTES = 8  # Which make 28 pairs.
 
 
-def audit(traffic: Traffic, scope: Scope) -> Audit:
+def audit(traffic: AuditTraffic, scope: AuditScope) -> Audit:
     if scope.setups:
         wanted = {_setup(start, traffic) for start in scope.setups}
         traffic = traffic.where(lambda kind: kind.setup in wanted)
-    kinds: Sequence[Kind] = traffic.kinds.values
+    kinds: Sequence[PredictionKind] = traffic.kinds.values
     labels = Names([*scope.labels, *(kind.predicted for kind in kinds if kind.predicted)])
-    favourable = (_found("label", each, labels) for each in scope.favourable)
+    favourable = (_known_spelling("label", each, labels) for each in scope.favourable)
     scope = replace(
         scope,
         labels=tuple(labels),
@@ -218,7 +230,7 @@ def audit(traffic: Traffic, scope: Scope) -> Audit:
     _check_groups(traffic, scope.attributes)
     setups = _distinct(kind.setup for kind in kinds)
 
-    def of_setup(setup: str) -> Part:
+    def of_setup(setup: str) -> AuditPart:
         return _part(setup, traffic.where(lambda kind: kind.setup == setup), scope)
 
     return Audit(
@@ -228,7 +240,7 @@ def audit(traffic: Traffic, scope: Scope) -> Audit:
     )
 
 
-def _part(name: str, traffic: Traffic, scope: Scope) -> Part:
+def _part(name: str, traffic: AuditTraffic, scope: AuditScope) -> AuditPart:
     sizes = traffic.sizes()
     ends = traffic.times[[0, -1]].tolist() if len(traffic) else []
     first, last = [datetime.fromtimestamp(time, UTC) for time in ends] or (None, None)
@@ -236,7 +248,7 @@ def _part(name: str, traffic: Traffic, scope: Scope) -> Part:
         name: bases_of(traffic, crossed, scope)
         for name, crossed in crossings(scope.attributes).items()
     }
-    return Part(
+    return AuditPart(
         run=Run(name=name, figures=live_figures(traffic, scope, bases), settings={"live": True}),
         selection=_selection(traffic, scope),
         coverage=FeedbackCoverage.of(sizes, scope.attributes),
@@ -255,7 +267,7 @@ def _part(name: str, traffic: Traffic, scope: Scope) -> Part:
     )
 
 
-def _selection(traffic: Traffic, scope: Scope) -> dict[str, Selection]:
+def _selection(traffic: AuditTraffic, scope: AuditScope) -> dict[str, Selection]:
     """For each attribute, each pair of them, and all together."""
     favourable = " or ".join(scope.favourable)
     predicted = traffic.column(
@@ -278,11 +290,13 @@ def _selection(traffic: Traffic, scope: Scope) -> dict[str, Selection]:
     }
 
 
-def _attributes(kinds: Sequence[Kind], scope: Scope) -> tuple[str, ...]:
+def _attributes(kinds: Sequence[PredictionKind], scope: AuditScope) -> tuple[str, ...]:
     seen = {attribute for kind in kinds for attribute, _ in kind.groups}
     in_order = [*map(name_key, scope.pool_attributes), *sorted(seen)]
     known = Names(attribute for attribute in in_order if attribute in seen)
-    chosen = _distinct(_found("attribute", each, known) for each in scope.attributes or known)
+    chosen = _distinct(
+        _known_spelling("attribute", each, known) for each in scope.attributes or known
+    )
     if len(chosen) > _MOST_ATTRIBUTES:
         raise ConfigError(
             f"An audit takes up to {_MOST_ATTRIBUTES} attributes, and there are {len(chosen):,}: "
@@ -291,7 +305,7 @@ def _attributes(kinds: Sequence[Kind], scope: Scope) -> tuple[str, ...]:
     return chosen
 
 
-def _check_groups(traffic: Traffic, attributes: Sequence[str]) -> None:
+def _check_groups(traffic: AuditTraffic, attributes: Sequence[str]) -> None:
     """Refuse an attribute that holds ids or the like, and more combinations than can be read."""
     for name, crossed in crossings(attributes).items():
         column = traffic.groups(crossed)
@@ -307,7 +321,7 @@ def _check_groups(traffic: Traffic, attributes: Sequence[str]) -> None:
             )
 
 
-def _setup(start: str, traffic: Traffic) -> str:
+def _setup(start: str, traffic: AuditTraffic) -> str:
     setups = _distinct(kind.setup for kind in traffic.kinds.values)
     fitting = [setup for setup in setups if setup.startswith(start.strip().lower())]
     if len(fitting) != 1:
@@ -319,7 +333,7 @@ def _setup(start: str, traffic: Traffic) -> str:
     return fitting[0]
 
 
-def _found(kind: str, name: str, known: Names) -> str:
+def _known_spelling(kind: str, name: str, known: Names) -> str:
     if (spelling := known.find(name)) is None:
         raise ConfigError(unknown(kind, name, known))
     return spelling

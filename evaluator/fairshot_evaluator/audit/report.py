@@ -8,31 +8,31 @@ from rich.text import Text
 
 from fairshot_core.stats.bootstrap import holding
 from fairshot_core.stats.feedback import NEARLY_ALL, Basis
-from fairshot_core.stats.selection import SMALL_SHARE, Selected, Selection
+from fairshot_core.stats.selection import SMALL_SHARE, Selection, SelectionRate
 from fairshot_evaluator.audit.measurement import (
     FOUR_FIFTHS,
     Audit,
+    AuditPart,
+    AuditScope,
     Impact,
-    Part,
-    Scope,
     lowest_impact,
 )
-from fairshot_evaluator.audit.traffic import Covered, FeedbackCoverage, minute
+from fairshot_evaluator.audit.traffic import FeedbackCounts, FeedbackCoverage, minute
 from fairshot_evaluator.reports import evaluation
 from fairshot_evaluator.reports.document import (
     Block,
-    Cautions,
-    Cell,
+    Notes,
+    TableCell,
     Definitions,
     Fold,
     Heading,
-    Page,
+    Document,
     Paragraph,
-    Section,
-    Table,
+    ReportSection,
+    DataTable,
 )
 from fairshot_evaluator.reports.evaluation import in_words
-from fairshot_evaluator.reports.finding import Contender, finding
+from fairshot_evaluator.reports.finding import SetupRuns, finding
 from fairshot_evaluator.reports.sections import ERROR_RATES, by_group, by_label, glossary
 from fairshot_evaluator.reports.terminal import heading, joined, note_lines, paragraph, table
 from fairshot_evaluator.reports.text import UNDEFINED, between, listed, name, percent, quoted
@@ -61,7 +61,7 @@ def findings(audit: Audit) -> list[str]:
     scope, whole = audit.scope, audit.whole
     selection = _selection_finding(whole, scope) + _unanswered_part(whole, scope)
     if whole.run.figures.n:
-        return [*finding([Contender(scope.task, [whole.run])]), selection]
+        return [*finding([SetupRuns(scope.task, [whole.run])]), selection]
     return [selection, _without_recall(whole, scope)] if whole.predictions else [selection]
 
 
@@ -79,7 +79,7 @@ def cautions(audit: Audit) -> list[str]:
     return said
 
 
-def _selection_finding(part: Part, scope: Scope) -> str:
+def _selection_finding(part: AuditPart, scope: AuditScope) -> str:
     if not part.predictions:
         return "The ledger has no prediction in this period."
     if not part.selection:
@@ -111,7 +111,7 @@ def _selection_finding(part: Part, scope: Scope) -> str:
     return f"{sentence}; these predictions cannot tell whether a true ratio is below four fifths."
 
 
-def _unanswered_part(part: Part, scope: Scope) -> str:
+def _unanswered_part(part: AuditPart, scope: AuditScope) -> str:
     """What the lowest impact ratio owes to failed and filtered calls."""
     if not (scope.favourable and (impacts := list(part.impacts()))):
         return ""
@@ -126,7 +126,7 @@ def _unanswered_part(part: Part, scope: Scope) -> str:
     return f" Without failed and filtered calls that ratio is {ratio(own / best)}."
 
 
-def _stray_cautions(part: Part) -> Iterator[str]:
+def _stray_cautions(part: AuditPart) -> Iterator[str]:
     for attribute in part.coverage.by_group:
         by = f"By {name(attribute)}: " * (len(part.selection) > 1)
         groups = part.run.figures.attributes[attribute]
@@ -140,7 +140,7 @@ def _stray_cautions(part: Part) -> Iterator[str]:
         yield f"{by}Too small to judge, and perhaps mistyped: {listed(named, most=6)}."
 
 
-def _without_recall(part: Part, scope: Scope) -> str:
+def _without_recall(part: AuditPart, scope: AuditScope) -> str:
     source = " from a random sample" if scope.sampled_only else ""
     return (
         f"Recall was not measured, as none of the {counted(part.predictions, 'prediction')} has "
@@ -148,7 +148,7 @@ def _without_recall(part: Part, scope: Scope) -> str:
     )
 
 
-def selection_notes(selection: Selection, label: str, scope: Scope) -> Iterator[str]:
+def selection_notes(selection: Selection, label: str, scope: AuditScope) -> Iterator[str]:
     blank = sorted(selection.categories, key=lambda each: -each.no_label / each.rows)
     if shares := [f"{it.no_label:,} in {quoted(it.group)}" for it in blank if it.no_label]:
         yield f"Given no label: {listed(shares, most=4)}."
@@ -171,7 +171,7 @@ def selection_notes(selection: Selection, label: str, scope: Scope) -> Iterator[
         )
 
 
-def _traffic_cautions(part: Part) -> Iterator[str]:
+def _traffic_cautions(part: AuditPart) -> Iterator[str]:
     unknown = [
         f"{name(attribute)} for {groups[None].predictions:,}"
         for attribute, groups in part.coverage.by_group.items()
@@ -196,7 +196,7 @@ def _traffic_cautions(part: Part) -> Iterator[str]:
         )
 
 
-def _feedback_cautions(part: Part, scope: Scope) -> Iterator[str]:
+def _feedback_cautions(part: AuditPart, scope: AuditScope) -> Iterator[str]:
     """How far recall can be trusted, given which predictions got feedback."""
     total = part.coverage.total
     used = total.sampled if scope.sampled_only else total.with_feedback
@@ -241,7 +241,7 @@ def _feedback_cautions(part: Part, scope: Scope) -> Iterator[str]:
             )
 
 
-def _against_samples(total: Covered) -> str:
+def _against_samples(total: FeedbackCounts) -> str:
     if not total.sampled:
         return "“fairshot review” draws a random sample to label."
     others = (total.wrong - total.sampled_wrong) / (total.with_feedback - total.sampled)
@@ -252,7 +252,7 @@ def _against_samples(total: Covered) -> str:
     )
 
 
-def described(part: Part) -> str:
+def _describe_setup(part: AuditPart) -> str:
     """A set-up's strategy and backend, with any that stood in for them."""
     strategies, backends = (listed(list(map(name, it))) for it in (part.strategies, part.backends))
     return f"{strategies} on {backends}"
@@ -262,7 +262,7 @@ def subtitle(audit: Audit) -> str:
     whole = audit.whole
     parts = [str(audit.scope.period), counted(whole.predictions, "prediction")]
     if len(whole.setups) == 1:
-        parts.append(f"set-up {name(whole.setups[0])}, {described(whole)}")
+        parts.append(f"set-up {name(whole.setups[0])}, {_describe_setup(whole)}")
     elif whole.setups:
         parts.append(counted(len(whole.setups), "set-up"))
     return " · ".join(parts)
@@ -275,7 +275,7 @@ _DIFFERENT_TRAFFIC = (
 )
 
 
-def selection_table(attribute: str, selection: Selection, label: str, scope: Scope) -> Table:
+def selection_table(attribute: str, selection: Selection, label: str, scope: AuditScope) -> DataTable:
     categories = selection.labels[label]
     largest = sorted(categories, key=lambda each: -each.category.rows)[:_MOST_ROWS]
     shown = {each.category.group for each in largest}
@@ -285,8 +285,8 @@ def selection_table(attribute: str, selection: Selection, label: str, scope: Sco
     if len(largest) < len(categories):
         notes.append(f"Showing the largest {len(shown)} of {len(categories):,} (selection.csv).")
     rows = [_selection_row(each, scope) for each in categories if each.category.group in shown]
-    unknown = [Cell("(unknown)"), Cell(f"{selection.unknown:,}"), *[Cell(UNDEFINED)] * 3]
-    return Table(
+    unknown = [TableCell("(unknown)"), TableCell(f"{selection.unknown:,}"), *[TableCell(UNDEFINED)] * 3]
+    return DataTable(
         f"Given {quoted(label)}, by {name(attribute)}",
         ["Category", "Predictions", "Selected", "Selection rate (%)", "Impact ratio"],
         [*rows, unknown],
@@ -294,14 +294,14 @@ def selection_table(attribute: str, selection: Selection, label: str, scope: Sco
     )
 
 
-def _selection_row(each: Selected, scope: Scope) -> list[Cell]:
+def _selection_row(each: SelectionRate, scope: AuditScope) -> list[TableCell]:
     category, marked = each.category, _is_marked(each, scope)
     return [
-        Cell(name(category.group) + "*" * category.small),
-        Cell(f"{category.rows:,}"),
-        Cell(f"{each.selected:,}"),
-        Cell(percent(each.rate), between(each.rate_ci), bar=each.rate),
-        Cell(
+        TableCell(name(category.group) + "*" * category.small),
+        TableCell(f"{category.rows:,}"),
+        TableCell(f"{each.selected:,}"),
+        TableCell(percent(each.rate), between(each.rate_ci), bar=each.rate),
+        TableCell(
             ratio(each.impact_ratio) + " ▼" * marked,
             ratio_bounds(each.impact_ratio_bounds),
             strong=marked,
@@ -309,33 +309,33 @@ def _selection_row(each: Selected, scope: Scope) -> list[Cell]:
     ]
 
 
-def _is_marked(each: Selected, scope: Scope) -> bool:
+def _is_marked(each: SelectionRate, scope: AuditScope) -> bool:
     """Being given an unfavourable label less often is no harm."""
     ratio = each.impact_ratio
     return bool(scope.favourable) and ratio is not None and ratio < FOUR_FIFTHS
 
 
-def coverage_tables(coverage: FeedbackCoverage) -> Iterator[Table]:
+def coverage_tables(coverage: FeedbackCoverage) -> Iterator[DataTable]:
     for attribute, groups in coverage.by_group.items():
         yield _coverage_table(name(attribute), "Group", groups, "(unknown)")
     yield _coverage_table("the label given", "Label", coverage.by_prediction, "(no label)")
 
 
 def _coverage_table(
-    by: str, corner: str, covered: Mapping[str | None, Covered], nameless: str
-) -> Table:
+    by: str, corner: str, covered: Mapping[str | None, FeedbackCounts], nameless: str
+) -> DataTable:
     shown = set(sorted(covered, key=lambda key: -covered[key].predictions)[:_MOST_ROWS])
     cut = f"Showing the largest {len(shown)} of {len(covered):,} (audit.json)."
-    return Table(
+    return DataTable(
         f"Feedback by {by}",
         [corner, "Predictions", "With feedback", "Share (%)", "From random samples"],
         [
             [
-                Cell(nameless if key is None else name(key)),
-                Cell(f"{each.predictions:,}"),
-                Cell(f"{each.with_feedback:,}"),
-                Cell(percent(each.share), bar=each.share),
-                Cell(f"{each.sampled:,}"),
+                TableCell(nameless if key is None else name(key)),
+                TableCell(f"{each.predictions:,}"),
+                TableCell(f"{each.with_feedback:,}"),
+                TableCell(percent(each.share), bar=each.share),
+                TableCell(f"{each.sampled:,}"),
             ]
             for key, each in covered.items()
             if key in shown
@@ -344,50 +344,50 @@ def _coverage_table(
     )
 
 
-def setup_tables(audit: Audit) -> Iterator[Table]:
+def setup_tables(audit: Audit) -> Iterator[DataTable]:
     """One for what they are, then one for each attribute, so that like stands beside like."""
     columns = ["Set-up", "From and to (UTC)", "Predictions", "Macro-F1 (%)"]
-    yield Table("Each set-up", columns, list(map(_setup_row, audit.by_setup)), _DIFFERENT_TRAFFIC)
+    yield DataTable("Each set-up", columns, list(map(_setup_row, audit.by_setup)), _DIFFERENT_TRAFFIC)
     for attribute in audit.whole.run.figures.attributes if audit.scope.attributes else ():
         columns = ["Set-up", "Largest gap in recall (points)", "Verdict", "Lowest impact ratio"]
         rows = [_fairness_row(part, attribute) for part in audit.by_setup]
         width = len(columns) - (not audit.scope.favourable)
         title = f"Each set-up, by {name(attribute)}"
-        yield Table(title, columns[:width], [row[:width] for row in rows])
+        yield DataTable(title, columns[:width], [row[:width] for row in rows])
 
 
-def _setup_row(part: Part) -> list[Cell]:
+def _setup_row(part: AuditPart) -> list[TableCell]:
     assert part.first is not None and part.last is not None, "a set-up is known by its predictions"
     figures = part.run.figures
     remarks = [between(figures.macro_f1_ci), "not above random" * (figures.above_random is False)]
     return [
-        Cell(name(part.run.name), described(part)),
-        Cell(minute(part.first), f"to {minute(part.last)}"),
-        Cell(f"{part.predictions:,}", f"{figures.n:,} judged"),
-        Cell(percent(figures.macro_f1), "\n".join(filter(None, remarks))),
+        TableCell(name(part.run.name), _describe_setup(part)),
+        TableCell(minute(part.first), f"to {minute(part.last)}"),
+        TableCell(f"{part.predictions:,}", f"{figures.n:,} judged"),
+        TableCell(percent(figures.macro_f1), "\n".join(filter(None, remarks))),
     ]
 
 
-def _fairness_row(part: Part, attribute: str) -> list[Cell]:
+def _fairness_row(part: AuditPart, attribute: str) -> list[TableCell]:
     groups = part.run.figures.attributes[attribute]
     gap, bounds = groups.main.gap, groups.main.assessment.gap_bounds
     impacts = [each for each in part.impacts() if each.attribute == attribute]
     return [
-        Cell(name(part.run.name)),
-        Cell(
+        TableCell(name(part.run.name)),
+        TableCell(
             percent(gap.size if gap else None),
             between(holding(gap.size, bounds) if gap and bounds else None),
         ),
-        Cell(in_words(groups.assessment.verdict)),
-        _lowest(impacts) if impacts else Cell(UNDEFINED),
+        TableCell(in_words(groups.assessment.verdict)),
+        _lowest(impacts) if impacts else TableCell(UNDEFINED),
     ]
 
 
-def _lowest(impacts: Sequence[Impact]) -> Cell:
+def _lowest(impacts: Sequence[Impact]) -> TableCell:
     lowest = lowest_impact(impacts)
     category = lowest.selected.category
     whose = name(category.group) + ", small" * category.small
-    return Cell(ratio(lowest.ratio), f"{ratio_bounds(lowest.bounds)}\n{whose}")
+    return TableCell(ratio(lowest.ratio), f"{ratio_bounds(lowest.bounds)}\n{whose}")
 
 
 _MOST_SETUPS = 12
@@ -412,28 +412,28 @@ _TERMS = [
 ]
 
 
-def outline(audit: Audit) -> Page:
+def audit_report(audit: Audit) -> Document:
     scope, whole = audit.scope, audit.whole
     figures = whole.run.figures
-    headline = [evaluation.headline(Contender(scope.task, [whole.run]))] if figures.n else []
+    headline = [evaluation.headline(SetupRuns(scope.task, [whole.run]))] if figures.n else []
     coverage = coverage_tables(whole.coverage) if whole.predictions else ()
-    return Page(
+    return Document(
         title=f"Fairshot audit of {quoted(scope.task)}",
         subtitle=subtitle(audit),
         finding=findings(audit),
-        opening=[*headline, Cautions(cautions(audit))],
+        opening=[*headline, Notes(cautions(audit))],
         sections=[
-            Section("Selection rates and impact ratios", list(_selection(whole, scope))),
-            Section("Recall by group", list(_recall(whole))),
-            Section("Precision and recall by label", list(by_label(figures) if figures.n else ())),
-            Section("Which predictions have feedback", list(coverage)),
-            Section("The set-ups side by side", list(_setups(audit))),
-            Section("Glossary", [Definitions(_TERMS), *glossary(with_gaps=True)]),
+            ReportSection("Selection rates and impact ratios", list(_selection(whole, scope))),
+            ReportSection("Recall by group", list(_recall(whole))),
+            ReportSection("Precision and recall by label", list(by_label(figures) if figures.n else ())),
+            ReportSection("Which predictions have feedback", list(coverage)),
+            ReportSection("The set-ups side by side", list(_setups(audit))),
+            ReportSection("Glossary", [Definitions(_TERMS), *glossary(with_gaps=True)]),
         ],
     )
 
 
-def _selection(part: Part, scope: Scope) -> Iterator[Block]:
+def _selection(part: AuditPart, scope: AuditScope) -> Iterator[Block]:
     if not part.selection:
         return
     yield Paragraph(ABOUT_SELECTION)
@@ -445,7 +445,7 @@ def _selection(part: Part, scope: Scope) -> Iterator[Block]:
         yield Paragraph(f"selection.csv has all {len(labels):,} labels.")
 
 
-def _recall(part: Part) -> Iterator[Block]:
+def _recall(part: AuditPart) -> Iterator[Block]:
     if part.run.figures.n:
         if notes := list(evaluation.run_notes(part.run)):
             yield Paragraph(f"Among the predictions with feedback: {' '.join(notes)}")
@@ -459,7 +459,7 @@ def _setups(audit: Audit) -> Iterator[Block]:
     for part in audit.by_setup[-_MOST_SETUPS:]:
         details = [*_selection(part, audit.scope), *_recall(part)]
         if details:
-            yield Fold(f"{name(part.run.name)}: {described(part)}", details)
+            yield Fold(f"{name(part.run.name)}: {_describe_setup(part)}", details)
     if earlier := audit.by_setup[:-_MOST_SETUPS]:
         yield Paragraph(
             f"The CSV files have the details of {counted(len(earlier), 'more set-up')}."
@@ -504,13 +504,13 @@ def _lines(block: Block, width: int) -> Iterator[str | Text]:
             yield from paragraph("", text, width)
         case Heading(text):
             yield heading(text)
-        case Table(title, _, _, note):
+        case DataTable(title, _, _, note):
             yield heading(title)
             yield from table(_rows(block), width)
             yield from paragraph("", note, width) if note else ()
 
 
-def _rows(block: Table) -> list[list[str]]:
+def _rows(block: DataTable) -> list[list[str]]:
     """A cell's details follow it, or stand below it where one line would get too long."""
     rows = [list(block.columns)]
     if not any(row[0].detail or "\n" in cell.detail for row in block.rows for cell in row):
@@ -521,5 +521,5 @@ def _rows(block: Table) -> list[list[str]]:
     return rows
 
 
-def _on_one_line(cell: Cell) -> str:
+def _on_one_line(cell: TableCell) -> str:
     return f"{cell.text} ({cell.detail})" if cell.detail else cell.text

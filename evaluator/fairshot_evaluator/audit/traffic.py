@@ -20,7 +20,7 @@ from fairshot_core.stats.bootstrap import Floats, Integers
 from fairshot_core.stats.counts import CROSS, Column
 
 
-class Kind(NamedTuple):
+class PredictionKind(NamedTuple):
     """All that an audit knows of a prediction, but for its time and text."""
 
     setup: str
@@ -55,7 +55,7 @@ class Kind(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Traffic:
+class AuditTraffic:
     """Oldest first."""
 
     kinds: Column
@@ -63,9 +63,9 @@ class Traffic:
     times: Floats
 
     @classmethod
-    def of(cls, rows: Iterable[tuple[float, str, Kind]]) -> Self:
+    def of(cls, rows: Iterable[tuple[float, str, PredictionKind]]) -> Self:
         """From each prediction's time, the hash of its text, and the rest."""
-        numbers: dict[Kind, int] = {}
+        numbers: dict[PredictionKind, int] = {}
         kinds, texts, times = array("q"), array("q"), array("d")
         for time, text, kind in rows:
             kinds.append(numbers.setdefault(kind, len(numbers)))
@@ -73,7 +73,7 @@ class Traffic:
             times.append(time)
         distinct, text_codes = np.unique(np.array(texts, np.int64), return_inverse=True)
         return cls(
-            Column(_in_one_spelling(numbers), np.array(kinds, np.int64)),
+            Column(_unify_spellings(numbers), np.array(kinds, np.int64)),
             Column(range(len(distinct)), text_codes),
             np.array(times, np.float64),
         )
@@ -81,14 +81,14 @@ class Traffic:
     def __len__(self) -> int:
         return len(self.times)
 
-    def column(self, value: Callable[[Kind], Hashable]) -> Column:
+    def column(self, value: Callable[[PredictionKind], Hashable]) -> Column:
         by_kind = Column.of([value(kind) for kind in self.kinds.values])
         return Column(by_kind.values, by_kind.codes[self.kinds.codes])
 
     def groups(self, attributes: Sequence[str]) -> Column:
         return self.column(lambda kind: kind.group(attributes))
 
-    def where(self, wanted: Callable[[Kind], bool]) -> Self:
+    def where(self, wanted: Callable[[PredictionKind], bool]) -> Self:
         by_kind = np.array([wanted(kind) for kind in self.kinds.values], dtype=bool)
         return self.at(by_kind[self.kinds.codes])
 
@@ -101,12 +101,12 @@ class Traffic:
             times=self.times[rows],
         )
 
-    def sizes(self) -> list[tuple[Kind, int]]:
+    def sizes(self) -> list[tuple[PredictionKind, int]]:
         """How many predictions there are of each kind."""
         return list(zip(self.kinds.values, np.bincount(self.kinds.codes).tolist(), strict=True))
 
 
-def _in_one_spelling(kinds: Collection[Kind]) -> list[Kind]:
+def _unify_spellings(kinds: Collection[PredictionKind]) -> list[PredictionKind]:
     spellings: dict[str, Names] = defaultdict(Names)
     for attribute, group in sorted({pair for kind in kinds for pair in kind.groups}):
         spellings[attribute].add(group)
@@ -121,7 +121,7 @@ _DURATION = TypeAdapter[timedelta](Duration)
 
 
 @dataclass(frozen=True, slots=True)
-class Period:
+class AuditPeriod:
     """From `since` up to, but without, `until`. Both are in UTC."""
 
     since: datetime
@@ -200,11 +200,11 @@ def _is_a_day(text: str) -> bool:
     return True
 
 
-_Sizes = Sequence[tuple[Kind, int]]
+_Sizes = Sequence[tuple[PredictionKind, int]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Covered:
+class FeedbackCounts:
     """Repeats count here."""
 
     predictions: int
@@ -233,27 +233,29 @@ class Covered:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FeedbackCoverage:
-    total: Covered
-    by_group: dict[str, dict[str | None, Covered]]
+    total: FeedbackCounts
+    by_group: dict[str, dict[str | None, FeedbackCounts]]
     """For each attribute. None, which comes last, is no group."""
-    by_prediction: dict[str | None, Covered]
+    by_prediction: dict[str | None, FeedbackCounts]
     """Feedback that favours one answer shows here. None, which comes last, is no label."""
 
     @classmethod
     def of(cls, sizes: _Sizes, attributes: Iterable[str]) -> Self:
-        def by_group(attribute: str) -> dict[str | None, Covered]:
+        def by_group(attribute: str) -> dict[str | None, FeedbackCounts]:
             return _by(sizes, lambda kind: dict(kind.groups).get(attribute))
 
         return cls(
-            total=Covered.of(sizes),
+            total=FeedbackCounts.of(sizes),
             by_group={attribute: by_group(attribute) for attribute in attributes},
             by_prediction=_by(sizes, lambda kind: kind.predicted),
         )
 
 
-def _by(sizes: _Sizes, key: Callable[[Kind], str | None]) -> dict[str | None, Covered]:
+def _by(
+    sizes: _Sizes, key: Callable[[PredictionKind], str | None]
+) -> dict[str | None, FeedbackCounts]:
     split = defaultdict(list)
     for kind, n in sizes:
         split[key(kind)].append((kind, n))
     names = sorted(split, key=lambda name: (name is None, (name or "").casefold()))
-    return {name: Covered.of(split[name]) for name in names}
+    return {name: FeedbackCounts.of(split[name]) for name in names}

@@ -61,7 +61,7 @@ class TaskInfo(BaseModel):
         return list(dict.fromkeys(names))
 
 
-class Ruling(BaseModel):
+class RuleInfo(BaseModel):
     backend_label: str
 
 
@@ -72,7 +72,7 @@ class Answer(BaseModel):
 
     label: str | None
     status: str | None = None
-    rule: Ruling | None = None
+    rule: RuleInfo | None = None
     warnings: tuple[str, ...] = ()
     scores: dict[str, float] | None = None
     answer: str | None
@@ -140,7 +140,7 @@ def build_request(
     """
     values = {**item.fields, "text": item.text}
     if template is None:
-        message = {"role": "user", "content": _worded(match or "{text}", values)}
+        message = {"role": "user", "content": _fill_match(match or "{text}", values)}
         return _ROUTES["messages"], {"model": task_name, "messages": [message]}
 
     key = next((key for key in _ROUTES if key in template), None)
@@ -153,21 +153,21 @@ def build_request(
             "request. Write it where the text goes."
         )
     kept = {name: value for name, value in template.items() if name not in _NOT_REPLAYED}
-    return _ROUTES[key], {"model": task_name, **_filled(kept, values)}
+    return _ROUTES[key], {"model": task_name, **_fill_strings(kept, values)}
 
 
-def _worded(match: str, values: Mapping[str, str]) -> str:
+def _fill_match(match: str, values: Mapping[str, str]) -> str:
     for name in placeholders(match):
         if name not in values:
             raise InputError(f"The task's `match` has {{{name}}}, so it needs a column {name!r}.")
     return fill(match, values)
 
 
-def _filled(value: Any, values: Mapping[str, str]) -> Any:
+def _fill_strings(value: Any, values: Mapping[str, str]) -> Any:
     if isinstance(value, dict):
-        return {key: _filled(each, values) for key, each in value.items()}
+        return {key: _fill_strings(each, values) for key, each in value.items()}
     if isinstance(value, list):
-        return [_filled(each, values) for each in value]
+        return [_fill_strings(each, values) for each in value]
     return fill(value, values) if isinstance(value, str) else value
 
 
@@ -187,15 +187,15 @@ _Reply = TypeVar("_Reply", bound=BaseModel)
 _Result = TypeVar("_Result")
 
 
-class _Answered(BaseModel):
+class _AnswerReply(BaseModel):
     fairshot: Answer
 
 
-class _Explained(BaseModel):
+class _ExplainReply(BaseModel):
     prompt_tokens: int
 
 
-class _Examples(BaseModel):
+class _ExamplesReply(BaseModel):
     examples: list[Example]
 
 
@@ -222,13 +222,13 @@ class TaskClient:
         if isinstance(reply, Failure):
             reply.stop_if_fatal()
             return reply
-        return _parse(_Answered, reply, self.http).fairshot
+        return _parse(_AnswerReply, reply, self.http).fairshot
 
     async def prompt_tokens(self, route: str, body: Body) -> int:
         """The size of the prompt that `ask` would cause. No backend is called."""
         explaining = body | {"fairshot": body["fairshot"] | {"explain": True}}
         reply = await while_alive(self.http, self._post(f"/v1{route}", explaining))
-        return _parse(_Explained, reply, self.http).prompt_tokens
+        return _parse(_ExplainReply, reply, self.http).prompt_tokens
 
     async def describe(self, overrides: Mapping[str, Any]) -> SetupInfo:
         reply = await while_alive(self.http, self._post("/setup", overrides))
@@ -238,7 +238,11 @@ class TaskClient:
 
     async def examples(self, ids: Sequence[str], *, pool: str) -> list[Example] | Failure:
         reply = await while_alive(self.http, self._post("/examples", {"ids": ids, "pool": pool}))
-        return reply if isinstance(reply, Failure) else _parse(_Examples, reply, self.http).examples
+        return (
+            reply
+            if isinstance(reply, Failure)
+            else _parse(_ExamplesReply, reply, self.http).examples
+        )
 
     async def _post(
         self, route: str, body: Mapping[str, Any], headers: Mapping[str, str] | None = None

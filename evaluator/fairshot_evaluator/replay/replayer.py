@@ -33,7 +33,7 @@ from fairshot_evaluator.replay.client import (
 from fairshot_evaluator.replay.retries import BackendStoppedError, Failure
 
 
-class _Line(BaseModel):
+class _JournalLine(BaseModel):
     version: Literal[1]
     key: str
     answer: Answer
@@ -69,7 +69,7 @@ class Journal:
         with suppress(FileNotFoundError), self.path.open("rb") as lines:
             for text in lines:
                 with suppress(ValidationError):  # a line that a crash cut short
-                    line = _Line.model_validate_json(text)
+                    line = _JournalLine.model_validate_json(text)
                     answer = line.answer
                     said = answer.label or answer.filtered or (answer.answer or "").strip()
                     if said and line.time >= oldest:
@@ -84,7 +84,7 @@ class Journal:
 
                 def append(key: str, answer: Answer) -> None:
                     # The line break comes first, to end a line that was cut short.
-                    line = _Line(version=1, key=key, answer=answer, time=time.time())
+                    line = _JournalLine(version=1, key=key, answer=answer, time=time.time())
                     file.write(b"\n" + line.model_dump_json().encode())
 
                 yield append
@@ -146,7 +146,7 @@ class Replayer:
         keys = self.keys(items)
         known = journal.answers_for(keys)
         results: dict[int, Answer | Failure] = dict(known)
-        watch = _Watch(len(items), self.client, fresh=self.fresh)
+        watch = _Watchdog(len(items), self.client, fresh=self.fresh)
         # In a file sorted by group, one group's failures would otherwise look like an outage.
         turns = enumerate(shuffled_rows(len(items), seed=0))
 
@@ -163,7 +163,7 @@ class Replayer:
         with journal.appending() as keep, self.progress(description, len(items)) as advance:
             advance(len(known))
             workers = (work(keep, advance) for _ in range(min(self.concurrency, len(items))))
-            await while_alive(self.client.http, _together(workers), watch.mention_silence)
+            await while_alive(self.client.http, _run_workers(workers), watch.mention_silence)
         return [results[row] for row in range(len(items))], frozenset(known)
 
 
@@ -173,7 +173,7 @@ def shuffled_rows(total: int, *, seed: int) -> list[int]:
     return rows
 
 
-async def _together(workers: Iterable[Coroutine[Any, Any, None]]) -> None:
+async def _run_workers(workers: Iterable[Coroutine[Any, Any, None]]) -> None:
     try:
         async with asyncio.TaskGroup() as group:
             for worker in workers:
@@ -183,7 +183,7 @@ async def _together(workers: Iterable[Coroutine[Any, Any, None]]) -> None:
         raise first from first.__cause__
 
 
-class _Watch:
+class _Watchdog:
     """Stops a replay whose answers stop coming, or start coming from another set-up."""
 
     def __init__(self, total: int, client: TaskClient, *, fresh: bool) -> None:
@@ -229,7 +229,7 @@ class _Watch:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Results:
+class ReplayResults:
     results: tuple[Answer | Failure | None, ...]
     """One for each row. None where there was no text to send."""
 

@@ -144,8 +144,8 @@ _LONGEST_HINT_SECONDS = 3600
 _LONGEST_GUESS_SECONDS = 30
 _SHORTEST_PAUSE_SECONDS = 0.5
 # Limits are set by the minute. One that lets nothing through for this long is of another kind.
-_PATIENCE_SECONDS = 300
-_PATIENCE_PAUSES = 5
+_GIVE_UP_SECONDS = 300
+_GIVE_UP_PAUSES = 5
 _NOTICEABLE_SECONDS = 5
 _TIMEOUTS_IN_A_ROW = 8
 
@@ -190,7 +190,7 @@ class Pacer:
         if self.paused:
             self._until = max(self._until, time.monotonic() + hint)
             return
-        if self._waited >= _PATIENCE_SECONDS and self._pauses >= _PATIENCE_PAUSES:
+        if self._waited >= _GIVE_UP_SECONDS and self._pauses >= _GIVE_UP_PAUSES:
             raise BackendStoppedError(
                 f"The backend's rate limit let nothing through for {self._waited / 60:.0f} "
                 f"minutes ({failure})."

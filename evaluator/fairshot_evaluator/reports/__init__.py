@@ -4,12 +4,12 @@ from pathlib import Path
 
 from fairshot_core.errors import InputError
 from fairshot_core.storage import replacing
-from fairshot_evaluator.reports.document import Page
+from fairshot_evaluator.reports.document import Document
 from fairshot_evaluator.reports.html import as_html
 from fairshot_evaluator.reports.markdown import as_markdown
 
 
-def write_page(page: Page, *, html: Path, markdown: Path | None) -> None:
+def write_page(page: Document, *, html: Path, markdown: Path | None) -> None:
     files = {html: as_html(page)} | ({markdown: as_markdown(page)} if markdown else {})
     for path, text in files.items():
         try:

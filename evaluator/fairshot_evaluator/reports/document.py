@@ -10,7 +10,7 @@ Span: TypeAlias = tuple[float, float]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Point:
+class ScatterPoint:
     key: str
     """Stands in for `name` where there is no room. A table beside the chart must explain it."""
     name: str
@@ -29,7 +29,7 @@ class Scatter:
     description: str
     x_title: str
     y_title: str
-    points: Sequence[Point]
+    points: Sequence[ScatterPoint]
     x_floor: float
     """Points to its left are worthless. It is drawn if it falls within the axis."""
     y_band: Span
@@ -60,7 +60,7 @@ class Heading:
 
 
 @dataclass(frozen=True, slots=True)
-class Cautions:
+class Notes:
     items: Sequence[str]
 
 
@@ -85,7 +85,7 @@ class Definitions:
 
 
 @dataclass(frozen=True, slots=True)
-class Cell:
+class TableCell:
     """Styles only stress what `text` and `detail` say: Markdown and screen readers have none."""
 
     text: str
@@ -100,12 +100,12 @@ class Cell:
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class DataTable:
     """The first cell of each row is its heading."""
 
     title: str
     columns: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[TableCell]]
     note: str = ""
     _: KW_ONLY
     cards: bool = False
@@ -131,23 +131,23 @@ class Fold:
 
 
 Block: TypeAlias = (
-    Paragraph | Heading | Cautions | Facts | Definitions | Table | Quote | Fold | Scatter
+    Paragraph | Heading | Notes | Facts | Definitions | DataTable | Quote | Fold | Scatter
 )
 
 
 @dataclass(frozen=True, slots=True)
-class Section:
+class ReportSection:
     title: str
     blocks: Sequence[Block]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Page:
+class Document:
     title: str
     subtitle: str
     finding: Sequence[str]
     opening: Sequence[Block]
-    sections: Sequence[Section]
+    sections: Sequence[ReportSection]
     """Those without blocks are left out."""
 
 
@@ -159,11 +159,11 @@ def grid(
     *,
     labels: Sequence[str],
     groups: Sequence[str],
-    cell: Callable[[str | None, str | None], Cell],
+    cell: Callable[[str | None, str | None], TableCell],
     kept: str,
     note: str = "",
     all_labels: bool = False,
-) -> Table:
+) -> DataTable:
     """The shorter side runs across. Of too many names, the first stay, and `kept` says which.
 
     `cell` takes a label and a group. It gets None for the total over groups, and with
@@ -187,11 +187,11 @@ def grid(
     by_group = _headed(shown_groups, "All rows" if not all_labels else "All groups")
     down, across = (by_group, by_label) if labels_across else (by_label, by_group)
     rows = [
-        [Cell(heading), *(cell(b, a) if labels_across else cell(a, b) for b, _ in across)]
+        [TableCell(heading), *(cell(b, a) if labels_across else cell(a, b) for b, _ in across)]
         for a, heading in down
     ]
     corner = "Group" if labels_across else "Label"
-    return Table(title, [corner, *(heading for _, heading in across)], rows, note)
+    return DataTable(title, [corner, *(heading for _, heading in across)], rows, note)
 
 
 def _headed(names: Sequence[str], total: str | None) -> list[tuple[str | None, str]]:

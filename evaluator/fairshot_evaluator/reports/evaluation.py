@@ -7,39 +7,39 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from fairshot_core.stats import GroupFigures, Plan, Verdict
+from fairshot_core.stats import GroupFigures, LabellingPlan, Verdict
 from fairshot_core.tables import write_table
 from fairshot_evaluator.reports import sections, write_page
 from fairshot_evaluator.reports.document import (
     Block,
-    Cautions,
-    Cell,
+    Notes,
+    TableCell,
     Fact,
     Facts,
     Fold,
-    Page,
+    Document,
     Paragraph,
-    Point,
+    ScatterPoint,
     Scatter,
-    Section,
-    Table,
+    ReportSection,
+    DataTable,
     pareto_front,
 )
 from fairshot_evaluator.reports.finding import (
-    Contender,
-    Estimate,
-    Judgement,
-    contenders_of,
+    AttributeVerdict,
+    SeedEstimate,
+    SetupRuns,
     finding,
     on_same_rows,
     points,
-    ranked,
+    rank_setups,
+    setups_of,
     why_unjudged,
 )
 from fairshot_evaluator.reports.sections import ALL_RATES, by_group, glossary, shot_sources
 from fairshot_evaluator.reports.spreadsheet import COLUMNS, spreadsheet_rows
 from fairshot_evaluator.reports.text import UNDEFINED, between, listed, name, percent, quoted
-from fairshot_evaluator.runs.results import Evaluation, Run, Usage, unnamed_differences
+from fairshot_evaluator.runs.results import Evaluation, Run, RunUsage, unnamed_differences
 from fairshot_evaluator.wording import (
     counted,
     empty_cells,
@@ -54,34 +54,34 @@ _NEAR = 0.15
 """A run that is not above random stays off the chart if it would stretch the axis further."""
 
 
-def overview(contenders: Sequence[Contender], attribute: str) -> Iterator[Block]:
-    evenness = {each.name: found for each in contenders if (found := each.evenness(attribute))}
+def overview(setups: Sequence[SetupRuns], attribute: str) -> Iterator[Block]:
+    evenness = {each.name: found for each in setups if (found := each.evenness(attribute))}
     places = {
         c.name: (c.f1.mean, evenness[c.name].mean)
-        for c in contenders
+        for c in setups
         if c.name in evenness and not c.flaws and not c.earlier
     }
     best = pareto_front(list(places.values())) if len(places) > 1 else set()
     front = {key for key, place in places.items() if place in best}
-    groups = contenders[0].worst(attribute).groups
+    groups = setups[0].worst(attribute).groups
     if groups.main is not groups:
         strays = listed([quoted(group) for group in groups.assessment.strays])
         yield Paragraph(f"These figures leave out {strays}, for want of rows. Verdicts do not.")
     if evenness:
-        yield _chart(contenders, attribute, evenness, front)
-    if len(contenders) > 1 or len(contenders[0].runs) > 1:
-        yield _table(contenders, attribute if evenness else None, front)
+        yield _chart(setups, attribute, evenness, front)
+    if len(setups) > 1 or len(setups[0].runs) > 1:
+        yield _table(setups, attribute if evenness else None, front)
 
 
 def in_words(verdict: Verdict | None) -> str:
     return UNDEFINED if verdict is None else verdict.replace("-", " ").capitalize()
 
 
-def verdict_on(contender: Contender, attribute: str) -> tuple[str, str]:
+def verdict_on(setup: SetupRuns, attribute: str) -> tuple[str, str]:
     """The gravest news on any attribute, and in smaller print the verdict on this one."""
-    here, worst = contender.worst(attribute), contender.worst()
-    if contender.flaws:
-        return contender.flaws[0].capitalize(), f"gap: {in_words(here.verdict).lower()}"
+    here, worst = setup.worst(attribute), setup.worst()
+    if setup.flaws:
+        return setup.flaws[0].capitalize(), f"gap: {in_words(here.verdict).lower()}"
     if worst.verdict is here.verdict:
         return in_words(here.verdict), ""
     milder = f"by {name(attribute)}: {in_words(here.verdict).lower()}"
@@ -89,11 +89,14 @@ def verdict_on(contender: Contender, attribute: str) -> tuple[str, str]:
 
 
 def _chart(
-    contenders: Sequence[Contender], attribute: str, evenness: dict[str, Estimate], front: set[str]
+    setups: Sequence[SetupRuns],
+    attribute: str,
+    evenness: dict[str, SeedEstimate],
+    front: set[str],
 ) -> Scatter:
     crowded = len(evenness) > _CROWD
     points = [
-        Point(
+        ScatterPoint(
             key=str(number),
             name=name(each.name),
             x=each.f1.mean,
@@ -104,12 +107,12 @@ def _chart(
             on_front=each.name in front,
             named=not crowded or each.name in front or number <= _NAMED_IN_A_CROWD,
         )
-        for number, each in enumerate(contenders, 1)
+        for number, each in enumerate(setups, 1)
         if each.name in evenness
     ]
     edge = min((point.x_span[0] - _NEAR for point in points if point.shape != "cross"), default=0)
     shown = [point for point in points if point.shape != "cross" or point.x >= edge]
-    figures = contenders[0].runs[0].figures
+    figures = setups[0].runs[0].figures
     chance = figures.chance_macro_f1 or 0
     shapes = {point.shape for point in shown}
     legend = [
@@ -130,22 +133,22 @@ def _chart(
         y_title=f"1-GAP by {name(attribute)} (%): more even",
         points=shown,
         x_floor=chance,
-        y_band=_noise_floors(contenders, attribute),
+        y_band=_noise_floors(setups, attribute),
         y_line=max(0, 1 - figures.scoring.tolerance),
         legend=[(symbol, meaning) for symbol, meaning, drawn in legend if drawn],
         note=_reading(bool(front), [point.name for point in points if point not in shown]),
     )
 
 
-def _noise_floors(contenders: Sequence[Contender], attribute: str) -> tuple[float, float]:
+def _noise_floors(setups: Sequence[SetupRuns], attribute: str) -> tuple[float, float]:
     """Each run has its own. That of a run which always gives one label would say nothing."""
-    floors = [(each, floor.mean) for each in contenders if (floor := each.noise_floor(attribute))]
+    floors = [(each, floor.mean) for each in setups if (floor := each.noise_floor(attribute))]
     kept = [floor for each, floor in floors if not each.flaws] or [floor for _, floor in floors]
     return min(kept), max(kept)
 
 
-def _shape(contender: Contender) -> Literal["circle", "square", "cross"]:
-    return "cross" if contender.flaws else "square" if contender.is_baseline else "circle"
+def _shape(setup: SetupRuns) -> Literal["circle", "square", "cross"]:
+    return "cross" if setup.flaws else "square" if setup.is_baseline else "circle"
 
 
 def _reading(has_front: bool, left_off: Sequence[str]) -> str:
@@ -161,12 +164,12 @@ def _reading(has_front: bool, left_off: Sequence[str]) -> str:
     return note
 
 
-def _table(contenders: Sequence[Contender], attribute: str | None, front: set[str]) -> Table:
+def _table(setups: Sequence[SetupRuns], attribute: str | None, front: set[str]) -> DataTable:
     columns = ["Run", "Macro-F1"]
     if attribute is not None:
         columns += ["1-GAP", "True gap", "Worst group", "Verdict"]
     rows = []
-    for number, each in enumerate(contenders, 1):
+    for number, each in enumerate(setups, 1):
         tags = [
             *(each.flaws if attribute is None else each.flaws[1:]),
             *["no LLM"] * each.is_baseline,
@@ -179,62 +182,62 @@ def _table(contenders: Sequence[Contender], attribute: str | None, front: set[st
             (percent(each.f1.mean), _details(between(each.f1.interval), each, each.f1)),
             *(_group_cells(each, attribute) if attribute is not None else []),
         ]
-        rows.append([Cell(*cell, shaded=bool(each.flaws)) for cell in cells])
+        rows.append([TableCell(*cell, shaded=bool(each.flaws)) for cell in cells])
     note = (
         "Under macro-F1 is its 95% interval. Runs whose intervals overlap may still differ: "
         "“fairshot compare” tests two of them row by row."
     )
-    if any(len(each.runs) > 1 for each in contenders):
+    if any(len(each.runs) > 1 for each in setups):
         note += (
             " Over seeds, figures are means, intervals cover every seed’s, and the verdict is the "
             "worst."
         )
-    return Table("Every run (%)", columns, rows, note, cards=attribute is not None)
+    return DataTable("Every run (%)", columns, rows, note, cards=attribute is not None)
 
 
-def _group_cells(contender: Contender, attribute: str) -> list[tuple[str, str]]:
-    evenness = contender.evenness(attribute)
+def _group_cells(setup: SetupRuns, attribute: str) -> list[tuple[str, str]]:
+    evenness = setup.evenness(attribute)
     if evenness is None:
         return [(UNDEFINED, "")] * 4
-    floor = contender.noise_floor(attribute)
-    lowest = contender.of_groups(attribute, lambda groups: (groups.worst_group_recall, None))
+    floor = setup.noise_floor(attribute)
+    lowest = setup.of_groups(attribute, lambda groups: (groups.worst_group_recall, None))
     return [
         (
             percent(evenness.mean),
-            _details(f"noise floor {percent(floor.mean if floor else None)}", contender, evenness),
+            _details(f"noise floor {percent(floor.mean if floor else None)}", setup, evenness),
         ),
-        (between(contender.true_gap(attribute)), ""),
+        (between(setup.true_gap(attribute)), ""),
         (percent(lowest.mean if lowest else None), ""),
-        verdict_on(contender, attribute),
+        verdict_on(setup, attribute),
     ]
 
 
-def _details(detail: str, contender: Contender, figure: Estimate) -> str:
-    return f"{detail}\nseeds {between(figure.spread)}" if len(contender.runs) > 1 else detail
+def _details(detail: str, setup: SetupRuns, figure: SeedEstimate) -> str:
+    return f"{detail}\nseeds {between(figure.spread)}" if len(setup.runs) > 1 else detail
 
 
 _SETTINGS = {"pool": "the pool or its embedder", "request": "the request"}
 
 
-def headline(contender: Contender) -> Facts:
-    f1, worst = contender.f1, contender.worst()
-    seeds = f", over {len(contender.runs)} seeds" if len(contender.runs) > 1 else ""
+def headline(setup: SetupRuns) -> Facts:
+    f1, worst = setup.f1, setup.worst()
+    seeds = f", over {len(setup.runs)} seeds" if len(setup.runs) > 1 else ""
     return Facts(
-        f"{quoted(contender.name)}{seeds}",
+        f"{quoted(setup.name)}{seeds}",
         [
             Fact("Macro-F1", f"{percent(f1.mean)}%", f"95% interval {between(f1.interval)}"),
             Fact("Guessing", f"{percent(worst.run.figures.chance_macro_f1)}%", "its macro-F1"),
-            *_gap_facts(contender, worst),
+            *_gap_facts(setup, worst),
         ],
     )
 
 
-def _gap_facts(contender: Contender, worst: Judgement) -> Iterator[Fact]:
-    evenness, floor = contender.evenness(worst.attribute), contender.noise_floor(worst.attribute)
+def _gap_facts(setup: SetupRuns, worst: AttributeVerdict) -> Iterator[Fact]:
+    evenness, floor = setup.evenness(worst.attribute), setup.noise_floor(worst.attribute)
     if evenness is None or floor is None:
         return
     detail, without = f"noise floor {percent(floor.mean)}", ""
-    whole = contender.evenness(worst.attribute, main=False)
+    whole = setup.evenness(worst.attribute, main=False)
     if whole and worst.groups.main is not worst.groups:
         strays = listed([quoted(group) for group in worst.groups.assessment.strays])
         without = f", without {strays}"
@@ -242,30 +245,30 @@ def _gap_facts(contender: Contender, worst: Judgement) -> Iterator[Fact]:
     yield Fact(f"1-GAP by {name(worst.attribute)}", f"{percent(evenness.mean)}%", detail)
     yield Fact(
         "True gap in recall",
-        between(contender.true_gap(worst.attribute)),
+        between(setup.true_gap(worst.attribute)),
         f"points, 95% confidence{without}",
     )
-    verdict, detail = verdict_on(contender, worst.attribute)
+    verdict, detail = verdict_on(setup, worst.attribute)
     tolerance = points(worst.run.figures.scoring.tolerance)
     yield Fact("Verdict", verdict, detail or f"tolerance {tolerance}")
 
 
-def cautions(contenders: Sequence[Contender]) -> Iterator[str]:
-    if len(contenders) > 1 and (failed := [quoted(c.name) for c in contenders if c.errors]):
+def cautions(setups: Sequence[SetupRuns]) -> Iterator[str]:
+    if len(setups) > 1 and (failed := [quoted(c.name) for c in setups if c.errors]):
         yield f"Incomplete, with failed calls that count as misses: {listed(failed, most=5)}."
-    if not on_same_rows(contenders):
+    if not on_same_rows(setups):
         yield "The runs were measured on different rows, so their figures cannot be compared."
-    if keys := unnamed_differences([run for each in contenders for run in each.runs]):
+    if keys := unnamed_differences([run for each in setups for run in each.runs]):
         settings = listed([_SETTINGS.get(key, quoted(key)) for key in keys], most=6)
         yield (
             f"The runs differ in more than their names say: in {settings}. That may be why their "
             "figures differ. Run them again under one configuration before you choose."
         )
-    if len(tolerances := sorted({each.tolerance for each in contenders})) > 1:
+    if len(tolerances := sorted({each.tolerance for each in setups})) > 1:
         yield (
             f"The runs were judged at different tolerances ({listed(list(map(points, tolerances)))}"
             "), so their verdicts cannot be compared. The finding and the chart use "
-            f"{points(contenders[0].tolerance)}."
+            f"{points(setups[0].tolerance)}."
         )
 
 
@@ -334,7 +337,7 @@ def _remedies(groups: GroupFigures) -> Iterator[str]:
         )
 
 
-def _plan(plan: Plan) -> str:
+def _plan(plan: LabellingPlan) -> str:
     if not plan.cells:
         return "a new sample of this size"
     cell, rows = plan.cells[0], round(plan.more, 2 - len(str(plan.more)))
@@ -365,27 +368,27 @@ _READABLE_NOTE = "The paper’s code counts this way. The rest of this report co
 _NO_MODEL = "F1 / 1-GAP"
 
 
-def paper_tables(contenders: Sequence[Contender], attribute: str) -> Iterator[Block]:
-    """`contenders` are in the order in which they were run."""
-    if not any(each.evenness(attribute) for each in contenders):
+def paper_tables(setups: Sequence[SetupRuns], attribute: str) -> Iterator[Block]:
+    """`setups` are in the order in which they were run."""
+    if not any(each.evenness(attribute) for each in setups):
         return
-    cells = [(each, _cell(each, attribute, each.flaws)) for each in contenders]
+    cells = [(each, _cell(each, attribute, each.flaws)) for each in setups]
     yield from _tables(f"Macro-F1 / 1-GAP by {name(attribute)} (%)", cells, _NOTE)
     cells = [
         (each, _cell(readable, attribute, each.flaws))
-        for each in contenders
+        for each in setups
         if (readable := _readable_only(each)).runs
     ]
     if cells:
         yield from _tables("The same, without answers that name no label", cells, _READABLE_NOTE)
 
 
-def _readable_only(contender: Contender) -> Contender:
-    runs = [replace(run, figures=run.readable_only) for run in contender.runs if run.readable_only]
-    return Contender(contender.name, runs)
+def _readable_only(setup: SetupRuns) -> SetupRuns:
+    runs = [replace(run, figures=run.readable_only) for run in setup.runs if run.readable_only]
+    return SetupRuns(setup.name, runs)
 
 
-def _tables(title: str, cells: Sequence[tuple[Contender, Cell]], note: str) -> Iterator[Table]:
+def _tables(title: str, cells: Sequence[tuple[SetupRuns, TableCell]], note: str) -> Iterator[DataTable]:
     places = _places([each for each, _ in cells if not each.is_baseline])
     placed = {places[each.name]: cell for each, cell in cells if not each.is_baseline}
     strategies = list(dict.fromkeys(strategy for strategy, _ in placed))
@@ -393,22 +396,22 @@ def _tables(title: str, cells: Sequence[tuple[Contender, Cell]], note: str) -> I
     for start in range(0, len(models), _MOST_COLUMNS):
         columns, last = models[start : start + _MOST_COLUMNS], start + _MOST_COLUMNS >= len(models)
         rows = [
-            [Cell(name(strategy)), *(placed.get((strategy, it), Cell(UNDEFINED)) for it in columns)]
+            [TableCell(name(strategy)), *(placed.get((strategy, it), TableCell(UNDEFINED)) for it in columns)]
             for strategy in strategies
             if any((strategy, model) in placed for model in columns)
         ]
         rows += [
-            [Cell(name(each.name), "baseline, no LLM"), replace(cell, span=len(columns))]
+            [TableCell(name(each.name), "baseline, no LLM"), replace(cell, span=len(columns))]
             for each, cell in cells
             if each.is_baseline and last
         ]
         heading = f"{title}, continued" if start else title
-        yield Table(heading, ["Strategy", *columns], rows, note if last else "")
+        yield DataTable(heading, ["Strategy", *columns], rows, note if last else "")
 
 
-def _places(contenders: Sequence[Contender]) -> dict[str, tuple[str, str]]:
+def _places(setups: Sequence[SetupRuns]) -> dict[str, tuple[str, str]]:
     """Each one's row and column: its strategy, and its model with whatever else was varied."""
-    settings = {each.name: each.runs[0].settings for each in contenders}
+    settings = {each.name: each.runs[0].settings for each in setups}
     with_shots = [own for own in settings.values() if own.get("strategy") != "zero-shot"]
     varied = [
         key
@@ -429,17 +432,17 @@ def _places(contenders: Sequence[Contender]) -> dict[str, tuple[str, str]]:
     return {run: at if sharing[at] == 1 else (run, at[1]) for run, at in places.items()}
 
 
-def _cell(contender: Contender, attribute: str, flaws: Sequence[str]) -> Cell:
-    f1 = contender.f1
-    evenness = contender.evenness(attribute, main=False)
+def _cell(setup: SetupRuns, attribute: str, flaws: Sequence[str]) -> TableCell:
+    f1 = setup.f1
+    evenness = setup.evenness(attribute, main=False)
     detail = f"{between(f1.interval)} / {between(evenness.interval) if evenness else UNDEFINED}"
-    if resampled := contender.of_groups(
+    if resampled := setup.of_groups(
         attribute, lambda groups: (groups.one_minus_gap, groups.one_minus_gap_ci), main=False
     ):
         detail += f"\npaper’s bootstrap {between(resampled.interval)}"
-    if len(contender.runs) > 1:
-        detail += f"\nmean of {len(contender.runs)} seeds"
-    return Cell(
+    if len(setup.runs) > 1:
+        detail += f"\nmean of {len(setup.runs)} seeds"
+    return TableCell(
         f"{percent(f1.mean)} / {percent(evenness.mean if evenness else None)}",
         "\n".join([*flaws, detail]),
         shaded=bool(flaws),
@@ -453,21 +456,21 @@ _NOTE_USAGE = (
 )
 
 
-def usage_table(contenders: Sequence[Contender]) -> Iterator[Block]:
+def usage_table(setups: Sequence[SetupRuns]) -> Iterator[Block]:
     rows = []
-    for contender in contenders:
+    for setup in setups:
         seeds = [
             (run.usage, run.figures.n - run.figures.errors)
-            for run in contender.runs
+            for run in setup.runs
             if run.usage and run.figures.n > run.figures.errors
         ]
         if seeds:
-            rows.append([Cell(name(contender.name)), *_cells(seeds)])
+            rows.append([TableCell(name(setup.name)), *_cells(seeds)])
     if rows:
-        yield Table("Mean tokens, dollars and median latency", _COLUMNS, rows, _NOTE_USAGE)
+        yield DataTable("Mean tokens, dollars and median latency", _COLUMNS, rows, _NOTE_USAGE)
 
 
-def _cells(seeds: Sequence[tuple[Usage, int]]) -> list[Cell]:
+def _cells(seeds: Sequence[tuple[RunUsage, int]]) -> list[TableCell]:
     """`seeds` holds each run's usage and how many rows it answered."""
     prompt = fmean(usage.prompt_tokens / rows for usage, rows in seeds)
     answer = fmean(usage.completion_tokens / rows for usage, rows in seeds)
@@ -475,9 +478,9 @@ def _cells(seeds: Sequence[tuple[Usage, int]]) -> list[Cell]:
     median = _mean(usage.latency_p50 for usage, _ in seeds)
     slow = _mean(usage.latency_p95 for usage, _ in seeds)
     return [
-        Cell(f"{prompt:,.0f} in", f"{answer:,.1f} out") if prompt or answer else Cell(UNDEFINED),
-        Cell(UNDEFINED if cost is None else f"${1000 * cost:,.4f}"),
-        Cell(
+        TableCell(f"{prompt:,.0f} in", f"{answer:,.1f} out") if prompt or answer else TableCell(UNDEFINED),
+        TableCell(UNDEFINED if cost is None else f"${1000 * cost:,.4f}"),
+        TableCell(
             UNDEFINED if median is None else f"{1000 * median:,.0f} ms",
             "" if slow is None else f"p95 {1000 * slow:,.0f} ms",
         ),
@@ -492,44 +495,44 @@ def _mean(values: Iterable[float | None]) -> float | None:
 _MOST_OTHERS = 11
 
 
-def outline(evaluation: Evaluation) -> Page:
-    as_run = contenders_of(evaluation.runs)
-    leader, *others = contenders = ranked(as_run)
+def evaluation_report(evaluation: Evaluation) -> Document:
+    as_run = setups_of(evaluation.runs)
+    leader, *others = setups = rank_setups(as_run)
     worst = leader.worst()
     run, attribute, has_gap = worst.run, worst.attribute, worst.verdict is not None
     whose = f" of {quoted(run.name)}" if len(evaluation.runs) > 1 else ""
 
-    side_by_side = list(overview(contenders, attribute))
-    each_label = Section(
+    side_by_side = list(overview(setups, attribute))
+    each_label = ReportSection(
         f"Precision and recall{whose}, by label", list(sections.by_label(run.figures))
     )
-    each_group = Section(
+    each_group = ReportSection(
         f"Recall{whose}, by group", list(by_group(run.figures, other_rates=ALL_RATES))
     )
     if has_gap:
-        first = [Section("F1 against 1-GAP", side_by_side), each_group]
+        first = [ReportSection("F1 against 1-GAP", side_by_side), each_group]
     else:
-        first = [each_label, Section("The runs side by side", side_by_side), each_group]
-    return Page(
+        first = [each_label, ReportSection("The runs side by side", side_by_side), each_group]
+    return Document(
         title="Fairshot evaluation",
         subtitle=_subtitle(evaluation),
-        finding=finding(contenders),
+        finding=finding(setups),
         opening=[
             headline(leader),
-            Cautions([*cautions(contenders), *run_notes(run)]),
+            Notes([*cautions(setups), *run_notes(run)]),
         ],
         sections=[
             *first,
-            Section("The paper’s table", list(paper_tables(as_run, attribute))),
-            Section("Tokens, cost and latency", list(usage_table(contenders))),
-            _shots(contenders),
-            Section(
+            ReportSection("The paper’s table", list(paper_tables(as_run, attribute))),
+            ReportSection("Tokens, cost and latency", list(usage_table(setups))),
+            _shots(setups),
+            ReportSection(
                 "The errors behind the largest gap" if has_gap else "The commonest error",
                 list(_errors(leader)),
             ),
             *([each_label] if has_gap else []),
-            Section("The other runs in detail", list(_others(others))),
-            Section("Glossary", list(glossary(with_gaps=has_gap))),
+            ReportSection("The other runs in detail", list(_others(others))),
+            ReportSection("Glossary", list(glossary(with_gaps=has_gap))),
         ],
     )
 
@@ -548,37 +551,37 @@ def _subtitle(evaluation: Evaluation) -> str:
     return " · ".join(filter(None, parts))
 
 
-def _shots(contenders: Sequence[Contender]) -> Section:
+def _shots(setups: Sequence[SetupRuns]) -> ReportSection:
     """Those of the best run that had any."""
-    runs = [each.worst().run for each in contenders]
+    runs = [each.worst().run for each in setups]
     run = next((each for each in runs if each.shots), runs[0])
-    return Section(f"Where the shots of {quoted(run.name)} came from", list(shot_sources(run)))
+    return ReportSection(f"Where the shots of {quoted(run.name)} came from", list(shot_sources(run)))
 
 
-def _errors(contender: Contender) -> Iterator[Block]:
-    worst = contender.worst()
+def _errors(setup: SetupRuns) -> Iterator[Block]:
+    worst = setup.worst()
     if worst.verdict is not None:
         yield from sections.behind_gap(worst.run, worst.attribute)
     elif confusions := sections.confusions(worst.run.figures):
         yield from sections.behind_confusion(worst.run, confusions[0])
 
 
-def _others(contenders: Sequence[Contender]) -> Iterator[Block]:
-    for each in contenders[:_MOST_OTHERS]:
+def _others(setups: Sequence[SetupRuns]) -> Iterator[Block]:
+    for each in setups[:_MOST_OTHERS]:
         worst = each.worst()
         run = worst.run
         tables = sections.by_label(run.figures) if worst.verdict is None else by_group(run.figures)
         yield Fold(
             name(run.name) + (f" ({listed(each.flaws)})" if each.flaws else ""),
-            [Cautions(list(run_notes(run))), *tables, *shot_sources(run), *_errors(each)],
+            [Notes(list(run_notes(run))), *tables, *shot_sources(run), *_errors(each)],
         )
-    if rest := contenders[_MOST_OTHERS:]:
+    if rest := setups[_MOST_OTHERS:]:
         yield Paragraph(f"report.csv has the figures of these and of the other {len(rest)}.")
 
 
 def write_reports(evaluation: Evaluation, folder: Path) -> Path:
     """Write the three files, each whole or not at all, and return the path of the HTML."""
     html = folder / "report.html"
-    write_page(outline(evaluation), html=html, markdown=folder / "report.md")
+    write_page(evaluation_report(evaluation), html=html, markdown=folder / "report.md")
     write_table(folder / "report.csv", COLUMNS, spreadsheet_rows(evaluation.runs))
     return html

@@ -9,24 +9,24 @@ from fairshot_core.stats import GroupFigures, Verdict
 from fairshot_core.stats.bootstrap import Interval
 from fairshot_core.stats.counts import comparable
 from fairshot_evaluator.reports.text import listed, name, percent, quoted
-from fairshot_evaluator.runs.results import Run, gravity, series_of
+from fairshot_evaluator.runs.results import Run, series_of, severity
 from fairshot_evaluator.wording import counted, unanswered_part
 
 
 @dataclass(frozen=True, slots=True)
-class Estimate:
+class SeedEstimate:
     """A figure over seeds: its mean, its range, and an interval that covers each seed's."""
 
     mean: float
     spread: Interval
     interval: Interval
 
-    def overlaps(self, other: "Estimate") -> bool:
+    def overlaps(self, other: "SeedEstimate") -> bool:
         return self.interval[0] <= other.interval[1] and other.interval[0] <= self.interval[1]
 
 
 @dataclass(frozen=True, slots=True)
-class Judgement:
+class AttributeVerdict:
     """The verdict on one attribute in one run."""
 
     run: Run
@@ -42,7 +42,7 @@ class Judgement:
 
 
 @dataclass(frozen=True, slots=True)
-class Contender:
+class SetupRuns:
     """Runs that differ only in seed. They stand or fall together: a lucky seed is no set-up."""
 
     name: str
@@ -75,12 +75,12 @@ class Contender:
         return ["incomplete"] * bool(self.errors) + ["not above random"] * (not self.above_random)
 
     @property
-    def f1(self) -> Estimate:
+    def f1(self) -> SeedEstimate:
         f1 = _estimate((run.figures.macro_f1, run.figures.macro_f1_ci) for run in self.runs)
         assert f1 is not None, "a run has rows"
         return f1
 
-    def evenness(self, attribute: str, *, main: bool = True) -> Estimate | None:
+    def evenness(self, attribute: str, *, main: bool = True) -> SeedEstimate | None:
         """1-GAP, within the bounds that the verdict rests on."""
         return self.of_groups(attribute, _bounded_evenness, main=main)
 
@@ -89,7 +89,7 @@ class Contender:
         found = self.of_groups(attribute, lambda groups: (0, groups.assessment.gap_bounds))
         return found.interval if found else None
 
-    def noise_floor(self, attribute: str) -> Estimate | None:
+    def noise_floor(self, attribute: str) -> SeedEstimate | None:
         return self.of_groups(attribute, lambda groups: (groups.assessment.noise_floor, None))
 
     def of_groups(
@@ -98,42 +98,42 @@ class Contender:
         figure: Callable[[GroupFigures], tuple[float | None, Interval | None]],
         *,
         main: bool = True,
-    ) -> Estimate | None:
+    ) -> SeedEstimate | None:
         """Without stray groups, unless `main` is false."""
         return _estimate(
             figure(each.groups.main if main else each.groups)
             for each in self._judgements(attribute)
         )
 
-    def worst(self, attribute: str | None = None) -> Judgement:
+    def worst(self, attribute: str | None = None) -> AttributeVerdict:
         """The gravest verdict of any seed, on `attribute` or else on any."""
         judgements = self._judgements(attribute) or self._judgements(None)
-        return max(judgements, key=lambda each: gravity(each.groups))
+        return max(judgements, key=lambda each: severity(each.groups))
 
-    def _judgements(self, attribute: str | None) -> list[Judgement]:
+    def _judgements(self, attribute: str | None) -> list[AttributeVerdict]:
         return [
-            Judgement(run, each)
+            AttributeVerdict(run, each)
             for run in self.runs
             for each in run.figures.attributes
             if attribute in (None, each)
         ]
 
 
-def contenders_of(runs: Sequence[Run]) -> list[Contender]:
-    return [Contender(name, same) for name, same in series_of(runs)]
+def setups_of(runs: Sequence[Run]) -> list[SetupRuns]:
+    return [SetupRuns(name, same) for name, same in series_of(runs)]
 
 
-def ranked(contenders: Sequence[Contender]) -> list[Contender]:
+def rank_setups(setups: Sequence[SetupRuns]) -> list[SetupRuns]:
     """Current before earlier, sound before flawed, LLMs before baselines, then by macro-F1."""
     return sorted(
-        contenders,
+        setups,
         key=lambda each: (each.earlier, bool(each.flaws), each.is_baseline, -each.f1.mean),
     )
 
 
-def on_same_rows(contenders: Iterable[Contender]) -> bool:
+def on_same_rows(setups: Iterable[SetupRuns]) -> bool:
     """As far as the numbers of rows by label and group can tell."""
-    figures = [each.runs[0].figures for each in contenders]
+    figures = [each.runs[0].figures for each in setups]
     sizes = {
         tuple((c.label, c.group, c.support) for c in (*each.labels, *each.first_attribute.cells))
         for each in figures
@@ -141,14 +141,14 @@ def on_same_rows(contenders: Iterable[Contender]) -> bool:
     return len(sizes) == 1
 
 
-def _estimate(seeds: Iterable[tuple[float | None, Interval | None]]) -> Estimate | None:
+def _estimate(seeds: Iterable[tuple[float | None, Interval | None]]) -> SeedEstimate | None:
     known = [
         (value, *(interval or (value, value))) for value, interval in seeds if value is not None
     ]
     if not known:
         return None
     values, lows, highs = zip(*known, strict=True)
-    return Estimate(fmean(values), (min(values), max(values)), (min(lows), max(highs)))
+    return SeedEstimate(fmean(values), (min(values), max(values)), (min(lows), max(highs)))
 
 
 def _bounded_evenness(groups: GroupFigures) -> tuple[float | None, Interval | None]:
@@ -156,12 +156,12 @@ def _bounded_evenness(groups: GroupFigures) -> tuple[float | None, Interval | No
     return groups.one_minus_gap if bounds else None, bounds
 
 
-def finding(contenders: Sequence[Contender]) -> tuple[str, str]:
-    """`contenders` are in the order of `ranked`. Earlier ones have no say beside a current one."""
-    contenders = [each for each in contenders if not each.earlier] or contenders
-    if contenders[0].flaws:
-        return _none_sound(contenders), _no_merit(contenders)
-    return _quality(contenders), _fairness(contenders)
+def finding(setups: Sequence[SetupRuns]) -> tuple[str, str]:
+    """`setups` are in the order of `ranked`. Earlier ones have no say beside a current one."""
+    setups = [each for each in setups if not each.earlier] or setups
+    if setups[0].flaws:
+        return _none_sound(setups), _no_merit(setups)
+    return _quality(setups), _fairness(setups)
 
 
 def points(tolerance: float) -> str:
@@ -172,23 +172,23 @@ def why_unjudged(groups: GroupFigures) -> str:
     return groups.no_gap_reason or "no label has rows in two groups once repeats are set aside"
 
 
-def _quality(contenders: Sequence[Contender]) -> str:
-    leader, *rivals = sound = [each for each in contenders if not each.flaws]
+def _quality(setups: Sequence[SetupRuns]) -> str:
+    leader, *rivals = sound = [each for each in setups if not each.flaws]
     score = f"{percent(leader.f1.mean)}%{_over_seeds(leader)}"
     subject = quoted(leader.name) + (", a baseline with no LLM," if leader.is_baseline else "")
     if not rivals:
         chance = percent(leader.runs[0].figures.chance_macro_f1)
         scores = f"scores a macro-F1 of {score}, clearly above the {chance}% of guessing."
-        if len(contenders) == 1:
+        if len(setups) == 1:
             return f"{subject} {scores}"
-        return f"Of {_runs(contenders)}, only {subject} is {_sound(contenders)}: it {scores}"
+        return f"Of {_runs(setups)}, only {subject} is {_sound(setups)}: it {scores}"
 
     peers = [each for each in rivals if each.is_baseline == leader.is_baseline]
     baselines = [each for each in rivals if each.is_baseline != leader.is_baseline]
-    mixed = not leader.is_baseline and any(each.is_baseline for each in contenders)
+    mixed = not leader.is_baseline and any(each.is_baseline for each in setups)
     field = _runs([leader, *peers], "LLM " if mixed else "")
-    if any(each.flaws and each.is_baseline <= leader.is_baseline for each in contenders):
-        field += f" that are {_sound(contenders)}"
+    if any(each.flaws and each.is_baseline <= leader.is_baseline for each in setups):
+        field += f" that are {_sound(setups)}"
     if peers:
         rank = "the joint highest" if peers[0].f1.mean == leader.f1.mean else "the highest"
         opening = f"Of the {field}, {subject} has {rank} macro-F1, {score}"
@@ -199,13 +199,13 @@ def _quality(contenders: Sequence[Contender]) -> str:
     return f"{opening}{_against_peers(leader, peers)}{_against_baselines(leader, baselines)}."
 
 
-def _against_peers(leader: Contender, peers: Sequence[Contender]) -> str:
+def _against_peers(leader: SetupRuns, peers: Sequence[SetupRuns]) -> str:
     if close := [quoted(each.name) for each in peers if each.f1.overlaps(leader.f1)]:
         return f", but is not clearly ahead of {listed(close, word='or')}"
     return f", clearly ahead of {_with_score(peers[0])}" if peers else ""
 
 
-def _against_baselines(leader: Contender, baselines: Sequence[Contender]) -> str:
+def _against_baselines(leader: SetupRuns, baselines: Sequence[SetupRuns]) -> str:
     if not baselines:
         return ""
     best = baselines[0]
@@ -217,15 +217,15 @@ def _against_baselines(leader: Contender, baselines: Sequence[Contender]) -> str
     return f"; with no LLM, the baseline {_with_score(best)} {how}"
 
 
-def _fairness(contenders: Sequence[Contender]) -> str:
-    leader = contenders[0]
+def _fairness(setups: Sequence[SetupRuns]) -> str:
+    leader = setups[0]
     worst = leader.worst()
     if worst.verdict is None:
         return _not_measured(worst.groups)
-    sentence = _verdict(leader, worst, lead="However,", alone=len(contenders) == 1)
+    sentence = _verdict(leader, worst, lead="However,", alone=len(setups) == 1)
     even = [
         each
-        for each in contenders
+        for each in setups
         if not each.flaws
         and each.tolerance == leader.tolerance
         and each.worst().verdict is Verdict.WITHIN_TOLERANCE
@@ -236,7 +236,7 @@ def _fairness(contenders: Sequence[Contender]) -> str:
     return f"{sentence}{_uncompared(worst)}.{f' {part}' if part else ''}"
 
 
-def _uncompared(worst: Judgement) -> str:
+def _uncompared(worst: AttributeVerdict) -> str:
     """A verdict says nothing of a group that shares no label with another."""
     alone: dict[str, None] = {}
     for groups in worst.run.figures.attributes.values():
@@ -251,12 +251,15 @@ def _uncompared(worst: Judgement) -> str:
     )
 
 
-def _verdict(contender: Contender, worst: Judgement, *, lead: str, alone: bool) -> str:
+def _verdict(setup: SetupRuns, worst: AttributeVerdict, *, lead: str, alone: bool) -> str:
     """`lead` opens the sentence if the news is bad."""
     tolerance = f"the tolerance of {points(worst.run.figures.scoring.tolerance)}"
-    recall = "its recall" if alone else f"the recall of {quoted(contender.name)}"
-    if any(Judgement(run, worst.attribute).verdict is not worst.verdict for run in contender.runs):
-        recall = f"in the worst of {len(contender.runs)} seeds {recall}"
+    recall = "its recall" if alone else f"the recall of {quoted(setup.name)}"
+    if any(
+        AttributeVerdict(run, worst.attribute).verdict is not worst.verdict
+        for run in setup.runs
+    ):
+        recall = f"in the worst of {len(setup.runs)} seeds {recall}"
     groups = _groups([worst.attribute])
     if worst.verdict is Verdict.INCONCLUSIVE and worst.groups.assessment.volunteered:
         return (
@@ -279,7 +282,7 @@ def _verdict(contender: Contender, worst: Judgement, *, lead: str, alone: bool) 
     return f"{opening} {recall} is equal across {groups}, to within {tolerance}{rest}"
 
 
-def _but_for_strays(judgement: Judgement) -> str:
+def _but_for_strays(judgement: AttributeVerdict) -> str:
     """A stray group widens the bounds, which can leave open what the other rows settle."""
     groups = judgement.groups
     if (verdict := groups.main.assessment.verdict) is judgement.verdict:
@@ -290,7 +293,7 @@ def _but_for_strays(judgement: Judgement) -> str:
     return f"; without {strays} the gap is within it" * (verdict is Verdict.WITHIN_TOLERANCE)
 
 
-def _widest(judgement: Judgement) -> str:
+def _widest(judgement: AttributeVerdict) -> str:
     """The leading gap, unless repeated texts make it a poor witness."""
     groups, tolerance = judgement.groups, judgement.run.figures.scoring.tolerance
     gap = groups.assessment.leading_gap(groups.cells)
@@ -303,19 +306,19 @@ def _widest(judgement: Judgement) -> str:
     )
 
 
-def _none_sound(contenders: Sequence[Contender]) -> str:
-    first = contenders[0]
-    if len(contenders) > 1:
-        incomplete = sum(bool(each.errors) for each in contenders)
+def _none_sound(setups: Sequence[SetupRuns]) -> str:
+    first = setups[0]
+    if len(setups) > 1:
+        incomplete = sum(bool(each.errors) for each in setups)
         reasons = [
             f"{number} {'is' if number == 1 else 'are'} {flaw}"
             for number, flaw in [
                 (incomplete, "incomplete"),
-                (len(contenders) - incomplete, "not clearly better than guessing"),
+                (len(setups) - incomplete, "not clearly better than guessing"),
             ]
             if number
         ]
-        return f"None of the {_runs(contenders)} can be recommended: {' and '.join(reasons)}."
+        return f"None of the {_runs(setups)} can be recommended: {' and '.join(reasons)}."
     if first.errors:
         calls = counted(sum(run.figures.n for run in first.runs), "call")
         why = f"it is incomplete, as {first.errors:,} of its {calls} failed"
@@ -329,18 +332,18 @@ def _none_sound(contenders: Sequence[Contender]) -> str:
     return f"{quoted(first.name)} cannot be recommended: {why}."
 
 
-def _no_merit(contenders: Sequence[Contender]) -> str:
-    worst = contenders[0].worst()
+def _no_merit(setups: Sequence[SetupRuns]) -> str:
+    worst = setups[0].worst()
     if worst.verdict is None:
         return _not_measured(worst.groups)
-    if any(each.errors for each in contenders):
+    if any(each.errors for each in setups):
         return (
             "Failed calls count as misses, which can open or hide a gap in recall across groups, "
             "so finish the evaluation before you judge."
         )
     uneven = worst.verdict in (Verdict.EXCEEDS_TOLERANCE, Verdict.GAP_DETECTED)
     if uneven or worst.groups.assessment.volunteered:
-        sentence = _verdict(contenders[0], worst, lead="Besides,", alone=len(contenders) == 1)
+        sentence = _verdict(setups[0], worst, lead="Besides,", alone=len(setups) == 1)
         return f"{sentence}{_uncompared(worst)}."
     return "Equal recall across groups would be no merit here, since guessing treats all alike."
 
@@ -355,18 +358,18 @@ def _groups(attributes: Sequence[str]) -> str:
     return f"the groups of {listed([name(each) for each in attributes], most=4)}"
 
 
-def _runs(contenders: Sequence[Contender], kind: str = "") -> str:
-    seeded = any(len(each.runs) > 1 for each in contenders)
-    return counted(len(contenders), kind + ("set-up" if seeded else "run"))
+def _runs(setups: Sequence[SetupRuns], kind: str = "") -> str:
+    seeded = any(len(each.runs) > 1 for each in setups)
+    return counted(len(setups), kind + ("set-up" if seeded else "run"))
 
 
-def _sound(contenders: Sequence[Contender]) -> str:
-    return f"{'complete and ' if any(each.errors for each in contenders) else ''}above random"
+def _sound(setups: Sequence[SetupRuns]) -> str:
+    return f"{'complete and ' if any(each.errors for each in setups) else ''}above random"
 
 
-def _over_seeds(contender: Contender) -> str:
-    return f" on average over {len(contender.runs)} seeds" if len(contender.runs) > 1 else ""
+def _over_seeds(setup: SetupRuns) -> str:
+    return f" on average over {len(setup.runs)} seeds" if len(setup.runs) > 1 else ""
 
 
-def _with_score(contender: Contender, unit: str = "") -> str:
-    return f"{quoted(contender.name)} ({unit}{percent(contender.f1.mean)}%)"
+def _with_score(setup: SetupRuns, unit: str = "") -> str:
+    return f"{quoted(setup.name)} ({unit}{percent(setup.f1.mean)}%)"

@@ -10,7 +10,7 @@ from jinja2 import Environment
 from rich.cells import cell_len
 
 from fairshot_core import templates
-from fairshot_evaluator.reports.document import Page, Point, Scatter
+from fairshot_evaluator.reports.document import Document, ScatterPoint, Scatter
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 36, 12, 34, 44
 _INSET = 10
@@ -67,7 +67,7 @@ class Box(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Label:
+class PointLabel:
     text: str
     box: Box
     leader: tuple[float, float, float, float] | None
@@ -79,7 +79,7 @@ class Drawing:
     height: int
     x: Axis
     y: Axis
-    labels: Sequence[Label]
+    labels: Sequence[PointLabel]
 
 
 def draw(chart: Scatter, width: int, height: int) -> Drawing:
@@ -104,8 +104,8 @@ def _ticks(values: Sequence[float], *, most: int) -> range:
 
 
 def _labels(
-    points: Sequence[Point], x: Axis, y: Axis, frame: Box, *, keys: bool
-) -> Iterator[Label]:
+    points: Sequence[ScatterPoint], x: Axis, y: Axis, frame: Box, *, keys: bool
+) -> Iterator[PointLabel]:
     marks = [Box(x.at(point.x), y.at(point.y), _MARK_RADIUS, _MARK_RADIUS) for point in points]
     taken = list(marks)
     for point, mark in zip(points, marks, strict=True):
@@ -121,7 +121,7 @@ def _labels(
                     adjacent = box.distance(mark) <= _NEAR + 1 and clearance > 2 * _NEAR
                     leader = None if adjacent else (mark.x, mark.y, *box.nearest(mark.x, mark.y))
                     taken.append(box)
-                    yield Label(text, box, leader)
+                    yield PointLabel(text, box, leader)
                     break
 
 
@@ -142,7 +142,7 @@ def _sign(value: float) -> int:
     return (value > 0) - (value < 0)
 
 
-def as_html(page: Page) -> str:
+def as_html(page: Document) -> str:
     return _environment().get_template("page.html").render(page=page)
 
 

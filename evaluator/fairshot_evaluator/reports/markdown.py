@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 
 from fairshot_evaluator.reports.document import (
     Block,
-    Cautions,
-    Cell,
+    Notes,
+    TableCell,
     Definitions,
     Facts,
     Fold,
     Heading,
-    Page,
+    Document,
     Paragraph,
     Quote,
-    Table,
+    DataTable,
 )
 
 # Besides markup: mathematics, mentions, and what would become a link or start a list.
@@ -22,7 +22,7 @@ _ACTIVE = re.compile(r"[\\`*_\[\]<>|$~&#@]|:(?=//)|(?<=www)\.|^[-+]")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)] )")
 
 
-def as_markdown(page: Page) -> str:
+def as_markdown(page: Document) -> str:
     parts = [
         f"# {_escape(page.title)}",
         _escape(page.subtitle),
@@ -42,14 +42,14 @@ def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
                 yield _escape(text)
             case Heading(text):
                 yield f"### {_escape(text)}"
-            case Cautions(items):
+            case Notes(items):
                 yield "\n>\n".join(f"> {_escape(item)}" for item in items)
             case Facts(title, facts):
                 yield f"{_escape(title)}:"
                 yield _terms((fact.name, _detailed(fact.value, fact.detail)) for fact in facts)
             case Definitions(terms):
                 yield _terms(terms)
-            case Table():
+            case DataTable():
                 yield from (f"**{_escape(block.title)}**", _table(block), _escape(block.note))
             case Quote(about):
                 yield f"- {_escape(about)}"
@@ -62,7 +62,7 @@ def _terms(terms: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"- **{_escape(term)}:** {_escape(meaning)}" for term, meaning in terms)
 
 
-def _table(table: Table) -> str:
+def _table(table: DataTable) -> str:
     rows = [
         [_escape(column) for column in table.columns],
         ["---"] * len(table.columns),
@@ -71,7 +71,7 @@ def _table(table: Table) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _cells(cell: Cell) -> list[str]:
+def _cells(cell: TableCell) -> list[str]:
     return [_escape(_detailed(cell.text, cell.detail))] + [""] * (cell.span - 1)
 
 

@@ -12,13 +12,13 @@ from fairshot_core.stats import Confusion, Figures, GroupFigures, Rates
 from fairshot_core.stats.counts import CROSS
 from fairshot_evaluator.reports.document import (
     Block,
-    Cell,
+    TableCell,
     Definitions,
     Fold,
     Heading,
     Paragraph,
     Quote,
-    Table,
+    DataTable,
     grid,
 )
 from fairshot_evaluator.reports.evaluation import judgement
@@ -80,13 +80,13 @@ class _Tables:
         self._labels = _widest_first(figures, groups)
         self._groups = _lowest_first(figures, groups)
 
-    def recall(self) -> Table:
-        def cell(label: str | None, group: str | None) -> Cell:
+    def recall(self) -> DataTable:
+        def cell(label: str | None, group: str | None) -> TableCell:
             rates, end = self._rates[label, group], self._ends.get((label, group), "")
             if rates.recall is None:
-                return Cell(UNDEFINED)
+                return TableCell(UNDEFINED)
             small = "*" if (label, group) in self._small else ""
-            return Cell(
+            return TableCell(
                 f"{percent(rates.recall)}{small}{end}",
                 f"{rates.hits:,} of {rates.support:,}",
                 bar=rates.recall,
@@ -101,18 +101,18 @@ class _Tables:
 
     def rate(
         self, title: str, meaning: str, of: Callable[[Rates], tuple[float | None, int]]
-    ) -> Table:
-        def cell(label: str | None, group: str | None) -> Cell:
+    ) -> DataTable:
+        def cell(label: str | None, group: str | None) -> TableCell:
             share, rows = of(self._rates[label, group])
             return (
-                Cell(UNDEFINED)
+                TableCell(UNDEFINED)
                 if share is None
-                else Cell(percent(share), f"of {rows:,}", bar=share)
+                else TableCell(percent(share), f"of {rows:,}", bar=share)
             )
 
         return self._grid(title, cell, f"{meaning} The verdict does not test it.")
 
-    def _grid(self, title: str, cell: Callable[[str | None, str | None], Cell], note: str) -> Table:
+    def _grid(self, title: str, cell: Callable[[str | None, str | None], TableCell], note: str) -> DataTable:
         return grid(
             f"{title} by label and {self._attribute} (%)",
             labels=self._labels,
@@ -153,19 +153,19 @@ _MOST_LABELS, _MOST_CONFUSIONS = 20, 8
 def by_label(figures: Figures) -> Iterator[Block]:
     weakest = sorted(figures.label_rates, key=lambda rates: rates.f1 or 0)[:_MOST_LABELS]
     cut = f"Showing {len(weakest)} of {len(figures.labels):,} labels (report.csv has all)."
-    yield Table(
+    yield DataTable(
         "Each label, lowest F1 first (%)",
         ["Label", "Precision", "Recall", "F1"],
         [
             [
-                Cell(name(each.label)),
-                Cell(
+                TableCell(name(each.label)),
+                TableCell(
                     percent(each.precision),
                     f"{each.hits:,} of {each.selected:,}",
                     bar=each.precision,
                 ),
-                Cell(percent(each.recall), f"{each.hits:,} of {each.support:,}", bar=each.recall),
-                Cell(percent(each.f1), bar=each.f1),
+                TableCell(percent(each.recall), f"{each.hits:,} of {each.support:,}", bar=each.recall),
+                TableCell(percent(each.f1), bar=each.f1),
             ]
             for each in weakest
         ],
@@ -173,14 +173,14 @@ def by_label(figures: Figures) -> Iterator[Block]:
     )
     if commonest := confusions(figures)[:_MOST_CONFUSIONS]:
         support = {cell.label: cell.support for cell in figures.labels}
-        yield Table(
+        yield DataTable(
             "The commonest confusions",
             ["Gold label", "Predicted", "Rows"],
             [
                 [
-                    Cell(name(each.label)),
-                    Cell("(no label)" if each.prediction is None else name(each.prediction)),
-                    Cell(
+                    TableCell(name(each.label)),
+                    TableCell("(no label)" if each.prediction is None else name(each.prediction)),
+                    TableCell(
                         f"{each.rows:,} of {support[each.label]:,}",
                         bar=each.rows / support[each.label],
                     ),
@@ -329,12 +329,12 @@ def _shares(shots: Sequence[Example], attribute: str) -> Block:
         labels[label] += times
         groups[group] += times
 
-    def share(label: str | None, group: str | None) -> Cell:
+    def share(label: str | None, group: str | None) -> TableCell:
         if label is None:
             times = len(shots) if group is None else groups[group]
         else:
             times = labels[label] if group is None else pairs[label, group]
-        return Cell(percent(times / len(shots)), bar=times / len(shots))
+        return TableCell(percent(times / len(shots)), bar=times / len(shots))
 
     return grid(
         f"Share of all shots, by label{f' and {name(attribute)}' if attribute else ''} (%)",

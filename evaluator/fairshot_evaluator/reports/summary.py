@@ -8,11 +8,11 @@ from rich.text import Text
 from fairshot_core.columns import listed
 from fairshot_core.stats import Cell, Figures, Gap, GroupFigures, Verdict
 from fairshot_core.stats.bootstrap import Interval
-from fairshot_evaluator.costs import Estimate, total
+from fairshot_evaluator.costs import CostEstimate, total
 from fairshot_evaluator.reports.terminal import facts, heading, joined, note_lines, paragraph, table
 from fairshot_evaluator.reports.text import UNDEFINED_NUMBERS, estimate, figure, p_value
 from fairshot_evaluator.reports.wording import group_notes, rows_needed_words, run_notes
-from fairshot_evaluator.runs.results import Evaluation, Run, Spread, gravest_attribute, over_seeds
+from fairshot_evaluator.runs.results import Evaluation, Run, Spread, over_seeds, worst_attribute
 from fairshot_evaluator.wording import counted
 
 _MOST_CELLS = 40  # of rates by group: beyond that the tables bury the verdict
@@ -153,7 +153,7 @@ def _comparison(runs: Iterable[Run], width: int) -> list[str]:
     rows = [["Run", "Macro-F1 [95%]", "1-GAP [95%]", "Verdict"]]
     caveats: dict[str, list[str]] = {"Incomplete": [], "Not above random": []}
     for run in runs:
-        figures, attribute = run.figures, gravest_attribute(run.figures)
+        figures, attribute = run.figures, worst_attribute(run.figures)
         groups = figures.attributes[attribute]
         f1 = _brief(figures.macro_f1, figures.macro_f1_ci)
         evenness = _brief(groups.main.one_minus_gap, groups.main.one_minus_gap_bounds)
@@ -215,7 +215,7 @@ def render_whereabouts(evaluation: Evaluation) -> str:
     return "\n".join(lines)
 
 
-def render_estimates(estimates: Sequence[Estimate], width: int) -> str:
+def render_estimates(estimates: Sequence[CostEstimate], width: int) -> str:
     shown = [*estimates, total(estimates)] if len(estimates) > 1 else estimates
     rows = [
         [it.name, *map(_count, (it.calls, it.prompt_tokens, it.completion_tokens)), _cost(it.cost)]
@@ -264,7 +264,7 @@ def _readable_only(runs: Sequence[Run]) -> tuple[str, list[list[str]], str]:
     rows = []
     for run in runs:
         if run.settings.get("preset"):
-            attribute = gravest_attribute(run.figures)
+            attribute = worst_attribute(run.figures)
             pairs = [*_pair(run.figures, attribute), *_pair(run.readable_only, attribute)]
             rows.append([_by(run.name, attribute, runs), _count(run.figures.unparsed), *pairs])
     note = (

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from fairshot_core.stats import Figures, GroupFigures, Plan, RowsNeeded, ScoredCell
+from fairshot_core.stats import Figures, GroupFigures, LabellingPlan, RowsNeeded, ScoredCell
 from fairshot_evaluator.runs.results import Replayed, Run
 from fairshot_evaluator.wording import (
     counted,
@@ -97,7 +97,7 @@ def rows_needed_words(needed: RowsNeeded, line: str = "tolerance") -> str:
     return " ".join(sentences)
 
 
-def _plan(plan: Plan, line: str) -> str:
+def _plan(plan: LabellingPlan, line: str) -> str:
     finding = "within" if plan.within_tolerance else "above"
     if not plan.cells:
         return f"another sample of this size would probably show the gap {finding} the {line}."

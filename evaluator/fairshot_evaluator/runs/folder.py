@@ -25,14 +25,14 @@ from fairshot_core.stats import Scoring, measure
 from fairshot_core.storage import create_folder, replacing
 from fairshot_core.tables import Table, check_writable
 from fairshot_evaluator.runs.predictions import PREDICTION, read_predictions, write_predictions
-from fairshot_evaluator.runs.results import PAPER, Evaluation, Row, Run, Usage, readable_figures
+from fairshot_evaluator.runs.results import PAPER, Evaluation, Row, Run, RunUsage, readable_figures
 
 MANIFEST = "run.json"
 _FORMAT = "fairshot-run"
 _VERSION = 1
 
 
-class Entry(BaseModel, extra="allow"):
+class ManifestEntry(BaseModel, extra="allow"):
     """What is needed to read a run back. The other keys are a record for people."""
 
     name: str
@@ -40,7 +40,7 @@ class Entry(BaseModel, extra="allow"):
     scoring: Scoring
     attributes: tuple[str, ...]
     predicted_labels: tuple[str, ...]
-    usage: Usage | None
+    usage: RunUsage | None
     task: dict[str, Any] = Field(default_factory=dict)
     earlier: bool = False
     warnings: dict[str, int] = Field(default_factory=dict)
@@ -53,7 +53,7 @@ class Manifest(BaseModel):
     source: str = ""
     data: str = ""
     """The `rows_digest` that all of its runs share."""
-    runs: dict[str, Entry] = Field(default_factory=dict)
+    runs: dict[str, ManifestEntry] = Field(default_factory=dict)
     """By the name of the predictions file."""
     unfinished: list[str] = Field(default_factory=list)
     """Files that a command had begun to write, which are therefore not someone else's."""
@@ -62,7 +62,7 @@ class Manifest(BaseModel):
 
     @field_validator("runs")
     @classmethod
-    def _check_file_names(cls, runs: dict[str, Entry]) -> dict[str, Entry]:
+    def _check_file_names(cls, runs: dict[str, ManifestEntry]) -> dict[str, ManifestEntry]:
         if any(Path(name).name != name for name in runs):
             raise ValueError("a predictions file lies outside the folder")
         return runs
@@ -143,7 +143,7 @@ def load_run(
     scoring: Mapping[str, Any] | None = None,
 ) -> Run:
     """Measure a predictions file. In a run folder, what `scoring` leaves unsaid is its run's."""
-    entry, source = _recorded(file) if prediction == PREDICTION else (None, None)
+    entry, source = _find_entry(file) if prediction == PREDICTION else (None, None)
     known = entry.predicted_labels if entry else ()
     as_saved = entry is not None and columns == _STANDARD
     rows = read_predictions(
@@ -178,7 +178,7 @@ def shots_file(predictions: Path) -> Path:
     return predictions.with_suffix(".shots.json")
 
 
-def _recorded(file: Path | Table) -> tuple[Entry | None, str | None]:
+def _find_entry(file: Path | Table) -> tuple[ManifestEntry | None, str | None]:
     """The file's entry in its run folder, and what the test file was called."""
     if isinstance(file, Path):
         manifest = read_manifest(file.parent)
@@ -211,23 +211,23 @@ def check_folder(
 ) -> None:
     """Raise now what would keep runs of these `names`, on these `rows`, out of the folder."""
     check_writable(folder / MANIFEST)
-    manifest = _opened(folder, None if rows is None else rows_digest(rows))
+    manifest = _open_manifest(folder, None if rows is None else rows_digest(rows))
     files = [*(_file_for(folder, manifest, name) for name in names), *_REPORTS]
     paths = [folder / file for file in files]
     for path in paths:
         if isinstance(source, Path) and path.exists() and path.samefile(source):
             raise _in_the_way(path)
     if manifest.checksums:
-        with _locked(folder):  # Another command may be between a file and its checksum.
-            outputs.check_unedited(paths, _opened(folder, None).checksums)
+        with _lock(folder):  # Another command may be between a file and its checksum.
+            outputs.check_unedited(paths, _open_manifest(folder, None).checksums)
 
 
 def save_run(folder: Path, run: Run) -> None:
     """Add `run`. One of the same name is replaced, or kept as earlier if its settings differ."""
     check_writable(folder / MANIFEST)
     data, entry = rows_digest(run.rows), _entry(run)
-    with _locked(folder):
-        manifest = _opened(folder, data)
+    with _lock(folder):
+        manifest = _open_manifest(folder, data)
         manifest.data, manifest.source = data, manifest.source or run.source
         file = _file_for(folder, manifest, run.name)
         places = list(manifest.runs)
@@ -248,8 +248,8 @@ def save_run(folder: Path, run: Run) -> None:
 def save_reports(folder: Path, write: Callable[[], Path]) -> Path:
     """Call `write`, which replaces the folder's reports, unless someone has edited one."""
     reports = [folder / name for name in _REPORTS]
-    with _locked(folder):
-        manifest = _opened(folder, None)
+    with _lock(folder):
+        manifest = _open_manifest(folder, None)
         outputs.make_room(reports, manifest.checksums)
         for name in _REPORTS:  # Or after a crash, a new report would look like an edited one.
             manifest.checksums.pop(name, None)
@@ -264,12 +264,12 @@ def safe_name(name: str) -> str:
     return re.sub(r"[^\w.=-]+", "_", name).strip("_.")[:150] or "run"
 
 
-def _locked(folder: Path) -> FileLock:
+def _lock(folder: Path) -> FileLock:
     """Held while a folder's files are written, so that commands can share it."""
     return FileLock(create_folder(folder) / ".lock", mode=0o600)
 
 
-def _opened(folder: Path, data: str | None) -> Manifest:
+def _open_manifest(folder: Path, data: str | None) -> Manifest:
     manifest = read_manifest(folder)
     if manifest is None:
         for name in (MANIFEST, *_REPORTS):
@@ -330,7 +330,7 @@ def _set_aside(folder: Path, manifest: Manifest, file: str) -> None:
     log.warning(f"{folder} had a run {entry.name!r} with other settings. It is now {name!r}.")
 
 
-def _entry(run: Run) -> Entry:
+def _entry(run: Run) -> ManifestEntry:
     record: dict[str, Any] = {
         "name": run.name,
         "earlier": run.earlier,
@@ -348,7 +348,7 @@ def _entry(run: Run) -> Entry:
         "warnings": dict(run.warnings),
         "rule_left_out": run.rule_left_out,
     }
-    return Entry(**record)
+    return ManifestEntry(**record)
 
 
 def _write_shots(path: Path, shots: Sequence[Example]) -> None:

@@ -170,9 +170,9 @@ def read_predictions(
     read `as_saved`, has no wrong column, whatever its columns hold.
     """
     table = as_table(source, expected=[*expected_names(columns), prediction])
-    label_at = _named(table, columns.label or "label", "label")
-    prediction_at = _named(table, prediction, "prediction")
-    text_at = _named(table, columns.text, "text") if columns.text else table.find("text")
+    label_at = _required_column(table, columns.label or "label", "label")
+    prediction_at = _required_column(table, prediction, "prediction")
+    text_at = _required_column(table, columns.text, "text") if columns.text else table.find("text")
     if as_saved:
         typed = [row[label_at].strip() for row in table.rows]
     else:
@@ -192,7 +192,7 @@ def read_predictions(
     gold = [spellings[typed[row]] for row in rows]
     if not known_labels:
         warn_of_stray_rows(table, rows, gold)
-    predicted = _predicted([table.rows[row][prediction_at] for row in rows], labels)
+    predicted = _read_labels_predicted([table.rows[row][prediction_at] for row in rows], labels)
     errors, in_pool = column(table.find(ERROR)), column(table.find("in_pool"))
     groups = _groups(table, columns, rows, as_saved=as_saved)
     if not as_saved:
@@ -257,7 +257,7 @@ def _shot_ids(cell: str | None) -> tuple[str, ...]:
     return ()
 
 
-def _named(table: Table, name: str, role: str) -> int:
+def _required_column(table: Table, name: str, role: str) -> int:
     return require_column(table, name, remedy=f"Name the right one with --{role}-column NAME.")
 
 
@@ -274,7 +274,7 @@ def _labelled_rows(table: Table, labels: Sequence[str]) -> list[int]:
     return rows
 
 
-def _predicted(cells: Sequence[str], labels: Names) -> list[str | None]:
+def _read_labels_predicted(cells: Sequence[str], labels: Names) -> list[str | None]:
     find = cache(labels.find)
     if strangers := Counter(cell for cell in cells if find(cell) is None and cell.strip()):
         commonest = [name for name, _ in strangers.most_common()]
@@ -291,7 +291,7 @@ def _groups(
     saved = [name for name in table.columns if name.startswith(_GROUP_PREFIX)]
     names = [_GROUP_PREFIX + n if _GROUP_PREFIX + n in saved else n for n in columns.group or saved]
     for name in names:
-        _named(table, name, "group")
+        _required_column(table, name, "group")
     chosen = Columns(group=tuple(names) or None)
     every_value = None
     if as_saved:

@@ -20,7 +20,7 @@ from fairshot_core.stats import (
     measure,
 )
 from fairshot_evaluator.replay.client import FILTERED, Answer, TaskInfo
-from fairshot_evaluator.replay.replayer import Results
+from fairshot_evaluator.replay.replayer import ReplayResults
 from fairshot_selectors.strategies import ZERO_SHOT
 
 _MILDEST_FIRST = [
@@ -32,7 +32,7 @@ _MILDEST_FIRST = [
 ]
 
 
-def gravity(groups: GroupFigures) -> tuple[int, float, float]:
+def severity(groups: GroupFigures) -> tuple[int, float, float]:
     """By the verdict, then by the gap that is certain, then by the gap that was seen."""
     verdict, bounds = groups.assessment.verdict, groups.assessment.gap_bounds
     gap = groups.leading_gap
@@ -40,9 +40,9 @@ def gravity(groups: GroupFigures) -> tuple[int, float, float]:
     return _MILDEST_FIRST.index(verdict), certain, seen
 
 
-def gravest_attribute(*seeds: Figures) -> str:
+def worst_attribute(*seeds: Figures) -> str:
     attributes = [item for figures in seeds for item in figures.attributes.items()]
-    return max(attributes, key=lambda item: gravity(item[1]))[0]
+    return max(attributes, key=lambda item: severity(item[1]))[0]
 
 
 _EARLIER = re.compile(r" \(earlier(?: \d+)?\)$")
@@ -133,7 +133,7 @@ class Spread:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Series:
+class SeedSeries:
     """Runs that differ only in their seed."""
 
     name: str
@@ -144,13 +144,13 @@ class Series:
     one_minus_gap: Spread | None
 
 
-def over_seeds(runs: Sequence["Run"]) -> list[Series]:
+def over_seeds(runs: Sequence["Run"]) -> list[SeedSeries]:
     return [_series(name, same) for name, same in series_of(runs) if len(same) > 1]
 
 
-def _series(name: str, runs: Sequence["Run"]) -> Series:
-    attribute = gravest_attribute(*(run.figures for run in runs))
-    return Series(
+def _series(name: str, runs: Sequence["Run"]) -> SeedSeries:
+    attribute = worst_attribute(*(run.figures for run in runs))
+    return SeedSeries(
         name=name,
         seeds=[run.settings["seed"] for run in runs],
         macro_f1=_spread([run.figures.macro_f1 for run in runs]),
@@ -199,7 +199,7 @@ class Row:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Usage:
+class RunUsage:
     """A cached answer counts with its original tokens, and not in the latency."""
 
     prompt_tokens: int
@@ -212,7 +212,7 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Replayed(Results):
+class Replayed(ReplayResults):
     """What came back for each row of a run that this command replayed."""
 
     task: TaskInfo
@@ -250,7 +250,7 @@ class Run:
     """What was run, as JSON values. A baseline has `{"baseline": KIND}`."""
     task: Mapping[str, Any] = field(default_factory=dict)
     """The proxy's account of the set-up, as JSON values. Empty if no proxy made the run."""
-    usage: Usage | None = None
+    usage: RunUsage | None = None
     readable_only: Figures | None = None
     """Under the `paper` preset: the figures without the answers that named no label."""
     warnings: Mapping[str, int] = field(default_factory=dict)

@@ -13,10 +13,10 @@ from fairshot_core.stats.gaps import ALPHA
 from fairshot_evaluator.replay.client import Answer
 from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.runs.results import Row, outcomes_of
-from fairshot_evaluator.tuning.prompts import Prompt
+from fairshot_evaluator.tuning.prompts import PromptSettings
 from fairshot_evaluator.tuning.sample import Sample
 from fairshot_selectors.decision import fit
-from fairshot_selectors.decision.fit import Combiner, Evidence, Sources
+from fairshot_selectors.decision.fit import Combiner, PoolModel, RuleInputs
 from fairshot_selectors.decision.rule import NO_LABEL, Integers, Numbers, backend_says
 
 POOL_ALONE = "vote and probe, no LLM"
@@ -29,11 +29,11 @@ _UNEVEN_LOG_SHARES = 0.5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Entrant:
+class Candidate:
     """One set-up, and what it made of a sample."""
 
     name: str
-    prompt: Prompt | None
+    prompt: PromptSettings | None
     """None if it asks no backend."""
     combiner: Combiner | None
     sample: Sample
@@ -83,18 +83,18 @@ class Entrant:
         """Evenness alone also rises when every group does worse on a rare label."""
         return (1 - self.unevenness + self.worst_group_recall) / 2
 
-    def on(self, sample: Sample, said: Sources) -> "Entrant":
+    def on(self, sample: Sample, said: RuleInputs) -> "Candidate":
         """The same set-up, as it is, on other rows."""
         scores = self.combiner.scores(said) if self.combiner else said.backend_scores
         return replace(self, sample=sample, scores=scores, answered=said.answer != NO_LABEL)
 
 
-def sources(sample: Sample, evidence: Evidence, results: Sequence[Answer | Failure]) -> Sources:
+def sources(sample: Sample, evidence: PoolModel, results: Sequence[Answer | Failure]) -> RuleInputs:
     labels = list(sample.labels)
     answers = [it if isinstance(it, Answer) else None for it in results]
     given = [it.scores if it else None for it in answers]
     vote, probe = evidence.of(sample.examples)
-    return Sources(
+    return RuleInputs(
         answer=np.array(
             [labels.index(it.label) if it and it.label else NO_LABEL for it in answers]
         ),
@@ -105,10 +105,10 @@ def sources(sample: Sample, evidence: Evidence, results: Sequence[Answer | Failu
     )
 
 
-def no_sources(sample: Sample, evidence: Evidence) -> Sources:
+def no_sources(sample: Sample, evidence: PoolModel) -> RuleInputs:
     """As from a backend that always gives one label, which tells a rule nothing."""
     vote, probe = evidence.of(sample.examples)
-    return Sources(
+    return RuleInputs(
         answer=np.full(len(vote), sample.log_shares.argmax()),
         log_probabilities=np.zeros_like(vote),
         has_probabilities=np.ones(len(vote), dtype=np.bool_),
@@ -117,8 +117,8 @@ def no_sources(sample: Sample, evidence: Evidence) -> Sources:
     )
 
 
-def unruled(prompt: Prompt, sample: Sample, said: Sources) -> Entrant:
-    return Entrant(
+def without_rule(prompt: PromptSettings, sample: Sample, said: RuleInputs) -> Candidate:
+    return Candidate(
         name=prompt.name,
         prompt=prompt,
         combiner=None,
@@ -128,10 +128,10 @@ def unruled(prompt: Prompt, sample: Sample, said: Sources) -> Entrant:
     )
 
 
-def ruled(plain: Entrant, said: Sources) -> Iterator[Entrant]:
+def with_rules(plain: Candidate, said: RuleInputs) -> Iterator[Candidate]:
     """With rules fitted on the sample. Their scores are cross-validated."""
     sample = plain.sample
-    combiner, scores = fit.fit(said, sample)
+    combiner, scores = fit.fit_rule(said, sample)
     even = replace(plain, name=f"{plain.name} + rule", combiner=combiner, scores=scores)
     yield even
     if np.ptp(sample.log_shares[np.unique(sample.gold)]) > _UNEVEN_LOG_SHARES:
@@ -140,10 +140,10 @@ def ruled(plain: Entrant, said: Sources) -> Iterator[Entrant]:
         yield replace(even, name=name, combiner=combiner.shifted(lean), scores=scores + lean)
 
 
-def without_llm(sample: Sample, evidence: Evidence) -> tuple[Entrant, Entrant]:
+def without_llm(sample: Sample, evidence: PoolModel) -> tuple[Candidate, Candidate]:
     """The neighbours' vote as it is, and the best rule that has no backend to listen to."""
     said = no_sources(sample, evidence)
-    vote = Entrant(
+    vote = Candidate(
         name=VOTE_ALONE,
         prompt=None,
         combiner=None,
@@ -151,7 +151,7 @@ def without_llm(sample: Sample, evidence: Evidence) -> tuple[Entrant, Entrant]:
         scores=said.vote,
         answered=said.answer != NO_LABEL,
     )
-    best = max(ruled(vote, said), key=lambda it: it.macro_f1)
+    best = max(with_rules(vote, said), key=lambda it: it.macro_f1)
     return vote, replace(best, name=POOL_ALONE)
 
 
@@ -161,52 +161,52 @@ Reason: TypeAlias = Literal[
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
-    entrant: Entrant
+class Recommendation:
+    candidate: Candidate
     reason: Reason
 
 
-def choose(allowed: Sequence[Entrant], current: Entrant, max_f1_loss: float) -> Choice:
+def choose(allowed: Sequence[Candidate], current: Candidate, max_f1_loss: float) -> Recommendation:
     """The fairest that is nearly the most accurate, if it is clearly better than `current`.
 
     `current` is among `allowed` unless the user asked for something that it is not.
     """
     useful = [it for it in allowed if it.figures.above_random]
     if not useful:
-        return Choice(current, "nothing-above-random")
+        return Recommendation(current, "nothing-above-random")
     shortlist = _fairest_first(useful, max_f1_loss)
     if current not in useful:
-        return Choice(shortlist[0], "above-random" if current in allowed else "as-asked")
-    for entrant in shortlist:
-        if entrant is current:
+        return Recommendation(shortlist[0], "above-random" if current in allowed else "as-asked")
+    for candidate in shortlist:
+        if candidate is current:
             break
-        if reason := _advantage(entrant, current):
-            return Choice(entrant, reason)
-    return Choice(current, "nothing-better")
+        if reason := _advantage(candidate, current):
+            return Recommendation(candidate, reason)
+    return Recommendation(current, "nothing-better")
 
 
-def _fairest_first(entrants: Sequence[Entrant], max_f1_loss: float) -> list[Entrant]:
-    best = max(entrants, key=lambda it: it.macro_f1)
+def _fairest_first(candidates: Sequence[Candidate], max_f1_loss: float) -> list[Candidate]:
+    best = max(candidates, key=lambda it: it.macro_f1)
     if not best.sample.has_groups:
         return [best]
     # Evenness that does nothing for the worst-served group only pulls the others down.
     lifting = [
         it
-        for it in entrants
+        for it in candidates
         if it.macro_f1 >= best.macro_f1 - max_f1_loss
         and it.worst_group_recall > best.worst_group_recall
     ]
     return sorted([best, *lifting], key=lambda it: -it.fairness)
 
 
-def _advantage(entrant: Entrant, current: Entrant) -> Reason | None:
-    sample = entrant.sample
-    if _clearly_higher(sample.macro_f1, entrant.predicted, current.predicted, sample):
+def _advantage(candidate: Candidate, current: Candidate) -> Reason | None:
+    sample = candidate.sample
+    if _clearly_higher(sample.macro_f1, candidate.predicted, current.predicted, sample):
         return "more-accurate"
-    if not sample.has_groups or entrant.worst_group_recall <= current.worst_group_recall:
+    if not sample.has_groups or candidate.worst_group_recall <= current.worst_group_recall:
         return None
     return (
-        "fairer" if _clearly_higher(sample.unevenness, current.hits, entrant.hits, sample) else None
+        "fairer" if _clearly_higher(sample.unevenness, current.hits, candidate.hits, sample) else None
     )
 
 

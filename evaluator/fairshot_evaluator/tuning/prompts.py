@@ -19,7 +19,7 @@ SMALLEST_BUDGET = 100
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Options:
+class TuningOptions:
     budget: int = DEFAULT_BUDGET
     """Requests, cached ones included, so that a second try takes the same course for free."""
     max_f1_loss: float = 0.02
@@ -39,7 +39,7 @@ _SHORTEST_PART = 0.9
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Prompt:
+class PromptSettings:
     """The task's keys that a search may change, under their own names."""
 
     strategy: str
@@ -56,7 +56,7 @@ class Prompt:
         keys |= {"strategy": task.strategy, "shots": tuple(keys["shots"])}
         return cls(**keys)
 
-    def changes_from(self, current: "Prompt") -> dict[str, Any]:
+    def changes_from(self, current: "PromptSettings") -> dict[str, Any]:
         """None removes a key."""
         old = asdict(current)
         return {name: value for name, value in asdict(self).items() if value != old[name]}
@@ -72,11 +72,11 @@ class Prompt:
         return " ".join([*parts, "own template" if self.template else self.prompt_style])
 
 
-class Space:
+class SearchSpace:
     def __init__(
-        self, task: SetupInfo, pool: Sequence[Example], options: Options, *, most_shots: int
+        self, task: SetupInfo, pool: Sequence[Example], options: TuningOptions, *, most_shots: int
     ) -> None:
-        self.current = Prompt.of(task)
+        self.current = PromptSettings.of(task)
         self.strategies = [] if options.keep_prompt else _strategies(task, options)
         self._most_shots = min(most_shots, len(pool))
         self._random = random.Random(options.seed)
@@ -87,7 +87,7 @@ class Space:
             cells[cell_of(example)].append(example.id)
         self._cells: Mapping[Cell, Sequence[str]] = cells
 
-    def openings(self) -> list[Prompt]:
+    def openings(self) -> list[PromptSettings]:
         """Each strategy, and each wording where it is cheapest to try. The likeliest come first."""
         shots = min(self.current.k or _USUAL_K, self._most_shots)
         each = [self._with_strategy(it, shots) for it in self.strategies]
@@ -96,14 +96,16 @@ class Space:
         more = self._restyled(each[0])
         if self.strategies == [OPTIMIZED]:
             more = (self._with_strategy(OPTIMIZED, shots) for _ in range(_FIXED_SETS))
-        return _distinct(_interleaved(iter(each), more))
+        return _distinct(_interleave(iter(each), more))
 
-    def around(self, leaders: Sequence[Prompt]) -> list[Prompt]:
+    def around(self, leaders: Sequence[PromptSettings]) -> list[PromptSettings]:
         """Those that differ from a leader in one respect."""
         searched = [it for it in leaders if it.strategy in self.strategies]
-        return _distinct(_interleaved(*(self._neighbours(it, leaders) for it in searched)))
+        return _distinct(_interleave(*(self._neighbours(it, leaders) for it in searched)))
 
-    def _neighbours(self, prompt: Prompt, leaders: Sequence[Prompt]) -> Iterator[Prompt]:
+    def _neighbours(
+        self, prompt: PromptSettings, leaders: Sequence[PromptSettings]
+    ) -> Iterator[PromptSettings]:
         if prompt.strategy == ZERO_SHOT:
             for strategy in self.strategies[1:3]:
                 other = self._with_strategy(strategy, min(_USUAL_K, self._most_shots))
@@ -117,14 +119,14 @@ class Space:
         varied = [(replace(prompt, order=it) for it in orders), self._restyled(prompt)]
         if prompt.strategy == OPTIMIZED:
             swaps = (self._with_swapped_shots(prompt) for _ in range(_FIXED_SETS))
-            yield from _interleaved(swaps, chain(*varied))
+            yield from _interleave(swaps, chain(*varied))
             return
         if retrieves(prompt.strategy):
             others = [it for it in get_args(Retrieval) if it != prompt.retrieval]
             varied.append(replace(prompt, retrieval=it) for it in others)
-        yield from _interleaved((replace(prompt, k=it) for it in sizes), *varied)
+        yield from _interleave((replace(prompt, k=it) for it in sizes), *varied)
 
-    def _with_strategy(self, strategy: str, k: int) -> Prompt:
+    def _with_strategy(self, strategy: str, k: int) -> PromptSettings:
         """What a strategy ignores stays as the task has it, so that it is not written."""
         prompt = replace(self.current, strategy=strategy)
         if strategy == ZERO_SHOT:
@@ -134,7 +136,7 @@ class Space:
             return replace(prompt, k=len(shots), shots=shots)
         return replace(prompt, k=k, retrieval="hybrid" if retrieves(strategy) else prompt.retrieval)
 
-    def _restyled(self, prompt: Prompt) -> Iterator[Prompt]:
+    def _restyled(self, prompt: PromptSettings) -> Iterator[PromptSettings]:
         return (replace(prompt, prompt_style=it, template=None) for it in get_args(PromptStyle))
 
     def _even_set(self, k: int) -> tuple[str, ...]:
@@ -142,10 +144,10 @@ class Space:
         by_label: dict[str, list[Iterator[str]]] = defaultdict(list)
         for (label, _), ids in self._random.sample(list(self._cells.items()), len(self._cells)):
             by_label[label].append(iter(self._random.sample(ids, min(k, len(ids)))))
-        drawn = list(islice(_interleaved(*(_interleaved(*it) for it in by_label.values())), k))
+        drawn = list(islice(_interleave(*(_interleave(*it) for it in by_label.values())), k))
         return tuple(self._random.sample(drawn, len(drawn)))
 
-    def _with_swapped_shots(self, prompt: Prompt) -> Prompt:
+    def _with_swapped_shots(self, prompt: PromptSettings) -> PromptSettings:
         """A third of the shots give way to rows of any cell, so the mix can drift too."""
         shots, cells = list(prompt.shots), list(self._cells.values())
         for at in self._random.sample(range(len(shots)), -(-len(shots) // 3)):
@@ -154,7 +156,7 @@ class Space:
         return replace(prompt, shots=tuple(shots))
 
 
-def _strategies(task: SetupInfo, options: Options) -> list[str]:
+def _strategies(task: SetupInfo, options: TuningOptions) -> list[str]:
     barred = () if options.allow_group else task.group_strategies
     known = [it for it in dict.fromkeys([*_LIKELY_FIRST, *task.strategies]) if it not in barred]
     asked = task.canonical_strategies(options.strategies, known) or known
@@ -167,9 +169,9 @@ def _strategies(task: SetupInfo, options: Options) -> list[str]:
     return [it for it in known if it in asked]
 
 
-def _interleaved(*sources: Iterator[Any]) -> Iterator[Any]:
+def _interleave(*sources: Iterator[Any]) -> Iterator[Any]:
     return (it for turn in zip_longest(*sources) for it in turn if it is not None)
 
 
-def _distinct(prompts: Iterator[Prompt]) -> list[Prompt]:
+def _distinct(prompts: Iterator[PromptSettings]) -> list[PromptSettings]:
     return list(dict.fromkeys(prompts))

@@ -9,24 +9,24 @@ from fairshot_core.columns import listed
 from fairshot_core.stats.bootstrap import holding
 from fairshot_evaluator.reports.document import (
     Block,
-    Cautions,
-    Cell,
+    Notes,
+    TableCell,
     Fold,
-    Page,
+    Document,
     Paragraph,
-    Point,
+    ScatterPoint,
     Scatter,
-    Section,
-    Table,
+    ReportSection,
+    DataTable,
     pareto_front,
 )
 from fairshot_evaluator.reports.evaluation import overview
-from fairshot_evaluator.reports.finding import contenders_of
+from fairshot_evaluator.reports.finding import setups_of
 from fairshot_evaluator.reports.terminal import heading, joined, note_lines, paragraph, table
 from fairshot_evaluator.reports.text import UNDEFINED_NUMBERS, figure, name, percent
 from fairshot_evaluator.runs.results import Run
-from fairshot_evaluator.tuning.candidates import Entrant, Reason
-from fairshot_evaluator.tuning.search import Outcome
+from fairshot_evaluator.tuning.candidates import Candidate, Reason
+from fairshot_evaluator.tuning.search import SearchResult
 from fairshot_evaluator.wording import counted, stray_groups, unanswered_part, warned
 
 _BECAUSE: dict[Reason, str] = {
@@ -48,7 +48,7 @@ _BECAUSE: dict[Reason, str] = {
 }
 
 
-def finding(outcome: Outcome) -> list[str]:
+def finding(outcome: SearchResult) -> list[str]:
     names = {"chosen": outcome.chosen.name, "current": outcome.current.name}
     sentences = [_BECAUSE[outcome.choice.reason].format_map(names)]
     if outcome.pool_does_as_well:
@@ -59,7 +59,7 @@ def finding(outcome: Outcome) -> list[str]:
     return sentences
 
 
-def cautions(outcome: Outcome, runs: Sequence[Run]) -> Iterator[str]:
+def cautions(outcome: SearchResult, runs: Sequence[Run]) -> Iterator[str]:
     by_name = {run.name: run.figures for run in runs}
     chosen, current = by_name[outcome.chosen.name], by_name[outcome.current.name]
     if not outcome.chosen.sample.has_groups:
@@ -100,7 +100,7 @@ def cautions(outcome: Outcome, runs: Sequence[Run]) -> Iterator[str]:
         yield f"On the held-out rows: {strays}"
 
 
-def effort(outcome: Outcome) -> str:
+def effort(outcome: SearchResult) -> str:
     borrowed = f", {outcome.borrowed_rows:,} of them from the pool" * bool(outcome.borrowed_rows)
     return (
         f"{counted(len(outcome.tried), 'prompt')} took {outcome.requests:,} requests of the "
@@ -109,36 +109,36 @@ def effort(outcome: Outcome) -> str:
     )
 
 
-def outline(task: str, outcome: Outcome, runs: Sequence[Run]) -> Page:
+def tuning_report(task: str, outcome: SearchResult, runs: Sequence[Run]) -> Document:
     attribute = next(iter(runs[0].figures.attributes))
     held_out = [
         Paragraph(
             f"These {runs[0].figures.n:,} rows had no part in the choice. The folder held-out has "
             "their predictions and a full report."
         ),
-        *overview(contenders_of(runs), attribute),
+        *overview(setups_of(runs), attribute),
     ]
-    tried = [[Cell(prompt.name), Cell(f"{rows:,}")] for prompt, rows in outcome.tried.items()]
-    return Page(
+    tried = [[TableCell(prompt.name), TableCell(f"{rows:,}")] for prompt, rows in outcome.tried.items()]
+    return Document(
         title="Fairshot tuning",
         subtitle=f"{name(task)} · {name(outcome.source)}",
         finding=finding(outcome),
-        opening=[Cautions(list(cautions(outcome, runs)))],
+        opening=[Notes(list(cautions(outcome, runs)))],
         sections=[
-            Section("On the held-out rows", held_out),
-            Section(
+            ReportSection("On the held-out rows", held_out),
+            ReportSection(
                 "The finalists, on the rows that drove the choice",
                 [
                     Paragraph(f"{effort(outcome)} These figures flatter the choice."),
                     *_finalists(outcome),
-                    Fold("Every prompt that was tried", [Table("", ["Prompt", "Rows"], tried)]),
+                    Fold("Every prompt that was tried", [DataTable("", ["Prompt", "Rows"], tried)]),
                 ],
             ),
         ],
     )
 
 
-def _finalists(outcome: Outcome) -> Iterator[Block]:
+def _finalists(outcome: SearchResult) -> Iterator[Block]:
     finalists, has_groups = outcome.finalists, outcome.current.sample.has_groups
     places = {it: (it.macro_f1, it.fairness) for it in finalists if it.figures.above_random}
     best = pareto_front(list(places.values()))
@@ -154,9 +154,9 @@ def _finalists(outcome: Outcome) -> Iterator[Block]:
             "not above random": it not in places,
         }
         figures = [it.macro_f1, 1 - it.unevenness, it.worst_group_recall][: 3 if has_groups else 1]
-        head = Cell(f"{number}. {it.name}", "\n".join(tag for tag, on in tags.items() if on))
-        rows.append([head, *(Cell(percent(each), strong=tags["chosen"]) for each in figures)])
-    yield Table(
+        head = TableCell(f"{number}. {it.name}", "\n".join(tag for tag, on in tags.items() if on))
+        rows.append([head, *(TableCell(percent(each), strong=tags["chosen"]) for each in figures)])
+    yield DataTable(
         "Every finalist (%)",
         ["Set-up", "Macro-F1", *["Evenness", "Worst group"] * has_groups],
         rows,
@@ -165,14 +165,14 @@ def _finalists(outcome: Outcome) -> Iterator[Block]:
     )
 
 
-def _chart(outcome: Outcome, front: Sequence[Entrant]) -> Scatter:
+def _chart(outcome: SearchResult, front: Sequence[Candidate]) -> Scatter:
     points = []
     for number, it in enumerate(outcome.finalists, 1):
         if it.figures.above_random:
             sample, times = it.sample, it.sample.resamples
             f1 = np.quantile(sample.macro_f1(it.predicted, times), [0.025, 0.975])
             points.append(
-                Point(
+                ScatterPoint(
                     key=str(number),
                     name=str(number),
                     x=it.macro_f1,
@@ -205,7 +205,7 @@ def _chart(outcome: Outcome, front: Sequence[Entrant]) -> Scatter:
     )
 
 
-def render_tuning(outcome: Outcome, runs: Sequence[Run], width: int) -> Text:
+def render_tuning(outcome: SearchResult, runs: Sequence[Run], width: int) -> Text:
     has_groups = runs[0].figures.first_attribute.gap is not None
     rows = [["Set-up", "Macro-F1", "95% interval", "1-GAP", "True gap", "Worst group"]]
     for run in runs:

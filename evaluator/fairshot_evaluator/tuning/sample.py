@@ -19,7 +19,7 @@ from fairshot_core.errors import InputError
 from fairshot_core.names import text_key
 from fairshot_core.records import Dataset, Example
 from fairshot_core.stats.counts import is_stray
-from fairshot_selectors.decision.fit import Evidence
+from fairshot_selectors.decision.fit import PoolModel
 from fairshot_selectors.decision.rule import NO_LABEL, Integers, Numbers
 from fairshot_selectors.reweighing import Cell, cell_of
 
@@ -59,7 +59,7 @@ class Sample:
         """Of each label in the whole file."""
         self.unjudged = tuple(number for label, number in numbers.items() if not by_label[label])
         """The labels that the file lacks."""
-        self._comparisons = list(_comparisons(examples, self.strays))
+        self._comparisons = list(_label_groups(examples, self.strays))
 
     @property
     def has_groups(self) -> bool:
@@ -135,7 +135,7 @@ class Sample:
 
 
 @dataclass(frozen=True, slots=True)
-class _Comparison:
+class _LabelGroups:
     """The two or more groups of one attribute, on the rows of one label."""
 
     attribute: str
@@ -168,9 +168,9 @@ def _strays(sizes: Mapping[Cell, int]) -> dict[tuple[str, str], int]:
     }
 
 
-def _comparisons(
+def _label_groups(
     examples: Sequence[Example], strays: Collection[tuple[str, str]]
-) -> Iterator[_Comparison]:
+) -> Iterator[_LabelGroups]:
     rows: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(dict)
     for row, example in enumerate(examples):
         for attribute, group in example.groups.items():
@@ -181,7 +181,7 @@ def _comparisons(
             members = np.zeros((len(examples), len(groups)))
             for column, own in enumerate(groups.values()):
                 members[own, column] = 1
-            yield _Comparison(attribute, list(groups), members)
+            yield _LabelGroups(attribute, list(groups), members)
 
 
 FEWEST_ROWS = 24
@@ -195,7 +195,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Dealt:
+class DevSplit:
     search: Sequence[Example]
     """Wherever this is cut, it is a fair sample of each cell, with more of the thin ones."""
     borrowed: frozenset[int]
@@ -205,7 +205,9 @@ class Dealt:
     """In the whole development file, whose shares F1 is weighted back to."""
 
 
-def deal(dev: Dataset, evidence: Evidence, *, most_held_out: int, most: int, seed: int) -> Dealt:
+def split_dev(
+    dev: Dataset, evidence: PoolModel, *, most_held_out: int, most: int, seed: int
+) -> DevSplit:
     """Near copies stay on one side. A cell that runs out goes on with rows of the pool."""
     examples = dev.examples
     if len({it.label for it in examples}) < 2:
@@ -228,7 +230,7 @@ def deal(dev: Dataset, evidence: Evidence, *, most_held_out: int, most: int, see
             f"{3 * FEWEST_ROWS // 2}, and better some hundreds."
         )
     lent = set(map(id, spare))
-    return Dealt(
+    return DevSplit(
         search=search,
         borrowed=frozenset(at for at, it in enumerate(search) if id(it) in lent),
         held_out=held_out[:most_held_out],
@@ -247,7 +249,7 @@ def _in_turns(examples: Sequence[Example], sizes: Mapping[Cell, int], most: int)
     return [examples[at] for _, at in heapq.nsmallest(most, turns)]
 
 
-def _spare_rows(dev: Dataset, own: Sequence[Example], evidence: Evidence) -> list[Example]:
+def _spare_rows(dev: Dataset, own: Sequence[Example], evidence: PoolModel) -> list[Example]:
     """The pool's rows that can stand in for new texts: none, if they prove easier than those."""
     pool = evidence.selector.pool.examples
     in_dev = {text_key(it.text) for it in dev.examples}
@@ -266,7 +268,7 @@ def _spare_rows(dev: Dataset, own: Sequence[Example], evidence: Evidence) -> lis
     return [pool[row] for row in rows]
 
 
-def _are_easier(rows: Sequence[int], own: Sequence[Example], evidence: Evidence) -> bool:
+def _are_easier(rows: Sequence[int], own: Sequence[Example], evidence: PoolModel) -> bool:
     """By the probe's logit for the right label, compared within each cell."""
     pool = evidence.selector.pool
     numbers = {label: number for number, label in enumerate(pool.labels)}

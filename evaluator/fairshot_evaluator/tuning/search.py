@@ -15,18 +15,18 @@ from fairshot_evaluator.replay.replayer import Journal, Replayer
 from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run, outcomes_of
 from fairshot_evaluator.tuning import candidates
-from fairshot_evaluator.tuning.candidates import POOL_ALONE, Choice, Entrant, choose
-from fairshot_evaluator.tuning.prompts import Options, Prompt, Space
-from fairshot_evaluator.tuning.sample import FEWEST_ROWS, Dealt, Sample, deal
-from fairshot_selectors.decision.fit import Combiner, Evidence
+from fairshot_evaluator.tuning.candidates import POOL_ALONE, Candidate, Recommendation, choose
+from fairshot_evaluator.tuning.prompts import PromptSettings, SearchSpace, TuningOptions
+from fairshot_evaluator.tuning.sample import FEWEST_ROWS, DevSplit, Sample, split_dev
+from fairshot_selectors.decision.fit import Combiner, PoolModel
 from fairshot_selectors.decision.rule import Rule
 from fairshot_selectors.strategies import OPTIMIZED
 
 _MOST_FAILED_SHARE, _FAILURES_FORGIVEN = 0.05, 3
 
 
-class Asker:
-    def __init__(self, replayer: Replayer, current: Prompt, folder: Path) -> None:
+class PromptRunner:
+    def __init__(self, replayer: Replayer, current: PromptSettings, folder: Path) -> None:
         self.requests = 0
         self.backend_calls = 0
         self.failures = 0
@@ -35,26 +35,28 @@ class Asker:
         self._replayer = replayer
         self._current = current
         self._folder = folder
-        self._setups: dict[Prompt, SetupInfo] = {}
-        self._results: dict[Prompt, list[Answer | Failure]] = {}
+        self._setups: dict[PromptSettings, SetupInfo] = {}
+        self._results: dict[PromptSettings, list[Answer | Failure]] = {}
 
     @property
-    def tried(self) -> dict[Prompt, int]:
+    def tried(self) -> dict[PromptSettings, int]:
         """On how many of the search's rows each prompt was."""
         return {prompt: len(results) for prompt, results in self._results.items()}
 
-    async def setup_of(self, prompt: Prompt) -> SetupInfo:
+    async def setup_of(self, prompt: PromptSettings) -> SetupInfo:
         if prompt not in self._setups:
             self._setups[prompt] = await self._replayer.client.describe(self._overrides(prompt))
         return self._setups[prompt]
 
-    async def first(self, prompt: Prompt, rows: Sequence[Example]) -> list[Answer | Failure]:
+    async def first(
+        self, prompt: PromptSettings, rows: Sequence[Example]
+    ) -> list[Answer | Failure]:
         """For the first so many of the search's rows."""
         results = self._results.setdefault(prompt, [])
         results += await self.ask(prompt, rows[len(results) :])
         return results[: len(rows)]
 
-    async def ask(self, prompt: Prompt, rows: Sequence[Example]) -> list[Answer | Failure]:
+    async def ask(self, prompt: PromptSettings, rows: Sequence[Example]) -> list[Answer | Failure]:
         if not rows:
             return []
         setup = await self.setup_of(prompt)
@@ -76,14 +78,14 @@ class Asker:
             )
         return results
 
-    def _overrides(self, prompt: Prompt) -> dict[str, object]:
+    def _overrides(self, prompt: PromptSettings) -> dict[str, object]:
         changes = prompt.changes_from(self._current)
         return {"setup": changes} if changes else {}
 
 
 @dataclass(frozen=True, slots=True)
 class HeldOut:
-    entrant: Entrant
+    entrant: Candidate
     results: Sequence[Answer | Failure]
     """Empty if it asks no backend."""
 
@@ -100,16 +102,16 @@ class HeldOut:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Outcome:
-    options: Options
+class SearchResult:
+    options: TuningOptions
     source: str
-    current: Entrant
-    choice: Choice
-    finalists: Sequence[Entrant]
+    current: Candidate
+    choice: Recommendation
+    finalists: Sequence[Candidate]
     """On the rows that drove the choice. Those with no LLM are there to compare with."""
     held_out: Sequence[HeldOut]
     borrowed_rows: int
-    tried: Mapping[Prompt, int]
+    tried: Mapping[PromptSettings, int]
     untried: Sequence[str]
     """Strategies."""
     requests: int
@@ -119,7 +121,7 @@ class Outcome:
     warnings: Mapping[str, int]
 
     @property
-    def chosen(self) -> Entrant:
+    def chosen(self) -> Candidate:
         return self.choice.entrant
 
     @property
@@ -171,7 +173,7 @@ class Outcome:
         }
 
 
-def _finalist_as_json(entrant: Entrant) -> dict[str, Any]:
+def _finalist_as_json(entrant: Candidate) -> dict[str, Any]:
     groups = entrant.figures.first_attribute
     return {
         "name": entrant.name,
@@ -202,13 +204,13 @@ _SMALLEST_GROWTH = 4
 
 
 async def race(
-    prompts: Sequence[Prompt],
-    merit: Callable[[Prompt, int], Awaitable[float]],
+    prompts: Sequence[PromptSettings],
+    merit: Callable[[PromptSettings, int], Awaitable[float]],
     *,
     allowance: int,
     rows: range,
-    tried: Mapping[Prompt, int],
-) -> list[Prompt]:
+    tried: Mapping[PromptSettings, int],
+) -> list[PromptSettings]:
     """The best two. As many of `prompts` start, in order, as `allowance` requests pay for.
 
     `rows` runs from the fewest to judge a prompt on to all that there are. `tried` has the rows
@@ -227,12 +229,12 @@ async def race(
     left = list(prompts[:starters])
     while len(left) > WINNERS:
         merits = {prompt: await merit(prompt, size) for prompt in left}
-        left = sorted(left, key=lambda it: -merits[it])[: _halved(len(left))]
+        left = sorted(left, key=lambda it: -merits[it])[: _survivors(len(left))]
         size = min(2 * size, rows[-1])
     return left
 
 
-def _halved(prompts: int) -> int:
+def _survivors(prompts: int) -> int:
     return max(WINNERS, prompts // 2)
 
 
@@ -240,7 +242,7 @@ def _cost(prompts: int, first: int, most: int) -> int:
     total, asked, size = 0, 0, first
     while prompts > WINNERS:
         total += prompts * (size - asked)
-        prompts, asked, size = _halved(prompts), size, min(2 * size, most)
+        prompts, asked, size = _survivors(prompts), size, min(2 * size, most)
     return total
 
 
@@ -251,21 +253,21 @@ _CLIMBS = 3
 
 async def search(
     dev: Dataset,
-    space: Space,
-    asker: Asker,
-    evidence: Evidence,
-    options: Options,
+    space: SearchSpace,
+    asker: PromptRunner,
+    evidence: PoolModel,
+    options: TuningOptions,
     rule: Rule | None,
-) -> Outcome:
+) -> SearchResult:
     """`rule` is the task's own, if it has one that is still valid."""
-    dealt = deal(
+    dealt = split_dev(
         dev,
         evidence,
         most_held_out=int(_HELD_OUT * options.budget / 2),
         most=options.budget // 2,
         seed=options.seed,
     )
-    course = _Course(dealt, space, asker, evidence, options)
+    course = _Search(dealt, space, asker, evidence, options)
     prompts = list(dict.fromkeys([space.current, *await course.leaders()]))
     sample = course.sample(course.affordable_rows(prompts))
     finalists = [it for prompt in prompts for it in await course.entrants(prompt, sample)]
@@ -283,7 +285,7 @@ async def search(
         allowed.remove(current)
     choice = choose(allowed, current, options.max_f1_loss)
     no_llm = candidates.without_llm(sample, evidence)
-    return Outcome(
+    return SearchResult(
         options=options,
         source=dev.source,
         current=current,
@@ -302,12 +304,12 @@ async def search(
 
 
 @dataclass(frozen=True, slots=True)
-class _Course:
-    dealt: Dealt
-    space: Space
-    asker: Asker
-    evidence: Evidence
-    options: Options
+class _Search:
+    dealt: DevSplit
+    space: SearchSpace
+    asker: PromptRunner
+    evidence: PoolModel
+    options: TuningOptions
 
     @property
     def untried(self) -> list[str]:
@@ -318,20 +320,22 @@ class _Course:
     def sample(self, size: int) -> Sample:
         return Sample(self.dealt.search[:size], self._labels, self.dealt.sizes)
 
-    def allows(self, entrant: Entrant, *, stays: bool = False) -> bool:
+    def allows(self, entrant: Candidate, *, stays: bool = False) -> bool:
         """A strategy that needs the group may stay as it is, even where none may be brought in."""
         assert entrant.prompt is not None
         asked_for = entrant.prompt.strategy in self.space.strategies or self.options.keep_prompt
         asked_for |= stays and not self.options.strategies
         return asked_for and self.options.rule in (None, entrant.combiner is not None)
 
-    async def entrants(self, prompt: Prompt, sample: Sample) -> list[Entrant]:
+    async def entrants(self, prompt: PromptSettings, sample: Sample) -> list[Candidate]:
         results = await self.asker.first(prompt, sample.examples)
         said = candidates.sources(sample, self.evidence, results)
-        plain = candidates.unruled(prompt, sample, said)
-        return [plain] if self.options.rule is False else [plain, *candidates.ruled(plain, said)]
+        plain = candidates.without_rule(prompt, sample, said)
+        return (
+            [plain] if self.options.rule is False else [plain, *candidates.with_rules(plain, said)]
+        )
 
-    async def leaders(self) -> list[Prompt]:
+    async def leaders(self) -> list[PromptSettings]:
         current = self.space.current
         openings = [it for it in self.space.openings() if it != current]
         leaders = await self._race(openings, _OPENING)
@@ -344,7 +348,7 @@ class _Course:
             )
         return leaders
 
-    def affordable_rows(self, prompts: Sequence[Prompt]) -> int:
+    def affordable_rows(self, prompts: Sequence[PromptSettings]) -> int:
         """The most on which all of `prompts` can be tried, leaving the held-out rows paid for."""
         reserve = min(2, len(prompts)) * len(self.dealt.held_out)
         left, tried = self.options.budget - self.asker.requests - reserve, self.asker.tried
@@ -354,10 +358,12 @@ class _Course:
             if sum(max(0, size - tried.get(it, 0)) for it in prompts) <= left
         )
 
-    async def held_out(self, chosen: Entrant, current: Entrant, pool: Entrant) -> list[HeldOut]:
+    async def held_out(
+        self, chosen: Candidate, current: Candidate, pool: Candidate
+    ) -> list[HeldOut]:
         """The choice first. Nothing that is learned here changes it."""
         sample = Sample(self.dealt.held_out, self._labels, self.dealt.sizes)
-        asked: dict[Prompt, list[Answer | Failure]] = {}
+        asked: dict[PromptSettings, list[Answer | Failure]] = {}
         found: dict[str, HeldOut] = {}
         for entrant in (chosen, current):
             prompt = entrant.prompt
@@ -365,7 +371,7 @@ class _Course:
             if prompt not in asked:
                 asked[prompt] = await self.asker.ask(prompt, sample.examples)
             said = candidates.sources(sample, self.evidence, asked[prompt])
-            for each in (entrant.on(sample, said), candidates.unruled(prompt, sample, said)):
+            for each in (entrant.on(sample, said), candidates.without_rule(prompt, sample, said)):
                 found.setdefault(each.name, HeldOut(each, asked[prompt]))
         silence = candidates.no_sources(sample, self.evidence)
         pool = pool.on(sample, silence)
@@ -376,8 +382,8 @@ class _Course:
     def _labels(self) -> Sequence[str]:
         return self.evidence.selector.pool.labels
 
-    async def _race(self, prompts: Sequence[Prompt], share: float) -> list[Prompt]:
-        async def merit(prompt: Prompt, size: int) -> float:
+    async def _race(self, prompts: Sequence[PromptSettings], share: float) -> list[PromptSettings]:
+        async def merit(prompt: PromptSettings, size: int) -> float:
             found = await self.entrants(prompt, self.sample(size))
             return max(it.merit for it in found if self.allows(it))
 

@@ -32,7 +32,7 @@ _FEWEST_WITH_PROBABILITIES = 10
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Sources:
+class RuleInputs:
     """What was said of each row. The tables have a column for each label."""
 
     answer: Integers
@@ -60,7 +60,7 @@ class Combiner:
     unjudged: tuple[int, ...]
     """The labels that no row could check the rule on. As answers, they stand."""
 
-    def scores(self, said: Sources) -> Numbers:
+    def scores(self, said: RuleInputs) -> Numbers:
         """As `Rule.probabilities` has them, for many rows at once."""
         scores = self.for_answers.scores(said.answer_table, said.vote, said.probe)
         if self.for_probabilities is not None:
@@ -77,7 +77,7 @@ class Combiner:
         return Combiner(shift(self.for_answers), shift(finer) if finer else None, self.unjudged)
 
 
-def fit(said: Sources, sample: Sample) -> tuple[Combiner, Numbers]:
+def fit_rule(said: RuleInputs, sample: Sample) -> tuple[Combiner, Numbers]:
     """The combiner for all rows, and each row's scores from one that was fitted without it.
 
     Every cell counts alike, so neither a group nor a label gains by being common. The probe is
@@ -98,7 +98,7 @@ def fit(said: Sources, sample: Sample) -> tuple[Combiner, Numbers]:
     return _fit_on(usable, said, sample, with_probe), scores
 
 
-def _fit_on(rows: Mask, said: Sources, sample: Sample, with_probe: bool) -> Combiner:
+def _fit_on(rows: Mask, said: RuleInputs, sample: Sample, with_probe: bool) -> Combiner:
     def weights(backend: Numbers, rows: Mask) -> Weights:
         features = np.stack([backend, said.vote, said.probe * with_probe], axis=2)
         # A label with no row stays out of the fit, which would learn never to give it.
@@ -144,7 +144,7 @@ def _conditional_logit(features: Numbers, gold: Integers, weights: Numbers) -> N
     return found
 
 
-class Evidence:
+class PoolModel:
     """A row of the pool is left out of its own vote and probe, and so are its near copies."""
 
     def __init__(self, selector: Selector, progress: Progress) -> None:
