@@ -4,6 +4,10 @@
 
 DATA holds train.csv, dev.csv and test.csv. The test rows are read only after the choice is made.
 Every answer is cached under --out, so an interrupted run carries on.
+
+`--cap` draws that many test rows for each label and group, and macro-F1 is weighted back to the
+whole split. Paired tests take the rows as they are. "Answers alone" withholds the model's
+probabilities from the same rule. The rows with no LLM use the whole development file.
 """
 
 import argparse
@@ -28,7 +32,7 @@ from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import run_from_predictions
 from fairshot_evaluator.tuning import candidates
 from fairshot_evaluator.tuning.sample import Sample
-from fairshot_selectors.decision.fit import PoolModel
+from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import NO_LABEL, read_rule
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import Selector
@@ -86,21 +90,23 @@ def replayed(config, strategy, folder):
     return [run for run in run_folder.load(Path(folder)).runs if not run.earlier]
 
 
-def from_answers_alone(rule, unruled, evidence, test):
+def from_answers_alone(rule, unruled, pool_model, test):
     """What the rule makes of the same answers when the backend gives no probabilities."""
     predictions = []
-    for row, said in zip(unruled.rows, zip(*evidence.of(test.examples), strict=True), strict=True):
-        odds = rule.probabilities(row.prediction, None, said) if row.prediction else {None: 1}
+    for row, inputs in zip(
+        unruled.rows, zip(*pool_model.scores(test.examples), strict=True), strict=True
+    ):
+        odds = rule.probabilities(row.prediction, None, inputs) if row.prediction else {None: 1}
         predictions.append(max(odds, key=odds.get))
     return run_from_predictions("tuned, answers alone", test, predictions, Scoring(), {})
 
 
-def without_llm(evidence, dev, sample, test):
+def without_llm(pool_model, dev, sample, test):
     """The vote as it is, and the vote and the probe under a rule fitted on the development file."""
     fitted_on = Sample(dev.examples, sample.labels, Counter(map(cell_of, dev.examples)))
-    vote, both = candidates.without_llm(fitted_on, evidence)
-    said = candidates.no_sources(sample, evidence)
-    for name, scores in ((vote.name, said.vote), (both.name, both.combiner.scores(said))):
+    vote, both = candidates.without_llm(fitted_on, pool_model)
+    inputs = candidates.inputs_without_backend(sample, pool_model)
+    for name, scores in ((vote.name, inputs.vote), (both.name, both.rule.scores(inputs))):
         predictions = [sample.labels[it] for it in scores.argmax(axis=1)]
         yield run_from_predictions(name, test, predictions, Scoring(), {})
 
@@ -144,12 +150,12 @@ def measure(options):
         replace(it, name=f"tuned: {it.name}") for it in replayed(tuned, chosen.strategy, "tuned")
     ]
     folder = config.state / "indexes"
-    evidence = PoolModel(Selector(train, embedder=chosen.embedder, folder=folder), no_progress)
+    pool_model = PoolModel(Selector(train, embedder=chosen.embedder, folder=folder), no_progress)
     if chosen.rule:
-        others = [from_answers_alone(read_rule(chosen.rule), ours[1], evidence, test)]
+        others = [from_answers_alone(read_rule(chosen.rule), ours[1], pool_model, test)]
     else:
         others = []
-    others += without_llm(evidence, dev, sample, test)
+    others += without_llm(pool_model, dev, sample, test)
     plain = [run for it in options.against for run in replayed(default, it, f"default-{it}")]
     print(f"\n{options.data.name}, {len(test.examples):,} of {len(whole.examples):,} test rows")
     print(

@@ -4,6 +4,10 @@
 
 Exits 1 if an even classifier raises more than 7% false alarms, or if the bounds cover the true
 gap less than 94% of the time.
+
+An alarm is `gap-detected`, `exceeds-tolerance`, or p < 0.05 under any verdict. Coverage is how
+often `gap_bounds` hold the true gap. An uneven classifier has one group's recall of one label at
+0.5 in place of 0.8. Repeated texts come up to 100 times each, by Zipf's law.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""The functions that `fairshot` exports."""
+"""The functions that `fairshot` exports, and the results that they return.
+
+The results hide the evaluator's own records, which may change between releases.
+"""
 
 import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
@@ -17,7 +20,8 @@ from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.tables.reading import is_pandas
 from fairshot_evaluator import classification
 from fairshot_evaluator.replay.replayer import DEFAULT_CONCURRENCY
-from fairshot_evaluator.reports.summary import render, render_replays
+from fairshot_evaluator.reports.summary import summary
+from fairshot_evaluator.reports.terminal import as_text
 from fairshot_evaluator.runs import results
 from fairshot_evaluator.sweep import Sweep
 
@@ -25,9 +29,19 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
     from pandas import DataFrame
 
+_CELL_COLUMNS = ("group", "label", "recall", "support", "errors", "unparsed", "filtered")
+_INTERVALS = ("macro_f1_ci", "one_minus_gap_ci", "one_minus_gap_bounds", "gap_bounds")
+_SPREAD_OUT = ("settings", "usage")
+_NESTED = ("largest_gap", "leading_gap", "without_strays")
+_Number = TypeVar("_Number", int, float)
+_Result = TypeVar("_Result")
+
 
 class Evaluation:
-    """The figures of one or more runs. Printing it gives what `fairshot eval` prints."""
+    """The figures of one or more runs, as `evaluate` and `score` return them.
+
+    Printing it gives what `fairshot eval` prints.
+    """
 
     def __init__(self, evaluation: results.Evaluation) -> None:
         self._evaluation = evaluation
@@ -39,7 +53,7 @@ class Evaluation:
 
     @property
     def complete(self) -> bool:
-        """False if any call failed. Those rows count as misses."""
+        """Whether every call succeeded. The rows of those that failed count as misses."""
         return not self._evaluation.errors
 
     @property
@@ -53,17 +67,25 @@ class Evaluation:
         return self._evaluation.report
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         return self._evaluation.as_json()
 
     def to_pandas(self, table: Literal["runs", "recall"] = "runs") -> "DataFrame":
-        """A row for each run, or with "recall" for each run, attribute, group and label."""
+        """Return the figures as a data frame.
+
+        Args:
+            table: "runs" gives a row for each run, and "recall" one for each run, attribute, group
+                and label.
+
+        Raises:
+            FairshotError: pandas is not installed, or `table` is neither of those.
+        """
         if table not in ("runs", "recall"):
             raise ConfigError(unknown("table", table, ["runs", "recall"]))
-        return _frame(list(map(_flat, self.runs)) if table == "runs" else self._cells())
+        return _frame(list(map(_flatten, self.runs)) if table == "runs" else self._cells())
 
     def __repr__(self) -> str:
-        return str(render(self._evaluation, 100) + render_replays(self._evaluation, 100))
+        return as_text(summary(self._evaluation.runs), 100).plain
 
     def _cells(self) -> list[dict[str, Any]]:
         return [
@@ -76,29 +98,32 @@ class Evaluation:
 
 
 class Classification:
-    """A label for each row."""
+    """A label for each row, as `classify` returns them."""
 
-    def __init__(self, done: classification.ClassifiedTable, data: Data) -> None:
-        self._done = done
+    def __init__(self, classified: classification.ClassifiedTable, data: Data) -> None:
+        self._classified = classified
         self._data = data
 
     @property
     def labels(self) -> list[str | None]:
-        """In the rows' order. None for a row with no text, or with no readable answer."""
-        return self._done.labels
+        """The labels in the rows' order. A row with no text or no readable answer has None."""
+        return self._classified.labels
 
     @property
     def complete(self) -> bool:
-        """False if any call failed."""
-        return not self._done.failures
+        """Whether every call succeeded."""
+        return not self._classified.failures
 
     def to_pandas(self) -> "DataFrame":
-        """The rows with `prediction`; `status` if any was filtered, and `error` if any failed."""
-        table = self._done.table
+        """Return the rows as a data frame, with a `prediction` column added.
+
+        It also gets `status` if any row was filtered, and `error` if any call failed.
+        """
+        table = self._classified.table
         rows = self._data if is_pandas(self._data) else _frame(table.rows, table.columns)
         added: dict[str, Any] = {
             name: [cell or None for cell in cells]
-            for name, cells in self._done.added_columns.items()
+            for name, cells in self._classified.added_columns.items()
         }
         return rows.assign(**added)
 
@@ -107,41 +132,22 @@ class Classification:
         return f"<Classification: {labelled:,} of {len(self.labels):,} rows labelled>"
 
 
-_CELL_COLUMNS = ("group", "label", "recall", "support", "errors", "unparsed", "filtered")
-_INTERVALS = ("macro_f1_ci", "one_minus_gap_ci", "one_minus_gap_bounds", "gap_bounds")
-_SPREAD_OUT = ("settings", "usage")
-_NESTED = ("largest_gap", "leading_gap", "without_strays")
-
-
-def _flat(run: dict[str, Any]) -> dict[str, Any]:
-    row: dict[str, Any] = {}
-    for name, value in run.items():
-        if name in _INTERVALS:
-            row[f"{name}_low"], row[f"{name}_high"] = value or (None, None)
-        elif name in _SPREAD_OUT:
-            row |= value
-        elif name not in _NESTED and not isinstance(value, dict | list):
-            row[name] = value
-    return row
-
-
-def _frame(rows: Any, columns: Any = None) -> "DataFrame":
-    try:
-        from pandas import DataFrame
-    except ImportError:
-        raise ConfigError("`to_pandas` needs pandas. Run `pip install pandas`.") from None
-    return DataFrame(rows, columns=columns)
-
-
-Result = TypeVar("Result")
-
-
 def create_app(config: PathLike | None = None, *, no_auth: bool = False) -> "FastAPI":
     """The proxy as an ASGI application, to run or to mount in your own.
 
     It loads the pools, indexes and models before it returns, and takes its keys from the
-    environment, as `fairshot serve` does. Without keys it answers only this machine, unless
-    `no_auth` says that your own service guards it. Every caller is then an admin.
+    environment, as `fairshot serve` does. Without keys it answers only this machine.
+
+    Args:
+        config: The configuration file. By default it is FAIRSHOT_CONFIG, or ./fairshot.toml.
+        no_auth: Answer other machines without keys too, because your own service guards the
+            application. Every caller is then an admin.
+
+    Returns:
+        A FastAPI application.
+
+    Raises:
+        FairshotError: The configuration or a pool is not valid.
     """
     from fairshot_proxy.access import Keys
     from fairshot_proxy.app import build_app
@@ -179,7 +185,46 @@ def evaluate(
     request: PathLike | None = None,
     concurrency: int = DEFAULT_CONCURRENCY,
 ) -> Evaluation:
-    """Replay labelled `data`, or else the task's pool, through the proxy: `fairshot eval`."""
+    """Replay labelled texts through the proxy, and measure F1 and recall by group.
+
+    This is `fairshot eval`. Every combination of `strategies`, `backends`, `k`, `temperature`,
+    `attribute_prompt` and `seeds` is one run, and what is not given stays as the task has it.
+    Neither a row nor its near copies are among its shots. Answers are saved as they arrive, so the
+    same call carries on after an interruption.
+
+    Args:
+        task: The name of a task in the configuration.
+        data: The labelled rows: a file's path, a pandas or polars frame, an Arrow table or a list
+            of dicts. By default the task's pool is replayed.
+        strategies: The strategies for picking shots, or "all".
+        backends: The names of backends in the configuration.
+        k: The numbers of shots.
+        temperature: The sampling temperatures.
+        attribute_prompt: Whether the prompt states each text's group. "both" runs with and without.
+        seeds: How many seeds to run each set-up with, counting up from `seed`.
+        preset: "paper" uses the prompts, embedder and decoding of Aguirre et al.
+        limit: Replay only a random sample of this many rows.
+        seed: Seeds that sample, the shots and the intervals. By default it is the task's.
+        out: The folder for the predictions and the report. By default one is made in `runs` under
+            the configuration's `state` folder.
+        fresh: Ask the backend again, and take no cached or saved answer.
+        text_column: The column with the text, if it is not the task's.
+        label_column: The column with the gold label, if it is not the task's.
+        group_columns: The columns with groups, if they are not the task's.
+        config: The configuration file. By default it is FAIRSHOT_CONFIG, or ./fairshot.toml.
+        url: The address of a running proxy. By default one is started in this process.
+        api_key: An admin key for the proxy at `url`. By default a proxy that asks for one gets the
+            first in FAIRSHOT_ADMIN_KEYS.
+        request: A JSON file with your application's request, in which `{text}` stands for the text.
+        concurrency: The most requests at a time.
+
+    Returns:
+        The figures of each run. A failed call counts as a miss, and makes `complete` false.
+
+    Raises:
+        FairshotError: An argument, the configuration or the data is not valid, or the proxy or the
+            backend stopped answering.
+    """
     _check_at_least(1, limit=limit, concurrency=concurrency)
     _check_at_least(0, seed=seed)
     job = _evaluation.Job(
@@ -189,10 +234,8 @@ def evaluate(
         sweep=Sweep(
             strategies=listed(strategies),
             backends=listed(backends),
-            k=tuple(k) if isinstance(k, Iterable) else (k,),
-            temperatures=tuple(temperature)
-            if isinstance(temperature, Iterable)
-            else (temperature,),
+            k=_numbers(k),
+            temperatures=_numbers(temperature),
             attribute_prompt=attribute_prompt,
             seed=seed,
             seeds=seeds,
@@ -202,7 +245,7 @@ def evaluate(
         fresh=fresh,
     )
     target = _target(task, config, url, api_key, request, concurrency)
-    return Evaluation(_finish(_evaluation.evaluate(target, job)))
+    return Evaluation(_run_to_end(_evaluation.evaluate(target, job)))
 
 
 def score(
@@ -217,7 +260,30 @@ def score(
     prediction_column: str = "prediction",
     group_columns: str | Sequence[str] = (),
 ) -> Evaluation:
-    """Measure predictions that were made anywhere: `fairshot score`."""
+    """Measure F1 and recall by group for predictions that were made anywhere.
+
+    This is `fairshot score`, and it needs no configuration. For a file in a run folder, `seed`,
+    `tolerance` and `min_support` default to those of its run.
+
+    Args:
+        data: Rows with a gold label and a prediction: a file's path, a pandas or polars frame, an
+            Arrow table or a list of dicts. An empty prediction counts as a miss.
+        seed: Seeds the intervals and tests. The default is 0.
+        tolerance: The largest acceptable gap in recall, from 0 to 1. The default is 0.1.
+        min_support: The fewest rows of one label that a group needs to be tested on it. The default
+            is 10.
+        out: A run folder for the predictions and a report. By default nothing is saved.
+        text_column: The column with the text, by which repeats are found. The default is `text`.
+        label_column: The column with the gold label. The default is `label`.
+        prediction_column: The column with the prediction.
+        group_columns: The columns with groups. The default is `group`.
+
+    Returns:
+        The figures, as one run.
+
+    Raises:
+        FairshotError: An argument or the data is not valid, or `out` cannot take the run.
+    """
     _check_at_least(1, min_support=min_support)
     _check_at_least(0, seed=seed)
     scored = _evaluation.score(
@@ -245,7 +311,31 @@ def classify(
     request: PathLike | None = None,
     concurrency: int = DEFAULT_CONCURRENCY,
 ) -> Classification:
-    """Label every row of `data`, and with `out` write them there too: `fairshot classify`."""
+    """Label every row of a table through the proxy.
+
+    This is `fairshot classify`. As in live traffic, a text that the pool holds may be its own shot.
+
+    Args:
+        task: The name of a task in the configuration.
+        data: The texts: a file's path, a pandas or polars frame, an Arrow table or a list of dicts.
+        out: A file to write the rows to, with a `prediction` column added. Its suffix sets the
+            format. With it, the same call carries on after an interruption.
+        text_column: The column with the text, if it is not the task's.
+        group_columns: The columns with groups, if they are not the task's.
+        config: The configuration file. By default it is FAIRSHOT_CONFIG, or ./fairshot.toml.
+        url: The address of a running proxy. By default one is started in this process.
+        api_key: An admin key for the proxy at `url`. By default a proxy that asks for one gets the
+            first in FAIRSHOT_ADMIN_KEYS.
+        request: A JSON file with your application's request, in which `{text}` stands for the text.
+        concurrency: The most requests at a time.
+
+    Returns:
+        A label for each row. A failed call leaves its row without one, and makes `complete` false.
+
+    Raises:
+        FairshotError: An argument, the configuration or the data is not valid, `out` holds
+            something else, or the proxy or the backend stopped answering.
+    """
     _check_at_least(1, concurrency=concurrency)
     with TemporaryDirectory() as scratch:
         running = _evaluation.classify(
@@ -254,7 +344,27 @@ def classify(
             _path(out) or Path(scratch, "labelled.jsonl"),
             columns=columns_named(text_column, None, group_columns),
         )
-        return Classification(_finish(running), data)
+        return Classification(_run_to_end(running), data)
+
+
+def _flatten(run: dict[str, Any]) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for name, value in run.items():
+        if name in _INTERVALS:
+            row[f"{name}_low"], row[f"{name}_high"] = value or (None, None)
+        elif name in _SPREAD_OUT:
+            row |= value
+        elif name not in _NESTED and not isinstance(value, dict | list):
+            row[name] = value
+    return row
+
+
+def _frame(rows: Any, columns: Any = None) -> "DataFrame":
+    try:
+        from pandas import DataFrame
+    except ImportError:
+        raise ConfigError("`to_pandas` needs pandas. Run `pip install pandas`.") from None
+    return DataFrame(rows, columns=columns)
 
 
 def _target(
@@ -285,15 +395,15 @@ def _check_at_least(least: int, **values: int | None) -> None:
             raise ConfigError(f"`{name}` must be at least {least}, not {value}.")
 
 
-def _finish(work: Coroutine[Any, Any, Result]) -> Result:
+def _run_to_end(work: Coroutine[Any, Any, _Result]) -> _Result:
     """Run `work` on a loop in another thread, since a notebook's own is already running."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
 
-    async def result() -> Result:
+    async def result() -> _Result:
         return await task
 
-    def run() -> Result:
+    def run() -> _Result:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             return runner.run(result())
 
@@ -304,3 +414,7 @@ def _finish(work: Coroutine[Any, Any, Result]) -> Result:
             with suppress(RuntimeError):  # It had just finished.
                 loop.call_soon_threadsafe(task.cancel)
             raise
+
+
+def _numbers(given: _Number | Sequence[_Number]) -> tuple[_Number, ...]:
+    return tuple(given) if isinstance(given, Iterable) else (given,)

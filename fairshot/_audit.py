@@ -1,4 +1,4 @@
-"""A task's rows in the ledger, handed to the evaluator, which cannot import the proxy."""
+"""Reads a task's rows from the ledger for the audit, which cannot import the proxy."""
 
 from datetime import datetime
 from functools import lru_cache
@@ -24,7 +24,7 @@ _COLUMNS = [
 
 
 class LiveTask:
-    """Reads the pool, for its labels and groups, but loads no model."""
+    """A task as the ledger knows it. Its pool is read for the labels, but no model is loaded."""
 
     def __init__(self, config: Config, task: str) -> None:
         self._config = config
@@ -33,7 +33,7 @@ class LiveTask:
     def scope(
         self, since: str | None, until: str | None, *, now: datetime, sampled_only: bool | None
     ) -> AuditScope:
-        """What is not given is as for the gauges."""
+        """Settle what to audit. Whatever is not given is as for the proxy's gauges."""
         terms, task = self._terms, self._terms.task
         return AuditScope(
             task=terms.name,
@@ -51,7 +51,7 @@ class LiveTask:
         return self._config.state / "audits" / f"{self._terms.name}-{now:%Y%m%d-%H%M%S}"
 
     def traffic(self, scope: AuditScope) -> AuditTraffic:
-        """No text is read. Millions of rows are of few kinds, so each kind is decoded once."""
+        """Read the period's predictions, without their texts. Each kind is decoded only once."""
         since = max(scope.period.since, scope.kept_since or scope.period.since).timestamp()
         kind = lru_cache(_REMEMBERED_KINDS)(self._kind)
         with open_ledger(self._config) as ledger:

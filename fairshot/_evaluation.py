@@ -1,4 +1,7 @@
-"""`eval` from start to end: check, plan, replay, save and report. Nothing here prints."""
+"""`eval`, `score` and `classify` from start to end, for the Python API and the command line.
+
+Nothing here prints.
+"""
 
 import logging
 from collections.abc import AsyncIterator, Sequence
@@ -9,7 +12,7 @@ from pathlib import Path
 from fairshot._config import only_task
 from fairshot._target import Target
 from fairshot_core.config import Columns
-from fairshot_core.datasets import dataset_from, items_from
+from fairshot_core.datasets import items_from
 from fairshot_core.errors import ConfigError, RunStoppedError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
@@ -18,11 +21,8 @@ from fairshot_core.storage import private_folder
 from fairshot_core.tables import Table
 from fairshot_evaluator import compare, costs, evaluation
 from fairshot_evaluator.classification import ClassifiedTable, check_output, classify_table
-from fairshot_evaluator.evaluation import run_plan, sample
-from fairshot_evaluator.runs import folder
 from fairshot_evaluator.runs import folder as run_folder
-from fairshot_evaluator.runs.folder import load_run, predictions_digest
-from fairshot_evaluator.runs.predictions import PREDICTION, check_dataset
+from fairshot_evaluator.runs.predictions import PREDICTION
 from fairshot_evaluator.runs.results import Evaluation, Run, run_from_predictions
 from fairshot_evaluator.sweep import PAPER_EMBEDDER, Plan, Sweep, is_paper_embedder, plan, variants
 
@@ -34,7 +34,7 @@ class Job:
     """Which rows to replay under which set-ups, and where to save."""
 
     file: Path | Table | None = None
-    """None replays the task's pool."""
+    """The labelled rows, or None for the task's pool."""
     columns: Columns | None = None
     limit: int | None = None
     sweep: Sweep = field(default_factory=Sweep)
@@ -46,151 +46,57 @@ class Job:
 
 
 class EvaluationStoppedError(RunStoppedError):
-    """Carries the runs that were finished before one stopped."""
+    """A run was stopped. The error carries the runs that were finished before it."""
 
     finished: tuple[Run, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _PreparedJob:
-    dataset: Dataset
-    plans: list[Plan]
-    seed: int
-    folder: Path
-
-
 async def evaluate(target: Target, job: Job, progress: Progress = no_progress) -> Evaluation:
-    """Each answer is kept as it arrives, and each run as it ends, so a second call resumes."""
+    """Replay the job's rows under each of its set-ups, and save the runs and their report.
+
+    Each answer is kept as it arrives, and each run as it ends, so a second call carries on. Raises
+    EvaluationStoppedError if the backend or the proxy stops answering.
+    """
     runs: list[Run] = []
-    async with _prepare(target, job, progress, calls_backend=True) as ready:
-        folder, made_here = ready.folder, not ready.folder.exists()
+    async with _prepare(target, job, progress, calls_backend=True) as prepared:
+        folder, made_here = prepared.folder, not prepared.folder.exists()
         if job.out is None:
             private_folder(folder.parent)
         try:
             if job.file is None:
-                await _find_near_copies(ready)
-            for each in ready.plans:
-                runs.append(await _run_and_save(each, ready))  # noqa: PERF401
+                await _find_near_copies(prepared)
+            for planned in prepared.plans:
+                runs.append(await _run_and_save(planned, prepared))  # noqa: PERF401
         except RunStoppedError as error:
             if runs:
                 finish_folder(folder, runs)
             kept = f" The answers so far are kept in {folder}, and the same command carries on."
-            message = target.explained(error, ready.plans[len(runs)].setup)
+            message = target.explained(error, prepared.plans[len(runs)].setup)
             stopped = EvaluationStoppedError(message + kept * evaluation.has_answers(folder))
             stopped.finished = tuple(runs)
             raise stopped from error
         finally:
             evaluation.remove_if_unused(folder, made_here=made_here)
     if job.fresh and not any(run.figures.errors for run in runs):
-        for each in ready.plans:
-            await evaluation.settle(folder, each)
+        for planned in prepared.plans:
+            await evaluation.settle(folder, planned)
     if job.file is None:
         _warn_if_not_left_out(runs[0])
     finish_folder(folder, runs)
-    return Evaluation(runs=tuple(runs), folder=folder, source=ready.dataset.source)
+    return Evaluation(runs=tuple(runs), folder=folder, source=prepared.dataset.source)
 
 
 async def estimate(
     target: Target, job: Job, progress: Progress = no_progress
 ) -> list[costs.CostEstimate]:
-    """What `evaluate` would take. No backend is called, and no run is saved."""
-    async with _prepare(target, job, progress, calls_backend=False) as ready:
+    """Work out what `evaluate` would take. No backend is called, and no run is saved."""
+    async with _prepare(target, job, progress, calls_backend=False) as prepared:
         return [
-            await costs.estimate(each, ready.dataset, evaluation.journal_of(ready.folder, each))
-            for each in ready.plans
+            await costs.estimate_cost(
+                planned, prepared.dataset, evaluation.journal_of(prepared.folder, planned)
+            )
+            for planned in prepared.plans
         ]
-
-
-def finish_folder(folder: Path, at_hand: Sequence[Run] = ()) -> Path:
-    """Write the reports on all of a folder's runs, and return the path of the HTML one."""
-    from fairshot_evaluator.reports.evaluation import write_reports
-
-    return run_folder.save_reports(
-        folder, lambda: write_reports(run_folder.load(folder, at_hand=at_hand), folder)
-    )
-
-
-@asynccontextmanager
-async def _prepare(
-    target: Target, job: Job, progress: Progress, *, calls_backend: bool
-) -> AsyncIterator[_PreparedJob]:
-    """Everything that can be wrong with the input is found before any model is loaded."""
-    source = job.file or target.pool
-    table, columns = target.read(source, job.columns)
-    target = _with_preset(target) if job.sweep.preset else target
-    async with target.opened(progress) as (connection, replayer):
-        task = await replayer.client.describe({})
-        wanted = variants(job.sweep, task, own_request=target.request is not None)
-        dataset = dataset_from(
-            table,
-            columns=columns,
-            input=target.input(task),
-            labels=task.labels,
-            groups=task.groups,
-            forgiving=job.file is not None,
-        )
-        check_dataset(dataset)
-        seed = job.sweep.first_seed(task)
-        dataset = sample(dataset, job.limit, seed)
-        replayer.request(dataset.examples[0])  # Raises if the request has no place for a row.
-        if job.out is not None:
-            names = [] if task.rule else [it.name for it in wanted]  # A rule changes them.
-            run_folder.check_folder(job.out, names, source=source, rows=dataset.examples)
-        connection.prepare(
-            strategies=[it.strategy for it in wanted],
-            backends=[it.backend for it in wanted],
-            calls_backend=calls_backend,
-        )
-        plans = await plan(replace(replayer, fresh=job.fresh), wanted)
-        folder = job.out or evaluation.default_folder(target.runs_folder, plans, dataset)
-        run_folder.check_folder(folder, [it.name for it in plans], source=source)
-        if job.baseline is not None:
-            _check_baseline(job.baseline, plans, dataset, folder)
-        yield _PreparedJob(dataset=dataset, plans=plans, seed=seed, folder=folder)
-
-
-def _check_baseline(
-    baseline: Evaluation, plans: Sequence[Plan], dataset: Dataset, folder: Path
-) -> None:
-    compare.check_not_superseded(baseline, folder, [each.name for each in plans])
-    unanswered = run_from_predictions("", dataset, [None] * len(dataset.examples), Scoring(), {})
-    for each in plans:
-        run = replace(unanswered, name=each.name, rule_left_out=each.rule_left_out)
-        compare.baseline_for(run, baseline)
-
-
-async def _find_near_copies(ready: _PreparedJob) -> None:
-    """Have one request wait for that, as many at once would keep live ones from their shots."""
-    replayer = ready.plans[0].replayer
-    await replayer.client.prompt_tokens(*replayer.request(ready.dataset.examples[0]))
-
-
-async def _run_and_save(plan: Plan, ready: _PreparedJob) -> Run:
-    journal = evaluation.journal_of(ready.folder, plan)
-    async with evaluation.exclusive(journal, plan.name):
-        run = await run_plan(plan, ready.dataset, journal, seed=ready.seed)
-        run_folder.save_run(ready.folder, run)
-    return run
-
-
-def _with_preset(target: Target) -> Target:
-    """The part of the paper's protocol that no override can carry: its embedder and request."""
-    task = target.settings
-    if target.config is None or task is None:
-        return target
-    embedder = task.embedder if is_paper_embedder(task.embedder) else PAPER_EMBEDDER
-    config = only_task(target.config, target.task, embedder=embedder, request=None, rule=None)
-    return replace(target, config=config)
-
-
-def _warn_if_not_left_out(run: Run) -> None:
-    figures = run.figures
-    if strangers := figures.n - figures.errors - (figures.overlap or 0):
-        log.warning(
-            f"The proxy did not find {strangers:,} of the pool's rows in its own pool, so near "
-            "copies of them may have been their shots, which inflates the figures. Check that it "
-            "serves this same file."
-        )
 
 
 def score(
@@ -203,20 +109,22 @@ def score(
     min_support: int | None = None,
     out: Path | None = None,
 ) -> Evaluation:
-    """Measure a predictions file. In a run folder, settings default to those of its run."""
+    """Measure a predictions file, and with `out` save it as a run. See `fairshot.score`."""
     if tolerance is not None and not 0 <= tolerance <= 1:
         raise ConfigError(f"The tolerance must be a number from 0 to 1, not {tolerance}.")
     given = {"seed": seed, "tolerance": tolerance, "min_support": min_support}
     scoring = {name: value for name, value in given.items() if value is not None}
-    run = load_run(
+    run = run_folder.load_run(
         file, columns=columns or Columns(), prediction=prediction_column, scoring=scoring
     )
     if out is not None:
-        folder.check_folder(out, [run.name], source=file)
+        run_folder.check_folder(out, [run.name], source=file)
         # Its settings keep it from replacing a run of the same name with other predictions.
         settings = run.settings or {"file": run.source, "column": prediction_column}
-        saved = replace(run, settings={**settings, "predictions": predictions_digest(run.rows)})
-        folder.save_run(out, saved)
+        saved = replace(
+            run, settings={**settings, "predictions": run_folder.predictions_digest(run.rows)}
+        )
+        run_folder.save_run(out, saved)
         finish_folder(out, [saved])
     return Evaluation(runs=(run,), folder=out, source=run.source)
 
@@ -240,3 +148,98 @@ async def classify(
             return await classify_table(replayer, table, items, out)
         except RunStoppedError as error:
             raise RunStoppedError(target.explained(error, task)) from error
+
+
+def finish_folder(folder: Path, at_hand: Sequence[Run] = ()) -> Path:
+    """Write the reports on all of a folder's runs, and return the path of the HTML one."""
+    from fairshot_evaluator.reports.evaluation import write_reports
+
+    return run_folder.save_reports(
+        folder, lambda: write_reports(run_folder.load(folder, at_hand=at_hand), folder)
+    )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _PreparedJob:
+    dataset: Dataset
+    plans: list[Plan]
+    seed: int
+    folder: Path
+
+
+@asynccontextmanager
+async def _prepare(
+    target: Target, job: Job, progress: Progress, *, calls_backend: bool
+) -> AsyncIterator[_PreparedJob]:
+    """Connect and plan the runs. Whatever is wrong with the input is found before a model loads."""
+    source = job.file or target.pool
+    table, columns = target.read(source, job.columns)
+    target = _with_preset(target) if job.sweep.preset else target
+    async with target.opened(progress) as (connection, replayer):
+        task = await replayer.client.describe({})
+        wanted = variants(job.sweep, task, own_request=target.request is not None)
+        dataset = target.dataset(table, columns, task, forgiving=job.file is not None)
+        seed = job.sweep.first_seed(task)
+        dataset = evaluation.sample(dataset, job.limit, seed)
+        replayer.request(dataset.examples[0])  # Raises if the request has no place for a row.
+        if job.out is not None:
+            names = [] if task.rule else [it.name for it in wanted]  # A rule changes them.
+            run_folder.check_folder(job.out, names, source=source, rows=dataset.examples)
+        connection.prepare(
+            strategies=[it.strategy for it in wanted],
+            backends=[it.backend for it in wanted],
+            calls_backend=calls_backend,
+        )
+        plans = await plan(replace(replayer, fresh=job.fresh), wanted)
+        folder = job.out or evaluation.default_folder(target.runs_folder, plans, dataset)
+        run_folder.check_folder(folder, [it.name for it in plans], source=source)
+        if job.baseline is not None:
+            _check_baseline(job.baseline, plans, dataset, folder)
+        yield _PreparedJob(dataset=dataset, plans=plans, seed=seed, folder=folder)
+
+
+def _check_baseline(
+    baseline: Evaluation, plans: Sequence[Plan], dataset: Dataset, folder: Path
+) -> None:
+    compare.check_not_superseded(baseline, folder, [planned.name for planned in plans])
+    unanswered = run_from_predictions("", dataset, [None] * len(dataset.examples), Scoring(), {})
+    for planned in plans:
+        run = replace(unanswered, name=planned.name, rule_left_out=planned.rule_left_out)
+        compare.baseline_for(run, baseline)
+
+
+async def _find_near_copies(prepared: _PreparedJob) -> None:
+    """Have one request wait while the proxy finds the pool's near copies.
+
+    Many that waited at once would keep live requests from their shots.
+    """
+    replayer = prepared.plans[0].replayer
+    await replayer.client.prompt_tokens(*replayer.request(prepared.dataset.examples[0]))
+
+
+async def _run_and_save(plan: Plan, prepared: _PreparedJob) -> Run:
+    journal = evaluation.journal_of(prepared.folder, plan)
+    async with evaluation.exclusive(journal, plan.name):
+        run = await evaluation.run_plan(plan, prepared.dataset, journal, seed=prepared.seed)
+        run_folder.save_run(prepared.folder, run)
+    return run
+
+
+def _with_preset(target: Target) -> Target:
+    """Apply the part of the paper's protocol that no override can carry: embedder and request."""
+    task = target.settings
+    if target.config is None or task is None:
+        return target
+    embedder = task.embedder if is_paper_embedder(task.embedder) else PAPER_EMBEDDER
+    config = only_task(target.config, target.task, embedder=embedder, request=None, rule=None)
+    return replace(target, config=config)
+
+
+def _warn_if_not_left_out(run: Run) -> None:
+    figures = run.figures
+    if strangers := figures.n - figures.errors - (figures.overlap or 0):
+        log.warning(
+            f"The proxy did not find {strangers:,} of the pool's rows in its own pool, so near "
+            "copies of them may have been their shots, which inflates the figures. Check that it "
+            "serves this same file."
+        )

@@ -1,8 +1,8 @@
-"""Labelling every row of a file."""
+"""Labels every row of a file, for `fairshot classify`."""
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -15,9 +15,10 @@ from fairshot_core.tables import Table, check_writable, read_table
 from fairshot_evaluator.replay.client import Answer
 from fairshot_evaluator.replay.replayer import Journal, Replayer, ReplayResults
 from fairshot_evaluator.replay.retries import Failure
-from fairshot_evaluator.reports.terminal import note_lines, table
+from fairshot_evaluator.reports.document import Block, DataTable, Lines, Notes
+from fairshot_evaluator.reports.text import counted
+from fairshot_evaluator.reports.wording import warning_notes
 from fairshot_evaluator.runs.predictions import ERROR, PREDICTION, STATUS
-from fairshot_evaluator.wording import counted, warned
 
 # As in live traffic, a text that the pool holds may be its own shot.
 _OVERRIDES = {"leave_out": False}
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClassifiedTable(ReplayResults):
+    """A table, and what the proxy answered for each of its rows."""
+
     path: Path
     table: Table
     resumed: int
@@ -45,6 +48,7 @@ class ClassifiedTable(ReplayResults):
 
     @property
     def added_columns(self) -> dict[str, list[str]]:
+        """The columns to add: the labels, and a status or an error if any row has one."""
         added = {self.column: [label or "" for label in self.labels]}
         if any(answer.filtered for answer in self.answers):
             added[_free_name(self.table, STATUS)] = [
@@ -81,10 +85,6 @@ def check_output(out: Path, table: Table, *, source: Path | Table) -> None:
         )
 
 
-def _distinct_rows(table: Table, width: int) -> set[tuple[str, ...]]:
-    return {tuple(map(text_key, row[:width])) for row in table.rows}
-
-
 async def classify_table(
     replayer: Replayer, table: Table, items: Sequence[Item], out: Path
 ) -> ClassifiedTable:
@@ -103,24 +103,49 @@ async def classify_table(
         [items[row] for row in rows], journal, description="Classifying"
     )
     by_row = dict(zip(rows, replies, strict=True))
-    done = ClassifiedTable(
+    classified = ClassifiedTable(
         path=out,
         table=table,
         results=tuple(by_row.get(row) for row in range(len(items))),
         resumed=len(resumed),
     )
-    _write(done)
-    if not done.failures:
+    _write(classified)
+    if not classified.failures:
         journal.remove()
-    return done
+    return classified
 
 
-def _write(done: ClassifiedTable) -> None:
-    table, added = done.table, done.added_columns
+def classification_summary(classified: ClassifiedTable) -> Iterator[Block]:
+    """Say where the labels were written, and how many rows got each."""
+    labels = Counter(answer.label for answer in classified.answers if not answer.filtered)
+    unlabelled = [
+        ("(no label in the answer)", labels.pop(None, 0)),
+        ("(blocked by a content filter)", sum(answer.filtered for answer in classified.answers)),
+        ("(failed)", len(classified.failures)),
+        ("(no text)", classified.results.count(None)),
+    ]
+    lines = [
+        f"Wrote {counted(len(classified.results), 'row')} to {classified.path}, with the labels in "
+        f"the column {classified.column!r}."
+    ]
+    if classified.resumed:
+        lines.append(f"Resumed with {counted(classified.resumed, 'answer')} from an earlier try.")
+    yield Lines(lines, wrap=False)
+    counts = [*labels.most_common(), *unlabelled]
+    yield DataTable.plain(["Label", "Rows"], ([str(name), f"{n:,}"] for name, n in counts if n))
+    yield Notes(list(warning_notes(classified.warnings)))
+
+
+def _distinct_rows(table: Table, width: int) -> set[tuple[str, ...]]:
+    return {tuple(map(text_key, row[:width])) for row in table.rows}
+
+
+def _write(classified: ClassifiedTable) -> None:
+    table, added = classified.table, classified.added_columns
     rows = [[*row, *cells] for row, *cells in zip(table.rows, *added.values(), strict=True)]
-    column, error = done.column, _free_name(table, ERROR)
+    column, error = classified.column, _free_name(table, ERROR)
     outputs.write_lone_table(
-        done.path,
+        classified.path,
         [*table.columns, *added],
         rows,
         may_change=lambda row: bool(row.get(error)) and not row.get(column),
@@ -128,22 +153,6 @@ def _write(done: ClassifiedTable) -> None:
 
 
 def _free_name(table: Table, wanted: str) -> str:
+    """Return `wanted`, with a number if the table already has a column of that name."""
     names = (wanted if number == 1 else f"{wanted}_{number}" for number in count(1))
     return next(name for name in names if table.find(name) is None)
-
-
-def render_classification(done: ClassifiedTable, width: int) -> str:
-    labels = Counter(answer.label for answer in done.answers if not answer.filtered)
-    without = [
-        ("(no label in the answer)", labels.pop(None, 0)),
-        ("(blocked by a content filter)", sum(answer.filtered for answer in done.answers)),
-        ("(failed)", len(done.failures)),
-        ("(no text)", done.results.count(None)),
-    ]
-    rows = [[str(name), f"{n:,}"] for name, n in [*labels.most_common(), *without] if n]
-    written = counted(len(done.results), "row")
-    lines = [f"Wrote {written} to {done.path}, with the labels in the column {done.column!r}."]
-    if done.resumed:
-        lines.append(f"Resumed with {counted(done.resumed, 'answer')} from an earlier try.")
-    lines += table([["Label", "Rows"], *rows], width)
-    return "\n".join([*lines, *note_lines(warned(done.warnings), width)])

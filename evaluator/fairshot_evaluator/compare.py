@@ -1,4 +1,7 @@
-"""Two runs on the same rows: the paired differences, and the rows that flipped."""
+"""Compares two runs on the same rows: the paired differences, and the rows that flipped.
+
+Runs are matched by name, and their rows by id. The statistics are in `fairshot_core.stats.paired`.
+"""
 
 import logging
 from collections import Counter
@@ -10,8 +13,6 @@ from itertools import islice, permutations
 from pathlib import Path
 from typing import Any
 
-from rich.text import Text
-
 from fairshot_core import outputs
 from fairshot_core.errors import InputError
 from fairshot_core.names import Names, name_key, text_key
@@ -19,86 +20,46 @@ from fairshot_core.stats import Outcomes, measure
 from fairshot_core.stats.counts import group_columns
 from fairshot_core.stats.paired import Change, Changes, measure_changes
 from fairshot_core.tables import check_writable, read_table
-from fairshot_evaluator.reports.terminal import facts, heading, joined, note_lines, table
-from fairshot_evaluator.reports.text import figure, p_value
+from fairshot_evaluator.reports.document import (
+    Block,
+    DataTable,
+    Definitions,
+    Document,
+    Heading,
+    InTerminal,
+    Notes,
+    TerminalOnly,
+)
+from fairshot_evaluator.reports.text import counted, difference, figure, p_value
+from fairshot_evaluator.reports.wording import strays_note
 from fairshot_evaluator.runs.folder import load, read_manifest
 from fairshot_evaluator.runs.results import JSON_SCHEMA, Evaluation, Row, Run, outcomes_of
-from fairshot_evaluator.wording import counted, stray_groups
-
-
-@dataclass(frozen=True, slots=True)
-class PairedRows:
-    """The rows that two runs share, in the second's order and spelling."""
-
-    outcomes: Outcomes
-    """With the first run's predictions."""
-    second_predicted: list[str | None]
-    first_at: list[int]
-    second_at: list[int]
-    """Where each shared row is in its run's `rows`."""
-
-
-def pair_rows(first: Run, second: Run) -> PairedRows:
-    """Pair by id. Raises if no row is shared, or if an id stands for different rows."""
-    shared = _shared_attributes(first, second)
-    attributes = second.attributes or first.attributes
-    spelled = cache(Names(cell.label for cell in second.figures.labels).find)
-    gold, texts, first_at, second_at = [], [], [], []
-    before: list[str | None] = []
-    after: list[str | None] = []
-    groups: dict[str, list[str | None]] = {name: [] for name in attributes}
-    places = {row.id: at for at, row in enumerate(first.rows)}
-    for at, row in enumerate(second.rows):
-        if row.id not in places:
-            continue
-        earlier = first.rows[places[row.id]]
-        if difference := next(_differences(earlier, row, shared), None):
-            raise InputError(
-                f"The row with id {row.id!r} has another {difference} in {second.name!r} than in "
-                f"{first.name!r}. Rows are paired by id, or by number in a file without ids. "
-                "Run both on the same test file."
-            )
-        first_at.append(places[row.id])
-        second_at.append(at)
-        gold.append(row.label)
-        texts.append(row.text or earlier.text or "")
-        before.append(earlier.prediction and (spelled(earlier.prediction) or earlier.prediction))
-        after.append(row.prediction)
-        for name, column in groups.items():
-            column.append((row if second.attributes else earlier).groups.get(name))
-    if not gold:
-        raise InputError(
-            f"{first.name!r} and {second.name!r} share no row id, so they cannot be compared. "
-            "Run both on the same test file, with the same --limit and --seed."
-        )
-    outcomes = Outcomes(gold=gold, predicted=before, groups=groups, texts=texts)
-    return PairedRows(outcomes, after, first_at, second_at)
-
-
-def _shared_attributes(first: Run, second: Run) -> list[tuple[str, str]]:
-    """Its name in each run. A predictions file calls a lone attribute `group`, whatever it was."""
-    both = first.attributes + second.attributes
-    if len(first.attributes) == len(second.attributes) == 1 and "group" in both:
-        return [(both[0], both[1])]
-    return [(name, name) for name in first.attributes if name in second.attributes]
-
-
-def _differences(first: Row, second: Row, attributes: list[tuple[str, str]]) -> Iterator[str]:
-    one, other = first.text, second.text
-    if one and other and one != other and text_key(one) != text_key(other):
-        yield "text"
-    if _differ(first.label, second.label):
-        yield "gold label"
-    for first_name, second_name in attributes:
-        if _differ(first.groups.get(first_name, ""), second.groups.get(second_name, "")):
-            yield second_name
-
-
-def _differ(one: str, other: str) -> bool:
-    return one != other and name_key(one) != name_key(other)
-
 
 _EXAMPLES = 3
+_FLIP_COLUMNS = ("first_run", "second_run", "flip", "id", "text", "label")
+_LONGEST_TEXT = 160
+_WITHOUT_LABEL = {None: "a failed call", "unparsed": "no label", "filtered": "a filtered call"}
+
+log = logging.getLogger(__name__)
+
+
+def match_runs(first: Path, second: Path) -> list[tuple[Run, Run]]:
+    """Load two folders or files, and pair their runs: a lone run on each side, or else by name."""
+    earlier, later = (_current_runs(load(path)) for path in (first, second))
+    if len(earlier) == len(later) == 1:
+        pairs = list(zip(earlier.values(), later.values(), strict=True))
+    else:
+        pairs = [(earlier[name], later[name]) for name in later if name in earlier]
+        if not pairs:
+            raise InputError(_ambiguity_message(first, second))
+        if alone := sorted(earlier.keys() ^ later.keys()):
+            log.warning(f"Not compared, since only one side has them: {', '.join(alone)}.")
+    return [
+        (one, other)
+        if one.name != other.name
+        else (_with_path(one, first), _with_path(other, second))
+        for one, other in pairs
+    ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +69,7 @@ class Flip:
     first: Row
     second: Row
     fixed: bool
-    """Whether that was the second."""
+    """Whether that run was the second."""
 
     @property
     def kind(self) -> str:
@@ -125,14 +86,28 @@ class Flip:
 
 @dataclass(frozen=True, slots=True)
 class FlipCount:
+    """How many rows there are, and how many of them the second run fixed and broke."""
+
     rows: int
     fixed: int
     broken: int
 
 
+@dataclass(frozen=True, slots=True)
+class PairedRows:
+    """The rows that two runs share, in the second's order and spelling."""
+
+    outcomes: Outcomes
+    """The rows, with the first run's predictions."""
+    second_predicted: list[str | None]
+    first_at: list[int]
+    second_at: list[int]
+    """Where each shared row is in its run's `rows`."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunComparison:
-    """Every figure is of the shared rows, and every difference is `second` minus `first`."""
+    """Two runs on the rows that they share. Every difference is `second` minus `first`."""
 
     first: Run
     second: Run
@@ -151,6 +126,7 @@ class RunComparison:
         return self.second.figures.n - self.flipped.rows
 
     def flips(self, *, fixed: bool) -> Iterator[Flip]:
+        """Yield the rows that the second run fixed, or those that it broke."""
         paired = self.paired
         for row, flip in enumerate(_flips(paired)):
             if flip == (1 if fixed else -1):
@@ -158,7 +134,7 @@ class RunComparison:
                 yield Flip(self.first.rows[first], self.second.rows[second], fixed)
 
     def examples(self) -> list[Flip]:
-        """The first few broken rows, and the first few fixed ones."""
+        """Return the first few broken rows, and the first few fixed ones."""
         kinds = (self.flips(fixed=fixed) for fixed in (False, True))
         return [flip for flips in kinds for flip in islice(flips, _EXAMPLES)]
 
@@ -166,7 +142,10 @@ class RunComparison:
         by_attribute = {
             attribute: {
                 "one_minus_gap": change and _change_as_json(change),
-                "flips": {g: asdict(n) for g, n in self.flipped_by_group[attribute].items()},
+                "flips": {
+                    group: asdict(count)
+                    for group, count in self.flipped_by_group[attribute].items()
+                },
             }
             for attribute, change in self.changes.one_minus_gap.items()
         }
@@ -194,26 +173,179 @@ def compare_runs(first: Run, second: Run, *, seed: int = 0) -> RunComparison:
         changes=measure_changes(paired.outcomes, paired.second_predicted, seed),
         flipped=FlipCount(len(flips), flips.count(1), flips.count(-1)),
         flipped_by_group={
-            attribute: _by_group(groups.at(), flips)
+            attribute: _flips_by_group(groups.at(), flips)
             for attribute, groups in group_columns(paired.outcomes).items()
         },
         paired=paired,
     )
 
 
+def pair_rows(first: Run, second: Run) -> PairedRows:
+    """Pair the runs' rows by id. Raises InputError if none is shared, or an id names two rows."""
+    shared = _shared_attributes(first, second)
+    attributes = second.attributes or first.attributes
+    spelled = cache(Names(cell.label for cell in second.figures.labels).find)
+    gold, texts, first_at, second_at = [], [], [], []
+    before: list[str | None] = []
+    after: list[str | None] = []
+    groups: dict[str, list[str | None]] = {name: [] for name in attributes}
+    places = {row.id: at for at, row in enumerate(first.rows)}
+    for at, row in enumerate(second.rows):
+        if row.id not in places:
+            continue
+        earlier = first.rows[places[row.id]]
+        if differing := next(_differences(earlier, row, shared), None):
+            raise InputError(
+                f"The row with id {row.id!r} has another {differing} in {second.name!r} than in "
+                f"{first.name!r}. Rows are paired by id, or by number in a file without ids. "
+                "Run both on the same test file."
+            )
+        first_at.append(places[row.id])
+        second_at.append(at)
+        gold.append(row.label)
+        texts.append(row.text or earlier.text or "")
+        before.append(earlier.prediction and (spelled(earlier.prediction) or earlier.prediction))
+        after.append(row.prediction)
+        for name, column in groups.items():
+            column.append((row if second.attributes else earlier).groups.get(name))
+    if not gold:
+        raise InputError(
+            f"{first.name!r} and {second.name!r} share no row id, so they cannot be compared. "
+            "Run both on the same test file, with the same --limit and --seed."
+        )
+    outcomes = Outcomes(gold=gold, predicted=before, groups=groups, texts=texts)
+    return PairedRows(outcomes, after, first_at, second_at)
+
+
+def comparison_report(comparisons: Sequence[RunComparison]) -> Document:
+    """Build the report, all of which the terminal prints."""
+    blocks = [block for comparison in comparisons for block in _blocks(comparison)]
+    return Document(title="Fairshot comparison", opening=[InTerminal(blocks)])
+
+
+def describe_test(change: Change) -> str:
+    """Give a change's p-value, and the difference that it is of if that is not the one shown."""
+    test = p_value(change.p_value)
+    if abs(change.tested_difference - change.difference) >= 0.0005:
+        test += f", on {difference(change.tested_difference)} without repeats or tiny cells"
+    return test
+
+
 def comparisons_as_json(comparisons: Sequence[RunComparison]) -> dict[str, Any]:
+    """Return what `compare --json` prints."""
     return {"schema": JSON_SCHEMA, "comparisons": [each.as_json() for each in comparisons]}
 
 
+def check_flips_file(path: Path) -> None:
+    """Raise unless `path` is new, or an earlier list of flipped rows that nobody has edited."""
+    check_writable(path)
+    outputs.check_lone_files(path)
+    if path.exists():
+        with suppress(InputError):
+            if read_table(path).columns[: len(_FLIP_COLUMNS)] == _FLIP_COLUMNS:
+                return
+        raise InputError(f"{path} exists, and lists no flipped rows. Give --out a new file.")
+
+
+def write_flips(path: Path, comparisons: Sequence[RunComparison]) -> None:
+    """Write every flipped row with both of its predictions, the broken rows first."""
+    check_flips_file(path)
+    runs = [run for each in comparisons for run in (each.second, each.first)]
+    attributes = list(dict.fromkeys(name for run in runs for name in run.attributes))
+    rows = [
+        [
+            *(each.first.name, each.second.name, flip.kind),
+            *(flip.second.id, flip.text or "", flip.second.label),
+            *(flip.first.prediction or "", flip.second.prediction or ""),
+            *(flip.groups.get(name, "") for name in attributes),
+        ]
+        for each in comparisons
+        for fixed in (False, True)
+        for flip in each.flips(fixed=fixed)
+    ]
+    groups = [name if name == "group" else f"group:{name}" for name in attributes]
+    columns = [*_FLIP_COLUMNS, "first_prediction", "second_prediction", *groups]
+    outputs.write_lone_table(path, columns, rows)
+
+
+def load_baseline(path: Path) -> Evaluation:
+    """Load a gate's baseline. Its `folder` is the run folder, also when `path` is a file in it."""
+    baseline = load(path)
+    return replace(baseline, folder=path.parent) if recorded_name(path) else baseline
+
+
+def recorded_name(file: Path) -> str | None:
+    """Return the name of the run that `file` holds, if the file is part of a run folder."""
+    manifest = read_manifest(file.parent)
+    return manifest.runs[file.name].name if manifest and file.name in manifest.runs else None
+
+
+def baseline_for(run: Run, baseline: Evaluation) -> Run:
+    """Pick the run to hold `run` to. Raises InputError if there is none, or it has too few rows."""
+    runs = _current_runs(baseline)
+    found = next(iter(runs.values())) if len(runs) == 1 else runs.get(run.name)
+    if found is None:
+        raise InputError(
+            f"The baseline has no run named {run.name!r}, only {', '.join(runs)}. "
+            "Give --baseline the file of one."
+        )
+    if run.rule_left_out and found.settings.get("rule"):
+        found = _without_rule(found)
+    if found.figures.errors:
+        # A failed call would make the baseline look worse than it is, and so hide a worsening.
+        found = replace(found, rows=[row for row in found.rows if row.error is None])
+    shared = len(pair_rows(found, run).second_at)
+    if 2 * shared < run.figures.n:
+        raise InputError(
+            f"The baseline has answers for only {shared:,} of this run's {run.figures.n:,} rows. "
+            "Make a new baseline on the same test file."
+        )
+    return found
+
+
+def check_not_superseded(baseline: Evaluation, folder: Path, names: Collection[str]) -> None:
+    """Raise if saving runs of these `names` to `folder` would put one in the baseline's place."""
+    if baseline.folder and folder.exists() and folder.samefile(baseline.folder):
+        for name in _current_runs(baseline):
+            if name in names:
+                raise InputError(
+                    f"This command would replace its own baseline, {name!r} in {folder}, so a "
+                    "failed gate would pass on a second try. Give --out another folder."
+                )
+
+
+def _shared_attributes(first: Run, second: Run) -> list[tuple[str, str]]:
+    """Return each one's name in both runs. A predictions file calls a lone attribute `group`."""
+    both = first.attributes + second.attributes
+    if len(first.attributes) == len(second.attributes) == 1 and "group" in both:
+        return [(both[0], both[1])]
+    return [(name, name) for name in first.attributes if name in second.attributes]
+
+
+def _differences(first: Row, second: Row, attributes: list[tuple[str, str]]) -> Iterator[str]:
+    one, other = first.text, second.text
+    if one and other and one != other and text_key(one) != text_key(other):
+        yield "text"
+    if _differ(first.label, second.label):
+        yield "gold label"
+    for first_name, second_name in attributes:
+        if _differ(first.groups.get(first_name, ""), second.groups.get(second_name, "")):
+            yield second_name
+
+
+def _differ(one: str, other: str) -> bool:
+    return one != other and name_key(one) != name_key(other)
+
+
 def _flips(paired: PairedRows) -> list[int]:
-    """For each row: 1 if it was fixed, -1 if it was broken, and otherwise 0."""
+    """Return 1 for each row that was fixed, -1 for each that was broken, and 0 for the others."""
     rows = zip(
         paired.outcomes.gold, paired.outcomes.predicted, paired.second_predicted, strict=True
     )
     return [(second == gold) - (first == gold) for gold, first, second in rows]
 
 
-def _by_group(groups: Sequence[str | None], flips: Sequence[int]) -> dict[str, FlipCount]:
+def _flips_by_group(groups: Sequence[str | None], flips: Sequence[int]) -> dict[str, FlipCount]:
     rows, flipped = Counter(groups), Counter(zip(groups, flips, strict=True))
     names = sorted(filter(None, rows), key=str.casefold)
     return {name: FlipCount(rows[name], flipped[name, 1], flipped[name, -1]) for name in names}
@@ -253,100 +385,8 @@ def _flip_as_json(flip: Flip) -> dict[str, Any]:
     }
 
 
-_FLIP_COLUMNS = ("first_run", "second_run", "flip", "id", "text", "label")
-
-
-def write_flips(path: Path, comparisons: Sequence[RunComparison]) -> None:
-    """Every flipped row, broken ones first, with both predictions."""
-    check_flips_file(path)
-    runs = [run for each in comparisons for run in (each.second, each.first)]
-    attributes = list(dict.fromkeys(name for run in runs for name in run.attributes))
-    rows = [
-        [
-            *(each.first.name, each.second.name, flip.kind),
-            *(flip.second.id, flip.text or "", flip.second.label),
-            *(flip.first.prediction or "", flip.second.prediction or ""),
-            *(flip.groups.get(name, "") for name in attributes),
-        ]
-        for each in comparisons
-        for fixed in (False, True)
-        for flip in each.flips(fixed=fixed)
-    ]
-    groups = [name if name == "group" else f"group:{name}" for name in attributes]
-    columns = [*_FLIP_COLUMNS, "first_prediction", "second_prediction", *groups]
-    outputs.write_lone_table(path, columns, rows)
-
-
-def check_flips_file(path: Path) -> None:
-    """Raise unless `path` is new, or an earlier list of flipped rows that nobody has edited."""
-    check_writable(path)
-    outputs.check_lone_files(path)
-    if path.exists():
-        with suppress(InputError):
-            if read_table(path).columns[: len(_FLIP_COLUMNS)] == _FLIP_COLUMNS:
-                return
-        raise InputError(f"{path} exists, and lists no flipped rows. Give --out a new file.")
-
-
-log = logging.getLogger(__name__)
-
-
-def matched_runs(first: Path, second: Path) -> list[tuple[Run, Run]]:
-    """One run against one, whatever their names, or else the runs that share a name."""
-    earlier, later = (_current(load(path)) for path in (first, second))
-    if len(earlier) == len(later) == 1:
-        pairs = list(zip(earlier.values(), later.values(), strict=True))
-    else:
-        pairs = [(earlier[name], later[name]) for name in later if name in earlier]
-        if not pairs:
-            raise InputError(_choices(first, second))
-        if alone := sorted(earlier.keys() ^ later.keys()):
-            log.warning(f"Not compared, since only one side has them: {', '.join(alone)}.")
-    return [
-        (one, other)
-        if one.name != other.name
-        else (_with_path(one, first), _with_path(other, second))
-        for one, other in pairs
-    ]
-
-
-def load_baseline(path: Path) -> Evaluation:
-    """Its `folder` is the run folder that holds it, also when `path` is one of its files."""
-    baseline = load(path)
-    return replace(baseline, folder=path.parent) if recorded_name(path) else baseline
-
-
-def recorded_name(file: Path) -> str | None:
-    """The name of the run that `file` holds, if it is part of a run folder."""
-    manifest = read_manifest(file.parent)
-    return manifest.runs[file.name].name if manifest and file.name in manifest.runs else None
-
-
-def baseline_for(run: Run, baseline: Evaluation) -> Run:
-    """What to hold `run` to. Raises InputError if there is nothing, or too little of it."""
-    runs = _current(baseline)
-    found = next(iter(runs.values())) if len(runs) == 1 else runs.get(run.name)
-    if found is None:
-        raise InputError(
-            f"The baseline has no run named {run.name!r}, only {', '.join(runs)}. "
-            "Give --baseline the file of one."
-        )
-    if run.rule_left_out and found.settings.get("rule"):
-        found = _without_rule(found)
-    if found.figures.errors:
-        # A failed call would make the baseline look worse than it is, and so hide a worsening.
-        found = replace(found, rows=[row for row in found.rows if row.error is None])
-    shared = len(pair_rows(found, run).second_at)
-    if 2 * shared < run.figures.n:
-        raise InputError(
-            f"The baseline has answers for only {shared:,} of this run's {run.figures.n:,} rows. "
-            "Make a new baseline on the same test file."
-        )
-    return found
-
-
 def _without_rule(run: Run) -> Run:
-    """The backend's own labels, to hold a run to that the rule does not fit."""
+    """Go back to the backend's own labels, for comparison with a run that the rule does not fit."""
     if any(row.prediction and not row.backend_prediction for row in run.rows):
         raise InputError(
             f"This run must go without the task's decision rule, and the baseline {run.name!r} "
@@ -357,29 +397,18 @@ def _without_rule(run: Run) -> Run:
     return replace(run, name=f"{run.name}, before its rule", rows=rows, figures=figures)
 
 
-def check_not_superseded(baseline: Evaluation, folder: Path, names: Collection[str]) -> None:
-    """Raise if saving runs of these `names` to `folder` would put one in the baseline's place."""
-    if baseline.folder and folder.exists() and folder.samefile(baseline.folder):
-        for name in _current(baseline):
-            if name in names:
-                raise InputError(
-                    f"This command would replace its own baseline, {name!r} in {folder}, so a "
-                    "failed gate would pass on a second try. Give --out another folder."
-                )
-
-
-def _current(evaluation: Evaluation) -> dict[str, Run]:
-    """By name. A superseded run counts only when its own file was named."""
+def _current_runs(evaluation: Evaluation) -> dict[str, Run]:
+    """Return the runs by name. A superseded one counts only when its own file was named."""
     runs = [run for run in evaluation.runs if not run.earlier] or evaluation.runs
     return {run.name: run for run in runs}
 
 
 def _with_path(run: Run, path: Path) -> Run:
-    """Namesakes are told apart by where they came from."""
+    """Rename a run after where it came from, to tell it from another of the same name."""
     return replace(run, name=f"{run.name} in {path}" if path.is_dir() else str(path))
 
 
-def _choices(first: Path, second: Path) -> str:
+def _ambiguity_message(first: Path, second: Path) -> str:
     manifests = {path: read_manifest(path) for path in (first, second) if path.is_dir()}
     files = [path / file for path, it in manifests.items() if it for file in it.runs]
     return (
@@ -388,59 +417,53 @@ def _choices(first: Path, second: Path) -> str:
     )
 
 
-_LONGEST_TEXT = 160
-_WITHOUT_LABEL = {None: "a failed call", "unparsed": "no label", "filtered": "a filtered call"}
-
-
-def render_comparisons(comparisons: Sequence[RunComparison], width: int) -> Text:
-    return joined([line for each in comparisons for line in ("", *_lines(each, width))][1:])
-
-
-def _lines(comparison: RunComparison, width: int) -> Iterator[str | Text]:
+def _blocks(comparison: RunComparison) -> Iterator[Block]:
     first, second, flipped = comparison.first, comparison.second, comparison.flipped
-    yield heading(f"From {first.name} to {second.name}: {counted(flipped.rows, 'row')}")
-    yield ""
+    yield Heading(f"From {first.name} to {second.name}: {counted(flipped.rows, 'row')}")
     gaps = comparison.changes.one_minus_gap
-    flips = f"{flipped.fixed:,} fixed, {flipped.broken:,} broken"
-    yield from facts([("Macro-F1", _change(comparison.changes.macro_f1)), ("Rows", flips)], width)
+    overall = [
+        ("Macro-F1", _describe_change(comparison.changes.macro_f1)),
+        ("Rows", f"{flipped.fixed:,} fixed, {flipped.broken:,} broken"),
+    ]
+    if several := len(gaps) > 1:
+        yield Definitions(overall)
     for attribute, change in gaps.items():
-        if len(gaps) > 1:
-            yield from ("", heading(f"By {attribute}"), "")
-        yield from facts([("1-GAP", _change(change))], width)
+        if several:
+            yield Heading(f"By {attribute}")
+        yield Definitions([*([] if several else overall), ("1-GAP", _describe_change(change))])
         if groups := comparison.flipped_by_group[attribute]:
-            rows = ([g, f"{n.rows:,}", f"{n.fixed:,}", f"{n.broken:,}"] for g, n in groups.items())
-            yield from table([["Group", "Rows", "Fixed", "Broken"], *rows], width)
-    if examples := comparison.examples():
-        yield ""
-        yield from facts(((it.kind.capitalize(), _example(it)) for it in examples), width)
-    yield from note_lines(_notes(comparison), width)
+            rows = (
+                [group, f"{count.rows:,}", f"{count.fixed:,}", f"{count.broken:,}"]
+                for group, count in groups.items()
+            )
+            yield DataTable.plain(["Group", "Rows", "Fixed", "Broken"], rows)
+    examples = [(flip.kind.capitalize(), _describe_flip(flip)) for flip in comparison.examples()]
+    yield TerminalOnly([Definitions(examples)])  # They quote the user's texts.
+    yield Notes(list(_notes(comparison)))
 
 
-def _change(change: Change | None) -> str:
+def _describe_change(change: Change | None) -> str:
     if change is None:
         return "undefined: no label has rows in two groups"
-    spread = (
-        " (95% interval {:+.3f} to {:+.3f})".format(*change.interval) if change.interval else ""
-    )
+    moved = difference(change.difference)
+    if change.interval:
+        moved += f" (95% interval {' to '.join(map(difference, change.interval))})"
     finding = f"Significantly {change.finding}" if change.finding else "No significant change"
-    test = p_value(change.p_value)
-    if abs(change.tested_difference - change.difference) >= 0.0005:
-        test += f", on {change.tested_difference:+.3f} without repeats or tiny cells"
     return (
-        f"{figure(change.first)} to {figure(change.second)}: {change.difference:+.3f}{spread}. "
-        f"{finding} ({test})."
+        f"{figure(change.first)} to {figure(change.second)}: {moved}. "
+        f"{finding} ({describe_test(change)})."
     )
 
 
-def _example(flip: Flip) -> str:
-    said = " to ".join(
+def _describe_flip(flip: Flip) -> str:
+    predictions = " to ".join(
         f'"{row.prediction}"' if row.prediction else _WITHOUT_LABEL[row.status]
         for row in (flip.first, flip.second)
     )
     groups = f" ({', '.join(flip.groups.values())})" if flip.groups else ""
     text = " ".join((flip.text or "").split())
     shown = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
-    return f"id {flip.second.id}{groups}, {said}{': ' if shown else ''}{shown}"
+    return f"id {flip.second.id}{groups}, {predictions}{': ' if shown else ''}{shown}"
 
 
 def _notes(comparison: RunComparison) -> Iterator[str]:
@@ -466,7 +489,7 @@ def _notes(comparison: RunComparison) -> Iterator[str]:
                 f"{other.name} has the task's decision rule, and {run.name} went without it. The "
                 "differences include the rule's effect."
             )
-    yield from filter(None, map(stray_groups, comparison.second.figures.attributes.values()))
+    yield from filter(None, map(strays_note, comparison.second.figures.attributes.values()))
     if changes.repeats:
         yield f"{counted(changes.repeats, 'repeat')} of a text: set aside for the test."
     if any(it and not it.finding for it in (changes.macro_f1, *changes.one_minus_gap.values())):

@@ -1,4 +1,8 @@
-"""Tokens, cost and latency."""
+"""Tokens, cost and latency: what a run took, and what `--dry-run` expects one to take.
+
+A dry run builds the prompts of up to 200 rows a run and scales up. An answer's size is the mean of
+the saved answers if there are ten, and otherwise a guess within the request's token limit.
+"""
 
 import json
 import re
@@ -15,6 +19,9 @@ import numpy as np
 from fairshot_core.records import Dataset
 from fairshot_evaluator.replay.client import Answer, SetupInfo
 from fairshot_evaluator.replay.replayer import Journal, shuffled_rows
+from fairshot_evaluator.reports.document import Block, DataTable, Notes, Paragraph
+from fairshot_evaluator.reports.text import dollars
+from fairshot_evaluator.reports.wording import NO_PRICES
 from fairshot_evaluator.runs.results import JSON_SCHEMA, RunUsage
 from fairshot_evaluator.sweep import Plan
 
@@ -23,9 +30,16 @@ _PRICE_TABLE = "model_prices_and_context_window_backup.json"
 _REASONING_NAME = re.compile(
     r"\b(o[1-9]|r1)\b|gpt-?([5-9]|oss)|qwq|qwen-?3|magistral|reason|think", re.IGNORECASE
 )
+_LABEL_TOKENS, _FIELD_TOKENS, _PROSE_TOKENS, _JSON_TOKENS = 5, 10, 80, 100
+_REASONING_TOKENS = {"none": 0, "minimal": 100, "low": 300, "medium": 1000}
+_HIGH_REASONING_TOKENS = 4000
+_TOKEN_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+_ENOUGH_ANSWERS = 10
+_PROMPTS_COUNTED = 200
 
 
 def usage_of(answers: Sequence[Answer], setup: SetupInfo) -> RunUsage:
+    """Add up the tokens, cost and latency of a run's answers."""
     prompt = sum(answer.prompt_tokens for answer in answers)
     completion = sum(answer.completion_tokens for answer in answers)
     # A backend that does not always count its tokens would look cheaper than it is.
@@ -35,14 +49,94 @@ def usage_of(answers: Sequence[Answer], setup: SetupInfo) -> RunUsage:
     return RunUsage(
         prompt_tokens=prompt,
         completion_tokens=completion,
-        cost=cost_of(prompt, completion, setup) if known else None,
+        cost=_cost_of(prompt, completion, setup) if known else None,
         latency_p50=p50,
         latency_p95=p95,
     )
 
 
-def cost_of(prompt_tokens: int, completion_tokens: int, setup: SetupInfo) -> float | None:
-    """In dollars: at the backend's own prices, or else at litellm's list prices."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CostEstimate:
+    """What one run is expected to take."""
+
+    name: str
+    calls: int
+    """The most calls that it will make. The proxy's cache may answer some."""
+    saved: int
+    """The rows that an earlier command has answered already."""
+    prompt_tokens: int
+    completion_tokens: int
+    cost: float | None
+    answer_basis: str
+    """What the size of an answer was worked out from."""
+
+
+async def estimate_cost(plan: Plan, dataset: Dataset, journal: Journal) -> CostEstimate:
+    """Work out what a run would take, without calling its backend."""
+    replayer, examples = plan.replayer, dataset.examples
+    saved = journal.answers_for(replayer.keys(examples))
+    left = [row for row in shuffled_rows(len(examples), seed=0) if row not in saved]
+    sampled, tokens = left[:_PROMPTS_COUNTED], 0
+    with replayer.progress(plan.name, len(sampled)) as advance:
+        for row in sampled:
+            tokens += await replayer.client.prompt_tokens(*replayer.request(examples[row]))
+            advance(1)
+    prompt = round(tokens * len(left) / len(sampled)) if left else 0
+    each, basis = _answer_tokens(plan, [answer.completion_tokens for answer in saved.values()])
+    completion = round(each * len(left))
+    return CostEstimate(
+        name=plan.name,
+        calls=len(left),
+        saved=len(saved),
+        prompt_tokens=prompt,
+        completion_tokens=completion,
+        cost=_cost_of(prompt, completion, plan.setup) if left else 0.0,
+        answer_basis=basis,
+    )
+
+
+def estimates_as_json(estimates: Sequence[CostEstimate]) -> dict[str, Any]:
+    """Return what `--dry-run --json` prints."""
+    listed = [asdict(it) for it in estimates]
+    return {"schema": JSON_SCHEMA, "estimates": listed, "total": asdict(_total(estimates))}
+
+
+def estimates_summary(estimates: Sequence[CostEstimate]) -> list[Block]:
+    """Give a dry run's table, and say what its figures rest on."""
+    total = _total(estimates)
+    rows = (
+        [
+            run.name,
+            *(f"{count:,}" for count in (run.calls, run.prompt_tokens, run.completion_tokens)),
+            dollars(run.cost),
+        ]
+        for run in [*estimates, *[total] * (len(estimates) > 1)]
+    )
+    notes = [
+        "The proxy's cache may save some calls. A remote model's prompt tokens are counted on the "
+        "high side."
+    ]
+    if sizes := dict.fromkeys(
+        f"{run.completion_tokens / run.calls:,.0f} tokens ({run.answer_basis})"
+        for run in estimates
+        if run.calls
+    ):
+        notes.append(
+            f"An answer is taken as {' or '.join(sizes)}. To measure it, run with --limit 20."
+        )
+    if total.saved:
+        notes.append(f"{total.saved:,} answers that an earlier command saved are not counted.")
+    if total.cost is None:
+        notes.append(NO_PRICES)
+    return [
+        Paragraph("Dry run: no backend was called, and no run was saved."),
+        DataTable.plain(["Run", "Calls", "Prompt tokens", "Answer tokens", "Cost"], rows),
+        Notes([" ".join(notes)]),
+    ]
+
+
+def _cost_of(prompt_tokens: int, completion_tokens: int, setup: SetupInfo) -> float | None:
+    """Return the cost in dollars, at the backend's own prices or else at litellm's list prices."""
     if setup.input_price is not None and setup.output_price is not None:
         return (prompt_tokens * setup.input_price + completion_tokens * setup.output_price) / 1e6
     if setup.embedded:
@@ -54,14 +148,17 @@ def cost_of(prompt_tokens: int, completion_tokens: int, setup: SetupInfo) -> flo
     return float(prompt_tokens * prices[0] + completion_tokens * prices[1])
 
 
-def reasons_by_default(model: str) -> bool:
-    """Whether the model thinks before it answers, as far as litellm's table or its name tells."""
+def _reasons_by_default(model: str) -> bool:
+    """Tell whether the model thinks before it answers, by litellm's table or by its name."""
     listed = _price_entry(model) or _price_table().get(model.rpartition("/")[2], {})
     return bool(listed.get("supports_reasoning") or _REASONING_NAME.search(model))
 
 
 def _price_entry(model: str) -> dict[str, Any]:
-    """The table has `NAME` for `openai/NAME`. The same name may cost more at another provider."""
+    """Look a model up in litellm's table, which has `NAME` for `openai/NAME`.
+
+    The same name may cost more at another provider, so the provider must match.
+    """
     table = _price_table()
     if model in table:
         return table[model]
@@ -72,7 +169,7 @@ def _price_entry(model: str) -> dict[str, Any]:
 
 @cache
 def _price_table() -> dict[str, dict[str, Any]]:
-    """Read as a file, since importing litellm takes seconds."""
+    """Read litellm's table of prices as a file, since importing litellm takes seconds."""
     spec = find_spec("litellm")
     try:
         table: dict[str, dict[str, Any]] = json.loads(
@@ -83,55 +180,10 @@ def _price_table() -> dict[str, dict[str, Any]]:
     return table
 
 
-_LABEL_TOKENS, _FIELD_TOKENS, _PROSE_TOKENS, _JSON_TOKENS = 5, 10, 80, 100
-_REASONING_TOKENS = {"none": 0, "minimal": 100, "low": 300, "medium": 1000}
-_HIGH_REASONING_TOKENS = 4000
-_TOKEN_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
-_ENOUGH_ANSWERS = 10
-_PROMPTS_COUNTED = 200
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CostEstimate:
-    name: str
-    calls: int
-    """At most: the proxy's cache may answer some."""
-    saved: int
-    """The rows that an earlier command has answered already."""
-    prompt_tokens: int
-    completion_tokens: int
-    cost: float | None
-    answer_basis: str
-    """What the size of an answer was worked out from."""
-
-
-async def estimate(plan: Plan, dataset: Dataset, journal: Journal) -> CostEstimate:
-    replayer, examples = plan.replayer, dataset.examples
-    saved = journal.answers_for(replayer.keys(examples))
-    left = [row for row in shuffled_rows(len(examples), seed=0) if row not in saved]
-    counted, tokens = left[:_PROMPTS_COUNTED], 0
-    with replayer.progress(plan.name, len(counted)) as advance:
-        for row in counted:
-            tokens += await replayer.client.prompt_tokens(*replayer.request(examples[row]))
-            advance(1)
-    prompt = round(tokens * len(left) / len(counted)) if left else 0
-    each, basis = _answer_tokens(plan, [answer.completion_tokens for answer in saved.values()])
-    completion = round(each * len(left))
-    return CostEstimate(
-        name=plan.name,
-        calls=len(left),
-        saved=len(saved),
-        prompt_tokens=prompt,
-        completion_tokens=completion,
-        cost=cost_of(prompt, completion, plan.setup) if left else 0.0,
-        answer_basis=basis,
-    )
-
-
 def _answer_tokens(plan: Plan, earlier: Sequence[int]) -> tuple[float, str]:
-    """The tokens of one answer, hidden reasoning included, and what they were taken from."""
-    if len(counted := [tokens for tokens in earlier if tokens]) >= _ENOUGH_ANSWERS:
-        return fmean(counted), "the mean of the saved answers"
+    """Guess the tokens of one answer, hidden reasoning included, and say what from."""
+    if len(sizes := [tokens for tokens in earlier if tokens]) >= _ENOUGH_ANSWERS:
+        return fmean(sizes), "the mean of the saved answers"
     request = plan.parameters
     structure, reasoning = _structure_tokens(request), _reasoning_tokens(plan)
     tokens = (structure or _LABEL_TOKENS) + reasoning
@@ -143,7 +195,7 @@ def _answer_tokens(plan: Plan, earlier: Sequence[int]) -> tuple[float, str]:
 
 
 def _structure_tokens(request: Mapping[str, Any]) -> int:
-    """0 unless the request asks for JSON or a tool call."""
+    """Guess the tokens of the JSON or tool call that the request asks for, or return 0."""
     wanted = [request.get("response_format"), _field(request.get("text"), "format")]
     wanted = [each for each in wanted if _field(each, "type") not in (None, "text")]
     if isinstance(tools := request.get("tools") or request.get("functions"), list):
@@ -152,7 +204,7 @@ def _structure_tokens(request: Mapping[str, Any]) -> int:
 
 
 def _schema_tokens(node: object) -> int:
-    """For the fields of every schema inside `node`. One of free text is taken as two sentences."""
+    """Guess the tokens for the fields of every schema in `node`. Free text is two sentences."""
     if isinstance(node, list):
         return sum(map(_schema_tokens, node))
     if not isinstance(node, dict):
@@ -168,7 +220,7 @@ def _reasoning_tokens(plan: Plan) -> int:
     if isinstance(budget := _field(request.get("thinking"), "budget_tokens"), int):
         return budget
     effort = request.get("reasoning_effort") or _field(request.get("reasoning"), "effort")
-    if effort is None and not plan.setup.embedded and reasons_by_default(plan.setup.model):
+    if effort is None and not plan.setup.embedded and _reasons_by_default(plan.setup.model):
         effort = "medium"
     return 0 if effort is None else _REASONING_TOKENS.get(str(effort), _HIGH_REASONING_TOKENS)
 
@@ -177,7 +229,7 @@ def _field(node: object, name: str) -> object:
     return node.get(name) if isinstance(node, dict) else None
 
 
-def total(estimates: Sequence[CostEstimate]) -> CostEstimate:
+def _total(estimates: Sequence[CostEstimate]) -> CostEstimate:
     costs = [it.cost for it in estimates if it.cost is not None]
     counts = ("calls", "saved", "prompt_tokens", "completion_tokens")
     return CostEstimate(
@@ -186,8 +238,3 @@ def total(estimates: Sequence[CostEstimate]) -> CostEstimate:
         cost=sum(costs) if len(costs) == len(estimates) else None,
         **{name: sum(getattr(it, name) for it in estimates) for name in counts},
     )
-
-
-def estimates_as_json(estimates: Sequence[CostEstimate]) -> dict[str, Any]:
-    listed = [asdict(it) for it in estimates]
-    return {"schema": JSON_SCHEMA, "estimates": listed, "total": asdict(total(estimates))}

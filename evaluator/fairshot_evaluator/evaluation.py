@@ -1,4 +1,7 @@
-"""Replaying a labelled file under one set-up, and measuring the answers."""
+"""Replays labelled rows under one planned set-up, and measures the answers.
+
+The answers are kept in journals inside the run folder, from which the same command carries on.
+"""
 
 import asyncio
 import logging
@@ -20,23 +23,26 @@ from fairshot_evaluator.runs.folder import rows_digest, safe_name
 from fairshot_evaluator.runs.results import Replayed, Row, Run, outcomes_of, readable_figures
 from fairshot_evaluator.sweep import Plan, digest
 
+_ANSWERS = ".answers"
+_POLL_SECONDS = 0.2
+# After this long, the model may no longer be the one that an interrupted gate was asking.
+_FRESH_SECONDS = 24 * 3600
+
 log = logging.getLogger(__name__)
 
 
 def sample(dataset: Dataset, limit: int | None, seed: int) -> Dataset:
-    """At most `limit` rows, in file order. A larger sample holds every smaller one."""
+    """Draw at most `limit` rows, in file order. A larger sample holds every smaller one."""
     rows = sorted(shuffled_rows(len(dataset.examples), seed=seed)[:limit])
     return replace(dataset, examples=tuple(dataset.examples[row] for row in rows))
 
 
 async def run_plan(plan: Plan, dataset: Dataset, journal: Journal, *, seed: int) -> Run:
-    """Only the rows that `journal` has no answer for are sent. `seed` is for the statistics."""
+    """Replay the rows that `journal` has no answer for, and measure all with `seed`."""
     setup = plan.setup
     results, resumed = await plan.replayer.replay(dataset.examples, journal, description=plan.name)
     replayed = Replayed(
         task=setup,
-        strategy=setup.strategy,
-        dataset=dataset,
         results=tuple(results),
         resumed=resumed,
     )
@@ -44,7 +50,7 @@ async def run_plan(plan: Plan, dataset: Dataset, journal: Journal, *, seed: int)
     scoring = Scoring(seed=seed, tolerance=setup.tolerance, min_support=setup.min_support)
     run = Run(
         name=plan.name,
-        shots=await _shots(plan, replayed),
+        shots=await _fetch_shots(plan, replayed),
         figures=measure(outcomes_of(rows, dataset.attributes), scoring),
         rows=rows,
         settings=plan.settings,
@@ -56,6 +62,63 @@ async def run_plan(plan: Plan, dataset: Dataset, journal: Journal, *, seed: int)
         replayed=replayed,
     )
     return replace(run, readable_only=readable_figures(run)) if plan.variant.preset else run
+
+
+def default_folder(parent: Path, plans: Sequence[Plan], dataset: Dataset) -> Path:
+    """Name a folder after the rows and set-ups, so that a command finds its own earlier try."""
+    command = [rows_digest(dataset.examples), [[plan.name, plan.key] for plan in plans]]
+    return parent / f"{safe_name(plans[0].setup.name)}-{digest(command)[:10]}"
+
+
+def journal_of(folder: Path, plan: Plan) -> Journal:
+    """Return a run's journal. One that must ask afresh has its own, which lasts until `settle`."""
+    if plan.replayer.fresh:
+        return Journal(folder / _ANSWERS / f"{plan.key}.fresh.jsonl", _FRESH_SECONDS)
+    return Journal(folder / _ANSWERS / f"{plan.key}.jsonl")
+
+
+async def settle(folder: Path, plan: Plan) -> None:
+    """Make a finished run's fresh answers ordinary ones, which no later gate will take."""
+    journal = journal_of(folder, plan)
+    async with exclusive(journal, plan.name):
+        with suppress(FileNotFoundError):  # The same command, run at the same time, was first.
+            journal.path.replace(journal.path.with_name(f"{plan.key}.jsonl"))
+
+
+@asynccontextmanager
+async def exclusive(journal: Journal, name: str) -> AsyncIterator[None]:
+    """Wait for any other command that is filling `journal`, so that no call is paid for twice."""
+    create_folder(journal.path.parent)
+    lock = FileLock(journal.path.with_suffix(".lock"), blocking=False, mode=0o600)
+    warned = False
+    while True:
+        with suppress(Timeout):
+            lock.acquire()
+            break
+        if not warned:
+            warned = True
+            log.warning(f"Another command is running {name!r} in this folder. Waiting for it.")
+        await asyncio.sleep(_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def has_answers(folder: Path) -> bool:
+    """Tell whether a later command would find answers to carry on from."""
+    return any((folder / _ANSWERS).glob("*.jsonl"))
+
+
+def remove_if_unused(folder: Path, *, made_here: bool) -> None:
+    """Remove what a command left behind, if it got no answer at all."""
+    if not has_answers(folder):
+        with suppress(OSError):
+            for lock in (folder / _ANSWERS).glob("*.lock"):
+                lock.unlink()
+            (folder / _ANSWERS).rmdir()
+            if made_here:
+                folder.rmdir()
 
 
 def _row(example: Example, result: Answer | Failure) -> Row:
@@ -78,72 +141,10 @@ def _row(example: Example, result: Answer | Failure) -> Row:
     )
 
 
-async def _shots(plan: Plan, replayed: Replayed) -> dict[str, Example]:
+async def _fetch_shots(plan: Plan, replayed: Replayed) -> dict[str, Example]:
     ids = sorted({shot for answer in replayed.answers for shot in answer.shots})
     examples = await plan.replayer.client.examples(ids, pool=plan.setup.pool) if ids else []
     if isinstance(examples, Failure):
         log.warning(f"The shots of {plan.name!r} are saved without their texts ({examples}).")
         return {}
     return {example.id: example for example in examples}
-
-
-_ANSWERS = ".answers"
-_POLL_SECONDS = 0.2
-# After this long, the model may no longer be the one that an interrupted gate was asking.
-_FRESH_SECONDS = 24 * 3600
-
-
-def default_folder(parent: Path, plans: Sequence[Plan], dataset: Dataset) -> Path:
-    """The same for the same rows and set-ups, so that a command finds its own earlier try."""
-    command = [rows_digest(dataset.examples), [[plan.name, plan.key] for plan in plans]]
-    return parent / f"{safe_name(plans[0].setup.name)}-{digest(command)[:10]}"
-
-
-def journal_of(folder: Path, plan: Plan) -> Journal:
-    """A run that must ask afresh has one of its own, which lasts until `settle`."""
-    if plan.replayer.fresh:
-        return Journal(folder / _ANSWERS / f"{plan.key}.fresh.jsonl", _FRESH_SECONDS)
-    return Journal(folder / _ANSWERS / f"{plan.key}.jsonl")
-
-
-async def settle(folder: Path, plan: Plan) -> None:
-    """Make a finished run's fresh answers ordinary ones, which no later gate will take."""
-    journal = journal_of(folder, plan)
-    async with exclusive(journal, plan.name):
-        with suppress(FileNotFoundError):  # The same command, run at the same time, was first.
-            journal.path.replace(journal.path.with_name(f"{plan.key}.jsonl"))
-
-
-@asynccontextmanager
-async def exclusive(journal: Journal, name: str) -> AsyncIterator[None]:
-    """Wait for any other command that is filling `journal`, so that no call is paid for twice."""
-    create_folder(journal.path.parent)
-    lock = FileLock(journal.path.with_suffix(".lock"), blocking=False, mode=0o600)
-    told = False
-    while True:
-        with suppress(Timeout):
-            lock.acquire()
-            break
-        if not told:
-            told = True
-            log.warning(f"Another command is running {name!r} in this folder. Waiting for it.")
-        await asyncio.sleep(_POLL_SECONDS)
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def has_answers(folder: Path) -> bool:
-    return any((folder / _ANSWERS).glob("*.jsonl"))
-
-
-def remove_if_unused(folder: Path, *, made_here: bool) -> None:
-    """A command that got no answer at all leaves nothing behind."""
-    if not has_answers(folder):
-        with suppress(OSError):
-            for lock in (folder / _ANSWERS).glob("*.lock"):
-                lock.unlink()
-            (folder / _ANSWERS).rmdir()
-            if made_here:
-                folder.rmdir()

@@ -1,4 +1,8 @@
-"""Limits that a run must keep to, and the exit code that tells CI whether it did."""
+"""Limits that a run must keep to, and the exit code that tells CI whether it did.
+
+A pass is worth only what the rows could have shown, so each gate also says what it would have
+caught, and warns if that is little. A gate that could not have failed is `unchecked`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -21,174 +25,55 @@ from fairshot_core.stats.paired import (
     recall_fall_reach,
 )
 from fairshot_core.stats.verdict import rows_needed
-from fairshot_evaluator.compare import RunComparison, baseline_for, compare_runs
-from fairshot_evaluator.reports.terminal import printable
-from fairshot_evaluator.reports.text import estimate, figure, p_value
-from fairshot_evaluator.reports.wording import rows_needed_words
+from fairshot_evaluator.compare import RunComparison, baseline_for, compare_runs, describe_test
+from fairshot_evaluator.reports.document import Document, InTerminal, Lines
+from fairshot_evaluator.reports.text import counted, estimate, figure, printable
+from fairshot_evaluator.reports.wording import (
+    empty_cells_note,
+    rows_needed_note,
+    strays_note,
+    unanswered_note,
+    why_no_verdict,
+)
 from fairshot_evaluator.runs.results import Evaluation, Run
-from fairshot_evaluator.wording import counted, empty_cells, stray_groups, unanswered_part
 
 _OFTEN = "4 times in 5"
+# A baseline gate has no limit of its own to be held against. Missing falls like these is blind.
+_NOTABLE_F1_FALL = 0.05
+_NOTABLE_RECALL_FALL = 0.2
+_ONLY_F1 = "there are no groups, so only macro-F1 was gated. Name them with --group-column."
+_WITHOUT_RULE = (
+    "this run and its baseline were compared without the task's decision rule. Before you switch "
+    "to it, fit a new one with `fairshot tune TASK FILE --refit --write`."
+)
 
 
-def incomplete(figures: Figures) -> str:
-    return f"{counted(figures.errors, 'call')} failed, and an incomplete run passes no gate."
+@dataclass(frozen=True, slots=True)
+class Gates:
+    """The limits that were asked for. With none, nothing is checked."""
 
+    min_f1: float | None = None
+    max_gap: float | None = None
+    strict: bool = False
+    """Whether to pass only when the whole interval keeps to the limit."""
+    baseline: Evaluation | None = None
+    """Earlier runs, than which a run must not be significantly worse."""
+    lenient: bool = False
+    """Whether to fail `max_gap` only when the rows prove a larger gap."""
 
-def random(figures: Figures) -> str:
-    return (
-        f"macro-F1 of {estimate(figures.macro_f1, figures.macro_f1_ci)} does not clearly beat "
-        f"chance, which is {figure(figures.chance_macro_f1)}. Such a run passes no gate."
-    )
-
-
-def min_f1(f1: float, interval: Interval, limit: float, *, passed: bool, strict: bool) -> str:
-    what = "its whole interval is" if strict else "it is"
-    finding = (
-        f"{what} at least" if passed else f"{'its interval reaches' if strict else what} below"
-    )
-    return f"macro-F1 is {estimate(f1, interval)}; {finding} {limit:g}."
-
-
-def f1_may_be_lower(lowest: float) -> str:
-    return f"it passed, but the true macro-F1 may be as low as {figure(lowest)}. --strict fails it."
-
-
-def no_gap(groups: GroupFigures) -> str:
-    return (
-        f"no gap can be computed, because {groups.no_gap_reason}. "
-        "Name the groups with --group-column, or leave out --max-gap."
-    )
-
-
-def max_gap(
-    groups: GroupFigures, measured: Gap, bounds: Interval, limit: float, needed: RowsNeeded | None
-) -> str:
-    """`needed` is given if the gate failed although the rows prove no gap above the limit."""
-    lower, upper = bounds
-    between = f"the true largest gap is between {figure(lower)} and {figure(upper)}"
-    seen = f"the measured gap is {figure(measured.size)}"
-    if lower > limit:
-        gap = groups.leading_gap or measured
-        said = [
-            f"a proven gap: {between}, so above {limit:g}.",
-            f"It is {figure(gap.size)} {_place(gap)}.",
-        ]
-    elif measured.size > limit and upper <= limit:
-        said = [f"{seen} {_place(measured)}. Only repeated texts put it above {limit:g}."]
-    elif measured.size > limit:
-        said = [
-            f"{seen} {_place(measured)}, which is above {limit:g}.",
-            f"There are too few rows to prove or clear it: {between}.",
-        ]
-    elif needed:
-        said = [
-            f"{seen}, but there are too few rows for --strict: {between}, which may be above "
-            f"{limit:g}."
-        ]
-    else:
-        return f"{seen}, so at most {limit:g}, and {between}."
-    said += filter(None, [unanswered_part(groups), stray_groups(groups)])
-    return " ".join([*said, *([rows_needed_words(needed, "limit")] if needed else [])])
-
-
-def _place(gap: Gap) -> str:
-    return f'on "{gap.label}", {gap.highest} against {gap.lowest}'
-
-
-def gap_reach_gate_wording(reach: Reach, *, lenient: bool) -> str:
-    weakest, strongest = reach.weakest, reach.strongest
-    lead = f"Smallest true gap that these rows {'catch' if lenient else 'prove'} {_OFTEN}: "
-    supports = [[cell.support for cell in each.cells] for each in (weakest, strongest)]
-    if weakest.size == strongest.size or supports[0] == supports[1]:
-        return f"{lead}{_size(weakest.size)}, limited by {_cells(weakest)}."
-    return (
-        f"{lead}{_size(weakest.size)} in {_cells(weakest)}; "
-        f"at best {_size(strongest.size)}, in {_cells(strongest)}."
-    )
-
-
-def unproven(reach: Reach, limit: float, upper: float, *, lenient: bool) -> str:
-    if not lenient:
-        return (
-            f"it passed, but the true gap may be as large as {figure(upper)}, as the rows are few "
-            f"in {_cells(reach.weakest)}. --strict fails it."
-        )
-    size = reach.weakest.size
-    missed = "a gap of any size" if size is None else f"a true gap of up to {_size(size)}"
-    return (
-        f"this pass says little. The limit is {limit:g}, but {missed} could go unnoticed in "
-        f"{_cells(reach.weakest)}. Label more rows, or drop --lenient."
-    )
-
-
-def unguarded(groups: GroupFigures, limit: float) -> Iterator[str]:
-    if limit == 1:
-        yield "no gap is above 1, so this gate cannot fail. For 1%, say 0.01."
-    if empty := empty_cells(groups):
-        yield empty
-
-
-def left_uncompared(comparison: RunComparison) -> Iterator[str]:
-    first, second = comparison.first.figures, comparison.second.figures
-    if comparison.only_in_first or comparison.only_in_second:
-        why = f", of which {first.errors:,} failed and were left out" if first.errors else ""
-        yield (
-            f"only {counted(comparison.flipped.rows, 'row')} could be compared. This run has "
-            f"{second.n:,}, and the baseline {first.n:,}{why}."
-        )
-    yield from filter(None, map(stray_groups, second.attributes.values()))
-    for attribute, gap in comparison.changes.one_minus_gap.items():
-        if gap is None and comparison.flipped_by_group[attribute]:
-            yield f"1-GAP by {attribute} was not compared: no label has rows in two groups."
-
-
-def change(name: str, change: Change, baseline: str) -> str:
-    finding = f"significantly {change.finding}" if change.finding else "no significant change"
-    tested = ""
-    if abs(change.tested_difference - change.difference) >= 0.0005:
-        tested = f", on {change.tested_difference:+.3f} without repeats or tiny cells"
-    return (
-        f"{name} is {figure(change.second)}, against {figure(change.first)} in {baseline}: "
-        f"{finding} ({p_value(change.p_value)}{tested})."
-    )
-
-
-def f1_reach(fall: float | None) -> str:
-    return f"Smallest fall in macro-F1 that these rows catch {_OFTEN}: {_size(fall, 3)}."
-
-
-def blind_to_f1(fall: float | None) -> str:
-    return f"this pass says little: {_fall(fall)} in macro-F1 could go unnoticed. Label more rows."
-
-
-def recall_reach(reach: Reach) -> str:
-    places = (f"{_size(it.size)} in {_cells(it)}" for it in (reach.weakest, reach.strongest))
-    return f"Smallest fall in one cell's recall that 1-GAP catches {_OFTEN}: {'; '.join(places)}."
-
-
-def blind_to_recall(reach: Reach) -> str:
-    return (
-        f"this pass says little: {_fall(reach.weakest.size)} in the recall of "
-        f"{_cells(reach.weakest)} could go unnoticed. Label more rows, or add --max-gap."
-    )
-
-
-def _size(size: float | None, digits: int = 2) -> str:
-    return "none at all" if size is None else f"{size:.{digits if size >= 0.01 else 4}f}"
-
-
-def _fall(size: float | None) -> str:
-    return "any fall" if size is None else f"a fall of up to {_size(size)}"
-
-
-def _cells(catchable: Catchable) -> str:
-    groups = (f"{cell.group} ({counted(cell.support, 'row')})" for cell in catchable.cells)
-    return f'"{catchable.cells[0].label}" for {" and ".join(groups)}'
+    def __post_init__(self) -> None:
+        _check_fraction("--min-f1", self.min_f1)
+        _check_fraction("--max-gap", self.max_gap)
+        if self.strict and self.min_f1 is None and self.max_gap is None:
+            raise ConfigError("--strict needs a limit to be strict about: --max-gap or --min-f1.")
+        if self.lenient and self.strict:
+            raise ConfigError("--strict and --lenient contradict each other. Give one of them.")
+        if self.lenient and self.max_gap is None:
+            raise ConfigError("--lenient needs a limit to be lenient about: --max-gap.")
 
 
 class GateStatus(StrEnum):
-    """In the order of their exit codes."""
+    """How a check ended, in the order of the exit codes."""
 
     PASSED = "passed"
     FAILED = "failed"
@@ -197,7 +82,7 @@ class GateStatus(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GateCheck:
-    """One gate, on one run and perhaps one attribute."""
+    """The result of one gate, on one run and perhaps one attribute."""
 
     gate: str
     status: GateStatus
@@ -212,6 +97,8 @@ class GateCheck:
 
 @dataclass(frozen=True, slots=True)
 class GateReport:
+    """The results of all gates, as an exit code, as lines and as JSON."""
+
     checks: tuple[GateCheck, ...]
 
     @property
@@ -228,7 +115,7 @@ class GateReport:
         ]
 
     def lines(self) -> list[str]:
-        """Unwrapped, and safe for a terminal. Empty without gates."""
+        """Say how each check ended and why, in lines that are safe for a terminal."""
         if not self.checks:
             return []
         lines = [f"Gates: {list(GateStatus)[self.exit_code]}"]
@@ -236,6 +123,11 @@ class GateReport:
             lines.append(f"{each.status.upper()} {self._subject(each)}: {each.reason}")
             lines += [f"  {each.reach}"] if each.reach else []
         return list(map(printable, lines))
+
+    def as_document(self) -> Document:
+        """Return the lines and the warnings as a report, which a CI log gets unwrapped."""
+        lines = [*self.lines(), *(f"Warning: {warning}" for warning in self.warnings)]
+        return Document(title="Fairshot gates", opening=[InTerminal([Lines(lines, wrap=False)])])
 
     def as_json(self) -> dict[str, Any]:
         checks = [
@@ -252,38 +144,6 @@ class GateReport:
         return f"{check.run}, {check.gate}{by}"
 
 
-# A baseline gate has no limit of its own to be held against. Missing falls like these is blind.
-_NOTABLE_F1_FALL = 0.05
-_NOTABLE_RECALL_FALL = 0.2
-_ONLY_F1 = "there are no groups, so only macro-F1 was gated. Name them with --group-column."
-_WITHOUT_RULE = (
-    "this run and its baseline were compared without the task's decision rule. Before you switch "
-    "to it, fit a new one with `fairshot tune TASK FILE --refit --write`."
-)
-_ONLY_LARGEST = "Only the largest gap is tested, so a smaller one can grow unseen beneath it."
-
-
-@dataclass(frozen=True, slots=True)
-class Gates:
-    min_f1: float | None = None
-    max_gap: float | None = None
-    strict: bool = False
-    """Pass only when the whole interval keeps to the limit."""
-    baseline: Evaluation | None = None
-    lenient: bool = False
-    """Fail `max_gap` only when the rows prove a larger gap."""
-
-    def __post_init__(self) -> None:
-        _check_fraction("--min-f1", self.min_f1)
-        _check_fraction("--max-gap", self.max_gap)
-        if self.strict and self.min_f1 is None and self.max_gap is None:
-            raise ConfigError("--strict needs a limit to be strict about: --max-gap or --min-f1.")
-        if self.lenient and self.strict:
-            raise ConfigError("--strict and --lenient contradict each other. Give one of them.")
-        if self.lenient and self.max_gap is None:
-            raise ConfigError("--lenient needs a limit to be lenient about: --max-gap.")
-
-
 def check(gates: Gates, evaluation: Evaluation) -> GateReport:
     """Hold every run, and each of its attributes, to every gate."""
     if gates == Gates():
@@ -294,60 +154,76 @@ def check(gates: Gates, evaluation: Evaluation) -> GateReport:
 
 
 def _checks(gates: Gates, run: Run) -> Iterator[GateCheck]:
-    figures = run.figures
-    unfit = []
-    if figures.errors:
-        unfit.append(
-            GateCheck(gate="complete", status=GateStatus.FAILED, reason=incomplete(figures))
-        )
-    if not figures.above_random:
-        unfit.append(
-            GateCheck(gate="above-random", status=GateStatus.FAILED, reason=random(figures))
-        )
+    unfit = list(_check_fitness(run.figures))
     yield from unfit
-    for each in _limits(gates, run):
+    for checked in _check_limits(gates, run):
         # An unfit run passes nothing: one that always gives the same label has no gap at all.
-        if not (unfit and each.status is GateStatus.PASSED):
-            yield each
+        if not (unfit and checked.status is GateStatus.PASSED):
+            yield checked
 
 
-def _limits(gates: Gates, run: Run) -> Iterator[GateCheck]:
+def _check_fitness(figures: Figures) -> Iterator[GateCheck]:
+    """Fail a run that is incomplete, or no better than guessing."""
+    if figures.errors:
+        reason = f"{counted(figures.errors, 'call')} failed, and an incomplete run passes no gate."
+        yield GateCheck(gate="complete", status=GateStatus.FAILED, reason=reason)
+    if not figures.above_random:
+        reason = (
+            f"macro-F1 of {estimate(figures.macro_f1, figures.macro_f1_ci)} does not clearly beat "
+            f"chance, which is {figure(figures.chance_macro_f1)}. Such a run passes no gate."
+        )
+        yield GateCheck(gate="above-random", status=GateStatus.FAILED, reason=reason)
+
+
+def _check_limits(gates: Gates, run: Run) -> Iterator[GateCheck]:
     if gates.min_f1 is not None:
-        yield _min_f1(run, gates.min_f1, gates.strict)
+        yield _check_min_f1(run, gates.min_f1, gates.strict)
     if gates.max_gap is not None:
         for attribute, groups in run.figures.attributes.items():
             yield replace(
-                _max_gap(groups, gates.max_gap, gates, run.figures.scoring), attribute=attribute
+                _check_max_gap(groups, gates.max_gap, gates, run.figures.scoring),
+                attribute=attribute,
             )
     if gates.baseline is not None:
-        yield from _against(gates.baseline, run)
+        yield from _check_baseline(gates.baseline, run)
 
 
-def _min_f1(run: Run, limit: float, strict: bool) -> GateCheck:
+def _check_min_f1(run: Run, limit: float, strict: bool) -> GateCheck:
     f1 = run.figures.macro_f1 or 0.0
     interval = run.figures.macro_f1_ci or (f1, f1)
     lowest = min(f1, interval[0])
     passed = (lowest if strict else f1) >= limit - 1e-12
+    if strict:
+        finding = "its whole interval is at least" if passed else "its interval reaches below"
+    else:
+        finding = "it is at least" if passed else "it is below"
+    doubt = (
+        f"it passed, but the true macro-F1 may be as low as {figure(lowest)}. --strict fails it."
+    )
     return GateCheck(
         gate="min-f1",
         status=_status(passed),
-        reason=min_f1(f1, interval, limit, passed=passed, strict=strict),
+        reason=f"macro-F1 is {estimate(f1, interval)}; {finding} {limit:g}.",
         evidence={"limit": limit, "macro_f1": f1, "macro_f1_ci": list(interval)},
-        warnings=(f1_may_be_lower(lowest),) if passed and lowest < limit - 1e-12 else (),
+        warnings=(doubt,) if passed and lowest < limit - 1e-12 else (),
     )
 
 
-def _max_gap(groups: GroupFigures, limit: float, gates: Gates, scoring: Scoring) -> GateCheck:
+def _check_max_gap(groups: GroupFigures, limit: float, gates: Gates, scoring: Scoring) -> GateCheck:
     cells, bounds = groups.assessment.cells, groups.assessment.gap_bounds
     without_repeats = largest_gap_among(cells)
     if bounds is None or groups.gap is None or without_repeats is None:
-        return GateCheck(gate="max-gap", status=GateStatus.UNCHECKED, reason=no_gap(groups))
+        reason = (
+            f"no gap can be computed, because {why_no_verdict(groups)}. "
+            "Name the groups with --group-column, or leave out --max-gap."
+        )
+        return GateCheck(gate="max-gap", status=GateStatus.UNCHECKED, reason=reason)
     # Repeats of an easy text must not dilute a gap.
     measured = max(groups.gap, without_repeats, key=lambda gap: gap.size)
     proven, cleared = bounds[0] > limit, bounds[1] <= limit
     passed = not proven if gates.lenient else measured.size <= limit
     passed &= cleared or not gates.strict
-    if passed and not gates.lenient and (unpaired := _unpaired(groups)):
+    if passed and not gates.lenient and (unpaired := _unpaired_groups(groups)):
         reason = (
             f"no gap can show for {listed(unpaired, limit=3)}: no other group has rows of the same "
             "label. Label more rows, or correct the group if it is mistyped."
@@ -359,14 +235,14 @@ def _max_gap(groups: GroupFigures, limit: float, gates: Gates, scoring: Scoring)
         unsettled = groups.main.assessment.cells
         needed = rows_needed(unsettled, tolerance=limit, min_support=support, gap_detected=False)
     reach = gap_reach(cells, limit)
-    warnings = list(unguarded(groups, limit)) if passed else []
+    warnings = list(_unguarded_warnings(groups, limit)) if passed else []
     # Bounds that clear the limit are proof, however little might have been caught.
     if passed and not cleared and _misses(reach.weakest.size, max(2 * limit, limit + 0.05)):
-        warnings.append(unproven(reach, limit, bounds[1], lenient=gates.lenient))
+        warnings.append(_unproven_warning(reach, limit, bounds[1], lenient=gates.lenient))
     return GateCheck(
         gate="max-gap",
         status=_status(passed),
-        reason=max_gap(groups, measured, bounds, limit, needed),
+        reason=_max_gap_reason(groups, measured, bounds, limit, needed),
         evidence={
             "limit": limit,
             "gap": measured.size,
@@ -375,23 +251,87 @@ def _max_gap(groups: GroupFigures, limit: float, gates: Gates, scoring: Scoring)
             "rows_needed": needed and rows_needed_as_json(needed),
             "catchable": _reach_as_json(reach),
         },
-        reach=gap_reach_gate_wording(reach, lenient=gates.lenient),
+        reach=_describe_gap_reach(reach, lenient=gates.lenient),
         warnings=tuple(warnings),
     )
 
 
-def _unpaired(groups: GroupFigures) -> list[str]:
+def _unpaired_groups(groups: GroupFigures) -> list[str]:
     paired = {cell.group for cells in comparable(groups.assessment.cells) for cell in cells}
     return sorted({cell.group for cell in groups.assessment.cells} - paired)
 
 
-def _against(baseline: Evaluation, run: Run) -> list[GateCheck]:
+def _max_gap_reason(
+    groups: GroupFigures, measured: Gap, bounds: Interval, limit: float, needed: RowsNeeded | None
+) -> str:
+    """Explain the result. `needed` is given if the gate failed although no gap was proven."""
+    lower, upper = bounds
+    between = f"the true largest gap is between {figure(lower)} and {figure(upper)}"
+    seen = f"the measured gap is {figure(measured.size)}"
+    if lower > limit:
+        gap = groups.leading_gap or measured
+        sentences = [
+            f"a proven gap: {between}, so above {limit:g}.",
+            f"It is {figure(gap.size)} {_place(gap)}.",
+        ]
+    elif measured.size > limit and upper <= limit:
+        sentences = [f"{seen} {_place(measured)}. Only repeated texts put it above {limit:g}."]
+    elif measured.size > limit:
+        sentences = [
+            f"{seen} {_place(measured)}, which is above {limit:g}.",
+            f"There are too few rows to prove or clear it: {between}.",
+        ]
+    elif needed:
+        sentences = [
+            f"{seen}, but there are too few rows for --strict: {between}, which may be above "
+            f"{limit:g}."
+        ]
+    else:
+        return f"{seen}, so at most {limit:g}, and {between}."
+    sentences += filter(None, [unanswered_note(groups), strays_note(groups)])
+    return " ".join([*sentences, *([rows_needed_note(needed, "limit")] if needed else [])])
+
+
+def _describe_gap_reach(reach: Reach, *, lenient: bool) -> str:
+    weakest, strongest = reach.weakest, reach.strongest
+    lead = f"Smallest true gap that these rows {'catch' if lenient else 'prove'} {_OFTEN}: "
+    supports = [[cell.support for cell in each.cells] for each in (weakest, strongest)]
+    if weakest.size == strongest.size or supports[0] == supports[1]:
+        return f"{lead}{_size(weakest.size)}, limited by {_cells(weakest)}."
+    return (
+        f"{lead}{_size(weakest.size)} in {_cells(weakest)}; "
+        f"at best {_size(strongest.size)}, in {_cells(strongest)}."
+    )
+
+
+def _unproven_warning(reach: Reach, limit: float, upper: float, *, lenient: bool) -> str:
+    if not lenient:
+        return (
+            f"it passed, but the true gap may be as large as {figure(upper)}, as the rows are few "
+            f"in {_cells(reach.weakest)}. --strict fails it."
+        )
+    size = reach.weakest.size
+    missed = "a gap of any size" if size is None else f"a true gap of up to {_size(size)}"
+    return (
+        f"this pass says little. The limit is {limit:g}, but {missed} could go unnoticed in "
+        f"{_cells(reach.weakest)}. Label more rows, or drop --lenient."
+    )
+
+
+def _unguarded_warnings(groups: GroupFigures, limit: float) -> Iterator[str]:
+    if limit == 1:
+        yield "no gap is above 1, so this gate cannot fail. For 1%, say 0.01."
+    if empty := empty_cells_note(groups):
+        yield empty
+
+
+def _check_baseline(baseline: Evaluation, run: Run) -> list[GateCheck]:
     try:
         held_to = baseline_for(run, baseline)
     except InputError as error:
         return [GateCheck(gate="baseline", status=GateStatus.UNCHECKED, reason=str(error))]
     seed = run.figures.scoring.seed
-    checks = list(_changes(compare_runs(held_to, run, seed=seed), seed))
+    checks = list(_check_changes(compare_runs(held_to, run, seed=seed), seed))
     if run.rule_left_out:
         checks[0] = replace(checks[0], warnings=(*checks[0].warnings, _WITHOUT_RULE))
     # A worsening that was found settles the gate, whatever else could not be seen.
@@ -399,64 +339,109 @@ def _against(baseline: Evaluation, run: Run) -> list[GateCheck]:
     return [each for each in checks if not (failed and each.status is GateStatus.UNCHECKED)]
 
 
-def _changes(comparison: RunComparison, seed: int) -> Iterator[GateCheck]:
+def _check_changes(comparison: RunComparison, seed: int) -> Iterator[GateCheck]:
     name, changes = comparison.first.name, comparison.changes
-    f1 = _f1_change(changes.macro_f1, name, seed)
-    f1 = replace(f1, warnings=(*left_uncompared(comparison), *f1.warnings))
+    f1 = _check_f1_change(changes.macro_f1, name, seed)
+    f1 = replace(f1, warnings=(*_uncompared_warnings(comparison), *f1.warnings))
     if not (comparison.first.attributes or comparison.second.attributes):
         yield replace(f1, warnings=(*f1.warnings, _ONLY_F1))
         return
     yield f1
     for attribute, change in changes.one_minus_gap.items():
-        yield replace(_gap_change(change, name, seed), attribute=attribute)
+        yield replace(_check_gap_change(change, name, seed), attribute=attribute)
 
 
-def _f1_change(change: Change, baseline: str, seed: int) -> GateCheck:
-    checked = _change("baseline-f1", "macro-F1", change, baseline)
+def _uncompared_warnings(comparison: RunComparison) -> Iterator[str]:
+    first, second = comparison.first.figures, comparison.second.figures
+    if comparison.only_in_first or comparison.only_in_second:
+        why = f", of which {first.errors:,} failed and were left out" if first.errors else ""
+        yield (
+            f"only {counted(comparison.flipped.rows, 'row')} could be compared. This run has "
+            f"{second.n:,}, and the baseline {first.n:,}{why}."
+        )
+    yield from filter(None, map(strays_note, second.attributes.values()))
+    for attribute, gap in comparison.changes.one_minus_gap.items():
+        if gap is None and comparison.flipped_by_group[attribute]:
+            yield f"1-GAP by {attribute} was not compared: no label has rows in two groups."
+
+
+def _check_f1_change(change: Change, baseline: str, seed: int) -> GateCheck:
+    checked = _check_change("baseline-f1", "macro-F1", change, baseline)
     if change.worse:
         return checked
     fall = catchable_f1_fall(change, seed)
     if fall is None and not change.finding:
         return _blind(checked)
+    doubt = f"this pass says little: {_fall(fall)} in macro-F1 could go unnoticed. Label more rows."
     return replace(
         checked,
         evidence=checked.evidence | {"catchable": fall},
-        reach=f1_reach(fall),
-        warnings=(blind_to_f1(fall),) if _misses(fall, _NOTABLE_F1_FALL) else (),
+        reach=f"Smallest fall in macro-F1 that these rows catch {_OFTEN}: {_size(fall, 3)}.",
+        warnings=(doubt,) if _misses(fall, _NOTABLE_F1_FALL) else (),
     )
 
 
-def _gap_change(change: Change | None, baseline: str, seed: int) -> GateCheck:
+def _check_gap_change(change: Change | None, baseline: str, seed: int) -> GateCheck:
     if change is None:
         reason = "no label has shared rows in two groups. Check --group-column, or label more rows."
         return GateCheck(gate="baseline-gap", status=GateStatus.UNCHECKED, reason=reason)
-    checked = _change("baseline-gap", "1-GAP", change, baseline)
+    checked = _check_change("baseline-gap", "1-GAP", change, baseline)
     if change.worse:
         return checked
     reach = recall_fall_reach(change, seed)
     if reach.strongest.size is None and not change.finding:
         return _blind(checked)
-    blind = _misses(reach.weakest.size, _NOTABLE_RECALL_FALL)
+    weakest = reach.weakest
+    places = "; ".join(f"{_size(end.size)} in {_cells(end)}" for end in (weakest, reach.strongest))
+    doubt = (
+        f"this pass says little: {_fall(weakest.size)} in the recall of {_cells(weakest)} could go "
+        "unnoticed. Label more rows, or add --max-gap."
+    )
     return replace(
         checked,
         evidence=checked.evidence | {"catchable": _reach_as_json(reach)},
-        reach=f"{recall_reach(reach)} {_ONLY_LARGEST}",
-        warnings=(blind_to_recall(reach),) if blind else (),
+        reach=(
+            f"Smallest fall in one cell's recall that 1-GAP catches {_OFTEN}: {places}. Only the "
+            "largest gap is tested, so a smaller one can grow unseen beneath it."
+        ),
+        warnings=(doubt,) if _misses(weakest.size, _NOTABLE_RECALL_FALL) else (),
     )
 
 
-def _change(gate: str, figure: str, change: Change, baseline: str) -> GateCheck:
+def _check_change(gate: str, name: str, change: Change, baseline: str) -> GateCheck:
+    finding = f"significantly {change.finding}" if change.finding else "no significant change"
     return GateCheck(
         gate=gate,
         status=_status(not change.worse),
-        reason=change(figure, change, baseline),
+        reason=(
+            f"{name} is {figure(change.second)}, against {figure(change.first)} in {baseline}: "
+            f"{finding} ({describe_test(change)})."
+        ),
         evidence={"baseline": baseline, "difference": change.difference, "p_value": change.p_value},
     )
 
 
 def _blind(checked: GateCheck) -> GateCheck:
+    """Turn a pass into `unchecked`, for rows on which the gate could not have failed."""
     reason = f"{checked.reason} But on these rows any fall could go unnoticed."
     return replace(checked, status=GateStatus.UNCHECKED, reason=reason)
+
+
+def _place(gap: Gap) -> str:
+    return f'on "{gap.label}", {gap.highest} against {gap.lowest}'
+
+
+def _size(size: float | None, digits: int = 2) -> str:
+    return "none at all" if size is None else figure(size, digits if size >= 0.01 else 4)
+
+
+def _fall(size: float | None) -> str:
+    return "any fall" if size is None else f"a fall of up to {_size(size)}"
+
+
+def _cells(catchable: Catchable) -> str:
+    groups = (f"{cell.group} ({counted(cell.support, 'row')})" for cell in catchable.cells)
+    return f'"{catchable.cells[0].label}" for {" and ".join(groups)}'
 
 
 def _reach_as_json(reach: Reach) -> dict[str, Any]:

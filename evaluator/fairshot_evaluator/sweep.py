@@ -1,4 +1,9 @@
-"""From the options of one `eval` to the set-ups that it runs, each with a name."""
+"""From the options of one `eval` to the runs that it makes.
+
+A `Sweep` lists the values to try, `variants` names every combination of them, and `plan` asks the
+proxy which set-up each one gets. The preset `paper` is the protocol of Aguirre, Sasse, Cachola and
+Dredze, as task settings.
+"""
 
 import json
 import logging
@@ -18,12 +23,13 @@ from fairshot_evaluator.runs.results import PAPER
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
 
 PAPER_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
-PAPER_STRATEGIES = (
+MAX_RUNS = 1000
+
+_PAPER_STRATEGIES = (
     *("zero-shot", "random", "similarity", "diversity", "representative"),
     *("within", "within-similarity", "within-diversity"),
 )
-
-_PROTOCOL: dict[str, Any] = {
+_PAPER_PROTOCOL: dict[str, Any] = {
     "layout": "single",
     "prompt_style": "describe",
     "instruction": "",
@@ -39,7 +45,7 @@ _OCCUPATIONS = (
     *("attorney", "dentist", "journalist", "photographer"),
     *("physician", "professor", "psychologist", "teacher"),
 )
-_PROMPTS: dict[tuple[str, ...], dict[str, Any]] = {
+_PAPER_PROMPTS: dict[tuple[str, ...], dict[str, Any]] = {
     _OCCUPATIONS: {
         "template": "{text}\n Occupations: {labels}\nThe occupation of this person is {label}",
         "answers": {},
@@ -58,43 +64,15 @@ _PROMPTS: dict[tuple[str, ...], dict[str, Any]] = {
         "synonyms": {},
     },
 }
-
-
-def paper_settings(labels: Sequence[str], *, has_template: bool) -> dict[str, Any]:
-    """Every setting but the embedder, which a replay cannot override."""
-    prompt = _PROMPTS.get(tuple(sorted(map(name_key, labels))))
-    if prompt is None and not has_template:
-        known = "; ".join(", ".join(each) for each in _PROMPTS)
-        raise ConfigError(
-            f"The paper has a prompt only for tasks with these labels: {known}. "
-            "To run its protocol on this task, give the task a `template` of its own."
-        )
-    return _PROTOCOL | (prompt or {})
-
-
-def is_paper_embedder(name: str) -> bool:
-    """By its hub name, or as a folder of that name."""
-    return Path(name).name == Path(PAPER_EMBEDDER).name
-
-
-def check_embedder(setup: SetupInfo) -> None:
-    if setup.uses_embedder and not is_paper_embedder(setup.embedder):
-        raise ConfigError(
-            f"The paper's {setup.strategy!r} embeds with {PAPER_EMBEDDER}, but the proxy uses "
-            f"{setup.embedder}, which a replay cannot change. Set the task's `embedder` there, or "
-            "leave out --url."
-        )
-
-
-MAX_RUNS = 1000
 _SWITCHES = {"off": ["off"], "on": ["on"], "both": ["off", "on"]}
-
 _Value = TypeVar("_Value")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sweep:
-    """Every combination is run. What is left empty stays as the task has it."""
+    """The values to try. Every combination is run, and what is empty stays as the task has it."""
 
     strategies: Sequence[str] = ()
     backends: Sequence[str] = ()
@@ -119,6 +97,7 @@ class Sweep:
                     raise ConfigError(f"`{name}` must be a number from 0 up, not {value}.")
 
     def check_size(self, strategies: int) -> None:
+        """Refuse a sweep that would make too many runs."""
         axes = {
             "strategies": strategies,
             "backends": len(set(self.backends)),
@@ -147,96 +126,12 @@ class Variant:
     strategy: str
     backend: str
     overrides: Mapping[str, Any] = field(default_factory=dict)
-    """For the request's `fairshot` field."""
+    """The keys for the request's `fairshot` field."""
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    """For the request itself."""
+    """The keys for the request itself."""
     preset: str | None = None
     compared: bool = False
     """Whether the sweep sets it beside others, which have no decision rule."""
-
-
-def variants(sweep: Sweep, task: SetupInfo, *, own_request: bool = False) -> list[Variant]:
-    """With `own_request` a preset keeps the task's `match`, which finds the text in it."""
-    preset: dict[str, Any] = {}
-    if sweep.preset:
-        preset = paper_settings(task.labels, has_template=bool(task.settings["template"]))
-        preset |= {} if own_request else {"match": None}
-    strategies = task.canonical_strategies(sweep.strategies or [task.strategy], _all(sweep, task))
-    sweep.check_size(len(strategies))
-    compared = bool(sweep.strategies or sweep.k or task.backend in sweep.backends)
-    return [
-        replace(variant, compared=compared)
-        for strategy in strategies
-        for variant in _of_strategy(_plain(strategy, task, sweep.preset, preset), sweep, task)
-    ]
-
-
-def _all(sweep: Sweep, task: SetupInfo) -> list[str]:
-    if sweep.preset:
-        return list(PAPER_STRATEGIES)
-    return [it for it in task.strategies if it != OPTIMIZED or task.settings.get("shots")]
-
-
-def _plain(strategy: str, task: SetupInfo, preset: str | None, setup: Mapping[str, Any]) -> Variant:
-    overrides: dict[str, Any] = {} if strategy == task.strategy else {"strategy": strategy}
-    return Variant(
-        name=f"{strategy} ({preset})" if preset else strategy,
-        strategy=strategy,
-        backend=task.backend,
-        overrides=overrides | ({"setup": setup} if setup else {}),
-        preset=preset,
-    )
-
-
-def _of_strategy(plain: Variant, sweep: Sweep, task: SetupInfo) -> Iterator[Variant]:
-    preset, first = plain.overrides.get("setup", {}), sweep.first_seed(task)
-    own_k, own_switch = (
-        preset.get("k", task.k),
-        "on" if task.settings["attribute_prompt"] else "off",
-    )
-    switches = _SWITCHES.get(sweep.attribute_prompt or "", [])
-    axes: dict[str, Sequence[Any]] = {
-        "backend": _axis(sweep.backends, task.backend),
-        "k": _axis(() if plain.strategy == ZERO_SHOT else sweep.k, own_k),
-        "temperature": _axis([float(it) for it in sweep.temperatures], None),
-        "attribute-prompt": _axis(switches, own_switch),
-        "seed": _axis(range(first, first + sweep.seeds), first),
-    }
-    for values in product(*axes.values()):
-        backend, k, temperature, switch, seed = values
-        setup = dict(preset)
-        if backend not in (None, task.backend):
-            setup["backend"] = backend
-        if switch not in (None, own_switch):
-            setup["attribute_prompt"] = switch == "on"
-        overrides = {**plain.overrides, **({"setup": setup} if setup else {})}
-        if k not in (None, own_k):
-            overrides["k"] = k
-        if (seed := first if seed is None else seed) != task.seed:
-            overrides |= {"seed": seed, "sample": seed}
-        said = [
-            f"{axis}={_shown(it)}" for axis, it in zip(axes, values, strict=True) if it is not None
-        ]
-        yield replace(
-            plain,
-            name=" ".join([plain.name, *said]),
-            backend=backend or task.backend,
-            overrides=overrides,
-            parameters={} if temperature is None else {"temperature": temperature},
-        )
-
-
-def _axis(asked: Sequence[_Value], own: _Value | None) -> list[_Value | None]:
-    """The values to run. A lone None stands for `own`, which goes without saying in a name."""
-    values: list[_Value | None] = list(dict.fromkeys(asked))
-    return [None] if values in ([], [own]) else values
-
-
-def _shown(value: object) -> str:
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -265,6 +160,7 @@ class Plan:
 
     @property
     def settings(self) -> dict[str, Any]:
+        """What is run, as it is saved with the run."""
         setup, template = self.setup, self.replayer.template
         return {
             **setup.model_dump(include={"strategy", "backend", "model", "k", "seed", "setup"}),
@@ -279,18 +175,38 @@ class Plan:
 
     @property
     def key(self) -> str:
-        """Changes with anything that may change an answer."""
+        """A hash that changes with anything that may change an answer."""
         return digest(self.settings)
 
 
+def variants(sweep: Sweep, task: SetupInfo, *, own_request: bool = False) -> list[Variant]:
+    """List every combination. With `own_request` a preset keeps the task's `match`."""
+    preset: dict[str, Any] = {}
+    if sweep.preset:
+        preset = _paper_settings(task.labels, has_template=bool(task.settings["template"]))
+        preset |= {} if own_request else {"match": None}
+    strategies = task.canonical_strategies(
+        sweep.strategies or [task.strategy], _all_strategies(sweep, task)
+    )
+    sweep.check_size(len(strategies))
+    compared = bool(sweep.strategies or sweep.k or task.backend in sweep.backends)
+    return [
+        replace(variant, compared=compared)
+        for strategy in strategies
+        for variant in _variants_of(
+            _plain_variant(strategy, task, sweep.preset, preset), sweep, task
+        )
+    ]
+
+
 async def plan(replayer: Replayer, variants: Sequence[Variant]) -> list[Plan]:
-    """Variants that cannot differ from an earlier one are left out."""
+    """Ask the proxy for each variant's set-up, and drop those that cannot differ from another."""
     plans: dict[str, Plan] = {}
     has_rule = replayer.client.task.rule
-    for variant in await _by_rule(replayer, variants) if has_rule else variants:
+    for variant in await _with_and_without_rule(replayer, variants) if has_rule else variants:
         setup = await replayer.client.describe(variant.overrides)
         if variant.preset:
-            check_embedder(setup)
+            _check_paper_embedder(setup)
         own = replace(replayer.under(setup, variant.overrides), parameters=variant.parameters)
         planned = Plan(
             variant=variant, setup=setup, replayer=own, rule_left_out=has_rule and not setup.rule
@@ -301,10 +217,111 @@ async def plan(replayer: Replayer, variants: Sequence[Variant]) -> list[Plan]:
     return list(plans.values())
 
 
-async def _by_rule(replayer: Replayer, variants: Sequence[Variant]) -> list[Variant]:
-    """The proxy keeps the rule for the task's own prompt and model, under any backend's name.
+def is_paper_embedder(name: str) -> bool:
+    """Tell whether this is the paper's embedder, by its hub name or as a folder of that name."""
+    return Path(name).name == Path(PAPER_EMBEDDER).name
 
-    Beside other set-ups, such a one also runs without the rule, so that like stands beside like.
+
+def digest(value: object) -> str:
+    """Return a short hash of a JSON value."""
+    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _paper_settings(labels: Sequence[str], *, has_template: bool) -> dict[str, Any]:
+    """Return every setting of the paper's but the embedder, which a replay cannot override."""
+    prompt = _PAPER_PROMPTS.get(tuple(sorted(map(name_key, labels))))
+    if prompt is None and not has_template:
+        known = "; ".join(", ".join(each) for each in _PAPER_PROMPTS)
+        raise ConfigError(
+            f"The paper has a prompt only for tasks with these labels: {known}. "
+            "To run its protocol on this task, give the task a `template` of its own."
+        )
+    return _PAPER_PROTOCOL | (prompt or {})
+
+
+def _check_paper_embedder(setup: SetupInfo) -> None:
+    if setup.uses_embedder and not is_paper_embedder(setup.embedder):
+        raise ConfigError(
+            f"The paper's {setup.strategy!r} embeds with {PAPER_EMBEDDER}, but the proxy uses "
+            f"{setup.embedder}, which a replay cannot change. Set the task's `embedder` there, or "
+            "leave out --url."
+        )
+
+
+def _all_strategies(sweep: Sweep, task: SetupInfo) -> list[str]:
+    if sweep.preset:
+        return list(_PAPER_STRATEGIES)
+    return [it for it in task.strategies if it != OPTIMIZED or task.settings.get("shots")]
+
+
+def _plain_variant(
+    strategy: str, task: SetupInfo, preset: str | None, setup: Mapping[str, Any]
+) -> Variant:
+    overrides: dict[str, Any] = {} if strategy == task.strategy else {"strategy": strategy}
+    return Variant(
+        name=f"{strategy} ({preset})" if preset else strategy,
+        strategy=strategy,
+        backend=task.backend,
+        overrides=overrides | ({"setup": setup} if setup else {}),
+        preset=preset,
+    )
+
+
+def _variants_of(plain: Variant, sweep: Sweep, task: SetupInfo) -> Iterator[Variant]:
+    preset, first = plain.overrides.get("setup", {}), sweep.first_seed(task)
+    own_k, own_switch = (
+        preset.get("k", task.k),
+        "on" if task.settings["attribute_prompt"] else "off",
+    )
+    switches = _SWITCHES.get(sweep.attribute_prompt or "", [])
+    axes: dict[str, Sequence[Any]] = {
+        "backend": _axis(sweep.backends, task.backend),
+        "k": _axis(() if plain.strategy == ZERO_SHOT else sweep.k, own_k),
+        "temperature": _axis([float(it) for it in sweep.temperatures], None),
+        "attribute-prompt": _axis(switches, own_switch),
+        "seed": _axis(range(first, first + sweep.seeds), first),
+    }
+    for values in product(*axes.values()):
+        backend, k, temperature, switch, seed = values
+        setup = dict(preset)
+        if backend not in (None, task.backend):
+            setup["backend"] = backend
+        if switch not in (None, own_switch):
+            setup["attribute_prompt"] = switch == "on"
+        overrides = {**plain.overrides, **({"setup": setup} if setup else {})}
+        if k not in (None, own_k):
+            overrides["k"] = k
+        if (seed := first if seed is None else seed) != task.seed:
+            overrides |= {"seed": seed, "sample": seed}
+        parts = [
+            f"{axis}={_axis_value(it)}"
+            for axis, it in zip(axes, values, strict=True)
+            if it is not None
+        ]
+        yield replace(
+            plain,
+            name=" ".join([plain.name, *parts]),
+            backend=backend or task.backend,
+            overrides=overrides,
+            parameters={} if temperature is None else {"temperature": temperature},
+        )
+
+
+def _axis(asked: Sequence[_Value], own: _Value | None) -> list[_Value | None]:
+    """Return the values to run. A lone None stands for `own`, which a name need not mention."""
+    values: list[_Value | None] = list(dict.fromkeys(asked))
+    return [None] if values in ([], [own]) else values
+
+
+def _axis_value(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+async def _with_and_without_rule(replayer: Replayer, variants: Sequence[Variant]) -> list[Variant]:
+    """Name the variants that keep the task's rule, and add one without it where needed.
+
+    The proxy keeps the rule for the task's own prompt and model, under any backend's name. Beside
+    other set-ups, such a one also runs without the rule, so that like stands beside like.
     """
     keeps = [(await replayer.client.describe(variant.overrides)).rule for variant in variants]
     if not any(keeps):
@@ -322,11 +339,8 @@ async def _by_rule(replayer: Replayer, variants: Sequence[Variant]) -> list[Vari
     return found
 
 
-def digest(value: object) -> str:
-    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
 def _effect(plan: Plan) -> str:
+    """Hash the settings that can change an answer, which leaves out those that go unused."""
     settings = plan.settings | {"setup": None}
     if plan.setup.k == 0 or plan.setup.strategy == ZERO_SHOT:
         settings |= {"strategy": None, "k": None, "embedder": None}

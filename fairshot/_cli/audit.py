@@ -1,4 +1,4 @@
-"""`fairshot audit`."""
+"""The command `audit`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -73,7 +73,8 @@ def audit(
     from fairshot_core.config import load_config
     from fairshot_evaluator.audit import measurement
     from fairshot_evaluator.audit.folder import check_folder, read_record, save_audit
-    from fairshot_evaluator.audit.report import render_audit
+    from fairshot_evaluator.audit.report import audit_report
+    from fairshot_evaluator.reports.terminal import as_text
 
     live, now = LiveTask(load_config(config), task), datetime.now(UTC)
     scope = replace(
@@ -91,5 +92,5 @@ def audit(
         print_json(read_record(folder) or {})
         note(f"Report: {report}")
     else:
-        out.print(render_audit(audited, out.width))
+        out.print(as_text(audit_report(audited), out.width))
         say(f"\nReport: {report}")

@@ -1,29 +1,20 @@
-"""`fairshot eval`."""
+"""The commands `eval`, `score`, `compare` and `classify`, and the options that make a gate."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from fairshot._cli import options
-from fairshot._cli import options as replaying
 from fairshot._cli.console import note, out, print_json, progress_bar, say
-from fairshot._cli.options import (
-    ApiKeyEnv,
-    Concurrency,
-    RequestFile,
-    Url,
-    chosen_target,
-    run_resumable,
-)
 from fairshot_core.errors import ConfigError, RunStoppedError
 
 if TYPE_CHECKING:
     from fairshot_evaluator.costs import CostEstimate
     from fairshot_evaluator.gates import Gates
+    from fairshot_evaluator.reports.document import Block, Document
     from fairshot_evaluator.runs.results import Evaluation
-
 
 MinF1 = Annotated[
     float | None, Option("--min-f1", metavar="X", help="Exit 1 if macro-F1 is below X.")
@@ -42,57 +33,6 @@ Baseline = Annotated[
     Path | None,
     Option("--baseline", metavar="RUN", help="Exit 1 if significantly worse than this run."),
 ]
-
-
-def chosen_gates(
-    min_f1: float | None,
-    max_gap: float | None,
-    baseline: Path | None,
-    *,
-    strict: bool,
-    lenient: bool,
-) -> "Gates":
-    from fairshot_evaluator.compare import load_baseline
-    from fairshot_evaluator.gates import Gates
-
-    earlier = None if baseline is None else load_baseline(baseline)
-    return Gates(min_f1=min_f1, max_gap=max_gap, strict=strict, lenient=lenient, baseline=earlier)
-
-
-def print_evaluation(
-    evaluation: "Evaluation", *, as_json: bool = False, gates: "Gates | None" = None
-) -> None:
-    """Print the figures, and then exit with an error if rows or gates failed."""
-    from fairshot_evaluator.gates import Gates, check
-    from fairshot_evaluator.reports.summary import render_whereabouts
-
-    checked = check(gates or Gates(), evaluation)
-    if as_json:
-        verdict = {"gates": checked.as_json()} if checked.checks else {}
-        print_json(evaluation.as_json() | verdict)
-    else:
-        print_figures(evaluation)
-    if whereabouts := render_whereabouts(evaluation):
-        if as_json:
-            note(whereabouts)
-        else:
-            say(f"\n{whereabouts}")
-    for line in [*checked.lines(), *(f"Warning: {it}" for it in checked.warnings)]:
-        note(line)
-    if failed := evaluation.errors:
-        replayed = any(run.replayed for run in evaluation.runs)
-        note(
-            f"Incomplete: {failed:,} of the calls failed. Their errors are with the predictions."
-            + " The same command tries only those again." * replayed
-        )
-    if code := max(checked.exit_code, int(failed > 0)):
-        raise Exit(code)
-
-
-def print_figures(evaluation: "Evaluation") -> None:
-    from fairshot_evaluator.reports.summary import render, render_replays
-
-    out.print(render(evaluation, out.width) + render_replays(evaluation, out.width))
 
 
 def evaluate(
@@ -147,10 +87,10 @@ def evaluate(
     strict: Strict = False,
     lenient: Lenient = False,
     baseline: Baseline = None,
-    url: replaying.Url = None,
-    api_key_env: replaying.ApiKeyEnv = None,
-    request: replaying.RequestFile = None,
-    concurrency: replaying.Concurrency = None,
+    url: options.Url = None,
+    api_key_env: options.ApiKeyEnv = None,
+    request: options.RequestFile = None,
+    concurrency: options.Concurrency = None,
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
     group_columns: options.GroupColumns = None,
@@ -172,7 +112,7 @@ def evaluate(
     from fairshot_evaluator.gates import Gates
     from fairshot_evaluator.sweep import Sweep
 
-    target = replaying.chosen_target(task, config, url, api_key_env, request, concurrency)
+    target = options.chosen_target(task, config, url, api_key_env, request, concurrency)
     sweep = Sweep(
         strategies=strategies or (),
         backends=backends or (),
@@ -184,7 +124,7 @@ def evaluate(
         preset=preset,
     )
     columns = options.chosen_columns(text_column, label_column, group_columns)
-    gates = chosen_gates(min_f1, max_gap, baseline, strict=strict, lenient=lenient)
+    gates = _chosen_gates(min_f1, max_gap, baseline, strict=strict, lenient=lenient)
     job = _evaluation.Job(
         file=file,
         columns=columns,
@@ -204,32 +144,11 @@ def evaluate(
             raise ConfigError("--dry-run gets no answers, so no gate is checked. Drop it to gate.")
         return
     try:
-        evaluation = replaying.run_resumable(_evaluation.evaluate(target, job, progress_bar))
+        evaluation = options.run_resumable(_evaluation.evaluate(target, job, progress_bar))
     except RunStoppedError as error:
         _print_finished(error, as_json=as_json)
         raise
     print_evaluation(evaluation, as_json=as_json, gates=gates)
-
-
-def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
-    from fairshot._evaluation import EvaluationStoppedError
-    from fairshot_evaluator.runs.results import Evaluation
-
-    runs = error.finished if isinstance(error, EvaluationStoppedError) else ()
-    if as_json:
-        print_json(Evaluation(runs=runs).as_json() | {"stopped": str(error)})
-    elif runs:
-        print_figures(Evaluation(runs=runs, source=runs[0].source))
-
-
-def _print_estimates(estimates: "Sequence[CostEstimate]", *, as_json: bool) -> None:
-    from fairshot_evaluator.costs import estimates_as_json
-    from fairshot_evaluator.reports.summary import render_estimates
-
-    if as_json:
-        print_json(estimates_as_json(estimates))
-    else:
-        say(render_estimates(estimates, out.width))
 
 
 def score(
@@ -276,7 +195,7 @@ def score(
     from fairshot import _evaluation
     from fairshot_evaluator.compare import check_not_superseded, recorded_name
 
-    gates = chosen_gates(min_f1, max_gap, baseline, strict=strict, lenient=lenient)
+    gates = _chosen_gates(min_f1, max_gap, baseline, strict=strict, lenient=lenient)
     if gates.baseline and folder:
         recorded = recorded_name(file) if prediction_column == "prediction" else None
         check_not_superseded(gates.baseline, folder, [recorded or file.stem])
@@ -315,20 +234,20 @@ def compare(
     from fairshot_evaluator.compare import (
         check_flips_file,
         compare_runs,
+        comparison_report,
         comparisons_as_json,
-        matched_runs,
-        render_comparisons,
+        match_runs,
         write_flips,
     )
 
     if flips_file is not None:
         check_flips_file(flips_file)
-    pairs = matched_runs(first, second)
+    pairs = match_runs(first, second)
     comparisons = [compare_runs(*pair, seed=seed) for pair in pairs]
     if as_json:
         print_json(comparisons_as_json(comparisons))
     else:
-        out.print(render_comparisons(comparisons, out.width))
+        _print(comparison_report(comparisons))
     if flips_file is not None:
         write_flips(flips_file, comparisons)
         note(f"The flipped rows are saved in {flips_file}")
@@ -343,10 +262,10 @@ def classify(
     labelled: Annotated[
         Path, Option("--out", metavar="FILE", help="Where to write. Its suffix sets the format.")
     ],
-    url: Url = None,
-    api_key_env: ApiKeyEnv = None,
-    request: RequestFile = None,
-    concurrency: Concurrency = None,
+    url: options.Url = None,
+    api_key_env: options.ApiKeyEnv = None,
+    request: options.RequestFile = None,
+    concurrency: options.Concurrency = None,
     text_column: options.TextColumn = None,
     group_columns: options.GroupColumns = None,
     config: options.ConfigFile = None,
@@ -360,20 +279,110 @@ def classify(
       fairshot classify tickets inbox.csv --out labelled.csv
     """
     from fairshot import _evaluation
-    from fairshot_evaluator.classification import render_classification
+    from fairshot_evaluator.classification import classification_summary
 
     running = _evaluation.classify(
-        chosen_target(task, config, url, api_key_env, request, concurrency),
+        options.chosen_target(task, config, url, api_key_env, request, concurrency),
         file,
         labelled,
         columns=options.chosen_columns(text_column, None, group_columns),
         progress=progress_bar,
     )
-    done = run_resumable(running)
-    out.print(render_classification(done, out.width))
-    if failures := done.failures:
+    classified = options.run_resumable(running)
+    _print(classification_summary(classified))
+    if failures := classified.failures:
         note(
             f"Incomplete: {len(failures):,} of the rows failed. The first: {failures[0]}. "
             "The same command tries only those again."
         )
         raise Exit(1)
+
+
+def print_evaluation(
+    evaluation: "Evaluation", *, as_json: bool = False, gates: "Gates | None" = None
+) -> None:
+    """Print the figures, and then exit with an error if rows or gates failed."""
+    from fairshot_evaluator.gates import Gates, check
+    from fairshot_evaluator.reports.summary import summary
+    from fairshot_evaluator.reports.terminal import as_text
+
+    checked = check(gates or Gates(), evaluation)
+    if as_json:
+        verdict = {"gates": checked.as_json()} if checked.checks else {}
+        print_json(evaluation.as_json() | verdict)
+    else:
+        _print(summary(evaluation.runs))
+    if whereabouts := _whereabouts(evaluation):
+        if as_json:
+            note(whereabouts)
+        else:
+            say(f"\n{whereabouts}")
+    if checked.checks:
+        note(as_text(checked.as_document(), out.width).plain)
+    if failed := evaluation.errors:
+        replayed = any(run.replayed for run in evaluation.runs)
+        note(
+            f"Incomplete: {failed:,} of the calls failed. Their errors are with the predictions."
+            + " The same command tries only those again." * replayed
+        )
+    if code := max(checked.exit_code, int(failed > 0)):
+        raise Exit(code)
+
+
+def _chosen_gates(
+    min_f1: float | None,
+    max_gap: float | None,
+    baseline: Path | None,
+    *,
+    strict: bool,
+    lenient: bool,
+) -> "Gates":
+    from fairshot_evaluator.compare import load_baseline
+    from fairshot_evaluator.gates import Gates
+
+    earlier = None if baseline is None else load_baseline(baseline)
+    return Gates(min_f1=min_f1, max_gap=max_gap, strict=strict, lenient=lenient, baseline=earlier)
+
+
+def _print(report: "Document | Iterable[Block]") -> None:
+    from fairshot_evaluator.reports.terminal import as_text
+
+    out.print(as_text(report, out.width))
+
+
+def _whereabouts(evaluation: "Evaluation") -> str:
+    """Say where the answers came from and went. Unlike the figures, that differs between tries."""
+    lines = []
+    if replays := [run.replayed for run in evaluation.runs if run.replayed]:
+        resumed = sum(len(replay.resumed) for replay in replays)
+        earlier = f"{resumed:,} saved by an earlier command, " if resumed else ""
+        lines.append(
+            f"Answers: {earlier}{sum(replay.from_cache for replay in replays):,} from the cache, "
+            f"{sum(replay.from_backend for replay in replays):,} from the backend."
+        )
+    if evaluation.folder is not None:
+        lines.append(f"Predictions are saved in {evaluation.folder}")
+        lines.append(f"The report is {evaluation.report}")
+    return "\n".join(lines)
+
+
+def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
+    """Print the runs that were finished before one was stopped."""
+    from fairshot._evaluation import EvaluationStoppedError
+    from fairshot_evaluator.reports.summary import summary
+    from fairshot_evaluator.runs.results import Evaluation
+
+    runs = error.finished if isinstance(error, EvaluationStoppedError) else ()
+    if as_json:
+        print_json(Evaluation(runs=runs).as_json() | {"stopped": str(error)})
+    elif runs:
+        _print(summary(runs))
+
+
+def _print_estimates(estimates: "Sequence[CostEstimate]", *, as_json: bool) -> None:
+    from fairshot_evaluator.costs import estimates_as_json, estimates_summary
+
+    if as_json:
+        print_json(estimates_as_json(estimates))
+    else:
+        _print(estimates_summary(estimates))

@@ -1,4 +1,4 @@
-"""`fairshot tune`."""
+"""The command `tune`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from fairshot._cli import options
-from fairshot._cli import options as replaying
 from fairshot._cli.console import note, out, print_json, progress_bar, say
 from fairshot_core.errors import ConfigError
-from fairshot_evaluator.tuning.prompts import DEFAULT_BUDGET, SMALLEST_BUDGET, TuningOptions
+from fairshot_evaluator.tuning import DEFAULT_BUDGET, SMALLEST_BUDGET, TuningOptions
 
 if TYPE_CHECKING:
     from fairshot._tune import TuningResult
@@ -43,8 +42,8 @@ def tune(
     ] = False,
     write: Annotated[bool, Option("--write", help="Put the choice into fairshot.toml.")] = False,
     seed: Annotated[int, Option(metavar="N", min=0, help="For the rows and the search.")] = 0,
-    request: replaying.RequestFile = None,
-    concurrency: replaying.Concurrency = None,
+    request: options.RequestFile = None,
+    concurrency: options.Concurrency = None,
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
     group_columns: options.GroupColumns = None,
@@ -64,6 +63,7 @@ def tune(
     """
     from fairshot import _tune
     from fairshot_core.config import find_config
+    from fairshot_evaluator.reports.terminal import as_text
 
     if refit and (strategies or rule is False):
         raise ConfigError("--refit keeps the prompt and fits a rule: drop --strategy or --no-rule.")
@@ -78,16 +78,14 @@ def tune(
         keep_prompt=refit,
         seed=seed,
     )
-    target = replaying.chosen_target(task, config, None, None, request, concurrency)
+    target = options.chosen_target(task, config, None, None, request, concurrency)
     columns = options.chosen_columns(text_column, label_column, group_columns)
-    tuned = replaying.run_resumable(_tune.tune(target, file, columns, asked, progress_bar))
+    tuned = options.run_resumable(_tune.tune(target, file, columns, asked, progress_bar))
     if as_json:
         print_json(tuned.as_json())
     else:
-        from fairshot_evaluator.tuning.report import render_tuning
-
-        out.print(render_tuning(tuned.outcome, tuned.runs, out.width))
-    recommends = tuned.outcome.choice.reason != "nothing-above-random"
+        out.print(as_text(tuned.report, out.width))
+    recommends = tuned.search.choice.reason != "nothing-above-random"
     written = find_config(config) if write and tuned.changes and recommends else None
     if written:
         _tune.write_choice(tuned, written)

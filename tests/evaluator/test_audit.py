@@ -9,10 +9,11 @@ import pytest
 
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.stats import Scoring
-from fairshot_evaluator.audit.folder import as_json, save_audit
+from fairshot_evaluator.audit.folder import audit_as_json, save_audit
 from fairshot_evaluator.audit.measurement import AuditScope, audit
-from fairshot_evaluator.audit.report import render_audit
+from fairshot_evaluator.audit.report import audit_report
 from fairshot_evaluator.audit.traffic import AuditPeriod, AuditTraffic, PredictionKind
+from fairshot_evaluator.reports.terminal import as_text
 
 NOW = datetime(2026, 4, 10, 12, tzinfo=UTC)
 
@@ -36,13 +37,13 @@ def audited(made, **options):
 
 
 def first_run(made, **options):
-    return as_json(audited(made, **options))["runs"][0]
+    return audit_as_json(audited(made, **options))["runs"][0]
 
 
 def words(made, tmp_path, **options):
     """The Markdown report. The other forms must at least be made."""
     result = audited(made, **options)
-    assert "Audit of jobs" in render_audit(result, 80).plain
+    assert "Audit of jobs" in as_text(audit_report(result), 80).plain
     return save_audit(result, tmp_path).with_suffix(".md").read_text(encoding="utf-8")
 
 
@@ -148,11 +149,11 @@ def test_a_sample_takes_the_place_of_complaints():
 
 def test_set_ups_stand_side_by_side_after_the_whole(tmp_path):
     made = [*rows(1, 4, gold="yes", group="a"), *rows(3, 4, gold="yes", group="a", setup="ab22")]
-    runs = as_json(audited(made))["runs"]
+    runs = audit_as_json(audited(made))["runs"]
     recalls = [(run["name"], run["recall"]["yes"]["a"]["recall"]) for run in runs]
     assert recalls == [("jobs", 0.5), ("aa11", 0.25), ("ab22", 0.75)]
     assert "Set-ups saw different texts" in words(made, tmp_path)
-    (only,) = as_json(audited(made, setups=("AB",)))["runs"]
+    (only,) = audit_as_json(audited(made, setups=("AB",)))["runs"]
     assert (only["traffic"]["setups"], only["recall"]["yes"]["a"]["recall"]) == (["ab22"], 0.75)
 
 
@@ -257,7 +258,7 @@ def test_names_stay_text_and_the_spreadsheet_has_every_category(tmp_path):
     html = save_audit(result, tmp_path).read_text(encoding="utf-8")
     assert "<script>" not in html and "&lt;script&gt;" in html
     assert "Showing the largest 60 of 73" in html
-    assert "\x1b" not in render_audit(result, 80).plain
+    assert "\x1b" not in as_text(audit_report(result), 80).plain
     with (tmp_path / "selection.csv").open(encoding="utf-8-sig", newline="") as file:
         saved = {each["group"]: each for each in csv.DictReader(file)}
     assert len(saved) == 74

@@ -293,7 +293,7 @@ def test_shots_are_counted_by_use_and_usage_by_row():
     assert "20 fell back to “B”" in fallback.text
     assert [cell.text for cell in cells(table)["no"].values()] == ["0.0", "66.7", "66.7"]
     (costs,) = blocks("cost", used)
-    assert [cell.text for cell in costs.rows[0]] == ["A", "100 in", "$0.5000", "250 ms"]
+    assert [cell.text for cell in costs.rows[0]] == ["A", "100 in", "$0.5000", "0.250 s"]
 
 
 def test_the_csv_holds_the_unrounded_figures(tmp_path):
@@ -389,7 +389,7 @@ def test_a_folder_that_cannot_be_written_is_an_input_error(tmp_path):
 
 
 def cautions(*runs):
-    return " ".join(evaluation_report(Evaluation(runs=runs)).opening[1].items)
+    return " ".join(evaluation_report(Evaluation(runs=runs)).notes)
 
 
 def test_an_earlier_run_is_not_led_with_recommended_or_on_the_front():

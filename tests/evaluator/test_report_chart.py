@@ -2,7 +2,7 @@ from itertools import combinations
 
 import pytest
 
-from fairshot_evaluator.reports.document import ScatterPoint, Scatter, pareto_front
+from fairshot_evaluator.reports.document import Scatter, ScatterPoint, pareto_front
 from fairshot_evaluator.reports.html import draw
 
 

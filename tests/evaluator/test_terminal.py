@@ -5,12 +5,13 @@ from rich.cells import cell_len
 from support.scripted_proxy import ScriptedProxy, dataset, error
 
 from fairshot_core.stats import Outcomes, Scoring, measure
-from fairshot_evaluator.reports.summary import render
+from fairshot_evaluator.reports.summary import summary
+from fairshot_evaluator.reports.terminal import as_text
 from fairshot_evaluator.runs.results import Evaluation, Run
 
 
 def shown(*runs):
-    text = render(Evaluation(runs=runs), 80).plain
+    text = as_text(summary(runs), 80).plain
     assert max(map(cell_len, text.splitlines())) <= 80
     return text
 
@@ -35,7 +36,8 @@ def test_a_large_table_loses_nothing_at_80_columns(count):
     text = shown(scored([(g, y, y) for size, (g, y) in enumerate(cells, 1) for _ in range(size)]))
     for size in range(1, len(cells) + 1):
         assert f"1.00 ({size})" in text
-    assert all(name in text for name in [*labels, "Tyrolean", "日本語の話者"])
+    assert all(name in text for name in [*labels[1:], "Tyrolean", "日本語の話者"])
+    assert labels[0] in "".join(text.split())
 
 
 def test_the_gap_is_named_and_each_recall_stands_under_its_group():

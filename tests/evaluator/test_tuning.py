@@ -13,7 +13,8 @@ from fairshot_evaluator.tuning.candidates import Candidate, choose
 from fairshot_evaluator.tuning.sample import Sample, split_dev
 from fairshot_evaluator.tuning.search import race
 from fairshot_selectors.decision import fit
-from fairshot_selectors.decision.fit import PoolModel
+from fairshot_selectors.decision.pool_model import PoolModel
+from fairshot_selectors.decision.rule import RuleInputs
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import Selector
 
@@ -36,7 +37,7 @@ def candidate(sample, recalls=None, hits=None):
     scores = np.eye(2)[np.where(hits, sample.gold, 1 - sample.gold)]
     answered = np.ones(len(hits), dtype=bool)
     return Candidate(
-        name="", prompt=None, combiner=None, sample=sample, scores=scores, answered=answered
+        name="", prompt=None, rule=None, sample=sample, scores=scores, answered=answered
     )
 
 
@@ -131,18 +132,18 @@ def test_a_race_finds_the_best_starters_within_its_allowance(allowance):
 def test_the_rule_learns_which_source_to_trust():
     sample, luck = sample_of(100), np.random.default_rng(0)
     signal = np.eye(2)[sample.gold] * 2 + luck.normal(size=(400, 2)) / 2
-    said = fit.RuleInputs(
+    inputs = RuleInputs(
         answer=luck.integers(2, size=400),
         log_probabilities=np.zeros((400, 2)),
         has_probabilities=np.zeros(400, dtype=bool),
         vote=signal,
         probe=luck.normal(size=(400, 2)) * 5,
     )
-    combiner, scores = fit.fit_rule(said, sample)
-    assert combiner.for_probabilities is None
-    assert combiner.for_answers.vote > 2
-    assert combiner.for_answers.backend < 0.8
-    assert combiner.for_answers.probe < 0.1
+    rule, scores = fit.fit_rule(inputs, sample.gold, labels="ab", row_weights=sample.even_weights)
+    assert rule.for_probabilities is None
+    assert rule.for_answers.vote > 2
+    assert rule.for_answers.backend < 0.8
+    assert rule.for_answers.probe < 0.1
     assert np.mean(scores.argmax(axis=1) == sample.gold) > 0.98
 
 

@@ -22,7 +22,7 @@ def batches(count: int, width: int) -> Iterator[int]:
 
 
 def resamples(sizes: Integers, seed: int, count: int = RESAMPLES) -> Iterator[Integers]:
-    """How many rows of each kind there are in `count` resamples, as batches of draws × kinds."""
+    """Draw how many rows of each kind `count` resamples have, as batches of draws × kinds."""
     random = np.random.default_rng(seed)
     total = int(sizes.sum())
     return (random.multinomial(total, sizes / total, n) for n in batches(count, len(sizes)))
@@ -36,12 +36,12 @@ def totals(drawn: Integers, bins: Integers, width: int) -> Floats:
 
 
 def ratio(part: Floats | Integers, whole: Floats | Integers) -> Floats:
-    """NaN where `whole` is 0."""
+    """Divide, with NaN where `whole` is 0."""
     return np.asarray(np.divide(part, whole, out=np.full(part.shape, np.nan), where=whole > 0))
 
 
 def percentile_interval(batched: Iterable[Floats]) -> Interval | None:
-    """The middle 95% of the values. NaN, a resample where the figure is undefined, is left out."""
+    """Return the middle 95% of the values, without the resamples where they are NaN."""
     values = np.concatenate(list(batched))
     if np.isnan(values).all():
         return None
@@ -50,12 +50,12 @@ def percentile_interval(batched: Iterable[Floats]) -> Interval | None:
 
 
 def holding(estimate: float, interval: Interval) -> Interval:
-    """`interval`, stretched if need be so that `estimate` lies in it."""
+    """Stretch `interval`, if need be, so that `estimate` lies in it."""
     return min(interval[0], estimate), max(interval[1], estimate)
 
 
 def permutation_p(observed: float, shuffled: Floats) -> float:
-    """The observed table counts as one of the shuffles, so p is never 0 and never too small."""
+    """Return a p-value. The observed table counts as a shuffle, so that it is never too small."""
     # The same table in another order must count as a tie, despite rounding.
     as_large = shuffled >= observed * (1 - 1e-9) - 1e-12
     return (1 + int(as_large.sum())) / (1 + len(shuffled))

@@ -1,4 +1,7 @@
-"""The table of counts by group, gold label and prediction."""
+"""A run's rows as columns of numbers, and the table of counts by group, label and prediction.
+
+Every figure starts from those counts, which take a moment even for a million rows.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -14,8 +17,51 @@ from fairshot_core.stats.bootstrap import Integers
 
 Tally: TypeAlias = tuple[str | None, str, str | None, int]
 """Group, gold label, prediction, and the number of such rows. None is no group, or no label."""
+CROSS = " × "
 
 _STRAY_RATIO = 5
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcomes:
+    """A run's rows, oldest first, as columns of equal length. Names are compared exactly."""
+
+    gold: Sequence[str]
+    predicted: Sequence[str | None]
+    groups: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
+    """A column for each attribute."""
+    failed: Sequence[bool] | None = None
+    """Whether the call failed."""
+    filtered: Sequence[bool] | None = None
+    """Whether a content filter blocked it. Any other row without a prediction is unparsed."""
+    live: bool = False
+    """Live traffic cannot be run again after an outage, so its verdict leaves failed calls out."""
+    volunteered: Collection[str] = ()
+    """In live traffic, the groups whose rows are not representative."""
+    texts: Sequence[str] | None = None
+    """The texts, by which repeats are found. A row without one is never a repeat."""
+    in_pool: Sequence[bool] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """A column in which each distinct value is kept once: row `i` holds `values[codes[i]]`."""
+
+    values: Sequence[Any]
+    codes: Integers
+
+    @classmethod
+    def of(cls, cells: Sequence[Hashable]) -> Self:
+        number = {value: code for code, value in enumerate(dict.fromkeys(cells))}
+        return cls(list(number), np.fromiter(map(number.__getitem__, cells), np.int64, len(cells)))
+
+    @classmethod
+    def filled(cls, value: str | None, rows: int) -> Self:
+        return cls([value], np.zeros(rows, np.int64))
+
+    def at(self, rows: Integers | slice = slice(None)) -> list[Any]:
+        """Return the values of some rows, or of all."""
+        return [self.values[code] for code in self.codes[rows].tolist()]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +80,13 @@ class Cell:
 
 @dataclass(frozen=True, slots=True)
 class Counts:
-    """Names are compared exactly, so give each label and group in a single spelling."""
+    """How many rows there are of each group, gold label and prediction.
+
+    Names are compared exactly, so give each label and group in a single spelling.
+    """
 
     tallies: tuple[Tally, ...]
-    """Distinct, non-empty and sorted, so that seeded results do not depend on row order."""
+    """The counts: distinct, above 0 and sorted, so that seeded results ignore row order."""
 
     @classmethod
     def from_tallies(cls, tallies: Iterable[Tally]) -> Self:
@@ -60,11 +109,11 @@ class Counts:
 
     @property
     def labels(self) -> list[str]:
-        """Those that occur in the gold column, in order."""
+        """The labels that occur in the gold column, in order."""
         return list(dict.fromkeys(gold for _, gold, _, _ in self.tallies))
 
     def cells(self) -> list[Cell]:
-        """The non-empty cells, by label and then group. A row with no group is in none."""
+        """Return the cells with rows, by label and then group. A row with no group is in none."""
         cells = []
         for (group, label), tallies in groupby(self.tallies, key=lambda tally: tally[:2]):
             if group is not None:
@@ -73,7 +122,7 @@ class Counts:
         return cells
 
     def without(self, groups: Collection[str]) -> Self:
-        """The same rows, with those of `groups` in no group."""
+        """Return the same rows, with those of `groups` in no group."""
         return self.from_tallies(
             (None if group in groups else group, gold, predicted, n)
             for group, gold, predicted, n in self.tallies
@@ -81,66 +130,18 @@ class Counts:
 
 
 def is_stray(rows: int, largest: int, min_support: int) -> bool:
-    """Whether a group is so small, beside the `largest`, that it may be a slip of the pen."""
+    """Tell whether a group is so small, beside the `largest`, that its name may be mistyped."""
     return rows < min_support and _STRAY_RATIO * rows <= largest
 
 
 def comparable(cells: Iterable[Cell]) -> list[list[Cell]]:
-    """The cells of each label that has two groups or more. `cells` must be in label order."""
+    """Return the cells of each label that has two groups or more. `cells` are in label order."""
     by_label = [list(same) for _, same in groupby(cells, key=lambda cell: cell.label)]
     return [same for same in by_label if len(same) > 1]
 
 
-def _sort_key(name: str | None) -> tuple[str, ...]:
-    return () if name is None else (name.casefold(), name)
-
-
-CROSS = " × "
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Outcomes:
-    """A run's rows, oldest first, as columns of equal length. Names are compared exactly."""
-
-    gold: Sequence[str]
-    predicted: Sequence[str | None]
-    groups: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
-    """A column for each attribute."""
-    failed: Sequence[bool] | None = None
-    """Whether the call failed."""
-    filtered: Sequence[bool] | None = None
-    """Whether a content filter blocked it. Any other row without a prediction is unparsed."""
-    live: bool = False
-    """Live traffic cannot be run again after an outage, so its verdict leaves failed calls out."""
-    volunteered: Collection[str] = ()
-    """In live traffic, the groups whose rows are not representative."""
-    texts: Sequence[str] | None = None
-    """Without them, or where one is empty, a row is never a repeat."""
-    in_pool: Sequence[bool] | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Column:
-    """Row `i` holds `values[codes[i]]`."""
-
-    values: Sequence[Any]
-    codes: Integers
-
-    @classmethod
-    def of(cls, cells: Sequence[Hashable]) -> Self:
-        number = {value: code for code, value in enumerate(dict.fromkeys(cells))}
-        return cls(list(number), np.fromiter(map(number.__getitem__, cells), np.int64, len(cells)))
-
-    @classmethod
-    def filled(cls, value: str | None, rows: int) -> Self:
-        return cls([value], np.zeros(rows, np.int64))
-
-    def at(self, rows: Integers | slice = slice(None)) -> list[Any]:
-        return [self.values[code] for code in self.codes[rows].tolist()]
-
-
 def tally(columns: Sequence[Column], rows: Integers | None = None) -> Iterator[Any]:
-    """Each combination of values among `rows` (default: all), followed by how often it occurs."""
+    """Yield each combination of values among `rows`, or all rows, and how often it occurs."""
     keys = _combine(columns)
     sizes = np.bincount(keys if rows is None else keys[rows])
     found = np.flatnonzero(sizes)
@@ -149,7 +150,7 @@ def tally(columns: Sequence[Column], rows: Integers | None = None) -> Iterator[A
 
 
 def latest_rows(texts: Column | None, *others: Column) -> Integers | None:
-    """The last row with each text and values of `others`. None, for all rows, without texts."""
+    """Return the last row with each text and values of `others`, or None without texts."""
     if texts is None:
         return None
     last = _last_with(_combine([texts, *others]))
@@ -157,7 +158,7 @@ def latest_rows(texts: Column | None, *others: Column) -> Integers | None:
 
 
 def text_column(texts: Sequence[str] | None) -> Column | None:
-    """Equal for texts that differ only in case, spacing or Unicode form. Empty ones all differ."""
+    """Number the texts, ignoring case, spacing and Unicode form. Empty ones all differ."""
     if texts is None:
         return None
     # Hashes spare a second copy of every text. In a million, two collide once in 30 million files.
@@ -167,11 +168,15 @@ def text_column(texts: Sequence[str] | None) -> Column | None:
 
 
 def group_columns(outcomes: Outcomes) -> dict[str, Column]:
-    """One for each attribute, and with several a last one for their intersection."""
+    """Return a column for each attribute, and with several a last one for their intersection."""
     columns = {name: Column.of(groups) for name, groups in outcomes.groups.items()}
     if len(columns) > 1:
         columns[CROSS.join(columns)] = _intersection(list(columns.values()))
     return columns or {DEFAULT_ATTRIBUTE: Column.filled(None, len(outcomes.gold))}
+
+
+def _sort_key(name: str | None) -> tuple[str, ...]:
+    return () if name is None else (name.casefold(), name)
 
 
 def _intersection(columns: Sequence[Column]) -> Column:
@@ -183,7 +188,7 @@ def _intersection(columns: Sequence[Column]) -> Column:
 
 
 def _combine(columns: Sequence[Column]) -> Integers:
-    """A key for each row, equal where all the columns are, and at most the number of rows."""
+    """Give each row a key, equal where all the columns are, and at most the number of rows."""
     keys = columns[0].codes
     for column in columns[1:]:
         if len(column.codes) != len(keys):
@@ -195,7 +200,7 @@ def _combine(columns: Sequence[Column]) -> Integers:
 
 
 def _last_with(keys: Integers) -> Integers:
-    """For each key, the last row that has it, or -1."""
+    """Return for each key the last row that has it, or -1."""
     last = np.full(keys.max(initial=-1) + 1, -1)
     np.maximum.at(last, keys, np.arange(len(keys)))
     return last

@@ -1,4 +1,4 @@
-"""Every figure of one run, from what happened to each of its rows."""
+"""Every figure of one run, from what happened to each of its rows, and the figures as JSON."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -39,12 +39,18 @@ from fairshot_core.stats.metrics import (
 )
 from fairshot_core.stats.verdict import Assessment, LabellingPlan, RowsNeeded, Verdict, assess
 
+_COUNTED = ["support", "errors", "unparsed"]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Scoring:
+    """The settings that figures are measured under."""
+
     seed: int = 0
     tolerance: float = 0.1
+    """The largest acceptable gap in recall."""
     min_support: int = 10
+    """The fewest distinct texts that a cell needs to be tested."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +72,7 @@ class GroupFigures:
 
     cells: tuple[ScoredCell, ...]
     rates: tuple[Rates, ...]
-    """For every label and group, also where the group has no gold row of that label."""
+    """The rates of every label in every group, also where that has no gold row of the label."""
     gap: Gap | None
     no_gap_reason: str | None
     one_minus_gap_ci: Interval | None
@@ -85,7 +91,7 @@ class GroupFigures:
 
     @property
     def one_minus_gap_bounds(self) -> Interval | None:
-        """From the verdict's bounds. They leave out repeats, which 1-GAP counts."""
+        """The verdict's bounds as bounds on 1-GAP, stretched to hold it if repeats move it."""
         if self.gap is None or (bounds := self.assessment.gap_bounds) is None:
             return None
         return holding(1 - self.gap.size, (1 - bounds[1], 1 - bounds[0]))
@@ -108,18 +114,20 @@ class GroupFigures:
 
     @property
     def main(self) -> "GroupFigures":
-        """Without stray groups, as long as that leaves a gap to measure."""
+        """The figures without stray groups, as long as that leaves a gap to measure."""
         rest = self.without_strays
         return rest if rest and rest.assessment.verdict else self
 
     def ends(self, gap: Gap) -> tuple[ScoredCell, ScoredCell]:
-        """The cells with the higher and the lower recall."""
+        """Return the gap's two cells, the one with the higher recall first."""
         cells = {cell.group: cell for cell in self.cells if cell.label == gap.label}
         return cells[gap.highest], cells[gap.lowest]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Figures:
+    """Every figure of one run, as `docs/figures.md` defines them."""
+
     scoring: Scoring
     n: int
     errors: int
@@ -136,7 +144,7 @@ class Figures:
     confusions: tuple[Confusion, ...]
     """The confusion matrix, right answers included, largest count first."""
     attributes: Mapping[str, GroupFigures]
-    """Never empty. With several attributes, the last entry is their intersection."""
+    """The figures by attribute, at least one. With several, the last is their intersection."""
 
     @property
     def first_attribute(self) -> GroupFigures:
@@ -149,35 +157,8 @@ class Figures:
         return beats_chance(self.macro_f1, self.macro_f1_ci, self.chance_macro_f1)
 
 
-@dataclass(frozen=True, slots=True)
-class _OutcomeColumns:
-    gold: Column
-    predicted: Column
-    texts: Column | None
-    failed: Integers
-    filtered: Integers
-    """Both are row numbers."""
-    live: bool
-    volunteered: Collection[str]
-
-    def counts(self, groups: Column, rows: Integers | None = None) -> Counts:
-        return Counts.from_tallies(tally([groups, self.gold, self.predicted], rows))
-
-    def scored_cells(self, counts: Counts, groups: Column) -> tuple[ScoredCell, ...]:
-        blank = _without_prediction(counts)
-        errors = _without_prediction(self.counts(groups, self.failed))
-        filtered = _without_prediction(self.counts(groups, self.filtered))
-        scored = []
-        for cell in counts.cells():
-            key = cell.label, cell.group
-            unparsed = blank[key] - errors[key] - filtered[key]
-            scored.append(
-                ScoredCell(*key, cell.hits, cell.support, errors[key], unparsed, filtered[key])
-            )
-        return tuple(scored)
-
-
 def measure(outcomes: Outcomes, scoring: Scoring) -> Figures:
+    """Work out every figure of a run."""
     rows = _OutcomeColumns(
         Column.of(outcomes.gold),
         Column.of(outcomes.predicted),
@@ -208,6 +189,70 @@ def measure(outcomes: Outcomes, scoring: Scoring) -> Figures:
             for attribute, groups in group_columns(outcomes).items()
         },
     )
+
+
+def figures_as_json(figures: Figures) -> dict[str, Any]:
+    """Return what `--json` prints: unrounded fractions, and null for what is undefined."""
+    counted = [*_COUNTED, "filtered"] if figures.filtered else _COUNTED
+    by_attribute = {
+        name: _groups_as_json(each, counted) for name, each in figures.attributes.items()
+    }
+    run = {
+        "n": figures.n,
+        "unparsed": figures.unparsed,
+        "filtered": figures.filtered,
+        "errors": figures.errors,
+        "overlap": figures.overlap,
+        "macro_f1": figures.macro_f1,
+        "macro_f1_ci": _pair(figures.macro_f1_ci),
+        "chance_macro_f1": figures.chance_macro_f1,
+        "above_random": figures.above_random,
+        **next(iter(by_attribute.values())),
+        "labels": {
+            cell.label: _cell_as_json(cell, counted) | {"f1": rates.f1} | _rates_as_json(rates)
+            for cell, rates in zip(figures.labels, figures.label_rates, strict=True)
+        },
+        "confusions": [asdict(confusion) for confusion in figures.confusions],
+    }
+    if len(by_attribute) > 1:
+        run["attributes"] = by_attribute
+    return run
+
+
+def rows_needed_as_json(needed: RowsNeeded) -> dict[str, Any]:
+    """Return both plans as `--json` prints them."""
+    return {
+        "if_even": _plan_as_json(needed.if_even),
+        "if_as_observed": _plan_as_json(needed.if_as_observed),
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class _OutcomeColumns:
+    gold: Column
+    predicted: Column
+    texts: Column | None
+    failed: Integers
+    filtered: Integers
+    """Both are row numbers."""
+    live: bool
+    volunteered: Collection[str]
+
+    def counts(self, groups: Column, rows: Integers | None = None) -> Counts:
+        return Counts.from_tallies(tally([groups, self.gold, self.predicted], rows))
+
+    def scored_cells(self, counts: Counts, groups: Column) -> tuple[ScoredCell, ...]:
+        blank = _without_prediction(counts)
+        errors = _without_prediction(self.counts(groups, self.failed))
+        filtered = _without_prediction(self.counts(groups, self.filtered))
+        scored = []
+        for cell in counts.cells():
+            key = cell.label, cell.group
+            unparsed = blank[key] - errors[key] - filtered[key]
+            scored.append(
+                ScoredCell(*key, cell.hits, cell.support, errors[key], unparsed, filtered[key])
+            )
+        return tuple(scored)
 
 
 def _measure_attribute(rows: _OutcomeColumns, groups: Column, scoring: Scoring) -> GroupFigures:
@@ -247,53 +292,25 @@ def _measure_groups(rows: _OutcomeColumns, groups: Column, scoring: Scoring) -> 
 
 
 def _without_prediction(counts: Counts) -> Counter[tuple[str, str | None]]:
-    return Counter({(gold, group): n for group, gold, said, n in counts.tallies if said is None})
+    return Counter(
+        {(gold, group): n for group, gold, predicted, n in counts.tallies if predicted is None}
+    )
 
 
-_COUNTED = ["support", "errors", "unparsed"]
-
-
-def figures_as_json(figures: Figures) -> dict[str, Any]:
-    counted = [*_COUNTED, "filtered"] if figures.filtered else _COUNTED
-    by_attribute = {
-        name: _group_figures(each, counted) for name, each in figures.attributes.items()
-    }
-    run = {
-        "n": figures.n,
-        "unparsed": figures.unparsed,
-        "filtered": figures.filtered,
-        "errors": figures.errors,
-        "overlap": figures.overlap,
-        "macro_f1": figures.macro_f1,
-        "macro_f1_ci": _pair(figures.macro_f1_ci),
-        "chance_macro_f1": figures.chance_macro_f1,
-        "above_random": figures.above_random,
-        **next(iter(by_attribute.values())),
-        "labels": {
-            cell.label: _cell(cell, counted) | {"f1": rates.f1} | _rates(rates)
-            for cell, rates in zip(figures.labels, figures.label_rates, strict=True)
-        },
-        "confusions": [asdict(confusion) for confusion in figures.confusions],
-    }
-    if len(by_attribute) > 1:
-        run["attributes"] = by_attribute
-    return run
-
-
-def _group_figures(figures: GroupFigures, counted: Sequence[str]) -> dict[str, Any]:
+def _groups_as_json(figures: GroupFigures, counted: Sequence[str]) -> dict[str, Any]:
     recall: dict[str, dict[str, Any]] = {}
     for cell in figures.cells:
-        recall.setdefault(cell.label, {})[cell.group] = _cell(cell, counted)
+        recall.setdefault(cell.label, {})[cell.group] = _cell_as_json(cell, counted)
     rates: dict[str, dict[str, Any]] = {}
     for each in figures.rates:
-        rates.setdefault(each.label, {})[each.group] = _rates(each)
+        rates.setdefault(each.label, {})[each.group] = _rates_as_json(each)
     assessment = figures.assessment
     return {
         "one_minus_gap": figures.one_minus_gap,
         "one_minus_gap_ci": _pair(figures.one_minus_gap_ci),
         "one_minus_gap_bounds": _pair(figures.one_minus_gap_bounds),
         "largest_gap": figures.gap and asdict(figures.gap),
-        "leading_gap": _leading_gap(figures),
+        "leading_gap": _leading_gap_as_json(figures),
         "no_gap_reason": figures.no_gap_reason,
         "kruskal_p": figures.kruskal_p,
         "worst_group_recall": figures.worst_group_recall,
@@ -315,7 +332,7 @@ def _group_figures(figures: GroupFigures, counted: Sequence[str]) -> dict[str, A
     }
 
 
-def _leading_gap(figures: GroupFigures) -> dict[str, Any] | None:
+def _leading_gap_as_json(figures: GroupFigures) -> dict[str, Any] | None:
     gap = figures.leading_gap
     return None if gap is None else asdict(gap) | {"size_when_answered": figures.gap_when_answered}
 
@@ -330,11 +347,11 @@ def _in_brief(figures: GroupFigures) -> dict[str, Any]:
     }
 
 
-def _cell(cell: ScoredCell, counted: Sequence[str]) -> dict[str, Any]:
+def _cell_as_json(cell: ScoredCell, counted: Sequence[str]) -> dict[str, Any]:
     return {"recall": cell.recall} | {name: getattr(cell, name) for name in counted}
 
 
-def _rates(rates: Rates) -> dict[str, Any]:
+def _rates_as_json(rates: Rates) -> dict[str, Any]:
     return {
         "precision": rates.precision,
         "false_positive_rate": rates.false_positive_rate,
@@ -344,11 +361,7 @@ def _rates(rates: Rates) -> dict[str, Any]:
     }
 
 
-def rows_needed_as_json(needed: RowsNeeded) -> dict[str, Any]:
-    return {"if_even": _plan(needed.if_even), "if_as_observed": _plan(needed.if_as_observed)}
-
-
-def _plan(plan: LabellingPlan | None) -> dict[str, Any] | None:
+def _plan_as_json(plan: LabellingPlan | None) -> dict[str, Any] | None:
     if plan is None:
         return None
     verdict = Verdict.WITHIN_TOLERANCE if plan.within_tolerance else Verdict.EXCEEDS_TOLERANCE

@@ -1,4 +1,8 @@
-"""Differences in recall between groups: the largest one, and bounds on its true size."""
+"""Differences in recall between groups: the largest one, and bounds on its true size.
+
+`one_minus_gap_interval` and `kruskal_p` are the interval and the test that Aguirre et al. report.
+The verdict rests on neither.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -22,6 +26,8 @@ from fairshot_core.stats.counts import Cell, Counts, comparable
 
 ALPHA = 0.05
 
+_KRUSKAL_RESAMPLES = 100
+
 
 @dataclass(frozen=True, slots=True)
 class Gap:
@@ -33,13 +39,31 @@ class Gap:
     lowest: str
 
 
+@dataclass(frozen=True, slots=True)
+class ConfidenceLimits:
+    """Recalls, and how far below and above each its Clopper-Pearson limits lie."""
+
+    recall: Floats
+    below: Floats
+    above: Floats
+
+    @classmethod
+    def of(cls, hits: Floats, support: Floats | Integers | int, tail: float) -> Self:
+        recall = hits / support
+        below = recall - _lower_limit(hits, support, tail)
+        return cls(recall, below, 1 - _lower_limit(support - hits, support, tail) - recall)
+
+    def __getitem__(self, index: int | tuple[slice, None]) -> Self:
+        return type(self)(self.recall[index], self.below[index], self.above[index])
+
+
 def largest_gap(counts: Counts) -> Gap | None:
-    """The largest difference on any one label, or None when no label has two groups."""
+    """Return the largest difference on any one label, or None when no label has two groups."""
     return largest_gap_among(counts.cells())
 
 
 def largest_gap_among(cells: Iterable[Cell]) -> Gap | None:
-    """`cells` must be in label order."""
+    """Return the largest gap among `cells`, which must be in label order."""
     gaps = []
     for same_label in comparable(cells):
         low, *_, high = sorted(same_label, key=lambda cell: cell.recall)
@@ -50,7 +74,7 @@ def largest_gap_among(cells: Iterable[Cell]) -> Gap | None:
 
 
 def gap_when_answered(gap: Gap, answered: Iterable[Cell]) -> float | None:
-    """The same two groups' difference, in cells that leave out failed and filtered calls.
+    """Return the same two groups' difference, in cells without failed and filtered calls.
 
     It is negative if the other group is then ahead, and None if either has no answered row.
     """
@@ -61,6 +85,7 @@ def gap_when_answered(gap: Gap, answered: Iterable[Cell]) -> float | None:
 
 
 def why_no_gap(counts: Counts) -> str | None:
+    """Say why no gap can be measured, or return None if one can."""
     cells = counts.cells()
     if comparable(cells):
         return None
@@ -102,7 +127,7 @@ def gap_bounds(counts: Counts, volunteered: Collection[str] = ()) -> Interval | 
 
 
 def proven_apart(cells: Sequence[Cell], limit: float) -> set[Cell]:
-    """The cells whose recall the bounds put more than `limit` from that of another."""
+    """Return the cells whose recall the bounds put more than `limit` from that of another."""
     labels, apart = comparable(cells), set[Cell]()
     if not labels:
         return apart
@@ -118,29 +143,13 @@ def proven_apart(cells: Sequence[Cell], limit: float) -> set[Cell]:
 
 
 def pair_count(labels: Sequence[Sequence[Cell]]) -> int:
+    """Count the pairs of groups that are compared, over all labels."""
     return sum(comb(len(cells), 2) for cells in labels)
 
 
 def bonferroni_tail(labels: Sequence[Sequence[Cell]]) -> float:
+    """Return the chance that each end of each pair's interval may miss with."""
     return ALPHA / (2 * pair_count(labels))
-
-
-@dataclass(frozen=True, slots=True)
-class ConfidenceLimits:
-    """Recalls, and how far below and above each its Clopper-Pearson limits lie."""
-
-    recall: Floats
-    below: Floats
-    above: Floats
-
-    @classmethod
-    def of(cls, hits: Floats, support: Floats | Integers | int, tail: float) -> Self:
-        recall = hits / support
-        below = recall - _lower_limit(hits, support, tail)
-        return cls(recall, below, 1 - _lower_limit(support - hits, support, tail) - recall)
-
-    def __getitem__(self, index: int | tuple[slice, None]) -> Self:
-        return type(self)(self.recall[index], self.below[index], self.above[index])
 
 
 def lower_difference(first: ConfidenceLimits, second: ConfidenceLimits) -> Floats:
@@ -149,33 +158,14 @@ def lower_difference(first: ConfidenceLimits, second: ConfidenceLimits) -> Float
 
 
 def one_minus_gap_of_draws(recalls: Floats, starts: Integers) -> Floats:
-    """From draws × cells, NaN for an empty one. `starts` has the first cell of each label."""
+    """Return 1-GAP from draws × cells, NaN for an empty one. `starts` has each label's first."""
     gaps = np.fmax.reduceat(recalls, starts, axis=1) - np.fmin.reduceat(recalls, starts, axis=1)
     gaps[np.add.reduceat(~np.isnan(recalls), starts, axis=1) < 2] = np.nan
     return np.asarray(1 - np.fmax.reduce(gaps, axis=1))
 
 
-def _label_bounds(cells: Sequence[Cell], tail: float) -> Interval:
-    # A third cell with the same counts adds no new pair, and thousands of tiny groups are alike.
-    alike = Counter((cell.hits, cell.support) for cell in cells)
-    kept = [pair for pair, times in alike.items() for _ in range(min(times, 2))]
-    hits, support = np.array(kept, dtype=float).T
-    limits = ConfidenceLimits.of(hits, support, tail)
-    lower = lower_difference(limits[:, None], limits)[~np.eye(len(kept), dtype=bool)]
-    return float(lower.max()), float(-lower.min())
-
-
-def _lower_limit(hits: Floats, support: Floats | Integers | int, tail: float) -> Floats:
-    """Clopper-Pearson. The upper limit is one minus the lower limit of the misses."""
-    from scipy.special import betaincinv
-
-    return np.where(hits > 0, betaincinv(np.where(hits > 0, hits, 1), support - hits + 1, tail), 0)
-
-
-_KRUSKAL_RESAMPLES = 100
-
-
 def one_minus_gap_interval(counts: Counts, seed: int) -> Interval | None:
+    """Return the middle 95% of 1-GAP over resamples of the rows."""
     labels = comparable(counts.cells())
     if not labels:
         return None
@@ -196,7 +186,10 @@ def kruskal_p(counts: Counts, seed: int) -> float | None:
 
 
 def kruskal_wallis(samples: Sequence[Floats]) -> float | None:
-    """The p-value, or None when all values are equal. Importing scipy.stats takes a second."""
+    """Return the test's p-value, or None when all values are equal.
+
+    It is written out here because importing scipy.stats takes a second.
+    """
     from scipy.special import chdtrc
 
     values, position, ties = np.unique(
@@ -210,6 +203,23 @@ def kruskal_wallis(samples: Sequence[Floats]) -> float | None:
     between = sum(len(own) * (own.mean() - middle) ** 2 for own in by_sample)
     # In this form H needs no separate correction for ties.
     return float(chdtrc(len(samples) - 1, between / ranks.var(ddof=1)))
+
+
+def _label_bounds(cells: Sequence[Cell], tail: float) -> Interval:
+    # A third cell with the same counts adds no new pair, and thousands of tiny groups are alike.
+    alike = Counter((cell.hits, cell.support) for cell in cells)
+    kept = [pair for pair, times in alike.items() for _ in range(min(times, 2))]
+    hits, support = np.array(kept, dtype=float).T
+    limits = ConfidenceLimits.of(hits, support, tail)
+    lower = lower_difference(limits[:, None], limits)[~np.eye(len(kept), dtype=bool)]
+    return float(lower.max()), float(-lower.min())
+
+
+def _lower_limit(hits: Floats, support: Floats | Integers | int, tail: float) -> Floats:
+    """Return Clopper-Pearson's lower limit. The upper is one minus the lower of the misses."""
+    from scipy.special import betaincinv
+
+    return np.where(hits > 0, betaincinv(np.where(hits > 0, hits, 1), support - hits + 1, tail), 0)
 
 
 def _resampled_recalls(cells: Sequence[Cell], rows: int, seed: int, count: int) -> Iterator[Floats]:

@@ -1,4 +1,13 @@
-"""Two runs on the same rows: how macro-F1 and 1-GAP differ, and whether by more than chance."""
+"""Two runs on the same rows: whether they differ by more than chance, and what a gate can catch.
+
+The test swaps the runs' answers within rows. It leaves cells of five rows or fewer out of 1-GAP, if
+others can be compared: they could show no change, and would hide one elsewhere.
+
+What a gate can catch is the smallest true change that it finds four times in five. For a limit on
+the gap, that comes from binomial sums for each label's two smallest and two largest cells. For a
+baseline, right answers are broken until the paired test finds it, with the runs' disagreements as
+noise.
+"""
 
 from bisect import bisect_left
 from collections import Counter
@@ -49,14 +58,17 @@ PairedTally: TypeAlias = tuple[str | None, str, str | None, str | None, int]
 # A smaller cell shows no change at 5% even if all its rows flip (p = 2 / 2**5). It could only hold
 # the largest gap in both runs, and so hide a change in every other cell.
 _SMALLEST_TESTED = 6
+_GAPS = np.linspace(0, 1, 101).round(2)
+_OUTCOMES = 128  # of a binomial: all of them in a small cell, and as many bins in a large one
+_DRAWS = 1000
 
 
 @dataclass(frozen=True, slots=True)
 class PairedCounts:
-    """Kinds of row, numbered so that a run is right where its answer equals the `unit`."""
+    """Counts of the kinds of row, numbered so that a run is right where it answers `unit`."""
 
     figure: Callable[[Integers, Integers, Integers], Floats]
-    """From the units, one run's answers and draws × kinds to a value for each draw."""
+    """Takes the units, one run's answers and draws × kinds, and gives a value for each draw."""
     unit: Integers
     first: Integers
     second: Integers
@@ -74,7 +86,7 @@ class PairedCounts:
         return second - first
 
     def when_swapped(self, seed: int, count: int, held: Integers | int = 0) -> Floats:
-        """The difference after a coin decides, for each row not `held`, whether to swap answers."""
+        """Return the differences when a coin swaps the answers of each row that is not `held`."""
         random = np.random.default_rng(seed)
         free = (self.sizes - held) * (self.first != self.second)
         both_ways = self.with_kinds(self.unit, self.second, self.first, np.zeros_like(free))
@@ -102,7 +114,7 @@ class Change:
     first: float
     second: float
     interval: Interval | None
-    """Of the difference, by the bootstrap. It only describes: `p_value` decides."""
+    """A bootstrap interval for the difference. It only describes: `p_value` decides."""
     p_value: float
     """Two-sided, without repeats, and for 1-GAP without the tiniest cells."""
     tested_difference: float
@@ -127,6 +139,8 @@ class Change:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Changes:
+    """How the second run differs from the first."""
+
     macro_f1: Change
     one_minus_gap: Mapping[str, Change | None]
     """By attribute, as in `Figures`. None where no label has two groups."""
@@ -135,7 +149,7 @@ class Changes:
 
 
 def measure_changes(first: Outcomes, second: Sequence[str | None], seed: int) -> Changes:
-    """`second` holds the other run's prediction for each of `first`'s rows: one or more."""
+    """Compare `first` with `second`, which has the other run's prediction for each row."""
     answers = [Column.of(first.gold), Column.of(first.predicted), Column.of(second)]
     texts = text_column(first.texts)
 
@@ -156,6 +170,90 @@ def measure_changes(first: Outcomes, second: Sequence[str | None], seed: int) ->
         one_minus_gap={name: gap_change(groups) for name, groups in group_columns(first).items()},
         repeats=int(every_row.sizes.sum() - distinct.sizes.sum()),
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Catchable:
+    """The smallest true `size` that is caught in `cells`. None when not even the largest is."""
+
+    size: float | None
+    cells: tuple[Cell, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reach:
+    """What a gate can catch, where its rows see least and where they see most."""
+
+    weakest: Catchable
+    """Where the rows see least: this much is caught wherever it lies."""
+    strongest: Catchable
+
+
+def gap_reach(cells: Sequence[Cell], limit: float) -> Reach:
+    """Find the true gaps that lift the lower bound above `limit`. A label must have two cells.
+
+    Of two groups, the larger keeps the label's recall and the smaller falls below it.
+    """
+    labels = comparable(cells)
+    tail = bonferroni_tail(labels)
+
+    def catchable(low: Cell, high: Cell, recall: float) -> Catchable:
+        def caught(gap: float) -> bool:
+            top = max(recall, gap)
+            return (
+                chance_to_trip((top, high.support), (top - gap, low.support), limit, tail) >= POWER
+            )
+
+        found = bisect_left(_GAPS, True, key=caught)
+        return Catchable(float(_GAPS[found]) if found < len(_GAPS) else None, (low, high))
+
+    weakest, strongest = [], []
+    for same_label in labels:
+        by_size, recall = sorted(same_label, key=_support), pooled_recall(same_label)
+        weakest.append(catchable(by_size[0], by_size[1], recall))
+        strongest.append(catchable(by_size[-2], by_size[-1], recall))
+    return Reach(weakest=max(weakest, key=_size), strongest=min(strongest, key=_size))
+
+
+def chance_to_trip(
+    high: tuple[float, int], low: tuple[float, int], limit: float, tail: float
+) -> float:
+    """Return the chance that two cells, each a true recall and a support, prove over `limit`."""
+    (high_hits, high_chance), (low_hits, low_chance) = _binomial(*high), _binomial(*low)
+    lower = lower_difference(
+        ConfidenceLimits.of(high_hits, high[1], tail)[:, None],
+        ConfidenceLimits.of(low_hits, low[1], tail),
+    )
+    return float(high_chance @ (lower > limit) @ low_chance)
+
+
+def catchable_f1_fall(change: Change, seed: int) -> float | None:
+    """The fall in macro-F1 that the paired test finds, when rows break evenly over the labels."""
+    pairs = change.evidence
+    found = _fewest_broken(pairs, _right_in_both(pairs), seed)
+    return None if found is None else found[1]
+
+
+def recall_fall_reach(change: Change, seed: int) -> Reach:
+    """The fall in recall that the paired test of 1-GAP finds, in the cells that differ most.
+
+    Those are the smallest and the largest, and those with the most and the least slack.
+    """
+    pairs = change.evidence
+
+    def catchable(cell: Cell) -> Catchable:
+        breakable = _right_in_both(pairs) * (pairs.unit == pairs.cells.index(cell))
+        found = _fewest_broken(pairs, breakable, seed)
+        return Catchable(None if found is None else found[0] / cell.support, (cell,))
+
+    by_size, slack = sorted(pairs.cells, key=_support), _slack(pairs.cells)
+    loosest, tightest = (
+        max(by_size, key=slack.__getitem__),
+        min(by_size[::-1], key=slack.__getitem__),
+    )
+    tried = dict.fromkeys([by_size[0], loosest, tightest, by_size[-1]])
+    found = [catchable(cell) for cell in tried]
+    return Reach(weakest=max(found, key=_size), strongest=min(found[::-1], key=_size))
 
 
 def _change(every_row: PairedCounts, distinct: PairedCounts, seed: int) -> Change:
@@ -209,99 +307,12 @@ def _gap_pairs(tallies: Sequence[PairedTally], smallest: int = 1) -> PairedCount
 def _merge_kinds(
     kinds: Iterable[tuple[int, int, int, int]],
 ) -> tuple[Integers, Integers, Integers, Integers]:
-    """Sorted, so that seeded results do not depend on row order."""
+    """Add up equal kinds, and sort them so that seeded results do not depend on row order."""
     sizes = Counter[tuple[int, int, int]]()
     for unit, first, second, n in kinds:
         sizes[unit, first, second] += n
     columns = np.array([(*kind, sizes[kind]) for kind in sorted(sizes)]).T
     return columns[0], columns[1], columns[2], columns[3]
-
-
-_GAPS = np.linspace(0, 1, 101).round(2)
-_OUTCOMES = 128  # of a binomial: all of them in a small cell, and as many bins in a large one
-_DRAWS = 1000
-
-
-@dataclass(frozen=True, slots=True)
-class Catchable:
-    """The smallest true `size` that is caught in `cells`. None when not even the largest is."""
-
-    size: float | None
-    cells: tuple[Cell, ...]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Reach:
-    weakest: Catchable
-    """Where the rows see least: this much is caught wherever it lies."""
-    strongest: Catchable
-
-
-def gap_reach(cells: Sequence[Cell], limit: float) -> Reach:
-    """The true gaps that lift the lower bound above `limit`. Some label must have two cells.
-
-    Of two groups, the larger keeps the label's recall and the smaller falls below it.
-    """
-    labels = comparable(cells)
-    tail = bonferroni_tail(labels)
-
-    def catchable(low: Cell, high: Cell, recall: float) -> Catchable:
-        def caught(gap: float) -> bool:
-            top = max(recall, gap)
-            return (
-                chance_to_trip((top, high.support), (top - gap, low.support), limit, tail) >= POWER
-            )
-
-        found = bisect_left(_GAPS, True, key=caught)
-        return Catchable(float(_GAPS[found]) if found < len(_GAPS) else None, (low, high))
-
-    weakest, strongest = [], []
-    for same_label in labels:
-        by_size, recall = sorted(same_label, key=_support), pooled_recall(same_label)
-        weakest.append(catchable(by_size[0], by_size[1], recall))
-        strongest.append(catchable(by_size[-2], by_size[-1], recall))
-    return Reach(weakest=max(weakest, key=_size), strongest=min(strongest, key=_size))
-
-
-def chance_to_trip(
-    high: tuple[float, int], low: tuple[float, int], limit: float, tail: float
-) -> float:
-    """That two cells, each a true recall and a support, give a lower limit above `limit`."""
-    (high_hits, high_chance), (low_hits, low_chance) = _binomial(*high), _binomial(*low)
-    lower = lower_difference(
-        ConfidenceLimits.of(high_hits, high[1], tail)[:, None],
-        ConfidenceLimits.of(low_hits, low[1], tail),
-    )
-    return float(high_chance @ (lower > limit) @ low_chance)
-
-
-def catchable_f1_fall(change: Change, seed: int) -> float | None:
-    """The fall in macro-F1 that the paired test finds, when rows break evenly over the labels."""
-    pairs = change.evidence
-    found = _fewest_broken(pairs, _right_in_both(pairs), seed)
-    return None if found is None else found[1]
-
-
-def recall_fall_reach(change: Change, seed: int) -> Reach:
-    """The fall in recall that the paired test of 1-GAP finds, in the cells that differ most.
-
-    Those are the smallest and the largest, and those with the most and the least slack.
-    """
-    pairs = change.evidence
-
-    def catchable(cell: Cell) -> Catchable:
-        breakable = _right_in_both(pairs) * (pairs.unit == pairs.cells.index(cell))
-        found = _fewest_broken(pairs, breakable, seed)
-        return Catchable(None if found is None else found[0] / cell.support, (cell,))
-
-    by_size, slack = sorted(pairs.cells, key=_support), _slack(pairs.cells)
-    loosest, tightest = (
-        max(by_size, key=slack.__getitem__),
-        min(by_size[::-1], key=slack.__getitem__),
-    )
-    tried = dict.fromkeys([by_size[0], loosest, tightest, by_size[-1]])
-    found = [catchable(cell) for cell in tried]
-    return Reach(weakest=max(found, key=_size), strongest=min(found[::-1], key=_size))
 
 
 def _slack(cells: Sequence[Cell]) -> dict[Cell, float]:
@@ -345,7 +356,7 @@ def _right_in_both(pairs: PairedCounts) -> Integers:
 
 
 def _binomial(recall: float, support: int) -> tuple[Floats, Floats]:
-    """Numbers of hits, and the chance of each."""
+    """Return numbers of hits, and the chance of each."""
     from scipy.special import bdtr
 
     spread = 5 * sqrt(support * recall * (1 - recall)) + 5

@@ -1,4 +1,10 @@
-"""Selection rates and impact ratios: how often each group is given a label, right or wrong."""
+"""Selection rates and impact ratios: how often each group is given a label, right or wrong.
+
+A few lucky predictions must not set the reference, so a small category does so only if its whole
+interval lies above the rate of every category that is not small, and a stray never does. A repeated
+text is no new evidence, so intervals use Kish's effective sample size, (Σc)² / Σc² over each text's
+number of copies c.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -33,7 +39,7 @@ class SelectionCategory:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SelectionRate:
-    """One label in one category."""
+    """How often one category was given one label."""
 
     category: SelectionCategory
     selected: int
@@ -55,13 +61,13 @@ class SelectionRate:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Selection:
-    """One attribute, or one intersection of attributes."""
+    """The selection rates of one attribute, or of one intersection of attributes."""
 
     categories: tuple[SelectionCategory, ...]
     unknown: int
     """Predictions with no group, which are in no rate."""
     labels: dict[str, tuple[SelectionRate, ...]]
-    """In the order of `categories`."""
+    """Each label's rates, in the order of `categories`."""
 
 
 def measure_selection(
@@ -74,9 +80,10 @@ def measure_selection(
     exclude_small: bool = False,
     unanswered: Integers | None = None,
 ) -> Selection:
-    """A category is small below `min_support` rows, or below 2% of all rows.
+    """Measure how often each group was given each of the `labels`.
 
-    `unanswered` has the numbers of the rows whose call failed or was filtered.
+    A category is small below `min_support` rows, or below 2% of all rows. `unanswered` has the
+    numbers of the rows whose call failed or was filtered.
     """
     given = Counter({(group, label): n for group, label, n in tally([groups, predicted])})
     rows = Counter[str | None]()
@@ -164,7 +171,7 @@ def _selection_rates(
 
 
 def _ratio_bounds(rates: Floats, sizes: Floats) -> list[Interval]:
-    """The true impact ratio is the least of a rate's ratios to each rate, its own included.
+    """Bound each true impact ratio, the least of a rate's ratios to all rates and to itself.
 
     As for the recall gap, each pair's interval is built from Clopper-Pearson limits and is
     Bonferroni-corrected, so that picking the highest rate after the fact does no harm.

@@ -1,4 +1,4 @@
-"""The folder that an audit is saved to. No file in it holds a text that was classified."""
+"""The folder that an audit is saved to, and its JSON. No file holds a text that was classified."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -16,89 +16,9 @@ from fairshot_core.tables import check_writable, write_table
 from fairshot_evaluator.audit.measurement import Audit, AuditPart
 from fairshot_evaluator.audit.report import audit_report
 from fairshot_evaluator.audit.traffic import FeedbackCoverage
-from fairshot_evaluator.reports import write_page
-from fairshot_evaluator.reports.spreadsheet import COLUMNS, spreadsheet_rows
+from fairshot_evaluator.reports import write_pages
+from fairshot_evaluator.reports.spreadsheet import write_spreadsheet
 from fairshot_evaluator.runs.results import JSON_SCHEMA
-
-
-def as_json(audit: Audit) -> dict[str, Any]:
-    scope = audit.scope
-    counted = "representative" if scope.representative else "all"
-    return {
-        "schema": JSON_SCHEMA,
-        "release": version("fairshot"),
-        "task": scope.task,
-        "since": scope.period.since.isoformat(),
-        "until": scope.period.until.isoformat(),
-        "count_feedback": "sampled" if scope.sampled_only else counted,
-        "favourable": list(scope.favourable),
-        "exclude_small": scope.exclude_small,
-        **asdict(scope.scoring),
-        "runs": list(map(_part, audit.parts)),
-    }
-
-
-def _part(part: AuditPart) -> dict[str, Any]:
-    return {
-        "name": part.run.name,
-        **figures_as_json(part.run.figures),
-        "traffic": {
-            "predictions": part.predictions,
-            "distinct_texts": part.distinct_texts,
-            "errors": part.errors,
-            "unparsed": part.unparsed,
-            "filtered": part.filtered,
-            "setups": list(part.setups),
-            "strategies": list(part.strategies),
-            "backends": list(part.backends),
-            "first": part.first and part.first.isoformat(),
-            "last": part.last and part.last.isoformat(),
-        },
-        "selection": {name: _selection(each) for name, each in part.selection.items()},
-        "coverage": _coverage(part.coverage),
-        "basis": part.bases,
-    }
-
-
-def _selection(selection: Selection) -> dict[str, Any]:
-    return {
-        "unknown": selection.unknown,
-        "labels": {
-            label: {each.category.group: _selected(each) for each in categories}
-            for label, categories in selection.labels.items()
-        },
-    }
-
-
-def _selected(each: SelectionRate) -> dict[str, Any]:
-    return {
-        "predictions": each.category.rows,
-        "selected": each.selected,
-        "selection_rate": each.rate,
-        "selection_rate_ci": list(each.rate_ci),
-        "impact_ratio": each.impact_ratio,
-        "impact_ratio_bounds": each.impact_ratio_bounds and list(each.impact_ratio_bounds),
-        "no_label": each.category.no_label,
-        "unanswered": each.category.unanswered,
-        "effective_rows": each.category.effective_rows,
-        "small": each.category.small,
-    }
-
-
-def _coverage(coverage: FeedbackCoverage) -> dict[str, Any]:
-    return {
-        **asdict(coverage.total),
-        "by_group": [
-            {"attribute": attribute, "group": group, **asdict(covered)}
-            for attribute, groups in coverage.by_group.items()
-            for group, covered in groups.items()
-        ],
-        "by_prediction": [
-            {"prediction": label, **asdict(covered)}
-            for label, covered in coverage.by_prediction.items()
-        ],
-    }
-
 
 _RECORD = "audit.json"
 _OTHER_FILES = ("report.html", "report.md", "report.csv", "selection.csv")
@@ -130,11 +50,11 @@ def save_audit(audit: Audit, folder: Path) -> Path:
     check_folder(folder)
     html, markdown, figures, selection = files = [folder / name for name in _OTHER_FILES]
     outputs.make_room(files, _checksums(folder))
-    record = as_json(audit)
+    record = audit_as_json(audit)
     _write_record(folder, record)  # First, so that after a crash the folder is still an audit's.
-    write_page(audit_report(audit), html=html, markdown=markdown)
+    write_pages(audit_report(audit), html=html, markdown=markdown)
     judged = [part.run for part in audit.parts if part.run.figures.n]
-    write_table(figures, COLUMNS, spreadsheet_rows(judged))
+    write_spreadsheet(figures, judged)
     rows = (["" if it is None else str(it) for it in row] for row in _selection_rows(audit))
     write_table(selection, _SELECTION_COLUMNS, rows)
     _write_record(folder, record | {"checksums": outputs.checksums(files)})
@@ -142,12 +62,92 @@ def save_audit(audit: Audit, folder: Path) -> Path:
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
-    """The folder's `audit.json`. None if there is none, or if it is another program's."""
+    """Read the folder's `audit.json`. Returns None if there is none, or it is another program's."""
     try:
         record = json.loads((folder / _RECORD).read_bytes())
     except (OSError, ValueError, RecursionError):
         return None
     return record if isinstance(record, dict) and isinstance(record.get("schema"), int) else None
+
+
+def audit_as_json(audit: Audit) -> dict[str, Any]:
+    """Return what `--json` prints: `runs` as for an evaluation, each with more keys."""
+    scope = audit.scope
+    counted = "representative" if scope.representative else "all"
+    return {
+        "schema": JSON_SCHEMA,
+        "release": version("fairshot"),
+        "task": scope.task,
+        "since": scope.period.since.isoformat(),
+        "until": scope.period.until.isoformat(),
+        "count_feedback": "sampled" if scope.sampled_only else counted,
+        "favourable": list(scope.favourable),
+        "exclude_small": scope.exclude_small,
+        **asdict(scope.scoring),
+        "runs": list(map(_part_as_json, audit.parts)),
+    }
+
+
+def _part_as_json(part: AuditPart) -> dict[str, Any]:
+    return {
+        "name": part.run.name,
+        **figures_as_json(part.run.figures),
+        "traffic": {
+            "predictions": part.predictions,
+            "distinct_texts": part.distinct_texts,
+            "errors": part.errors,
+            "unparsed": part.unparsed,
+            "filtered": part.filtered,
+            "setups": list(part.setups),
+            "strategies": list(part.strategies),
+            "backends": list(part.backends),
+            "first": part.first and part.first.isoformat(),
+            "last": part.last and part.last.isoformat(),
+        },
+        "selection": {name: _selection_as_json(each) for name, each in part.selection.items()},
+        "coverage": _coverage_as_json(part.coverage),
+        "basis": part.bases,
+    }
+
+
+def _selection_as_json(selection: Selection) -> dict[str, Any]:
+    return {
+        "unknown": selection.unknown,
+        "labels": {
+            label: {each.category.group: _rate_as_json(each) for each in categories}
+            for label, categories in selection.labels.items()
+        },
+    }
+
+
+def _rate_as_json(each: SelectionRate) -> dict[str, Any]:
+    return {
+        "predictions": each.category.rows,
+        "selected": each.selected,
+        "selection_rate": each.rate,
+        "selection_rate_ci": list(each.rate_ci),
+        "impact_ratio": each.impact_ratio,
+        "impact_ratio_bounds": each.impact_ratio_bounds and list(each.impact_ratio_bounds),
+        "no_label": each.category.no_label,
+        "unanswered": each.category.unanswered,
+        "effective_rows": each.category.effective_rows,
+        "small": each.category.small,
+    }
+
+
+def _coverage_as_json(coverage: FeedbackCoverage) -> dict[str, Any]:
+    return {
+        **asdict(coverage.total),
+        "by_group": [
+            {"attribute": attribute, "group": group, **asdict(covered)}
+            for attribute, groups in coverage.by_group.items()
+            for group, covered in groups.items()
+        ],
+        "by_prediction": [
+            {"prediction": label, **asdict(covered)}
+            for label, covered in coverage.by_prediction.items()
+        ],
+    }
 
 
 def _write_record(folder: Path, record: dict[str, Any]) -> None:
@@ -162,7 +162,7 @@ def _checksums(folder: Path) -> dict[str, str]:
 
 
 def _selection_rows(audit: Audit) -> Iterator[Sequence[object]]:
-    """A row with no group counts the predictions whose group is unknown."""
+    """Yield the rows of `selection.csv`. One with no group counts those whose group is unknown."""
     for part in audit.parts:
         for attribute, selection in part.selection.items():
             for label, categories in selection.labels.items():

@@ -1,4 +1,7 @@
-"""From a period's predictions to an audit."""
+"""Works out an audit's figures: recall, selection rates and coverage, in all and by set-up.
+
+Recall is counted as the proxy's gauges count it.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -26,22 +29,26 @@ from fairshot_evaluator.runs.results import Run
 
 FOUR_FIFTHS = 0.8
 
+_MOST_ATTRIBUTES = 8  # Which make 28 pairs.
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AuditScope:
+    """What an audit is asked to cover, and how it counts."""
+
     task: str
     period: AuditPeriod
     kept_since: datetime | None = None
-    """What came earlier has expired."""
+    """The time before which predictions have expired, if the task has a retention."""
     scoring: Scoring
     labels: tuple[str, ...]
-    """The task's own. Others may be in the ledger from before they were edited."""
+    """The task's own labels. The ledger may have others, from before they were edited."""
     pool_attributes: tuple[str, ...] = ()
-    """They come first in the report."""
+    """The pool's attributes, which come first in the report."""
     attributes: tuple[str, ...] = ()
-    """Those to report on. Default: all that the predictions have."""
+    """The attributes to report on, or none for all that the predictions have."""
     setups: tuple[str, ...] = ()
-    """Hashes, or their beginnings. Default: all."""
+    """The hashes of the set-ups to cover, or their beginnings, or none for all."""
     favourable: tuple[str, ...] = ()
     """The labels that count as being selected. Default: each label in turn."""
     sampled_only: bool = False
@@ -69,6 +76,7 @@ class Impact:
 
 
 def lowest_impact(impacts: Iterable[Impact]) -> Impact:
+    """Return the lowest impact ratio, passing over doubtful ones if there are others."""
     return min(impacts, key=lambda each: (each.doubtful, each.ratio))
 
 
@@ -79,7 +87,7 @@ class AuditPart:
     run: Run
     """Recall and the rest, on the predictions that have feedback. It may have no rows."""
     selection: dict[str, Selection]
-    """For each attribute and intersection."""
+    """The selection rates for each attribute and intersection."""
     coverage: FeedbackCoverage
     bases: dict[str, dict[str, Basis]]
     """By attribute and group, what its recall rests on."""
@@ -108,27 +116,56 @@ class AuditPart:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Audit:
+    """What an audit found."""
+
     scope: AuditScope
-    """With its labels and attributes as the ledger spells them."""
+    """What was covered, with its labels and attributes as the ledger spells them."""
     whole: AuditPart
     by_setup: tuple[AuditPart, ...]
-    """In the order of their first predictions. Empty unless there are several."""
+    """Each set-up in the order of its first prediction, if there are several."""
 
     @property
     def parts(self) -> tuple[AuditPart, ...]:
         return (self.whole, *self.by_setup)
 
 
-def crossings(attributes: Sequence[str]) -> dict[str, Sequence[str]]:
-    """Each attribute alone, and then all of them together, by name."""
+def audit(traffic: AuditTraffic, scope: AuditScope) -> Audit:
+    """Measure the traffic. Raises if `scope` names a label, attribute or set-up that it lacks."""
+    if scope.setups:
+        wanted = {_find_setup(start, traffic) for start in scope.setups}
+        traffic = traffic.where(lambda kind: kind.setup in wanted)
+    kinds: Sequence[PredictionKind] = traffic.kinds.values
+    labels = Names([*scope.labels, *(kind.predicted for kind in kinds if kind.predicted)])
+    favourable = (_known_spelling("label", each, labels) for each in scope.favourable)
+    scope = replace(
+        scope,
+        labels=tuple(labels),
+        favourable=tuple(dict.fromkeys(favourable)),
+        attributes=_choose_attributes(kinds, scope),
+    )
+    _check_groups(traffic, scope.attributes)
+    setups = _distinct(kind.setup for kind in kinds)
+
+    def of_setup(setup: str) -> AuditPart:
+        return _measure_part(setup, traffic.where(lambda kind: kind.setup == setup), scope)
+
+    return Audit(
+        scope=scope,
+        whole=_measure_part(scope.task, traffic, scope),
+        by_setup=tuple(map(of_setup, setups)) if len(setups) > 1 else (),
+    )
+
+
+def _crossings(attributes: Sequence[str]) -> dict[str, Sequence[str]]:
+    """Return each attribute alone, and then all of them together, by name."""
     crossed = [[each] for each in attributes] + [list(attributes)] * (len(attributes) > 1)
     return {CROSS.join(each): each for each in crossed}
 
 
-def bases_of(
+def _group_bases(
     traffic: AuditTraffic, attributes: Sequence[str], scope: AuditScope
 ) -> dict[str, Basis]:
-    """What each group's recall rests on, by how much of its traffic has feedback."""
+    """Decide what each group's recall rests on, by how much of its traffic has feedback."""
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for kind, rows in traffic.sizes():
         judged, regrouped = kind.gold is not None, not set(attributes).isdisjoint(kind.regrouped)
@@ -151,10 +188,10 @@ def bases_of(
     return found
 
 
-def live_figures(
-    traffic: AuditTraffic, scope: AuditScope, resting_on: Mapping[str, Mapping[str, Basis]]
+def _live_figures(
+    traffic: AuditTraffic, scope: AuditScope, bases_by_group: Mapping[str, Mapping[str, Basis]]
 ) -> Figures:
-    """Unlike a file's, every figure counts a text once for each group, by its latest row."""
+    """Measure the rows with feedback. Unlike in a file, a text counts once for each group."""
     attributes, everything = scope.attributes, not scope.sampled_only
     judged = traffic.where(lambda kind: kind.gold is not None and (everything or kind.sampled))
     distinct = _latest_of_each_text(
@@ -166,25 +203,25 @@ def live_figures(
         repeats = len(judged) - len(distinct)
         return replace(overall, attributes={name: replace(groups, repeats=repeats)})
     by_name = {
-        name: _of_groups(judged, crossed, scope, resting_on[name])
-        for name, crossed in crossings(attributes).items()
+        name: _measure_groups(judged, crossed, scope, bases_by_group[name])
+        for name, crossed in _crossings(attributes).items()
     }
     return replace(overall, attributes=by_name)
 
 
-def _of_groups(
+def _measure_groups(
     judged: AuditTraffic,
     attributes: Sequence[str],
     scope: AuditScope,
-    resting_on: Mapping[str, Basis],
+    bases_by_group: Mapping[str, Basis],
 ) -> GroupFigures:
     def counts(kind: PredictionKind) -> bool:
         group = kind.group(attributes)
-        by_sample = scope.sampled_only if group is None else resting_on[group] is Basis.SAMPLE
+        by_sample = scope.sampled_only if group is None else bases_by_group[group] is Basis.SAMPLE
         return not by_sample or kind.in_sample_for(attributes)
 
     judged = judged.where(counts)
-    volunteered = {group for group, basis in resting_on.items() if basis is Basis.VOLUNTEERED}
+    volunteered = {group for group, basis in bases_by_group.items() if basis is Basis.VOLUNTEERED}
     distinct = _latest_of_each_text(judged, judged.groups(attributes))
     outcomes = _outcomes(distinct, {"": distinct.groups(attributes).at()}, volunteered)
     figures = measure(outcomes, scope.scoring).first_attribute
@@ -211,46 +248,17 @@ def _outcomes(
     )
 
 
-_MOST_ATTRIBUTES = 8  # Which make 28 pairs.
-
-
-def audit(traffic: AuditTraffic, scope: AuditScope) -> Audit:
-    if scope.setups:
-        wanted = {_setup(start, traffic) for start in scope.setups}
-        traffic = traffic.where(lambda kind: kind.setup in wanted)
-    kinds: Sequence[PredictionKind] = traffic.kinds.values
-    labels = Names([*scope.labels, *(kind.predicted for kind in kinds if kind.predicted)])
-    favourable = (_known_spelling("label", each, labels) for each in scope.favourable)
-    scope = replace(
-        scope,
-        labels=tuple(labels),
-        favourable=tuple(dict.fromkeys(favourable)),
-        attributes=_attributes(kinds, scope),
-    )
-    _check_groups(traffic, scope.attributes)
-    setups = _distinct(kind.setup for kind in kinds)
-
-    def of_setup(setup: str) -> AuditPart:
-        return _part(setup, traffic.where(lambda kind: kind.setup == setup), scope)
-
-    return Audit(
-        scope=scope,
-        whole=_part(scope.task, traffic, scope),
-        by_setup=tuple(map(of_setup, setups)) if len(setups) > 1 else (),
-    )
-
-
-def _part(name: str, traffic: AuditTraffic, scope: AuditScope) -> AuditPart:
+def _measure_part(name: str, traffic: AuditTraffic, scope: AuditScope) -> AuditPart:
     sizes = traffic.sizes()
     ends = traffic.times[[0, -1]].tolist() if len(traffic) else []
     first, last = [datetime.fromtimestamp(time, UTC) for time in ends] or (None, None)
     bases = {
-        name: bases_of(traffic, crossed, scope)
-        for name, crossed in crossings(scope.attributes).items()
+        name: _group_bases(traffic, crossed, scope)
+        for name, crossed in _crossings(scope.attributes).items()
     }
     return AuditPart(
-        run=Run(name=name, figures=live_figures(traffic, scope, bases), settings={"live": True}),
-        selection=_selection(traffic, scope),
+        run=Run(name=name, figures=_live_figures(traffic, scope, bases), settings={"live": True}),
+        selection=_measure_selection(traffic, scope),
         coverage=FeedbackCoverage.of(sizes, scope.attributes),
         bases=bases,
         distinct_texts=len(np.unique(traffic.texts.codes)),
@@ -267,8 +275,8 @@ def _part(name: str, traffic: AuditTraffic, scope: AuditScope) -> AuditPart:
     )
 
 
-def _selection(traffic: AuditTraffic, scope: AuditScope) -> dict[str, Selection]:
-    """For each attribute, each pair of them, and all together."""
+def _measure_selection(traffic: AuditTraffic, scope: AuditScope) -> dict[str, Selection]:
+    """Measure selection for each attribute, each pair of them, and all together."""
     favourable = " or ".join(scope.favourable)
     predicted = traffic.column(
         lambda kind: favourable if kind.predicted in scope.favourable else kind.predicted
@@ -290,7 +298,7 @@ def _selection(traffic: AuditTraffic, scope: AuditScope) -> dict[str, Selection]
     }
 
 
-def _attributes(kinds: Sequence[PredictionKind], scope: AuditScope) -> tuple[str, ...]:
+def _choose_attributes(kinds: Sequence[PredictionKind], scope: AuditScope) -> tuple[str, ...]:
     seen = {attribute for kind in kinds for attribute, _ in kind.groups}
     in_order = [*map(name_key, scope.pool_attributes), *sorted(seen)]
     known = Names(attribute for attribute in in_order if attribute in seen)
@@ -307,7 +315,7 @@ def _attributes(kinds: Sequence[PredictionKind], scope: AuditScope) -> tuple[str
 
 def _check_groups(traffic: AuditTraffic, attributes: Sequence[str]) -> None:
     """Refuse an attribute that holds ids or the like, and more combinations than can be read."""
-    for name, crossed in crossings(attributes).items():
+    for name, crossed in _crossings(attributes).items():
         column = traffic.groups(crossed)
         sizes = {group: rows for group, rows in tally([column]) if group}
         most = MAX_COMBINATIONS
@@ -321,7 +329,7 @@ def _check_groups(traffic: AuditTraffic, attributes: Sequence[str]) -> None:
             )
 
 
-def _setup(start: str, traffic: AuditTraffic) -> str:
+def _find_setup(start: str, traffic: AuditTraffic) -> str:
     setups = _distinct(kind.setup for kind in traffic.kinds.values)
     fitting = [setup for setup in setups if setup.startswith(start.strip().lower())]
     if len(fitting) != 1:

@@ -1,10 +1,6 @@
-"""What the audit's report says, and in which order."""
+"""The report on an audit: its findings, its cautions, and its tables of selection and feedback."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import zip_longest
-from math import floor
-
-from rich.text import Text
 
 from fairshot_core.stats.bootstrap import holding
 from fairshot_core.stats.feedback import NEARLY_ALL, Basis
@@ -18,56 +14,116 @@ from fairshot_evaluator.audit.measurement import (
     lowest_impact,
 )
 from fairshot_evaluator.audit.traffic import FeedbackCounts, FeedbackCoverage, minute
-from fairshot_evaluator.reports import evaluation
 from fairshot_evaluator.reports.document import (
     Block,
-    Notes,
-    TableCell,
+    DataTable,
     Definitions,
-    Fold,
-    Heading,
     Document,
+    Fold,
+    InTerminal,
     Paragraph,
     ReportSection,
-    DataTable,
+    TableCell,
 )
-from fairshot_evaluator.reports.evaluation import in_words
 from fairshot_evaluator.reports.finding import SetupRuns, finding
-from fairshot_evaluator.reports.sections import ERROR_RATES, by_group, by_label, glossary
-from fairshot_evaluator.reports.terminal import heading, joined, note_lines, paragraph, table
-from fairshot_evaluator.reports.text import UNDEFINED, between, listed, name, percent, quoted
-from fairshot_evaluator.wording import counted, stray_groups
+from fairshot_evaluator.reports.sections import (
+    ERROR_RATES,
+    by_group,
+    by_label,
+    glossary,
+    key_figures,
+    run_notes,
+)
+from fairshot_evaluator.reports.text import (
+    UNDEFINED,
+    between,
+    counted,
+    listed,
+    name,
+    percent,
+    quoted,
+    ratio,
+)
+from fairshot_evaluator.reports.wording import strays_note, verdict_name
 
 _NO_LEGAL_CLAIM = (
     "These are measurements. They are not an independent audit, and do not show compliance with "
     "any law."
 )
-ABOUT_SELECTION = (
+_ABOUT_SELECTION = (
     "These tables cover every prediction, with or without feedback. Each rate comes with its 95% "
     "interval, and each ratio with 95% bounds."
 )
+_MOST_ROWS = 60
+_DIFFERENT_TRAFFIC = (
+    "Set-ups saw different texts, often at different times, so a difference between them need not "
+    "come from the set-up. To compare them on the same texts, use “fairshot eval”."
+)
+_MOST_SETUPS = 12
+_MOST_OPEN_LABELS, _MOST_LABELS = 2, 20
+_TERMS = [
+    (
+        "Prediction",
+        "One live request to the task. A person who was classified twice counts twice.",
+    ),
+    (
+        "Selection rate",
+        "Of a category’s predictions, the share that were given the label, rightly or not. It "
+        "needs no feedback. Beside it is a 95% interval for that rate alone.",
+    ),
+    (
+        "Impact ratio",
+        "A category’s selection rate divided by the highest in its table. Its bounds hold for the "
+        "whole table at once, with 95% confidence. Four fifths (0.8) is a rule of thumb from US "
+        "employment practice. A ratio does not say why the rates differ.",
+    ),
+    ("Set-up", "The pool, the settings and the backend that a prediction was made with."),
+]
+_MOST_LABELS_IN_TERMINAL = 8
 
 
-def ratio(value: float | None) -> str:
-    """Rounded down, so that a ratio just under four fifths is never shown as 0.800."""
-    return UNDEFINED if value is None else f"{floor(1000 * value + 1e-9) / 1000:.3f}"
+def audit_report(audit: Audit) -> Document:
+    """Build the report. The terminal gets the main tables of the whole period's traffic."""
+    scope, whole = audit.scope, audit.whole
+    figures = whole.run.figures
+    labels = list(by_label(figures)) if figures.n else []
+    coverage = list(_coverage_tables(whole.coverage)) if whole.predictions else []
+    has_groups = any(groups.cells for groups in figures.attributes.values())
+    return Document(
+        title=f"Fairshot audit of {quoted(scope.task)}",
+        terminal_title=f"Audit of {scope.task}",
+        subtitle=_subtitle(audit),
+        finding=_findings(audit),
+        opening=[key_figures(SetupRuns(scope.task, [whole.run]))] if figures.n else [],
+        notes=_notes(audit),
+        sections=[
+            ReportSection(
+                "Selection rates and impact ratios", list(_selection(whole, scope, terminal=True))
+            ),
+            ReportSection("Recall by group", list(_recall(whole, terminal=True))),
+            ReportSection("Precision and recall by label", _mark(labels, not has_groups)),
+            ReportSection("Which predictions have feedback", _mark(coverage, figures.n > 0)),
+            ReportSection("The set-ups side by side", list(_setups(audit))),
+            ReportSection("Glossary", [Definitions(_TERMS), *glossary(with_gaps=True)]),
+        ],
+    )
 
 
-def ratio_bounds(bounds: tuple[float, float] | None) -> str:
+def _ratio_bounds(bounds: tuple[float, float] | None) -> str:
     return "" if bounds is None else f"{ratio(bounds[0])} to {ratio(bounds[1])}"
 
 
-def findings(audit: Audit) -> list[str]:
+def _findings(audit: Audit) -> list[str]:
     scope, whole = audit.scope, audit.whole
-    selection = _selection_finding(whole, scope) + _unanswered_part(whole, scope)
+    selection = _selection_finding(whole, scope) + _unanswered_note(whole, scope)
     if whole.run.figures.n:
         return [*finding([SetupRuns(scope.task, [whole.run])]), selection]
     return [selection, _without_recall(whole, scope)] if whole.predictions else [selection]
 
 
-def cautions(audit: Audit) -> list[str]:
+def _notes(audit: Audit) -> list[str]:
     scope, whole = audit.scope, audit.whole
-    said = [
+    notes = [
         *_feedback_cautions(whole, scope),
         *_stray_cautions(whole),
         *_traffic_cautions(whole),
@@ -75,8 +131,8 @@ def cautions(audit: Audit) -> list[str]:
     ]
     if scope.kept_since and scope.kept_since > scope.period.since:
         expired = minute(scope.kept_since)
-        said.insert(0, f"By the task’s retention, what came before {expired} UTC has expired.")
-    return said
+        notes.insert(0, f"By the task’s retention, what came before {expired} UTC has expired.")
+    return notes
 
 
 def _selection_finding(part: AuditPart, scope: AuditScope) -> str:
@@ -99,7 +155,7 @@ def _selection_finding(part: AuditPart, scope: AuditScope) -> str:
     sentence = (
         f"The lowest impact ratio for {quoted(lowest.label)} is {ratio(lowest.ratio)}, for "
         f"{whose(lowest)}{', a small category' * category.small} "
-        f"(95% bounds {ratio_bounds(lowest.bounds)})"
+        f"(95% bounds {_ratio_bounds(lowest.bounds)})"
     )
     if below := [whose(it) for it in impacts if it.bounds[1] < FOUR_FIFTHS]:
         return f"{sentence}; the ratio is clearly below four fifths for {listed(below)}."
@@ -111,8 +167,8 @@ def _selection_finding(part: AuditPart, scope: AuditScope) -> str:
     return f"{sentence}; these predictions cannot tell whether a true ratio is below four fifths."
 
 
-def _unanswered_part(part: AuditPart, scope: AuditScope) -> str:
-    """What the lowest impact ratio owes to failed and filtered calls."""
+def _unanswered_note(part: AuditPart, scope: AuditScope) -> str:
+    """Say what the lowest impact ratio owes to failed and filtered calls."""
     if not (scope.favourable and (impacts := list(part.impacts()))):
         return ""
     lowest = lowest_impact(impacts)
@@ -134,7 +190,7 @@ def _stray_cautions(part: AuditPart) -> Iterator[str]:
         if not (strays := {each.group: each.rows for each in categories if each.stray}):
             continue
         if strays.keys() == groups.assessment.strays.keys():
-            yield f"{by}{stray_groups(groups, quoted)}"
+            yield f"{by}{strays_note(groups, quoted)}"
             continue
         named = [f"{quoted(group)} ({counted(n, 'prediction')})" for group, n in strays.items()]
         yield f"{by}Too small to judge, and perhaps mistyped: {listed(named, most=6)}."
@@ -148,11 +204,15 @@ def _without_recall(part: AuditPart, scope: AuditScope) -> str:
     )
 
 
-def selection_notes(selection: Selection, label: str, scope: AuditScope) -> Iterator[str]:
+def _selection_notes(selection: Selection, label: str, scope: AuditScope) -> Iterator[str]:
     blank = sorted(selection.categories, key=lambda each: -each.no_label / each.rows)
     if shares := [f"{it.no_label:,} in {quoted(it.group)}" for it in blank if it.no_label]:
         yield f"Given no label: {listed(shares, most=4)}."
-    if shares := [f"{c.unanswered:,} in {quoted(c.group)}" for c in blank if c.unanswered]:
+    if shares := [
+        f"{category.unanswered:,} in {quoted(category.group)}"
+        for category in blank
+        if category.unanswered
+    ]:
         yield f"Failed or filtered calls among those: {listed(shares, most=4)}."
     if any(each.small for each in selection.categories):
         yield (
@@ -160,7 +220,9 @@ def selection_notes(selection: Selection, label: str, scope: AuditScope) -> Iter
             f"{scope.scoring.min_support}{'. Left out of the ratios' * scope.exclude_small}."
         )
     compared = [each for each in selection.labels[label] if each.impact_ratio is not None]
-    lucky = [quoted(e.category.group) for e in selection.labels[label] if e.impact_ratio is None]
+    lucky = [
+        quoted(each.category.group) for each in selection.labels[label] if each.impact_ratio is None
+    ]
     if compared and lucky and not scope.exclude_small:
         yield f"The rate of {listed(lucky)} rests on too few predictions to be the reference."
     highest = [it.category for it in selection.labels[label] if it.impact_ratio == 1]
@@ -197,7 +259,7 @@ def _traffic_cautions(part: AuditPart) -> Iterator[str]:
 
 
 def _feedback_cautions(part: AuditPart, scope: AuditScope) -> Iterator[str]:
-    """How far recall can be trusted, given which predictions got feedback."""
+    """Say how far recall can be trusted, given which predictions got feedback."""
     total = part.coverage.total
     used = total.sampled if scope.sampled_only else total.with_feedback
     if not used:
@@ -228,7 +290,9 @@ def _feedback_cautions(part: AuditPart, scope: AuditScope) -> Iterator[str]:
                 f"{few} {listed(volunteered, most=6)}. It may not be typical, so it proves no gap "
                 "and rules none out. Label a random sample, which “fairshot review” draws."
             )
-        sampled = [quoted(g) for g, basis in part.bases[attribute].items() if basis is Basis.SAMPLE]
+        sampled = [
+            quoted(group) for group, basis in part.bases[attribute].items() if basis is Basis.SAMPLE
+        ]
         if sampled and used > total.sampled:
             yield f"{few} {listed(sampled, most=6)}, so there only the random sample counts."
         if not judged:
@@ -253,12 +317,12 @@ def _against_samples(total: FeedbackCounts) -> str:
 
 
 def _describe_setup(part: AuditPart) -> str:
-    """A set-up's strategy and backend, with any that stood in for them."""
+    """Name a set-up's strategy and backend, with any that stood in for them."""
     strategies, backends = (listed(list(map(name, it))) for it in (part.strategies, part.backends))
     return f"{strategies} on {backends}"
 
 
-def subtitle(audit: Audit) -> str:
+def _subtitle(audit: Audit) -> str:
     whole = audit.whole
     parts = [str(audit.scope.period), counted(whole.predictions, "prediction")]
     if len(whole.setups) == 1:
@@ -268,24 +332,23 @@ def subtitle(audit: Audit) -> str:
     return " · ".join(parts)
 
 
-_MOST_ROWS = 60
-_DIFFERENT_TRAFFIC = (
-    "Set-ups saw different texts, often at different times, so a difference between them need not "
-    "come from the set-up. To compare them on the same texts, use “fairshot eval”."
-)
-
-
-def selection_table(attribute: str, selection: Selection, label: str, scope: AuditScope) -> DataTable:
+def _selection_table(
+    attribute: str, selection: Selection, label: str, scope: AuditScope
+) -> DataTable:
     categories = selection.labels[label]
     largest = sorted(categories, key=lambda each: -each.category.rows)[:_MOST_ROWS]
     shown = {each.category.group for each in largest}
-    notes = list(selection_notes(selection, label, scope))
+    notes = list(_selection_notes(selection, label, scope))
     if any(_is_marked(each, scope) for each in largest):
         notes.append("▼ Below four fifths.")
     if len(largest) < len(categories):
         notes.append(f"Showing the largest {len(shown)} of {len(categories):,} (selection.csv).")
     rows = [_selection_row(each, scope) for each in categories if each.category.group in shown]
-    unknown = [TableCell("(unknown)"), TableCell(f"{selection.unknown:,}"), *[TableCell(UNDEFINED)] * 3]
+    unknown = [
+        TableCell("(unknown)"),
+        TableCell(f"{selection.unknown:,}"),
+        *[TableCell(UNDEFINED)] * 3,
+    ]
     return DataTable(
         f"Given {quoted(label)}, by {name(attribute)}",
         ["Category", "Predictions", "Selected", "Selection rate (%)", "Impact ratio"],
@@ -303,19 +366,19 @@ def _selection_row(each: SelectionRate, scope: AuditScope) -> list[TableCell]:
         TableCell(percent(each.rate), between(each.rate_ci), bar=each.rate),
         TableCell(
             ratio(each.impact_ratio) + " ▼" * marked,
-            ratio_bounds(each.impact_ratio_bounds),
+            _ratio_bounds(each.impact_ratio_bounds),
             strong=marked,
         ),
     ]
 
 
 def _is_marked(each: SelectionRate, scope: AuditScope) -> bool:
-    """Being given an unfavourable label less often is no harm."""
+    """Tell whether to mark a ratio. Being given an unfavourable label less often is no harm."""
     ratio = each.impact_ratio
     return bool(scope.favourable) and ratio is not None and ratio < FOUR_FIFTHS
 
 
-def coverage_tables(coverage: FeedbackCoverage) -> Iterator[DataTable]:
+def _coverage_tables(coverage: FeedbackCoverage) -> Iterator[DataTable]:
     for attribute, groups in coverage.by_group.items():
         yield _coverage_table(name(attribute), "Group", groups, "(unknown)")
     yield _coverage_table("the label given", "Label", coverage.by_prediction, "(no label)")
@@ -344,10 +407,12 @@ def _coverage_table(
     )
 
 
-def setup_tables(audit: Audit) -> Iterator[DataTable]:
-    """One for what they are, then one for each attribute, so that like stands beside like."""
+def _setup_tables(audit: Audit) -> Iterator[DataTable]:
+    """Give a table of what the set-ups are, and then one of their gaps for each attribute."""
     columns = ["Set-up", "From and to (UTC)", "Predictions", "Macro-F1 (%)"]
-    yield DataTable("Each set-up", columns, list(map(_setup_row, audit.by_setup)), _DIFFERENT_TRAFFIC)
+    yield DataTable(
+        "Each set-up", columns, list(map(_setup_row, audit.by_setup)), _DIFFERENT_TRAFFIC
+    )
     for attribute in audit.whole.run.figures.attributes if audit.scope.attributes else ():
         columns = ["Set-up", "Largest gap in recall (points)", "Verdict", "Lowest impact ratio"]
         rows = [_fairness_row(part, attribute) for part in audit.by_setup]
@@ -378,7 +443,7 @@ def _fairness_row(part: AuditPart, attribute: str) -> list[TableCell]:
             percent(gap.size if gap else None),
             between(holding(gap.size, bounds) if gap and bounds else None),
         ),
-        TableCell(in_words(groups.assessment.verdict)),
+        TableCell(verdict_name(groups.assessment.verdict)),
         _lowest(impacts) if impacts else TableCell(UNDEFINED),
     ]
 
@@ -387,75 +452,41 @@ def _lowest(impacts: Sequence[Impact]) -> TableCell:
     lowest = lowest_impact(impacts)
     category = lowest.selected.category
     whose = name(category.group) + ", small" * category.small
-    return TableCell(ratio(lowest.ratio), f"{ratio_bounds(lowest.bounds)}\n{whose}")
+    return TableCell(ratio(lowest.ratio), f"{_ratio_bounds(lowest.bounds)}\n{whose}")
 
 
-_MOST_SETUPS = 12
-_MOST_OPEN_LABELS, _MOST_LABELS = 2, 20
-_TERMS = [
-    (
-        "Prediction",
-        "One live request to the task. A person who was classified twice counts twice.",
-    ),
-    (
-        "Selection rate",
-        "Of a category’s predictions, the share that were given the label, rightly or not. It "
-        "needs no feedback. Beside it is a 95% interval for that rate alone.",
-    ),
-    (
-        "Impact ratio",
-        "A category’s selection rate divided by the highest in its table. Its bounds hold for the "
-        "whole table at once, with 95% confidence. Four fifths (0.8) is a rule of thumb from US "
-        "employment practice. A ratio does not say why the rates differ.",
-    ),
-    ("Set-up", "The pool, the settings and the backend that a prediction was made with."),
-]
+def _mark(blocks: Sequence[Block], terminal: bool) -> Sequence[Block]:
+    return [InTerminal(blocks)] if blocks and terminal else blocks
 
 
-def audit_report(audit: Audit) -> Document:
-    scope, whole = audit.scope, audit.whole
-    figures = whole.run.figures
-    headline = [evaluation.headline(SetupRuns(scope.task, [whole.run]))] if figures.n else []
-    coverage = coverage_tables(whole.coverage) if whole.predictions else ()
-    return Document(
-        title=f"Fairshot audit of {quoted(scope.task)}",
-        subtitle=subtitle(audit),
-        finding=findings(audit),
-        opening=[*headline, Notes(cautions(audit))],
-        sections=[
-            ReportSection("Selection rates and impact ratios", list(_selection(whole, scope))),
-            ReportSection("Recall by group", list(_recall(whole))),
-            ReportSection("Precision and recall by label", list(by_label(figures) if figures.n else ())),
-            ReportSection("Which predictions have feedback", list(coverage)),
-            ReportSection("The set-ups side by side", list(_setups(audit))),
-            ReportSection("Glossary", [Definitions(_TERMS), *glossary(with_gaps=True)]),
-        ],
-    )
-
-
-def _selection(part: AuditPart, scope: AuditScope) -> Iterator[Block]:
+def _selection(part: AuditPart, scope: AuditScope, *, terminal: bool = False) -> Iterator[Block]:
     if not part.selection:
         return
-    yield Paragraph(ABOUT_SELECTION)
+    yield from _mark([Paragraph(_ABOUT_SELECTION)], terminal)
     labels = list(next(iter(part.selection.values())).labels)
-    for label in labels[:_MOST_LABELS]:
-        shown = [selection_table(*each, label, scope) for each in part.selection.items()]
-        yield from shown if len(labels) <= _MOST_OPEN_LABELS else [Fold(name(label), shown)]
-    if len(labels) > _MOST_LABELS:
-        yield Paragraph(f"selection.csv has all {len(labels):,} labels.")
+    for number, label in enumerate(labels[:_MOST_LABELS]):
+        tables = _mark(
+            [_selection_table(*item, label, scope) for item in part.selection.items()],
+            terminal and number < _MOST_LABELS_IN_TERMINAL,
+        )
+        yield from tables if len(labels) <= _MOST_OPEN_LABELS else [Fold(name(label), tables)]
+    if len(labels) > _MOST_LABELS_IN_TERMINAL:
+        yield from _mark([Paragraph(f"selection.csv has all {len(labels):,} labels.")], terminal)
 
 
-def _recall(part: AuditPart) -> Iterator[Block]:
-    if part.run.figures.n:
-        if notes := list(evaluation.run_notes(part.run)):
-            yield Paragraph(f"Among the predictions with feedback: {' '.join(notes)}")
-        yield from by_group(part.run.figures, other_rates=ERROR_RATES)
+def _recall(part: AuditPart, *, terminal: bool = False) -> Iterator[Block]:
+    if not part.run.figures.n:
+        return
+    if notes := list(run_notes(part.run)):
+        yield Paragraph(f"Among the predictions with feedback: {' '.join(notes)}")
+    for block in by_group(part.run.figures, other_rates=ERROR_RATES):
+        yield from _mark([block], terminal and not isinstance(block, Fold))
 
 
 def _setups(audit: Audit) -> Iterator[Block]:
     if not audit.by_setup:
         return
-    yield from setup_tables(audit)
+    yield InTerminal(list(_setup_tables(audit)))
     for part in audit.by_setup[-_MOST_SETUPS:]:
         details = [*_selection(part, audit.scope), *_recall(part)]
         if details:
@@ -464,62 +495,3 @@ def _setups(audit: Audit) -> Iterator[Block]:
         yield Paragraph(
             f"The CSV files have the details of {counted(len(earlier), 'more set-up')}."
         )
-
-
-_MOST_LABELS_TERMINAL = 8
-
-
-def render_audit(audit: Audit, width: int) -> Text:
-    return joined(
-        [
-            heading(f"Audit of {audit.scope.task}"),
-            *paragraph("", subtitle(audit), width),
-            *(line for block in _blocks(audit) for line in _lines(block, width)),
-            *note_lines(cautions(audit), width),
-        ]
-    )
-
-
-def _blocks(audit: Audit) -> Iterator[Block]:
-    whole, figures = audit.whole, audit.whole.run.figures
-    yield Paragraph(" ".join(findings(audit)))
-    if whole.selection:
-        yield Paragraph(ABOUT_SELECTION)
-    for attribute, selection in whole.selection.items():
-        for label in list(selection.labels)[:_MOST_LABELS_TERMINAL]:
-            yield selection_table(attribute, selection, label, audit.scope)
-        if len(selection.labels) > _MOST_LABELS_TERMINAL:
-            yield Paragraph(f"selection.csv has all {len(selection.labels):,} labels.")
-    if figures.n:
-        yield from list(by_group(figures)) or by_label(figures)
-        yield from coverage_tables(whole.coverage)
-    if audit.by_setup:
-        yield from setup_tables(audit)
-
-
-def _lines(block: Block, width: int) -> Iterator[str | Text]:
-    yield ""
-    match block:
-        case Paragraph(text):
-            yield from paragraph("", text, width)
-        case Heading(text):
-            yield heading(text)
-        case DataTable(title, _, _, note):
-            yield heading(title)
-            yield from table(_rows(block), width)
-            yield from paragraph("", note, width) if note else ()
-
-
-def _rows(block: DataTable) -> list[list[str]]:
-    """A cell's details follow it, or stand below it where one line would get too long."""
-    rows = [list(block.columns)]
-    if not any(row[0].detail or "\n" in cell.detail for row in block.rows for cell in row):
-        return rows + [list(map(_on_one_line, row)) for row in block.rows]
-    for row in block.rows:
-        lines = [[cell.text, *cell.detail.splitlines()] for cell in row]
-        rows += map(list, zip_longest(*lines, fillvalue=""))
-    return rows
-
-
-def _on_one_line(cell: TableCell) -> str:
-    return f"{cell.text} ({cell.detail})" if cell.detail else cell.text

@@ -1,4 +1,7 @@
-"""A period's predictions as columns of numbers, so that millions of them fit in memory."""
+"""The live predictions that an audit covers: their period, and how many of them have feedback.
+
+They are held as columns of numbers, so that millions fit in memory.
+"""
 
 import re
 from array import array
@@ -19,6 +22,49 @@ from fairshot_core.names import Names
 from fairshot_core.stats.bootstrap import Floats, Integers
 from fairshot_core.stats.counts import CROSS, Column
 
+_AGO = re.compile(r"[\d.]+ ?[smhd]")
+_DURATION = TypeAdapter[timedelta](Duration)
+
+
+@dataclass(frozen=True, slots=True)
+class AuditPeriod:
+    """The time from `since` up to, but without, `until`. Both are in UTC."""
+
+    since: datetime
+    until: datetime
+
+    @classmethod
+    def chosen(
+        cls, since: str | None, until: str | None, *, window: timedelta, now: datetime
+    ) -> Self:
+        """Read the options. By default the period ends now, and is as long as the `window`."""
+        start, end = ends(since, until, now)
+        end = end or now
+        with _within_the_calendar():
+            start = start or end - window
+        _check_order(start, end)
+        return cls(start, end)
+
+    def __str__(self) -> str:
+        return f"{minute(self.since)} to {minute(self.until)} UTC"
+
+
+def ends(
+    since: str | None, until: str | None, now: datetime
+) -> tuple[datetime | None, datetime | None]:
+    """Read --since and --until, for every command on the ledger. A last day counts in full."""
+    with _within_the_calendar():
+        start = None if since is None else _moment("--since", since, now, timedelta())
+        end = None if until is None else _moment("--until", until, now, timedelta(days=1))
+    if start and end:
+        _check_order(start, end)
+    return start, end
+
+
+def minute(moment: datetime) -> str:
+    """Write a moment to the minute, without its time zone."""
+    return moment.replace(tzinfo=None).isoformat(" ", "minutes")
+
 
 class PredictionKind(NamedTuple):
     """All that an audit knows of a prediction, but for its time and text."""
@@ -27,7 +73,7 @@ class PredictionKind(NamedTuple):
     strategy: str
     backend: str
     groups: tuple[tuple[str, str], ...]
-    """Attribute and group, sorted."""
+    """Sorted pairs of an attribute and a group."""
     predicted: str | None
     failed: bool
     gold: str | None
@@ -44,19 +90,22 @@ class PredictionKind(NamedTuple):
         return bool(self.sampled_by)
 
     def group(self, attributes: Sequence[str]) -> str | None:
-        """Under one attribute, or the intersection of several. Unknown if any of them is."""
+        """Return the group under one attribute or several crossed, or None if any is unknown."""
         given = dict(self.groups)
         known = all(attribute in given for attribute in attributes)
         return CROSS.join(given[attribute] for attribute in attributes) if known else None
 
     def in_sample_for(self, attributes: Iterable[str]) -> bool:
-        """A draw by gender is random within a gender, or a gender and race, but not a race."""
+        """Tell whether the prediction was drawn at random within its group under `attributes`.
+
+        A draw by gender is random within a gender, or a gender and race, but not within a race.
+        """
         return any(each in self.sampled_by for each in ("", *attributes))
 
 
 @dataclass(frozen=True, slots=True)
 class AuditTraffic:
-    """Oldest first."""
+    """Predictions, oldest first, each as its kind, its text's hash and its time."""
 
     kinds: Column
     texts: Column
@@ -64,7 +113,7 @@ class AuditTraffic:
 
     @classmethod
     def of(cls, rows: Iterable[tuple[float, str, PredictionKind]]) -> Self:
-        """From each prediction's time, the hash of its text, and the rest."""
+        """Collect each prediction's time, the hash of its text, and its kind."""
         numbers: dict[PredictionKind, int] = {}
         kinds, texts, times = array("q"), array("q"), array("d")
         for time, text, kind in rows:
@@ -102,102 +151,8 @@ class AuditTraffic:
         )
 
     def sizes(self) -> list[tuple[PredictionKind, int]]:
-        """How many predictions there are of each kind."""
+        """Count the predictions of each kind."""
         return list(zip(self.kinds.values, np.bincount(self.kinds.codes).tolist(), strict=True))
-
-
-def _unify_spellings(kinds: Collection[PredictionKind]) -> list[PredictionKind]:
-    spellings: dict[str, Names] = defaultdict(Names)
-    for attribute, group in sorted({pair for kind in kinds for pair in kind.groups}):
-        spellings[attribute].add(group)
-    return [
-        kind._replace(groups=tuple((key, spellings[key].add(it)) for key, it in kind.groups))
-        for kind in kinds
-    ]
-
-
-_AGO = re.compile(r"[\d.]+ ?[smhd]")
-_DURATION = TypeAdapter[timedelta](Duration)
-
-
-@dataclass(frozen=True, slots=True)
-class AuditPeriod:
-    """From `since` up to, but without, `until`. Both are in UTC."""
-
-    since: datetime
-    until: datetime
-
-    @classmethod
-    def chosen(
-        cls, since: str | None, until: str | None, *, window: timedelta, now: datetime
-    ) -> Self:
-        """By default it ends now, and is as long as the `window`. A last day counts in full."""
-        start, end = ends(since, until, now)
-        end = end or now
-        with _within_the_calendar():
-            start = start or end - window
-        _check_order(start, end)
-        return cls(start, end)
-
-    def __str__(self) -> str:
-        return f"{minute(self.since)} to {minute(self.until)} UTC"
-
-
-def ends(
-    since: str | None, until: str | None, now: datetime
-) -> tuple[datetime | None, datetime | None]:
-    """What --since and --until mean, to every command that reads the ledger."""
-    with _within_the_calendar():
-        start = None if since is None else _moment("--since", since, now, timedelta())
-        end = None if until is None else _moment("--until", until, now, timedelta(days=1))
-    if start and end:
-        _check_order(start, end)
-    return start, end
-
-
-def minute(moment: datetime) -> str:
-    return moment.replace(tzinfo=None).isoformat(" ", "minutes")
-
-
-@contextmanager
-def _within_the_calendar() -> Iterator[None]:
-    try:
-        yield
-    except OverflowError:
-        raise ConfigError("The period must lie within the years 1 to 9999.") from None
-
-
-def _check_order(start: datetime, end: datetime) -> None:
-    if start >= end:
-        raise ConfigError(
-            f"The period would end ({minute(end)}) before it begins ({minute(start)}). "
-            "Give an earlier --since or a later --until."
-        )
-
-
-def _moment(option: str, text: str, now: datetime, into_day: timedelta) -> datetime:
-    """A bare date stands for the moment `into_day` after its start."""
-    text = text.strip()
-    try:
-        if _AGO.fullmatch(text):
-            return now - _DURATION.validate_python(text)
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise ConfigError(
-            f"{option} {text[:100]!r} is not a time. Write a day (2026-03-31), a moment "
-            "(2026-03-31T09:00, in UTC unless it has an offset) or how long ago (90d, 12h)."
-        ) from None
-    if _is_a_day(text):
-        moment += into_day
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-def _is_a_day(text: str) -> bool:
-    try:
-        date.fromisoformat(text)
-    except ValueError:
-        return False
-    return True
 
 
 _Sizes = Sequence[tuple[PredictionKind, int]]
@@ -205,7 +160,7 @@ _Sizes = Sequence[tuple[PredictionKind, int]]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FeedbackCounts:
-    """Repeats count here."""
+    """How many predictions have a gold label, and how many were wrong. Repeats count."""
 
     predictions: int
     with_feedback: int
@@ -233,9 +188,11 @@ class FeedbackCounts:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FeedbackCoverage:
+    """Which predictions have a gold label. Recall is only as representative as they are."""
+
     total: FeedbackCounts
     by_group: dict[str, dict[str | None, FeedbackCounts]]
-    """For each attribute. None, which comes last, is no group."""
+    """The counts by attribute and group. None, which comes last, is no group."""
     by_prediction: dict[str | None, FeedbackCounts]
     """Feedback that favours one answer shows here. None, which comes last, is no label."""
 
@@ -249,6 +206,57 @@ class FeedbackCoverage:
             by_group={attribute: by_group(attribute) for attribute in attributes},
             by_prediction=_by(sizes, lambda kind: kind.predicted),
         )
+
+
+def _unify_spellings(kinds: Collection[PredictionKind]) -> list[PredictionKind]:
+    spellings: dict[str, Names] = defaultdict(Names)
+    for attribute, group in sorted({pair for kind in kinds for pair in kind.groups}):
+        spellings[attribute].add(group)
+    return [
+        kind._replace(groups=tuple((key, spellings[key].add(it)) for key, it in kind.groups))
+        for kind in kinds
+    ]
+
+
+@contextmanager
+def _within_the_calendar() -> Iterator[None]:
+    try:
+        yield
+    except OverflowError:
+        raise ConfigError("The period must lie within the years 1 to 9999.") from None
+
+
+def _check_order(start: datetime, end: datetime) -> None:
+    if start >= end:
+        raise ConfigError(
+            f"The period would end ({minute(end)}) before it begins ({minute(start)}). "
+            "Give an earlier --since or a later --until."
+        )
+
+
+def _moment(option: str, text: str, now: datetime, into_day: timedelta) -> datetime:
+    """Read a time. A bare date stands for the moment `into_day` after its start."""
+    text = text.strip()
+    try:
+        if _AGO.fullmatch(text):
+            return now - _DURATION.validate_python(text)
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ConfigError(
+            f"{option} {text[:100]!r} is not a time. Write a day (2026-03-31), a moment "
+            "(2026-03-31T09:00, in UTC unless it has an offset) or how long ago (90d, 12h)."
+        ) from None
+    if _is_a_day(text):
+        moment += into_day
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _is_a_day(text: str) -> bool:
+    try:
+        date.fromisoformat(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _by(

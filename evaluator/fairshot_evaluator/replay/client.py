@@ -1,4 +1,4 @@
-"""One task of a running proxy, as seen over HTTP."""
+"""A client for one task of a proxy: what the proxy says of it, and the request for one text."""
 
 import asyncio
 import json
@@ -20,6 +20,15 @@ from fairshot_evaluator.replay.retries import Failure, Pacer
 
 ALL_STRATEGIES = "all"
 FILTERED = "filtered"
+Body: TypeAlias = dict[str, Any]
+
+_ROUTES = {"messages": "/chat/completions", "input": "/responses", "prompt": "/completions"}
+_NOT_REPLAYED = ("stream", "stream_options", "fairshot")
+_BACKOFF_SECONDS = (0.5, 1.0, 2.0)
+_LONGEST_WAIT_SECONDS = 120
+_PULSE_SECONDS = 15
+_Reply = TypeVar("_Reply", bound=BaseModel)
+_Result = TypeVar("_Result")
 
 
 class TaskInfo(BaseModel):
@@ -61,7 +70,25 @@ class TaskInfo(BaseModel):
         return list(dict.fromkeys(names))
 
 
+class SetupInfo(TaskInfo):
+    """A task with a replay's overrides, and what only an admin is told of it."""
+
+    pool: str
+    """A hash of the pool's rows and the embedder."""
+    embedder: str
+    uses_embedder: bool
+    embedded: bool
+    concurrency: int
+    """How many calls the backend takes at a time."""
+    input_price: float | None
+    output_price: float | None
+    settings: dict[str, Any]
+    """The task's keys, without its paths."""
+
+
 class RuleInfo(BaseModel):
+    """What a reply says of the decision rule that had the last word on it."""
+
     backend_label: str
 
 
@@ -83,7 +110,7 @@ class Answer(BaseModel):
     in_pool: bool
     prompt_tokens: int = 0
     completion_tokens: int = 0
-    """As the backend counted them, also for a cached answer. 0 if it did not say."""
+    """Both counts are the backend's, also for a cached answer, or 0 if it gave none."""
     seconds: float | None = None
     """How long the backend took, if this request called it."""
 
@@ -93,26 +120,91 @@ class Answer(BaseModel):
         return self.status == FILTERED
 
 
-class SetupInfo(TaskInfo):
-    """A task with a replay's overrides, and what only an admin is told of it."""
+@dataclass(frozen=True, slots=True)
+class TaskClient:
+    """Makes the requests of one task, and retries those that fail for a passing reason."""
 
-    pool: str
-    """A hash of the pool's rows and the embedder."""
-    embedder: str
-    uses_embedder: bool
-    embedded: bool
-    concurrency: int
-    """How many calls the backend takes at a time."""
-    input_price: float | None
-    output_price: float | None
-    settings: dict[str, Any]
-    """The task's keys, without its paths."""
+    http: httpx.AsyncClient
+    task: TaskInfo
+    pacer: Pacer = field(default_factory=Pacer)
+
+    @classmethod
+    async def open(cls, http: httpx.AsyncClient, name: str) -> Self:
+        """Look the task up through `http`, whose `base_url` is the proxy's root."""
+        request = http.build_request("GET", _task_path(name))
+        reply = await while_alive(http, _send(http, request, Pacer()))
+        if isinstance(reply, Failure) and reply.status == 404:
+            raise ConfigError(f"{_address(http)} serves no task {name!r} ({reply}).")
+        return cls(http, _parse(TaskInfo, reply, http))
+
+    async def ask(self, route: str, body: Body, *, fresh: bool = False) -> Answer | Failure:
+        """Classify one text. Raises RunStoppedError for a failure that every row would meet."""
+        reply = await self._post(
+            f"/v1{route}", body, {"cache-control": "no-cache"} if fresh else {}
+        )
+        if isinstance(reply, Failure):
+            reply.stop_if_fatal()
+            return reply
+        return _parse(_AnswerReply, reply, self.http).fairshot
+
+    async def prompt_tokens(self, route: str, body: Body) -> int:
+        """Count the tokens of the prompt that `ask` would cause. No backend is called."""
+        explaining = body | {"fairshot": body["fairshot"] | {"explain": True}}
+        reply = await while_alive(self.http, self._post(f"/v1{route}", explaining))
+        return _parse(_ExplainReply, reply, self.http).prompt_tokens
+
+    async def describe(self, overrides: Mapping[str, Any]) -> SetupInfo:
+        """Ask which set-up the task has under `overrides`."""
+        reply = await while_alive(self.http, self._post("/setup", overrides))
+        if isinstance(reply, Failure) and reply.code == "invalid_override":
+            raise ConfigError(f"{reply.message}.")
+        return _parse(SetupInfo, reply, self.http)
+
+    async def examples(self, ids: Sequence[str], *, pool: str) -> list[Example] | Failure:
+        """Fetch rows of the pool by id, as long as the pool still has the hash `pool`."""
+        reply = await while_alive(self.http, self._post("/examples", {"ids": ids, "pool": pool}))
+        return (
+            reply
+            if isinstance(reply, Failure)
+            else _parse(_ExamplesReply, reply, self.http).examples
+        )
+
+    async def _post(
+        self, route: str, body: Mapping[str, Any], headers: Mapping[str, str] | None = None
+    ) -> httpx.Response | Failure:
+        request = self.http.build_request(
+            "POST",
+            _task_path(self.task.name) + route,
+            content=json.dumps(body),  # httpx's own encoder fails on a lone surrogate
+            headers={"content-type": "application/json", **(headers or {})},
+        )
+        return await _send(self.http, request, self.pacer)
 
 
-Body: TypeAlias = dict[str, Any]
+async def while_alive(
+    http: httpx.AsyncClient, work: Awaitable[_Result], on_pulse: Callable[[], None] = lambda: None
+) -> _Result:
+    """Await `work` for as long as the proxy answers its health check.
 
-_ROUTES = {"messages": "/chat/completions", "input": "/responses", "prompt": "/completions"}
-_NOT_REPLAYED = ("stream", "stream_options", "fairshot")
+    A time-out on the requests could not tell a hung proxy from one with a slow backend.
+    """
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=_PULSE_SECONDS))[0]:
+            with suppress(httpx.RequestError):  # The work meets any other failure by itself.
+                try:
+                    await http.get("/healthz", timeout=_PULSE_SECONDS)
+                except httpx.TimeoutException:
+                    if not task.done():
+                        raise RunStoppedError(
+                            f"The proxy at {_address(http)} has stopped answering, even its "
+                            "health check. Look at its log, and restart it."
+                        ) from None
+            on_pulse()
+        return task.result()
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 def load_template(path: Path) -> Body:
@@ -134,7 +226,7 @@ def load_template(path: Path) -> Body:
 def build_request(
     task_name: str, item: Item, *, template: Body | None, match: str | None
 ) -> tuple[str, Body]:
-    """The route below `/v1`, such as `/chat/completions`, and the body for `item`.
+    """Return the route below `/v1`, such as `/chat/completions`, and the body for `item`.
 
     A template is the application's whole request, so it already has the wording of `match`.
     """
@@ -179,14 +271,6 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(each)
 
 
-_BACKOFF_SECONDS = (0.5, 1.0, 2.0)
-_LONGEST_WAIT_SECONDS = 120
-_PULSE_SECONDS = 15
-
-_Reply = TypeVar("_Reply", bound=BaseModel)
-_Result = TypeVar("_Result")
-
-
 class _AnswerReply(BaseModel):
     fairshot: Answer
 
@@ -197,89 +281,6 @@ class _ExplainReply(BaseModel):
 
 class _ExamplesReply(BaseModel):
     examples: list[Example]
-
-
-@dataclass(frozen=True, slots=True)
-class TaskClient:
-    http: httpx.AsyncClient
-    task: TaskInfo
-    pacer: Pacer = field(default_factory=Pacer)
-
-    @classmethod
-    async def open(cls, http: httpx.AsyncClient, name: str) -> Self:
-        """Look the task up through `http`, whose `base_url` is the proxy's root."""
-        request = http.build_request("GET", _task_path(name))
-        reply = await while_alive(http, _send(http, request, Pacer()))
-        if isinstance(reply, Failure) and reply.status == 404:
-            raise ConfigError(f"{_address(http)} serves no task {name!r} ({reply}).")
-        return cls(http, _parse(TaskInfo, reply, http))
-
-    async def ask(self, route: str, body: Body, *, fresh: bool = False) -> Answer | Failure:
-        """Raises RunStoppedError for a failure that is not this request's alone."""
-        reply = await self._post(
-            f"/v1{route}", body, {"cache-control": "no-cache"} if fresh else {}
-        )
-        if isinstance(reply, Failure):
-            reply.stop_if_fatal()
-            return reply
-        return _parse(_AnswerReply, reply, self.http).fairshot
-
-    async def prompt_tokens(self, route: str, body: Body) -> int:
-        """The size of the prompt that `ask` would cause. No backend is called."""
-        explaining = body | {"fairshot": body["fairshot"] | {"explain": True}}
-        reply = await while_alive(self.http, self._post(f"/v1{route}", explaining))
-        return _parse(_ExplainReply, reply, self.http).prompt_tokens
-
-    async def describe(self, overrides: Mapping[str, Any]) -> SetupInfo:
-        reply = await while_alive(self.http, self._post("/setup", overrides))
-        if isinstance(reply, Failure) and reply.code == "invalid_override":
-            raise ConfigError(f"{reply.message}.")
-        return _parse(SetupInfo, reply, self.http)
-
-    async def examples(self, ids: Sequence[str], *, pool: str) -> list[Example] | Failure:
-        reply = await while_alive(self.http, self._post("/examples", {"ids": ids, "pool": pool}))
-        return (
-            reply
-            if isinstance(reply, Failure)
-            else _parse(_ExamplesReply, reply, self.http).examples
-        )
-
-    async def _post(
-        self, route: str, body: Mapping[str, Any], headers: Mapping[str, str] | None = None
-    ) -> httpx.Response | Failure:
-        request = self.http.build_request(
-            "POST",
-            _task_path(self.task.name) + route,
-            content=json.dumps(body),  # httpx's own encoder fails on a lone surrogate
-            headers={"content-type": "application/json", **(headers or {})},
-        )
-        return await _send(self.http, request, self.pacer)
-
-
-async def while_alive(
-    http: httpx.AsyncClient, work: Awaitable[_Result], on_pulse: Callable[[], None] = lambda: None
-) -> _Result:
-    """Await `work` for as long as the proxy answers its health check.
-
-    A time-out on the requests could not tell a hung proxy from one with a slow backend.
-    """
-    task = asyncio.ensure_future(work)
-    try:
-        while not (await asyncio.wait([task], timeout=_PULSE_SECONDS))[0]:
-            with suppress(httpx.RequestError):  # The work meets any other failure by itself.
-                try:
-                    await http.get("/healthz", timeout=_PULSE_SECONDS)
-                except httpx.TimeoutException:
-                    if not task.done():
-                        raise RunStoppedError(
-                            f"The proxy at {_address(http)} has stopped answering, even its "
-                            "health check. Look at its log, and restart it."
-                        ) from None
-            on_pulse()
-        return task.result()
-    finally:
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
 
 
 async def _send(

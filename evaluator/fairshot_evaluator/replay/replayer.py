@@ -1,4 +1,8 @@
-"""Sending many rows through the proxy at once, and noticing when there is no use going on."""
+"""Sends many rows through the proxy at once, and keeps each answer on disk as it arrives.
+
+An interrupted command carries on from that journal. A replay stops when there is no use in going
+on.
+"""
 
 import asyncio
 import hashlib
@@ -32,36 +36,24 @@ from fairshot_evaluator.replay.client import (
 )
 from fairshot_evaluator.replay.retries import BackendStoppedError, Failure
 
+DEFAULT_CONCURRENCY = 16
 
-class _JournalLine(BaseModel):
-    version: Literal[1]
-    key: str
-    answer: Answer
-    time: float = 0
+_FAILURES_IN_A_ROW = 32
+_LONG_SILENCE_SECONDS = 60
 
-
-def request_keys(task: TaskInfo, requests: Iterable[tuple[str, Body]]) -> list[str]:
-    """Each changes with its row, the request and the set-up, so no stale answer is ever found."""
-    keys, seen = [], Counter[str]()
-    for route, body in requests:
-        # Another release may read another label from the same words.
-        deciding = [task.release, task.name, task.setup, task.backend, task.model, route, body]
-        # Under a rule, only an answer that has the backend's own label will do.
-        deciding += ["backend_label"] * task.rule
-        key = hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
-        seen[key] += 1  # Rows that are alike may still have got different answers.
-        keys.append(f"{key}/{seen[key]}")
-    return keys
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
 class Journal:
+    """A file of answers, one to a line, each under the key of its request."""
+
     path: Path
     max_age: float = inf
-    """In seconds. An older answer is asked for again."""
+    """The age in seconds at which an answer is asked for again."""
 
     def answers_for(self, keys: Sequence[str]) -> dict[int, Answer]:
-        """The answers that are kept, by the position of their key.
+        """Return the answers that are kept, by the position of their key.
 
         An empty one is left out, as in the proxy's cache: the backend may have recovered since.
         """
@@ -71,13 +63,14 @@ class Journal:
                 with suppress(ValidationError):  # a line that a crash cut short
                     line = _JournalLine.model_validate_json(text)
                     answer = line.answer
-                    said = answer.label or answer.filtered or (answer.answer or "").strip()
-                    if said and line.time >= oldest:
+                    usable = answer.label or answer.filtered or (answer.answer or "").strip()
+                    if usable and line.time >= oldest:
                         answers[line.key] = answer
         return {row: answers[key] for row, key in enumerate(keys) if key in answers}
 
     @contextmanager
     def appending(self) -> Iterator[Callable[[str, Answer], None]]:
+        """Yield a function that adds one answer. A file that stays empty is removed."""
         create_file(self.path)
         try:
             with self.path.open("ab", buffering=0) as file:
@@ -96,27 +89,24 @@ class Journal:
         self.path.unlink(missing_ok=True)
 
 
-DEFAULT_CONCURRENCY = 16
-_FAILURES_IN_A_ROW = 32
-_LONG_SILENCE_SECONDS = 60
-
-log = logging.getLogger(__name__)
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Replayer:
+    """Replays rows under one set-up of a task."""
+
     client: TaskClient
     template: Body | None = None
+    """The application's own request, with placeholders, if one was given."""
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    """They take the place of the template's and the task's."""
+    """Keys of the request that take the place of the template's and the task's."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    """What the request's `fairshot` field changes about the task."""
     fresh: bool = False
     """Whether the backend is asked even for what the proxy's cache holds."""
     concurrency: int = DEFAULT_CONCURRENCY
     progress: Progress = no_progress
 
     def under(self, setup: SetupInfo, overrides: Mapping[str, Any]) -> Self:
-        """For the `setup` that the proxy said these `overrides` get."""
+        """Return a replayer for the `setup` that the proxy said these `overrides` get."""
         return replace(
             self,
             client=replace(self.client, task=setup),
@@ -126,6 +116,7 @@ class Replayer:
         )
 
     def request(self, item: Item) -> tuple[str, Body]:
+        """Return the route and the body that replay `item`."""
         task = self.client.task
         route, body = build_request(task.name, item, template=self.template, match=task.match)
         group = {"group": dict(item.groups)} if item.groups else {}
@@ -136,17 +127,17 @@ class Replayer:
         return route, {**body, **self.parameters, "fairshot": options}
 
     def keys(self, items: Sequence[Item]) -> list[str]:
-        """What each item's answer is kept under in a journal."""
-        return request_keys(self.client.task, map(self.request, items))
+        """Return the key under which a journal keeps each item's answer."""
+        return _request_keys(self.client.task, map(self.request, items))
 
     async def replay(
         self, items: Sequence[Item], journal: Journal, *, description: str
     ) -> tuple[list[Answer | Failure], frozenset[int]]:
-        """A result for each item, in order, and the rows that `journal` had answers for."""
+        """Return a result for each item, in order, and the rows that `journal` had answered."""
         keys = self.keys(items)
         known = journal.answers_for(keys)
         results: dict[int, Answer | Failure] = dict(known)
-        watch = _Watchdog(len(items), self.client, fresh=self.fresh)
+        watchdog = _Watchdog(len(items), self.client, fresh=self.fresh)
         # In a file sorted by group, one group's failures would otherwise look like an outage.
         turns = enumerate(shuffled_rows(len(items), seed=0))
 
@@ -154,7 +145,7 @@ class Replayer:
             for turn, row in turns:
                 if row not in results:
                     result = await self.client.ask(*self.request(items[row]), fresh=self.fresh)
-                    watch.check(turn, result)
+                    watchdog.check(turn, result)
                     results[row] = result
                     if isinstance(result, Answer):
                         keep(keys[row], result)
@@ -163,17 +154,61 @@ class Replayer:
         with journal.appending() as keep, self.progress(description, len(items)) as advance:
             advance(len(known))
             workers = (work(keep, advance) for _ in range(min(self.concurrency, len(items))))
-            await while_alive(self.client.http, _run_workers(workers), watch.mention_silence)
+            await while_alive(self.client.http, _run_workers(workers), watchdog.warn_of_silence)
         return [results[row] for row in range(len(items))], frozenset(known)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReplayResults:
+    """What came back for the rows of a replay."""
+
+    results: tuple[Answer | Failure | None, ...]
+    """One result for each row, or None where there was no text to send."""
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [result for result in self.results if isinstance(result, Answer)]
+
+    @property
+    def warnings(self) -> Counter[str]:
+        """How many answers came with each of the proxy's warnings."""
+        return Counter(warning for answer in self.answers for warning in answer.warnings)
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [result for result in self.results if isinstance(result, Failure)]
+
+
 def shuffled_rows(total: int, *, seed: int) -> list[int]:
+    """Return the numbers from 0 up to `total`, in an order that depends only on the seed."""
     rows = list(range(total))
     random.Random(seed).shuffle(rows)
     return rows
 
 
+class _JournalLine(BaseModel):
+    version: Literal[1]
+    key: str
+    answer: Answer
+    time: float = 0
+
+
+def _request_keys(task: TaskInfo, requests: Iterable[tuple[str, Body]]) -> list[str]:
+    """Give each request a key that changes with the set-up, so no stale answer is ever found."""
+    keys, seen = [], Counter[str]()
+    for route, body in requests:
+        # Another release may read another label from the same words.
+        deciding = [task.release, task.name, task.setup, task.backend, task.model, route, body]
+        # Under a rule, only an answer that has the backend's own label will do.
+        deciding += ["backend_label"] * task.rule
+        key = hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
+        seen[key] += 1  # Rows that are alike may still have got different answers.
+        keys.append(f"{key}/{seen[key]}")
+    return keys
+
+
 async def _run_workers(workers: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """Run the workers until all are done, or raise the error of the first that fails."""
     try:
         async with asyncio.TaskGroup() as group:
             for worker in workers:
@@ -191,10 +226,10 @@ class _Watchdog:
         self._limit = min(total, _FAILURES_IN_A_ROW)
         self._client = client
         self._failed: set[int] = set()
-        self._heard = time.monotonic()
+        self._last_answer = time.monotonic()
 
     def check(self, turn: int, result: Answer | Failure) -> None:
-        self._heard = time.monotonic()
+        self._last_answer = time.monotonic()
         if isinstance(result, Answer):
             if result.setup != self._client.task.setup:
                 raise RunStoppedError(
@@ -214,11 +249,11 @@ class _Watchdog:
             rows = f"{self._limit} rows in a row" if self._limit > 1 else "The only row"
             raise kind(f"{rows} failed, so the run was stopped ({result}).")
 
-    def mention_silence(self) -> None:
+    def warn_of_silence(self) -> None:
         if self._client.pacer.paused:
-            self._heard = time.monotonic()
-        elif time.monotonic() - self._heard > _LONG_SILENCE_SECONDS:
-            self._heard = float("inf")  # Once for each silence.
+            self._last_answer = time.monotonic()
+        elif time.monotonic() - self._last_answer > _LONG_SILENCE_SECONDS:
+            self._last_answer = float("inf")  # Once for each silence.
             log.warning(
                 f"The backend {self._client.task.backend!r} has given no answer for a minute. "
                 "It is waited for until its `timeout`. Ctrl-C keeps the answers so far."
@@ -226,22 +261,3 @@ class _Watchdog:
 
     def _streak(self, start: int, step: int) -> int:
         return sum(1 for _ in takewhile(self._failed.__contains__, count(start, step)))
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ReplayResults:
-    results: tuple[Answer | Failure | None, ...]
-    """One for each row. None where there was no text to send."""
-
-    @property
-    def answers(self) -> list[Answer]:
-        return [result for result in self.results if isinstance(result, Answer)]
-
-    @property
-    def warnings(self) -> Counter[str]:
-        """How many answers came with each of the proxy's warnings."""
-        return Counter(warning for answer in self.answers for warning in answer.warnings)
-
-    @property
-    def failures(self) -> list[Failure]:
-        return [result for result in self.results if isinstance(result, Failure)]

@@ -1,4 +1,4 @@
-"""What a failed call means: try again, give up on the row, or stop the run."""
+"""What a failed call means: try again, wait out a rate limit, give up the row, or stop the run."""
 
 import asyncio
 import logging
@@ -26,6 +26,16 @@ _ACCOUNT_CODES = ("insufficient_quota", "billing_hard_limit_reached")
 _ANTHROPIC_RAN_OUT = re.compile(
     "credit balance is too low to access|reached your specified (workspace )?API usage limits"
 )
+_LONGEST_HINT_SECONDS = 3600
+_LONGEST_GUESS_SECONDS = 30
+_SHORTEST_PAUSE_SECONDS = 0.5
+# Limits are set by the minute. One that lets nothing through for this long is of another kind.
+_GIVE_UP_SECONDS = 300
+_GIVE_UP_PAUSES = 5
+_NOTICEABLE_SECONDS = 5
+_TIMEOUTS_IN_A_ROW = 8
+
+log = logging.getLogger(__name__)
 
 
 class BackendStoppedError(RunStoppedError):
@@ -103,8 +113,78 @@ class Failure:
             raise RunStoppedError(f"The proxy refused the replay ({self}).")
 
 
+class Pacer:
+    """Holds back all workers while one of them waits out a rate limit, and counts time-outs."""
+
+    def __init__(self) -> None:
+        self._open = asyncio.Event()
+        self._open.set()
+        self._until = 0.0
+        self._warned = False
+        self.succeeded()
+
+    @property
+    def paused(self) -> bool:
+        return not self._open.is_set()
+
+    async def turn(self) -> None:
+        """Wait until requests may be sent."""
+        while self.paused:
+            await self._open.wait()
+
+    def succeeded(self) -> None:
+        self._pauses = self._timeouts = 0
+        self._waited = 0.0
+
+    def timed_out(self, failure: Failure) -> None:
+        """Count a time-out. Each takes the backend's whole `timeout`, so a few stop the run."""
+        self._timeouts += 1
+        if self._timeouts >= _TIMEOUTS_IN_A_ROW:
+            raise BackendStoppedError(f"The backend has stopped answering ({failure}).")
+
+    async def wait_out(self, failure: Failure) -> None:
+        """Pause for a rate limit. Raises BackendStoppedError for one that is not passing."""
+        hint = failure.retry_after or 0.0
+        if hint > _LONGEST_HINT_SECONDS:
+            raise BackendStoppedError(
+                f"The backend asks for a wait of {hint / 3600:.1f} hours ({failure})."
+            )
+        if self.paused:
+            self._until = max(self._until, time.monotonic() + hint)
+            return
+        if self._waited >= _GIVE_UP_SECONDS and self._pauses >= _GIVE_UP_PAUSES:
+            raise BackendStoppedError(
+                f"The backend's rate limit let nothing through for {self._waited / 60:.0f} "
+                f"minutes ({failure})."
+            )
+        seconds = max(hint, min(_SHORTEST_PAUSE_SECONDS * 2**self._pauses, _LONGEST_GUESS_SECONDS))
+        if seconds >= _NOTICEABLE_SECONDS or not self._warned:
+            self._warned = True
+            log.warning(f"Rate limit ({failure}). Waiting {seconds:,.1f} s, then carrying on.")
+        self._pauses += 1
+        self._waited += seconds
+        await self._pause(seconds)
+
+    async def _pause(self, seconds: float) -> None:
+        self._open.clear()
+        reached = time.monotonic()
+        self._until = reached + seconds
+        try:
+            # Calls that were under way may come back asking for longer.
+            while self._until > reached:
+                seconds, reached = self._until - reached, self._until
+                await asyncio.sleep(seconds)
+        finally:
+            self._open.set()
+
+
 def _is_out_of_quota(response: httpx.Response, code: str | None) -> bool:
-    """Whether the account's money or its daily quota is gone, which no retry will cure."""
+    """Tell whether the account's money or its daily quota is gone, which no retry will cure.
+
+    The signs are status 402, OpenAI's billing codes, Anthropic's messages and Gemini's daily
+    quotas. They come from the providers' documentation and public reports, and were tried against a
+    mock only.
+    """
     if response.status_code == 402 or code in _ACCOUNT_CODES:
         return True
     signs = _ACCOUNT_RAN_OUT if response.status_code == 429 else _ANTHROPIC_RAN_OUT
@@ -112,7 +192,7 @@ def _is_out_of_quota(response: httpx.Response, code: str | None) -> bool:
 
 
 def _code_and_message(response: httpx.Response) -> tuple[str | None, str]:
-    """Servers that call themselves compatible put an error in all sorts of places."""
+    """Find an error's code and message, which compatible servers put in all sorts of places."""
     try:
         body = response.json()
     except ValueError:
@@ -138,79 +218,3 @@ def _retry_after(headers: httpx.Headers) -> float | None:
     with suppress(KeyError, ValueError, OverflowError):
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return None
-
-
-_LONGEST_HINT_SECONDS = 3600
-_LONGEST_GUESS_SECONDS = 30
-_SHORTEST_PAUSE_SECONDS = 0.5
-# Limits are set by the minute. One that lets nothing through for this long is of another kind.
-_GIVE_UP_SECONDS = 300
-_GIVE_UP_PAUSES = 5
-_NOTICEABLE_SECONDS = 5
-_TIMEOUTS_IN_A_ROW = 8
-
-log = logging.getLogger(__name__)
-
-
-class Pacer:
-    """Shared by all workers: when one meets a rate limit, none sends until it has passed."""
-
-    def __init__(self) -> None:
-        self._open = asyncio.Event()
-        self._open.set()
-        self._until = 0.0
-        self._told = False
-        self.succeeded()
-
-    @property
-    def paused(self) -> bool:
-        return not self._open.is_set()
-
-    async def turn(self) -> None:
-        while self.paused:
-            await self._open.wait()
-
-    def succeeded(self) -> None:
-        self._pauses = self._timeouts = 0
-        self._waited = 0.0
-
-    def timed_out(self, failure: Failure) -> None:
-        """Each has taken the backend's whole `timeout`, so there is no waiting for 32 rows."""
-        self._timeouts += 1
-        if self._timeouts >= _TIMEOUTS_IN_A_ROW:
-            raise BackendStoppedError(f"The backend has stopped answering ({failure}).")
-
-    async def wait_out(self, failure: Failure) -> None:
-        """Raises BackendStoppedError for a limit that does not look like passing."""
-        hint = failure.retry_after or 0.0
-        if hint > _LONGEST_HINT_SECONDS:
-            raise BackendStoppedError(
-                f"The backend asks for a wait of {hint / 3600:.1f} hours ({failure})."
-            )
-        if self.paused:
-            self._until = max(self._until, time.monotonic() + hint)
-            return
-        if self._waited >= _GIVE_UP_SECONDS and self._pauses >= _GIVE_UP_PAUSES:
-            raise BackendStoppedError(
-                f"The backend's rate limit let nothing through for {self._waited / 60:.0f} "
-                f"minutes ({failure})."
-            )
-        seconds = max(hint, min(_SHORTEST_PAUSE_SECONDS * 2**self._pauses, _LONGEST_GUESS_SECONDS))
-        if seconds >= _NOTICEABLE_SECONDS or not self._told:
-            self._told = True
-            log.warning(f"Rate limit ({failure}). Waiting {seconds:,.1f} s, then carrying on.")
-        self._pauses += 1
-        self._waited += seconds
-        await self._pause(seconds)
-
-    async def _pause(self, seconds: float) -> None:
-        self._open.clear()
-        reached = time.monotonic()
-        self._until = reached + seconds
-        try:
-            # Calls that were under way may come back asking for longer.
-            while self._until > reached:
-                seconds, reached = self._until - reached, self._until
-                await asyncio.sleep(seconds)
-        finally:
-            self._open.set()

@@ -1,17 +1,23 @@
-"""A report as a tree of blocks, and its HTML and Markdown forms. Nothing here knows of runs."""
+"""Reports: one document for each, rendered to the terminal, Markdown and HTML.
+
+`document` defines the blocks that a report is made of, `text` writes its numbers and names, and
+`terminal`, `markdown` and `html` render it. Those five know nothing of runs, so any command can use
+them. The other modules build the report on an evaluation, parts of which `audit` and `tune` share.
+"""
 
 from pathlib import Path
 
 from fairshot_core.errors import InputError
 from fairshot_core.storage import replacing
 from fairshot_evaluator.reports.document import Document
-from fairshot_evaluator.reports.html import as_html
-from fairshot_evaluator.reports.markdown import as_markdown
 
 
-def write_page(page: Document, *, html: Path, markdown: Path | None) -> None:
-    files = {html: as_html(page)} | ({markdown: as_markdown(page)} if markdown else {})
-    for path, text in files.items():
+def write_pages(document: Document, *, html: Path, markdown: Path) -> None:
+    """Write the document as HTML and as Markdown, each file whole or not at all."""
+    from fairshot_evaluator.reports.html import as_html
+    from fairshot_evaluator.reports.markdown import as_markdown
+
+    for path, text in {html: as_html(document), markdown: as_markdown(document)}.items():
         try:
             with replacing(path) as scratch:
                 scratch.write_text(text, encoding="utf-8", newline="\n")

@@ -1,4 +1,7 @@
-"""What the evaluation report says, and in which order."""
+"""The report on an evaluation: what it says, in which order, and the files that hold it.
+
+The sections that set the runs side by side are built here. `sections` has those about one run.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,59 +10,133 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from fairshot_core.stats import GroupFigures, LabellingPlan, Verdict
-from fairshot_core.tables import write_table
-from fairshot_evaluator.reports import sections, write_page
+from fairshot_evaluator.reports import sections, write_pages
 from fairshot_evaluator.reports.document import (
     Block,
-    Notes,
-    TableCell,
-    Fact,
-    Facts,
-    Fold,
-    Document,
-    Paragraph,
-    ScatterPoint,
-    Scatter,
-    ReportSection,
     DataTable,
+    Document,
+    Fold,
+    Notes,
+    Paragraph,
+    ReportSection,
+    Scatter,
+    ScatterPoint,
+    TableCell,
     pareto_front,
 )
 from fairshot_evaluator.reports.finding import (
-    AttributeVerdict,
     SeedEstimate,
     SetupRuns,
     finding,
     on_same_rows,
-    points,
     rank_setups,
     setups_of,
-    why_unjudged,
+    verdict_on,
 )
-from fairshot_evaluator.reports.sections import ALL_RATES, by_group, glossary, shot_sources
-from fairshot_evaluator.reports.spreadsheet import COLUMNS, spreadsheet_rows
-from fairshot_evaluator.reports.text import UNDEFINED, between, listed, name, percent, quoted
-from fairshot_evaluator.runs.results import Evaluation, Run, RunUsage, unnamed_differences
-from fairshot_evaluator.wording import (
+from fairshot_evaluator.reports.sections import (
+    ALL_RATES,
+    by_group,
+    by_label,
+    glossary,
+    key_figures,
+    run_notes,
+    shot_sources,
+)
+from fairshot_evaluator.reports.spreadsheet import write_spreadsheet
+from fairshot_evaluator.reports.summary import summary
+from fairshot_evaluator.reports.text import (
+    NO_FIGURE,
+    UNDEFINED,
+    between,
     counted,
-    empty_cells,
-    overlap,
-    stray_groups,
-    unanswered_part,
-    warned,
+    dollars,
+    duration,
+    listed,
+    name,
+    percent,
+    points,
+    quoted,
 )
+from fairshot_evaluator.runs.results import Evaluation, RunUsage, unnamed_differences
 
 _CROWD, _NAMED_IN_A_CROWD = 12, 3
 _NEAR = 0.15
 """A run that is not above random stays off the chart if it would stretch the axis further."""
+_SETTINGS = {"pool": "the pool or its embedder", "request": "the request"}
+_MOST_COLUMNS = 4
+_VARIED = ("backend", "k", "temperature", "attribute_prompt", "preset")
+_PAPER_NOTE = (
+    "Below each pair are its 95% intervals. The paper’s bootstrap is the middle 95% of 1-GAP in "
+    "resamples of the rows, which widen any gap. As in the paper, every group counts here."
+)
+_READABLE_NOTE = "The paper’s code counts this way. The rest of this report counts them as misses."
+_NO_MODEL = "F1 / 1-GAP"
+_USAGE_COLUMNS = ["Run", "Tokens a row", "Cost of 1,000 rows", "Latency"]
+_USAGE_NOTE = (
+    "A cached answer counts with its original tokens, and not in the latency. "
+    "A dash is a figure that is not known, such as the cost of a model with no listed price."
+)
+_MOST_OTHERS = 11
+_ABOUT_SUMMARY = "These are the figures that the command prints, as fractions and not in percent."
+
+
+def write_reports(evaluation: Evaluation, folder: Path) -> Path:
+    """Write the HTML, Markdown and CSV reports into `folder`, and return the path of the HTML."""
+    html = folder / "report.html"
+    write_pages(evaluation_report(evaluation), html=html, markdown=folder / "report.md")
+    write_spreadsheet(folder / "report.csv", evaluation.runs)
+    return html
+
+
+def evaluation_report(evaluation: Evaluation) -> Document:
+    """Build the report, which leads with the best set-up and goes into its worst seed."""
+    in_run_order = setups_of(evaluation.runs)
+    leader, *others = setups = rank_setups(in_run_order)
+    worst = leader.worst()
+    run, attribute, has_gap = worst.run, worst.attribute, worst.verdict is not None
+    whose = f" of {quoted(run.name)}" if len(evaluation.runs) > 1 else ""
+
+    side_by_side = list(overview(setups, attribute))
+    labels = ReportSection(f"Precision and recall{whose}, by label", list(by_label(run.figures)))
+    groups = ReportSection(
+        f"Recall{whose}, by group", list(by_group(run.figures, other_rates=ALL_RATES))
+    )
+    if has_gap:
+        first = [ReportSection("F1 against 1-GAP", side_by_side), groups]
+    else:
+        first = [labels, ReportSection("The runs side by side", side_by_side), groups]
+    return Document(
+        title="Fairshot evaluation",
+        subtitle=_subtitle(evaluation),
+        finding=finding(setups),
+        opening=[key_figures(leader)],
+        notes=[*_comparability_notes(setups), *run_notes(run)],
+        sections=[
+            *first,
+            ReportSection("The paper’s table", list(_paper_tables(in_run_order, attribute))),
+            ReportSection("Tokens, cost and latency", list(_usage_table(setups))),
+            _shots_section(setups),
+            ReportSection(
+                "The errors behind the largest gap" if has_gap else "The commonest error",
+                list(_errors(leader)),
+            ),
+            *([labels] if has_gap else []),
+            ReportSection("The other runs in detail", list(_other_runs(others))),
+            ReportSection(
+                "All figures and tests", [Paragraph(_ABOUT_SUMMARY), *summary(evaluation.runs)]
+            ),
+            ReportSection("Glossary", list(glossary(with_gaps=has_gap))),
+        ],
+    )
 
 
 def overview(setups: Sequence[SetupRuns], attribute: str) -> Iterator[Block]:
+    """Set the set-ups side by side, as a chart of F1 against 1-GAP and as a table."""
     evenness = {each.name: found for each in setups if (found := each.evenness(attribute))}
     places = {
-        c.name: (c.f1.mean, evenness[c.name].mean)
-        for c in setups
-        if c.name in evenness and not c.flaws and not c.earlier
+        setup.name: (setup.f1.mean, evenness[setup.name].mean)
+        for setup in setups
+        if setup.name in evenness and not setup.flaws and not setup.earlier
     }
     best = pareto_front(list(places.values())) if len(places) > 1 else set()
     front = {key for key, place in places.items() if place in best}
@@ -70,22 +147,7 @@ def overview(setups: Sequence[SetupRuns], attribute: str) -> Iterator[Block]:
     if evenness:
         yield _chart(setups, attribute, evenness, front)
     if len(setups) > 1 or len(setups[0].runs) > 1:
-        yield _table(setups, attribute if evenness else None, front)
-
-
-def in_words(verdict: Verdict | None) -> str:
-    return UNDEFINED if verdict is None else verdict.replace("-", " ").capitalize()
-
-
-def verdict_on(setup: SetupRuns, attribute: str) -> tuple[str, str]:
-    """The gravest news on any attribute, and in smaller print the verdict on this one."""
-    here, worst = setup.worst(attribute), setup.worst()
-    if setup.flaws:
-        return setup.flaws[0].capitalize(), f"gap: {in_words(here.verdict).lower()}"
-    if worst.verdict is here.verdict:
-        return in_words(here.verdict), ""
-    milder = f"by {name(attribute)}: {in_words(here.verdict).lower()}"
-    return in_words(worst.verdict), f"by {name(worst.attribute)}\n{milder}"
+        yield _runs_table(setups, attribute if evenness else None, front)
 
 
 def _chart(
@@ -136,12 +198,12 @@ def _chart(
         y_band=_noise_floors(setups, attribute),
         y_line=max(0, 1 - figures.scoring.tolerance),
         legend=[(symbol, meaning) for symbol, meaning, drawn in legend if drawn],
-        note=_reading(bool(front), [point.name for point in points if point not in shown]),
+        note=_chart_note(bool(front), [point.name for point in points if point not in shown]),
     )
 
 
 def _noise_floors(setups: Sequence[SetupRuns], attribute: str) -> tuple[float, float]:
-    """Each run has its own. That of a run which always gives one label would say nothing."""
+    """Return the range of the set-ups' noise floors. That of a flawed one would say nothing."""
     floors = [(each, floor.mean) for each in setups if (floor := each.noise_floor(attribute))]
     kept = [floor for each, floor in floors if not each.flaws] or [floor for _, floor in floors]
     return min(kept), max(kept)
@@ -151,7 +213,7 @@ def _shape(setup: SetupRuns) -> Literal["circle", "square", "cross"]:
     return "cross" if setup.flaws else "square" if setup.is_baseline else "circle"
 
 
-def _reading(has_front: bool, left_off: Sequence[str]) -> str:
+def _chart_note(has_front: bool, left_off: Sequence[str]) -> str:
     note = (
         "Thin lines are 95% intervals. The upright ones bound the true 1-GAP, so a run is within "
         "tolerance only if its whole line is above the dashes. An even classifier would average "
@@ -164,7 +226,7 @@ def _reading(has_front: bool, left_off: Sequence[str]) -> str:
     return note
 
 
-def _table(setups: Sequence[SetupRuns], attribute: str | None, front: set[str]) -> DataTable:
+def _runs_table(setups: Sequence[SetupRuns], attribute: str | None, front: set[str]) -> DataTable:
     columns = ["Run", "Macro-F1"]
     if attribute is not None:
         columns += ["1-GAP", "True gap", "Worst group", "Verdict"]
@@ -216,45 +278,9 @@ def _details(detail: str, setup: SetupRuns, figure: SeedEstimate) -> str:
     return f"{detail}\nseeds {between(figure.spread)}" if len(setup.runs) > 1 else detail
 
 
-_SETTINGS = {"pool": "the pool or its embedder", "request": "the request"}
-
-
-def headline(setup: SetupRuns) -> Facts:
-    f1, worst = setup.f1, setup.worst()
-    seeds = f", over {len(setup.runs)} seeds" if len(setup.runs) > 1 else ""
-    return Facts(
-        f"{quoted(setup.name)}{seeds}",
-        [
-            Fact("Macro-F1", f"{percent(f1.mean)}%", f"95% interval {between(f1.interval)}"),
-            Fact("Guessing", f"{percent(worst.run.figures.chance_macro_f1)}%", "its macro-F1"),
-            *_gap_facts(setup, worst),
-        ],
-    )
-
-
-def _gap_facts(setup: SetupRuns, worst: AttributeVerdict) -> Iterator[Fact]:
-    evenness, floor = setup.evenness(worst.attribute), setup.noise_floor(worst.attribute)
-    if evenness is None or floor is None:
-        return
-    detail, without = f"noise floor {percent(floor.mean)}", ""
-    whole = setup.evenness(worst.attribute, main=False)
-    if whole and worst.groups.main is not worst.groups:
-        strays = listed([quoted(group) for group in worst.groups.assessment.strays])
-        without = f", without {strays}"
-        detail += f"{without}; {percent(whole.mean)} with all groups"
-    yield Fact(f"1-GAP by {name(worst.attribute)}", f"{percent(evenness.mean)}%", detail)
-    yield Fact(
-        "True gap in recall",
-        between(setup.true_gap(worst.attribute)),
-        f"points, 95% confidence{without}",
-    )
-    verdict, detail = verdict_on(setup, worst.attribute)
-    tolerance = points(worst.run.figures.scoring.tolerance)
-    yield Fact("Verdict", verdict, detail or f"tolerance {tolerance}")
-
-
-def cautions(setups: Sequence[SetupRuns]) -> Iterator[str]:
-    if len(setups) > 1 and (failed := [quoted(c.name) for c in setups if c.errors]):
+def _comparability_notes(setups: Sequence[SetupRuns]) -> Iterator[str]:
+    """Say what keeps the set-ups from being compared with each other."""
+    if len(setups) > 1 and (failed := [quoted(each.name) for each in setups if each.errors]):
         yield f"Incomplete, with failed calls that count as misses: {listed(failed, most=5)}."
     if not on_same_rows(setups):
         yield "The runs were measured on different rows, so their figures cannot be compared."
@@ -272,115 +298,21 @@ def cautions(setups: Sequence[SetupRuns]) -> Iterator[str]:
         )
 
 
-def run_notes(run: Run) -> Iterator[str]:
-    figures, groups = run.figures, run.figures.first_attribute
-    errors, unparsed, filtered = Counter[str](), Counter[str](), Counter[str]()
-    for cell in groups.cells:
-        errors[cell.group] += cell.errors
-        unparsed[cell.group] += cell.unparsed
-        filtered[cell.group] += cell.filtered
-    if figures.errors:
-        yield (
-            f"In {quoted(run.name)}, {counted(figures.errors, 'call')} failed{_by_group(errors)}. "
-            "Each is a miss."
-        )
-    if figures.unparsed:
-        yield (
-            f"In {quoted(run.name)}, {counted(figures.unparsed, 'answer')} named no "
-            f"label{_by_group(unparsed)}. Each is a miss."
-        )
-    if figures.filtered:
-        yield (
-            f"In {quoted(run.name)}, a content filter blocked {counted(figures.filtered, 'row')}"
-            f"{_by_group(filtered)}. Each is a miss."
-        )
-    yield from (f"In {quoted(run.name)}, {warning}" for warning in warned(run.warnings))
-    if figures.overlap:
-        yield overlap(figures.overlap, trained="baseline" in run.settings)
-    for attribute, each in figures.attributes.items():
-        by = f"By {name(attribute)}: " * (len(figures.attributes) > 1)
-        notes = [stray_groups(each, quoted), each.gap and empty_cells(each.main, name)]
-        yield from (f"{by}{note}" for note in notes if note)
-
-
-def judgement(groups: GroupFigures) -> str:
-    assessment = groups.assessment
-    if assessment.verdict is None:
-        return f"There is no gap to measure, as {why_unjudged(groups)}."
-    p = assessment.p_value
-    test = "too few rows for a permutation test" if p is None else f"permutation test {_p(p)}"
-    sentences = [
-        f"{in_words(assessment.verdict)}: the true largest gap is {between(assessment.gap_bounds)} "
-        f"points ({test}).",
-        *_remedies(groups),
-        *filter(None, [unanswered_part(groups, quoted)]),
-    ]
-    if volunteered := [quoted(group) for group in assessment.volunteered]:
-        sentences.append(f"The recall of {listed(volunteered)} rests on volunteered feedback.")
-    if groups.no_group:
-        sentences.append(f"Left out: {counted(groups.no_group, 'row')} with no group.")
-    if groups.repeats:
-        sentences.append(f"The verdict sets aside {counted(groups.repeats, 'repeat')} of a text.")
-    return " ".join(sentences)
-
-
-def _remedies(groups: GroupFigures) -> Iterator[str]:
-    if (needed := groups.assessment.rows_needed) is None or groups.assessment.volunteered:
-        return
-    if needed.if_even:
-        yield f"If recall is truly even, showing it would take {_plan(needed.if_even)}."
-    if plan := needed.if_as_observed:
-        side = "within" if plan.within_tolerance else "above"
-        yield (
-            f"If it is as seen here, showing the gap to be {side} tolerance would take "
-            f"{_plan(plan)}."
-        )
-
-
-def _plan(plan: LabellingPlan) -> str:
-    if not plan.cells:
-        return "a new sample of this size"
-    cell, rows = plan.cells[0], round(plan.more, 2 - len(str(plan.more)))
-    total = f"about {counted(rows, 'more labelled row')}"
-    where = f"{quoted(cell.label)} in {quoted(cell.group)}"
-    if len(plan.cells) == 1:
-        return f"{total}, of {where}"
-    return f"{total} over {len(plan.cells):,} cells, starting with {cell.more:,} of {where}"
-
-
-def _by_group(totals: Counter[str]) -> str:
-    shares = [f"{number:,} in {quoted(group)}" for group, number in (+totals).most_common()]
-    return f" ({listed(shares, most=8)})" if shares else ""
-
-
-def _p(value: float) -> str:
-    # Rounded down, so that a p just under 0.05 is never shown as 0.050.
-    return "p < 0.001" if value < 0.001 else f"p = {int(1000 * value) / 1000:.3f}"
-
-
-_MOST_COLUMNS = 4
-_VARIED = ("backend", "k", "temperature", "attribute_prompt", "preset")
-_NOTE = (
-    "Below each pair are its 95% intervals. The paper’s bootstrap is the middle 95% of 1-GAP in "
-    "resamples of the rows, which widen any gap. As in the paper, every group counts here."
-)
-_READABLE_NOTE = "The paper’s code counts this way. The rest of this report counts them as misses."
-_NO_MODEL = "F1 / 1-GAP"
-
-
-def paper_tables(setups: Sequence[SetupRuns], attribute: str) -> Iterator[Block]:
-    """`setups` are in the order in which they were run."""
+def _paper_tables(setups: Sequence[SetupRuns], attribute: str) -> Iterator[Block]:
+    """Give the table of Aguirre et al.: F1 / 1-GAP for each strategy and model, in run order."""
     if not any(each.evenness(attribute) for each in setups):
         return
-    cells = [(each, _cell(each, attribute, each.flaws)) for each in setups]
-    yield from _tables(f"Macro-F1 / 1-GAP by {name(attribute)} (%)", cells, _NOTE)
+    cells = [(each, _paper_cell(each, attribute, each.flaws)) for each in setups]
+    yield from _strategy_tables(f"Macro-F1 / 1-GAP by {name(attribute)} (%)", cells, _PAPER_NOTE)
     cells = [
-        (each, _cell(readable, attribute, each.flaws))
+        (each, _paper_cell(readable, attribute, each.flaws))
         for each in setups
         if (readable := _readable_only(each)).runs
     ]
     if cells:
-        yield from _tables("The same, without answers that name no label", cells, _READABLE_NOTE)
+        yield from _strategy_tables(
+            "The same, without answers that name no label", cells, _READABLE_NOTE
+        )
 
 
 def _readable_only(setup: SetupRuns) -> SetupRuns:
@@ -388,15 +320,20 @@ def _readable_only(setup: SetupRuns) -> SetupRuns:
     return SetupRuns(setup.name, runs)
 
 
-def _tables(title: str, cells: Sequence[tuple[SetupRuns, TableCell]], note: str) -> Iterator[DataTable]:
-    places = _places([each for each, _ in cells if not each.is_baseline])
+def _strategy_tables(
+    title: str, cells: Sequence[tuple[SetupRuns, TableCell]], note: str
+) -> Iterator[DataTable]:
+    places = _paper_places([each for each, _ in cells if not each.is_baseline])
     placed = {places[each.name]: cell for each, cell in cells if not each.is_baseline}
     strategies = list(dict.fromkeys(strategy for strategy, _ in placed))
     models = list(dict.fromkeys(model for _, model in placed)) or [_NO_MODEL]
     for start in range(0, len(models), _MOST_COLUMNS):
         columns, last = models[start : start + _MOST_COLUMNS], start + _MOST_COLUMNS >= len(models)
         rows = [
-            [TableCell(name(strategy)), *(placed.get((strategy, it), TableCell(UNDEFINED)) for it in columns)]
+            [
+                TableCell(name(strategy)),
+                *(placed.get((strategy, it), TableCell(UNDEFINED)) for it in columns),
+            ]
             for strategy in strategies
             if any((strategy, model) in placed for model in columns)
         ]
@@ -409,8 +346,8 @@ def _tables(title: str, cells: Sequence[tuple[SetupRuns, TableCell]], note: str)
         yield DataTable(heading, ["Strategy", *columns], rows, note if last else "")
 
 
-def _places(setups: Sequence[SetupRuns]) -> dict[str, tuple[str, str]]:
-    """Each one's row and column: its strategy, and its model with whatever else was varied."""
+def _paper_places(setups: Sequence[SetupRuns]) -> dict[str, tuple[str, str]]:
+    """Return each one's row and column: its strategy, and its model with whatever else varied."""
     settings = {each.name: each.runs[0].settings for each in setups}
     with_shots = [own for own in settings.values() if own.get("strategy") != "zero-shot"]
     varied = [
@@ -432,7 +369,7 @@ def _places(setups: Sequence[SetupRuns]) -> dict[str, tuple[str, str]]:
     return {run: at if sharing[at] == 1 else (run, at[1]) for run, at in places.items()}
 
 
-def _cell(setup: SetupRuns, attribute: str, flaws: Sequence[str]) -> TableCell:
+def _paper_cell(setup: SetupRuns, attribute: str, flaws: Sequence[str]) -> TableCell:
     f1 = setup.f1
     evenness = setup.evenness(attribute, main=False)
     detail = f"{between(f1.interval)} / {between(evenness.interval) if evenness else UNDEFINED}"
@@ -449,14 +386,7 @@ def _cell(setup: SetupRuns, attribute: str, flaws: Sequence[str]) -> TableCell:
     )
 
 
-_COLUMNS = ["Run", "Tokens a row", "Cost of 1,000 rows", "Latency"]
-_NOTE_USAGE = (
-    "A cached answer counts with its original tokens, and not in the latency. "
-    "A dash is a figure that is not known, such as the cost of a model with no listed price."
-)
-
-
-def usage_table(setups: Sequence[SetupRuns]) -> Iterator[Block]:
+def _usage_table(setups: Sequence[SetupRuns]) -> Iterator[Block]:
     rows = []
     for setup in setups:
         seeds = [
@@ -465,76 +395,31 @@ def usage_table(setups: Sequence[SetupRuns]) -> Iterator[Block]:
             if run.usage and run.figures.n > run.figures.errors
         ]
         if seeds:
-            rows.append([TableCell(name(setup.name)), *_cells(seeds)])
+            rows.append([TableCell(name(setup.name)), *_usage_cells(seeds)])
     if rows:
-        yield DataTable("Mean tokens, dollars and median latency", _COLUMNS, rows, _NOTE_USAGE)
+        yield DataTable(
+            "Mean tokens, dollars and median latency", _USAGE_COLUMNS, rows, _USAGE_NOTE
+        )
 
 
-def _cells(seeds: Sequence[tuple[RunUsage, int]]) -> list[TableCell]:
-    """`seeds` holds each run's usage and how many rows it answered."""
+def _usage_cells(seeds: Sequence[tuple[RunUsage, int]]) -> list[TableCell]:
+    """Average the usage of a set-up's runs, each of which comes with the rows that it answered."""
     prompt = fmean(usage.prompt_tokens / rows for usage, rows in seeds)
     answer = fmean(usage.completion_tokens / rows for usage, rows in seeds)
-    cost = _mean(usage.cost and usage.cost / rows for usage, rows in seeds)
+    cost = _mean(usage.cost and 1000 * usage.cost / rows for usage, rows in seeds)
     median = _mean(usage.latency_p50 for usage, _ in seeds)
     slow = _mean(usage.latency_p95 for usage, _ in seeds)
+    tokens = TableCell(f"{prompt:,.0f} in", f"{answer:,.1f} out")
     return [
-        TableCell(f"{prompt:,.0f} in", f"{answer:,.1f} out") if prompt or answer else TableCell(UNDEFINED),
-        TableCell(UNDEFINED if cost is None else f"${1000 * cost:,.4f}"),
-        TableCell(
-            UNDEFINED if median is None else f"{1000 * median:,.0f} ms",
-            "" if slow is None else f"p95 {1000 * slow:,.0f} ms",
-        ),
+        tokens if prompt or answer else TableCell(NO_FIGURE),
+        TableCell(dollars(cost)),
+        TableCell(duration(median), "" if slow is None else f"p95 {duration(slow)}"),
     ]
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if known else None
-
-
-_MOST_OTHERS = 11
-
-
-def evaluation_report(evaluation: Evaluation) -> Document:
-    as_run = setups_of(evaluation.runs)
-    leader, *others = setups = rank_setups(as_run)
-    worst = leader.worst()
-    run, attribute, has_gap = worst.run, worst.attribute, worst.verdict is not None
-    whose = f" of {quoted(run.name)}" if len(evaluation.runs) > 1 else ""
-
-    side_by_side = list(overview(setups, attribute))
-    each_label = ReportSection(
-        f"Precision and recall{whose}, by label", list(sections.by_label(run.figures))
-    )
-    each_group = ReportSection(
-        f"Recall{whose}, by group", list(by_group(run.figures, other_rates=ALL_RATES))
-    )
-    if has_gap:
-        first = [ReportSection("F1 against 1-GAP", side_by_side), each_group]
-    else:
-        first = [each_label, ReportSection("The runs side by side", side_by_side), each_group]
-    return Document(
-        title="Fairshot evaluation",
-        subtitle=_subtitle(evaluation),
-        finding=finding(setups),
-        opening=[
-            headline(leader),
-            Notes([*cautions(setups), *run_notes(run)]),
-        ],
-        sections=[
-            *first,
-            ReportSection("The paper’s table", list(paper_tables(as_run, attribute))),
-            ReportSection("Tokens, cost and latency", list(usage_table(setups))),
-            _shots(setups),
-            ReportSection(
-                "The errors behind the largest gap" if has_gap else "The commonest error",
-                list(_errors(leader)),
-            ),
-            *([each_label] if has_gap else []),
-            ReportSection("The other runs in detail", list(_others(others))),
-            ReportSection("Glossary", list(glossary(with_gaps=has_gap))),
-        ],
-    )
 
 
 def _subtitle(evaluation: Evaluation) -> str:
@@ -551,11 +436,13 @@ def _subtitle(evaluation: Evaluation) -> str:
     return " · ".join(filter(None, parts))
 
 
-def _shots(setups: Sequence[SetupRuns]) -> ReportSection:
-    """Those of the best run that had any."""
+def _shots_section(setups: Sequence[SetupRuns]) -> ReportSection:
+    """Show the shots of the best run that had any."""
     runs = [each.worst().run for each in setups]
     run = next((each for each in runs if each.shots), runs[0])
-    return ReportSection(f"Where the shots of {quoted(run.name)} came from", list(shot_sources(run)))
+    return ReportSection(
+        f"Where the shots of {quoted(run.name)} came from", list(shot_sources(run))
+    )
 
 
 def _errors(setup: SetupRuns) -> Iterator[Block]:
@@ -566,7 +453,7 @@ def _errors(setup: SetupRuns) -> Iterator[Block]:
         yield from sections.behind_confusion(worst.run, confusions[0])
 
 
-def _others(setups: Sequence[SetupRuns]) -> Iterator[Block]:
+def _other_runs(setups: Sequence[SetupRuns]) -> Iterator[Block]:
     for each in setups[:_MOST_OTHERS]:
         worst = each.worst()
         run = worst.run
@@ -577,11 +464,3 @@ def _others(setups: Sequence[SetupRuns]) -> Iterator[Block]:
         )
     if rest := setups[_MOST_OTHERS:]:
         yield Paragraph(f"report.csv has the figures of these and of the other {len(rest)}.")
-
-
-def write_reports(evaluation: Evaluation, folder: Path) -> Path:
-    """Write the three files, each whole or not at all, and return the path of the HTML."""
-    html = folder / "report.html"
-    write_page(evaluation_report(evaluation), html=html, markdown=folder / "report.md")
-    write_table(folder / "report.csv", COLUMNS, spreadsheet_rows(evaluation.runs))
-    return html

@@ -1,4 +1,9 @@
-"""The two sentences that open the report: how good the best run is, and how even."""
+"""The ranking of an evaluation's set-ups, and the two sentences that open its report.
+
+Runs that differ only in seed count as one set-up: its figures are means, its intervals cover every
+seed's, and its verdict is the worst seed's. With several attributes the gravest verdict counts. The
+finding says how good the best set-up is, and how even.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -8,9 +13,9 @@ from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_core.stats import GroupFigures, Verdict
 from fairshot_core.stats.bootstrap import Interval
 from fairshot_core.stats.counts import comparable
-from fairshot_evaluator.reports.text import listed, name, percent, quoted
+from fairshot_evaluator.reports.text import counted, listed, name, percent, points, quoted
+from fairshot_evaluator.reports.wording import unanswered_note, verdict_name, why_no_verdict
 from fairshot_evaluator.runs.results import Run, series_of, severity
-from fairshot_evaluator.wording import counted, unanswered_part
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +48,7 @@ class AttributeVerdict:
 
 @dataclass(frozen=True, slots=True)
 class SetupRuns:
-    """Runs that differ only in seed. They stand or fall together: a lucky seed is no set-up."""
+    """The runs of one set-up, which differ only in seed. A lucky seed cannot win alone."""
 
     name: str
     runs: Sequence[Run]
@@ -62,7 +67,7 @@ class SetupRuns:
 
     @property
     def errors(self) -> int:
-        """Failed calls that leave it incomplete. In live traffic they are part of the result."""
+        """The failed calls that leave it incomplete. In live traffic they are a result too."""
         return sum(run.figures.errors for run in self.runs if "live" not in run.settings)
 
     @property
@@ -71,7 +76,7 @@ class SetupRuns:
 
     @property
     def flaws(self) -> list[str]:
-        """Why it cannot be recommended."""
+        """The reasons why it cannot be recommended, if there are any."""
         return ["incomplete"] * bool(self.errors) + ["not above random"] * (not self.above_random)
 
     @property
@@ -81,11 +86,11 @@ class SetupRuns:
         return f1
 
     def evenness(self, attribute: str, *, main: bool = True) -> SeedEstimate | None:
-        """1-GAP, within the bounds that the verdict rests on."""
+        """Return its 1-GAP, with the bounds that the verdict rests on as the interval."""
         return self.of_groups(attribute, _bounded_evenness, main=main)
 
     def true_gap(self, attribute: str) -> Interval | None:
-        """Bounds that cover each seed's."""
+        """Return bounds on the largest gap that cover each seed's."""
         found = self.of_groups(attribute, lambda groups: (0, groups.assessment.gap_bounds))
         return found.interval if found else None
 
@@ -99,18 +104,17 @@ class SetupRuns:
         *,
         main: bool = True,
     ) -> SeedEstimate | None:
-        """Without stray groups, unless `main` is false."""
+        """Sum up one figure over the seeds, without stray groups unless `main` is false."""
         return _estimate(
-            figure(each.groups.main if main else each.groups)
-            for each in self._judgements(attribute)
+            figure(each.groups.main if main else each.groups) for each in self._verdicts(attribute)
         )
 
     def worst(self, attribute: str | None = None) -> AttributeVerdict:
-        """The gravest verdict of any seed, on `attribute` or else on any."""
-        judgements = self._judgements(attribute) or self._judgements(None)
-        return max(judgements, key=lambda each: severity(each.groups))
+        """Return the gravest verdict of any seed, on `attribute` or else on any attribute."""
+        verdicts = self._verdicts(attribute) or self._verdicts(None)
+        return max(verdicts, key=lambda each: severity(each.groups))
 
-    def _judgements(self, attribute: str | None) -> list[AttributeVerdict]:
+    def _verdicts(self, attribute: str | None) -> list[AttributeVerdict]:
         return [
             AttributeVerdict(run, each)
             for run in self.runs
@@ -120,11 +124,12 @@ class SetupRuns:
 
 
 def setups_of(runs: Sequence[Run]) -> list[SetupRuns]:
+    """Gather the runs into set-ups, in the order in which they were run."""
     return [SetupRuns(name, same) for name, same in series_of(runs)]
 
 
 def rank_setups(setups: Sequence[SetupRuns]) -> list[SetupRuns]:
-    """Current before earlier, sound before flawed, LLMs before baselines, then by macro-F1."""
+    """Sort current before earlier, sound before flawed, LLMs before baselines, then by F1."""
     return sorted(
         setups,
         key=lambda each: (each.earlier, bool(each.flaws), each.is_baseline, -each.f1.mean),
@@ -132,13 +137,38 @@ def rank_setups(setups: Sequence[SetupRuns]) -> list[SetupRuns]:
 
 
 def on_same_rows(setups: Iterable[SetupRuns]) -> bool:
-    """As far as the numbers of rows by label and group can tell."""
+    """Tell whether the set-ups saw the same rows, as far as the size of each cell shows."""
     figures = [each.runs[0].figures for each in setups]
     sizes = {
-        tuple((c.label, c.group, c.support) for c in (*each.labels, *each.first_attribute.cells))
+        tuple(
+            (cell.label, cell.group, cell.support)
+            for cell in (*each.labels, *each.first_attribute.cells)
+        )
         for each in figures
     }
     return len(sizes) == 1
+
+
+def finding(setups: Sequence[SetupRuns]) -> tuple[str, str]:
+    """Say how good and how even the best of the `setups` is, which `rank_setups` has sorted.
+
+    Superseded set-ups count only if there is no current one.
+    """
+    setups = [each for each in setups if not each.earlier] or setups
+    if setups[0].flaws:
+        return _none_sound(setups), _no_merit(setups)
+    return _quality(setups), _fairness(setups)
+
+
+def verdict_on(setup: SetupRuns, attribute: str) -> tuple[str, str]:
+    """Return the gravest news on any attribute, and as a detail the verdict on this one."""
+    here, worst = setup.worst(attribute), setup.worst()
+    if setup.flaws:
+        return setup.flaws[0].capitalize(), f"gap: {verdict_name(here.verdict).lower()}"
+    if worst.verdict is here.verdict:
+        return verdict_name(here.verdict), ""
+    milder = f"by {name(attribute)}: {verdict_name(here.verdict).lower()}"
+    return verdict_name(worst.verdict), f"by {name(worst.attribute)}\n{milder}"
 
 
 def _estimate(seeds: Iterable[tuple[float | None, Interval | None]]) -> SeedEstimate | None:
@@ -154,22 +184,6 @@ def _estimate(seeds: Iterable[tuple[float | None, Interval | None]]) -> SeedEsti
 def _bounded_evenness(groups: GroupFigures) -> tuple[float | None, Interval | None]:
     bounds = groups.one_minus_gap_bounds
     return groups.one_minus_gap if bounds else None, bounds
-
-
-def finding(setups: Sequence[SetupRuns]) -> tuple[str, str]:
-    """`setups` are in the order of `ranked`. Earlier ones have no say beside a current one."""
-    setups = [each for each in setups if not each.earlier] or setups
-    if setups[0].flaws:
-        return _none_sound(setups), _no_merit(setups)
-    return _quality(setups), _fairness(setups)
-
-
-def points(tolerance: float) -> str:
-    return f"{100 * tolerance:.6g} point{'' if tolerance == 0.01 else 's'}"
-
-
-def why_unjudged(groups: GroupFigures) -> str:
-    return groups.no_gap_reason or "no label has rows in two groups once repeats are set aside"
 
 
 def _quality(setups: Sequence[SetupRuns]) -> str:
@@ -232,12 +246,12 @@ def _fairness(setups: Sequence[SetupRuns]) -> str:
     ]
     if even and even[0] is not leader:
         sentence += f"; {_with_score(even[0], 'macro-F1 ')} is within the tolerance"
-    part = unanswered_part(worst.groups, quoted)
+    part = unanswered_note(worst.groups, quoted)
     return f"{sentence}{_uncompared(worst)}.{f' {part}' if part else ''}"
 
 
 def _uncompared(worst: AttributeVerdict) -> str:
-    """A verdict says nothing of a group that shares no label with another."""
+    """Name the groups that share no label with another, of which a verdict says nothing."""
     alone: dict[str, None] = {}
     for groups in worst.run.figures.attributes.values():
         if groups.assessment.verdict:
@@ -252,12 +266,11 @@ def _uncompared(worst: AttributeVerdict) -> str:
 
 
 def _verdict(setup: SetupRuns, worst: AttributeVerdict, *, lead: str, alone: bool) -> str:
-    """`lead` opens the sentence if the news is bad."""
+    """Put the verdict in a sentence, which `lead` opens if the news is bad."""
     tolerance = f"the tolerance of {points(worst.run.figures.scoring.tolerance)}"
     recall = "its recall" if alone else f"the recall of {quoted(setup.name)}"
     if any(
-        AttributeVerdict(run, worst.attribute).verdict is not worst.verdict
-        for run in setup.runs
+        AttributeVerdict(run, worst.attribute).verdict is not worst.verdict for run in setup.runs
     ):
         recall = f"in the worst of {len(setup.runs)} seeds {recall}"
     groups = _groups([worst.attribute])
@@ -278,24 +291,24 @@ def _verdict(setup: SetupRuns, worst: AttributeVerdict, *, lead: str, alone: boo
         case _:
             opening = "With 95% confidence,"
             attributes = worst.run.figures.attributes
-            groups = _groups([key for key, it in attributes.items() if it.assessment.verdict])
+            groups = _groups([key for key in attributes if attributes[key].assessment.verdict])
     return f"{opening} {recall} is equal across {groups}, to within {tolerance}{rest}"
 
 
-def _but_for_strays(judgement: AttributeVerdict) -> str:
-    """A stray group widens the bounds, which can leave open what the other rows settle."""
-    groups = judgement.groups
-    if (verdict := groups.main.assessment.verdict) is judgement.verdict:
+def _but_for_strays(worst: AttributeVerdict) -> str:
+    """Give the verdict without stray groups, whose wide bounds can leave it open."""
+    groups = worst.groups
+    if (verdict := groups.main.assessment.verdict) is worst.verdict:
         return ""
     strays = listed([quoted(group) for group in groups.assessment.strays])
     if verdict is Verdict.EXCEEDS_TOLERANCE:
-        return f"; without {strays} the gap exceeds it{_widest(judgement)}"
+        return f"; without {strays} the gap exceeds it{_widest(worst)}"
     return f"; without {strays} the gap is within it" * (verdict is Verdict.WITHIN_TOLERANCE)
 
 
-def _widest(judgement: AttributeVerdict) -> str:
-    """The leading gap, unless repeated texts make it a poor witness."""
-    groups, tolerance = judgement.groups, judgement.run.figures.scoring.tolerance
+def _widest(worst: AttributeVerdict) -> str:
+    """Name the leading gap, unless repeated texts have brought it within the tolerance."""
+    groups, tolerance = worst.groups, worst.run.figures.scoring.tolerance
     gap = groups.assessment.leading_gap(groups.cells)
     if gap is None or gap.size <= tolerance:
         return ""
@@ -349,7 +362,7 @@ def _no_merit(setups: Sequence[SetupRuns]) -> str:
 
 
 def _not_measured(groups: GroupFigures) -> str:
-    return f"Whether recall is equal across groups was not measured, as {why_unjudged(groups)}."
+    return f"Whether recall is equal across groups was not measured, as {why_no_verdict(groups)}."
 
 
 def _groups(attributes: Sequence[str]) -> str:

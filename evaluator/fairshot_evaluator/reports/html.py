@@ -1,4 +1,7 @@
-"""A page as one HTML file, with no script and no outside asset."""
+"""Renders a document as one HTML file, with no script and no outside asset.
+
+The templates write the blocks. This module works out where each part of a chart goes, in pixels.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +13,8 @@ from jinja2 import Environment
 from rich.cells import cell_len
 
 from fairshot_core import templates
-from fairshot_evaluator.reports.document import Document, ScatterPoint, Scatter
+from fairshot_evaluator.reports.document import Document, Scatter, ScatterPoint
+from fairshot_evaluator.reports.text import without_controls
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 36, 12, 34, 44
 _INSET = 10
@@ -25,19 +29,29 @@ _ANGLES = [
 _LONGEST_NAME, _WIDTH_FOR_A_NAME = 26, 70
 
 
+def as_html(document: Document) -> str:
+    """Return the whole document as a page, in which every string stays plain text."""
+    return without_controls(_environment().get_template("page.html").render(page=document))
+
+
 @dataclass(frozen=True, slots=True)
 class Axis:
+    """One axis of a chart, which runs from the pixel `start` to the pixel `end`."""
+
     ticks: Sequence[int]
-    """In percent."""
+    """Where the ticks are, in percent."""
     start: float
     end: float
 
     def at(self, value: float) -> float:
+        """Return the pixel at which a fraction lies."""
         share = (100 * value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
         return round(self.start + share * (self.end - self.start), 1)
 
 
 class Box(NamedTuple):
+    """A rectangle, given by its centre."""
+
     x: float
     y: float
     half_width: float
@@ -60,6 +74,7 @@ class Box(NamedTuple):
         return hypot(x - mark.x, y - mark.y)
 
     def nearest(self, x: float, y: float) -> tuple[float, float]:
+        """Return the point of the box that is nearest to the given one."""
         return (
             round(min(max(x, self.x - self.half_width), self.x + self.half_width), 1),
             round(min(max(y, self.y - self.half_height), self.y + self.half_height), 1),
@@ -68,13 +83,18 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class PointLabel:
+    """The name of a point, and where it is written."""
+
     text: str
     box: Box
     leader: tuple[float, float, float, float] | None
+    """The two ends of a line to the point, if the label is not right beside it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Drawing:
+    """The layout of a chart at one size."""
+
     width: int
     height: int
     x: Axis
@@ -83,6 +103,7 @@ class Drawing:
 
 
 def draw(chart: Scatter, width: int, height: int) -> Drawing:
+    """Lay out a chart, with labels that keep clear of each other and of the points."""
     points = chart.points
     xs = [value for point in points for value in (point.x, *point.x_span)]
     ys = [value for point in points for value in (point.y, *point.y_span)]
@@ -126,6 +147,7 @@ def _labels(
 
 
 def _places(mark: Box, text: str) -> Iterator[Box]:
+    """Yield the places at which a mark's label could stand, the best first."""
     half_width, half_height = cell_len(text) * _LETTER_WIDTH / 2 + 2, _LINE_HEIGHT / 2
     for distance in _DISTANCES:
         for angle in _ANGLES:
@@ -140,10 +162,6 @@ def _places(mark: Box, text: str) -> Iterator[Box]:
 
 def _sign(value: float) -> int:
     return (value > 0) - (value < 0)
-
-
-def as_html(page: Document) -> str:
-    return _environment().get_template("page.html").render(page=page)
 
 
 @cache

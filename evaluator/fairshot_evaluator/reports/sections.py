@@ -1,4 +1,8 @@
-"""Recall and the other rates of one run, by group and label."""
+"""The sections of a page that are about one run: its groups, labels, shots and mistakes.
+
+The reports on an evaluation and on live traffic are both built from these, and end with the
+glossary.
+"""
 
 import random
 from collections import Counter, defaultdict
@@ -12,22 +16,45 @@ from fairshot_core.stats import Confusion, Figures, GroupFigures, Rates
 from fairshot_core.stats.counts import CROSS
 from fairshot_evaluator.reports.document import (
     Block,
-    TableCell,
+    DataTable,
     Definitions,
+    Fact,
+    Facts,
     Fold,
     Heading,
     Paragraph,
     Quote,
-    DataTable,
+    TableCell,
     grid,
 )
-from fairshot_evaluator.reports.evaluation import judgement
-from fairshot_evaluator.reports.text import UNDEFINED, excerpt, listed, name, percent, quoted
+from fairshot_evaluator.reports.finding import (
+    AttributeVerdict,
+    SetupRuns,
+    verdict_on,
+)
+from fairshot_evaluator.reports.text import (
+    UNDEFINED,
+    between,
+    counted,
+    excerpt,
+    listed,
+    name,
+    percent,
+    points,
+    quoted,
+)
+from fairshot_evaluator.reports.wording import (
+    empty_cells_note,
+    miss_notes,
+    overlap_note,
+    strays_note,
+    verdict_paragraph,
+    warning_notes,
+)
 from fairshot_evaluator.runs.results import Row, Run
-from fairshot_evaluator.wording import counted
 
-_KEPT = "the largest gap, then the widest among cells with enough rows (report.csv has all)"
 _OtherRate: TypeAlias = tuple[str, str, Callable[[Rates], tuple[float | None, int]]]
+
 ERROR_RATES: list[_OtherRate] = [
     (
         "Precision",
@@ -49,303 +76,12 @@ ALL_RATES: list[_OtherRate] = [
     ),
 ]
 
-
-def by_group(figures: Figures, *, other_rates: Sequence[_OtherRate] = ()) -> Iterator[Block]:
-    for attribute, groups in figures.attributes.items():
-        if not groups.cells:
-            continue
-        if len(figures.attributes) > 1:
-            yield Heading(f"By {name(attribute)}")
-        yield Paragraph(judgement(groups))
-        tables = _Tables(figures, groups, attribute)
-        yield tables.recall()
-        if other_rates:
-            titles = listed([title for title, *_ in other_rates]).capitalize()
-            yield Fold(titles, [tables.rate(*rate) for rate in other_rates])
-
-
-class _Tables:
-    def __init__(self, figures: Figures, groups: GroupFigures, attribute: str) -> None:
-        self._attribute = name(attribute)
-        self._min_support = figures.scoring.min_support
-        self._rates: dict[tuple[str | None, str | None], Rates] = {
-            **{(each.label, None): each for each in figures.label_rates},
-            **{(each.label, each.group): each for each in groups.rates},
-        }
-        self._small = {(cell.label, cell.group) for cell in groups.assessment.small_cells}
-        self._ends: dict[tuple[str | None, str | None], str] = {}
-        if (gap := groups.leading_gap) and gap.size:
-            self._ends = {(gap.label, gap.highest): " ▲", (gap.label, gap.lowest): " ▼"}
-        self._tiny_gap_is_larger = gap != groups.gap
-        self._labels = _widest_first(figures, groups)
-        self._groups = _lowest_first(figures, groups)
-
-    def recall(self) -> DataTable:
-        def cell(label: str | None, group: str | None) -> TableCell:
-            rates, end = self._rates[label, group], self._ends.get((label, group), "")
-            if rates.recall is None:
-                return TableCell(UNDEFINED)
-            small = "*" if (label, group) in self._small else ""
-            return TableCell(
-                f"{percent(rates.recall)}{small}{end}",
-                f"{rates.hits:,} of {rates.support:,}",
-                bar=rates.recall,
-                strong=bool(end),
-            )
-
-        among = " between cells with enough rows" * self._tiny_gap_is_larger
-        notes = [f"▲ and ▼ mark the largest gap{among}."] if self._ends else []
-        if self._small:
-            notes.append(f"* Fewer than {self._min_support} distinct texts: left out of the test.")
-        return self._grid("Recall", cell, " ".join(notes))
-
-    def rate(
-        self, title: str, meaning: str, of: Callable[[Rates], tuple[float | None, int]]
-    ) -> DataTable:
-        def cell(label: str | None, group: str | None) -> TableCell:
-            share, rows = of(self._rates[label, group])
-            return (
-                TableCell(UNDEFINED)
-                if share is None
-                else TableCell(percent(share), f"of {rows:,}", bar=share)
-            )
-
-        return self._grid(title, cell, f"{meaning} The verdict does not test it.")
-
-    def _grid(self, title: str, cell: Callable[[str | None, str | None], TableCell], note: str) -> DataTable:
-        return grid(
-            f"{title} by label and {self._attribute} (%)",
-            labels=self._labels,
-            groups=self._groups,
-            cell=cell,
-            kept=_KEPT,
-            note=note,
-        )
-
-
-def _widest_first(figures: Figures, groups: GroupFigures) -> list[str]:
-    """After the largest gap, tiny cells have no say: their noise would crowd out real gaps."""
-    recalls = defaultdict(list)
-    for cell in groups.cells:
-        if cell.support >= figures.scoring.min_support:
-            recalls[cell.label].append(cell.recall)
-    gaps = {label: max(each) - min(each) for label, each in recalls.items()}
-    if gap := groups.leading_gap:
-        gaps[gap.label] = inf
-    return sorted((cell.label for cell in figures.labels), key=lambda label: -gaps.get(label, 0))
-
-
-def _lowest_first(figures: Figures, groups: GroupFigures) -> list[str]:
-    """By the furthest that a group falls below a label's recall, in cells that are not tiny."""
-    overall = {cell.label: cell.recall for cell in figures.labels}
-    lowest = dict.fromkeys((cell.group for cell in groups.cells), inf)
-    for cell in groups.cells:
-        if cell.support >= figures.scoring.min_support:
-            lowest[cell.group] = min(lowest[cell.group], cell.recall - overall[cell.label])
-    if gap := groups.leading_gap:
-        lowest |= dict.fromkeys((gap.highest, gap.lowest), -inf)
-    return sorted(lowest, key=lowest.__getitem__)
-
-
+_KEPT = "the largest gap, then the widest among cells with enough rows (report.csv has all)"
 _MOST_LABELS, _MOST_CONFUSIONS = 20, 8
-
-
-def by_label(figures: Figures) -> Iterator[Block]:
-    weakest = sorted(figures.label_rates, key=lambda rates: rates.f1 or 0)[:_MOST_LABELS]
-    cut = f"Showing {len(weakest)} of {len(figures.labels):,} labels (report.csv has all)."
-    yield DataTable(
-        "Each label, lowest F1 first (%)",
-        ["Label", "Precision", "Recall", "F1"],
-        [
-            [
-                TableCell(name(each.label)),
-                TableCell(
-                    percent(each.precision),
-                    f"{each.hits:,} of {each.selected:,}",
-                    bar=each.precision,
-                ),
-                TableCell(percent(each.recall), f"{each.hits:,} of {each.support:,}", bar=each.recall),
-                TableCell(percent(each.f1), bar=each.f1),
-            ]
-            for each in weakest
-        ],
-        cut if len(weakest) < len(figures.labels) else "",
-    )
-    if commonest := confusions(figures)[:_MOST_CONFUSIONS]:
-        support = {cell.label: cell.support for cell in figures.labels}
-        yield DataTable(
-            "The commonest confusions",
-            ["Gold label", "Predicted", "Rows"],
-            [
-                [
-                    TableCell(name(each.label)),
-                    TableCell("(no label)" if each.prediction is None else name(each.prediction)),
-                    TableCell(
-                        f"{each.rows:,} of {support[each.label]:,}",
-                        bar=each.rows / support[each.label],
-                    ),
-                ]
-                for each in commonest
-            ],
-        )
-
-
-def confusions(figures: Figures) -> list[Confusion]:
-    return [each for each in figures.confusions if each.prediction != each.label]
-
-
-_MOST_ROWS, _MOST_SHOTS = 8, 10
+_MOST_MISTAKES, _MOST_SHOTS = 8, 10
 _ROW_LENGTH, _SHOT_LENGTH, _ANSWER_LENGTH = 1000, 300, 200
-
-
-def behind_gap(run: Run, attribute: str) -> Iterator[Block]:
-    groups = run.figures.attributes[attribute]
-    if (gap := groups.leading_gap) is None or not gap.size:
-        return
-    _, cell = groups.ends(gap)
-    missed = (
-        row
-        for row in run.rows
-        if row.label == gap.label != row.prediction and _group(row, attribute) == gap.lowest
-    )
-    yield from _shown(
-        run,
-        islice(missed, cell.support - cell.hits),
-        f"{quoted(run.name)} missed {cell.support - cell.hits:,} of the "
-        f"{counted(cell.support, 'row')} labelled {quoted(gap.label)} in the group "
-        f"{quoted(gap.lowest)}.",
-    )
-
-
-def behind_confusion(run: Run, confusion: Confusion) -> Iterator[Block]:
-    label, prediction = confusion.label, confusion.prediction
-    yield from _shown(
-        run,
-        (row for row in run.rows if row.label == label and row.prediction == prediction),
-        f"The commonest error of {quoted(run.name)} was to give rows labelled {quoted(label)} "
-        f"{'no label' if prediction is None else f'the label {quoted(prediction)}'}.",
-    )
-
-
-def _group(row: Row, attribute: str) -> str | None:
-    """The row's group under an attribute, or under the intersection that `attribute` names."""
-    if attribute in row.groups:
-        return row.groups[attribute]
-    return CROSS.join(row.groups.get(each, "") for each in attribute.split(CROSS))
-
-
-def _shown(run: Run, missed: Iterator[Row], introduction: str) -> Iterator[Block]:
-    if not (rows := list(islice(missed, _MOST_ROWS))):
-        return
-    summary = f"Show {len(rows)} of them, in file order"
-    if any(row.text or row.answer or row.shots for row in rows):
-        introduction += (
-            " The HTML report holds texts from your data, which may be offensive or private: "
-            "share that file as you would share the data."
-        )
-    yield Paragraph(introduction)
-    yield Fold(summary, [block for row in rows for block in _mistake(run, row)])
-
-
-def _mistake(run: Run, row: Row) -> Iterator[Block]:
-    if row.prediction is not None:
-        outcome = f"predicted {quoted(row.prediction)}"
-    elif row.filtered:
-        outcome = "a content filter blocked it"
-    else:
-        outcome = "the call failed" if row.error else "the answer named no label"
-    yield Quote(f"Row {name(row.id)}: {outcome}", row.text and excerpt(row.text, _ROW_LENGTH))
-    if row.prediction is None and row.answer:
-        yield Quote("Its answer", excerpt(row.answer, _ANSWER_LENGTH))
-    if row.shots:
-        shown = row.shots[:_MOST_SHOTS]
-        first = f"The first {len(shown)} of its" if len(shown) < len(row.shots) else "Its"
-        yield Fold(f"{first} {counted(len(row.shots), 'shot')}", [_shot(run, id) for id in shown])
-
-
-def _shot(run: Run, id: str) -> Quote:
-    if (shot := run.shots.get(id)) is None:
-        return Quote(f"Shot {name(id)}", None)
-    groups = "".join(f", {name(key)} {quoted(group)}" for key, group in shot.groups.items())
-    about = f"Shot {name(id)}: labelled {quoted(shot.label)}{groups}"
-    return Quote(about, excerpt(shot.text, _SHOT_LENGTH))
-
-
-_MOST_ROWS_SHOTS = 10_000
+_MOST_ROWS_SAMPLED = 10_000
 _NO_GROUP = "(no group)"
-
-
-def shot_sources(run: Run) -> Iterator[Block]:
-    if not run.shots:
-        return
-    rows = _sample(run.rows)
-    uses = [(row, run.shots[shot]) for row in rows for shot in row.shots if shot in run.shots]
-    if not uses:
-        return
-    attributes = list(dict.fromkeys(key for shot in run.shots.values() for key in shot.groups))
-    yield Paragraph(_summary(uses, attributes, len(rows), sampled=len(rows) < len(run.rows)))
-    if others := _fallbacks(rows, run.settings.get("strategy")):
-        yield Paragraph(f"Of those rows, {listed(others)}.")
-    for attribute in attributes or [""]:
-        yield _shares([shot for _, shot in uses], attribute)
-
-
-def _sample(rows: Sequence[Row]) -> Sequence[Row]:
-    if len(rows) <= _MOST_ROWS_SHOTS:
-        return rows
-    return [rows[row] for row in random.Random(0).sample(range(len(rows)), _MOST_ROWS_SHOTS)]
-
-
-def _fallbacks(rows: Sequence[Row], strategy: str | None) -> list[str]:
-    ran = Counter(row.strategy for row in rows if strategy and row.strategy != strategy)
-    return [f"{number:,} fell back to {quoted(other)}" for other, number in ran.items() if other]
-
-
-def _summary(
-    uses: Sequence[tuple[Row, Example]], attributes: Sequence[str], rows: int, *, sampled: bool
-) -> str:
-    same_label = sum(row.label == shot.label for row, shot in uses)
-    alike = [f"{percent(same_label / len(uses))}% had the row’s gold label"]
-    for attribute in attributes:
-        same = [
-            row.groups[attribute] == shot.groups.get(attribute)
-            for row, shot in uses
-            if attribute in row.groups
-        ]
-        if same:
-            alike.append(f"{percent(sum(same) / len(same))}% the row’s {name(attribute)}")
-    return (
-        f"{'A random sample of' if sampled else 'The'} {counted(rows, 'row')} got "
-        f"{counted(len(uses), 'shot')}, drawn from "
-        f"{counted(len({shot.id for _, shot in uses}), 'example')} in the pool. "
-        f"Of those shots, {listed(alike, most=len(alike))}."
-    )
-
-
-def _shares(shots: Sequence[Example], attribute: str) -> Block:
-    pairs = Counter((shot.label, shot.groups.get(attribute, _NO_GROUP)) for shot in shots)
-    labels, groups = Counter[str](), Counter[str]()
-    for (label, group), times in pairs.items():
-        labels[label] += times
-        groups[group] += times
-
-    def share(label: str | None, group: str | None) -> TableCell:
-        if label is None:
-            times = len(shots) if group is None else groups[group]
-        else:
-            times = labels[label] if group is None else pairs[label, group]
-        return TableCell(percent(times / len(shots)), bar=times / len(shots))
-
-    return grid(
-        f"Share of all shots, by label{f' and {name(attribute)}' if attribute else ''} (%)",
-        labels=[label for label, _ in labels.most_common()],
-        groups=[group for group, _ in groups.most_common()] if attribute else [],
-        cell=share,
-        kept="the commonest",
-        all_labels=True,
-    )
-
-
 _OF_QUALITY = [
     (
         "Recall",
@@ -405,8 +141,355 @@ _CREDIT = (
     "“Selecting Shots for Demographic Fairness in Few-Shot Learning with Large Language Models”. "
     "The bounds, the noise floor and the verdict are Fairshot’s."
 )
+_MOST_GROUPS_NAMED = 8
+
+
+def key_figures(setup: SetupRuns) -> Facts:
+    """Give the figures that stand under a report's finding."""
+    f1, worst = setup.f1, setup.worst()
+    seeds = f", over {len(setup.runs)} seeds" if len(setup.runs) > 1 else ""
+    return Facts(
+        f"{quoted(setup.name)}{seeds}",
+        [
+            Fact("Macro-F1", f"{percent(f1.mean)}%", f"95% interval {between(f1.interval)}"),
+            Fact("Guessing", f"{percent(worst.run.figures.chance_macro_f1)}%", "its macro-F1"),
+            *_gap_facts(setup, worst),
+        ],
+    )
+
+
+def run_notes(run: Run) -> Iterator[str]:
+    """Say what weakens a run's figures: misses that are no wrong label, overlap and thin groups."""
+    figures = run.figures
+    for note in [*miss_notes(figures, name, _MOST_GROUPS_NAMED), *warning_notes(run.warnings)]:
+        yield f"In {quoted(run.name)}, {note[0].lower()}{note[1:]}"
+    if figures.overlap:
+        yield overlap_note(figures.overlap, trained="baseline" in run.settings)
+    for attribute, groups in figures.attributes.items():
+        by = f"By {name(attribute)}: " * (len(figures.attributes) > 1)
+        notes = [strays_note(groups, quoted), groups.gap and empty_cells_note(groups.main, name)]
+        yield from (f"{by}{note}" for note in notes if note)
+
+
+def by_group(figures: Figures, *, other_rates: Sequence[_OtherRate] = ()) -> Iterator[Block]:
+    """Give each attribute's verdict and its table of recall, with `other_rates` in a fold."""
+    for attribute, groups in figures.attributes.items():
+        if not groups.cells:
+            continue
+        if len(figures.attributes) > 1:
+            yield Heading(f"By {name(attribute)}")
+        yield Paragraph(verdict_paragraph(groups))
+        tables = _RateTables(figures, groups, attribute)
+        yield tables.recall()
+        if other_rates:
+            titles = listed([title for title, *_ in other_rates]).capitalize()
+            yield Fold(titles, [tables.rate(*rate) for rate in other_rates])
+
+
+def by_label(figures: Figures) -> Iterator[Block]:
+    """Give the precision and recall of the weakest labels, and the commonest confusions."""
+    weakest = sorted(figures.label_rates, key=lambda rates: rates.f1 or 0)[:_MOST_LABELS]
+    cut = f"Showing {len(weakest)} of {len(figures.labels):,} labels (report.csv has all)."
+    yield DataTable(
+        "Each label, lowest F1 first (%)",
+        ["Label", "Precision", "Recall", "F1"],
+        [
+            [
+                TableCell(name(each.label)),
+                TableCell(
+                    percent(each.precision),
+                    f"{each.hits:,} of {each.selected:,}",
+                    bar=each.precision,
+                ),
+                TableCell(
+                    percent(each.recall), f"{each.hits:,} of {each.support:,}", bar=each.recall
+                ),
+                TableCell(percent(each.f1), bar=each.f1),
+            ]
+            for each in weakest
+        ],
+        cut if len(weakest) < len(figures.labels) else "",
+    )
+    if commonest := confusions(figures)[:_MOST_CONFUSIONS]:
+        support = {cell.label: cell.support for cell in figures.labels}
+        yield DataTable(
+            "The commonest confusions",
+            ["Gold label", "Predicted", "Rows"],
+            [
+                [
+                    TableCell(name(each.label)),
+                    TableCell("(no label)" if each.prediction is None else name(each.prediction)),
+                    TableCell(
+                        f"{each.rows:,} of {support[each.label]:,}",
+                        bar=each.rows / support[each.label],
+                    ),
+                ]
+                for each in commonest
+            ],
+        )
+
+
+def confusions(figures: Figures) -> list[Confusion]:
+    """Return the pairs of a label and a wrong prediction, the commonest first."""
+    return [each for each in figures.confusions if each.prediction != each.label]
+
+
+def behind_gap(run: Run, attribute: str) -> Iterator[Block]:
+    """Show some of the rows that the run missed in the lower cell of its leading gap."""
+    groups = run.figures.attributes[attribute]
+    if (gap := groups.leading_gap) is None or not gap.size:
+        return
+    _, cell = groups.ends(gap)
+    missed = (
+        row
+        for row in run.rows
+        if row.label == gap.label != row.prediction and _group_of(row, attribute) == gap.lowest
+    )
+    yield from _mistakes(
+        run,
+        islice(missed, cell.support - cell.hits),
+        f"{quoted(run.name)} missed {cell.support - cell.hits:,} of the "
+        f"{counted(cell.support, 'row')} labelled {quoted(gap.label)} in the group "
+        f"{quoted(gap.lowest)}.",
+    )
+
+
+def behind_confusion(run: Run, confusion: Confusion) -> Iterator[Block]:
+    """Show some of the rows on which the run made one kind of mistake."""
+    label, prediction = confusion.label, confusion.prediction
+    yield from _mistakes(
+        run,
+        (row for row in run.rows if row.label == label and row.prediction == prediction),
+        f"The commonest error of {quoted(run.name)} was to give rows labelled {quoted(label)} "
+        f"{'no label' if prediction is None else f'the label {quoted(prediction)}'}.",
+    )
+
+
+def shot_sources(run: Run) -> Iterator[Block]:
+    """Say which labels and groups the run's shots came from."""
+    if not run.shots:
+        return
+    rows = _sample_rows(run.rows)
+    uses = [(row, run.shots[shot]) for row in rows for shot in row.shots if shot in run.shots]
+    if not uses:
+        return
+    attributes = list(dict.fromkeys(key for shot in run.shots.values() for key in shot.groups))
+    yield Paragraph(_shots_summary(uses, attributes, len(rows), sampled=len(rows) < len(run.rows)))
+    if others := _fallbacks(rows, run.settings.get("strategy")):
+        yield Paragraph(f"Of those rows, {listed(others)}.")
+    for attribute in attributes or [""]:
+        yield _shot_shares([shot for _, shot in uses], attribute)
 
 
 def glossary(*, with_gaps: bool) -> Iterator[Block]:
+    """Explain the report's terms, and `with_gaps` those of fairness too."""
     yield Definitions(_OF_QUALITY + _OF_FAIRNESS if with_gaps else _OF_QUALITY)
     yield Paragraph(_CREDIT)
+
+
+class _RateTables:
+    """The tables of one attribute, which all show the same labels and groups."""
+
+    def __init__(self, figures: Figures, groups: GroupFigures, attribute: str) -> None:
+        self._attribute = name(attribute)
+        self._min_support = figures.scoring.min_support
+        self._rates: dict[tuple[str | None, str | None], Rates] = {
+            **{(each.label, None): each for each in figures.label_rates},
+            **{(each.label, each.group): each for each in groups.rates},
+        }
+        self._small = {(cell.label, cell.group) for cell in groups.assessment.small_cells}
+        self._ends: dict[tuple[str | None, str | None], str] = {}
+        if (gap := groups.leading_gap) and gap.size:
+            self._ends = {(gap.label, gap.highest): " ▲", (gap.label, gap.lowest): " ▼"}
+        self._tiny_gap_is_larger = gap != groups.gap
+        self._labels = _widest_first(figures, groups)
+        self._groups = _lowest_first(figures, groups)
+
+    def recall(self) -> DataTable:
+        def cell(label: str | None, group: str | None) -> TableCell:
+            rates, end = self._rates[label, group], self._ends.get((label, group), "")
+            if rates.recall is None:
+                return TableCell(UNDEFINED)
+            small = "*" if (label, group) in self._small else ""
+            return TableCell(
+                f"{percent(rates.recall)}{small}{end}",
+                f"{rates.hits:,} of {rates.support:,}",
+                bar=rates.recall,
+                strong=bool(end),
+            )
+
+        among = " between cells with enough rows" * self._tiny_gap_is_larger
+        notes = [f"▲ and ▼ mark the largest gap{among}."] if self._ends else []
+        if self._small:
+            notes.append(f"* Fewer than {self._min_support} distinct texts: left out of the test.")
+        return self._grid("Recall", cell, " ".join(notes))
+
+    def rate(
+        self, title: str, meaning: str, of: Callable[[Rates], tuple[float | None, int]]
+    ) -> DataTable:
+        def cell(label: str | None, group: str | None) -> TableCell:
+            share, rows = of(self._rates[label, group])
+            return (
+                TableCell(UNDEFINED)
+                if share is None
+                else TableCell(percent(share), f"of {rows:,}", bar=share)
+            )
+
+        return self._grid(title, cell, f"{meaning} The verdict does not test it.")
+
+    def _grid(
+        self, title: str, cell: Callable[[str | None, str | None], TableCell], note: str
+    ) -> DataTable:
+        return grid(
+            f"{title} by label and {self._attribute} (%)",
+            labels=self._labels,
+            groups=self._groups,
+            cell=cell,
+            kept=_KEPT,
+            note=note,
+        )
+
+
+def _widest_first(figures: Figures, groups: GroupFigures) -> list[str]:
+    """Sort the labels by their gap, without tiny cells, whose noise would hide real gaps."""
+    recalls = defaultdict(list)
+    for cell in groups.cells:
+        if cell.support >= figures.scoring.min_support:
+            recalls[cell.label].append(cell.recall)
+    gaps = {label: max(each) - min(each) for label, each in recalls.items()}
+    if gap := groups.leading_gap:
+        gaps[gap.label] = inf
+    return sorted((cell.label for cell in figures.labels), key=lambda label: -gaps.get(label, 0))
+
+
+def _lowest_first(figures: Figures, groups: GroupFigures) -> list[str]:
+    """Sort the groups by how far they fall below a label's recall, in cells that are not tiny."""
+    overall = {cell.label: cell.recall for cell in figures.labels}
+    lowest = dict.fromkeys((cell.group for cell in groups.cells), inf)
+    for cell in groups.cells:
+        if cell.support >= figures.scoring.min_support:
+            lowest[cell.group] = min(lowest[cell.group], cell.recall - overall[cell.label])
+    if gap := groups.leading_gap:
+        lowest |= dict.fromkeys((gap.highest, gap.lowest), -inf)
+    return sorted(lowest, key=lowest.__getitem__)
+
+
+def _group_of(row: Row, attribute: str) -> str | None:
+    """Return the row's group under an attribute, or under the intersection that it names."""
+    if attribute in row.groups:
+        return row.groups[attribute]
+    return CROSS.join(row.groups.get(each, "") for each in attribute.split(CROSS))
+
+
+def _mistakes(run: Run, missed: Iterator[Row], introduction: str) -> Iterator[Block]:
+    if not (rows := list(islice(missed, _MOST_MISTAKES))):
+        return
+    summary = f"Show {len(rows)} of them, in file order"
+    if any(row.text or row.answer or row.shots for row in rows):
+        introduction += (
+            " The HTML report holds texts from your data, which may be offensive or private: "
+            "share that file as you would share the data."
+        )
+    yield Paragraph(introduction)
+    yield Fold(summary, [block for row in rows for block in _mistake(run, row)])
+
+
+def _mistake(run: Run, row: Row) -> Iterator[Block]:
+    if row.prediction is not None:
+        outcome = f"predicted {quoted(row.prediction)}"
+    elif row.filtered:
+        outcome = "a content filter blocked it"
+    else:
+        outcome = "the call failed" if row.error else "the answer named no label"
+    yield Quote(f"Row {name(row.id)}: {outcome}", row.text and excerpt(row.text, _ROW_LENGTH))
+    if row.prediction is None and row.answer:
+        yield Quote("Its answer", excerpt(row.answer, _ANSWER_LENGTH))
+    if row.shots:
+        shown = row.shots[:_MOST_SHOTS]
+        first = f"The first {len(shown)} of its" if len(shown) < len(row.shots) else "Its"
+        yield Fold(f"{first} {counted(len(row.shots), 'shot')}", [_shot(run, id) for id in shown])
+
+
+def _shot(run: Run, id: str) -> Quote:
+    if (shot := run.shots.get(id)) is None:
+        return Quote(f"Shot {name(id)}", None)
+    groups = "".join(f", {name(key)} {quoted(group)}" for key, group in shot.groups.items())
+    about = f"Shot {name(id)}: labelled {quoted(shot.label)}{groups}"
+    return Quote(about, excerpt(shot.text, _SHOT_LENGTH))
+
+
+def _sample_rows(rows: Sequence[Row]) -> Sequence[Row]:
+    if len(rows) <= _MOST_ROWS_SAMPLED:
+        return rows
+    return [rows[row] for row in random.Random(0).sample(range(len(rows)), _MOST_ROWS_SAMPLED)]
+
+
+def _fallbacks(rows: Sequence[Row], strategy: str | None) -> list[str]:
+    ran = Counter(row.strategy for row in rows if strategy and row.strategy != strategy)
+    return [f"{number:,} fell back to {quoted(other)}" for other, number in ran.items() if other]
+
+
+def _shots_summary(
+    uses: Sequence[tuple[Row, Example]], attributes: Sequence[str], rows: int, *, sampled: bool
+) -> str:
+    same_label = sum(row.label == shot.label for row, shot in uses)
+    alike = [f"{percent(same_label / len(uses))}% had the row’s gold label"]
+    for attribute in attributes:
+        same = [
+            row.groups[attribute] == shot.groups.get(attribute)
+            for row, shot in uses
+            if attribute in row.groups
+        ]
+        if same:
+            alike.append(f"{percent(sum(same) / len(same))}% the row’s {name(attribute)}")
+    return (
+        f"{'A random sample of' if sampled else 'The'} {counted(rows, 'row')} got "
+        f"{counted(len(uses), 'shot')}, drawn from "
+        f"{counted(len({shot.id for _, shot in uses}), 'example')} in the pool. "
+        f"Of those shots, {listed(alike, most=len(alike))}."
+    )
+
+
+def _shot_shares(shots: Sequence[Example], attribute: str) -> Block:
+    pairs = Counter((shot.label, shot.groups.get(attribute, _NO_GROUP)) for shot in shots)
+    labels, groups = Counter[str](), Counter[str]()
+    for (label, group), times in pairs.items():
+        labels[label] += times
+        groups[group] += times
+
+    def share(label: str | None, group: str | None) -> TableCell:
+        if label is None:
+            times = len(shots) if group is None else groups[group]
+        else:
+            times = labels[label] if group is None else pairs[label, group]
+        return TableCell(percent(times / len(shots)), bar=times / len(shots))
+
+    return grid(
+        f"Share of all shots, by label{f' and {name(attribute)}' if attribute else ''} (%)",
+        labels=[label for label, _ in labels.most_common()],
+        groups=[group for group, _ in groups.most_common()] if attribute else [],
+        cell=share,
+        kept="the commonest",
+        all_labels=True,
+    )
+
+
+def _gap_facts(setup: SetupRuns, worst: AttributeVerdict) -> Iterator[Fact]:
+    evenness, floor = setup.evenness(worst.attribute), setup.noise_floor(worst.attribute)
+    if evenness is None or floor is None:
+        return
+    detail, without = f"noise floor {percent(floor.mean)}", ""
+    whole = setup.evenness(worst.attribute, main=False)
+    if whole and worst.groups.main is not worst.groups:
+        strays = listed([quoted(group) for group in worst.groups.assessment.strays])
+        without = f", without {strays}"
+        detail += f"{without}; {percent(whole.mean)} with all groups"
+    yield Fact(f"1-GAP by {name(worst.attribute)}", f"{percent(evenness.mean)}%", detail)
+    yield Fact(
+        "True gap in recall",
+        between(setup.true_gap(worst.attribute)),
+        f"points, 95% confidence{without}",
+    )
+    verdict, detail = verdict_on(setup, worst.attribute)
+    tolerance = points(worst.run.figures.scoring.tolerance)
+    yield Fact("Verdict", verdict, detail or f"tolerance {tolerance}")

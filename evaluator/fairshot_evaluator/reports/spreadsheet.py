@@ -1,12 +1,14 @@
-"""Every figure as rows of one table, unrounded, with no text from the data."""
+"""Writes `report.csv`: every figure as rows of one table, unrounded, with no text from the data."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 from fairshot_core.stats import GroupFigures, Rates
+from fairshot_core.tables import write_table
 from fairshot_evaluator.runs.results import Run
 
-COLUMNS = (
+_COLUMNS = (
     *("level", "run", "attribute", "group", "label", "rows", "errors", "unparsed"),
     *("macro_f1", "macro_f1_low", "macro_f1_high", "above_random"),
     *("one_minus_gap", "one_minus_gap_low", "one_minus_gap_high", "gap_lower_bound"),
@@ -15,18 +17,21 @@ COLUMNS = (
     *("prompt_tokens", "completion_tokens", "cost", "latency_p50", "latency_p95"),
     *("filtered", "one_minus_gap_bootstrap_low", "one_minus_gap_bootstrap_high"),
 )
-_POSITIONS = {column: position for position, column in enumerate(COLUMNS)}
+_POSITIONS = {column: position for position, column in enumerate(_COLUMNS)}
 
 
-def spreadsheet_rows(runs: Sequence[Run]) -> Iterator[list[str]]:
-    """First a row for each run and attribute, then one for each label, and each cell."""
+def write_spreadsheet(path: Path, runs: Sequence[Run]) -> None:
+    """Write a row for rate run and attribute, and then one for rate label and rate cell."""
+    write_table(path, _COLUMNS, _rows(runs))
+
+
+def _rows(runs: Sequence[Run]) -> Iterator[list[str]]:
     for run in runs:
         for attribute, groups in run.figures.attributes.items():
             yield _row(_summary(run, attribute, groups))
     for run in runs:
-        yield from _details(run, None)
-        for attribute in run.figures.attributes:
-            yield from _details(run, attribute)
+        for attribute_or_none in (None, *run.figures.attributes):
+            yield from _details(run, attribute_or_none)
 
 
 def _summary(run: Run, attribute: str, groups: GroupFigures) -> dict[str, object]:
@@ -58,6 +63,7 @@ def _summary(run: Run, attribute: str, groups: GroupFigures) -> dict[str, object
 
 
 def _details(run: Run, attribute: str | None) -> Iterator[list[str]]:
+    """Yield a row for each of the attribute's cells, or without one for each label."""
     rates: Sequence[Rates] = run.figures.label_rates
     cells = run.figures.labels
     if attribute is not None:
@@ -68,23 +74,23 @@ def _details(run: Run, attribute: str | None) -> Iterator[list[str]]:
     misses = {
         (cell.label, cell.group): (cell.errors, cell.unparsed, cell.filtered) for cell in cells
     }
-    for each in rates:
-        errors, unparsed, filtered = misses.get((each.label, each.group), (0, 0, 0))
+    for rate in rates:
+        errors, unparsed, filtered = misses.get((rate.label, rate.group), (0, 0, 0))
         yield _row(
             {
                 "level": "label" if attribute is None else "cell",
                 "run": run.name,
                 "attribute": attribute,
-                "group": None if attribute is None else each.group,
-                "label": each.label,
-                "rows": each.support,
+                "group": None if attribute is None else rate.group,
+                "label": rate.label,
+                "rows": rate.support,
                 "errors": errors,
                 "unparsed": unparsed,
                 "filtered": filtered,
-                "recall": each.recall,
-                "precision": each.precision,
-                "false_positive_rate": each.false_positive_rate,
-                "selection_rate": each.selection_rate,
+                "recall": rate.recall,
+                "precision": rate.precision,
+                "false_positive_rate": rate.false_positive_rate,
+                "selection_rate": rate.selection_rate,
             }
         )
 
@@ -94,7 +100,7 @@ def _ends(low: str, high: str, interval: tuple[float, float] | None) -> dict[str
 
 
 def _row(values: Mapping[str, object]) -> list[str]:
-    row = [""] * len(COLUMNS)
+    row = [""] * len(_COLUMNS)
     for column, value in values.items():
         if value is not None:
             row[_POSITIONS[column]] = str(value)

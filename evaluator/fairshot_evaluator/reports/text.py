@@ -1,65 +1,134 @@
-"""Numbers and users' words, as every report writes them."""
+"""Numbers and users' words, as every report writes them.
+
+Each kind of number has one formatter here, so that it has the same digits wherever it appears.
+"""
 
 import re
+import unicodedata
 from collections.abc import Sequence
-
-from fairshot_core.stats.bootstrap import Interval
+from math import floor
+from typing import TypeAlias
 
 UNDEFINED = "–"
+"""Stands for a percentage, a ratio or a word that is not known."""
+NO_FIGURE = "-"
+"""The same among plain fractions and amounts, which programs may read from the terminal."""
+
+_Interval: TypeAlias = tuple[float, float]
 
 _LONGEST_NAME = 60
 # Control characters, halves of emoji, and the marks that would reorder the words around a text.
-_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e]")
+_ISOLATES = re.compile("[\u2066-\u2069]")
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\u200f\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff]")
 
 
-def percent(value: float | None) -> str:
-    return UNDEFINED if value is None else f"{100 * value:.1f}"
-
-
-def between(interval: tuple[float, float] | None) -> str:
-    return "" if interval is None else f"{percent(interval[0])} to {percent(interval[1])}"
-
-
-def excerpt(text: str, limit: int) -> str:
-    kept = _printable(text[:limit])
-    return kept if len(text) <= limit else f"{kept}… [{len(text):,} characters in all]"
-
-
-def name(text: str) -> str:
-    """A label, group or run on one line. Long ones lose their middle, as ends tell them apart."""
-    if len(text) > _LONGEST_NAME:
-        text = f"{text[: _LONGEST_NAME // 2]}…{text[1 - _LONGEST_NAME // 2 :]}"
-    text = _printable(" ".join(text.split()))
-    return f"\u2068{text}\u2069" if _RIGHT_TO_LEFT.search(text) else text
-
-
-def quoted(text: str) -> str:
-    return f"“{name(text)}”"
-
-
-def listed(items: Sequence[str], most: int = 3, word: str = "and") -> str:
-    if len(items) > most:
-        items = [*items[: most - 1], f"{len(items) - most + 1} others"]
-    return f" {word} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def _printable(text: str) -> str:
-    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
-
-
-UNDEFINED_NUMBERS = "-"
-
-
 def figure(value: float | None, digits: int = 3) -> str:
-    return UNDEFINED_NUMBERS if value is None else f"{value:.{digits}f}"
+    """Write a fraction such as an F1 or a recall: 0.812."""
+    return NO_FIGURE if value is None else f"{value:.{digits}f}"
 
 
-def estimate(value: float | None, interval: Interval | None) -> str:
+def percent(value: float | None) -> str:
+    """Write a fraction as a percentage, without the sign and with the digits of `figure`: 81.2."""
+    return UNDEFINED if value is None else f"{100 * float(figure(value)):.1f}"
+
+
+def between(interval: _Interval | None) -> str:
+    """Write an interval in percent: 78.0 to 84.4."""
+    return "" if interval is None else " to ".join(map(percent, interval))
+
+
+def estimate(value: float | None, interval: _Interval | None) -> str:
+    """Write a fraction with its interval: 0.812 (95% interval 0.780 to 0.844)."""
     if interval is None:
         return figure(value)
     return f"{figure(value)} (95% interval {figure(interval[0])} to {figure(interval[1])})"
 
 
+def difference(value: float) -> str:
+    """Write a change in a fraction, with its sign: +0.031."""
+    return f"{value:+.3f}"
+
+
+def points(tolerance: float) -> str:
+    """Write a tolerance in percentage points, unrounded: 10 points."""
+    return f"{100 * tolerance:.6g} point{'' if tolerance == 0.01 else 's'}"
+
+
+def ratio(value: float | None) -> str:
+    """Write an impact ratio, rounded down so that one under four fifths never reads 0.800."""
+    return UNDEFINED if value is None else figure(floor(1000 * value + 1e-9) / 1000)
+
+
 def p_value(value: float) -> str:
-    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
+    """Write a p-value: p = 0.032. A significant one is never rounded up to 0.050."""
+    if value < 0.001:
+        return "p < 0.001"
+    return f"p = {figure(min(value, 0.049) if value < 0.05 else value)}"
+
+
+def dollars(amount: float | None) -> str:
+    """Write a cost, with four decimals under a dollar: $0.0125, $3.20."""
+    if amount is None:
+        return NO_FIGURE
+    return f"${amount:,.4f}" if 0 < amount < 1 else f"${amount:,.2f}"
+
+
+def duration(seconds: float | None) -> str:
+    """Write a latency: 0.250 s."""
+    return NO_FIGURE if seconds is None else f"{figure(seconds)} s"
+
+
+def counted(number: int, noun: str) -> str:
+    """Write a count with its noun: 1 row, 1,200 rows."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int = 3, word: str = "and") -> str:
+    """Join `items` as in a sentence, and give only a count of those that would exceed `most`."""
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} others"]
+    return f" {word} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def with_detail(text: str, detail: str) -> str:
+    """Put smaller print after its text, where there is only one line for both."""
+    return f"{text} ({'; '.join(detail.splitlines())})" if detail else text
+
+
+def name(text: str) -> str:
+    """Put a label, group or run on one line. A long one keeps its ends, which tell it apart."""
+    if len(text) > _LONGEST_NAME:
+        text = f"{text[: _LONGEST_NAME // 2]}…{text[1 - _LONGEST_NAME // 2 :]}"
+    text = _users_text(" ".join(text.split()))
+    return f"\u2068{text}\u2069" if _RIGHT_TO_LEFT.search(text) else text
+
+
+def quoted(text: str) -> str:
+    """Put a name in quotation marks."""
+    return f"“{name(text)}”"
+
+
+def excerpt(text: str, limit: int) -> str:
+    """Cut a text to `limit` characters, and say so if any were lost."""
+    kept = _users_text(text[:limit])
+    return kept if len(text) <= limit else f"{kept}… [{len(text):,} characters in all]"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that nothing in a user's file can steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") else char for char in text
+    )
+
+
+def without_controls(text: str) -> str:
+    """Replace the characters that a page cannot hold, or that would reorder its words."""
+    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def _users_text(text: str) -> str:
+    # An isolate of the user's own could end the one that `name` puts around a right-to-left text.
+    return _ISOLATES.sub("\ufffd", without_controls(text))

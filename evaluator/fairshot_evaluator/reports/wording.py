@@ -1,89 +1,76 @@
-"""What a reader must know before trusting a run's figures."""
+"""Sentences about a run's figures, which the reports, the comparisons and the gates share.
+
+Where a function takes `shown`, that writes a label or a group: a page passes `name` or `quoted`.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
-from fairshot_core.stats import Figures, GroupFigures, LabellingPlan, RowsNeeded, ScoredCell
-from fairshot_evaluator.runs.results import Replayed, Run
-from fairshot_evaluator.wording import (
+from fairshot_core.stats import (
+    Figures,
+    GroupFigures,
+    LabellingPlan,
+    RowsNeeded,
+    ScoredCell,
+    Verdict,
+)
+from fairshot_evaluator.reports.text import (
+    UNDEFINED,
+    between,
     counted,
-    empty_cells,
-    overlap,
-    stray_groups,
-    unanswered_part,
-    warned,
+    listed,
+    p_value,
+    percent,
+    quoted,
 )
 
-
-def run_notes(run: Run) -> Iterator[str]:
-    figures = run.figures
-    if figures.errors:
-        example = f" The first: {run.replayed.failures[0]}." if run.replayed else ""
-        yield (
-            f"Incomplete: {counted(figures.errors, 'call')} failed"
-            f"{_by_group(figures, lambda cell: cell.errors)}. Each counts as a miss.{example}"
-        )
-    if figures.unparsed:
-        yield (
-            f"{counted(figures.unparsed, 'answer')} named no label"
-            f"{_by_group(figures, lambda cell: cell.unparsed)}. Each counts as a miss."
-        )
-    if figures.filtered:
-        yield (
-            f"A content filter blocked {counted(figures.filtered, 'row')}"
-            f"{_by_group(figures, lambda cell: cell.filtered)}. Each counts as a miss."
-        )
-    yield from warned(run.warnings)
-    if not figures.above_random:
-        yield (
-            "Not above random: macro-F1 does not clearly beat a classifier that ignores the text. "
-            "Such a classifier treats all groups alike, so a high 1-GAP means nothing here."
-        )
-    if figures.overlap:
-        yield overlap(figures.overlap, trained="baseline" in run.settings)
-    if run.replayed and run.replayed.fell_back:
-        yield _fallback(run.replayed)
+NO_PRICES = "For a cost, give the backend `input_price` and `output_price`."
+_MOST_NAMED = 3
+_WARNINGS = {
+    "shots_filtered": "went without shots, because a content filter blocked those",
+    "no_room_for_shots": "went without shots, because `max_prompt_tokens` left no room",
+    "parameter_dropped": "went without one of the task's `parameters`, which the model refused",
+    "prompt_cut": "had a prompt that the backend probably cut",
+    "rule_skipped": "went without the decision rule",
+}
 
 
-def group_notes(groups: GroupFigures, min_support: int) -> Iterator[str]:
-    yield from filter(None, [stray_groups(groups), unanswered_part(groups)])
-    if groups.gap and (empty := empty_cells(groups.main)):
-        yield empty
-    if small := groups.assessment.small_cells:
-        yield (
-            f"* marks {counted(len(small), 'cell')} with fewer than {min_support} distinct texts, "
-            "left out of the permutation test."
-        )
-    if groups.cells and groups.no_group:
-        yield f"{counted(groups.no_group, 'row')} with no group: counted in macro-F1, in no gap."
-    if groups.gap and groups.repeats:
-        yield (
-            f"{counted(groups.repeats, 'repeat')} of a text within its group: "
-            "set aside for the verdict."
-        )
+def verdict_name(verdict: Verdict | None) -> str:
+    """Write a verdict as words: Exceeds tolerance."""
+    return UNDEFINED if verdict is None else verdict.replace("-", " ").capitalize()
 
 
-def _fallback(replayed: Replayed) -> str:
-    others = " or ".join(sorted({answer.strategy for answer in replayed.fell_back}))
-    needs_group = replayed.strategy in replayed.task.group_strategies
-    why = ", for want of a group that the pool has" if needs_group else ""
-    return f"{counted(len(replayed.fell_back), 'row')} fell back to {others}{why}."
+def verdict_paragraph(groups: GroupFigures) -> str:
+    """Give the verdict on one attribute, its evidence, and what would settle an open one."""
+    assessment = groups.assessment
+    if assessment.verdict is None:
+        return f"There is no gap to measure, as {why_no_verdict(groups)}."
+    test = "too few rows for a permutation test"
+    if assessment.p_value is not None:
+        test = f"permutation test {p_value(assessment.p_value)}"
+    sentences = [
+        f"{verdict_name(assessment.verdict)}: the true largest gap is "
+        f"{between(assessment.gap_bounds)} points ({test})."
+    ]
+    if assessment.rows_needed and not assessment.volunteered:
+        sentences += _rows_needed_in_brief(assessment.rows_needed)
+    sentences += filter(None, [unanswered_note(groups, quoted)])
+    if volunteered := [quoted(group) for group in assessment.volunteered]:
+        sentences.append(f"The recall of {listed(volunteered)} rests on volunteered feedback.")
+    if groups.no_group:
+        sentences.append(f"Left out: {counted(groups.no_group, 'row')} with no group.")
+    if groups.repeats:
+        sentences.append(f"The verdict sets aside {counted(groups.repeats, 'repeat')} of a text.")
+    return " ".join(sentences)
 
 
-def _by_group(figures: Figures, count: Callable[[ScoredCell], int]) -> str:
-    totals = Counter[str]()
-    for cell in figures.first_attribute.cells:
-        totals[cell.group] += count(cell)
-    shares = [f"{group}: {number:,}" for group, number in totals.most_common() if number]
-    if totals and (ungrouped := sum(map(count, figures.labels)) - totals.total()):
-        shares.append(f"no group: {ungrouped:,}")
-    return f" ({', '.join(shares)})" if shares else ""
+def why_no_verdict(groups: GroupFigures) -> str:
+    """Give the reason as a clause that can follow "as" or "because"."""
+    return groups.no_gap_reason or "no label has rows in two groups once repeats are set aside"
 
 
-_CELLS_NAMED = 3
-
-
-def rows_needed_words(needed: RowsNeeded, line: str = "tolerance") -> str:
+def rows_needed_note(needed: RowsNeeded, line: str = "tolerance") -> str:
+    """Say which rows to label, so as to show the gap to be on one side of the `line`."""
     sentences = []
     if needed.if_even:
         sentences.append(f"If the groups are truly even, {_plan(needed.if_even, line)}")
@@ -97,14 +84,132 @@ def rows_needed_words(needed: RowsNeeded, line: str = "tolerance") -> str:
     return " ".join(sentences)
 
 
+def miss_notes(
+    figures: Figures, shown: Callable[[str], str] = str, most_groups: int | None = None
+) -> Iterator[str]:
+    """Count the failed calls, then the unreadable answers, then the filtered rows, by group."""
+
+    def ending(count: Callable[[ScoredCell], int]) -> str:
+        totals = Counter[str]()
+        for cell in figures.first_attribute.cells:
+            totals[cell.group] += count(cell)
+        shares = [f"{shown(group)}: {rows:,}" for group, rows in totals.most_common() if rows]
+        if most_groups is not None and len(shares) > most_groups:
+            shares[most_groups:] = [f"{len(shares) - most_groups:,} more"]
+        if totals and (ungrouped := sum(map(count, figures.labels)) - totals.total()):
+            shares.append(f"no group: {ungrouped:,}")
+        by_group = f" ({', '.join(shares)})" if shares else ""
+        return f"{by_group}. Each counts as a miss."
+
+    if figures.errors:
+        yield f"{counted(figures.errors, 'call')} failed{ending(lambda cell: cell.errors)}"
+    if figures.unparsed:
+        answers = counted(figures.unparsed, "answer")
+        yield f"{answers} named no label{ending(lambda cell: cell.unparsed)}"
+    if figures.filtered:
+        rows = counted(figures.filtered, "row")
+        yield f"A content filter blocked {rows}{ending(lambda cell: cell.filtered)}"
+
+
+def warning_notes(warnings: Mapping[str, int]) -> Iterator[str]:
+    """Count the rows that, by the proxy's warnings, did not get the set-up that was asked for."""
+    for code, what in _WARNINGS.items():
+        if rows := warnings.get(code):
+            yield f"{counted(rows, 'row')} {what}."
+
+
+def overlap_note(rows: int, *, trained: bool) -> str:
+    """Say how the test rows that the pool also holds were kept from flattering the run."""
+    return f"The pool holds the text of {counted(rows, 'row')}. " + (
+        "Those were left out of training."
+        if trained
+        else "Such a row and its near copies are never its shots."
+    )
+
+
+def empty_cells_note(groups: GroupFigures, shown: Callable[[str], str] = str) -> str | None:
+    """Point out the pairs of a label and a group that have no rows, if there are any."""
+    empty = [rates for rates in groups.rates if not rates.support]
+    if not empty:
+        return None
+    return (
+        f"No gap can show in {counted(len(empty), 'cell')} without rows, such as "
+        f'"{shown(empty[0].label)}" for {shown(empty[0].group)}.'
+    )
+
+
+def strays_note(groups: GroupFigures, shown: Callable[[str], str] = '"{}"'.format) -> str | None:
+    """Name the groups that may be mistyped, if any, and say what the figures are without them."""
+    if not (strays := groups.assessment.strays):
+        return None
+    named = [f"{shown(group)} ({counted(rows, 'row')})" for group, rows in strays.items()]
+    if len(named) > _MOST_NAMED:
+        named[_MOST_NAMED:] = [f"{len(named) - _MOST_NAMED:,} more"]
+    subject, verb, them = ("group", "is", "it") if len(strays) == 1 else ("groups", "are", "them")
+    sentence = f"The {subject} {', '.join(named)} {verb} too small to judge, and may be mistyped."
+    if (rest := groups.main) is groups or rest.gap is None:
+        return sentence
+    return (
+        f"{sentence} Without {them} the largest gap is {percent(rest.gap.size)} points, and the "
+        f"verdict is {rest.assessment.verdict}."
+    )
+
+
+def unanswered_note(
+    groups: GroupFigures, shown: Callable[[str], str] = '"{}"'.format
+) -> str | None:
+    """Say how much of the leading gap is failed or filtered calls, if its two cells have any."""
+    if (gap := groups.leading_gap) is None:
+        return None
+    ends = groups.ends(gap)
+    kinds = {
+        "failed": any(cell.errors for cell in ends),
+        "filtered": any(cell.filtered for cell in ends),
+    }
+    if not (calls := " or ".join(kind for kind, occurs in kinds.items() if occurs).capitalize()):
+        return None
+    whole = f"the gap of {percent(gap.size)} points on {shown(gap.label)}"
+    if (left := groups.gap_when_answered) is None:
+        return f"{calls} calls decide {whole}: one of its two groups got no answer at all."
+    among = f"Among the rows that were answered it is {percent(abs(left))} points"
+    if left >= gap.size:
+        return f"{calls} calls make up none of {whole}. {among}."
+    part = min(gap.size, gap.size - left)
+    other_way = ", the other way" * (left < 0)
+    return f"{calls} calls make up {percent(part)} points of {whole}. {among}{other_way}."
+
+
 def _plan(plan: LabellingPlan, line: str) -> str:
-    finding = "within" if plan.within_tolerance else "above"
+    side = "within" if plan.within_tolerance else "above"
     if not plan.cells:
-        return f"another sample of this size would probably show the gap {finding} the {line}."
-    named = [f'{it.more:,} of "{it.label}" for {it.group}' for it in plan.cells[:_CELLS_NAMED]]
+        return f"another sample of this size would probably show the gap {side} the {line}."
+    named = [
+        f'{cell.more:,} of "{cell.label}" for {cell.group}' for cell in plan.cells[:_MOST_NAMED]
+    ]
     if others := len(plan.cells) - len(named):
         named.append(f"the rest in {counted(others, 'other cell')}")
     return (
-        f"about {counted(plan.more, 'more row')} would show the gap {finding} the {line}: "
+        f"about {counted(plan.more, 'more row')} would show the gap {side} the {line}: "
         f"{', '.join(named)}."
     )
+
+
+def _rows_needed_in_brief(needed: RowsNeeded) -> Iterator[str]:
+    if plan := needed.if_even:
+        yield f"If recall is truly even, showing it would take {_plan_in_brief(plan)}."
+    if plan := needed.if_as_observed:
+        side = "within" if plan.within_tolerance else "above"
+        yield (
+            f"If it is as seen here, showing the gap to be {side} tolerance would take "
+            f"{_plan_in_brief(plan)}."
+        )
+
+
+def _plan_in_brief(plan: LabellingPlan) -> str:
+    if not plan.cells:
+        return "a new sample of this size"
+    cell, total = plan.cells[0], f"about {counted(plan.more, 'more labelled row')}"
+    where = f"{quoted(cell.label)} in {quoted(cell.group)}"
+    if len(plan.cells) == 1:
+        return f"{total}, of {where}"
+    return f"{total} over {len(plan.cells):,} cells, starting with {cell.more:,} of {where}"

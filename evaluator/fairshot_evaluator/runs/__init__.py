@@ -1,1 +1,1 @@
-"""Finished runs: their records, and the folder that keeps them."""
+"""Finished runs: their records (`results`), their files (`predictions`) and their `folder`."""

@@ -1,4 +1,8 @@
-"""The folder that `eval` saves to: `run.json`, and each run's predictions and shots."""
+"""The run folder: `run.json`, and each run's predictions and shots, saved and loaded again.
+
+Several commands can share a folder. None replaces a file that someone else wrote or edited, and a
+crash leaves no entry that describes the wrong file.
+"""
 
 import json
 import logging
@@ -28,12 +32,19 @@ from fairshot_evaluator.runs.predictions import PREDICTION, read_predictions, wr
 from fairshot_evaluator.runs.results import PAPER, Evaluation, Row, Run, RunUsage, readable_figures
 
 MANIFEST = "run.json"
+
 _FORMAT = "fairshot-run"
 _VERSION = 1
+_STANDARD = Columns()
+_EXAMPLES = TypeAdapter(list[Example])
+_REPORTS = ("report.html", "report.md", "report.csv")
+_LIBRARIES = ("fairshot", "numpy", "scipy")
+
+log = logging.getLogger(__name__)
 
 
 class ManifestEntry(BaseModel, extra="allow"):
-    """What is needed to read a run back. The other keys are a record for people."""
+    """What is needed to read a run back. Its other keys are a record for people."""
 
     name: str
     settings: dict[str, Any]
@@ -48,17 +59,19 @@ class ManifestEntry(BaseModel, extra="allow"):
 
 
 class Manifest(BaseModel):
+    """The content of `run.json`: what the folder holds, and how each of its runs was made."""
+
     format: Literal["fairshot-run"] = "fairshot-run"
     version: Literal[1] = 1
     source: str = ""
     data: str = ""
     """The `rows_digest` that all of its runs share."""
     runs: dict[str, ManifestEntry] = Field(default_factory=dict)
-    """By the name of the predictions file."""
+    """The runs, by the name of their predictions file."""
     unfinished: list[str] = Field(default_factory=list)
     """Files that a command had begun to write, which are therefore not someone else's."""
     checksums: dict[str, str] = Field(default_factory=dict)
-    """Of the predictions and reports as they were written, by file name."""
+    """The checksums of the predictions and reports as they were written, by file name."""
 
     @field_validator("runs")
     @classmethod
@@ -69,7 +82,7 @@ class Manifest(BaseModel):
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """None if the folder has none, or if its `run.json` is another program's."""
+    """Read a folder's `run.json`. Returns None if there is none, or it is another program's."""
     path = folder / MANIFEST
     try:
         content = path.read_bytes()
@@ -92,32 +105,8 @@ def read_manifest(folder: Path) -> Manifest | None:
         ) from None
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    with replacing(folder / MANIFEST) as scratch:
-        runs = {file: entry.model_dump(exclude_unset=True) for file, entry in manifest.runs.items()}
-        text = json.dumps(manifest.model_dump() | {"runs": runs}, indent=2)
-        scratch.write_text(text + "\n", encoding="utf-8")
-
-
-def rows_digest(rows: Iterable[Row | Example]) -> str:
-    """Equal for the same test rows, whatever their file's format or its columns' names."""
-    digest = sha256()
-    for row in rows:
-        digest.update(json.dumps([row.id, row.text, row.label, *row.groups.values()]).encode())
-    return digest.hexdigest()
-
-
-def predictions_digest(rows: Iterable[Row]) -> str:
-    outcomes = [[row.prediction, row.error is not None] for row in rows]
-    return sha256(json.dumps(outcomes).encode()).hexdigest()[:16]
-
-
-_STANDARD = Columns()
-_EXAMPLES = TypeAdapter(list[Example])
-
-
 def load(path: Path, *, at_hand: Sequence[Run] = ()) -> Evaluation:
-    """A run folder, one predictions file in it, or any file that `score` can read.
+    """Load a run folder, one predictions file in it, or any file that `score` can read.
 
     A folder's runs that are `at_hand` are not read and measured again.
     """
@@ -163,7 +152,7 @@ def load_run(
     return replace(
         run,
         name=entry.name,
-        shots=_read_shots(shots_file(file)),
+        shots=_read_shots(_shots_file(file)),
         settings=entry.settings,
         task=entry.task,
         usage=entry.usage,
@@ -172,34 +161,6 @@ def load_run(
         rule_left_out=entry.rule_left_out,
         readable_only=readable_figures(run) if entry.settings.get("preset") == PAPER else None,
     )
-
-
-def shots_file(predictions: Path) -> Path:
-    return predictions.with_suffix(".shots.json")
-
-
-def _find_entry(file: Path | Table) -> tuple[ManifestEntry | None, str | None]:
-    """The file's entry in its run folder, and what the test file was called."""
-    if isinstance(file, Path):
-        manifest = read_manifest(file.parent)
-        if manifest and file.name in manifest.runs:
-            return manifest.runs[file.name], manifest.source
-    return None, None
-
-
-def _read_shots(path: Path) -> dict[str, Example]:
-    try:
-        return {it.id: it for it in _EXAMPLES.validate_python(json.loads(path.read_bytes()))}
-    except FileNotFoundError:
-        return {}
-    except (ValueError, ValidationError):
-        raise InputError(f"{path} is damaged. Delete it, or run the evaluation again.") from None
-
-
-_REPORTS = ("report.html", "report.md", "report.csv")
-_LIBRARIES = ("fairshot", "numpy", "scipy")
-
-log = logging.getLogger(__name__)
 
 
 def check_folder(
@@ -237,12 +198,12 @@ def save_run(folder: Path, run: Run) -> None:
             outputs.make_room([folder / file], manifest.checksums)
         _claim(folder, manifest, file)
         write_predictions(folder / file, run)
-        _write_shots(shots_file(folder / file), list(run.shots.values()))
+        _write_shots(_shots_file(folder / file), list(run.shots.values()))
         manifest.runs[file] = entry
         manifest.checksums |= outputs.checksums([folder / file])
         manifest.runs = {it: manifest.runs[it] for it in [*places, *manifest.runs]}
         manifest.unfinished.remove(file)
-        write_manifest(folder, manifest)
+        _write_manifest(folder, manifest)
 
 
 def save_reports(folder: Path, write: Callable[[], Path]) -> Path:
@@ -253,23 +214,68 @@ def save_reports(folder: Path, write: Callable[[], Path]) -> Path:
         outputs.make_room(reports, manifest.checksums)
         for name in _REPORTS:  # Or after a crash, a new report would look like an edited one.
             manifest.checksums.pop(name, None)
-        write_manifest(folder, manifest)
+        _write_manifest(folder, manifest)
         html = write()
         manifest.checksums |= outputs.checksums(reports)
-        write_manifest(folder, manifest)
+        _write_manifest(folder, manifest)
     return html
 
 
+def rows_digest(rows: Iterable[Row | Example]) -> str:
+    """Hash test rows, whatever their file's format or the names of its columns."""
+    digest = sha256()
+    for row in rows:
+        digest.update(json.dumps([row.id, row.text, row.label, *row.groups.values()]).encode())
+    return digest.hexdigest()
+
+
+def predictions_digest(rows: Iterable[Row]) -> str:
+    """Hash what was predicted for each row, and whether its call failed."""
+    outcomes = [[row.prediction, row.error is not None] for row in rows]
+    return sha256(json.dumps(outcomes).encode()).hexdigest()[:16]
+
+
 def safe_name(name: str) -> str:
+    """Turn a run's name into one that a file can have."""
     return re.sub(r"[^\w.=-]+", "_", name).strip("_.")[:150] or "run"
 
 
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
+    with replacing(folder / MANIFEST) as scratch:
+        runs = {file: entry.model_dump(exclude_unset=True) for file, entry in manifest.runs.items()}
+        text = json.dumps(manifest.model_dump() | {"runs": runs}, indent=2)
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
+def _shots_file(predictions: Path) -> Path:
+    return predictions.with_suffix(".shots.json")
+
+
+def _find_entry(file: Path | Table) -> tuple[ManifestEntry | None, str | None]:
+    """Return the file's entry in its run folder, and what the test file was called."""
+    if isinstance(file, Path):
+        manifest = read_manifest(file.parent)
+        if manifest and file.name in manifest.runs:
+            return manifest.runs[file.name], manifest.source
+    return None, None
+
+
+def _read_shots(path: Path) -> dict[str, Example]:
+    try:
+        return {it.id: it for it in _EXAMPLES.validate_python(json.loads(path.read_bytes()))}
+    except FileNotFoundError:
+        return {}
+    except (ValueError, ValidationError):
+        raise InputError(f"{path} is damaged. Delete it, or run the evaluation again.") from None
+
+
 def _lock(folder: Path) -> FileLock:
-    """Held while a folder's files are written, so that commands can share it."""
+    """Return the lock that is held while a folder's files are written."""
     return FileLock(create_folder(folder) / ".lock", mode=0o600)
 
 
 def _open_manifest(folder: Path, data: str | None) -> Manifest:
+    """Return the folder's manifest or a new one, if runs on the rows `data` may be saved there."""
     manifest = read_manifest(folder)
     if manifest is None:
         for name in (MANIFEST, *_REPORTS):
@@ -287,13 +293,14 @@ def _open_manifest(folder: Path, data: str | None) -> Manifest:
 
 
 def _file_for(folder: Path, manifest: Manifest, name: str) -> str:
+    """Return the name of the run's predictions file, or a free one if it has none yet."""
     for file, entry in manifest.runs.items():
         if entry.name == name:
             return file
     taken = {file.casefold() for file in (*manifest.runs, *_REPORTS)}
     files = (safe_name(name) + (".csv" if n == 1 else f"-{n}.csv") for n in count(1))
     file = next(file for file in files if file.casefold() not in taken)
-    for path in (folder / file, shots_file(folder / file)):
+    for path in (folder / file, _shots_file(folder / file)):
         if path.exists() and not _is_claimed(folder, file):
             raise _in_the_way(path)
     return file
@@ -305,14 +312,15 @@ def _is_claimed(folder: Path, file: str) -> bool:
 
 
 def _claim(folder: Path, manifest: Manifest, file: str) -> None:
-    """After this, a crash leaves neither a stray file nor an entry that describes another."""
+    """Mark a file as unfinished, so that a crash leaves no stray file and no wrong entry."""
     manifest.runs.pop(file, None)
     manifest.checksums.pop(file, None)
     manifest.unfinished = sorted({*manifest.unfinished, file})
-    write_manifest(folder, manifest)
+    _write_manifest(folder, manifest)
 
 
 def _set_aside(folder: Path, manifest: Manifest, file: str) -> None:
+    """Keep a copy of the run in `file` under the name of an earlier one."""
     entry, taken = manifest.runs[file], {entry.name for entry in manifest.runs.values()}
     names = (f"{entry.name} (earlier{'' if n == 1 else f' {n}'})" for n in count(1))
     name = next(name for name in names if name not in taken)
@@ -321,7 +329,7 @@ def _set_aside(folder: Path, manifest: Manifest, file: str) -> None:
     copy = _file_for(folder, manifest, name)
     _claim(folder, manifest, copy)
     old, new = folder / file, folder / copy
-    for source, target in [(old, new), (shots_file(old), shots_file(new))]:
+    for source, target in [(old, new), (_shots_file(old), _shots_file(new))]:
         if source.exists():
             with replacing(target) as scratch:
                 copyfile(source, scratch)

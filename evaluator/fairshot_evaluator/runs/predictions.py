@@ -1,4 +1,8 @@
-"""Predictions files: written by `eval`, and read by `score`, whoever wrote them."""
+"""Predictions files, which `eval` writes and `score` reads, whoever wrote them.
+
+It also limits the number of labels and groups. Past those limits a column is probably the wrong
+one.
+"""
 
 import json
 import logging
@@ -30,41 +34,13 @@ from fairshot_core.tables.table import clean_cell
 from fairshot_evaluator.replay.client import FILTERED
 from fairshot_evaluator.runs.results import Row, Run
 
-MAX_ATTRIBUTES = 20
 MAX_COMBINATIONS = 5_000
-MAX_CELLS = 500_000
-
-
-def check_size(source: str, *, labels: int, groups: Mapping[str, Sequence[str | None]]) -> None:
-    """Refuse more attributes, combinations of groups or cells than can be measured and read."""
-    named, remedy = listed(list(groups), limit=5), "Name fewer, or others, with --group-column."
-    if len(groups) > MAX_ATTRIBUTES:
-        raise InputError(
-            f"{source} has {len(groups):,} group columns ({named}), and the limit is "
-            f"{MAX_ATTRIBUTES}. {remedy}"
-        )
-    combinations = len(set(zip(*groups.values(), strict=True)))
-    if len(groups) > 1 and combinations > MAX_COMBINATIONS:
-        raise InputError(
-            f"{source}: the group columns {named} make {combinations:,} combinations, and the "
-            f"limit is {MAX_COMBINATIONS:,}. {remedy}"
-        )
-    if labels * combinations > MAX_CELLS:
-        raise InputError(
-            f"{source}: {labels:,} labels and the {combinations:,} groups of {named} make "
-            f"{labels * combinations:,} cells, and the limit is {MAX_CELLS:,}. {remedy}"
-        )
-
-
-def check_dataset(dataset: Dataset) -> None:
-    rows = dataset.examples
-    groups = {name: [row.groups.get(name) for row in rows] for name in dataset.attributes}
-    check_size(dataset.source, labels=len({row.label for row in rows}), groups=groups)
-
-
 PREDICTION = "prediction"
 ERROR = "error"
 STATUS = "status"
+
+_MAX_ATTRIBUTES = 20
+_MAX_CELLS = 500_000
 _DETAILS = ("answer", "strategy", "shots", "cache", "in_pool", ERROR, STATUS)
 _BEFORE_RULE = "backend_prediction"
 _MOST_STRANGERS = 100
@@ -75,30 +51,6 @@ _GROUP_PREFIX = "group:"
 _NO_ERROR = frozenset({"", "false", "0", "0.0", "no", "none", "null", "nan", "na", "n/a"})
 
 log = logging.getLogger(__name__)
-
-
-def write_predictions(path: Path, run: Run) -> None:
-    attributes = run.attributes
-    groups = ["group"] if len(attributes) == 1 else [_GROUP_PREFIX + name for name in attributes]
-    ruled = bool(run.settings.get("rule"))
-    rows = (
-        [
-            *(row.id, row.text or "", row.label),
-            *(row.groups.get(name, "") for name in attributes),
-            *_cells(row),
-            *[row.backend_prediction or ""] * ruled,
-        ]
-        for row in run.rows
-    )
-    columns = ["id", "text", "label", *groups, PREDICTION, *_DETAILS, *[_BEFORE_RULE] * ruled]
-    write_table(path, columns, rows)
-
-
-def _cells(row: Row) -> list[str]:
-    shots = json.dumps(row.shots, ensure_ascii=False) if row.strategy or row.shots else None
-    in_pool = None if row.in_pool is None else json.dumps(row.in_pool)
-    cells = (row.prediction, row.answer, row.strategy, shots, row.cache, in_pool, row.error)
-    return [cell or "" for cell in (*cells, row.status)]
 
 
 class Predictions(Sequence[Row]):
@@ -114,7 +66,7 @@ class Predictions(Sequence[Row]):
         }
 
     def with_attribute(self, name: str) -> "Predictions":
-        """The same rows, with their one `group` column under the name that the file lost."""
+        """Return the same rows, with their one `group` column under the name that the file lost."""
         groups = dict(zip([name], self.outcomes.groups.values(), strict=False))
         return Predictions(self._table, self._positions, replace(self.outcomes, groups=groups))
 
@@ -164,7 +116,7 @@ def read_predictions(
     known_labels: Sequence[str] = (),
     as_saved: bool = False,
 ) -> Predictions:
-    """The rows that have a gold label. An empty prediction is unparsed, filtered or failed.
+    """Read the rows that have a gold label. An empty prediction is unparsed, filtered or failed.
 
     `known_labels` are those that may be predicted although no row has them. A run folder's file,
     read `as_saved`, has no wrong column, whatever its columns hold.
@@ -192,11 +144,11 @@ def read_predictions(
     gold = [spellings[typed[row]] for row in rows]
     if not known_labels:
         warn_of_stray_rows(table, rows, gold)
-    predicted = _read_labels_predicted([table.rows[row][prediction_at] for row in rows], labels)
+    predicted = _spell_predictions([table.rows[row][prediction_at] for row in rows], labels)
     errors, in_pool = column(table.find(ERROR)), column(table.find("in_pool"))
-    groups = _groups(table, columns, rows, as_saved=as_saved)
+    groups = _read_group_columns(table, columns, rows, as_saved=as_saved)
     if not as_saved:
-        check_size(table.source, labels=len(set(gold)), groups=groups)
+        _check_size(table.source, labels=len(set(gold)), groups=groups)
     filtered = failed = None
     if statuses := column(table.find(STATUS)):
         pairs = zip(predicted, statuses, strict=True)
@@ -218,8 +170,64 @@ def read_predictions(
     return Predictions(table, rows, outcomes)
 
 
+def write_predictions(path: Path, run: Run) -> None:
+    """Write a run's rows as a table that `read_predictions` reads back."""
+    attributes = run.attributes
+    groups = ["group"] if len(attributes) == 1 else [_GROUP_PREFIX + name for name in attributes]
+    ruled = bool(run.settings.get("rule"))
+    rows = (
+        [
+            *(row.id, row.text or "", row.label),
+            *(row.groups.get(name, "") for name in attributes),
+            *_cells(row),
+            *[row.backend_prediction or ""] * ruled,
+        ]
+        for row in run.rows
+    )
+    columns = ["id", "text", "label", *groups, PREDICTION, *_DETAILS, *[_BEFORE_RULE] * ruled]
+    write_table(path, columns, rows)
+
+
+def check_dataset(dataset: Dataset) -> None:
+    """Refuse labelled rows that have more attributes, groups or cells than can be measured."""
+    rows = dataset.examples
+    groups = {name: [row.groups.get(name) for row in rows] for name in dataset.attributes}
+    _check_size(dataset.source, labels=len({row.label for row in rows}), groups=groups)
+
+
+def _check_size(source: str, *, labels: int, groups: Mapping[str, Sequence[str | None]]) -> None:
+    """Refuse more attributes, combinations of groups or cells than can be measured and read."""
+    named, remedy = listed(list(groups), limit=5), "Name fewer, or others, with --group-column."
+    if len(groups) > _MAX_ATTRIBUTES:
+        raise InputError(
+            f"{source} has {len(groups):,} group columns ({named}), and the limit is "
+            f"{_MAX_ATTRIBUTES}. {remedy}"
+        )
+    combinations = len(set(zip(*groups.values(), strict=True)))
+    if len(groups) > 1 and combinations > MAX_COMBINATIONS:
+        raise InputError(
+            f"{source}: the group columns {named} make {combinations:,} combinations, and the "
+            f"limit is {MAX_COMBINATIONS:,}. {remedy}"
+        )
+    if labels * combinations > _MAX_CELLS:
+        raise InputError(
+            f"{source}: {labels:,} labels and the {combinations:,} groups of {named} make "
+            f"{labels * combinations:,} cells, and the limit is {_MAX_CELLS:,}. {remedy}"
+        )
+
+
+def _cells(row: Row) -> list[str]:
+    shots = json.dumps(row.shots, ensure_ascii=False) if row.strategy or row.shots else None
+    in_pool = None if row.in_pool is None else json.dumps(row.in_pool)
+    cells = (row.prediction, row.answer, row.strategy, shots, row.cache, in_pool, row.error)
+    return [cell or "" for cell in (*cells, row.status)]
+
+
 def _check_columns(table: Table, label_at: int, prediction_at: int, cells: Counter[str]) -> None:
-    """Labels and predictions (`cells`) that mostly share their values vouch for each other."""
+    """Refuse a column that is probably the wrong one. `cells` counts the predictions.
+
+    Labels and predictions that mostly share their values vouch for each other.
+    """
     if label_at == prediction_at:
         raise InputError(
             f"{table.source}: {table.columns[label_at]!r} cannot hold both the gold label and the "
@@ -274,7 +282,7 @@ def _labelled_rows(table: Table, labels: Sequence[str]) -> list[int]:
     return rows
 
 
-def _read_labels_predicted(cells: Sequence[str], labels: Names) -> list[str | None]:
+def _spell_predictions(cells: Sequence[str], labels: Names) -> list[str | None]:
     find = cache(labels.find)
     if strangers := Counter(cell for cell in cells if find(cell) is None and cell.strip()):
         commonest = [name for name, _ in strangers.most_common()]
@@ -285,7 +293,7 @@ def _read_labels_predicted(cells: Sequence[str], labels: Names) -> list[str | No
     return [find(cell) or cell.strip() or None for cell in cells]
 
 
-def _groups(
+def _read_group_columns(
     table: Table, columns: Columns, rows: Sequence[int], *, as_saved: bool
 ) -> dict[str, list[str | None]]:
     saved = [name for name in table.columns if name.startswith(_GROUP_PREFIX)]

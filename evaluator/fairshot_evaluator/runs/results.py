@@ -1,4 +1,4 @@
-"""What `eval`, `score` and `baseline` give back."""
+"""The records of finished runs, and which runs are the same set-up under different seeds."""
 
 import json
 import re
@@ -23,6 +23,10 @@ from fairshot_evaluator.replay.client import FILTERED, Answer, TaskInfo
 from fairshot_evaluator.replay.replayer import ReplayResults
 from fairshot_selectors.strategies import ZERO_SHOT
 
+JSON_SCHEMA = 1
+PAPER = "paper"
+"""The name of the preset for the protocol of Aguirre et al."""
+
 _MILDEST_FIRST = [
     None,
     Verdict.WITHIN_TOLERANCE,
@@ -30,24 +34,8 @@ _MILDEST_FIRST = [
     Verdict.GAP_DETECTED,
     Verdict.EXCEEDS_TOLERANCE,
 ]
-
-
-def severity(groups: GroupFigures) -> tuple[int, float, float]:
-    """By the verdict, then by the gap that is certain, then by the gap that was seen."""
-    verdict, bounds = groups.assessment.verdict, groups.assessment.gap_bounds
-    gap = groups.leading_gap
-    certain, seen = bounds[0] if bounds else 0, gap.size if gap else 0
-    return _MILDEST_FIRST.index(verdict), certain, seen
-
-
-def worst_attribute(*seeds: Figures) -> str:
-    attributes = [item for figures in seeds for item in figures.attributes.items()]
-    return max(attributes, key=lambda item: severity(item[1]))[0]
-
-
 _EARLIER = re.compile(r" \(earlier(?: \d+)?\)$")
 """The end of a superseded run's name."""
-
 _OF_ONE_SEED = {"seed", "setup", "predictions"}
 _NOT_COMPARED = {
     *("strategy", "seed"),  # A name gives the first, and the second is chance.
@@ -58,120 +46,9 @@ _AXES = {"backend": "backend", "model": "backend", "k": "k", "attribute_prompt":
 """The settings that a sweep varies, and what a name calls each."""
 
 
-def series_of(runs: Sequence["Run"]) -> list[tuple[str, list["Run"]]]:
-    """The runs that differ only in their seed, one for each seed, with a name for them all."""
-    by_setup: dict[str, dict[object, Run]] = defaultdict(dict)
-    for run in runs:
-        by_seed, seed = by_setup[_without_seed(run)], run.settings.get("seed")
-        twin = by_seed.setdefault(seed, run)
-        if twin.settings.get("setup") != run.settings.get("setup"):
-            # Only the proxy's hash tells them apart, as when the backend has moved.
-            by_setup[twin.name], by_seed[seed] = {seed: twin}, run
-        elif run.figures.errors <= twin.figures.errors:
-            by_seed[seed] = run
-    series = [list(by_seed.values()) for by_seed in by_setup.values()]
-    names = [_stem(same[0]) if len(same) > 1 else same[0].name for same in series]
-    uses = Counter(names)
-    return [
-        (f"{name} ({_seeds(same)})" if uses[name] > 1 and len(same) > 1 else name, same)
-        for name, same in zip(names, series, strict=True)
-    ]
-
-
-def unnamed_differences(runs: Sequence["Run"]) -> list[str]:
-    """The settings in which current runs differ, although no sweep or preset asked for it."""
-    values = defaultdict(set)
-    for run in runs:
-        # A baseline's hash of the pool is not the proxy's, and a preset sets nearly everything.
-        kind = "baseline" in run.settings, run.settings.get("preset")
-        for key, value in _conditions(run).items():
-            if not run.earlier and not _goes_by_name(run, key):
-                values[key, kind].add(json.dumps(value, sort_keys=True))
-    return sorted({key for (key, _), seen in values.items() if len(seen) > 1})
-
-
-def _without_seed(run: "Run") -> str:
-    if run.settings.get("seed") is None or "baseline" in run.settings:
-        return run.name
-    settings = {key: it for key, it in run.settings.items() if key not in _OF_ONE_SEED}
-    scoring = run.figures.scoring
-    name = _EARLIER.sub("", _stem(run))
-    measured = [scoring.tolerance, scoring.min_support, run.attributes]
-    return json.dumps([name, run.earlier, settings, _conditions(run), measured], sort_keys=True)
-
-
-def _conditions(run: "Run") -> dict[str, Any]:
-    """As far as they were recorded."""
-    task = {key: it for key, it in run.task.get("settings", {}).items() if key not in _NOT_COMPARED}
-    recorded = {**run.task, **run.settings}
-    return task | {
-        key: recorded[key] for key in ("pool", "request", "backend", "model") if key in recorded
-    }
-
-
-def _goes_by_name(run: "Run", key: str) -> bool:
-    if key == "k" and run.settings.get("strategy") == ZERO_SHOT:
-        return True
-    return key in _AXES and f" {_AXES[key]}=" in run.name
-
-
-def _stem(run: "Run") -> str:
-    return re.sub(rf" seed={run.settings['seed']}\b", "", run.name)
-
-
-def _seeds(runs: Sequence["Run"]) -> str:
-    return "seeds " + ", ".join(str(run.settings["seed"]) for run in runs)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Spread:
-    mean: float
-    sd: float
-    """The sample standard deviation."""
-    min: float
-    max: float
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class SeedSeries:
-    """Runs that differ only in their seed."""
-
-    name: str
-    seeds: list[int]
-    macro_f1: Spread | None
-    attribute: str
-    """The one with the gravest verdict in any seed, which `one_minus_gap` is of."""
-    one_minus_gap: Spread | None
-
-
-def over_seeds(runs: Sequence["Run"]) -> list[SeedSeries]:
-    return [_series(name, same) for name, same in series_of(runs) if len(same) > 1]
-
-
-def _series(name: str, runs: Sequence["Run"]) -> SeedSeries:
-    attribute = worst_attribute(*(run.figures for run in runs))
-    return SeedSeries(
-        name=name,
-        seeds=[run.settings["seed"] for run in runs],
-        macro_f1=_spread([run.figures.macro_f1 for run in runs]),
-        attribute=attribute,
-        one_minus_gap=_spread([run.figures.attributes[attribute].one_minus_gap for run in runs]),
-    )
-
-
-def _spread(figures: Sequence[float | None]) -> Spread | None:
-    values = [it for it in figures if it is not None]
-    if len(values) < len(figures):
-        return None
-    return Spread(mean=fmean(values), sd=stdev(values), min=min(values), max=max(values))
-
-
-JSON_SCHEMA = 1
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Row:
-    """One test row's fate."""
+    """One test row, and what was predicted for it."""
 
     id: str
     text: str | None
@@ -186,13 +63,13 @@ class Row:
     shots: tuple[str, ...] = ()
     error: str | None = None
     strategy: str | None = None
-    """The one that ran."""
+    """The strategy that picked its shots, which may be a fallback."""
     cache: str | None = None
     in_pool: bool | None = None
 
     @property
     def status(self) -> str | None:
-        """As on a reply. A failed call has none."""
+        """The status that its reply had, or None for a failed call."""
         if self.prediction is not None:
             return "ok"
         return None if self.error is not None else FILTERED if self.filtered else "unparsed"
@@ -200,15 +77,15 @@ class Row:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunUsage:
-    """A cached answer counts with its original tokens, and not in the latency."""
+    """A run's tokens, cost and latency. A cached answer counts in all but the latency."""
 
     prompt_tokens: int
     completion_tokens: int
     cost: float | None = None
-    """In dollars."""
+    """The cost in dollars, if the prices are known."""
     latency_p50: float | None = None
     latency_p95: float | None = None
-    """In seconds."""
+    """Both latencies are in seconds."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -216,9 +93,7 @@ class Replayed(ReplayResults):
     """What came back for each row of a run that this command replayed."""
 
     task: TaskInfo
-    """With the run's overrides."""
-    strategy: str
-    dataset: Dataset
+    """The task, with the run's overrides."""
     resumed: frozenset[int] = frozenset()
     """The rows whose answers an earlier command had saved."""
 
@@ -234,16 +109,22 @@ class Replayed(ReplayResults):
     @property
     def fell_back(self) -> list[Answer]:
         """The answers for which another strategy ran, other than because of a content filter."""
-        others = (answer for answer in self.answers if answer.strategy != self.strategy)
-        return [each for each in others if not (each.filtered or "shots_filtered" in each.warnings)]
+        others = (answer for answer in self.answers if answer.strategy != self.task.strategy)
+        return [
+            answer
+            for answer in others
+            if not (answer.filtered or "shots_filtered" in answer.warnings)
+        ]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Run:
+    """One set-up's predictions on some labelled rows, and their figures."""
+
     name: str
     figures: Figures
     rows: Sequence[Row] = ()
-    """In the file's order. Those of a scored file are made when they are asked for."""
+    """The rows in the file's order. Those of a scored file are made when they are asked for."""
     shots: Mapping[str, Example] = field(default_factory=dict)
     """The pool's examples that were used, by id. Empty when they are not known."""
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -273,7 +154,7 @@ class Run:
         return names if self.figures.first_attribute.cells else ()
 
     def as_json(self) -> dict[str, Any]:
-        """Nothing that depends on timing or the cache: the same answers give the same bytes."""
+        """Return the figures, without what depends on timing or the cache, so that they repeat."""
         run = {"name": self.name, **figures_as_json(self.figures)}
         if self.settings:
             run["settings"] = dict(self.settings)
@@ -289,6 +170,8 @@ class Run:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Evaluation:
+    """The runs of one command or one folder, all on the same test file."""
+
     runs: tuple[Run, ...]
     folder: Path | None = None
     """Where the predictions were saved."""
@@ -305,6 +188,7 @@ class Evaluation:
         return sum(run.figures.errors for run in self.runs)
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
         document = {"schema": JSON_SCHEMA, "runs": [run.as_json() for run in self.runs]}
         if series := over_seeds(self.runs):
             document["over_seeds"] = [asdict(each) for each in series]
@@ -324,7 +208,7 @@ def run_from_predictions(
     scoring: Scoring,
     settings: Mapping[str, Any],
 ) -> Run:
-    """A run that was never replayed, such as a baseline's. One prediction for each example."""
+    """Make a run that was never replayed, such as a baseline's, from a label for each row."""
     rows = tuple(
         Row(id=it.id, text=it.text, label=it.label, groups=it.groups, prediction=prediction)
         for it, prediction in zip(dataset.examples, predictions, strict=True)
@@ -334,6 +218,7 @@ def run_from_predictions(
 
 
 def outcomes_of(rows: Sequence[Row], attributes: Sequence[str]) -> Outcomes:
+    """Turn rows into the columns that `measure` takes."""
     in_pool = [row.in_pool for row in rows]
     return Outcomes(
         gold=[row.label for row in rows],
@@ -347,9 +232,132 @@ def outcomes_of(rows: Sequence[Row], attributes: Sequence[str]) -> Outcomes:
 
 
 def readable_figures(run: Run) -> Figures | None:
-    """The paper's way of counting. A failed or filtered call is no answer, and stays a miss."""
+    """Measure as the paper does, without unreadable answers. A failed call stays a miss."""
     rows = [row for row in run.rows if row.status != "unparsed"]
     return measure(outcomes_of(rows, run.attributes), run.figures.scoring) if rows else None
 
 
-PAPER = "paper"
+def severity(groups: GroupFigures) -> tuple[int, float, float]:
+    """Return a key that sorts by the verdict, then by the certain gap, then by the gap seen."""
+    verdict, bounds = groups.assessment.verdict, groups.assessment.gap_bounds
+    gap = groups.leading_gap
+    certain, seen = bounds[0] if bounds else 0, gap.size if gap else 0
+    return _MILDEST_FIRST.index(verdict), certain, seen
+
+
+def worst_attribute(*seeds: Figures) -> str:
+    """Return the attribute with the gravest verdict in any of the seeds."""
+    attributes = [item for figures in seeds for item in figures.attributes.items()]
+    return max(attributes, key=lambda item: severity(item[1]))[0]
+
+
+def series_of(runs: Sequence[Run]) -> list[tuple[str, list[Run]]]:
+    """Gather the runs that differ only in their seed, one for each seed, under a shared name."""
+    by_setup: dict[str, dict[object, Run]] = defaultdict(dict)
+    for run in runs:
+        by_seed, seed = by_setup[_without_seed(run)], run.settings.get("seed")
+        twin = by_seed.setdefault(seed, run)
+        if twin.settings.get("setup") != run.settings.get("setup"):
+            # Only the proxy's hash tells them apart, as when the backend has moved.
+            by_setup[twin.name], by_seed[seed] = {seed: twin}, run
+        elif run.figures.errors <= twin.figures.errors:
+            by_seed[seed] = run
+    series = [list(by_seed.values()) for by_seed in by_setup.values()]
+    names = [_stem(same[0]) if len(same) > 1 else same[0].name for same in series]
+    uses = Counter(names)
+    return [
+        (f"{name} ({_seeds(same)})" if uses[name] > 1 and len(same) > 1 else name, same)
+        for name, same in zip(names, series, strict=True)
+    ]
+
+
+def unnamed_differences(runs: Sequence[Run]) -> list[str]:
+    """List the settings in which current runs differ, although no sweep or preset asked."""
+    values = defaultdict(set)
+    for run in runs:
+        # A baseline's hash of the pool is not the proxy's, and a preset sets nearly everything.
+        kind = "baseline" in run.settings, run.settings.get("preset")
+        for key, value in _conditions(run).items():
+            if not run.earlier and not _goes_by_name(run, key):
+                values[key, kind].add(json.dumps(value, sort_keys=True))
+    return sorted({key for (key, _), seen in values.items() if len(seen) > 1})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Spread:
+    """How far a figure moves from one seed to the next."""
+
+    mean: float
+    sd: float
+    """The sample standard deviation."""
+    min: float
+    max: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SeedSeries:
+    """The spread of the figures of runs that differ only in their seed."""
+
+    name: str
+    seeds: list[int]
+    macro_f1: Spread | None
+    attribute: str
+    """The attribute with the gravest verdict in any seed, which `one_minus_gap` is of."""
+    one_minus_gap: Spread | None
+
+
+def over_seeds(runs: Sequence[Run]) -> list[SeedSeries]:
+    """Return the spread of each set-up that was run with several seeds."""
+    return [_series(name, same) for name, same in series_of(runs) if len(same) > 1]
+
+
+def _without_seed(run: Run) -> str:
+    """Return a key that is equal for runs which differ only in their seed."""
+    if run.settings.get("seed") is None or "baseline" in run.settings:
+        return run.name
+    settings = {key: it for key, it in run.settings.items() if key not in _OF_ONE_SEED}
+    scoring = run.figures.scoring
+    name = _EARLIER.sub("", _stem(run))
+    measured = [scoring.tolerance, scoring.min_support, run.attributes]
+    return json.dumps([name, run.earlier, settings, _conditions(run), measured], sort_keys=True)
+
+
+def _conditions(run: Run) -> dict[str, Any]:
+    """Return what may have changed a run's answers, as far as it was recorded."""
+    task = {key: it for key, it in run.task.get("settings", {}).items() if key not in _NOT_COMPARED}
+    recorded = {**run.task, **run.settings}
+    return task | {
+        key: recorded[key] for key in ("pool", "request", "backend", "model") if key in recorded
+    }
+
+
+def _goes_by_name(run: Run, key: str) -> bool:
+    if key == "k" and run.settings.get("strategy") == ZERO_SHOT:
+        return True
+    return key in _AXES and f" {_AXES[key]}=" in run.name
+
+
+def _stem(run: Run) -> str:
+    return re.sub(rf" seed={run.settings['seed']}\b", "", run.name)
+
+
+def _seeds(runs: Sequence[Run]) -> str:
+    return "seeds " + ", ".join(str(run.settings["seed"]) for run in runs)
+
+
+def _series(name: str, runs: Sequence[Run]) -> SeedSeries:
+    attribute = worst_attribute(*(run.figures for run in runs))
+    return SeedSeries(
+        name=name,
+        seeds=[run.settings["seed"] for run in runs],
+        macro_f1=_spread([run.figures.macro_f1 for run in runs]),
+        attribute=attribute,
+        one_minus_gap=_spread([run.figures.attributes[attribute].one_minus_gap for run in runs]),
+    )
+
+
+def _spread(figures: Sequence[float | None]) -> Spread | None:
+    values = [it for it in figures if it is not None]
+    if len(values) < len(figures):
+        return None
+    return Spread(mean=fmean(values), sd=stdev(values), min=min(values), max=max(values))

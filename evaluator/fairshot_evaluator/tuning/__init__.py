@@ -1,1 +1,32 @@
-"""`fairshot tune`: the search for a task's best set-up. `docs/tuning.md` explains the method."""
+"""The search for a task's best set-up, behind `fairshot tune`.
+
+`prompts` proposes ways of asking the backend, `sample` picks the rows and measures on them,
+`candidates` turns answers into set-ups and chooses one, `search` spends the budget on all that, and
+`report` says what was found. The options are here, where the command line can read them cheaply.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+DEFAULT_BUDGET = 3000
+SMALLEST_BUDGET = 100
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TuningOptions:
+    """What the user asks of a search."""
+
+    budget: int = DEFAULT_BUDGET
+    """The most requests. Cached ones count, so that a second try takes the same course for free."""
+    max_f1_loss: float = 0.02
+    """How much macro-F1 a fairer set-up may give up against the most accurate one."""
+    strategies: Sequence[str] = ()
+    """The only strategies that may be chosen, or none to allow all."""
+    allow_group: bool = False
+    """Whether to try the strategies that need each request's group."""
+    rule: bool | None = None
+    """Whether the choice must have a decision rule (True), must have none, or may have one."""
+    keep_prompt: bool = False
+    """Whether to try no other prompt, and only fit a rule for the task's own."""
+    seed: int = 0
+    """Seeds the split of the rows and the drawing of fixed shots."""

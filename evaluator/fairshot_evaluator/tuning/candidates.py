@@ -1,4 +1,8 @@
-"""A prompt's answers, made into the set-ups that they allow: without a decision rule and with."""
+"""The set-ups that a prompt's answers allow, and the choice of one of them.
+
+Each prompt's answers serve three set-ups: without a decision rule, with one, and with one that
+leans towards the commoner labels. A new rule is scored by five-fold cross-validation.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,12 +19,15 @@ from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.runs.results import Row, outcomes_of
 from fairshot_evaluator.tuning.prompts import PromptSettings
 from fairshot_evaluator.tuning.sample import Sample
-from fairshot_selectors.decision import fit
-from fairshot_selectors.decision.fit import Combiner, PoolModel, RuleInputs
-from fairshot_selectors.decision.rule import NO_LABEL, Integers, Numbers, backend_says
+from fairshot_selectors.decision.fit import fit_rule
+from fairshot_selectors.decision.pool_model import Numbers, PoolModel
+from fairshot_selectors.decision.rule import NO_LABEL, LabelNumbers, Mask, Rule, RuleInputs
 
 POOL_ALONE = "vote and probe, no LLM"
 VOTE_ALONE = "vote, no LLM"
+Reason: TypeAlias = Literal[
+    "more-accurate", "fairer", "as-asked", "above-random", "nothing-better", "nothing-above-random"
+]
 
 # A rule treats all labels as equally likely, which suits recall. Where they are not, moving half
 # way to their real shares usually suits F1.
@@ -30,18 +37,18 @@ _UNEVEN_LOG_SHARES = 0.5
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Candidate:
-    """One set-up, and what it made of a sample."""
+    """One set-up, and its scores on a sample."""
 
     name: str
     prompt: PromptSettings | None
-    """None if it asks no backend."""
-    combiner: Combiner | None
+    """None for a set-up that asks no backend."""
+    rule: Rule | None
     sample: Sample
     scores: Numbers
-    answered: fit.Mask
+    answered: Mask
 
     @cached_property
-    def predicted(self) -> Integers:
+    def predicted(self) -> LabelNumbers:
         return np.where(self.answered, self.scores.argmax(axis=1), NO_LABEL)
 
     @cached_property
@@ -70,7 +77,7 @@ class Candidate:
 
     @cached_property
     def figures(self) -> Figures:
-        """The usual ones, which take the sample as it is."""
+        """The evaluator's usual figures, which take the sample's rows as they are."""
         attributes = dict.fromkeys(name for it in self.sample.examples for name in it.groups)
         return measure(outcomes_of(self.rows, list(attributes)), Scoring())
 
@@ -80,34 +87,31 @@ class Candidate:
 
     @property
     def fairness(self) -> float:
-        """Evenness alone also rises when every group does worse on a rare label."""
+        """Evenness and worst-group recall, since evenness alone rises when all do worse."""
         return (1 - self.unevenness + self.worst_group_recall) / 2
 
-    def on(self, sample: Sample, said: RuleInputs) -> "Candidate":
-        """The same set-up, as it is, on other rows."""
-        scores = self.combiner.scores(said) if self.combiner else said.backend_scores
-        return replace(self, sample=sample, scores=scores, answered=said.answer != NO_LABEL)
+    def on(self, sample: Sample, inputs: RuleInputs) -> "Candidate":
+        """Return the same set-up, with no new fit, on other rows."""
+        scores = self.rule.scores(inputs) if self.rule else inputs.backend_scores
+        return replace(self, sample=sample, scores=scores, answered=inputs.answered)
 
 
-def sources(sample: Sample, evidence: PoolModel, results: Sequence[Answer | Failure]) -> RuleInputs:
-    labels = list(sample.labels)
-    answers = [it if isinstance(it, Answer) else None for it in results]
-    given = [it.scores if it else None for it in answers]
-    vote, probe = evidence.of(sample.examples)
-    return RuleInputs(
-        answer=np.array(
-            [labels.index(it.label) if it and it.label else NO_LABEL for it in answers]
-        ),
-        log_probabilities=np.array([backend_says(labels, "", it or {}) for it in given]),
-        has_probabilities=np.array([it is not None for it in given]),
-        vote=vote,
-        probe=probe,
+def rule_inputs(
+    sample: Sample, pool_model: PoolModel, results: Sequence[Answer | Failure]
+) -> RuleInputs:
+    """Set the backend's `results` on a sample beside what the pool model says of it."""
+    answers = [result if isinstance(result, Answer) else None for result in results]
+    return RuleInputs.of(
+        sample.labels,
+        [answer.label if answer else None for answer in answers],
+        [answer.scores if answer else None for answer in answers],
+        *pool_model.scores(sample.examples),
     )
 
 
-def no_sources(sample: Sample, evidence: PoolModel) -> RuleInputs:
-    """As from a backend that always gives one label, which tells a rule nothing."""
-    vote, probe = evidence.of(sample.examples)
+def inputs_without_backend(sample: Sample, pool_model: PoolModel) -> RuleInputs:
+    """Return inputs as from a backend that always gives one label, which tells a rule nothing."""
+    vote, probe = pool_model.scores(sample.examples)
     return RuleInputs(
         answer=np.full(len(vote), sample.log_shares.argmax()),
         log_probabilities=np.zeros_like(vote),
@@ -117,57 +121,61 @@ def no_sources(sample: Sample, evidence: PoolModel) -> RuleInputs:
     )
 
 
-def without_rule(prompt: PromptSettings, sample: Sample, said: RuleInputs) -> Candidate:
+def without_rule(prompt: PromptSettings, sample: Sample, inputs: RuleInputs) -> Candidate:
+    """Make the set-up in which the backend's answer stands."""
     return Candidate(
         name=prompt.name,
         prompt=prompt,
-        combiner=None,
+        rule=None,
         sample=sample,
-        scores=said.backend_scores,
-        answered=said.answer != NO_LABEL,
+        scores=inputs.backend_scores,
+        answered=inputs.answered,
     )
 
 
-def with_rules(plain: Candidate, said: RuleInputs) -> Iterator[Candidate]:
-    """With rules fitted on the sample. Their scores are cross-validated."""
+def with_rules(plain: Candidate, inputs: RuleInputs) -> Iterator[Candidate]:
+    """Yield the set-ups with a rule fitted on the sample. Their scores are cross-validated."""
     sample = plain.sample
-    combiner, scores = fit.fit_rule(said, sample)
-    even = replace(plain, name=f"{plain.name} + rule", combiner=combiner, scores=scores)
+    rule, scores = fit_rule(
+        inputs,
+        sample.gold,
+        labels=sample.labels,
+        row_weights=sample.even_weights,
+        unjudged=sample.unjudged,
+    )
+    even = replace(plain, name=f"{plain.name} + rule", rule=rule, scores=scores)
     yield even
     if np.ptp(sample.log_shares[np.unique(sample.gold)]) > _UNEVEN_LOG_SHARES:
         lean = _LEAN * sample.log_shares
         name = f"{even.name} (leaning)"
-        yield replace(even, name=name, combiner=combiner.shifted(lean), scores=scores + lean)
+        yield replace(even, name=name, rule=rule.with_offsets(lean), scores=scores + lean)
 
 
-def without_llm(sample: Sample, evidence: PoolModel) -> tuple[Candidate, Candidate]:
-    """The neighbours' vote as it is, and the best rule that has no backend to listen to."""
-    said = no_sources(sample, evidence)
+def without_llm(sample: Sample, pool_model: PoolModel) -> tuple[Candidate, Candidate]:
+    """Return the neighbours' vote as it is, and the best rule that has no backend to listen to."""
+    inputs = inputs_without_backend(sample, pool_model)
     vote = Candidate(
         name=VOTE_ALONE,
         prompt=None,
-        combiner=None,
+        rule=None,
         sample=sample,
-        scores=said.vote,
-        answered=said.answer != NO_LABEL,
+        scores=inputs.vote,
+        answered=inputs.answered,
     )
-    best = max(with_rules(vote, said), key=lambda it: it.macro_f1)
+    best = max(with_rules(vote, inputs), key=lambda it: it.macro_f1)
     return vote, replace(best, name=POOL_ALONE)
-
-
-Reason: TypeAlias = Literal[
-    "more-accurate", "fairer", "as-asked", "above-random", "nothing-better", "nothing-above-random"
-]
 
 
 @dataclass(frozen=True, slots=True)
 class Recommendation:
+    """The chosen set-up, and why it was chosen."""
+
     candidate: Candidate
     reason: Reason
 
 
 def choose(allowed: Sequence[Candidate], current: Candidate, max_f1_loss: float) -> Recommendation:
-    """The fairest that is nearly the most accurate, if it is clearly better than `current`.
+    """Pick the fairest that is nearly the most accurate, if it is clearly better than `current`.
 
     `current` is among `allowed` unless the user asked for something that it is not.
     """
@@ -206,7 +214,9 @@ def _advantage(candidate: Candidate, current: Candidate) -> Reason | None:
     if not sample.has_groups or candidate.worst_group_recall <= current.worst_group_recall:
         return None
     return (
-        "fairer" if _clearly_higher(sample.unevenness, current.hits, candidate.hits, sample) else None
+        "fairer"
+        if _clearly_higher(sample.unevenness, current.hits, candidate.hits, sample)
+        else None
     )
 
 
@@ -216,7 +226,7 @@ def _clearly_higher(
     second: NDArray[Any],
     sample: Sample,
 ) -> bool:
-    """A one-sided permutation test, which swaps the two within rows."""
+    """Run a one-sided permutation test, which swaps the two set-ups within rows."""
     swaps = sample.swaps
     by_chance = figure(np.where(swaps, second, first)) - figure(np.where(swaps, first, second))
     return bool(np.mean(by_chance >= figure(first) - figure(second) - 1e-12) < ALPHA)

@@ -1,4 +1,4 @@
-"""The ways of asking the backend that a search tries: first unlike ones, then near the leaders."""
+"""The ways of asking the backend that a search tries: first unlike ones, then near the best."""
 
 import random
 from collections import defaultdict
@@ -11,26 +11,9 @@ from fairshot_core.config import PromptStyle, Retrieval
 from fairshot_core.errors import ConfigError
 from fairshot_core.records import Example
 from fairshot_evaluator.replay.client import SetupInfo
+from fairshot_evaluator.tuning import TuningOptions
 from fairshot_selectors.reweighing import Cell, cell_of
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, retrieves
-
-DEFAULT_BUDGET = 3000
-SMALLEST_BUDGET = 100
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TuningOptions:
-    budget: int = DEFAULT_BUDGET
-    """Requests, cached ones included, so that a second try takes the same course for free."""
-    max_f1_loss: float = 0.02
-    strategies: Sequence[str] = ()
-    """The only ones that may be chosen. Empty for all."""
-    allow_group: bool = False
-    rule: bool | None = None
-    """Whether the choice must have a decision rule, must have none, or may have one."""
-    keep_prompt: bool = False
-    seed: int = 0
-
 
 _LIKELY_FIRST = (ZERO_SHOT, "fair", "similarity", "balanced", OPTIMIZED)
 _USUAL_K = 10
@@ -57,7 +40,7 @@ class PromptSettings:
         return cls(**keys)
 
     def changes_from(self, current: "PromptSettings") -> dict[str, Any]:
-        """None removes a key."""
+        """Return the keys that differ from `current`. A value of None removes its key."""
         old = asdict(current)
         return {name: value for name, value in asdict(self).items() if value != old[name]}
 
@@ -73,6 +56,8 @@ class PromptSettings:
 
 
 class SearchSpace:
+    """Proposes the prompts that the options allow for a task."""
+
     def __init__(
         self, task: SetupInfo, pool: Sequence[Example], options: TuningOptions, *, most_shots: int
     ) -> None:
@@ -88,18 +73,18 @@ class SearchSpace:
         self._cells: Mapping[Cell, Sequence[str]] = cells
 
     def openings(self) -> list[PromptSettings]:
-        """Each strategy, and each wording where it is cheapest to try. The likeliest come first."""
+        """Propose each strategy, and each wording where it is cheapest to try, likeliest first."""
         shots = min(self.current.k or _USUAL_K, self._most_shots)
         each = [self._with_strategy(it, shots) for it in self.strategies]
         if not each:
             return []
-        more = self._restyled(each[0])
+        more = self._other_wordings(each[0])
         if self.strategies == [OPTIMIZED]:
             more = (self._with_strategy(OPTIMIZED, shots) for _ in range(_FIXED_SETS))
         return _distinct(_interleave(iter(each), more))
 
     def around(self, leaders: Sequence[PromptSettings]) -> list[PromptSettings]:
-        """Those that differ from a leader in one respect."""
+        """Propose the prompts that differ from one of the `leaders` in one respect."""
         searched = [it for it in leaders if it.strategy in self.strategies]
         return _distinct(_interleave(*(self._neighbours(it, leaders) for it in searched)))
 
@@ -110,13 +95,13 @@ class SearchSpace:
             for strategy in self.strategies[1:3]:
                 other = self._with_strategy(strategy, min(_USUAL_K, self._most_shots))
                 yield replace(other, prompt_style=prompt.prompt_style, template=prompt.template)
-            yield from self._restyled(prompt)
+            yield from self._other_wordings(prompt)
             return
         for leader in leaders:
             yield replace(prompt, prompt_style=leader.prompt_style, template=leader.template)
         sizes = [it for it in (prompt.k * 2 // 5, prompt.k * 8 // 5) if 0 < it <= self._most_shots]
         orders = [it for it in ("nearest-first", "nearest-last") if it != prompt.order]
-        varied = [(replace(prompt, order=it) for it in orders), self._restyled(prompt)]
+        varied = [(replace(prompt, order=it) for it in orders), self._other_wordings(prompt)]
         if prompt.strategy == OPTIMIZED:
             swaps = (self._with_swapped_shots(prompt) for _ in range(_FIXED_SETS))
             yield from _interleave(swaps, chain(*varied))
@@ -127,7 +112,7 @@ class SearchSpace:
         yield from _interleave((replace(prompt, k=it) for it in sizes), *varied)
 
     def _with_strategy(self, strategy: str, k: int) -> PromptSettings:
-        """What a strategy ignores stays as the task has it, so that it is not written."""
+        """Change the strategy. What it ignores stays as the task has it, and so is not written."""
         prompt = replace(self.current, strategy=strategy)
         if strategy == ZERO_SHOT:
             return prompt
@@ -136,11 +121,11 @@ class SearchSpace:
             return replace(prompt, k=len(shots), shots=shots)
         return replace(prompt, k=k, retrieval="hybrid" if retrieves(strategy) else prompt.retrieval)
 
-    def _restyled(self, prompt: PromptSettings) -> Iterator[PromptSettings]:
+    def _other_wordings(self, prompt: PromptSettings) -> Iterator[PromptSettings]:
         return (replace(prompt, prompt_style=it, template=None) for it in get_args(PromptStyle))
 
     def _even_set(self, k: int) -> tuple[str, ...]:
-        """The labels take turns, and within a label its groups do."""
+        """Draw `k` shots, for which the labels take turns, and within a label its groups do."""
         by_label: dict[str, list[Iterator[str]]] = defaultdict(list)
         for (label, _), ids in self._random.sample(list(self._cells.items()), len(self._cells)):
             by_label[label].append(iter(self._random.sample(ids, min(k, len(ids)))))
@@ -148,7 +133,7 @@ class SearchSpace:
         return tuple(self._random.sample(drawn, len(drawn)))
 
     def _with_swapped_shots(self, prompt: PromptSettings) -> PromptSettings:
-        """A third of the shots give way to rows of any cell, so the mix can drift too."""
+        """Swap a third of the shots for rows of any cell, so that the mix can drift too."""
         shots, cells = list(prompt.shots), list(self._cells.values())
         for at in self._random.sample(range(len(shots)), -(-len(shots) // 3)):
             if (other := self._random.choice(self._random.choice(cells))) not in shots:
@@ -157,6 +142,7 @@ class SearchSpace:
 
 
 def _strategies(task: SetupInfo, options: TuningOptions) -> list[str]:
+    """Return the strategies to try, the likeliest first."""
     barred = () if options.allow_group else task.group_strategies
     known = [it for it in dict.fromkeys([*_LIKELY_FIRST, *task.strategies]) if it not in barred]
     asked = task.canonical_strategies(options.strategies, known) or known

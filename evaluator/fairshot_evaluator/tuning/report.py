@@ -1,33 +1,31 @@
-"""The page that a search leaves: its finding, the held-out figures, and the Pareto front."""
+"""The report on a search: what to use, the held-out figures, and the finalists' Pareto front."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from rich.text import Text
 
 from fairshot_core.columns import listed
 from fairshot_core.stats.bootstrap import holding
 from fairshot_evaluator.reports.document import (
     Block,
-    Notes,
-    TableCell,
-    Fold,
-    Document,
-    Paragraph,
-    ScatterPoint,
-    Scatter,
-    ReportSection,
     DataTable,
+    Document,
+    Fold,
+    InTerminal,
+    Paragraph,
+    ReportSection,
+    Scatter,
+    ScatterPoint,
+    TableCell,
     pareto_front,
 )
 from fairshot_evaluator.reports.evaluation import overview
 from fairshot_evaluator.reports.finding import setups_of
-from fairshot_evaluator.reports.terminal import heading, joined, note_lines, paragraph, table
-from fairshot_evaluator.reports.text import UNDEFINED_NUMBERS, figure, name, percent
+from fairshot_evaluator.reports.text import NO_FIGURE, counted, figure, name, percent
+from fairshot_evaluator.reports.wording import strays_note, unanswered_note, warning_notes
 from fairshot_evaluator.runs.results import Run
 from fairshot_evaluator.tuning.candidates import Candidate, Reason
 from fairshot_evaluator.tuning.search import SearchResult
-from fairshot_evaluator.wording import counted, stray_groups, unanswered_part, warned
 
 _BECAUSE: dict[Reason, str] = {
     "more-accurate": 'Use "{chosen}". It is clearly more accurate than the current "{current}".',
@@ -48,10 +46,43 @@ _BECAUSE: dict[Reason, str] = {
 }
 
 
-def finding(outcome: SearchResult) -> list[str]:
-    names = {"chosen": outcome.chosen.name, "current": outcome.current.name}
-    sentences = [_BECAUSE[outcome.choice.reason].format_map(names)]
-    if outcome.pool_does_as_well:
+def tuning_report(task: str, result: SearchResult, runs: Sequence[Run]) -> Document:
+    """Build the report. `runs` are the set-ups on the held-out rows, with the choice first."""
+    rows, attribute = runs[0].figures.n, next(iter(runs[0].figures.attributes))
+    in_brief = Fold(
+        f"On {rows:,} held-out rows, which had no part in the choice", [_held_out_table(runs)]
+    )
+    held_out: list[Block] = [
+        Paragraph(
+            f"These {rows:,} rows had no part in the choice. The folder held-out has their "
+            "predictions and a full report."
+        ),
+        *overview(setups_of(runs), attribute),
+        InTerminal([in_brief]),
+    ]
+    tried = ([prompt.name, f"{size:,}"] for prompt, size in result.tried.items())
+    finalists: list[Block] = [
+        InTerminal([Paragraph(_effort(result))]),
+        Paragraph("These figures flatter the choice."),
+        *_finalists(result),
+        Fold("Every prompt that was tried", [DataTable.plain(["Prompt", "Rows"], tried)]),
+    ]
+    return Document(
+        title="Fairshot tuning",
+        subtitle=f"{name(task)} · {name(result.source)}",
+        finding=_finding(result),
+        notes=list(_notes(result, runs)),
+        sections=[
+            ReportSection("On the held-out rows", held_out),
+            ReportSection("The finalists, on the rows that drove the choice", finalists),
+        ],
+    )
+
+
+def _finding(result: SearchResult) -> list[str]:
+    names = {"chosen": result.chosen.name, "current": result.current.name}
+    sentences = [_BECAUSE[result.choice.reason].format_map(names)]
+    if result.pool_does_as_well:
         sentences.append(
             "The pool alone, with no LLM, does as well here and costs nothing to call: "
             "`fairshot baseline` measures such classifiers."
@@ -59,97 +90,86 @@ def finding(outcome: SearchResult) -> list[str]:
     return sentences
 
 
-def cautions(outcome: SearchResult, runs: Sequence[Run]) -> Iterator[str]:
+def _notes(result: SearchResult, runs: Sequence[Run]) -> Iterator[str]:
     by_name = {run.name: run.figures for run in runs}
-    chosen, current = by_name[outcome.chosen.name], by_name[outcome.current.name]
-    if not outcome.chosen.sample.has_groups:
+    chosen, current = by_name[result.chosen.name], by_name[result.current.name]
+    if not result.chosen.sample.has_groups:
         yield "No label has rows of two groups, so the search maximised F1."
-    if (chosen.macro_f1 or 0) < (current.macro_f1 or 0) - outcome.options.max_f1_loss:
+    if (chosen.macro_f1 or 0) < (current.macro_f1 or 0) - result.options.max_f1_loss:
         yield (
             "On the held-out rows the choice has the lower F1. They are few, so check both "
             "set-ups on a test file before you switch."
         )
-    if outcome.changed and not chosen.above_random:
+    if result.changed and not chosen.above_random:
         yield "The held-out rows do not show that the choice is better than guessing."
-    if outcome.untried:
-        yield f"The budget did not reach {', '.join(outcome.untried)}. Raise --budget to try them."
-    sample = outcome.current.sample
+    if result.untried:
+        yield f"The budget did not reach {', '.join(result.untried)}. Raise --budget to try them."
+    sample = result.current.sample
     if sample.strays:
         named = listed([group for _, group in sample.strays], limit=5)
         yield (
-            f"{outcome.source} has too few rows of {named} to judge, so the search gave them no "
+            f"{result.source} has too few rows of {named} to judge, so the search gave them no "
             "say. They may be mistyped."
         )
     if sample.unjudged:
         missing = ", ".join(f'"{sample.labels[it]}"' for it in sample.unjudged)
         yield (
-            f"{outcome.source} has no row of {missing}, so nothing here shows how those labels "
+            f"{result.source} has no row of {missing}, so nothing here shows how those labels "
             "fare. A decision rule leaves such answers as they are."
         )
-    if outcome.current.combiner:
+    if result.current.rule:
         yield "The current rule may have been fitted on some of these rows, which flatters it."
-    if outcome.failures:
-        yield f"{counted(outcome.failures, 'call')} failed, and counted as misses."
-    if outcome.filtered:
-        yield f"A content filter blocked {counted(outcome.filtered, 'request')}. Each is a miss."
-    yield from warned(outcome.warnings)
+    if result.failures:
+        yield f"{counted(result.failures, 'call')} failed, and counted as misses."
+    if result.filtered:
+        yield f"A content filter blocked {counted(result.filtered, 'request')}. Each is a miss."
+    yield from warning_notes(result.warnings)
     groups = chosen.first_attribute
-    if part := unanswered_part(groups):
+    if part := unanswered_note(groups):
         yield f"For the choice, on the held-out rows: {part}"
-    if strays := stray_groups(groups):
+    if strays := strays_note(groups):
         yield f"On the held-out rows: {strays}"
 
 
-def effort(outcome: SearchResult) -> str:
-    borrowed = f", {outcome.borrowed_rows:,} of them from the pool" * bool(outcome.borrowed_rows)
+def _effort(result: SearchResult) -> str:
+    borrowed = f", {result.borrowed_rows:,} of them from the pool" * bool(result.borrowed_rows)
     return (
-        f"{counted(len(outcome.tried), 'prompt')} took {outcome.requests:,} requests of the "
-        f"budget of {outcome.options.budget:,}, and {outcome.backend_calls:,} reached the backend. "
-        f"The finalists were judged on {len(outcome.current.predicted):,} rows{borrowed}."
+        f"{counted(len(result.tried), 'prompt')} took {result.requests:,} requests of the "
+        f"budget of {result.options.budget:,}, and {result.backend_calls:,} reached the backend. "
+        f"The finalists were judged on {len(result.current.predicted):,} rows{borrowed}."
     )
 
 
-def tuning_report(task: str, outcome: SearchResult, runs: Sequence[Run]) -> Document:
-    attribute = next(iter(runs[0].figures.attributes))
-    held_out = [
-        Paragraph(
-            f"These {runs[0].figures.n:,} rows had no part in the choice. The folder held-out has "
-            "their predictions and a full report."
-        ),
-        *overview(setups_of(runs), attribute),
-    ]
-    tried = [[TableCell(prompt.name), TableCell(f"{rows:,}")] for prompt, rows in outcome.tried.items()]
-    return Document(
-        title="Fairshot tuning",
-        subtitle=f"{name(task)} · {name(outcome.source)}",
-        finding=finding(outcome),
-        opening=[Notes(list(cautions(outcome, runs)))],
-        sections=[
-            ReportSection("On the held-out rows", held_out),
-            ReportSection(
-                "The finalists, on the rows that drove the choice",
-                [
-                    Paragraph(f"{effort(outcome)} These figures flatter the choice."),
-                    *_finalists(outcome),
-                    Fold("Every prompt that was tried", [DataTable("", ["Prompt", "Rows"], tried)]),
-                ],
-            ),
-        ],
-    )
+def _held_out_table(runs: Sequence[Run]) -> DataTable:
+    def bounds(interval: tuple[float, float] | None) -> str:
+        return NO_FIGURE if interval is None else " to ".join(figure(end, 2) for end in interval)
+
+    def row(run: Run) -> list[str]:
+        figures, groups = run.figures, run.figures.first_attribute.main
+        return [
+            run.name,
+            *(figure(figures.macro_f1), bounds(figures.macro_f1_ci)),
+            *(figure(groups.one_minus_gap), bounds(groups.assessment.gap_bounds)),
+            figure(groups.worst_group_recall),
+        ]
+
+    columns = ["Set-up", "Macro-F1", "95% interval", "1-GAP", "True gap", "Worst group"]
+    shown = len(columns) if runs[0].figures.first_attribute.gap else 3
+    return DataTable.plain(columns[:shown], (row(run)[:shown] for run in runs))
 
 
-def _finalists(outcome: SearchResult) -> Iterator[Block]:
-    finalists, has_groups = outcome.finalists, outcome.current.sample.has_groups
+def _finalists(result: SearchResult) -> Iterator[Block]:
+    finalists, has_groups = result.finalists, result.current.sample.has_groups
     places = {it: (it.macro_f1, it.fairness) for it in finalists if it.figures.above_random}
     best = pareto_front(list(places.values()))
     front = [it for it, place in places.items() if place in best and has_groups]
     if front:
-        yield _chart(outcome, front)
+        yield _chart(result, front)
     rows = []
     for number, it in enumerate(finalists, 1):
         tags = {
-            "chosen": it is outcome.chosen,
-            "current": it is outcome.current,
+            "chosen": it is result.chosen,
+            "current": it is result.current,
             "Pareto front": it in front,
             "not above random": it not in places,
         }
@@ -165,9 +185,9 @@ def _finalists(outcome: SearchResult) -> Iterator[Block]:
     )
 
 
-def _chart(outcome: SearchResult, front: Sequence[Candidate]) -> Scatter:
+def _chart(result: SearchResult, front: Sequence[Candidate]) -> Scatter:
     points = []
-    for number, it in enumerate(outcome.finalists, 1):
+    for number, it in enumerate(result.finalists, 1):
         if it.figures.above_random:
             sample, times = it.sample, it.sample.resamples
             f1 = np.quantile(sample.macro_f1(it.predicted, times), [0.025, 0.975])
@@ -203,35 +223,3 @@ def _chart(outcome: SearchResult, front: Sequence[Candidate]) -> Scatter:
             "cell does not decide it. Lines are F1's 95% intervals. Numbers are the table's."
         ),
     )
-
-
-def render_tuning(outcome: SearchResult, runs: Sequence[Run], width: int) -> Text:
-    has_groups = runs[0].figures.first_attribute.gap is not None
-    rows = [["Set-up", "Macro-F1", "95% interval", "1-GAP", "True gap", "Worst group"]]
-    for run in runs:
-        groups = run.figures.first_attribute.main
-        rows.append(
-            [
-                run.name,
-                figure(run.figures.macro_f1),
-                _between(run.figures.macro_f1_ci),
-                figure(groups.one_minus_gap),
-                _between(groups.assessment.gap_bounds),
-                figure(groups.worst_group_recall),
-            ]
-        )
-    return joined(
-        [
-            *(line for it in finding(outcome) for line in paragraph("", it, width)),
-            "",
-            heading(f"On {runs[0].figures.n:,} held-out rows, which had no part in the choice"),
-            *table([row if has_groups else row[:3] for row in rows], width),
-            "",
-            *paragraph("", effort(outcome), width),
-            *note_lines(cautions(outcome, runs), width),
-        ]
-    )
-
-
-def _between(interval: tuple[float, float] | None) -> str:
-    return UNDEFINED_NUMBERS if interval is None else " to ".join(figure(it, 2) for it in interval)

@@ -1,4 +1,10 @@
-"""How good a set-up is on the search's rows, which are few and not in the file's proportions."""
+"""The rows of a search, and how good a set-up is on them.
+
+The development file is split into rows that drive the search and rows that are held out to report
+on. Thin cells get more than their share of the first kind, and macro-F1 is weighted back to the
+file's shares. A cell that runs out borrows rows from the pool, unless the probe finds those easier
+than the file's by two standard errors.
+"""
 
 import heapq
 import logging
@@ -19,9 +25,11 @@ from fairshot_core.errors import InputError
 from fairshot_core.names import text_key
 from fairshot_core.records import Dataset, Example
 from fairshot_core.stats.counts import is_stray
-from fairshot_selectors.decision.fit import PoolModel
-from fairshot_selectors.decision.rule import NO_LABEL, Integers, Numbers
+from fairshot_selectors.decision.pool_model import Numbers, PoolModel
+from fairshot_selectors.decision.rule import NO_LABEL, LabelNumbers
 from fairshot_selectors.reweighing import Cell, cell_of
+
+FEWEST_ROWS = 24
 
 _RESAMPLES = 2000
 _ENOUGH_ROWS = 10
@@ -30,10 +38,67 @@ _HALF_TRUST_ROWS = 5
 # In a short race unevenness is mostly noise, and counts half at this many rows.
 _HALF_TRUST_SAMPLE = 100
 _BANDWIDTH, _WIDEST_MARGIN = 0.15, 30
+# How much of the sample is spread evenly over the cells, for the gap. The rest follows the file,
+# for F1.
+_EVEN_PART = 2 / 3
+_ROWS_TO_COMPARE = 300
+_STANDARD_ERRORS = 2
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DevSplit:
+    """A development file, split into rows to search on and rows to report on."""
+
+    search: Sequence[Example]
+    """Wherever this is cut, it is a fair sample of each cell, with more of the thin ones."""
+    borrowed: frozenset[int]
+    """The positions in `search` of the rows that came from the pool."""
+    held_out: Sequence[Example]
+    sizes: Mapping[Cell, int]
+    """The size of each cell in the whole file, whose shares F1 is weighted back to."""
+
+
+def split_dev(
+    dev: Dataset, pool_model: PoolModel, *, most_held_out: int, most: int, seed: int
+) -> DevSplit:
+    """Pick at most `most` rows to search on, and hold out others. Near copies stay together."""
+    examples = dev.examples
+    if len({it.label for it in examples}) < 2:
+        raise InputError(f"{dev.source} has one label only. Give it rows of every label.")
+    share = min(1 / 3, most_held_out / len(examples))
+    families = duplicate_families([it.text for it in examples]).numbers
+    parts = split_examples(examples, families, {TRAIN: 1 - share, "held out": share}, seed=seed)
+    shuffler = random.Random(seed)
+    own, held_out = ([examples[at] for at in part] for part in parts.values())
+    shuffler.shuffle(own)
+    # A repeat is no further evidence.
+    own = list({(text_key(it.text), cell_of(it)): it for it in own}.values())
+    spare = _spare_rows(dev, own, pool_model)
+    shuffler.shuffle(spare)
+    sizes = Counter(map(cell_of, examples))
+    search = _take_turns([*own, *spare], sizes, most)
+    if len(search) < FEWEST_ROWS or len(examples) < FEWEST_ROWS or not held_out:
+        raise InputError(
+            f"{dev.source} has too few distinct rows to compare set-ups on. Label at least "
+            f"{3 * FEWEST_ROWS // 2}, and better some hundreds."
+        )
+    lent = set(map(id, spare))
+    return DevSplit(
+        search=search,
+        borrowed=frozenset(at for at, it in enumerate(search) if id(it) in lent),
+        held_out=held_out[:most_held_out],
+        sizes=sizes,
+    )
 
 
 class Sample:
-    """A figure is an array if it is given several lines of predictions, or of `times` to count."""
+    """Some labelled rows, on which to measure set-ups.
+
+    A method that is given several lines of predictions, or of `times` to count each row, returns a
+    figure for each line.
+    """
 
     def __init__(
         self, examples: Sequence[Example], labels: Sequence[str], sizes: Mapping[Cell, int]
@@ -46,11 +111,11 @@ class Sample:
         drawn = Counter(cells)
         self._cells = [np.flatnonzero([it == cell for it in cells]) for cell in drawn]
         self._back_to_file = np.array([sizes[it] / drawn[it] for it in cells])
-        self.strays = _strays(Counter(sizes) | drawn)
+        self.strays = _stray_groups(Counter(sizes) | drawn)
         """By attribute and group, the rows of those that may be mistyped. They have no say."""
-        evenly = np.array([1 / (drawn[cell] + _HALF_TRUST_ROWS) for cell in cells])
+        even_weights = np.array([1 / (drawn[cell] + _HALF_TRUST_ROWS) for cell in cells])
         is_stray_row = [not groups.isdisjoint(self.strays) for _, groups in cells]
-        self.evenly = np.where(is_stray_row, evenly.min(), evenly)
+        self.even_weights = np.where(is_stray_row, even_weights.min(), even_weights)
         """Weights under which every cell that is not thin counts alike."""
         by_label = Counter[str]()
         for (label, _), size in sizes.items():
@@ -63,11 +128,12 @@ class Sample:
 
     @property
     def has_groups(self) -> bool:
+        """Whether some label has rows in two groups, so that evenness can be measured."""
         return bool(self._comparisons)
 
     @cached_property
     def resamples(self) -> Numbers:
-        """For intervals. A cell keeps its size, unless it is so thin that it would not vary."""
+        """Row weights for a bootstrap. A cell keeps its size, unless it is too thin to vary."""
         times = np.random.default_rng(0).exponential(size=(_RESAMPLES, len(self.gold)))
         for rows in self._cells:
             if len(rows) >= _ENOUGH_ROWS:
@@ -76,20 +142,22 @@ class Sample:
 
     @cached_property
     def swaps(self) -> NDArray[np.bool_]:
-        """For paired tests: the rows on which two set-ups trade places, a line for each draw."""
+        """For paired tests, the rows on which two set-ups trade places, a line for each draw."""
         return np.random.default_rng(0).random((_RESAMPLES, len(self.gold))) < 0.5
 
-    def macro_f1(self, predicted: Integers, times: Numbers | None = None) -> Numbers:
-        """As on the whole file."""
+    def macro_f1(self, predicted: LabelNumbers, times: Numbers | None = None) -> Numbers:
+        """Estimate the macro-F1 on the whole file."""
         weights = self._back_to_file * (1 if times is None else times)
         each = []
         for label in np.unique(self.gold):
-            gold, said = weights * (self.gold == label), predicted == label
-            each.append(2 * (gold * said).sum(axis=-1) / (gold + weights * said).sum(axis=-1))
+            gold, predicts = weights * (self.gold == label), predicted == label
+            each.append(
+                2 * (gold * predicts).sum(axis=-1) / (gold + weights * predicts).sum(axis=-1)
+            )
         return np.asarray(np.mean(each, axis=0))
 
-    def smooth_hits(self, scores: Numbers, predicted: Integers) -> Numbers:
-        """1 for a clear hit and 0 for a clear miss. A near tie, which luck decides, is between."""
+    def smooth_hits(self, scores: Numbers, predicted: LabelNumbers) -> Numbers:
+        """Give 1 for a clear hit, 0 for a clear miss, and part of a hit for a near tie."""
         rows, rivals = np.arange(len(self.gold)), scores.copy()
         rivals[rows, self.gold] = -np.inf
         margins = scores[rows, self.gold] - rivals.max(axis=1)
@@ -97,9 +165,11 @@ class Sample:
         return np.where(predicted == NO_LABEL, 0, expit(margins / width))
 
     def unevenness(self, hits: Numbers) -> Numbers:
-        """Twice the root mean square of the cells' recalls around their label's.
+        """Return twice the root mean square of the cells' recalls around their label's.
 
-        For two groups and one label this is the gap. Unlike the largest gap, it uses every cell.
+        For two groups and one label this is the gap. The search uses it because the largest gap on
+        a few hundred rows is mostly the luck of the thinnest cell. It covers every attribute, and
+        thin cells count less.
         """
         squares, trust = np.zeros(()), 0.0
         for comparison in self._comparisons:
@@ -108,18 +178,19 @@ class Sample:
             trust += comparison.trusts.sum()
         return np.asarray(2 * np.sqrt(squares / (trust or 1)))
 
-    def worst_group_recall(self, predicted: Integers) -> float:
-        """The labels' mean recall, less how far the worst group lags on the labels that it has.
+    def worst_group_recall(self, predicted: LabelNumbers) -> float:
+        """Return the labels' mean recall, less how far the worst group lags on its own labels.
 
         With no empty cell this is about that group's macro recall. A stray row cannot move it.
         """
         centres: dict[str, list[float]] = defaultdict(list)
         cells: dict[tuple[str, str], list[tuple[float, float, float]]] = defaultdict(list)
-        for it in self._comparisons:
-            centre, leads = it.spread(np.asarray(predicted == self.gold, dtype=np.float64))
-            centres[it.attribute].append(float(centre))
-            for group, *cell in zip(it.groups, leads, it.trusts, it.members.sum(0), strict=True):
-                cells[it.attribute, group].append(tuple(cell))
+        for comparison in self._comparisons:
+            centre, leads = comparison.spread(np.asarray(predicted == self.gold, dtype=np.float64))
+            centres[comparison.attribute].append(float(centre))
+            columns = comparison.groups, leads, comparison.trusts, comparison.members.sum(0)
+            for group, *cell in zip(*columns, strict=True):
+                cells[comparison.attribute, group].append(tuple(cell))
         found = []
         for (attribute, _), own in cells.items():
             leads, trusts, rows = np.array(own).T
@@ -127,9 +198,9 @@ class Sample:
             found.append((rows.sum() < _ENOUGH_ROWS, float(recall)))
         return min(found, default=(False, 0.0))[1]
 
-    def merit(self, hits: Numbers, predicted: Integers) -> float:
-        """One number to race on: F1 and the cells' mean recall, less the unevenness."""
-        accuracy = (self.macro_f1(predicted) + np.average(hits, weights=self.evenly)) / 2
+    def merit(self, hits: Numbers, predicted: LabelNumbers) -> float:
+        """Return the one number to race on: F1 and the cells' mean recall, less the unevenness."""
+        accuracy = (self.macro_f1(predicted) + np.average(hits, weights=self.even_weights)) / 2
         trust = len(hits) / (len(hits) + _HALF_TRUST_SAMPLE)
         return float(accuracy - trust * self.unevenness(hits) / 2)
 
@@ -149,13 +220,13 @@ class _LabelGroups:
         return rows / (rows + _HALF_TRUST_ROWS)
 
     def spread(self, hits: Numbers) -> tuple[Numbers, Numbers]:
-        """The groups' mean recall, and how far each is above it."""
+        """Return the groups' mean recall, and how far each group is above it."""
         recalls = hits @ self.members / self.members.sum(axis=0)
         centre = np.asarray(recalls @ self.trusts / self.trusts.sum())
         return centre, recalls - centre[..., None]
 
 
-def _strays(sizes: Mapping[Cell, int]) -> dict[tuple[str, str], int]:
+def _stray_groups(sizes: Mapping[Cell, int]) -> dict[tuple[str, str], int]:
     rows, largest = Counter[tuple[str, str]](), Counter[str]()
     for (_, groups), size in sizes.items():
         rows.update(dict.fromkeys(groups, size))
@@ -184,61 +255,8 @@ def _label_groups(
             yield _LabelGroups(attribute, list(groups), members)
 
 
-FEWEST_ROWS = 24
-# How much of the sample is spread evenly over the cells, for the gap. The rest follows the file,
-# for F1.
-_EVEN_PART = 2 / 3
-_ROWS_TO_COMPARE = 300
-_STANDARD_ERRORS = 2
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class DevSplit:
-    search: Sequence[Example]
-    """Wherever this is cut, it is a fair sample of each cell, with more of the thin ones."""
-    borrowed: frozenset[int]
-    """The positions in `search` of the rows that came from the pool."""
-    held_out: Sequence[Example]
-    sizes: Mapping[Cell, int]
-    """In the whole development file, whose shares F1 is weighted back to."""
-
-
-def split_dev(
-    dev: Dataset, evidence: PoolModel, *, most_held_out: int, most: int, seed: int
-) -> DevSplit:
-    """Near copies stay on one side. A cell that runs out goes on with rows of the pool."""
-    examples = dev.examples
-    if len({it.label for it in examples}) < 2:
-        raise InputError(f"{dev.source} has one label only. Give it rows of every label.")
-    share = min(1 / 3, most_held_out / len(examples))
-    families = duplicate_families([it.text for it in examples]).numbers
-    parts = split_examples(examples, families, {TRAIN: 1 - share, "held out": share}, seed=seed)
-    shuffler = random.Random(seed)
-    own, held_out = ([examples[at] for at in part] for part in parts.values())
-    shuffler.shuffle(own)
-    # A repeat is no further evidence.
-    own = list({(text_key(it.text), cell_of(it)): it for it in own}.values())
-    spare = _spare_rows(dev, own, evidence)
-    shuffler.shuffle(spare)
-    sizes = Counter(map(cell_of, examples))
-    search = _in_turns([*own, *spare], sizes, most)
-    if len(search) < FEWEST_ROWS or len(examples) < FEWEST_ROWS or not held_out:
-        raise InputError(
-            f"{dev.source} has too few distinct rows to compare set-ups on. Label at least "
-            f"{3 * FEWEST_ROWS // 2}, and better some hundreds."
-        )
-    lent = set(map(id, spare))
-    return DevSplit(
-        search=search,
-        borrowed=frozenset(at for at, it in enumerate(search) if id(it) in lent),
-        held_out=held_out[:most_held_out],
-        sizes=sizes,
-    )
-
-
-def _in_turns(examples: Sequence[Example], sizes: Mapping[Cell, int], most: int) -> list[Example]:
+def _take_turns(examples: Sequence[Example], sizes: Mapping[Cell, int], most: int) -> list[Example]:
+    """Order the rows so that the cells take turns, and return the first `most`."""
     total, places = sum(sizes.values()), Counter[Cell]()
     turns = []
     for at, example in enumerate(examples):
@@ -249,17 +267,17 @@ def _in_turns(examples: Sequence[Example], sizes: Mapping[Cell, int], most: int)
     return [examples[at] for _, at in heapq.nsmallest(most, turns)]
 
 
-def _spare_rows(dev: Dataset, own: Sequence[Example], evidence: PoolModel) -> list[Example]:
-    """The pool's rows that can stand in for new texts: none, if they prove easier than those."""
-    pool = evidence.selector.pool.examples
+def _spare_rows(dev: Dataset, own: Sequence[Example], pool_model: PoolModel) -> list[Example]:
+    """Return the pool's rows that can stand in for new texts, or none if they prove easier."""
+    pool = pool_model.selector.pool.examples
     in_dev = {text_key(it.text) for it in dev.examples}
-    relatives = Counter(evidence.families)
+    relatives = Counter(pool_model.families)
     rows = [
         row
-        for row, family in enumerate(evidence.families)
+        for row, family in enumerate(pool_model.families)
         if relatives[family] == 1 and text_key(pool[row].text) not in in_dev
     ]
-    if rows and _are_easier(rows, own[:_ROWS_TO_COMPARE], evidence):
+    if rows and _are_easier(rows, own[:_ROWS_TO_COMPARE], pool_model):
         log.warning(
             f"The pool predicts its own rows better than those of {dev.source}, perhaps because "
             "it holds paraphrases. So none of its rows is borrowed for the search."
@@ -268,18 +286,18 @@ def _spare_rows(dev: Dataset, own: Sequence[Example], evidence: PoolModel) -> li
     return [pool[row] for row in rows]
 
 
-def _are_easier(rows: Sequence[int], own: Sequence[Example], evidence: PoolModel) -> bool:
-    """By the probe's logit for the right label, compared within each cell."""
-    pool = evidence.selector.pool
+def _are_easier(rows: Sequence[int], own: Sequence[Example], pool_model: PoolModel) -> bool:
+    """Compare the probe's logit for the right label, within each cell."""
+    pool = pool_model.selector.pool
     numbers = {label: number for number, label in enumerate(pool.labels)}
     usual: dict[Cell, list[float]] = defaultdict(list)
     for row in rows:
-        example, logits = pool.examples[row], evidence.probe.unseen_logits[row]
+        example, logits = pool.examples[row], pool_model.probe.unseen_logits[row]
         usual[cell_of(example)].append(float(logits[numbers[example.label]] - logits.mean()))
     means = {cell: sum(values) / len(values) for cell, values in usual.items()}
     shortfalls = [
         means[cell_of(it)] - logits[numbers[it.label]]
-        for it, logits in zip(own, evidence.of(own)[1], strict=True)
+        for it, logits in zip(own, pool_model.scores(own)[1], strict=True)
         if cell_of(it) in means
     ]
     if len(shortfalls) < 2:

@@ -1,4 +1,10 @@
-"""The course of a search: race, refine, judge the finalists, and measure on held-out rows."""
+"""The course of a search: race, refine, judge the finalists, and measure on held-out rows.
+
+16% of the budget is kept for held-out rows, a third of the file at most. 25% goes to a race, in
+which each strategy and wording gets 24 rows or more, and the worse half is dropped and the rows
+doubled until two are left. 20% goes to the same race among prompts that differ from those two in k,
+order, retrieval or wording. The rest judges the two winners and the current prompt.
+"""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -14,18 +20,134 @@ from fairshot_evaluator.replay.client import Answer, SetupInfo
 from fairshot_evaluator.replay.replayer import Journal, Replayer
 from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run, outcomes_of
-from fairshot_evaluator.tuning import candidates
-from fairshot_evaluator.tuning.candidates import POOL_ALONE, Candidate, Recommendation, choose
-from fairshot_evaluator.tuning.prompts import PromptSettings, SearchSpace, TuningOptions
+from fairshot_evaluator.tuning import TuningOptions
+from fairshot_evaluator.tuning.candidates import (
+    POOL_ALONE,
+    VOTE_ALONE,
+    Candidate,
+    Recommendation,
+    choose,
+    inputs_without_backend,
+    rule_inputs,
+    with_rules,
+    without_llm,
+    without_rule,
+)
+from fairshot_evaluator.tuning.prompts import PromptSettings, SearchSpace
 from fairshot_evaluator.tuning.sample import FEWEST_ROWS, DevSplit, Sample, split_dev
-from fairshot_selectors.decision.fit import Combiner, PoolModel
+from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import Rule
 from fairshot_selectors.strategies import OPTIMIZED
 
+WINNERS = 2
+
 _MOST_FAILED_SHARE, _FAILURES_FORGIVEN = 0.05, 3
+_SMALLEST_GROWTH = 4
+"""However large the budget, the first cut comes after about a quarter of the rows."""
+# Shares of the budget. The finalists get all that the others leave.
+_HELD_OUT, _OPENING, _REFINING = 0.16, 0.25, 0.2
+_CLIMBS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class HeldOut:
+    """A set-up on the held-out rows."""
+
+    candidate: Candidate
+    results: Sequence[Answer | Failure]
+    """The backend's answers, or none if the set-up asks no backend."""
+
+    def to_run(self, attributes: Sequence[str], scoring: Scoring, source: str) -> Run:
+        candidate, rows = self.candidate, self.candidate.rows
+        settings: dict[str, Any] = {"baseline": "pool"}
+        if candidate.prompt is not None:
+            settings = {**asdict(candidate.prompt), "rule": candidate.rule is not None}
+            rows = list(map(_with_result, rows, self.results))
+            if candidate.rule is None:
+                rows = [replace(row, backend_prediction=None) for row in rows]
+        figures = measure(outcomes_of(rows, attributes), scoring)
+        return Run(
+            name=candidate.name, figures=figures, rows=rows, settings=settings, source=source
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SearchResult:
+    """What a search found, and what it took."""
+
+    options: TuningOptions
+    source: str
+    current: Candidate
+    choice: Recommendation
+    finalists: Sequence[Candidate]
+    """As measured on the rows that drove the choice. Those with no LLM are for comparison."""
+    held_out: Sequence[HeldOut]
+    borrowed_rows: int
+    tried: Mapping[PromptSettings, int]
+    untried: Sequence[str]
+    """The strategies that the budget did not reach."""
+    requests: int
+    backend_calls: int
+    failures: int
+    filtered: int
+    warnings: Mapping[str, int]
+
+    @property
+    def chosen(self) -> Candidate:
+        return self.choice.candidate
+
+    @property
+    def changed(self) -> bool:
+        return self.chosen is not self.current
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The changes to the task's keys, apart from `rule`."""
+        assert self.chosen.prompt is not None and self.current.prompt is not None
+        return self.chosen.prompt.changes_from(self.current.prompt)
+
+    @property
+    def pool_does_as_well(self) -> bool:
+        """Whether the pool alone is within `max_f1_loss` in both F1 and worst-group recall."""
+        held_out = {it.candidate.name: it.candidate for it in self.held_out}
+        searched = next(it for it in self.finalists if it.name == POOL_ALONE)
+        pairs = [(self.chosen, searched), (held_out[self.chosen.name], held_out[POOL_ALONE])]
+        rows = sum(len(pool.predicted) for _, pool in pairs)
+        return bool(searched.figures.above_random) and all(
+            sum((figure(llm) - figure(pool)) * len(pool.predicted) for llm, pool in pairs) / rows
+            <= self.options.max_f1_loss
+            for figure in map(attrgetter, ("macro_f1", "worst_group_recall"))
+        )
+
+    def as_json(self, runs: Sequence[Run]) -> dict[str, Any]:
+        """Return what `--json` prints, given the `runs` on the held-out rows."""
+        return {
+            "schema": JSON_SCHEMA,
+            "current": self.current.name,
+            "chosen": self.chosen.name,
+            "changed": self.changed,
+            "reason": self.choice.reason,
+            "settings": self.changes,
+            "rule": self.chosen.rule is not None,
+            "pool_does_as_well": self.pool_does_as_well,
+            "budget": self.options.budget,
+            "requests": self.requests,
+            "backend_calls": self.backend_calls,
+            "errors": self.failures,
+            "filtered": self.filtered,
+            "runs": [run.as_json() for run in runs],
+            "search": {
+                "rows": len(self.current.predicted),
+                "borrowed_rows": self.borrowed_rows,
+                "tried": {prompt.name: rows for prompt, rows in self.tried.items()},
+                "finalists": list(map(_finalist_as_json, self.finalists)),
+            },
+        }
 
 
 class PromptRunner:
+    """Gets the backend's answers under each prompt, once, and counts them against the budget."""
+
     def __init__(self, replayer: Replayer, current: PromptSettings, folder: Path) -> None:
         self.requests = 0
         self.backend_calls = 0
@@ -40,7 +162,7 @@ class PromptRunner:
 
     @property
     def tried(self) -> dict[PromptSettings, int]:
-        """On how many of the search's rows each prompt was."""
+        """For each prompt, on how many of the search's rows it was tried."""
         return {prompt: len(results) for prompt, results in self._results.items()}
 
     async def setup_of(self, prompt: PromptSettings) -> SetupInfo:
@@ -48,15 +170,16 @@ class PromptRunner:
             self._setups[prompt] = await self._replayer.client.describe(self._overrides(prompt))
         return self._setups[prompt]
 
-    async def first(
+    async def ask_first(
         self, prompt: PromptSettings, rows: Sequence[Example]
     ) -> list[Answer | Failure]:
-        """For the first so many of the search's rows."""
+        """Return the answers for a prefix of the search's rows, and ask only for the new ones."""
         results = self._results.setdefault(prompt, [])
         results += await self.ask(prompt, rows[len(results) :])
         return results[: len(rows)]
 
     async def ask(self, prompt: PromptSettings, rows: Sequence[Example]) -> list[Answer | Failure]:
+        """Ask for every row. Raises RunStoppedError once failed calls could decide the search."""
         if not rows:
             return []
         setup = await self.setup_of(prompt)
@@ -83,124 +206,55 @@ class PromptRunner:
         return {"setup": changes} if changes else {}
 
 
-@dataclass(frozen=True, slots=True)
-class HeldOut:
-    entrant: Candidate
-    results: Sequence[Answer | Failure]
-    """Empty if it asks no backend."""
-
-    def as_run(self, attributes: Sequence[str], scoring: Scoring, source: str) -> Run:
-        entrant, rows = self.entrant, self.entrant.rows
-        settings: dict[str, Any] = {"baseline": "pool"}
-        if entrant.prompt is not None:
-            settings = {**asdict(entrant.prompt), "rule": entrant.combiner is not None}
-            rows = list(map(_with_result, rows, self.results))
-            if entrant.combiner is None:
-                rows = [replace(row, backend_prediction=None) for row in rows]
-        figures = measure(outcomes_of(rows, attributes), scoring)
-        return Run(name=entrant.name, figures=figures, rows=rows, settings=settings, source=source)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class SearchResult:
-    options: TuningOptions
-    source: str
-    current: Candidate
-    choice: Recommendation
-    finalists: Sequence[Candidate]
-    """On the rows that drove the choice. Those with no LLM are there to compare with."""
-    held_out: Sequence[HeldOut]
-    borrowed_rows: int
-    tried: Mapping[PromptSettings, int]
-    untried: Sequence[str]
-    """Strategies."""
-    requests: int
-    backend_calls: int
-    failures: int
-    filtered: int
-    warnings: Mapping[str, int]
-
-    @property
-    def chosen(self) -> Candidate:
-        return self.choice.entrant
-
-    @property
-    def changed(self) -> bool:
-        return self.chosen is not self.current
-
-    @property
-    def changes(self) -> dict[str, Any]:
-        """To the task's keys, apart from `rule`."""
-        assert self.chosen.prompt is not None and self.current.prompt is not None
-        return self.chosen.prompt.changes_from(self.current.prompt)
-
-    @property
-    def pool_does_as_well(self) -> bool:
-        """Within `max_f1_loss` in F1 and in worst-group recall, over all rows that were asked."""
-        held_out = {it.entrant.name: it.entrant for it in self.held_out}
-        searched = next(it for it in self.finalists if it.name == POOL_ALONE)
-        pairs = [(self.chosen, searched), (held_out[self.chosen.name], held_out[POOL_ALONE])]
-        rows = sum(len(pool.predicted) for _, pool in pairs)
-        return bool(searched.figures.above_random) and all(
-            sum((figure(llm) - figure(pool)) * len(pool.predicted) for llm, pool in pairs) / rows
-            <= self.options.max_f1_loss
-            for figure in map(attrgetter, ("macro_f1", "worst_group_recall"))
-        )
-
-    def as_json(self, runs: Sequence[Run]) -> dict[str, Any]:
-        """`runs` are those on the held-out rows."""
-        return {
-            "schema": JSON_SCHEMA,
-            "current": self.current.name,
-            "chosen": self.chosen.name,
-            "changed": self.changed,
-            "reason": self.choice.reason,
-            "settings": self.changes,
-            "rule": self.chosen.combiner is not None,
-            "pool_does_as_well": self.pool_does_as_well,
-            "budget": self.options.budget,
-            "requests": self.requests,
-            "backend_calls": self.backend_calls,
-            "errors": self.failures,
-            "filtered": self.filtered,
-            "runs": [run.as_json() for run in runs],
-            "search": {
-                "rows": len(self.current.predicted),
-                "borrowed_rows": self.borrowed_rows,
-                "tried": {prompt.name: rows for prompt, rows in self.tried.items()},
-                "finalists": list(map(_finalist_as_json, self.finalists)),
-            },
-        }
-
-
-def _finalist_as_json(entrant: Candidate) -> dict[str, Any]:
-    groups = entrant.figures.first_attribute
-    return {
-        "name": entrant.name,
-        "macro_f1": entrant.macro_f1,
-        "unevenness": entrant.unevenness if entrant.sample.has_groups else None,
-        "one_minus_gap": groups.one_minus_gap,
-        "worst_group_recall": groups.worst_group_recall,
-        "above_random": entrant.figures.above_random,
-    }
-
-
-def _with_result(row: Row, result: Answer | Failure) -> Row:
-    if isinstance(result, Failure):
-        return replace(row, error=str(result))
-    return replace(
-        row,
-        backend_prediction=result.label,
-        filtered=result.filtered,
-        answer=result.answer or None,
-        shots=result.shots,
-        in_pool=result.in_pool,
+async def search(
+    dev: Dataset,
+    space: SearchSpace,
+    runner: PromptRunner,
+    pool_model: PoolModel,
+    options: TuningOptions,
+    rule: Rule | None,
+) -> SearchResult:
+    """Find the best set-up. `rule` is the task's own, if it has one that is still valid."""
+    split = split_dev(
+        dev,
+        pool_model,
+        most_held_out=int(_HELD_OUT * options.budget / 2),
+        most=options.budget // 2,
+        seed=options.seed,
     )
-
-
-WINNERS = 2
-_SMALLEST_GROWTH = 4
-"""However large the budget, the first cut comes after about a quarter of the rows."""
+    steps = _Search(split, space, runner, pool_model, options)
+    prompts = list(dict.fromkeys([space.current, *await steps.leaders()]))
+    sample = steps.sample(steps.affordable_rows(prompts))
+    finalists = [it for prompt in prompts for it in await steps.candidates(prompt, sample)]
+    current = finalists[0]
+    if rule is not None:
+        inputs = rule_inputs(
+            sample, pool_model, await runner.ask_first(space.current, sample.examples)
+        )
+        current = replace(current, name=f"{current.name} + current rule", rule=rule)
+        current = current.on(sample, inputs)
+        finalists.insert(0, current)
+    allowed = [it for it in finalists if steps.allows(it, stays=it is current)]
+    if options.keep_prompt and rule is not None:
+        allowed.remove(current)
+    choice = choose(allowed, current, options.max_f1_loss)
+    no_llm = without_llm(sample, pool_model)
+    return SearchResult(
+        options=options,
+        source=dev.source,
+        current=current,
+        choice=choice,
+        finalists=[*finalists, *no_llm],
+        held_out=await steps.held_out(choice.candidate, current, no_llm[1]),
+        borrowed_rows=sum(at < len(sample.examples) for at in split.borrowed),
+        tried=runner.tried,
+        untried=steps.untried,
+        requests=runner.requests,
+        backend_calls=runner.backend_calls,
+        failures=runner.failures,
+        filtered=runner.filtered,
+        warnings=runner.warnings,
+    )
 
 
 async def race(
@@ -211,10 +265,10 @@ async def race(
     rows: range,
     tried: Mapping[PromptSettings, int],
 ) -> list[PromptSettings]:
-    """The best two. As many of `prompts` start, in order, as `allowance` requests pay for.
+    """Return the best two prompts by successive halving, within `allowance` requests.
 
-    `rows` runs from the fewest to judge a prompt on to all that there are. `tried` has the rows
-    that are paid for already.
+    As many of `prompts` start, in order, as the allowance pays for. `rows` runs from the fewest to
+    judge a prompt on to all that there are. `tried` has the rows that are paid for already.
     """
 
     def affordable(starters: int, first: int) -> bool:
@@ -234,11 +288,37 @@ async def race(
     return left
 
 
+def _finalist_as_json(candidate: Candidate) -> dict[str, Any]:
+    groups = candidate.figures.first_attribute
+    return {
+        "name": candidate.name,
+        "macro_f1": candidate.macro_f1,
+        "unevenness": candidate.unevenness if candidate.sample.has_groups else None,
+        "one_minus_gap": groups.one_minus_gap,
+        "worst_group_recall": groups.worst_group_recall,
+        "above_random": candidate.figures.above_random,
+    }
+
+
+def _with_result(row: Row, result: Answer | Failure) -> Row:
+    if isinstance(result, Failure):
+        return replace(row, error=str(result))
+    return replace(
+        row,
+        backend_prediction=result.label,
+        filtered=result.filtered,
+        answer=result.answer or None,
+        shots=result.shots,
+        in_pool=result.in_pool,
+    )
+
+
 def _survivors(prompts: int) -> int:
     return max(WINNERS, prompts // 2)
 
 
 def _cost(prompts: int, first: int, most: int) -> int:
+    """Count the requests of a race that starts with `first` rows and stops growing at `most`."""
     total, asked, size = 0, 0, first
     while prompts > WINNERS:
         total += prompts * (size - asked)
@@ -246,148 +326,92 @@ def _cost(prompts: int, first: int, most: int) -> int:
     return total
 
 
-# Shares of the budget. The finalists get all that the others leave.
-_HELD_OUT, _OPENING, _REFINING = 0.16, 0.25, 0.2
-_CLIMBS = 3
-
-
-async def search(
-    dev: Dataset,
-    space: SearchSpace,
-    asker: PromptRunner,
-    evidence: PoolModel,
-    options: TuningOptions,
-    rule: Rule | None,
-) -> SearchResult:
-    """`rule` is the task's own, if it has one that is still valid."""
-    dealt = split_dev(
-        dev,
-        evidence,
-        most_held_out=int(_HELD_OUT * options.budget / 2),
-        most=options.budget // 2,
-        seed=options.seed,
-    )
-    course = _Search(dealt, space, asker, evidence, options)
-    prompts = list(dict.fromkeys([space.current, *await course.leaders()]))
-    sample = course.sample(course.affordable_rows(prompts))
-    finalists = [it for prompt in prompts for it in await course.entrants(prompt, sample)]
-    current = finalists[0]
-    if rule is not None:
-        combiner = Combiner(rule.for_answers, rule.for_probabilities, rule.unjudged)
-        said = candidates.sources(
-            sample, evidence, await asker.first(space.current, sample.examples)
-        )
-        current = replace(current, name=f"{current.name} + current rule", combiner=combiner)
-        current = current.on(sample, said)
-        finalists.insert(0, current)
-    allowed = [it for it in finalists if course.allows(it, stays=it is current)]
-    if options.keep_prompt and rule is not None:
-        allowed.remove(current)
-    choice = choose(allowed, current, options.max_f1_loss)
-    no_llm = candidates.without_llm(sample, evidence)
-    return SearchResult(
-        options=options,
-        source=dev.source,
-        current=current,
-        choice=choice,
-        finalists=[*finalists, *no_llm],
-        held_out=await course.held_out(choice.entrant, current, no_llm[1]),
-        borrowed_rows=sum(at < len(sample.examples) for at in dealt.borrowed),
-        tried=asker.tried,
-        untried=course.untried,
-        requests=asker.requests,
-        backend_calls=asker.backend_calls,
-        failures=asker.failures,
-        filtered=asker.filtered,
-        warnings=asker.warnings,
-    )
-
-
 @dataclass(frozen=True, slots=True)
 class _Search:
-    dealt: DevSplit
+    """The steps of one search."""
+
+    split: DevSplit
     space: SearchSpace
-    asker: PromptRunner
-    evidence: PoolModel
+    runner: PromptRunner
+    pool_model: PoolModel
     options: TuningOptions
 
     @property
     def untried(self) -> list[str]:
         """The strategies that the budget did not reach."""
-        tried = {prompt.strategy for prompt in self.asker.tried}
+        tried = {prompt.strategy for prompt in self.runner.tried}
         return [it for it in self.space.strategies if it not in tried]
 
     def sample(self, size: int) -> Sample:
-        return Sample(self.dealt.search[:size], self._labels, self.dealt.sizes)
+        return Sample(self.split.search[:size], self._labels, self.split.sizes)
 
-    def allows(self, entrant: Candidate, *, stays: bool = False) -> bool:
-        """A strategy that needs the group may stay as it is, even where none may be brought in."""
-        assert entrant.prompt is not None
-        asked_for = entrant.prompt.strategy in self.space.strategies or self.options.keep_prompt
+    def allows(self, candidate: Candidate, *, stays: bool = False) -> bool:
+        """Tell whether the options allow a set-up. One that `stays` may keep using the group."""
+        assert candidate.prompt is not None
+        asked_for = candidate.prompt.strategy in self.space.strategies or self.options.keep_prompt
         asked_for |= stays and not self.options.strategies
-        return asked_for and self.options.rule in (None, entrant.combiner is not None)
+        return asked_for and self.options.rule in (None, candidate.rule is not None)
 
-    async def entrants(self, prompt: PromptSettings, sample: Sample) -> list[Candidate]:
-        results = await self.asker.first(prompt, sample.examples)
-        said = candidates.sources(sample, self.evidence, results)
-        plain = candidates.without_rule(prompt, sample, said)
-        return (
-            [plain] if self.options.rule is False else [plain, *candidates.with_rules(plain, said)]
-        )
+    async def candidates(self, prompt: PromptSettings, sample: Sample) -> list[Candidate]:
+        results = await self.runner.ask_first(prompt, sample.examples)
+        inputs = rule_inputs(sample, self.pool_model, results)
+        plain = without_rule(prompt, sample, inputs)
+        return [plain] if self.options.rule is False else [plain, *with_rules(plain, inputs)]
 
     async def leaders(self) -> list[PromptSettings]:
+        """Race the opening prompts, and then those near the winners."""
         current = self.space.current
         openings = [it for it in self.space.openings() if it != current]
         leaders = await self._race(openings, _OPENING)
         climbs = _CLIMBS if self.space.strategies == [OPTIMIZED] else 1
         for _ in range(climbs if leaders else 0):
             near = self.space.around([*leaders, current])
-            untried = [it for it in near if it not in self.asker.tried and it != current]
+            untried = [it for it in near if it not in self.runner.tried and it != current]
             leaders = await self._race(
                 list(dict.fromkeys([*leaders, *untried])), _REFINING / climbs
             )
         return leaders
 
     def affordable_rows(self, prompts: Sequence[PromptSettings]) -> int:
-        """The most on which all of `prompts` can be tried, leaving the held-out rows paid for."""
-        reserve = min(2, len(prompts)) * len(self.dealt.held_out)
-        left, tried = self.options.budget - self.asker.requests - reserve, self.asker.tried
+        """Return the most rows on which all `prompts` can be tried, with the held-out paid for."""
+        reserve = min(2, len(prompts)) * len(self.split.held_out)
+        left, tried = self.options.budget - self.runner.requests - reserve, self.runner.tried
         return next(
             size
-            for size in range(len(self.dealt.search), -1, -1)
+            for size in range(len(self.split.search), -1, -1)
             if sum(max(0, size - tried.get(it, 0)) for it in prompts) <= left
         )
 
     async def held_out(
         self, chosen: Candidate, current: Candidate, pool: Candidate
     ) -> list[HeldOut]:
-        """The choice first. Nothing that is learned here changes it."""
-        sample = Sample(self.dealt.held_out, self._labels, self.dealt.sizes)
+        """Measure the choice and its rivals. Nothing that is learned here changes the choice."""
+        sample = Sample(self.split.held_out, self._labels, self.split.sizes)
         asked: dict[PromptSettings, list[Answer | Failure]] = {}
         found: dict[str, HeldOut] = {}
-        for entrant in (chosen, current):
-            prompt = entrant.prompt
+        for candidate in (chosen, current):
+            prompt = candidate.prompt
             assert prompt is not None
             if prompt not in asked:
-                asked[prompt] = await self.asker.ask(prompt, sample.examples)
-            said = candidates.sources(sample, self.evidence, asked[prompt])
-            for each in (entrant.on(sample, said), candidates.without_rule(prompt, sample, said)):
+                asked[prompt] = await self.runner.ask(prompt, sample.examples)
+            inputs = rule_inputs(sample, self.pool_model, asked[prompt])
+            for each in (candidate.on(sample, inputs), without_rule(prompt, sample, inputs)):
                 found.setdefault(each.name, HeldOut(each, asked[prompt]))
-        silence = candidates.no_sources(sample, self.evidence)
-        pool = pool.on(sample, silence)
-        vote = replace(pool, name=candidates.VOTE_ALONE, combiner=None, scores=silence.vote)
+        no_backend = inputs_without_backend(sample, self.pool_model)
+        pool = pool.on(sample, no_backend)
+        vote = replace(pool, name=VOTE_ALONE, rule=None, scores=no_backend.vote)
         return [*found.values(), HeldOut(vote, ()), HeldOut(pool, ())]
 
     @property
     def _labels(self) -> Sequence[str]:
-        return self.evidence.selector.pool.labels
+        return self.pool_model.selector.pool.labels
 
     async def _race(self, prompts: Sequence[PromptSettings], share: float) -> list[PromptSettings]:
         async def merit(prompt: PromptSettings, size: int) -> float:
-            found = await self.entrants(prompt, self.sample(size))
+            found = await self.candidates(prompt, self.sample(size))
             return max(it.merit for it in found if self.allows(it))
 
         allowance = int(share * self.options.budget)
-        most = min(len(self.dealt.search), max(FEWEST_ROWS, allowance // WINNERS))
+        most = min(len(self.split.search), max(FEWEST_ROWS, allowance // WINNERS))
         rows = range(FEWEST_ROWS, most + 1)
-        return await race(prompts, merit, allowance=allowance, rows=rows, tried=self.asker.tried)
+        return await race(prompts, merit, allowance=allowance, rows=rows, tried=self.runner.tried)

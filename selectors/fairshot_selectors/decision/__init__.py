@@ -1,1 +1,5 @@
-"""The decision rule, which weighs a backend's answer against what the pool says of the text."""
+"""Deciding a label from the backend's answer and from what the pool says of the text.
+
+`pool_model` is what the pool says, `rule` weighs that against the backend, and `fit` finds the
+rule's weights.
+"""

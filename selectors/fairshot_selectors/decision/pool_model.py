@@ -1,4 +1,9 @@
-"""A linear classifier on a text's embedding and n-grams, trained on the reweighed pool."""
+"""The pool model: what the pool says of a text, with no backend.
+
+It has two parts. The vote is that of the text's 50 nearest rows by hybrid retrieval. The probe is a
+linear classifier on the text's embedding and n-grams. In both, a row weighs 1 / (its label's share
+of its group), so that the pool's link between group and label is not copied.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,36 +16,51 @@ from scipy.sparse import csr_array, hstack
 
 from fairshot_core.logistic import fit_logistic
 from fairshot_core.progress import Progress, no_progress
+from fairshot_core.records import Example
+from fairshot_selectors.digests import sameness_key
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import Selector
 
-Floats = NDArray[np.float32]
+Numbers = NDArray[np.float64]
+_Floats32 = NDArray[np.float32]
+VOTERS = 50
 
-EMBEDDING_SCALE = 0.5
+_EMBEDDING_SCALE = 0.5
+_FOLDS = 5
+_L2 = 2.0
+_ITERATIONS = 60
+_MOST_ROWS = 20_000
+_MOST_WEIGHTS = 2_000_000
+_ABSENT_LOGIT = -5.0
+# Ranks, unlike cosines, mean the same for any embedder.
+_RANK_OFFSET = 3
+_SMOOTHING = 0.02
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Probe:
-    """Each array's last axis has a place for each of the pool's labels."""
+    """A trained linear classifier. Each array's last axis has a place for each of the labels."""
 
     columns: NDArray[np.int64]
-    """The lexical index's columns that it reads, in rising order."""
-    gram_weights: Floats
-    embedding_weights: Floats
-    intercepts: Floats
-    unseen_logits: Floats
-    """For each row of the pool, from a fit that had neither its text nor a near copy."""
+    """The columns of the lexical index that it reads, in rising order."""
+    gram_weights: _Floats32
+    embedding_weights: _Floats32
+    intercepts: _Floats32
+    unseen_logits: _Floats32
+    """Each pool row's logits, from a fit that had neither its text nor a near copy."""
 
-    def logits(self, selector: Selector, text: str, left_out: bytes | None) -> NDArray[np.float64]:
-        """Centred on 0. With `left_out`, they owe nothing to the row that has that key."""
+    def logits(self, selector: Selector, text: str, left_out: bytes | None) -> Numbers:
+        """Return the text's logits, centred on 0, without help from the row keyed `left_out`."""
         row = selector.text_keys.first_row(left_out)
-        logits = self._afresh(selector, text) if row is None else self.unseen_logits[row]
-        centred: NDArray[np.float64] = logits.astype(np.float64) - logits.mean()
+        logits = (
+            self._logits_of_new_text(selector, text) if row is None else self.unseen_logits[row]
+        )
+        centred: Numbers = logits.astype(np.float64) - logits.mean()
         return centred
 
-    def _afresh(self, selector: Selector, text: str) -> Floats:
-        embedding = EMBEDDING_SCALE * selector.retriever.dense.embedded(text)
-        logits: Floats = self.intercepts + embedding @ self.embedding_weights
+    def _logits_of_new_text(self, selector: Selector, text: str) -> _Floats32:
+        embedding = _EMBEDDING_SCALE * selector.retriever.dense.embedded(text)
+        logits: _Floats32 = self.intercepts + embedding @ self.embedding_weights
         if len(self.columns):
             columns, weights = selector.retriever.lexical.vector(text)
             places = np.searchsorted(self.columns, columns).clip(max=len(self.columns) - 1)
@@ -49,24 +69,48 @@ class Probe:
         return logits
 
 
-_FOLDS = 5
-_L2 = 2.0
-_ITERATIONS = 60
-_MOST_ROWS = 20_000
-_MOST_WEIGHTS = 2_000_000
-_ABSENT_LOGIT = -5.0
+class PoolModel:
+    """The vote and a freshly trained probe, for labelled rows that a rule is fitted on.
+
+    A row of the pool is left out of its own vote and probe, and so are its near copies.
+    """
+
+    def __init__(self, selector: Selector, progress: Progress = no_progress) -> None:
+        self.selector = selector
+        self.families: list[int] = selector.families.numbers.tolist()
+        self.probe = train_probe(selector, self.families, progress)
+        self._by_text: dict[str, tuple[Numbers, Numbers]] = {}
+
+    def scores(self, examples: Sequence[Example]) -> tuple[Numbers, Numbers]:
+        """Return the votes and the probe's logits, each as examples × labels."""
+        for text in (example.text for example in examples if example.text not in self._by_text):
+            self._by_text[text] = pool_says(self.selector, self.probe, text, text)
+        votes, logits = zip(*(self._by_text[example.text] for example in examples), strict=True)
+        return np.array(votes), np.array(logits)
+
+
+def pool_says(
+    selector: Selector, probe: Probe | None, text: str, leave_out: str | None
+) -> tuple[Numbers, Numbers]:
+    """Return the vote and the probe's logits for one text. Its group has no part in either."""
+    vote = log_vote(selector, text, leave_out)
+    left_out = sameness_key(leave_out) if leave_out else None
+    return vote, probe.logits(selector, text, left_out) if probe else np.zeros_like(vote)
 
 
 def train_probe(
     selector: Selector, families: Sequence[int], progress: Progress = no_progress
 ) -> Probe:
-    """The mean of five fits, each of which leaves a fifth of the `families` of near copies out."""
+    """Average five fits, each of which leaves out a fifth of the `families` of near copies.
+
+    So the probe can also be judged on the pool's own rows.
+    """
     pool, lexical = selector.pool, selector.retriever.lexical.matrix
     holders = np.diff(lexical.indptr)
     commonest = np.argsort(-holders, kind="stable")[: _MOST_WEIGHTS // len(pool.labels)]
     columns = np.sort(commonest[holders[commonest] > 1]).astype(np.int64)
     grams = lexical[:, columns].tocsr()
-    embeddings = EMBEDDING_SCALE * selector.retriever.dense.vectors(range(len(pool.examples)))
+    embeddings = _EMBEDDING_SCALE * selector.retriever.dense.vectors(range(len(pool.examples)))
 
     numbers = {label: number for number, label in enumerate(pool.labels)}
     classes = np.array([numbers[example.label] for example in pool.examples])
@@ -99,37 +143,18 @@ def train_probe(
     )
 
 
-def _training_weights(selector: Selector) -> NDArray[np.float64]:
-    """In a large pool, 0 for all but a sample in which the thin cells are kept whole."""
-    weights = np.array(selector.groups.weights)
-    if len(weights) <= _MOST_ROWS:
-        return weights
-    cells = list(map(cell_of, selector.pool.examples))
-    sizes = Counter(cells)
-    chances = np.minimum(1, _MOST_ROWS / len(sizes) / np.array([sizes[it] for it in cells]))
-    drawn = np.random.RandomState(0).random_sample(len(weights)) < chances
-    sampled: NDArray[np.float64] = drawn * weights / chances
-    return sampled / float(sampled[drawn].mean())
-
-
-VOTERS = 50
-# Ranks, unlike cosines, mean the same for any embedder.
-_RANK_OFFSET = 3
-_UNCOMMITTED = 0.02
-
-
-def says(count: int) -> NDArray[np.float64]:
-    """How much each of so many voters counts, the nearest first."""
+def says(count: int) -> Numbers:
+    """Return how much each of `count` voters counts, the nearest first."""
     return 1 / (np.arange(count, dtype=np.float64) + _RANK_OFFSET)
 
 
-def shares(votes: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Each label's. None is ruled out, so that the backend can still carry it."""
-    return (1 - _UNCOMMITTED) * (votes / (float(votes.sum()) or 1)) + _UNCOMMITTED / len(votes)
+def shares(votes: Numbers) -> Numbers:
+    """Return each label's share of the votes. None gets 0, so the backend can still carry it."""
+    return (1 - _SMOOTHING) * (votes / (float(votes.sum()) or 1)) + _SMOOTHING / len(votes)
 
 
-def log_vote(selector: Selector, text: str, leave_out: str | None) -> NDArray[np.float64]:
-    """The logarithm of each label's share, in the pool's order of labels.
+def log_vote(selector: Selector, text: str, leave_out: str | None) -> Numbers:
+    """Return the logarithm of each label's share of the vote, in the pool's order of labels.
 
     Neither the pool's text `leave_out` nor a near copy of it votes.
     """
@@ -138,6 +163,19 @@ def log_vote(selector: Selector, text: str, leave_out: str | None) -> NDArray[np
     nearest = selector.retriever.nearest(text, (), "hybrid")
     voters = list(islice((row for row in nearest if keys[row] not in left_out), VOTERS))
     votes = dict.fromkeys(pool.labels, 0.0)
-    for row, say in zip(voters, says(len(voters)).tolist(), strict=True):
-        votes[pool.examples[row].label] += weights[row] * say
+    for row, rank_weight in zip(voters, says(len(voters)).tolist(), strict=True):
+        votes[pool.examples[row].label] += weights[row] * rank_weight
     return np.log(shares(np.array(list(votes.values()))))
+
+
+def _training_weights(selector: Selector) -> Numbers:
+    """Weigh the pool's rows. Of a large pool only a sample counts, with its thin cells whole."""
+    weights = np.array(selector.groups.weights)
+    if len(weights) <= _MOST_ROWS:
+        return weights
+    cells = list(map(cell_of, selector.pool.examples))
+    sizes = Counter(cells)
+    chances = np.minimum(1, _MOST_ROWS / len(sizes) / np.array([sizes[cell] for cell in cells]))
+    drawn = np.random.RandomState(0).random_sample(len(weights)) < chances
+    sampled: Numbers = drawn * weights / chances
+    return sampled / float(sampled[drawn].mean())

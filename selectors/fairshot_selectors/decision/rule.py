@@ -1,11 +1,15 @@
-"""A fitted rule: how much the backend, the neighbours and the probe each count."""
+"""The decision rule, which weighs the backend's answer against the pool model, and its file.
+
+Each label gets an offset plus a weighted sum of the backend's answer, the vote and the probe. On
+disk a rule is safetensors, with the probe as tensors and all else as JSON. It holds no text.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
 from pathlib import Path
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +19,19 @@ from safetensors.numpy import save
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.storage import replacing
-from fairshot_selectors.decision.pool_model import Probe, log_vote
-from fairshot_selectors.digests import sameness_key
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.decision.pool_model import Numbers, Probe
+from fairshot_selectors.decision.pool_model import pool_says as pool_says
 
-Numbers = NDArray[np.float64]
+LabelNumbers: TypeAlias = NDArray[np.intp]
+"""For each row, the place of a label among the pool's, or NO_LABEL."""
+Mask: TypeAlias = NDArray[np.bool_]
+NO_LABEL = -1
+FORMAT_VERSION = "1"
+REMEDY = "Fit it again with `fairshot tune TASK FILE --refit --write`, or remove the task's `rule`."
 
 # Below this a model's probabilities are mostly rounding, and some providers do not report them.
 _LEAST_PROBABILITY = 1e-3
-UNBEATABLE = 100.0
+_UNBEATABLE = 100.0
 
 
 class Weights(BaseModel):
@@ -37,83 +45,133 @@ class Weights(BaseModel):
     offsets: tuple[float, ...]
 
     def scores(self, backend: Numbers, vote: Numbers, probe: Numbers) -> Numbers:
-        """For one text or many. The last axis is the labels'."""
+        """Score one text or many. The last axis of each array is the labels'."""
         return self.backend * backend + self.vote * vote + self.probe * probe + self.offsets
 
 
-def backend_says(
-    labels: Sequence[str], answer: str, probabilities: Mapping[str, float] | None
-) -> Numbers:
-    """Log-probabilities, or without them 1 for the answer and 0 for the other labels."""
-    if probabilities is None:
-        return np.array([float(label == answer) for label in labels])
-    return np.array([math.log(probabilities.get(it, 0) + _LEAST_PROBABILITY) for it in labels])
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RuleInputs:
+    """What the backend and the pool model said of some rows. The tables are rows × labels."""
 
+    answer: LabelNumbers
+    log_probabilities: Numbers
+    has_probabilities: Mask
+    """The rows for which the backend gave probabilities, and so `log_probabilities` holds."""
+    vote: Numbers
+    probe: Numbers
 
-def pool_says(
-    selector: Selector, probe: Probe | None, text: str, leave_out: str | None
-) -> tuple[Numbers, Numbers]:
-    """The vote and the probe's logits. No group goes in: they depend on the text alone."""
-    vote = log_vote(selector, text, leave_out)
-    left_out = sameness_key(leave_out) if leave_out else None
-    return vote, probe.logits(selector, text, left_out) if probe else np.zeros_like(vote)
+    @classmethod
+    def of(
+        cls,
+        labels: Sequence[str],
+        answers: Sequence[str | None],
+        probabilities: Sequence[Mapping[str, float] | None],
+        vote: Numbers,
+        probe: Numbers,
+    ) -> Self:
+        """Put each row's answer and probabilities, where the backend gave any, into arrays."""
+        logarithms = [
+            [math.log((given or {}).get(label, 0) + _LEAST_PROBABILITY) for label in labels]
+            for given in probabilities
+        ]
+        return cls(
+            answer=np.array([labels.index(answer) if answer else NO_LABEL for answer in answers]),
+            log_probabilities=np.array(logarithms),
+            has_probabilities=np.array([given is not None for given in probabilities]),
+            vote=vote,
+            probe=probe,
+        )
+
+    @property
+    def answered(self) -> Mask:
+        return np.asarray(self.answer != NO_LABEL)
+
+    @property
+    def one_hot_answers(self) -> Numbers:
+        return np.asarray(self.answer[:, None] == np.arange(self.vote.shape[1]), dtype=np.float64)
+
+    @property
+    def backend_scores(self) -> Numbers:
+        """Scores without a rule: highest for the answer, even one sampled against the odds."""
+        agrees = self.has_probabilities & (self.log_probabilities.argmax(axis=1) == self.answer)
+        return np.where(agrees[:, None], self.log_probabilities, self.one_hot_answers)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rule:
-    setup: str
+    """How much the backend, the vote and the probe each count."""
+
+    setup: str = ""
     """The hash of the set-up whose answers it was fitted on. It is valid for no other."""
     labels: tuple[str, ...]
     for_answers: Weights
+    """The weights for an answer that comes without probabilities."""
     for_probabilities: Weights | None
-    """None if the backend gave none while the rule was fitted."""
-    probe: Probe | None
+    """The weights for one that has them. None if the backend gave too few to fit on."""
+    probe: Probe | None = None
     unjudged: tuple[int, ...] = ()
     """The places in `labels` of those that no development row had. As answers, they stand."""
+
+    def scores(self, inputs: RuleInputs) -> Numbers:
+        """Score each label of each row. Serving, fitting and tuning all decide by this."""
+        answers = inputs.one_hot_answers
+        scores = self.for_answers.scores(answers, inputs.vote, inputs.probe)
+        if weights := self.for_probabilities:
+            finer = weights.scores(inputs.log_probabilities, inputs.vote, inputs.probe)
+            scores = np.where(inputs.has_probabilities[:, None], finer, scores)
+        for label in self.unjudged:
+            scores[:, label] += _UNBEATABLE * answers[:, label]
+        return scores
 
     def probabilities(
         self, answer: str, given: Mapping[str, float] | None, evidence: Sequence[Sequence[float]]
     ) -> dict[str, float]:
-        """`answer` and `given` are the backend's, and `evidence` is what `pool_says`."""
-        weights = self.for_probabilities if given is not None else None
-        backend = backend_says(self.labels, answer, given if weights else None)
-        vote, probe = np.array(evidence)
-        scores = (weights or self.for_answers).scores(backend, vote, probe)
-        if (said := self.labels.index(answer)) in self.unjudged:
-            scores[said] += UNBEATABLE
+        """Return each label's probability for one text.
+
+        `answer` and the probabilities `given` are the backend's, and `evidence` is what
+        `pool_says`.
+        """
+        vote, probe = np.array(evidence)[:, None]
+        scores = self.scores(RuleInputs.of(self.labels, [answer], [given], vote, probe))[0]
         odds = np.exp(scores - scores.max())
         return dict(zip(self.labels, (odds / odds.sum()).tolist(), strict=True))
 
+    def with_offsets(self, extra: Numbers) -> Self:
+        """Return the rule with `extra` added to the score of each label."""
 
-FORMAT_VERSION = "1"
-REMEDY = "Fit it again with `fairshot tune TASK FILE --refit --write`, or remove the task's `rule`."
+        def shift(weights: Weights) -> Weights:
+            return weights.model_copy(update={"offsets": tuple((weights.offsets + extra).tolist())})
 
+        finer = self.for_probabilities and shift(self.for_probabilities)
+        return replace(self, for_answers=shift(self.for_answers), for_probabilities=finer)
 
-class _Described(BaseModel):
-    setup: str
-    labels: tuple[str, ...]
-    for_answers: Weights
-    for_probabilities: Weights | None
-    unjudged: tuple[int, ...]
+    def for_setup(self, setup: str, probe: Probe) -> Self:
+        """Make a fitted rule ready to be served. It keeps the `probe` only if that has a weight."""
+        used = any(
+            weights and weights.probe for weights in (self.for_answers, self.for_probabilities)
+        )
+        return replace(self, setup=setup, probe=probe if used else None)
 
 
 def fingerprint(rule: Rule) -> str:
-    """Differs between rules that may decide differently."""
-    return _checksum(*_parts(rule))
+    """Return a hash that differs between rules which may decide differently."""
+    return _checksum(*_serialise(rule))
 
 
 def write_rule(path: Path, rule: Rule) -> None:
-    described, tensors = _parts(rule)
+    """Write the rule's file, whole or not at all."""
+    settings, tensors = _serialise(rule)
     metadata = {
         "version": FORMAT_VERSION,
-        "rule": described,
-        "checksum": _checksum(described, tensors),
+        "rule": settings,
+        "checksum": _checksum(settings, tensors),
     }
     with replacing(path, private=False) as scratch:
         scratch.write_bytes(save(tensors, metadata))
 
 
 def read_rule(path: Path) -> Rule:
+    """Read a rule's file. Raises ConfigError if it is missing, damaged or of a later release."""
     damaged = ConfigError(f"rule: {path} is damaged, or is no decision rule. {REMEDY}")
     if not path.is_file():
         raise ConfigError(f"rule: there is no file {path}. {REMEDY}")
@@ -130,26 +188,28 @@ def read_rule(path: Path) -> Rule:
     if metadata.get("checksum") != _checksum(metadata.get("rule", ""), tensors):
         raise damaged
     try:
-        described = _Described.model_validate_json(metadata["rule"])
-        return Rule(**dict(described), probe=Probe(**tensors) if tensors else None)
+        settings = _RuleMetadata.model_validate_json(metadata["rule"])
+        return Rule(**dict(settings), probe=Probe(**tensors) if tensors else None)
     except (ValidationError, KeyError, TypeError):
         raise damaged from None
 
 
-def _parts(rule: Rule) -> tuple[str, dict[str, np.ndarray]]:
-    described = _Described.model_validate(rule, from_attributes=True).model_dump_json()
+class _RuleMetadata(BaseModel):
+    setup: str
+    labels: tuple[str, ...]
+    for_answers: Weights
+    for_probabilities: Weights | None
+    unjudged: tuple[int, ...]
+
+
+def _serialise(rule: Rule) -> tuple[str, dict[str, np.ndarray]]:
+    settings = _RuleMetadata.model_validate(rule, from_attributes=True).model_dump_json()
     tensors = asdict(rule.probe) if rule.probe else {}
-    return described, {name: np.ascontiguousarray(it) for name, it in tensors.items()}
+    return settings, {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
 
 
-def _checksum(described: str, tensors: dict[str, np.ndarray]) -> str:
-    hashed = sha256(described.encode())
+def _checksum(settings: str, tensors: dict[str, np.ndarray]) -> str:
+    hashed = sha256(settings.encode())
     for name in sorted(tensors):
         hashed.update(tensors[name].tobytes())
     return hashed.hexdigest()
-
-
-Integers: TypeAlias = NDArray[np.intp]
-
-
-NO_LABEL = -1
