@@ -4,7 +4,9 @@
 
 Each item has a true severity, and a noisy label that follows it. People rate items from 1 to 5.
 Under "one population" both groups are drawn alike. Under "two" the second group also responds to
-something that the label ignores. Exits 1 above 7% false alarms or below 92% coverage.
+something that the label ignores. Unless a design says otherwise, people rate about 25 of 300 items,
+and differ in leniency, attention, noise and outlook. An alarm is an interval that leaves out 0.
+Exits 1 above 7% false alarms or below 92% coverage.
 """
 
 import argparse
