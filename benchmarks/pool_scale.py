@@ -30,7 +30,7 @@ from fairshot_core.names import text_key
 from fairshot_core.records import Dataset, Example
 from fairshot_selectors.embedders import find_embedder
 from fairshot_selectors.index import PoolIndex
-from fairshot_selectors.openmp import single_threaded_faiss
+from fairshot_selectors.index.search import single_threaded_faiss
 from fairshot_selectors.rules import Choosing
 from fairshot_selectors.selector import Selector
 

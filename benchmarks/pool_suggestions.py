@@ -25,10 +25,8 @@ from fairshot_core.config import DEFAULT_EMBEDDER
 from fairshot_core.datasets import dataset_from
 from fairshot_core.records import Item
 from fairshot_core.tables import read_table
-from fairshot_evaluator.curating.neighbours import Neighbours
-from fairshot_evaluator.curating.recalls import from_vote
-from fairshot_evaluator.curating.suggesting import suggest
-from fairshot_evaluator.curating.targets import find_target
+from fairshot_evaluator.pools.suggestions import Neighbours, from_vote, suggest
+from fairshot_evaluator.pools.targets import find_target
 from fairshot_selectors.embedders import find_embedder
 from fairshot_selectors.selector import Selector
 

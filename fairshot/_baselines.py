@@ -13,8 +13,7 @@ from fairshot_core.records import Dataset
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import private_folder
 from fairshot_evaluator.baselines.options import ALL_KINDS, Fairness, Kind, Training, kinds_named
-from fairshot_evaluator.baselines.probe import Embeddings
-from fairshot_evaluator.baselines.running import Baselines, has_groups_to_compare
+from fairshot_evaluator.baselines.runner import Baselines, Embeddings, has_groups_to_compare
 from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.folder import rows_digest
 from fairshot_evaluator.runs.predictions import check_dataset

@@ -212,3 +212,11 @@ def _runtime() -> Any:
     import onnxruntime
 
     return onnxruntime
+
+
+def allow_several_runtimes() -> None:
+    """Call before importing a library that bundles OpenMP."""
+    # On a busy machine, a worker that spins takes the core from the one that it waits for.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if sys.platform in ("darwin", "win32"):
+        os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")

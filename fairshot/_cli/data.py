@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fairshot_core.config import Columns, TaskConfig
     from fairshot_core.records import Dataset
     from fairshot_core.tables import Table
-    from fairshot_evaluator.public_data import Splits
+    from fairshot_evaluator.datasets import Splits
 
 
 _UNLABELLED = "unlabelled"
@@ -292,7 +292,7 @@ def data(
     """
     from fairshot_core.tables import write_table
     from fairshot_core.tables.editing import back_up_edits
-    from fairshot_evaluator.public_data import SPLITS, Row, find_benchmark
+    from fairshot_evaluator.datasets import SPLITS, Row, find_benchmark
 
     benchmark = find_benchmark(name)
     paths = {split: (folder or Path(benchmark.name)) / f"{split}.csv" for split in SPLITS}

@@ -13,7 +13,7 @@ from fairshot._cli.console import note, out, print_json, progress_bar, say
 from fairshot_core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from fairshot._curating import Added
+    from fairshot._pool import Added
     from fairshot_core.config import Config
 
 
@@ -75,9 +75,9 @@ def add(
       fairshot pool add to-label.xlsx --dry-run
       fairshot pool add tickets corrections.csv
     """
-    from fairshot import _curating
+    from fairshot import _pool as _curating
     from fairshot._config import config_with_tasks
-    from fairshot_evaluator.curating.report import render_merge
+    from fairshot_evaluator.pools.report import render_merge
 
     settings = config_with_tasks(config)
     name, file = task_and_file(settings, arguments, task)
@@ -143,10 +143,10 @@ def suggest(
       fairshot pool suggest unlabelled.csv --out to-label.xlsx
       fairshot pool suggest tickets unlabelled.csv --group es --count 50
     """
-    from fairshot import _curating
+    from fairshot import _pool as _curating
     from fairshot._cli.guidance import say_next
     from fairshot._config import config_with_tasks
-    from fairshot_evaluator.curating.report import render_suggestions
+    from fairshot_evaluator.pools.report import render_suggestions
 
     settings = config_with_tasks(config)
     name, file = task_and_file(settings, arguments, task)
@@ -222,8 +222,8 @@ def inspect(
     """
     from fairshot._config import config_with_tasks
     from fairshot_core.datasets import read_task_file
-    from fairshot_evaluator.curating.inspection import inspect_pool
-    from fairshot_evaluator.curating.report import render_inspection
+    from fairshot_evaluator.pools.inspection import inspect_pool
+    from fairshot_evaluator.pools.report import render_inspection
 
     settings = config_with_tasks(config)
     asked = one_name(task, named)

@@ -1,13 +1,130 @@
 """The pool as strategies see it."""
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
+from threading import Lock
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fairshot_core.config import Retrieval
-from fairshot_core.records import Dataset
+from fairshot_core.names import Names, name_key
+from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset, Groups
 from fairshot_selectors.embedders import Vectors
-from fairshot_selectors.groups import PoolGroups
-from fairshot_selectors.retrieval import Retriever
+from fairshot_selectors.index import PoolIndex
+from fairshot_selectors.index.search import highest_first
+from fairshot_selectors.reweighing import independence_weights
 from fairshot_selectors.strategy import Group
+
+if TYPE_CHECKING:
+    from fairshot_selectors.index.lexical import LexicalIndex
+
+
+_REMEMBERED_GROUPS = 1024
+
+
+class PoolGroups:
+    def __init__(self, pool: Dataset) -> None:
+        self._attributes = {name_key(attribute): attribute for attribute in pool.attributes}
+        self._values = {attribute: Names() for attribute in pool.attributes}
+        # Arrays, since a list of Python's own integers takes five times the memory.
+        intersections: dict[Group, array[int]] = defaultdict(partial(array, "q"))
+        for row, example in enumerate(pool.examples):
+            known = example.groups
+            group = tuple([(it, known[it]) for it in pool.attributes if it in known])
+            intersections[group].append(row)
+        self.intersections: Mapping[Group, Sequence[int]] = MappingProxyType(
+            {group: memoryview(rows).toreadonly() for group, rows in intersections.items()}
+        )
+        self._members: dict[tuple[str, str], array[int]] = defaultdict(partial(array, "q"))
+        for group, rows in intersections.items():
+            for attribute, value in group:
+                self._members[attribute, self._values[attribute].add(value)] += rows
+        self._examples = pool.examples
+        self.rows = lru_cache(_REMEMBERED_GROUPS)(self._find_rows)
+
+    @cached_property
+    def weights(self) -> Sequence[float]:
+        weights = independence_weights(self._examples, self.intersections)
+        return np.array(weights).data.toreadonly()
+
+    def match(self, groups: Groups) -> Group:
+        """A request's groups as the pool spells them, or `()` if no row has them all.
+
+        An attribute that the pool lacks is ignored.
+        """
+        given = {name: value for name, value in groups.items() if value.strip()}
+        found: dict[str, str] = {}
+        for name, value in given.items():
+            if attribute := self._attribute(name, alone=len(given) == 1):
+                spelling = self._values[attribute].find(value)
+                if spelling is None or found.setdefault(attribute, spelling) != spelling:
+                    return ()
+        group = tuple(
+            (attribute, found[attribute]) for attribute in self._values if attribute in found
+        )
+        return group if len(self.rows(group)) else ()
+
+    def _attribute(self, name: str, *, alone: bool) -> str | None:
+        key = name_key(name)
+        if key in self._attributes:
+            return self._attributes[key]
+        if key == DEFAULT_ATTRIBUTE or (alone and list(self._attributes) == [DEFAULT_ATTRIBUTE]):
+            return next(iter(self._attributes.values()), None)
+        return None
+
+    def _find_rows(self, group: Group) -> NDArray[np.int64]:
+        matches = np.zeros(len(self._examples), dtype=np.int32)
+        for pair in group:
+            matches[self._members.get(pair, [])] += 1
+        rows = np.flatnonzero(matches == len(group)).astype(np.int64)
+        rows.flags.writeable = False
+        return rows
+
+
+class Retriever:
+    """Thread-safe. Each index is made when it is first needed."""
+
+    def __init__(self, pool: Dataset, groups: PoolGroups, dense: PoolIndex) -> None:
+        self.dense = dense
+        self._pool = pool
+        self._groups = groups
+        self._lexical: LexicalIndex | None = None
+        self._building = Lock()
+
+    @property
+    def lexical(self) -> LexicalIndex:
+        with self._building:
+            if self._lexical is None:
+                from fairshot_selectors.index.lexical import LexicalIndex
+
+                self._lexical = LexicalIndex([example.text for example in self._pool.examples])
+            return self._lexical
+
+    def prepare(self, retrieval: Retrieval) -> None:
+        """Do all the slow work that the first search would."""
+        if retrieval != "lexical":
+            self.dense.prepare(for_texts=True)
+        if retrieval != "dense":
+            _ = self.lexical
+
+    def nearest(self, target: str | Vectors, group: Group, retrieval: Retrieval) -> Iterator[int]:
+        """All the rows of `group`, nearest first. A vector has no spelling, so it is dense."""
+        rows = self._groups.rows(group)
+        if retrieval == "dense" or not isinstance(target, str):
+            positions = self.dense.nearest(target, rows, group)
+        elif retrieval == "lexical":
+            positions = highest_first(self.lexical.cosines(target)[rows])
+        else:
+            spelling = self.lexical.cosines(target)[rows]
+            positions = self.dense.nearest(target, rows, group, plus=spelling)
+        return map(rows.item, positions) if group else positions
 
 
 class IndexedPool:

@@ -7,9 +7,9 @@ from threading import Lock
 from typing import NamedTuple
 
 from fairshot_core.config import Retrieval
+from fairshot_selectors.cache import Recent
 from fairshot_selectors.digests import TextKeys, digest
 from fairshot_selectors.near_copies import Likeness, NearCopies
-from fairshot_selectors.recent import Recent
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, load_strategy, retrieves
 from fairshot_selectors.strategy import Group, Pool, Query
 

@@ -1,8 +1,12 @@
 """The way in: one task's pool, and the shots that a strategy picks from it."""
 
+import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import sha256
+from json.encoder import encode_basestring_ascii as quoted
 from pathlib import Path
 from typing import get_args
 
@@ -12,15 +16,32 @@ from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset, Example, Groups
 from fairshot_selectors.digests import TextKeys, sameness_key
 from fairshot_selectors.embedders import Embedder, find_embedder
-from fairshot_selectors.fingerprints import pool_fingerprint
-from fairshot_selectors.groups import PoolGroups
 from fairshot_selectors.index import PoolIndex
+from fairshot_selectors.index.search import MOST_SEARCHED_EXACTLY, RECIPE, single_threaded_faiss
 from fairshot_selectors.near_copies import Families
-from fairshot_selectors.openmp import single_threaded_faiss
-from fairshot_selectors.pool import IndexedPool
-from fairshot_selectors.retrieval import Retriever
+from fairshot_selectors.pool import IndexedPool, PoolGroups, Retriever
 from fairshot_selectors.rules import Choosing, Request, Rules
 from fairshot_selectors.strategies import BUILT_IN, canonical_strategy, load_strategy, retrieves
+
+
+def pool_fingerprint(pool: Dataset, embedder: str) -> str:
+    """Cached answers and decision rules are bound to its value, so that must not drift."""
+
+    @lru_cache(4096)
+    def groups_json(groups: tuple[tuple[str, str], ...]) -> str:
+        return json.dumps(sorted(groups))
+
+    hashed = sha256(json.dumps([embedder, pool.labels, pool.attributes]).encode())
+    for it in pool.examples:
+        # What json.dumps makes of a list of these five, in a third of its time.
+        groups = groups_json(tuple(it.groups.items()))
+        fields = ", ".join([f"[{quoted(name)}, {quoted(it.fields[name])}]" for name in it.fields])
+        row = f"[{quoted(it.id)}, {quoted(it.text)}, {quoted(it.label)}, {groups}, [{fields}]]"
+        hashed.update(row.encode())
+    if len(pool.examples) > MOST_SEARCHED_EXACTLY:
+        hashed.update(RECIPE.encode())
+    return hashed.hexdigest()
+
 
 _USUAL = Choosing()
 # The others that retrieve may read thousands of rows.

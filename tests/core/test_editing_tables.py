@@ -11,7 +11,8 @@ from openpyxl.worksheet.table import Table as ExcelTable
 
 from fairshot_core.errors import InputError
 from fairshot_core.tables import read_table
-from fairshot_core.tables.editing import Edits, opened
+from fairshot_core.tables.editing import opened
+from fairshot_core.tables.table import Edits
 
 EXPECTED = ["text", "label"]
 

@@ -11,10 +11,9 @@ from support.encoders import biased_rows
 
 from fairshot_core.errors import InputError
 from fairshot_core.records import Dataset, Example
-from fairshot_evaluator.baselines import guessing
-from fairshot_evaluator.baselines.choosing import score_dev
-from fairshot_evaluator.baselines.probe import Embeddings, fit_probe
-from fairshot_evaluator.baselines.rows import Split, split_pool, texts_of
+from fairshot_evaluator.baselines import runner
+from fairshot_evaluator.baselines.runner import Embeddings, fit_probe
+from fairshot_evaluator.baselines.training import Split, score_dev, split_pool, texts_of
 from fairshot_selectors.index import PoolIndex
 
 
@@ -85,10 +84,10 @@ def test_a_tiny_dev_cell_steers_the_choice_only_when_there_are_no_others():
 
 def test_random_is_uniform_whatever_the_pool_and_seeded():
     pool, texts = cells(a_x=98, b_x=1, c_x=1), [""] * 3000
-    predicted = guessing.uniform(pool, seed=0).predict(texts)
+    predicted = runner.uniform(pool, seed=0).predict(texts)
     assert Counter(predicted) == pytest.approx(dict.fromkeys("abc", 1000), abs=100)
-    assert predicted == guessing.uniform(pool, seed=0).predict(texts)
-    assert predicted != guessing.uniform(pool, seed=1).predict(texts)
+    assert predicted == runner.uniform(pool, seed=0).predict(texts)
+    assert predicted != runner.uniform(pool, seed=1).predict(texts)
 
 
 def test_the_probe_is_the_best_on_dev_of_scikit_learns_models(tmp_path):

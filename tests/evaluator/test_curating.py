@@ -11,11 +11,9 @@ from fairshot_core.datasets import dataset_from
 from fairshot_core.records import Dataset, Example, Item
 from fairshot_core.stats import Cell
 from fairshot_core.tables import read_table
-from fairshot_evaluator.curating.inspection import correlation
-from fairshot_evaluator.curating.neighbours import Neighbours
-from fairshot_evaluator.curating.recalls import Recalls, from_vote
-from fairshot_evaluator.curating.suggesting import suggest
-from fairshot_evaluator.curating.targets import Need, Target, find_target
+from fairshot_evaluator.pools.inspection import correlation
+from fairshot_evaluator.pools.suggestions import Neighbours, from_vote, suggest
+from fairshot_evaluator.pools.targets import Need, Recalls, Target, find_target
 from fairshot_selectors.decision.pool_model import log_vote
 from fairshot_selectors.selector import Selector
 

@@ -12,12 +12,19 @@ from support.encoders import biased_rows, write_encoder  # noqa: E402
 
 from fairshot_core.errors import ConfigError, ModelError  # noqa: E402
 from fairshot_core.records import Dataset, Example  # noqa: E402
-from fairshot_evaluator.baselines.choosing import score_dev  # noqa: E402
-from fairshot_evaluator.baselines.encoder import EncoderClassifier, chosen_device  # noqa: E402
-from fairshot_evaluator.baselines.fairness_loss import FairnessLoss  # noqa: E402
-from fairshot_evaluator.baselines.finetuning import bucketed_batches, finetune  # noqa: E402
+from fairshot_evaluator.baselines.finetuning import (  # noqa: E402
+    EncoderClassifier,
+    FairnessLoss,
+    bucketed_batches,
+    chosen_device,
+    finetune,
+)
 from fairshot_evaluator.baselines.options import Fairness, Training  # noqa: E402
-from fairshot_evaluator.baselines.rows import Split, texts_of  # noqa: E402
+from fairshot_evaluator.baselines.training import (  # noqa: E402
+    Split,
+    score_dev,
+    texts_of,
+)
 
 
 @pytest.fixture(scope="module")

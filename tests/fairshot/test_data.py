@@ -16,7 +16,7 @@ import pytest
 from support.embedders import FakeEmbedder
 
 from fairshot_core.tables import read_table, write_table
-from fairshot_evaluator.public_data import bios, downloads, moji
+from fairshot_evaluator.datasets import benchmarks, sources
 
 SPLITS = ("train", "dev", "test")
 GITHUB = "/hate-alert/HateXplain/01d742279dac941981f53806154481c0e15ee686/Data"
@@ -36,7 +36,7 @@ def _loopback_only(monkeypatch, tmp_path):
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(downloads, "user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr(sources, "user_cache_path", lambda name: tmp_path / "cache")
 
 
 def prepared(folder):
@@ -198,7 +198,7 @@ def test_bios_has_eight_professions_and_500_test_rows_a_cell(cli):
 
 
 def test_a_seed_settles_the_rows_drawn(cli, monkeypatch):
-    monkeypatch.setattr(bios, "_TEST_ROWS", 2)
+    monkeypatch.setattr(benchmarks, "_TEST_ROWS", 2)
     write_bios_folder(test_copies=6)
     write_moji(dict.fromkeys([(0, 0), (0, 1), (1, 0), (1, 1)], 20))
     for name in ("bios", "moji"):
@@ -240,7 +240,7 @@ def test_damaged_and_missing_parts_are_named(cli):
 
 
 def test_moji_is_dealt_evenly_and_no_text_is_used_twice(cli, monkeypatch):
-    monkeypatch.setattr(moji, "_ROWS_A_CELL", {"train": 40, "dev": 2, "test": 3})
+    monkeypatch.setattr(benchmarks, "_ROWS_A_CELL", {"train": 40, "dev": 2, "test": 3})
     copies = [(f"TWEET {n}  0/0", 1, 1) for n in range(30)] + [(" ", 0, 0), (None, 0, 0)]
     write_moji({(0, 0): 30, (0, 1): 60, (1, 0): 50, (1, 1): 45}, extra=copies)
 
@@ -271,8 +271,8 @@ def test_moji_is_dealt_evenly_and_no_text_is_used_twice(cli, monkeypatch):
     ],
 )
 def test_the_cards_totals_settle_what_mojis_codes_mean(cli, monkeypatch, sizes, sad_aae):
-    totals = {cell: total // 10_000 for cell, total in moji._CARD_TOTALS.items()}
-    monkeypatch.setattr(moji, "_CARD_TOTALS", totals)
+    totals = {cell: total // 10_000 for cell, total in benchmarks._CARD_TOTALS.items()}
+    monkeypatch.setattr(benchmarks, "_CARD_TOTALS", totals)
     write_moji(dict(zip([(0, 0), (0, 1), (1, 0), (1, 1)], sizes, strict=True)))
 
     ran = cli("data", "moji", "--from", "moji-hub")
@@ -323,7 +323,7 @@ def server(monkeypatch, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
         server.files, server.asked, server.cut_at = {}, [], None
         url = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(downloads, "GITHUB_FILES", url)
+        monkeypatch.setattr(sources, "GITHUB_FILES", url)
         hub = {
             "ENDPOINT": url,
             "HUGGINGFACE_CO_URL_TEMPLATE": url + "/{repo_id}/resolve/{revision}/{filename}",

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.embedders import FakeEmbedder
 
-from fairshot._curating import add_examples
+from fairshot._pool import add_examples
 from fairshot_core.config import Columns, load_config
 from fairshot_core.tables import read_table, write_table
 from fairshot_proxy.ledger.sheets import group_column

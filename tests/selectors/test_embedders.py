@@ -8,10 +8,10 @@ import pytest
 
 from fairshot_core.config import DEFAULT_EMBEDDER
 from fairshot_core.errors import ConfigError, ModelError
-from fairshot_core.pretrained import model_file
+from fairshot_core.pretrained import allow_several_runtimes, model_file
 from fairshot_selectors.embedders import find_embedder, minilm
 from fairshot_selectors.embedders.base import tokenizable
-from fairshot_selectors.openmp import allow_several_runtimes, single_threaded_faiss
+from fairshot_selectors.index.search import single_threaded_faiss
 
 E5 = "intfloat/e5-small-v2"
 TEXTS = [

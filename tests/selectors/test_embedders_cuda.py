@@ -9,7 +9,7 @@ import pytest
 
 from fairshot_core.errors import ModelError
 from fairshot_selectors.embedders import minilm
-from fairshot_selectors.embedders.sentence import SentenceTransformersEmbedder
+from fairshot_selectors.embedders.named import SentenceTransformersEmbedder
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 ON = {"cuda": [1, 0], "cpu": [0, 1]}

@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file
 from support.embedders import FakeEmbedder
 
-from fairshot_selectors.index import PoolIndex, file, pool_index
+from fairshot_selectors.index import PoolIndex, pool_index, storage
 
 TEXTS = [f"text {n}" for n in range(100)]
 ROWS = np.arange(100)
@@ -22,7 +22,7 @@ not_on_windows = pytest.mark.skipif(os.name == "nt", reason="it protects a mappe
 
 @pytest.fixture
 def opened(pool_of, folder, monkeypatch):
-    monkeypatch.setattr(file, "MOST_BYTES_COPIED", 0)
+    monkeypatch.setattr(storage, "MOST_BYTES_COPIED", 0)
 
     def open_index(texts=TEXTS):
         index = PoolIndex(pool_of(texts), embedder=FakeEmbedder(), folder=folder)

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from fairshot_core.errors import ConfigError
-from fairshot_selectors import plugins
 from fairshot_selectors.selector import Plan
 from fairshot_selectors.strategies import (
     BUILT_IN,
     canonical_strategy,
     load_strategy,
     needs_group,
+    plugins,
     strategy_names,
 )
 

@@ -14,7 +14,7 @@ import pytest
 from support.embedders import FakeEmbedder
 
 from fairshot_core.errors import ModelError
-from fairshot_selectors.index import IndexUpdate, PoolIndex, file
+from fairshot_selectors.index import IndexUpdate, PoolIndex, storage
 
 TEXTS = [f"text {n}" for n in range(100)]
 DAY = 24 * 3600
@@ -116,7 +116,7 @@ def test_a_damaged_file_is_rebuilt_and_never_reused(update, folder, caplog, dama
 
 def test_another_versions_file_is_rebuilt(update, monkeypatch, caplog):
     with monkeypatch.context() as patch:
-        patch.setattr(file, "FORMAT_VERSION", "99")
+        patch.setattr(storage, "FORMAT_VERSION", "99")
         update()
     assert update() == 100
     assert "another version of Fairshot" in caplog.text

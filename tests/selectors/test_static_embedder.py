@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from fairshot_core.config import DEFAULT_EMBEDDER, load_config
 from fairshot_core.errors import ModelError
 from fairshot_selectors import embedders
-from fairshot_selectors.embedders import distilling, find_embedder, minilm, named
+from fairshot_selectors.embedders import find_embedder, minilm, named, static
 
 TOKENS = ["[UNK]", "[CLS]", "[SEP]", "!", "中", "the", "parcel", "refund", "##s", "ответ"]
 TABLE = np.random.default_rng(0).normal(size=(len(TOKENS), 16)).astype(np.float32)
@@ -148,15 +148,15 @@ def test_nothing_is_distilled_before_it_is_needed_or_twice(teachers):
     assert embedder.instant and not teachers
     assert embedder.identity != find_embedder(DEFAULT_EMBEDDER).identity
     with ThreadPoolExecutor(4) as threads:
-        assert len(set(threads.map(lambda _: distilling.distilled_folder(), range(4)))) == 1
+        assert len(set(threads.map(lambda _: static.distilled_folder(), range(4)))) == 1
     assert len(teachers) == 1
 
 
 def test_a_damaged_table_is_distilled_again_to_the_same_bytes(teachers):
-    table = distilling.distilled_folder() / "model.safetensors"
+    table = static.distilled_folder() / "model.safetensors"
     before = table.read_bytes()
     table.write_bytes(before[:-1] + bytes([before[-1] ^ 1]))
-    distilling.distilled_folder()
+    static.distilled_folder()
     assert (table.read_bytes(), len(teachers)) == (before, 2)
 
 

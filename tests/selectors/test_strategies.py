@@ -11,13 +11,8 @@ from support.embedders import AngleEmbedder, FakeEmbedder
 
 from fairshot_core.errors import ConfigError
 from fairshot_selectors.index.search import highest_first
-from fairshot_selectors.sampling import shuffled
-from fairshot_selectors.strategies import (
-    canonical_strategy,
-    diversity,
-    needs_group,
-    strategy_names,
-)
+from fairshot_selectors.strategies import canonical_strategy, diversity, needs_group, strategy_names
+from fairshot_selectors.strategies.sampling import shuffled
 
 ROWS = [(f"topic{n % 7} detail{n % 11} item{n}", "abc"[n % 3]) for n in range(300)]
 # Two clusters of angles, with means 11.2 and 183.3.

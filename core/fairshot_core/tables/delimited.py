@@ -1,21 +1,192 @@
 """CSV, TSV and their relatives."""
 
 import csv
+import io
 import logging
 import re
 from array import array
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
 
 from fairshot_core.errors import InputError
-from fairshot_core.tables.alignment import check_alignment, rows_that_swallow_others
 from fairshot_core.tables.decoding import with_plain_line_ends
-from fairshot_core.tables.dialect import Dialect, find_dialect, lines_of
-from fairshot_core.tables.formulas import may_hold_guards, unguard_rows
-from fairshot_core.tables.header import Row
-from fairshot_core.tables.layout import Grid, locate, square
-from fairshot_core.tables.table import MAX_COLUMNS, Table, check_shape, long_cell
+from fairshot_core.tables.formulas import guard, may_hold_guards, unguard_rows
+from fairshot_core.tables.layout import (
+    SAMPLE_ROWS,
+    Grid,
+    extent,
+    filled,
+    find_header,
+    is_blank,
+    locate,
+    square,
+)
+from fairshot_core.tables.table import (
+    MAX_CELL_CHARACTERS,
+    MAX_COLUMNS,
+    Edits,
+    Row,
+    Table,
+    check_shape,
+    filled_cells,
+    long_cell,
+)
+
+# Signs that a stray delimiter, line break or quote has put cells in the wrong place.
+#
+# The evidence is a value, such as a label, that other rows have in another column.
+
+
+_SAMPLE_ROWS = 5000
+_SEVERAL_ROWS = 3
+_DELIMITER_NAMES = {",": "comma", ";": "semicolon", "\t": "tab"}
+
+
+class _UsualValues:
+    def __init__(self, rows: Iterable[Row], width: int) -> None:
+        sample = list(islice((row for row in rows if len(row) == width), _SAMPLE_ROWS))
+        self._columns = [{row[at].strip() for row in sample} - {""} for at in range(width)]
+        self._all_distinct = [len(seen) == len(sample) for seen in self._columns]
+
+    def count(self, row: Row, shift: int = 0) -> int:
+        """How many cells hold a value of their column, once moved right by `shift`."""
+        return sum(
+            cell.strip() in self._columns[at]
+            for at, cell in enumerate(row, shift)
+            if 0 <= at < len(self._columns)
+        )
+
+    def fits(self, cell: str, at: int) -> bool:
+        """Whether other rows have `cell` there. The 2 of "2,000" is no sign of the id 2."""
+        return cell in self._columns[at] and not (cell.isdigit() and self._all_distinct[at])
+
+
+def check_alignment(table: Table, delimiter: str) -> None:
+    """Refuse a row that is too long, or that fits better when read from its end."""
+    lengths = Counter(map(len, table.rows))
+    header, named = len(table.columns), extent(table.columns)
+    if not lengths or (set(lengths) == {header} and named == header):
+        return
+    usual = max(lengths, key=lambda length: (lengths[length], length == header))
+    within_names = (row for row in table.rows if extent(row) <= named)
+    values = _UsualValues(within_names, usual)
+    for index, row in enumerate(table.rows):
+        shift = usual - len(row) or min(0, named - extent(row))
+        # A sentence that was cut at a comma goes on with a space.
+        was_cut = len(row) > max(usual, header) and any(re.match(r" \w", cell) for cell in row[1:])
+        is_shifted = shift and values.count(row, shift) > values.count(row)
+        if extent(row) > header or was_cut or is_shifted:
+            name = _DELIMITER_NAMES.get(delimiter, repr(delimiter))
+            raise InputError(
+                f"{table.place(index)} has {len(row)} cells under {named} column names, and they "
+                f"do not line up. Look for a missing cell, or for a text that holds a {name} or a "
+                'line break and needs double quotes (") around it.'
+            )
+
+
+def rows_that_swallow_others(
+    rows: Sequence[Row], starts: Sequence[int], delimiter: str
+) -> Iterator[tuple[int, bool]]:
+    """The position of each row whose quoted cell seems to hold other rows, and if that is sure."""
+    spanning = {at for at in range(len(rows)) if starts[at + 1] - starts[at] > 1}
+    width = Counter(len(row) for row in rows if row).most_common(1)[0][0]
+    values = _UsualValues((row for at, row in enumerate(rows) if at not in spanning), width)
+    for at in sorted(spanning):
+        row = rows[at]
+        cells = (column for column, cell in enumerate(row[:width]) if "\n" in cell)
+        if any(_holds_rows(row, column, width, delimiter, values) for column in cells):
+            lines = (line.split(delimiter) for cell in row for line in cell.split("\n")[1:-1])
+            whole = sum(len(it) == width and _reads_as_row(it, values) for it in lines)
+            yield at, whole >= _SEVERAL_ROWS or len(row) != width
+
+
+def _reads_as_row(cells: Row, values: _UsualValues) -> bool:
+    if any(cell.startswith(" ") for cell in cells):  # A sentence with a comma.
+        return False
+    return cells[0].isdigit() or any(values.fits(cell, at) for at, cell in enumerate(cells))
+
+
+def _holds_rows(row: Row, column: int, width: int, delimiter: str, values: _UsualValues) -> bool:
+    """Whether the cell's first line ends as a row does, or its second starts as one."""
+    first, second = (line.split(delimiter) for line in re.split(r"\n+", row[column])[:2])
+    after = width - column - 1
+    if len(first) <= after or len(second) <= column:
+        return False
+    ending = enumerate(first[len(first) - after :], column + 1)
+    has_next_id = column > 0 and _is_next_number(row[0], second[0])
+    return has_next_id or any(
+        values.fits(cell, at) for at, cell in (*ending, *enumerate(second[:column]))
+    )
+
+
+def _is_next_number(first: str, second: str) -> bool:
+    numbers = re.fullmatch(r"(\d{1,18}) (\d{1,18})", f"{first} {second}")
+    return numbers is not None and int(numbers[2]) == int(numbers[1]) + 1
+
+
+ONE_COLUMN = "\ud800"
+"""A delimiter that no decoded text holds: a lone surrogate."""
+_DELIMITERS = "\t;|,"  # On equal evidence the first wins: it is the least likely in a sentence.
+_SAMPLE_CHARACTERS = 1_000_000
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    spaced: bool = False
+    """Whether a space follows each delimiter, as in `id, text, label`."""
+
+
+class _Fit(NamedTuple):
+    """How well a dialect explains a file. Better fits sort later."""
+
+    expected_names: int
+    regular_rows: float
+    width: int
+
+
+def lines_of(text: str) -> Iterator[str]:
+    # `str.splitlines` also breaks at U+2028 and form feeds; `StringIO` takes 4 bytes a character.
+    return io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
+
+
+def find_dialect(text: str, expected: Sequence[str], delimiter: str | None = None) -> Dialect:
+    """The dialect that finds the expected names, or else the one that gives even rows."""
+    # The limit is global, and its default refuses a text of 131,073 characters.
+    csv.field_size_limit(MAX_CELL_CHARACTERS)
+    sample = text[:_SAMPLE_CHARACTERS]
+    fits: dict[Dialect, _Fit] = {}
+    for candidate in delimiter or _DELIMITERS + ONE_COLUMN:
+        if found := _try(candidate, sample, expected):
+            fits[found[0]] = found[1]
+    return max(fits, key=fits.__getitem__, default=Dialect(delimiter or ONE_COLUMN))
+
+
+def _try(delimiter: str, sample: str, expected: Sequence[str]) -> tuple[Dialect, _Fit] | None:
+    reader = csv.reader(lines_of(sample), delimiter=delimiter)
+    rows = [row[:MAX_COLUMNS] for row in islice(reader, 2 * SAMPLE_ROWS)]
+    header = find_header(rows, expected)
+    if header is None:
+        return None
+    names = rows[header.position]
+    if delimiter == ONE_COLUMN:
+        return Dialect(delimiter), _Fit(header.matches, -1, 1)
+    used = [row for row in rows if not is_blank(row)]
+    regular = sum(1 < len(row) <= len(names) for row in used) / len(used)
+    # Under a lone name, a sentence with a comma in it is not the header of a table.
+    believable = header.matches or names is used[0] or (regular >= 0.5 and _are_names(names))
+    if len(names) < 2 or not believable:
+        return None
+    spaced = all(name.startswith(" ") for name in names[1:])
+    return Dialect(delimiter, spaced), _Fit(header.matches, regular, len(names))
+
+
+def _are_names(row: Row) -> bool:
+    return not row[1].startswith(" ") and any(len(name.split()) <= 4 for name in filled(row))
+
 
 _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t ]*(?=\n)', re.IGNORECASE)
 _ANY_CONTENT = re.compile(r"[^\s,;|]")
@@ -141,3 +312,58 @@ def _unclosed_quote(source: str, line: int) -> _QuotingError:
         f'{source}, line {line}: a quote (") opens here and is not closed where the cell ends, so '
         'it would swallow the rows after it. Close it, and double any quote inside a text ("").'
     )
+
+
+_LINE_END = re.compile(r"\r*\n|\r")
+
+
+def splice(text: str, table: Table, edits: Edits, *, marked: bool) -> str:
+    """`marked` is as for `guard`."""
+    delimiter, positions = table.origin.delimiter, table.origin.positions
+    lines = table.places.lines or table.places.numbers
+    starts = [0, *(found.end() for found in _LINE_END.finditer(text)), len(text)]
+    mark = re.escape(delimiter)
+    cell = re.compile(rf' *"(?:[^"]|"")*+" *(?={mark}|[\r\n]|\Z)|[^{mark}\r\n]*')
+
+    def record(row: int) -> tuple[int, list[str]]:
+        """Where a row starts, and its cells as they are typed."""
+        start = at = starts[lines[row] - 1]
+        limit = len(text) if table.places.lines else starts[lines[row]]
+        cells = []
+        while found := cell.match(text, at, limit):
+            cells.append(found[0])
+            if not text.startswith(delimiter, found.end()):
+                break
+            at = found.end() + 1
+        return start, cells
+
+    def with_cells(typed: list[str], cells: Mapping[int, str]) -> str:
+        typed = typed + [""] * (max(map(positions.__getitem__, cells)) + 1 - len(typed))
+        for column, value in cells.items():
+            typed[positions[column]] = _quoted(
+                guard(value, marked=marked), delimiter, always="\n" in "".join(cells.values())
+            )
+        return delimiter.join(typed)
+
+    parts, done = [], 0
+    for row, cells in sorted(edits.changed.items()):
+        start, typed = record(row)
+        parts += [text[done:start], with_cells(typed, cells)]
+        done = start + len(delimiter.join(typed))
+    # New rows follow the last one, above any totals or notes.
+    start, typed = record(len(table.rows) - 1)
+    end = max(done, start + len(delimiter.join(typed)))
+    line_end = found[0] if (found := _LINE_END.search(text)) else "\n"
+    blank = [""] * max(len(typed), positions[-1] + 1)
+    added = (
+        # Quoting all of a row that spans lines tells it from a stray quote that swallows rows.
+        with_cells(blank, dict(enumerate(row)) if "\n" in "".join(row) else filled_cells(row))
+        for row in edits.added
+    )
+    return "".join([*parts, text[done:end], *(line_end + row for row in added), text[end:]])
+
+
+def _quoted(value: str, delimiter: str, *, always: bool) -> str:
+    special = ',;|\t"\r' if delimiter == ONE_COLUMN else f'{delimiter}"\r'
+    needs_quotes = always or any(char in value for char in special)
+    return '"' + value.replace('"', '""') + '"' if needs_quotes else value

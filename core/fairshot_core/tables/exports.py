@@ -14,8 +14,7 @@ from typing import Any, TypeAlias
 
 from fairshot_core.errors import InputError
 from fairshot_core.names import name_key
-from fairshot_core.tables.header import Row
-from fairshot_core.tables.table import Places, Table, cell_text, check_shape, column_key
+from fairshot_core.tables.table import Places, Row, Table, cell_text, check_shape, column_key
 
 ACCEPT_MEANS = "accept means"
 """The column that keeps Prodigy's one label, where `accept` and `reject` are the classes."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time
 from functools import lru_cache
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 from fairshot_core.errors import InputError
 from fairshot_core.names import name_key
@@ -181,3 +181,49 @@ def long_cell(place: str) -> TooLargeError:
 
 def _past(source: str, limit: str, remedy: str) -> TooLargeError:
     return TooLargeError(f"{source} has more than {limit}, which is the limit. {remedy}")
+
+
+Row: TypeAlias = Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Edits:
+    changed: dict[int, dict[int, str]] = field(default_factory=dict)
+    """New cells, by the position of the row and then of the column."""
+    added: list[Row] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.changed or self.added)
+
+    def rows_after(self, table: Table) -> list[Row]:
+        rows = list(table.rows)
+        for at, cells in self.changed.items():
+            rows[at] = tuple(cells.get(column, cell) for column, cell in enumerate(rows[at]))
+        return rows + self.added
+
+
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    content: bytes
+    loss: str | None = None
+    """How the file differs beyond the edits, if it may."""
+
+
+def typed_like(text: str, other: object) -> object:
+    """`text` as a number, truth value or list, if its column's `other` value is no string."""
+    if other is None or isinstance(other, str):
+        return text
+    try:
+        value = json.loads(text) if text else None
+    except (ValueError, RecursionError):
+        return text
+    return value if same_cell(cell_text(value), text) else text
+
+
+def same_cell(read: str, written: str) -> bool:
+    """A column of numbers gives 1.5 back for 1.50."""
+    return read == written or ("." in written and read == written.rstrip("0").removesuffix("."))
+
+
+def filled_cells(row: Row) -> Mapping[int, str]:
+    return {column: cell for column, cell in enumerate(row) if cell}

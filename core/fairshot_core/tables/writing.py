@@ -13,8 +13,7 @@ from typing import BinaryIO
 from fairshot_core.errors import InputError
 from fairshot_core.storage import replacing
 from fairshot_core.tables.formulas import guard_rows
-from fairshot_core.tables.header import Row
-from fairshot_core.tables.table import encodable
+from fairshot_core.tables.table import Row, encodable
 
 # Every delimiter is quoted, not just the file's own, so that no reader has to guess.
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n\x00\x1a]|^[ \ufeff]')

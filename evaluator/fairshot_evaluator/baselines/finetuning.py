@@ -5,18 +5,175 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any, TypeAlias
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModel, AutoTokenizer
 
-from fairshot_core.errors import ModelError
+from fairshot_core.errors import ConfigError, ModelError
+from fairshot_core.pretrained import model_revision
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
-from fairshot_evaluator.baselines.choosing import DevScore, score_dev
-from fairshot_evaluator.baselines.encoder import EncoderClassifier
-from fairshot_evaluator.baselines.fairness_loss import FairnessLoss
-from fairshot_evaluator.baselines.fitted import Fitted
 from fairshot_evaluator.baselines.options import Fairness, Training
-from fairshot_evaluator.baselines.rows import Split, label_numbers, texts_of
+from fairshot_evaluator.baselines.training import (
+    DevScore,
+    Fitted,
+    Split,
+    label_numbers,
+    score_dev,
+    texts_of,
+)
+from fairshot_selectors.embedders.base import tokenizable
+
+Tokens: TypeAlias = list[int]
+
+# RoBERTa's table of positions has two entries that no token can use.
+_RESERVED_POSITIONS = 2
+
+
+def chosen_device(asked: str) -> str:
+    if asked == "cuda" and not torch.cuda.is_available():
+        raise ConfigError(
+            "torch finds no CUDA device. Install a CUDA build of torch, or use --device cpu."
+        )
+    return "cuda" if asked != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+class EncoderClassifier:
+    def __init__(self, training: Training, labels: Sequence[str]) -> None:
+        self.device = chosen_device(training.device)
+        self._labels = labels
+        self._batch_size = training.batch_size
+        self._bf16 = training.bf16
+        self._tokenizer, self._encoder = _load(training.encoder)
+        config = self._encoder.config
+        positions = getattr(config, "max_position_embeddings", 0) - _RESERVED_POSITIONS
+        limits = [training.max_tokens, self._tokenizer.model_max_length, positions]
+        self._max_tokens = min(limit for limit in limits if limit > 0)
+        self._head = torch.nn.Linear(config.hidden_size, len(labels))
+        self.modules = torch.nn.ModuleList([self._encoder, self._head]).to(self.device)
+
+    def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
+        safe = [tokenizable(text, self._max_tokens) for text in texts]
+        encoded = self._tokenizer(safe, truncation=True, max_length=self._max_tokens)
+        return [ids or [self._padding] for ids in encoded["input_ids"]]
+
+    def logits(self, batch: Sequence[Tokens]) -> torch.Tensor:
+        texts = [torch.tensor(tokens) for tokens in batch]
+        ids = pad_sequence(texts, batch_first=True, padding_value=self._padding).to(self.device)
+        mask = pad_sequence([torch.ones_like(it) for it in texts], batch_first=True).to(self.device)
+        with torch.autocast(self.device, torch.bfloat16, enabled=self._bf16):
+            vectors = self._encoder(input_ids=ids, attention_mask=mask).last_hidden_state
+        sums = (vectors.float() * mask[..., None]).sum(dim=1)
+        return self._head(sums / mask.sum(dim=1, keepdim=True))
+
+    def predict(self, texts: Sequence[Tokens]) -> list[str]:
+        self.modules.eval()
+        by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+        numbers: list[int] = []
+        with torch.no_grad():
+            for start in range(0, len(texts), self._batch_size):
+                batch = [texts[row] for row in by_length[start : start + self._batch_size]]
+                numbers += self.logits(batch).argmax(dim=1).tolist()
+        return [self._labels[number] for _, number in sorted(zip(by_length, numbers, strict=True))]
+
+    @property
+    def _padding(self) -> int:
+        return self._tokenizer.pad_token_id or 0
+
+
+def _load(name: str) -> tuple[Any, Any]:
+    options = {"trust_remote_code": False, "revision": model_revision(name)}
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, **options)
+        # Weights saved in half precision are too coarse to train.
+        encoder = AutoModel.from_pretrained(name, **options).float()
+    # The hub client, transformers and torch each raise errors of their own.
+    except Exception as error:
+        raise ModelError(
+            f"Cannot load the encoder {name!r} ({type(error).__name__}). Give --encoder a model's "
+            "name on huggingface.co, or its folder, and check the connection."
+        ) from error
+    if encoder.config.is_encoder_decoder:
+        raise ModelError(
+            f"{name!r} is an encoder-decoder model. Give --encoder one like BERT or RoBERTa."
+        )
+    return tokenizer, encoder
+
+
+# ε-differential equality of opportunity (ε-DEO), as a penalty that can be minimised.
+#
+# ε is the largest |log recall(s, y) - log recall(s', y)| over groups s, s' and labels y. A batch is
+# too small to estimate it, so it comes from running counts (Foulds, Islam, Keya and Pan, "An
+# Intersectional Definition of Fairness", 2020).
+
+
+# Half a hit and half a miss in every cell keep the logarithm finite.
+_PRIOR = 0.5
+
+
+class FairnessLoss:
+    """Each attribute's groups are compared among themselves, and the largest ε is penalised."""
+
+    def __init__(self, train: Dataset, fairness: Fairness, device: str) -> None:
+        self._fairness = fairness
+        self._gold = torch.tensor(label_numbers(train), device=device)
+        self._attributes = [
+            _RunningRecall(
+                [example.groups.get(attribute) for example in train.examples],
+                self._gold,
+                labels=len(train.labels),
+                rate=fairness.rate,
+            )
+            for attribute in train.attributes
+        ]
+
+    def __call__(self, logits: torch.Tensor, rows: Sequence[int]) -> torch.Tensor:
+        """Add a batch of training rows to the counts, and return the penalty."""
+        at = torch.tensor(rows, device=logits.device)
+        soft_hits = logits.softmax(dim=1).gather(1, self._gold[at, None]).squeeze(1)
+        epsilon = torch.stack([each.update(soft_hits, at) for each in self._attributes]).max()
+        return self._fairness.weight * torch.relu(epsilon - self._fairness.target)
+
+
+class _RunningRecall:
+    """Soft hits and rows, by group and gold label."""
+
+    def __init__(
+        self, groups: Sequence[str | None], gold: torch.Tensor, *, labels: int, rate: float
+    ) -> None:
+        # Rows with no group are counted in a first line of their own, which nothing reads.
+        numbers = {group: number for number, group in enumerate(dict.fromkeys([None, *groups]))}
+        lines = torch.tensor([numbers[group] for group in groups], device=gold.device)
+        self._cells = lines * labels + gold
+        self._labels = labels
+        self._rate = rate
+        self._hits = torch.zeros(len(numbers) * labels, device=gold.device)
+        self._rows = torch.zeros_like(self._hits)
+        self._seen = torch.zeros_like(self._hits, dtype=torch.bool)
+
+    def update(self, soft_hits: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        """The new ε. Its gradient reaches this batch only."""
+        cells = self._cells[rows]
+        # A batch stands for the whole training set. Unscaled, the prior would drown small cells.
+        step = self._rate * len(self._cells) / len(rows)
+        kept = 1 - self._rate
+        hits = (kept * self._hits).index_add(0, cells, step * soft_hits)
+        self._rows = (kept * self._rows).index_add(0, cells, step * torch.ones_like(soft_hits))
+        self._hits = hits.detach()
+        self._seen[cells] = True
+        return self._largest_difference(torch.log((hits + _PRIOR) / (self._rows + 2 * _PRIOR)))
+
+    def _largest_difference(self, log_recall: torch.Tensor) -> torch.Tensor:
+        """A cell with no rows has no recall, and is compared with nothing."""
+        absent = ~self._seen.view(-1, self._labels)
+        absent[0] = True
+        table = log_recall.view(-1, self._labels)
+        highest = table.masked_fill(absent, -torch.inf).amax(dim=0)
+        lowest = table.masked_fill(absent, torch.inf).amin(dim=0)
+        return (highest - lowest).max().clamp(min=0)
+
 
 _CHECKS_AN_EPOCH = 3
 _BATCHES_A_BUCKET = 50

@@ -3,10 +3,9 @@
 from fairshot_core.config import DEFAULT_EMBEDDER, STATIC_EMBEDDER
 from fairshot_core.errors import ConfigError
 from fairshot_selectors.embedders.base import Embedder, Vectors
-from fairshot_selectors.embedders.distilling import DISTILLED, distilled_folder
 from fairshot_selectors.embedders.minilm import MiniLMEmbedder
 from fairshot_selectors.embedders.named import NamedEmbedder
-from fairshot_selectors.embedders.static import StaticEmbedder
+from fairshot_selectors.embedders.static import DISTILLED, StaticEmbedder, distilled_folder
 
 __all__ = ["Embedder", "Vectors", "find_embedder"]
 

@@ -1,17 +1,126 @@
 """An embedder that the user names, on the hub or by its folder."""
 
 import json
-from collections.abc import Sequence
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from hashlib import file_digest, sha256
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 from fairshot_core.errors import ModelError
-from fairshot_core.pretrained import model_file
+from fairshot_core.pretrained import (
+    allow_several_runtimes,
+    model_file,
+    model_revision,
+    on_best_device,
+)
 from fairshot_selectors.digests import digest
-from fairshot_selectors.embedders.base import Embedder, Vectors
-from fairshot_selectors.embedders.sentence import SentenceTransformersEmbedder, prefix_for
+from fairshot_selectors.embedders.base import Embedder, LazyEmbedder, Vectors, tokenizable
 from fairshot_selectors.embedders.static import StaticEmbedder
+
+_E5 = re.compile(r"(?<![a-z0-9])m?e5[-_ ]?(small|base|large|mistral)", re.IGNORECASE)
+# For text-to-text similarity, e5 was trained with one of these on both sides.
+_E5_PREFIX = "query: "
+_E5_INSTRUCTION = "Instruct: Retrieve semantically similar text.\nQuery: "
+_CARD_NAME = re.compile(
+    r"^(?:#+ (?:SentenceTransformer based on )?|base_model:\s*(?:- )?)(\S+)$", re.M
+)
+# For the models that state no limit, or an endless one.
+_MAX_TOKENS = 8192
+
+
+def prefix_for(name: str) -> str | None:
+    """What an e5 model needs before each text. A folder is also known by what its files say."""
+    e5 = next(filter(_E5.search, _names(Path(name))), None)
+    if e5 is None:
+        return None
+    return _E5_INSTRUCTION if re.search("instruct|mistral", e5, re.IGNORECASE) else _E5_PREFIX
+
+
+def _names(model: Path) -> Iterator[str]:
+    yield model.name
+    if model.parent.name == "snapshots":  # In Hugging Face's cache, the folder is a commit.
+        yield model.parent.parent.name
+    with suppress(OSError, ValueError, AttributeError):
+        config = json.loads((model / "config.json").read_bytes())
+        if config.get("model_type") != "model2vec" and "embedding_dtype" not in config:
+            yield Path(str(config.get("_name_or_path"))).name
+            yield from _CARD_NAME.findall((model / "README.md").read_text(encoding="utf-8"))
+
+
+class SentenceTransformersEmbedder(LazyEmbedder[Any]):
+    def __init__(self, identity: str, name: str, unreachable: ModelError | None = None) -> None:
+        """`unreachable` says why the model's kind is in doubt, if it is."""
+        super().__init__(identity)
+        self._name = name
+        self._prefix = prefix_for(name)
+        self._unreachable = unreachable
+        # Its tokenizer is not thread-safe. And faiss lowers OpenMP's thread count in any thread
+        # that calls it, which changes the order of torch's sums, and so their last digits.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="embedder")
+
+    def _load_model(self) -> Any:
+        allow_several_runtimes()
+        try:
+            import torch
+            from sentence_transformers import SentenceTransformer
+        except ImportError as error:
+            remedy = (
+                f"The embedder {self._name!r} needs sentence-transformers, unless it is a "
+                'model2vec model. Run `pip install ".[sentence-transformers]"` in the Fairshot '
+                "checkout, or remove the task's `embedder` to use the default."
+            )
+            raise ModelError(f"{self._unreachable or ''} {remedy}".lstrip()) from error
+        # Left to itself, it fetches the newest weights, whose vectors the saved index lacks.
+        pinned = {"revision": commit} if (commit := model_revision(self._name)) else {}
+        try:
+            _limit_torch_on_macos()
+            model = SentenceTransformer(self._name, device="cpu", **pinned)
+        # The hub client, transformers and torch each raise errors of their own.
+        except Exception as error:
+            raise ModelError(
+                f"Cannot load the embedder {self._name!r} ({type(error).__name__}). Set `embedder` "
+                'to "static", or to a sentence-transformers or model2vec model: its name on '
+                "huggingface.co, or its folder. And check the connection."
+            ) from error
+
+        def start(device: str) -> Any:
+            if device == "cpu":
+                return model
+            # Loaded anew, since a model that a failing GPU holds in part cannot be moved back.
+            on_gpu = SentenceTransformer(self._name, device=device, **pinned)
+            self._encode(on_gpu, ["A first run shows whether the kernels load."])
+            return on_gpu
+
+        subject = f"The embedder {self._name!r}"
+        return on_best_device(start, subject, has_cuda=torch.cuda.is_available)
+
+    def _encode(self, model: Any, texts: Sequence[str]) -> Vectors:
+        return self._thread.submit(self._encode_here, model, texts).result()
+
+    def _encode_here(self, model: Any, texts: Sequence[str]) -> Vectors:
+        max_tokens = min(model.max_seq_length or _MAX_TOKENS, _MAX_TOKENS)
+        _limit_torch_on_macos()
+        vectors: Vectors = model.encode(
+            [tokenizable(text, max_tokens) for text in texts],
+            prompt=self._prefix,
+            # Padding to a batch's length changes the last digits, and so the order of ties.
+            batch_size=1,
+            show_progress_bar=False,
+        )
+        return vectors
+
+
+def _limit_torch_on_macos() -> None:
+    """Its OpenMP workers crash there beside faiss's runtime: see `allow_several_runtimes`."""
+    if sys.platform == "darwin":
+        import torch
+
+        torch.set_num_threads(1)
 
 
 class NamedEmbedder:

@@ -1,17 +1,24 @@
 """model2vec models, which look a text's tokens up in a table and take their mean."""
 
+import json
+import logging
+import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fairshot_core.errors import ModelError
-from fairshot_core.pretrained import reason
+from fairshot_core.pretrained import made_once, reason
+from fairshot_selectors.embedders import minilm
 from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
 
 if TYPE_CHECKING:
     from model2vec_rs import StaticModel
+
 
 # model2vec's default. It holds for a model that has no limit too, so that no text takes long.
 MAX_TOKENS = 512
@@ -45,3 +52,71 @@ class StaticEmbedder(LazyEmbedder["StaticModel"]):
         # Texts with no known token are alike, as they are to a model that reads them as [UNK].
         vectors[~vectors.any(axis=1)] = 1
         return vectors
+
+
+# Makes a model2vec model from the default embedder, with no torch and no other download.
+#
+# As in model2vec, a token's vector is the teacher's for that token alone, weighted by its rarity.
+
+
+logger = logging.getLogger(__name__)
+
+# Raise the number whenever the same teacher would give another table.
+DISTILLED = "all-MiniLM-L6-v2-static-v1"
+
+_RESERVED = re.compile(r"\[\w+\]")
+# Fixed, because int8 scales are set by the whole batch.
+_TOKENS_AT_ONCE = 64
+# Under Zipf's law, model2vec's default weighting (SIF at 1e-4) halves the word of about this rank.
+_HALF_WEIGHT_RANK = 1000
+_SYMBOL_RANK = 30
+
+
+def distilled_folder() -> Path:
+    return made_once(DISTILLED, _distil)
+
+
+def _distil(folder: Path) -> None:
+    from safetensors.numpy import save
+
+    teacher = minilm.load_int8()
+    logger.warning("Distilling the static embedder. That happens once, and takes up to a minute.")
+    tokenizer = teacher.tokenizer
+    tokens = [tokenizer.id_to_token(number) for number in range(tokenizer.get_vocab_size())]
+    used = np.flatnonzero([not _RESERVED.fullmatch(token) for token in tokens])
+    vectors = _alone(teacher, used)
+    # model2vec centres by PCA. Without its rotation, which rounding can change, the tables of two
+    # machines are near enough to share an index.
+    vectors -= vectors.mean(axis=0)
+    steps = np.abs(vectors).max(axis=1) / 127
+    table = np.zeros((len(tokens), vectors.shape[1]), dtype=np.int8)
+    weights = np.zeros(len(tokens), dtype=np.float32)
+    table[used] = np.rint(vectors / steps[:, None])
+    weights[used] = steps * _rarity([tokens[number] for number in used])
+
+    tokenizer.no_truncation()
+    config = {"model_type": "model2vec", "normalize": True, "max_length": MAX_TOKENS}
+    (folder / "model.safetensors").write_bytes(save({"embeddings": table, "weights": weights}))
+    (folder / "tokenizer.json").write_text(tokenizer.to_str(), encoding="utf-8")
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+
+
+def _alone(teacher: minilm.Model, numbers: NDArray[np.intp]) -> Vectors:
+    """The teacher's vector for a text of each one token."""
+    first, last = teacher.tokenizer.encode("").ids
+    ids = np.stack([np.full_like(numbers, first), numbers, np.full_like(numbers, last)], axis=1)
+    batches = [ids[at : at + _TOKENS_AT_ONCE] for at in range(0, len(ids), _TOKENS_AT_ONCE)]
+    return np.concatenate(minilm.on_every_core(partial(minilm.mean_vectors, teacher), batches))
+
+
+def _rarity(tokens: Sequence[str]) -> NDArray[np.float64]:
+    """BERT's vocabulary lists words by frequency, but its single characters by code point.
+
+    Punctuation, digits and ASCII letters are taken as common, and other letters as rare: in
+    Chinese they are the words.
+    """
+    words = np.array([len(token) > 1 for token in tokens])
+    letters = np.array([token.isalpha() and not token.isascii() for token in tokens])
+    ranks = np.where(words, np.cumsum(words), np.where(letters, len(tokens), _SYMBOL_RANK))
+    weights: NDArray[np.float64] = ranks / (ranks + _HALF_WEIGHT_RANK)
+    return weights

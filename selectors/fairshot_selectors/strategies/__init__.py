@@ -5,18 +5,16 @@ from collections.abc import Mapping
 from functools import cache
 
 from fairshot_core.errors import ConfigError, unknown
-from fairshot_selectors import plugins
-from fairshot_selectors.strategies.balanced import Balanced
-from fairshot_selectors.strategies.diversity import Diversity
-from fairshot_selectors.strategies.fair import Fair
-from fairshot_selectors.strategies.optimized import Optimized
-from fairshot_selectors.strategies.representative import Representative
-from fairshot_selectors.strategies.similarity import Similarity
-from fairshot_selectors.strategies.uniform import Uniform
-from fairshot_selectors.strategies.within import Within
-from fairshot_selectors.strategies.within_diversity import WithinDiversity
-from fairshot_selectors.strategies.within_similarity import WithinSimilarity
-from fairshot_selectors.strategies.zero_shot import ZeroShot
+from fairshot_selectors.strategies import plugins
+from fairshot_selectors.strategies.diversity import Diversity, WithinDiversity
+from fairshot_selectors.strategies.sampling import (
+    Optimized,
+    Representative,
+    Uniform,
+    Within,
+    ZeroShot,
+)
+from fairshot_selectors.strategies.similarity import Balanced, Fair, Similarity, WithinSimilarity
 from fairshot_selectors.strategy import Strategy
 
 logger = logging.getLogger(__name__)

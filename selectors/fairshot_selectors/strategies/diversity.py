@@ -5,7 +5,7 @@ from itertools import islice
 
 from fairshot_core.names import text_key
 from fairshot_selectors.index.search import centroids
-from fairshot_selectors.sampling import draw_seed, shuffled
+from fairshot_selectors.strategies.sampling import draw_seed, shuffled
 from fairshot_selectors.strategy import Pool, Query, Strategy
 
 # faiss's own cap. Sampling before it does saves copying every vector of a large pool.
@@ -34,3 +34,7 @@ def _distinct_sample(pool: Pool, query: Query) -> list[int]:
         if len(sample) == query.k * _POINTS_PER_CLUSTER:
             break
     return sorted(sample.values())
+
+
+class WithinDiversity(Diversity):
+    blind_twin = "diversity"

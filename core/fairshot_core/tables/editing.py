@@ -1,0 +1,176 @@
+"""A table's file, held while it is edited. Nothing is saved that does not read back as meant."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fairshot_core.errors import InputError
+from fairshot_core.storage import back_up, remove_abandoned, replacing
+from fairshot_core.tables import delimited, json_records
+from fairshot_core.tables.decoding import decode, exact_codec
+from fairshot_core.tables.exports import decode_export
+from fairshot_core.tables.reading import parse_stored, parse_table, read_bytes, read_table
+from fairshot_core.tables.table import Edits, Rewrite, Table, filled_cells, same_cell
+from fairshot_core.tables.writing import table_bytes
+
+_PATIENCE_SECONDS = 120
+
+log = logging.getLogger(__name__)
+
+
+class TableFile:
+    def __init__(self, path: Path, expected: Sequence[str]) -> None:
+        self._path, self._expected = path, expected
+        self._raw = read_bytes(path)
+        self._stored = parse_stored(self._raw, path, expected)
+        self._export = decode_export(self._stored, expected)
+        self.table = self._export.table if self._export else self._stored
+
+    def rewrite(self, edits: Edits) -> tuple[Rewrite, Table]:
+        """The most faithful new content, and the table in it. The file must have a row."""
+        wanted = edits.rows_after(self.table)
+        with quietly():
+            for rewrite in self._rewrites(edits):
+                with suppress(InputError):
+                    table = parse_table(rewrite.content, self._path, self._expected)
+                    if table.columns == self.table.columns and _same_rows(table.rows, wanted):
+                        return rewrite, table
+        raise InputError(
+            f"{self.table.source} would not read back as it should with these rows, so nothing "
+            "was changed. Save it as JSON Lines, which can hold any text, and try again."
+        )
+
+    def save(self, rewrite: Rewrite, *, keep_old: bool = False) -> Path | None:
+        """Replace the file, whole or not at all. Returns the backup, if one was called for."""
+        path = self._path.resolve()  # A link stays a link.
+        backup = None
+        try:
+            with replacing(path) as scratch:
+                scratch.write_bytes(rewrite.content)
+                if path.read_bytes() != self._raw:
+                    raise InputError(
+                        f"Another program changed {self.table.source} meanwhile, so nothing was "
+                        "saved. Run this again."
+                    )
+                if rewrite.loss or keep_old:
+                    backup = back_up(path)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {self.table.source}: {error.strerror}. It is unchanged. If another "
+                "program has it open, close it."
+            ) from error
+        return backup
+
+    def overwrites(self, edits: Edits) -> bool:
+        """Whether the edits replace anything that the file says, and do not just add to it."""
+        return any(
+            self._stored.rows[row][column].strip() not in ("", cell)
+            for row, cells in self._encoded(edits).changed.items()
+            for column, cell in cells.items()
+        )
+
+    def _encoded(self, edits: Edits) -> Edits:
+        """The same edits in the file's own terms, which differ in an annotation tool's export."""
+        export, stored = self._export, self._stored
+        if export is None:
+            return edits
+        changed = {
+            at: export.encode(cells, stored.rows[at])
+            for row, cells in edits.changed.items()
+            for at in export.stored_rows[row]
+        }
+        blank = [""] * len(stored.columns)
+        added = (export.encode(filled_cells(row), blank) for row in edits.added)
+        return Edits(changed, [[new.get(at, "") for at in range(len(blank))] for new in added])
+
+    def _rewrites(self, wanted: Edits) -> Iterator[Rewrite]:
+        table, edits = self._stored, self._encoded(wanted)
+        if table.origin.format == "workbook":
+            from fairshot_core.tables import workbook
+
+            yield from workbook.rewrites(self._raw, table, edits)
+            suffix, loss = ".xlsx", "it holds only the table, with no other sheet or formatting"
+        elif table.origin.format == "parquet":
+            from fairshot_core.tables import parquet
+
+            yield from parquet.rewrites(self._raw, table, edits)
+            suffix, loss = ".parquet", "a value did not fit its column's type, so all are now text"
+        else:
+            codec = exact_codec(self._raw)
+            for text in _splices(self._raw.decode(codec, "surrogateescape"), table, edits):
+                with suppress(UnicodeEncodeError):
+                    yield Rewrite(text.encode(codec, "surrogateescape"))
+            for text in _splices(decode(self._raw, ""), table, edits) if codec == "cp1252" else ():
+                yield Rewrite(text.encode("utf-8-sig"), "it is now UTF-8, to hold the new text")
+            if table.origin.format == "json":
+                suffix = ".json" if self._path.suffix.lower() == ".json" else ".jsonl"
+                loss = "it is now a plain list of records, whose values are text"
+            else:
+                suffix = ".tsv" if table.origin.delimiter == "\t" else ".csv"
+                loss = f"it is now plain UTF-8 {suffix[1:].upper()}, with no titles or notes"
+        content = table_bytes(suffix, self.table.columns, wanted.rows_after(self.table))
+        yield Rewrite(content, loss)
+
+
+@contextmanager
+def opened(path: Path, *, expected: Sequence[str] = (), to_save: bool) -> Iterator[TableFile]:
+    """With `to_save`, others who mean to save it wait until the block ends."""
+    with ExitStack() as held:
+        if to_save and path.is_file():
+            real = path.resolve()
+            if not (os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)):
+                raise InputError(f"Cannot write {path}: it or its folder is read-only.")
+            try:
+                lock = real.with_name(f".{real.name}.lock")
+                held.enter_context(FileLock(lock, timeout=_PATIENCE_SECONDS))
+            except Timeout:
+                raise InputError(f"Another command is changing {path}. Try again later.") from None
+            remove_abandoned(real)
+        yield TableFile(path, expected)
+
+
+def back_up_edits(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Before `path` is replaced, keep a copy if it has a row or column that is not among these.
+
+    Someone may have added or corrected it. A workbook can also hold notes and other sheets.
+    """
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with suppress(InputError), quietly():
+        old = read_table(path, expected=columns)
+        is_plain = old.origin.format != "workbook" and old.columns == tuple(columns)
+        if is_plain and set(map(tuple, old.rows)) <= set(map(tuple, rows)):
+            return
+    log.warning(f"{path} may hold work that the new file lacks, so it is kept as {back_up(path)}.")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For reading a table a second time, without its warnings a second time. Not for servers."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+def _splices(text: str, table: Table, edits: Edits) -> Iterator[str]:
+    body = text.rstrip("\x00\x1a")
+    if table.origin.format == "json":
+        yield from json_records.splices(body, table, edits)
+    else:
+        with suppress(IndexError):  # Stray carriage returns, which the reader counted as lines.
+            yield delimited.splice(body, table, edits, marked=False)
+            yield delimited.splice(body, table, edits, marked=True)
+
+
+def _same_rows(read: Sequence[Sequence[str]], written: Sequence[Sequence[str]]) -> bool:
+    return len(read) == len(written) and all(
+        first == second or all(map(same_cell, first, second))
+        for first, second in zip(read, written, strict=True)
+    )

@@ -1,0 +1,167 @@
+"""Which labelled rows are new to a pool, and which correct it."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Literal, TypeAlias
+
+from fairshot_core.columns import listed
+from fairshot_core.errors import InputError
+from fairshot_core.names import name_key, text_key
+from fairshot_core.records import Item
+from fairshot_core.tables import Table
+from fairshot_core.tables.table import Edits
+from fairshot_evaluator.pools.sheets import Incoming, Labelled, Roles
+
+SameId: TypeAlias = Literal["replace", "add"] | None
+"""What to do with a row that has one of the pool's ids, but another text."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Correction:
+    id: str
+    column: str
+    before: str
+    after: str
+
+
+@dataclass(slots=True)
+class Merge:
+    edits: Edits = field(default_factory=Edits)
+    added: list[str] = field(default_factory=list)
+    """The new rows' ids."""
+    corrections: list[Correction] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+
+
+def merge(
+    table: Table, items: Sequence[Item], roles: Roles, incoming: Incoming, same_id: SameId
+) -> Merge:
+    """`items` are the rows of `table`, those with no label too."""
+    merger = _Merger(table, items, roles, incoming, same_id)
+    for row in incoming.rows:
+        merger.take(row)
+    if merger.stale:
+        log.warning(
+            f"The rows {listed(merger.stale, 5)} get a new label, but keep their "
+            f"{listed([table.columns[at] for at in roles.answers])}. Check that it still fits."
+        )
+    return merger.result
+
+
+class _Merger:
+    def __init__(
+        self, table: Table, items: Sequence[Item], roles: Roles, incoming: Incoming, same_id: SameId
+    ) -> None:
+        self._table, self._items, self._roles, self._same_id = table, items, roles, same_id
+        self._has_pool_ids = incoming.has_pool_ids
+        self._by_id = {item.id: at for at, item in enumerate(items) if incoming.has_pool_ids}
+        self._by_text: dict[str, list[int]] = defaultdict(list)
+        for at, item in enumerate(items):
+            self._by_text[text_key(item.text)].append(at)
+        # One id in a column that had none would change the id of every other row.
+        given = [] if roles.id is None else [row[roles.id].strip() for row in table.rows]
+        self._id_column = roles.id if any(given) else None
+        self._taken = {item.id for item in items}
+        self._numbered = all(map(_is_number, filter(None, given)))
+        self._fresh_ids = self._ids()
+        self._claims: dict[int | str, Labelled] = {}
+        self._reserved = {row.id for row in incoming.rows}
+        # Beside texts, ids are more likely the file's own than the pool's row numbers.
+        self._id_suffices = any(given) or not any(row.text for row in incoming.rows)
+        self.stale: list[str] = []
+        self.result = Merge(skipped=incoming.skipped.copy())
+
+    def take(self, row: Labelled) -> None:
+        if not row.text and not self._has_pool_ids:
+            self.result.skipped["no_text"] += 1
+            return
+        matches = self._matches(row)
+        claims: list[int | str] = [*matches] or [text_key(row.text)]
+        earlier = [self._claims[it] for it in claims if it in self._claims]
+        if rival := next((it for it in earlier if it.label != row.label), None):
+            raise InputError(
+                f"{row.place} gives the label {row.label!r} to the example that {rival.place} "
+                f"calls {rival.label!r}. Keep one of them. Nothing was changed."
+            )
+        free = [at for at in matches if at not in self._claims]
+        self._claims.update(dict.fromkeys(claims, row))
+        if len(earlier) == len(claims):
+            self.result.skipped["repeated"] += 1
+        elif not matches:
+            self._add(row)
+        elif not sum(self._correct(at, row, matches) for at in free):
+            self.result.skipped["unchanged"] += 1
+
+    def _matches(self, row: Labelled) -> list[int]:
+        at = self._by_id.get(row.id)
+        if not row.text:
+            if at is None or not self._id_suffices:
+                lacks = f"the pool has no id {row.id[:60]!r}" if row.id else "no id"
+                raise InputError(
+                    f"{row.place} has a label, but no text, and {lacks}. Give it one, or delete "
+                    "it. Nothing was changed."
+                )
+            return [at]
+        same_text = self._by_text.get(text_key(row.text), [])
+        if at is not None and (at in same_text or self._same_id == "replace"):
+            return [at]
+        # Two files that each count from 1 share ids by accident, and a guess would lose a row.
+        if at is not None and self._id_column is not None and not (same_text or self._same_id):
+            raise InputError(
+                f"{row.place} has the id {row.id[:60]!r}, as has {self._table.place(at)}, but "
+                "another text. Pass --same-id replace if such rows are corrections, or --same-id "
+                "add if they are new examples. Nothing was changed."
+            )
+        return same_text
+
+    def _correct(self, at: int, row: Labelled, copies: Sequence[int]) -> bool:
+        roles, rows, before = self._roles, self._table.rows, self._table.rows[at]
+        cells = {it: row.cells[it] for it in roles.answers if it in row.cells}
+        if row.text and text_key(row.text) != text_key(self._items[at].text):
+            cells |= {it: row.cells.get(it, "") for it in roles.text}
+        if name_key(before[roles.label]) != name_key(row.label):
+            cells[roles.label] = row.label
+            if any(before[it] and it not in row.cells for it in roles.answers):
+                self.stale.append(self._items[at].id)
+        for column in row.cells.keys() & roles.groups.values():
+            # People of two groups may have written one text. Naming one does not move the other.
+            if name_key(row.cells[column]) not in {name_key(rows[it][column]) for it in copies}:
+                cells[column] = row.cells[column]
+        if cells := {it: cell for it, cell in sorted(cells.items()) if cell != before[it].strip()}:
+            self.result.edits.changed[at] = cells
+        self.result.corrections += [
+            Correction(
+                id=self._items[at].id, column=self._table.columns[it], before=before[it], after=cell
+            )
+            for it, cell in cells.items()
+        ]
+        return bool(cells)
+
+    def _add(self, row: Labelled) -> None:
+        cells = [row.cells.get(at, "") for at in range(len(self._table.columns))]
+        name = str(len(self._items) + len(self.result.added) + 1)
+        if self._id_column is not None:
+            fits = (
+                row.id and row.id not in self._taken and (_is_number(row.id) or not self._numbered)
+            )
+            name = cells[self._id_column] = row.id if fits else next(self._fresh_ids)
+            self._taken.add(name)
+        elif self._roles.id is not None:
+            cells[self._roles.id] = ""
+        self.result.edits.added.append(tuple(cells))
+        self.result.added.append(name)
+
+    def _ids(self) -> Iterator[str]:
+        """A column of numbers stays one."""
+        highest = max(map(int, filter(_is_number, self._taken)), default=0)
+        names = map(str, count(highest + 1)) if self._numbered else map("added-{}".format, count(1))
+        yield from (it for it in names if it not in self._taken and it not in self._reserved)
+
+
+def _is_number(name: str) -> bool:
+    return name.isascii() and name.isdigit() and len(name) < 19

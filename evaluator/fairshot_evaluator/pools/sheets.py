@@ -1,0 +1,235 @@
+"""The files that people label: suggestions going out, and labelled rows coming back."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fairshot_core.columns import (
+    expected_names,
+    group_columns,
+    listed,
+    optional_column,
+    require_column,
+    role_column,
+    text_columns,
+)
+from fairshot_core.config import Columns, TaskConfig
+from fairshot_core.datasets import items_from
+from fairshot_core.errors import ConfigError, InputError, unknown
+from fairshot_core.labels import read_labels
+from fairshot_core.names import Names, name_key, tidy_name
+from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset
+from fairshot_core.tables import Table, read_table, write_table
+from fairshot_core.tables.editing import quietly
+from fairshot_core.tables.table import clean_cell
+from fairshot_core.templates import literals, placeholders
+from fairshot_evaluator.pools.inspection import groups_of
+
+RANK = "suggestion rank"
+_REVIEW_COLUMNS = ("reference", "sampled")
+
+
+def read_sheet(path: Path, task: TaskConfig, asked: Columns) -> tuple[Table, Table]:
+    """The file as it is, and with its columns named as in the pool."""
+    hints = [*expected_names(task.columns, task.input), *expected_names(asked)]
+    table = read_table(path, expected=hints)
+    names = list(table.columns)
+
+    def rename(position: int | None, name: str) -> None:
+        if position is not None and (holder := table.find(name)) != position:
+            if holder is not None and names[holder] == table.columns[holder]:
+                names[holder] = f"{name} (2)"
+            names[position] = name
+
+    def position_of(name: str, role: str) -> int:
+        return require_column(table, name, remedy=f"Correct --{role}-column.")
+
+    for role in ("text", "label", "id"):
+        own, given = getattr(task.columns, role) or role, getattr(asked, role)
+        rename(position_of(given, role) if given else _first(table, [own, role]), own)
+    attributes = task.columns.group or (DEFAULT_ATTRIBUTE,)
+    if len(attributes) == 1 and len(asked.group or ()) == 1:
+        rename(position_of((asked.group or ())[0], "group"), attributes[0])
+    elif {name_key(it) for it in asked.group or ()} - set(map(name_key, attributes)):
+        raise ConfigError(f"--group-column: the task's groups are in {listed(attributes)}.")
+    else:
+        for name in attributes:  # `fairshot review` writes `group.gender`.
+            plain = [DEFAULT_ATTRIBUTE] if len(attributes) == 1 else []
+            rename(_first(table, [name, f"{DEFAULT_ATTRIBUTE}.{name}", *plain]), name)
+    return table, replace(table, columns=tuple(names))
+
+
+def write_suggestions(
+    path: Path, sheet: tuple[Table, Table], rows: Sequence[int], task: TaskConfig, groups: bool
+) -> None:
+    """`rows` of the file, with empty columns to fill in, for `groups` too if the pool has them.
+
+    The likely label and group stay out: people who see a guess tend to agree with it.
+    """
+    table, named = sheet
+    label = task.columns.label or "label"
+    wanted = [label, *task.columns.answer_fields.values()]
+    wanted += (task.columns.group or [DEFAULT_ATTRIBUTE]) if groups else []
+    missing = [name for name in dict.fromkeys(wanted) if named.find(name) is None]
+    kept = [at for at in range(len(table.columns)) if at != table.find(RANK)]
+    emptied = named.find(label)
+    write_table(
+        path,
+        [*(table.columns[at] for at in kept), *missing, RANK],
+        (
+            [*("" if at == emptied else table.rows[row][at] for at in kept)]
+            + [""] * len(missing)
+            + [str(rank)]
+            for rank, row in enumerate(rows, 1)
+        ),
+    )
+
+
+def own_columns(table: Table) -> Sequence[str]:
+    """The columns that mark a sheet from `pool suggest` or `review`, whose ids are not a pool's."""
+    for names in ([RANK], _REVIEW_COLUMNS):
+        if all(table.find(name) is not None for name in names):
+            return names
+    return ()
+
+
+def _first(table: Table, names: Sequence[str]) -> int | None:
+    return next((at for name in names if (at := table.find(name)) is not None), None)
+
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Roles:
+    """Positions among the pool's columns."""
+
+    id: int | None
+    text: tuple[int, ...]
+    label: int
+    groups: dict[str, int]
+    answers: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Labelled:
+    place: str
+    id: str
+    text: str
+    label: str
+    cells: dict[int, str]
+    """Those that are filled, by the pool's columns, with labels and groups in its spelling."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Incoming:
+    rows: list[Labelled]
+    skipped: Counter[str]
+    has_pool_ids: bool
+    """False for ids that are known to be another file's, or those of replies."""
+
+
+def roles_in(pool: Table, task: TaskConfig) -> Roles:
+    columns, inputs = task.columns, text_columns(task.columns, task.input)
+    return Roles(
+        id=optional_column(pool, "id", columns.id, forgiving=False),
+        text=tuple(role_column(pool, "text", it, forgiving=False) for it in inputs),
+        label=role_column(pool, "label", columns.label, forgiving=False),
+        groups=group_columns(pool, columns, forgiving=False),
+        answers=tuple(
+            at for at in map(pool.find, columns.answer_fields.values()) if at is not None
+        ),
+    )
+
+
+def read_incoming(
+    sheet: Table, table: Table, pool: Dataset, task: TaskConfig, *, new_labels: bool
+) -> Incoming:
+    """`sheet` has the pool's names for its columns, and `table` holds the pool."""
+    roles = roles_in(table, task)
+    label_column = role_column(sheet, "label", task.columns.label, forgiving=False)
+    typed = read_labels(sheet, label_column, pool.labels)
+    id_column = optional_column(sheet, "id", task.columns.id, forgiving=True)
+    shared = {
+        at: it for at, name in enumerate(table.columns) if (it := sheet.find(name)) is not None
+    }
+    has_inputs = all(at in shared for at in roles.text)
+    whole_text = None if has_inputs else sheet.find(task.columns.text or "text")
+    if id_column is not None and not has_inputs and whole_text is None:
+        texts = [""] * len(sheet.rows)  # Corrections by id alone.
+    else:
+        texts = _texts(sheet, task, has_inputs=has_inputs or whole_text is None)
+    used = {*shared.values(), id_column, whole_text, *map(sheet.find, own_columns(sheet))}
+    if unused := [name for at, name in enumerate(sheet.columns) if at not in used]:
+        log.warning(f"The pool has no column {listed(unused)}, so that stays in {sheet.source}.")
+
+    labels = Names(pool.labels)
+    groups = {roles.groups[it]: Names(groups_of(pool, it, task)) for it in pool.attributes}
+    rows, skipped = [], Counter[str]()
+    for at, (row, text) in enumerate(zip(sheet.rows, texts, strict=True)):
+        cells = {own: cell for own, theirs in shared.items() if (cell := _clean(row[theirs]))}
+        if not typed[at]:
+            skipped["unlabelled"] += 1
+            continue
+        place = sheet.place(at)
+        cells[roles.label] = _label(_clean(typed[at]), labels, task, place, new_labels)
+        for column in groups.keys() & cells.keys():
+            cells[column] = _group(cells[column], groups[column], task, place)
+        if text and whole_text is not None:
+            cells |= _inputs(_clean(text), roles, task, place)
+        given = "" if id_column is None else tidy_name(_clean(row[id_column]))
+        rows.append(
+            Labelled(place=place, id=given, text=text, label=cells[roles.label], cells=cells)
+        )
+    return Incoming(rows=rows, skipped=skipped, has_pool_ids=not own_columns(sheet))
+
+
+def _texts(sheet: Table, task: TaskConfig, *, has_inputs: bool) -> list[str]:
+    with quietly():  # Warnings about ids would speak of new ones, which these rows do not get.
+        items = items_from(sheet, columns=task.columns, input=task.input if has_inputs else None)
+    return [item.text for item in items]
+
+
+def _label(typed: str, labels: Names, task: TaskConfig, place: str, allow_new: bool) -> str:
+    if (label := labels.find(typed)) is not None:
+        return label
+    if allow_new and task.labels is None:
+        return labels.add(typed)
+    remedy = "pass --allow-new-labels" if task.labels is None else "add it to the task's `labels`"
+    raise InputError(
+        f"{place}: {unknown('label', typed, labels)} Correct it, or {remedy}. Nothing was changed."
+    )
+
+
+def _group(typed: str, groups: Names, task: TaskConfig, place: str) -> str:
+    if groups.find(typed) is None:
+        log.warning(
+            f"{place}: the group {typed[:60]!r} is "
+            + ("not among the task's `groups`" if task.groups else "new to the pool")
+            + ". If it is a slip, correct it and add the file again."
+        )
+    return groups.add(typed)
+
+
+def _inputs(text: str, roles: Roles, task: TaskConfig, place: str) -> dict[int, str]:
+    """Undo the task's `input`, for a file that has only the finished text."""
+    first, *others = literals((task.input or "{text}").strip())
+    values, rest = [], text.removeprefix(first).removesuffix(others[-1])
+    fits = text.startswith(first) and text.endswith(others[-1])
+    for literal in others[:-1]:
+        value, found, rest = rest.partition(literal) if literal else (rest, "", "")
+        values.append(value)
+        fits = fits and bool(found)
+    if not fits:
+        raise InputError(
+            f"{place}: the text is not in the form of the task's `input`. Give the file the "
+            f"columns {listed(placeholders(task.input or ''))}. Nothing was changed."
+        )
+    return dict(zip(roles.text, [*values, rest], strict=True))
+
+
+def _clean(cell: str) -> str:
+    return re.sub(r"\r+\n?", "\n", clean_cell(cell))
