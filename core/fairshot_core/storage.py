@@ -19,6 +19,8 @@ from fairshot_core.errors import ConfigError
 if sys.platform != "win32":
     import fcntl
 
+_SCRATCH = re.compile(r"\..+\.fairshot-[0-9a-f]{8}\.tmp")
+
 
 @contextmanager
 def replacing(path: Path, *, private: bool = True) -> Iterator[Path]:
@@ -30,7 +32,7 @@ def replacing(path: Path, *, private: bool = True) -> Iterator[Path]:
         create_folder(path.parent)
     else:
         path.parent.mkdir(parents=True, exist_ok=True)
-    remove_abandoned(path)
+    remove_abandoned(path.parent)
     scratch, held = _locked_scratch(path, 0o600 if private else 0o666)
     try:
         yield scratch
@@ -55,13 +57,10 @@ def back_up(path: Path) -> Path:
     return backup
 
 
-def remove_abandoned(path: Path) -> None:
-    """Delete the scratch files that killed commands left in the folder of `path`."""
-    # Version 0.1.0 did not sign its scratch files, so those are known by the name of `path`.
-    unsigned = rf"{re.escape(path.stem)}(\.backup-\d+)?{re.escape(path.suffix)}\."
-    is_scratch = re.compile(rf"\.(.+\.fairshot-|{unsigned})[0-9a-f]{{8}}\.tmp").fullmatch
+def remove_abandoned(folder: Path) -> None:
+    """Delete the scratch files that killed commands left in a folder."""
     with suppress(OSError):
-        for scratch in [other for other in path.parent.iterdir() if is_scratch(other.name)]:
+        for scratch in [other for other in folder.iterdir() if _SCRATCH.fullmatch(other.name)]:
             with suppress(OSError):  # Its writer is alive, and holds it open and locked.
                 if sys.platform == "win32":
                     scratch.unlink()

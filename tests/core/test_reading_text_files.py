@@ -153,10 +153,30 @@ def test_a_label_is_not_taken_for_the_header(read):
     assert read("Foo,Bar\nhi,comment\nyo,spam\n", expected=["comment"]).columns == ("Foo", "Bar")
 
 
-def test_pasted_files_may_mix_encodings(read, caplog):
-    table = read("text,label\nnaïve,a\n".encode() + "café,b\n".encode("cp1252"))
-    assert [row[0] for row in table.rows] == ["naïve", "café"]
-    assert "Windows-1252" in caplog.text
+def test_windows_1252_is_read_with_a_warning_that_shows_a_letter(read, caplog):
+    table = read("text,label\nplain,a\ncafé,b\n".encode("cp1252"))
+    assert [row[0] for row in table.rows] == ["plain", "café"]
+    assert "Windows-1252, which gives 'é' on line 3" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_one_accent_at_the_end_of_a_long_file_is_read(read, encoding):
+    content = "text,label\n" + "My card was declined,a\n" * 20_000 + "It’s £5 at the café,b\n"
+    assert read(content.encode(encoding)).rows[-1] == ("It’s £5 at the café", "b")
+
+
+@pytest.mark.parametrize(
+    "text", ["<meta charset='cp1251'> é", "<meta charset='utf-16'>", "\x1b[1m\x01\x02", "+AGE-"]
+)
+def test_what_a_text_says_does_not_choose_the_encoding(read, text):
+    assert read(f"text,label\n{text},a\n").rows[0] == (text, "a")
+
+
+@pytest.mark.parametrize("utf8_rows", [1, 300])
+def test_files_pasted_together_in_two_encodings_are_refused_at_the_line(read, utf8_rows):
+    content = ("text,label\n" + "It’s a naïve idea,a\n" * utf8_rows).encode()
+    with pytest.raises(InputError, match=f"line {utf8_rows + 2}: this is neither UTF-8"):
+        read(content + "café,b\n".encode("cp1252"))
 
 
 @pytest.mark.parametrize(

@@ -190,8 +190,7 @@ def test_the_next_run_removes_a_killed_commands_copy_but_not_a_living_ones(cli):
             assert mode(copy) == 0o600
         finally:
             adding.kill()
-    for name in (".pool.csv.0123abcd.tmp", ".pool.backup-1.csv.0123abcd.tmp", ".mine.0123abcd.tmp"):
-        Path(name).write_text("as version 0.1.0 left them, and another program's")
+    Path(".mine.0123abcd.tmp").write_text("another program's")
     assert cli("pool", "add", "test.csv").code == 0  # It has nothing new.
     assert copies() == [Path(".mine.0123abcd.tmp")]
 

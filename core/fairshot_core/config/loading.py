@@ -1,6 +1,5 @@
 """Finding and reading `fairshot.toml`."""
 
-import codecs
 import os
 import tomllib
 from pathlib import Path
@@ -10,7 +9,8 @@ from pydantic import BaseModel, ValidationError
 
 from fairshot_core.config.schema import Config
 from fairshot_core.config.values import expand_home
-from fairshot_core.errors import ConfigError
+from fairshot_core.decoding import decode
+from fairshot_core.errors import ConfigError, InputError
 
 CONFIG_NAME = "fairshot.toml"
 _HOW_TO_START = "Write one with `fairshot init --pool FILE`, or name yours with --config."
@@ -55,10 +55,11 @@ def validate(
 
 
 def toml_text(path: Path) -> str:
-    """The file's text, whether it was saved as UTF-8 or, as by PowerShell, as UTF-16."""
-    raw = path.read_bytes()
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if utf16 else "utf-8-sig")
+    """Read a settings file as text, in whichever encoding it was saved."""
+    try:
+        return decode(path.read_bytes(), str(path), remedy="Save it again as UTF-8.").text
+    except InputError as error:
+        raise ConfigError(str(error)) from None
 
 
 def read_toml(path: Path, *, remedy: str) -> dict[str, Any]:
@@ -69,8 +70,6 @@ def read_toml(path: Path, *, remedy: str) -> dict[str, Any]:
         raise ConfigError(f"There is no {path}. {remedy}") from None
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(
             f"{path} is not valid TOML: {error}. Text needs quotes, and a Windows path needs "

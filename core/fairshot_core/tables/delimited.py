@@ -13,7 +13,6 @@ from itertools import islice
 from typing import NamedTuple
 
 from fairshot_core.errors import InputError
-from fairshot_core.tables.decoding import with_plain_line_ends
 from fairshot_core.tables.formulas import guard, may_hold_guards, unguard_rows
 from fairshot_core.tables.layout import (
     SAMPLE_ROWS,
@@ -201,7 +200,7 @@ class _QuotingError(InputError):
 
 
 def read_delimited(text: str, source: str, expected: Sequence[str]) -> Table:
-    text = with_plain_line_ends(text) if _ANY_CONTENT.search(text) else ""
+    text = _normalize_line_ends(text) if _ANY_CONTENT.search(text) else ""
     declared = _EXCEL_DELIMITER_LINE.match(text)
     if declared:
         text = text[declared.end() :]
@@ -317,8 +316,8 @@ def _unclosed_quote(source: str, line: int) -> _QuotingError:
 _LINE_END = re.compile(r"\r*\n|\r")
 
 
-def splice(text: str, table: Table, edits: Edits, *, marked: bool) -> str:
-    """`marked` is as for `guard`."""
+def _splice(text: str, table: Table, edits: Edits, *, marked: bool) -> str:
+    """Replace the changed cells and add the new rows. `marked` is as for `guard`."""
     delimiter, positions = table.origin.delimiter, table.origin.positions
     lines = table.places.lines or table.places.numbers
     starts = [0, *(found.end() for found in _LINE_END.finditer(text)), len(text)]
@@ -367,3 +366,18 @@ def _quoted(value: str, delimiter: str, *, always: bool) -> str:
     special = ',;|\t"\r' if delimiter == ONE_COLUMN else f'{delimiter}"\r'
     needs_quotes = always or any(char in value for char in special)
     return '"' + value.replace('"', '""') + '"' if needs_quotes else value
+
+
+def _normalize_line_ends(text: str) -> str:
+    """Turn the file's own kind of line end into LF, inside quoted texts too."""
+    first = _LINE_END.search(text)
+    if first is None or first[0] == "\n":
+        return text
+    return text.replace(first[0], "\n") if first[0] != "\r" else re.sub(r"\r\n?", "\n", text)
+
+
+def edit_delimited(text: str, table: Table, edits: Edits) -> Iterator[str]:
+    """Yield the text with the edits spliced in, first with plain formula guards, then marked."""
+    with suppress(IndexError):  # Stray carriage returns, which the reader counted as lines.
+        yield _splice(text, table, edits, marked=False)
+        yield _splice(text, table, edits, marked=True)

@@ -2,17 +2,18 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from fairshot_core.decoding import decode
 from fairshot_core.errors import InputError
 from fairshot_core.storage import back_up, remove_abandoned, replacing
-from fairshot_core.tables import delimited, json_records
-from fairshot_core.tables.decoding import decode, exact_codec
+from fairshot_core.tables.delimited import edit_delimited
 from fairshot_core.tables.exports import decode_export
+from fairshot_core.tables.json_records import edit_json
 from fairshot_core.tables.reading import parse_stored, parse_table, read_bytes, read_table
 from fairshot_core.tables.table import Edits, Rewrite, Table, filled_cells, same_cell
 from fairshot_core.tables.writing import table_bytes
@@ -88,32 +89,41 @@ class TableFile:
         return Edits(changed, [[new.get(at, "") for at in range(len(blank))] for new in added])
 
     def _rewrites(self, wanted: Edits) -> Iterator[Rewrite]:
+        """Yield ways to save the edits, from the most faithful to a plain new table."""
         table, edits = self._stored, self._encoded(wanted)
         if table.origin.format == "workbook":
-            from fairshot_core.tables import workbook
+            from fairshot_core.tables.workbook import edit_workbook
 
-            yield from workbook.rewrites(self._raw, table, edits)
+            yield from edit_workbook(self._raw, table, edits)
             suffix, loss = ".xlsx", "it holds only the table, with no other sheet or formatting"
         elif table.origin.format == "parquet":
-            from fairshot_core.tables import parquet
+            from fairshot_core.tables.parquet import edit_parquet
 
-            yield from parquet.rewrites(self._raw, table, edits)
+            yield from edit_parquet(self._raw, table, edits)
             suffix, loss = ".parquet", "a value did not fit its column's type, so all are now text"
+        elif table.origin.format == "json":
+            yield from self._text_rewrites(edit_json, edits)
+            suffix = ".json" if self._path.suffix.lower() == ".json" else ".jsonl"
+            loss = "it is now a plain list of records, whose values are text"
         else:
-            codec = exact_codec(self._raw)
-            for text in _splices(self._raw.decode(codec, "surrogateescape"), table, edits):
-                with suppress(UnicodeEncodeError):
-                    yield Rewrite(text.encode(codec, "surrogateescape"))
-            for text in _splices(decode(self._raw, ""), table, edits) if codec == "cp1252" else ():
-                yield Rewrite(text.encode("utf-8-sig"), "it is now UTF-8, to hold the new text")
-            if table.origin.format == "json":
-                suffix = ".json" if self._path.suffix.lower() == ".json" else ".jsonl"
-                loss = "it is now a plain list of records, whose values are text"
-            else:
-                suffix = ".tsv" if table.origin.delimiter == "\t" else ".csv"
-                loss = f"it is now plain UTF-8 {suffix[1:].upper()}, with no titles or notes"
+            yield from self._text_rewrites(edit_delimited, edits)
+            suffix = ".tsv" if table.origin.delimiter == "\t" else ".csv"
+            loss = f"it is now plain UTF-8 {suffix[1:].upper()}, with no titles or notes"
         content = table_bytes(suffix, self.table.columns, wanted.rows_after(self.table))
         yield Rewrite(content, loss)
+
+    def _text_rewrites(
+        self, edit: Callable[[str, Table, Edits], Iterator[str]], edits: Edits
+    ) -> Iterator[Rewrite]:
+        """Yield the edited text in its own encoding, then as UTF-8 if that was Windows-1252."""
+        text, own = decode(self._raw, self.table.source)
+        losses: dict[str, str | None] = {own: None}
+        if own == "cp1252":
+            losses["utf-8-sig"] = "it is now UTF-8, to hold the new text"
+        for encoding, loss in losses.items():
+            for edited in edit(text, self._stored, edits):
+                with suppress(UnicodeEncodeError):
+                    yield Rewrite(edited.encode(encoding), loss)
 
 
 @contextmanager
@@ -129,7 +139,7 @@ def opened(path: Path, *, expected: Sequence[str] = (), to_save: bool) -> Iterat
                 held.enter_context(FileLock(lock, timeout=_PATIENCE_SECONDS))
             except Timeout:
                 raise InputError(f"Another command is changing {path}. Try again later.") from None
-            remove_abandoned(real)
+            remove_abandoned(real.parent)
         yield TableFile(path, expected)
 
 
@@ -157,16 +167,6 @@ def quietly() -> Iterator[None]:
         yield
     finally:
         logging.disable(before)
-
-
-def _splices(text: str, table: Table, edits: Edits) -> Iterator[str]:
-    body = text.rstrip("\x00\x1a")
-    if table.origin.format == "json":
-        yield from json_records.splices(body, table, edits)
-    else:
-        with suppress(IndexError):  # Stray carriage returns, which the reader counted as lines.
-            yield delimited.splice(body, table, edits, marked=False)
-            yield delimited.splice(body, table, edits, marked=True)
 
 
 def _same_rows(read: Sequence[Sequence[str]], written: Sequence[Sequence[str]]) -> bool:

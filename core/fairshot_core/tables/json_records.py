@@ -174,32 +174,34 @@ _INDENT = re.compile(r"\{(\r?\n)([ \t]*)")
 _LISTS_TRIED = 100
 
 
-class _Record(NamedTuple):
+class _ObjectSpan(NamedTuple):
     start: int
     end: int
     value: dict[str, Any]
 
 
-def splices(text: str, table: Table, edits: Edits) -> Iterator[str]:
+def edit_json(text: str, table: Table, edits: Edits) -> Iterator[str]:
     """One for each run of as many objects as the table has rows. Other shapes give none."""
     lists = (found.end() for found in islice(_LIST_OF_RECORDS.finditer(text), _LISTS_TRIED))
     for start in (0, *lists):
-        records = list(_records_json_records(text, start))
+        records = list(_scan_objects(text, start))
         if len(records) == len(table.rows):
             yield _splice(text, records, table, edits, in_list=start > 0)
 
 
-def _records_json_records(text: str, at: int) -> Iterator[_Record]:
+def _scan_objects(text: str, at: int) -> Iterator[_ObjectSpan]:
     decoder = json.JSONDecoder(strict=False)
     while gap := _BETWEEN_RECORDS.match(text, at):
         try:
             value, at = decoder.raw_decode(text, gap.end())
         except ValueError:  # The bracket was inside a text.
             return
-        yield _Record(gap.end(), at, value)
+        yield _ObjectSpan(gap.end(), at, value)
 
 
-def _splice(text: str, records: list[_Record], table: Table, edits: Edits, *, in_list: bool) -> str:
+def _splice(
+    text: str, records: list[_ObjectSpan], table: Table, edits: Edits, *, in_list: bool
+) -> str:
     paths: dict[str, tuple[str, ...]] = {}
     examples: dict[str, object] = {}
     for record in records:
@@ -210,7 +212,7 @@ def _splice(text: str, records: list[_Record], table: Table, edits: Edits, *, in
                 examples[name] = value
     escapes = text.isascii() and "\\u" in text
 
-    def written(value: dict[str, Any], cells: Mapping[int, str], like: _Record) -> str:
+    def written(value: dict[str, Any], cells: Mapping[int, str], like: _ObjectSpan) -> str:
         for column, cell in cells.items():
             name = table.columns[column]
             *parents, key = paths.get(name, (name,))

@@ -105,7 +105,7 @@ def _texts(column: Any) -> list[str]:
     return [cell_text(value) for value in column.to_pylist()]
 
 
-def rewrites(raw: bytes, table: Table, edits: Edits) -> Iterator[Rewrite]:
+def edit_parquet(raw: bytes, table: Table, edits: Edits) -> Iterator[Rewrite]:
     """None if a new value does not fit its column's type."""
     file = pq.ParquetFile(pa.BufferReader(raw))
     stored = file.read()

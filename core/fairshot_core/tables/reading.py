@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fairshot_core.decoding import decode
 from fairshot_core.errors import InputError
-from fairshot_core.tables.decoding import decode
 from fairshot_core.tables.delimited import read_delimited
 from fairshot_core.tables.exports import class_names, decode_export
 from fairshot_core.tables.json_records import read_json
@@ -55,7 +55,7 @@ def parse_stored(raw: bytes, path: Path, expected: Sequence[str]) -> Table:
     for start, kind in _UNREADABLE.items():
         if raw.startswith(start):
             raise _unreadable(source, kind)
-    text = decode(raw, source)
+    text = decode(raw, source).text
     del raw
     if _MARKUP.match(text):
         raise _unreadable(source, "a web page or XML")

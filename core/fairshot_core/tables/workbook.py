@@ -244,7 +244,7 @@ _LONGEST_EXACT_NUMBER = 15
 _REBUILT = {"xl/sharedStrings.xml"}  # Its texts may be saved in their cells instead.
 
 
-def rewrites(raw: bytes, table: Table, edits: Edits) -> Iterator[Rewrite]:
+def edit_workbook(raw: bytes, table: Table, edits: Edits) -> Iterator[Rewrite]:
     """With the formulas, and then, for a table that depends on them, with their results."""
     with zipfile.ZipFile(io.BytesIO(raw)) as archive:
         parts = {name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}

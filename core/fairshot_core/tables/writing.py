@@ -62,7 +62,8 @@ def _write(file: BinaryIO, suffix: str, columns: Row, rows: Iterable[Row]) -> No
 def _write_delimited(file: BinaryIO, columns: Row, rows: Sequence[Row], *, delimiter: str) -> None:
     lines = [_line(row, delimiter) for row in guard_rows([columns, *rows])]
     # Excel needs the byte-order mark to see UTF-8. Other programs are happier without it.
-    if not all(map(str.isascii, lines)):
+    # With NULs in it, a file with no mark could be taken for UTF-16.
+    if not all(line.isascii() and "\x00" not in line for line in lines):
         file.write(codecs.BOM_UTF8)
     file.writelines(line.encode() for line in lines)
 

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from fairshot_core.decoding import decode
 from fairshot_core.errors import InputError
 from fairshot_core.names import text_key
 from fairshot_core.progress import Progress
@@ -98,14 +99,14 @@ def _parse(path: Path, shape: TypeAdapter[Parsed]) -> Parsed:
             f"{path} is missing. HateXplain needs {_POSTS} and {_DIVISIONS} side by side, "
             f"as in the folder Data of {_REPOSITORY}."
         )
+    remedy = f"Delete it and download it again from {_REPOSITORY}."
     try:
-        return shape.validate_json(path.read_bytes())
+        return shape.validate_json(decode(path.read_bytes(), str(path), remedy=remedy).text)
     except ValidationError as error:
         first = error.errors()[0]
         place = f" at {'.'.join(map(str, first['loc']))[:100]!r}" if first["loc"] else ""
         raise InputError(
-            f"{path} is not in HateXplain's format{place}: {first['msg']}. "
-            f"Delete it and download it again from {_REPOSITORY}."
+            f"{path} is not in HateXplain's format{place}: {first['msg']}. {remedy}"
         ) from error
 
 
