@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from fairshot_core.config import Columns
 from fairshot_core.tables import Table
-from fairshot_core.tables.reading import table_from
+from fairshot_core.tables.reading import table_from_frame
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = Any
@@ -15,7 +15,7 @@ Data: TypeAlias = Any
 
 
 def source_of(data: Data) -> Path | Table:
-    return Path(data) if isinstance(data, str | os.PathLike) else table_from(data)
+    return Path(data) if isinstance(data, str | os.PathLike) else table_from_frame(data)
 
 
 def listed(names: str | Sequence[str]) -> tuple[str, ...]:

@@ -12,7 +12,8 @@ from fairshot_core.errors import InputError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
 from fairshot_core.tables import Table, check_writable
-from fairshot_core.tables.editing import opened, quietly
+from fairshot_core.tables.editing import open_table
+from fairshot_core.tables.reading import suppress_warnings
 from fairshot_evaluator.pools import sheets
 from fairshot_evaluator.pools.merge import Merge, SameId, merge
 from fairshot_evaluator.pools.sheets import read_incoming, roles_in
@@ -113,9 +114,9 @@ def add_examples(
     }
     _, sheet = sheets.read_sheet(file, task, columns)
     expected = expected_names(task.columns, task.input)
-    with opened(task.pool, expected=expected, to_save=not dry_run) as held:
+    with open_table(task.pool, expected=expected, for_writing=not dry_run) as held:
         table = held.table
-        with quietly():  # What is amiss in the pool itself is for `fairshot pool` to say.
+        with suppress_warnings():  # What is amiss in the pool itself is for `fairshot pool` to say.
             pool = _pool_in(table, task)
             items = items_from(table, columns=task.columns, input=task.input)
         incoming = read_incoming(sheet, table, pool, task, new_labels=new_labels)
@@ -154,7 +155,7 @@ def _pool_in(table: Table, task: TaskConfig) -> Dataset:
 
 def _changes(name: str, task: TaskConfig, before: Table, after: Table) -> bool:
     """Whether a task that reads this file gets another pool. One that would break is an error."""
-    with quietly():
+    with suppress_warnings():
         try:
             pool = _pool_in(before, task)
         except InputError:

@@ -1,4 +1,4 @@
-"""Finding in a table the columns that a task or a command names."""
+"""Finding a table's text, label, group and id columns, by their names or else by their look."""
 
 import logging
 import re
@@ -18,34 +18,53 @@ from fairshot_core.templates import placeholders
 
 MAX_LABELS = 2_000
 MAX_GROUPS = 1_000
+
 _SPARSE_LABELS = 1_500
 _SPARSE_VALUES = 100
 _SENTENCE_CHARACTERS = 60
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(uu)?id)$|[a-z]I[dD]$")
 
+_TEXT_NAMES = (
+    *("text", "message", "body", "content", "comment", "review", "sentence", "utterance"),
+    *("tweet", "post", "description", "question", "query", "input", "prompt", "document", "bio"),
+    *("feedback", "narrative", "texto", "texte", "mensaje", "nachricht"),
+)
+_LABEL_NAMES = (
+    *("label", "category", "class", "classification", "intent", "sentiment", "gold", "emotion"),
+    *("verdict", "choice", "etiqueta", "categoría", "catégorie", "kategorie"),
+)
+_WEAK_LABEL_NAMES = ("type", "target", "tag", "topic")
+_MACHINE_WORDS = ("predicted", "prediction", "pred", "model", "auto", "automatic", "llm", "gpt")
+_COUNT_WORDS = ("total", "num", "number", "count", "n")
+_GROUP_NAMES = ("gender", "sex", "race", "ethnicity", "dialect", "religion", "demographic")
+_POSSIBLE_GROUP_NAMES = (
+    *("group", "age", "language", "lang", "locale", "country", "region", "nationality"),
+    *("disability", "accent", "segment", "geschlecht", "género", "sprache", "idioma"),
+)
+_ANY_GROUP_NAMES = (*_GROUP_NAMES, *_POSSIBLE_GROUP_NAMES)
+_COMMON_NAMES = (*_TEXT_NAMES, *_LABEL_NAMES, *_WEAK_LABEL_NAMES, *_GROUP_NAMES, "group", "id")
+
+_SAMPLE_ROWS = 5000
+_WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")
+_TWO_WORDS = re.compile(r"[^\W\d]{2}\S*\s+\S*[^\W\d]|[\u0e00-\u0eff\u3040-\u9fff]{4}")
+
 log = logging.getLogger(__name__)
 
 
 def expected_names(columns: Columns, input: str | None = None) -> list[str]:
-    """The names to give `read_table` as a hint."""
+    """List the column names to give `read_table` as a hint."""
     named = [columns.text, columns.label, columns.id, *(columns.group or ())]
     return ["text", "label", "group", "id", *filter(None, named), *placeholders(input or "")]
 
 
 def text_columns(columns: Columns, input: str | None) -> list[str]:
-    """The names of those that a row's text is made from."""
+    """List the names of the columns that a row's text is made from."""
     text = columns.text or "text"
     return [text if name == "text" else name for name in placeholders(input or "{text}")]
 
 
-def listed(names: Sequence[str], limit: int = 30) -> str:
-    """Names from a file, quoted and shortened for a message."""
-    shown = [repr(name if len(name) <= 60 else name[:57] + "...") for name in names[:limit]]
-    return ", ".join(shown) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
-
-
 def require_column(table: Table, name: str, *, remedy: str) -> int:
-    """The position of a column. If it is missing, the error lists the others, then `remedy`."""
+    """Return a column's position. If it is missing, the error ends with `remedy`."""
     position = table.find(name)
     if position is None:
         raise InputError(
@@ -61,7 +80,10 @@ def require_column(table: Table, name: str, *, remedy: str) -> int:
 
 
 def role_column(table: Table, role: str, name: str | None, *, forgiving: bool) -> int:
-    """The column `name`, or the one named after its role, which `forgiving` falls back to."""
+    """Find the column `name`, or the one named after its role.
+
+    With `forgiving`, the column named after the role also stands in for a `name` that is missing.
+    """
     if name is None or (forgiving and table.find(name) is None and table.find(role) is not None):
         name = role
     remedy = f'Name the right one in the task, with columns = {{ {role} = "NAME" }}'
@@ -70,7 +92,10 @@ def role_column(table: Table, role: str, name: str | None, *, forgiving: bool) -
 
 
 def optional_column(table: Table, role: str, name: str | None, *, forgiving: bool) -> int | None:
-    """As `role_column`, but only a column that was named, and is not forgiven, must be there."""
+    """Find a column as `role_column` does, or return None if it may be absent.
+
+    It must be there only if it was named and `forgiving` is off.
+    """
     absent = table.find(name or role) is None and table.find(role) is None
     if absent and (forgiving or name is None):
         return None
@@ -78,7 +103,7 @@ def optional_column(table: Table, role: str, name: str | None, *, forgiving: boo
 
 
 def group_columns(table: Table, columns: Columns, *, forgiving: bool) -> dict[str, int]:
-    """The position of each attribute's column."""
+    """Return the position of each attribute's column."""
     if columns.group is not None and len(columns.group) != 1:
         return {
             name_key(name): role_column(table, "group", name, forgiving=False)
@@ -96,7 +121,7 @@ def group_columns(table: Table, columns: Columns, *, forgiving: bool) -> dict[st
 
 
 def most_groups(values: int, rows: int) -> int:
-    """The limit on an attribute's groups. It is lower where most rows have a value of their own."""
+    """Return the limit on an attribute's groups, which is lower if most values are unique."""
     return _SPARSE_VALUES if values > rows / 2 else MAX_GROUPS
 
 
@@ -127,33 +152,87 @@ def check_categories(table: Table, position: int, role: Literal["label", "group"
         )
 
 
-_TEXT_NAMES = (
-    *("text", "message", "body", "content", "comment", "review", "sentence", "utterance"),
-    *("tweet", "post", "description", "question", "query", "input", "prompt", "document", "bio"),
-    *("feedback", "narrative", "texto", "texte", "mensaje", "nachricht"),
-)
-_LABEL_NAMES = (
-    *("label", "category", "class", "classification", "intent", "sentiment", "gold", "emotion"),
-    *("verdict", "choice", "etiqueta", "categoría", "catégorie", "kategorie"),
-)
-_WEAK_LABEL_NAMES = ("type", "target", "tag", "topic")
-_MACHINE_WORDS = ("predicted", "prediction", "pred", "model", "auto", "automatic", "llm", "gpt")
-_COUNT_WORDS = ("total", "num", "number", "count", "n")
-_GROUP_NAMES = ("gender", "sex", "race", "ethnicity", "dialect", "religion", "demographic")
-_POSSIBLE_GROUP_NAMES = (
-    *("group", "age", "language", "lang", "locale", "country", "region", "nationality"),
-    *("disability", "accent", "segment", "geschlecht", "género", "sprache", "idioma"),
-)
-_ANY_GROUP_NAMES = (*_GROUP_NAMES, *_POSSIBLE_GROUP_NAMES)
-_COMMON_NAMES = (*_TEXT_NAMES, *_LABEL_NAMES, *_WEAK_LABEL_NAMES, *_GROUP_NAMES, "group", "id")
+def choose_columns(table: Table, named: Columns) -> Columns:
+    """Complete `named` where the choice is obvious, or raise an error that gives the flags.
 
-_SAMPLE_ROWS = 5000
-_WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")
-_TWO_WORDS = re.compile(r"[^\W\d]{2}\S*\s+\S*[^\W\d]|[\u0e00-\u0eff\u3040-\u9fff]{4}")
+    A column that has its standard name stays unset. Only a column called after a demographic
+    attribute becomes a group; `possible_groups` has the other candidates.
+    """
+    if not table.rows:
+        raise InputError(f"{table.source} has no rows. Add some, each with a text and a label.")
+    free = _profile_unused_columns(table, named)
+    chosen: dict[str, str | tuple[str, ...]] = {}
+    doubts = {}
+    questions = list(table.layout.questions)
+    for role, find in (("text", _text_candidates), ("label", _label_candidates)):
+        if name := getattr(named, role):
+            role_column(table, role, name, forgiving=False)
+        elif role == "label" and questions and "label" not in map(name_key, questions):
+            doubts[role] = questions
+        elif table.find(role) is None:
+            candidates = find([profile for profile in free if profile.name not in chosen.values()])
+            # Prose is plainly a text, but a column with a few values can be anything.
+            names = (*_LABEL_NAMES, *_WEAK_LABEL_NAMES)
+            if len(candidates) == 1 and (role == "text" or candidates[0].is_called(names)):
+                chosen[role] = candidates[0].name
+            else:
+                doubts[role] = [candidate.name for candidate in candidates]
+    if not named.label:
+        _check_has_header(table, free)
+    if doubts:
+        raise _ambiguous_columns_error(table, doubts)
+    if named.group is None and table.find("group") is None:
+        rest = [profile for profile in free if profile.name not in chosen.values()]
+        if groups := tuple(
+            profile.name for profile in rest if profile.is_called(_GROUP_NAMES) and profile.filled
+        ):
+            chosen["group"] = groups
+    return named.model_copy(update=chosen)
+
+
+def possible_groups(table: Table, columns: Columns) -> list[str]:
+    """List the unused columns that could hold a group, the likeliest first."""
+    free = [
+        profile
+        for profile in _profile_unused_columns(table, columns)
+        if not profile.mentions(_MACHINE_WORDS)
+    ]
+    named = [
+        profile
+        for profile in free
+        if profile.is_called(_ANY_GROUP_NAMES) or profile.mentions(_GROUP_NAMES)
+    ]
+    named.sort(key=lambda profile: not profile.mentions(_GROUP_NAMES))
+    by_name = [profile.name for profile in named if profile.filled]
+    if by_name or columns.group or table.find("group") is not None:
+        return by_name
+    return [
+        profile.name for profile in free if profile.holds_categories and len(profile.values) <= 12
+    ]
+
+
+def possible_labels(table: Table, columns: Columns) -> list[str]:
+    """List the unused columns that could hold the label."""
+    free = [
+        profile
+        for profile in _profile_unused_columns(table, columns)
+        if not profile.mentions(_MACHINE_WORDS)
+    ]
+    return [
+        profile.name
+        for profile in free
+        if profile.holds_categories and not profile.is_called(_ANY_GROUP_NAMES)
+    ]
+
+
+def listed(names: Sequence[str], limit: int = 30) -> str:
+    """Quote and shorten names from a file, for a message."""
+    shown = [repr(name if len(name) <= 60 else name[:57] + "...") for name in names[:limit]]
+    return ", ".join(shown) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Profile:
+class _ColumnProfile:
     """What a column is called, and what its cells look like."""
 
     name: str
@@ -161,7 +240,7 @@ class _Profile:
     values: Counter[str]
 
     def is_called(self, names: Sequence[str]) -> bool:
-        """By its last word: "Customer message" is a message, and "Message ID" is not."""
+        """Match by the last word: "Customer message" is a message, "Message ID" not."""
         words = _WORD.findall(re.sub(r"\(.*\)", "", self.name))
         last = words[-1].casefold() if words else ""
         return last in names or last.removesuffix("s") in names
@@ -184,59 +263,7 @@ class _Profile:
         return sum(any(map(str.isalpha, value)) for value in self.values) > len(self.values) / 2
 
 
-def choose_columns(table: Table, named: Columns) -> Columns:
-    """`named`, completed where the choice is obvious. Otherwise the error gives the flags.
-
-    A column that has its standard name stays unset. Only a column called after a demographic
-    attribute becomes a group; `possible_groups` has the other candidates.
-    """
-    if not table.rows:
-        raise InputError(f"{table.source} has no rows. Add some, each with a text and a label.")
-    free = _free_profiles(table, named)
-    chosen: dict[str, str | tuple[str, ...]] = {}
-    doubts = {}
-    questions = list(table.origin.questions)
-    for role, find in (("text", _text_candidates), ("label", _label_candidates)):
-        if name := getattr(named, role):
-            role_column(table, role, name, forgiving=False)
-        elif role == "label" and questions and "label" not in map(name_key, questions):
-            doubts[role] = questions
-        elif table.find(role) is None:
-            candidates = find([it for it in free if it.name not in chosen.values()])
-            # Prose is plainly a text, but a column with a few values can be anything.
-            names = (*_LABEL_NAMES, *_WEAK_LABEL_NAMES)
-            if len(candidates) == 1 and (role == "text" or candidates[0].is_called(names)):
-                chosen[role] = candidates[0].name
-            else:
-                doubts[role] = [it.name for it in candidates]
-    _refuse_a_missing_header(table, [it for it in free if not named.label])
-    if doubts:
-        raise _undecided(table, doubts)
-    if named.group is None and table.find("group") is None:
-        rest = [it for it in free if it.name not in chosen.values()]
-        if groups := tuple(it.name for it in rest if it.is_called(_GROUP_NAMES) and it.filled):
-            chosen["group"] = groups
-    return named.model_copy(update=chosen)
-
-
-def possible_groups(table: Table, columns: Columns) -> list[str]:
-    """The unused columns that could hold a group, the likeliest first."""
-    free = [it for it in _free_profiles(table, columns) if not it.mentions(_MACHINE_WORDS)]
-    named = [it for it in free if it.is_called(_ANY_GROUP_NAMES) or it.mentions(_GROUP_NAMES)]
-    named.sort(key=lambda it: not it.mentions(_GROUP_NAMES))
-    by_name = [it.name for it in named if it.filled]
-    if by_name or columns.group or table.find("group") is not None:
-        return by_name
-    return [it.name for it in free if it.holds_categories and len(it.values) <= 12]
-
-
-def possible_labels(table: Table, columns: Columns) -> list[str]:
-    """The unused columns that could hold the label."""
-    free = [it for it in _free_profiles(table, columns) if not it.mentions(_MACHINE_WORDS)]
-    return [it.name for it in free if it.holds_categories and not it.is_called(_ANY_GROUP_NAMES)]
-
-
-def _free_profiles(table: Table, columns: Columns) -> list[_Profile]:
+def _profile_unused_columns(table: Table, columns: Columns) -> list[_ColumnProfile]:
     taken = [columns.text or "text", columns.label or "label", columns.id or "id"]
     positions = {table.find(name) for name in (*taken, *(columns.group or ["group"]))}
     sample = table.rows[:: 1 + len(table.rows) // _SAMPLE_ROWS]
@@ -246,34 +273,40 @@ def _free_profiles(table: Table, columns: Columns) -> list[_Profile]:
             # Labels and groups may be on so few rows that the sample misses them.
             cells = [row[at] for row in sample if row[at].strip()]
             cells = cells or [row[at] for row in table.rows if row[at].strip()][:_SAMPLE_ROWS]
-            profiles.append(_Profile(name, len(cells), Counter(map(name_key, cells))))
+            profiles.append(_ColumnProfile(name, len(cells), Counter(map(name_key, cells))))
     return profiles
 
 
-def _text_candidates(profiles: list[_Profile]) -> list[_Profile]:
-    fullest = max((it.filled for it in profiles), default=0)
-    full = [it for it in profiles if it.filled > fullest / 2 and it.holds_words]
-    named = [it for it in full if it.is_called(_TEXT_NAMES)]
+def _text_candidates(profiles: list[_ColumnProfile]) -> list[_ColumnProfile]:
+    fullest = max((profile.filled for profile in profiles), default=0)
+    full = [profile for profile in profiles if profile.filled > fullest / 2 and profile.holds_words]
+    named = [profile for profile in full if profile.is_called(_TEXT_NAMES)]
     labels = (*_LABEL_NAMES, *_WEAK_LABEL_NAMES)
-    prose = [it for it in full if it.holds_prose and not it.is_called(labels)]
-    return _both(named, prose) or named + prose
+    prose = [profile for profile in full if profile.holds_prose and not profile.is_called(labels)]
+    return _intersection(named, prose) or named + prose
 
 
-def _label_candidates(profiles: list[_Profile]) -> list[_Profile]:
-    by_people = [it for it in profiles if not it.mentions((*_MACHINE_WORDS, *_COUNT_WORDS))]
-    named = [it for it in by_people if it.is_called(_LABEL_NAMES)]
-    weakly_named = [it for it in by_people if it.is_called(_WEAK_LABEL_NAMES)]
-    categories = [
-        it for it in by_people if it.holds_categories and not it.is_called(_ANY_GROUP_NAMES)
+def _label_candidates(profiles: list[_ColumnProfile]) -> list[_ColumnProfile]:
+    by_people = [
+        profile for profile in profiles if not profile.mentions((*_MACHINE_WORDS, *_COUNT_WORDS))
     ]
-    return _both(named, categories) or named or categories or weakly_named
+    named = [profile for profile in by_people if profile.is_called(_LABEL_NAMES)]
+    weakly_named = [profile for profile in by_people if profile.is_called(_WEAK_LABEL_NAMES)]
+    categories = [
+        profile
+        for profile in by_people
+        if profile.holds_categories and not profile.is_called(_ANY_GROUP_NAMES)
+    ]
+    return _intersection(named, categories) or named or categories or weakly_named
 
 
-def _both(first: list[_Profile], second: list[_Profile]) -> list[_Profile]:
+def _intersection(
+    first: list[_ColumnProfile], second: list[_ColumnProfile]
+) -> list[_ColumnProfile]:
     return list(filter(set(second).__contains__, first))
 
 
-def _refuse_a_missing_header(table: Table, profiles: list[_Profile]) -> None:
+def _check_has_header(table: Table, profiles: list[_ColumnProfile]) -> None:
     if any(table.find(name) is not None for name in _COMMON_NAMES):
         return
     for column in profiles:
@@ -284,7 +317,7 @@ def _refuse_a_missing_header(table: Table, profiles: list[_Profile]) -> None:
             )
 
 
-def _undecided(table: Table, doubts: dict[str, list[str]]) -> InputError:
+def _ambiguous_columns_error(table: Table, doubts: dict[str, list[str]]) -> InputError:
     reasons = [
         f"the {role} could be in {'any of ' * (len(names) > 1)}{listed(names)}"
         + ", but that is only a guess" * (len(names) == 1)

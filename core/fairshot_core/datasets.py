@@ -1,4 +1,4 @@
-"""From tables to the items and examples of a task."""
+"""Turning tables into a task's items and examples, and splitting those into train, dev and test."""
 
 import logging
 import random
@@ -31,11 +31,117 @@ from fairshot_core.tables import Table, read_table
 from fairshot_core.tables.table import clean_cell
 from fairshot_core.templates import fill, placeholders
 
+TRAIN = "train"
+
+_DEFAULT_COLUMNS = Columns()
+_MAX_NEW_LABELS = 20
+_NO_FIELDS: Mapping[str, str] = {}
+
 log = logging.getLogger(__name__)
 
 
+def read_task_file(task: TaskConfig) -> Dataset:
+    """Read the task's pool with the task's settings."""
+    table = read_table(task.pool, expected=expected_names(task.columns, task.input))
+    return dataset_from(
+        table, columns=task.columns, input=task.input, labels=task.labels, groups=task.groups
+    )
+
+
+def dataset_from(
+    table: Table,
+    *,
+    columns: Columns = _DEFAULT_COLUMNS,
+    input: str | None = None,
+    labels: Sequence[str] | None = None,
+    groups: AllowedGroups = None,
+    forgiving: bool = False,
+) -> Dataset:
+    """Build a dataset of the rows that have a text and a label, and warn of the others.
+
+    Args:
+        table: The rows.
+        columns: The names of the text, label, group and id columns.
+        input: The task's template for a text that is made from several columns.
+        labels: The only labels allowed. By default, those that the table has.
+        groups: The groups that count. By default, all.
+        forgiving: For a file other than the pool, which may use the standard column names in place
+            of the task's, and may lack the task's group, id and answer columns.
+    """
+    if not table.rows:
+        raise InputError(f"{table.source} has no rows. Add some, each with a text and a label.")
+    texts, fields = _read_texts(table, columns, input, forgiving=forgiving)
+    position = role_column(table, "label", columns.label, forgiving=forgiving)
+    if input is None and position == table.find(columns.text or "text"):
+        raise InputError(
+            f"{table.source}: {table.columns[position]!r} cannot hold both the text and the "
+            "label. Name a different column for each."
+        )
+    if labels is None:
+        check_categories(table, position, "label")
+    attributes, memberships = read_groups(table, columns, groups, forgiving=forgiving)
+    if missing := [name for name in columns.group or () if name_key(name) not in attributes]:
+        log.warning(f"{table.source} has no column {listed(missing)}, so it has no such groups.")
+
+    typed = read_labels(table, position, labels or ())
+    usable = [at for at, text in enumerate(texts) if text and typed[at]]
+    _report_incomplete_rows(table, texts, usable)
+    first_rows: dict[str, int] = {}
+    for at in usable:
+        first_rows.setdefault(typed[at], at)
+    check_no_label_is_displaced(table, position, first_rows)
+    if labels is not None:
+        _check_are_labels(table, position, list(first_rows), Names(labels))
+    spellings = spell_labels(table, first_rows, labels)
+    if labels is None:
+        warn_of_stray_rows(table, usable, [spellings[typed[at]] for at in usable])
+    ids = _read_ids(table, columns, forgiving=forgiving)
+    examples = tuple(
+        Example(
+            id=ids[at],
+            text=texts[at],
+            label=spellings[typed[at]],
+            groups=memberships[at],
+            fields=fields[at],
+        )
+        for at in usable
+    )
+    names = sorted(set(spellings.values()), key=name_key) if labels is None else Names(labels)
+    return Dataset(
+        source=table.source, examples=examples, labels=tuple(names), attributes=attributes
+    )
+
+
+def items_from(
+    table: Table,
+    *,
+    columns: Columns = _DEFAULT_COLUMNS,
+    input: str | None = None,
+    groups: AllowedGroups = None,
+) -> list[Item]:
+    """Build an item for each row, in order, even where the text is empty. No label is needed."""
+    texts, fields = _read_texts(table, columns, input, forgiving=True)
+    _, memberships = read_groups(table, columns, groups, forgiving=True)
+    ids = _read_ids(table, columns, forgiving=True)
+    return [
+        Item(id=ids[at], text=text, groups=memberships[at], fields=fields[at])
+        for at, text in enumerate(texts)
+    ]
+
+
+def usable_rows(
+    table: Table, columns: Columns, input: str | None, labels: Sequence[str] | None = None
+) -> list[int]:
+    """Return the position in `table` of each example that `dataset_from` returns."""
+    texts, _ = _read_texts(table, columns, input, forgiving=False)
+    position = role_column(table, "label", columns.label, forgiving=False)
+    cells = [clean_cell(row[position]) for row in table.rows]
+    lists = split_labels(cells, Names(labels or ()))
+    return [at for at, text in enumerate(texts) if text and len(lists[cells[at]]) == 1]
+
+
 def distinct_ids(table: Table, given: list[str]) -> list[str]:
-    """The file's ids, or row numbers if it has none.
+    """Return an id for every row, no two alike: the file's own, or else row numbers.
 
     Where only some are missing, the third row becomes `row-3`. A second `7` becomes `7#2`.
     """
@@ -64,123 +170,57 @@ def distinct_ids(table: Table, given: list[str]) -> list[str]:
     return ids
 
 
-_STANDARD = Columns()
-_MOST_NEW_LABELS = 20
-_NO_FIELDS: Mapping[str, str] = {}
+def split_examples(
+    examples: Sequence[Example], families: Sequence[int], shares: Mapping[str, float], *, seed: int
+) -> dict[str, list[int]]:
+    """Split examples evenly over label and group, and return each part's positions.
 
-log = logging.getLogger(__name__)
-
-
-def read_task_file(task: TaskConfig) -> Dataset:
-    """Read the task's pool with the task's settings."""
-    table = read_table(task.pool, expected=expected_names(task.columns, task.input))
-    return dataset_from(
-        table, columns=task.columns, input=task.input, labels=task.labels, groups=task.groups
-    )
-
-
-def dataset_from(
-    table: Table,
-    *,
-    columns: Columns = _STANDARD,
-    input: str | None = None,
-    labels: Sequence[str] | None = None,
-    groups: AllowedGroups = None,
-    forgiving: bool = False,
-) -> Dataset:
-    """The rows that have a text and a label. The others are counted in a warning.
-
-    `forgiving` is for a file other than the pool: it may use the standard column names in place
-    of the task's, and may lack the task's group, id and answer columns.
+    Examples of one family stay together, and every label reaches train. Each family goes to the
+    part that is furthest behind its share of those labels, and of those labels in those groups.
+    This is Sainte-Laguë's rule for seats, so it also rounds small counts without bias.
     """
-    if not table.rows:
-        raise InputError(f"{table.source} has no rows. Add some, each with a text and a label.")
-    texts, fields = _texts(table, columns, input, forgiving=forgiving)
-    position = role_column(table, "label", columns.label, forgiving=forgiving)
-    if input is None and position == table.find(columns.text or "text"):
-        raise InputError(
-            f"{table.source}: {table.columns[position]!r} cannot hold both the text and the "
-            "label. Name a different column for each."
-        )
-    if labels is None:
-        check_categories(table, position, "label")
-    attributes, memberships = read_groups(table, columns, groups, forgiving=forgiving)
-    if missing := [name for name in columns.group or () if name_key(name) not in attributes]:
-        log.warning(f"{table.source} has no column {listed(missing)}, so it has no such groups.")
+    members: defaultdict[int, list[int]] = defaultdict(list)
+    for at, family in enumerate(families):
+        members[family].append(at)
+    batches = list(members.values())
+    random.Random(seed).shuffle(batches)
+    batches.sort(key=len, reverse=True)  # Small families come last, to even out the large ones.
 
-    typed = read_labels(table, position, labels or ())
-    usable = _complete(texts, typed)
-    _report_incomplete(table, texts, usable)
-    first_rows: dict[str, int] = {}
-    for at in usable:
-        first_rows.setdefault(typed[at], at)
-    check_no_label_is_displaced(table, position, first_rows)
-    if labels is not None:
-        _check_are_labels(table, position, list(first_rows), Names(labels))
-    spellings = spell_labels(table, first_rows, labels)
-    if labels is None:
-        warn_of_stray_rows(table, usable, [spellings[typed[at]] for at in usable])
-    ids = _ids(table, columns, forgiving=forgiving)
-    examples = tuple(
-        Example(
-            id=ids[at],
-            text=texts[at],
-            label=spellings[typed[at]],
-            groups=memberships[at],
-            fields=fields[at],
-        )
-        for at in usable
-    )
-    names = sorted(set(spellings.values()), key=name_key) if labels is None else Names(labels)
-    return Dataset(
-        source=table.source, examples=examples, labels=tuple(names), attributes=attributes
-    )
-
-
-def items_from(
-    table: Table,
-    *,
-    columns: Columns = _STANDARD,
-    input: str | None = None,
-    groups: AllowedGroups = None,
-) -> list[Item]:
-    """One item for each row, in order, even where the text is empty. Only the text is required."""
-    texts, fields = _texts(table, columns, input, forgiving=True)
-    _, memberships = read_groups(table, columns, groups, forgiving=True)
-    ids = _ids(table, columns, forgiving=True)
-    return [
-        Item(id=ids[at], text=text, groups=memberships[at], fields=fields[at])
-        for at, text in enumerate(texts)
-    ]
-
-
-def usable_rows(
-    table: Table, columns: Columns, input: str | None, labels: Sequence[str] | None = None
-) -> list[int]:
-    """The position in `table` of each example that `dataset_from` returns."""
-    texts, _ = _texts(table, columns, input, forgiving=False)
-    position = role_column(table, "label", columns.label, forgiving=False)
-    cells = [clean_cell(row[position]) for row in table.rows]
-    lists = split_labels(cells, Names(labels or ()))
-    return [at for at, text in enumerate(texts) if text and len(lists[cells[at]]) == 1]
+    parts: dict[str, list[int]] = {part: [] for part in shares}
+    counts: dict[str, Counter[Hashable]] = {part: Counter() for part in shares}
+    for batch in batches:
+        strata = Counter(stratum for at in batch for stratum in _strata(examples[at]))
+        if all(counts[TRAIN][examples[at].label] for at in batch):
+            fullness = {part: _fullness(counts[part], strata) / shares[part] for part in shares}
+            part = min(fullness, key=fullness.__getitem__)
+        else:
+            part = TRAIN
+        parts[part] += batch
+        counts[part].update(strata)
+    return {part: sorted(positions) for part, positions in parts.items()}
 
 
 def _check_are_labels(table: Table, position: int, values: Sequence[str], labels: Names) -> None:
-    strangers = [value for value in values if labels.find(value) is None]
-    if len(strangers) > max(_MOST_NEW_LABELS, len(values) / 2):
+    unknown = [value for value in values if labels.find(value) is None]
+    if len(unknown) > max(_MAX_NEW_LABELS, len(values) / 2):
         raise InputError(
-            f"{table.source}: the label column {table.columns[position]!r} has {len(strangers):,} "
-            f"values that are not the task's labels, such as {listed(strangers[:2])}, so it is "
+            f"{table.source}: the label column {table.columns[position]!r} has {len(unknown):,} "
+            f"values that are not the task's labels, such as {listed(unknown[:2])}, so it is "
             "probably the wrong column. Name the right one with --label-column NAME."
         )
 
 
-def _texts(
+def _read_texts(
     table: Table, columns: Columns, input: str | None, *, forgiving: bool
 ) -> tuple[list[str], list[Mapping[str, str]]]:
-    """Each row's text, and the values of its `input` and answer fields."""
+    """Return each row's text, and the values of its `input` and answer fields."""
     names = placeholders(input or "")
-    if forgiving and "text" not in names and _has(table, ["text"]) and not _has(table, names):
+    if (
+        forgiving
+        and "text" not in names
+        and _has_columns(table, ["text"])
+        and not _has_columns(table, names)
+    ):
         input, names = None, []
     positions = {
         name: role_column(table, "text", columns.text, forgiving=forgiving)
@@ -189,7 +229,7 @@ def _texts(
         for name in names
     }
     for name, column in columns.answer_fields.items():
-        if not forgiving or _has(table, [column]):
+        if not forgiving or _has_columns(table, [column]):
             positions[name] = require_column(table, column, remedy=f"Correct `columns.{name}`.")
     fields = [
         {name: clean_cell(row[at]) for name, at in positions.items()} if positions else _NO_FIELDS
@@ -201,15 +241,11 @@ def _texts(
     return [fill(input, row) if any(map(row.get, names)) else "" for row in fields], fields
 
 
-def _has(table: Table, names: Sequence[str]) -> bool:
+def _has_columns(table: Table, names: Sequence[str]) -> bool:
     return all(table.find(name) is not None for name in names)
 
 
-def _complete(texts: list[str], labels: list[str]) -> list[int]:
-    return [at for at, text in enumerate(texts) if text and labels[at]]
-
-
-def _report_incomplete(table: Table, texts: list[str], usable: list[int]) -> None:
+def _report_incomplete_rows(table: Table, texts: list[str], usable: list[int]) -> None:
     if not usable:
         raise InputError(
             f"{table.source} has no usable rows: none has {'a label' if any(texts) else 'a text'}. "
@@ -223,47 +259,14 @@ def _report_incomplete(table: Table, texts: list[str], usable: list[int]) -> Non
         )
 
 
-def _ids(table: Table, columns: Columns, *, forgiving: bool) -> list[str]:
+def _read_ids(table: Table, columns: Columns, *, forgiving: bool) -> list[str]:
     position = optional_column(table, "id", columns.id, forgiving=forgiving)
     given = [] if position is None else [tidy_name(clean_cell(row[position])) for row in table.rows]
     return distinct_ids(table, given)
 
 
-TRAIN = "train"
-
-
-def split_examples(
-    examples: Sequence[Example], families: Sequence[int], shares: Mapping[str, float], *, seed: int
-) -> dict[str, list[int]]:
-    """The positions of the examples in each part, in their original order.
-
-    Examples of one family stay together, and every label reaches train. Each family goes to the
-    part that is furthest behind its share of those labels, and of those labels in those groups.
-    This is Sainte-Laguë's rule for seats, so it also rounds small counts without bias.
-    """
-    members: defaultdict[int, list[int]] = defaultdict(list)
-    for at, family in enumerate(families):
-        members[family].append(at)
-    hands = list(members.values())
-    random.Random(seed).shuffle(hands)
-    hands.sort(key=len, reverse=True)  # Small families come last, to even out the large ones.
-
-    parts: dict[str, list[int]] = {part: [] for part in shares}
-    held: dict[str, Counter[Hashable]] = {part: Counter() for part in shares}
-    for hand in hands:
-        strata = Counter(stratum for at in hand for stratum in _strata(examples[at]))
-        if all(held[TRAIN][examples[at].label] for at in hand):
-            fullness = {part: _fullness(held[part], strata) / shares[part] for part in shares}
-            part = min(fullness, key=fullness.__getitem__)
-        else:
-            part = TRAIN
-        parts[part] += hand
-        held[part].update(strata)
-    return {part: sorted(positions) for part, positions in parts.items()}
-
-
 def _strata(example: Example) -> tuple[Hashable, ...]:
-    """The label, and the label in the example's groups. Having no group counts as a group."""
+    """Return the label, and the label in the example's groups. Having no group counts as one."""
     cell = (example.label, *example.groups.items())
     if len(example.groups) < 2:
         return example.label, cell

@@ -1,6 +1,6 @@
 """Families of texts that are the same or nearly so, found in near-linear time.
 
-Likeness is the Jaccard index of two texts' runs of four characters, estimated by MinHash. Only
+Similarity is the Jaccard index of two texts' runs of four characters, estimated by MinHash. Only
 pairs that agree on a whole band of hashes are compared (Leskovec, Rajaraman and Ullman, "Mining
 of Massive Datasets", chapter 3).
 """
@@ -24,49 +24,54 @@ _SHINGLE = 4
 _BANDS, _BAND_HASHES = 24, 4
 _NEAR, _VERY_NEAR = 0.7, 0.9
 _SMALL_FAMILY = 10
-_LARGEST_SHARE = 0.05
+_MAX_FAMILY_SHARE = 0.05
 _BATCH_CHARACTERS = 50_000  # Small enough to stay in the processor's cache.
 _BATCH_PAIRS = 20_000
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _PUNCTUATION = re.compile(r"[\W_]+")
 
 
-class Families(NamedTuple):
+class DuplicateFamilies(NamedTuple):
+    """Which texts are copies or near copies of each other."""
+
     numbers: list[int]
     """One for each text, which its copies and near copies share."""
     templated: int
     """How many texts are so alike, as if from a template, that only the closest share one."""
 
 
-def duplicate_families(texts: Sequence[str]) -> Families:
+def duplicate_families(texts: Sequence[str]) -> DuplicateFamilies:
+    """Group texts into families of copies and near copies. The result is repeatable."""
     distinct: dict[str, int] = {}
-    copies = [distinct.setdefault(_bare(text), len(distinct)) for text in texts]
-    signatures = np.concatenate([_signatures(batch) for batch in _batches(list(distinct))])
-    pairs, likeness = _near_pairs(signatures)
+    copies = [distinct.setdefault(_normalize(text), len(distinct)) for text in texts]
+    signatures = np.concatenate([_minhash_signatures(batch) for batch in _batches(list(distinct))])
+    pairs, similarity = _near_pairs(signatures)
 
-    # Likeness is not transitive: texts made from one template chain into a family so large
+    # Similarity is not transitive: texts made from one template chain into a family so large
     # that no even split exists. There, only small knots of very near copies are kept.
     families, sizes = _components(pairs, len(distinct))
-    chained = sizes > max(_SMALL_FAMILY, _LARGEST_SHARE * len(distinct))
+    chained = sizes > max(_SMALL_FAMILY, _MAX_FAMILY_SHARE * len(distinct))
     if chained.any():
-        pairs = pairs[~chained[pairs[:, 0]] | (likeness >= _VERY_NEAR)]
+        pairs = pairs[~chained[pairs[:, 0]] | (similarity >= _VERY_NEAR)]
         _, sizes = _components(pairs, len(distinct))
         still_chained = chained & (sizes > _SMALL_FAMILY)
         families, _ = _components(pairs[~still_chained[pairs[:, 0]]], len(distinct))
-    return Families([int(family) for family in families[copies]], int(chained.sum()))
+    return DuplicateFamilies([int(family) for family in families[copies]], int(chained.sum()))
 
 
-def _bare(text: str) -> str:
+def _normalize(text: str) -> str:
     key = text_key(text)
-    spaced = _PUNCTUATION.sub(" " if key.isascii() else _only_marks, key)
+    spaced = _PUNCTUATION.sub(" " if key.isascii() else _keep_combining_marks, key)
     return " ".join(spaced.split()) or key
 
 
-def _only_marks(found: re.Match[str]) -> str:
-    """Combining marks are the vowels of Hindi and Thai. U+FE0F only colours an emoji."""
+def _keep_combining_marks(found: re.Match[str]) -> str:
+    """Keep the vowels of Hindi and Thai, but not U+FE0F, which colours an emoji."""
     return "".join(
-        it if unicodedata.category(it).startswith("M") and it != "\ufe0f" else " "
-        for it in found[0]
+        character
+        if unicodedata.category(character).startswith("M") and character != "\ufe0f"
+        else " "
+        for character in found[0]
     )
 
 
@@ -79,8 +84,8 @@ def _batches(texts: list[str]) -> Iterator[list[str]]:
             start, characters = end, 0
 
 
-def _signatures(texts: list[str]) -> Hashes:
-    """For each text, the least value that each hash function gives any of its shingles."""
+def _minhash_signatures(texts: list[str]) -> Hashes:
+    """For each text, find the least value of each hash function over its shingles."""
     padded = [f" {text} ".ljust(_SHINGLE) for text in texts]
     codes = np.frombuffer("".join(padded).encode("utf-32-le"), dtype="<u4").astype(np.uint64)
     mixed = np.zeros(len(codes) - _SHINGLE + 1, dtype=np.uint64)
@@ -109,17 +114,17 @@ def _near_pairs(signatures: Hashes) -> tuple[Positions, NDArray[np.float64]]:
         shared = keys[band, order[:-1]] == keys[band, order[1:]]
         found.append(order[:-1][shared] * len(signatures) + order[1:][shared])
     pairs = np.column_stack(np.divmod(np.unique(np.concatenate(found)), len(signatures)))
-    likeness = np.concatenate(
+    similarity = np.concatenate(
         [
             (signatures[batch[:, 0]] == signatures[batch[:, 1]]).mean(axis=1)
             for batch in np.array_split(pairs, 1 + len(pairs) // _BATCH_PAIRS)
         ]
     )
-    return pairs[likeness >= _NEAR], likeness[likeness >= _NEAR]
+    return pairs[similarity >= _NEAR], similarity[similarity >= _NEAR]
 
 
 def _components(pairs: Positions, count: int) -> tuple[Positions, Positions]:
-    """Each text's family, and that family's size."""
+    """Return each text's family, and that family's size."""
     links = coo_array((np.ones(len(pairs)), (pairs[:, 0], pairs[:, 1])), shape=(count, count))
     families = connected_components(links, directed=False)[1].astype(np.int64)
     return families, np.bincount(families)[families]

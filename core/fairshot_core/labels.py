@@ -1,4 +1,4 @@
-"""Gold labels: one spelling for each, and one label for each row."""
+"""Reading each row's gold label and groups in one spelling, and noticing likely slips."""
 
 import json
 import logging
@@ -18,24 +18,27 @@ from fairshot_core.records import Groups
 from fairshot_core.tables import Table
 from fairshot_core.tables.table import cell_text, clean_cell
 
+AllowedGroups: TypeAlias = Sequence[str] | Mapping[str, Sequence[str]] | None
+"""The groups that count: one list for all attributes, or one for each."""
+
 _BRACKETED = re.compile(r"""\[\s*(['"\[{].*|-?\d+(\s*,\s*-?\d+)*\s*|)\]""", re.DOTALL)
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 # doccano joins labels with `#`. The one that ends `C#` joins nothing.
 _LIST_SEPARATOR = re.compile(r"\s*(?<!&amp)[;|]\s*|(?<=\S)#(?=\w)")
 _ANY_SEPARATOR = re.compile(r"\s*[,/+&#\n]\s*")
-_LONGEST_LIST = 2000
-_SLIPS = re.compile(r"[\u200b-\u200f\ufeff]|[.,;:]$|(?<=\d),00?$|(?<=[^\W\d])[ _-](?=[^\W\d])")
+_MAX_LIST_CHARACTERS = 2000
+_TYPOS = re.compile(r"[\u200b-\u200f\ufeff]|[.,;:]$|(?<=\d),00?$|(?<=[^\W\d])[ _-](?=[^\W\d])")
 _EDGE_ROWS = 3
-_ROWS_TO_JUDGE_BY = 10
+_MIN_ROWS_FOR_STRAYS = 10
 
 log = logging.getLogger(__name__)
 
 
 def read_labels(table: Table, position: int, known: Iterable[str] = ()) -> list[str]:
-    """Each row's one label, as typed. It is "" for a row with none, and for one with several.
+    """Read each row's one label as typed, or "" for a row with none or with several.
 
-    A `known` label is never taken apart. Rows with several are counted in a warning, and stop
-    the reading if they are the majority.
+    A `known` label is never taken apart. Rows with several are counted in a warning, and stop the
+    reading if they are the majority.
     """
     stored = list(map(itemgetter(position), table.rows))
     cleaned = {cell: clean_cell(cell) for cell in dict.fromkeys(stored)}
@@ -62,7 +65,7 @@ def read_labels(table: Table, position: int, known: Iterable[str] = ()) -> list[
             raise InputError(f"{found} {remedy}")
         log.warning(f"{found} They are left out. {remedy}")
     whole = (cell for cell, labels in lists.items() if labels == [cell] and not known.find(cell))
-    if doubtful := next((cell for cell in whole if len(_parts(cell)) > 1), None):
+    if doubtful := next((cell for cell in whole if len(_split_joined(cell)) > 1), None):
         log.warning(
             f"{table.place(cells.index(doubtful))}: {doubtful[:60]!r} counts as one label, since "
             "its parts are not labels themselves. If it is several, keep one of them, or make one "
@@ -73,21 +76,22 @@ def read_labels(table: Table, position: int, known: Iterable[str] = ()) -> list[
 
 
 def split_labels(cells: Iterable[str], known: Names) -> dict[str, list[str]]:
-    """The labels in each distinct cell. Raises ValueError(cell) for a list of something else.
+    """Map each distinct cell to the labels in it.
 
-    `refund#billing` and `Arts, Crafts` are lists if their parts are labels in other cells.
+    `refund#billing` and `Arts, Crafts` are lists if their parts are labels in other cells. A list
+    of something other than labels raises `ValueError(cell)`.
     """
     lists = {
-        cell: [cell] if known.find(cell) else _unbracketed(cell) for cell in dict.fromkeys(cells)
+        cell: [cell] if known.find(cell) else _parse_list(cell) for cell in dict.fromkeys(cells)
     }
     names = Names([*known, *(label for labels in lists.values() for label in labels)])
-    joined = {name: parts for name in names if len(parts := _parts(name)) > 1}
+    joined = {name: parts for name in names if len(parts := _split_joined(name)) > 1}
     # As in `food#quality`, `food#price` and `service#speed`, where every label has two levels.
     is_scheme = len(joined) > len(names) / 2
     for cell, labels in lists.items():
         if labels != [cell] or known.find(cell):
             continue
-        parts, loose = _parts(cell), _ANY_SEPARATOR.split(cell[:_LONGEST_LIST])
+        parts, loose = _split_joined(cell), _ANY_SEPARATOR.split(cell[:_MAX_LIST_CHARACTERS])
         found = [names.find(part) is not None for part in parts]
         are_words = not any(map(str.isdigit, parts))
         is_likely = any(found) or not (is_scheme or " " in cell)
@@ -117,6 +121,42 @@ def spell_labels(
     return spellings
 
 
+def read_groups(
+    table: Table, columns: Columns, groups: AllowedGroups = None, *, forgiving: bool = False
+) -> tuple[tuple[str, ...], list[Groups]]:
+    """Return the attributes, and each row's groups. A value outside `groups` is no group."""
+    positions = group_columns(table, columns, forgiving=forgiving)
+    allowed = {attribute: allowed_groups(groups, attribute) for attribute in positions}
+    for attribute, position in positions.items():
+        if allowed[attribute] is None:
+            check_categories(table, position, "group")
+    names = {attribute: Names(allowed[attribute] or ()) for attribute in positions}
+
+    @cache  # Rows with the same groups share one mapping.
+    def membership(*cells: str) -> Groups:
+        found = {}
+        for attribute, cell in zip(positions, map(clean_cell, cells), strict=True):
+            spell = names[attribute].add if allowed[attribute] is None else names[attribute].find
+            if cell and (group := spell(cell)):
+                found[attribute] = group
+        return found
+
+    rows = [membership(*[row[at] for at in positions.values()]) for row in table.rows]
+    for spellings in names.values():
+        warn_of_look_alikes(table, "groups", spellings)
+    for attribute, position in positions.items():
+        if allowed[attribute] is not None:
+            _warn_of_unlisted_groups(table, position, names[attribute])
+    return tuple(positions), rows
+
+
+def allowed_groups(groups: AllowedGroups, attribute: str) -> Sequence[str] | None:
+    """Return the groups that count under an attribute, or None if any group does."""
+    if isinstance(groups, Mapping):
+        return next((names for key, names in groups.items() if name_key(key) == attribute), None)
+    return groups
+
+
 def check_no_label_is_displaced(table: Table, position: int, first_rows: Mapping[str, int]) -> None:
     """Refuse `Hi, you,billing`, which has as many cells as `text,label,group` and so reads well."""
     if not table.comma_separated or position + 1 == len(table.columns):
@@ -139,7 +179,7 @@ def warn_of_stray_rows(table: Table, rows: Sequence[int], labels: Sequence[str])
     """Point out a second header, units or a total: a row at either end with a label of its own."""
     counts = Counter(labels)
     lone = {at: label for at, label in zip(rows, labels, strict=True) if counts[label] == 1}
-    if len(labels) < _ROWS_TO_JUDGE_BY or len(lone) > 2 * _EDGE_ROWS:
+    if len(labels) < _MIN_ROWS_FOR_STRAYS or len(lone) > 2 * _EDGE_ROWS:
         return
     for at in lone:
         if not _EDGE_ROWS <= at < len(table.rows) - _EDGE_ROWS:
@@ -153,7 +193,7 @@ def warn_of_look_alikes(table: Table, kind: str, names: Names) -> None:
     """Point out names that differ by a slip, such as a full stop. They are never merged."""
     first_spellings: dict[str, str] = {}
     for name in names:
-        skeleton = _SLIPS.sub("", unicodedata.normalize("NFKC", name).casefold())
+        skeleton = _TYPOS.sub("", unicodedata.normalize("NFKC", name).casefold())
         if (first := first_spellings.setdefault(skeleton, name)) != name:
             log.warning(
                 f"{table.source} has both {first[:60]!r} and {name[:60]!r}, which count as two "
@@ -162,8 +202,8 @@ def warn_of_look_alikes(table: Table, kind: str, names: Names) -> None:
             return
 
 
-def _unbracketed(cell: str) -> list[str]:
-    """The items of a list as JSON, Python or NumPy writes it. Any other cell is one item."""
+def _parse_list(cell: str) -> list[str]:
+    """Return the items of a list as JSON, Python or NumPy writes it. Other cells are one item."""
     if not (inside := _BRACKETED.fullmatch(cell)):
         return [cell] if cell else []
     try:
@@ -175,59 +215,20 @@ def _unbracketed(cell: str) -> list[str]:
     return list(Names(filter(None, (cell_text(item).strip() for item in items))))
 
 
-def _parts(cell: str) -> list[str]:
-    parts = _LIST_SEPARATOR.split(cell) if len(cell) <= _LONGEST_LIST else [cell]
+def _split_joined(cell: str) -> list[str]:
+    parts = _LIST_SEPARATOR.split(cell) if len(cell) <= _MAX_LIST_CHARACTERS else [cell]
     return [part for part in parts if part]
 
 
-AllowedGroups: TypeAlias = Sequence[str] | Mapping[str, Sequence[str]] | None
-"""The groups that count: one list for all attributes, or one for each."""
-
-
-def read_groups(
-    table: Table, columns: Columns, groups: AllowedGroups = None, *, forgiving: bool = False
-) -> tuple[tuple[str, ...], list[Groups]]:
-    """The attributes, and each row's groups. A value outside `groups` is no group."""
-    positions = group_columns(table, columns, forgiving=forgiving)
-    allowed = {attribute: allowed_groups(groups, attribute) for attribute in positions}
-    for attribute, position in positions.items():
-        if allowed[attribute] is None:
-            check_categories(table, position, "group")
-    names = {attribute: Names(allowed[attribute] or ()) for attribute in positions}
-
-    @cache  # Rows with the same groups share one mapping.
-    def membership(*cells: str) -> Groups:
-        found = {}
-        for attribute, cell in zip(positions, map(clean_cell, cells), strict=True):
-            spell = names[attribute].add if allowed[attribute] is None else names[attribute].find
-            if cell and (group := spell(cell)):
-                found[attribute] = group
-        return found
-
-    rows = [membership(*[row[at] for at in positions.values()]) for row in table.rows]
-    for spellings in names.values():
-        warn_of_look_alikes(table, "groups", spellings)
-    for attribute, position in positions.items():
-        if allowed[attribute] is not None:
-            _report_unlisted(table, position, names[attribute])
-    return tuple(positions), rows
-
-
-def allowed_groups(groups: AllowedGroups, attribute: str) -> Sequence[str] | None:
-    """None if any group counts."""
-    if isinstance(groups, Mapping):
-        return next((names for key, names in groups.items() if name_key(key) == attribute), None)
-    return groups
-
-
-def _report_unlisted(table: Table, position: int, groups: Names) -> None:
+def _warn_of_unlisted_groups(table: Table, position: int, groups: Names) -> None:
     values = Counter(clean_cell(row[position]) for row in table.rows)
     unlisted = [value for value, _ in values.most_common() if value and not groups.find(value)]
     if len(unlisted) == len(values.keys() - {""}):
         check_categories(table, position, "group")
     if unlisted:
+        rows = sum(values[value] for value in unlisted)
         log.warning(
-            f"{sum(values[it] for it in unlisted):,} of {len(table.rows):,} rows in {table.source} "
+            f"{rows:,} of {len(table.rows):,} rows in {table.source} "
             f"have a {table.columns[position]!r} outside the task's `groups`, and so count in no "
             f"group: {listed(unlisted, 5)}. To count them, add them to `groups`."
         )

@@ -9,22 +9,25 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.special import log_softmax, softmax
 
-_MOST_ITERATIONS = 1000
+_MAX_ITERATIONS = 1000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LogisticModel:
+    """A fitted multinomial logistic regression."""
+
     classes: NDArray[np.int64]
-    """Those that the rows with any weight had, in rising order: one for each column below."""
+    """The classes that had any weight, in rising order, one for each column below."""
     coefficients: NDArray[np.float64]
     intercepts: NDArray[np.float64]
 
     def probabilities(self, features: ArrayLike) -> NDArray[np.float64]:
-        """A line for each row of `features`, and a column for each of `classes`."""
+        """Return a row for each row of `features`, and a column for each class."""
         logits: NDArray[np.float64] = np.asarray(features) @ self.coefficients + self.intercepts
         return softmax(logits, axis=1)
 
     def predict(self, features: ArrayLike) -> NDArray[np.int64]:
+        """Return the likeliest class for each row of `features`."""
         likeliest: NDArray[np.int64] = self.classes[self.probabilities(features).argmax(axis=1)]
         return likeliest
 
@@ -35,7 +38,7 @@ def fit_logistic(
     *,
     l2: float,
     weights: ArrayLike | None = None,
-    iterations: int = _MOST_ITERATIONS,
+    iterations: int = _MAX_ITERATIONS,
 ) -> LogisticModel:
     """Minimise the weighted sum of the rows' cross-entropies plus `l2` / 2 × |coefficients|².
 

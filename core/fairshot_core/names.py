@@ -1,4 +1,4 @@
-"""When two labels, groups or texts are the same."""
+"""Deciding when two labels, groups or texts count as the same."""
 
 import re
 import unicodedata
@@ -8,19 +8,19 @@ _WHOLE_NUMBER_AS_FLOAT = re.compile(r"(-?\d+)\.0+")
 
 
 def tidy_name(name: str) -> str:
-    """A label or group as it is shown. Spreadsheets turn `1` into `1.0`, so that is undone."""
+    """Normalise a label or group for showing. Spreadsheets turn `1` into `1.0`, which is undone."""
     name = " ".join(unicodedata.normalize("NFC", name).split())
     whole = _WHOLE_NUMBER_AS_FLOAT.fullmatch(name)
     return whole[1] if whole else name
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ only in case, spacing or a trailing `.0`."""
+    """Return a key that is equal for names that differ only in case, spacing or a final `.0`."""
     return tidy_name(name).casefold()
 
 
 def text_key(text: str) -> str:
-    """Equal for texts that differ only in case, spacing or Unicode form."""
+    """Return a key that is equal for texts that differ only in case, spacing or Unicode form."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     # The only white space that is printable is the space itself, and splitting is slow.
     evenly_spaced = folded.isprintable() and "  " not in folded
@@ -41,7 +41,7 @@ class Names:
         return self._spellings.setdefault(tidy.casefold(), tidy)
 
     def find(self, name: str) -> str | None:
-        """The shown spelling of `name`, if it is in the set."""
+        """Return the shown spelling of `name`, or None if it is not in the set."""
         return self._spellings.get(name_key(name))
 
     def __iter__(self) -> Iterator[str]:

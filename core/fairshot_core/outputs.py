@@ -1,7 +1,8 @@
-"""Telling a file that Fairshot wrote from one that a person has edited since.
+"""Protecting a person's edits to the files that Fairshot writes.
 
-A command records the checksum of each file that it writes, and replaces only a file that still
-has it. A folder keeps them in its own record, and a lone file in a hidden one beside it.
+A command records the checksum of each result that it writes, and replaces only a file that still
+has it. A folder keeps its checksums in its own record, and a lone file in a hidden one beside it. A
+table with no checksum is judged by whether its replacement repeats its rows.
 """
 
 import logging
@@ -14,12 +15,14 @@ from fairshot_core.errors import InputError
 from fairshot_core.names import text_key
 from fairshot_core.storage import back_up, replacing
 from fairshot_core.tables import read_table, write_table
+from fairshot_core.tables.reading import suppress_warnings
+from fairshot_core.tables.table import Row, Table
 
 log = logging.getLogger(__name__)
 
 
 def checksum(path: Path) -> str:
-    """The same under either kind of line ending, since git may change those."""
+    """Hash a file. The hash ignores the kind of line ending, since git may change that."""
     digest = sha256()
     with path.open("rb") as lines:
         for line in lines:
@@ -28,6 +31,7 @@ def checksum(path: Path) -> str:
 
 
 def checksums(paths: Iterable[Path]) -> dict[str, str]:
+    """Return each file's checksum by its name."""
     return {path.name: checksum(path) for path in paths}
 
 
@@ -42,7 +46,7 @@ def check_unedited(paths: Iterable[Path], recorded: Mapping[str, str]) -> None:
 
 
 def make_room(paths: Sequence[Path], recorded: Mapping[str, str]) -> None:
-    """As `check_unedited`, and keep a copy of each file that has no recorded checksum."""
+    """Prepare to replace files: refuse edited ones, and back up those with no checksum."""
     check_unedited(paths, recorded)
     for path in paths:
         if path.name not in recorded and _has_content(path):
@@ -51,6 +55,7 @@ def make_room(paths: Sequence[Path], recorded: Mapping[str, str]) -> None:
 
 
 def recorded_beside(*paths: Path) -> dict[str, str]:
+    """Read the checksums that lie beside lone files, by file name."""
     recorded = {}
     for path in paths:
         with suppress(FileNotFoundError):
@@ -59,18 +64,19 @@ def recorded_beside(*paths: Path) -> dict[str, str]:
 
 
 def check_lone_files(*paths: Path) -> None:
-    """As `check_unedited`, for files whose checksums lie beside them."""
+    """Raise if a file no longer has the checksum that lies beside it."""
     check_unedited(paths, recorded_beside(*paths))
 
 
 def record_beside(*paths: Path) -> None:
+    """Write each file's checksum to a hidden file beside it."""
     for path in paths:
         with replacing(_record_of(path)) as scratch:
             scratch.write_text(checksum(path) + "\n", encoding="ascii")
 
 
 def may_hold_work(path: Path) -> bool:
-    """Whether a lone file has content that is not known to be as Fairshot left it."""
+    """Tell whether a lone file has content that is not known to be as Fairshot left it."""
     return _has_content(path) and recorded_beside(path) != checksums([path])
 
 
@@ -81,14 +87,21 @@ def write_lone_table(
     *,
     may_change: Callable[[Mapping[str, str]], bool] = lambda row: False,
 ) -> None:
-    """Write a table over nothing but an unedited one, or one whose rows it repeats.
+    """Write a table, unless that would replace edits or rows that it does not repeat.
 
     `may_change` picks the earlier rows that need not be repeated.
     """
     recorded = recorded_beside(path)
     check_unedited([path], recorded)
     if not recorded and _has_content(path):
-        _check_repeated(path, columns, rows, may_change)
+        old = read_table(path, expected=columns)
+        for at in _lost_rows(old, columns, rows, key=text_key):
+            if not may_change(dict(zip(old.columns, old.rows[at], strict=True))):
+                raise InputError(
+                    f"{old.place(at)} differs from what would be written over it, and may have "
+                    "been corrected by hand. Rename the file to keep it, or delete it. Then run "
+                    "the command again."
+                )
         if path.suffix.lower() == ".xlsx":  # It may have comments, or other sheets.
             make_room([path], recorded)
     _record_of(path).unlink(missing_ok=True)
@@ -96,25 +109,31 @@ def write_lone_table(
     record_beside(path)
 
 
-def _check_repeated(
-    path: Path,
-    columns: Sequence[str],
-    rows: Sequence[Sequence[str]],
-    may_change: Callable[[Mapping[str, str]], bool],
-) -> None:
-    earlier = read_table(path, expected=columns)
-    written = {
-        tuple(text_key(cells.get(name, "")) for name in earlier.columns)
+def back_up_if_rows_lost(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    """Before `path` is replaced, keep a copy if it has a row or column that is not among these.
+
+    This is for tables that people are meant to edit, such as a pool, which get no checksum. A
+    workbook is always kept, as it can also hold notes and other sheets.
+    """
+    if not _has_content(path):
+        return
+    with suppress(InputError), suppress_warnings():
+        old = read_table(path, expected=columns)
+        is_plain = old.layout.format != "workbook" and old.columns == tuple(columns)
+        if is_plain and not _lost_rows(old, columns, rows, key=str):
+            return
+    log.warning(f"{path} may hold work that the new file lacks, so it is kept as {back_up(path)}.")
+
+
+def _lost_rows(
+    old: Table, columns: Sequence[str], rows: Iterable[Row], *, key: Callable[[str], str]
+) -> list[int]:
+    """List the rows of `old` that `rows` do not repeat. Cells are compared by their `key`."""
+    kept = {
+        tuple(key(cells.get(name, "")) for name in old.columns)
         for cells in (dict(zip(columns, row, strict=True)) for row in rows)
     }
-    for number, row in enumerate(earlier.rows):
-        cells = dict(zip(earlier.columns, row, strict=True))
-        if tuple(map(text_key, row)) not in written and not may_change(cells):
-            raise InputError(
-                f"{earlier.place(number)} differs from what would be written over it, and may "
-                "have been corrected by hand. Rename the file to keep it, or delete it. Then run "
-                "the command again."
-            )
+    return [at for at, row in enumerate(old.rows) if tuple(map(key, row)) not in kept]
 
 
 def _has_content(path: Path) -> bool:

@@ -10,4 +10,5 @@ Progress: TypeAlias = Callable[[str, int], AbstractContextManager[Callable[[int]
 
 @contextmanager
 def no_progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Report nothing. This is the default `Progress`."""
     yield lambda steps: None

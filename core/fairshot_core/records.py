@@ -25,7 +25,15 @@ class Item:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Example(Item):
-    """A text with its gold label."""
+    """A text with its gold label: a row of a pool or of a test file.
+
+    Attributes:
+        id: The file's own id, or else the row's number, counting data rows from 1.
+        text: The text.
+        label: Its gold label.
+        groups: Its group under each attribute, as in `{"gender": "f"}`. Unknown ones are absent.
+        fields: The values of the task's `input` fields and of its extra `columns`.
+    """
 
     label: str
 

@@ -87,7 +87,7 @@ def create_file(path: Path) -> Path:
 
 
 def private_folder(path: Path) -> Path:
-    """As `create_folder`, for `state` and the folders in it."""
+    """Create `state` or a folder in it, or raise a `ConfigError` that gives the remedy."""
     try:
         return create_folder(path)
     except OSError as error:

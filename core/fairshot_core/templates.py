@@ -14,12 +14,12 @@ _PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
 
 
 def placeholders(template: str) -> list[str]:
-    """The names in `template`, in order, repeats included."""
+    """List the names in `template`, in order, repeats included."""
     return _PLACEHOLDER.findall(template)
 
 
 def literals(template: str) -> list[str]:
-    """The text before, between and after the placeholders."""
+    """List the text before, between and after the placeholders."""
     return _PLACEHOLDER.split(template)[::2]
 
 
@@ -29,7 +29,7 @@ def fill(template: str, values: Mapping[str, str]) -> str:
 
 
 def environment(package: str) -> "Environment":
-    """Jinja for the `templates` folder in `package`. It escapes text and fails on unknown names."""
+    """Set Jinja up for a package's `templates`, with escaping on and unknown names an error."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     return Environment(

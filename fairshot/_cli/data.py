@@ -176,12 +176,12 @@ def _check_parts(dataset: "Dataset", parts: dict[str, list[int]]) -> None:
 
 
 def _write(table: "Table", parts: dict[str, list[int]], paths: dict[str, Path]) -> None:
+    from fairshot_core.outputs import back_up_if_rows_lost
     from fairshot_core.tables import write_table
-    from fairshot_core.tables.editing import back_up_edits
 
     left_over = sorted(set(range(len(table.rows))).difference(*parts.values()))
     for path in paths.values():
-        back_up_edits(path, table.columns, table.rows)
+        back_up_if_rows_lost(path, table.columns, table.rows)
     for part, path in paths.items():
         write_table(path, table.columns, [table.rows[at] for at in parts.get(part, left_over)])
 
@@ -290,8 +290,8 @@ def data(
       fairshot data hatexplain
       fairshot data bios --from downloads/bias_in_bios --out data/bios
     """
+    from fairshot_core.outputs import back_up_if_rows_lost
     from fairshot_core.tables import write_table
-    from fairshot_core.tables.editing import back_up_edits
     from fairshot_evaluator.datasets import SPLITS, Row, find_benchmark
 
     benchmark = find_benchmark(name)
@@ -299,7 +299,7 @@ def data(
     _check_paths_data(list(paths.values()), source, force=force)
     splits = benchmark.prepare(source or benchmark.download(progress_bar), seed=seed)
     for split, path in paths.items():
-        back_up_edits(path, Row._fields, splits[split])
+        back_up_if_rows_lost(path, Row._fields, splits[split])
         write_table(path, Row._fields, splits[split])
 
     _say_counts(splits, paths)

@@ -11,7 +11,7 @@ from openpyxl.worksheet.table import Table as ExcelTable
 
 from fairshot_core.errors import InputError
 from fairshot_core.tables import read_table
-from fairshot_core.tables.editing import opened
+from fairshot_core.tables.editing import open_table
 from fairshot_core.tables.table import Edits
 
 EXPECTED = ["text", "label"]
@@ -19,7 +19,7 @@ EXPECTED = ["text", "label"]
 
 def edit(path, changed=None, added=()):
     """Cells are given by column name. Returns the backup."""
-    with opened(path, expected=EXPECTED, to_save=True) as file:
+    with open_table(path, expected=EXPECTED, for_writing=True) as file:
         find, columns = file.table.find, file.table.columns
         edits = Edits(
             {row: {find(k): v for k, v in it.items()} for row, it in (changed or {}).items()},
@@ -173,7 +173,7 @@ def test_links_and_permissions_stay(tmp_path):
 def test_another_programs_change_is_not_overwritten(tmp_path):
     path = tmp_path / "pool.csv"
     path.write_text("text,label\na,x\n")
-    with opened(path, to_save=True) as file:
+    with open_table(path, for_writing=True) as file:
         rewrite, _ = file.rewrite(Edits(added=[("b", "y")]))
         path.write_text(theirs := "text,label\na,x\ntheirs,y\n")
         with pytest.raises(InputError, match="Another program changed"):

@@ -19,7 +19,7 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 
 def find_config(path: Path | None = None) -> Path:
-    """`path`, or else FAIRSHOT_CONFIG, or else the file in the working directory."""
+    """Return `path`, or else FAIRSHOT_CONFIG, or else the file in the working directory."""
     chosen = path or Path(os.environ.get("FAIRSHOT_CONFIG") or CONFIG_NAME)
     return chosen / CONFIG_NAME if chosen.is_dir() else chosen
 
@@ -63,7 +63,7 @@ def toml_text(path: Path) -> str:
 
 
 def read_toml(path: Path, *, remedy: str) -> dict[str, Any]:
-    """A settings file of version 1, not yet checked. `remedy` is for one that is missing."""
+    """Read a settings file of version 1, unchecked. `remedy` ends the error if it is missing."""
     try:
         settings = tomllib.loads(toml_text(path))
     except FileNotFoundError:

@@ -1,4 +1,9 @@
-"""A table's file, held while it is edited. Nothing is saved that does not read back as meant."""
+"""Changing cells and adding rows in a user's own file, and leaving the rest of it as it is.
+
+Writing the table out anew would lose titles, notes, other sheets, formulas, types and the encoding,
+and would show every row as changed in a diff. So each format's module edits its own files, and a
+plain rewrite is the last resort, with a backup. Nothing is saved that does not read back as meant.
+"""
 
 import logging
 import os
@@ -14,16 +19,24 @@ from fairshot_core.storage import back_up, remove_abandoned, replacing
 from fairshot_core.tables.delimited import edit_delimited
 from fairshot_core.tables.exports import decode_export
 from fairshot_core.tables.json_records import edit_json
-from fairshot_core.tables.reading import parse_stored, parse_table, read_bytes, read_table
+from fairshot_core.tables.reading import (
+    parse_stored,
+    parse_table,
+    read_bytes,
+    read_table,
+    suppress_warnings,
+)
 from fairshot_core.tables.table import Edits, Rewrite, Table, filled_cells, same_cell
 from fairshot_core.tables.writing import table_bytes
 
-_PATIENCE_SECONDS = 120
+_LOCK_TIMEOUT_SECONDS = 120
 
 log = logging.getLogger(__name__)
 
 
 class TableFile:
+    """A table's file as it was when opened, from which an edited one is made and saved."""
+
     def __init__(self, path: Path, expected: Sequence[str]) -> None:
         self._path, self._expected = path, expected
         self._raw = read_bytes(path)
@@ -32,9 +45,9 @@ class TableFile:
         self.table = self._export.table if self._export else self._stored
 
     def rewrite(self, edits: Edits) -> tuple[Rewrite, Table]:
-        """The most faithful new content, and the table in it. The file must have a row."""
+        """Return the most faithful new content, and its table. The file must have a row."""
         wanted = edits.rows_after(self.table)
-        with quietly():
+        with suppress_warnings():
             for rewrite in self._rewrites(edits):
                 with suppress(InputError):
                     table = parse_table(rewrite.content, self._path, self._expected)
@@ -46,7 +59,10 @@ class TableFile:
         )
 
     def save(self, rewrite: Rewrite, *, keep_old: bool = False) -> Path | None:
-        """Replace the file, whole or not at all. Returns the backup, if one was called for."""
+        """Replace the file, whole or not at all, and return the backup if one was made.
+
+        A backup is made with `keep_old`, and whenever the rewrite loses something.
+        """
         path = self._path.resolve()  # A link stays a link.
         backup = None
         try:
@@ -67,15 +83,15 @@ class TableFile:
         return backup
 
     def overwrites(self, edits: Edits) -> bool:
-        """Whether the edits replace anything that the file says, and do not just add to it."""
+        """Tell whether the edits replace anything that the file says, or only add to it."""
         return any(
             self._stored.rows[row][column].strip() not in ("", cell)
-            for row, cells in self._encoded(edits).changed.items()
+            for row, cells in self._to_stored_edits(edits).changed.items()
             for column, cell in cells.items()
         )
 
-    def _encoded(self, edits: Edits) -> Edits:
-        """The same edits in the file's own terms, which differ in an annotation tool's export."""
+    def _to_stored_edits(self, edits: Edits) -> Edits:
+        """Translate edits into the file's own columns, which differ in an export."""
         export, stored = self._export, self._stored
         if export is None:
             return edits
@@ -90,24 +106,24 @@ class TableFile:
 
     def _rewrites(self, wanted: Edits) -> Iterator[Rewrite]:
         """Yield ways to save the edits, from the most faithful to a plain new table."""
-        table, edits = self._stored, self._encoded(wanted)
-        if table.origin.format == "workbook":
+        table, edits = self._stored, self._to_stored_edits(wanted)
+        if table.layout.format == "workbook":
             from fairshot_core.tables.workbook import edit_workbook
 
             yield from edit_workbook(self._raw, table, edits)
             suffix, loss = ".xlsx", "it holds only the table, with no other sheet or formatting"
-        elif table.origin.format == "parquet":
+        elif table.layout.format == "parquet":
             from fairshot_core.tables.parquet import edit_parquet
 
             yield from edit_parquet(self._raw, table, edits)
             suffix, loss = ".parquet", "a value did not fit its column's type, so all are now text"
-        elif table.origin.format == "json":
+        elif table.layout.format == "json":
             yield from self._text_rewrites(edit_json, edits)
             suffix = ".json" if self._path.suffix.lower() == ".json" else ".jsonl"
             loss = "it is now a plain list of records, whose values are text"
         else:
             yield from self._text_rewrites(edit_delimited, edits)
-            suffix = ".tsv" if table.origin.delimiter == "\t" else ".csv"
+            suffix = ".tsv" if table.layout.delimiter == "\t" else ".csv"
             loss = f"it is now plain UTF-8 {suffix[1:].upper()}, with no titles or notes"
         content = table_bytes(suffix, self.table.columns, wanted.rows_after(self.table))
         yield Rewrite(content, loss)
@@ -127,16 +143,18 @@ class TableFile:
 
 
 @contextmanager
-def opened(path: Path, *, expected: Sequence[str] = (), to_save: bool) -> Iterator[TableFile]:
-    """With `to_save`, others who mean to save it wait until the block ends."""
+def open_table(
+    path: Path, *, expected: Sequence[str] = (), for_writing: bool
+) -> Iterator[TableFile]:
+    """Open a table for editing. With `for_writing`, other writers wait until the block ends."""
     with ExitStack() as held:
-        if to_save and path.is_file():
+        if for_writing and path.is_file():
             real = path.resolve()
             if not (os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)):
                 raise InputError(f"Cannot write {path}: it or its folder is read-only.")
             try:
                 lock = real.with_name(f".{real.name}.lock")
-                held.enter_context(FileLock(lock, timeout=_PATIENCE_SECONDS))
+                held.enter_context(FileLock(lock, timeout=_LOCK_TIMEOUT_SECONDS))
             except Timeout:
                 raise InputError(f"Another command is changing {path}. Try again later.") from None
             remove_abandoned(real.parent)
@@ -150,23 +168,12 @@ def back_up_edits(path: Path, columns: Sequence[str], rows: Iterable[Sequence[st
     """
     if not path.is_file() or not path.stat().st_size:
         return
-    with suppress(InputError), quietly():
+    with suppress(InputError), suppress_warnings():
         old = read_table(path, expected=columns)
-        is_plain = old.origin.format != "workbook" and old.columns == tuple(columns)
+        is_plain = old.layout.format != "workbook" and old.columns == tuple(columns)
         if is_plain and set(map(tuple, old.rows)) <= set(map(tuple, rows)):
             return
     log.warning(f"{path} may hold work that the new file lacks, so it is kept as {back_up(path)}.")
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """For reading a table a second time, without its warnings a second time. Not for servers."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(before)
 
 
 def _same_rows(read: Sequence[Sequence[str]], written: Sequence[Sequence[str]]) -> bool:

@@ -14,10 +14,13 @@ from typing import Any, TypeAlias
 
 from fairshot_core.errors import InputError
 from fairshot_core.names import name_key
-from fairshot_core.tables.table import Places, Row, Table, cell_text, check_shape, column_key
+from fairshot_core.tables.table import Row, RowNumbers, Table, cell_text, check_shape, column_key
 
 ACCEPT_MEANS = "accept means"
 """The column that keeps Prodigy's one label, where `accept` and `reject` are the classes."""
+
+CellEncoder: TypeAlias = Callable[[str, Row], Mapping[int, str]]
+"""Takes a decoded cell and its stored row, and returns the stored cells that say the same."""
 
 _ANSWERS = {"accept", "reject", "ignore", ""}
 _ANNOTATION_DETAILS = (
@@ -25,17 +28,7 @@ _ANNOTATION_DETAILS = (
     "was_cancelled",
 )
 
-Encoder: TypeAlias = Callable[[str, Row], Mapping[int, str]]
-"""From a decoded cell and the stored row, to the stored cells that say the same."""
-
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class _Column:
-    name: str
-    cells: Sequence[str]
-    encode: Encoder
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,22 +36,30 @@ class Export:
     """A decoded table, and the way back to the table that its file stores."""
 
     table: Table
-    encoders: Sequence[Encoder]
+    encoders: Sequence[CellEncoder]
     stored_rows: Sequence[Sequence[int]]
     """For each row, the positions of those that it was made from."""
 
     def encode(self, cells: Mapping[int, str], stored: Row) -> dict[int, str]:
+        """Translate new cells of a decoded row into the cells to store."""
         encoded: dict[int, str] = {}
         for column, cell in cells.items():
             encoded |= self.encoders[column](cell, stored)
         return encoded
 
 
-def decode_export(table: Table, expected: Sequence[str]) -> Export | None:
-    """None for an ordinary table.
+@dataclass(frozen=True, slots=True)
+class _DecodedColumn:
+    name: str
+    cells: Sequence[str]
+    encode: CellEncoder
 
-    Where it is sure which they are, the text and the label get their standard names, unless
-    their own are among the `expected`.
+
+def decode_export(table: Table, expected: Sequence[str]) -> Export | None:
+    """Decode an annotation tool's export, or return None for an ordinary table.
+
+    Where it is clear which columns they are, the text and the label get their standard names,
+    unless their own are among the `expected`.
     """
     if not table.rows:
         return None
@@ -73,7 +74,7 @@ def decode_export(table: Table, expected: Sequence[str]) -> Export | None:
 
 
 def class_names(metadata: Mapping[bytes, bytes] | None) -> dict[str, list[str]]:
-    """The names of each `ClassLabel` column, from the metadata of an Arrow schema."""
+    """Read the names of each `ClassLabel` column from the metadata of an Arrow schema."""
 
     def find(feature: Any, path: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
         match feature:
@@ -85,43 +86,43 @@ def class_names(metadata: Mapping[bytes, bytes] | None) -> dict[str, list[str]]:
                 for key, inner in feature.items():
                     yield from find(inner, (*path, key))
 
-    match _parsed((metadata or {}).get(b"huggingface", b"")):
+    match _parse_json((metadata or {}).get(b"huggingface", b"")):
         case {"info": {"features": features}}:
             return dict(find(features, ()))
     return {}
 
 
 def _label_studio_tasks(table: Table, wanted: set[str]) -> Export | None:
-    """The full JSON export: a task's `data`, and the choices in its `annotations`."""
+    """Decode the full JSON export: a task's `data`, and its `annotations`' choices."""
     data = {name[5:]: at for at, name in enumerate(table.columns) if name.startswith("data.")}
     position = table.find("annotations") if data else None
     if position is None:
         return None
-    tasks = [_parsed(row[position] or "[]") for row in table.rows]
+    tasks = [_parse_json(row[position] or "[]") for row in table.rows]
     if not all(isinstance(task, list) and all(map(_is_annotation, task)) for task in tasks):
         return None
 
     targets: dict[str, str] = {}
     ballots: list[dict[str, list[str]]] = []
     for annotations in tasks:
-        done = list(filter(_stands, annotations))
+        done = list(filter(_is_accepted, annotations))
         truths = [annotation for annotation in done if annotation.get("ground_truth")]
         ballots.append({})
         for annotation in truths[-1:] or done:
             for question, target, choices in _choices(annotation):
                 targets.setdefault(question, target)
-                ballots[-1].setdefault(question, []).append(_joined(choices))
+                ballots[-1].setdefault(question, []).append(_join_labels(choices))
     check_shape(table.source, rows=len(tasks), columns=len(targets))
 
-    def answers(question: str) -> _Column:
+    def answers(question: str) -> _DecodedColumn:
         def encode(label: str, stored: Row) -> dict[int, str]:
             # Nobody's annotation is changed. A new one is marked as the ground truth.
-            earlier = _parsed(stored[position] or "[]")
+            earlier = _parse_json(stored[position] or "[]")
             votes = ballots_by_cell.get(stored[position], {})
             chosen = {name: _majority(cells) for name, cells in votes.items()} | {question: label}
             result = [
                 {"from_name": name, "to_name": targets[name], "type": "choices"}
-                | {"value": {"choices": _parsed(cell) if cell.startswith('["') else [cell]}}
+                | {"value": {"choices": _parse_json(cell) if cell.startswith('["') else [cell]}}
                 for name, cell in chosen.items()
                 if cell
             ]
@@ -130,7 +131,7 @@ def _label_studio_tasks(table: Table, wanted: set[str]) -> Export | None:
         is_label = len(targets) == 1 and column_key(question) not in wanted
         votes = [ballot.get(question, []) for ballot in ballots]
         cells = _majorities(votes, table.place)
-        return _Column("label" if is_label else question, cells, encode)
+        return _DecodedColumn("label" if is_label else question, cells, encode)
 
     ballots_by_cell = dict(zip((row[position] for row in table.rows), ballots, strict=True))
     questions = [answers(question) for question in targets]
@@ -143,21 +144,21 @@ def _label_studio_tasks(table: Table, wanted: set[str]) -> Export | None:
             key = f"data.{key}"
         elif texts == [key] and column_key(key) not in wanted and "text" not in data:
             key = "text"
-        columns.append(_kept(table, at, key))
+        columns.append(_copy_column(table, at, key))
     others = [
-        _kept(table, at)
+        _copy_column(table, at)
         for at, name in enumerate(table.columns)
         if (name == "id" and "id" not in data) or name.startswith("meta.")
     ]
-    return _export(table, [*others, *columns, *questions], questions=questions)
+    return _build_export(table, [*others, *columns, *questions], questions=questions)
 
 
 def _is_annotation(value: Any) -> bool:
     return isinstance(value, dict) and ("result" in value or "was_cancelled" in value)
 
 
-def _stands(annotation: Mapping[str, Any]) -> bool:
-    """False if its annotator skipped the task, or a reviewer rejected it."""
+def _is_accepted(annotation: Mapping[str, Any]) -> bool:
+    """Return False if the annotator skipped the task, or a reviewer rejected the annotation."""
     match annotation:
         case {"last_action": "rejected"}:
             return False
@@ -167,7 +168,7 @@ def _stands(annotation: Mapping[str, Any]) -> bool:
 
 
 def _choices(annotation: Mapping[str, Any]) -> Iterator[tuple[str, str, list[Any]]]:
-    """Each question about the whole text, the name of what it asks about, and what was chosen."""
+    """Yield each question about the whole text, the name of its subject, and what was chosen."""
     results = annotation.get("result")
     for result in results if isinstance(results, list) else ():
         match result:
@@ -177,7 +178,7 @@ def _choices(annotation: Mapping[str, Any]) -> Iterator[tuple[str, str, list[Any
 
 
 def _label_studio_annotations(table: Table, wanted: set[str]) -> Export | None:
-    """The JSON-MIN and CSV exports, which have a row for each annotation of a task."""
+    """Decode the JSON-MIN and CSV exports, which have a row for each annotation."""
     positions = {column_key(name): at for at, name in enumerate(table.columns)}
     if not {"id", "annotator", "annotation_id"} <= positions.keys():
         return None
@@ -194,15 +195,17 @@ def _label_studio_annotations(table: Table, wanted: set[str]) -> Export | None:
     def answer(row: Row, name: str) -> str:
         # Several choices are an object, which CSV holds as text and JSON as a column of its own.
         cell = next(filter(None, (row[at] for at in places_of(name))), "")
-        if cell.startswith('{"choices"') and isinstance(several := _parsed(cell), dict):
-            return _joined(several["choices"]) if isinstance(several["choices"], list) else cell
+        if cell.startswith('{"choices"') and isinstance(several := _parse_json(cell), dict):
+            return (
+                _join_labels(several["choices"]) if isinstance(several["choices"], list) else cell
+            )
         return cell
 
     @cache
     def places_of(name: str) -> list[int]:
         return [positions[own] for own in (name, f"{name}.choices") if own in positions]
 
-    def merged(name: str) -> _Column:
+    def merged(name: str) -> _DecodedColumn:
         def votes(task: list[int]) -> list[str]:
             rows = [table.rows[index] for index in task]
             done = [row for row in rows if cancelled is None or row[cancelled].lower() != "true"]
@@ -213,12 +216,12 @@ def _label_studio_annotations(table: Table, wanted: set[str]) -> Export | None:
         )
         position = places_of(name)[0]
         shown = table.columns[position].removesuffix(".choices")
-        return _Column(shown, cells, lambda cell, _: {position: cell})
+        return _DecodedColumn(shown, cells, lambda cell, _: {position: cell})
 
     every = dict.fromkeys(name.removesuffix(".choices") for name in positions)
     names = [name for name in every if name not in _ANNOTATION_DETAILS]
     # JSON-MIN puts the answers between the id and the annotator. CSV sorts its columns.
-    in_order = table.origin.format == "json" and positions["id"] < positions["annotator"]
+    in_order = table.layout.format == "json" and positions["id"] < positions["annotator"]
     answers = names[names.index("id") + 1 :] if in_order else names
     free = [name for name in answers if name not in wanted | {"id", "text"}]
     is_sure = len(answers) == 1 or (len(names) == 3 and "text" in names)
@@ -229,18 +232,21 @@ def _label_studio_annotations(table: Table, wanted: set[str]) -> Export | None:
     }
     has_imported_label = in_order and "label" in names and "text" not in answers
     questions = [columns[name] for name in answers if has_imported_label]
-    return _export(table, list(columns.values()), members, questions)
+    return _build_export(table, list(columns.values()), members, questions)
 
 
 def _prodigy(table: Table, wanted: set[str]) -> Export | None:
-    """Only an accepted row has its label. With one label, `accept` and `reject` are the classes."""
+    """Decode Prodigy's export, in which only an accepted row has its label.
+
+    With a single label, `accept` and `reject` are the classes.
+    """
     names = ("answer", "label", "accept", "options")
     answer, label, accept, options = (table.find(name) for name in names)
     is_signed = table.find("_input_hash") is not None
     is_bare = is_signed and table.find("spans") is None
     if answer is None or (label is None and accept is None and not is_bare):
         return None
-    if not is_signed and table.origin.format in ("delimited", "workbook"):
+    if not is_signed and table.layout.format in ("delimited", "workbook"):
         return None  # Prodigy writes no spreadsheets, so this `answer` is somebody's own.
     answers = [row[answer].strip().lower() for row in table.rows]
     if not any(answers) or not _ANSWERS.issuperset(answers):
@@ -256,7 +262,7 @@ def _prodigy(table: Table, wanted: set[str]) -> Export | None:
     @cache
     def option_names(cell: str) -> dict[int, str]:
         """What annotators saw, for the options whose ids are only numbers."""
-        listed = _parsed(cell)
+        listed = _parse_json(cell)
         return {
             option["id"]: cell_text(option.get("text", option["id"]))
             for option in (listed if isinstance(listed, list) else ())
@@ -271,9 +277,11 @@ def _prodigy(table: Table, wanted: set[str]) -> Export | None:
             return given.replace("ignore", "")
         if given not in ("accept", ""):
             return ""
-        if accept is not None and isinstance(chosen := _parsed(row[accept]), list):
+        if accept is not None and isinstance(chosen := _parse_json(row[accept]), list):
             named = options_of(row)
-            return _joined([named.get(key, key) if isinstance(key, int) else key for key in chosen])
+            return _join_labels(
+                [named.get(key, key) if isinstance(key, int) else key for key in chosen]
+            )
         return "" if label is None else row[label]
 
     def encode(cell: str, stored: Row) -> dict[int, str]:
@@ -285,20 +293,20 @@ def _prodigy(table: Table, wanted: set[str]) -> Export | None:
         return {answer: "accept"} | ({} if label is None else {label: cell})
 
     used = (answer, label, accept, options)
-    columns = [_kept(table, at) for at in range(len(table.columns)) if at not in used]
+    columns = [_copy_column(table, at) for at in range(len(table.columns)) if at not in used]
     name = next((own for own in ("accept", "answer") if own in wanted), "label")
     if name == "answer" and not is_binary:
         return None  # The answer itself is asked for.
-    columns.append(_Column(name, list(map(decode, table.rows, answers)), encode))
+    columns.append(_DecodedColumn(name, list(map(decode, table.rows, answers)), encode))
     if is_binary and label is not None:
-        columns.append(_kept(table, label, ACCEPT_MEANS))
-    return _export(table, columns)
+        columns.append(_copy_column(table, label, ACCEPT_MEANS))
+    return _build_export(table, columns)
 
 
 def _class_labels(table: Table) -> Export | None:
-    """Hugging Face stores a label as its number among the names, and no label as -1."""
+    """Decode Hugging Face's labels, which are stored as numbers, with -1 for none."""
 
-    def named(position: int, names: Sequence[str]) -> _Column:
+    def named(position: int, names: Sequence[str]) -> _DecodedColumn:
         stored = [row[position] for row in table.rows]
         is_list = any(cell.startswith("[") for cell in stored)
         meanings = {name: name for name in names} | {"": "", "-1": ""}
@@ -306,10 +314,10 @@ def _class_labels(table: Table) -> Export | None:
 
         @cache
         def decode(cell: str) -> str:
-            listed = _parsed(cell) if is_list else None
+            listed = _parse_json(cell) if is_list else None
             codes = map(cell_text, listed) if isinstance(listed, list) else [cell]
             try:
-                return _joined([meanings[code] for code in codes if meanings[code]])
+                return _join_labels([meanings[code] for code in codes if meanings[code]])
             except KeyError:
                 raise InputError(
                     f"{table.place(stored.index(cell))}: {table.columns[position]!r} is "
@@ -321,51 +329,51 @@ def _class_labels(table: Table) -> Export | None:
             code = str(names.index(cell)) if cell in names else cell
             return {position: f"[{code}]" if is_list else code}
 
-        return _Column(table.columns[position], [decode(cell) for cell in stored], encode)
+        return _DecodedColumn(table.columns[position], [decode(cell) for cell in stored], encode)
 
-    coded = table.origin.class_names
+    coded = table.layout.class_names
     if not coded.keys() & set(table.columns):
         return None
     columns = [
-        named(at, coded[name]) if name in coded else _kept(table, at)
+        named(at, coded[name]) if name in coded else _copy_column(table, at)
         for at, name in enumerate(table.columns)
     ]
-    return _export(table, columns)
+    return _build_export(table, columns)
 
 
 def _label_lists(table: Table) -> Export | None:
-    """doccano's JSON has a list of labels, even where there is only one."""
+    """Decode doccano's JSON, which has a list of labels even where there is only one."""
     position = next((at for at in map(table.find, ("label", "labels")) if at is not None), None)
-    if position is None or table.origin.format not in ("json", "parquet"):
+    if position is None or table.layout.format not in ("json", "parquet"):
         return None
     if not all(row[position].startswith('["') for row in table.rows if row[position]):
         return None
-    lists = {cell: _parsed(cell) for cell in {row[position] for row in table.rows} if cell}
+    lists = {cell: _parse_json(cell) for cell in {row[position] for row in table.rows} if cell}
     if not lists or not all(isinstance(labels, list) for labels in lists.values()):
         return None
-    cells = [_joined(lists.get(row[position], [])) for row in table.rows]
-    columns = [_kept(table, at) for at in range(len(table.columns))]
-    columns[position] = _Column(
+    cells = [_join_labels(lists.get(row[position], [])) for row in table.rows]
+    columns = [_copy_column(table, at) for at in range(len(table.columns))]
+    columns[position] = _DecodedColumn(
         table.columns[position], cells, lambda cell, _: {position: cell_text([cell])}
     )
-    return _export(table, columns)
+    return _build_export(table, columns)
 
 
-def _kept(table: Table, position: int, name: str | None = None) -> _Column:
+def _copy_column(table: Table, position: int, name: str | None = None) -> _DecodedColumn:
     cells = [row[position] for row in table.rows]
-    return _Column(name or table.columns[position], cells, lambda cell, _: {position: cell})
+    return _DecodedColumn(name or table.columns[position], cells, lambda cell, _: {position: cell})
 
 
-def _export(
+def _build_export(
     table: Table,
-    columns: Sequence[_Column],
+    columns: Sequence[_DecodedColumn],
     members: Sequence[Sequence[int]] | None = None,
-    questions: Sequence[_Column] = (),
+    questions: Sequence[_DecodedColumn] = (),
 ) -> Export:
     members = members or [(at,) for at in range(len(table.rows))]
-    numbers, lines = table.places.numbers, table.places.lines
-    places = Places(
-        table.places.unit,
+    numbers, lines = table.row_numbers.numbers, table.row_numbers.lines
+    row_numbers = RowNumbers(
+        table.row_numbers.unit,
         [numbers[first] for first, *_ in members],
         lines and [lines[first] for first, *_ in members],
     )
@@ -375,9 +383,9 @@ def _export(
         table.source,
         names,
         list(zip(*(column.cells for column in columns), strict=True)),
-        places,
+        row_numbers,
         frozenset(at for at, name in enumerate(names) if name in contested),
-    ).found_in(questions=[column.name for column in questions])
+    ).with_layout(questions=[column.name for column in questions])
     return Export(decoded, [column.encode for column in columns], members)
 
 
@@ -392,7 +400,7 @@ def _majorities(votes: Sequence[Sequence[str]], place: Callable[[int], str]) -> 
 
 
 def _majority(votes: Sequence[str]) -> str:
-    """The answer of more than half of those who gave one."""
+    """Return the answer of more than half of those who gave one, or ""."""
     if len(votes) == 1:
         return votes[0]
     given = list(filter(None, votes))
@@ -400,13 +408,13 @@ def _majority(votes: Sequence[str]) -> str:
     return next((vote for vote in given if counts[name_key(vote)] > len(given) / 2), "")
 
 
-def _joined(labels: Sequence[Any]) -> str:
-    """One label as it is, and several as a JSON list."""
+def _join_labels(labels: Sequence[Any]) -> str:
+    """Write one label as it is, and several as a JSON list."""
     names = sorted({cell_text(label) for label in labels})
     return names[0] if len(names) == 1 else cell_text(names)
 
 
-def _parsed(cell: str | bytes) -> Any:
+def _parse_json(cell: str | bytes) -> Any:
     try:
         return json.loads(cell)
     except (ValueError, RecursionError):

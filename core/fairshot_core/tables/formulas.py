@@ -23,14 +23,14 @@ _OWN_COLUMNS = ({"suggestion rank"}, {"reference", "sampled"}, {"prediction", "s
 
 
 def guard(cell: str, *, marked: bool = False) -> str:
-    """`cell` as a spreadsheet shows it unharmed. A `marked` guard is removed in any file."""
+    """Prefix an apostrophe if the cell needs one. A `marked` guard is removed from any file."""
     if not _RISKY.match(cell) or _PLAIN_NUMBER.fullmatch(cell):
         return cell
     return f"'{cell}{_MARK}" if marked or cell.endswith(_MARK) else f"'{cell}"
 
 
 def guard_rows(rows: Sequence[Sequence[str]]) -> list[Sequence[str]]:
-    """A whole table, its header first, in the form that `unguard_rows` undoes exactly."""
+    """Guard a whole table, its header first, in the form that `unguard_rows` undoes exactly."""
     guarded = [tuple(map(guard, row)) if any(map(_RISKY.match, row)) else row for row in rows]
     if _has_guards(guarded):
         return guarded
@@ -51,11 +51,13 @@ def unguard_rows(rows: Sequence[Sequence[str]]) -> list[Sequence[str]]:
 
 
 def may_hold_guards(text: str) -> bool:
+    """Tell quickly whether `unguard_rows` could change anything in a file's text."""
     # Two searches, each for a fixed first character, are ten times as fast as one for either.
     return '="' in text or _ANY_GUARD.search(text) is not None
 
 
 def _has_guards(rows: Sequence[Sequence[str]]) -> bool:
+    """Judge whether a table's leading apostrophes are guards, and not quotation marks."""
     if any(names <= set(row) for row in rows[:1] for names in _OWN_COLUMNS):
         return True
     doubtful: list[str] = []
@@ -75,5 +77,5 @@ def _has_guards(rows: Sequence[Sequence[str]]) -> bool:
 
 
 def _is_quotation(cell: str) -> bool:
-    """Whether its quote marks pair up. The apostrophe in "it's" is none."""
+    """Tell whether a cell's quote marks pair up. The apostrophe in "it's" is not one."""
     return len(_QUOTE_MARK.findall(cell)) % 2 == 0

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, in the shapes that programs export."""
+"""JSON and JSON Lines: reading the shapes that programs export, and editing records in place."""
 
 import json
 import logging
@@ -8,33 +8,47 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from fairshot_core.errors import InputError
-from fairshot_core.tables.layout import count_expected, relevance, square
+from fairshot_core.tables.layout import count_expected, normalize_table, relevance
 from fairshot_core.tables.table import (
     MAX_CELL_CHARACTERS,
     Edits,
-    Places,
+    RowNumbers,
     Table,
     cell_text,
     check_shape,
-    encodable,
     filled_cells,
-    long_cell,
-    typed_like,
+    long_cell_error,
+    parse_like,
+    replace_surrogates,
 )
 
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1e]*")
-_RECORDS = Places("record", range(1, 2**31))
+_RECORDS = RowNumbers("record", range(1, 2**31))
 _SHAPE = 'Write a list of objects, as in [{"text": "...", "label": "..."}], or one object a line.'
+
+_BETWEEN_RECORDS = re.compile(r"[\s,\ufeff\x1e]*(?=\{)")
+_LIST_OF_RECORDS = re.compile(r"\[(?=\s*\{)")
+_INDENT = re.compile(r"\{(\r?\n)([ \t]*)")
+_LISTS_TRIED = 100
 
 log = logging.getLogger(__name__)
 
 
+class _ObjectSpan(NamedTuple):
+    """A JSON object, and where it stands in the text."""
+
+    start: int
+    end: int
+    value: dict[str, Any]
+
+
 def read_json(text: str, source: str, expected: Sequence[str]) -> Table:
+    """Read JSON or JSON Lines. A nested key becomes a column such as `author.gender`."""
     try:
         values, lines = _parse(text)
         if len(values) == 1 and not _is_one_record(values[0], expected):
-            return _table(_records(values[0], source, expected), source, _RECORDS)
-        return _table(_named(values), source, Places("line", lines))
+            return _build_table(_find_records(values[0], source, expected), source, _RECORDS)
+        return _build_table(_to_objects(values), source, RowNumbers("line", lines))
     except json.JSONDecodeError as error:
         raise InputError(
             f"{source}, line {error.lineno}, column {error.colno}: this is not valid JSON "
@@ -45,8 +59,21 @@ def read_json(text: str, source: str, expected: Sequence[str]) -> Table:
         raise InputError(f"{source} holds a value too deep or long to read. {_SHAPE}") from None
 
 
+def edit_json(text: str, table: Table, edits: Edits) -> Iterator[str]:
+    """Yield the text with the edits spliced in. Only the records that change are written anew.
+
+    There is one result for each run of as many objects as the table has rows, and none for JSON of
+    another shape.
+    """
+    lists = (found.end() for found in islice(_LIST_OF_RECORDS.finditer(text), _LISTS_TRIED))
+    for start in (0, *lists):
+        records = list(_scan_objects(text, start))
+        if len(records) == len(table.rows):
+            yield _splice(text, records, table, edits, in_list=start > 0)
+
+
 def _parse(text: str) -> tuple[list[Any], list[int]]:
-    """Each top-level value, and the line on which it starts."""
+    """Return each top-level value, and the line on which each starts."""
     decoder = json.JSONDecoder(strict=False)
     values, lines = [], []
     line, start, end = 1, 0, 0
@@ -70,27 +97,27 @@ def _is_one_record(value: Any, expected: Sequence[str]) -> bool:
     return len(plain) == len(value) or count_expected(plain, expected) > best_inside
 
 
-def _records(document: Any, source: str, expected: Sequence[str]) -> list[Any]:
+def _find_records(document: Any, source: str, expected: Sequence[str]) -> list[Any]:
     if isinstance(document, list):
-        return _named(document)
+        return _to_objects(document)
     if not isinstance(document, dict):
         raise InputError(f"{source} holds no table. {_SHAPE}")
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
-        return _named([document["columns"], *document["data"]])
+        return _to_objects([document["columns"], *document["data"]])
     inner = list(document.values())
     is_columns = count_expected(list(document), expected) > 1
     if not is_columns and (lists := dict(_lists_of_objects(document))):
-        return _only_list(lists, source, expected)
+        return _choose_list(lists, source, expected)
     if all(isinstance(value, dict) for value in inner):
         return _from_nested_objects(document, source, expected)
     columns = {name: value for name, value in document.items() if isinstance(value, list)}
     if len(set(map(len, columns.values()))) != 1:
         raise InputError(f"{source} holds no table, or columns of unequal length. {_SHAPE}")
-    return _named([list(columns), *map(list, zip(*columns.values(), strict=True))])
+    return _to_objects([list(columns), *map(list, zip(*columns.values(), strict=True))])
 
 
-def _named(values: list[Any]) -> list[Any]:
-    """Objects for bare texts, and for lists under a list of names."""
+def _to_objects(values: list[Any]) -> list[Any]:
+    """Turn bare texts, or lists under a list of names, into objects."""
     if all(isinstance(value, str) for value in values):
         return [{"text": value} for value in values]
     if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
@@ -106,7 +133,7 @@ def _lists_of_objects(document: dict[str, Any]) -> Iterator[tuple[str, list[Any]
             yield from ((f"{key}.{path}", found) for path, found in _lists_of_objects(value))
 
 
-def _only_list(lists: dict[str, list[Any]], source: str, expected: Sequence[str]) -> list[Any]:
+def _choose_list(lists: dict[str, list[Any]], source: str, expected: Sequence[str]) -> list[Any]:
     matches = {key: relevance(list(found[0]), expected) for key, found in lists.items()}
     best = [key for key in lists if matches[key] == max(matches.values())]
     if len(best) > 1:
@@ -125,7 +152,7 @@ def _only_list(lists: dict[str, list[Any]], source: str, expected: Sequence[str]
 def _from_nested_objects(
     document: dict[str, Any], source: str, expected: Sequence[str]
 ) -> list[Any]:
-    """Either `{column: {row: value}}`, which is pandas' default, or `{row: {column: value}}`."""
+    """Read `{column: {row: value}}`, as pandas writes, or `{row: {column: value}}`."""
     outer = list(document)
     inner = list(dict.fromkeys(key for value in document.values() for key in value))
 
@@ -140,53 +167,34 @@ def _from_nested_objects(
     return [{"id": key, **record} for key, record in document.items()]
 
 
-def _table(records: list[Any], source: str, places: Places) -> Table:
+def _build_table(records: list[Any], source: str, row_numbers: RowNumbers) -> Table:
     positions: dict[str, int] = {}
     rows = []
     check_shape(source, rows=len(records), columns=0)
     for index, record in enumerate(records):
         if not isinstance(record, dict):
-            raise InputError(f"{source}, {places[index]}: this is not an object. {_SHAPE}")
+            raise InputError(f"{source}, {row_numbers[index]}: this is not an object. {_SHAPE}")
         row = [""] * len(positions)
-        for name, value in _flattened(record):
+        for name, value in _flatten(record):
             if name not in positions:
                 positions[name] = len(row)
                 row.append("")
                 check_shape(source, rows=len(records), columns=len(row))
             row[positions[name]] = cell = cell_text(value)
             if len(cell) > MAX_CELL_CHARACTERS:
-                raise long_cell(f"{source}, {places[index]}")
+                raise long_cell_error(f"{source}, {row_numbers[index]}")
         rows.append(tuple(row))
-    return square(Table(source, tuple(map(encodable, positions)), rows, places))
+    return normalize_table(
+        Table(source, tuple(map(replace_surrogates, positions)), rows, row_numbers)
+    )
 
 
-def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
-
-
-_BETWEEN_RECORDS = re.compile(r"[\s,\ufeff\x1e]*(?=\{)")
-_LIST_OF_RECORDS = re.compile(r"\[(?=\s*\{)")
-_INDENT = re.compile(r"\{(\r?\n)([ \t]*)")
-_LISTS_TRIED = 100
-
-
-class _ObjectSpan(NamedTuple):
-    start: int
-    end: int
-    value: dict[str, Any]
-
-
-def edit_json(text: str, table: Table, edits: Edits) -> Iterator[str]:
-    """One for each run of as many objects as the table has rows. Other shapes give none."""
-    lists = (found.end() for found in islice(_LIST_OF_RECORDS.finditer(text), _LISTS_TRIED))
-    for start in (0, *lists):
-        records = list(_scan_objects(text, start))
-        if len(records) == len(table.rows):
-            yield _splice(text, records, table, edits, in_list=start > 0)
 
 
 def _scan_objects(text: str, at: int) -> Iterator[_ObjectSpan]:
@@ -212,7 +220,7 @@ def _splice(
                 examples[name] = value
     escapes = text.isascii() and "\\u" in text
 
-    def written(value: dict[str, Any], cells: Mapping[int, str], like: _ObjectSpan) -> str:
+    def edited_record(value: dict[str, Any], cells: Mapping[int, str], like: _ObjectSpan) -> str:
         for column, cell in cells.items():
             name = table.columns[column]
             *parents, key = paths.get(name, (name,))
@@ -221,16 +229,16 @@ def _splice(
                 if not isinstance(inner.get(parent), dict):
                     inner[parent] = {}
                 inner = inner[parent]
-            inner[key] = typed_like(cell, examples.get(name))
-        return _dumped(value, text[like.start : like.end], escapes=escapes)
+            inner[key] = parse_like(cell, examples.get(name))
+        return _dump_like(value, text[like.start : like.end], escapes=escapes)
 
     parts, done, last = [], 0, records[-1]
     for row, cells in sorted(edits.changed.items()):
         record = records[row]
-        parts += [text[done : record.start], written(record.value, cells, record)]
+        parts += [text[done : record.start], edited_record(record.value, cells, record)]
         done = record.end
     between = text[records[-2].end : last.start] if len(records) > 1 else ("\n", ", ")[in_list]
-    added = (between + written({}, filled_cells(row), last) for row in edits.added)
+    added = (between + edited_record({}, filled_cells(row), last) for row in edits.added)
     return "".join([*parts, text[done : last.end], *added, text[last.end :]])
 
 
@@ -242,8 +250,8 @@ def _leaves(record: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], object]]:
             yield (key,), value
 
 
-def _dumped(value: dict[str, Any], like: str, *, escapes: bool) -> str:
-    """Laid out as the record `like` is."""
+def _dump_like(value: dict[str, Any], like: str, *, escapes: bool) -> str:
+    """Serialise `value` with the indentation and line ends of the record `like`."""
     indented = _INDENT.match(like)
     if indented is None:
         return json.dumps(value, ensure_ascii=escapes)

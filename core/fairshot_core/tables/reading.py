@@ -1,8 +1,13 @@
-"""Reading a data file. Its content decides the format, since names are often wrong."""
+"""Reading a table from a data file or a data frame.
 
+A file's content decides its format, since names are often wrong.
+"""
+
+import logging
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +16,7 @@ from fairshot_core.errors import InputError
 from fairshot_core.tables.delimited import read_delimited
 from fairshot_core.tables.exports import class_names, decode_export
 from fairshot_core.tables.json_records import read_json
-from fairshot_core.tables.table import MAX_BYTES, Places, Table, cell_text, check_size
+from fairshot_core.tables.table import MAX_BYTES, RowNumbers, Table, cell_text, check_size
 
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password",
@@ -36,51 +41,37 @@ def read_table(path: Path, *, expected: Sequence[str] = ()) -> Table:
     return parse_table(read_bytes(path), path, expected)
 
 
-def parse_table(raw: bytes, path: Path, expected: Sequence[str]) -> Table:
-    """The table that `path` would hold if these were its bytes."""
-    return _decoded(parse_stored(raw, path, expected), expected)
-
-
-def parse_stored(raw: bytes, path: Path, expected: Sequence[str]) -> Table:
-    """As `parse_table`, but an export keeps the columns and codes of the tool that wrote it."""
-    source = _short_name(path)
-    if raw.startswith(b"PK\x03\x04"):
-        from fairshot_core.tables.workbook import read_workbook
-
-        return read_workbook(raw, source, expected).found_in(format="workbook")
-    if raw.startswith(b"PAR1") and b"\x15" in raw[:64]:
-        from fairshot_core.tables.parquet import read_parquet
-
-        return read_parquet(raw, source).found_in(format="parquet")
-    for start, kind in _UNREADABLE.items():
-        if raw.startswith(start):
-            raise _unreadable(source, kind)
-    text = decode(raw, source).text
-    del raw
-    if _MARKUP.match(text):
-        raise _unreadable(source, "a web page or XML")
-    named_json = path.suffix.lower() in _JSON_SUFFIXES
-    if _JSON_START.match(text) or (named_json and _MEANT_AS_JSON.match(text)):
-        return read_json(text, source, expected).found_in(format="json")
-    return read_delimited(text, source, expected)
-
-
 def read_stored(path: Path, *, expected: Sequence[str] = ()) -> Table:
-    """As `read_table`, for a reader that wants each annotator's answer or each code as it is."""
+    """Read a table as stored: an export keeps each annotator's answer and its tool's codes."""
     return parse_stored(read_bytes(path), path, expected)
 
 
-def _decoded(table: Table, expected: Sequence[str]) -> Table:
-    export = decode_export(table, expected)
-    return export.table if export else table
+def as_table(source: Path | Table, *, expected: Sequence[str] = ()) -> Table:
+    """Read a file, or decode a data frame's table and keep its rows, so results line up."""
+    if isinstance(source, Table):
+        return _decode_if_export(source, [*expected, "annotator"])
+    return read_table(source, expected=expected)
 
 
-def _short_name(path: Path) -> str:
-    here = Path.cwd()
-    return str(path.relative_to(here) if path != here and path.is_relative_to(here) else path)
+def table_from_frame(frame: Any) -> Table:
+    """Convert a pandas or polars frame, an Arrow table or a list of dicts, row for row."""
+    named = _named_columns(frame)
+    names = tuple(str(name) for name, _ in named)
+    columns = ([cell_text(_to_python(value)) for value in values] for _, values in named)
+    rows = list(zip(*columns, strict=True))
+    repeated = frozenset(names.index(name) for name, count in Counter(names).items() if count > 1)
+    table = Table("the data frame", names, rows, RowNumbers("position", range(len(rows))), repeated)
+    is_arrow = hasattr(frame, "to_pydict")
+    return table.with_layout(class_names=class_names(frame.schema.metadata)) if is_arrow else table
+
+
+def is_pandas(frame: Any) -> bool:
+    """Recognise a pandas frame without importing pandas."""
+    return hasattr(frame, "iloc") and hasattr(frame, "columns")
 
 
 def read_bytes(path: Path) -> bytes:
+    """Read a data file or a pipe whole, within the size limit."""
     source = _short_name(path)
     if path.is_dir():
         raise InputError(f"{source} is a folder. Name a data file in it.")
@@ -98,39 +89,72 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"Cannot read {source}: {error.strerror}.") from error
 
 
-def _unreadable(source: str, kind: str) -> InputError:
+def parse_table(raw: bytes, path: Path, expected: Sequence[str]) -> Table:
+    """Parse a file's bytes as `read_table` does. `path` only names the file."""
+    return _decode_if_export(parse_stored(raw, path, expected), expected)
+
+
+def parse_stored(raw: bytes, path: Path, expected: Sequence[str]) -> Table:
+    """Parse a file's bytes as `read_stored` does. `path` only names the file."""
+    source = _short_name(path)
+    if raw.startswith(b"PK\x03\x04"):
+        from fairshot_core.tables.workbook import read_workbook
+
+        return read_workbook(raw, source, expected).with_layout(format="workbook")
+    if raw.startswith(b"PAR1") and b"\x15" in raw[:64]:
+        from fairshot_core.tables.parquet import read_parquet
+
+        return read_parquet(raw, source).with_layout(format="parquet")
+    for start, kind in _UNREADABLE.items():
+        if raw.startswith(start):
+            raise _unreadable_error(source, kind)
+    text = decode(raw, source).text
+    del raw
+    if _MARKUP.match(text):
+        raise _unreadable_error(source, "a web page or XML")
+    named_json = path.suffix.lower() in _JSON_SUFFIXES
+    if _JSON_START.match(text) or (named_json and _MEANT_AS_JSON.match(text)):
+        return read_json(text, source, expected).with_layout(format="json")
+    return read_delimited(text, source, expected)
+
+
+@contextmanager
+def suppress_warnings() -> Iterator[None]:
+    """Silence logged warnings while a table is read a second time.
+
+    This holds for the whole process, so a server must not use it.
+    """
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+def _decode_if_export(table: Table, expected: Sequence[str]) -> Table:
+    export = decode_export(table, expected)
+    return export.table if export else table
+
+
+def _short_name(path: Path) -> str:
+    here = Path.cwd()
+    return str(path.relative_to(here) if path != here and path.is_relative_to(here) else path)
+
+
+def _unreadable_error(source: str, kind: str) -> InputError:
     return InputError(
         f"{source} is {kind}, which Fairshot cannot read. Save the table as a plain .xlsx, CSV, "
         "TSV, JSON, JSON Lines or Parquet file."
     )
 
 
-def as_table(source: Path | Table, *, expected: Sequence[str] = ()) -> Table:
-    """A file's table, or a data frame's, which keeps its rows so that results line up with them."""
-    if isinstance(source, Table):
-        return _decoded(source, [*expected, "annotator"])
-    return read_table(source, expected=expected)
-
-
-def table_from(frame: Any) -> Table:
-    """One row for each row of a pandas or polars frame, an Arrow table or a list of dicts."""
-    named = _named_columns(frame)
-    names = tuple(str(name) for name, _ in named)
-    columns = ([cell_text(_native(value)) for value in values] for _, values in named)
-    rows = list(zip(*columns, strict=True))
-    repeated = frozenset(names.index(name) for name, count in Counter(names).items() if count > 1)
-    table = Table("the data frame", names, rows, Places("position", range(len(rows))), repeated)
-    is_arrow = hasattr(frame, "to_pydict")
-    return table.found_in(class_names=class_names(frame.schema.metadata)) if is_arrow else table
-
-
-def is_pandas(frame: Any) -> bool:
-    return hasattr(frame, "iloc") and hasattr(frame, "columns")
-
-
 def _named_columns(frame: Any) -> list[tuple[Any, Sequence[Any]]]:
     if is_pandas(frame):
-        return [(name, it.astype(object).where(it.notna(), None)) for name, it in frame.items()]
+        return [
+            (name, series.astype(object).where(series.notna(), None))
+            for name, series in frame.items()
+        ]
     if hasattr(frame, "to_pydict"):
         return list(frame.to_pydict().items())
     if hasattr(frame, "get_columns"):
@@ -144,6 +168,6 @@ def _named_columns(frame: Any) -> list[tuple[Any, Sequence[Any]]]:
     )
 
 
-def _native(value: Any) -> Any:
-    """NumPy's numbers and arrays as Python's own."""
+def _to_python(value: Any) -> Any:
+    """Convert NumPy's numbers and arrays to Python's own."""
     return value.tolist() if hasattr(value, "tolist") else value

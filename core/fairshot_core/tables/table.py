@@ -1,4 +1,4 @@
-"""A table, and where each of its rows came from."""
+"""The `Table` that every reader returns, its cells and size limits, and the edits made to it."""
 
 import json
 import math
@@ -12,16 +12,26 @@ from typing import Any, Literal, Self, TypeAlias
 from fairshot_core.errors import InputError
 from fairshot_core.names import name_key
 
+MAX_BYTES = 2_000_000_000
+MAX_ROWS = 10_000_000
+MAX_COLUMNS = 16_384
+MAX_CELLS = 100_000_000
+MAX_CELL_CHARACTERS = 10_000_000
+
+Row: TypeAlias = Sequence[str]
+"""The cells of one row."""
+
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 
-
-def column_key(name: str) -> str:
-    """Equal for column names that a person would read as the same."""
-    return name_key(name.translate(_INVISIBLE))
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
+_MAX_EXPANSION = 100
+_ALWAYS_UNPACKED = 100_000_000
+_BYTES_PER_CELL = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Places:
+class RowNumbers:
     """The number by which a person finds each row in their spreadsheet or editor."""
 
     unit: str = "row"
@@ -37,8 +47,8 @@ class Places:
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
-    """How a table lies in its file, for editing it there."""
+class FileLayout:
+    """Where and how a table is stored in its file, which editing the file needs to know."""
 
     format: Literal["delimited", "json", "parquet", "workbook"] | None = None
     positions: Sequence[int] = ()
@@ -53,57 +63,50 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """Rows of equal length. Every cell is a string, and "" when empty."""
+    """Rows of equal length under named columns. Every cell is a string, and "" when empty."""
 
     source: str
     """What to call the file in messages."""
     columns: tuple[str, ...]
     rows: Sequence[Sequence[str]]
-    places: Places = Places()
+    row_numbers: RowNumbers = RowNumbers()
     contested: frozenset[int] = frozenset()
     """Columns whose name the file also gives to a later column with other values."""
     comma_separated: bool = False
     """Whether a comma in a text could have moved cells."""
-    origin: Origin = field(default_factory=Origin, compare=False)
+    layout: FileLayout = field(default_factory=FileLayout, compare=False)
 
-    def found_in(self, **origin: Any) -> Self:
-        return replace(self, origin=replace(self.origin, **origin))
+    def with_layout(self, **layout: Any) -> Self:
+        """Return a copy with these fields of its `FileLayout` replaced."""
+        return replace(self, layout=replace(self.layout, **layout))
 
     def place(self, index: int) -> str:
-        """Where `rows[index]` is, as in "train.csv, row 14"."""
-        return f"{self.source}, {self.places[index]}"
+        """Describe where `rows[index]` is, as in "train.csv, row 14"."""
+        return f"{self.source}, {self.row_numbers[index]}"
 
     def find(self, name: str) -> int | None:
-        """The position of a column, regardless of case and surrounding space."""
+        """Return the position of a column, regardless of case and surrounding space, or None."""
         if name in self.columns:
             return self.columns.index(name)
         return _positions(self.columns).get(column_key(name))
 
 
-@lru_cache(maxsize=8)
-def _positions(columns: tuple[str, ...]) -> dict[str, int]:
-    return {column_key(name): at for at, name in reversed(list(enumerate(columns)))}
-
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
-
-
-def encodable(text: str) -> str:
-    """`text` with U+FFFD for each half of a broken emoji, which UTF-8 cannot hold."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+def column_key(name: str) -> str:
+    """Return a key that is equal for column names that a person would read as the same."""
+    return name_key(name.translate(_INVISIBLE))
 
 
 def cell_text(value: object) -> str:
+    """Write a typed value, from JSON, Parquet or xlsx, as a person would have typed it."""
     match value:
         case str():
-            return encodable(value)
+            return replace_surrogates(value)
         case None:
             return ""
         case bool():
             return "true" if value else "false"
         case float():
-            return _number(value)
+            return _format_float(value)
         case datetime():
             return value.isoformat(sep=" ").removesuffix(" 00:00:00")
         case date() | time():
@@ -111,83 +114,73 @@ def cell_text(value: object) -> str:
         case bytes():
             return value.decode("utf-8", errors="replace")
         case list() | dict():
-            return encodable(json.dumps(value, ensure_ascii=False, default=str)) if value else ""
+            return (
+                replace_surrogates(json.dumps(value, ensure_ascii=False, default=str))
+                if value
+                else ""
+            )
         case _:
             return str(value)
 
 
-def _number(value: float) -> str:
-    if math.isnan(value):
-        return ""
-    # Spreadsheets show 15 digits, which hides the noise in 0.1 + 0.2.
-    return str(int(value)) if value.is_integer() and abs(value) < 1e21 else f"{value:.15g}"
-
-
 def clean_cell(cell: str) -> str:
-    """What a cell says. A spreadsheet's error says nothing."""
+    """Strip a cell of space and NULs. A spreadsheet's error, such as #N/A, counts as empty."""
     # Tokenizers and databases choke on NUL.
     text = cell.replace("\x00", "").strip()
     return "" if text in _SPREADSHEET_ERRORS else text
 
 
-MAX_BYTES = 2_000_000_000
-MAX_ROWS = 10_000_000
-MAX_COLUMNS = 16_384
-MAX_CELLS = 100_000_000
-MAX_CELL_CHARACTERS = 10_000_000
-_MAX_EXPANSION = 100
-_ALWAYS_UNPACKED = 100_000_000
-_BYTES_A_CELL = 8
+def replace_surrogates(text: str) -> str:
+    """Put U+FFFD for each half of a broken emoji, which UTF-8 cannot hold."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 class TooLargeError(InputError):
-    """A file is past one of the limits."""
+    """A file is past one of the limits, which readers check before they do the work."""
 
 
 def check_size(source: str, size: int) -> None:
+    """Refuse a file of too many bytes."""
     if size > MAX_BYTES:
-        raise _past(source, f"{MAX_BYTES / 1e9:g} GB", "Save it in several parts.")
+        raise _limit_error(source, f"{MAX_BYTES / 1e9:g} GB", "Save it in several parts.")
 
 
 def check_shape(source: str, *, rows: int, columns: int) -> None:
+    """Refuse a table with too many rows, columns or cells."""
     if columns > MAX_COLUMNS:
-        raise _past(
+        raise _limit_error(
             source,
             f"{MAX_COLUMNS:,} columns",
             "Check that each text has a row of its own, and keep only the columns that you need.",
         )
     if rows > MAX_ROWS:
-        raise _past(source, f"{MAX_ROWS:,} rows", "Save it in several parts.")
+        raise _limit_error(source, f"{MAX_ROWS:,} rows", "Save it in several parts.")
     if rows * columns > MAX_CELLS:
-        raise _past(source, f"{MAX_CELLS:,} cells", "Keep only the columns that you need.")
+        raise _limit_error(source, f"{MAX_CELLS:,} cells", "Keep only the columns that you need.")
 
 
 def check_unpacked(source: str, *, packed: int, unpacked: int, cells: int = 0) -> None:
-    """Refuse a small file that would fill the memory. Even an empty cell takes some."""
+    """Refuse a small compressed file that would fill the memory. Empty cells count too."""
     most = min(MAX_BYTES, max(_ALWAYS_UNPACKED, _MAX_EXPANSION * packed))
-    if unpacked + _BYTES_A_CELL * cells > most:
+    if unpacked + _BYTES_PER_CELL * cells > most:
         raise TooLargeError(
             f"{source} unpacks to more than {most / 1e6:,.0f} MB, which is the limit for a file "
             "of its size. Copy only the table to a new file, or save it as CSV."
         )
 
 
-def long_cell(place: str) -> TooLargeError:
+def long_cell_error(place: str) -> TooLargeError:
+    """Build the error for a cell that is past `MAX_CELL_CHARACTERS`."""
     return TooLargeError(
         f"{place}: a cell has more than {MAX_CELL_CHARACTERS:,} characters, which is the limit. "
         'Shorten it, or look for a quote (") that is never closed.'
     )
 
 
-def _past(source: str, limit: str, remedy: str) -> TooLargeError:
-    return TooLargeError(f"{source} has more than {limit}, which is the limit. {remedy}")
-
-
-Row: TypeAlias = Sequence[str]
-
-
 @dataclass(frozen=True, slots=True)
 class Edits:
+    """Cells to change in a table, and rows to add at its end."""
+
     changed: dict[int, dict[int, str]] = field(default_factory=dict)
     """New cells, by the position of the row and then of the column."""
     added: list[Row] = field(default_factory=list)
@@ -196,6 +189,7 @@ class Edits:
         return bool(self.changed or self.added)
 
     def rows_after(self, table: Table) -> list[Row]:
+        """Return the rows that `table` has once the edits are made."""
         rows = list(table.rows)
         for at, cells in self.changed.items():
             rows[at] = tuple(cells.get(column, cell) for column, cell in enumerate(rows[at]))
@@ -204,13 +198,15 @@ class Edits:
 
 @dataclass(frozen=True, slots=True)
 class Rewrite:
+    """The new content of an edited file."""
+
     content: bytes
     loss: str | None = None
-    """How the file differs beyond the edits, if it may."""
+    """How the file differs beyond the edits, in words for the user. None if it does not."""
 
 
-def typed_like(text: str, other: object) -> object:
-    """`text` as a number, truth value or list, if its column's `other` value is no string."""
+def parse_like(text: str, other: object) -> object:
+    """Parse `text` as a number, truth value or list, if `other` in its column is no string."""
     if other is None or isinstance(other, str):
         return text
     try:
@@ -221,9 +217,26 @@ def typed_like(text: str, other: object) -> object:
 
 
 def same_cell(read: str, written: str) -> bool:
-    """A column of numbers gives 1.5 back for 1.50."""
+    """Tell whether a cell was read back as written. A number column gives 1.5 for 1.50."""
     return read == written or ("." in written and read == written.rstrip("0").removesuffix("."))
 
 
 def filled_cells(row: Row) -> Mapping[int, str]:
+    """Return the cells that are not empty, by the position of their column."""
     return {column: cell for column, cell in enumerate(row) if cell}
+
+
+@lru_cache(maxsize=8)
+def _positions(columns: tuple[str, ...]) -> dict[str, int]:
+    return {column_key(name): at for at, name in reversed(list(enumerate(columns)))}
+
+
+def _format_float(value: float) -> str:
+    if math.isnan(value):
+        return ""
+    # Spreadsheets show 15 digits, which hides the noise in 0.1 + 0.2.
+    return str(int(value)) if value.is_integer() and abs(value) < 1e21 else f"{value:.15g}"
+
+
+def _limit_error(source: str, limit: str, remedy: str) -> TooLargeError:
+    return TooLargeError(f"{source} has more than {limit}, which is the limit. {remedy}")

@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reading, writing and editing Excel workbooks."""
 
 import io
 import logging
@@ -22,12 +22,12 @@ from openpyxl.writer.excel import ExcelWriter
 from fairshot_core.errors import InputError
 from fairshot_core.tables.layout import (
     Grid,
-    filled,
     find_header,
     is_blank,
-    locate,
+    locate_table,
+    non_empty_cells,
+    normalize_table,
     relevance,
-    square,
 )
 from fairshot_core.tables.table import (
     MAX_CELL_CHARACTERS,
@@ -38,16 +38,16 @@ from fairshot_core.tables.table import (
     TooLargeError,
     cell_text,
     check_unpacked,
-    encodable,
-    long_cell,
-    typed_like,
+    long_cell_error,
+    parse_like,
+    replace_surrogates,
 )
 
 _MAX_ROWS = 1_048_576
 _MAX_WRITTEN_CHARACTERS = 32_767
 _MERGED_ROWS_PAST_THE_END = 20
 _BLOCK_BYTES = 1 << 22
-_BYTES_AN_ELEMENT = 32  # An empty one is four bytes of XML, but far more once it is parsed.
+_BYTES_PER_ELEMENT = 32  # An empty one is four bytes of XML, but far more once it is parsed.
 # Characters that XML cannot carry are stored as _xHHHH_ (ECMA-376, ST_Xstring).
 # No program escapes any other, so "col_x1234_y" is meant as it stands.
 _ESCAPED = re.compile(r"_x((?i:00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2}|FFF[EF]))_")
@@ -56,13 +56,21 @@ _FORMULA_WITHOUT_VALUE = re.compile(
     rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
 )
 
+_FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
+_ROW_NUMBER = re.compile(rb'<(?:\w+:)?row [^>]*?\br="(\d+)"')
+_RANGE = re.compile(rb'(<(?:\w+:)?(?:mergeCell|hyperlink) [^>]*?\bref=")([A-Z]+\d+:[A-Z]+\d+)"')
+_MAX_CELLS_IN_RANGES = 100_000
+_LONG_RANGE_ROWS = 1000
+_MAX_EXACT_DIGITS = 15
+_REBUILT = {"xl/sharedStrings.xml"}  # Its texts may be saved in their cells instead.
+
 log = logging.getLogger(__name__)
 
 
 def read_workbook(raw: bytes, source: str, expected: Sequence[str]) -> Table:
     """Read the visible sheet with the most expected names, and of several such the longest."""
     try:
-        sheets = _load(raw, source)
+        sheets = _load_sheets(raw, source)
     except TooLargeError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.
@@ -75,11 +83,13 @@ def read_workbook(raw: bytes, source: str, expected: Sequence[str]) -> Table:
         if header := find_header(rows, expected):
             names = rows[header.position]
             length = sum(not is_blank(row) for row in rows[header.position + 1 :])
-            is_table = length > 0 and (header.matches > 0 or len(filled(names)) > 1)
+            is_table = length > 0 and (header.matches > 0 or len(non_empty_cells(names)) > 1)
             ranks[name] = (is_table, relevance(names, expected), length)
     if len(ranks) < 2:
         only = next(iter(ranks), "")
-        return square(locate(Grid(source, sheets.get(only, [])), expected)).found_in(sheet=only)
+        return normalize_table(
+            locate_table(Grid(source, sheets.get(only, [])), expected)
+        ).with_layout(sheet=only)
     chosen = max(ranks, key=ranks.__getitem__)
     if skipped := [name for name, (is_table, *_) in ranks.items() if is_table and name != chosen]:
         log.warning(
@@ -87,11 +97,12 @@ def read_workbook(raw: bytes, source: str, expected: Sequence[str]) -> Table:
             f"not {', '.join(map(repr, skipped))}. To use another, save it as a file of its own."
         )
     grid = Grid(f"{source}, sheet {chosen!r}", sheets[chosen])
-    return square(locate(grid, expected)).found_in(sheet=chosen)
+    return normalize_table(locate_table(grid, expected)).with_layout(sheet=chosen)
 
 
 def write_workbook(file: BinaryIO, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    stored = [[escaped(text) for text in row] for row in (columns, *rows)]
+    """Write a workbook of one sheet, with every cell as text."""
+    stored = [[_escape(text) for text in row] for row in (columns, *rows)]
     longest = max((len(text) for row in stored for text in row), default=0)
     if len(stored) > _MAX_ROWS or longest > _MAX_WRITTEN_CHARACTERS:
         raise InputError(
@@ -105,29 +116,52 @@ def write_workbook(file: BinaryIO, columns: Sequence[str], rows: Sequence[Sequen
     for row in stored:
         sheet.append([_string_cell(sheet, text) if text else None for text in row])
     sheet.close()
-    save_workbook(workbook, file)
+    _save(workbook, file)
 
 
-def save_workbook(workbook: Workbook, file: BinaryIO) -> None:
-    _InMemoryWriter(workbook, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED)).save()
+def edit_workbook(raw: bytes, table: Table, edits: Edits) -> Iterator[Rewrite]:
+    """Yield the workbook with one sheet edited, and the other sheets and styles kept.
+
+    The first result keeps the formulas. The second, for a table that depends on them, has their
+    results in their place.
+    """
+    with zipfile.ZipFile(io.BytesIO(raw)) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}
+    whole = {name: xml for name, xml in parts.items() if name.startswith("xl/worksheets/")}
+    cut = {name: _shorten_ranges(xml) for name, xml in whole.items()}
+    sheets = list(cut.values())
+    ranges = (CellRange(found[2].decode()).size for xml in sheets for found in _RANGE.finditer(xml))
+    if sum(size["rows"] * size["columns"] for size in ranges) > _MAX_CELLS_IN_RANGES:
+        return
+    if cut != whole:
+        raw = _zip(parts | cut)
+    has_formulas = any(map(_FORMULA.search, sheets))
+    has_macros = "xl/vbaProject.bin" in parts
+    for as_values in (False, True) if has_formulas else (False,):
+        saved = io.BytesIO()
+        with warnings.catch_warnings(action="ignore"):
+            workbook = load_workbook(
+                io.BytesIO(raw), data_only=as_values, rich_text=True, keep_vba=has_macros
+            )
+            moved = _edit_sheet(workbook[table.layout.sheet], table, edits)
+            _save(workbook, saved)
+        with zipfile.ZipFile(saved) as archive:
+            dropped = parts.keys() - set(archive.namelist()) - _REBUILT
+        has_extras = any(b"<extLst" in sheet or b"<drawing" in sheet for sheet in sheets)
+        losses = {
+            "formulas are replaced by their results": as_values,
+            "formulas have no results until it is next opened and saved": (
+                has_formulas and not as_values
+            ),
+            "the rows under the table move down, and nothing that refers to them follows": moved,
+            "cells that were merged far past the last row now end there": cut != whole,
+            "charts, pictures or other extras may be lost": bool(dropped) or has_extras,
+        }
+        yield Rewrite(saved.getvalue(), "; ".join(loss for loss in losses if losses[loss]) or None)
 
 
-class _InMemoryWriter(ExcelWriter):
-    """openpyxl's own puts each sheet in a temporary file, which outlasts a killed command."""
-
-    def write_worksheet(self: Any, ws: Any) -> None:
-        ws._drawing = SpreadsheetDrawing()
-        ws._drawing.charts, ws._drawing.images = ws._charts, ws._images
-        writer: Any = ws._writer if self.workbook.write_only else WorksheetWriter(ws, io.BytesIO())
-        if not self.workbook.write_only:
-            writer.write()
-        ws._rels = writer._rels
-        self._archive.writestr(ws.path[1:], writer.read())
-        self.manifest.append(ws)
-
-
-def _load(raw: bytes, source: str) -> dict[str, list[Row]]:
-    if uncalculated := _scan(raw, source):
+def _load_sheets(raw: bytes, source: str) -> dict[str, list[Row]]:
+    if uncalculated := _scan_archive(raw, source):
         log.warning(
             f"{source} has formulas with no saved result, as in cell {uncalculated}. "
             "They were read as empty. Open the file in a spreadsheet program and save it."
@@ -137,10 +171,10 @@ def _load(raw: bytes, source: str) -> dict[str, list[Row]]:
         closing(load_workbook(io.BytesIO(raw), read_only=True, data_only=True)) as workbook,
     ):
         visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
-        return {sheet.title: _rows(sheet, source, len(raw)) for sheet in visible}
+        return {sheet.title: _read_sheet(sheet, source, len(raw)) for sheet in visible}
 
 
-def _scan(raw: bytes, source: str) -> str | None:
+def _scan_archive(raw: bytes, source: str) -> str | None:
     """Check the size of the archive's parts, and find the first formula with no result."""
     found, elements, tail = None, 0, b""
     with zipfile.ZipFile(io.BytesIO(raw)) as archive:
@@ -150,15 +184,15 @@ def _scan(raw: bytes, source: str) -> str | None:
             with archive.open(part) as file:  # Reading fails if the part misstates its size.
                 while block := file.read(_BLOCK_BYTES):
                     elements += block.count(b"/>") + block.count(b"</")
-                    check_unpacked(source, packed=len(raw), unpacked=elements * _BYTES_AN_ELEMENT)
+                    check_unpacked(source, packed=len(raw), unpacked=elements * _BYTES_PER_ELEMENT)
                     if part.filename.startswith("xl/worksheets/") and b"<f" in tail + block:
                         found = found or _FORMULA_WITHOUT_VALUE.search(tail + block)
                     tail = block[-10_000:]
     return found[1].decode() if found else None
 
 
-def _rows(sheet: Any, source: str, packed: int) -> list[Row]:
-    """Only the cells that hold something cost time, whatever size the sheet claims to have."""
+def _read_sheet(sheet: Any, source: str, packed: int) -> list[Row]:
+    """Read the rows. Only filled cells cost time, whatever size the sheet claims to have."""
     rows: list[list[str]] = []
     characters = cells = 0
 
@@ -177,11 +211,11 @@ def _rows(sheet: Any, source: str, packed: int) -> list[Row]:
 
     # openpyxl's public ways to read a sheet make an object for each empty or merged cell.
     with sheet._get_source() as xml:
-        parser = _parser(sheet, xml)
+        parser = _sheet_parser(sheet, xml)
         for number, stored in parser.parse():
-            for column, text in _filled(sheet, stored):
+            for column, text in _non_empty_cells(sheet, stored):
                 if len(text) > MAX_CELL_CHARACTERS:
-                    raise long_cell(f"{source}, row {number}")
+                    raise long_cell_error(f"{source}, row {number}")
                 put(number, column, text)
             check_unpacked(source, packed=packed, unpacked=characters, cells=cells)
             parser.row_dimensions.clear()  # A formatted column can have a million empty rows.
@@ -197,7 +231,7 @@ def _rows(sheet: Any, source: str, packed: int) -> list[Row]:
     return [tuple(row) for row in rows]
 
 
-def _parser(sheet: Any, xml: BinaryIO) -> Any:
+def _sheet_parser(sheet: Any, xml: BinaryIO) -> Any:
     return WorkSheetParser(
         xml,
         sheet._shared_strings,
@@ -208,24 +242,24 @@ def _parser(sheet: Any, xml: BinaryIO) -> Any:
     )
 
 
-def _filled(sheet: Any, stored: Sequence[dict[str, Any]]) -> Iterator[tuple[int, str]]:
+def _non_empty_cells(sheet: Any, stored: Sequence[dict[str, Any]]) -> Iterator[tuple[int, str]]:
     for cell in stored:
-        if cell["value"] is not None and (text := _text(ReadOnlyCell(sheet, **cell))):
+        if cell["value"] is not None and (text := _cell_to_text(ReadOnlyCell(sheet, **cell))):
             yield cell["column"], text
 
 
-def _text(cell: Any) -> str:
+def _cell_to_text(cell: Any) -> str:
     if cell.data_type == "e":  # Such as #N/A from a look-up that found nothing.
         return ""
     if isinstance(cell.value, str):
-        return encodable(_ESCAPED.sub(lambda found: chr(int(found[1], 16)), cell.value))
+        return replace_surrogates(_ESCAPED.sub(lambda found: chr(int(found[1], 16)), cell.value))
     text = cell_text(cell.value)
     if text.isdigit() and not cell.number_format.strip("0"):
         return text.zfill(len(cell.number_format))
     return text
 
 
-def escaped(text: str) -> str:
+def _escape(text: str) -> str:
     return _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
 
 
@@ -235,54 +269,26 @@ def _string_cell(sheet: Any, text: str) -> Any:
     return cell
 
 
-_FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
-_ROW_NUMBER = re.compile(rb'<(?:\w+:)?row [^>]*?\br="(\d+)"')
-_RANGE = re.compile(rb'(<(?:\w+:)?(?:mergeCell|hyperlink) [^>]*?\bref=")([A-Z]+\d+:[A-Z]+\d+)"')
-_MOST_CELLS_IN_RANGES = 100_000
-_LONG_RANGE_ROWS = 1000
-_LONGEST_EXACT_NUMBER = 15
-_REBUILT = {"xl/sharedStrings.xml"}  # Its texts may be saved in their cells instead.
+def _save(workbook: Workbook, file: BinaryIO) -> None:
+    _InMemoryWriter(workbook, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED)).save()
 
 
-def edit_workbook(raw: bytes, table: Table, edits: Edits) -> Iterator[Rewrite]:
-    """With the formulas, and then, for a table that depends on them, with their results."""
-    with zipfile.ZipFile(io.BytesIO(raw)) as archive:
-        parts = {name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}
-    whole = {name: xml for name, xml in parts.items() if name.startswith("xl/worksheets/")}
-    cut = {name: _with_short_ranges(xml) for name, xml in whole.items()}
-    sheets = list(cut.values())
-    ranges = (CellRange(found[2].decode()).size for xml in sheets for found in _RANGE.finditer(xml))
-    if sum(size["rows"] * size["columns"] for size in ranges) > _MOST_CELLS_IN_RANGES:
-        return
-    if cut != whole:
-        raw = _zipped(parts | cut)
-    has_formulas = any(map(_FORMULA.search, sheets))
-    has_macros = "xl/vbaProject.bin" in parts
-    for as_values in (False, True) if has_formulas else (False,):
-        saved = io.BytesIO()
-        with warnings.catch_warnings(action="ignore"):
-            workbook = load_workbook(
-                io.BytesIO(raw), data_only=as_values, rich_text=True, keep_vba=has_macros
-            )
-            moved = _edit(workbook[table.origin.sheet], table, edits)
-            save_workbook(workbook, saved)
-        with zipfile.ZipFile(saved) as archive:
-            dropped = parts.keys() - set(archive.namelist()) - _REBUILT
-        has_extras = any(b"<extLst" in it or b"<drawing" in it for it in sheets)
-        losses = {
-            "formulas are replaced by their results": as_values,
-            "formulas have no results until it is next opened and saved": (
-                has_formulas and not as_values
-            ),
-            "the rows under the table move down, and nothing that refers to them follows": moved,
-            "cells that were merged far past the last row now end there": cut != whole,
-            "charts, pictures or other extras may be lost": bool(dropped) or has_extras,
-        }
-        yield Rewrite(saved.getvalue(), "; ".join(it for it in losses if losses[it]) or None)
+class _InMemoryWriter(ExcelWriter):
+    """Saves without openpyxl's temporary files, which would outlast a killed command."""
+
+    def write_worksheet(self: Any, ws: Any) -> None:
+        ws._drawing = SpreadsheetDrawing()
+        ws._drawing.charts, ws._drawing.images = ws._charts, ws._images
+        writer: Any = ws._writer if self.workbook.write_only else WorksheetWriter(ws, io.BytesIO())
+        if not self.workbook.write_only:
+            writer.write()
+        ws._rels = writer._rels
+        self._archive.writestr(ws.path[1:], writer.read())
+        self.manifest.append(ws)
 
 
-def _with_short_ranges(xml: bytes) -> bytes:
-    """openpyxl makes an object for each cell of a range, and a whole column has a million."""
+def _shorten_ranges(xml: bytes) -> bytes:
+    """End whole-column ranges at the last row, as openpyxl makes an object for each cell."""
     end = max((int(found[1]) for found in _ROW_NUMBER.finditer(xml)), default=1)
 
     def shortened(found: re.Match[bytes]) -> bytes:
@@ -295,7 +301,7 @@ def _with_short_ranges(xml: bytes) -> bytes:
     return _RANGE.sub(shortened, xml)
 
 
-def _zipped(parts: dict[str, bytes]) -> bytes:
+def _zip(parts: dict[str, bytes]) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for name, content in parts.items():
@@ -303,23 +309,23 @@ def _zipped(parts: dict[str, bytes]) -> bytes:
     return packed.getvalue()
 
 
-def _edit(sheet: Any, table: Table, edits: Edits) -> bool:
-    """Returns whether rows had to move."""
-    numbers, positions = table.places.numbers, table.origin.positions
+def _edit_sheet(sheet: Any, table: Table, edits: Edits) -> bool:
+    """Make the edits, and return whether the rows under the table had to move down."""
+    numbers, positions = table.row_numbers.numbers, table.layout.positions
     last = numbers[len(table.rows) - 1]
     for row, cells in edits.changed.items():
         for column, text in cells.items():
             _unmerge(sheet, numbers[row], positions[column] + 1)
             cell = sheet.cell(numbers[row], positions[column] + 1)
-            _fill(cell, text, cell if cell.value is not None else sheet.cell(last, cell.column))
+            _set_cell(cell, text, cell if cell.value is not None else sheet.cell(last, cell.column))
     moves = bool(edits.added) and _make_room(sheet, last, len(edits.added))
     for number, added in enumerate(edits.added, last + 1):
         for position, text in zip(positions, added, strict=True):
             cell, above = sheet.cell(number, position + 1), sheet.cell(last, position + 1)
             cell._style = copy(above._style)
-            _fill(cell, text, above)
+            _set_cell(cell, text, above)
     tables = sheet.tables.values()
-    for ranged in (sheet.auto_filter, *tables, *(it.autoFilter for it in tables)):
+    for ranged in (sheet.auto_filter, *tables, *(table.autoFilter for table in tables)):
         if (
             ranged
             and ranged.ref
@@ -344,12 +350,12 @@ def _make_room(sheet: Any, last: int, rows: int) -> bool:
     return True
 
 
-def _fill(cell: Any, text: str, like: Any) -> None:
-    value = typed_like(text, like.value) if len(text) <= _LONGEST_EXACT_NUMBER else text
+def _set_cell(cell: Any, text: str, like: Any) -> None:
+    value = parse_like(text, like.value) if len(text) <= _MAX_EXACT_DIGITS else text
     if isinstance(value, int | float) and not like.is_date:
         cell.value = value
     elif text:
-        cell.value = escaped(text)
+        cell.value = _escape(text)
         cell.data_type = "s"  # openpyxl would store "=1+1" as a formula.
 
 

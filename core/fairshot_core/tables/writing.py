@@ -13,7 +13,7 @@ from typing import BinaryIO
 from fairshot_core.errors import InputError
 from fairshot_core.storage import replacing
 from fairshot_core.tables.formulas import guard_rows
-from fairshot_core.tables.table import Row, encodable
+from fairshot_core.tables.table import Row, replace_surrogates
 
 # Every delimiter is quoted, not just the file's own, so that no reader has to guess.
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n\x00\x1a]|^[ \ufeff]')
@@ -32,14 +32,14 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str]
 
 
 def table_bytes(suffix: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> bytes:
-    """What `write_table` would write to a file with this suffix."""
+    """Return what `write_table` would write to a file with this suffix."""
     file = io.BytesIO()
     _write(file, suffix, columns, rows)
     return file.getvalue()
 
 
 def check_writable(path: Path) -> None:
-    """Raise now what would stop `write_table` later. Missing folders will be created."""
+    """Raise early what would stop `write_table`. Missing folders are no obstacle."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'labelled.csv'}.")
     if path.suffix.lower() not in _WRITERS:
@@ -55,12 +55,12 @@ def check_writable(path: Path) -> None:
 
 
 def _write(file: BinaryIO, suffix: str, columns: Row, rows: Iterable[Row]) -> None:
-    cells = [tuple(map(encodable, row)) for row in rows]
-    _WRITERS[suffix.lower()](file, tuple(map(encodable, columns)), cells)
+    cells = [tuple(map(replace_surrogates, row)) for row in rows]
+    _WRITERS[suffix.lower()](file, tuple(map(replace_surrogates, columns)), cells)
 
 
 def _write_delimited(file: BinaryIO, columns: Row, rows: Sequence[Row], *, delimiter: str) -> None:
-    lines = [_line(row, delimiter) for row in guard_rows([columns, *rows])]
+    lines = [_format_line(row, delimiter) for row in guard_rows([columns, *rows])]
     # Excel needs the byte-order mark to see UTF-8. Other programs are happier without it.
     # With NULs in it, a file with no mark could be taken for UTF-16.
     if not all(line.isascii() and "\x00" not in line for line in lines):
@@ -68,7 +68,7 @@ def _write_delimited(file: BinaryIO, columns: Row, rows: Sequence[Row], *, delim
     file.writelines(line.encode() for line in lines)
 
 
-def _line(row: Row, delimiter: str) -> str:
+def _format_line(row: Row, delimiter: str) -> str:
     # Quoting all of a row that spans lines tells it from a stray quote that swallows rows.
     spans_lines = "\n" in "".join(row)
     cells = (
@@ -78,16 +78,16 @@ def _line(row: Row, delimiter: str) -> str:
     return delimiter.join(cells) + "\n"
 
 
-def _objects(columns: Row, rows: Sequence[Row]) -> Iterable[str]:
+def _json_objects(columns: Row, rows: Sequence[Row]) -> Iterable[str]:
     return (json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False) for row in rows)
 
 
 def _write_json(file: BinaryIO, columns: Row, rows: Sequence[Row]) -> None:
-    file.write(("[\n" + ",\n".join(_objects(columns, rows)) + "\n]\n").encode())
+    file.write(("[\n" + ",\n".join(_json_objects(columns, rows)) + "\n]\n").encode())
 
 
 def _write_json_lines(file: BinaryIO, columns: Row, rows: Sequence[Row]) -> None:
-    file.writelines(f"{line}\n".encode() for line in _objects(columns, rows))
+    file.writelines(f"{line}\n".encode() for line in _json_objects(columns, rows))
 
 
 def _write_parquet(file: BinaryIO, columns: Row, rows: Sequence[Row]) -> None:

@@ -23,7 +23,7 @@ from fairshot_core.labels import read_labels
 from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset
 from fairshot_core.tables import Table, read_table, write_table
-from fairshot_core.tables.editing import quietly
+from fairshot_core.tables.reading import suppress_warnings
 from fairshot_core.tables.table import clean_cell
 from fairshot_core.templates import literals, placeholders
 from fairshot_evaluator.pools.inspection import groups_of
@@ -188,7 +188,9 @@ def read_incoming(
 
 
 def _texts(sheet: Table, task: TaskConfig, *, has_inputs: bool) -> list[str]:
-    with quietly():  # Warnings about ids would speak of new ones, which these rows do not get.
+    with (
+        suppress_warnings()
+    ):  # Warnings about ids would speak of new ones, which these rows do not get.
         items = items_from(sheet, columns=task.columns, input=task.input if has_inputs else None)
     return [item.text for item in items]
 

@@ -16,8 +16,8 @@ from fairshot_core.pretrained import (
     offers_cuda,
     on_best_device,
     open_session,
+    requested_device,
     usable_cpus,
-    wanted_device,
 )
 from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
 
@@ -38,7 +38,7 @@ class Model(NamedTuple):
 class MiniLMEmbedder(LazyEmbedder[Model]):
     def __init__(self) -> None:
         # A GPU that fails does not change the weights, so the identity holds whatever happens.
-        self._for_cuda = wanted_device() != "cpu" and _offers_cuda()
+        self._for_cuda = requested_device() != "cpu" and _offers_cuda()
         self._weights = _FLOAT32 if self._for_cuda else _INT8
         super().__init__(f"onnxruntime:{_REPOSITORY}/{self._weights}")
 
