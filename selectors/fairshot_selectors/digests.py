@@ -13,10 +13,11 @@ DIGEST_BYTES = 16
 DIGEST_TYPE = np.dtype(f"S{DIGEST_BYTES}")
 
 Digests: TypeAlias = NDArray[np.bytes_]
-"""They sort and compare as bytes do. One that is taken out loses its trailing zeros."""
+"""An array of digests, which sort and compare as bytes. One taken out loses trailing zeros."""
 
 
 def digest(content: str | bytes) -> bytes:
+    """Return the first bytes of the content's SHA-256."""
     if isinstance(content, str):
         # JSON can carry half a surrogate pair, which strict UTF-8 refuses.
         content = content.encode("utf-8", "surrogatepass")
@@ -24,17 +25,18 @@ def digest(content: str | bytes) -> bytes:
 
 
 def digests(texts: Iterable[str]) -> Digests:
+    """Return the digest of each text, as an array."""
     return np.fromiter(map(digest, texts), dtype=DIGEST_TYPE)
 
 
 def sorting_order(keys: Digests) -> NDArray[np.intp]:
-    """A stable `argsort`. Bytes compare slowly, so it goes by their first eight as a number."""
+    """Return a stable `argsort`. Bytes compare slowly, so it sorts by the first eight first."""
     rough = np.argsort(keys.view(">u8")[::2].astype(np.uint64), kind="stable")
     return rough[np.argsort(keys[rough], kind="stable")]
 
 
 def sameness_key(text: str) -> bytes:
-    """Equal for texts that count as the same shot."""
+    """Return a digest that is equal for texts that count as the same shot."""
     return digest(text_key(text))
 
 
@@ -52,6 +54,7 @@ class TextKeys:
         return self._packed[row * DIGEST_BYTES : (row + 1) * DIGEST_BYTES]
 
     def first_row(self, key: bytes | None) -> int | None:
+        """Return the first row with this key, or None."""
         if key is None:
             return None
         place = self._keys.searchsorted(key, sorter=self._order)

@@ -13,109 +13,117 @@ from fairshot_core.names import text_key
 from fairshot_core.records import Example
 from fairshot_selectors.digests import TextKeys, sameness_key
 
-_RUN = 4
-_ALIKE = 0.8
+_SHINGLE = 4
+_MIN_JACCARD = 0.8
 _CHARACTERS_COMPARED = 2000
 # In a pool made from one template every row is a near copy, and the search must end somewhere.
-_MOST_DROPPED = 100
+_MAX_DROPPED = 100
 
-# Of two near copies' runs, counted together, the share that only one of them has.
-_MOST_UNSHARED = (1 - _ALIKE) / (1 + _ALIKE)
-_OUTLINE_BITS = 2039  # A prime.
-_REMEMBERED_OUTLINES = 16_384
-_REMEMBERED_RUNS = 32
+# Of two near copies' shingles, counted together, the share that only one of them has.
+_MAX_UNSHARED = (1 - _MIN_JACCARD) / (1 + _MIN_JACCARD)
+_SIGNATURE_BITS = 2039  # A prime.
+_CACHED_SIGNATURES = 16_384
+_CACHED_SHINGLE_SETS = 32
 
 
-class Outline(NamedTuple):
-    """Enough of a row to tell it from nearly all others."""
+class _BitSignature(NamedTuple):
+    """A bitmap of a row's shingles, which is enough to tell it from nearly all other rows."""
 
     row: int
     label: str
     bits: int
-    """One set for each run."""
+    """One bit is set for each shingle."""
     allowance: int
-    """How many of them a near copy could account for."""
+    """How many of the bits could differ in a near copy."""
 
 
-class Likeness:
-    """Texts are near copies if they have one label and share most of their runs of characters.
+class NearCopyDetector:
+    """Tells near copies: rows with one label that share most of their character shingles.
 
-    With different labels they are a contrast, which is worth showing. Thread-safe.
+    Rows with different labels are a contrast, which is worth showing. The detector is thread-safe.
     """
 
     def __init__(self, examples: Sequence[Example]) -> None:
         self._examples = examples
-        self.outline = lru_cache(_REMEMBERED_OUTLINES)(self._make_outline)
-        self._runs = lru_cache(_REMEMBERED_RUNS)(self._find_runs)
+        self.signature = lru_cache(_CACHED_SIGNATURES)(self._make_signature)
+        self._shingles = lru_cache(_CACHED_SHINGLE_SETS)(self._find_shingles)
 
-    def copies_any(self, row: int, others: Iterable[Outline]) -> bool:
-        _, label, bits, allowance = self.outline(row)
+    def copies_any(self, row: int, others: Iterable[_BitSignature]) -> bool:
+        """Tell whether `row` is a near copy of any of the `others`."""
+        _, label, bits, allowance = self.signature(row)
         for other, other_label, other_bits, other_allowance in others:
-            # Each bit that differs stands for a run that only one has. This settles most pairs.
+            # Each bit that differs stands for a shingle that only one has. This settles most pairs.
             if other_label == label and (
                 (bits ^ other_bits).bit_count() <= allowance + other_allowance
             ):
-                first, second = self._runs(row), self._runs(other)
+                first, second = self._shingles(row), self._shingles(other)
                 shared = len(first & second)
-                if shared >= _ALIKE * (len(first) + len(second) - shared):
+                if shared >= _MIN_JACCARD * (len(first) + len(second) - shared):
                     return True
         return False
 
-    def _make_outline(self, row: int) -> Outline:
-        low_bytes = self._compared(row).encode("utf-32-le", "surrogatepass")[::4]
-        # Each run's four bytes as one number. The numbers overlap, as the runs do.
-        runs = np.ndarray(len(low_bytes) - _RUN + 1, np.uint32, low_bytes, 0, (1,)).astype(np.int64)
-        bits = np.zeros(_OUTLINE_BITS, dtype=bool)
-        bits[runs % _OUTLINE_BITS] = True
+    def _make_signature(self, row: int) -> _BitSignature:
+        low_bytes = self._compared_text(row).encode("utf-32-le", "surrogatepass")[::4]
+        # Each shingle's four bytes as one number. The numbers overlap, as the shingles do.
+        shingles = np.ndarray(len(low_bytes) - _SHINGLE + 1, np.uint32, low_bytes, 0, (1,)).astype(
+            np.int64
+        )
+        bits = np.zeros(_SIGNATURE_BITS, dtype=bool)
+        bits[shingles % _SIGNATURE_BITS] = True
         packed = int.from_bytes(np.packbits(bits).tobytes())
-        return Outline(row, self._examples[row].label, packed, ceil(len(runs) * _MOST_UNSHARED))
+        return _BitSignature(
+            row, self._examples[row].label, packed, ceil(len(shingles) * _MAX_UNSHARED)
+        )
 
-    def _find_runs(self, row: int) -> set[str]:
-        text = self._compared(row)
-        return {text[at : at + _RUN] for at in range(len(text) - _RUN + 1)}
+    def _find_shingles(self, row: int) -> set[str]:
+        text = self._compared_text(row)
+        return {text[at : at + _SHINGLE] for at in range(len(text) - _SHINGLE + 1)}
 
-    def _compared(self, row: int) -> str:
-        return f" {text_key(self._examples[row].text[:_CHARACTERS_COMPARED])} ".ljust(_RUN)
+    def _compared_text(self, row: int) -> str:
+        return f" {text_key(self._examples[row].text[:_CHARACTERS_COMPARED])} ".ljust(_SHINGLE)
 
 
-class NearCopies:
-    """Those that one request has come across."""
+class NearCopyFilter:
+    """Keeps near copies out of one request's shots, and remembers those that it dropped."""
 
-    def __init__(self, likeness: Likeness) -> None:
-        self._likeness = likeness
-        self._taken: list[Outline] = []
+    def __init__(self, detector: NearCopyDetector) -> None:
+        self._detector = detector
+        self._taken: list[_BitSignature] = []
         self.dropped: dict[int, None] = {}
-        """In the order in which they came up."""
+        """The dropped rows, in the order in which they came up."""
 
     def take(self, row: int) -> None:
-        self._taken.append(self._likeness.outline(row))
+        """Record that `row` has become a shot."""
+        self._taken.append(self._detector.signature(row))
 
     def repeats(self, row: int) -> bool:
-        if len(self.dropped) < _MOST_DROPPED and self._likeness.copies_any(row, self._taken):
+        """Tell whether `row` is a near copy of a shot, and if so record it as dropped."""
+        if len(self.dropped) < _MAX_DROPPED and self._detector.copies_any(row, self._taken):
             self.dropped[row] = None
         return row in self.dropped
 
 
-class Families:
-    """The pool's families of near copies, as `split` finds them. Thread-safe.
+class PoolFamilies:
+    """The pool's families of near copies, as `split` finds them.
 
-    Only replays need them, so they are found when one first asks.
+    Only replays need them, so they are found when one first asks. The class is thread-safe.
     """
 
     def __init__(self, examples: Sequence[Example], keys: TextKeys) -> None:
         self._examples = examples
         self._keys = keys
         self._numbers: NDArray[np.int64] | None = None
-        self._finding = Lock()
+        self._lock = Lock()
 
     @property
     def found(self) -> bool:
+        """Whether `numbers` is at hand, and so costs no time."""
         return self._numbers is not None
 
     @property
     def numbers(self) -> NDArray[np.int64]:
-        """One for each row, which its near copies share."""
-        with self._finding:
+        """A number for each row, which its near copies share."""
+        with self._lock:
             if self._numbers is None:
                 from fairshot_core.duplicates import duplicate_families
 
@@ -124,8 +132,8 @@ class Families:
             return self._numbers
 
     def keys_of(self, text: str | None) -> frozenset[bytes]:
-        """The `sameness_key` of `text` and of its near copies. Empty unless the pool holds it."""
+        """Return the `sameness_key` of `text` and its near copies, if the pool holds it."""
         if text is None or (row := self._keys.first_row(sameness_key(text))) is None:
             return frozenset()
-        relatives = np.flatnonzero(self.numbers == self.numbers[row])
-        return frozenset(map(self._keys.__getitem__, relatives.tolist()))
+        members = np.flatnonzero(self.numbers == self.numbers[row])
+        return frozenset(map(self._keys.__getitem__, members.tolist()))

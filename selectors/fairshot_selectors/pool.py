@@ -1,4 +1,4 @@
-"""The pool as strategies see it."""
+"""The pool as strategies see it: its rows by group, and the search for those nearest to a text."""
 
 from __future__ import annotations
 
@@ -25,11 +25,12 @@ from fairshot_selectors.strategy import Group
 if TYPE_CHECKING:
     from fairshot_selectors.index.lexical import LexicalIndex
 
-
-_REMEMBERED_GROUPS = 1024
+_CACHED_GROUPS = 1024
 
 
 class PoolGroups:
+    """Which rows of a pool are in which group, and which group a request means."""
+
     def __init__(self, pool: Dataset) -> None:
         self._attributes = {name_key(attribute): attribute for attribute in pool.attributes}
         self._values = {attribute: Names() for attribute in pool.attributes}
@@ -37,7 +38,13 @@ class PoolGroups:
         intersections: dict[Group, array[int]] = defaultdict(partial(array, "q"))
         for row, example in enumerate(pool.examples):
             known = example.groups
-            group = tuple([(it, known[it]) for it in pool.attributes if it in known])
+            group = tuple(
+                [
+                    (attribute, known[attribute])
+                    for attribute in pool.attributes
+                    if attribute in known
+                ]
+            )
             intersections[group].append(row)
         self.intersections: Mapping[Group, Sequence[int]] = MappingProxyType(
             {group: memoryview(rows).toreadonly() for group, rows in intersections.items()}
@@ -47,15 +54,16 @@ class PoolGroups:
             for attribute, value in group:
                 self._members[attribute, self._values[attribute].add(value)] += rows
         self._examples = pool.examples
-        self.rows = lru_cache(_REMEMBERED_GROUPS)(self._find_rows)
+        self.rows = lru_cache(_CACHED_GROUPS)(self._find_rows)
 
     @cached_property
     def weights(self) -> Sequence[float]:
+        """For each row, a weight under which every group has every label equally often."""
         weights = independence_weights(self._examples, self.intersections)
         return np.array(weights).data.toreadonly()
 
     def match(self, groups: Groups) -> Group:
-        """A request's groups as the pool spells them, or `()` if no row has them all.
+        """Return a request's groups as the pool spells them, or `()` if no row has them all.
 
         An attribute that the pool lacks is ignored.
         """
@@ -89,18 +97,22 @@ class PoolGroups:
 
 
 class Retriever:
-    """Thread-safe. Each index is made when it is first needed."""
+    """Finds the rows nearest to a text in meaning, in spelling, or in both.
+
+    It is thread-safe, and makes each index when that is first needed.
+    """
 
     def __init__(self, pool: Dataset, groups: PoolGroups, dense: PoolIndex) -> None:
         self.dense = dense
         self._pool = pool
         self._groups = groups
         self._lexical: LexicalIndex | None = None
-        self._building = Lock()
+        self._lock = Lock()
 
     @property
     def lexical(self) -> LexicalIndex:
-        with self._building:
+        """The TF-IDF index of the pool's texts."""
+        with self._lock:
             if self._lexical is None:
                 from fairshot_selectors.index.lexical import LexicalIndex
 
@@ -115,20 +127,20 @@ class Retriever:
             _ = self.lexical
 
     def nearest(self, target: str | Vectors, group: Group, retrieval: Retrieval) -> Iterator[int]:
-        """All the rows of `group`, nearest first. A vector has no spelling, so it is dense."""
+        """Yield every row of `group`, nearest first. A vector is searched for by meaning."""
         rows = self._groups.rows(group)
         if retrieval == "dense" or not isinstance(target, str):
             positions = self.dense.nearest(target, rows, group)
         elif retrieval == "lexical":
             positions = highest_first(self.lexical.cosines(target)[rows])
         else:
-            spelling = self.lexical.cosines(target)[rows]
-            positions = self.dense.nearest(target, rows, group, plus=spelling)
+            lexical_scores = self.lexical.cosines(target)[rows]
+            positions = self.dense.nearest(target, rows, group, bonus=lexical_scores)
         return map(rows.item, positions) if group else positions
 
 
 class IndexedPool:
-    """Implements `strategy.Pool`, which documents each member."""
+    """The implementation of `strategy.Pool`, which documents each member."""
 
     def __init__(
         self, pool: Dataset, groups: PoolGroups, retriever: Retriever, retrieval: Retrieval

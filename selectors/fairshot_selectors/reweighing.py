@@ -20,13 +20,14 @@ _SMOOTHING_ROWS = 10
 
 
 def cell_of(example: Example) -> Cell:
+    """Return the example's label together with its whole set of groups."""
     return example.label, frozenset(example.groups.items())
 
 
 def independence_weights(
     examples: Sequence[Example], intersections: Mapping[Group, Sequence[int]]
 ) -> list[float]:
-    """For each row, 1 / (its label's share of its group), scaled so that they average 1."""
+    """Weigh each row by 1 / (its label's share of its group), scaled to average 1."""
     overall = Counter(example.label for example in examples)
     weights = [0.0] * len(examples)
     for rows in intersections.values():

@@ -1,4 +1,4 @@
-"""The way in: one task's pool, and the shots that a strategy picks from it."""
+"""The way into this package: one task's pool, and the shots that a strategy picks from it."""
 
 import json
 import time
@@ -17,41 +17,25 @@ from fairshot_core.records import Dataset, Example, Groups
 from fairshot_selectors.digests import TextKeys, sameness_key
 from fairshot_selectors.embedders import Embedder, find_embedder
 from fairshot_selectors.index import PoolIndex
-from fairshot_selectors.index.search import MOST_SEARCHED_EXACTLY, RECIPE, single_threaded_faiss
-from fairshot_selectors.near_copies import Families
+from fairshot_selectors.index.search import (
+    MAX_SEARCHED_EXACTLY,
+    SEARCH_VERSION,
+    single_threaded_faiss,
+)
+from fairshot_selectors.near_copies import PoolFamilies
 from fairshot_selectors.pool import IndexedPool, PoolGroups, Retriever
-from fairshot_selectors.rules import Choosing, Request, Rules
+from fairshot_selectors.rules import Choosing, SelectionRequest, StrategyRunner
 from fairshot_selectors.strategies import BUILT_IN, canonical_strategy, load_strategy, retrieves
 
-
-def pool_fingerprint(pool: Dataset, embedder: str) -> str:
-    """Cached answers and decision rules are bound to its value, so that must not drift."""
-
-    @lru_cache(4096)
-    def groups_json(groups: tuple[tuple[str, str], ...]) -> str:
-        return json.dumps(sorted(groups))
-
-    hashed = sha256(json.dumps([embedder, pool.labels, pool.attributes]).encode())
-    for it in pool.examples:
-        # What json.dumps makes of a list of these five, in a third of its time.
-        groups = groups_json(tuple(it.groups.items()))
-        fields = ", ".join([f"[{quoted(name)}, {quoted(it.fields[name])}]" for name in it.fields])
-        row = f"[{quoted(it.id)}, {quoted(it.text)}, {quoted(it.label)}, {groups}, [{fields}]]"
-        hashed.update(row.encode())
-    if len(pool.examples) > MOST_SEARCHED_EXACTLY:
-        hashed.update(RECIPE.encode())
-    return hashed.hexdigest()
-
-
-_USUAL = Choosing()
+_DEFAULT_OPTIONS = Choosing()
 # The others that retrieve may read thousands of rows.
 _QUICK_SEARCHES = ("similarity", "within-similarity")
-_MOST_QUICK_SHOTS = 32
-_MOST_QUICK_CHARACTERS = 2000
+_MAX_QUICK_SHOTS = 32
+_MAX_QUICK_CHARACTERS = 2000
 # Python's own turn for a thread, so a shorter search would hold the caller up from there too.
-_MOST_QUICK_SECONDS = 0.005
+_MAX_QUICK_SECONDS = 0.005
 # Of the time, the most that searches which only looked quick may take.
-_MOST_MISJUDGED = 0.01
+_MAX_MISJUDGED_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -59,7 +43,7 @@ class Plan:
     """How a request's shots will be chosen, known before any of the work is done."""
 
     strategy: str
-    """The one that will run: never an alias, and the blind twin if the group is not in the pool."""
+    """The strategy that will run: never an alias, and the blind twin for an unknown group."""
     group: tuple[tuple[str, str], ...]
     """The (attribute, value) pairs that the choice depends on. Empty if it is group-blind."""
     searches: bool
@@ -67,9 +51,13 @@ class Plan:
 
 
 class Selector:
-    """Picks shots from one pool. Thread-safe. No model is loaded until a strategy needs it.
+    """Picks shots from one pool. It is thread-safe, and loads no model until one is needed.
 
-    `folder` holds the saved indexes, and is shared by all tasks.
+    Args:
+        pool: The labelled examples.
+        embedder: An embedder, or the name that `find_embedder` takes.
+        folder: The folder of saved indexes, which all tasks share.
+        progress: Reports the progress of embedding.
     """
 
     def __init__(
@@ -83,22 +71,26 @@ class Selector:
         if isinstance(embedder, str):
             embedder = find_embedder(embedder)
         self.pool = pool
-        self.fingerprint = pool_fingerprint(pool, embedder.identity)
+        self.fingerprint = _pool_fingerprint(pool, embedder.identity)
         self.groups = PoolGroups(pool)
         self._index = PoolIndex(pool, embedder=embedder, folder=folder, progress=progress)
         self.retriever = Retriever(pool, self.groups, self._index)
-        self._rules = Rules(
-            {it: IndexedPool(pool, self.groups, self.retriever, it) for it in get_args(Retrieval)}
+        self._runner = StrategyRunner(
+            {
+                retrieval: IndexedPool(pool, self.groups, self.retriever, retrieval)
+                for retrieval in get_args(Retrieval)
+            }
         )
-        self.families = Families(pool.examples, self._rules.keys)
-        self._wary_until = 0.0
+        self.families = PoolFamilies(pool.examples, self._runner.keys)
+        self._distrust_until = 0.0
 
     @property
     def text_keys(self) -> TextKeys:
-        return self._rules.keys
+        """The `sameness_key` of each row."""
+        return self._runner.keys
 
     def rows_of(self, ids: Sequence[str]) -> tuple[int, ...]:
-        """The rows with these ids, each once."""
+        """Return the rows with these ids, each once."""
         rows = {example.id: row for row, example in enumerate(self.pool.examples)} if ids else {}
         for wanted in ids:
             if wanted not in rows:
@@ -117,7 +109,7 @@ class Selector:
             self.prepare(chosen.blind_twin, retrieval)
 
     def plan(self, strategy: str, groups: Groups) -> Plan:
-        """Settle which strategy runs, and on which group. Instant: it never embeds."""
+        """Settle which strategy runs, and on which group. This never embeds, so it is instant."""
         name = canonical_strategy(strategy)
         chosen = load_strategy(name)
         group = self.groups.match(groups) if chosen.blind_twin else ()
@@ -127,7 +119,7 @@ class Selector:
         return Plan(name, group, searches=chosen.uses_index or name not in BUILT_IN)
 
     def holds(self, text: str) -> bool:
-        """Whether the pool has this text, whatever its case, spacing or Unicode form."""
+        """Tell whether the pool has this text, whatever its case, spacing or Unicode form."""
         return self.text_keys.first_row(sameness_key(text)) is not None
 
     def is_quick(
@@ -138,23 +130,23 @@ class Selector:
         k: int,
         seed: int,
         leave_out: str | None = None,
-        choosing: Choosing = _USUAL,
+        choosing: Choosing = _DEFAULT_OPTIONS,
     ) -> bool:
-        """Whether `select`, called so now, is likely to be too brief to be worth a thread.
+        """Tell whether the same call to `select` is likely too brief to be worth a thread.
 
         Among near copies or repeats a search can take a hundred times as long, and nothing shows
-        that beforehand. So after one that did, none is quick for a while.
+        that beforehand. So after one that did, none counts as quick for a while.
         """
         if leave_out is not None and not self.families.found and self.holds(leave_out):
             return False
         if not plan.searches:
             return True
         if plan.strategy in _QUICK_SEARCHES:
-            short = k <= _MOST_QUICK_SHOTS and len(text) <= _MOST_QUICK_CHARACTERS
+            short = k <= _MAX_QUICK_SHOTS and len(text) <= _MAX_QUICK_CHARACTERS
             simple = short and choosing.retrieval == "dense" and self._index.quick
-            return simple and time.monotonic() >= self._wary_until
-        request = Request(plan.strategy, plan.group, text, k, seed, frozenset(), choosing)
-        return leave_out is None and self._rules.remembers(request)
+            return simple and time.monotonic() >= self._distrust_until
+        request = SelectionRequest(plan.strategy, plan.group, text, k, seed, frozenset(), choosing)
+        return leave_out is None and self._runner.has_cached(request)
 
     def select(
         self,
@@ -164,21 +156,55 @@ class Selector:
         k: int,
         seed: int,
         leave_out: str | None = None,
-        choosing: Choosing = _USUAL,
+        choosing: Choosing = _DEFAULT_OPTIONS,
     ) -> list[Example]:
-        """The shots for `text`, best first. None is the pool's text `leave_out`, or a near copy."""
+        """Return the shots for `text`, best first.
+
+        Args:
+            text: The text to classify.
+            plan: What `plan` returned for the request's strategy and groups.
+            k: How many shots to return, if the pool has so many distinct texts.
+            seed: The seed of the strategy's random choices.
+            leave_out: A text of the pool that may not be a shot, nor may its near copies.
+            choosing: The settings that only some strategies use.
+        """
         self._index.mark_in_use()
         left_out = self.families.keys_of(leave_out)
-        request = Request(plan.strategy, plan.group, text, k, seed, left_out, choosing)
-        watched = self._index.quick and plan.strategy in _QUICK_SEARCHES
-        rows = self._choose_watchfully(request) if watched else self._rules.choose(request)
+        request = SelectionRequest(plan.strategy, plan.group, text, k, seed, left_out, choosing)
+        timed = self._index.quick and plan.strategy in _QUICK_SEARCHES
+        rows = self._choose_timed(request) if timed else self._runner.choose(request)
         examples = self.pool.examples
         return [examples[row] for row in rows]
 
-    def _choose_watchfully(self, request: Request) -> Sequence[int]:
+    def _choose_timed(self, request: SelectionRequest) -> Sequence[int]:
+        """Choose the shots, and distrust quick searches for a while if that was slow."""
         # The thread's own time, since a busy machine is no reason to add a thread.
         started = time.thread_time()
-        rows = self._rules.choose(request)
-        if (seconds := time.thread_time() - started) > _MOST_QUICK_SECONDS:
-            self._wary_until = max(self._wary_until, time.monotonic() + seconds / _MOST_MISJUDGED)
+        rows = self._runner.choose(request)
+        if (seconds := time.thread_time() - started) > _MAX_QUICK_SECONDS:
+            self._distrust_until = max(
+                self._distrust_until, time.monotonic() + seconds / _MAX_MISJUDGED_SHARE
+            )
         return rows
+
+
+def _pool_fingerprint(pool: Dataset, embedder: str) -> str:
+    """Hash all that can reach a prompt or a choice, which the file's path cannot.
+
+    Cached answers and decision rules are bound to the value, so it must never drift.
+    """
+
+    @lru_cache(4096)
+    def groups_json(groups: tuple[tuple[str, str], ...]) -> str:
+        return json.dumps(sorted(groups))
+
+    hashed = sha256(json.dumps([embedder, pool.labels, pool.attributes]).encode())
+    for example in pool.examples:
+        # What json.dumps makes of a list of these five, in a third of its time.
+        groups = groups_json(tuple(example.groups.items()))
+        fields = ", ".join([f"[{quoted(k)}, {quoted(v)}]" for k, v in example.fields.items()])
+        start = f"{quoted(example.id)}, {quoted(example.text)}, {quoted(example.label)}"
+        hashed.update(f"[{start}, {groups}, [{fields}]]".encode())
+    if len(pool.examples) > MAX_SEARCHED_EXACTLY:
+        hashed.update(SEARCH_VERSION.encode())
+    return hashed.hexdigest()

@@ -155,7 +155,7 @@ def test_a_folder_that_holds_no_model_is_named(training, tmp_path):
         EncoderClassifier(replace(training, encoder=str(tmp_path)), ["a", "b"])
 
 
-def test_cuda_is_used_when_present_and_never_silently_replaced(monkeypatch):
+def test_with_fake_cuda_the_device_is_used_when_present_and_never_silently_replaced(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert [chosen_device(it) for it in ("auto", "cpu", "cuda")] == ["cuda", "cpu", "cuda"]
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

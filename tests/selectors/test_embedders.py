@@ -10,7 +10,7 @@ from fairshot_core.config import DEFAULT_EMBEDDER
 from fairshot_core.errors import ConfigError, ModelError
 from fairshot_core.pretrained import allow_several_runtimes, model_file
 from fairshot_selectors.embedders import find_embedder, minilm
-from fairshot_selectors.embedders.base import tokenizable
+from fairshot_selectors.embedders.base import clip_for_tokenizer
 from fairshot_selectors.index.search import single_threaded_faiss
 
 E5 = "intfloat/e5-small-v2"
@@ -66,7 +66,7 @@ def test_a_damaged_download_names_the_folder_to_delete(tmp_path, monkeypatch):
 
 
 def test_the_tokenizer_is_spared_a_huge_text():
-    assert tokenizable(" " * 10**6 + "\ud800" + "a" * 10**6, max_tokens=2) == "?" + "a" * 63
+    assert clip_for_tokenizer(" " * 10**6 + "\ud800" + "a" * 10**6, max_tokens=2) == "?" + "a" * 63
 
 
 def test_faiss_keeps_to_one_thread_in_every_thread():

@@ -119,7 +119,7 @@ def template():
     ids=["no clusters", "a narrow cone", "unequal axes", "3 numbers", "37 numbers", "template"],
 )
 def test_the_effort_rises_to_what_the_vectors_need(vectors, folder, rows_chosen, monkeypatch):
-    monkeypatch.setattr(search, "_MOST_SKETCHED_FINELY", 0)
+    monkeypatch.setattr(search, "_MAX_SKETCHED_FINELY", 0)
     embedder = Table(vectors())
     selector = Selector(POOL, embedder=embedder, folder=folder)
     found = [rows_chosen(selector, "similarity", text) for text in ASKED]
@@ -127,9 +127,9 @@ def test_the_effort_rises_to_what_the_vectors_need(vectors, folder, rows_chosen,
 
 
 def test_a_sketch_of_wide_vectors_finds_each_of_them(monkeypatch):
-    monkeypatch.setattr(search, "MOST_SEARCHED_EXACTLY", 0)
+    monkeypatch.setattr(search, "MAX_SEARCHED_EXACTLY", 0)
     vectors = Table(np.random.RandomState(0).randn(300, 1540)).table
-    scanner = search.Scanner(search.make_sketch(vectors), np.arange(300))
+    scanner = search.SketchScanner(search.make_sketch(vectors), np.arange(300))
     assert [scanner.shortlist(it, 30).likely[0] for it in vectors] == list(range(300))
 
 
@@ -190,7 +190,7 @@ def test_a_vector_of_zeros_is_no_nearer_to_one_row_than_another(large):
 
 
 def test_a_rebuilt_or_mapped_index_ranks_the_same(large, embedder, folder, monkeypatch):
-    monkeypatch.setattr(storage, "MOST_BYTES_COPIED", 0)
+    monkeypatch.setattr(storage, "MAX_BYTES_COPIED", 0)
     # From another index's vectors, in another order.
     other = replace(POOL, examples=POOL.examples[5000::-1])
     Selector(other, embedder=embedder, folder=folder).prepare("similarity")

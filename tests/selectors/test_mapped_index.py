@@ -22,7 +22,7 @@ not_on_windows = pytest.mark.skipif(os.name == "nt", reason="it protects a mappe
 
 @pytest.fixture
 def opened(pool_of, folder, monkeypatch):
-    monkeypatch.setattr(storage, "MOST_BYTES_COPIED", 0)
+    monkeypatch.setattr(storage, "MAX_BYTES_COPIED", 0)
 
     def open_index(texts=TEXTS):
         index = PoolIndex(pool_of(texts), embedder=FakeEmbedder(), folder=folder)

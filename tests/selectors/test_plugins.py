@@ -53,7 +53,7 @@ class Circular(Shortest):
 
 
 def forget_plugins():
-    plugins.installed.cache_clear()
+    plugins.installed_plugins.cache_clear()
     load_strategy.cache_clear()
     sys.modules.pop("acme_shots", None)
 

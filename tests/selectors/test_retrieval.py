@@ -9,7 +9,7 @@ from support.embedders import AngleEmbedder, FakeEmbedder
 from fairshot_core.errors import ConfigError
 from fairshot_core.records import Dataset, Example
 from fairshot_selectors.index.lexical import LexicalIndex
-from fairshot_selectors.near_copies import Likeness
+from fairshot_selectors.near_copies import NearCopyDetector
 from fairshot_selectors.rules import Choosing
 
 TEXTS = ["wo ist mein paket", "wo isch mis päckli", "stell den wecker", "a", "好 😀 aaaa aaaa"]
@@ -92,9 +92,9 @@ def test_near_copies_are_those_that_share_four_fifths_of_their_runs():
         text = chance.choices(chance.choice(["aš", "abcdefgé好😀"]), k=chance.randint(2, 300))
         edited = [it if chance.random() > 0.03 else "x" for it in text]
         first, second = "".join(text), "".join(edited)
-        likeness = Likeness(labelled([(first, "a", ""), (second, "a", "")]).examples)
+        likeness = NearCopyDetector(labelled([(first, "a", ""), (second, "a", "")]).examples)
         verdicts.append(5 * len(runs(first) & runs(second)) >= 4 * len(runs(first) | runs(second)))
-        assert likeness.copies_any(1, [likeness.outline(0)]) == verdicts[-1]
+        assert likeness.copies_any(1, [likeness.signature(0)]) == verdicts[-1]
     assert 100 < sum(verdicts) < 300
 
 

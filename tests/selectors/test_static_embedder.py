@@ -128,7 +128,7 @@ def teachers(monkeypatch):
 
     def load():
         session = SimpleNamespace(run=lambda _, inputs: [TABLE[inputs["input_ids"]]])
-        loaded.append(minilm.Model(tokenizer(), session))
+        loaded.append(minilm.OnnxModel(tokenizer(), session))
         return loaded[-1]
 
     monkeypatch.setattr(minilm, "load_int8", load)

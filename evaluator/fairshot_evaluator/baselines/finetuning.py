@@ -24,7 +24,7 @@ from fairshot_evaluator.baselines.training import (
     score_dev,
     texts_of,
 )
-from fairshot_selectors.embedders.base import tokenizable
+from fairshot_selectors.embedders.base import clip_for_tokenizer
 
 Tokens: TypeAlias = list[int]
 
@@ -55,7 +55,7 @@ class EncoderClassifier:
         self.modules = torch.nn.ModuleList([self._encoder, self._head]).to(self.device)
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
-        safe = [tokenizable(text, self._max_tokens) for text in texts]
+        safe = [clip_for_tokenizer(text, self._max_tokens) for text in texts]
         encoded = self._tokenizer(safe, truncation=True, max_length=self._max_tokens)
         return [ids or [self._padding] for ids in encoded["input_ids"]]
 

@@ -14,7 +14,7 @@ _shared: dict[str, Embedder] = {}
 
 
 def find_embedder(name: str) -> Embedder:
-    """The embedder for `static`, a hub name or a folder, not yet loaded. All who ask share it."""
+    """Return the shared embedder for `static`, a hub name or a folder, without loading it."""
     if not name.strip():
         raise ConfigError("`embedder` is empty. Name a model, or remove it to use the default.")
     embedder: Embedder

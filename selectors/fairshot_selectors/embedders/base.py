@@ -16,11 +16,11 @@ _CHARACTERS_PER_TOKEN = 32
 
 
 class Embedder(Protocol):
-    """Turns texts into vectors. Thread-safe."""
+    """Turns texts into vectors. An implementation must be thread-safe."""
 
     @property
     def identity(self) -> str:
-        """Differs between embedders whose vectors differ. Known without loading the model."""
+        """A name that differs wherever the vectors do, known without loading the model."""
 
     @property
     def instant(self) -> bool:
@@ -30,7 +30,7 @@ class Embedder(Protocol):
         """Load the model now, rather than in the first call to `embed`."""
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        """A unit vector for each of one or more texts, the same whatever the other texts are."""
+        """Return a unit vector for each text. It does not depend on the other texts."""
 
 
 class LazyEmbedder(ABC, Generic[Model]):
@@ -41,19 +41,19 @@ class LazyEmbedder(ABC, Generic[Model]):
     def __init__(self, identity: str) -> None:
         self.identity = identity
         self._model: Model | None = None
-        self._loading = Lock()
+        self._lock = Lock()
 
     def load(self) -> None:
-        self._loaded()
+        self._get_model()
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        vectors = self._encode(self._loaded(), texts).astype(np.float32, copy=False)
+        vectors = self._encode(self._get_model(), texts).astype(np.float32, copy=False)
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
         unit: Vectors = vectors / np.maximum(lengths, 1e-12)
         return unit
 
-    def _loaded(self) -> Model:
-        with self._loading:
+    def _get_model(self) -> Model:
+        with self._lock:
             if self._model is None:
                 self._model = self._load_model()
             return self._model
@@ -65,7 +65,10 @@ class LazyEmbedder(ABC, Generic[Model]):
     def _encode(self, model: Model, texts: Sequence[str]) -> Vectors: ...
 
 
-def tokenizable(text: str, max_tokens: int) -> str:
-    """Tokenizers read a whole text before they cut it, and raise on half a surrogate pair."""
+def clip_for_tokenizer(text: str, max_tokens: int) -> str:
+    """Shorten a text and mend its broken emoji before a tokenizer sees it.
+
+    Tokenizers read a whole text before they cut it, and raise on half a surrogate pair.
+    """
     start = text.strip()[: max_tokens * _CHARACTERS_PER_TOKEN]
     return start.encode("utf-8", "replace").decode("utf-8")

@@ -19,7 +19,7 @@ from fairshot_core.pretrained import (
     requested_device,
     usable_cpus,
 )
-from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
+from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, clip_for_tokenizer
 
 Work = TypeVar("Work")
 
@@ -30,38 +30,42 @@ _FLOAT32 = "onnx/model.onnx"
 _MAX_TOKENS = 256
 
 
-class Model(NamedTuple):
+class OnnxModel(NamedTuple):
+    """A tokenizer, and the ONNX Runtime session that its tokens go to."""
+
     tokenizer: Any
     session: Any
 
 
-class MiniLMEmbedder(LazyEmbedder[Model]):
+class MiniLMEmbedder(LazyEmbedder[OnnxModel]):
+    """The default embedder, with int8 weights on a CPU and float32 ones on CUDA."""
+
     def __init__(self) -> None:
         # A GPU that fails does not change the weights, so the identity holds whatever happens.
         self._for_cuda = requested_device() != "cpu" and _offers_cuda()
         self._weights = _FLOAT32 if self._for_cuda else _INT8
         super().__init__(f"onnxruntime:{_REPOSITORY}/{self._weights}")
 
-    def _load_model(self) -> Model:
+    def _load_model(self) -> OnnxModel:
         tokenizer, weights = _tokenizer(), model_file(_REPOSITORY, self._weights)
 
         def start(device: str) -> Any:
             return _cuda_session(tokenizer, weights) if device == "cuda" else _cpu_session(weights)
 
         session = on_best_device(start, "The default embedder", has_cuda=lambda: self._for_cuda)
-        return Model(tokenizer, session)
+        return OnnxModel(tokenizer, session)
 
-    def _encode(self, model: Model, texts: Sequence[str]) -> Vectors:
-        return np.concatenate(on_every_core(partial(_text_vector, model), texts))
-
-
-def load_int8() -> Model:
-    """The model as the CPU runs it, whatever else the machine has."""
-    return Model(_tokenizer(), _cpu_session(model_file(_REPOSITORY, _INT8)))
+    def _encode(self, model: OnnxModel, texts: Sequence[str]) -> Vectors:
+        return np.concatenate(map_in_threads(partial(_text_vector, model), texts))
 
 
-def mean_vectors(model: Model, ids: NDArray[np.integer]) -> Vectors:
-    """For each row of token ids, the mean of its tokens' vectors."""
+def load_int8() -> OnnxModel:
+    """Load the model as the CPU runs it, whatever else the machine has."""
+    return OnnxModel(_tokenizer(), _cpu_session(model_file(_REPOSITORY, _INT8)))
+
+
+def mean_vectors(model: OnnxModel, ids: NDArray[np.integer]) -> Vectors:
+    """For each row of token ids, return the mean of its tokens' vectors."""
     ids = ids.astype(np.int64, copy=False)
     inputs = {
         "input_ids": ids,
@@ -72,16 +76,17 @@ def mean_vectors(model: Model, ids: NDArray[np.integer]) -> Vectors:
     return means
 
 
-def on_every_core(run: Callable[[Work], Vectors], work: Sequence[Work]) -> list[Vectors]:
+def map_in_threads(run: Callable[[Work], Vectors], work: Sequence[Work]) -> list[Vectors]:
+    """Run a function over the work on every usable core, and keep the order."""
     if len(work) == 1:
         return [run(work[0])]
     with ThreadPoolExecutor(usable_cpus()) as threads:
         return list(threads.map(run, work))
 
 
-def _text_vector(model: Model, text: str) -> Vectors:
-    """One unpadded text a call: int8 scales are set by all that is in the batch, padding too."""
-    ids = model.tokenizer.encode(tokenizable(text, _MAX_TOKENS)).ids
+def _text_vector(model: OnnxModel, text: str) -> Vectors:
+    """Embed one unpadded text, since int8 scales depend on all of a batch, padding too."""
+    ids = model.tokenizer.encode(clip_for_tokenizer(text, _MAX_TOKENS)).ids
     return mean_vectors(model, np.array([ids]))
 
 
@@ -99,7 +104,7 @@ def _tokenizer() -> Any:
         tokenizer = Tokenizer.from_file(str(path))
     # It raises plain Exception, and ONNX Runtime errors that derive from that alone.
     except Exception as error:
-        raise _damaged(path.parents[2], error) from error
+        raise _damaged_error(path.parents[2], error) from error
     # The file pads and cuts to 128 tokens; sentence-transformers reads 256.
     tokenizer.no_padding()
     tokenizer.enable_truncation(_MAX_TOKENS)
@@ -115,16 +120,16 @@ def _cpu_session(weights: Path) -> Any:
     try:
         return _session(weights, "cpu")
     except Exception as error:
-        raise _damaged(weights.parents[3], error) from error
+        raise _damaged_error(weights.parents[3], error) from error
 
 
 def _cuda_session(tokenizer: Any, weights: Path) -> Any:
     session = _session(weights, "cuda")
-    _text_vector(Model(tokenizer, session), "A first run shows whether the kernels load.")
+    _text_vector(OnnxModel(tokenizer, session), "A first run shows whether the kernels load.")
     return session
 
 
-def _damaged(download: Path, error: Exception) -> ModelError:
+def _damaged_error(download: Path, error: Exception) -> ModelError:
     return ModelError(
         f"Cannot load the embedder {_REPOSITORY!r} ({type(error).__name__}). "
         f"Delete {download}, so that it is downloaded again."

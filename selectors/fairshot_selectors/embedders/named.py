@@ -19,7 +19,7 @@ from fairshot_core.pretrained import (
     on_best_device,
 )
 from fairshot_selectors.digests import digest
-from fairshot_selectors.embedders.base import Embedder, LazyEmbedder, Vectors, tokenizable
+from fairshot_selectors.embedders.base import Embedder, LazyEmbedder, Vectors, clip_for_tokenizer
 from fairshot_selectors.embedders.static import StaticEmbedder
 
 _E5 = re.compile(r"(?<![a-z0-9])m?e5[-_ ]?(small|base|large|mistral)", re.IGNORECASE)
@@ -33,31 +33,69 @@ _CARD_NAME = re.compile(
 _MAX_TOKENS = 8192
 
 
-def prefix_for(name: str) -> str | None:
-    """What an e5 model needs before each text. A folder is also known by what its files say."""
-    e5 = next(filter(_E5.search, _names(Path(name))), None)
-    if e5 is None:
-        return None
-    return _E5_INSTRUCTION if re.search("instruct|mistral", e5, re.IGNORECASE) else _E5_PREFIX
+class NamedEmbedder:
+    """Runs on model2vec or on sentence-transformers, as the model's files say.
 
+    The files are read on first use, so a task that never embeds needs no download.
+    """
 
-def _names(model: Path) -> Iterator[str]:
-    yield model.name
-    if model.parent.name == "snapshots":  # In Hugging Face's cache, the folder is a commit.
-        yield model.parent.parent.name
-    with suppress(OSError, ValueError, AttributeError):
-        config = json.loads((model / "config.json").read_bytes())
-        if config.get("model_type") != "model2vec" and "embedding_dtype" not in config:
-            yield Path(str(config.get("_name_or_path"))).name
-            yield from _CARD_NAME.findall((model / "README.md").read_text(encoding="utf-8"))
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._is_folder = Path(name).is_dir()
+        model = _content_hash(Path(name)) if self._is_folder else name
+        self.identity = f"model:{model}:{_e5_prefix(name) or ''}"
+        self._runner: Embedder | None = None
+        self._lock = Lock()
+
+    @property
+    def instant(self) -> bool:
+        return self._runner is not None and self._runner.instant
+
+    def load(self) -> None:
+        self._get_runner()
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        return self._get_runner().embed(texts)
+
+    def _get_runner(self) -> Embedder:
+        with self._lock:
+            if self._runner is None:
+                runner = self._choose_runner()
+                runner.load()
+                self._runner = runner
+            return self._runner
+
+    def _choose_runner(self) -> Embedder:
+        unreachable = None
+        try:
+            config = json.loads(self._file("config.json").read_bytes())
+            if _is_model2vec(config):
+                return StaticEmbedder(self.identity, self._static_folder)
+        # sentence-transformers knows other layouts, and short names.
+        except ModelError as error:
+            unreachable = error
+        except (OSError, ValueError, AttributeError):
+            pass
+        return SentenceTransformersEmbedder(self.identity, self._name, unreachable)
+
+    def _file(self, filename: str) -> Path:
+        return Path(self._name, filename) if self._is_folder else model_file(self._name, filename)
+
+    def _static_folder(self) -> Path:
+        files = [
+            self._file(name) for name in ("tokenizer.json", "model.safetensors", "config.json")
+        ]
+        return files[-1].parent
 
 
 class SentenceTransformersEmbedder(LazyEmbedder[Any]):
+    """Runs a transformer other than the default, which needs torch."""
+
     def __init__(self, identity: str, name: str, unreachable: ModelError | None = None) -> None:
-        """`unreachable` says why the model's kind is in doubt, if it is."""
+        """`unreachable` is the error that left the model's kind in doubt."""
         super().__init__(identity)
         self._name = name
-        self._prefix = prefix_for(name)
+        self._prefix = _e5_prefix(name)
         self._unreachable = unreachable
         # Its tokenizer is not thread-safe. And faiss lowers OpenMP's thread count in any thread
         # that calls it, which changes the order of torch's sums, and so their last digits.
@@ -106,7 +144,7 @@ class SentenceTransformersEmbedder(LazyEmbedder[Any]):
         max_tokens = min(model.max_seq_length or _MAX_TOKENS, _MAX_TOKENS)
         _limit_torch_on_macos()
         vectors: Vectors = model.encode(
-            [tokenizable(text, max_tokens) for text in texts],
+            [clip_for_tokenizer(text, max_tokens) for text in texts],
             prompt=self._prefix,
             # Padding to a batch's length changes the last digits, and so the order of ties.
             batch_size=1,
@@ -115,70 +153,40 @@ class SentenceTransformersEmbedder(LazyEmbedder[Any]):
         return vectors
 
 
+def _is_model2vec(config: dict[str, Any]) -> bool:
+    # The library writes the first when it distils, and the second whenever it saves.
+    return config.get("model_type") == "model2vec" or "embedding_dtype" in config
+
+
+def _e5_prefix(name: str) -> str | None:
+    """Return what an e5 model needs before each text. A folder is known by its files too."""
+    e5 = next(filter(_E5.search, _model_names(Path(name))), None)
+    if e5 is None:
+        return None
+    return _E5_INSTRUCTION if re.search("instruct|mistral", e5, re.IGNORECASE) else _E5_PREFIX
+
+
+def _model_names(model: Path) -> Iterator[str]:
+    yield model.name
+    if model.parent.name == "snapshots":  # In Hugging Face's cache, the folder is a commit.
+        yield model.parent.parent.name
+    with suppress(OSError, ValueError, AttributeError):
+        config = json.loads((model / "config.json").read_bytes())
+        if not _is_model2vec(config):
+            yield Path(str(config.get("_name_or_path"))).name
+            yield from _CARD_NAME.findall((model / "README.md").read_text(encoding="utf-8"))
+
+
 def _limit_torch_on_macos() -> None:
-    """Its OpenMP workers crash there beside faiss's runtime: see `allow_several_runtimes`."""
+    """Keep torch to one thread there, as `allow_several_runtimes` explains."""
     if sys.platform == "darwin":
         import torch
 
         torch.set_num_threads(1)
 
 
-class NamedEmbedder:
-    """Runs on model2vec or on sentence-transformers, as the model's files say.
-
-    They are read on first use, so a task that never embeds needs no download.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._is_folder = Path(name).is_dir()
-        model = _content_hash(Path(name)) if self._is_folder else name
-        self.identity = f"model:{model}:{prefix_for(name) or ''}"
-        self._runner: Embedder | None = None
-        self._choosing = Lock()
-
-    @property
-    def instant(self) -> bool:
-        return self._runner is not None and self._runner.instant
-
-    def load(self) -> None:
-        self._loaded()
-
-    def embed(self, texts: Sequence[str]) -> Vectors:
-        return self._loaded().embed(texts)
-
-    def _loaded(self) -> Embedder:
-        with self._choosing:
-            if self._runner is None:
-                runner = self._choose()
-                runner.load()
-                self._runner = runner
-            return self._runner
-
-    def _choose(self) -> Embedder:
-        unreachable = None
-        try:
-            config = json.loads(self._file("config.json").read_bytes())
-            # The library writes the first when it distils, and the second whenever it saves.
-            if config.get("model_type") == "model2vec" or "embedding_dtype" in config:
-                return StaticEmbedder(self.identity, self._static_folder)
-        # sentence-transformers knows other layouts, and short names.
-        except ModelError as error:
-            unreachable = error
-        except (OSError, ValueError, AttributeError):
-            pass
-        return SentenceTransformersEmbedder(self.identity, self._name, unreachable)
-
-    def _file(self, filename: str) -> Path:
-        return Path(self._name, filename) if self._is_folder else model_file(self._name, filename)
-
-    def _static_folder(self) -> Path:
-        files = [self._file(it) for it in ("tokenizer.json", "model.safetensors", "config.json")]
-        return files[-1].parent
-
-
 def _content_hash(folder: Path) -> str:
-    """The same for a copy of the folder, and different once the model in it is retrained."""
+    """Hash a model's folder. A copy has the same hash, and a retrained model another."""
     hashed = sha256()
     for name in sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*")):
         hidden = "/." in f"/{name}"

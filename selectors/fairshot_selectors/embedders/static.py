@@ -1,4 +1,10 @@
-"""model2vec models, which look a text's tokens up in a table and take their mean."""
+"""Static embedders, which look a text's tokens up in a table and take their mean (model2vec).
+
+The built-in `static` one is distilled from the default embedder, with no torch and no other
+download. Each token gets the default model's vector for that token alone, centred and weighted by
+rarity, with no PCA. The weighting was chosen on the development splits of the four data sets in
+docs/results.md.
+"""
 
 import json
 import logging
@@ -14,21 +20,34 @@ from numpy.typing import NDArray
 from fairshot_core.errors import ModelError
 from fairshot_core.pretrained import made_once, reason
 from fairshot_selectors.embedders import minilm
-from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, tokenizable
+from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, clip_for_tokenizer
 
 if TYPE_CHECKING:
     from model2vec_rs import StaticModel
 
-
 # model2vec's default. It holds for a model that has no limit too, so that no text takes long.
 MAX_TOKENS = 512
 
+# Raise the number whenever the same teacher would give another table.
+DISTILLED = "all-MiniLM-L6-v2-static-v1"
+
+_RESERVED = re.compile(r"\[\w+\]")
+# Fixed, because int8 scales are set by the whole batch.
+_BATCH_TOKENS = 64
+# Under Zipf's law, model2vec's default weighting (SIF at 1e-4) halves the word of about this rank.
+_HALF_WEIGHT_RANK = 1000
+_SYMBOL_RANK = 30
+
+log = logging.getLogger(__name__)
+
 
 class StaticEmbedder(LazyEmbedder["StaticModel"]):
+    """Runs a model2vec model."""
+
     instant = True
 
     def __init__(self, identity: str, fetch: Callable[[], Path]) -> None:
-        """`fetch` gives the model's folder."""
+        """`fetch` returns the model's folder, and is called on first use."""
         super().__init__(identity)
         self._fetch = fetch
 
@@ -48,31 +67,14 @@ class StaticEmbedder(LazyEmbedder["StaticModel"]):
     def _encode(self, model: "StaticModel", texts: Sequence[str]) -> Vectors:
         limit = min(model.max_length or MAX_TOKENS, MAX_TOKENS)
         # One text a call, since a list would start a pool of threads.
-        vectors = np.array([model.encode(tokenizable(text, limit), limit) for text in texts])
+        vectors = np.array([model.encode(clip_for_tokenizer(text, limit), limit) for text in texts])
         # Texts with no known token are alike, as they are to a model that reads them as [UNK].
         vectors[~vectors.any(axis=1)] = 1
         return vectors
 
 
-# Makes a model2vec model from the default embedder, with no torch and no other download.
-#
-# As in model2vec, a token's vector is the teacher's for that token alone, weighted by its rarity.
-
-
-logger = logging.getLogger(__name__)
-
-# Raise the number whenever the same teacher would give another table.
-DISTILLED = "all-MiniLM-L6-v2-static-v1"
-
-_RESERVED = re.compile(r"\[\w+\]")
-# Fixed, because int8 scales are set by the whole batch.
-_TOKENS_AT_ONCE = 64
-# Under Zipf's law, model2vec's default weighting (SIF at 1e-4) halves the word of about this rank.
-_HALF_WEIGHT_RANK = 1000
-_SYMBOL_RANK = 30
-
-
 def distilled_folder() -> Path:
+    """Return the folder of the `static` embedder, which is distilled if it is missing."""
     return made_once(DISTILLED, _distil)
 
 
@@ -80,11 +82,11 @@ def _distil(folder: Path) -> None:
     from safetensors.numpy import save
 
     teacher = minilm.load_int8()
-    logger.warning("Distilling the static embedder. That happens once, and takes up to a minute.")
+    log.warning("Distilling the static embedder. That happens once, and takes up to a minute.")
     tokenizer = teacher.tokenizer
     tokens = [tokenizer.id_to_token(number) for number in range(tokenizer.get_vocab_size())]
     used = np.flatnonzero([not _RESERVED.fullmatch(token) for token in tokens])
-    vectors = _alone(teacher, used)
+    vectors = _token_vectors(teacher, used)
     # model2vec centres by PCA. Without its rotation, which rounding can change, the tables of two
     # machines are near enough to share an index.
     vectors -= vectors.mean(axis=0)
@@ -92,7 +94,7 @@ def _distil(folder: Path) -> None:
     table = np.zeros((len(tokens), vectors.shape[1]), dtype=np.int8)
     weights = np.zeros(len(tokens), dtype=np.float32)
     table[used] = np.rint(vectors / steps[:, None])
-    weights[used] = steps * _rarity([tokens[number] for number in used])
+    weights[used] = steps * _sif_weights([tokens[number] for number in used])
 
     tokenizer.no_truncation()
     config = {"model_type": "model2vec", "normalize": True, "max_length": MAX_TOKENS}
@@ -101,19 +103,20 @@ def _distil(folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
 
 
-def _alone(teacher: minilm.Model, numbers: NDArray[np.intp]) -> Vectors:
-    """The teacher's vector for a text of each one token."""
+def _token_vectors(teacher: minilm.OnnxModel, numbers: NDArray[np.intp]) -> Vectors:
+    """Embed each token as a text of its own."""
     first, last = teacher.tokenizer.encode("").ids
     ids = np.stack([np.full_like(numbers, first), numbers, np.full_like(numbers, last)], axis=1)
-    batches = [ids[at : at + _TOKENS_AT_ONCE] for at in range(0, len(ids), _TOKENS_AT_ONCE)]
-    return np.concatenate(minilm.on_every_core(partial(minilm.mean_vectors, teacher), batches))
+    batches = [ids[at : at + _BATCH_TOKENS] for at in range(0, len(ids), _BATCH_TOKENS)]
+    return np.concatenate(minilm.map_in_threads(partial(minilm.mean_vectors, teacher), batches))
 
 
-def _rarity(tokens: Sequence[str]) -> NDArray[np.float64]:
-    """BERT's vocabulary lists words by frequency, but its single characters by code point.
+def _sif_weights(tokens: Sequence[str]) -> NDArray[np.float64]:
+    """Weigh tokens by smooth inverse frequency, with a rank standing in for the frequency.
 
-    Punctuation, digits and ASCII letters are taken as common, and other letters as rare: in
-    Chinese they are the words.
+    BERT's vocabulary lists words by frequency, but its single characters by code point.
+    Punctuation, digits and ASCII letters are taken as common, and other letters as rare: in Chinese
+    they are the words.
     """
     words = np.array([len(token) > 1 for token in tokens])
     letters = np.array([token.isalpha() and not token.isascii() for token in tokens])

@@ -17,22 +17,22 @@ from numpy.typing import NDArray
 from fairshot_core.errors import ModelError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
-from fairshot_selectors.cache import Recent
+from fairshot_selectors.cache import FifoCache
 from fairshot_selectors.digests import Digests, digest, digests, sorting_order
 from fairshot_selectors.embedders import Embedder, Vectors
 from fairshot_selectors.index import storage
 from fairshot_selectors.index.search import (
     Positions,
-    Scanner,
     Shortlist,
-    best_first,
+    SketchScanner,
+    approximate_ranking,
     highest_first,
     inner_products,
     make_sketch,
-    with_highest,
+    merge_shortlists,
 )
 from fairshot_selectors.index.storage import (
-    Contents,
+    IndexContents,
     UnusableIndexError,
     index_path,
     mark_used,
@@ -41,57 +41,169 @@ from fairshot_selectors.index.storage import (
     write_index,
 )
 
-logger = logging.getLogger(__name__)
+Result = TypeVar("Result")
 
 _TEXTS_PER_STEP = 64
 _VECTORS_PER_STEP = 4096
 
+_MARK_EVERY_SECONDS = 24 * 3600
+_CACHED_VECTORS = 2048
+_MAX_QUICK_ROWS = 50_000
 
-def load_or_build(
-    path: Path,
-    keys: Digests,
-    text_at: Callable[[int], str],
-    embedder: Embedder,
-    progress: Progress,
-) -> tuple[Contents, NDArray[np.bool_]]:
-    """The index of the texts with these sorted `keys`, and which of them had to be embedded."""
-    none = np.zeros(len(keys), dtype=bool)
-    with suppress(UnusableIndexError):
-        return _load(path, keys), none
-    with storage.building(path.parent) as writable:
-        try:
-            # Whoever held the lock may have built it.
-            return _load(path, keys), none
-        except UnusableIndexError as problem:
-            # Path.exists() raises where the folder cannot be entered.
-            if os.path.lexists(path):
-                # Only the words: the error keeps the file mapped, and Windows from replacing it.
-                logger.warning("The index %s %s. Building it again.", path, str(problem))
-        draft = _Draft(keys, embedder, path.parent)
-        mostly_reused = [other for other in storage.same_embedder(path) if draft.reuse(other) > 0.5]
-        embedded = draft.missing.copy()
-        draft.embed(text_at, progress)
-        contents = Contents(draft.vectors, make_sketch(draft.vectors))
-        if writable:
-            # First, since it may free the space that the new file needs.
-            storage.tidy(path, mostly_reused=mostly_reused)
-            try:
-                write_index(path, keys, contents, embedder=embedder.identity)
-                # So that this process shares it too.
-                contents = read_index(path, keys)
-            except (OSError, UnusableIndexError) as error:
-                storage.warn_unsaved(path.parent, error)
-        return contents, embedded
+log = logging.getLogger(__name__)
 
 
-def _load(path: Path, keys: Digests) -> Contents:
-    contents = read_index(path, keys)
-    storage.mark_used(path)
-    return contents
+@dataclass(frozen=True, slots=True, kw_only=True)
+class IndexUpdate:
+    """How many of the pool's rows had their text embedded, and how many had a saved vector."""
+
+    embedded: int
+    reused: int
+
+
+@dataclass(frozen=True, slots=True)
+class _LoadedIndex:
+    """An index's contents, and which vector belongs to each of the pool's rows."""
+
+    path: Path
+    contents: IndexContents
+    vector_of_row: Positions
+    update: IndexUpdate
+    scanners: dict[Hashable, SketchScanner] = field(default_factory=dict)
+
+    def vectors(self, rows: Sequence[int]) -> Vectors:
+        return self.contents.vectors[self.vector_of_row[list(rows)]]
+
+    def cosines(self, target: Vectors, rows: Positions) -> Vectors:
+        return inner_products(target, self.contents.vectors, self.vector_of_row[rows])
+
+    def scanner(self, rows: Positions, name: Hashable) -> SketchScanner:
+        if name not in self.scanners:
+            assert self.contents.sketch
+            self.scanners[name] = SketchScanner(self.contents.sketch, self.vector_of_row[rows])
+        return self.scanners[name]
+
+
+class PoolIndex:
+    """The embeddings of a pool's texts, and the search among them. It is thread-safe."""
+
+    def __init__(
+        self, pool: Dataset, *, embedder: Embedder, folder: Path, progress: Progress = no_progress
+    ) -> None:
+        self._pool = pool
+        self._embedder = embedder
+        self._folder = folder
+        self._progress = progress
+        self._loaded: _LoadedIndex | None = None
+        self._lock = Lock()
+        self._marked_at = time.time()
+        self._recent: FifoCache[bytes, Vectors] = FifoCache(_CACHED_VECTORS)
+        self.quick = False
+        """Whether a search for a short text waits for no disk or model, and scans few rows."""
+
+    def update(self) -> IndexUpdate:
+        """Load the saved index, or else build and save it, embedding only the new texts."""
+        return self._ensure_loaded().update
+
+    def prepare(self, *, for_texts: bool = False) -> None:
+        """Do all the slow work that the first search would: for a vector, or also for a text."""
+        contents = self._ensure_loaded().contents
+        if contents.sketch:
+            self._read(lambda index: index.scanner(np.arange(len(self._pool.examples)), ()))
+        if for_texts:
+            self._embedder.load()
+            # A mapped file may have to be read from the disk, or built again.
+            small = len(self._pool.examples) <= _MAX_QUICK_ROWS and not contents.watch
+            self.quick = small and self._embedder.instant
+
+    def mark_in_use(self) -> None:
+        """Keep the file of a long-running process from looking abandoned. Cheap to call often."""
+        if (loaded := self._loaded) and time.time() - self._marked_at > _MARK_EVERY_SECONDS:
+            self._marked_at = time.time()
+            mark_used(loaded.path)
+
+    def vectors(self, rows: Sequence[int]) -> Vectors:
+        """Return the unit vector of each of these rows."""
+        return self._read(lambda index: index.vectors(rows))
+
+    def nearest(
+        self,
+        target: str | Vectors,
+        rows: Positions,
+        name: Hashable,
+        *,
+        bonus: Vectors | None = None,
+    ) -> Iterator[int]:
+        """Yield the positions in `rows` by falling cosine with a text or a vector.
+
+        Args:
+            target: What to search for.
+            rows: The rows to search among.
+            name: A cache key that always goes with the same `rows`, and is `()` for all of them.
+            bonus: A score for each of `rows` to add to its cosine.
+        """
+        contents = self._ensure_loaded().contents
+        vector = self.embedded(target) if isinstance(target, str) else target
+        vector = np.ascontiguousarray(vector, dtype=np.float32).ravel()
+        check_vectors(vector, contents.vectors.shape[1], self._embedder, self._folder)
+
+        def score(positions: Positions | slice) -> Vectors:
+            cosines = self._read(lambda index: index.cosines(vector, rows[positions]))
+            return cosines if bonus is None else cosines + bonus[positions]
+
+        def shortlist(size: int) -> Shortlist:
+            found = self._read(lambda index: index.scanner(rows, name)).shortlist(vector, size)
+            return found if bonus is None else merge_shortlists(found, bonus, size)
+
+        if contents.sketch:
+            return approximate_ranking(
+                len(rows), contents.sketch.first_size(len(rows)), shortlist, score
+            )
+        return highest_first(score(slice(None)))
+
+    def embedded(self, text: str) -> Vectors:
+        """Embed any text. A request's shots and its decision rule share the cached vector."""
+        key = digest(text)
+        vector = self._recent.get(key)
+        return self._recent.put(key, self._embedder.embed([text])[0]) if vector is None else vector
+
+    def _read(self, reading: Callable[[_LoadedIndex], Result]) -> Result:
+        """Read the arrays, and again if someone wrote over their file meanwhile."""
+        while True:
+            index = self._ensure_loaded()
+            result = reading(index)
+            if not index.contents.is_stale:
+                return result
+
+    def _ensure_loaded(self) -> _LoadedIndex:
+        with self._lock:
+            if self._loaded is None or self._loaded.contents.is_stale:
+                self._loaded = None  # Windows will not replace a file that is mapped.
+                self._loaded = self._load()
+            return self._loaded
+
+    def _load(self) -> _LoadedIndex:
+        examples = self._pool.examples
+        # The exact text, since a model may tell apart spellings that count as one shot.
+        row_keys = digests(example.text for example in examples)
+        order = sorting_order(row_keys)
+        ordered = row_keys[order]
+        is_first = np.append(True, ordered[1:] != ordered[:-1])
+        keys, first_rows = ordered[is_first], order[is_first]
+        vector_of_row = np.empty(len(order), dtype=np.int64)
+        vector_of_row[order] = is_first.cumsum() - 1
+        identity, source = self._embedder.identity, self._pool.source
+        path = index_path(self._folder, embedder=identity, source=source, keys=keys)
+        contents, new = _load_or_build(
+            path, keys, lambda at: examples[first_rows[at]].text, self._embedder, self._progress
+        )
+        embedded = int(new[vector_of_row].sum())
+        update = IndexUpdate(embedded=embedded, reused=len(examples) - embedded)
+        return _LoadedIndex(path, contents, vector_of_row, update)
 
 
 def check_vectors(vectors: Vectors, width: int, embedder: Embedder, saved_in: Path) -> None:
-    """Refuse what would otherwise give arbitrary shots without a sign."""
+    """Refuse vectors of the wrong width or not finite, which would give arbitrary shots."""
     if vectors.shape[-1] != width:
         raise ModelError(
             f"The embedder {embedder.identity!r} gives {vectors.shape[-1]} numbers a text, and its "
@@ -104,8 +216,55 @@ def check_vectors(vectors: Vectors, width: int, embedder: Embedder, saved_in: Pa
         )
 
 
-class _Draft:
-    """An index whose vectors are being filled in."""
+def _load_or_build(
+    path: Path,
+    keys: Digests,
+    text_at: Callable[[int], str],
+    embedder: Embedder,
+    progress: Progress,
+) -> tuple[IndexContents, NDArray[np.bool_]]:
+    """Return the index of the texts with these sorted `keys`, and which had to be embedded."""
+    none = np.zeros(len(keys), dtype=bool)
+    with suppress(UnusableIndexError):
+        return _load_saved(path, keys), none
+    with storage.build_lock(path.parent) as writable:
+        try:
+            # Whoever held the lock may have built it.
+            return _load_saved(path, keys), none
+        except UnusableIndexError as problem:
+            # Path.exists() raises where the folder cannot be entered.
+            if os.path.lexists(path):
+                # Only the words: the error keeps the file mapped, and Windows from replacing it.
+                log.warning("The index %s %s. Building it again.", path, str(problem))
+        builder = _IndexBuilder(keys, embedder, path.parent)
+        mostly_reused = [
+            other
+            for other in storage.indexes_with_same_embedder(path)
+            if builder.reuse(other) > 0.5
+        ]
+        embedded = builder.missing.copy()
+        builder.embed(text_at, progress)
+        contents = IndexContents(builder.vectors, make_sketch(builder.vectors))
+        if writable:
+            # First, since it may free the space that the new file needs.
+            storage.remove_stale_indexes(path, mostly_reused=mostly_reused)
+            try:
+                write_index(path, keys, contents, embedder=embedder.identity)
+                # So that this process shares it too.
+                contents = read_index(path, keys)
+            except (OSError, UnusableIndexError) as error:
+                storage.warn_unsaved(path.parent, error)
+        return contents, embedded
+
+
+def _load_saved(path: Path, keys: Digests) -> IndexContents:
+    contents = read_index(path, keys)
+    storage.mark_used(path)
+    return contents
+
+
+class _IndexBuilder:
+    """Fills in an index's vectors from other saved indexes, and embeds the rest."""
 
     def __init__(self, keys: Digests, embedder: Embedder, saved_in: Path) -> None:
         self.missing = np.ones(len(keys), dtype=bool)
@@ -115,7 +274,7 @@ class _Draft:
         self._saved_in = saved_in
 
     def reuse(self, other: Path) -> float:
-        """Copy what a saved index has. Returns the share of its texts that this one has too."""
+        """Copy what a saved index has, and return the share of its texts that are wanted."""
         try:
             keys = read_keys(other)
             places = self._keys.searchsorted(keys).clip(max=len(self._keys) - 1)
@@ -147,145 +306,3 @@ class _Draft:
         check_vectors(vectors, self.vectors.shape[1], self._embedder, self._saved_in)
         self.vectors[places] = vectors
         self.missing[places] = False
-
-
-Result = TypeVar("Result")
-
-_MARK_EVERY_SECONDS = 24 * 3600
-_RECENT_VECTORS = 2048
-_MOST_QUICK_ROWS = 50_000
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class IndexUpdate:
-    """How many of the pool's rows had their text embedded, and how many had a saved vector."""
-
-    embedded: int
-    reused: int
-
-
-@dataclass(frozen=True, slots=True)
-class _Loaded:
-    path: Path
-    contents: Contents
-    vector_of_row: Positions
-    update: IndexUpdate
-    scanners: dict[Hashable, Scanner] = field(default_factory=dict)
-
-    def vectors(self, rows: Sequence[int]) -> Vectors:
-        return self.contents.vectors[self.vector_of_row[list(rows)]]
-
-    def cosines(self, target: Vectors, rows: Positions) -> Vectors:
-        return inner_products(target, self.contents.vectors, self.vector_of_row[rows])
-
-    def scanner(self, rows: Positions, name: Hashable) -> Scanner:
-        if name not in self.scanners:
-            assert self.contents.sketch
-            self.scanners[name] = Scanner(self.contents.sketch, self.vector_of_row[rows])
-        return self.scanners[name]
-
-
-class PoolIndex:
-    """Thread-safe. Depends only on the pool's texts and on the embedder."""
-
-    def __init__(
-        self, pool: Dataset, *, embedder: Embedder, folder: Path, progress: Progress = no_progress
-    ) -> None:
-        self._pool = pool
-        self._embedder = embedder
-        self._folder = folder
-        self._progress = progress
-        self._loaded: _Loaded | None = None
-        self._loading = Lock()
-        self._marked_at = time.time()
-        self._recent: Recent[bytes, Vectors] = Recent(_RECENT_VECTORS)
-        self.quick = False
-        """Whether a search for a short text waits for no disk or model, and scans few rows."""
-
-    def update(self) -> IndexUpdate:
-        """Load the saved index, or else build and save it, embedding only the new texts."""
-        return self._ready().update
-
-    def prepare(self, *, for_texts: bool = False) -> None:
-        """Do all the slow work that the first search would: for a vector, or also for a text."""
-        contents = self._ready().contents
-        if contents.sketch:
-            self._read(lambda index: index.scanner(np.arange(len(self._pool.examples)), ()))
-        if for_texts:
-            self._embedder.load()
-            # A mapped file may have to be read from the disk, or built again.
-            small = len(self._pool.examples) <= _MOST_QUICK_ROWS and not contents.watch
-            self.quick = small and self._embedder.instant
-
-    def mark_in_use(self) -> None:
-        """Keep the file of a long-running process from looking abandoned. Cheap to call often."""
-        if (loaded := self._loaded) and time.time() - self._marked_at > _MARK_EVERY_SECONDS:
-            self._marked_at = time.time()
-            mark_used(loaded.path)
-
-    def vectors(self, rows: Sequence[int]) -> Vectors:
-        return self._read(lambda index: index.vectors(rows))
-
-    def nearest(
-        self, target: str | Vectors, rows: Positions, name: Hashable, *, plus: Vectors | None = None
-    ) -> Iterator[int]:
-        """The positions in `rows` by falling cosine, with `plus` added to each.
-
-        `name` always goes with the same rows, and `()` with all of them.
-        """
-        contents = self._ready().contents
-        vector = self.embedded(target) if isinstance(target, str) else target
-        vector = np.ascontiguousarray(vector, dtype=np.float32).ravel()
-        check_vectors(vector, contents.vectors.shape[1], self._embedder, self._folder)
-
-        def score(positions: Positions | slice) -> Vectors:
-            cosines = self._read(lambda index: index.cosines(vector, rows[positions]))
-            return cosines if plus is None else cosines + plus[positions]
-
-        def shortlist(size: int) -> Shortlist:
-            found = self._read(lambda index: index.scanner(rows, name)).shortlist(vector, size)
-            return found if plus is None else with_highest(found, plus, size)
-
-        if contents.sketch:
-            return best_first(len(rows), contents.sketch.first_size(len(rows)), shortlist, score)
-        return highest_first(score(slice(None)))
-
-    def embedded(self, text: str) -> Vectors:
-        """The vector of any text. The shots and the decision rule of a request share one."""
-        key = digest(text)
-        vector = self._recent.get(key)
-        return self._recent.put(key, self._embedder.embed([text])[0]) if vector is None else vector
-
-    def _read(self, reading: Callable[[_Loaded], Result]) -> Result:
-        """The only way to the arrays, which may be those of a file that someone writes over."""
-        while True:
-            index = self._ready()
-            result = reading(index)
-            if not index.contents.spoilt:
-                return result
-
-    def _ready(self) -> _Loaded:
-        with self._loading:
-            if self._loaded is None or self._loaded.contents.spoilt:
-                self._loaded = None  # Windows will not replace a file that is mapped.
-                self._loaded = self._load()
-            return self._loaded
-
-    def _load(self) -> _Loaded:
-        examples = self._pool.examples
-        # The exact text, since a model may tell apart spellings that count as one shot.
-        row_keys = digests(it.text for it in examples)
-        order = sorting_order(row_keys)
-        ordered = row_keys[order]
-        is_first = np.append(True, ordered[1:] != ordered[:-1])
-        keys, first_rows = ordered[is_first], order[is_first]
-        vector_of_row = np.empty(len(order), dtype=np.int64)
-        vector_of_row[order] = is_first.cumsum() - 1
-        identity, source = self._embedder.identity, self._pool.source
-        path = index_path(self._folder, embedder=identity, source=source, keys=keys)
-        contents, new = load_or_build(
-            path, keys, lambda at: examples[first_rows[at]].text, self._embedder, self._progress
-        )
-        embedded = int(new[vector_of_row].sum())
-        update = IndexUpdate(embedded=embedded, reused=len(examples) - embedded)
-        return _Loaded(path, contents, vector_of_row, update)

@@ -1,4 +1,13 @@
-"""Exact search, and k-means."""
+"""Nearest-neighbour search: exact for a small pool, and through a quantised sketch for a large one.
+
+The sketch is product quantisation with 4-bit codes, which faiss scans in SIMD registers. Unlike a
+graph or inverted lists, it is built in moments, and is as good for any subset of the rows as for
+them all.
+
+A scan of the sketch gives a shortlist, whose rows are then scored exactly. If the shortlist's
+outsiders get among the best, then rows that were left off it would too, so it is widened. The
+effort thus follows the pool, the text and how far the caller reads, and there is nothing to tune.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import filterfalse
@@ -11,46 +20,50 @@ from numpy.typing import NDArray
 from fairshot_core.pretrained import allow_several_runtimes
 from fairshot_selectors.embedders import Vectors
 
-# Keeping faiss to one thread, and at peace with the OpenMP runtimes of torch and CTranslate2.
-#
-# Their wheels each bundle a runtime. On macOS and Windows the second to start aborts the process
-# with "OMP: Error #15" unless duplicates are allowed, and on macOS the worker threads of two copies
-# of libomp then crash in each other's code. A runtime that is held to one thread starts no workers.
-# See github.com/faiss-wheels/faiss-wheels/issues/73 and github.com/pytorch/pytorch/issues/149201.
+Positions: TypeAlias = NDArray[np.int64]
 
+MAX_SEARCHED_EXACTLY = 8192
+"""A pool with more distinct texts gets a sketch. This is part of the file's format."""
 
-def single_threaded_faiss() -> Any:
-    """The faiss module. Call this at each use, since the limit holds only in the calling thread.
-
-    Requests already run side by side, and one thread sums in one order, so k-means repeats exactly.
-    """
-    allow_several_runtimes()
-    import faiss
-
-    faiss.omp_set_num_threads(1)
-    return faiss
-
+SEARCH_VERSION = "shortlists 1"
+"""Part of a large pool's fingerprint. Change it with anything that changes a ranking."""
 
 # So few that they are still in the processor's cache when they are multiplied.
-_VECTORS_PER_STEP = 128
+_PRODUCT_BATCH = 128
 _FIRST_PAGE = 64
 _KMEANS_RESTARTS = 3
 
+_BITS = 4
+# While it fits in the processor's cache, a finer sketch costs less than the rows that it rules out.
+_MAX_SKETCHED_FINELY = 32_768
+# faiss adds a byte for each code into 16 bits.
+_MAX_CODES = 256
+_TRAINING_VECTORS = 4096
+_TRAINING_ROUNDS = 10
+_ENCODING_BATCH = 4096
+
+_GROWTH_FACTOR = 4
+# A shortlist costs several times as much a row as a scan of them all.
+_MAX_SHORTLIST_SHARE = 1 / 4
+_MAX_OUTSIDER_SHARE = 1 / 40
+# A few rows could be free of outsiders by luck.
+_MIN_TRUSTED = 12
+
 
 def inner_products(target: Vectors, vectors: Vectors, among: NDArray[np.int64]) -> Vectors:
-    """`vectors[among] @ target`, but exactly equal for equal vectors, and with no large copy."""
+    """Compute `vectors[among] @ target`, exactly equal for equal vectors, with no big copy."""
     if len(among) > len(vectors) // 2:
         every: Vectors = np.vecdot(vectors, target)
         return every[among]
     products = np.empty(len(among), dtype=np.float32)
-    for start in range(0, len(among), _VECTORS_PER_STEP):
-        step = slice(start, start + _VECTORS_PER_STEP)
+    for start in range(0, len(among), _PRODUCT_BATCH):
+        step = slice(start, start + _PRODUCT_BATCH)
         np.vecdot(vectors.take(among[step], axis=0), target, out=products[step])
     return products
 
 
 def highest_first(scores: Vectors) -> Iterator[int]:
-    """The positions of `scores`, ties in their own order. Sorts little more than is read."""
+    """Yield positions by falling score, ties in order. It sorts little more than is read."""
     done, wanted = 0, _FIRST_PAGE
     while done < len(scores):
         cut = max(len(scores) - wanted, 0)
@@ -60,7 +73,7 @@ def highest_first(scores: Vectors) -> Iterator[int]:
 
 
 def centroids(points: Vectors, k: int, seed: int) -> Vectors:
-    """The k-means centroids of more than `k` points, that of the largest cluster first."""
+    """Return the k-means centroids of more than `k` points, that of the largest cluster first."""
     kmeans = single_threaded_faiss().Kmeans(
         points.shape[1],
         k,
@@ -75,40 +88,22 @@ def centroids(points: Vectors, k: int, seed: int) -> Vectors:
     return found
 
 
-# A bit or two for each of a vector's numbers: enough to tell which rows are worth a look.
-#
-# It is product quantisation with 4-bit codes, which faiss scans in SIMD registers.
-
-
-Positions: TypeAlias = NDArray[np.int64]
-
-MOST_SEARCHED_EXACTLY = 8192
-"""A pool with more distinct texts gets a sketch. This is part of the file's format."""
-
-_BITS = 4
-# While it fits in the processor's cache, a finer sketch costs less than the rows that it rules out.
-_MOST_SKETCHED_FINELY = 32_768
-# faiss adds a byte for each code into 16 bits.
-_MOST_CODES = 256
-_TRAINING_VECTORS = 4096
-_TRAINING_ROUNDS = 10
-_VECTORS_PER_STEP_SKETCH = 4096
-
-
 class Sketch(NamedTuple):
+    """A bit or two for each of a vector's numbers: enough to tell which rows are worth a look."""
+
     codebook: Vectors
     """For each slice of a vector, 16 typical values."""
     codes: NDArray[np.uint8]
     """For each vector, which of them its slices are nearest to, two to a byte."""
 
     def first_size(self, count: int) -> int:
-        """Of a shortlist that usually settles the nearest dozen of so many rows."""
-        numbers_a_slice = max(self.codebook.shape[2], 2)
-        return int(numbers_a_slice * max(48, sqrt(count) / 4))
+        """Return the size of a shortlist that usually settles the nearest dozen of `count`."""
+        slice_width = max(self.codebook.shape[2], 2)
+        return int(slice_width * max(48, sqrt(count) / 4))
 
 
 class Shortlist(NamedTuple):
-    """Some of the rows that were searched."""
+    """The rows that a scan of the sketch puts nearest, in two halves."""
 
     likely: Positions
     """The half that looks nearest."""
@@ -116,34 +111,8 @@ class Shortlist(NamedTuple):
     """The other half. How well they turn out shows what the rows beyond them might hold."""
 
 
-def sketch_shapes(count: int, width: int) -> dict[str, tuple[int, ...]]:
-    """Of the arrays in the sketch of so many vectors, if they get one."""
-    if count <= MOST_SEARCHED_EXACTLY:
-        return {}
-    numbers_a_byte = 4 if count <= _MOST_SKETCHED_FINELY else 8
-    slices = min(2 * ceil(width / numbers_a_byte), _MOST_CODES)
-    return {"codebook": (slices, 2**_BITS, ceil(width / slices)), "codes": (count, slices // 2)}
-
-
-def make_sketch(vectors: Vectors) -> Sketch | None:
-    """The same each time. `vectors` are in random order, so the first are a fair sample."""
-    if not (shapes := sketch_shapes(*vectors.shape)):
-        return None
-    faiss = single_threaded_faiss()
-    slices, _, numbers = shapes["codebook"]
-    quantizer = faiss.ProductQuantizer(slices * numbers, slices, _BITS)
-    quantizer.cp.niter = _TRAINING_ROUNDS
-    quantizer.cp.min_points_per_centroid = 1
-    quantizer.train(_dealt(vectors[:_TRAINING_VECTORS], slices))
-    codes = np.empty(shapes["codes"], dtype=np.uint8)
-    for start in range(0, len(vectors), _VECTORS_PER_STEP_SKETCH):
-        step = slice(start, start + _VECTORS_PER_STEP_SKETCH)
-        codes[step] = quantizer.compute_codes(_dealt(vectors[step], slices))
-    return Sketch(faiss.vector_to_array(quantizer.centroids).reshape(shapes["codebook"]), codes)
-
-
-class Scanner:
-    """Searches the sketch of the vectors `among`, of which it has its own copy. Thread-safe."""
+class SketchScanner:
+    """Scans its own copy of the sketch of the vectors `among`. It is thread-safe."""
 
     def __init__(self, sketch: Sketch, among: Positions) -> None:
         faiss = single_threaded_faiss()
@@ -157,68 +126,74 @@ class Scanner:
         self._slices = slices
 
     def shortlist(self, target: Vectors, size: int) -> Shortlist:
-        """Up to `size` positions in `among`. Rows that look equally near are never split up."""
+        """Return up to `size` positions in `among`, never splitting rows that tie."""
         single_threaded_faiss()
         unit = target / max(float(target @ target) ** 0.5, 1e-12)
-        [distances], [found] = self._index.search(_dealt(unit[None], self._slices), size)
+        [distances], [found] = self._index.search(_interleave(unit[None], self._slices), size)
         end = distances.searchsorted(distances[-1])
         middle = distances.searchsorted(distances[end // 2])
         return Shortlist(found[:middle], found[middle:end])
 
 
-def _dealt(vectors: Vectors, slices: int) -> Vectors:
-    """With the numbers dealt to the slices in turn, since in some models the first matter most."""
-    count, width = vectors.shape
-    numbers = ceil(width / slices)
-    if spare := slices * numbers - width:
-        vectors = np.hstack([vectors, np.zeros((count, spare), dtype=np.float32)])
-    return vectors.reshape(count, numbers, slices).transpose(0, 2, 1).reshape(count, -1)
+def sketch_shapes(count: int, width: int) -> dict[str, tuple[int, ...]]:
+    """Return the shapes of the arrays in the sketch of `count` vectors, if they get one."""
+    if count <= MAX_SEARCHED_EXACTLY:
+        return {}
+    numbers_per_byte = 4 if count <= _MAX_SKETCHED_FINELY else 8
+    slices = min(2 * ceil(width / numbers_per_byte), _MAX_CODES)
+    return {"codebook": (slices, 2**_BITS, ceil(width / slices)), "codes": (count, slices // 2)}
 
 
-# Approximate search that checks itself, and widens its shortlist when in doubt.
-#
-# Every row of a shortlist is scored exactly. If its outsiders get among the best, then rows that
-# were left off it would too. So the effort follows the pool, the text and how far the caller reads,
-# and there is nothing to tune.
+def make_sketch(vectors: Vectors) -> Sketch | None:
+    """Build a large pool's sketch, the same each time, or return None for a small pool.
+
+    `vectors` are in random order, so the first are a fair sample to train on.
+    """
+    if not (shapes := sketch_shapes(*vectors.shape)):
+        return None
+    faiss = single_threaded_faiss()
+    slices, _, numbers = shapes["codebook"]
+    quantizer = faiss.ProductQuantizer(slices * numbers, slices, _BITS)
+    quantizer.cp.niter = _TRAINING_ROUNDS
+    quantizer.cp.min_points_per_centroid = 1
+    quantizer.train(_interleave(vectors[:_TRAINING_VECTORS], slices))
+    codes = np.empty(shapes["codes"], dtype=np.uint8)
+    for start in range(0, len(vectors), _ENCODING_BATCH):
+        step = slice(start, start + _ENCODING_BATCH)
+        codes[step] = quantizer.compute_codes(_interleave(vectors[step], slices))
+    return Sketch(faiss.vector_to_array(quantizer.centroids).reshape(shapes["codebook"]), codes)
 
 
-RECIPE = "shortlists 1"
-"""In the fingerprint of a large pool. Change it with anything that could change such a ranking."""
-
-_WIDENING = 4
-# A shortlist costs several times as much a row as a scan of them all.
-_LARGEST_SHARE = 1 / 4
-_MOST_OUTSIDERS = 1 / 40
-# A few rows could be free of outsiders by luck.
-_LEAST_TRUSTED = 12
-
-
-def best_first(
+def approximate_ranking(
     count: int,
     size: int,
     shortlist: Callable[[int], Shortlist],
     score: Callable[[Positions | slice], Vectors],
 ) -> Iterator[int]:
-    """Each position below `count`, once, by falling score. One that was missed comes late.
+    """Yield each position below `count` once, by falling score. A miss comes late.
 
-    `size` is that of the first shortlist.
+    Args:
+        count: How many rows there are.
+        size: The size of the first shortlist.
+        shortlist: Makes a shortlist of a given size.
+        score: Scores some positions exactly.
     """
-    given: set[int] = set()
-    while size <= count * _LARGEST_SHARE:
+    yielded: set[int] = set()
+    while size <= count * _MAX_SHORTLIST_SHARE:
         likely, outsiders = found = shortlist(size)
-        if not _cut_short(found, size):
+        if not _is_too_short(found, size):
             listed = np.concatenate([likely, outsiders])
             order = np.lexsort((listed, -score(listed)))
-            page = listed[order[: _trusted(order >= len(likely))]].tolist()
-            yield from filterfalse(given.__contains__, page)
-            given.update(page)
-        size *= _WIDENING
-    yield from filterfalse(given.__contains__, highest_first(score(slice(None))))
+            page = listed[order[: _trusted_count(order >= len(likely))]].tolist()
+            yield from filterfalse(yielded.__contains__, page)
+            yielded.update(page)
+        size *= _GROWTH_FACTOR
+    yield from filterfalse(yielded.__contains__, highest_first(score(slice(None))))
 
 
-def with_highest(shortlist: Shortlist, scores: Vectors, size: int) -> Shortlist:
-    """Joined with the shortlist that other `scores`, from 0 up, give: for a search by the sum."""
-    if _cut_short(shortlist, size):
+def merge_shortlists(shortlist: Shortlist, scores: Vectors, size: int) -> Shortlist:
+    """Add the rows with the highest `scores`, from 0 up, for a search by the sum of both."""
+    if _is_too_short(shortlist, size):
         return shortlist
     ranks = [len(scores) - size, len(scores) - size // 2]
     lowest, middle = np.partition(scores, ranks)[ranks]
@@ -229,14 +204,35 @@ def with_highest(shortlist: Shortlist, scores: Vectors, size: int) -> Shortlist:
     return Shortlist(likely, np.setdiff1d(listed, likely, assume_unique=True))
 
 
-def _cut_short(shortlist: Shortlist, size: int) -> bool:
-    """Whether so many rows tied for its last place, and were left off, that it says too little."""
+def single_threaded_faiss() -> Any:
+    """Import faiss, held to one thread. Call it at each use: the limit is per thread.
+
+    Requests already run side by side, and one thread sums in one order, so k-means repeats exactly.
+    """
+    allow_several_runtimes()
+    import faiss
+
+    faiss.omp_set_num_threads(1)
+    return faiss
+
+
+def _interleave(vectors: Vectors, slices: int) -> Vectors:
+    """Deal a vector's numbers to the slices in turn, as in some models the first matter most."""
+    count, width = vectors.shape
+    numbers = ceil(width / slices)
+    if spare := slices * numbers - width:
+        vectors = np.hstack([vectors, np.zeros((count, spare), dtype=np.float32)])
+    return vectors.reshape(count, numbers, slices).transpose(0, 2, 1).reshape(count, -1)
+
+
+def _is_too_short(shortlist: Shortlist, size: int) -> bool:
+    """Tell whether so many rows tied for last, and were left off, that the list says little."""
     return len(shortlist.outsiders) < size // 4
 
 
-def _trusted(is_outsider: NDArray[np.bool_]) -> int:
-    """How many of the best rows have hardly an outsider among them."""
+def _trusted_count(is_outsider: NDArray[np.bool_]) -> int:
+    """Count the best rows that have hardly an outsider among them."""
     places = is_outsider.nonzero()[0]
     # The rows before the nth outsider have n - 1 among them.
-    longest = int(places[np.arange(len(places)) <= places * _MOST_OUTSIDERS][-1])
-    return longest if longest >= _LEAST_TRUSTED else 0
+    longest = int(places[np.arange(len(places)) <= places * _MAX_OUTSIDER_SHARE][-1])
+    return longest if longest >= _MIN_TRUSTED else 0

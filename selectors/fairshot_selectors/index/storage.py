@@ -1,6 +1,11 @@
-"""An index on disk: a safetensors file of text digests, their vectors and a sketch. No text.
+"""Indexes on disk, in a folder that tasks and processes share.
 
-The layout is read and written here, because the library copies every array on its way in or out.
+An index is a safetensors file of text digests, their vectors and a sketch, and holds no text. Its
+layout is read and written here, because the library copies every array on its way in or out.
+
+A file is named `EMBEDDER-POOL-TEXTS.index`, after three hashes, so it never has to change and is
+read without a lock. Building and deleting take one lock for the whole folder. The modification time
+of an empty `.used` file beside an index is when it was last in use.
 """
 
 import json
@@ -28,22 +33,28 @@ from fairshot_selectors.index.search import Sketch, sketch_shapes
 
 FORMAT_VERSION = "1"
 # A smaller file is not worth sharing, and nothing that happens to a file can harm a copy.
-MOST_BYTES_COPIED = 32 * 2**20
+MAX_BYTES_COPIED = 32 * 2**20
 
 _TYPES = {"keys": "U8", "vectors": "F32", "codebook": "F32", "codes": "U8"}
 _NUMPY_TYPES = {"U8": "u1", "F32": "<f4"}
 _LENGTH_BYTES = 8
-_MOST_HEADER_BYTES = 2**16
+_MAX_HEADER_BYTES = 2**16
 _CACHE_LINE = 64
 
 _Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+
+_MONTH_SECONDS = 30 * 24 * 3600
+_EARLIER_VERSIONS_KEPT = 2
+_QUIET_WAIT_SECONDS = 5
+
+log = logging.getLogger(__name__)
 
 
 class UnusableIndexError(Exception):
     """The file is missing, damaged or of another version. The message says which."""
 
 
-class _Watch:
+class _FileWatch:
     """Tells whether anyone has written to an open file. Deleting or replacing it does no harm."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -63,28 +74,31 @@ class _Watch:
 
 
 @dataclass(frozen=True, slots=True)
-class Contents:
+class IndexContents:
+    """An index's arrays, in memory or mapped from its file."""
+
     vectors: Vectors
-    """One for each distinct text, in the order of their digests, whatever the pool's order."""
+    """A vector for each distinct text, in the order of their digests."""
     sketch: Sketch | None
-    watch: _Watch | None = None
+    watch: _FileWatch | None = None
     """Set if the arrays are the file's own pages, which all processes share."""
 
     @property
-    def spoilt(self) -> bool:
-        """If so, the arrays may hold anything, and to read them may end the process."""
+    def is_stale(self) -> bool:
+        """Whether the mapped file was written to. Reading it may then end the process."""
         return self.watch is not None and self.watch.changed()
 
     def intact_vectors(self, places: NDArray[np.intp]) -> Vectors:
-        """A copy, from a file that was unspoilt both before and after it was made."""
-        if not self.spoilt:
+        """Copy some vectors, and raise if the file was written to meanwhile."""
+        if not self.is_stale:
             vectors: Vectors = self.vectors[places]
-            if not self.spoilt:
+            if not self.is_stale:
                 return vectors
         raise UnusableIndexError("is damaged")
 
 
-def write_index(path: Path, keys: Digests, contents: Contents, *, embedder: str) -> None:
+def write_index(path: Path, keys: Digests, contents: IndexContents, *, embedder: str) -> None:
+    """Save an index, whole or not at all."""
     arrays: _Arrays = {
         "vectors": contents.vectors,
         **(contents.sketch._asdict() if contents.sketch else {}),
@@ -104,17 +118,17 @@ def write_index(path: Path, keys: Digests, contents: Contents, *, embedder: str)
 
 
 def read_keys(path: Path) -> Digests:
-    """Which texts the file has, without reading its vectors. Only `read_index` verifies them."""
-    with _opened(path) as (file, header):
+    """Read which texts a file has, without its vectors. Only `read_index` verifies them."""
+    with _open_index(path) as (file, header):
         start, end = header["keys"]["data_offsets"]
         file.seek(start, os.SEEK_CUR)
         return np.frombuffer(file.read(end - start), dtype=DIGEST_TYPE)
 
 
-def read_index(path: Path, keys: Digests) -> Contents:
-    """The read-only contents of a file that should hold exactly `keys`."""
-    with _opened(path) as (file, header):
-        watch = _Watch(file) if os.fstat(file.fileno()).st_size > MOST_BYTES_COPIED else None
+def read_index(path: Path, keys: Digests) -> IndexContents:
+    """Read and verify a file that should hold exactly `keys`. Its arrays are read-only."""
+    with _open_index(path) as (file, header):
+        watch = _FileWatch(file) if os.fstat(file.fileno()).st_size > MAX_BYTES_COPIED else None
         if watch:
             data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[file.tell() :]
         else:
@@ -122,7 +136,7 @@ def read_index(path: Path, keys: Digests) -> Contents:
         _, width = header["vectors"]["shape"]
         shapes = {"keys": (len(keys), DIGEST_BYTES), "vectors": (len(keys), width)}
         arrays = {
-            name: _array(data, header[name], _TYPES[name], shape)
+            name: _read_array(data, header[name], _TYPES[name], shape)
             for name, shape in (shapes | sketch_shapes(len(keys), width)).items()
         }
         if (
@@ -131,16 +145,77 @@ def read_index(path: Path, keys: Digests) -> Contents:
         ):
             raise UnusableIndexError("is damaged")
     sketch = Sketch(arrays["codebook"], arrays["codes"]) if "codes" in arrays else None
-    return Contents(arrays["vectors"], sketch, watch)
+    return IndexContents(arrays["vectors"], sketch, watch)
+
+
+def index_path(folder: Path, *, embedder: str, source: str, keys: Digests) -> Path:
+    """Name the index of the texts with these `keys`, from the pool's file `source`."""
+    hashes = (digest(embedder)[:8], digest(source)[:4], digest(keys.tobytes())[:8])
+    return folder / f"{'-'.join(part.hex() for part in hashes)}.index"
+
+
+def indexes_with_same_embedder(path: Path) -> list[Path]:
+    """List the indexes whose vectors `path` could reuse, the latest used first."""
+    embedder = path.name.split("-")[0]
+    others = [other for other in _glob(path.parent, f"{embedder}-*.index") if other != path]
+    return sorted(others, key=_last_used, reverse=True)
+
+
+def mark_used(path: Path) -> None:
+    """Touch the index's `.used` file. A change to its own time would tell readers of damage."""
+    with suppress(OSError):
+        path.with_suffix(".used").touch()
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[BinaryIO, dict[str, Any]]]:
-    """The file, at the start of its arrays, all of which lie inside it; and its header."""
+def build_lock(folder: Path) -> Iterator[bool]:
+    """Wait for any other build to end, and yield whether the folder can be written to."""
+    with ExitStack() as held:
+        try:
+            private_folder(folder.parent)
+            held.enter_context(_acquire(FileLock(private_folder(folder) / "build.lock")))
+            writable = True
+        except (ConfigError, OSError) as error:
+            warn_unsaved(folder, error)
+            writable = False
+        yield writable
+
+
+def remove_stale_indexes(path: Path, *, mostly_reused: Collection[Path]) -> None:
+    """Delete what `path` makes stale, what is long unused, and what killed builds left.
+
+    Call it under `build_lock`. Tasks can read different columns of one file, so an index counts as
+    an earlier version of `path` only if it also has mostly the same texts.
+    """
+    pool = path.name.rpartition("-")[0]
+    earlier = [
+        other
+        for other in indexes_with_same_embedder(path)
+        if other in mostly_reused and other.name.startswith(pool)
+    ]
+    unfinished = _glob(path.parent, ".*.index.*.tmp")
+    _delete([*earlier[_EARLIER_VERSIONS_KEPT:], *_long_unused(path.parent), *unfinished])
+    kept = {index.with_suffix(".used") for index in _glob(path.parent, "*.index")}
+    _delete(set(_glob(path.parent, "*-*-*.used")) - kept)
+
+
+def warn_unsaved(folder: Path, error: BaseException) -> None:
+    """Warn that an index is kept in memory only, and why."""
+    log.warning(
+        "Cannot save the index in %s (%s), so it is kept in memory and built again at each start. "
+        "Free some space, or set `state` or FAIRSHOT_STATE to a folder that you can write to.",
+        folder,
+        getattr(error.__cause__ or error, "strerror", None) or type(error).__name__,
+    )
+
+
+@contextmanager
+def _open_index(path: Path) -> Iterator[tuple[BinaryIO, dict[str, Any]]]:
+    """Yield the file, positioned at its arrays, and a header whose spans all lie inside it."""
     try:
         with path.open("rb") as file:
             length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-            header = json.loads(file.read(min(length, _MOST_HEADER_BYTES)))
+            header = json.loads(file.read(min(length, _MAX_HEADER_BYTES)))
             if header["__metadata__"]["version"] != FORMAT_VERSION:
                 raise UnusableIndexError("was written by another version of Fairshot")
             size = os.fstat(file.fileno()).st_size - file.tell()
@@ -154,7 +229,7 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, dict[str, Any]]]:
         raise UnusableIndexError("is damaged") from error
 
 
-def _array(
+def _read_array(
     data: memoryview, entry: Mapping[str, Any], kind: str, shape: tuple[int, ...]
 ) -> NDArray[Any]:
     if (entry["dtype"], tuple(entry["shape"])) != (kind, shape):
@@ -171,75 +246,6 @@ def _checksum(arrays: _Arrays) -> str:
     return f"{checksum:08x}"
 
 
-# The folder of saved indexes, which tasks and processes share.
-#
-# A file is named `EMBEDDER-POOL-TEXTS.index`, after three hashes, so it never has to change and is
-# read without a lock. Building and deleting take one lock for the whole folder. The modification
-# time of an empty `.used` file beside it is when it was last in use.
-
-
-logger = logging.getLogger(__name__)
-
-_MONTH_SECONDS = 30 * 24 * 3600
-_EARLIER_VERSIONS_KEPT = 2
-_QUIET_WAIT_SECONDS = 5
-
-
-def index_path(folder: Path, *, embedder: str, source: str, keys: Digests) -> Path:
-    hashes = (digest(embedder)[:8], digest(source)[:4], digest(keys.tobytes())[:8])
-    return folder / f"{'-'.join(it.hex() for it in hashes)}.index"
-
-
-def same_embedder(path: Path) -> list[Path]:
-    """The other indexes whose vectors `path` could reuse, the most recently used first."""
-    embedder = path.name.split("-")[0]
-    others = [other for other in _listed(path.parent, f"{embedder}-*.index") if other != path]
-    return sorted(others, key=_last_used, reverse=True)
-
-
-def mark_used(path: Path) -> None:
-    """The index's own time is left alone: a change there tells its readers of damage."""
-    with suppress(OSError):
-        path.with_suffix(".used").touch()
-
-
-@contextmanager
-def building(folder: Path) -> Iterator[bool]:
-    """Wait for any other build to end. Yields whether the folder can be written to."""
-    with ExitStack() as held:
-        try:
-            private_folder(folder.parent)
-            held.enter_context(_wait_for(FileLock(private_folder(folder) / "build.lock")))
-            writable = True
-        except (ConfigError, OSError) as error:
-            warn_unsaved(folder, error)
-            writable = False
-        yield writable
-
-
-def warn_unsaved(folder: Path, error: BaseException) -> None:
-    logger.warning(
-        "Cannot save the index in %s (%s), so it is kept in memory and built again at each start. "
-        "Free some space, or set `state` or FAIRSHOT_STATE to a folder that you can write to.",
-        folder,
-        getattr(error.__cause__ or error, "strerror", None) or type(error).__name__,
-    )
-
-
-def tidy(path: Path, *, mostly_reused: Collection[Path]) -> None:
-    """Delete what `path` makes stale, what is long unused, and what killed builds left.
-
-    Call it while `building`. Tasks can read different columns of one file, so an index counts as
-    an earlier version of `path` only if it also has mostly the same texts.
-    """
-    pool = path.name.rpartition("-")[0]
-    earlier = [it for it in same_embedder(path) if it in mostly_reused and it.name.startswith(pool)]
-    unfinished = _listed(path.parent, ".*.index.*.tmp")
-    _delete([*earlier[_EARLIER_VERSIONS_KEPT:], *_sweep(path.parent), *unfinished])
-    kept = {index.with_suffix(".used") for index in _listed(path.parent, "*.index")}
-    _delete(set(_listed(path.parent, "*-*-*.used")) - kept)
-
-
 def _delete(paths: Collection[Path]) -> None:
     for stale in paths:
         # Windows will not delete a file that is being read or is mapped. A later build will.
@@ -247,27 +253,27 @@ def _delete(paths: Collection[Path]) -> None:
             stale.unlink()
 
 
-def _sweep(folder: Path) -> list[Path]:
-    """Once a month: the indexes that were a month unused at the last sweep, and still are.
+def _long_unused(folder: Path) -> list[Path]:
+    """List, once a month, the indexes that were a month unused at the last sweep and since.
 
     Going by age alone, the first task to be built after a long break would evict all the others.
     """
     marker = folder / "last-sweep"
-    last_sweep = _modified(marker)
+    last_sweep = _mtime(marker)
     if time.time() - last_sweep < _MONTH_SECONDS:
         return []
     with suppress(OSError):
         marker.touch()
-    indexes = _listed(folder, "*-*-*.index")
+    indexes = _glob(folder, "*-*-*.index")
     return [index for index in indexes if _last_used(index) < last_sweep - _MONTH_SECONDS]
 
 
 @contextmanager
-def _wait_for(lock: FileLock) -> Iterator[None]:
+def _acquire(lock: FileLock) -> Iterator[None]:
     try:
         lock.acquire(timeout=_QUIET_WAIT_SECONDS)
     except Timeout:
-        logger.warning("Waiting for another process to finish building an index.")
+        log.warning("Waiting for another process to finish building an index.")
         lock.acquire()
     try:
         yield
@@ -275,7 +281,7 @@ def _wait_for(lock: FileLock) -> Iterator[None]:
         lock.release()
 
 
-def _listed(folder: Path, pattern: str) -> list[Path]:
+def _glob(folder: Path, pattern: str) -> list[Path]:
     try:
         return list(folder.glob(pattern))
     except OSError:
@@ -283,10 +289,10 @@ def _listed(folder: Path, pattern: str) -> list[Path]:
 
 
 def _last_used(index: Path) -> float:
-    return max(_modified(index), _modified(index.with_suffix(".used")))
+    return max(_mtime(index), _mtime(index.with_suffix(".used")))
 
 
-def _modified(path: Path) -> float:
+def _mtime(path: Path) -> float:
     try:
         return path.stat().st_mtime
     except OSError:

@@ -1,12 +1,12 @@
-"""The strategies by name: the built-in ones, a module each, and those of other packages."""
+"""The strategies by name: the built-in ones, and those that other packages register."""
 
 import logging
 from collections.abc import Mapping
 from functools import cache
 
 from fairshot_core.errors import ConfigError, unknown
-from fairshot_selectors.strategies import plugins
 from fairshot_selectors.strategies.diversity import Diversity, WithinDiversity
+from fairshot_selectors.strategies.plugins import installed_plugins, load_plugin
 from fairshot_selectors.strategies.sampling import (
     Optimized,
     Representative,
@@ -17,7 +17,7 @@ from fairshot_selectors.strategies.sampling import (
 from fairshot_selectors.strategies.similarity import Balanced, Fair, Similarity, WithinSimilarity
 from fairshot_selectors.strategy import Strategy
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 ZERO_SHOT = "zero-shot"
 OPTIMIZED = "optimized"
@@ -38,41 +38,42 @@ ALIASES = {"stratified": "representative"}
 
 
 def strategy_names() -> list[str]:
-    """The built-in strategies, then the plug-ins. A broken plug-in is left out, with a warning."""
+    """List the built-in strategies, then the plug-ins. A broken one gets a warning instead."""
     names = list(BUILT_IN)
-    for name in plugins.installed():
+    for name in installed_plugins():
         if name in BUILT_IN or name in ALIASES:
-            logger.warning("The plug-in strategy %r is ignored: a built-in one has its name.", name)
+            log.warning("The plug-in strategy %r is ignored: a built-in one has its name.", name)
             continue
         try:
             names.append(canonical_strategy(name))
         except ConfigError as error:
-            logger.warning("%s", error)
+            log.warning("%s", error)
     return names
 
 
 def canonical_strategy(name: str) -> str:
-    """`name`, or the name that it is an alias of. Raises ConfigError if it cannot be used."""
+    """Resolve an alias, and raise `ConfigError` if the strategy cannot be used."""
     load_strategy(name)
     return ALIASES.get(name, name)
 
 
 def needs_group(name: str) -> bool:
-    """Whether the strategy's choice depends on the request's group."""
+    """Tell whether the strategy's choice depends on the request's group."""
     return load_strategy(name).blind_twin is not None
 
 
 def retrieves(name: str) -> bool:
-    """Whether the strategy looks for rows that are near the request's text."""
+    """Tell whether the strategy looks for rows that are near the request's text."""
     strategy = load_strategy(name)
     return strategy.uses_index and not strategy.fixed
 
 
 @cache
 def load_strategy(name: str) -> Strategy:
+    """Return the one instance of a strategy. A plug-in is imported on the first call."""
     strategy = _find(name)
     twin = strategy.blind_twin
-    if twin is not None and (twin not in _known() or _find(twin).blind_twin is not None):
+    if twin is not None and (twin not in _known_names() or _find(twin).blind_twin is not None):
         raise ConfigError(
             f"The plug-in strategy {name!r} has blind_twin = {twin!r}. "
             "That must name a strategy that needs no group, such as 'random'."
@@ -83,10 +84,10 @@ def load_strategy(name: str) -> Strategy:
 def _find(name: str) -> Strategy:
     if built_in := BUILT_IN.get(ALIASES.get(name, name)):
         return built_in
-    if name not in plugins.installed():
-        raise ConfigError(unknown("strategy", name, _known()))
-    return plugins.load(name)
+    if name not in installed_plugins():
+        raise ConfigError(unknown("strategy", name, _known_names()))
+    return load_plugin(name)
 
 
-def _known() -> list[str]:
-    return list(dict.fromkeys([*BUILT_IN, *plugins.installed()]))
+def _known_names() -> list[str]:
+    return list(dict.fromkeys([*BUILT_IN, *installed_plugins()]))

@@ -1,4 +1,4 @@
-"""`diversity`: k-means with k clusters, and the row nearest each centroid."""
+"""The strategies that cover the pool with one fixed set, by k-means."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -13,6 +13,8 @@ _POINTS_PER_CLUSTER = 256
 
 
 class Diversity(Strategy):
+    """`diversity` finds k clusters, and gives the row nearest to each centroid."""
+
     fixed = True
     uses_index = True
 
@@ -26,15 +28,17 @@ class Diversity(Strategy):
             yield from islice(filter(query.admits, pool.nearest(centroid, query.group)), 1)
 
 
+class WithinDiversity(Diversity):
+    """`within-diversity` does the same for each group apart."""
+
+    blind_twin = "diversity"
+
+
 def _distinct_sample(pool: Pool, query: Query) -> list[int]:
-    """One row a text, so that a text that is repeated does not draw centroids to itself."""
+    """Sample one row for each text, so that repeats do not draw centroids to themselves."""
     sample: dict[str, int] = {}
     for row in shuffled(pool.rows(query.group), query.random):
         sample.setdefault(text_key(pool.examples[row].text), row)
         if len(sample) == query.k * _POINTS_PER_CLUSTER:
             break
     return sorted(sample.values())
-
-
-class WithinDiversity(Diversity):
-    blind_twin = "diversity"

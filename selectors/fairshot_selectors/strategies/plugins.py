@@ -15,28 +15,29 @@ _CANDIDATES_PER_ROW = 100
 
 
 @cache
-def installed() -> Mapping[str, list[EntryPoint]]:
-    """The entry points by name, in alphabetical order. Nothing is imported."""
+def installed_plugins() -> Mapping[str, list[EntryPoint]]:
+    """Return the entry points by name, in alphabetical order, and import nothing."""
     found = entry_points(group=ENTRY_POINT_GROUP)
     return {name: list(found.select(name=name)) for name in sorted(found.names)}
 
 
-def load(name: str) -> Strategy:
-    entry, *rivals = installed()[name]
+def load_plugin(name: str) -> Strategy:
+    """Import and instantiate a plug-in. Whatever goes wrong becomes a `ConfigError`."""
+    entry, *rivals = installed_plugins()[name]
     if rivals:
-        packages = " and ".join(sorted(_package(it) for it in (entry, *rivals)))
+        packages = " and ".join(sorted(_package_name(point) for point in (entry, *rivals)))
         raise ConfigError(f"The packages {packages} each add a strategy {name!r}. Uninstall one.")
     try:
         kind = entry.load()
         if not (isinstance(kind, type) and issubclass(kind, Strategy)):
             raise TypeError(f"{entry.value} is not a subclass of fairshot.Strategy")
-        return _guarded(kind(), entry)
+        return _guard(kind(), entry)
     except Exception as error:
-        raise _fault(entry, f"cannot be loaded ({type(error).__name__}: {error})") from error
+        raise _plugin_error(entry, f"cannot be loaded ({type(error).__name__}: {error})") from error
 
 
-def _guarded(plugin: Strategy, entry: EntryPoint) -> Strategy:
-    """`plugin`, with its rows checked and its failures put down to its package."""
+def _guard(plugin: Strategy, entry: EntryPoint) -> Strategy:
+    """Wrap a plug-in, so that its rows are checked and its failures name its package."""
 
     class Guarded(Strategy):
         fixed = plugin.fixed
@@ -49,23 +50,25 @@ def _guarded(plugin: Strategy, entry: EntryPoint) -> Strategy:
                 candidates = islice(plugin.rank(pool, query), size * _CANDIDATES_PER_ROW)
                 for row in map(operator.index, candidates):
                     if not 0 <= row < size:
-                        raise _fault(entry, f"chose row {row}, outside the pool's 0 to {size - 1}")
+                        raise _plugin_error(
+                            entry, f"chose row {row}, outside the pool's 0 to {size - 1}"
+                        )
                     yield row
             except FairshotError:
                 raise
             except Exception as error:
                 # The error's own words could quote the request's text.
-                raise _fault(entry, f"failed with {type(error).__name__}") from error
+                raise _plugin_error(entry, f"failed with {type(error).__name__}") from error
 
     return Guarded()
 
 
-def _package(entry: EntryPoint) -> str:
+def _package_name(entry: EntryPoint) -> str:
     return entry.dist.name if entry.dist else entry.module
 
 
-def _fault(entry: EntryPoint, problem: str) -> ConfigError:
+def _plugin_error(entry: EntryPoint, problem: str) -> ConfigError:
     return ConfigError(
-        f"The strategy {entry.name!r}, from the package {_package(entry)}, {problem}. "
+        f"The strategy {entry.name!r}, from the package {_package_name(entry)}, {problem}. "
         "Repair or uninstall that package, or choose another strategy."
     )

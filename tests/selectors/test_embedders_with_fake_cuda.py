@@ -86,21 +86,25 @@ FAILURES = [
         ("auto", "absent", "cpu"),
     ],
 )
-def test_the_device_is_chosen_in_silence(monkeypatch, caplog, capsys, library, wanted, gpu, device):
+def test_fake_cuda_the_device_is_chosen_in_silence(
+    monkeypatch, caplog, capsys, library, wanted, gpu, device
+):
     monkeypatch.setenv("FAIRSHOT_DEVICE", wanted)
     assert device_of(library(monkeypatch, gpu)) == device
     assert (caplog.text, capsys.readouterr().out) == ("", "")
 
 
 @pytest.mark.parametrize(("library", "gpu"), FAILURES)
-def test_a_failing_gpu_gives_way_to_the_cpu_with_a_warning(monkeypatch, caplog, library, gpu):
+def test_fake_cuda_a_failing_gpu_gives_way_to_the_cpu_with_a_warning(
+    monkeypatch, caplog, library, gpu
+):
     assert device_of(library(monkeypatch, gpu)) == "cpu"
     (warning,) = caplog.messages
     assert "cannot run on CUDA" in warning and "\n" not in warning
 
 
 @pytest.mark.parametrize(("library", "gpu"), [*FAILURES, (onnx, "absent"), (torch, "absent")])
-def test_the_cpu_is_no_substitute_for_cuda_that_was_asked_for(monkeypatch, library, gpu):
+def test_fake_cuda_the_cpu_is_no_substitute_for_cuda_that_was_asked_for(monkeypatch, library, gpu):
     monkeypatch.setenv("FAIRSHOT_DEVICE", "cuda")
     embedder = library(monkeypatch, gpu)
     with pytest.raises(ModelError, match=r"cannot run on CUDA: .* Unset FAIRSHOT_DEVICE"):
@@ -117,7 +121,9 @@ def test_the_cpu_is_no_substitute_for_cuda_that_was_asked_for(monkeypatch, libra
         ("auto", "fails to start", "model.onnx"),
     ],
 )
-def test_the_identity_names_the_weights_that_are_fetched(monkeypatch, wanted, gpu, weights):
+def test_fake_cuda_the_identity_names_the_weights_that_are_fetched(
+    monkeypatch, wanted, gpu, weights
+):
     monkeypatch.setenv("FAIRSHOT_DEVICE", wanted)
     embedder, fetched = onnx(monkeypatch, gpu), []
     monkeypatch.setattr(minilm, "model_file", lambda _, name: fetched.append(name) or Path(name))
