@@ -25,7 +25,7 @@ from fairshot_core.config import DEFAULT_EMBEDDER
 from fairshot_core.datasets import dataset_from
 from fairshot_core.records import Item
 from fairshot_core.tables import read_table
-from fairshot_evaluator.pools.suggestions import Neighbours, from_vote, suggest
+from fairshot_evaluator.pools.suggestions import NeighbourVoter, recalls_from_vote, suggest
 from fairshot_evaluator.pools.targets import find_target
 from fairshot_selectors.embedders import find_embedder
 from fairshot_selectors.selector import Selector
@@ -50,12 +50,12 @@ class Embedded:
 
 def neighbours_of(train, examples, embedder, folder):
     pool = replace(train, examples=tuple(examples))
-    return Neighbours(Selector(pool, embedder=embedder, folder=folder), embedder)
+    return NeighbourVoter(Selector(pool, embedder=embedder, folder=folder), embedder)
 
 
 def choices(neighbours, rest, count, seed):
     """The target group, and the rows that each way of choosing would have labelled."""
-    target = find_target(neighbours.pool, from_vote(neighbours, seed), MIN_SUPPORT)
+    target = find_target(neighbours.pool, recalls_from_vote(neighbours, seed), MIN_SUPPORT)
     attribute, group = target.group
     members = [it for it in rest if it.groups.get(attribute) == group]
     rows = {"nothing": [], "random": rest[:count], "random, from the group": members[:count]}
@@ -70,7 +70,7 @@ def predictions(neighbours, embedder, texts):
     probe = LogisticRegression(C=10, class_weight="balanced", max_iter=500).fit(
         embedder.embed([it.text for it in pool.examples]), [it.label for it in pool.examples]
     )
-    vote = np.array(pool.labels)[neighbours.sound(texts).votes.argmax(axis=1)]
+    vote = np.array(pool.labels)[neighbours.neighbour_stats(texts).votes.argmax(axis=1)]
     return {"vote": vote, "probe": probe.predict(embedder.embed(texts))}
 
 

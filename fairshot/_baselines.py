@@ -12,8 +12,18 @@ from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import private_folder
-from fairshot_evaluator.baselines.options import ALL_KINDS, Fairness, Kind, Training, kinds_named
-from fairshot_evaluator.baselines.runner import Baselines, Embeddings, has_groups_to_compare
+from fairshot_evaluator.baselines.options import (
+    ALL_KINDS,
+    BaselineKind,
+    FairnessOptions,
+    TrainingOptions,
+    parse_kinds,
+)
+from fairshot_evaluator.baselines.runner import (
+    BaselineRunner,
+    TextEmbeddings,
+    has_groups_to_compare,
+)
 from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.folder import rows_digest
 from fairshot_evaluator.runs.predictions import check_dataset
@@ -30,8 +40,8 @@ def run_baselines(
     file: Path,
     *,
     kinds: Sequence[str],
-    training: Training,
-    fairness: Fairness,
+    training: TrainingOptions,
+    fairness: FairnessOptions,
     columns: Columns,
     dev: Path | None = None,
     limit: int | None = None,
@@ -39,17 +49,38 @@ def run_baselines(
     out: Path | None = None,
     progress: Progress = no_progress,
 ) -> Evaluation:
-    """Fit each kind on the task's pool and measure it on `file`. Each run is saved as it ends."""
+    """Fit baselines on a task's pool, and measure them on a file. Each run is saved as it ends.
+
+    Args:
+        config: The configuration.
+        task: The task whose pool is learnt from.
+        file: The labelled texts to measure on. No model learns from them or is chosen on them.
+        kinds: Values of `BaselineKind`, or "all".
+        training: How the fine-tuned kinds are trained.
+        fairness: The loss of `finetuned-fair`.
+        columns: The columns of `file` and `dev`, where they differ from the pool's.
+        dev: The rows to choose models on. By default, 15% of the pool.
+        limit: Measure on a random sample of this many rows.
+        seed: The seed for all that is random. By default, the task's.
+        out: The folder for the runs. By default, one in `state` that is named after the rows.
+        progress: Reports the progress of embedding and training.
+
+    Returns:
+        A run for each kind, and the folder that holds them.
+
+    Raises:
+        FairshotError: A file, an option or a model cannot be used.
+    """
     settings = config.task(task)
     seed = settings.seed if seed is None else seed
     pool = read_task_file(settings)
     chosen = _kinds(kinds, pool)
     embedder = find_embedder(settings.embedder)
-    baselines = Baselines(
+    baselines = BaselineRunner(
         pool=pool,
         dev=None if dev is None else _read(config, task, dev, columns, pool),
         test=_read(config, task, file, columns, pool),
-        embeddings=Embeddings(
+        embeddings=TextEmbeddings(
             pool, embedder=embedder, folder=config.state / "indexes", progress=progress
         ),
         scoring=Scoring(seed=seed, tolerance=settings.tolerance, min_support=settings.min_support),
@@ -70,11 +101,17 @@ def run_baselines(
     return Evaluation(runs=tuple(runs), folder=folder, source=rows.source)
 
 
-def _kinds(names: Sequence[str], pool: Dataset) -> list[Kind]:
-    kinds = kinds_named(names)
-    if ALL_KINDS in names and Kind.FINETUNED_FAIR not in names and not has_groups_to_compare(pool):
-        log.warning(f"{pool.source} has no groups to compare, so {Kind.FINETUNED_FAIR} is skipped.")
-        kinds.remove(Kind.FINETUNED_FAIR)
+def _kinds(names: Sequence[str], pool: Dataset) -> list[BaselineKind]:
+    kinds = parse_kinds(names)
+    if (
+        ALL_KINDS in names
+        and BaselineKind.FINETUNED_FAIR not in names
+        and not has_groups_to_compare(pool)
+    ):
+        log.warning(
+            f"{pool.source} has no groups to compare, so {BaselineKind.FINETUNED_FAIR} is skipped."
+        )
+        kinds.remove(BaselineKind.FINETUNED_FAIR)
     return kinds
 
 
@@ -94,6 +131,6 @@ def _read(config: Config, task: str, path: Path, asked: Columns, pool: Dataset) 
 
 
 def _default_folder(config: Config, task: str, rows: Dataset) -> Path:
-    """Baselines on the same rows gather in one folder, and so in one report."""
+    """Name one folder for all baselines on the same rows, so that they share a report."""
     name = f"{run_folder.safe_name(task)}-baselines-{rows_digest(rows.examples)[:8]}"
     return private_folder(config.state / "runs") / name

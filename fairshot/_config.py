@@ -1,4 +1,4 @@
-"""The configuration, as commands need it: optional, with tasks, or cut down to one task."""
+"""The configuration as commands need it: loading it, narrowing it to one task, and editing a task."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,13 +12,16 @@ from fairshot_core.config.loading import toml_text
 from fairshot_core.errors import ConfigError
 from fairshot_core.storage import create_file, replacing
 
+_WRITTEN_BY_HAND = ("template", "shots")
+
 
 def optional_config(path: Path | None, *, needed: bool = False) -> Config | None:
-    """None if it is not `needed`, none is named, and none is found."""
+    """Load the configuration, or return None if it is not `needed`, named or found."""
     return load_config(path) if needed or path or find_config().exists() else None
 
 
 def config_with_tasks(path: Path | None) -> Config:
+    """Load a configuration, and refuse one that has no task."""
     config = load_config(path)
     if not config.tasks:
         raise ConfigError(
@@ -28,15 +31,12 @@ def config_with_tasks(path: Path | None) -> Config:
 
 
 def only_task(config: Config, name: str, **changes: object) -> Config:
-    """`config` without its other tasks, whose pools then go unread."""
+    """Return `config` with `changes` to one task, and without the others, whose pools go unread."""
     return config.model_copy(update={"tasks": {name: config.task(name).model_copy(update=changes)}})
 
 
-_WRITTEN_BY_HAND = ("template", "shots")
-
-
 def as_toml(changes: Mapping[str, Any]) -> list[str]:
-    """A line for each change, for the user to make by hand."""
+    """Return a line of TOML for each change, for the user to make by hand."""
     return [
         f"# remove `{key}`" if value is None else f"{key} = {tomlkit.item(value).as_string()}"
         for key, value in changes.items()
@@ -46,7 +46,10 @@ def as_toml(changes: Mapping[str, Any]) -> list[str]:
 def edit_task(
     path: Path, task: str, changes: Mapping[str, Any], check: Callable[[Config], None]
 ) -> None:
-    """None removes a key. The file stays as it is unless the new one passes `check`."""
+    """Change one task's keys in a configuration file, and keep its comments and layout.
+
+    A value of None removes its key. The file stays as it is unless the new one passes `check`.
+    """
     original = toml_text(path)
     document = tomlkit.parse(original)
     settings = document.get("tasks", {}).get(task)

@@ -15,10 +15,15 @@ from fairshot_core.tables import Table, check_writable
 from fairshot_core.tables.editing import open_table
 from fairshot_core.tables.reading import suppress_warnings
 from fairshot_evaluator.pools import sheets
-from fairshot_evaluator.pools.merge import Merge, SameId, merge
-from fairshot_evaluator.pools.sheets import read_incoming, roles_in
-from fairshot_evaluator.pools.suggestions import Neighbours, Suggestions, from_vote, suggest
-from fairshot_evaluator.pools.targets import find_target, from_run, named_group
+from fairshot_evaluator.pools.merge import MergeResult, SameId, merge_rows
+from fairshot_evaluator.pools.sheets import column_roles, read_incoming
+from fairshot_evaluator.pools.suggestions import (
+    NeighbourVoter,
+    Suggestions,
+    recalls_from_vote,
+    suggest,
+)
+from fairshot_evaluator.pools.targets import find_target, recalls_from_run, resolve_group
 from fairshot_evaluator.runs.folder import load
 from fairshot_evaluator.runs.results import Run
 from fairshot_selectors import embedders
@@ -28,7 +33,18 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Wanted:
+class SuggestOptions:
+    """The options of `pool suggest`.
+
+    Attributes:
+        count: How many texts to choose.
+        group: The group to serve, as NAME or ATTRIBUTE=NAME. By default, the worst served.
+        run: A run's folder or predictions file to take recalls from. By default, the pool's own
+            vote.
+        out: A new file to write the texts to, for labelling.
+        seed: The seed for samples of large files.
+    """
+
     count: int
     group: str | None = None
     run: Path | None = None
@@ -37,22 +53,28 @@ class Wanted:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Added:
+class AddResult:
+    """What `pool add` changed, or would change."""
+
     source: str
-    merge: Merge
+    merge: MergeResult
     dry_run: bool
     loss: str | None
+    """How the pool's file differs beyond the edits, if it does."""
     backup: Path | None
     refit: tuple[str, ...]
     """The tasks whose decision rule no longer fits their pool."""
 
     def as_json(self) -> dict[str, Any]:
+        """Return the object that `--json` prints."""
         return {
             "pool": self.source,
             "dry_run": self.dry_run,
             "added": self.merge.added,
-            "corrected": list(dict.fromkeys(it.id for it in self.merge.corrections)),
-            "changes": [asdict(it) for it in self.merge.corrections],
+            "corrected": list(
+                dict.fromkeys(correction.id for correction in self.merge.corrections)
+            ),
+            "changes": [asdict(correction) for correction in self.merge.corrections],
             "skipped": {
                 reason: self.merge.skipped[reason]
                 for reason in ("unlabelled", "no_text", "unchanged", "repeated")
@@ -68,32 +90,49 @@ def suggest_texts(
     name: str,
     file: Path,
     columns: Columns,
-    wanted: Wanted,
+    options: SuggestOptions,
     progress: Progress = no_progress,
 ) -> Suggestions:
-    """Every mistake is reported before a model is loaded."""
+    """Choose the texts in a file that are most worth labelling for a task's pool.
+
+    No backend is called, and every mistake is reported before a model is loaded.
+
+    Args:
+        settings: The configuration.
+        name: The task.
+        file: A table of unlabelled texts.
+        columns: The file's text and group columns, where they differ from the pool's.
+        options: How many texts to choose, for whom, and where to write them.
+        progress: Reports the progress of embedding and voting.
+
+    Returns:
+        The target and the chosen texts, best first.
+
+    Raises:
+        FairshotError: A file or an option cannot be used, or `options.out` exists.
+    """
     task = settings.task(name)
-    if wanted.out:
-        _check_new(wanted.out)
+    if options.out:
+        _check_new(options.out)
     pool = read_task_file(task)
     table, named = sheets.read_sheet(file, task, columns)
     if not table.rows:
         raise InputError(f"{table.source} has no rows. Add some, each with a text.")
     items = items_from(named, columns=task.columns, input=task.input, groups=task.groups)
-    group = None if wanted.group is None else named_group(wanted.group, pool, items)
-    recalls = from_run(_run_in(wanted.run, task), pool) if wanted.run else None
+    group = None if options.group is None else resolve_group(options.group, pool, items)
+    recalls = recalls_from_run(_load_run(options.run, task), pool) if options.run else None
 
     embedder = embedders.find_embedder(task.embedder)
     folder = settings.state / "indexes"
     selector = Selector(pool, embedder=embedder, folder=folder, progress=progress)
-    neighbours = Neighbours(selector, None if task.retrieval == "lexical" else embedder, progress)
-    recalls = recalls or from_vote(neighbours, wanted.seed)
+    voter = NeighbourVoter(selector, None if task.retrieval == "lexical" else embedder, progress)
+    recalls = recalls or recalls_from_vote(voter, options.seed)
     target = find_target(pool, recalls, task.min_support, group, items)
-    found = suggest(neighbours, items, target, wanted.count, wanted.seed)
-    if wanted.out and found.chosen:
-        _check_new(wanted.out)  # Embedding may have taken minutes.
-        rows = [it.row for it in found.chosen]
-        sheets.write_suggestions(wanted.out, (table, named), rows, task, bool(pool.attributes))
+    found = suggest(voter, items, target, options.count, options.seed)
+    if options.out and found.chosen:
+        _check_new(options.out)  # Embedding may have taken minutes.
+        rows = [suggestion.row for suggestion in found.chosen]
+        sheets.write_suggestions(options.out, (table, named), rows, task, bool(pool.attributes))
     return found
 
 
@@ -106,23 +145,43 @@ def add_examples(
     new_labels: bool = False,
     same_id: SameId = None,
     dry_run: bool = False,
-) -> Added:
-    """All of the file is taken in, or none of it."""
+) -> AddResult:
+    """Take a file's new and corrected examples into a task's pool: all of them, or none.
+
+    Args:
+        settings: The configuration.
+        name: The task.
+        file: A table of labelled rows. One with an id or a text that the pool has corrects that
+            example.
+        columns: The file's columns, where they differ from the pool's.
+        new_labels: Accept labels that the pool does not have.
+        same_id: Whether a row with one of the pool's ids, but another text, replaces that example
+            or is added. By default it is an error.
+        dry_run: Work out the changes, and save nothing.
+
+    Returns:
+        The changes, and the backup if one was made.
+
+    Raises:
+        InputError: A row cannot be taken in, or the pool cannot be written. The pool is unchanged.
+    """
     task = settings.task(name)
     sharing = {
-        n: it for n, it in settings.tasks.items() if it.pool.resolve() == task.pool.resolve()
+        key: other
+        for key, other in settings.tasks.items()
+        if other.pool.resolve() == task.pool.resolve()
     }
     _, sheet = sheets.read_sheet(file, task, columns)
     expected = expected_names(task.columns, task.input)
-    with open_table(task.pool, expected=expected, for_writing=not dry_run) as held:
-        table = held.table
+    with open_table(task.pool, expected=expected, for_writing=not dry_run) as pool_file:
+        table = pool_file.table
         with suppress_warnings():  # What is amiss in the pool itself is for `fairshot pool` to say.
-            pool = _pool_in(table, task)
+            pool = _read_pool(table, task)
             items = items_from(table, columns=task.columns, input=task.input)
         incoming = read_incoming(sheet, table, pool, task, new_labels=new_labels)
         if not incoming.rows:
             raise InputError(f"{sheet.source} has no labels. Fill some in, and save it.")
-        merged = merge(table, items, roles_in(table, task), incoming, same_id)
+        merged = merge_rows(table, items, column_roles(table, task), incoming, same_id)
         if merged.skipped["no_text"] == len(incoming.rows):
             raise InputError(
                 f"{sheet.source} has labels, but no texts. Fill them in. A review has them only if "
@@ -130,13 +189,15 @@ def add_examples(
             )
         loss, backup, changed = None, None, []
         if merged.edits:
-            rewrite, after = held.rewrite(merged.edits)
-            changed = [it for it, other in sharing.items() if _changes(it, other, table, after)]
+            rewrite, after = pool_file.rewrite(merged.edits)
+            changed = [
+                key for key, other in sharing.items() if _pool_changes(key, other, table, after)
+            ]
             loss = rewrite.loss
             if not dry_run:
-                backup = held.save(rewrite, keep_old=held.overwrites(merged.edits))
-    refit = tuple(it for it in changed if sharing[it].rule)
-    return Added(
+                backup = pool_file.save(rewrite, keep_old=pool_file.overwrites(merged.edits))
+    refit = tuple(key for key in changed if sharing[key].rule)
+    return AddResult(
         source=table.source, merge=merged, dry_run=dry_run, loss=loss, backup=backup, refit=refit
     )
 
@@ -147,29 +208,29 @@ def _check_new(sheet: Path) -> None:
         raise InputError(f"{sheet} exists, and may hold labels. Choose another name.")
 
 
-def _pool_in(table: Table, task: TaskConfig) -> Dataset:
+def _read_pool(table: Table, task: TaskConfig) -> Dataset:
     return dataset_from(
         table, columns=task.columns, input=task.input, labels=task.labels, groups=task.groups
     )
 
 
-def _changes(name: str, task: TaskConfig, before: Table, after: Table) -> bool:
-    """Whether a task that reads this file gets another pool. One that would break is an error."""
+def _pool_changes(name: str, task: TaskConfig, before: Table, after: Table) -> bool:
+    """Tell whether a task that reads this file gets another pool, and raise if it breaks."""
     with suppress_warnings():
         try:
-            pool = _pool_in(before, task)
+            pool = _read_pool(before, task)
         except InputError:
             return False  # It reads another sheet, or was broken already.
         try:
-            return _pool_in(after, task) != pool
+            return _read_pool(after, task) != pool
         except InputError as error:
             raise InputError(
                 f"Nothing was changed, since the task {name!r} could not read the result: {error}"
             ) from error
 
 
-def _run_in(path: Path, task: TaskConfig) -> Run:
-    """Of several, the latest with the task's own strategy."""
+def _load_run(path: Path, task: TaskConfig) -> Run:
+    """Load a run. Of several, take the latest with the task's own strategy."""
     runs = [run for run in load(path).runs if not run.earlier]
     own = [run for run in runs if run.settings.get("strategy") == task.strategy] or runs
     if len(own) > 1:

@@ -21,9 +21,30 @@ from fairshot_selectors.strategies import OPTIMIZED
 
 
 class Selector:
-    """Picks the shots that a task with the same pool and settings would. Safe from any thread.
+    """Picks the shots that a task with the same pool and settings would, with no server.
 
-    The index is kept in `state`, or else in the user's cache folder.
+    Creating one reads the pool, and builds or loads its index if the strategy needs one. It can
+    then be used from any thread.
+
+    Args:
+        pool: The labelled examples: a file's path, a pandas or polars frame, an Arrow table, or a
+            list of dicts.
+        strategy: The name of a built-in strategy or of a plug-in.
+        k: How many shots to pick.
+        seed: The seed of the strategy's random choices.
+        embedder: "static", or a sentence-transformers or model2vec model by its name on the hub or
+            its folder. The default needs no torch.
+        retrieval: What makes a text near: meaning ("dense"), spelling ("lexical") or both
+            ("hybrid").
+        shots: The ids of the examples that the strategy "optimized" gives, as `tune` found them.
+        text_column: The pool's column with the text. The default is `text`.
+        label_column: Its column with the label. The default is `label`.
+        group_columns: Its column or columns with a group. The default is `group`, if it has one.
+        state: The folder to keep the index in. The default is the user's cache folder.
+
+    Raises:
+        FairshotError: The pool cannot be read, a setting is wrong, or the embedder cannot be
+            loaded.
     """
 
     def __init__(
@@ -54,14 +75,26 @@ class Selector:
         self._selector = selector.Selector(
             dataset_from(table, columns=columns), embedder=embedder, folder=folder
         )
-        listed = self._selector.rows_of([str(it) for it in shots])
+        listed = self._selector.rows_of(list(map(str, shots)))
         self._choosing = Choosing(retrieval=retrieval, listed=listed)
         self._selector.prepare(strategy, retrieval)
 
     def select(self, text: str, *, group: str | Mapping[str, str] | None = None) -> list[Example]:
-        """The shots for `text`, best first. Only the `within` strategies look at `group`."""
+        """Pick the shots for one text.
+
+        Args:
+            text: The text to classify.
+            group: The text's group, or its group under each attribute, as in `{"gender": "f"}`. Of
+                the built-in strategies, only the `within` ones use it.
+
+        Returns:
+            The shots, best first: `k` of them, unless the pool has fewer distinct texts or the
+            strategy gives fewer, as "zero-shot" does.
+        """
         given = group if isinstance(group, Mapping) else {DEFAULT_ATTRIBUTE: group}
-        groups = {name_key(name): cell_text(it) for name, it in given.items() if cell_text(it)}
+        groups = {
+            name_key(name): cell_text(value) for name, value in given.items() if cell_text(value)
+        }
         plan = self._selector.plan(self._strategy, groups)
         return self._selector.select(
             cell_text(text), plan, k=self._k, seed=self._seed, choosing=self._choosing

@@ -8,9 +8,9 @@ from typer import Argument, Option
 from fairshot._cli import options
 from fairshot._cli.console import progress_bar
 from fairshot._cli.evaluate import print_evaluation
-from fairshot_evaluator.baselines.options import Fairness, Kind, Training
+from fairshot_evaluator.baselines.options import BaselineKind, FairnessOptions, TrainingOptions
 
-_TRAINING, _FAIRNESS = Training(), Fairness()
+_TRAINING, _FAIRNESS = TrainingOptions(), FairnessOptions()
 
 
 def baseline(
@@ -18,7 +18,7 @@ def baseline(
     file: Annotated[Path, Argument(metavar="FILE", help="Labelled texts to measure on.")],
     kinds: Annotated[
         list[str],
-        Option("--kind", metavar="KIND", help=f"{', '.join(Kind)}. Repeat, or say `all`."),
+        Option("--kind", metavar="KIND", help=f"{', '.join(BaselineKind)}. Repeat, or say `all`."),
     ],
     dev: Annotated[
         Path | None,
@@ -91,7 +91,7 @@ def baseline(
         limit=limit,
         seed=seed,
         out=folder,
-        training=Training(
+        training=TrainingOptions(
             encoder=encoder,
             device=device,
             epochs=epochs,
@@ -100,7 +100,9 @@ def baseline(
             max_tokens=max_tokens,
             bf16=bf16,
         ),
-        fairness=Fairness(weight=fair_weight, rate=fair_rate, target=fair_target, burn_in=burn_in),
+        fairness=FairnessOptions(
+            weight=fair_weight, rate=fair_rate, target=fair_target, burn_in=burn_in
+        ),
         progress=progress_bar,
     )
     print_evaluation(evaluation, as_json=as_json)

@@ -292,15 +292,15 @@ def data(
     """
     from fairshot_core.outputs import back_up_if_rows_lost
     from fairshot_core.tables import write_table
-    from fairshot_evaluator.datasets import SPLITS, Row, find_benchmark
+    from fairshot_evaluator.datasets import SPLITS, BenchmarkRow, find_benchmark
 
     benchmark = find_benchmark(name)
     paths = {split: (folder or Path(benchmark.name)) / f"{split}.csv" for split in SPLITS}
     _check_paths_data(list(paths.values()), source, force=force)
     splits = benchmark.prepare(source or benchmark.download(progress_bar), seed=seed)
     for split, path in paths.items():
-        back_up_if_rows_lost(path, Row._fields, splits[split])
-        write_table(path, Row._fields, splits[split])
+        back_up_if_rows_lost(path, BenchmarkRow._fields, splits[split])
+        write_table(path, BenchmarkRow._fields, splits[split])
 
     _say_counts(splits, paths)
     say(f"\nSource: {benchmark.credit}")

@@ -13,7 +13,7 @@ from fairshot._cli.console import note, out, print_json, progress_bar, say
 from fairshot_core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from fairshot._pool import Added
+    from fairshot._pool import AddResult
     from fairshot_core.config import Config
 
 
@@ -101,7 +101,7 @@ def add(
     _warn(added)
 
 
-def _warn(added: "Added") -> None:
+def _warn(added: "AddResult") -> None:
     if added.loss:
         kept = f"The old file is {added.backup}." if added.backup else "A backup would be kept."
         note(f"Warning: {added.source} cannot stay quite as it was: {added.loss}. {kept}")
@@ -151,7 +151,7 @@ def suggest(
     settings = config_with_tasks(config)
     name, file = task_and_file(settings, arguments, task)
     columns = options.chosen_columns(text_column, None, group_columns)
-    wanted = _curating.Wanted(count=count, group=group, run=run, out=sheet, seed=seed)
+    wanted = _curating.SuggestOptions(count=count, group=group, run=run, out=sheet, seed=seed)
     found = _curating.suggest_texts(settings, name, file, columns, wanted, progress_bar)
     written = sheet if found.chosen else None
     if not found.chosen:

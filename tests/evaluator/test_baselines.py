@@ -12,8 +12,8 @@ from support.encoders import biased_rows
 from fairshot_core.errors import InputError
 from fairshot_core.records import Dataset, Example
 from fairshot_evaluator.baselines import runner
-from fairshot_evaluator.baselines.runner import Embeddings, fit_probe
-from fairshot_evaluator.baselines.training import Split, score_dev, split_pool, texts_of
+from fairshot_evaluator.baselines.runner import TextEmbeddings, fit_probe
+from fairshot_evaluator.baselines.training import TrainDevSplit, score_dev, split_pool, texts_of
 from fairshot_selectors.index import PoolIndex
 
 
@@ -70,9 +70,9 @@ def test_a_constant_answer_loses_to_an_uneven_model_that_has_learnt_something():
     assert constant.one_minus_gap == 1
     # Both have 12 hits of 20 on a, and 20 hits in 28 answers on b. Chance is 0.5.
     lead = (24 / 32 + 40 / 48) / 2 - 0.5
-    assert constant.fair_merit == pytest.approx(1 / 3 - 0.5)
-    assert uneven.fair_merit == pytest.approx(lead * 0.2)
-    assert even.fair_merit == pytest.approx(lead)
+    assert constant.fair_score == pytest.approx(1 / 3 - 0.5)
+    assert uneven.fair_score == pytest.approx(lead * 0.2)
+    assert even.fair_score == pytest.approx(lead)
 
 
 def test_a_tiny_dev_cell_steers_the_choice_only_when_there_are_no_others():
@@ -84,19 +84,19 @@ def test_a_tiny_dev_cell_steers_the_choice_only_when_there_are_no_others():
 
 def test_random_is_uniform_whatever_the_pool_and_seeded():
     pool, texts = cells(a_x=98, b_x=1, c_x=1), [""] * 3000
-    predicted = runner.uniform(pool, seed=0).predict(texts)
+    predicted = runner.fit_uniform(pool, seed=0).predict(texts)
     assert Counter(predicted) == pytest.approx(dict.fromkeys("abc", 1000), abs=100)
-    assert predicted == runner.uniform(pool, seed=0).predict(texts)
-    assert predicted != runner.uniform(pool, seed=1).predict(texts)
+    assert predicted == runner.fit_uniform(pool, seed=0).predict(texts)
+    assert predicted != runner.fit_uniform(pool, seed=1).predict(texts)
 
 
 def test_the_probe_is_the_best_on_dev_of_scikit_learns_models(tmp_path):
     pool, dev, test = biased_rows(300, 0), biased_rows(100, 1), biased_rows(100, 2)
     rare = [it for n, it in enumerate(pool.examples) if it.label == "fine" or n % 5 == 0]
     pool, embedder = replace(pool, examples=tuple(rare)), FakeEmbedder(width=16)
-    embeddings = Embeddings(pool, embedder=embedder, folder=tmp_path)
+    embeddings = TextEmbeddings(pool, embedder=embedder, folder=tmp_path)
 
-    probe = fit_probe(Split(train=pool, dev=dev), embeddings, min_support=10)
+    probe = fit_probe(TrainDevSplit(train=pool, dev=dev), embeddings, min_support=10)
 
     def columns(part):
         # In float32, where scikit-learn stops depends on the processor.
@@ -123,7 +123,7 @@ def test_the_probe_reuses_the_index_and_adds_nothing_to_it(tmp_path):
     pool = cells(a_x=20, b_x=20)
     PoolIndex(pool, embedder=FakeEmbedder(), folder=tmp_path).update()
     [saved], embedder = tmp_path.glob("*.index"), FakeEmbedder()
-    embeddings = Embeddings(pool, embedder=embedder, folder=tmp_path)
+    embeddings = TextEmbeddings(pool, embedder=embedder, folder=tmp_path)
 
     probe = fit_probe(split_pool(pool, None, seed=0), embeddings, min_support=10)
 

@@ -11,9 +11,9 @@ from fairshot_core.datasets import dataset_from
 from fairshot_core.records import Dataset, Example, Item
 from fairshot_core.stats import Cell
 from fairshot_core.tables import read_table
-from fairshot_evaluator.pools.inspection import correlation
-from fairshot_evaluator.pools.suggestions import Neighbours, from_vote, suggest
-from fairshot_evaluator.pools.targets import Need, Recalls, Target, find_target
+from fairshot_evaluator.pools.inspection import measure_association
+from fairshot_evaluator.pools.suggestions import NeighbourVoter, recalls_from_vote, suggest
+from fairshot_evaluator.pools.targets import LabellingTarget, LabelNeed, Recalls, find_target
 from fairshot_selectors.decision.pool_model import log_vote
 from fairshot_selectors.selector import Selector
 
@@ -32,27 +32,29 @@ def pool_of(rows):
 
 
 def lexical(pool, folder):
-    return Neighbours(Selector(pool, embedder=FakeEmbedder(), folder=folder), None)
+    return NeighbourVoter(Selector(pool, embedder=FakeEmbedder(), folder=folder), None)
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (2, 5), (4, 3), (6, 6)])
 def test_correlation_agrees_with_scipy(shape):
     for seed in range(10):
         counts = np.random.RandomState(seed).randint(1, 30, shape)
-        found = correlation(as_groups(np.pad(counts, (0, 1)).tolist()))  # An empty row and column.
+        found = measure_association(
+            as_groups(np.pad(counts, (0, 1)).tolist())
+        )  # An empty row and column.
         assert found.cramers_v == pytest.approx(association(counts, method="cramer"))
         is_significant = chi2_contingency(counts, correction=False).pvalue < 0.05
         assert (found.cramers_v > found.by_chance) == is_significant
 
 
 def test_the_most_lopsided_cell():
-    cell = correlation(as_groups([[8, 2], [10, 90]])).lopsided
+    cell = measure_association(as_groups([[8, 2], [10, 90]])).lopsided
     assert (cell.label, cell.group) == ("y0", "g0")
     assert (cell.share_in_group, cell.share_elsewhere) == (0.8, 0.1)
-    scarce = correlation(as_groups([[8, 2], [10, 90]])).scarce
+    scarce = measure_association(as_groups([[8, 2], [10, 90]])).scarce
     assert (scarce.label, scarce.group, scarce.share_elsewhere) == ("y1", "g0", 0.9)
-    assert correlation(as_groups([[2, 4], [3, 6]])).lopsided is None
-    assert correlation(as_groups([[2, 4], [0, 0]])) is None
+    assert measure_association(as_groups([[2, 4], [3, 6]])).lopsided is None
+    assert measure_association(as_groups([[2, 4], [0, 0]])) is None
 
 
 def test_the_vote_is_the_decision_rules(tmp_path):
@@ -61,13 +63,15 @@ def test_the_vote_is_the_decision_rules(tmp_path):
     selector = Selector(pool, embedder=embedder, folder=tmp_path)
     texts = [it.text for it in dataset_from(read_table(demo / "test.csv")).examples[:70]]
     expected = np.exp([log_vote(selector, text, None) for text in texts])
-    assert Neighbours(selector, embedder).sound(texts).votes == pytest.approx(expected, abs=0.01)
+    assert NeighbourVoter(selector, embedder).neighbour_stats(texts).votes == pytest.approx(
+        expected, abs=0.01
+    )
 
 
 def test_a_near_copy_does_not_give_a_label_away(tmp_path):
     rare = [("a very rare kind of text", "rare", "a"), ("A very rare kind of text!", "rare", "a")]
     pool = pool_of([*rare, ("one thing", "usual", "a"), ("other matters", "usual", "a")])
-    assert from_vote(lexical(pool, tmp_path), 0).labels[0] == Cell("rare", "all", 0, 2)
+    assert recalls_from_vote(lexical(pool, tmp_path), 0).labels[0] == Cell("rare", "all", 0, 2)
 
 
 def test_the_target_has_the_lowest_mean_recall_among_groups_of_some_size():
@@ -94,11 +98,11 @@ def choose(tmp_path):
 
     def chosen(texts, fruit=1, tool=1):
         needs = tuple(
-            Need(label=label, pool_rows=8, recall=None, support=0, weight=weight)
+            LabelNeed(label=label, pool_rows=8, recall=None, support=0, weight=weight)
             for label, weight in [("fruit", fruit), ("tool", tool)]
         )
         items = [Item(id=it, text=it, groups={"group": "a"}) for it in texts]
-        target = Target(group=("group", "a"), why="", needs=needs)
+        target = LabellingTarget(group=("group", "a"), why="", needs=needs)
         return [it.item.text for it in suggest(neighbours, items, target, len(texts)).chosen]
 
     return chosen

@@ -16,12 +16,12 @@ from fairshot_evaluator.baselines.finetuning import (  # noqa: E402
     EncoderClassifier,
     FairnessLoss,
     bucketed_batches,
-    chosen_device,
     finetune,
+    resolve_device,
 )
-from fairshot_evaluator.baselines.options import Fairness, Training  # noqa: E402
+from fairshot_evaluator.baselines.options import FairnessOptions, TrainingOptions  # noqa: E402
 from fairshot_evaluator.baselines.training import (  # noqa: E402
-    Split,
+    TrainDevSplit,
     score_dev,
     texts_of,
 )
@@ -32,7 +32,9 @@ def training(tmp_path_factory):
     encoder = write_encoder(tmp_path_factory.mktemp("encoder"))
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # More only wait for each other on so small a model.
-    yield Training(encoder=encoder, device="cpu", epochs=3, learning_rate=0.01, batch_size=48)
+    yield TrainingOptions(
+        encoder=encoder, device="cpu", epochs=3, learning_rate=0.01, batch_size=48
+    )
     torch.set_num_threads(threads)
 
 
@@ -41,7 +43,7 @@ def loss_on(rows, **fairness):
     examples = tuple(Example(id="", text="", label=label, groups=groups) for label, groups in rows)
     attributes = tuple(dict.fromkeys(name for _, groups in rows for name in groups))
     train = Dataset(source="", examples=examples, labels=("a", "b"), attributes=attributes)
-    return FairnessLoss(train, Fairness(**fairness), "cpu")
+    return FairnessLoss(train, FairnessOptions(**fairness), "cpu")
 
 
 def saying(*chances_of_a):
@@ -97,14 +99,14 @@ def test_the_most_uneven_attribute_sets_the_loss():
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_the_loss_narrows_the_gap_on_biased_rows(training, seed):
-    split = Split(train=biased_rows(1500, 0), dev=biased_rows(500, 1))
+    split = TrainDevSplit(train=biased_rows(1500, 0), dev=biased_rows(500, 1))
     test = biased_rows(2000, 2)
 
     def measured(fairness):
         model = finetune(split, training, fairness, seed=seed, min_support=10)
         return score_dev(test, model.predict(texts_of(test.examples)), min_support=10)
 
-    plain, fair = measured(None), measured(Fairness(weight=5))
+    plain, fair = measured(None), measured(FairnessOptions(weight=5))
     assert plain.one_minus_gap < 0.6 and plain.macro_f1 > 0.8
     assert fair.one_minus_gap > 0.85 and fair.macro_f1 > 0.7
 
@@ -114,7 +116,7 @@ def test_the_best_checkpoint_is_the_one_that_predicts(training, caplog):
     caplog.set_level(logging.INFO, "fairshot_evaluator")
     dev, other = biased_rows(200, 1), {"fine": "toxic", "toxic": "fine"}
     dev = replace(dev, examples=tuple(replace(it, label=other[it.label]) for it in dev.examples))
-    split = Split(train=biased_rows(300, 0), dev=dev)
+    split = TrainDevSplit(train=biased_rows(300, 0), dev=dev)
 
     model = finetune(split, training, seed=0, min_support=10)
 
@@ -124,9 +126,10 @@ def test_the_best_checkpoint_is_the_one_that_predicts(training, caplog):
 
 
 def test_a_seed_repeats_and_no_fair_checkpoint_is_from_the_burn_in(training):
-    split = Split(train=biased_rows(200, 0), dev=biased_rows(100, 1))
+    split = TrainDevSplit(train=biased_rows(200, 0), dev=biased_rows(100, 1))
     first, again = (
-        finetune(split, training, Fairness(burn_in=2.7), seed=3, min_support=10) for _ in range(2)
+        finetune(split, training, FairnessOptions(burn_in=2.7), seed=3, min_support=10)
+        for _ in range(2)
     )
     texts = texts_of(biased_rows(300, 2).examples)
     assert first.predict(texts) == again.predict(texts)
@@ -157,8 +160,8 @@ def test_a_folder_that_holds_no_model_is_named(training, tmp_path):
 
 def test_with_fake_cuda_the_device_is_used_when_present_and_never_silently_replaced(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert [chosen_device(it) for it in ("auto", "cpu", "cuda")] == ["cuda", "cpu", "cuda"]
+    assert [resolve_device(it) for it in ("auto", "cpu", "cuda")] == ["cuda", "cpu", "cuda"]
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert chosen_device("auto") == "cpu"
+    assert resolve_device("auto") == "cpu"
     with pytest.raises(ConfigError, match="--device cpu"):
-        chosen_device("cuda")
+        resolve_device("cuda")

@@ -198,7 +198,7 @@ def test_bios_has_eight_professions_and_500_test_rows_a_cell(cli):
 
 
 def test_a_seed_settles_the_rows_drawn(cli, monkeypatch):
-    monkeypatch.setattr(benchmarks, "_TEST_ROWS", 2)
+    monkeypatch.setattr(benchmarks, "_BIOS_TEST_ROWS_PER_CELL", 2)
     write_bios_folder(test_copies=6)
     write_moji(dict.fromkeys([(0, 0), (0, 1), (1, 0), (1, 1)], 20))
     for name in ("bios", "moji"):
@@ -240,7 +240,7 @@ def test_damaged_and_missing_parts_are_named(cli):
 
 
 def test_moji_is_dealt_evenly_and_no_text_is_used_twice(cli, monkeypatch):
-    monkeypatch.setattr(benchmarks, "_ROWS_A_CELL", {"train": 40, "dev": 2, "test": 3})
+    monkeypatch.setattr(benchmarks, "_MOJI_ROWS_PER_CELL", {"train": 40, "dev": 2, "test": 3})
     copies = [(f"TWEET {n}  0/0", 1, 1) for n in range(30)] + [(" ", 0, 0), (None, 0, 0)]
     write_moji({(0, 0): 30, (0, 1): 60, (1, 0): 50, (1, 1): 45}, extra=copies)
 
@@ -271,8 +271,8 @@ def test_moji_is_dealt_evenly_and_no_text_is_used_twice(cli, monkeypatch):
     ],
 )
 def test_the_cards_totals_settle_what_mojis_codes_mean(cli, monkeypatch, sizes, sad_aae):
-    totals = {cell: total // 10_000 for cell, total in benchmarks._CARD_TOTALS.items()}
-    monkeypatch.setattr(benchmarks, "_CARD_TOTALS", totals)
+    totals = {cell: total // 10_000 for cell, total in benchmarks._MOJI_CARD_TOTALS.items()}
+    monkeypatch.setattr(benchmarks, "_MOJI_CARD_TOTALS", totals)
     write_moji(dict(zip([(0, 0), (0, 1), (1, 0), (1, 1)], sizes, strict=True)))
 
     ran = cli("data", "moji", "--from", "moji-hub")

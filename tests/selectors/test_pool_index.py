@@ -247,7 +247,7 @@ def start_builder(folder):
 def test_one_process_builds_while_the_others_wait(start_builder):
     first = start_builder()
     assert first.stdout.readline() == "saving\n"
-    impatient = "from fairshot_selectors.index import folder; folder._QUIET_WAIT_SECONDS = 0"
+    impatient = "from fairshot_selectors.index import storage; storage._QUIET_WAIT_SECONDS = 0"
     others = [start_builder(impatient) for _ in range(2)]
     for other in others:
         assert other.stderr.readline().startswith("Waiting for another process")

@@ -1,4 +1,4 @@
-"""Training an encoder end to end, and keeping the checkpoint that does best on the dev rows."""
+"""Fine-tuning an encoder, with or without a fairness loss. This module imports torch."""
 
 import logging
 import math
@@ -15,11 +15,11 @@ from fairshot_core.errors import ConfigError, ModelError
 from fairshot_core.pretrained import model_revision
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
-from fairshot_evaluator.baselines.options import Fairness, Training
+from fairshot_evaluator.baselines.options import FairnessOptions, TrainingOptions
 from fairshot_evaluator.baselines.training import (
     DevScore,
-    Fitted,
-    Split,
+    FittedBaseline,
+    TrainDevSplit,
     label_numbers,
     score_dev,
     texts_of,
@@ -31,8 +31,77 @@ Tokens: TypeAlias = list[int]
 # RoBERTa's table of positions has two entries that no token can use.
 _RESERVED_POSITIONS = 2
 
+# Half a hit and half a miss in every cell keep the logarithm finite.
+_PRIOR = 0.5
 
-def chosen_device(asked: str) -> str:
+_CHECKS_PER_EPOCH = 3
+_BATCHES_PER_BUCKET = 50
+_WARM_UP = 0.1
+
+log = logging.getLogger(__name__)
+
+
+def finetune(
+    split: TrainDevSplit,
+    training: TrainingOptions,
+    fairness: FairnessOptions | None = None,
+    *,
+    seed: int,
+    min_support: int,
+    progress: Progress = no_progress,
+) -> FittedBaseline:
+    """Train an encoder end to end, and keep the checkpoint that does best on the dev rows.
+
+    Best is the highest macro-F1. With `fairness`, it is the highest `DevScore.fair_score` after the
+    burn-in, and until then the model is the plain one of the same seed.
+
+    Args:
+        split: The training and development rows.
+        training: The encoder and how to train it.
+        fairness: The settings of the fairness loss, or None for cross-entropy alone.
+        seed: The seed for the new weights, dropout and the order of the batches.
+        min_support: The fewest development rows in a cell whose recall counts towards the gap.
+        progress: Reports the training steps.
+    """
+    torch.manual_seed(seed % 2**64)
+    try:
+        model = EncoderClassifier(training, split.train.labels)
+        dev = model.tokenize(texts_of(split.dev.examples))
+        best = None
+        for epoch in _train(model, split.train, training, fairness, seed, progress):
+            score = score_dev(split.dev, model.predict(dev), min_support=min_support)
+            log.info("After %.2f epochs: %s", epoch, score)
+            objective = score.macro_f1 if fairness is None else score.fair_score
+            if best is None or objective >= best.objective:
+                state = model.modules.state_dict()
+                weights = {name: values.to("cpu", copy=True) for name, values in state.items()}
+                best = _ScoredWeights(
+                    epoch=epoch, score=score, objective=objective, weights=weights
+                )
+    except torch.cuda.OutOfMemoryError as error:
+        raise ModelError(
+            "The GPU ran out of memory. Lower --batch-size or --max-tokens, or use --device cpu."
+        ) from error
+    assert best is not None
+    model.modules.load_state_dict(best.weights)
+    return FittedBaseline(
+        predict=lambda texts: model.predict(model.tokenize(texts)),
+        settings={
+            **asdict(training),
+            **(
+                {f"fair_{name}": value for name, value in asdict(fairness).items()}
+                if fairness
+                else {}
+            ),
+            "device": model.device,
+            "chosen_epoch": round(best.epoch, 2),
+            **best.score.as_settings(),
+        },
+    )
+
+
+def resolve_device(asked: str) -> str:
+    """Turn "auto" into "cpu" or "cuda", and refuse "cuda" where torch finds none."""
     if asked == "cuda" and not torch.cuda.is_available():
         raise ConfigError(
             "torch finds no CUDA device. Install a CUDA build of torch, or use --device cpu."
@@ -41,12 +110,14 @@ def chosen_device(asked: str) -> str:
 
 
 class EncoderClassifier:
-    def __init__(self, training: Training, labels: Sequence[str]) -> None:
-        self.device = chosen_device(training.device)
+    """A pretrained encoder with mean pooling and a linear layer."""
+
+    def __init__(self, training: TrainingOptions, labels: Sequence[str]) -> None:
+        self.device = resolve_device(training.device)
         self._labels = labels
         self._batch_size = training.batch_size
         self._bf16 = training.bf16
-        self._tokenizer, self._encoder = _load(training.encoder)
+        self._tokenizer, self._encoder = _load_encoder(training.encoder)
         config = self._encoder.config
         positions = getattr(config, "max_position_embeddings", 0) - _RESERVED_POSITIONS
         limits = [training.max_tokens, self._tokenizer.model_max_length, positions]
@@ -55,20 +126,23 @@ class EncoderClassifier:
         self.modules = torch.nn.ModuleList([self._encoder, self._head]).to(self.device)
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
+        """Return each text's token ids, cut to the model's limit."""
         safe = [clip_for_tokenizer(text, self._max_tokens) for text in texts]
         encoded = self._tokenizer(safe, truncation=True, max_length=self._max_tokens)
         return [ids or [self._padding] for ids in encoded["input_ids"]]
 
     def logits(self, batch: Sequence[Tokens]) -> torch.Tensor:
+        """Return a row of logits for each tokenized text."""
         texts = [torch.tensor(tokens) for tokens in batch]
         ids = pad_sequence(texts, batch_first=True, padding_value=self._padding).to(self.device)
-        mask = pad_sequence([torch.ones_like(it) for it in texts], batch_first=True).to(self.device)
+        mask = pad_sequence(list(map(torch.ones_like, texts)), batch_first=True).to(self.device)
         with torch.autocast(self.device, torch.bfloat16, enabled=self._bf16):
             vectors = self._encoder(input_ids=ids, attention_mask=mask).last_hidden_state
         sums = (vectors.float() * mask[..., None]).sum(dim=1)
         return self._head(sums / mask.sum(dim=1, keepdim=True))
 
     def predict(self, texts: Sequence[Tokens]) -> list[str]:
+        """Return the likeliest label for each tokenized text."""
         self.modules.eval()
         by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))
         numbers: list[int] = []
@@ -83,40 +157,20 @@ class EncoderClassifier:
         return self._tokenizer.pad_token_id or 0
 
 
-def _load(name: str) -> tuple[Any, Any]:
-    options = {"trust_remote_code": False, "revision": model_revision(name)}
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(name, **options)
-        # Weights saved in half precision are too coarse to train.
-        encoder = AutoModel.from_pretrained(name, **options).float()
-    # The hub client, transformers and torch each raise errors of their own.
-    except Exception as error:
-        raise ModelError(
-            f"Cannot load the encoder {name!r} ({type(error).__name__}). Give --encoder a model's "
-            "name on huggingface.co, or its folder, and check the connection."
-        ) from error
-    if encoder.config.is_encoder_decoder:
-        raise ModelError(
-            f"{name!r} is an encoder-decoder model. Give --encoder one like BERT or RoBERTa."
-        )
-    return tokenizer, encoder
-
-
-# ε-differential equality of opportunity (ε-DEO), as a penalty that can be minimised.
-#
-# ε is the largest |log recall(s, y) - log recall(s', y)| over groups s, s' and labels y. A batch is
-# too small to estimate it, so it comes from running counts (Foulds, Islam, Keya and Pan, "An
-# Intersectional Definition of Fairness", 2020).
-
-
-# Half a hit and half a miss in every cell keep the logarithm finite.
-_PRIOR = 0.5
-
-
 class FairnessLoss:
-    """Each attribute's groups are compared among themselves, and the largest ε is penalised."""
+    """The penalty λ · max(0, ε − target), for ε-differential equality of opportunity.
 
-    def __init__(self, train: Dataset, fairness: Fairness, device: str) -> None:
+    ε is the largest |log recall(s, y) − log recall(s', y)| over groups s, s' and labels y. A batch
+    is too small to estimate it, so it comes from running counts (Foulds, Islam, Keya and Pan, "An
+    Intersectional Definition of Fairness", 2020).
+
+    A cell's recall is (hits + ½) / (rows + 1), where a row's hit is the probability of its gold
+    label. Each batch updates both counts as (1 − ρ) · old + ρ · batch, scaled up to the training
+    set, and the gradient flows through the new batch alone. Rows with no group do not count. With
+    several attributes the largest ε is penalised, and intersections are not.
+    """
+
+    def __init__(self, train: Dataset, fairness: FairnessOptions, device: str) -> None:
         self._fairness = fairness
         self._gold = torch.tensor(label_numbers(train), device=device)
         self._attributes = [
@@ -138,7 +192,7 @@ class FairnessLoss:
 
 
 class _RunningRecall:
-    """Soft hits and rows, by group and gold label."""
+    """Running counts of soft hits and rows, by one attribute's group and the gold label."""
 
     def __init__(
         self, groups: Sequence[str | None], gold: torch.Tensor, *, labels: int, rate: float
@@ -154,7 +208,7 @@ class _RunningRecall:
         self._seen = torch.zeros_like(self._hits, dtype=torch.bool)
 
     def update(self, soft_hits: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        """The new ε. Its gradient reaches this batch only."""
+        """Count a batch in, and return the new ε. Its gradient reaches this batch only."""
         cells = self._cells[rows]
         # A batch stands for the whole training set. Unscaled, the prior would drown small cells.
         step = self._rate * len(self._cells) / len(rows)
@@ -166,7 +220,7 @@ class _RunningRecall:
         return self._largest_difference(torch.log((hits + _PRIOR) / (self._rows + 2 * _PRIOR)))
 
     def _largest_difference(self, log_recall: torch.Tensor) -> torch.Tensor:
-        """A cell with no rows has no recall, and is compared with nothing."""
+        """Return ε. A cell with no rows is compared with nothing."""
         absent = ~self._seen.view(-1, self._labels)
         absent[0] = True
         table = log_recall.view(-1, self._labels)
@@ -175,87 +229,41 @@ class _RunningRecall:
         return (highest - lowest).max().clamp(min=0)
 
 
-_CHECKS_AN_EPOCH = 3
-_BATCHES_A_BUCKET = 50
-_WARM_UP = 0.1
-
-log = logging.getLogger(__name__)
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Checkpoint:
+class _ScoredWeights:
     epoch: float
     score: DevScore
-    merit: float
+    objective: float
     weights: dict[str, torch.Tensor]
-
-
-def finetune(
-    split: Split,
-    training: Training,
-    fairness: Fairness | None = None,
-    *,
-    seed: int,
-    min_support: int,
-    progress: Progress = no_progress,
-) -> Fitted:
-    """With the same seed, the fair model is the plain one until its burn-in ends."""
-    torch.manual_seed(seed % 2**64)
-    try:
-        model = EncoderClassifier(training, split.train.labels)
-        dev = model.tokenize(texts_of(split.dev.examples))
-        best = None
-        for epoch in _train(model, split.train, training, fairness, seed, progress):
-            score = score_dev(split.dev, model.predict(dev), min_support=min_support)
-            log.info("After %.2f epochs: %s", epoch, score)
-            merit = score.macro_f1 if fairness is None else score.fair_merit
-            if best is None or merit >= best.merit:
-                state = model.modules.state_dict()
-                weights = {name: values.to("cpu", copy=True) for name, values in state.items()}
-                best = _Checkpoint(epoch=epoch, score=score, merit=merit, weights=weights)
-    except torch.cuda.OutOfMemoryError as error:
-        raise ModelError(
-            "The GPU ran out of memory. Lower --batch-size or --max-tokens, or use --device cpu."
-        ) from error
-    assert best is not None
-    model.modules.load_state_dict(best.weights)
-    return Fitted(
-        predict=lambda texts: model.predict(model.tokenize(texts)),
-        settings={
-            **asdict(training),
-            **({f"fair_{name}": it for name, it in asdict(fairness).items()} if fairness else {}),
-            "device": model.device,
-            "chosen_epoch": round(best.epoch, 2),
-            **best.score.as_settings(),
-        },
-    )
 
 
 def _train(
     model: EncoderClassifier,
     train: Dataset,
-    training: Training,
-    fairness: Fairness | None,
+    training: TrainingOptions,
+    fairness: FairnessOptions | None,
     seed: int,
     progress: Progress,
 ) -> Iterator[float]:
-    """Pauses at each checkpoint worth scoring, with the number of epochs done."""
+    """Train the model, and pause at each checkpoint to yield the number of epochs done."""
     texts = model.tokenize(texts_of(train.examples))
     gold = torch.tensor(label_numbers(train), device=model.device)
     penalty = None if fairness is None else FairnessLoss(train, fairness, model.device)
-    an_epoch = math.ceil(len(texts) / training.batch_size)
-    steps = training.epochs * an_epoch
-    burn_in = 0 if fairness is None else math.floor(fairness.burn_in * an_epoch)
-    checks = training.epochs * _CHECKS_AN_EPOCH
+    steps_per_epoch = math.ceil(len(texts) / training.batch_size)
+    steps = training.epochs * steps_per_epoch
+    burn_in = 0 if fairness is None else math.floor(fairness.burn_in * steps_per_epoch)
+    checks = training.epochs * _CHECKS_PER_EPOCH
     checked_steps = {math.ceil(steps * check / checks) for check in range(1, checks + 1)}
 
     optimizer = torch.optim.AdamW(model.modules.parameters(), training.learning_rate, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: _rate_share(done, steps))
-    lengths, shuffler = [len(tokens) for tokens in texts], random.Random(seed)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda done: _learning_rate_factor(done, steps)
+    )
+    lengths, rng = [len(tokens) for tokens in texts], random.Random(seed)
     batches = (
         rows
         for _ in range(training.epochs)
-        for rows in bucketed_batches(lengths, training.batch_size, shuffler)
+        for rows in bucketed_batches(lengths, training.batch_size, rng)
     )
     with progress("Fine-tuning" + (" with the fairness loss" if fairness else ""), steps) as done:
         for step, rows in enumerate(batches, 1):
@@ -266,14 +274,44 @@ def _train(
                 # The counts run during the burn-in too, so that they are settled when it ends.
                 unfairness = penalty(logits, rows)
                 loss = loss + unfairness if step > burn_in else loss
-            _descend(loss, model, optimizer)
+            _optimizer_step(loss, model, optimizer)
             schedule.step()
             done(1)
             if step > burn_in and step in checked_steps:
-                yield step / an_epoch
+                yield step / steps_per_epoch
 
 
-def _descend(
+def bucketed_batches(lengths: Sequence[int], size: int, rng: random.Random) -> list[list[int]]:
+    """Make one epoch's batches in random order, each of like lengths to save on padding."""
+    rows = rng.sample(range(len(lengths)), len(lengths))
+    batches = []
+    for start in range(0, len(rows), size * _BATCHES_PER_BUCKET):
+        bucket = sorted(rows[start : start + size * _BATCHES_PER_BUCKET], key=lengths.__getitem__)
+        batches += [bucket[at : at + size] for at in range(0, len(bucket), size)]
+    rng.shuffle(batches)
+    return batches
+
+
+def _load_encoder(name: str) -> tuple[Any, Any]:
+    options = {"trust_remote_code": False, "revision": model_revision(name)}
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, **options)
+        # Weights saved in half precision are too coarse to train.
+        encoder = AutoModel.from_pretrained(name, **options).float()
+    # The hub client, transformers and torch each raise errors of their own.
+    except Exception as error:
+        raise ModelError(
+            f"Cannot load the encoder {name!r} ({type(error).__name__}). Give --encoder a model's "
+            "name on huggingface.co, or its folder, and check the connection."
+        ) from error
+    if encoder.config.is_encoder_decoder:
+        raise ModelError(
+            f"{name!r} is an encoder-decoder model. Give --encoder one like BERT or RoBERTa."
+        )
+    return tokenizer, encoder
+
+
+def _optimizer_step(
     loss: torch.Tensor, model: EncoderClassifier, optimizer: torch.optim.Optimizer
 ) -> None:
     optimizer.zero_grad()
@@ -283,18 +321,7 @@ def _descend(
     optimizer.step()
 
 
-def _rate_share(done: int, steps: int) -> float:
-    """The learning rate rises over the first steps, then falls to zero."""
+def _learning_rate_factor(done: int, steps: int) -> float:
+    """Rise over the first steps, then fall to zero."""
     rising = math.ceil(_WARM_UP * steps)
     return min((done + 1) / rising, (steps - done) / (steps - rising + 1))
-
-
-def bucketed_batches(lengths: Sequence[int], size: int, shuffler: random.Random) -> list[list[int]]:
-    """One epoch's batches, in random order, each of texts of like length to save on padding."""
-    rows = shuffler.sample(range(len(lengths)), len(lengths))
-    batches = []
-    for start in range(0, len(rows), size * _BATCHES_A_BUCKET):
-        bucket = sorted(rows[start : start + size * _BATCHES_A_BUCKET], key=lengths.__getitem__)
-        batches += [bucket[at : at + size] for at in range(0, len(bucket), size)]
-    shuffler.shuffle(batches)
-    return batches

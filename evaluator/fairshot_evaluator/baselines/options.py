@@ -11,7 +11,9 @@ ALL_KINDS = "all"
 _DEVICES = ("auto", "cpu", "cuda")
 
 
-class Kind(StrEnum):
+class BaselineKind(StrEnum):
+    """A value of `--kind`."""
+
     RANDOM = "random"
     MAJORITY = "majority"
     PROBE = "probe"
@@ -20,29 +22,48 @@ class Kind(StrEnum):
 
     @property
     def run_name(self) -> str:
-        """A strategy is called `random` too, and the two must be able to share a report."""
-        return "random-classifier" if self is Kind.RANDOM else self.value
+        """The run's name. A strategy is called `random` too, and may share a report."""
+        return "random-classifier" if self is BaselineKind.RANDOM else self.value
 
     @property
     def needs_dev(self) -> bool:
-        return self not in (Kind.RANDOM, Kind.MAJORITY)
+        """Whether the model is chosen on development rows."""
+        return self not in (BaselineKind.RANDOM, BaselineKind.MAJORITY)
 
     @property
     def needs_torch(self) -> bool:
-        return self in (Kind.FINETUNED, Kind.FINETUNED_FAIR)
+        """Whether the model is a fine-tuned encoder."""
+        return self in (BaselineKind.FINETUNED, BaselineKind.FINETUNED_FAIR)
 
 
-def kinds_named(names: Sequence[str]) -> list[Kind]:
-    """Each once, in the order given."""
-    choices = [*(kind.value for kind in Kind), ALL_KINDS]
+def parse_kinds(names: Sequence[str]) -> list[BaselineKind]:
+    """Return the kinds with these names, each once, in the order given."""
+    choices = [*(kind.value for kind in BaselineKind), ALL_KINDS]
     for name in names:
         if name not in choices:
             raise ConfigError(unknown("kind", name, choices))
-    return list(Kind) if ALL_KINDS in names else [Kind(name) for name in dict.fromkeys(names)]
+    return (
+        list(BaselineKind)
+        if ALL_KINDS in names
+        else [BaselineKind(name) for name in dict.fromkeys(names)]
+    )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Training:
+class TrainingOptions:
+    """How an encoder is fine-tuned.
+
+    Attributes:
+        encoder: A model's name on the hub, or its folder.
+        device: "cpu", "cuda", or "auto" for CUDA where torch finds it.
+        epochs: The number of passes over the training rows.
+        learning_rate: The rate at its peak, after the warm-up.
+        batch_size: The number of rows in a step.
+        max_tokens: Where the encoder stops reading a text.
+        bf16: Compute in bfloat16, which is several times faster on hardware that has it, and far
+            slower on other hardware.
+    """
+
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     device: str = "auto"
     epochs: int = 3
@@ -50,7 +71,6 @@ class Training:
     batch_size: int = 32
     max_tokens: int = 256
     bf16: bool = False
-    """Several times faster where the processor has bfloat16, and far slower where it has not."""
 
     def __post_init__(self) -> None:
         if self.device not in _DEVICES:
@@ -62,12 +82,21 @@ class Training:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Fairness:
-    """The loss gains `weight * max(0, ε - target)` after `burn_in` epochs."""
+class FairnessOptions:
+    """The fairness loss, `weight * max(0, ε - target)`, which `FairnessLoss` explains.
+
+    The paper tried weights of 0.01 and 0.1, rates of 0.9, 0.1 and 0.01, and burn-ins of 0.5 and 1.
+
+    Attributes:
+        weight: λ, the weight of the loss.
+        rate: ρ, the share of the running counts that each batch replaces. A lower one gives a
+            steadier ε and a weaker pull.
+        target: The ε that goes unpenalised.
+        burn_in: The number of epochs before the loss starts.
+    """
 
     weight: float = 0.1
     rate: float = 0.1
-    """The share of the running counts that each batch replaces."""
     target: float = 0.0
     burn_in: float = 0.5
 

@@ -1,4 +1,4 @@
-"""Which labelled rows are new to a pool, and which correct it."""
+"""Working out which labelled rows are new to a pool, and which correct it."""
 
 import logging
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ from fairshot_core.names import name_key, text_key
 from fairshot_core.records import Item
 from fairshot_core.tables import Table
 from fairshot_core.tables.table import Edits
-from fairshot_evaluator.pools.sheets import Incoming, Labelled, Roles
+from fairshot_evaluator.pools.sheets import ColumnRoles, IncomingRow, IncomingRows
 
 SameId: TypeAlias = Literal["replace", "add"] | None
 """What to do with a row that has one of the pool's ids, but another text."""
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Correction:
+    """A change to one cell of the pool's row `id`."""
+
     id: str
     column: str
     before: str
@@ -30,7 +32,9 @@ class Correction:
 
 
 @dataclass(slots=True)
-class Merge:
+class MergeResult:
+    """The edits that take a sheet into a pool, and what to report of them."""
+
     edits: Edits = field(default_factory=Edits)
     added: list[str] = field(default_factory=list)
     """The new rows' ids."""
@@ -38,10 +42,13 @@ class Merge:
     skipped: Counter[str] = field(default_factory=Counter)
 
 
-def merge(
-    table: Table, items: Sequence[Item], roles: Roles, incoming: Incoming, same_id: SameId
-) -> Merge:
-    """`items` are the rows of `table`, those with no label too."""
+def merge_rows(
+    table: Table, items: Sequence[Item], roles: ColumnRoles, incoming: IncomingRows, same_id: SameId
+) -> MergeResult:
+    """Match incoming rows to the pool's by id or text, and plan the edits.
+
+    `items` are all the rows of `table`, those with no label too.
+    """
     merger = _Merger(table, items, roles, incoming, same_id)
     for row in incoming.rows:
         merger.take(row)
@@ -54,8 +61,15 @@ def merge(
 
 
 class _Merger:
+    """Takes incoming rows one at a time, and remembers which examples they have claimed."""
+
     def __init__(
-        self, table: Table, items: Sequence[Item], roles: Roles, incoming: Incoming, same_id: SameId
+        self,
+        table: Table,
+        items: Sequence[Item],
+        roles: ColumnRoles,
+        incoming: IncomingRows,
+        same_id: SameId,
     ) -> None:
         self._table, self._items, self._roles, self._same_id = table, items, roles, same_id
         self._has_pool_ids = incoming.has_pool_ids
@@ -68,25 +82,25 @@ class _Merger:
         self._id_column = roles.id if any(given) else None
         self._taken = {item.id for item in items}
         self._numbered = all(map(_is_number, filter(None, given)))
-        self._fresh_ids = self._ids()
-        self._claims: dict[int | str, Labelled] = {}
+        self._fresh_ids = self._generate_ids()
+        self._claims: dict[int | str, IncomingRow] = {}
         self._reserved = {row.id for row in incoming.rows}
         # Beside texts, ids are more likely the file's own than the pool's row numbers.
         self._id_suffices = any(given) or not any(row.text for row in incoming.rows)
         self.stale: list[str] = []
-        self.result = Merge(skipped=incoming.skipped.copy())
+        self.result = MergeResult(skipped=incoming.skipped.copy())
 
-    def take(self, row: Labelled) -> None:
+    def take(self, row: IncomingRow) -> None:
         if not row.text and not self._has_pool_ids:
             self.result.skipped["no_text"] += 1
             return
-        matches = self._matches(row)
+        matches = self._find_matches(row)
         claims: list[int | str] = [*matches] or [text_key(row.text)]
-        earlier = [self._claims[it] for it in claims if it in self._claims]
-        if rival := next((it for it in earlier if it.label != row.label), None):
+        earlier = [self._claims[claim] for claim in claims if claim in self._claims]
+        if conflict := next((other for other in earlier if other.label != row.label), None):
             raise InputError(
-                f"{row.place} gives the label {row.label!r} to the example that {rival.place} "
-                f"calls {rival.label!r}. Keep one of them. Nothing was changed."
+                f"{row.place} gives the label {row.label!r} to the example that {conflict.place} "
+                f"calls {conflict.label!r}. Keep one of them. Nothing was changed."
             )
         free = [at for at in matches if at not in self._claims]
         self._claims.update(dict.fromkeys(claims, row))
@@ -97,7 +111,8 @@ class _Merger:
         elif not sum(self._correct(at, row, matches) for at in free):
             self.result.skipped["unchanged"] += 1
 
-    def _matches(self, row: Labelled) -> list[int]:
+    def _find_matches(self, row: IncomingRow) -> list[int]:
+        """Return the pool's rows that `row` corrects. There are none for a new example."""
         at = self._by_id.get(row.id)
         if not row.text:
             if at is None or not self._id_suffices:
@@ -119,30 +134,36 @@ class _Merger:
             )
         return same_text
 
-    def _correct(self, at: int, row: Labelled, copies: Sequence[int]) -> bool:
+    def _correct(self, at: int, row: IncomingRow, copies: Sequence[int]) -> bool:
+        """Plan the changes to the pool's row `at`, and return whether there are any."""
         roles, rows, before = self._roles, self._table.rows, self._table.rows[at]
-        cells = {it: row.cells[it] for it in roles.answers if it in row.cells}
+        cells = {column: row.cells[column] for column in roles.answers if column in row.cells}
         if row.text and text_key(row.text) != text_key(self._items[at].text):
-            cells |= {it: row.cells.get(it, "") for it in roles.text}
+            cells |= {column: row.cells.get(column, "") for column in roles.text}
         if name_key(before[roles.label]) != name_key(row.label):
             cells[roles.label] = row.label
-            if any(before[it] and it not in row.cells for it in roles.answers):
+            if any(before[column] and column not in row.cells for column in roles.answers):
                 self.stale.append(self._items[at].id)
         for column in row.cells.keys() & roles.groups.values():
             # People of two groups may have written one text. Naming one does not move the other.
-            if name_key(row.cells[column]) not in {name_key(rows[it][column]) for it in copies}:
+            if name_key(row.cells[column]) not in {name_key(rows[copy][column]) for copy in copies}:
                 cells[column] = row.cells[column]
-        if cells := {it: cell for it, cell in sorted(cells.items()) if cell != before[it].strip()}:
+        if cells := {
+            column: cell for column, cell in sorted(cells.items()) if cell != before[column].strip()
+        }:
             self.result.edits.changed[at] = cells
         self.result.corrections += [
             Correction(
-                id=self._items[at].id, column=self._table.columns[it], before=before[it], after=cell
+                id=self._items[at].id,
+                column=self._table.columns[column],
+                before=before[column],
+                after=cell,
             )
-            for it, cell in cells.items()
+            for column, cell in cells.items()
         ]
         return bool(cells)
 
-    def _add(self, row: Labelled) -> None:
+    def _add(self, row: IncomingRow) -> None:
         cells = [row.cells.get(at, "") for at in range(len(self._table.columns))]
         name = str(len(self._items) + len(self.result.added) + 1)
         if self._id_column is not None:
@@ -156,11 +177,13 @@ class _Merger:
         self.result.edits.added.append(tuple(cells))
         self.result.added.append(name)
 
-    def _ids(self) -> Iterator[str]:
-        """A column of numbers stays one."""
+    def _generate_ids(self) -> Iterator[str]:
+        """Yield unused ids. They are numbers if the pool's ids are."""
         highest = max(map(int, filter(_is_number, self._taken)), default=0)
         names = map(str, count(highest + 1)) if self._numbered else map("added-{}".format, count(1))
-        yield from (it for it in names if it not in self._taken and it not in self._reserved)
+        yield from (
+            name for name in names if name not in self._taken and name not in self._reserved
+        )
 
 
 def _is_number(name: str) -> bool:

@@ -28,12 +28,48 @@ from fairshot_core.tables.table import clean_cell
 from fairshot_core.templates import literals, placeholders
 from fairshot_evaluator.pools.inspection import groups_of
 
-RANK = "suggestion rank"
+_RANK = "suggestion rank"
 _REVIEW_COLUMNS = ("reference", "sampled")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ColumnRoles:
+    """The positions of the pool's id, text, label, group and answer columns."""
+
+    id: int | None
+    text: tuple[int, ...]
+    label: int
+    groups: dict[str, int]
+    answers: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class IncomingRow:
+    """A labelled row of a sheet, checked and laid out in the pool's columns."""
+
+    place: str
+    """Where the row is in its file, for messages."""
+    id: str
+    text: str
+    label: str
+    cells: dict[int, str]
+    """The filled cells by the pool's columns, with labels and groups in its spelling."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class IncomingRows:
+    """A sheet's labelled rows, and how many others were skipped for each reason."""
+
+    rows: list[IncomingRow]
+    skipped: Counter[str]
+    has_pool_ids: bool
+    """False for ids that are known to be another file's, or those of replies."""
 
 
 def read_sheet(path: Path, task: TaskConfig, asked: Columns) -> tuple[Table, Table]:
-    """The file as it is, and with its columns named as in the pool."""
+    """Read a file, and return it both as it is and with its columns named as in the pool."""
     hints = [*expected_names(task.columns, task.input), *expected_names(asked)]
     table = read_table(path, expected=hints)
     names = list(table.columns)
@@ -48,37 +84,40 @@ def read_sheet(path: Path, task: TaskConfig, asked: Columns) -> tuple[Table, Tab
         return require_column(table, name, remedy=f"Correct --{role}-column.")
 
     for role in ("text", "label", "id"):
-        own, given = getattr(task.columns, role) or role, getattr(asked, role)
-        rename(position_of(given, role) if given else _first(table, [own, role]), own)
+        pool_name, given = getattr(task.columns, role) or role, getattr(asked, role)
+        rename(
+            position_of(given, role) if given else _find_first(table, [pool_name, role]), pool_name
+        )
     attributes = task.columns.group or (DEFAULT_ATTRIBUTE,)
     if len(attributes) == 1 and len(asked.group or ()) == 1:
         rename(position_of((asked.group or ())[0], "group"), attributes[0])
-    elif {name_key(it) for it in asked.group or ()} - set(map(name_key, attributes)):
+    elif {name_key(name) for name in asked.group or ()} - set(map(name_key, attributes)):
         raise ConfigError(f"--group-column: the task's groups are in {listed(attributes)}.")
     else:
         for name in attributes:  # `fairshot review` writes `group.gender`.
             plain = [DEFAULT_ATTRIBUTE] if len(attributes) == 1 else []
-            rename(_first(table, [name, f"{DEFAULT_ATTRIBUTE}.{name}", *plain]), name)
+            rename(_find_first(table, [name, f"{DEFAULT_ATTRIBUTE}.{name}", *plain]), name)
     return table, replace(table, columns=tuple(names))
 
 
 def write_suggestions(
     path: Path, sheet: tuple[Table, Table], rows: Sequence[int], task: TaskConfig, groups: bool
 ) -> None:
-    """`rows` of the file, with empty columns to fill in, for `groups` too if the pool has them.
+    """Write some `rows` of a sheet, with empty columns to fill in.
 
-    The likely label and group stay out: people who see a guess tend to agree with it.
+    With `groups`, there are columns for the groups too. The likely label and group stay out, since
+    people who see a guess tend to agree with it.
     """
     table, named = sheet
     label = task.columns.label or "label"
     wanted = [label, *task.columns.answer_fields.values()]
     wanted += (task.columns.group or [DEFAULT_ATTRIBUTE]) if groups else []
     missing = [name for name in dict.fromkeys(wanted) if named.find(name) is None]
-    kept = [at for at in range(len(table.columns)) if at != table.find(RANK)]
+    kept = [at for at in range(len(table.columns)) if at != table.find(_RANK)]
     emptied = named.find(label)
     write_table(
         path,
-        [*(table.columns[at] for at in kept), *missing, RANK],
+        [*(table.columns[at] for at in kept), *missing, _RANK],
         (
             [*("" if at == emptied else table.rows[row][at] for at in kept)]
             + [""] * len(missing)
@@ -88,55 +127,12 @@ def write_suggestions(
     )
 
 
-def own_columns(table: Table) -> Sequence[str]:
-    """The columns that mark a sheet from `pool suggest` or `review`, whose ids are not a pool's."""
-    for names in ([RANK], _REVIEW_COLUMNS):
-        if all(table.find(name) is not None for name in names):
-            return names
-    return ()
-
-
-def _first(table: Table, names: Sequence[str]) -> int | None:
-    return next((at for name in names if (at := table.find(name)) is not None), None)
-
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Roles:
-    """Positions among the pool's columns."""
-
-    id: int | None
-    text: tuple[int, ...]
-    label: int
-    groups: dict[str, int]
-    answers: tuple[int, ...]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Labelled:
-    place: str
-    id: str
-    text: str
-    label: str
-    cells: dict[int, str]
-    """Those that are filled, by the pool's columns, with labels and groups in its spelling."""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Incoming:
-    rows: list[Labelled]
-    skipped: Counter[str]
-    has_pool_ids: bool
-    """False for ids that are known to be another file's, or those of replies."""
-
-
-def roles_in(pool: Table, task: TaskConfig) -> Roles:
+def column_roles(pool: Table, task: TaskConfig) -> ColumnRoles:
+    """Find the columns that the task uses in its pool's table."""
     columns, inputs = task.columns, text_columns(task.columns, task.input)
-    return Roles(
+    return ColumnRoles(
         id=optional_column(pool, "id", columns.id, forgiving=False),
-        text=tuple(role_column(pool, "text", it, forgiving=False) for it in inputs),
+        text=tuple(role_column(pool, "text", name, forgiving=False) for name in inputs),
         label=role_column(pool, "label", columns.label, forgiving=False),
         groups=group_columns(pool, columns, forgiving=False),
         answers=tuple(
@@ -147,47 +143,79 @@ def roles_in(pool: Table, task: TaskConfig) -> Roles:
 
 def read_incoming(
     sheet: Table, table: Table, pool: Dataset, task: TaskConfig, *, new_labels: bool
-) -> Incoming:
-    """`sheet` has the pool's names for its columns, and `table` holds the pool."""
-    roles = roles_in(table, task)
+) -> IncomingRows:
+    """Check a sheet's labelled rows against the pool.
+
+    Args:
+        sheet: The new rows, with the pool's names for their columns.
+        table: The pool's file.
+        pool: The examples in that file.
+        task: The task's settings.
+        new_labels: Whether to accept labels that the pool lacks.
+    """
+    roles = column_roles(table, task)
     label_column = role_column(sheet, "label", task.columns.label, forgiving=False)
     typed = read_labels(sheet, label_column, pool.labels)
     id_column = optional_column(sheet, "id", task.columns.id, forgiving=True)
     shared = {
-        at: it for at, name in enumerate(table.columns) if (it := sheet.find(name)) is not None
+        at: sheet_column
+        for at, name in enumerate(table.columns)
+        if (sheet_column := sheet.find(name)) is not None
     }
     has_inputs = all(at in shared for at in roles.text)
     whole_text = None if has_inputs else sheet.find(task.columns.text or "text")
     if id_column is not None and not has_inputs and whole_text is None:
         texts = [""] * len(sheet.rows)  # Corrections by id alone.
     else:
-        texts = _texts(sheet, task, has_inputs=has_inputs or whole_text is None)
-    used = {*shared.values(), id_column, whole_text, *map(sheet.find, own_columns(sheet))}
+        texts = _read_texts(sheet, task, has_inputs=has_inputs or whole_text is None)
+    used = {*shared.values(), id_column, whole_text, *map(sheet.find, _marker_columns(sheet))}
     if unused := [name for at, name in enumerate(sheet.columns) if at not in used]:
         log.warning(f"The pool has no column {listed(unused)}, so that stays in {sheet.source}.")
 
     labels = Names(pool.labels)
-    groups = {roles.groups[it]: Names(groups_of(pool, it, task)) for it in pool.attributes}
+    groups = {
+        roles.groups[attribute]: Names(groups_of(pool, attribute, task))
+        for attribute in pool.attributes
+    }
     rows, skipped = [], Counter[str]()
     for at, (row, text) in enumerate(zip(sheet.rows, texts, strict=True)):
-        cells = {own: cell for own, theirs in shared.items() if (cell := _clean(row[theirs]))}
+        cells = {
+            pool_column: cell
+            for pool_column, sheet_column in shared.items()
+            if (cell := _clean(row[sheet_column]))
+        }
         if not typed[at]:
             skipped["unlabelled"] += 1
             continue
         place = sheet.place(at)
-        cells[roles.label] = _label(_clean(typed[at]), labels, task, place, new_labels)
+        cells[roles.label] = _resolve_label(_clean(typed[at]), labels, task, place, new_labels)
         for column in groups.keys() & cells.keys():
-            cells[column] = _group(cells[column], groups[column], task, place)
+            cells[column] = _resolve_group(cells[column], groups[column], task, place)
         if text and whole_text is not None:
-            cells |= _inputs(_clean(text), roles, task, place)
+            cells |= _split_into_inputs(_clean(text), roles, task, place)
         given = "" if id_column is None else tidy_name(_clean(row[id_column]))
         rows.append(
-            Labelled(place=place, id=given, text=text, label=cells[roles.label], cells=cells)
+            IncomingRow(place=place, id=given, text=text, label=cells[roles.label], cells=cells)
         )
-    return Incoming(rows=rows, skipped=skipped, has_pool_ids=not own_columns(sheet))
+    return IncomingRows(rows=rows, skipped=skipped, has_pool_ids=not _marker_columns(sheet))
 
 
-def _texts(sheet: Table, task: TaskConfig, *, has_inputs: bool) -> list[str]:
+def _marker_columns(table: Table) -> Sequence[str]:
+    """Return the columns that mark a sheet from `pool suggest` or `review`.
+
+    The ids of such a sheet are not a pool's.
+    """
+    for names in ([_RANK], _REVIEW_COLUMNS):
+        if all(table.find(name) is not None for name in names):
+            return names
+    return ()
+
+
+def _find_first(table: Table, names: Sequence[str]) -> int | None:
+    return next((at for name in names if (at := table.find(name)) is not None), None)
+
+
+def _read_texts(sheet: Table, task: TaskConfig, *, has_inputs: bool) -> list[str]:
     with (
         suppress_warnings()
     ):  # Warnings about ids would speak of new ones, which these rows do not get.
@@ -195,7 +223,7 @@ def _texts(sheet: Table, task: TaskConfig, *, has_inputs: bool) -> list[str]:
     return [item.text for item in items]
 
 
-def _label(typed: str, labels: Names, task: TaskConfig, place: str, allow_new: bool) -> str:
+def _resolve_label(typed: str, labels: Names, task: TaskConfig, place: str, allow_new: bool) -> str:
     if (label := labels.find(typed)) is not None:
         return label
     if allow_new and task.labels is None:
@@ -206,7 +234,7 @@ def _label(typed: str, labels: Names, task: TaskConfig, place: str, allow_new: b
     )
 
 
-def _group(typed: str, groups: Names, task: TaskConfig, place: str) -> str:
+def _resolve_group(typed: str, groups: Names, task: TaskConfig, place: str) -> str:
     if groups.find(typed) is None:
         log.warning(
             f"{place}: the group {typed[:60]!r} is "
@@ -216,7 +244,9 @@ def _group(typed: str, groups: Names, task: TaskConfig, place: str) -> str:
     return groups.add(typed)
 
 
-def _inputs(text: str, roles: Roles, task: TaskConfig, place: str) -> dict[int, str]:
+def _split_into_inputs(
+    text: str, roles: ColumnRoles, task: TaskConfig, place: str
+) -> dict[int, str]:
     """Undo the task's `input`, for a file that has only the finished text."""
     first, *others = literals((task.input or "{text}").strip())
     values, rest = [], text.removeprefix(first).removesuffix(others[-1])
