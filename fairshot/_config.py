@@ -1,4 +1,4 @@
-"""The configuration as commands need it: loading it, narrowing it to one task, and editing a task."""
+"""The configuration as commands need it: loaded, narrowed to one task, or edited."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_LINES = 30
 
 
-class _Results:
-    """Stdout, for what is laid out to fit its width."""
+class _Stdout:
+    """Standard output, for results that are laid out to fit its width."""
 
     @property
     def width(self) -> int:
@@ -27,7 +27,7 @@ class _Results:
         _console().print(result, soft_wrap=not wrap)
 
 
-out = _Results()
+out = _Stdout()
 
 
 def say(message: str = "") -> None:
@@ -36,10 +36,12 @@ def say(message: str = "") -> None:
 
 
 def print_json(result: Mapping[str, object]) -> None:
+    """Print a result as JSON, with the version of its schema."""
     print(json.dumps({"schema": 1, **result}, indent=2, allow_nan=False), flush=True)
 
 
 def note(message: str) -> None:
+    """Print a line on stderr."""
     print(message, file=sys.stderr, flush=True)
 
 
@@ -70,7 +72,7 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
 
 
 def _progress_lines(description: str, total: int) -> Callable[[int], None]:
-    """For a log file, where a bar would show nothing until it is full."""
+    """Report progress in lines, for a log file, where a bar would show nothing until full."""
     done, last_said = 0, time.monotonic()
 
     def advance(steps: int) -> None:
@@ -84,7 +86,7 @@ def _progress_lines(description: str, total: int) -> Callable[[int], None]:
 
 
 def _console(*, stderr: bool = False) -> "Console":
-    """Markup and emoji codes are off, so that a label such as `[red]` is printed as it is."""
+    """Make a console with markup and emoji codes off, so a label such as `[red]` stays as it is."""
     from rich.console import Console
 
     return Console(markup=False, emoji=False, highlight=False, stderr=stderr)

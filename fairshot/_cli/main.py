@@ -38,11 +38,10 @@ COMMANDS = {
 """Every command and its summary, in the order of `--help`."""
 
 _MODULES = {
-    "project": ("demo", "init", "index"),
-    "data": ("split", "data"),
+    "project": ("demo", "init", "split", "index"),
     "serve": ("serve", "explain"),
     "evaluate": ("eval", "classify", "score", "compare"),
-    "baseline": ("baseline",),
+    "benchmarks": ("data", "baseline"),
     "tune": ("tune",),
     "pool": ("pool",),
     "ledger": ("review", "feedback", "ledger"),
@@ -56,7 +55,7 @@ _HANDLERS = {"eval": "evaluate", "pool": "app", "ledger": "app"}
 
 
 def build_app(wanted: Container[str]) -> typer.Typer:
-    """Only the `wanted` commands are imported. The others are there to be listed."""
+    """Build the command line. Only the `wanted` commands are imported, and the rest are listed."""
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -64,7 +63,7 @@ def build_app(wanted: Container[str]) -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    app.callback()(_fairshot)
+    app.callback()(_root)
     for command, summary in COMMANDS.items():
         if command not in wanted:
             app.command(command, short_help=summary)(lambda: None)
@@ -86,7 +85,7 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _fairshot(
+def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
@@ -97,7 +96,9 @@ def _fairshot(
     """
 
 
-class _Warnings(logging.Handler):
+class _WarningHandler(logging.Handler):
+    """Prints each logged warning on stderr."""
+
     def emit(self, record: logging.LogRecord) -> None:
         note(f"Warning: {record.getMessage()}")
 
@@ -108,7 +109,7 @@ def main(arguments: list[str] | None = None) -> None:
         # Windows pipes default to a code page that cannot hold most of the world's text.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    warnings = _Warnings(logging.WARNING)
+    warnings = _WarningHandler(logging.WARNING)
     logging.getLogger().addHandler(warnings)
     arguments = sys.argv[1:] if arguments is None else arguments
     app = build_app(wanted=arguments)

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The options that several commands share, and turning them into the library's arguments."""
 
 from collections.abc import Coroutine
 from pathlib import Path
@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from fairshot._target import Target
     from fairshot_core.config import Columns
 
-
 Task = Annotated[str, Argument(metavar="TASK", help="A task named in fairshot.toml.")]
 ConfigFile = Annotated[
     Path | None,
@@ -24,21 +23,6 @@ LabelColumn = Annotated[str | None, Option("--label-column", help="The column wi
 GroupColumns = Annotated[
     list[str] | None, Option("--group-column", help="A column with a group. Repeat for several.")
 ]
-
-
-def chosen_columns(
-    text: str | None, label: str | None, groups: list[str] | None, base: "Columns | None" = None
-) -> "Columns":
-    """`base`, with the columns that were named on the command line in place of its own."""
-    from fairshot_core.config import Columns
-
-    named = {"text": text, "label": label, "group": tuple(groups or ())}
-    return (base or Columns()).model_copy(update={role: it for role, it in named.items() if it})
-
-
-_INTERRUPTED = 130  # What a shell reports for Ctrl-C.
-
-_Result = TypeVar("_Result")
 
 Url = Annotated[
     str | None,
@@ -61,15 +45,21 @@ Concurrency = Annotated[
     Option("--concurrency", metavar="N", min=1, max=1024, help="Requests at a time. Default: 16."),
 ]
 
+_INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
-def run_resumable(work: Coroutine[Any, Any, _Result]) -> _Result:
-    import asyncio
+_Result = TypeVar("_Result")
 
-    try:
-        return asyncio.run(work)
-    except KeyboardInterrupt:
-        note("Interrupted. The answers so far are kept, and the same command carries on.")
-        raise Exit(_INTERRUPTED) from None
+
+def chosen_columns(
+    text: str | None, label: str | None, groups: list[str] | None, base: "Columns | None" = None
+) -> "Columns":
+    """Return `base`, with the columns that were named on the command line as its own."""
+    from fairshot_core.config import Columns
+
+    named = {"text": text, "label": label, "group": tuple(groups or ())}
+    return (base or Columns()).model_copy(
+        update={role: name for role, name in named.items() if name}
+    )
 
 
 def chosen_target(
@@ -80,6 +70,7 @@ def chosen_target(
     request: Path | None,
     concurrency: int | None,
 ) -> "Target":
+    """Build the task to replay against, in this process or at `url`, from the options."""
     from fairshot._config import optional_config
     from fairshot._target import Target, admin_key
     from fairshot_evaluator.replay.replayer import DEFAULT_CONCURRENCY
@@ -92,3 +83,14 @@ def chosen_target(
         request=request,
         concurrency=concurrency or DEFAULT_CONCURRENCY,
     )
+
+
+def run_resumable(work: Coroutine[Any, Any, _Result]) -> _Result:
+    """Run a replay, and on Ctrl-C say that the same command carries on."""
+    import asyncio
+
+    try:
+        return asyncio.run(work)
+    except KeyboardInterrupt:
+        note("Interrupted. The answers so far are kept, and the same command carries on.")
+        raise Exit(_INTERRUPTED) from None

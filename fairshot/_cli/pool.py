@@ -1,5 +1,7 @@
 """`fairshot pool`, which inspects unless it is given another of its commands."""
 
+from __future__ import annotations
+
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,7 +10,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
-from fairshot._cli import options
+from fairshot._cli import guidance, options
 from fairshot._cli.console import note, out, print_json, progress_bar, say
 from fairshot_core.errors import ConfigError
 
@@ -16,159 +18,17 @@ if TYPE_CHECKING:
     from fairshot._pool import AddResult
     from fairshot_core.config import Config
 
-
-TaskAndFile = Annotated[
+_TaskAndFile = Annotated[
     list[str], Argument(metavar="[TASK] FILE", help="A table of texts. With one task, omit TASK.")
 ]
-TaskOption = Annotated[
+_TaskOption = Annotated[
     str | None, Option("--task", metavar="TASK", help="The task, if there are several.")
 ]
 
 
-def task_and_file(settings: "Config", arguments: list[str], task: str | None) -> tuple[str, Path]:
-    *names, file = arguments
-    if len(names) > 1 or (not names and file in settings.tasks and not Path(file).is_file()):
-        raise ConfigError("Name one file, after the task if there are several: [TASK] FILE.")
-    name = one_name(names[0] if names else None, task)
-    if name is None and len(settings.tasks) > 1:
-        raise ConfigError(f"Say which task, with --task {' or --task '.join(settings.tasks)}.")
-    return next(iter(settings.tasks)) if name is None else name, Path(file)
-
-
-def one_name(first: str | None, option: str | None) -> str | None:
-    if first is not None and option not in (None, first):
-        raise ConfigError(f"Name one task, not both {first!r} and {option!r}.")
-    return option if first is None else first
-
-
-class _SameId(StrEnum):
+class _SameIdChoice(StrEnum):
     REPLACE = "replace"
     ADD = "add"
-
-
-def add(
-    arguments: TaskAndFile,
-    task: TaskOption = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Show what would change, and change nothing.")
-    ] = False,
-    allow_new_labels: Annotated[
-        bool, Option("--allow-new-labels", help="Accept labels that the pool does not have.")
-    ] = False,
-    same_id: Annotated[
-        _SameId | None, Option(help="For a row with one of the pool's ids, but another text.")
-    ] = None,
-    text_column: options.TextColumn = None,
-    label_column: options.LabelColumn = None,
-    group_columns: options.GroupColumns = None,
-    as_json: options.Json = False,
-    config: options.ConfigFile = None,
-) -> None:
-    """Take new and corrected examples into the pool's file.
-
-    A row with an id or a text that the pool has corrects its label and groups. Rows with no label
-    are skipped. Every row is checked before any is saved, and a file may safely be added again.
-    Before anything is corrected, the pool is copied to a backup.
-
-    \b
-    Example:
-      fairshot pool add to-label.xlsx --dry-run
-      fairshot pool add tickets corrections.csv
-    """
-    from fairshot import _pool as _curating
-    from fairshot._config import config_with_tasks
-    from fairshot_evaluator.pools.report import render_merge
-
-    settings = config_with_tasks(config)
-    name, file = task_and_file(settings, arguments, task)
-    added = _curating.add_examples(
-        settings,
-        name,
-        file,
-        options.chosen_columns(text_column, label_column, group_columns),
-        new_labels=allow_new_labels,
-        same_id=same_id.value if same_id else None,
-        dry_run=dry_run,
-    )
-    if as_json:
-        print_json({"task": name, **added.as_json()})
-    else:
-        out.print(render_merge(added.merge, added.source, out.width, dry_run=dry_run))
-        if added.backup and not added.loss:
-            say(f"The pool as it was before these corrections is {added.backup}.")
-        if added.merge.edits and not dry_run:
-            say("A running proxy takes it up on SIGHUP, or by itself if it has --reload.")
-    _warn(added)
-
-
-def _warn(added: "AddResult") -> None:
-    if added.loss:
-        kept = f"The old file is {added.backup}." if added.backup else "A backup would be kept."
-        note(f"Warning: {added.source} cannot stay quite as it was: {added.loss}. {kept}")
-    for name in added.refit:
-        note(
-            f"Warning: the task {name!r} has a `rule`, which the proxy refuses once the pool has "
-            f"changed. Refit it on your development file: fairshot tune {name} FILE --refit --write"
-        )
-
-
-def suggest(
-    arguments: TaskAndFile,
-    task: TaskOption = None,
-    count: Annotated[
-        int, Option("--count", "-n", metavar="N", min=1, max=1000, help="How many texts to name.")
-    ] = 20,
-    group: Annotated[
-        str | None, Option(metavar="NAME", help="The group to serve, or ATTRIBUTE=NAME.")
-    ] = None,
-    run: Annotated[
-        Path | None, Option(metavar="DIR", help="Go by this evaluation's recalls.")
-    ] = None,
-    sheet: Annotated[
-        Path | None, Option("--out", metavar="FILE", help="A new .xlsx or .csv file, to label.")
-    ] = None,
-    seed: Annotated[int, Option(metavar="N", min=0, help="For samples of large files.")] = 0,
-    text_column: options.TextColumn = None,
-    group_columns: options.GroupColumns = None,
-    as_json: options.Json = False,
-    config: options.ConfigFile = None,
-) -> None:
-    """Name the texts most worth labelling for the worst-served group.
-
-    That is the group with the lowest recall in --run, or else in the pool's own leave-one-out
-    vote. Without groups it is the worst label. No backend is called.
-
-    \b
-    Example:
-      fairshot pool suggest unlabelled.csv --out to-label.xlsx
-      fairshot pool suggest tickets unlabelled.csv --group es --count 50
-    """
-    from fairshot import _pool as _curating
-    from fairshot._cli.guidance import say_next
-    from fairshot._config import config_with_tasks
-    from fairshot_evaluator.pools.report import render_suggestions
-
-    settings = config_with_tasks(config)
-    name, file = task_and_file(settings, arguments, task)
-    columns = options.chosen_columns(text_column, None, group_columns)
-    wanted = _curating.SuggestOptions(count=count, group=group, run=run, out=sheet, seed=seed)
-    found = _curating.suggest_texts(settings, name, file, columns, wanted, progress_bar)
-    written = sheet if found.chosen else None
-    if not found.chosen:
-        note(f"Warning: {file} has no text to suggest. Try more texts, or another --group.")
-    if as_json:
-        print_json({"task": name, **found.as_json(), "out": written and str(written)})
-        return
-    out.print(render_suggestions(found, out.width))
-    if written:
-        flags: list[str | Path] = ["--text-column", text_column] if text_column else []
-        flags += [word for it in group_columns or () for word in ("--group-column", it)]
-        flags += ["--config", config] if config else []
-        label = settings.task(name).columns.label or "label"
-        step = f"Fill in {label!r} in {written}, then take it in"
-        say_next([(step, ["pool", "add", name, written, *flags])])
-    elif found.chosen:
-        say("With --out FILE, they go into a spreadsheet to label.")
 
 
 class _InspectByDefault(TyperGroup):
@@ -190,7 +50,7 @@ app = typer.Typer(cls=_InspectByDefault, rich_markup_mode=None)
 
 
 @app.callback(subcommand_metavar="[TASK | COMMAND [ARGS]...]")
-def _pool() -> None:
+def _root() -> None:
     """Find a pool's weak spots, choose what to label next, and take the labels in.
 
     With no command, it runs `inspect`. Each takes --json and --config.
@@ -226,11 +86,17 @@ def inspect(
     from fairshot_evaluator.pools.report import render_inspection
 
     settings = config_with_tasks(config)
-    asked = one_name(task, named)
+    asked = _one_task_name(task, named)
     tasks = settings.tasks if asked is None else {asked: settings.task(asked)}
-    found = {name: inspect_pool(read_task_file(it), it) for name, it in tasks.items()}
+    found = {name: inspect_pool(read_task_file(each), each) for name, each in tasks.items()}
     if as_json:
-        print_json({"tasks": [{"name": name, **it.as_json()} for name, it in found.items()]})
+        print_json(
+            {
+                "tasks": [
+                    {"name": name, **inspection.as_json()} for name, inspection in found.items()
+                ]
+            }
+        )
         return
     for number, (name, inspection) in enumerate(found.items()):
         if number:
@@ -238,5 +104,143 @@ def inspect(
         out.print(render_inspection(name, inspection, out.width))
 
 
-app.command()(suggest)
-app.command()(add)
+@app.command()
+def suggest(
+    arguments: _TaskAndFile,
+    task: _TaskOption = None,
+    count: Annotated[
+        int, Option("--count", "-n", metavar="N", min=1, max=1000, help="How many texts to name.")
+    ] = 20,
+    group: Annotated[
+        str | None, Option(metavar="NAME", help="The group to serve, or ATTRIBUTE=NAME.")
+    ] = None,
+    run: Annotated[
+        Path | None, Option(metavar="DIR", help="Go by this evaluation's recalls.")
+    ] = None,
+    sheet: Annotated[
+        Path | None, Option("--out", metavar="FILE", help="A new .xlsx or .csv file, to label.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", min=0, help="For samples of large files.")] = 0,
+    text_column: options.TextColumn = None,
+    group_columns: options.GroupColumns = None,
+    as_json: options.Json = False,
+    config: options.ConfigFile = None,
+) -> None:
+    """Name the texts most worth labelling for the worst-served group.
+
+    That is the group with the lowest recall in --run, or else in the pool's own leave-one-out
+    vote. Without groups it is the worst label. No backend is called.
+
+    \b
+    Example:
+      fairshot pool suggest unlabelled.csv --out to-label.xlsx
+      fairshot pool suggest tickets unlabelled.csv --group es --count 50
+    """
+    from fairshot._config import config_with_tasks
+    from fairshot._pool import SuggestOptions, suggest_texts
+    from fairshot_evaluator.pools.report import render_suggestions
+
+    settings = config_with_tasks(config)
+    name, file = _task_and_file(settings, arguments, task)
+    columns = options.chosen_columns(text_column, None, group_columns)
+    asked = SuggestOptions(count=count, group=group, run=run, out=sheet, seed=seed)
+    found = suggest_texts(settings, name, file, columns, asked, progress_bar)
+    written = sheet if found.chosen else None
+    if not found.chosen:
+        note(f"Warning: {file} has no text to suggest. Try more texts, or another --group.")
+    if as_json:
+        print_json({"task": name, **found.as_json(), "out": written and str(written)})
+        return
+    out.print(render_suggestions(found, out.width))
+    if written:
+        flags: list[str | Path] = ["--text-column", text_column] if text_column else []
+        flags += [word for column in group_columns or () for word in ("--group-column", column)]
+        flags += ["--config", config] if config else []
+        label = settings.task(name).columns.label or "label"
+        step = f"Fill in {label!r} in {written}, then take it in"
+        guidance.say_next([(step, ["pool", "add", name, written, *flags])])
+    elif found.chosen:
+        say("With --out FILE, they go into a spreadsheet to label.")
+
+
+@app.command()
+def add(
+    arguments: _TaskAndFile,
+    task: _TaskOption = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show what would change, and change nothing.")
+    ] = False,
+    allow_new_labels: Annotated[
+        bool, Option("--allow-new-labels", help="Accept labels that the pool does not have.")
+    ] = False,
+    same_id: Annotated[
+        _SameIdChoice | None, Option(help="For a row with one of the pool's ids, but another text.")
+    ] = None,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    group_columns: options.GroupColumns = None,
+    as_json: options.Json = False,
+    config: options.ConfigFile = None,
+) -> None:
+    """Take new and corrected examples into the pool's file.
+
+    A row with an id or a text that the pool has corrects its label and groups. Rows with no label
+    are skipped. Every row is checked before any is saved, and a file may safely be added again.
+    Before anything is corrected, the pool is copied to a backup.
+
+    \b
+    Example:
+      fairshot pool add to-label.xlsx --dry-run
+      fairshot pool add tickets corrections.csv
+    """
+    from fairshot._config import config_with_tasks
+    from fairshot._pool import add_examples
+    from fairshot_evaluator.pools.report import render_merge
+
+    settings = config_with_tasks(config)
+    name, file = _task_and_file(settings, arguments, task)
+    added = add_examples(
+        settings,
+        name,
+        file,
+        options.chosen_columns(text_column, label_column, group_columns),
+        new_labels=allow_new_labels,
+        same_id=same_id.value if same_id else None,
+        dry_run=dry_run,
+    )
+    if as_json:
+        print_json({"task": name, **added.as_json()})
+    else:
+        out.print(render_merge(added.merge, added.source, out.width, dry_run=dry_run))
+        if added.backup and not added.loss:
+            say(f"The pool as it was before these corrections is {added.backup}.")
+        if added.merge.edits and not dry_run:
+            say("A running proxy takes it up on SIGHUP, or by itself if it has --reload.")
+    _warn_after_add(added)
+
+
+def _task_and_file(settings: Config, arguments: list[str], task: str | None) -> tuple[str, Path]:
+    *names, file = arguments
+    if len(names) > 1 or (not names and file in settings.tasks and not Path(file).is_file()):
+        raise ConfigError("Name one file, after the task if there are several: [TASK] FILE.")
+    name = _one_task_name(names[0] if names else None, task)
+    if name is None and len(settings.tasks) > 1:
+        raise ConfigError(f"Say which task, with --task {' or --task '.join(settings.tasks)}.")
+    return next(iter(settings.tasks)) if name is None else name, Path(file)
+
+
+def _one_task_name(first: str | None, option: str | None) -> str | None:
+    if first is not None and option not in (None, first):
+        raise ConfigError(f"Name one task, not both {first!r} and {option!r}.")
+    return option if first is None else first
+
+
+def _warn_after_add(added: AddResult) -> None:
+    if added.loss:
+        kept = f"The old file is {added.backup}." if added.backup else "A backup would be kept."
+        note(f"Warning: {added.source} cannot stay quite as it was: {added.loss}. {kept}")
+    for name in added.refit:
+        note(
+            f"Warning: the task {name!r} has a `rule`, which the proxy refuses once the pool has "
+            f"changed. Refit it on your development file: fairshot tune {name} FILE --refit --write"
+        )

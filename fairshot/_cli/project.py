@@ -1,37 +1,67 @@
-"""`fairshot init`."""
+"""The commands that set a project up: `demo`, `init`, `split` and `index`."""
+
+from __future__ import annotations
 
 import logging
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from importlib.resources import files
+import textwrap
+from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Annotated, Any
 
-import tomlkit
-from tomlkit.items import InlineTable
-from tomlkit.items import Table as TomlTable
 from typer import Argument, Option
 
-from fairshot._cli import options
+from fairshot._cli import guidance, options
 from fairshot._cli.console import note, out, print_json, progress_bar, say
-from fairshot._cli.evaluate import print_evaluation
-from fairshot._cli.options import ConfigFile, Json, run_resumable
-from fairshot_core.config import EMBEDDED_MODEL, EXAMPLE_MODEL, Columns
-from fairshot_core.errors import ConfigError, InputError
 
 if TYPE_CHECKING:
-    from fairshot_core.config import Config, TaskConfig
+    from collections.abc import Mapping, Sequence
+
+    from fairshot._project import LabelledFile, SplitResult
     from fairshot_core.records import Dataset, Example
-    from fairshot_core.tables import Table
 
-
-_Step: TypeAlias = tuple[str, list[str | Path]]
-
-_KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY"}
+_DEMO_TASK = "tickets"
+_MAX_TABLE_ROWS = 40
 
 log = logging.getLogger(__name__)
+
+
+def demo(
+    folder: Annotated[
+        Path, Option("--out", metavar="DIR", help="Where the demo's files go.")
+    ] = Path("fairshot-demo"),
+    as_json: options.Json = False,
+) -> None:
+    """Classify bundled support tickets with the embedded model, without and with shots.
+
+    The first run downloads two models, about 1 GB. No key is needed.
+
+    \b
+    Example:
+      fairshot demo
+    """
+    from fairshot import _evaluating
+    from fairshot._cli.evaluate import print_evaluation
+    from fairshot._project import unpack_demo
+    from fairshot._target import Target
+    from fairshot_core.config import load_config
+    from fairshot_evaluator.sweeping.sweeps import Sweep
+
+    unpack_demo(folder)
+    note(
+        f"Replaying the support tickets in {folder / 'test.csv'} through the proxy: first with no "
+        "examples in the prompt, then with the 10 most similar ones from pool.csv."
+    )
+    running = _evaluating.evaluate(
+        Target(task=_DEMO_TASK, config=load_config(folder)),
+        _evaluating.Job(
+            file=folder / "test.csv", sweep=Sweep(strategies=["zero-shot", "similarity"])
+        ),
+        progress_bar,
+    )
+    print_evaluation(options.run_resumable(running), as_json=as_json)
+    if not as_json:
+        _say_demo_next_steps(folder)
 
 
 def init(
@@ -63,178 +93,88 @@ def init(
       fairshot init --pool tickets.xlsx
       fairshot init --pool train.csv --model llama3.2 --base-url http://localhost:11434/v1
     """
-    from fairshot._cli import guidance
-
-    pass
-    from fairshot_core.columns import choose_columns, expected_names
-    from fairshot_core.config import Config, find_config, validate
-    from fairshot_core.datasets import dataset_from
-    from fairshot_core.storage import back_up, replacing
-    from fairshot_core.tables import read_table
+    from fairshot._project import backend_settings, host_of, init_config
+    from fairshot_core.columns import listed
+    from fairshot_core.config import find_config
 
     path = find_config(config)
-    if path.exists() and not force:
-        raise ConfigError(
-            f"{path} already exists. Add a [tasks.NAME] section to it with `pool = ...`, "
-            "write another file with --config, or replace it with --force."
-        )
-    if path.resolve() == pool.resolve():
-        raise ConfigError(f"The configuration would replace the pool, {pool}. Change --config.")
     name = guidance.task_name(pool) if task is None else task
-    backend = _backend(model, base_url, api_key_env)
-    settings = {"tasks": {name: {"pool": pool}}, "backends": {"main": backend} if backend else {}}
-    defaults = validate(Config, settings, source="The options").task(name)
-
+    backend = backend_settings(model, base_url, api_key_env)
     named = options.chosen_columns(text_column, label_column, group_column)
-    table = read_table(pool, expected=expected_names(named))
-    columns = choose_columns(table, named)
-    dataset = dataset_from(table, columns=columns)
-    _check_labels(dataset)
-    text = starter_config(
-        name, guidance.path_from(path, pool), columns, backend, _instruction(table)
-    )
-    is_lost = path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") != text.encode()
-    backup = back_up(path) if is_lost else None
-    with replacing(path, private=False) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    result = init_config(path, task=name, pool=pool, named=named, backend=backend, force=force)
 
+    dataset = result.pool.dataset
     say(f"Wrote {path}, with the task {name!r}.")
-    if backup:
-        say(f"The file that was there is now {backup}.")
-    _say_pool(dataset)
-    guidance.say_columns(table, columns, named)
-    guidance.warn_of_thin_groups(
-        dataset.examples, dataset.attributes, dataset.source, defaults.min_support
+    if result.backup:
+        say(f"The file that was there is now {result.backup}.")
+    say(
+        f"Pool: {dataset.source}, {len(dataset.examples):,} rows, "
+        f"{len(dataset.labels):,} labels ({listed(dataset.labels, 10)})."
     )
+    _say_columns(result.pool)
+    _warn_of_thin_groups(dataset.examples, dataset.attributes, dataset.source, result.min_support)
     if (variable := backend.get("api_key_env")) and not os.environ.get(variable):
         log.warning(f"Set the environment variable {variable} to your key before you go on.")
     elif base_url and not variable:
-        say(f"No key is sent to {_host(base_url)}. If it needs one, see [backends.main] in {path}.")
-    where = guidance.config_flag(path)
-    serve: _Step = ("Serve it to your application", ["serve", *where])
-    guidance.say_next([_first_step(name, pool, dataset, where), serve])
+        host = host_of(base_url)
+        say(f"No key is sent to {host}. If it needs one, see [backends.main] in {path}.")
+    guidance.say_next(_steps_after_init(name, pool, dataset, path))
 
 
-def _backend(model: str | None, base_url: str | None, api_key_env: str | None) -> dict[str, str]:
-    if model is None and (base_url or api_key_env):
-        flag = "--base-url" if base_url else "--api-key-env"
-        raise ConfigError(f"{flag} needs --model, the name of the model to ask there.")
-    if base_url and not api_key_env:
-        api_key_env = _KEY_VARIABLES.get(_host(base_url))
-    settings = {"model": model, "base_url": base_url, "api_key_env": api_key_env}
-    return {key: value for key, value in settings.items() if value is not None}
+def split(
+    file: Annotated[Path, Argument(metavar="FILE", help="Your labelled texts.")],
+    folder: Annotated[
+        Path, Option("--out", metavar="DIR", help="The folder for the new files.")
+    ] = Path(),
+    dev: Annotated[float, Option(metavar="SHARE", help="The share of rows for dev, or 0.")] = 0.2,
+    test: Annotated[float, Option(metavar="SHARE", help="The share of rows for test.")] = 0.2,
+    seed: Annotated[int, Option(help="Another seed gives another split.")] = 0,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    group_column: options.GroupColumns = None,
+    config: options.ConfigFile = None,
+    force: Annotated[
+        bool, Option("--force", help="Replace an earlier split. Edited files are kept as backups.")
+    ] = False,
+) -> None:
+    """Split a labelled file into train, dev and test files.
 
+    Each gets its share of every label in every group, and near-duplicates stay together.
 
-def _host(url: str) -> str:
-    try:
-        return urlsplit(url).hostname or ""
-    except ValueError:  # The configuration's own check words this one.
-        return ""
+    \b
+    Example:
+      fairshot split tickets.xlsx --out data
+    """
+    from fairshot._project import UNLABELLED, split_file
+    from fairshot_core.config import find_config
 
-
-def _instruction(table: "Table") -> str | None:
-    """Left to itself, a model would take `accept` for harmless, even under the label "toxic"."""
-    from fairshot_core.tables.exports import ACCEPT_MEANS
-
-    position = table.find(ACCEPT_MEANS)
-    label = "" if position is None else max(row[position] for row in table.rows)
-    if not label:
-        return None
-    return f"Does the label '{label}' apply to the text? Answer accept if so, and reject if not."
-
-
-def _check_labels(pool: "Dataset") -> None:
-    if len(pool.labels) < 2:
-        raise InputError(
-            f"Every row of {pool.source} has the label {pool.labels[0][:60]!r}, and a task needs "
-            "at least two. Add rows with another, or name another column with --label-column."
-        )
-    if len(pool.labels) > max(20, len(pool.examples) / 2):
-        log.warning(
-            f"{pool.source} has {len(pool.labels):,} labels in {len(pool.examples):,} rows. "
-            "If that is the wrong column, name the right one with --label-column."
-        )
-
-
-def _say_pool(pool: "Dataset") -> None:
-    from fairshot_core.columns import listed
-
-    say(
-        f"Pool: {pool.source}, {len(pool.examples):,} rows, "
-        f"{len(pool.labels):,} labels ({listed(pool.labels, 10)})."
+    path = find_config(config)
+    named = options.chosen_columns(text_column, label_column, group_column)
+    result = split_file(
+        file, folder, dev=dev, test=test, seed=seed, named=named, config=path, force=force
     )
 
-
-def _first_step(task: str, pool: Path, dataset: "Dataset", config: list[str | Path]) -> _Step:
-    from fairshot._cli import guidance
-
-    test = pool.with_stem("test")
-    if pool.stem == "train" and test.is_file():
-        return "Measure it on the test file", ["eval", task, test, *config]
-    purpose = "Measure it on the pool, each row left out of its own shots"
-    return purpose, ["eval", task, *guidance.limit_flag(len(dataset.examples)), *config]
-
-
-def starter_config(
-    task: str, pool: str, columns: Columns, backend: Mapping[str, str], instruction: str | None
-) -> str:
-    document = tomlkit.document()
-    document.add(tomlkit.comment("Fairshot's settings. Paths are relative to this file."))
-    document["version"] = 1
-    document.add(tomlkit.nl())
-    if backend:
-        main = tomlkit.table()
-        main.update(backend)
-        if "base_url" in backend and "api_key_env" not in backend:
-            for line in (
-                "No key is sent to this address. If it needs one, set one of these:",
-                'api_key_env = "NAME"  # the environment variable that holds the key',
-                "forward_key = true  # pass on each caller's own key",
-            ):
-                main.add(tomlkit.comment(line))
-        document["backends"] = {"main": main}
+    _say_split_counts(result.file.dataset, result.parts, result.paths)
+    if result.copies:
+        say(f"{result.copies:,} rows are copies or near copies, and each stayed with its like.")
+    if UNLABELLED in result.paths:
+        say(f"The rows without a text and one label are in {result.paths[UNLABELLED]}.")
+    if result.task.input is None:
+        _say_columns(result.file)
+    _warn_of_thin_test_file(result)
+    if result.task_name is None:
+        guidance.say_next(_steps_to_new_task(file, result, path))
     else:
-        for line in (
-            f"With no backend, {EMBEDDED_MODEL} runs on this machine. To use another model:",
-            "[backends.main]",
-            f'model = "{EXAMPLE_MODEL}"',
-            'base_url = "https://api.openai.com/v1"',
-            'api_key_env = "OPENAI_API_KEY"',
-        ):
-            document.add(tomlkit.comment(line))
-    document["tasks"] = {task: _task(pool, columns, instruction)}
-    return tomlkit.dumps(document)
-
-
-def _task(pool: str, columns: Columns, instruction: str | None) -> TomlTable:
-    task = tomlkit.table()
-    settings = (
-        ("pool", pool, "the labelled examples that shots are picked from"),
-        ("columns", columns_setting(columns), "the file's own names"),
-        ("instruction", instruction, "what the labels mean"),
-        ("strategy", "similarity", "compare them with `fairshot eval TASK --strategy all`"),
-        ("k", 10, "shots in each prompt"),
-        ("reply", "label", 'answer with the bare label; "original" keeps the model\'s words'),
-    )
-    for key, value, comment in settings:
-        if value:
-            task[key] = tomlkit.item(value).comment(comment)
-    return task
-
-
-def columns_setting(columns: Columns) -> InlineTable:
-    mapping = tomlkit.inline_table()
-    for role, name in columns.model_dump(exclude_none=True).items():
-        mapping[role] = name[0] if role == "group" and len(name) == 1 else name
-    return mapping
+        _say_task_changes(result.task_name, result, path)
+        guidance.say_next(_measure_and_serve_steps(result.task_name, result.paths["test"], path))
 
 
 def index(
     task: Annotated[
         str | None, Argument(metavar="TASK", help="A task in fairshot.toml. Default: all.")
     ] = None,
-    config: ConfigFile = None,
-    as_json: Json = False,
+    config: options.ConfigFile = None,
+    as_json: options.Json = False,
 ) -> None:
     """Build or update indexes, and count each pool's rows by label and group.
 
@@ -245,95 +185,208 @@ def index(
       fairshot index moderation
     """
     from fairshot._config import config_with_tasks
+    from fairshot._project import read_checked_pool, update_index
 
     settings = config_with_tasks(config)
     names = list(settings.tasks) if task is None else [task]
     # Every mistake is reported before the first slow build.
-    pools = {name: _checked_pool(settings, name) for name in names}
+    pools = {name: read_checked_pool(settings, name) for name in names}
     summaries = []
     for name, pool in pools.items():
-        summaries.append(_update(settings, name, pool))
+        summaries.append(update_index(settings, name, pool, progress_bar))
         if not as_json:
-            _print_summary(summaries[-1])
+            _say_index_summary(summaries[-1])
     if as_json:
         print_json({"tasks": summaries})
 
 
-def _checked_pool(settings: "Config", name: str) -> "Dataset":
-    from fairshot_core.datasets import read_task_file
-    from fairshot_selectors.strategies import canonical_strategy
-
-    task = settings.task(name)
-    try:
-        canonical_strategy(task.strategy)
-    except ConfigError as error:
-        raise ConfigError(f"tasks.{name}.strategy: {error}") from error
-    return read_task_file(task)
-
-
-def _update(settings: "Config", name: str, pool: "Dataset") -> dict[str, Any]:
-    from fairshot_selectors.embedders import find_embedder
-    from fairshot_selectors.index import PoolIndex
-
-    task = settings.task(name)
-    update = None
-    if _needs_vectors(task):
-        update = PoolIndex(
-            pool,
-            embedder=find_embedder(task.embedder),
-            folder=settings.state / "indexes",
-            progress=lambda description, total: progress_bar(f"{name}: {description}", total),
-        ).update()
-
-    return {
-        "name": name,
-        "embedder": task.embedder,
-        "rows": len(pool.examples),
-        "embedded": update.embedded if update else 0,
-        "reused": update.reused if update else 0,
-        "labels": _by_label(pool, pool.examples),
-        "attributes": {attribute: _by_group(pool, attribute) for attribute in pool.attributes},
-    }
+def _say_demo_next_steps(folder: Path) -> None:
+    say(
+        "\nThe tickets are model-written and model-labelled. These figures show the workflow, "
+        "and say nothing about quality or fairness."
+    )
+    config: list[str | Path] = ["--config", folder]
+    guidance.say_next(
+        [
+            (
+                "See the prompt behind an answer",
+                ["explain", _DEMO_TASK, "I was charged twice", *config],
+            ),
+            ("Start on your own labelled texts", ["init", "--pool", "YOUR_FILE.csv"]),
+            ("Serve the demo's task", ["serve", *config]),
+        ]
+    )
+    say(
+        "  Then call it from any OpenAI client:\n"
+        f'    client = OpenAI(base_url="http://127.0.0.1:8000/tasks/{_DEMO_TASK}/v1", api_key="unused")'
+    )
 
 
-def _needs_vectors(task: "TaskConfig") -> bool:
-    """Lexical retrieval needs none, but a strategy that clusters the pool or a rule still does."""
-    from fairshot_selectors.strategies import load_strategy, retrieves
+def _say_columns(file: LabelledFile) -> None:
+    """Print which columns were taken, and the alternatives to those that were not named."""
+    from fairshot_core.columns import listed, possible_groups, possible_labels
 
-    clusters = load_strategy(task.strategy).uses_index and not retrieves(task.strategy)
-    return task.retrieval != "lexical" or clusters or task.rule is not None
+    table, columns, named = file.table, file.columns, file.named
+    groups = columns.group or (["group"] if table.find("group") is not None else [])
+    say(
+        f"Columns: text {columns.text or 'text'!r}, label {columns.label or 'label'!r}, "
+        f"group {listed(groups) or 'none'}."
+    )
+    if columns.label != named.label and (others := possible_labels(table, columns)):
+        flag = guidance.shell_words(["--label-column", others[0]])
+        say(
+            f"The label could also be in {listed(others, 5)}. "
+            f"For that, run this again with: {flag} --force"
+        )
+    if likely := possible_groups(table, columns):
+        words = [word for name in (*groups, likely[0]) for word in ("--group-column", name)]
+        flags = guidance.shell_words(words)
+        say(
+            f"Groups could also come from {listed(likely, 5)}. "
+            f"For that, run this again with: {flags} --force"
+        )
+    elif not groups:
+        say("With no group column you get F1, but no recall by group and no 1-GAP.")
 
 
-def _by_label(pool: "Dataset", examples: "Iterable[Example]") -> dict[str, int]:
-    counts = Counter(example.label for example in examples)
-    return {label: counts[label] for label in pool.labels}
+def _warn_of_thin_groups(
+    examples: Sequence[Example],
+    attributes: Sequence[str],
+    source: str,
+    min_support: int,
+    alternative: str = "",
+) -> None:
+    for attribute in attributes:
+        cells = Counter(
+            (example.label, example.groups[attribute])
+            for example in examples
+            if attribute in example.groups
+        )
+        thin = sorted((count, *cell) for cell, count in cells.items() if count < min_support)
+        coverage = f"{cells.total():,} of {len(examples):,} rows in {source} have a {attribute!r}"
+        if len({group for _, group in cells}) < 2:
+            log.warning(f"{coverage}, in fewer than two groups. You will get F1, but no 1-GAP.")
+        elif thin:
+            count, label, group = thin[0]
+            remedy = "give more rows a group" if cells.total() < len(examples) else "add rows"
+            log.warning(
+                f"{coverage}, and {len(thin)} of {len(cells)} label × group cells are under "
+                f"{min_support} rows ({label!r} × {group!r} has {count}). F1 is unaffected, but "
+                f"these are too thin to measure a gap: {remedy}{alternative}."
+            )
 
 
-def _by_group(pool: "Dataset", attribute: str) -> dict[str, Any]:
-    members: dict[str | None, list[Example]] = defaultdict(list)
-    for example in pool.examples:
-        members[example.groups.get(attribute)].append(example)
-    return {
-        "groups": {it: _by_label(pool, members[it]) for it in sorted(filter(None, members))},
-        "no_group": _by_label(pool, members[None]),
-    }
+def _warn_of_thin_test_file(split: SplitResult) -> None:
+    from fairshot_core.columns import listed
+
+    dataset, path = split.file.dataset, split.paths["test"]
+    tested = [dataset.examples[at] for at in split.parts["test"]]
+    untested = {row.label for row in dataset.examples} - {row.label for row in tested}
+    if untested:
+        log.warning(f"Too few rows to reach {path}, so not measured: {listed(sorted(untested))}.")
+    on_the_pool = (
+        ", or make the whole file the pool and run `fairshot eval` with no file, which measures on "
+        "every row"
+    )
+    _warn_of_thin_groups(tested, dataset.attributes, str(path), split.task.min_support, on_the_pool)
 
 
-def _print_summary(summary: dict[str, Any]) -> None:
+def _say_split_counts(
+    dataset: Dataset, parts: Mapping[str, list[int]], paths: Mapping[str, Path]
+) -> None:
+    """Print the rows in each part, by label and group, or by label where that is too long."""
+    from rich.table import Column, Table
+
+    from fairshot_evaluator.reports.terminal import printable
+
+    for attributes in (dataset.attributes, ()):
+        cells = [
+            (example.label, *(example.groups.get(attribute, "") for attribute in attributes))
+            for example in dataset.examples
+        ]
+        lines = sorted(set(cells))
+        if len(lines) <= _MAX_TABLE_ROWS:
+            break
+    counts = [Counter(cells[at] for at in positions) for positions in parts.values()]
+    table = Table(
+        *(Column(printable(name), overflow="fold") for name in ("label", *attributes)),
+        *(Column(part, justify="right") for part in parts),
+        box=None,
+        pad_edge=False,
+    )
+    for cell in lines[:_MAX_TABLE_ROWS]:
+        names = (printable(name) or "(none)" for name in cell)
+        table.add_row(*names, *(f"{count[cell]:,}" for count in counts))
+    if len(lines) > _MAX_TABLE_ROWS:
+        table.add_row(f"({len(lines) - _MAX_TABLE_ROWS:,} more)")
+    out.print(table, wrap=True)
+    written = (f"{paths[part]} ({len(positions):,} rows)" for part, positions in parts.items())
+    say(f"\nWrote {', '.join(written)}.")
+
+
+def _say_task_changes(name: str, split: SplitResult, config: Path) -> None:
+    """Print the keys that an existing task needs in order to use the new files."""
+    import tomlkit
+
+    from fairshot._project import columns_setting, path_from
+
+    changes: dict[str, object] = {}
+    if split.task.pool.resolve() != split.paths["train"].resolve():
+        say(f"\nThe pool of {name!r} still holds the test rows, so point it at the train file.")
+        changes["pool"] = path_from(config, split.paths["train"])
+    if split.file.columns != split.task.columns:
+        changes["columns"] = columns_setting(split.file.columns)
+    if changes:
+        say(f"In {config}, under [tasks.{tomlkit.key(name).as_string()}], set:")
+        say(textwrap.indent(tomlkit.dumps(changes).rstrip(), "    "))
+
+
+def _steps_after_init(task: str, pool: Path, dataset: Dataset, config: Path) -> list[guidance.Step]:
+    test = pool.with_stem("test")
+    if pool.stem == "train" and test.is_file():
+        return _measure_and_serve_steps(task, test, config)
+    limit, where = guidance.limit_flag(len(dataset.examples)), guidance.config_flag(config)
+    purpose = "Measure it on the pool, each row left out of its own shots"
+    return [(purpose, ["eval", task, *limit, *where]), _serve_step(config)]
+
+
+def _steps_to_new_task(file: Path, split: SplitResult, config: Path) -> list[guidance.Step]:
+    task, columns = guidance.task_name(file), split.file.columns
+    named = [("text", columns.text), ("label", columns.label)]
+    named += [("group", name) for name in columns.group or ()]
+    flags = [word for role, name in named if name for word in (f"--{role}-column", name)]
+    config = guidance.unused_config(config, task)
+    where = guidance.config_flag(config)
+    return [
+        ("Set up a task", ["init", "--pool", split.paths["train"], "--task", task, *flags, *where]),
+        *_measure_and_serve_steps(task, split.paths["test"], config),
+    ]
+
+
+def _measure_and_serve_steps(task: str, test: Path, config: Path) -> list[guidance.Step]:
+    where = guidance.config_flag(config)
+    return [("Measure it on the test file", ["eval", task, test, *where]), _serve_step(config)]
+
+
+def _serve_step(config: Path) -> guidance.Step:
+    return "Serve it to your application", ["serve", *guidance.config_flag(config)]
+
+
+def _say_index_summary(summary: dict[str, Any]) -> None:
     work = f"{summary['embedded']:,} embedded and {summary['reused']:,} reused"
     if not summary["embedded"] + summary["reused"]:
         work = "and lexical retrieval needs no saved index"
     say(f"{summary['name']}: {summary['rows']:,} rows, {work}.")
     if not summary["attributes"]:
-        _print_table("label", [("rows", summary["labels"])])
+        _say_label_counts("label", [("rows", summary["labels"])])
     for attribute, counts in summary["attributes"].items():
         columns = list(counts["groups"].items())
         if any(counts["no_group"].values()):
             columns.append(("(none)", counts["no_group"]))
-        _print_table(f"label × {attribute}", [*columns, ("all", summary["labels"])])
+        _say_label_counts(f"label × {attribute}", [*columns, ("all", summary["labels"])])
 
 
-def _print_table(corner: str, columns: list[tuple[str, dict[str, int]]]) -> None:
+def _say_label_counts(corner: str, columns: list[tuple[str, dict[str, int]]]) -> None:
     from fairshot_evaluator.reports.terminal import table
 
     names, counts = zip(*columns, strict=True)
@@ -343,74 +396,3 @@ def _print_table(corner: str, columns: list[tuple[str, dict[str, int]]]) -> None
         ["all", *(f"{sum(column.values()):,}" for column in counts)],
     ]
     say("\n".join([*table(rows, out.width), ""]))
-
-
-_TASK = "tickets"
-_FILES = ("fairshot.toml", "pool.csv", "test.csv", "README.md")
-
-
-def demo(
-    folder: Annotated[
-        Path, Option("--out", metavar="DIR", help="Where the demo's files go.")
-    ] = Path("fairshot-demo"),
-    as_json: options.Json = False,
-) -> None:
-    """Classify bundled support tickets with the embedded model, without and with shots.
-
-    The first run downloads two models, about 1 GB. No key is needed.
-
-    \b
-    Example:
-      fairshot demo
-    """
-    from fairshot import _evaluating
-    from fairshot._target import Target
-    from fairshot_core.config import load_config
-    from fairshot_evaluator.sweeping.sweeps import Sweep
-
-    _unpack(folder)
-    note(
-        f"Replaying the support tickets in {folder / 'test.csv'} through the proxy: first with no "
-        "examples in the prompt, then with the 10 most similar ones from pool.csv."
-    )
-    running = _evaluating.evaluate(
-        Target(task=_TASK, config=load_config(folder)),
-        _evaluating.Job(
-            file=folder / "test.csv", sweep=Sweep(strategies=["zero-shot", "similarity"])
-        ),
-        progress_bar,
-    )
-    print_evaluation(run_resumable(running), as_json=as_json)
-    if not as_json:
-        _say_what_next(folder)
-
-
-def _unpack(folder: Path) -> None:
-    """Write the files that are missing. One that is there may have been edited, and is kept."""
-    from fairshot_core.storage import replacing
-
-    for name in _FILES:
-        if not (folder / name).exists():
-            with replacing(folder / name) as scratch:
-                scratch.write_bytes((files("fairshot") / "demo_data" / name).read_bytes())
-
-
-def _say_what_next(folder: Path) -> None:
-    from fairshot._cli.guidance import say_next
-
-    say(
-        "\nThe tickets are model-written and model-labelled. These figures show the workflow, "
-        "and say nothing about quality or fairness."
-    )
-    config: list[str | Path] = ["--config", folder]
-    say_next(
-        [
-            ("See the prompt behind an answer", ["explain", _TASK, "I was charged twice", *config]),
-            ("Start on your own labelled texts", ["init", "--pool", "YOUR_FILE.csv"]),
-            ("Serve the demo's task", ["serve", *config]),
-        ]
-    )
-    say(
-        "  Then call it from any OpenAI client:\n"
-        f'    client = OpenAI(base_url="http://127.0.0.1:8000/tasks/{_TASK}/v1", api_key="unused")'
-    )

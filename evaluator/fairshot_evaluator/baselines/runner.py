@@ -141,9 +141,9 @@ class BaselineRunner:
     def _check_fairness(self, train: Dataset) -> None:
         if not has_groups_to_compare(train):
             raise InputError(
-                f"{BaselineKind.FINETUNED_FAIR} evens out recall between groups, but no label has training "
-                f"rows in two groups in {train.source}. Give the pool a group column, or use "
-                f"--kind {BaselineKind.FINETUNED}."
+                f"{BaselineKind.FINETUNED_FAIR} evens out recall between groups, but no label has "
+                f"training rows in two groups in {train.source}. Give the pool a group column, or "
+                f"use --kind {BaselineKind.FINETUNED}."
             )
         if self.fairness.burn_in >= self.training.epochs:
             raise ConfigError("--burn-in must be less than --epochs, or the loss is never used.")

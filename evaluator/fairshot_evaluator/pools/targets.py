@@ -188,8 +188,8 @@ def _find_missing_group(
     for group, rows in in_file.most_common():
         if in_pool and in_pool[group] < min_support <= rows:
             return group, (
-                f"The file has {rows:,} of its rows and the pool has {in_pool[group]:,}, too few to "
-                "serve it or to measure how well it is served."
+                f"The file has {rows:,} of its rows and the pool has {in_pool[group]:,}, too few "
+                "to serve it or to measure how well it is served."
             )
     return None
 

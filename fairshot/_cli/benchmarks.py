@@ -1,16 +1,62 @@
-"""`fairshot baseline`."""
+"""The commands that give a task something to be compared on and with: `data` and `baseline`."""
 
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fairshot._cli import options
-from fairshot._cli.console import progress_bar
-from fairshot._cli.evaluate import print_evaluation
+from fairshot._cli import guidance, options
+from fairshot._cli.console import out, progress_bar, say
 from fairshot_evaluator.baselines.options import BaselineKind, FairnessOptions, TrainingOptions
 
+if TYPE_CHECKING:
+    from fairshot_evaluator.datasets import Splits
+
 _TRAINING, _FAIRNESS = TrainingOptions(), FairnessOptions()
+
+
+def data(
+    name: Annotated[str, Argument(metavar="NAME", help="hatexplain, bios or moji.")],
+    source: Annotated[
+        Path | None,
+        Option("--from", metavar="PATH", help="The publisher's folder or file. Default: download."),
+    ] = None,
+    folder: Annotated[
+        Path | None,
+        Option("--out", metavar="DIR", help="The folder for the new files. Default: NAME."),
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", min=0, help="For the rows that are drawn.")] = 0,
+    force: Annotated[
+        bool,
+        Option("--force", help="Replace earlier files. Those that differ are kept as backups."),
+    ] = False,
+) -> None:
+    """Prepare a public benchmark as train, dev and test files.
+
+    The rows are chosen as in "Selecting Shots for Demographic Fairness in Few-Shot Learning with
+    Large Language Models" (Aguirre, Sasse, Cachola and Dredze).
+
+    \b
+    Examples:
+      fairshot data hatexplain
+      fairshot data bios --from downloads/bias_in_bios --out data/bios
+    """
+    from fairshot_evaluator.datasets import find_benchmark, output_paths, write_splits
+
+    benchmark = find_benchmark(name)
+    paths = output_paths(folder or Path(benchmark.name), source, force=force)
+    splits = benchmark.prepare(source or benchmark.download(progress_bar), seed=seed)
+    write_splits(splits, paths)
+
+    _say_counts(splits, paths)
+    say(f"\nSource: {benchmark.credit}")
+    say(f"Licence: {benchmark.licence}")
+    say(f"Content warning: {benchmark.content_warning}")
+    _say_next(benchmark.name, paths, len(splits["test"]))
 
 
 def baseline(
@@ -79,6 +125,7 @@ def baseline(
       fairshot baseline tickets test.csv --kind all --dev dev.csv --out runs/tickets
     """
     from fairshot._baselines import run_baselines
+    from fairshot._cli.evaluate import print_evaluation
     from fairshot_core.config import load_config
 
     evaluation = run_baselines(
@@ -106,3 +153,30 @@ def baseline(
         progress=progress_bar,
     )
     print_evaluation(evaluation, as_json=as_json)
+
+
+def _say_counts(splits: Splits, paths: Mapping[str, Path]) -> None:
+    from fairshot_evaluator.reports.terminal import table
+
+    counts = [Counter(row.cell for row in splits[split]) for split in paths]
+    lines = [
+        [" × ".join(cell), *(f"{count[cell]:,}" for count in counts)]
+        for cell in sorted(set().union(*counts))
+    ]
+    say("\n".join(table([["label × group", *paths], *lines], out.width)).strip("\n"))
+    written = (f"{path} ({len(splits[split]):,} rows)" for split, path in paths.items())
+    say(f"\nWrote {', '.join(written)}.")
+
+
+def _say_next(task: str, paths: Mapping[str, Path], test_rows: int) -> None:
+    from fairshot_core.config import find_config
+
+    config = guidance.unused_config(find_config(), task)
+    where = guidance.config_flag(config)
+    test: list[str | Path] = [task, paths["test"], *guidance.limit_flag(test_rows), *where]
+    steps: list[guidance.Step] = [
+        ("Set up a task", ["init", "--pool", paths["train"], "--task", task, *where]),
+        ("Measure it on the test file", ["eval", *test]),
+        ("Measure a baseline", ["baseline", *test, "--kind", "probe", "--dev", paths["dev"]]),
+    ]
+    guidance.say_next(steps[1:] if config.exists() else steps)
