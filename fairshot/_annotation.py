@@ -26,8 +26,8 @@ from fairshot_evaluator.annotation.export import StudyResults
 from fairshot_evaluator.annotation.store import Rater, Raters, StudyStore, read_code
 from fairshot_evaluator.annotation.study import ModelAnswers, Study, StudySettings, read_settings
 from fairshot_evaluator.replay.replayer import Journal
+from fairshot_evaluator.reports.text import counted
 from fairshot_evaluator.runs.predictions import PREDICTION
-from fairshot_evaluator.wording import counted
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -43,8 +43,7 @@ from fairshot_evaluator.replay.client import Answer
 from fairshot_evaluator.replay.retries import Failure
 from fairshot_evaluator.runs.folder import load
 from fairshot_evaluator.runs.results import Run
-from fairshot_evaluator.sweeping.plans import plan
-from fairshot_evaluator.sweeping.sweeps import Sweep, variants
+from fairshot_evaluator.sweep import Sweep, plan, variants
 
 _USUAL_TARGETS = ("label", "model")
 

@@ -247,7 +247,7 @@ def positionality(
         float, Option(metavar="P", help="For r, before it is divided by the number of groups.")
     ] = 0.001,
     seed: Annotated[int, Option(metavar="N", min=0, help="For the intervals.")] = 0,
-    report: Annotated[
+    report_path: Annotated[
         Path | None,
         Option("--out", metavar="DIR", help="Write the report to this folder, or .html file."),
     ] = None,
@@ -280,7 +280,7 @@ def positionality(
     from fairshot_evaluator.positionality import scales
     from fairshot_evaluator.positionality.analysis import AnalysisOptions, result_as_json
     from fairshot_evaluator.positionality.ratings import RatingsLayout
-    from fairshot_evaluator.positionality.report import render_findings, write_report
+    from fairshot_evaluator.positionality.report import build_report, report_as_text, write_report
 
     if task is None and (strategies or url or request):
         raise ConfigError("--strategy, --url and --request are for classifying. Add --task NAME.")
@@ -315,16 +315,17 @@ def positionality(
             )
         )
 
+    report = build_report(result, min_annotators=min_annotators)
     if as_json:
         print_json(result_as_json(result))
         for caution in result.cautions():
             note(f"Warning: {caution}")
     else:
-        out.print(render_findings(result, out.width))
+        out.print(report_as_text(report, out.width))
     if not result.analysis.categories:
         note("To see each group's figures, name a demographic column with --by COLUMN.")
-    if report is not None:
-        note(f"Report: {write_report(result, report, min_annotators=min_annotators)}")
+    if report_path is not None:
+        note(f"Report: {write_report(report, report_path)}")
     elif not as_json:
         note("For the report with the heat map, add --out DIR.")
     if result.failed_calls:
@@ -385,8 +386,9 @@ def ratings(
     from fairshot import _positionality
     from fairshot._config import optional_config
     from fairshot_evaluator.positionality import scales
-    from fairshot_evaluator.positionality.consensus import ConsensusOptions, render_pool
+    from fairshot_evaluator.positionality.consensus import ConsensusOptions, describe_pool
     from fairshot_evaluator.positionality.ratings import RatingsLayout
+    from fairshot_evaluator.reports.terminal import as_text
 
     rows = _positionality.parse_conditions(where or (), flag="--where", example="task=toxicity")
     groups = _positionality.parse_conditions(view or (), flag="--view", example="gender=woman")
@@ -407,7 +409,7 @@ def ratings(
     if as_json:
         print_json(asdict(summary))
     else:
-        out.print(render_pool(summary, pool, out.width))
+        out.print(as_text(describe_pool(summary, pool), out.width))
 
 
 def _without_none(**values: Any) -> dict[str, Any]:
@@ -446,7 +448,7 @@ def _manage_study(
     """Carry out `--withdraw`, `--status` and `--export`, none of which serves the study."""
     from fairshot._annotation import describe_study, withdraw_rater
     from fairshot_evaluator.annotation.export import StudyResults, export_ratings, statement_file
-    from fairshot_evaluator.wording import counted
+    from fairshot_evaluator.reports.text import counted
 
     store.load()
     tell = note if as_json else say

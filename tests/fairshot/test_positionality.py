@@ -133,6 +133,7 @@ def test_the_report_says_nothing_of_a_small_group(cli):
         assert "rare" not in page
         assert "leaves out 1 group of fewer than 5" in page and "All of June." in page
         assert "“label” is closer to “woman” than to “man”" in page
+    assert "| Group | α | label |" in markdown
     assert "&lt;b&gt;" in html and "<b>" not in html and "billing" not in markdown
     cli(*BY_GENDER, "--out", "all.html", "--min-annotators", "2")
     assert "rare" in Path("all.html").read_text("utf-8")

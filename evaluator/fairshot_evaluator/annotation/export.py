@@ -19,7 +19,7 @@ from fairshot_core.storage import replacing
 from fairshot_core.tables import check_writable, read_table, write_table
 from fairshot_evaluator.annotation.store import Rater, Raters, StoredStudy, StudyStore
 from fairshot_evaluator.annotation.study import SEPARATOR, Study, StudyItem
-from fairshot_evaluator.wording import counted
+from fairshot_evaluator.reports.text import counted
 
 _ASSIGNMENT = (
     "Each rater was given the item with the fewest ratings that they had not yet seen, could skip "

@@ -17,7 +17,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from fairshot_core import templates
 from fairshot_evaluator.annotation.store import Rater, Raters, code_digest, new_code, read_code
 from fairshot_evaluator.annotation.study import MAX_ANSWER_LENGTH, RatingScale, Study
-from fairshot_evaluator.wording import counted
+from fairshot_evaluator.reports.text import counted
 
 Agreement: TypeAlias = Literal["Agreed", "Differed", "In between"]
 COOKIE = "fairshot_rater"

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from rich.text import Text
 from scipy.sparse import csr_array
 
 from fairshot_core.columns import listed, require_column
@@ -22,9 +21,9 @@ from fairshot_core.tables import check_writable, read_table, write_table
 from fairshot_core.tables.editing import back_up_edits
 from fairshot_evaluator.positionality.ratings import CodedColumn, DemographicCategory, Ratings
 from fairshot_evaluator.positionality.scales import LabelScale, ValueMap, parse_number
-from fairshot_evaluator.reports import terminal
+from fairshot_evaluator.reports.document import Block, DataTable, Lines, Notes
+from fairshot_evaluator.reports.text import counted
 from fairshot_evaluator.reports.text import listed as in_words
-from fairshot_evaluator.wording import counted
 
 _MAX_LABELS = 20
 _ROUNDING = 1e-9
@@ -121,27 +120,28 @@ def write_pool(
     )
 
 
-def render_pool(summary: ConsensusSummary, path: Path, width: int) -> Text:
-    """Describe what was written to `path`, for the terminal."""
-    rows = [["Label", "Items", "Ratings that count for it"]] + [
+def describe_pool(summary: ConsensusSummary, path: Path) -> list[Block]:
+    """Say what was written to `path`, and which ratings counted for each label."""
+    written = counted(sum(summary.labels.values()) + summary.tied, "row")
+    opening = f"Wrote {written} to {path}. Their mean disagreement is {summary.disagreement:.2f}."
+    rows = [
         [label, f"{count:,}", in_words(summary.votes[label], most=6)]
         for label, count in summary.labels.items()
     ]
-    notes = {
-        "The vote is tied on {}. `init` and `eval` skip a row without a label until you give it "
-        "one.": summary.tied,
-        "Left out for want of a text, or of ratings that count: {}.": summary.left_out,
-    }
-    return terminal.joined(
-        [
-            f"Wrote {counted(sum(summary.labels.values()) + summary.tied, 'row')} to {path}. "
-            f"Their mean disagreement is {summary.disagreement:.2f}.",
-            *terminal.table(rows, width),
-            *terminal.note_lines(
-                (note.format(counted(n, "item")) for note, n in notes.items() if n), width
-            ),
-        ]
-    )
+    notes = []
+    if summary.tied:
+        notes.append(
+            f"The vote is tied on {counted(summary.tied, 'item')}. `init` and `eval` skip a row "
+            "without a label until you give it one."
+        )
+    if summary.left_out:
+        left_out = counted(summary.left_out, "item")
+        notes.append(f"Left out for want of a text, or of ratings that count: {left_out}.")
+    return [
+        Lines([opening], wrap=False),
+        DataTable.plain(["Label", "Items", "Ratings that count for it"], rows),
+        Notes(notes),
+    ]
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,7 +30,7 @@ from fairshot_evaluator.positionality.scales import (
     parse_groups,
     unwrap_choice,
 )
-from fairshot_evaluator.wording import counted
+from fairshot_evaluator.reports.text import counted
 
 # In order of preference, without spaces or underscores.
 _USUAL_NAMES = {

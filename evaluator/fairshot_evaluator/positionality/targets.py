@@ -13,6 +13,7 @@ from fairshot_core.names import Names, text_key
 from fairshot_core.records import Item
 from fairshot_core.stats.bootstrap import Floats
 from fairshot_core.tables import Table
+from fairshot_evaluator.evaluation import exclusive, journal_of
 from fairshot_evaluator.positionality.ratings import CodedColumn, Ratings
 from fairshot_evaluator.positionality.scales import (
     LabelScale,
@@ -22,9 +23,8 @@ from fairshot_evaluator.positionality.scales import (
 )
 from fairshot_evaluator.replay.client import Answer
 from fairshot_evaluator.replay.retries import Failure
-from fairshot_evaluator.runs import resuming
 from fairshot_evaluator.runs.results import Row, Run
-from fairshot_evaluator.sweeping.plans import Plan
+from fairshot_evaluator.sweep import Plan
 
 log = logging.getLogger(__name__)
 
@@ -172,8 +172,8 @@ async def classify_items(
     rows = [row for row, item in enumerate(items) if item.text]
     if not rows:
         raise InputError("No rated item has a text to classify. Check --text-column.")
-    journal = resuming.journal_of(folder, plan)
-    async with resuming.exclusive(journal, plan.name):
+    journal = journal_of(folder, plan)
+    async with exclusive(journal, plan.name):
         results, _ = await plan.replayer.replay(
             [items[row] for row in rows], journal, description=plan.name
         )
