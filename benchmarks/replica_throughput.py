@@ -3,7 +3,7 @@
     python -m benchmarks.replica_throughput
 
 Needs the dev extra, wrk, nginx, Redis and PostgreSQL, and starts each on loopback. Prints the
-tables of docs/deployment.md. Size by CPU time: the rate also depends on what else is running.
+tables behind docs/deployment.md. Size by CPU time: the rate also depends on what else is running.
 A second worker gets no requests, and shows what following the shared ledger costs each replica.
 """
 

@@ -7,8 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fairshot._api import classify, create_app, evaluate, score
-    from fairshot._results import Classification, Evaluation
+    from fairshot._api import Classification, Evaluation, classify, create_app, evaluate, score
     from fairshot._selector import Selector
     from fairshot_core.errors import FairshotError
     from fairshot_core.records import Example
@@ -31,8 +30,8 @@ __all__ = [
 
 # Each name is imported when first used, so that the command line starts quickly.
 _HOMES = {
-    "Classification": "fairshot._results",
-    "Evaluation": "fairshot._results",
+    "Classification": "fairshot._api",
+    "Evaluation": "fairshot._api",
     "Example": "fairshot_core.records",
     "FairshotError": "fairshot_core.errors",
     "Pool": "fairshot_selectors.strategy",

@@ -1,1 +1,1 @@
-"""Faults injected into a real `fairshot serve` under load. See docs/faults.md."""
+"""Faults injected into a real `fairshot serve` under load. See docs/results.md."""

@@ -4,7 +4,14 @@
     python -m benchmarks.faults kills limits
     python -m benchmarks.faults soak --minutes 10
 
-Prints a table, and exits 1 if any check failed. See docs/faults.md.
+Prints a table, and exits 1 if any check failed. See docs/results.md.
+
+Needs Linux and the dev, redis and postgres extras. `disk` mounts a tmpfs, which takes root. The
+load is up to 80 classifications a second, with feedback on half. After each fault it checks that
+every reply matches its own request, that the ledger has all acknowledged feedback and none that
+was refused, that the gauges equal a recount, and that every kind of request works again. A
+watchdog kills the proxy above 2 GiB. No power is cut, so what a disk does with an fsync is not
+tested.
 """
 
 import argparse

@@ -4,7 +4,15 @@
 
 The folders hold train.csv and test.csv with text, label and group, and 10,000 train rows between
 them. Needs the dev extra, nginx and wrk, and installs the peers in the user's cache folder. Prints
-the tables of docs/performance.md, and exits with 1 if a target is missed.
+the tables behind docs/results.md, and exits with 1 if a target is missed.
+
+Latency is at one connection and the rate at 32, each the median of three rounds. nginx answers at
+once, and shares the cores with wrk and the gateway, which has one worker. A miss is a real post
+with a number added so that none repeats, and hits cycle through 100. Fairshot checks a key, adds
+10 shots from a pool of 10,000, and has its cache, ledger, metrics and request log on. LiteLLM
+checks a key, has no database and caches in memory. TensorZero only forwards, and checks no key.
+Every reply must be a 200, nginx's count of calls must fit hit or miss, and each request to a task
+must leave a ledger row.
 """
 
 import argparse

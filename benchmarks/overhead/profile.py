@@ -23,9 +23,9 @@ SECONDS = 10
 # A sample counts for the first of these that one of its frames fits, from the innermost out.
 PARTS = {
     "Selection, with embedding": r"fairshot_selectors/",
-    "The prompt and the reply": r"fairshot_proxy/(prompts|wire|calls|replies)",
-    "The cache": r"fairshot_proxy/cache/(?!flights)",
-    "Ledger, metrics and log": r"fairshot_proxy/(ledger|metrics|logs|service|signing)",
+    "The prompt and the reply": r"fairshot_proxy/(prompts|wire|protocols|engine/(prompt|decision))",
+    "The cache": r"fairshot_proxy/cache/|diskcache/",
+    "Ledger, metrics and log": r"fairshot_proxy/(ledger|monitoring|logs|service|signing)",
     "The rest of Fairshot": r"fairshot_proxy/(?!server)",
     "aiohttp": r"aiohttp/",
     "uvicorn and FastAPI": r"uvicorn/(protocols|middleware)|starlette/|fastapi/",

@@ -1,4 +1,4 @@
-# docs/alerts.md says what to do about each alert. Needs Prometheus 2.42 or later.
+# docs/monitoring.md says what to do about each alert. Needs Prometheus 2.42 or later.
 #
 # Every replica reports the same figures from the ledger, so those combine with max. Counters
 # belong to one replica, and combine with sum. Each `job` is a deployment with its own ledger.

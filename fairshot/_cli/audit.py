@@ -1,4 +1,4 @@
-"""`fairshot audit`."""
+"""The command `audit`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -69,11 +69,12 @@ def audit(
     from dataclasses import replace
     from datetime import UTC, datetime
 
-    from fairshot._auditing import LiveTask
+    from fairshot._audit import LiveTask
     from fairshot_core.config import load_config
-    from fairshot_evaluator.auditing import measuring
-    from fairshot_evaluator.auditing.folder import check_folder, read_record, save_audit
-    from fairshot_evaluator.auditing.terminal import render_audit
+    from fairshot_evaluator.audit import measurement
+    from fairshot_evaluator.audit.folder import check_folder, read_record, save_audit
+    from fairshot_evaluator.audit.report import audit_report
+    from fairshot_evaluator.reports.terminal import as_text
 
     live, now = LiveTask(load_config(config), task), datetime.now(UTC)
     scope = replace(
@@ -85,11 +86,11 @@ def audit(
     )
     folder = folder or live.default_folder(now)
     check_folder(folder)
-    audited = measuring.audit(live.traffic(scope), scope)
+    audited = measurement.audit(live.traffic(scope), scope)
     report = save_audit(audited, folder)
     if as_json:
         print_json(read_record(folder) or {})
         note(f"Report: {report}")
     else:
-        out.print(render_audit(audited, out.width))
+        out.print(as_text(audit_report(audited), out.width))
         say(f"\nReport: {report}")

@@ -1,4 +1,4 @@
-"""`fairshot ledger`. Its commands need no running proxy, and load no model."""
+"""`fairshot review`, `feedback` and `ledger`. They need no running proxy, and load no model."""
 
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from fairshot_core.config import Config
     from fairshot_proxy.cache import Cache
     from fairshot_proxy.ledger.intake import FeedbackFile
-    from fairshot_proxy.ledger.records import Feedback, LedgerTask
+    from fairshot_proxy.ledger.records import Feedback, TaskSpec
     from fairshot_proxy.ledger.review import ReviewSample
     from fairshot_proxy.ledger.store import Ledger
 
 
-Result = TypeVar("Result")
+T = TypeVar("T")
+
+_ROWS_AT_ONCE = 5000
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -61,8 +63,8 @@ def export(
       fairshot ledger export tickets --out march.csv --since 2026-03-01 --until 2026-03-31
     """
     from fairshot_core.config import load_config
-    from fairshot_evaluator.auditing.period import ends
-    from fairshot_evaluator.wording import counted
+    from fairshot_evaluator.audit.traffic import ends
+    from fairshot_evaluator.reports.text import counted
     from fairshot_proxy.ledger import export, queries
     from fairshot_proxy.ledger.store import open_ledger
 
@@ -180,14 +182,14 @@ def adopt_secret(as_json: options.Json = False, config: options.ConfigFile = Non
     )
 
 
-def _deleting(config: "Config", work: Callable[["Cache"], Awaitable[Result]]) -> Result:
+def _deleting(config: "Config", work: Callable[["Cache"], Awaitable[T]]) -> T:
     """Do `work` with the cache, and stop with the remedy if any copy of what it deletes is left."""
     import asyncio
 
     from fairshot_proxy.cache import CacheError, open_cache
     from fairshot_proxy.ledger.records import InUseError
 
-    async def with_cache() -> Result:
+    async def with_cache() -> T:
         cache = open_cache(config)
         try:
             return await work(cache)
@@ -212,9 +214,6 @@ def _report(as_json: bool, message: str, **result: object) -> None:
         print_json(result)
     elif message:
         say(message)
-
-
-_ROWS_AT_ONCE = 5000
 
 
 def feedback(
@@ -244,17 +243,17 @@ def feedback(
     """
     from fairshot_core.config import load_config
     from fairshot_core.tables import read_table
-    from fairshot_evaluator.wording import counted
+    from fairshot_evaluator.reports.text import counted
     from fairshot_proxy.ledger import intake
     from fairshot_proxy.ledger.intake import FeedbackValidator
-    from fairshot_proxy.ledger.records import LedgerTask
+    from fairshot_proxy.ledger.records import TaskSpec
     from fairshot_proxy.ledger.store import checked_signer, open_ledger
 
     settings = load_config(config)
     if task is not None:
         settings.task(task)
     table = read_table(file, expected=[*intake.EXPECTED, *filter(None, [label_column])])
-    tasks = {name: LedgerTask.read(settings, name) for name in settings.tasks}
+    tasks = {name: TaskSpec.read(settings, name) for name in settings.tasks}
     with open_ledger(settings) as ledger:
         labelled = intake.read_feedback(
             table,
@@ -298,7 +297,7 @@ def _store(ledger: "Ledger", rows: "list[Feedback]") -> int:
     return queries.unmatched_among(ledger, {row.subject for row in rows})
 
 
-def _warn(labelled: "FeedbackFile", unmatched: int, tasks: "dict[str, LedgerTask]") -> None:
+def _warn(labelled: "FeedbackFile", unmatched: int, tasks: "dict[str, TaskSpec]") -> None:
     unsampled = sum(tasks[row.task].samples_only and not row.sampled for row in labelled.rows)
     unlisted = sum(
         len(tasks[row.task].groups.of(row.groups)) < len(row.groups)
@@ -364,7 +363,7 @@ def review(
     from fairshot_core.config import load_config
     from fairshot_core.tables import check_writable
     from fairshot_proxy.ledger.intake import write_sample
-    from fairshot_proxy.ledger.records import LedgerTask
+    from fairshot_proxy.ledger.records import TaskSpec
     from fairshot_proxy.ledger.review import draw, mark
     from fairshot_proxy.ledger.store import open_ledger
 
@@ -372,10 +371,10 @@ def review(
     if file.exists():
         raise InputError(f"{file} exists, and may hold someone's labels. Choose another name.")
     settings = load_config(config)
-    terms = LedgerTask.read(settings, task)
+    spec = TaskSpec.read(settings, task)
     with open_ledger(settings) as ledger:
         most = settings.limits.groups
-        sample = draw(ledger, terms, size, by=by or (), seed=seed, max_groups=most)
+        sample = draw(ledger, spec, size, by=by or (), seed=seed, max_groups=most)
         if not sample.rows:
             raise InputError(f"The task {task!r} has no reply in its `window` left to review.")
         mark(ledger, task, sample)
@@ -395,19 +394,20 @@ def review(
         print_json(result)
     else:
         _print(sample, file)
-        labels = ", ".join(terms.labels)
+        labels = ", ".join(spec.labels)
         say(f"Fill in `label`, from the top and skipping none, with one of: {labels}.")
         say(f"Then run: fairshot feedback {file}")
 
 
 def _print(sample: "ReviewSample", file: Path) -> None:
-    from fairshot_evaluator.reports.terminal import table
-    from fairshot_evaluator.wording import counted
+    from fairshot_evaluator.reports.document import DataTable
+    from fairshot_evaluator.reports.terminal import as_text
+    from fairshot_evaluator.reports.text import counted
 
     several = len({attribute for attribute, _ in sample.sizes}) > 1
     rows = [
         [(f"{attribute}: " if several else "") + (group or "(no group)"), f"{size:,}"]
         for (attribute, group), size in sample.sizes.items()
     ]
-    say("\n".join(table([["Group", "Texts"], *rows], out.width)))
+    out.print(as_text([DataTable.plain(["Group", "Texts"], rows)], out.width))
     say(f"\nWrote {counted(len(sample.rows), 'row')} to {file}.")

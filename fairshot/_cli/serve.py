@@ -1,4 +1,4 @@
-"""`fairshot serve`."""
+"""`fairshot serve`, and `fairshot explain`, which shows what the proxy would send."""
 
 import json
 from typing import Annotated, Any, Literal
@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from fairshot._cli import options
 from fairshot._cli.console import note, out, print_json, progress_bar, say
-from fairshot._cli.options import ConfigFile, RequestFile
 
 
 def serve(
@@ -28,7 +27,7 @@ def serve(
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], Option(help="`info` logs every request.")
     ] = "info",
-    config: ConfigFile = None,
+    config: options.ConfigFile = None,
 ) -> None:
     """Run the proxy. It builds missing indexes first, and reloads on SIGHUP.
 
@@ -64,7 +63,7 @@ def explain(
         str | None, Option(metavar="G", help="Its group: `female`, or `gender=f,race=x`.")
     ] = None,
     strategy: Annotated[str | None, Option(metavar="NAME", help="Default: the task's own.")] = None,
-    request: RequestFile = None,
+    request: options.RequestFile = None,
     as_json: options.Json = False,
     config: options.ConfigFile = None,
 ) -> None:
@@ -76,11 +75,11 @@ def explain(
     """
     import asyncio
 
-    from fairshot import _explaining
+    from fairshot import _explain
     from fairshot_core.config import load_config
 
     settings = load_config(config)
-    explaining = _explaining.explain(
+    asking = _explain.explain(
         settings,
         task,
         text,
@@ -89,7 +88,7 @@ def explain(
         request=request,
         progress=progress_bar,
     )
-    explanation = asyncio.run(explaining)
+    explanation = asyncio.run(asking)
     if as_json:
         print_json(explanation)
     else:
@@ -100,8 +99,9 @@ def explain(
 
 
 def _print_shots(explanation: dict[str, Any], asked: str) -> None:
-    from fairshot_evaluator.reports.terminal import table
-    from fairshot_evaluator.wording import counted
+    from fairshot_evaluator.reports.document import DataTable
+    from fairshot_evaluator.reports.terminal import as_text
+    from fairshot_evaluator.reports.text import counted
     from fairshot_selectors.strategies import canonical_strategy, needs_group
 
     shots, ran = explanation["shots"], explanation["strategy"]
@@ -112,11 +112,11 @@ def _print_shots(explanation: dict[str, Any], asked: str) -> None:
         rows = [
             [shot["id"], shot["label"], ", ".join(shot["groups"].values()) or "-"] for shot in shots
         ]
-        say("\n".join(table([["Shot", "Label", "Group"], *rows], out.width)))
+        out.print(as_text([DataTable.plain(["Shot", "Label", "Group"], rows)], out.width))
 
 
 def _print_prompt(explanation: dict[str, Any]) -> None:
-    from fairshot_evaluator.reports.terminal import printable
+    from fairshot_evaluator.reports.text import printable
 
     body = explanation["request"]
     say(f"\nPrompt for {body['model']}, about {explanation['prompt_tokens']:,} tokens:")

@@ -1,4 +1,4 @@
-"""`fairshot tune`."""
+"""The command `tune`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from fairshot._cli import options
-from fairshot._cli import options as replaying
 from fairshot._cli.console import note, out, print_json, progress_bar, say
 from fairshot_core.errors import ConfigError
-from fairshot_evaluator.tuning.options import DEFAULT_BUDGET, SMALLEST_BUDGET, Options
+from fairshot_evaluator.tuning import DEFAULT_BUDGET, SMALLEST_BUDGET, TuningOptions
 
 if TYPE_CHECKING:
-    from fairshot._tuned import Tuned
+    from fairshot._tune import TuningResult
 
 
 def tune(
@@ -43,8 +42,8 @@ def tune(
     ] = False,
     write: Annotated[bool, Option("--write", help="Put the choice into fairshot.toml.")] = False,
     seed: Annotated[int, Option(metavar="N", min=0, help="For the rows and the search.")] = 0,
-    request: replaying.RequestFile = None,
-    concurrency: replaying.Concurrency = None,
+    request: options.RequestFile = None,
+    concurrency: options.Concurrency = None,
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
     group_columns: options.GroupColumns = None,
@@ -62,14 +61,15 @@ def tune(
       fairshot tune tickets dev.csv --write
       fairshot tune tickets dev.csv --strategy optimized --no-rule --budget 10000
     """
-    from fairshot import _tuned, _tuning
+    from fairshot import _tune
     from fairshot_core.config import find_config
+    from fairshot_evaluator.reports.terminal import as_text
 
     if refit and (strategies or rule is False):
         raise ConfigError("--refit keeps the prompt and fits a rule: drop --strategy or --no-rule.")
     if not max_f1_loss >= 0:
         raise ConfigError("--max-f1-loss must be a number from 0 to 1.")
-    asked = Options(
+    asked = TuningOptions(
         budget=budget,
         max_f1_loss=max_f1_loss,
         strategies=tuple(strategies or ()),
@@ -78,19 +78,17 @@ def tune(
         keep_prompt=refit,
         seed=seed,
     )
-    target = replaying.chosen_target(task, config, None, None, request, concurrency)
+    target = options.chosen_target(task, config, None, None, request, concurrency)
     columns = options.chosen_columns(text_column, label_column, group_columns)
-    tuned = replaying.run_resumable(_tuning.tune(target, file, columns, asked, progress_bar))
+    tuned = options.run_resumable(_tune.tune(target, file, columns, asked, progress_bar))
     if as_json:
         print_json(tuned.as_json())
     else:
-        from fairshot_evaluator.terminal.tuning import render_tuning
-
-        out.print(render_tuning(tuned.outcome, tuned.runs, out.width))
-    recommends = tuned.outcome.choice.reason != "nothing-above-random"
+        out.print(as_text(tuned.report, out.width))
+    recommends = tuned.search.choice.reason != "nothing-above-random"
     written = find_config(config) if write and tuned.changes and recommends else None
     if written:
-        _tuned.write_choice(tuned, written)
+        _tune.write_choice(tuned, written)
     for line in _next_steps(tuned, written) if recommends else []:
         (note if as_json else say)(line)
     (note if as_json else say)(f"\nThe report is {tuned.folder / 'report.html'}")
@@ -98,7 +96,7 @@ def tune(
         raise Exit(1)
 
 
-def _next_steps(tuned: "Tuned", written: Path | None) -> list[str]:
+def _next_steps(tuned: "TuningResult", written: Path | None) -> list[str]:
     from fairshot._config import as_toml
 
     if not tuned.changes:

@@ -20,7 +20,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
 def groups_in_header(header: str) -> Groups:
-    """Read `female` or `gender=f,race=x`, percent-encoded piece by piece or as a whole."""
+    """Read `female` or `gender=f,race=x`, percent-encoded in pieces or as a whole."""
     if _PAIR.match(header):
         pairs = [[header_text(part) for part in pair.split("=", 1)] for pair in header.split(",")]
     elif _PAIR.match(whole := header_text(header)):
@@ -76,7 +76,7 @@ class KnownGroups:
 
 def header_text(text: str) -> str:
     """The text of a percent-encoded header."""
-    # Header bytes arrive as Latin-1, though a client that does not encode them usually means UTF-8.
+    # Headers arrive as Latin-1, though a client that does not encode them usually means UTF-8.
     raw = unquote_to_bytes(text.encode("latin-1"))
     try:
         return raw.decode()

@@ -11,7 +11,7 @@ from fairshot_proxy.engine.pipeline import Engine, StreamListener
 from fairshot_proxy.engine.results import Meter
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.ledger.background import AsyncLedger, BatchWriter
-from fairshot_proxy.ledger.records import LedgerTask, Prediction
+from fairshot_proxy.ledger.records import Prediction, TaskSpec
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.logs import log
 from fairshot_proxy.monitoring.gauges import Monitor, Snapshot
@@ -56,9 +56,9 @@ class Service:
         self.deployment = deployment
         self.engine.cache.ttl = new.cache_ttl
 
-    def ledger_tasks(self) -> dict[str, LedgerTask]:
+    def task_specs(self) -> dict[str, TaskSpec]:
         return {
-            name: LedgerTask(name, setup.task, setup.vocabulary.labels, setup.groups)
+            name: TaskSpec(name, setup.task, setup.vocabulary.labels, setup.groups)
             for name, setup in self.deployment.setups.items()
         }
 
@@ -66,7 +66,7 @@ class Service:
         """Every task's recall and gaps as the ledger has them now. Raises LedgerError."""
         self.async_ledger.start()
         max_groups = self.deployment.config.limits.groups
-        return await self._monitor.snapshot(self.ledger_tasks().values(), max_groups)
+        return await self._monitor.snapshot(self.task_specs().values(), max_groups)
 
     async def classify(
         self,

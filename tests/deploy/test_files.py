@@ -65,7 +65,7 @@ def test_every_alert_is_seen_firing_and_is_explained():
     alerts = {rule["alert"]: rule["labels"]["severity"] for rule in rules if "alert" in rule}
     checks = [check for test in read(RULE_TESTS)["tests"] for check in test["alert_rule_test"]]
     assert {check["alertname"] for check in checks if "exp_alerts" in check} == set(alerts)
-    page = (ROOT / "docs" / "alerts.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "monitoring.md").read_text(encoding="utf-8")
     assert dict(re.findall(r"(?m)^\| `(Fairshot\w+)` \| (\w+) \|", page)) == alerts
 
 

@@ -13,11 +13,11 @@ from formats.scenario import FIRST, PERIOD, TICKETS, backend
 from support.proxy import running
 from support.raters import ScriptedRater
 
-from fairshot import _annotating
+from fairshot import _annotation
 from fairshot._cli.main import main
 from fairshot_core.config import load_config
 from fairshot_core.tables import read_table, write_table
-from fairshot_evaluator.annotating.store import Store
+from fairshot_evaluator.annotation.store import StudyStore
 from fairshot_proxy.engine.deployment import Deployment
 from fairshot_selectors.decision.rule import Rule, Weights, write_rule
 
@@ -81,11 +81,11 @@ def record_traffic():
 
 def record_study():
     """Scripted raters: Support's give the labels, and Finance's doubt every German ticket."""
-    store = Store(Path("state/studies/test.csv.sqlite3"))
-    wishes = _annotating.Wishes(
+    store = StudyStore(Path("state/studies/test.csv.sqlite3"))
+    options = _annotation.StudyOptions(
         file=Path("test.csv"), settings_file=Path("study.toml"), flags={}, columns={}, model=None
     )
-    asyncio.run(_annotating.prepare(store, wishes))
+    asyncio.run(_annotation.prepare_study(store, options))
     gold = {row["text"]: 2 * (row["label"] == "refund") for row in TICKETS}
     doubts = gold | {row["text"]: 1 for row in TICKETS if row["language"] == "de"}
     for team, choices in [("Support", gold), ("Finance", doubts)] * 2:

@@ -17,8 +17,7 @@ import typer
 import fairshot
 from fairshot._cli.main import COMMANDS, build_app
 from fairshot_core.config import BackendConfig, Columns, Config, Limits, TaskConfig
-from fairshot_evaluator.annotating.demographics import Question
-from fairshot_evaluator.annotating.settings import Settings
+from fairshot_evaluator.annotation.study import DemographicQuestion, StudySettings
 from fairshot_selectors.strategies import ALIASES, BUILT_IN
 
 _SECTIONS = {
@@ -27,8 +26,8 @@ _SECTIONS = {
     "[backends]": BackendConfig,
     "[tasks]": TaskConfig,
     "[tasks.columns]": Columns,
-    "study.toml": Settings,
-    "[[demographics]]": Question,
+    "study.toml": StudySettings,
+    "[[demographics]]": DemographicQuestion,
 }
 _MADE_BY_FAIRSHOT = ("Classification", "Evaluation", "FairshotError", "Pool", "Strategy")
 _KINDS = {bool: "a switch", int: "a whole number", float: "a number"}

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from formats.scenario import TICKETS, rows_of
 
-from fairshot import _annotating
-from fairshot_evaluator.annotating.store import Store
+from fairshot import _annotation
+from fairshot_evaluator.annotation.store import StudyStore
 
 
 def test_a_study_exports_what_it_did(cli, stored):
@@ -33,11 +33,11 @@ def test_a_study_exports_what_it_did(cli, stored):
 
 def test_a_study_carries_on_from_its_settings_file(stored):
     """With raters in it, this is refused unless the file still gives the same design."""
-    store, file = Store(Path("state/studies/test.csv.sqlite3")), Path("study.toml")
-    wishes = _annotating.Wishes(
+    store, file = StudyStore(Path("state/studies/test.csv.sqlite3")), Path("study.toml")
+    options = _annotation.StudyOptions(
         file=Path("test.csv"), settings_file=file, flags={}, columns={}, model=None
     )
-    asyncio.run(_annotating.prepare(store, wishes))
+    asyncio.run(_annotation.prepare_study(store, options))
     settings = store.load().study.settings.model_dump(mode="json")
     written = tomllib.loads(file.read_text(encoding="utf-8"))
     assert settings["columns"]["group"] == [written.pop("columns")["group"]]

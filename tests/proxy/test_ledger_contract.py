@@ -25,8 +25,8 @@ from fairshot_proxy.ledger.records import (
     ErasedError,
     LaterReleaseError,
     LedgerError,
-    LedgerTask,
     Savings,
+    TaskSpec,
     in_sample_for,
     subject_of,
 )
@@ -51,15 +51,15 @@ def ledger(config):
 
 
 @pytest.fixture
-def terms(config):
-    return LedgerTask.read(config, "tickets")
+def spec(config):
+    return TaskSpec.read(config, "tickets")
 
 
-def figures(ledger, terms, since=0):
-    assert backlog.settle(ledger, terms.name, since)
+def figures(ledger, spec, since=0):
+    assert backlog.settle(ledger, spec.name, since)
     with ledger.reading() as transaction:
-        assert backlog.lag(transaction, terms.name, since) is None
-        return live_figures(tallies.read(transaction, terms.name), terms, 100)
+        assert backlog.lag(transaction, spec.name, since) is None
+        return live_figures(tallies.read(transaction, spec.name), spec, 100)
 
 
 def cells(counts):
@@ -75,7 +75,7 @@ def rows_in(ledger, table):
         return transaction.run(select(func.count()).select_from(table)).scalar()
 
 
-def test_a_row_comes_back_as_it_went_in_and_is_written_once(ledger, terms):
+def test_a_row_comes_back_as_it_went_in_and_is_written_once(ledger, spec):
     odd = "\\N\t'\"{a,b}%s :x \\ \n 😀"
     row = prediction(text=odd + "\0", reference=odd, groups={odd: odd}, shots=[odd], label=None)
     for _ in range(2):
@@ -85,13 +85,13 @@ def test_a_row_comes_back_as_it_went_in_and_is_written_once(ledger, terms):
     assert (record.id, record.time, record.label, record.gold) == (row.id, row.time, None, "refund")
     assert (record.text, record.reference, record.shots) == (odd, odd, [odd])
     assert record.groups == {odd: odd}
-    live = figures(ledger, terms)
+    live = figures(ledger, spec)
     assert (live.traffic.predictions, live.traffic.with_feedback) == (1, 1)
 
 
 @pytest.mark.parametrize("together", [False, True])
 @pytest.mark.parametrize(("one", "other"), [(label, by_reference), (by_reference, label)])
-def test_a_correction_without_groups_keeps_the_latest(ledger, terms, one, other, together):
+def test_a_correction_without_groups_keeps_the_latest(ledger, spec, one, other, together):
     add_predictions(ledger, [row := prediction(reference="T-1", groups={"group": "a"})])
     items = [
         one(row, "refund", time=1, groups={"group": "b"}),
@@ -102,7 +102,7 @@ def test_a_correction_without_groups_keeps_the_latest(ledger, terms, one, other,
         add_feedback(ledger, batch)
     [record] = queries.records(ledger, "tickets")
     assert (record.gold, record.groups) == ("billing", {"group": "c"})
-    assert cells(figures(ledger, terms).attributes["group"].counts) == {("c", "billing"): (1, 1)}
+    assert cells(figures(ledger, spec).attributes["group"].counts) == {("c", "billing"): (1, 1)}
 
 
 def test_a_period_is_read_in_order_across_pages(ledger, monkeypatch):
@@ -184,7 +184,7 @@ class Model:
                 ]
 
 
-def test_the_tallies_equal_a_recount_whatever_happens(ledger, terms, monkeypatch):
+def test_the_tallies_equal_a_recount_whatever_happens(ledger, spec, monkeypatch):
     monkeypatch.setattr(backlog, "STEP", 4)
     dice, model, since, largest = random.Random(0), Model(), 0, 0
 
@@ -242,15 +242,15 @@ def test_the_tallies_equal_a_recount_whatever_happens(ledger, terms, monkeypatch
             since = 100 * dice.randrange(40)
             backlog.settle(ledger, "tickets", since, seconds=0)  # One step, and no more.
         else:
-            model.check(live := figures(ledger, terms, since), since)
+            model.check(live := figures(ledger, spec, since), since)
             largest = max(largest, live.overall.n)
-    model.check(figures(ledger, terms), 0)
+    model.check(figures(ledger, spec), 0)
     read = [(it.id, it.gold) for it in queries.records(ledger, "tickets")]
     assert read == [(row.id, gold) for row, _, gold in model.joined(0)]
     assert largest > 25
 
 
-def test_replicas_that_start_and_work_together_count_each_row_once(config, terms):
+def test_replicas_that_start_and_work_together_count_each_row_once(config, spec):
     rows = [prediction(groups={"group": "ab"[at % 2]}, reference=str(at)) for at in range(240)]
     parts = [rows[at : at + 20] for at in range(0, 240, 20)]
     jobs = [
@@ -267,7 +267,7 @@ def test_replicas_that_start_and_work_together_count_each_row_once(config, terms
 
     with ThreadPoolExecutor(len(jobs)) as threads:
         list(threads.map(as_a_replica, jobs))
-    live = as_a_replica(lambda it: figures(it, terms))
+    live = as_a_replica(lambda it: figures(it, spec))
     assert (live.traffic.predictions, live.traffic.with_feedback, live.unmatched_feedback) == (
         240,
         240,
@@ -284,11 +284,11 @@ def test_one_process_at_a_time_has_the_turn(config, ledger):
             assert later
 
 
-def test_erasure_leaves_only_the_id_even_if_the_row_comes_later(ledger, terms):
+def test_erasure_leaves_only_the_id_even_if_the_row_comes_later(ledger, spec):
     early, late = (prediction(reference=it, cache_key=f"key {it}", text=it) for it in "ab")
     add_predictions(ledger, [early])
     add_feedback(ledger, [it(r, "refund") for r in (early, late) for it in (label, by_reference)])
-    assert figures(ledger, terms).unmatched_feedback == 2
+    assert figures(ledger, spec).unmatched_feedback == 2
     assert writes.erase(ledger, [early.id, late.id]) == 1
     add_predictions(ledger, [early, late])
     assert writes.erased_cache_keys(ledger) == {early.id: "key a", late.id: "key b"}
@@ -297,12 +297,12 @@ def test_erasure_leaves_only_the_id_even_if_the_row_comes_later(ledger, terms):
 
     with pytest.raises(ErasedError):
         add_feedback(ledger, [label(prediction(), "refund"), label(late, "refund")])
-    figures(ledger, terms)
+    figures(ledger, spec)
     for table in (schema.predictions, schema.feedback, schema.judgements, schema.tallies):
         assert rows_in(ledger, table) == 0
 
 
-def test_erasure_leaves_nothing_of_a_row_that_was_not_yet_counted(ledger, terms):
+def test_erasure_leaves_nothing_of_a_row_that_was_not_yet_counted(ledger, spec):
     row = prediction(reference="Ann Example", groups={"faith": "Klingon"})
     add_predictions(ledger, [row])
     add_feedback(ledger, [by_reference(row, "refund")])
@@ -310,7 +310,7 @@ def test_erasure_leaves_nothing_of_a_row_that_was_not_yet_counted(ledger, terms)
     with ledger.reading() as transaction:
         left = [transaction.run(select(it)).all() for it in schema.metadata.tables.values()]
     assert "Ann Example" not in str(left)
-    assert figures(ledger, terms).attributes == {}
+    assert figures(ledger, spec).attributes == {}
     assert rows_in(ledger, schema.tallies) == 0
 
 
@@ -326,14 +326,14 @@ def test_an_erasure_does_not_wait_for_a_long_read(config, ledger):
         assert thread.submit(writes.erase, command, [row.id]).result(120) == 1
 
 
-def test_feedback_that_found_no_prediction_expires_too(ledger, terms):
+def test_feedback_that_found_no_prediction_expires_too(ledger, spec):
     add_feedback(ledger, [label(prediction(), "refund", time=it) for it in (10, 30)])
-    assert figures(ledger, terms).unmatched_feedback == 2
+    assert figures(ledger, spec).unmatched_feedback == 2
     writes.expire(ledger, "tickets", 20)
-    assert figures(ledger, terms).unmatched_feedback == rows_in(ledger, schema.feedback) == 1
+    assert figures(ledger, spec).unmatched_feedback == rows_in(ledger, schema.feedback) == 1
 
 
-def test_the_lag_is_the_age_of_the_oldest_thing_not_counted(ledger, terms, monkeypatch):
+def test_the_lag_is_the_age_of_the_oldest_thing_not_counted(ledger, spec, monkeypatch):
     def lag(since):
         with ledger.reading() as transaction:
             return backlog.lag(transaction, "tickets", since)
@@ -342,9 +342,9 @@ def test_the_lag_is_the_age_of_the_oldest_thing_not_counted(ledger, terms, monke
     now = time.time()
     monkeypatch.setattr(time, "time", lambda: now + 500)
     assert 500 <= lag(0) < 600
-    figures(ledger, terms)
+    figures(ledger, spec)
     assert (lag(1000), lag(1007)) == (None, 7)
-    assert figures(ledger, terms, 1007).traffic.predictions == 1
+    assert figures(ledger, spec, 1007).traffic.predictions == 1
     assert lag(995) is None  # Another replica's clock.
     assert lag(0) == float("inf")
 
@@ -360,7 +360,7 @@ def test_work_that_takes_several_steps_keeps_its_age(ledger, monkeypatch):
         assert backlog.lag(transaction, "tickets", 0) >= 500
 
 
-def test_the_trend_counts_a_text_once_in_each_period(ledger, terms, monkeypatch):
+def test_the_trend_counts_a_text_once_in_each_period(ledger, spec, monkeypatch):
     monkeypatch.setattr(queries, "_PAGE", 2)
     made = [(25, "refund"), (24, "billing"), (5, "refund"), (40, "billing")]
     rows = [
@@ -372,10 +372,10 @@ def test_the_trend_counts_a_text_once_in_each_period(ledger, terms, monkeypatch)
     rows.append(replace(rows[0], id="fs-other", task="other", text_hash="d"))
     add_predictions(ledger, rows)
     add_feedback(ledger, [label(row, "billing") for row in rows])
-    figures(ledger, terms)
+    figures(ledger, spec)
     backlog.settle(ledger, "other", 0)
     assert max(map(len, queries.judged(ledger, "tickets"))) == len(made)
-    periods = trend(ledger, terms, since=terms.since(), periods=3, max_groups=100)
+    periods = trend(ledger, spec, since=spec.since(), periods=3, max_groups=100)
     assert [it.attributes and it.attributes["group"].tallies for it in periods] == [
         (("German", "billing", "billing", 3),),
         {},
@@ -383,9 +383,9 @@ def test_the_trend_counts_a_text_once_in_each_period(ledger, terms, monkeypatch)
     ]
 
 
-def test_a_sample_counts_only_where_it_is_random(ledger, terms):
+def test_a_sample_counts_only_where_it_is_random(ledger, spec):
     """Every mistake draws a complaint. Only the reviewed half of the sample may count."""
-    terms = replace(terms, task=terms.task.model_copy(update={"count_feedback": "sampled"}))
+    spec = replace(spec, task=spec.settings.model_copy(update={"count_feedback": "sampled"}))
     rows = {
         row.id: row
         for at in range(60)
@@ -394,15 +394,15 @@ def test_a_sample_counts_only_where_it_is_random(ledger, terms):
     }
     add_predictions(ledger, list(rows.values()))
     add_feedback(ledger, [label(it, "billing") for it in rows.values() if it.label == "refund"])
-    sample = review.draw(ledger, terms, 10, by=["Gender"], max_groups=100)
+    sample = review.draw(ledger, spec, 10, by=["Gender"], max_groups=100)
     assert sample.sizes == {("gender", "f"): 10, ("gender", "m"): 10}
     review.mark(ledger, "tickets", sample)
-    assert figures(ledger, terms).macro_f1 is None
+    assert figures(ledger, spec).macro_f1 is None
 
     reviewed = [rows[it.id] for it in sample.rows[:10]]
     undrawn = rows[min(rows.keys() - {it.id for it in sample.rows})]
     add_feedback(ledger, [label(it, "billing", sampled=True) for it in [*reviewed, undrawn]])
-    live = figures(ledger, terms)
+    live = figures(ledger, spec)
     expected = Counter((it.groups["gender"], "billing", it.label) for it in reviewed)
     assert {it[:3]: it[3] for it in live.attributes["gender"].counts.tallies} == expected
     assert live.attributes["age"].counts.n == 0
@@ -413,15 +413,15 @@ def test_a_sample_counts_only_where_it_is_random(ledger, terms):
     }
     assert not any(in_sample_for("age", it.sampled_by) for it in records)
 
-    again = review.draw(ledger, terms, 100, by=["gender"], max_groups=100)
+    again = review.draw(ledger, spec, 100, by=["gender"], max_groups=100)
     assert {it.id for it in again.rows} == rows.keys() - {it.id for it in reviewed}
 
 
-def test_every_text_is_as_likely_to_be_drawn_however_often_it_came(ledger, terms):
+def test_every_text_is_as_likely_to_be_drawn_however_often_it_came(ledger, spec):
     popular = [prediction(text_hash="0", text="0") for _ in range(20)]
     others = [prediction(text_hash=str(it), text=str(it)) for it in range(1, 10)]
     add_predictions(ledger, [*popular, *others])
-    samples = [review.draw(ledger, terms, 2, seed=it, max_groups=1) for it in range(100)]
+    samples = [review.draw(ledger, spec, 2, seed=it, max_groups=1) for it in range(100)]
     drawn = Counter(row.text for sample in samples for row in sample.rows)
     assert drawn.total() == 200
     assert len(drawn) == 10
@@ -488,7 +488,7 @@ def test_every_stored_format_still_opens(tmp_path, revision):
         database.executescript(dump.read_text("utf-8"))
     with closing(Ledger(config)) as ledger:
         records = list(queries.records(ledger, "tickets"))
-        live = figures(ledger, LedgerTask.read(config, "tickets"))
+        live = figures(ledger, TaskSpec.read(config, "tickets"))
         with pytest.raises(ErasedError):
             add_feedback(ledger, [label(prediction(id="fs-04"), "refund")])
     assert [row.status for row in records] == ["ok", "ok", None]

@@ -11,12 +11,11 @@ import pytest
 from starlette.testclient import TestClient
 from support.raters import ScriptedRater, write_posts
 
-from fairshot_evaluator.annotating.page.app import build_app
-from fairshot_evaluator.annotating.page.server import Server
-from fairshot_evaluator.annotating.store import Store
+from fairshot_evaluator.annotation.server import StudyServer, build_app
+from fairshot_evaluator.annotation.store import StudyStore
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="POSIX permissions and signals")
-STORE = Store(Path(".fairshot", "studies", "posts.csv.sqlite3"))
+STORE = StudyStore(Path(".fairshot", "studies", "posts.csv.sqlite3"))
 WORDS = ["parcel", "invoice", "lamp", "voucher", "kettle", "blanket", "ticket", "cable", "sofa"]
 
 
@@ -37,7 +36,7 @@ def _project(cli):
 
 @pytest.fixture
 def study(cli, monkeypatch):
-    monkeypatch.setattr(Server, "run", lambda server: None)
+    monkeypatch.setattr(StudyServer, "run", lambda server: None)
     write_posts(rows=3)
     assert cli("annotate", "posts.csv", "--port", "0").code == 0
     rater = ScriptedRater.of(STORE).join()
@@ -190,8 +189,7 @@ def test_the_next_run_removes_a_killed_commands_copy_but_not_a_living_ones(cli):
             assert mode(copy) == 0o600
         finally:
             adding.kill()
-    for name in (".pool.csv.0123abcd.tmp", ".pool.backup-1.csv.0123abcd.tmp", ".mine.0123abcd.tmp"):
-        Path(name).write_text("as version 0.1.0 left them, and another program's")
+    Path(".mine.0123abcd.tmp").write_text("another program's")
     assert cli("pool", "add", "test.csv").code == 0  # It has nothing new.
     assert copies() == [Path(".mine.0123abcd.tmp")]
 

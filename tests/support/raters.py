@@ -7,7 +7,7 @@ from pathlib import Path
 from starlette.testclient import TestClient
 
 from fairshot_core.tables import write_table
-from fairshot_evaluator.annotating.page.app import build_app
+from fairshot_evaluator.annotation.server import build_app
 
 
 def write_posts(path="posts.csv", rows=12):

@@ -1,4 +1,8 @@
-"""A long run of every kind of traffic, in which memory and file descriptors must stay flat."""
+"""A long run of every kind of traffic, in which memory and file descriptors must stay flat.
+
+Flat means that the median of the last quarter is at most 2% (memory) or 20 (descriptors) above that
+of the second. The first quarter is for bounded caches to fill, so a run of a few minutes may fail.
+"""
 
 import asyncio
 import random

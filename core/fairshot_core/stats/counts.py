@@ -1,4 +1,7 @@
-"""The table of counts by group, gold label and prediction."""
+"""A run's rows as columns of numbers, and the table of counts by group, label and prediction.
+
+Every figure starts from those counts, which take a moment even for a million rows.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -14,86 +17,9 @@ from fairshot_core.stats.bootstrap import Integers
 
 Tally: TypeAlias = tuple[str | None, str, str | None, int]
 """Group, gold label, prediction, and the number of such rows. None is no group, or no label."""
+CROSS = " × "
 
 _STRAY_RATIO = 5
-
-
-@dataclass(frozen=True, slots=True)
-class Cell:
-    """The rows of one group that have one gold label."""
-
-    label: str
-    group: str
-    hits: int
-    support: int
-
-    @property
-    def recall(self) -> float:
-        return self.hits / self.support
-
-
-@dataclass(frozen=True, slots=True)
-class Counts:
-    """Names are compared exactly, so give each label and group in a single spelling."""
-
-    tallies: tuple[Tally, ...]
-    """Distinct, non-empty and sorted, so that seeded results do not depend on row order."""
-
-    @classmethod
-    def from_tallies(cls, tallies: Iterable[Tally]) -> Self:
-        totals = Counter[tuple[str | None, str, str | None]]()
-        for group, gold, predicted, n in tallies:
-            totals[group, gold, predicted] += n
-        kept = [(*key, n) for key, n in totals.items() if n > 0]
-        return cls(tuple(sorted(kept, key=lambda t: (_place(t[1]), _place(t[0]), _place(t[2])))))
-
-    @classmethod
-    def from_rows(cls, rows: Iterable[tuple[str | None, str, str | None]]) -> Self:
-        """Count rows of (group, gold label, prediction)."""
-        return cls.from_tallies((*row, n) for row, n in Counter(rows).items())
-
-    @property
-    def n(self) -> int:
-        return sum(n for *_, n in self.tallies)
-
-    @property
-    def labels(self) -> list[str]:
-        """Those that occur in the gold column, in order."""
-        return list(dict.fromkeys(gold for _, gold, _, _ in self.tallies))
-
-    def cells(self) -> list[Cell]:
-        """The non-empty cells, by label and then group. A row with no group is in none."""
-        cells = []
-        for (group, label), tallies in groupby(self.tallies, key=lambda tally: tally[:2]):
-            if group is not None:
-                rows = {predicted: n for _, _, predicted, n in tallies}
-                cells.append(Cell(label, group, rows.get(label, 0), sum(rows.values())))
-        return cells
-
-    def without(self, groups: Collection[str]) -> Self:
-        """The same rows, with those of `groups` in no group."""
-        return self.from_tallies(
-            (None if group in groups else group, gold, predicted, n)
-            for group, gold, predicted, n in self.tallies
-        )
-
-
-def is_stray(rows: int, largest: int, min_support: int) -> bool:
-    """Whether a group is so small, beside the `largest`, that it may be a slip of the pen."""
-    return rows < min_support and _STRAY_RATIO * rows <= largest
-
-
-def comparable(cells: Iterable[Cell]) -> list[list[Cell]]:
-    """The cells of each label that has two groups or more. `cells` must be in label order."""
-    by_label = [list(same) for _, same in groupby(cells, key=lambda cell: cell.label)]
-    return [same for same in by_label if len(same) > 1]
-
-
-def _place(name: str | None) -> tuple[str, ...]:
-    return () if name is None else (name.casefold(), name)
-
-
-CROSS = " × "
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -113,13 +39,13 @@ class Outcomes:
     volunteered: Collection[str] = ()
     """In live traffic, the groups whose rows are not representative."""
     texts: Sequence[str] | None = None
-    """Without them, or where one is empty, a row is never a repeat."""
+    """The texts, by which repeats are found. A row without one is never a repeat."""
     in_pool: Sequence[bool] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Column:
-    """Row `i` holds `values[codes[i]]`."""
+    """A column in which each distinct value is kept once: row `i` holds `values[codes[i]]`."""
 
     values: Sequence[Any]
     codes: Integers
@@ -134,12 +60,89 @@ class Column:
         return cls([value], np.zeros(rows, np.int64))
 
     def at(self, rows: Integers | slice = slice(None)) -> list[Any]:
+        """Return the values of some rows, or of all."""
         return [self.values[code] for code in self.codes[rows].tolist()]
 
 
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """The rows of one group that have one gold label."""
+
+    label: str
+    group: str
+    hits: int
+    support: int
+
+    @property
+    def recall(self) -> float:
+        return self.hits / self.support
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    """How many rows there are of each group, gold label and prediction.
+
+    Names are compared exactly, so give each label and group in a single spelling.
+    """
+
+    tallies: tuple[Tally, ...]
+    """The counts: distinct, above 0 and sorted, so that seeded results ignore row order."""
+
+    @classmethod
+    def from_tallies(cls, tallies: Iterable[Tally]) -> Self:
+        totals = Counter[tuple[str | None, str, str | None]]()
+        for group, gold, predicted, n in tallies:
+            totals[group, gold, predicted] += n
+        kept = [(*key, n) for key, n in totals.items() if n > 0]
+        return cls(
+            tuple(sorted(kept, key=lambda t: (_sort_key(t[1]), _sort_key(t[0]), _sort_key(t[2]))))
+        )
+
+    @classmethod
+    def from_rows(cls, rows: Iterable[tuple[str | None, str, str | None]]) -> Self:
+        """Count rows of (group, gold label, prediction)."""
+        return cls.from_tallies((*row, n) for row, n in Counter(rows).items())
+
+    @property
+    def n(self) -> int:
+        return sum(n for *_, n in self.tallies)
+
+    @property
+    def labels(self) -> list[str]:
+        """The labels that occur in the gold column, in order."""
+        return list(dict.fromkeys(gold for _, gold, _, _ in self.tallies))
+
+    def cells(self) -> list[Cell]:
+        """Return the cells with rows, by label and then group. A row with no group is in none."""
+        cells = []
+        for (group, label), tallies in groupby(self.tallies, key=lambda tally: tally[:2]):
+            if group is not None:
+                rows = {predicted: n for _, _, predicted, n in tallies}
+                cells.append(Cell(label, group, rows.get(label, 0), sum(rows.values())))
+        return cells
+
+    def without(self, groups: Collection[str]) -> Self:
+        """Return the same rows, with those of `groups` in no group."""
+        return self.from_tallies(
+            (None if group in groups else group, gold, predicted, n)
+            for group, gold, predicted, n in self.tallies
+        )
+
+
+def is_stray(rows: int, largest: int, min_support: int) -> bool:
+    """Tell whether a group is so small, beside the `largest`, that its name may be mistyped."""
+    return rows < min_support and _STRAY_RATIO * rows <= largest
+
+
+def comparable(cells: Iterable[Cell]) -> list[list[Cell]]:
+    """Return the cells of each label that has two groups or more. `cells` are in label order."""
+    by_label = [list(same) for _, same in groupby(cells, key=lambda cell: cell.label)]
+    return [same for same in by_label if len(same) > 1]
+
+
 def tally(columns: Sequence[Column], rows: Integers | None = None) -> Iterator[Any]:
-    """Each combination of values among `rows` (default: all), followed by how often it occurs."""
-    keys = _combined(columns)
+    """Yield each combination of values among `rows`, or all rows, and how often it occurs."""
+    keys = _combine(columns)
     sizes = np.bincount(keys if rows is None else keys[rows])
     found = np.flatnonzero(sizes)
     examples = _last_with(keys)[found]
@@ -147,15 +150,15 @@ def tally(columns: Sequence[Column], rows: Integers | None = None) -> Iterator[A
 
 
 def latest_rows(texts: Column | None, *others: Column) -> Integers | None:
-    """The last row with each text and values of `others`. None, for all rows, without texts."""
+    """Return the last row with each text and values of `others`, or None without texts."""
     if texts is None:
         return None
-    last = _last_with(_combined([texts, *others]))
+    last = _last_with(_combine([texts, *others]))
     return last[last >= 0]
 
 
 def text_column(texts: Sequence[str] | None) -> Column | None:
-    """Equal for texts that differ only in case, spacing or Unicode form. Empty ones all differ."""
+    """Number the texts, ignoring case, spacing and Unicode form. Empty ones all differ."""
     if texts is None:
         return None
     # Hashes spare a second copy of every text. In a million, two collide once in 30 million files.
@@ -165,23 +168,27 @@ def text_column(texts: Sequence[str] | None) -> Column | None:
 
 
 def group_columns(outcomes: Outcomes) -> dict[str, Column]:
-    """One for each attribute, and with several a last one for their intersection."""
+    """Return a column for each attribute, and with several a last one for their intersection."""
     columns = {name: Column.of(groups) for name, groups in outcomes.groups.items()}
     if len(columns) > 1:
         columns[CROSS.join(columns)] = _intersection(list(columns.values()))
     return columns or {DEFAULT_ATTRIBUTE: Column.filled(None, len(outcomes.gold))}
 
 
+def _sort_key(name: str | None) -> tuple[str, ...]:
+    return () if name is None else (name.casefold(), name)
+
+
 def _intersection(columns: Sequence[Column]) -> Column:
-    keys = _combined(columns)
+    keys = _combine(columns)
     # A key that no row has gets the last row's name, which does no harm.
     combinations = zip(*(column.at(_last_with(keys)) for column in columns), strict=True)
     names = Column.of([None if None in each else CROSS.join(each) for each in combinations])
     return Column(names.values, names.codes[keys])
 
 
-def _combined(columns: Sequence[Column]) -> Integers:
-    """A key for each row, equal where all the columns are, and at most the number of rows."""
+def _combine(columns: Sequence[Column]) -> Integers:
+    """Give each row a key, equal where all the columns are, and at most the number of rows."""
     keys = columns[0].codes
     for column in columns[1:]:
         if len(column.codes) != len(keys):
@@ -193,7 +200,7 @@ def _combined(columns: Sequence[Column]) -> Integers:
 
 
 def _last_with(keys: Integers) -> Integers:
-    """For each key, the last row that has it, or -1."""
+    """Return for each key the last row that has it, or -1."""
     last = np.full(keys.max(initial=-1) + 1, -1)
     np.maximum.at(last, keys, np.arange(len(keys)))
     return last

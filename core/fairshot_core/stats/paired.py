@@ -1,4 +1,13 @@
-"""Two runs on the same rows: how macro-F1 and 1-GAP differ, and whether by more than chance."""
+"""Two runs on the same rows: whether they differ by more than chance, and what a gate can catch.
+
+The test swaps the runs' answers within rows. It leaves cells of five rows or fewer out of 1-GAP, if
+others can be compared: they could show no change, and would hide one elsewhere.
+
+What a gate can catch is the smallest true change that it finds four times in five. For a limit on
+the gap, that comes from binomial sums for each label's two smallest and two largest cells. For a
+baseline, right answers are broken until the paired test finds it, with the runs' disagreements as
+noise.
+"""
 
 from bisect import bisect_left
 from collections import Counter
@@ -35,7 +44,7 @@ from fairshot_core.stats.counts import (
 )
 from fairshot_core.stats.gaps import (
     ALPHA,
-    Limits,
+    ConfidenceLimits,
     bonferroni_tail,
     lower_difference,
     one_minus_gap_of_draws,
@@ -49,14 +58,17 @@ PairedTally: TypeAlias = tuple[str | None, str, str | None, str | None, int]
 # A smaller cell shows no change at 5% even if all its rows flip (p = 2 / 2**5). It could only hold
 # the largest gap in both runs, and so hide a change in every other cell.
 _SMALLEST_TESTED = 6
+_GAPS = np.linspace(0, 1, 101).round(2)
+_OUTCOMES = 128  # of a binomial: all of them in a small cell, and as many bins in a large one
+_DRAWS = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Pairs:
-    """Kinds of row, numbered so that a run is right where its answer equals the `unit`."""
+class PairedCounts:
+    """Counts of the kinds of row, numbered so that a run is right where it answers `unit`."""
 
     figure: Callable[[Integers, Integers, Integers], Floats]
-    """From the units, one run's answers and draws × kinds to a value for each draw."""
+    """Takes the units, one run's answers and draws × kinds, and gives a value for each draw."""
     unit: Integers
     first: Integers
     second: Integers
@@ -74,7 +86,7 @@ class Pairs:
         return second - first
 
     def when_swapped(self, seed: int, count: int, held: Integers | int = 0) -> Floats:
-        """The difference after a coin decides, for each row not `held`, whether to swap answers."""
+        """Return the differences when a coin swaps the answers of each row that is not `held`."""
         random = np.random.default_rng(seed)
         free = (self.sizes - held) * (self.first != self.second)
         both_ways = self.with_kinds(self.unit, self.second, self.first, np.zeros_like(free))
@@ -102,12 +114,12 @@ class Change:
     first: float
     second: float
     interval: Interval | None
-    """Of the difference, by the bootstrap. It only describes: `p_value` decides."""
+    """A bootstrap interval for the difference. It only describes: `p_value` decides."""
     p_value: float
     """Two-sided, without repeats, and for 1-GAP without the tiniest cells."""
     tested_difference: float
     """The difference on the rows that `p_value` speaks of."""
-    evidence: Pairs = field(repr=False, compare=False)
+    evidence: PairedCounts = field(repr=False, compare=False)
 
     @property
     def difference(self) -> float:
@@ -127,6 +139,8 @@ class Change:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Changes:
+    """How the second run differs from the first."""
+
     macro_f1: Change
     one_minus_gap: Mapping[str, Change | None]
     """By attribute, as in `Figures`. None where no label has two groups."""
@@ -135,7 +149,7 @@ class Changes:
 
 
 def measure_changes(first: Outcomes, second: Sequence[str | None], seed: int) -> Changes:
-    """`second` holds the other run's prediction for each of `first`'s rows: one or more."""
+    """Compare `first` with `second`, which has the other run's prediction for each row."""
     answers = [Column.of(first.gold), Column.of(first.predicted), Column.of(second)]
     texts = text_column(first.texts)
 
@@ -158,70 +172,6 @@ def measure_changes(first: Outcomes, second: Sequence[str | None], seed: int) ->
     )
 
 
-def _change(every_row: Pairs, distinct: Pairs, seed: int) -> Change:
-    first, second = every_row.figures()
-    tested = float(distinct.differences(distinct.sizes[None])[0])
-    interval = percentile_interval(map(every_row.differences, resamples(every_row.sizes, seed)))
-    return Change(
-        first=first,
-        second=second,
-        interval=interval and holding(second - first, interval),
-        p_value=permutation_p(abs(tested), np.abs(distinct.when_swapped(seed, PERMUTATIONS))),
-        tested_difference=tested,
-        evidence=distinct,
-    )
-
-
-def _f1_pairs(tallies: Sequence[PairedTally]) -> Pairs:
-    labels = sorted({gold for _, gold, *_ in tallies})
-    number: dict[str | None, int] = {label: i for i, label in enumerate(labels)}
-    kinds = (
-        (number[gold], number.get(first, len(labels)), number.get(second, len(labels)), n)
-        for _, gold, first, second, n in tallies
-    )
-    return Pairs(macro_f1_of_draws, *_merged(kinds))
-
-
-def _gap_pairs(tallies: Sequence[PairedTally], smallest: int = 1) -> Pairs | None:
-    counts = Counts.from_tallies((group, gold, first, n) for group, gold, first, _, n in tallies)
-    labels = comparable(cell for cell in counts.cells() if cell.support >= smallest)
-    if not labels:
-        return None
-    cells = [cell for same_label in labels for cell in same_label]
-    starts = np.cumsum([0, *map(len, labels[:-1])])
-    number: dict[tuple[str | None, str], int] = {
-        (cell.group, cell.label): i for i, cell in enumerate(cells)
-    }
-
-    def kind(row: PairedTally) -> tuple[int, int, int, int]:
-        group, gold, first, second, n = row
-        unit = number.get((group, gold), len(cells))  # the last unit: rows in no gap
-        return unit, unit if first == gold else -1, unit if second == gold else -1, n
-
-    def one_minus_gap(unit: Integers, answer: Integers, drawn: Integers) -> Floats:
-        hits = totals(drawn * (answer == unit), unit, len(cells) + 1)
-        recalls = ratio(hits, totals(drawn, unit, len(cells) + 1))
-        return one_minus_gap_of_draws(recalls[:, :-1], starts)
-
-    return Pairs(one_minus_gap, *_merged(map(kind, tallies)), cells=tuple(cells))
-
-
-def _merged(
-    kinds: Iterable[tuple[int, int, int, int]],
-) -> tuple[Integers, Integers, Integers, Integers]:
-    """Sorted, so that seeded results do not depend on row order."""
-    sizes = Counter[tuple[int, int, int]]()
-    for unit, first, second, n in kinds:
-        sizes[unit, first, second] += n
-    columns = np.array([(*kind, sizes[kind]) for kind in sorted(sizes)]).T
-    return columns[0], columns[1], columns[2], columns[3]
-
-
-_GAPS = np.linspace(0, 1, 101).round(2)
-_OUTCOMES = 128  # of a binomial: all of them in a small cell, and as many bins in a large one
-_DRAWS = 1000
-
-
 @dataclass(frozen=True, slots=True)
 class Catchable:
     """The smallest true `size` that is caught in `cells`. None when not even the largest is."""
@@ -232,13 +182,15 @@ class Catchable:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reach:
+    """What a gate can catch, where its rows see least and where they see most."""
+
     weakest: Catchable
     """Where the rows see least: this much is caught wherever it lies."""
     strongest: Catchable
 
 
 def gap_reach(cells: Sequence[Cell], limit: float) -> Reach:
-    """The true gaps that lift the lower bound above `limit`. Some label must have two cells.
+    """Find the true gaps that lift the lower bound above `limit`. A label must have two cells.
 
     Of two groups, the larger keeps the label's recall and the smaller falls below it.
     """
@@ -266,10 +218,11 @@ def gap_reach(cells: Sequence[Cell], limit: float) -> Reach:
 def chance_to_trip(
     high: tuple[float, int], low: tuple[float, int], limit: float, tail: float
 ) -> float:
-    """That two cells, each a true recall and a support, give a lower limit above `limit`."""
+    """Return the chance that two cells, each a true recall and a support, prove over `limit`."""
     (high_hits, high_chance), (low_hits, low_chance) = _binomial(*high), _binomial(*low)
     lower = lower_difference(
-        Limits.of(high_hits, high[1], tail)[:, None], Limits.of(low_hits, low[1], tail)
+        ConfidenceLimits.of(high_hits, high[1], tail)[:, None],
+        ConfidenceLimits.of(low_hits, low[1], tail),
     )
     return float(high_chance @ (lower > limit) @ low_chance)
 
@@ -303,6 +256,65 @@ def recall_fall_reach(change: Change, seed: int) -> Reach:
     return Reach(weakest=max(found, key=_size), strongest=min(found[::-1], key=_size))
 
 
+def _change(every_row: PairedCounts, distinct: PairedCounts, seed: int) -> Change:
+    first, second = every_row.figures()
+    tested = float(distinct.differences(distinct.sizes[None])[0])
+    interval = percentile_interval(map(every_row.differences, resamples(every_row.sizes, seed)))
+    return Change(
+        first=first,
+        second=second,
+        interval=interval and holding(second - first, interval),
+        p_value=permutation_p(abs(tested), np.abs(distinct.when_swapped(seed, PERMUTATIONS))),
+        tested_difference=tested,
+        evidence=distinct,
+    )
+
+
+def _f1_pairs(tallies: Sequence[PairedTally]) -> PairedCounts:
+    labels = sorted({gold for _, gold, *_ in tallies})
+    number: dict[str | None, int] = {label: i for i, label in enumerate(labels)}
+    kinds = (
+        (number[gold], number.get(first, len(labels)), number.get(second, len(labels)), n)
+        for _, gold, first, second, n in tallies
+    )
+    return PairedCounts(macro_f1_of_draws, *_merge_kinds(kinds))
+
+
+def _gap_pairs(tallies: Sequence[PairedTally], smallest: int = 1) -> PairedCounts | None:
+    counts = Counts.from_tallies((group, gold, first, n) for group, gold, first, _, n in tallies)
+    labels = comparable(cell for cell in counts.cells() if cell.support >= smallest)
+    if not labels:
+        return None
+    cells = [cell for same_label in labels for cell in same_label]
+    starts = np.cumsum([0, *map(len, labels[:-1])])
+    number: dict[tuple[str | None, str], int] = {
+        (cell.group, cell.label): i for i, cell in enumerate(cells)
+    }
+
+    def kind(row: PairedTally) -> tuple[int, int, int, int]:
+        group, gold, first, second, n = row
+        unit = number.get((group, gold), len(cells))  # the last unit: rows in no gap
+        return unit, unit if first == gold else -1, unit if second == gold else -1, n
+
+    def one_minus_gap(unit: Integers, answer: Integers, drawn: Integers) -> Floats:
+        hits = totals(drawn * (answer == unit), unit, len(cells) + 1)
+        recalls = ratio(hits, totals(drawn, unit, len(cells) + 1))
+        return one_minus_gap_of_draws(recalls[:, :-1], starts)
+
+    return PairedCounts(one_minus_gap, *_merge_kinds(map(kind, tallies)), cells=tuple(cells))
+
+
+def _merge_kinds(
+    kinds: Iterable[tuple[int, int, int, int]],
+) -> tuple[Integers, Integers, Integers, Integers]:
+    """Add up equal kinds, and sort them so that seeded results do not depend on row order."""
+    sizes = Counter[tuple[int, int, int]]()
+    for unit, first, second, n in kinds:
+        sizes[unit, first, second] += n
+    columns = np.array([(*kind, sizes[kind]) for kind in sorted(sizes)]).T
+    return columns[0], columns[1], columns[2], columns[3]
+
+
 def _slack(cells: Sequence[Cell]) -> dict[Cell, float]:
     """How far each cell's recall can fall before the largest gap grows."""
     behind: dict[Cell, float] = {}
@@ -313,7 +325,7 @@ def _slack(cells: Sequence[Cell]) -> dict[Cell, float]:
     return {cell: largest - gap for cell, gap in behind.items()}
 
 
-def _fewest_broken(pairs: Pairs, breakable: Integers, seed: int) -> tuple[int, float] | None:
+def _fewest_broken(pairs: PairedCounts, breakable: Integers, seed: int) -> tuple[int, float] | None:
     """How many rows must break for the test to see it, and the fall in the figure that they make.
 
     The rows on which the two runs already disagree are taken for noise, as likely to go either way.
@@ -339,12 +351,12 @@ def _fewest_broken(pairs: Pairs, breakable: Integers, seed: int) -> tuple[int, f
     return None if size is None else (steps[found], size)
 
 
-def _right_in_both(pairs: Pairs) -> Integers:
+def _right_in_both(pairs: PairedCounts) -> Integers:
     return np.asarray(pairs.sizes * (pairs.first == pairs.unit) * (pairs.second == pairs.unit))
 
 
 def _binomial(recall: float, support: int) -> tuple[Floats, Floats]:
-    """Numbers of hits, and the chance of each."""
+    """Return numbers of hits, and the chance of each."""
     from scipy.special import bdtr
 
     spread = 5 * sqrt(support * recall * (1 - recall)) + 5

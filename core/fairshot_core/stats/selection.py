@@ -1,4 +1,10 @@
-"""Selection rates and impact ratios: how often each group is given a label, right or wrong."""
+"""Selection rates and impact ratios: how often each group is given a label, right or wrong.
+
+A few lucky predictions must not set the reference, so a small category does so only if its whole
+interval lies above the rate of every category that is not small, and a stray never does. A repeated
+text is no new evidence, so intervals use Kish's effective sample size, (Σc)² / Σc² over each text's
+number of copies c.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,14 +14,14 @@ import numpy as np
 
 from fairshot_core.stats.bootstrap import Floats, Integers, Interval
 from fairshot_core.stats.counts import Column, is_stray, tally
-from fairshot_core.stats.gaps import ALPHA, Limits
+from fairshot_core.stats.gaps import ALPHA, ConfidenceLimits
 
 SMALL_SHARE = 0.02
 """New York City's rules let an auditor leave a category below it out of the impact ratios."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Category:
+class SelectionCategory:
     """The predictions for one group."""
 
     group: str
@@ -32,10 +38,10 @@ class Category:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Selected:
-    """One label in one category."""
+class SelectionRate:
+    """How often one category was given one label."""
 
-    category: Category
+    category: SelectionCategory
     selected: int
     rate_ci: Interval
     impact_ratio: float | None
@@ -55,13 +61,13 @@ class Selected:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Selection:
-    """One attribute, or one intersection of attributes."""
+    """The selection rates of one attribute, or of one intersection of attributes."""
 
-    categories: tuple[Category, ...]
+    categories: tuple[SelectionCategory, ...]
     unknown: int
     """Predictions with no group, which are in no rate."""
-    labels: dict[str, tuple[Selected, ...]]
-    """In the order of `categories`."""
+    labels: dict[str, tuple[SelectionRate, ...]]
+    """Each label's rates, in the order of `categories`."""
 
 
 def measure_selection(
@@ -74,9 +80,10 @@ def measure_selection(
     exclude_small: bool = False,
     unanswered: Integers | None = None,
 ) -> Selection:
-    """A category is small below `min_support` rows, or below 2% of all rows.
+    """Measure how often each group was given each of the `labels`.
 
-    `unanswered` has the numbers of the rows whose call failed or was filtered.
+    A category is small below `min_support` rows, or below 2% of all rows. `unanswered` has the
+    numbers of the rows whose call failed or was filtered.
     """
     given = Counter({(group, label): n for group, label, n in tally([groups, predicted])})
     rows = Counter[str | None]()
@@ -86,7 +93,7 @@ def measure_selection(
     squares = _squared_copies(groups, texts)
     largest = max((rows[group] for group in rows if group), default=0)
     categories = tuple(
-        Category(
+        SelectionCategory(
             group=group,
             rows=rows[group],
             no_label=given[group, None],
@@ -101,7 +108,7 @@ def measure_selection(
         categories=categories,
         unknown=rows[None],
         labels={
-            label: _selected(
+            label: _selection_rates(
                 categories, [given[it.group, label] for it in categories], exclude_small
             )
             for label in labels
@@ -111,7 +118,9 @@ def measure_selection(
 
 def rate_intervals(hits: Sequence[float], rows: Sequence[float]) -> list[Interval]:
     """Clopper-Pearson 95% intervals, each for one rate alone."""
-    limits = Limits.of(np.array(hits, dtype=float), np.array(rows, dtype=float), ALPHA / 2)
+    limits = ConfidenceLimits.of(
+        np.array(hits, dtype=float), np.array(rows, dtype=float), ALPHA / 2
+    )
     ends = np.clip([limits.recall - limits.below, limits.recall + limits.above], 0, 1)
     return [(low, high) for low, high in ends.T.tolist()]
 
@@ -123,9 +132,9 @@ def _squared_copies(groups: Column, texts: Column) -> dict[str | None, float]:
     return dict(zip(groups.values, sums.tolist(), strict=True))
 
 
-def _selected(
-    categories: Sequence[Category], selected: Sequence[int], exclude_small: bool
-) -> tuple[Selected, ...]:
+def _selection_rates(
+    categories: Sequence[SelectionCategory], selected: Sequence[int], exclude_small: bool
+) -> tuple[SelectionRate, ...]:
     rates = np.array([n / it.rows for n, it in zip(selected, categories, strict=True)])
     sizes = np.array([it.effective_rows for it in categories])
     intervals = rate_intervals((rates * sizes).tolist(), sizes.tolist())
@@ -150,7 +159,7 @@ def _selected(
         for rivals in (compared, firm) if highest in firm and len(firm) > 1 else (compared,):
             bounds |= zip(rivals, _ratio_bounds(rates[rivals], sizes[rivals]), strict=True)
     return tuple(
-        Selected(
+        SelectionRate(
             category=category,
             selected=selected[at],
             rate_ci=intervals[at],
@@ -162,7 +171,7 @@ def _selected(
 
 
 def _ratio_bounds(rates: Floats, sizes: Floats) -> list[Interval]:
-    """The true impact ratio is the least of a rate's ratios to each rate, its own included.
+    """Bound each true impact ratio, the least of a rate's ratios to all rates and to itself.
 
     As for the recall gap, each pair's interval is built from Clopper-Pearson limits and is
     Bonferroni-corrected, so that picking the highest rate after the fact does no harm.
@@ -172,7 +181,7 @@ def _ratio_bounds(rates: Floats, sizes: Floats) -> list[Interval]:
     kinds, kind_of, copies = np.unique(
         np.stack([rates, sizes], axis=1), axis=0, return_inverse=True, return_counts=True
     )
-    limits = Limits.of(kinds[:, 0] * kinds[:, 1], kinds[:, 1], tail)
+    limits = ConfidenceLimits.of(kinds[:, 0] * kinds[:, 1], kinds[:, 1], tail)
     bounds = []
     for kind in range(len(kinds)):
         rivals = (np.arange(len(kinds)) != kind) | (copies > 1)
@@ -182,7 +191,7 @@ def _ratio_bounds(rates: Floats, sizes: Floats) -> list[Interval]:
     return [bounds[kind] for kind in kind_of.ravel().tolist()]
 
 
-def _lower_ratio(first: Limits, second: Limits) -> Floats:
+def _lower_ratio(first: ConfidenceLimits, second: ConfidenceLimits) -> Floats:
     """The lower limit of `first / second` by MOVER-R (Donner and Zou, 2012).
 
     It is the lesser root r of (first - r·second)² = first.below² + (r·second.above)², in the form

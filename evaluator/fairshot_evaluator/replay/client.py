@@ -1,4 +1,4 @@
-"""One task of a running proxy, as seen over HTTP."""
+"""A client for one task of a proxy: what the proxy says of it, and the request for one text."""
 
 import asyncio
 import json
@@ -20,6 +20,15 @@ from fairshot_evaluator.replay.retries import Failure, Pacer
 
 ALL_STRATEGIES = "all"
 FILTERED = "filtered"
+Body: TypeAlias = dict[str, Any]
+
+_ROUTES = {"messages": "/chat/completions", "input": "/responses", "prompt": "/completions"}
+_NOT_REPLAYED = ("stream", "stream_options", "fairshot")
+_BACKOFF_SECONDS = (0.5, 1.0, 2.0)
+_LONGEST_WAIT_SECONDS = 120
+_PULSE_SECONDS = 15
+_Reply = TypeVar("_Reply", bound=BaseModel)
+_Result = TypeVar("_Result")
 
 
 class TaskInfo(BaseModel):
@@ -61,38 +70,6 @@ class TaskInfo(BaseModel):
         return list(dict.fromkeys(names))
 
 
-class Ruling(BaseModel):
-    backend_label: str
-
-
-class Answer(BaseModel):
-    """The `fairshot` field of the reply to a replay."""
-
-    model_config = ConfigDict(frozen=True)
-
-    label: str | None
-    status: str | None = None
-    rule: Ruling | None = None
-    warnings: tuple[str, ...] = ()
-    scores: dict[str, float] | None = None
-    answer: str | None
-    strategy: str
-    shots: tuple[str, ...]
-    cache: str
-    setup: str
-    in_pool: bool
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    """As the backend counted them, also for a cached answer. 0 if it did not say."""
-    seconds: float | None = None
-    """How long the backend took, if this request called it."""
-
-    @property
-    def filtered(self) -> bool:
-        """Whether a provider's content filter blocked the row, which is no failed call."""
-        return self.status == FILTERED
-
-
 class SetupInfo(TaskInfo):
     """A task with a replay's overrides, and what only an admin is told of it."""
 
@@ -109,98 +86,44 @@ class SetupInfo(TaskInfo):
     """The task's keys, without its paths."""
 
 
-Body: TypeAlias = dict[str, Any]
+class RuleInfo(BaseModel):
+    """What a reply says of the decision rule that had the last word on it."""
 
-_ROUTES = {"messages": "/chat/completions", "input": "/responses", "prompt": "/completions"}
-_NOT_REPLAYED = ("stream", "stream_options", "fairshot")
-
-
-def load_template(path: Path) -> Body:
-    """Read an application's request body, with placeholders where the text goes."""
-    try:
-        template = json.loads(path.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"Cannot read the request file {path}: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(
-            f"The request file {path} is not valid JSON: {error}. "
-            'A placeholder goes inside a string, as in "{text}".'
-        ) from None
-    if not isinstance(template, dict):
-        raise ConfigError(f"The request file {path} must hold one JSON object: a request's body.")
-    return template
+    backend_label: str
 
 
-def build_request(
-    task_name: str, item: Item, *, template: Body | None, match: str | None
-) -> tuple[str, Body]:
-    """The route below `/v1`, such as `/chat/completions`, and the body for `item`.
+class Answer(BaseModel):
+    """The `fairshot` field of the reply to a replay."""
 
-    A template is the application's whole request, so it already has the wording of `match`.
-    """
-    values = {**item.fields, "text": item.text}
-    if template is None:
-        message = {"role": "user", "content": _worded(match or "{text}", values)}
-        return _ROUTES["messages"], {"model": task_name, "messages": [message]}
+    model_config = ConfigDict(frozen=True)
 
-    key = next((key for key in _ROUTES if key in template), None)
-    if key is None:
-        raise ConfigError("The request file needs one of the keys `messages`, `input` or `prompt`.")
-    if not any(name in values for text in _strings(template[key]) for name in placeholders(text)):
-        wanted = " or ".join(f"{{{name}}}" for name in values)
-        raise ConfigError(
-            f"The request file has no {wanted} in `{key}`, so every row would send the same "
-            "request. Write it where the text goes."
-        )
-    kept = {name: value for name, value in template.items() if name not in _NOT_REPLAYED}
-    return _ROUTES[key], {"model": task_name, **_filled(kept, values)}
+    label: str | None
+    status: str | None = None
+    rule: RuleInfo | None = None
+    warnings: tuple[str, ...] = ()
+    scores: dict[str, float] | None = None
+    answer: str | None
+    strategy: str
+    shots: tuple[str, ...]
+    cache: str
+    setup: str
+    in_pool: bool
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    """Both counts are the backend's, also for a cached answer, or 0 if it gave none."""
+    seconds: float | None = None
+    """How long the backend took, if this request called it."""
 
-
-def _worded(match: str, values: Mapping[str, str]) -> str:
-    for name in placeholders(match):
-        if name not in values:
-            raise InputError(f"The task's `match` has {{{name}}}, so it needs a column {name!r}.")
-    return fill(match, values)
-
-
-def _filled(value: Any, values: Mapping[str, str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _filled(each, values) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_filled(each, values) for each in value]
-    return fill(value, values) if isinstance(value, str) else value
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)
-
-
-_BACKOFF_SECONDS = (0.5, 1.0, 2.0)
-_LONGEST_WAIT_SECONDS = 120
-_PULSE_SECONDS = 15
-
-_Reply = TypeVar("_Reply", bound=BaseModel)
-_Result = TypeVar("_Result")
-
-
-class _Answered(BaseModel):
-    fairshot: Answer
-
-
-class _Explained(BaseModel):
-    prompt_tokens: int
-
-
-class _Examples(BaseModel):
-    examples: list[Example]
+    @property
+    def filtered(self) -> bool:
+        """Whether a provider's content filter blocked the row, which is no failed call."""
+        return self.status == FILTERED
 
 
 @dataclass(frozen=True, slots=True)
 class TaskClient:
+    """Makes the requests of one task, and retries those that fail for a passing reason."""
+
     http: httpx.AsyncClient
     task: TaskInfo
     pacer: Pacer = field(default_factory=Pacer)
@@ -215,30 +138,36 @@ class TaskClient:
         return cls(http, _parse(TaskInfo, reply, http))
 
     async def ask(self, route: str, body: Body, *, fresh: bool = False) -> Answer | Failure:
-        """Raises RunStoppedError for a failure that is not this request's alone."""
+        """Classify one text. Raises RunStoppedError for a failure that every row would meet."""
         reply = await self._post(
             f"/v1{route}", body, {"cache-control": "no-cache"} if fresh else {}
         )
         if isinstance(reply, Failure):
             reply.stop_if_fatal()
             return reply
-        return _parse(_Answered, reply, self.http).fairshot
+        return _parse(_AnswerReply, reply, self.http).fairshot
 
     async def prompt_tokens(self, route: str, body: Body) -> int:
-        """The size of the prompt that `ask` would cause. No backend is called."""
+        """Count the tokens of the prompt that `ask` would cause. No backend is called."""
         explaining = body | {"fairshot": body["fairshot"] | {"explain": True}}
         reply = await while_alive(self.http, self._post(f"/v1{route}", explaining))
-        return _parse(_Explained, reply, self.http).prompt_tokens
+        return _parse(_ExplainReply, reply, self.http).prompt_tokens
 
     async def describe(self, overrides: Mapping[str, Any]) -> SetupInfo:
+        """Ask which set-up the task has under `overrides`."""
         reply = await while_alive(self.http, self._post("/setup", overrides))
         if isinstance(reply, Failure) and reply.code == "invalid_override":
             raise ConfigError(f"{reply.message}.")
         return _parse(SetupInfo, reply, self.http)
 
     async def examples(self, ids: Sequence[str], *, pool: str) -> list[Example] | Failure:
+        """Fetch rows of the pool by id, as long as the pool still has the hash `pool`."""
         reply = await while_alive(self.http, self._post("/examples", {"ids": ids, "pool": pool}))
-        return reply if isinstance(reply, Failure) else _parse(_Examples, reply, self.http).examples
+        return (
+            reply
+            if isinstance(reply, Failure)
+            else _parse(_ExamplesReply, reply, self.http).examples
+        )
 
     async def _post(
         self, route: str, body: Mapping[str, Any], headers: Mapping[str, str] | None = None
@@ -276,6 +205,82 @@ async def while_alive(
     finally:
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
+
+
+def load_template(path: Path) -> Body:
+    """Read an application's request body, with placeholders where the text goes."""
+    try:
+        template = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read the request file {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(
+            f"The request file {path} is not valid JSON: {error}. "
+            'A placeholder goes inside a string, as in "{text}".'
+        ) from None
+    if not isinstance(template, dict):
+        raise ConfigError(f"The request file {path} must hold one JSON object: a request's body.")
+    return template
+
+
+def build_request(
+    task_name: str, item: Item, *, template: Body | None, match: str | None
+) -> tuple[str, Body]:
+    """Return the route below `/v1`, such as `/chat/completions`, and the body for `item`.
+
+    A template is the application's whole request, so it already has the wording of `match`.
+    """
+    values = {**item.fields, "text": item.text}
+    if template is None:
+        message = {"role": "user", "content": _fill_match(match or "{text}", values)}
+        return _ROUTES["messages"], {"model": task_name, "messages": [message]}
+
+    key = next((key for key in _ROUTES if key in template), None)
+    if key is None:
+        raise ConfigError("The request file needs one of the keys `messages`, `input` or `prompt`.")
+    if not any(name in values for text in _strings(template[key]) for name in placeholders(text)):
+        wanted = " or ".join(f"{{{name}}}" for name in values)
+        raise ConfigError(
+            f"The request file has no {wanted} in `{key}`, so every row would send the same "
+            "request. Write it where the text goes."
+        )
+    kept = {name: value for name, value in template.items() if name not in _NOT_REPLAYED}
+    return _ROUTES[key], {"model": task_name, **_fill_strings(kept, values)}
+
+
+def _fill_match(match: str, values: Mapping[str, str]) -> str:
+    for name in placeholders(match):
+        if name not in values:
+            raise InputError(f"The task's `match` has {{{name}}}, so it needs a column {name!r}.")
+    return fill(match, values)
+
+
+def _fill_strings(value: Any, values: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _fill_strings(each, values) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_fill_strings(each, values) for each in value]
+    return fill(value, values) if isinstance(value, str) else value
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings(each)
+
+
+class _AnswerReply(BaseModel):
+    fairshot: Answer
+
+
+class _ExplainReply(BaseModel):
+    prompt_tokens: int
+
+
+class _ExamplesReply(BaseModel):
+    examples: list[Example]
 
 
 async def _send(

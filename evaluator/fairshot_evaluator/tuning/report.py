@@ -1,80 +1,182 @@
-"""The page that a search leaves: its finding, the held-out figures, and the Pareto front."""
+"""The report on a search: what to use, the held-out figures, and the finalists' Pareto front."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fairshot_core.columns import listed
 from fairshot_core.stats.bootstrap import holding
-from fairshot_evaluator.report.contenders import contenders_of
-from fairshot_evaluator.report.sections.overview import overview
 from fairshot_evaluator.reports.document import (
     Block,
-    Cautions,
-    Cell,
+    DataTable,
+    Document,
     Fold,
-    Page,
+    InTerminal,
     Paragraph,
-    Point,
+    ReportSection,
     Scatter,
-    Section,
-    Table,
+    ScatterPoint,
+    TableCell,
     pareto_front,
 )
-from fairshot_evaluator.reports.text import name, percent
+from fairshot_evaluator.reports.evaluation import overview
+from fairshot_evaluator.reports.finding import setups_of
+from fairshot_evaluator.reports.text import NO_FIGURE, counted, figure, name, percent
+from fairshot_evaluator.reports.wording import strays_note, unanswered_note, warning_notes
 from fairshot_evaluator.runs.results import Run
-from fairshot_evaluator.tuning import wording
-from fairshot_evaluator.tuning.entrants import Entrant
-from fairshot_evaluator.tuning.outcome import Outcome
+from fairshot_evaluator.tuning.candidates import Candidate, Reason
+from fairshot_evaluator.tuning.search import SearchResult
+
+_BECAUSE: dict[Reason, str] = {
+    "more-accurate": 'Use "{chosen}". It is clearly more accurate than the current "{current}".',
+    "fairer": (
+        'Use "{chosen}". Its recall is clearly more even than that of the current "{current}", '
+        "and the worst-served group gains."
+    ),
+    "as-asked": (
+        '"{chosen}" is the best of the kind that you asked for. It was not required to beat the '
+        'current "{current}".'
+    ),
+    "above-random": 'Use "{chosen}". The current "{current}" is no better than guessing.',
+    "nothing-better": 'Keep "{current}". Nothing was clearly better on these rows.',
+    "nothing-above-random": (
+        "No set-up that was tried is clearly better than guessing, so none is recommended. Look at "
+        "the answers with `fairshot eval`, or try another backend."
+    ),
+}
 
 
-def outline(task: str, outcome: Outcome, runs: Sequence[Run]) -> Page:
-    attribute = next(iter(runs[0].figures.attributes))
-    held_out = [
+def tuning_report(task: str, result: SearchResult, runs: Sequence[Run]) -> Document:
+    """Build the report. `runs` are the set-ups on the held-out rows, with the choice first."""
+    rows, attribute = runs[0].figures.n, next(iter(runs[0].figures.attributes))
+    in_brief = Fold(
+        f"On {rows:,} held-out rows, which had no part in the choice", [_held_out_table(runs)]
+    )
+    held_out: list[Block] = [
         Paragraph(
-            f"These {runs[0].figures.n:,} rows had no part in the choice. The folder held-out has "
-            "their predictions and a full report."
+            f"These {rows:,} rows had no part in the choice. The folder held-out has their "
+            "predictions and a full report."
         ),
-        *overview(contenders_of(runs), attribute),
+        *overview(setups_of(runs), attribute),
+        InTerminal([in_brief]),
     ]
-    tried = [[Cell(prompt.name), Cell(f"{rows:,}")] for prompt, rows in outcome.tried.items()]
-    return Page(
+    tried = ([prompt.name, f"{size:,}"] for prompt, size in result.tried.items())
+    finalists: list[Block] = [
+        InTerminal([Paragraph(_effort(result))]),
+        Paragraph("These figures flatter the choice."),
+        *_finalists(result),
+        Fold("Every prompt that was tried", [DataTable.plain(["Prompt", "Rows"], tried)]),
+    ]
+    return Document(
         title="Fairshot tuning",
-        subtitle=f"{name(task)} · {name(outcome.source)}",
-        finding=wording.finding(outcome),
-        opening=[Cautions(list(wording.cautions(outcome, runs)))],
+        subtitle=f"{name(task)} · {name(result.source)}",
+        finding=_finding(result),
+        notes=list(_notes(result, runs)),
         sections=[
-            Section("On the held-out rows", held_out),
-            Section(
-                "The finalists, on the rows that drove the choice",
-                [
-                    Paragraph(f"{wording.effort(outcome)} These figures flatter the choice."),
-                    *_finalists(outcome),
-                    Fold("Every prompt that was tried", [Table("", ["Prompt", "Rows"], tried)]),
-                ],
-            ),
+            ReportSection("On the held-out rows", held_out),
+            ReportSection("The finalists, on the rows that drove the choice", finalists),
         ],
     )
 
 
-def _finalists(outcome: Outcome) -> Iterator[Block]:
-    finalists, has_groups = outcome.finalists, outcome.current.sample.has_groups
+def _finding(result: SearchResult) -> list[str]:
+    names = {"chosen": result.chosen.name, "current": result.current.name}
+    sentences = [_BECAUSE[result.choice.reason].format_map(names)]
+    if result.pool_does_as_well:
+        sentences.append(
+            "The pool alone, with no LLM, does as well here and costs nothing to call: "
+            "`fairshot baseline` measures such classifiers."
+        )
+    return sentences
+
+
+def _notes(result: SearchResult, runs: Sequence[Run]) -> Iterator[str]:
+    by_name = {run.name: run.figures for run in runs}
+    chosen, current = by_name[result.chosen.name], by_name[result.current.name]
+    if not result.chosen.sample.has_groups:
+        yield "No label has rows of two groups, so the search maximised F1."
+    if (chosen.macro_f1 or 0) < (current.macro_f1 or 0) - result.options.max_f1_loss:
+        yield (
+            "On the held-out rows the choice has the lower F1. They are few, so check both "
+            "set-ups on a test file before you switch."
+        )
+    if result.changed and not chosen.above_random:
+        yield "The held-out rows do not show that the choice is better than guessing."
+    if result.untried:
+        yield f"The budget did not reach {', '.join(result.untried)}. Raise --budget to try them."
+    sample = result.current.sample
+    if sample.strays:
+        named = listed([group for _, group in sample.strays], limit=5)
+        yield (
+            f"{result.source} has too few rows of {named} to judge, so the search gave them no "
+            "say. They may be mistyped."
+        )
+    if sample.unjudged:
+        missing = ", ".join(f'"{sample.labels[it]}"' for it in sample.unjudged)
+        yield (
+            f"{result.source} has no row of {missing}, so nothing here shows how those labels "
+            "fare. A decision rule leaves such answers as they are."
+        )
+    if result.current.rule:
+        yield "The current rule may have been fitted on some of these rows, which flatters it."
+    if result.failures:
+        yield f"{counted(result.failures, 'call')} failed, and counted as misses."
+    if result.filtered:
+        yield f"A content filter blocked {counted(result.filtered, 'request')}. Each is a miss."
+    yield from warning_notes(result.warnings)
+    groups = chosen.first_attribute
+    if part := unanswered_note(groups):
+        yield f"For the choice, on the held-out rows: {part}"
+    if strays := strays_note(groups):
+        yield f"On the held-out rows: {strays}"
+
+
+def _effort(result: SearchResult) -> str:
+    borrowed = f", {result.borrowed_rows:,} of them from the pool" * bool(result.borrowed_rows)
+    return (
+        f"{counted(len(result.tried), 'prompt')} took {result.requests:,} requests of the "
+        f"budget of {result.options.budget:,}, and {result.backend_calls:,} reached the backend. "
+        f"The finalists were judged on {len(result.current.predicted):,} rows{borrowed}."
+    )
+
+
+def _held_out_table(runs: Sequence[Run]) -> DataTable:
+    def bounds(interval: tuple[float, float] | None) -> str:
+        return NO_FIGURE if interval is None else " to ".join(figure(end, 2) for end in interval)
+
+    def row(run: Run) -> list[str]:
+        figures, groups = run.figures, run.figures.first_attribute.main
+        return [
+            run.name,
+            *(figure(figures.macro_f1), bounds(figures.macro_f1_ci)),
+            *(figure(groups.one_minus_gap), bounds(groups.assessment.gap_bounds)),
+            figure(groups.worst_group_recall),
+        ]
+
+    columns = ["Set-up", "Macro-F1", "95% interval", "1-GAP", "True gap", "Worst group"]
+    shown = len(columns) if runs[0].figures.first_attribute.gap else 3
+    return DataTable.plain(columns[:shown], (row(run)[:shown] for run in runs))
+
+
+def _finalists(result: SearchResult) -> Iterator[Block]:
+    finalists, has_groups = result.finalists, result.current.sample.has_groups
     places = {it: (it.macro_f1, it.fairness) for it in finalists if it.figures.above_random}
     best = pareto_front(list(places.values()))
     front = [it for it, place in places.items() if place in best and has_groups]
     if front:
-        yield _chart(outcome, front)
+        yield _chart(result, front)
     rows = []
     for number, it in enumerate(finalists, 1):
         tags = {
-            "chosen": it is outcome.chosen,
-            "current": it is outcome.current,
+            "chosen": it is result.chosen,
+            "current": it is result.current,
             "Pareto front": it in front,
             "not above random": it not in places,
         }
         figures = [it.macro_f1, 1 - it.unevenness, it.worst_group_recall][: 3 if has_groups else 1]
-        head = Cell(f"{number}. {it.name}", "\n".join(tag for tag, on in tags.items() if on))
-        rows.append([head, *(Cell(percent(each), strong=tags["chosen"]) for each in figures)])
-    yield Table(
+        head = TableCell(f"{number}. {it.name}", "\n".join(tag for tag, on in tags.items() if on))
+        rows.append([head, *(TableCell(percent(each), strong=tags["chosen"]) for each in figures)])
+    yield DataTable(
         "Every finalist (%)",
         ["Set-up", "Macro-F1", *["Evenness", "Worst group"] * has_groups],
         rows,
@@ -83,14 +185,14 @@ def _finalists(outcome: Outcome) -> Iterator[Block]:
     )
 
 
-def _chart(outcome: Outcome, front: Sequence[Entrant]) -> Scatter:
+def _chart(result: SearchResult, front: Sequence[Candidate]) -> Scatter:
     points = []
-    for number, it in enumerate(outcome.finalists, 1):
+    for number, it in enumerate(result.finalists, 1):
         if it.figures.above_random:
             sample, times = it.sample, it.sample.resamples
             f1 = np.quantile(sample.macro_f1(it.predicted, times), [0.025, 0.975])
             points.append(
-                Point(
+                ScatterPoint(
                     key=str(number),
                     name=str(number),
                     x=it.macro_f1,

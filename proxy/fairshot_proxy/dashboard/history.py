@@ -12,7 +12,7 @@ from fairshot_core.config import BackendConfig, Config, TaskConfig
 from fairshot_core.stats import Counts
 from fairshot_proxy.ledger import queries, tallies
 from fairshot_proxy.ledger.background import LedgerExecutor
-from fairshot_proxy.ledger.records import UNGROUPED, LedgerTask, Savings
+from fairshot_proxy.ledger.records import UNGROUPED, Savings, TaskSpec
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.tallies import Tallies
 from fairshot_proxy.monitoring.figures import (
@@ -39,7 +39,7 @@ class TrendPeriod:
 
 
 def trend(
-    ledger: Ledger, terms: LedgerTask, *, since: float, periods: int, max_groups: int
+    ledger: Ledger, spec: TaskSpec, *, since: float, periods: int, max_groups: int
 ) -> list[TrendPeriod]:
     """The labelled texts from `since` until now, in equal periods.
 
@@ -48,7 +48,7 @@ def trend(
     """
     length = (time.time() - since) / periods
     counted = [Tallies() for _ in range(periods)]
-    for page in queries.judged(ledger, terms.name):
+    for page in queries.judged(ledger, spec.name):
         by_period = defaultdict(list)
         for row in page:
             if row.time >= since:
@@ -56,13 +56,13 @@ def trend(
         for at, rows in by_period.items():
             counted[at].update(tallies.of_texts(rows))
     with ledger.reading() as transaction:
-        window = tallies.read(transaction, terms.name)
-    shown = shown_groups(window, terms, max_groups)
-    traffic = traffic_by_group(window, terms, shown)
+        window = tallies.read(transaction, spec.name)
+    shown = shown_groups(window, spec, max_groups)
+    traffic = traffic_by_group(window, spec, shown)
     del shown[UNGROUPED, ""]
 
     def period(at: int) -> TrendPeriod:
-        texts = texts_that_count(counted[at], terms, shown, traffic)
+        texts = texts_that_count(counted[at], spec, shown, traffic)
         counts = {attribute: as_counts(rows) for attribute, rows in texts.items()}
         return TrendPeriod(since + at * length, since + (at + 1) * length, counts)
 
@@ -130,32 +130,32 @@ class HistoryCache:
         self._executor = LedgerExecutor(ledger, "dashboard")  # So no feedback waits behind a scan.
         self._scans: dict[str, _HistoryScan] = {}
 
-    async def get(self, terms: LedgerTask, config: Config) -> History | None:
+    async def get(self, spec: TaskSpec, config: Config) -> History | None:
         """The task's history. If the scan is slow it goes on, and this gives the one before.
 
         Raises LedgerError.
         """
-        current = self._scans.get(terms.name)
-        if current is None or not current.serves(terms.task):
-            read = partial(_read, terms, config)
+        current = self._scans.get(spec.name)
+        if current is None or not current.serves(spec.settings):
+            read = partial(_read, spec, config)
             work = asyncio.create_task(self._executor.run(read))
             # It may fail when nobody is waiting, which asyncio would log.
             work.add_done_callback(lambda done: done.cancelled() or done.exception())
-            earlier = current.latest if current and current.settings is terms.task else None
-            current = self._scans[terms.name] = _HistoryScan(terms.task, work, earlier)
+            earlier = current.latest if current and current.settings is spec.settings else None
+            current = self._scans[spec.name] = _HistoryScan(spec.settings, work, earlier)
         await asyncio.wait([current.work], timeout=_PAGE_TIMEOUT_SECONDS)
         return current.work.result() if current.work.done() else current.earlier
 
 
-def _read(terms: LedgerTask, config: Config, ledger: Ledger) -> History:
-    started, since = time.time(), terms.since()
-    saved = CacheSavings.of(queries.savings(ledger, terms.name, since=since), config.backends)
+def _read(spec: TaskSpec, config: Config, ledger: Ledger) -> History:
+    started, since = time.time(), spec.since()
+    saved = CacheSavings.of(queries.savings(ledger, spec.name, since=since), config.backends)
     periods = []
-    if first := queries.first_time(ledger, terms.name, since=since):
+    if first := queries.first_time(ledger, spec.name, since=since):
         # From the first prediction on, or a young deployment would get a single point.
         since = max(since, min(first, started - _SHORTEST_SPAN_SECONDS))
         groups = config.limits.groups
-        periods = trend(ledger, terms, since=since, periods=_PERIODS, max_groups=groups)
+        periods = trend(ledger, spec, since=since, periods=_PERIODS, max_groups=groups)
     now = time.time()
     quick = saved.requests <= _QUICK_PREDICTIONS and now - started < _PAGE_TIMEOUT_SECONDS
     rest = 0 if quick else _REST_PER_SECOND * (now - started)

@@ -15,7 +15,7 @@ from fairshot_proxy.engine.results import Meter, Result
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import ApiError, GatewayError
 from fairshot_proxy.logs import describe_error, warn_rarely
-from fairshot_selectors.decision.rule import pool_says
+from fairshot_selectors.decision.pool_model import pool_says
 
 T = TypeVar("T")
 

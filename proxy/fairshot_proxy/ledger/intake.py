@@ -21,7 +21,7 @@ from fairshot_proxy.errors import RefusedError, invalid_request
 from fairshot_proxy.ledger import joins
 from fairshot_proxy.ledger.records import (
     Feedback,
-    LedgerTask,
+    TaskSpec,
     expires_before,
     reference_in,
     subject_of,
@@ -57,12 +57,12 @@ class FeedbackValidator:
     """Checks items of feedback against the tasks' labels and the reply ids' signatures."""
 
     def __init__(
-        self, signer: Signer, tasks: Mapping[str, LedgerTask], task: str | None = None
+        self, signer: Signer, tasks: Mapping[str, TaskSpec], task: str | None = None
     ) -> None:
         """`task` is that of a reference whose item names none."""
         self._signer = signer
         self._tasks = tasks
-        self._by_tag = {signer.task_tag(name): terms for name, terms in tasks.items()}
+        self._by_tag = {signer.task_tag(name): spec for name, spec in tasks.items()}
         self._default = task or (next(iter(tasks)) if len(tasks) == 1 else None)
 
     def validate(self, item: Any) -> Feedback:
@@ -72,11 +72,11 @@ class FeedbackValidator:
         for key in item:
             if key not in _KEYS:
                 raise invalid_request(unknown("key", key, _KEYS))
-        subject, terms = self._subject(item)
+        subject, spec = self._subject(item)
         given = item["label"]
-        label = None if given is None else terms.labels.find(str(given))
+        label = None if given is None else spec.labels.find(str(given))
         if label is None:
-            message = unknown("label", str(given), terms.labels)
+            message = unknown("label", str(given), spec.labels)
             raise RefusedError(400, "unknown_label", message, param="label")
         sampled = item.get("sampled")
         if not isinstance(sampled, bool | None) or (sampled and item.get("id") is None):
@@ -84,13 +84,13 @@ class FeedbackValidator:
         return Feedback(
             subject=subject,
             time=time.time(),
-            task=terms.name,
+            task=spec.name,
             label=label,
             groups=groups_in_json(item.get("group")) or None,
             sampled=bool(sampled),
         )
 
-    def _subject(self, item: dict[str, Any]) -> tuple[str, LedgerTask]:
+    def _subject(self, item: dict[str, Any]) -> tuple[str, TaskSpec]:
         reply_id, task = item.get("id"), item.get("task")
         reference = reference_in_json(item.get("reference"))
         if not isinstance(task, str | None) or (reference is None) != isinstance(reply_id, str):
@@ -105,14 +105,14 @@ class FeedbackValidator:
             raise invalid_request(message, "task")
         return subject_of(task, reference), self._tasks[task]
 
-    def _reply(self, reply_id: str, task: str | None) -> tuple[str, LedgerTask]:
+    def _reply(self, reply_id: str, task: str | None) -> tuple[str, TaskSpec]:
         verified = self._signer.verify(reply_id)
-        terms = self._by_tag.get(verified.task_tag) if verified else None
-        if verified is None or terms is None or task not in (None, terms.name):
+        spec = self._by_tag.get(verified.task_tag) if verified else None
+        if verified is None or spec is None or task not in (None, spec.name):
             raise not_found(NO_SUCH_REPLY)
-        if verified.time < (expires_before(terms.task) or 0):
+        if verified.time < (expires_before(spec.settings) or 0):
             raise not_found("This reply is older than its task's `retention`.")
-        return verified.id, terms
+        return verified.id, spec
 
 
 def not_found(message: str) -> RefusedError:

@@ -182,11 +182,11 @@ def in_sample_for(attribute: str, sampled_by: Sequence[str]) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class LedgerTask:
+class TaskSpec:
     """What the ledger needs to know of a task. None of it takes a model."""
 
     name: str
-    task: TaskConfig
+    settings: TaskConfig
     labels: Names
     groups: KnownGroups
 
@@ -199,16 +199,18 @@ class LedgerTask:
 
     @property
     def samples_only(self) -> bool:
-        return self.task.count_feedback == "sampled"
+        return self.settings.count_feedback == "sampled"
 
     @property
     def basis(self) -> Basis | None:
-        """The feedback that every group's recall rests on. None if each group's coverage decides."""
-        return {"sampled": Basis.SAMPLE, "representative": Basis.ALL}.get(self.task.count_feedback)
+        """The feedback that recall rests on. None if each group's coverage decides."""
+        return {"sampled": Basis.SAMPLE, "representative": Basis.ALL}.get(
+            self.settings.count_feedback
+        )
 
     def since(self) -> float:
         """When the task's window starts."""
-        return window_start(self.task)
+        return window_start(self.settings)
 
     def label(self, stored: str) -> str:
         """A stored label as the task spells it today."""

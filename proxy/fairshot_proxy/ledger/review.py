@@ -12,7 +12,7 @@ from fairshot_core.errors import InputError, unknown
 from fairshot_core.names import name_key
 from fairshot_core.records import Groups
 from fairshot_proxy.ledger import backlog, joins, queries
-from fairshot_proxy.ledger.records import UNGROUPED, LedgerTask, in_sample_for
+from fairshot_proxy.ledger.records import UNGROUPED, TaskSpec, in_sample_for
 from fairshot_proxy.ledger.schema import loaded_groups, loaded_names, predictions, stored_names
 from fairshot_proxy.ledger.store import Ledger
 
@@ -45,7 +45,7 @@ class ReviewSample:
 
 def draw(
     ledger: Ledger,
-    terms: LedgerTask,
+    spec: TaskSpec,
     size: int,
     *,
     by: Sequence[str] = (),
@@ -58,17 +58,17 @@ def draw(
     random rank. So a later draw, which leaves out what has been reviewed, extends the earlier one.
     The groups are the requests': one that came with feedback may betray a mistake.
     """
-    since = terms.since()
-    attributes = _attributes(ledger, terms, since, by)
+    since = spec.since()
+    attributes = _attributes(ledger, spec, since, by)
     reviewed = {
         (attribute, key, row.text_hash)
-        for row, strata in _rows(ledger, terms, since, attributes, joins.sampled_by.is_not(None))
+        for row, strata in _rows(ledger, spec, since, attributes, joins.sampled_by.is_not(None))
         for attribute, key, _ in strata
         if in_sample_for(attribute, loaded_names(row.sampled_by))
     }
     spellings: dict[tuple[str, str], Stratum] = {}
     lowest: dict[tuple[str, str], _LowestRanks] = defaultdict(lambda: _LowestRanks(size))
-    for row, strata in _rows(ledger, terms, since, attributes):
+    for row, strata in _rows(ledger, spec, since, attributes):
         rank = _rank(f"{seed} {row.text_hash}")
         for attribute, key, group in strata:
             if (attribute, key, row.text_hash) not in reviewed:
@@ -132,17 +132,15 @@ def _rank(seeded: str) -> bytes:
     return blake2b(seeded.encode(), digest_size=16).digest()
 
 
-def _attributes(
-    ledger: Ledger, terms: LedgerTask, since: float, wanted: Sequence[str]
-) -> list[str]:
+def _attributes(ledger: Ledger, spec: TaskSpec, since: float, wanted: Sequence[str]) -> list[str]:
     stored = (
         select(_predictions.groups)
-        .where(_predictions.task == terms.name, _predictions.time >= since)
+        .where(_predictions.task == spec.name, _predictions.time >= since)
         .distinct()
     )
     with ledger.reading() as transaction:
         rows = transaction.run(stored).scalars()
-        known = sorted({name for groups in rows for name in terms.groups.of(loaded_groups(groups))})
+        known = sorted({name for groups in rows for name in spec.groups.of(loaded_groups(groups))})
     for name in wanted:
         if name_key(name) not in known:
             raise InputError(f"--by: {unknown('attribute', name, known)}")
@@ -150,7 +148,7 @@ def _attributes(
 
 
 def _rows(
-    ledger: Ledger, terms: LedgerTask, since: float, attributes: Sequence[str], *conditions: Any
+    ledger: Ledger, spec: TaskSpec, since: float, attributes: Sequence[str], *conditions: Any
 ) -> Iterator[tuple[Any, list[tuple[str, str, str | None]]]]:
     """Each row, oldest first, with its attribute, group's key and group for each attribute."""
     columns = (
@@ -161,9 +159,9 @@ def _rows(
         joins.sampled_by,
     )
     strata: dict[str, list[tuple[str, str, str | None]]] = {}
-    for row in queries.paged(ledger, columns, terms.name, since, None, *conditions):
+    for row in queries.paged(ledger, columns, spec.name, since, None, *conditions):
         if row.groups not in strata:
-            groups = terms.groups.of(loaded_groups(row.groups))
+            groups = spec.groups.of(loaded_groups(row.groups))
             strata[row.groups] = [
                 (attribute, name_key(groups.get(attribute, "")), groups.get(attribute))
                 for attribute in attributes

@@ -13,7 +13,7 @@ from fairshot_core.stats.feedback import Basis, Coverage, bases
 from fairshot_core.stats.gaps import largest_gap_among
 from fairshot_core.stats.selection import rate_intervals
 from fairshot_proxy.ledger import tallies
-from fairshot_proxy.ledger.records import FAILED_CALLS, UNGROUPED, LedgerTask
+from fairshot_proxy.ledger.records import FAILED_CALLS, UNGROUPED, TaskSpec
 from fairshot_proxy.ledger.tallies import FAILED, FILTERED, Tallies, TallyKind
 from fairshot_proxy.monitoring.traffic import OTHER
 
@@ -107,15 +107,15 @@ class LiveFigures:
     attributes: dict[str, AttributeFigures]
 
 
-def live_figures(counted: Tallies, terms: LedgerTask, max_groups: int) -> LiveFigures:
+def live_figures(counted: Tallies, spec: TaskSpec, max_groups: int) -> LiveFigures:
     """Work a task's figures out from its tallies. Groups beyond `max_groups` count as OTHER."""
-    shown = shown_groups(counted, terms, max_groups)
-    traffic = traffic_by_group(counted, terms, shown)
-    texts = texts_that_count(counted, terms, shown, traffic)
+    shown = shown_groups(counted, spec, max_groups)
+    traffic = traffic_by_group(counted, spec, shown)
+    texts = texts_that_count(counted, spec, shown, traffic)
     overall = as_counts(texts[UNGROUPED])
     return LiveFigures(
-        task=terms.name,
-        min_support=terms.task.min_support,
+        task=spec.name,
+        min_support=spec.settings.min_support,
         traffic=traffic[UNGROUPED][0],
         unmatched_feedback=counted[tallies.UNMATCHED],
         overall=overall,
@@ -138,7 +138,7 @@ def recall_interval(cell: Cell) -> Interval:
     return recall_intervals([cell])[0]
 
 
-def shown_groups(counted: Tallies, terms: LedgerTask, most: int) -> Shown:
+def shown_groups(counted: Tallies, spec: TaskSpec, most: int) -> Shown:
     """The name that each stored group is shown under.
 
     The `most` groups with the most labelled texts, and then predictions, keep their names. The rest
@@ -148,9 +148,9 @@ def shown_groups(counted: Tallies, terms: LedgerTask, most: int) -> Shown:
     spelled = {
         (attribute, group): (attribute, spellings[attribute].add(known))
         for attribute, group in sorted({key[1:3] for key in counted if key[1] != UNGROUPED})
-        for known in terms.groups.of({attribute: group}).values()
+        for known in spec.groups.of({attribute: group}).values()
     }
-    texts = TallyKind.SAMPLED_TEXTS if terms.samples_only else TallyKind.TEXTS
+    texts = TallyKind.SAMPLED_TEXTS if spec.samples_only else TallyKind.TEXTS
     sizes = {kind: Counter[tuple[str, str]]() for kind in (texts, TallyKind.PREDICTIONS)}
     for key, n in counted.items():
         if key[0] in sizes and key[1:3] in spelled:
@@ -168,7 +168,7 @@ def shown_groups(counted: Tallies, terms: LedgerTask, most: int) -> Shown:
 
 
 def traffic_by_group(
-    counted: Tallies, terms: LedgerTask, shown: Shown
+    counted: Tallies, spec: TaskSpec, shown: Shown
 ) -> dict[str, list[GroupTraffic]]:
     """For each attribute, its groups and then the rest. UNGROUPED has all as one group."""
     totals: dict[str, dict[str, _Totals]] = defaultdict(lambda: defaultdict(Counter))
@@ -182,14 +182,14 @@ def traffic_by_group(
         groups[None] = everyone - sum(named.values(), Counter())
         chosen = bases({name: _coverage(own) for name, own in groups.items()})
         traffic[attribute] = [
-            _traffic(name, own, terms, None if name is None else terms.basis or chosen[name])
+            _traffic(name, own, spec, None if name is None else spec.basis or chosen[name])
             for name, own in groups.items()
         ]
     return traffic
 
 
 def texts_that_count(
-    counted: Tallies, terms: LedgerTask, shown: Shown, traffic: Mapping[str, Sequence[GroupTraffic]]
+    counted: Tallies, spec: TaskSpec, shown: Shown, traffic: Mapping[str, Sequence[GroupTraffic]]
 ) -> dict[str, list[Tally]]:
     """For each attribute, the distinct texts that each group's basis takes in."""
     by_sample = {
@@ -199,11 +199,11 @@ def texts_that_count(
         # A draw of the same size from each group is no sample of the whole.
         if each.basis is Basis.SAMPLE and attribute != UNGROUPED
     }
-    label = cache(lambda said: said if said in (FAILED, FILTERED) else terms.label(said))
+    label = cache(lambda said: said if said in (FAILED, FILTERED) else spec.label(said))
     found: dict[str, list[Tally]] = defaultdict(list)
     for (kind, attribute, group, gold, said), n in counted.items():
         if (name := shown.get((attribute, group))) is not None:
-            sampled = terms.samples_only or (attribute, name) in by_sample
+            sampled = spec.samples_only or (attribute, name) in by_sample
             if kind == (TallyKind.SAMPLED_TEXTS if sampled else TallyKind.TEXTS):
                 found[attribute].append((name or None, label(gold), label(said) or None, n))
     return found
@@ -233,13 +233,9 @@ def _coverage(own: _Totals) -> Coverage:
     )
 
 
-def _traffic(
-    group: str | None, own: _Totals, terms: LedgerTask, basis: Basis | None
-) -> GroupTraffic:
+def _traffic(group: str | None, own: _Totals, spec: TaskSpec, basis: Basis | None) -> GroupTraffic:
     predictions = own[TallyKind.PREDICTIONS, ""]
-    with_feedback = own[
-        TallyKind.SAMPLED_FEEDBACK if terms.samples_only else TallyKind.FEEDBACK, ""
-    ]
+    with_feedback = own[TallyKind.SAMPLED_FEEDBACK if spec.samples_only else TallyKind.FEEDBACK, ""]
     return GroupTraffic(
         group=group or None,
         predictions=predictions,

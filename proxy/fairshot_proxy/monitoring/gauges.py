@@ -12,7 +12,7 @@ from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_core.stats.feedback import Basis
 from fairshot_proxy.ledger import backlog, tallies
 from fairshot_proxy.ledger.background import BatchWriter, LedgerExecutor
-from fairshot_proxy.ledger.records import LedgerError, LedgerTask
+from fairshot_proxy.ledger.records import LedgerError, TaskSpec
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.tallies import Tallies
 from fairshot_proxy.monitoring.figures import (
@@ -70,7 +70,7 @@ class Snapshot:
 class _TaskTallies:
     """One task's tallies as they were read."""
 
-    terms: LedgerTask
+    spec: TaskSpec
     lag: float | None
     tallies: Tallies
 
@@ -89,7 +89,7 @@ class Monitor:
         self._busy = False
         self._overdue: set[asyncio.Task[list[_TaskTallies]]] = set()
 
-    async def snapshot(self, tasks: Iterable[LedgerTask], max_groups: int) -> Snapshot:
+    async def snapshot(self, tasks: Iterable[TaskSpec], max_groups: int) -> Snapshot:
         """The figures of `tasks` as they are now. Raises LedgerError."""
         if not self._overdue:
             task = asyncio.create_task(self._read(list(tasks)))
@@ -101,12 +101,12 @@ class Monitor:
             self._overdue.add(task)  # Until it ends, there is no point in waiting for another.
         raise LedgerError(f"The ledger gave no answer in {_TIMEOUT_SECONDS} s.")
 
-    async def _read(self, tasks: Sequence[LedgerTask]) -> list[_TaskTallies]:
+    async def _read(self, tasks: Sequence[TaskSpec]) -> list[_TaskTallies]:
         if not self._busy:
             await self._writer.flush()
         counted = await self._executor.run(partial(_read_tallies, tasks=tasks))
         self._busy = sum(task.tallies[tallies.PREDICTIONS] for task in counted) > _QUIET_PREDICTIONS
-        if not self._busy and (behind := [task.terms for task in counted if task.lag is not None]):
+        if not self._busy and (behind := [task.spec for task in counted if task.lag is not None]):
             await self._executor.run(partial(_settle, tasks=behind))
             counted = await self._executor.run(partial(_read_tallies, tasks=tasks))
         return counted
@@ -144,20 +144,20 @@ def gauges(
     return [family for family in families.values() if family.samples]
 
 
-def _settle(ledger: Ledger, tasks: Sequence[LedgerTask]) -> None:
-    for terms in tasks:
-        backlog.settle(ledger, terms.name, terms.since(), seconds=_SETTLING_SECONDS / len(tasks))
+def _settle(ledger: Ledger, tasks: Sequence[TaskSpec]) -> None:
+    for spec in tasks:
+        backlog.settle(ledger, spec.name, spec.since(), seconds=_SETTLING_SECONDS / len(tasks))
 
 
-def _read_tallies(ledger: Ledger, tasks: Sequence[LedgerTask]) -> list[_TaskTallies]:
+def _read_tallies(ledger: Ledger, tasks: Sequence[TaskSpec]) -> list[_TaskTallies]:
     with ledger.reading() as transaction:
         return [
             _TaskTallies(
-                terms,
-                backlog.lag(transaction, terms.name, terms.since()),
-                tallies.read(transaction, terms.name),
+                spec,
+                backlog.lag(transaction, spec.name, spec.since()),
+                tallies.read(transaction, spec.name),
             )
-            for terms in tasks
+            for spec in tasks
         ]
 
 
@@ -165,9 +165,9 @@ def _snapshot(counted: Sequence[_TaskTallies], max_groups: int) -> Snapshot:
     fresh = [task for task in counted if (task.lag or 0) <= _MAX_LAG_SECONDS]
     return Snapshot(
         figures={
-            task.terms.name: live_figures(task.tallies, task.terms, max_groups) for task in fresh
+            task.spec.name: live_figures(task.tallies, task.spec, max_groups) for task in fresh
         },
-        lags={task.terms.name: task.lag or 0.0 for task in counted},
+        lags={task.spec.name: task.lag or 0.0 for task in counted},
     )
 
 

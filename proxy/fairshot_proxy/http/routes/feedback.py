@@ -34,9 +34,7 @@ async def feedback(request: Request) -> Response:
     service, deployment = context.service, context.service.deployment
     named = named_task(request, deployment)
     items, numbered = await _items(request)
-    intake = FeedbackValidator(
-        service.signer, service.ledger_tasks(), named.name if named else None
-    )
+    intake = FeedbackValidator(service.signer, service.task_specs(), named.name if named else None)
 
     def check_and_store(ledger: Ledger) -> None:
         rows = _each(intake.validate, items, numbered=numbered)

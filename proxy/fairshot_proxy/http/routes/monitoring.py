@@ -83,7 +83,7 @@ class Dashboard:
         return await asyncio.to_thread(_page, request, list(setups), setup, found)
 
     async def _read(self, setup: Setup) -> _DashboardData:
-        found, task = _DashboardData(), self._service.ledger_tasks()[setup.name]
+        found, task = _DashboardData(), self._service.task_specs()[setup.name]
         try:
             found.live = (await self._service.live_figures()).figures.get(setup.name)
             if found.live and found.live.traffic.predictions:

@@ -1,1 +1,0 @@
-"""The old names of `annotation`, until the tests import the new ones."""

@@ -1,3 +1,0 @@
-from fairshot_evaluator.annotation.study import DemographicQuestion as Question
-
-__all__ = ["Question"]

@@ -1,3 +1,0 @@
-from fairshot_evaluator.annotation.server import StudyServer as Server
-
-__all__ = ["Server"]

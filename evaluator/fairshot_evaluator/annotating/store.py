@@ -1,3 +1,0 @@
-from fairshot_evaluator.annotation.store import StudyStore as Store
-
-__all__ = ["Store"]

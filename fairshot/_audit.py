@@ -1,0 +1,89 @@
+"""Reads a task's rows from the ledger for the audit, which cannot import the proxy."""
+
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+
+from fairshot_core.config import Config
+from fairshot_core.names import name_key
+from fairshot_core.stats import Scoring
+from fairshot_evaluator.audit.measurement import AuditScope
+from fairshot_evaluator.audit.traffic import AuditPeriod, AuditTraffic, PredictionKind
+from fairshot_proxy.ledger import joins, queries
+from fairshot_proxy.ledger.records import TaskSpec, window_of
+from fairshot_proxy.ledger.schema import loaded_groups, loaded_names, predictions
+from fairshot_proxy.ledger.store import open_ledger
+
+_REMEMBERED_KINDS = 2**16
+_COLUMNS = [
+    *predictions.c["id", "time", "text_hash"],
+    *predictions.c["setup", "strategy", "backend", "outcome", "label"],
+    predictions.c.groups.label("request_groups"),
+    *(joins.groups, joins.gold, joins.sampled_by),
+]
+
+
+class LiveTask:
+    """A task as the ledger knows it. Its pool is read for the labels, but no model is loaded."""
+
+    def __init__(self, config: Config, task: str) -> None:
+        self._config = config
+        self._spec = TaskSpec.read(config, task)
+
+    def scope(
+        self, since: str | None, until: str | None, *, now: datetime, sampled_only: bool | None
+    ) -> AuditScope:
+        """Settle what to audit. Whatever is not given is as for the proxy's gauges."""
+        spec, task = self._spec, self._spec.settings
+        return AuditScope(
+            task=spec.name,
+            period=AuditPeriod.chosen(since, until, window=window_of(task), now=now),
+            kept_since=now - task.retention if task.retention else None,
+            scoring=Scoring(tolerance=task.tolerance, min_support=task.min_support),
+            labels=tuple(spec.labels),
+            pool_attributes=task.columns.group or (),
+            sampled_only=spec.samples_only if sampled_only is None else sampled_only,
+            all_feedback=sampled_only is False,
+            representative=task.count_feedback == "representative",
+        )
+
+    def default_folder(self, now: datetime) -> Path:
+        return self._config.state / "audits" / f"{self._spec.name}-{now:%Y%m%d-%H%M%S}"
+
+    def traffic(self, scope: AuditScope) -> AuditTraffic:
+        """Read the period's predictions, without their texts. Each kind is decoded only once."""
+        since = max(scope.period.since, scope.kept_since or scope.period.since).timestamp()
+        kind = lru_cache(_REMEMBERED_KINDS)(self._kind)
+        with open_ledger(self._config) as ledger:
+            rows = queries.paged(
+                ledger, _COLUMNS, scope.task, since, scope.period.until.timestamp()
+            )
+            return AuditTraffic.of((time, text, kind(*rest)) for _, time, text, *rest in rows)
+
+    def _kind(
+        self,
+        setup: str,
+        strategy: str,
+        backend: str,
+        outcome: str,
+        label: str | None,
+        request_groups: str,
+        groups: str,
+        gold: str | None,
+        sampled_by: str | None,
+    ) -> PredictionKind:
+        spec, given = self._spec, loaded_groups(groups)
+        known = spec.groups.of(given)
+        return PredictionKind(
+            setup=setup,
+            strategy=strategy,
+            backend=backend,
+            groups=tuple(sorted(known.items())),
+            predicted=label and spec.label(label),
+            failed=outcome in ("error", "refused"),
+            filtered=outcome == "filtered",
+            regrouped=tuple(sorted(given.keys() - loaded_groups(request_groups).keys())),
+            gold=gold and spec.label(gold),
+            sampled_by=loaded_names(sampled_by),
+            unlisted=tuple((it, name_key(given[it])) for it in sorted(given.keys() - known.keys())),
+        )
