@@ -37,7 +37,7 @@ TIMED_TEXTS = 500
 
 def parse():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("data", nargs="+", type=lambda it: Path(it).resolve())
+    parser.add_argument("data", nargs="+", type=lambda name: Path(name).resolve())
     parser.add_argument("--embedder", default=STATIC_EMBEDDER, help="The one to compare.")
     parser.add_argument("--llm", type=Path, metavar="FOLDER", help="Ask the embedded model.")
     parser.add_argument("--cap", type=int, help="Test rows for each label and group.")
@@ -53,7 +53,7 @@ def timed(work):
 
 def voted(name, train, test):
     """The run of the shots' vote, and the cells of its line in the table of speeds."""
-    embedder, texts = find_embedder(name), [it.text for it in test.examples]
+    embedder, texts = find_embedder(name), [example.text for example in test.examples]
     embedder.load()
     some = texts[:: -(-len(texts) // TIMED_TEXTS)]
     each = 1000 * timed(lambda: [embedder.embed([text]) for text in some]) / len(some)
@@ -63,7 +63,7 @@ def voted(name, train, test):
         plan = selector.plan("similarity", {})
         shots = [selector.select(text, plan, k=SHOTS, seed=0) for text in texts]
     # A tie goes to the label of the nearer shot.
-    votes = [Counter(it.label for it in own).most_common(1)[0][0] for own in shots]
+    votes = [Counter(shot.label for shot in own).most_common(1)[0][0] for own in shots]
     speed = ["{:.3f} ({:.3f})".format(*each), "{:.2f} ({:.2f})".format(*build)]
     return run_from_predictions(name, test, votes, Scoring(), {}), speed
 
@@ -73,7 +73,10 @@ def replayed(name, data, test, folder):
     name = str(Path(name).resolve()) if name != STATIC_EMBEDDER and Path(name).is_dir() else name
     task = {"pool": str(data / "train.csv"), "strategy": "similarity", "k": SHOTS, "embedder": name}
     settings = {"backends": {"model": {"model": EMBEDDED_MODEL}}, "tasks": {"task": task}}
-    lines = [(it.id, it.text, it.label, it.groups.get("group", "")) for it in test.examples]
+    lines = [
+        (example.id, example.text, example.label, example.groups.get("group", ""))
+        for example in test.examples
+    ]
     with chdir(folder):
         Path("fairshot.toml").write_text(tomlkit.dumps(settings), encoding="utf-8")
         write_table(Path("test.csv"), ("id", "text", "label", "group"), lines)
@@ -84,16 +87,16 @@ def replayed(name, data, test, folder):
 def percent(value, interval, sign=""):
     if interval is None:
         return f"{100 * value:{sign}.1f}"
-    low, high = (f"{100 * it:{sign}.1f}" for it in interval)
+    low, high = (f"{100 * end:{sign}.1f}" for end in interval)
     return f"{100 * value:{sign}.1f} ({low} to {high})"
 
 
 def qualities(names, runs, sample):
     """A line for each of two runs, and one for their paired difference."""
     numbers = {label: number for number, label in enumerate(sample.labels)}
-    said = [np.array([numbers.get(it.prediction, NO_LABEL) for it in run.rows]) for run in runs]
-    f1 = [sample.macro_f1(it) for it in said]
-    draws = [sample.macro_f1(it, sample.resamples) for it in said]
+    said = [np.array([numbers.get(row.prediction, NO_LABEL) for row in run.rows]) for run in runs]
+    f1 = [sample.macro_f1(labels) for labels in said]
+    draws = [sample.macro_f1(labels, sample.resamples) for labels in said]
     for name, run, score, drawn in zip(names, runs, f1, draws, strict=True):
         groups = run.figures.first_attribute
         floor = groups.assessment.noise_floor
@@ -121,13 +124,15 @@ def print_table(header, lines):
 
 
 def measure(data, options):
-    train, whole = (read_task_file(TaskConfig(pool=data / f"{it}.csv")) for it in ("train", "test"))
+    train, whole = (
+        read_task_file(TaskConfig(pool=data / f"{part}.csv")) for part in ("train", "test")
+    )
     test = capped(whole, options.cap)
     embedders = {"default": DEFAULT_EMBEDDER, options.embedder: options.embedder}
     rows = f"{len(test.examples):,} of {len(whole.examples):,} test rows"
     print(f"{data.name}: a pool of {len(train.examples):,}, {rows}\n")
     if options.llm:
-        folders = (options.llm / data.name / it for it in ("default", "other"))
+        folders = (options.llm / data.name / side for side in ("default", "other"))
         runs = [
             replayed(name, data, test, folder)
             for name, folder in zip(embedders.values(), folders, strict=True)

@@ -118,7 +118,7 @@ def real(files: list[Path], embedder: str, count: int) -> tuple[list[str], np.nd
     distinct = {}
     for path in files:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            distinct |= {text_key(it["text"]): it["text"] for it in csv.DictReader(file)}
+            distinct |= {text_key(row["text"]): row["text"] for row in csv.DictReader(file)}
     if len(distinct) < count:
         sys.exit(f"There are {len(distinct):,} distinct texts, and --sizes needs {count:,}.")
     texts = [" ".join(text.split()) for text in distinct.values()]
@@ -178,7 +178,7 @@ def search_exactly(case: Case) -> dict[str, tuple[float, np.ndarray]]:
     for name in GROUPS:
         index = faiss.IndexFlatIP(vectors.shape[1])
         index.add(vectors if name == "all" else vectors[members(case, name)[QUERIES:]])
-        seconds = [timed(index.search, it[None], K)[0] for it in queries[:PEER_TIMED]]
+        seconds = [timed(index.search, query[None], K)[0] for query in queries[:PEER_TIMED]]
         found[name] = float(np.median(seconds)), index.search(queries[:JUDGED], K)[0][:, -1]
     return found
 

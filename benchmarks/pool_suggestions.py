@@ -5,7 +5,8 @@
 FOLDER holds train.csv and dev.csv. Each seed cuts train.csv into a starting pool, a third that
 joins dev.csv as the rows to judge by, and the rest, whose labels are hidden until they are chosen.
 No LLM is asked. The judges are the neighbours' vote, which also makes the suggestions, and a
-logistic regression on the embeddings, which does not.
+logistic regression on the embeddings, which does not. ± is a 95% interval over the seeds, which
+share their data.
 """
 
 import argparse
@@ -57,26 +58,27 @@ def choices(neighbours, rest, count, seed):
     """The target group, and the rows that each way of choosing would have labelled."""
     target = find_target(neighbours.pool, recalls_from_vote(neighbours, seed), MIN_SUPPORT)
     attribute, group = target.group
-    members = [it for it in rest if it.groups.get(attribute) == group]
+    members = [row for row in rest if row.groups.get(attribute) == group]
     rows = {"nothing": [], "random": rest[:count], "random, from the group": members[:count]}
     for name, given in [("suggested, groups given", True), ("suggested, groups guessed", False)]:
-        items = [Item(id=it.id, text=it.text, groups=it.groups if given else {}) for it in rest]
-        rows[name] = [rest[it.row] for it in suggest(neighbours, items, target, count).chosen]
+        items = [Item(id=row.id, text=row.text, groups=row.groups if given else {}) for row in rest]
+        rows[name] = [rest[row.row] for row in suggest(neighbours, items, target, count).chosen]
     return target.group, rows
 
 
 def predictions(neighbours, embedder, texts):
     pool = neighbours.pool
     probe = LogisticRegression(C=10, class_weight="balanced", max_iter=500).fit(
-        embedder.embed([it.text for it in pool.examples]), [it.label for it in pool.examples]
+        embedder.embed([example.text for example in pool.examples]),
+        [example.label for example in pool.examples],
     )
     vote = np.array(pool.labels)[neighbours.neighbour_stats(texts).votes.argmax(axis=1)]
     return {"vote": vote, "probe": probe.predict(embedder.embed(texts))}
 
 
 def figures(judged, predicted, attribute, target):
-    gold = np.array([it.label for it in judged])
-    groups = np.array([it.groups.get(attribute, "") for it in judged])
+    gold = np.array([row.label for row in judged])
+    groups = np.array([row.groups.get(attribute, "") for row in judged])
     recalls = {
         name: recall_score(
             gold[rows], predicted[rows], labels=np.unique(gold[rows]), average="macro"
@@ -100,8 +102,10 @@ def main():
     parser.add_argument("--added", type=int, default=40)
     asked = parser.parse_args()
     began = time.monotonic()
-    train, dev = (dataset_from(read_table(asked.folder / it)) for it in ("train.csv", "dev.csv"))
-    embedder = Embedded([it.text for it in (*train.examples, *dev.examples)])
+    train, dev = (
+        dataset_from(read_table(asked.folder / name)) for name in ("train.csv", "dev.csv")
+    )
+    embedder = Embedded([row.text for row in (*train.examples, *dev.examples)])
     results, in_group = defaultdict(lambda: defaultdict(list)), defaultdict(list)
     for seed in range(asked.seeds):
         rows = Random(seed).sample(train.examples, len(train.examples))
@@ -112,9 +116,11 @@ def main():
             before = neighbours_of(train, start, embedder, Path(folder))
             (attribute, group), ways = choices(before, rest, asked.added, seed)
             for way, added in ways.items():
-                in_group[way].append(sum(it.groups.get(attribute) == group for it in added))
+                in_group[way].append(sum(row.groups.get(attribute) == group for row in added))
                 after = neighbours_of(train, start + added, embedder, Path(folder))
-                for judge, said in predictions(after, embedder, [it.text for it in judged]).items():
+                for judge, said in predictions(
+                    after, embedder, [row.text for row in judged]
+                ).items():
                     results[judge][way].append(figures(judged, said, attribute, group))
     for judge, ways in results.items():
         points = {way: 100 * np.array(values) for way, values in ways.items()}

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairshot._evaluating import finish_folder
+from fairshot._evaluation import finish_folder
 from fairshot._target import Target
 from fairshot_core.config import Columns, Config
 from fairshot_core.datasets import dataset_from, read_task_file
@@ -24,11 +24,11 @@ from fairshot_evaluator.baselines.runner import (
     TextEmbeddings,
     has_groups_to_compare,
 )
+from fairshot_evaluator.evaluation import sample
 from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.folder import rows_digest
 from fairshot_evaluator.runs.predictions import check_dataset
 from fairshot_evaluator.runs.results import Evaluation
-from fairshot_evaluator.sweeping.evaluation import sample
 from fairshot_selectors.embedders import find_embedder
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fairshot._cli import guidance, options
-from fairshot._cli.console import out, progress_bar, say
+from fairshot._cli.console import print_blocks, progress_bar, say
 from fairshot_evaluator.baselines.options import BaselineKind, FairnessOptions, TrainingOptions
 
 if TYPE_CHECKING:
@@ -156,14 +156,14 @@ def baseline(
 
 
 def _say_counts(splits: Splits, paths: Mapping[str, Path]) -> None:
-    from fairshot_evaluator.reports.terminal import table
+    from fairshot_evaluator.reports.document import DataTable
 
     counts = [Counter(row.cell for row in splits[split]) for split in paths]
     lines = [
         [" × ".join(cell), *(f"{count[cell]:,}" for count in counts)]
         for cell in sorted(set().union(*counts))
     ]
-    say("\n".join(table([["label × group", *paths], *lines], out.width)).strip("\n"))
+    print_blocks([DataTable.plain(["label × group", *paths], lines)])
     written = (f"{path} ({len(splits[split]):,} rows)" for split, path in paths.items())
     say(f"\nWrote {', '.join(written)}.")
 

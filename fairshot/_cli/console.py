@@ -6,12 +6,14 @@ rich is imported when first needed, so that `--help` and `serve` start without i
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
+
+    from fairshot_evaluator.reports.document import Block
 
 _SECONDS_BETWEEN_LINES = 30
 
@@ -23,8 +25,8 @@ class _Stdout:
     def width(self) -> int:
         return _console().width
 
-    def print(self, result: "RenderableType", *, wrap: bool = False) -> None:
-        _console().print(result, soft_wrap=not wrap)
+    def print(self, result: "RenderableType") -> None:
+        _console().print(result, soft_wrap=True)
 
 
 out = _Stdout()
@@ -33,6 +35,13 @@ out = _Stdout()
 def say(message: str = "") -> None:
     """Print a line of the result, unwrapped, so that commands and paths in it can be copied."""
     out.print(message)
+
+
+def print_blocks(blocks: "Iterable[Block]") -> None:
+    """Print part of a report, such as a table, laid out to fit the terminal."""
+    from fairshot_evaluator.reports.terminal import as_text
+
+    out.print(as_text(blocks, out.width))
 
 
 def print_json(result: Mapping[str, object]) -> None:

@@ -50,16 +50,12 @@ _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 _Result = TypeVar("_Result")
 
 
-def chosen_columns(
-    text: str | None, label: str | None, groups: list[str] | None, base: "Columns | None" = None
-) -> "Columns":
-    """Return `base`, with the columns that were named on the command line as its own."""
+def chosen_columns(text: str | None, label: str | None, groups: list[str] | None) -> "Columns":
+    """Gather the columns that were named on the command line."""
     from fairshot_core.config import Columns
 
     named = {"text": text, "label": label, "group": tuple(groups or ())}
-    return (base or Columns()).model_copy(
-        update={role: name for role, name in named.items() if name}
-    )
+    return Columns().model_copy(update={role: name for role, name in named.items() if name})
 
 
 def chosen_target(

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from typer.core import TyperGroup
 
 from fairshot._cli import guidance, options
-from fairshot._cli.console import note, out, print_json, progress_bar, say
+from fairshot._cli.console import note, out, print_blocks, print_json, progress_bar, say
 from fairshot_core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def inspect(
     from fairshot._config import config_with_tasks
     from fairshot_core.datasets import read_task_file
     from fairshot_evaluator.pools.inspection import inspect_pool
-    from fairshot_evaluator.pools.report import render_inspection
+    from fairshot_evaluator.pools.report import inspection_report
 
     settings = config_with_tasks(config)
     asked = _one_task_name(task, named)
@@ -101,7 +101,7 @@ def inspect(
     for number, (name, inspection) in enumerate(found.items()):
         if number:
             say()
-        out.print(render_inspection(name, inspection, out.width))
+        print_blocks(inspection_report(name, inspection))
 
 
 @app.command()
@@ -138,7 +138,7 @@ def suggest(
     """
     from fairshot._config import config_with_tasks
     from fairshot._pool import SuggestOptions, suggest_texts
-    from fairshot_evaluator.pools.report import render_suggestions
+    from fairshot_evaluator.pools.report import suggestions_report
 
     settings = config_with_tasks(config)
     name, file = _task_and_file(settings, arguments, task)
@@ -151,7 +151,7 @@ def suggest(
     if as_json:
         print_json({"task": name, **found.as_json(), "out": written and str(written)})
         return
-    out.print(render_suggestions(found, out.width))
+    print_blocks(suggestions_report(found, out.width))
     if written:
         flags: list[str | Path] = ["--text-column", text_column] if text_column else []
         flags += [word for column in group_columns or () for word in ("--group-column", column)]
@@ -195,7 +195,7 @@ def add(
     """
     from fairshot._config import config_with_tasks
     from fairshot._pool import add_examples
-    from fairshot_evaluator.pools.report import render_merge
+    from fairshot_evaluator.pools.report import merge_report
 
     settings = config_with_tasks(config)
     name, file = _task_and_file(settings, arguments, task)
@@ -211,7 +211,7 @@ def add(
     if as_json:
         print_json({"task": name, **added.as_json()})
     else:
-        out.print(render_merge(added.merge, added.source, out.width, dry_run=dry_run))
+        print_blocks(merge_report(added.merge, added.source, dry_run=dry_run))
         if added.backup and not added.loss:
             say(f"The pool as it was before these corrections is {added.backup}.")
         if added.merge.edits and not dry_run:

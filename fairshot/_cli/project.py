@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from fairshot._cli import guidance, options
-from fairshot._cli.console import note, out, print_json, progress_bar, say
+from fairshot._cli.console import note, print_blocks, print_json, progress_bar, say
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -40,23 +40,21 @@ def demo(
     Example:
       fairshot demo
     """
-    from fairshot import _evaluating
     from fairshot._cli.evaluate import print_evaluation
+    from fairshot._evaluation import Job, evaluate
     from fairshot._project import unpack_demo
     from fairshot._target import Target
     from fairshot_core.config import load_config
-    from fairshot_evaluator.sweeping.sweeps import Sweep
+    from fairshot_evaluator.sweep import Sweep
 
     unpack_demo(folder)
     note(
         f"Replaying the support tickets in {folder / 'test.csv'} through the proxy: first with no "
         "examples in the prompt, then with the 10 most similar ones from pool.csv."
     )
-    running = _evaluating.evaluate(
+    running = evaluate(
         Target(task=_DEMO_TASK, config=load_config(folder)),
-        _evaluating.Job(
-            file=folder / "test.csv", sweep=Sweep(strategies=["zero-shot", "similarity"])
-        ),
+        Job(file=folder / "test.csv", sweep=Sweep(strategies=["zero-shot", "similarity"])),
         progress_bar,
     )
     print_evaluation(options.run_resumable(running), as_json=as_json)
@@ -216,10 +214,9 @@ def _say_demo_next_steps(folder: Path) -> None:
             ("Serve the demo's task", ["serve", *config]),
         ]
     )
-    say(
-        "  Then call it from any OpenAI client:\n"
-        f'    client = OpenAI(base_url="http://127.0.0.1:8000/tasks/{_DEMO_TASK}/v1", api_key="unused")'
-    )
+    say("  Then call it from any OpenAI client:")
+    url = f"http://127.0.0.1:8000/tasks/{_DEMO_TASK}/v1"
+    say(f'    client = OpenAI(base_url="{url}", api_key="unused")')
 
 
 def _say_columns(file: LabelledFile) -> None:
@@ -295,9 +292,7 @@ def _say_split_counts(
     dataset: Dataset, parts: Mapping[str, list[int]], paths: Mapping[str, Path]
 ) -> None:
     """Print the rows in each part, by label and group, or by label where that is too long."""
-    from rich.table import Column, Table
-
-    from fairshot_evaluator.reports.terminal import printable
+    from fairshot_evaluator.reports.document import DataTable
 
     for attributes in (dataset.attributes, ()):
         cells = [
@@ -308,18 +303,12 @@ def _say_split_counts(
         if len(lines) <= _MAX_TABLE_ROWS:
             break
     counts = [Counter(cells[at] for at in positions) for positions in parts.values()]
-    table = Table(
-        *(Column(printable(name), overflow="fold") for name in ("label", *attributes)),
-        *(Column(part, justify="right") for part in parts),
-        box=None,
-        pad_edge=False,
+    rows = (
+        [*(name or "(none)" for name in cell), *(f"{count[cell]:,}" for count in counts)]
+        for cell in lines[:_MAX_TABLE_ROWS]
     )
-    for cell in lines[:_MAX_TABLE_ROWS]:
-        names = (printable(name) or "(none)" for name in cell)
-        table.add_row(*names, *(f"{count[cell]:,}" for count in counts))
-    if len(lines) > _MAX_TABLE_ROWS:
-        table.add_row(f"({len(lines) - _MAX_TABLE_ROWS:,} more)")
-    out.print(table, wrap=True)
+    more = f"({len(lines) - _MAX_TABLE_ROWS:,} more)" if len(lines) > _MAX_TABLE_ROWS else ""
+    print_blocks([DataTable.plain(["label", *attributes, *parts], rows, note=more)])
     written = (f"{paths[part]} ({len(positions):,} rows)" for part, positions in parts.items())
     say(f"\nWrote {', '.join(written)}.")
 
@@ -387,12 +376,13 @@ def _say_index_summary(summary: dict[str, Any]) -> None:
 
 
 def _say_label_counts(corner: str, columns: list[tuple[str, dict[str, int]]]) -> None:
-    from fairshot_evaluator.reports.terminal import table
+    from fairshot_evaluator.reports.document import DataTable
 
     names, counts = zip(*columns, strict=True)
     rows = [
-        [corner, *names],
         *([label, *(f"{column[label]:,}" for column in counts)] for label in counts[0]),
         ["all", *(f"{sum(column.values()):,}" for column in counts)],
     ]
-    say("\n".join([*table(rows, out.width), ""]))
+    say()
+    print_blocks([DataTable.plain([corner, *names], rows)])
+    say()
