@@ -17,7 +17,7 @@ SLOW_FILES = {
     "evaluator/test_finetuning.py",
     "fairshot/test_baseline.py",
     "proxy/test_embedded_batching.py",
-    "proxy/test_embedded_hardware.py",
+    "proxy/test_embedded_on_fake_cuda.py",
     "proxy/test_embedded_model.py",
     "selectors/test_embedders.py",
     "selectors/test_embedders_cuda.py",

@@ -10,12 +10,12 @@ from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset, Groups
 from fairshot_proxy.errors import invalid_request
 
-_MAX_NAME_LENGTH = 200
+_MAX_NAME = 200
 _MAX_ATTRIBUTES = 16
 _PAIR = re.compile(r"\s*[\w%][\w% .-]*=")
 
 
-_MAX_REFERENCE_LENGTH = 200
+_MAX_REFERENCE = 200
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
@@ -37,12 +37,12 @@ def groups_in_json(value: Any) -> Groups:
     given = value if isinstance(value, dict) else {DEFAULT_ATTRIBUTE: value}
     groups = {name_key(_name(attribute)): _name(group) for attribute, group in given.items()}
     if len(groups) > _MAX_ATTRIBUTES or not all(
-        0 < len(attribute) <= _MAX_NAME_LENGTH and len(group) <= _MAX_NAME_LENGTH
+        0 < len(attribute) <= _MAX_NAME and len(group) <= _MAX_NAME_LENGTH
         for attribute, group in groups.items()
     ):
         raise invalid_request(
             f"A group may have up to {_MAX_ATTRIBUTES} attributes, with names and values of up "
-            f"to {_MAX_NAME_LENGTH} characters.",
+            f"to {_MAX_NAME} characters.",
             "group",
         )
     return {attribute: group for attribute, group in groups.items() if group}
@@ -96,11 +96,11 @@ def reference_in_json(value: Any) -> str | None:
     reference = str(value).strip()
     if (
         type(value) not in (str, int)
-        or len(reference) > _MAX_REFERENCE_LENGTH
+        or len(reference) > _MAX_REFERENCE
         or _CONTROL.search(reference)
     ):
         raise invalid_request(
-            f"A reference is a whole number, or one line of up to {_MAX_REFERENCE_LENGTH} characters.",
+            f"A reference is a whole number, or one line of up to {_MAX_REFERENCE} characters.",
             "reference",
         )
     return reference or None
