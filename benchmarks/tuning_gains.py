@@ -42,7 +42,7 @@ TASK = "task"
 
 def parse():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("data", type=lambda it: Path(it).resolve())
+    parser.add_argument("data", type=lambda path: Path(path).resolve())
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default=EMBEDDED_MODEL)
     parser.add_argument("--base-url")
@@ -58,7 +58,7 @@ def parse():
 def fairshot(*arguments):
     try:
         with redirect_stdout(stderr):
-            main([str(it) for it in arguments])
+            main([str(argument) for argument in arguments])
     except SystemExit as stopped:
         if stopped.code:
             raise
@@ -107,7 +107,7 @@ def without_llm(pool_model, dev, sample, test):
     vote, both = candidates.without_llm(fitted_on, pool_model)
     inputs = candidates.inputs_without_backend(sample, pool_model)
     for name, scores in ((vote.name, inputs.vote), (both.name, both.rule.scores(inputs))):
-        predictions = [sample.labels[it] for it in scores.argmax(axis=1)]
+        predictions = [sample.labels[place] for place in scores.argmax(axis=1)]
         yield run_from_predictions(name, test, predictions, Scoring(), {})
 
 
@@ -121,7 +121,7 @@ def row_of(run, sample):
         run.name,
         f"{100 * sample.macro_f1(predicted):.1f} ({low:.1f} to {high:.1f})",
         "{:.1f} ({:.1f} to {:.1f})".format(
-            *(100 * it for it in (groups.one_minus_gap, *groups.one_minus_gap_ci))
+            *(100 * share for share in (groups.one_minus_gap, *groups.one_minus_gap_ci))
         ),
         "-" if floor is None else f"{100 * floor:.1f}",
         f"{100 * bounds[0]:.1f} to {100 * bounds[1]:.1f}",
@@ -130,24 +130,27 @@ def row_of(run, sample):
 
 
 def measure(options):
-    default, tuned = (configure(it, options) for it in ("default.toml", "tuned.toml"))
+    default, tuned = (configure(name, options) for name in ("default.toml", "tuned.toml"))
     search = ["--budget", options.budget, *(["--strategy", options.only] if options.only else [])]
     search += ["--refit"] * options.refit
     fairshot("tune", TASK, options.data / "dev.csv", "--config", tuned, "--write", *search)
 
     config = load_config(Path(default))
     train, dev, whole = (
-        read_task_file(config.task(TASK).model_copy(update={"pool": options.data / f"{it}.csv"}))
-        for it in ("train", "dev", "test")
+        read_task_file(config.task(TASK).model_copy(update={"pool": options.data / f"{split}.csv"}))
+        for split in ("train", "dev", "test")
     )
     test = capped(whole, options.cap)
-    lines = [(it.id, it.text, it.label, it.groups.get("group", "")) for it in test.examples]
+    lines = [
+        (example.id, example.text, example.label, example.groups.get("group", ""))
+        for example in test.examples
+    ]
     write_table(Path("test.csv"), ("id", "text", "label", "group"), lines)
     sample = Sample(test.examples, train.labels, Counter(map(cell_of, whole.examples)))
 
     chosen = load_config(Path(tuned)).task(TASK)
     ours = [
-        replace(it, name=f"tuned: {it.name}") for it in replayed(tuned, chosen.strategy, "tuned")
+        replace(run, name=f"tuned: {run.name}") for run in replayed(tuned, chosen.strategy, "tuned")
     ]
     folder = config.state / "indexes"
     pool_model = PoolModel(Selector(train, embedder=chosen.embedder, folder=folder), no_progress)
@@ -156,14 +159,18 @@ def measure(options):
     else:
         others = []
     others += without_llm(pool_model, dev, sample, test)
-    plain = [run for it in options.against for run in replayed(default, it, f"default-{it}")]
+    plain = [
+        run
+        for strategy in options.against
+        for run in replayed(default, strategy, f"default-{strategy}")
+    ]
     print(f"\n{options.data.name}, {len(test.examples):,} of {len(whole.examples):,} test rows")
     print(
         "| Set-up | Macro-F1 | 1-GAP | Noise floor | True gap | Worst group |\n" + "|---" * 6 + "|"
     )
     for run in [*plain, *reversed(ours), *others]:
         print(f"| {' | '.join(row_of(run, sample))} |")
-    pairs = [(it, ours[0]) for it in plain]
+    pairs = [(run, ours[0]) for run in plain]
     pairs += [(a, b) for a in plain for b in plain if (a.name, b.name) == ("similarity", "fair")]
     for first, second in pairs:
         changes = compare_runs(first, second).changes

@@ -145,7 +145,10 @@ def main(arguments: list[str] | None = None, designs: list[Design] = DESIGNS) ->
         cells = [
             *(design.name, "{} × {}".format(*design.sizes.shape), f"{design.trials:,}"),
             *(share(rate, even.trials) for rate in (even.alarms, even.coverage)),
-            *(share(it, uneven.trials) for it in (uneven.alarms, uneven.exceeds, uneven.coverage)),
+            *(
+                share(count, uneven.trials)
+                for count in (uneven.alarms, uneven.exceeds, uneven.coverage)
+            ),
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
         if misses(even, uneven):

@@ -85,5 +85,7 @@ class LiveTask:
             regrouped=tuple(sorted(given.keys() - loaded_groups(request_groups).keys())),
             gold=gold and terms.label(gold),
             sampled_by=loaded_names(sampled_by),
-            unlisted=tuple((it, name_key(given[it])) for it in sorted(given.keys() - known.keys())),
+            unlisted=tuple(
+                (name, name_key(given[name])) for name in sorted(given.keys() - known.keys())
+            ),
         )

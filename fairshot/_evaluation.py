@@ -161,6 +161,8 @@ def finish_folder(folder: Path, at_hand: Sequence[Run] = ()) -> Path:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _PreparedJob:
+    """A job whose rows are read and whose runs are planned."""
+
     dataset: Dataset
     plans: list[Plan]
     seed: int
@@ -183,16 +185,18 @@ async def _prepare(
         dataset = evaluation.sample(dataset, job.limit, seed)
         replayer.request(dataset.examples[0])  # Raises if the request has no place for a row.
         if job.out is not None:
-            names = [] if task.rule else [it.name for it in wanted]  # A rule changes them.
+            names = (
+                [] if task.rule else [variant.name for variant in wanted]
+            )  # A rule changes them.
             run_folder.check_folder(job.out, names, source=source, rows=dataset.examples)
         connection.prepare(
-            strategies=[it.strategy for it in wanted],
-            backends=[it.backend for it in wanted],
+            strategies=[variant.strategy for variant in wanted],
+            backends=[variant.backend for variant in wanted],
             calls_backend=calls_backend,
         )
         plans = await plan(replace(replayer, fresh=job.fresh), wanted)
         folder = job.out or evaluation.default_folder(target.runs_folder, plans, dataset)
-        run_folder.check_folder(folder, [it.name for it in plans], source=source)
+        run_folder.check_folder(folder, [plan.name for plan in plans], source=source)
         if job.baseline is not None:
             _check_baseline(job.baseline, plans, dataset, folder)
         yield _PreparedJob(dataset=dataset, plans=plans, seed=seed, folder=folder)

@@ -47,7 +47,7 @@ class ProxyConnection:
     task: str
     progress: Progress
     deployment: "Deployment | None" = None
-    """None for a running proxy, which looks after its own models."""
+    """The proxy's state, or None for a running proxy, which looks after its own models."""
 
     def prepare(
         self,
@@ -83,7 +83,7 @@ class Target:
     config: Config | None = None
     url: str | None = None
     api_key: str | None = field(default=None, repr=False)
-    """Sent to `url` in any case. Without it, a proxy that asks gets one of FAIRSHOT_ADMIN_KEYS."""
+    """A key that is always sent to `url`. Without it, a proxy that asks gets an admin key."""
     request: Path | None = None
     """A request file to use in place of the task's own."""
     concurrency: int = DEFAULT_CONCURRENCY

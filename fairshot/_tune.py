@@ -190,7 +190,7 @@ def _sees_bare_texts(setup: Setup, replayer: Replayer, examples: Sequence[Exampl
     """Tell whether the proxy finds each row's own text in its request, with no other words."""
     for example in examples[:_REQUESTS_CHECKED]:
         route, body = replayer.request(example)
-        wire = next(it for it in WIRES.values() if route == f"/{it.path}")
+        wire = next(wire for wire in WIRES.values() if route == f"/{wire.path}")
         message = wire.user_text(body) or ""
         if text_key(setup.text_in(message) or message) != text_key(example.text):
             return False

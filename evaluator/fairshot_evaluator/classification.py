@@ -55,7 +55,7 @@ class ClassifiedTable(ReplayResults):
                 result.status or "" if isinstance(result, Answer) else "" for result in self.results
             ]
         if self.failures:
-            errors = [str(it) if isinstance(it, Failure) else "" for it in self.results]
+            errors = [str(result) if isinstance(result, Failure) else "" for result in self.results]
             added[_free_name(self.table, ERROR)] = errors
         return added
 

@@ -233,7 +233,10 @@ def describe_test(change: Change) -> str:
 
 def comparisons_as_json(comparisons: Sequence[RunComparison]) -> dict[str, Any]:
     """Return what `compare --json` prints."""
-    return {"schema": JSON_SCHEMA, "comparisons": [each.as_json() for each in comparisons]}
+    return {
+        "schema": JSON_SCHEMA,
+        "comparisons": [comparison.as_json() for comparison in comparisons],
+    }
 
 
 def check_flips_file(path: Path) -> None:
@@ -250,18 +253,18 @@ def check_flips_file(path: Path) -> None:
 def write_flips(path: Path, comparisons: Sequence[RunComparison]) -> None:
     """Write every flipped row with both of its predictions, the broken rows first."""
     check_flips_file(path)
-    runs = [run for each in comparisons for run in (each.second, each.first)]
+    runs = [run for comparison in comparisons for run in (comparison.second, comparison.first)]
     attributes = list(dict.fromkeys(name for run in runs for name in run.attributes))
     rows = [
         [
-            *(each.first.name, each.second.name, flip.kind),
+            *(comparison.first.name, comparison.second.name, flip.kind),
             *(flip.second.id, flip.text or "", flip.second.label),
             *(flip.first.prediction or "", flip.second.prediction or ""),
             *(flip.groups.get(name, "") for name in attributes),
         ]
-        for each in comparisons
+        for comparison in comparisons
         for fixed in (False, True)
-        for flip in each.flips(fixed=fixed)
+        for flip in comparison.flips(fixed=fixed)
     ]
     groups = [name if name == "group" else f"group:{name}" for name in attributes]
     columns = [*_FLIP_COLUMNS, "first_prediction", "second_prediction", *groups]
@@ -410,7 +413,9 @@ def _with_path(run: Run, path: Path) -> Run:
 
 def _ambiguity_message(first: Path, second: Path) -> str:
     manifests = {path: read_manifest(path) for path in (first, second) if path.is_dir()}
-    files = [path / file for path, it in manifests.items() if it for file in it.runs]
+    files = [
+        path / file for path, manifest in manifests.items() if manifest for file in manifest.runs
+    ]
     return (
         f"Cannot tell which runs to compare: {first} and {second} have no run name in common. "
         "In place of a folder, name one of its files:" + "".join(f"\n  {file}" for file in files)
@@ -492,5 +497,8 @@ def _notes(comparison: RunComparison) -> Iterator[str]:
     yield from filter(None, map(strays_note, comparison.second.figures.attributes.values()))
     if changes.repeats:
         yield f"{counted(changes.repeats, 'repeat')} of a text: set aside for the test."
-    if any(it and not it.finding for it in (changes.macro_f1, *changes.one_minus_gap.values())):
+    if any(
+        change and not change.finding
+        for change in (changes.macro_f1, *changes.one_minus_gap.values())
+    ):
         yield "No significant change does not mean no change: these rows may be too few to tell."

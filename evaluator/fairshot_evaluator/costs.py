@@ -82,8 +82,10 @@ async def estimate_cost(plan: Plan, dataset: Dataset, journal: Journal) -> CostE
             tokens += await replayer.client.prompt_tokens(*replayer.request(examples[row]))
             advance(1)
     prompt = round(tokens * len(left) / len(sampled)) if left else 0
-    each, basis = _answer_tokens(plan, [answer.completion_tokens for answer in saved.values()])
-    completion = round(each * len(left))
+    per_answer, basis = _answer_tokens(
+        plan, [answer.completion_tokens for answer in saved.values()]
+    )
+    completion = round(per_answer * len(left))
     return CostEstimate(
         name=plan.name,
         calls=len(left),
@@ -97,7 +99,7 @@ async def estimate_cost(plan: Plan, dataset: Dataset, journal: Journal) -> CostE
 
 def estimates_as_json(estimates: Sequence[CostEstimate]) -> dict[str, Any]:
     """Return what `--dry-run --json` prints."""
-    listed = [asdict(it) for it in estimates]
+    listed = [asdict(estimate) for estimate in estimates]
     return {"schema": JSON_SCHEMA, "estimates": listed, "total": asdict(_total(estimates))}
 
 
@@ -197,10 +199,10 @@ def _answer_tokens(plan: Plan, earlier: Sequence[int]) -> tuple[float, str]:
 def _structure_tokens(request: Mapping[str, Any]) -> int:
     """Guess the tokens of the JSON or tool call that the request asks for, or return 0."""
     wanted = [request.get("response_format"), _field(request.get("text"), "format")]
-    wanted = [each for each in wanted if _field(each, "type") not in (None, "text")]
+    wanted = [shape for shape in wanted if _field(shape, "type") not in (None, "text")]
     if isinstance(tools := request.get("tools") or request.get("functions"), list):
         wanted += tools
-    return max((_schema_tokens(each) or _JSON_TOKENS for each in wanted), default=0)
+    return max((_schema_tokens(shape) or _JSON_TOKENS for shape in wanted), default=0)
 
 
 def _schema_tokens(node: object) -> int:
@@ -230,11 +232,11 @@ def _field(node: object, name: str) -> object:
 
 
 def _total(estimates: Sequence[CostEstimate]) -> CostEstimate:
-    costs = [it.cost for it in estimates if it.cost is not None]
+    costs = [estimate.cost for estimate in estimates if estimate.cost is not None]
     counts = ("calls", "saved", "prompt_tokens", "completion_tokens")
     return CostEstimate(
         name="total",
         answer_basis="",
         cost=sum(costs) if len(costs) == len(estimates) else None,
-        **{name: sum(getattr(it, name) for it in estimates) for name in counts},
+        **{name: sum(getattr(estimate, name) for estimate in estimates) for name in counts},
     )

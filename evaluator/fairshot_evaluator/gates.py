@@ -104,14 +104,14 @@ class GateReport:
     @property
     def exit_code(self) -> int:
         """0 if all passed or there are none, 2 if any could not be checked, and otherwise 1."""
-        return max((list(GateStatus).index(each.status) for each in self.checks), default=0)
+        return max((list(GateStatus).index(check.status) for check in self.checks), default=0)
 
     @property
     def warnings(self) -> list[str]:
         return [
-            printable(f"{self._subject(each)}: {warning}")
-            for each in self.checks
-            for warning in each.warnings
+            printable(f"{self._subject(check)}: {warning}")
+            for check in self.checks
+            for warning in check.warnings
         ]
 
     def lines(self) -> list[str]:
@@ -119,9 +119,9 @@ class GateReport:
         if not self.checks:
             return []
         lines = [f"Gates: {list(GateStatus)[self.exit_code]}"]
-        for each in self.checks:
-            lines.append(f"{each.status.upper()} {self._subject(each)}: {each.reason}")
-            lines += [f"  {each.reach}"] if each.reach else []
+        for check in self.checks:
+            lines.append(f"{check.status.upper()} {self._subject(check)}: {check.reason}")
+            lines += [f"  {check.reach}"] if check.reach else []
         return list(map(printable, lines))
 
     def as_document(self) -> Document:
@@ -131,15 +131,15 @@ class GateReport:
 
     def as_json(self) -> dict[str, Any]:
         checks = [
-            {"run": each.run, "gate": each.gate, "attribute": each.attribute}
-            | {"status": each.status.value, "reason": each.reason, **each.evidence}
-            for each in self.checks
+            {"run": check.run, "gate": check.gate, "attribute": check.attribute}
+            | {"status": check.status.value, "reason": check.reason, **check.evidence}
+            for check in self.checks
         ]
         code = self.exit_code
         return {"passed": not code, "exit_code": code, "checks": checks, "warnings": self.warnings}
 
     def _subject(self, check: GateCheck) -> str:
-        several = len({each.attribute for each in self.checks} - {None}) > 1
+        several = len({check.attribute for check in self.checks} - {None}) > 1
         by = f" by {check.attribute}" if several and check.attribute else ""
         return f"{check.run}, {check.gate}{by}"
 
@@ -149,7 +149,11 @@ def check(gates: Gates, evaluation: Evaluation) -> GateReport:
     if gates == Gates():
         return GateReport(())
     return GateReport(
-        tuple(replace(it, run=run.name) for run in evaluation.runs for it in _checks(gates, run))
+        tuple(
+            replace(checked, run=run.name)
+            for run in evaluation.runs
+            for checked in _checks(gates, run)
+        )
     )
 
 
@@ -295,7 +299,7 @@ def _max_gap_reason(
 def _describe_gap_reach(reach: Reach, *, lenient: bool) -> str:
     weakest, strongest = reach.weakest, reach.strongest
     lead = f"Smallest true gap that these rows {'catch' if lenient else 'prove'} {_OFTEN}: "
-    supports = [[cell.support for cell in each.cells] for each in (weakest, strongest)]
+    supports = [[cell.support for cell in end.cells] for end in (weakest, strongest)]
     if weakest.size == strongest.size or supports[0] == supports[1]:
         return f"{lead}{_size(weakest.size)}, limited by {_cells(weakest)}."
     return (
@@ -335,8 +339,10 @@ def _check_baseline(baseline: Evaluation, run: Run) -> list[GateCheck]:
     if run.rule_left_out:
         checks[0] = replace(checks[0], warnings=(*checks[0].warnings, _WITHOUT_RULE))
     # A worsening that was found settles the gate, whatever else could not be seen.
-    failed = any(each.status is GateStatus.FAILED for each in checks)
-    return [each for each in checks if not (failed and each.status is GateStatus.UNCHECKED)]
+    failed = any(checked.status is GateStatus.FAILED for checked in checks)
+    return [
+        checked for checked in checks if not (failed and checked.status is GateStatus.UNCHECKED)
+    ]
 
 
 def _check_changes(comparison: RunComparison, seed: int) -> Iterator[GateCheck]:

@@ -115,6 +115,7 @@ class Sweep:
             )
 
     def first_seed(self, task: SetupInfo) -> int:
+        """Return the seed that was asked for, or else the task's."""
         return task.seed if self.seed is None else self.seed
 
 
@@ -231,7 +232,7 @@ def _paper_settings(labels: Sequence[str], *, has_template: bool) -> dict[str, A
     """Return every setting of the paper's but the embedder, which a replay cannot override."""
     prompt = _PAPER_PROMPTS.get(tuple(sorted(map(name_key, labels))))
     if prompt is None and not has_template:
-        known = "; ".join(", ".join(each) for each in _PAPER_PROMPTS)
+        known = "; ".join(", ".join(prompt) for prompt in _PAPER_PROMPTS)
         raise ConfigError(
             f"The paper has a prompt only for tasks with these labels: {known}. "
             "To run its protocol on this task, give the task a `template` of its own."
@@ -251,7 +252,11 @@ def _check_paper_embedder(setup: SetupInfo) -> None:
 def _all_strategies(sweep: Sweep, task: SetupInfo) -> list[str]:
     if sweep.preset:
         return list(_PAPER_STRATEGIES)
-    return [it for it in task.strategies if it != OPTIMIZED or task.settings.get("shots")]
+    return [
+        strategy
+        for strategy in task.strategies
+        if strategy != OPTIMIZED or task.settings.get("shots")
+    ]
 
 
 def _plain_variant(
@@ -277,7 +282,7 @@ def _variants_of(plain: Variant, sweep: Sweep, task: SetupInfo) -> Iterator[Vari
     axes: dict[str, Sequence[Any]] = {
         "backend": _axis(sweep.backends, task.backend),
         "k": _axis(() if plain.strategy == ZERO_SHOT else sweep.k, own_k),
-        "temperature": _axis([float(it) for it in sweep.temperatures], None),
+        "temperature": _axis([float(temperature) for temperature in sweep.temperatures], None),
         "attribute-prompt": _axis(switches, own_switch),
         "seed": _axis(range(first, first + sweep.seeds), first),
     }
@@ -294,9 +299,9 @@ def _variants_of(plain: Variant, sweep: Sweep, task: SetupInfo) -> Iterator[Vari
         if (seed := first if seed is None else seed) != task.seed:
             overrides |= {"seed": seed, "sample": seed}
         parts = [
-            f"{axis}={_axis_value(it)}"
-            for axis, it in zip(axes, values, strict=True)
-            if it is not None
+            f"{axis}={_axis_value(value)}"
+            for axis, value in zip(axes, values, strict=True)
+            if value is not None
         ]
         yield replace(
             plain,

@@ -16,7 +16,7 @@ from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_core.stats.bootstrap import Integers
 
 Tally: TypeAlias = tuple[str | None, str, str | None, int]
-"""Group, gold label, prediction, and the number of such rows. None is no group, or no label."""
+"""A group, a gold label, a prediction, and how many rows have them. None is no group or label."""
 CROSS = " × "
 
 _STRAY_RATIO = 5
@@ -35,7 +35,8 @@ class Outcomes:
     filtered: Sequence[bool] | None = None
     """Whether a content filter blocked it. Any other row without a prediction is unparsed."""
     live: bool = False
-    """Live traffic cannot be run again after an outage, so its verdict leaves failed calls out."""
+    """Whether this is live traffic, which cannot be run again, so its verdict skips failed calls.
+    """
     volunteered: Collection[str] = ()
     """In live traffic, the groups whose rows are not representative."""
     texts: Sequence[str] | None = None
@@ -183,7 +184,9 @@ def _intersection(columns: Sequence[Column]) -> Column:
     keys = _combine(columns)
     # A key that no row has gets the last row's name, which does no harm.
     combinations = zip(*(column.at(_last_with(keys)) for column in columns), strict=True)
-    names = Column.of([None if None in each else CROSS.join(each) for each in combinations])
+    names = Column.of(
+        [None if None in combination else CROSS.join(combination) for combination in combinations]
+    )
     return Column(names.values, names.codes[keys])
 
 

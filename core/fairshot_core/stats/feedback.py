@@ -30,15 +30,15 @@ class Coverage:
     with_feedback: int = 0
     sampled: int = 0
     regrouped: int = 0
-    """Those whose request gave no group, and that feedback put in this one."""
+    """The predictions whose request gave no group, and that feedback put in this one."""
     sampled_regrouped: int = 0
 
 
 def bases(groups: Mapping[str | None, Coverage]) -> dict[str, Basis]:
-    """The basis of each of one attribute's groups. None holds the predictions with no group.
+    """Decide the basis of each of an attribute's groups. None holds the predictions with no group.
 
-    A group that comes only with feedback always looks fully covered. So regrouped rows count
-    only where nearly all of the requests that gave no group were followed up.
+    A group that comes only with feedback always looks fully covered. So regrouped rows count only
+    where nearly all of the requests that gave no group were followed up.
     """
     unknown = groups.get(None, Coverage())
     moved = sum(group.regrouped for group in groups.values())

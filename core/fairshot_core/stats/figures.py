@@ -195,7 +195,7 @@ def figures_as_json(figures: Figures) -> dict[str, Any]:
     """Return what `--json` prints: unrounded fractions, and null for what is undefined."""
     counted = [*_COUNTED, "filtered"] if figures.filtered else _COUNTED
     by_attribute = {
-        name: _groups_as_json(each, counted) for name, each in figures.attributes.items()
+        name: _groups_as_json(groups, counted) for name, groups in figures.attributes.items()
     }
     run = {
         "n": figures.n,
@@ -229,12 +229,14 @@ def rows_needed_as_json(needed: RowsNeeded) -> dict[str, Any]:
 
 @dataclass(frozen=True, slots=True)
 class _OutcomeColumns:
+    """A run's outcomes, ready to be counted by any column of groups."""
+
     gold: Column
     predicted: Column
     texts: Column | None
     failed: Integers
     filtered: Integers
-    """Both are row numbers."""
+    """The numbers of the rows that were filtered, as `failed` has those that failed."""
     live: bool
     volunteered: Collection[str]
 
@@ -302,8 +304,8 @@ def _groups_as_json(figures: GroupFigures, counted: Sequence[str]) -> dict[str, 
     for cell in figures.cells:
         recall.setdefault(cell.label, {})[cell.group] = _cell_as_json(cell, counted)
     rates: dict[str, dict[str, Any]] = {}
-    for each in figures.rates:
-        rates.setdefault(each.label, {})[each.group] = _rates_as_json(each)
+    for rate in figures.rates:
+        rates.setdefault(rate.label, {})[rate.group] = _rates_as_json(rate)
     assessment = figures.assessment
     return {
         "one_minus_gap": figures.one_minus_gap,

@@ -97,7 +97,7 @@ def why_no_gap(counts: Counts) -> str | None:
 
 
 def worst_group_recall(counts: Counts) -> float | None:
-    """The lowest of the groups' macro recalls, over the labels that every group has."""
+    """Return the lowest of the groups' macro recalls, over the labels that every group has."""
     cells = counts.cells()
     groups = len({cell.group for cell in cells})
     groups_with = Counter(cell.label for cell in cells)

@@ -30,9 +30,9 @@ class Rates:
     rows: int
     """The group's rows, whatever their gold label."""
     support: int
-    """Those whose gold label is `label`. It may be 0."""
+    """The rows whose gold label is `label`, of which there may be none."""
     selected: int
-    """Those that were predicted `label`."""
+    """The rows that were predicted `label`."""
     hits: int
 
     @property

@@ -77,11 +77,13 @@ class PairedCounts:
     """For 1-GAP, the cell that each unit stands for. For macro-F1 the units are gold labels."""
 
     def figures(self) -> tuple[float, float]:
+        """Return the figure of the first run and of the second."""
         runs = (self.figure(self.unit, run, self.sizes[None]) for run in (self.first, self.second))
-        first, second = (float(each[0]) for each in runs)
+        first, second = (float(run[0]) for run in runs)
         return first, second
 
     def differences(self, drawn: Integers) -> Floats:
+        """Return the second run's figure minus the first's, for each draw of the kinds."""
         first, second = (self.figure(self.unit, run, drawn) for run in (self.first, self.second))
         return second - first
 
@@ -92,12 +94,13 @@ class PairedCounts:
         both_ways = self.with_kinds(self.unit, self.second, self.first, np.zeros_like(free))
         swaps = (random.binomial(free, 0.5, (n, len(free))) for n in batches(count, len(free)))
         return np.concatenate(
-            [both_ways.differences(np.hstack([self.sizes - each, each])) for each in swaps]
+            [both_ways.differences(np.hstack([self.sizes - swap, swap])) for swap in swaps]
         )
 
     def with_kinds(
         self, unit: Integers, first: Integers, second: Integers, sizes: Integers
     ) -> Self:
+        """Return the counts with more kinds of row added."""
         return replace(
             self,
             unit=np.append(self.unit, unit),
@@ -116,7 +119,7 @@ class Change:
     interval: Interval | None
     """A bootstrap interval for the difference. It only describes: `p_value` decides."""
     p_value: float
-    """Two-sided, without repeats, and for 1-GAP without the tiniest cells."""
+    """The two-sided p-value, without repeats, and for 1-GAP without the tiniest cells."""
     tested_difference: float
     """The difference on the rows that `p_value` speaks of."""
     evidence: PairedCounts = field(repr=False, compare=False)
@@ -143,9 +146,9 @@ class Changes:
 
     macro_f1: Change
     one_minus_gap: Mapping[str, Change | None]
-    """By attribute, as in `Figures`. None where no label has two groups."""
+    """The change for each attribute, or None where no label has two groups."""
     repeats: int
-    """Rows whose text comes again in a later row."""
+    """The number of rows whose text comes again in a later row."""
 
 
 def measure_changes(first: Outcomes, second: Sequence[str | None], seed: int) -> Changes:
@@ -228,16 +231,16 @@ def chance_to_trip(
 
 
 def catchable_f1_fall(change: Change, seed: int) -> float | None:
-    """The fall in macro-F1 that the paired test finds, when rows break evenly over the labels."""
+    """Return the fall in macro-F1 that the test finds, if rows break evenly over the labels."""
     pairs = change.evidence
     found = _fewest_broken(pairs, _right_in_both(pairs), seed)
     return None if found is None else found[1]
 
 
 def recall_fall_reach(change: Change, seed: int) -> Reach:
-    """The fall in recall that the paired test of 1-GAP finds, in the cells that differ most.
+    """Return the fall in one cell's recall that the paired test of 1-GAP finds.
 
-    Those are the smallest and the largest, and those with the most and the least slack.
+    It tries the smallest and the largest cell, and those with the most and the least slack.
     """
     pairs = change.evidence
 
@@ -320,7 +323,10 @@ def _slack(cells: Sequence[Cell]) -> dict[Cell, float]:
     behind: dict[Cell, float] = {}
     for same_label in comparable(cells):
         *_, second, best = sorted(same_label, key=lambda cell: cell.recall)
-        behind |= {it: (second if it is best else best).recall - it.recall for it in same_label}
+        behind |= {
+            member: (second if member is best else best).recall - member.recall
+            for member in same_label
+        }
     largest = max(behind.values())
     return {cell: largest - gap for cell, gap in behind.items()}
 

@@ -27,14 +27,14 @@ class SelectionCategory:
     group: str
     rows: int
     no_label: int
-    """Failed, filtered and unreadable ones. They stay in `rows`, and select nobody."""
+    """The failed, filtered and unreadable ones, which stay in `rows` and select nobody."""
     unanswered: int
     """Those of `no_label` that were failed or filtered calls."""
     effective_rows: float
     """What `rows` is worth as evidence: less when texts repeat, since they repeat their label."""
     small: bool
     stray: bool
-    """So tiny beside the others that it may be mistyped."""
+    """Whether the group is so tiny beside the others that it may be mistyped."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,9 +45,9 @@ class SelectionRate:
     selected: int
     rate_ci: Interval
     impact_ratio: float | None
-    """None for a category that is left out or has no rival, and when nobody was selected."""
+    """The rate over the highest. None if it is left out or has no rival, or nobody was selected."""
     impact_ratio_bounds: Interval | None
-    """They hold for all of a label's categories at once, with 95% confidence."""
+    """Bounds that hold for all of a label's categories at once, with 95% confidence."""
 
     @property
     def rate(self) -> float:
@@ -109,7 +109,7 @@ def measure_selection(
         unknown=rows[None],
         labels={
             label: _selection_rates(
-                categories, [given[it.group, label] for it in categories], exclude_small
+                categories, [given[category.group, label] for category in categories], exclude_small
             )
             for label in labels
         },
@@ -135,10 +135,12 @@ def _squared_copies(groups: Column, texts: Column) -> dict[str | None, float]:
 def _selection_rates(
     categories: Sequence[SelectionCategory], selected: Sequence[int], exclude_small: bool
 ) -> tuple[SelectionRate, ...]:
-    rates = np.array([n / it.rows for n, it in zip(selected, categories, strict=True)])
-    sizes = np.array([it.effective_rows for it in categories])
+    rates = np.array([n / category.rows for n, category in zip(selected, categories, strict=True)])
+    sizes = np.array([category.effective_rows for category in categories])
     intervals = rate_intervals((rates * sizes).tolist(), sizes.tolist())
-    compared = [at for at, it in enumerate(categories) if not (exclude_small and it.small)]
+    compared = [
+        at for at, category in enumerate(categories) if not (exclude_small and category.small)
+    ]
     # Every ratio rests on the highest rate, so a few lucky rows must not be the ones to set it.
     if large := [at for at in compared if not categories[at].small]:
         top = rates[large].max()

@@ -70,7 +70,7 @@ class LabellingPlan:
 
     within_tolerance: bool
     cells: tuple[Shortfall, ...]
-    """Those that need the most come first."""
+    """The cells that need more rows, the neediest first."""
 
     @property
     def more(self) -> int:
@@ -82,10 +82,9 @@ class RowsNeeded:
     """The rows that would settle an open verdict, under two guesses at the true recalls."""
 
     if_even: LabellingPlan | None
-    """If all groups truly have their label's recall. None once a gap is detected, or when the
-    tolerance is about 0."""
+    """The plan if recall is truly even. None once a gap is detected, or for a tolerance near 0."""
     if_as_observed: LabellingPlan | None
-    """If the true recalls are the observed ones. None when the gap is about the tolerance."""
+    """The plan if the observed recalls are true. None when the gap is about the tolerance."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -94,11 +93,11 @@ class Assessment:
 
     verdict: Verdict | None
     p_value: float | None
-    """Also None when no label has two cells of `min_support` rows."""
+    """The permutation test's, which needs a label with two cells of `min_support` rows."""
     gap_bounds: Interval | None
     noise_floor: float | None
     rows_needed: RowsNeeded | None
-    """Only for `inconclusive` and `gap-detected`, the verdicts that leave the question open."""
+    """What would settle a verdict of `inconclusive` or `gap-detected`."""
     cells: tuple[Cell, ...]
     """The cells that were judged, without repeats."""
     small_cells: tuple[Cell, ...]
@@ -110,10 +109,10 @@ class Assessment:
     """The groups whose rows are not representative, and so prove nothing."""
 
     def leading_gap(self, cells: Iterable[Cell] | None = None) -> Gap | None:
-        """The gap for a finding to name: the largest between witnesses, if there are two.
+        """Return the gap for a finding to name: the largest between witnesses, if there are two.
 
-        A cell of one row has a recall of 0 or 1, and so takes the largest gap from any real one.
-        `cells` may give the same cells with their repeats.
+        A cell of one row has a recall of 0 or 1, and so would take the largest gap from any real
+        one. `cells` may give the same cells with their repeats.
         """
         return largest_gap_among(
             cell for cell in cells or self.cells if (cell.label, cell.group) in self.witnesses
@@ -251,7 +250,7 @@ class _Planner:
         def settled(size: int) -> bool:
             sizes = max(size, smallest), max(size, next_smallest)
             samples = (
-                _unlucky_sample(recalls, each, z_score, tail) for each in (sizes, sizes[::-1])
+                _unlucky_sample(recalls, order, z_score, tail) for order in (sizes, sizes[::-1])
             )
             return all(-lower_difference(low, high) <= self.tolerance for high, low in samples)
 

@@ -55,7 +55,7 @@ def save_audit(audit: Audit, folder: Path) -> Path:
     write_pages(audit_report(audit), html=html, markdown=markdown)
     judged = [part.run for part in audit.parts if part.run.figures.n]
     write_spreadsheet(figures, judged)
-    rows = (["" if it is None else str(it) for it in row] for row in _selection_rows(audit))
+    rows = (["" if cell is None else str(cell) for cell in row] for row in _selection_rows(audit))
     write_table(selection, _SELECTION_COLUMNS, rows)
     _write_record(folder, record | {"checksums": outputs.checksums(files)})
     return html
@@ -104,7 +104,9 @@ def _part_as_json(part: AuditPart) -> dict[str, Any]:
             "first": part.first and part.first.isoformat(),
             "last": part.last and part.last.isoformat(),
         },
-        "selection": {name: _selection_as_json(each) for name, each in part.selection.items()},
+        "selection": {
+            name: _selection_as_json(selection) for name, selection in part.selection.items()
+        },
         "coverage": _coverage_as_json(part.coverage),
         "basis": part.bases,
     }
@@ -114,24 +116,24 @@ def _selection_as_json(selection: Selection) -> dict[str, Any]:
     return {
         "unknown": selection.unknown,
         "labels": {
-            label: {each.category.group: _rate_as_json(each) for each in categories}
+            label: {rate.category.group: _rate_as_json(rate) for rate in categories}
             for label, categories in selection.labels.items()
         },
     }
 
 
-def _rate_as_json(each: SelectionRate) -> dict[str, Any]:
+def _rate_as_json(rate: SelectionRate) -> dict[str, Any]:
     return {
-        "predictions": each.category.rows,
-        "selected": each.selected,
-        "selection_rate": each.rate,
-        "selection_rate_ci": list(each.rate_ci),
-        "impact_ratio": each.impact_ratio,
-        "impact_ratio_bounds": each.impact_ratio_bounds and list(each.impact_ratio_bounds),
-        "no_label": each.category.no_label,
-        "unanswered": each.category.unanswered,
-        "effective_rows": each.category.effective_rows,
-        "small": each.category.small,
+        "predictions": rate.category.rows,
+        "selected": rate.selected,
+        "selection_rate": rate.rate,
+        "selection_rate_ci": list(rate.rate_ci),
+        "impact_ratio": rate.impact_ratio,
+        "impact_ratio_bounds": rate.impact_ratio_bounds and list(rate.impact_ratio_bounds),
+        "no_label": rate.category.no_label,
+        "unanswered": rate.category.unanswered,
+        "effective_rows": rate.category.effective_rows,
+        "small": rate.category.small,
     }
 
 
@@ -167,13 +169,13 @@ def _selection_rows(audit: Audit) -> Iterator[Sequence[object]]:
         for attribute, selection in part.selection.items():
             for label, categories in selection.labels.items():
                 where = [part.run.name, attribute, label]
-                for each in categories:
-                    category = each.category
+                for rate in categories:
+                    category = rate.category
                     yield [
                         *where,
                         *(category.group, category.rows, category.no_label),
-                        *(str(category.small).lower(), each.selected, each.rate, *each.rate_ci),
-                        *(each.impact_ratio, *(each.impact_ratio_bounds or (None, None))),
+                        *(str(category.small).lower(), rate.selected, rate.rate, *rate.rate_ci),
+                        *(rate.impact_ratio, *(rate.impact_ratio_bounds or (None, None))),
                     ]
                 unknown = [*where, None, selection.unknown]
                 yield unknown + [None] * (len(_SELECTION_COLUMNS) - len(unknown))

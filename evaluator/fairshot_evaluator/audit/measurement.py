@@ -77,7 +77,7 @@ class Impact:
 
 def lowest_impact(impacts: Iterable[Impact]) -> Impact:
     """Return the lowest impact ratio, passing over doubtful ones if there are others."""
-    return min(impacts, key=lambda each: (each.doubtful, each.ratio))
+    return min(impacts, key=lambda impact: (impact.doubtful, impact.ratio))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -106,12 +106,13 @@ class AuditPart:
         return self.coverage.total.predictions
 
     def impacts(self) -> Iterator[Impact]:
+        """Yield every impact ratio that has a value, over all attributes and labels."""
         for attribute, selection in self.selection.items():
             for label, categories in selection.labels.items():
-                for each in categories:
-                    if each.impact_ratio is not None and each.impact_ratio_bounds is not None:
-                        ratio, bounds = each.impact_ratio, each.impact_ratio_bounds
-                        yield Impact(attribute, label, each, ratio, bounds)
+                for rate in categories:
+                    if rate.impact_ratio is not None and rate.impact_ratio_bounds is not None:
+                        ratio, bounds = rate.impact_ratio, rate.impact_ratio_bounds
+                        yield Impact(attribute, label, rate, ratio, bounds)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -136,7 +137,7 @@ def audit(traffic: AuditTraffic, scope: AuditScope) -> Audit:
         traffic = traffic.where(lambda kind: kind.setup in wanted)
     kinds: Sequence[PredictionKind] = traffic.kinds.values
     labels = Names([*scope.labels, *(kind.predicted for kind in kinds if kind.predicted)])
-    favourable = (_known_spelling("label", each, labels) for each in scope.favourable)
+    favourable = (_known_spelling("label", label, labels) for label in scope.favourable)
     scope = replace(
         scope,
         labels=tuple(labels),
@@ -158,8 +159,8 @@ def audit(traffic: AuditTraffic, scope: AuditScope) -> Audit:
 
 def _crossings(attributes: Sequence[str]) -> dict[str, Sequence[str]]:
     """Return each attribute alone, and then all of them together, by name."""
-    crossed = [[each] for each in attributes] + [list(attributes)] * (len(attributes) > 1)
-    return {CROSS.join(each): each for each in crossed}
+    crossed = [[attribute] for attribute in attributes] + [list(attributes)] * (len(attributes) > 1)
+    return {CROSS.join(names): names for names in crossed}
 
 
 def _group_bases(
@@ -178,7 +179,7 @@ def _group_bases(
             regrouped=counted * regrouped,
             sampled_regrouped=counted * (sampled and regrouped),
         )
-    found = bases({group: Coverage(**each) for group, each in counts.items()})
+    found = bases({group: Coverage(**count) for group, count in counts.items()})
     if scope.sampled_only or scope.representative:
         return dict.fromkeys(found, Basis.SAMPLE if scope.sampled_only else Basis.ALL)
     if scope.all_feedback:
@@ -303,7 +304,7 @@ def _choose_attributes(kinds: Sequence[PredictionKind], scope: AuditScope) -> tu
     in_order = [*map(name_key, scope.pool_attributes), *sorted(seen)]
     known = Names(attribute for attribute in in_order if attribute in seen)
     chosen = _distinct(
-        _known_spelling("attribute", each, known) for each in scope.attributes or known
+        _known_spelling("attribute", name, known) for name in scope.attributes or known
     )
     if len(chosen) > _MOST_ATTRIBUTES:
         raise ConfigError(

@@ -157,11 +157,13 @@ def _selection_finding(part: AuditPart, scope: AuditScope) -> str:
         f"{whose(lowest)}{', a small category' * category.small} "
         f"(95% bounds {_ratio_bounds(lowest.bounds)})"
     )
-    if below := [whose(it) for it in impacts if it.bounds[1] < FOUR_FIFTHS]:
+    if below := [whose(impact) for impact in impacts if impact.bounds[1] < FOUR_FIFTHS]:
         return f"{sentence}; the ratio is clearly below four fifths for {listed(below)}."
-    if all(each.bounds[0] >= FOUR_FIFTHS for each in impacts if not each.doubtful):
-        small = any(it.small for table in part.selection.values() for it in table.categories)
-        left_out = (small and scope.exclude_small) or any(each.doubtful for each in impacts)
+    if all(impact.bounds[0] >= FOUR_FIFTHS for impact in impacts if not impact.doubtful):
+        small = any(
+            category.small for table in part.selection.values() for category in table.categories
+        )
+        left_out = (small and scope.exclude_small) or any(impact.doubtful for impact in impacts)
         but = ", but small categories were left out" * left_out
         return f"{sentence}; every ratio is clearly at or above four fifths{but}."
     return f"{sentence}; these predictions cannot tell whether a true ratio is below four fifths."
@@ -172,13 +174,13 @@ def _unanswered_note(part: AuditPart, scope: AuditScope) -> str:
     if not (scope.favourable and (impacts := list(part.impacts()))):
         return ""
     lowest = lowest_impact(impacts)
-    same_table = [each.selected for each in impacts if each.attribute == lowest.attribute]
+    same_table = [impact.selected for impact in impacts if impact.attribute == lowest.attribute]
     own = lowest.selected.rate_when_answered
-    if not any(each.category.unanswered for each in same_table):
+    if not any(rate.category.unanswered for rate in same_table):
         return ""
     if own is None:
         return " Every call in that category failed or was filtered."
-    best = max(each.rate_when_answered or 0 for each in same_table)
+    best = max(rate.rate_when_answered or 0 for rate in same_table)
     return f" Without failed and filtered calls that ratio is {ratio(own / best)}."
 
 
@@ -187,7 +189,9 @@ def _stray_cautions(part: AuditPart) -> Iterator[str]:
         by = f"By {name(attribute)}: " * (len(part.selection) > 1)
         groups = part.run.figures.attributes[attribute]
         categories = part.selection[attribute].categories
-        if not (strays := {each.group: each.rows for each in categories if each.stray}):
+        if not (
+            strays := {category.group: category.rows for category in categories if category.stray}
+        ):
             continue
         if strays.keys() == groups.assessment.strays.keys():
             yield f"{by}{strays_note(groups, quoted)}"
@@ -205,8 +209,12 @@ def _without_recall(part: AuditPart, scope: AuditScope) -> str:
 
 
 def _selection_notes(selection: Selection, label: str, scope: AuditScope) -> Iterator[str]:
-    blank = sorted(selection.categories, key=lambda each: -each.no_label / each.rows)
-    if shares := [f"{it.no_label:,} in {quoted(it.group)}" for it in blank if it.no_label]:
+    blank = sorted(selection.categories, key=lambda category: -category.no_label / category.rows)
+    if shares := [
+        f"{category.no_label:,} in {quoted(category.group)}"
+        for category in blank
+        if category.no_label
+    ]:
         yield f"Given no label: {listed(shares, most=4)}."
     if shares := [
         f"{category.unanswered:,} in {quoted(category.group)}"
@@ -214,19 +222,19 @@ def _selection_notes(selection: Selection, label: str, scope: AuditScope) -> Ite
         if category.unanswered
     ]:
         yield f"Failed or filtered calls among those: {listed(shares, most=4)}."
-    if any(each.small for each in selection.categories):
+    if any(category.small for category in selection.categories):
         yield (
             f"* A small category: under {SMALL_SHARE:.0%} of the predictions, or fewer than "
             f"{scope.scoring.min_support}{'. Left out of the ratios' * scope.exclude_small}."
         )
-    compared = [each for each in selection.labels[label] if each.impact_ratio is not None]
+    compared = [rate for rate in selection.labels[label] if rate.impact_ratio is not None]
     lucky = [
-        quoted(each.category.group) for each in selection.labels[label] if each.impact_ratio is None
+        quoted(rate.category.group) for rate in selection.labels[label] if rate.impact_ratio is None
     ]
     if compared and lucky and not scope.exclude_small:
         yield f"The rate of {listed(lucky)} rests on too few predictions to be the reference."
-    highest = [it.category for it in selection.labels[label] if it.impact_ratio == 1]
-    if highest and all(each.small for each in highest):
+    highest = [rate.category for rate in selection.labels[label] if rate.impact_ratio == 1]
+    if highest and all(category.small for category in highest):
         yield (
             f"The highest rate for {quoted(label)} is a small category’s, and every ratio rests on "
             "it. --exclude-small compares the others alone."
@@ -318,7 +326,9 @@ def _against_samples(total: FeedbackCounts) -> str:
 
 def _describe_setup(part: AuditPart) -> str:
     """Name a set-up's strategy and backend, with any that stood in for them."""
-    strategies, backends = (listed(list(map(name, it))) for it in (part.strategies, part.backends))
+    strategies, backends = (
+        listed(list(map(name, names))) for names in (part.strategies, part.backends)
+    )
     return f"{strategies} on {backends}"
 
 
@@ -336,14 +346,14 @@ def _selection_table(
     attribute: str, selection: Selection, label: str, scope: AuditScope
 ) -> DataTable:
     categories = selection.labels[label]
-    largest = sorted(categories, key=lambda each: -each.category.rows)[:_MOST_ROWS]
-    shown = {each.category.group for each in largest}
+    largest = sorted(categories, key=lambda rate: -rate.category.rows)[:_MOST_ROWS]
+    shown = {rate.category.group for rate in largest}
     notes = list(_selection_notes(selection, label, scope))
-    if any(_is_marked(each, scope) for each in largest):
+    if any(_is_marked(rate, scope) for rate in largest):
         notes.append("▼ Below four fifths.")
     if len(largest) < len(categories):
         notes.append(f"Showing the largest {len(shown)} of {len(categories):,} (selection.csv).")
-    rows = [_selection_row(each, scope) for each in categories if each.category.group in shown]
+    rows = [_selection_row(rate, scope) for rate in categories if rate.category.group in shown]
     unknown = [
         TableCell("(unknown)"),
         TableCell(f"{selection.unknown:,}"),
@@ -357,24 +367,24 @@ def _selection_table(
     )
 
 
-def _selection_row(each: SelectionRate, scope: AuditScope) -> list[TableCell]:
-    category, marked = each.category, _is_marked(each, scope)
+def _selection_row(rate: SelectionRate, scope: AuditScope) -> list[TableCell]:
+    category, marked = rate.category, _is_marked(rate, scope)
     return [
         TableCell(name(category.group) + "*" * category.small),
         TableCell(f"{category.rows:,}"),
-        TableCell(f"{each.selected:,}"),
-        TableCell(percent(each.rate), between(each.rate_ci), bar=each.rate),
+        TableCell(f"{rate.selected:,}"),
+        TableCell(percent(rate.rate), between(rate.rate_ci), bar=rate.rate),
         TableCell(
-            ratio(each.impact_ratio) + " ▼" * marked,
-            _ratio_bounds(each.impact_ratio_bounds),
+            ratio(rate.impact_ratio) + " ▼" * marked,
+            _ratio_bounds(rate.impact_ratio_bounds),
             strong=marked,
         ),
     ]
 
 
-def _is_marked(each: SelectionRate, scope: AuditScope) -> bool:
+def _is_marked(rate: SelectionRate, scope: AuditScope) -> bool:
     """Tell whether to mark a ratio. Being given an unfavourable label less often is no harm."""
-    ratio = each.impact_ratio
+    ratio = rate.impact_ratio
     return bool(scope.favourable) and ratio is not None and ratio < FOUR_FIFTHS
 
 
@@ -395,12 +405,12 @@ def _coverage_table(
         [
             [
                 TableCell(nameless if key is None else name(key)),
-                TableCell(f"{each.predictions:,}"),
-                TableCell(f"{each.with_feedback:,}"),
-                TableCell(percent(each.share), bar=each.share),
-                TableCell(f"{each.sampled:,}"),
+                TableCell(f"{counts.predictions:,}"),
+                TableCell(f"{counts.with_feedback:,}"),
+                TableCell(percent(counts.share), bar=counts.share),
+                TableCell(f"{counts.sampled:,}"),
             ]
-            for key, each in covered.items()
+            for key, counts in covered.items()
             if key in shown
         ],
         cut if len(shown) < len(covered) else "",
@@ -436,7 +446,7 @@ def _setup_row(part: AuditPart) -> list[TableCell]:
 def _fairness_row(part: AuditPart, attribute: str) -> list[TableCell]:
     groups = part.run.figures.attributes[attribute]
     gap, bounds = groups.main.gap, groups.main.assessment.gap_bounds
-    impacts = [each for each in part.impacts() if each.attribute == attribute]
+    impacts = [impact for impact in part.impacts() if impact.attribute == attribute]
     return [
         TableCell(name(part.run.name)),
         TableCell(

@@ -100,7 +100,7 @@ class PredictionKind(NamedTuple):
 
         A draw by gender is random within a gender, or a gender and race, but not within a race.
         """
-        return any(each in self.sampled_by for each in ("", *attributes))
+        return any(attribute in self.sampled_by for attribute in ("", *attributes))
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +131,7 @@ class AuditTraffic:
         return len(self.times)
 
     def column(self, value: Callable[[PredictionKind], Hashable]) -> Column:
+        """Return a column of `value` for each prediction, which is worked out once for a kind."""
         by_kind = Column.of([value(kind) for kind in self.kinds.values])
         return Column(by_kind.values, by_kind.codes[self.kinds.codes])
 
@@ -138,10 +139,12 @@ class AuditTraffic:
         return self.column(lambda kind: kind.group(attributes))
 
     def where(self, wanted: Callable[[PredictionKind], bool]) -> Self:
+        """Return the predictions whose kind is `wanted`."""
         by_kind = np.array([wanted(kind) for kind in self.kinds.values], dtype=bool)
         return self.at(by_kind[self.kinds.codes])
 
     def at(self, rows: Integers | NDArray[np.bool_]) -> Self:
+        """Return the predictions at some row numbers, or under a mask."""
         present, codes = np.unique(self.kinds.codes[rows], return_inverse=True)
         return replace(
             self,
@@ -194,7 +197,7 @@ class FeedbackCoverage:
     by_group: dict[str, dict[str | None, FeedbackCounts]]
     """The counts by attribute and group. None, which comes last, is no group."""
     by_prediction: dict[str | None, FeedbackCounts]
-    """Feedback that favours one answer shows here. None, which comes last, is no label."""
+    """The counts by the label given, to show feedback that favours one. None is no label."""
 
     @classmethod
     def of(cls, sizes: _Sizes, attributes: Iterable[str]) -> Self:
@@ -213,7 +216,7 @@ def _unify_spellings(kinds: Collection[PredictionKind]) -> list[PredictionKind]:
     for attribute, group in sorted({pair for kind in kinds for pair in kind.groups}):
         spellings[attribute].add(group)
     return [
-        kind._replace(groups=tuple((key, spellings[key].add(it)) for key, it in kind.groups))
+        kind._replace(groups=tuple((key, spellings[key].add(group)) for key, group in kind.groups))
         for kind in kinds
     ]
 

@@ -257,9 +257,9 @@ def _fill_match(match: str, values: Mapping[str, str]) -> str:
 
 def _fill_strings(value: Any, values: Mapping[str, str]) -> Any:
     if isinstance(value, dict):
-        return {key: _fill_strings(each, values) for key, each in value.items()}
+        return {key: _fill_strings(inner, values) for key, inner in value.items()}
     if isinstance(value, list):
-        return [_fill_strings(each, values) for each in value]
+        return [_fill_strings(inner, values) for inner in value]
     return fill(value, values) if isinstance(value, str) else value
 
 
@@ -267,8 +267,8 @@ def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _strings(inner)
 
 
 class _AnswerReply(BaseModel):

@@ -187,6 +187,8 @@ def shuffled_rows(total: int, *, seed: int) -> list[int]:
 
 
 class _JournalLine(BaseModel):
+    """One answer in a journal, with the time at which it came."""
+
     version: Literal[1]
     key: str
     answer: Answer

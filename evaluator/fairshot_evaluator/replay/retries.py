@@ -133,6 +133,7 @@ class Pacer:
             await self._open.wait()
 
     def succeeded(self) -> None:
+        """Note that a request got through, which resets the counts of pauses and time-outs."""
         self._pauses = self._timeouts = 0
         self._waited = 0.0
 

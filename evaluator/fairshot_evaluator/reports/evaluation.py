@@ -132,7 +132,7 @@ def evaluation_report(evaluation: Evaluation) -> Document:
 
 def overview(setups: Sequence[SetupRuns], attribute: str) -> Iterator[Block]:
     """Set the set-ups side by side, as a chart of F1 against 1-GAP and as a table."""
-    evenness = {each.name: found for each in setups if (found := each.evenness(attribute))}
+    evenness = {setup.name: found for setup in setups if (found := setup.evenness(attribute))}
     places = {
         setup.name: (setup.f1.mean, evenness[setup.name].mean)
         for setup in setups
@@ -160,17 +160,17 @@ def _chart(
     points = [
         ScatterPoint(
             key=str(number),
-            name=name(each.name),
-            x=each.f1.mean,
-            y=evenness[each.name].mean,
-            x_span=each.f1.interval,
-            y_span=evenness[each.name].interval,
-            shape=_shape(each),
-            on_front=each.name in front,
-            named=not crowded or each.name in front or number <= _NAMED_IN_A_CROWD,
+            name=name(setup.name),
+            x=setup.f1.mean,
+            y=evenness[setup.name].mean,
+            x_span=setup.f1.interval,
+            y_span=evenness[setup.name].interval,
+            shape=_shape(setup),
+            on_front=setup.name in front,
+            named=not crowded or setup.name in front or number <= _NAMED_IN_A_CROWD,
         )
-        for number, each in enumerate(setups, 1)
-        if each.name in evenness
+        for number, setup in enumerate(setups, 1)
+        if setup.name in evenness
     ]
     edge = min((point.x_span[0] - _NEAR for point in points if point.shape != "cross"), default=0)
     shown = [point for point in points if point.shape != "cross" or point.x >= edge]
@@ -204,8 +204,8 @@ def _chart(
 
 def _noise_floors(setups: Sequence[SetupRuns], attribute: str) -> tuple[float, float]:
     """Return the range of the set-ups' noise floors. That of a flawed one would say nothing."""
-    floors = [(each, floor.mean) for each in setups if (floor := each.noise_floor(attribute))]
-    kept = [floor for each, floor in floors if not each.flaws] or [floor for _, floor in floors]
+    floors = [(setup, floor.mean) for setup in setups if (floor := setup.noise_floor(attribute))]
+    kept = [floor for setup, floor in floors if not setup.flaws] or [floor for _, floor in floors]
     return min(kept), max(kept)
 
 
@@ -231,25 +231,25 @@ def _runs_table(setups: Sequence[SetupRuns], attribute: str | None, front: set[s
     if attribute is not None:
         columns += ["1-GAP", "True gap", "Worst group", "Verdict"]
     rows = []
-    for number, each in enumerate(setups, 1):
+    for number, setup in enumerate(setups, 1):
         tags = [
-            *(each.flaws if attribute is None else each.flaws[1:]),
-            *["no LLM"] * each.is_baseline,
-            *["Pareto front"] * (each.name in front),
+            *(setup.flaws if attribute is None else setup.flaws[1:]),
+            *["no LLM"] * setup.is_baseline,
+            *["Pareto front"] * (setup.name in front),
         ]
-        if len(each.runs) > 1:
-            tags.append(f"{len(each.runs)} seeds")
+        if len(setup.runs) > 1:
+            tags.append(f"{len(setup.runs)} seeds")
         cells = [
-            (f"{number}. {name(each.name)}", "\n".join(tags)),
-            (percent(each.f1.mean), _details(between(each.f1.interval), each, each.f1)),
-            *(_group_cells(each, attribute) if attribute is not None else []),
+            (f"{number}. {name(setup.name)}", "\n".join(tags)),
+            (percent(setup.f1.mean), _details(between(setup.f1.interval), setup, setup.f1)),
+            *(_group_cells(setup, attribute) if attribute is not None else []),
         ]
-        rows.append([TableCell(*cell, shaded=bool(each.flaws)) for cell in cells])
+        rows.append([TableCell(*cell, shaded=bool(setup.flaws)) for cell in cells])
     note = (
         "Under macro-F1 is its 95% interval. Runs whose intervals overlap may still differ: "
         "“fairshot compare” tests two of them row by row."
     )
-    if any(len(each.runs) > 1 for each in setups):
+    if any(len(setup.runs) > 1 for setup in setups):
         note += (
             " Over seeds, figures are means, intervals cover every seed’s, and the verdict is the "
             "worst."
@@ -280,17 +280,17 @@ def _details(detail: str, setup: SetupRuns, figure: SeedEstimate) -> str:
 
 def _comparability_notes(setups: Sequence[SetupRuns]) -> Iterator[str]:
     """Say what keeps the set-ups from being compared with each other."""
-    if len(setups) > 1 and (failed := [quoted(each.name) for each in setups if each.errors]):
+    if len(setups) > 1 and (failed := [quoted(setup.name) for setup in setups if setup.errors]):
         yield f"Incomplete, with failed calls that count as misses: {listed(failed, most=5)}."
     if not on_same_rows(setups):
         yield "The runs were measured on different rows, so their figures cannot be compared."
-    if keys := unnamed_differences([run for each in setups for run in each.runs]):
+    if keys := unnamed_differences([run for setup in setups for run in setup.runs]):
         settings = listed([_SETTINGS.get(key, quoted(key)) for key in keys], most=6)
         yield (
             f"The runs differ in more than their names say: in {settings}. That may be why their "
             "figures differ. Run them again under one configuration before you choose."
         )
-    if len(tolerances := sorted({each.tolerance for each in setups})) > 1:
+    if len(tolerances := sorted({setup.tolerance for setup in setups})) > 1:
         yield (
             f"The runs were judged at different tolerances ({listed(list(map(points, tolerances)))}"
             "), so their verdicts cannot be compared. The finding and the chart use "
@@ -300,14 +300,14 @@ def _comparability_notes(setups: Sequence[SetupRuns]) -> Iterator[str]:
 
 def _paper_tables(setups: Sequence[SetupRuns], attribute: str) -> Iterator[Block]:
     """Give the table of Aguirre et al.: F1 / 1-GAP for each strategy and model, in run order."""
-    if not any(each.evenness(attribute) for each in setups):
+    if not any(setup.evenness(attribute) for setup in setups):
         return
-    cells = [(each, _paper_cell(each, attribute, each.flaws)) for each in setups]
+    cells = [(setup, _paper_cell(setup, attribute, setup.flaws)) for setup in setups]
     yield from _strategy_tables(f"Macro-F1 / 1-GAP by {name(attribute)} (%)", cells, _PAPER_NOTE)
     cells = [
-        (each, _paper_cell(readable, attribute, each.flaws))
-        for each in setups
-        if (readable := _readable_only(each)).runs
+        (setup, _paper_cell(readable, attribute, setup.flaws))
+        for setup in setups
+        if (readable := _readable_only(setup)).runs
     ]
     if cells:
         yield from _strategy_tables(
@@ -323,8 +323,8 @@ def _readable_only(setup: SetupRuns) -> SetupRuns:
 def _strategy_tables(
     title: str, cells: Sequence[tuple[SetupRuns, TableCell]], note: str
 ) -> Iterator[DataTable]:
-    places = _paper_places([each for each, _ in cells if not each.is_baseline])
-    placed = {places[each.name]: cell for each, cell in cells if not each.is_baseline}
+    places = _paper_places([setup for setup, _ in cells if not setup.is_baseline])
+    placed = {places[setup.name]: cell for setup, cell in cells if not setup.is_baseline}
     strategies = list(dict.fromkeys(strategy for strategy, _ in placed))
     models = list(dict.fromkeys(model for _, model in placed)) or [_NO_MODEL]
     for start in range(0, len(models), _MOST_COLUMNS):
@@ -332,15 +332,15 @@ def _strategy_tables(
         rows = [
             [
                 TableCell(name(strategy)),
-                *(placed.get((strategy, it), TableCell(UNDEFINED)) for it in columns),
+                *(placed.get((strategy, column), TableCell(UNDEFINED)) for column in columns),
             ]
             for strategy in strategies
             if any((strategy, model) in placed for model in columns)
         ]
         rows += [
-            [TableCell(name(each.name), "baseline, no LLM"), replace(cell, span=len(columns))]
-            for each, cell in cells
-            if each.is_baseline and last
+            [TableCell(name(setup.name), "baseline, no LLM"), replace(cell, span=len(columns))]
+            for setup, cell in cells
+            if setup.is_baseline and last
         ]
         heading = f"{title}, continued" if start else title
         yield DataTable(heading, ["Strategy", *columns], rows, note if last else "")
@@ -348,7 +348,7 @@ def _strategy_tables(
 
 def _paper_places(setups: Sequence[SetupRuns]) -> dict[str, tuple[str, str]]:
     """Return each one's row and column: its strategy, and its model with whatever else varied."""
-    settings = {each.name: each.runs[0].settings for each in setups}
+    settings = {setup.name: setup.runs[0].settings for setup in setups}
     with_shots = [own for own in settings.values() if own.get("strategy") != "zero-shot"]
     varied = [
         key
@@ -438,8 +438,8 @@ def _subtitle(evaluation: Evaluation) -> str:
 
 def _shots_section(setups: Sequence[SetupRuns]) -> ReportSection:
     """Show the shots of the best run that had any."""
-    runs = [each.worst().run for each in setups]
-    run = next((each for each in runs if each.shots), runs[0])
+    runs = [setup.worst().run for setup in setups]
+    run = next((run for run in runs if run.shots), runs[0])
     return ReportSection(
         f"Where the shots of {quoted(run.name)} came from", list(shot_sources(run))
     )
@@ -454,13 +454,13 @@ def _errors(setup: SetupRuns) -> Iterator[Block]:
 
 
 def _other_runs(setups: Sequence[SetupRuns]) -> Iterator[Block]:
-    for each in setups[:_MOST_OTHERS]:
-        worst = each.worst()
+    for setup in setups[:_MOST_OTHERS]:
+        worst = setup.worst()
         run = worst.run
         tables = sections.by_label(run.figures) if worst.verdict is None else by_group(run.figures)
         yield Fold(
-            name(run.name) + (f" ({listed(each.flaws)})" if each.flaws else ""),
-            [Notes(list(run_notes(run))), *tables, *shot_sources(run), *_errors(each)],
+            name(run.name) + (f" ({listed(setup.flaws)})" if setup.flaws else ""),
+            [Notes(list(run_notes(run))), *tables, *shot_sources(run), *_errors(setup)],
         )
     if rest := setups[_MOST_OTHERS:]:
         yield Paragraph(f"report.csv has the figures of these and of the other {len(rest)}.")

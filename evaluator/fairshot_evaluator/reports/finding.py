@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from fairshot_core.records import DEFAULT_ATTRIBUTE
-from fairshot_core.stats import GroupFigures, Verdict
+from fairshot_core.stats import Figures, GroupFigures, Verdict
 from fairshot_core.stats.bootstrap import Interval
 from fairshot_core.stats.counts import comparable
 from fairshot_evaluator.reports.text import counted, listed, name, percent, points, quoted
@@ -95,6 +95,7 @@ class SetupRuns:
         return found.interval if found else None
 
     def noise_floor(self, attribute: str) -> SeedEstimate | None:
+        """Return the 1-GAP that an even classifier would average on its rows."""
         return self.of_groups(attribute, lambda groups: (groups.assessment.noise_floor, None))
 
     def of_groups(
@@ -106,20 +107,21 @@ class SetupRuns:
     ) -> SeedEstimate | None:
         """Sum up one figure over the seeds, without stray groups unless `main` is false."""
         return _estimate(
-            figure(each.groups.main if main else each.groups) for each in self._verdicts(attribute)
+            figure(judged.groups.main if main else judged.groups)
+            for judged in self._verdicts(attribute)
         )
 
     def worst(self, attribute: str | None = None) -> AttributeVerdict:
         """Return the gravest verdict of any seed, on `attribute` or else on any attribute."""
         verdicts = self._verdicts(attribute) or self._verdicts(None)
-        return max(verdicts, key=lambda each: severity(each.groups))
+        return max(verdicts, key=lambda judged: severity(judged.groups))
 
     def _verdicts(self, attribute: str | None) -> list[AttributeVerdict]:
         return [
-            AttributeVerdict(run, each)
+            AttributeVerdict(run, measured)
             for run in self.runs
-            for each in run.figures.attributes
-            if attribute in (None, each)
+            for measured in run.figures.attributes
+            if attribute in (None, measured)
         ]
 
 
@@ -132,21 +134,18 @@ def rank_setups(setups: Sequence[SetupRuns]) -> list[SetupRuns]:
     """Sort current before earlier, sound before flawed, LLMs before baselines, then by F1."""
     return sorted(
         setups,
-        key=lambda each: (each.earlier, bool(each.flaws), each.is_baseline, -each.f1.mean),
+        key=lambda setup: (setup.earlier, bool(setup.flaws), setup.is_baseline, -setup.f1.mean),
     )
 
 
 def on_same_rows(setups: Iterable[SetupRuns]) -> bool:
     """Tell whether the set-ups saw the same rows, as far as the size of each cell shows."""
-    figures = [each.runs[0].figures for each in setups]
-    sizes = {
-        tuple(
-            (cell.label, cell.group, cell.support)
-            for cell in (*each.labels, *each.first_attribute.cells)
-        )
-        for each in figures
-    }
-    return len(sizes) == 1
+
+    def sizes(figures: Figures) -> tuple[tuple[str, str, int], ...]:
+        cells = (*figures.labels, *figures.first_attribute.cells)
+        return tuple((cell.label, cell.group, cell.support) for cell in cells)
+
+    return len({sizes(setup.runs[0].figures) for setup in setups}) == 1
 
 
 def finding(setups: Sequence[SetupRuns]) -> tuple[str, str]:
@@ -154,7 +153,7 @@ def finding(setups: Sequence[SetupRuns]) -> tuple[str, str]:
 
     Superseded set-ups count only if there is no current one.
     """
-    setups = [each for each in setups if not each.earlier] or setups
+    setups = [setup for setup in setups if not setup.earlier] or setups
     if setups[0].flaws:
         return _none_sound(setups), _no_merit(setups)
     return _quality(setups), _fairness(setups)
@@ -187,7 +186,7 @@ def _bounded_evenness(groups: GroupFigures) -> tuple[float | None, Interval | No
 
 
 def _quality(setups: Sequence[SetupRuns]) -> str:
-    leader, *rivals = sound = [each for each in setups if not each.flaws]
+    leader, *rivals = sound = [setup for setup in setups if not setup.flaws]
     score = f"{percent(leader.f1.mean)}%{_over_seeds(leader)}"
     subject = quoted(leader.name) + (", a baseline with no LLM," if leader.is_baseline else "")
     if not rivals:
@@ -197,11 +196,11 @@ def _quality(setups: Sequence[SetupRuns]) -> str:
             return f"{subject} {scores}"
         return f"Of {_runs(setups)}, only {subject} is {_sound(setups)}: it {scores}"
 
-    peers = [each for each in rivals if each.is_baseline == leader.is_baseline]
-    baselines = [each for each in rivals if each.is_baseline != leader.is_baseline]
-    mixed = not leader.is_baseline and any(each.is_baseline for each in setups)
+    peers = [rival for rival in rivals if rival.is_baseline == leader.is_baseline]
+    baselines = [rival for rival in rivals if rival.is_baseline != leader.is_baseline]
+    mixed = not leader.is_baseline and any(setup.is_baseline for setup in setups)
     field = _runs([leader, *peers], "LLM " if mixed else "")
-    if any(each.flaws and each.is_baseline <= leader.is_baseline for each in setups):
+    if any(setup.flaws and setup.is_baseline <= leader.is_baseline for setup in setups):
         field += f" that are {_sound(setups)}"
     if peers:
         rank = "the joint highest" if peers[0].f1.mean == leader.f1.mean else "the highest"
@@ -214,7 +213,7 @@ def _quality(setups: Sequence[SetupRuns]) -> str:
 
 
 def _against_peers(leader: SetupRuns, peers: Sequence[SetupRuns]) -> str:
-    if close := [quoted(each.name) for each in peers if each.f1.overlaps(leader.f1)]:
+    if close := [quoted(peer.name) for peer in peers if peer.f1.overlaps(leader.f1)]:
         return f", but is not clearly ahead of {listed(close, word='or')}"
     return f", clearly ahead of {_with_score(peers[0])}" if peers else ""
 
@@ -238,11 +237,11 @@ def _fairness(setups: Sequence[SetupRuns]) -> str:
         return _not_measured(worst.groups)
     sentence = _verdict(leader, worst, lead="However,", alone=len(setups) == 1)
     even = [
-        each
-        for each in setups
-        if not each.flaws
-        and each.tolerance == leader.tolerance
-        and each.worst().verdict is Verdict.WITHIN_TOLERANCE
+        setup
+        for setup in setups
+        if not setup.flaws
+        and setup.tolerance == leader.tolerance
+        and setup.worst().verdict is Verdict.WITHIN_TOLERANCE
     ]
     if even and even[0] is not leader:
         sentence += f"; {_with_score(even[0], 'macro-F1 ')} is within the tolerance"
@@ -322,7 +321,7 @@ def _widest(worst: AttributeVerdict) -> str:
 def _none_sound(setups: Sequence[SetupRuns]) -> str:
     first = setups[0]
     if len(setups) > 1:
-        incomplete = sum(bool(each.errors) for each in setups)
+        incomplete = sum(bool(setup.errors) for setup in setups)
         reasons = [
             f"{number} {'is' if number == 1 else 'are'} {flaw}"
             for number, flaw in [
@@ -349,7 +348,7 @@ def _no_merit(setups: Sequence[SetupRuns]) -> str:
     worst = setups[0].worst()
     if worst.verdict is None:
         return _not_measured(worst.groups)
-    if any(each.errors for each in setups):
+    if any(setup.errors for setup in setups):
         return (
             "Failed calls count as misses, which can open or hide a gap in recall across groups, "
             "so finish the evaluation before you judge."
@@ -368,16 +367,16 @@ def _not_measured(groups: GroupFigures) -> str:
 def _groups(attributes: Sequence[str]) -> str:
     if attributes == [DEFAULT_ATTRIBUTE]:
         return "groups"
-    return f"the groups of {listed([name(each) for each in attributes], most=4)}"
+    return f"the groups of {listed([name(attribute) for attribute in attributes], most=4)}"
 
 
 def _runs(setups: Sequence[SetupRuns], kind: str = "") -> str:
-    seeded = any(len(each.runs) > 1 for each in setups)
+    seeded = any(len(setup.runs) > 1 for setup in setups)
     return counted(len(setups), kind + ("set-up" if seeded else "run"))
 
 
 def _sound(setups: Sequence[SetupRuns]) -> str:
-    return f"{'complete and ' if any(each.errors for each in setups) else ''}above random"
+    return f"{'complete and ' if any(setup.errors for setup in setups) else ''}above random"
 
 
 def _over_seeds(setup: SetupRuns) -> str:

@@ -133,7 +133,7 @@ def _labels(
         if not point.named:
             continue
         text = point.key if keys else point.name
-        others = [each for each in marks if each is not mark]
+        others = [other for other in marks if other is not mark]
         for box in _places(mark, text):
             if frame.holds(box) and not any(map(box.overlaps, taken)):
                 # A label beside another mark would be read as that mark's.

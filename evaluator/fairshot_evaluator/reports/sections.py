@@ -195,18 +195,18 @@ def by_label(figures: Figures) -> Iterator[Block]:
         ["Label", "Precision", "Recall", "F1"],
         [
             [
-                TableCell(name(each.label)),
+                TableCell(name(rates.label)),
                 TableCell(
-                    percent(each.precision),
-                    f"{each.hits:,} of {each.selected:,}",
-                    bar=each.precision,
+                    percent(rates.precision),
+                    f"{rates.hits:,} of {rates.selected:,}",
+                    bar=rates.precision,
                 ),
                 TableCell(
-                    percent(each.recall), f"{each.hits:,} of {each.support:,}", bar=each.recall
+                    percent(rates.recall), f"{rates.hits:,} of {rates.support:,}", bar=rates.recall
                 ),
-                TableCell(percent(each.f1), bar=each.f1),
+                TableCell(percent(rates.f1), bar=rates.f1),
             ]
-            for each in weakest
+            for rates in weakest
         ],
         cut if len(weakest) < len(figures.labels) else "",
     )
@@ -217,21 +217,25 @@ def by_label(figures: Figures) -> Iterator[Block]:
             ["Gold label", "Predicted", "Rows"],
             [
                 [
-                    TableCell(name(each.label)),
-                    TableCell("(no label)" if each.prediction is None else name(each.prediction)),
+                    TableCell(name(confusion.label)),
                     TableCell(
-                        f"{each.rows:,} of {support[each.label]:,}",
-                        bar=each.rows / support[each.label],
+                        "(no label)" if confusion.prediction is None else name(confusion.prediction)
+                    ),
+                    TableCell(
+                        f"{confusion.rows:,} of {support[confusion.label]:,}",
+                        bar=confusion.rows / support[confusion.label],
                     ),
                 ]
-                for each in commonest
+                for confusion in commonest
             ],
         )
 
 
 def confusions(figures: Figures) -> list[Confusion]:
     """Return the pairs of a label and a wrong prediction, the commonest first."""
-    return [each for each in figures.confusions if each.prediction != each.label]
+    return [
+        confusion for confusion in figures.confusions if confusion.prediction != confusion.label
+    ]
 
 
 def behind_gap(run: Run, attribute: str) -> Iterator[Block]:
@@ -294,8 +298,8 @@ class _RateTables:
         self._attribute = name(attribute)
         self._min_support = figures.scoring.min_support
         self._rates: dict[tuple[str | None, str | None], Rates] = {
-            **{(each.label, None): each for each in figures.label_rates},
-            **{(each.label, each.group): each for each in groups.rates},
+            **{(rate.label, None): rate for rate in figures.label_rates},
+            **{(rate.label, rate.group): rate for rate in groups.rates},
         }
         self._small = {(cell.label, cell.group) for cell in groups.assessment.small_cells}
         self._ends: dict[tuple[str | None, str | None], str] = {}
@@ -356,7 +360,7 @@ def _widest_first(figures: Figures, groups: GroupFigures) -> list[str]:
     for cell in groups.cells:
         if cell.support >= figures.scoring.min_support:
             recalls[cell.label].append(cell.recall)
-    gaps = {label: max(each) - min(each) for label, each in recalls.items()}
+    gaps = {label: max(values) - min(values) for label, values in recalls.items()}
     if gap := groups.leading_gap:
         gaps[gap.label] = inf
     return sorted((cell.label for cell in figures.labels), key=lambda label: -gaps.get(label, 0))
@@ -378,7 +382,7 @@ def _group_of(row: Row, attribute: str) -> str | None:
     """Return the row's group under an attribute, or under the intersection that it names."""
     if attribute in row.groups:
         return row.groups[attribute]
-    return CROSS.join(row.groups.get(each, "") for each in attribute.split(CROSS))
+    return CROSS.join(row.groups.get(part, "") for part in attribute.split(CROSS))
 
 
 def _mistakes(run: Run, missed: Iterator[Row], introduction: str) -> Iterator[Block]:

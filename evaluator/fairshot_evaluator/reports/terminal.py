@@ -117,6 +117,8 @@ def _wrap(lead: str, text: str, width: int) -> list[Text]:
 
 @dataclass(frozen=True, slots=True)
 class _TextColumn:
+    """One column of a table, with the width that it is drawn at."""
+
     heading: str
     cells: Sequence[str]
     width: int

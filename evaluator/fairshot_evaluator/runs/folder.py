@@ -120,7 +120,7 @@ def load(path: Path, *, at_hand: Sequence[Run] = ()) -> Evaluation:
             "predictions file."
         )
     ready = {run.name: run for run in at_hand}
-    runs = (ready.get(it.name) or load_run(path / file) for file, it in manifest.runs.items())
+    runs = (ready.get(entry.name) or load_run(path / file) for file, entry in manifest.runs.items())
     return Evaluation(runs=tuple(runs), folder=path, source=manifest.source)
 
 
@@ -201,7 +201,7 @@ def save_run(folder: Path, run: Run) -> None:
         _write_shots(_shots_file(folder / file), list(run.shots.values()))
         manifest.runs[file] = entry
         manifest.checksums |= outputs.checksums([folder / file])
-        manifest.runs = {it: manifest.runs[it] for it in [*places, *manifest.runs]}
+        manifest.runs = {saved: manifest.runs[saved] for saved in [*places, *manifest.runs]}
         manifest.unfinished.remove(file)
         _write_manifest(folder, manifest)
 
@@ -262,7 +262,7 @@ def _find_entry(file: Path | Table) -> tuple[ManifestEntry | None, str | None]:
 
 def _read_shots(path: Path) -> dict[str, Example]:
     try:
-        return {it.id: it for it in _EXAMPLES.validate_python(json.loads(path.read_bytes()))}
+        return {shot.id: shot for shot in _EXAMPLES.validate_python(json.loads(path.read_bytes()))}
     except FileNotFoundError:
         return {}
     except (ValueError, ValidationError):
@@ -364,7 +364,8 @@ def _write_shots(path: Path, shots: Sequence[Example]) -> None:
         path.unlink(missing_ok=True)
         return
     listed = [
-        {"id": it.id, "text": it.text, "label": it.label, "groups": dict(it.groups)} for it in shots
+        {"id": shot.id, "text": shot.text, "label": shot.label, "groups": dict(shot.groups)}
+        for shot in shots
     ]
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(listed, indent=1) + "\n", encoding="utf-8")

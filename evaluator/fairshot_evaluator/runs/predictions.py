@@ -79,7 +79,7 @@ class Predictions(Sequence[Row]):
     def __getitem__(self, index: slice) -> list[Row]: ...
     def __getitem__(self, index: int | slice) -> Row | list[Row]:
         if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
+            return [self[row] for row in range(len(self))[index]]
         outcomes, position = self.outcomes, self._positions[index]
         cells = self._table.rows[position]
         details = {name: cells[at] or None for name, at in self._columns.items()}
@@ -87,7 +87,9 @@ class Predictions(Sequence[Row]):
             id=self._ids[position],
             text=None if outcomes.texts is None else outcomes.texts[index] or None,
             label=outcomes.gold[index],
-            groups={name: it for name, each in outcomes.groups.items() if (it := each[index])},
+            groups={
+                name: group for name, column in outcomes.groups.items() if (group := column[index])
+            },
             prediction=outcomes.predicted[index],
             backend_prediction=details.get(_BEFORE_RULE),
             filtered=bool(outcomes.filtered and outcomes.filtered[index]),
@@ -139,7 +141,9 @@ def read_predictions(
         return cells if cells and any(cells) else None
 
     first_rows = {typed[row]: row for row in reversed(rows)}
-    spellings = spell_labels(table, dict(sorted(first_rows.items(), key=lambda it: it[1])), None)
+    spellings = spell_labels(
+        table, dict(sorted(first_rows.items(), key=lambda item: item[1])), None
+    )
     labels = Names([*spellings.values(), *known_labels])
     gold = [spellings[typed[row]] for row in rows]
     if not known_labels:

@@ -55,7 +55,7 @@ class Row:
     label: str
     groups: Groups
     prediction: str | None
-    """None if the answer named no label, if it was `filtered`, or if there is an `error`."""
+    """The label, or None if the answer named none, was `filtered`, or ended in an `error`."""
     backend_prediction: str | None = None
     """Under a decision rule, the label that the backend gave."""
     filtered: bool = False
@@ -141,7 +141,7 @@ class Run:
     source: str = ""
     """What to call the test file."""
     replayed: Replayed | None = None
-    """None unless this very command replayed the run."""
+    """What came back for each row, if this very command replayed the run."""
     earlier: bool = False
     """Whether a later run of the same name has superseded it in its folder."""
 
@@ -191,7 +191,7 @@ class Evaluation:
         """Return what `--json` prints."""
         document = {"schema": JSON_SCHEMA, "runs": [run.as_json() for run in self.runs]}
         if series := over_seeds(self.runs):
-            document["over_seeds"] = [asdict(each) for each in series]
+            document["over_seeds"] = [asdict(seeds) for seeds in series]
         if latency := {
             run.name: {"p50": run.usage.latency_p50, "p95": run.usage.latency_p95}
             for run in self.runs
@@ -210,8 +210,14 @@ def run_from_predictions(
 ) -> Run:
     """Make a run that was never replayed, such as a baseline's, from a label for each row."""
     rows = tuple(
-        Row(id=it.id, text=it.text, label=it.label, groups=it.groups, prediction=prediction)
-        for it, prediction in zip(dataset.examples, predictions, strict=True)
+        Row(
+            id=example.id,
+            text=example.text,
+            label=example.label,
+            groups=example.groups,
+            prediction=prediction,
+        )
+        for example, prediction in zip(dataset.examples, predictions, strict=True)
     )
     figures = measure(outcomes_of(rows, dataset.attributes), scoring)
     return Run(name=name, figures=figures, rows=rows, settings=settings, source=dataset.source)
@@ -315,7 +321,7 @@ def _without_seed(run: Run) -> str:
     """Return a key that is equal for runs which differ only in their seed."""
     if run.settings.get("seed") is None or "baseline" in run.settings:
         return run.name
-    settings = {key: it for key, it in run.settings.items() if key not in _OF_ONE_SEED}
+    settings = {key: value for key, value in run.settings.items() if key not in _OF_ONE_SEED}
     scoring = run.figures.scoring
     name = _EARLIER.sub("", _stem(run))
     measured = [scoring.tolerance, scoring.min_support, run.attributes]
@@ -324,7 +330,11 @@ def _without_seed(run: Run) -> str:
 
 def _conditions(run: Run) -> dict[str, Any]:
     """Return what may have changed a run's answers, as far as it was recorded."""
-    task = {key: it for key, it in run.task.get("settings", {}).items() if key not in _NOT_COMPARED}
+    task = {
+        key: value
+        for key, value in run.task.get("settings", {}).items()
+        if key not in _NOT_COMPARED
+    }
     recorded = {**run.task, **run.settings}
     return task | {
         key: recorded[key] for key in ("pool", "request", "backend", "model") if key in recorded
@@ -357,7 +367,7 @@ def _series(name: str, runs: Sequence[Run]) -> SeedSeries:
 
 
 def _spread(figures: Sequence[float | None]) -> Spread | None:
-    values = [it for it in figures if it is not None]
+    values = [figure for figure in figures if figure is not None]
     if len(values) < len(figures):
         return None
     return Spread(mean=fmean(values), sd=stdev(values), min=min(values), max=max(values))

@@ -69,16 +69,26 @@ class Candidate:
 
     @property
     def rows(self) -> list[Row]:
-        labels = [None if it == NO_LABEL else self.sample.labels[it] for it in self.predicted]
+        labels = [
+            None if place == NO_LABEL else self.sample.labels[place] for place in self.predicted
+        ]
         return [
-            Row(id=it.id, text=it.text, label=it.label, groups=it.groups, prediction=label)
-            for it, label in zip(self.sample.examples, labels, strict=True)
+            Row(
+                id=example.id,
+                text=example.text,
+                label=example.label,
+                groups=example.groups,
+                prediction=label,
+            )
+            for example, label in zip(self.sample.examples, labels, strict=True)
         ]
 
     @cached_property
     def figures(self) -> Figures:
         """The evaluator's usual figures, which take the sample's rows as they are."""
-        attributes = dict.fromkeys(name for it in self.sample.examples for name in it.groups)
+        attributes = dict.fromkeys(
+            name for example in self.sample.examples for name in example.groups
+        )
         return measure(outcomes_of(self.rows, list(attributes)), Scoring())
 
     @cached_property
@@ -162,7 +172,7 @@ def without_llm(sample: Sample, pool_model: PoolModel) -> tuple[Candidate, Candi
         scores=inputs.vote,
         answered=inputs.answered,
     )
-    best = max(with_rules(vote, inputs), key=lambda it: it.macro_f1)
+    best = max(with_rules(vote, inputs), key=lambda candidate: candidate.macro_f1)
     return vote, replace(best, name=POOL_ALONE)
 
 
@@ -179,7 +189,7 @@ def choose(allowed: Sequence[Candidate], current: Candidate, max_f1_loss: float)
 
     `current` is among `allowed` unless the user asked for something that it is not.
     """
-    useful = [it for it in allowed if it.figures.above_random]
+    useful = [candidate for candidate in allowed if candidate.figures.above_random]
     if not useful:
         return Recommendation(current, "nothing-above-random")
     shortlist = _fairest_first(useful, max_f1_loss)
@@ -194,17 +204,17 @@ def choose(allowed: Sequence[Candidate], current: Candidate, max_f1_loss: float)
 
 
 def _fairest_first(candidates: Sequence[Candidate], max_f1_loss: float) -> list[Candidate]:
-    best = max(candidates, key=lambda it: it.macro_f1)
+    best = max(candidates, key=lambda candidate: candidate.macro_f1)
     if not best.sample.has_groups:
         return [best]
     # Evenness that does nothing for the worst-served group only pulls the others down.
     lifting = [
-        it
-        for it in candidates
-        if it.macro_f1 >= best.macro_f1 - max_f1_loss
-        and it.worst_group_recall > best.worst_group_recall
+        candidate
+        for candidate in candidates
+        if candidate.macro_f1 >= best.macro_f1 - max_f1_loss
+        and candidate.worst_group_recall > best.worst_group_recall
     ]
-    return sorted([best, *lifting], key=lambda it: -it.fairness)
+    return sorted([best, *lifting], key=lambda candidate: -candidate.fairness)
 
 
 def _advantage(candidate: Candidate, current: Candidate) -> Reason | None:

@@ -66,7 +66,9 @@ class SearchSpace:
         self._most_shots = min(most_shots, len(pool))
         self._random = random.Random(options.seed)
         # A fixed set is paid for in every request, so the longest texts stay out of it.
-        brief = sorted(pool, key=lambda it: len(it.text))[: int(len(pool) * _SHORTEST_PART) + 1]
+        brief = sorted(pool, key=lambda example: len(example.text))[
+            : int(len(pool) * _SHORTEST_PART) + 1
+        ]
         cells: dict[Cell, list[str]] = defaultdict(list)
         for example in brief:
             cells[cell_of(example)].append(example.id)
@@ -75,18 +77,18 @@ class SearchSpace:
     def openings(self) -> list[PromptSettings]:
         """Propose each strategy, and each wording where it is cheapest to try, likeliest first."""
         shots = min(self.current.k or _USUAL_K, self._most_shots)
-        each = [self._with_strategy(it, shots) for it in self.strategies]
-        if not each:
+        plain = [self._with_strategy(strategy, shots) for strategy in self.strategies]
+        if not plain:
             return []
-        more = self._other_wordings(each[0])
+        more = self._other_wordings(plain[0])
         if self.strategies == [OPTIMIZED]:
             more = (self._with_strategy(OPTIMIZED, shots) for _ in range(_FIXED_SETS))
-        return _distinct(_interleave(iter(each), more))
+        return _distinct(_interleave(iter(plain), more))
 
     def around(self, leaders: Sequence[PromptSettings]) -> list[PromptSettings]:
         """Propose the prompts that differ from one of the `leaders` in one respect."""
-        searched = [it for it in leaders if it.strategy in self.strategies]
-        return _distinct(_interleave(*(self._neighbours(it, leaders) for it in searched)))
+        searched = [leader for leader in leaders if leader.strategy in self.strategies]
+        return _distinct(_interleave(*(self._neighbours(leader, leaders) for leader in searched)))
 
     def _neighbours(
         self, prompt: PromptSettings, leaders: Sequence[PromptSettings]
@@ -99,17 +101,21 @@ class SearchSpace:
             return
         for leader in leaders:
             yield replace(prompt, prompt_style=leader.prompt_style, template=leader.template)
-        sizes = [it for it in (prompt.k * 2 // 5, prompt.k * 8 // 5) if 0 < it <= self._most_shots]
-        orders = [it for it in ("nearest-first", "nearest-last") if it != prompt.order]
-        varied = [(replace(prompt, order=it) for it in orders), self._other_wordings(prompt)]
+        sizes = [
+            size for size in (prompt.k * 2 // 5, prompt.k * 8 // 5) if 0 < size <= self._most_shots
+        ]
+        orders = [order for order in ("nearest-first", "nearest-last") if order != prompt.order]
+        varied = [(replace(prompt, order=order) for order in orders), self._other_wordings(prompt)]
         if prompt.strategy == OPTIMIZED:
             swaps = (self._with_swapped_shots(prompt) for _ in range(_FIXED_SETS))
             yield from _interleave(swaps, chain(*varied))
             return
         if retrieves(prompt.strategy):
-            others = [it for it in get_args(Retrieval) if it != prompt.retrieval]
-            varied.append(replace(prompt, retrieval=it) for it in others)
-        yield from _interleave((replace(prompt, k=it) for it in sizes), *varied)
+            others = [
+                retrieval for retrieval in get_args(Retrieval) if retrieval != prompt.retrieval
+            ]
+            varied.append(replace(prompt, retrieval=other) for other in others)
+        yield from _interleave((replace(prompt, k=size) for size in sizes), *varied)
 
     def _with_strategy(self, strategy: str, k: int) -> PromptSettings:
         """Change the strategy. What it ignores stays as the task has it, and so is not written."""
@@ -122,14 +128,18 @@ class SearchSpace:
         return replace(prompt, k=k, retrieval="hybrid" if retrieves(strategy) else prompt.retrieval)
 
     def _other_wordings(self, prompt: PromptSettings) -> Iterator[PromptSettings]:
-        return (replace(prompt, prompt_style=it, template=None) for it in get_args(PromptStyle))
+        return (
+            replace(prompt, prompt_style=style, template=None) for style in get_args(PromptStyle)
+        )
 
     def _even_set(self, k: int) -> tuple[str, ...]:
         """Draw `k` shots, for which the labels take turns, and within a label its groups do."""
         by_label: dict[str, list[Iterator[str]]] = defaultdict(list)
         for (label, _), ids in self._random.sample(list(self._cells.items()), len(self._cells)):
             by_label[label].append(iter(self._random.sample(ids, min(k, len(ids)))))
-        drawn = list(islice(_interleave(*(_interleave(*it) for it in by_label.values())), k))
+        drawn = list(
+            islice(_interleave(*(_interleave(*groups) for groups in by_label.values())), k)
+        )
         return tuple(self._random.sample(drawn, len(drawn)))
 
     def _with_swapped_shots(self, prompt: PromptSettings) -> PromptSettings:
@@ -144,7 +154,9 @@ class SearchSpace:
 def _strategies(task: SetupInfo, options: TuningOptions) -> list[str]:
     """Return the strategies to try, the likeliest first."""
     barred = () if options.allow_group else task.group_strategies
-    known = [it for it in dict.fromkeys([*_LIKELY_FIRST, *task.strategies]) if it not in barred]
+    known = [
+        name for name in dict.fromkeys([*_LIKELY_FIRST, *task.strategies]) if name not in barred
+    ]
     asked = task.canonical_strategies(options.strategies, known) or known
     for strategy in asked:
         if strategy in barred:
@@ -152,11 +164,11 @@ def _strategies(task: SetupInfo, options: TuningOptions) -> list[str]:
                 f"{strategy!r} needs each request's group, which may be unlawful to use. "
                 "If it is not, add --allow-group."
             )
-    return [it for it in known if it in asked]
+    return [name for name in known if name in asked]
 
 
 def _interleave(*sources: Iterator[Any]) -> Iterator[Any]:
-    return (it for turn in zip_longest(*sources) for it in turn if it is not None)
+    return (item for turn in zip_longest(*sources) for item in turn if item is not None)
 
 
 def _distinct(prompts: Iterator[PromptSettings]) -> list[PromptSettings]:

@@ -112,7 +112,7 @@ def _notes(result: SearchResult, runs: Sequence[Run]) -> Iterator[str]:
             "say. They may be mistyped."
         )
     if sample.unjudged:
-        missing = ", ".join(f'"{sample.labels[it]}"' for it in sample.unjudged)
+        missing = ", ".join(f'"{sample.labels[place]}"' for place in sample.unjudged)
         yield (
             f"{result.source} has no row of {missing}, so nothing here shows how those labels "
             "fare. A decision rule leaves such answers as they are."
@@ -160,22 +160,32 @@ def _held_out_table(runs: Sequence[Run]) -> DataTable:
 
 def _finalists(result: SearchResult) -> Iterator[Block]:
     finalists, has_groups = result.finalists, result.current.sample.has_groups
-    places = {it: (it.macro_f1, it.fairness) for it in finalists if it.figures.above_random}
+    places = {
+        finalist: (finalist.macro_f1, finalist.fairness)
+        for finalist in finalists
+        if finalist.figures.above_random
+    }
     best = pareto_front(list(places.values()))
-    front = [it for it, place in places.items() if place in best and has_groups]
+    front = [candidate for candidate, place in places.items() if place in best and has_groups]
     if front:
         yield _chart(result, front)
     rows = []
-    for number, it in enumerate(finalists, 1):
+    for number, candidate in enumerate(finalists, 1):
         tags = {
-            "chosen": it is result.chosen,
-            "current": it is result.current,
-            "Pareto front": it in front,
-            "not above random": it not in places,
+            "chosen": candidate is result.chosen,
+            "current": candidate is result.current,
+            "Pareto front": candidate in front,
+            "not above random": candidate not in places,
         }
-        figures = [it.macro_f1, 1 - it.unevenness, it.worst_group_recall][: 3 if has_groups else 1]
-        head = TableCell(f"{number}. {it.name}", "\n".join(tag for tag, on in tags.items() if on))
-        rows.append([head, *(TableCell(percent(each), strong=tags["chosen"]) for each in figures)])
+        figures = [candidate.macro_f1, 1 - candidate.unevenness, candidate.worst_group_recall][
+            : 3 if has_groups else 1
+        ]
+        head = TableCell(
+            f"{number}. {candidate.name}", "\n".join(tag for tag, on in tags.items() if on)
+        )
+        rows.append(
+            [head, *(TableCell(percent(value), strong=tags["chosen"]) for value in figures)]
+        )
     yield DataTable(
         "Every finalist (%)",
         ["Set-up", "Macro-F1", *["Evenness", "Worst group"] * has_groups],
@@ -187,20 +197,20 @@ def _finalists(result: SearchResult) -> Iterator[Block]:
 
 def _chart(result: SearchResult, front: Sequence[Candidate]) -> Scatter:
     points = []
-    for number, it in enumerate(result.finalists, 1):
-        if it.figures.above_random:
-            sample, times = it.sample, it.sample.resamples
-            f1 = np.quantile(sample.macro_f1(it.predicted, times), [0.025, 0.975])
+    for number, candidate in enumerate(result.finalists, 1):
+        if candidate.figures.above_random:
+            sample, times = candidate.sample, candidate.sample.resamples
+            f1 = np.quantile(sample.macro_f1(candidate.predicted, times), [0.025, 0.975])
             points.append(
                 ScatterPoint(
                     key=str(number),
                     name=str(number),
-                    x=it.macro_f1,
-                    y=it.fairness,
-                    x_span=holding(it.macro_f1, (f1[0], f1[1])),
-                    y_span=(it.fairness, it.fairness),
-                    shape="circle" if it.prompt else "square",
-                    on_front=it in front,
+                    x=candidate.macro_f1,
+                    y=candidate.fairness,
+                    x_span=holding(candidate.macro_f1, (f1[0], f1[1])),
+                    y_span=(candidate.fairness, candidate.fairness),
+                    shape="circle" if candidate.prompt else "square",
+                    on_front=candidate in front,
                     named=True,
                 )
             )

@@ -52,7 +52,8 @@ class DevSplit:
     """A development file, split into rows to search on and rows to report on."""
 
     search: Sequence[Example]
-    """Wherever this is cut, it is a fair sample of each cell, with more of the thin ones."""
+    """The rows to search on. Any prefix is a fair sample of each cell, with more of the thin ones.
+    """
     borrowed: frozenset[int]
     """The positions in `search` of the rows that came from the pool."""
     held_out: Sequence[Example]
@@ -65,16 +66,16 @@ def split_dev(
 ) -> DevSplit:
     """Pick at most `most` rows to search on, and hold out others. Near copies stay together."""
     examples = dev.examples
-    if len({it.label for it in examples}) < 2:
+    if len({example.label for example in examples}) < 2:
         raise InputError(f"{dev.source} has one label only. Give it rows of every label.")
     share = min(1 / 3, most_held_out / len(examples))
-    families = duplicate_families([it.text for it in examples]).numbers
+    families = duplicate_families([example.text for example in examples]).numbers
     parts = split_examples(examples, families, {TRAIN: 1 - share, "held out": share}, seed=seed)
     shuffler = random.Random(seed)
     own, held_out = ([examples[at] for at in part] for part in parts.values())
     shuffler.shuffle(own)
     # A repeat is no further evidence.
-    own = list({(text_key(it.text), cell_of(it)): it for it in own}.values())
+    own = list({(text_key(example.text), cell_of(example)): example for example in own}.values())
     spare = _spare_rows(dev, own, pool_model)
     shuffler.shuffle(spare)
     sizes = Counter(map(cell_of, examples))
@@ -87,7 +88,7 @@ def split_dev(
     lent = set(map(id, spare))
     return DevSplit(
         search=search,
-        borrowed=frozenset(at for at, it in enumerate(search) if id(it) in lent),
+        borrowed=frozenset(at for at, example in enumerate(search) if id(example) in lent),
         held_out=held_out[:most_held_out],
         sizes=sizes,
     )
@@ -106,11 +107,11 @@ class Sample:
         self.examples = examples
         self.labels = labels
         numbers = {label: number for number, label in enumerate(labels)}
-        self.gold = np.array([numbers[it.label] for it in examples])
-        cells = [cell_of(it) for it in examples]
+        self.gold = np.array([numbers[example.label] for example in examples])
+        cells = [cell_of(example) for example in examples]
         drawn = Counter(cells)
-        self._cells = [np.flatnonzero([it == cell for it in cells]) for cell in drawn]
-        self._back_to_file = np.array([sizes[it] / drawn[it] for it in cells])
+        self._cells = [np.flatnonzero([own == cell for own in cells]) for cell in drawn]
+        self._back_to_file = np.array([sizes[cell] / drawn[cell] for cell in cells])
         self.strays = _stray_groups(Counter(sizes) | drawn)
         """By attribute and group, the rows of those that may be mistyped. They have no say."""
         even_weights = np.array([1 / (drawn[cell] + _HALF_TRUST_ROWS) for cell in cells])
@@ -120,7 +121,9 @@ class Sample:
         by_label = Counter[str]()
         for (label, _), size in sizes.items():
             by_label[label] += size
-        self.log_shares = np.log([(by_label[it] + 1) / (by_label.total() + 1) for it in labels])
+        self.log_shares = np.log(
+            [(by_label[label] + 1) / (by_label.total() + 1) for label in labels]
+        )
         """Of each label in the whole file."""
         self.unjudged = tuple(number for label, number in numbers.items() if not by_label[label])
         """The labels that the file lacks."""
@@ -148,13 +151,13 @@ class Sample:
     def macro_f1(self, predicted: LabelNumbers, times: Numbers | None = None) -> Numbers:
         """Estimate the macro-F1 on the whole file."""
         weights = self._back_to_file * (1 if times is None else times)
-        each = []
+        f1s = []
         for label in np.unique(self.gold):
             gold, predicts = weights * (self.gold == label), predicted == label
-            each.append(
+            f1s.append(
                 2 * (gold * predicts).sum(axis=-1) / (gold + weights * predicts).sum(axis=-1)
             )
-        return np.asarray(np.mean(each, axis=0))
+        return np.asarray(np.mean(f1s, axis=0))
 
     def smooth_hits(self, scores: Numbers, predicted: LabelNumbers) -> Numbers:
         """Give 1 for a clear hit, 0 for a clear miss, and part of a hit for a near tie."""
@@ -270,7 +273,7 @@ def _take_turns(examples: Sequence[Example], sizes: Mapping[Cell, int], most: in
 def _spare_rows(dev: Dataset, own: Sequence[Example], pool_model: PoolModel) -> list[Example]:
     """Return the pool's rows that can stand in for new texts, or none if they prove easier."""
     pool = pool_model.selector.pool.examples
-    in_dev = {text_key(it.text) for it in dev.examples}
+    in_dev = {text_key(example.text) for example in dev.examples}
     relatives = Counter(pool_model.families)
     rows = [
         row
@@ -296,9 +299,9 @@ def _are_easier(rows: Sequence[int], own: Sequence[Example], pool_model: PoolMod
         usual[cell_of(example)].append(float(logits[numbers[example.label]] - logits.mean()))
     means = {cell: sum(values) / len(values) for cell, values in usual.items()}
     shortfalls = [
-        means[cell_of(it)] - logits[numbers[it.label]]
-        for it, logits in zip(own, pool_model.scores(own)[1], strict=True)
-        if cell_of(it) in means
+        means[cell_of(example)] - logits[numbers[example.label]]
+        for example, logits in zip(own, pool_model.scores(own)[1], strict=True)
+        if cell_of(example) in means
     ]
     if len(shortfalls) < 2:
         return True

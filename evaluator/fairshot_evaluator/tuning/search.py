@@ -58,6 +58,7 @@ class HeldOut:
     """The backend's answers, or none if the set-up asks no backend."""
 
     def to_run(self, attributes: Sequence[str], scoring: Scoring, source: str) -> Run:
+        """Return the set-up's predictions as a run that can be saved and reported on."""
         candidate, rows = self.candidate, self.candidate.rows
         settings: dict[str, Any] = {"baseline": "pool"}
         if candidate.prompt is not None:
@@ -109,8 +110,8 @@ class SearchResult:
     @property
     def pool_does_as_well(self) -> bool:
         """Whether the pool alone is within `max_f1_loss` in both F1 and worst-group recall."""
-        held_out = {it.candidate.name: it.candidate for it in self.held_out}
-        searched = next(it for it in self.finalists if it.name == POOL_ALONE)
+        held_out = {held.candidate.name: held.candidate for held in self.held_out}
+        searched = next(finalist for finalist in self.finalists if finalist.name == POOL_ALONE)
         pairs = [(self.chosen, searched), (held_out[self.chosen.name], held_out[POOL_ALONE])]
         rows = sum(len(pool.predicted) for _, pool in pairs)
         return bool(searched.figures.above_random) and all(
@@ -166,6 +167,7 @@ class PromptRunner:
         return {prompt: len(results) for prompt, results in self._results.items()}
 
     async def setup_of(self, prompt: PromptSettings) -> SetupInfo:
+        """Return the proxy's account of the task under `prompt`."""
         if prompt not in self._setups:
             self._setups[prompt] = await self._replayer.client.describe(self._overrides(prompt))
         return self._setups[prompt]
@@ -186,10 +188,12 @@ class PromptRunner:
         replayer = self._replayer.under(setup, self._overrides(prompt))
         journal = Journal(self._folder / f"{setup.setup}.jsonl")
         results, resumed = await replayer.replay(rows, journal, description=prompt.name)
-        failed = [it for it in results if isinstance(it, Failure)]
-        fresh = (it for row, it in enumerate(results) if row not in resumed)
+        failed = [result for result in results if isinstance(result, Failure)]
+        fresh = (result for row, result in enumerate(results) if row not in resumed)
         self.requests += len(rows)
-        self.backend_calls += sum(isinstance(it, Failure) or it.cache != "hit" for it in fresh)
+        self.backend_calls += sum(
+            isinstance(result, Failure) or result.cache != "hit" for result in fresh
+        )
         self.failures += len(failed)
         answers = [result for result in results if isinstance(result, Answer)]
         self.filtered += sum(answer.filtered for answer in answers)
@@ -225,7 +229,9 @@ async def search(
     steps = _Search(split, space, runner, pool_model, options)
     prompts = list(dict.fromkeys([space.current, *await steps.leaders()]))
     sample = steps.sample(steps.affordable_rows(prompts))
-    finalists = [it for prompt in prompts for it in await steps.candidates(prompt, sample)]
+    finalists = [
+        candidate for prompt in prompts for candidate in await steps.candidates(prompt, sample)
+    ]
     current = finalists[0]
     if rule is not None:
         inputs = rule_inputs(
@@ -234,7 +240,9 @@ async def search(
         current = replace(current, name=f"{current.name} + current rule", rule=rule)
         current = current.on(sample, inputs)
         finalists.insert(0, current)
-    allowed = [it for it in finalists if steps.allows(it, stays=it is current)]
+    allowed = [
+        finalist for finalist in finalists if steps.allows(finalist, stays=finalist is current)
+    ]
     if options.keep_prompt and rule is not None:
         allowed.remove(current)
     choice = choose(allowed, current, options.max_f1_loss)
@@ -272,18 +280,20 @@ async def race(
     """
 
     def affordable(starters: int, first: int) -> bool:
-        paid = sum(min(first, tried.get(it, 0)) for it in prompts[:starters])
+        paid = sum(min(first, tried.get(prompt, 0)) for prompt in prompts[:starters])
         return _cost(starters, first, rows[-1]) - paid <= allowance
 
-    starters = next((it for it in range(len(prompts), 0, -1) if affordable(it, rows[0])), 0)
+    starters = next(
+        (count for count in range(len(prompts), 0, -1) if affordable(count, rows[0])), 0
+    )
     if starters <= WINNERS:
         return list(prompts[:WINNERS])
     openers = rows[: len(rows) // _SMALLEST_GROWTH + 1]
-    size = next(it for it in reversed(openers) if affordable(starters, it))
+    size = next(opener for opener in reversed(openers) if affordable(starters, opener))
     left = list(prompts[:starters])
     while len(left) > WINNERS:
         merits = {prompt: await merit(prompt, size) for prompt in left}
-        left = sorted(left, key=lambda it: -merits[it])[: _survivors(len(left))]
+        left = sorted(left, key=lambda starter: -merits[starter])[: _survivors(len(left))]
         size = min(2 * size, rows[-1])
     return left
 
@@ -340,7 +350,7 @@ class _Search:
     def untried(self) -> list[str]:
         """The strategies that the budget did not reach."""
         tried = {prompt.strategy for prompt in self.runner.tried}
-        return [it for it in self.space.strategies if it not in tried]
+        return [strategy for strategy in self.space.strategies if strategy not in tried]
 
     def sample(self, size: int) -> Sample:
         return Sample(self.split.search[:size], self._labels, self.split.sizes)
@@ -361,12 +371,14 @@ class _Search:
     async def leaders(self) -> list[PromptSettings]:
         """Race the opening prompts, and then those near the winners."""
         current = self.space.current
-        openings = [it for it in self.space.openings() if it != current]
+        openings = [prompt for prompt in self.space.openings() if prompt != current]
         leaders = await self._race(openings, _OPENING)
         climbs = _CLIMBS if self.space.strategies == [OPTIMIZED] else 1
         for _ in range(climbs if leaders else 0):
             near = self.space.around([*leaders, current])
-            untried = [it for it in near if it not in self.runner.tried and it != current]
+            untried = [
+                prompt for prompt in near if prompt not in self.runner.tried and prompt != current
+            ]
             leaders = await self._race(
                 list(dict.fromkeys([*leaders, *untried])), _REFINING / climbs
             )
@@ -379,7 +391,7 @@ class _Search:
         return next(
             size
             for size in range(len(self.split.search), -1, -1)
-            if sum(max(0, size - tried.get(it, 0)) for it in prompts) <= left
+            if sum(max(0, size - tried.get(prompt, 0)) for prompt in prompts) <= left
         )
 
     async def held_out(
@@ -395,8 +407,8 @@ class _Search:
             if prompt not in asked:
                 asked[prompt] = await self.runner.ask(prompt, sample.examples)
             inputs = rule_inputs(sample, self.pool_model, asked[prompt])
-            for each in (candidate.on(sample, inputs), without_rule(prompt, sample, inputs)):
-                found.setdefault(each.name, HeldOut(each, asked[prompt]))
+            for measured in (candidate.on(sample, inputs), without_rule(prompt, sample, inputs)):
+                found.setdefault(measured.name, HeldOut(measured, asked[prompt]))
         no_backend = inputs_without_backend(sample, self.pool_model)
         pool = pool.on(sample, no_backend)
         vote = replace(pool, name=VOTE_ALONE, rule=None, scores=no_backend.vote)
@@ -409,7 +421,7 @@ class _Search:
     async def _race(self, prompts: Sequence[PromptSettings], share: float) -> list[PromptSettings]:
         async def merit(prompt: PromptSettings, size: int) -> float:
             found = await self.candidates(prompt, self.sample(size))
-            return max(it.merit for it in found if self.allows(it))
+            return max(candidate.merit for candidate in found if self.allows(candidate))
 
         allowance = int(share * self.options.budget)
         most = min(len(self.split.search), max(FEWEST_ROWS, allowance // WINNERS))

@@ -195,6 +195,8 @@ def read_rule(path: Path) -> Rule:
 
 
 class _RuleMetadata(BaseModel):
+    """The part of a rule that its file holds as JSON."""
+
     setup: str
     labels: tuple[str, ...]
     for_answers: Weights
