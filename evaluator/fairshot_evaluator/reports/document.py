@@ -271,10 +271,3 @@ def _headings(names: Sequence[str], total: str | None) -> dict[str | None, str]:
 def _beats(other: tuple[float, float], point: tuple[float, float]) -> bool:
     leads = [round(theirs - own, 9) for theirs, own in zip(other, point, strict=True)]
     return min(leads) >= 0 and max(leads) > 0
-
-
-Page = Document
-Section = ReportSection
-Table = DataTable
-Cell = TableCell
-Cautions = Notes

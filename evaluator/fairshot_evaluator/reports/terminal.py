@@ -196,22 +196,6 @@ def _draw(columns: Sequence[_TextColumn]) -> list[Text]:
     return [Text("".join(segment.text for segment in line).rstrip()) for line in lines]
 
 
-def heading(text: str) -> Text:
-    return Text(printable(text), style="bold")
-
-
-def paragraph(lead: str, text: str, width: int) -> list[str]:
-    return [line.plain for line in _wrap(lead, text, width)]
-
-
-def note_lines(notes: Iterable[str], width: int) -> list[str]:
-    lines = [line for note in notes for line in paragraph("Note: ", note, width)]
-    return ["", *lines] if lines else []
-
-
-def joined(lines: Iterable[str | Text]) -> Text:
-    return Text("\n").join(Text(line) if isinstance(line, str) else line for line in lines)
-
-
 def table(rows: Sequence[Sequence[str]], width: int) -> list[str]:
+    """Lay out rows of text, of which the first is the header, as lines after a blank one."""
     return ["", *as_text([DataTable.plain(rows[0], rows[1:])], width).plain.split("\n")]
