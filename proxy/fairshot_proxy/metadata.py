@@ -37,7 +37,7 @@ def groups_in_json(value: Any) -> Groups:
     given = value if isinstance(value, dict) else {DEFAULT_ATTRIBUTE: value}
     groups = {name_key(_name(attribute)): _name(group) for attribute, group in given.items()}
     if len(groups) > _MAX_ATTRIBUTES or not all(
-        0 < len(attribute) <= _MAX_NAME and len(group) <= _MAX_NAME_LENGTH
+        0 < len(attribute) <= _MAX_NAME and len(group) <= _MAX_NAME
         for attribute, group in groups.items()
     ):
         raise invalid_request(

@@ -385,7 +385,7 @@ def test_the_trend_counts_a_text_once_in_each_period(ledger, spec, monkeypatch):
 
 def test_a_sample_counts_only_where_it_is_random(ledger, spec):
     """Every mistake draws a complaint. Only the reviewed half of the sample may count."""
-    spec = replace(spec, task=spec.settings.model_copy(update={"count_feedback": "sampled"}))
+    spec = replace(spec, settings=spec.settings.model_copy(update={"count_feedback": "sampled"}))
     rows = {
         row.id: row
         for at in range(60)
