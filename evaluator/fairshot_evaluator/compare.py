@@ -164,7 +164,16 @@ class RunComparison:
 
 
 def compare_runs(first: Run, second: Run, *, seed: int = 0) -> RunComparison:
-    """Compare on the rows that both have. Raises InputError if those are none, or not the same."""
+    """Compare two runs on the rows that both have.
+
+    Args:
+        first: The earlier run.
+        second: The later run. Every difference is this one minus the first.
+        seed: Seeds the intervals and tests.
+
+    Raises:
+        InputError: The runs share no row, or one id stands for different rows in them.
+    """
     paired = pair_rows(first, second)
     flips = _flips(paired)
     return RunComparison(

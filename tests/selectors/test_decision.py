@@ -10,12 +10,11 @@ from support.embedders import AngleEmbedder
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.records import Dataset, Example
-from fairshot_selectors.decision.pool_model import train_probe
+from fairshot_selectors.decision.pool_model import pool_says, train_probe
 from fairshot_selectors.decision.rule import (
     Rule,
     Weights,
     fingerprint,
-    pool_says,
     read_rule,
     write_rule,
 )

@@ -131,7 +131,16 @@ class Audit:
 
 
 def audit(traffic: AuditTraffic, scope: AuditScope) -> Audit:
-    """Measure the traffic. Raises if `scope` names a label, attribute or set-up that it lacks."""
+    """Measure a period's live predictions, in all and for each set-up.
+
+    Args:
+        traffic: The predictions, with the feedback on them.
+        scope: Which of them to cover, and how to count.
+
+    Raises:
+        ConfigError: `scope` names a label, attribute or set-up that the predictions lack.
+        InputError: An attribute has too many values to be groups.
+    """
     if scope.setups:
         wanted = {_find_setup(start, traffic) for start in scope.setups}
         traffic = traffic.where(lambda kind: kind.setup in wanted)
