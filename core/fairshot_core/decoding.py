@@ -20,8 +20,9 @@ _LEGACY = (
     *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "koi8-r"),
     *("cp874", "cp932", "cp949", "gb18030", "big5hkscs"),
 )
-# A byte that Windows-1252 lacks, or UTF-8's accents and punctuation as Windows-1252 shows them.
-_MOJIBAKE = re.compile("\ufffd|[ÃÂ][\xa0-\xbf]|â€|ðŸ")
+# How other encodings show in Windows-1252: a byte that it lacks, UTF-8's accents and punctuation,
+# or a word of another alphabet. chardet can miss a few such rows among many English ones.
+_MOJIBAKE = re.compile(r"\ufffd|[ÃÂ][\xa0-\xbf]|â€|ðŸ|(?:([À-ÿ])(?!\1)){5}")
 _SAVE_AGAIN = 'Save it again as UTF-8 (in Excel: "CSV UTF-8") or as .xlsx.'
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ def decode(raw: bytes, source: str, *, remedy: str = _SAVE_AGAIN) -> DecodedText
     """
     import chardet
 
+    # The whole file, since its only accent may be in the last row.
     detected = chardet.detect(
         raw, max_bytes=len(raw) + 1, include_encodings=_UNICODE + _LEGACY, compat_names=False
     )

@@ -32,6 +32,8 @@ class _SameIdChoice(StrEnum):
 
 
 class _InspectByDefault(TyperGroup):
+    """A group of commands that runs `inspect` when none is named."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         words = (
             at
@@ -90,13 +92,8 @@ def inspect(
     tasks = settings.tasks if asked is None else {asked: settings.task(asked)}
     found = {name: inspect_pool(read_task_file(each), each) for name, each in tasks.items()}
     if as_json:
-        print_json(
-            {
-                "tasks": [
-                    {"name": name, **inspection.as_json()} for name, inspection in found.items()
-                ]
-            }
-        )
+        summaries = [{"name": name, **pool.as_json()} for name, pool in found.items()]
+        print_json({"tasks": summaries})
         return
     for number, (name, inspection) in enumerate(found.items()):
         if number:

@@ -172,6 +172,12 @@ def test_what_a_text_says_does_not_choose_the_encoding(read, text):
     assert read(f"text,label\n{text},a\n").rows[0] == (text, "a")
 
 
+def test_one_row_in_another_alphabet_among_english_ones_is_refused(read):
+    content = "text,label\n" + "My card was declined,a\n" * 300 + "Верните деньги,b\n"
+    with pytest.raises(InputError, match="line 302: this is neither UTF-8"):
+        read(content.encode("cp1251"))
+
+
 @pytest.mark.parametrize("utf8_rows", [1, 300])
 def test_files_pasted_together_in_two_encodings_are_refused_at_the_line(read, utf8_rows):
     content = ("text,label\n" + "It’s a naïve idea,a\n" * utf8_rows).encode()
