@@ -30,8 +30,7 @@ from fairshot_evaluator.reports.document import (
     Quote,
     TerminalOnly,
 )
-from fairshot_evaluator.reports.text import printable as printable
-from fairshot_evaluator.reports.text import with_detail
+from fairshot_evaluator.reports.text import printable, with_detail
 
 _GUTTER = 2
 _WIDEST_PROSE = 100
@@ -194,8 +193,3 @@ def _draw(columns: Sequence[_TextColumn]) -> list[Text]:
     console = Console(width=sum(column.width + _GUTTER for column in columns), legacy_windows=False)
     lines = console.render_lines(table, pad=False)
     return [Text("".join(segment.text for segment in line).rstrip()) for line in lines]
-
-
-def table(rows: Sequence[Sequence[str]], width: int) -> list[str]:
-    """Lay out rows of text, of which the first is the header, as lines after a blank one."""
-    return ["", *as_text([DataTable.plain(rows[0], rows[1:])], width).plain.split("\n")]

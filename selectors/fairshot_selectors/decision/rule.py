@@ -20,7 +20,6 @@ from safetensors.numpy import save
 from fairshot_core.errors import ConfigError
 from fairshot_core.storage import replacing
 from fairshot_selectors.decision.pool_model import Numbers, Probe
-from fairshot_selectors.decision.pool_model import pool_says as pool_says
 
 LabelNumbers: TypeAlias = NDArray[np.intp]
 """For each row, the place of a label among the pool's, or NO_LABEL."""
