@@ -20,7 +20,7 @@ SLOW_FILES = {
     "proxy/test_embedded_on_fake_cuda.py",
     "proxy/test_embedded_model.py",
     "selectors/test_embedders.py",
-    "selectors/test_embedders_cuda.py",
+    "selectors/test_embedders_with_fake_cuda.py",
     "selectors/test_static_embedder.py",
     # They start other processes, or wait for time-outs.
     "fairshot/test_annotate_served.py",
@@ -115,6 +115,8 @@ def _service(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: takes long, so `scripts/test --fast` leaves it out")
+    if gone := [name for name in SLOW_FILES if not (config.rootpath / "tests" / name).exists()]:
+        raise pytest.UsageError(f"Correct SLOW_FILES in tests/conftest.py: {gone} not found.")
 
 
 @pytest.hookimpl(tryfirst=True)
