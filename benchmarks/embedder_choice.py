@@ -23,13 +23,14 @@ from fairshot_core.config import DEFAULT_EMBEDDER, EMBEDDED_MODEL, STATIC_EMBEDD
 from fairshot_core.datasets import read_task_file
 from fairshot_core.stats import Scoring
 from fairshot_core.tables import write_table
-from fairshot_evaluator.deciding.comparison import compare_runs
+from fairshot_evaluator.compare import compare_runs
 from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import run_from_predictions
-from fairshot_evaluator.tuning.criteria import NO_LABEL, Sample
+from fairshot_evaluator.tuning.sample import SearchSample
+from fairshot_selectors.decision.rule import NO_LABEL
 from fairshot_selectors.embedders import find_embedder
 from fairshot_selectors.reweighing import cell_of
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 
 SHOTS = 10
 TIMED_TEXTS = 500
@@ -58,7 +59,7 @@ def voted(name, train, test):
     some = texts[:: -(-len(texts) // TIMED_TEXTS)]
     each = 1000 * timed(lambda: [embedder.embed([text]) for text in some]) / len(some)
     with TemporaryDirectory() as folder:
-        selector = Selector(train, embedder=embedder, folder=Path(folder))
+        selector = ShotSelector(train, embedder=embedder, folder=Path(folder))
         build = timed(lambda: selector.prepare("similarity"))
         plan = selector.plan("similarity", {})
         shots = [selector.select(text, plan, k=SHOTS, seed=0) for text in texts]
@@ -141,7 +142,7 @@ def measure(data, options):
         runs, speeds = zip(*(voted(name, train, test) for name in embedders.values()), strict=True)
         lines = [[name, *speed] for name, speed in zip(embedders, speeds, strict=True)]
         print_table(["Embedder", "ms a text (CPU)", "s to index (CPU)"], lines)
-    sample = Sample(test.examples, train.labels, Counter(map(cell_of, whole.examples)))
+    sample = SearchSample(test.examples, train.labels, Counter(map(cell_of, whole.examples)))
     header = ["Embedder", "Macro-F1", "1-GAP", "Noise floor", "Worst group"]
     print_table(header, qualities(embedders, runs, sample))
 

@@ -4,7 +4,7 @@
     python -m benchmarks.pool_scale --sizes 10000 100000          # quick
     python -m benchmarks.pool_scale --texts a.csv b.csv --embedder static --sizes 10000
 
-Times are of `Selector.select` with k = 10 and default settings, on texts outside the pool.
+Times are of `ShotSelector.select` with k = 10 and default settings, on texts outside the pool.
 Vectors are made beforehand, so embedding is in no figure. They are synthetic, or else those of the
 `text` column of `--texts`. The peer is faiss's exact search on the same rows, with nothing around
 it. Two workers hold each pool at once, and take turns. Exits 1 on a missed target, or if a cost
@@ -31,8 +31,8 @@ from fairshot_core.records import Dataset, Example
 from fairshot_selectors.embedders import find_embedder
 from fairshot_selectors.index import PoolIndex
 from fairshot_selectors.index.search import single_threaded_faiss
-from fairshot_selectors.rules import Choosing
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selection import SelectionOptions
+from fairshot_selectors.selector import ShotSelector
 
 K = 10
 WIDTH = 384
@@ -186,7 +186,7 @@ def search_exactly(case: Case) -> dict[str, tuple[float, np.ndarray]]:
 class Worker:
     """What one process holds. Its methods are called from the parent."""
 
-    selector: Selector
+    selector: ShotSelector
     queries: list[str]
 
     @classmethod
@@ -198,7 +198,7 @@ class Worker:
         before = memory()
 
         def load() -> None:
-            cls.selector = Selector(pool, embedder=embedder, folder=case.folder / "indexes")
+            cls.selector = ShotSelector(pool, embedder=embedder, folder=case.folder / "indexes")
             cls.selector.prepare("within-similarity")
 
         return *timed(load), before.uss - empty, before
@@ -207,13 +207,13 @@ class Worker:
     def select(cls, name: str) -> tuple[np.ndarray, list[list[int]]]:
         """Each query's wall and CPU seconds, and the shots of some with no near copy dropped."""
         plan = cls.selector.plan("within-similarity", {} if name == "all" else {"group": name})
-        plain = Choosing(drop_near_duplicates=False)
+        plain = SelectionOptions(drop_near_duplicates=False)
 
-        def shots(text: str, **choosing: Choosing) -> list[Example]:
-            return cls.selector.select(text, plan, k=K, seed=0, **choosing)
+        def shots(text: str, **options: SelectionOptions) -> list[Example]:
+            return cls.selector.select(text, plan, k=K, seed=0, **options)
 
         seconds = np.array([timed(shots, text) for text in cls.queries])[WARMING:]
-        judged = [shots(text, choosing=plain) for text in cls.queries[:JUDGED]]
+        judged = [shots(text, options=plain) for text in cls.queries[:JUDGED]]
         return seconds, [[int(shot.id) for shot in each] for each in judged]
 
 

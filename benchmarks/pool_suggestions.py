@@ -29,7 +29,7 @@ from fairshot_core.tables import read_table
 from fairshot_evaluator.pools.suggestions import NeighbourVoter, recalls_from_vote, suggest
 from fairshot_evaluator.pools.targets import find_target
 from fairshot_selectors.embedders import find_embedder
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 
 MIN_SUPPORT = 10
 
@@ -51,7 +51,7 @@ class Embedded:
 
 def neighbours_of(train, examples, embedder, folder):
     pool = replace(train, examples=tuple(examples))
-    return NeighbourVoter(Selector(pool, embedder=embedder, folder=folder), embedder)
+    return NeighbourVoter(ShotSelector(pool, embedder=embedder, folder=folder), embedder)
 
 
 def choices(neighbours, rest, count, seed):

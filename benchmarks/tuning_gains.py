@@ -31,11 +31,11 @@ from fairshot_evaluator.compare import compare_runs
 from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import run_from_predictions
 from fairshot_evaluator.tuning import candidates
-from fairshot_evaluator.tuning.sample import Sample
+from fairshot_evaluator.tuning.sample import SearchSample
 from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import NO_LABEL, read_rule
 from fairshot_selectors.reweighing import cell_of
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 
 TASK = "task"
 
@@ -103,7 +103,7 @@ def from_answers_alone(rule, unruled, pool_model, test):
 
 def without_llm(pool_model, dev, sample, test):
     """The vote as it is, and the vote and the probe under a rule fitted on the development file."""
-    fitted_on = Sample(dev.examples, sample.labels, Counter(map(cell_of, dev.examples)))
+    fitted_on = SearchSample(dev.examples, sample.labels, Counter(map(cell_of, dev.examples)))
     vote, both = candidates.without_llm(fitted_on, pool_model)
     inputs = candidates.inputs_without_backend(sample, pool_model)
     for name, scores in ((vote.name, inputs.vote), (both.name, both.rule.scores(inputs))):
@@ -146,14 +146,16 @@ def measure(options):
         for example in test.examples
     ]
     write_table(Path("test.csv"), ("id", "text", "label", "group"), lines)
-    sample = Sample(test.examples, train.labels, Counter(map(cell_of, whole.examples)))
+    sample = SearchSample(test.examples, train.labels, Counter(map(cell_of, whole.examples)))
 
     chosen = load_config(Path(tuned)).task(TASK)
     ours = [
         replace(run, name=f"tuned: {run.name}") for run in replayed(tuned, chosen.strategy, "tuned")
     ]
     folder = config.state / "indexes"
-    pool_model = PoolModel(Selector(train, embedder=chosen.embedder, folder=folder), no_progress)
+    pool_model = PoolModel(
+        ShotSelector(train, embedder=chosen.embedder, folder=folder), no_progress
+    )
     if chosen.rule:
         others = [from_answers_alone(read_rule(chosen.rule), ours[1], pool_model, test)]
     else:

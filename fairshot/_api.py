@@ -43,7 +43,7 @@ class Evaluation:
     Printing it gives what `fairshot eval` prints.
     """
 
-    def __init__(self, evaluation: results.Evaluation) -> None:
+    def __init__(self, evaluation: results.EvaluationResult) -> None:
         self._evaluation = evaluation
 
     @property
@@ -225,7 +225,7 @@ def evaluate(
     """
     _check_at_least(1, limit=limit, concurrency=concurrency)
     _check_at_least(0, seed=seed)
-    job = _evaluation.Job(
+    job = _evaluation.EvaluationJob(
         file=None if data is None else source_of(data),
         columns=columns_named(text_column, label_column, group_columns),
         limit=limit,

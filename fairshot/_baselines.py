@@ -28,7 +28,7 @@ from fairshot_evaluator.evaluation import sample
 from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.folder import rows_digest
 from fairshot_evaluator.runs.predictions import check_dataset
-from fairshot_evaluator.runs.results import Evaluation
+from fairshot_evaluator.runs.results import EvaluationResult
 from fairshot_selectors.embedders import find_embedder
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def run_baselines(
     seed: int | None = None,
     out: Path | None = None,
     progress: Progress = no_progress,
-) -> Evaluation:
+) -> EvaluationResult:
     """Fit baselines on a task's pool, and measure them on a file. Each run is saved as it ends.
 
     Args:
@@ -98,7 +98,7 @@ def run_baselines(
         runs.append(baselines.run(kind, rows))
         run_folder.save_run(folder, runs[-1])
     finish_folder(folder, runs)
-    return Evaluation(runs=tuple(runs), folder=folder, source=rows.source)
+    return EvaluationResult(runs=tuple(runs), folder=folder, source=rows.source)
 
 
 def _kinds(names: Sequence[str], pool: Dataset) -> list[BaselineKind]:

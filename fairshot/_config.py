@@ -10,7 +10,7 @@ from tomlkit.items import Table
 from fairshot_core.config import Config, find_config, load_config
 from fairshot_core.config.loading import toml_text
 from fairshot_core.errors import ConfigError
-from fairshot_core.storage import create_file, replacing
+from fairshot_core.storage import atomic_write, create_file
 
 _WRITTEN_BY_HAND = ("template", "shots")
 
@@ -79,5 +79,5 @@ def edit_task(
     if toml_text(path) != original:
         raise ConfigError(f"{path} was edited just now, so it was left as it is. Try again.")
     # Through a link, such as one into a repository of configurations, and not over it.
-    with replacing(path.resolve()) as scratch:
+    with atomic_write(path.resolve()) as scratch:
         scratch.write_bytes(text.encode())

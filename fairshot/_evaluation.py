@@ -23,14 +23,21 @@ from fairshot_evaluator import compare, costs, evaluation
 from fairshot_evaluator.classification import ClassifiedTable, check_output, classify_table
 from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.predictions import PREDICTION
-from fairshot_evaluator.runs.results import Evaluation, Run, run_from_predictions
-from fairshot_evaluator.sweep import PAPER_EMBEDDER, Plan, Sweep, is_paper_embedder, plan, variants
+from fairshot_evaluator.runs.results import EvaluationResult, Run, run_from_predictions
+from fairshot_evaluator.sweep import (
+    PAPER_EMBEDDER,
+    RunPlan,
+    Sweep,
+    is_paper_embedder,
+    plan,
+    variants,
+)
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Job:
+class EvaluationJob:
     """Which rows to replay under which set-ups, and where to save."""
 
     file: Path | Table | None = None
@@ -39,7 +46,7 @@ class Job:
     limit: int | None = None
     sweep: Sweep = field(default_factory=Sweep)
     out: Path | None = None
-    baseline: Evaluation | None = None
+    baseline: EvaluationResult | None = None
     """What a gate will hold the runs to. One that cannot serve is refused before any call."""
     fresh: bool = False
     """Whether the backend is asked afresh, and only this command's interrupted try is resumed."""
@@ -51,7 +58,9 @@ class EvaluationStoppedError(RunStoppedError):
     finished: tuple[Run, ...] = ()
 
 
-async def evaluate(target: Target, job: Job, progress: Progress = no_progress) -> Evaluation:
+async def evaluate(
+    target: Target, job: EvaluationJob, progress: Progress = no_progress
+) -> EvaluationResult:
     """Replay the job's rows under each of its set-ups, and save the runs and their report.
 
     Each answer is kept as it arrives, and each run as it ends, so a second call carries on. Raises
@@ -83,11 +92,11 @@ async def evaluate(target: Target, job: Job, progress: Progress = no_progress) -
     if job.file is None:
         _warn_if_not_left_out(runs[0])
     finish_folder(folder, runs)
-    return Evaluation(runs=tuple(runs), folder=folder, source=prepared.dataset.source)
+    return EvaluationResult(runs=tuple(runs), folder=folder, source=prepared.dataset.source)
 
 
 async def estimate(
-    target: Target, job: Job, progress: Progress = no_progress
+    target: Target, job: EvaluationJob, progress: Progress = no_progress
 ) -> list[costs.CostEstimate]:
     """Work out what `evaluate` would take. No backend is called, and no run is saved."""
     async with _prepare(target, job, progress, calls_backend=False) as prepared:
@@ -108,7 +117,7 @@ def score(
     tolerance: float | None = None,
     min_support: int | None = None,
     out: Path | None = None,
-) -> Evaluation:
+) -> EvaluationResult:
     """Measure a predictions file, and with `out` save it as a run. See `fairshot.score`."""
     if tolerance is not None and not 0 <= tolerance <= 1:
         raise ConfigError(f"The tolerance must be a number from 0 to 1, not {tolerance}.")
@@ -126,7 +135,7 @@ def score(
         )
         run_folder.save_run(out, saved)
         finish_folder(out, [saved])
-    return Evaluation(runs=(run,), folder=out, source=run.source)
+    return EvaluationResult(runs=(run,), folder=out, source=run.source)
 
 
 async def classify(
@@ -164,14 +173,14 @@ class _PreparedJob:
     """A job whose rows are read and whose runs are planned."""
 
     dataset: Dataset
-    plans: list[Plan]
+    plans: list[RunPlan]
     seed: int
     folder: Path
 
 
 @asynccontextmanager
 async def _prepare(
-    target: Target, job: Job, progress: Progress, *, calls_backend: bool
+    target: Target, job: EvaluationJob, progress: Progress, *, calls_backend: bool
 ) -> AsyncIterator[_PreparedJob]:
     """Connect and plan the runs. Whatever is wrong with the input is found before a model loads."""
     source = job.file or target.pool
@@ -203,7 +212,7 @@ async def _prepare(
 
 
 def _check_baseline(
-    baseline: Evaluation, plans: Sequence[Plan], dataset: Dataset, folder: Path
+    baseline: EvaluationResult, plans: Sequence[RunPlan], dataset: Dataset, folder: Path
 ) -> None:
     compare.check_not_superseded(baseline, folder, [planned.name for planned in plans])
     unanswered = run_from_predictions("", dataset, [None] * len(dataset.examples), Scoring(), {})
@@ -221,7 +230,7 @@ async def _find_near_copies(prepared: _PreparedJob) -> None:
     await replayer.client.prompt_tokens(*replayer.request(prepared.dataset.examples[0]))
 
 
-async def _run_and_save(plan: Plan, prepared: _PreparedJob) -> Run:
+async def _run_and_save(plan: RunPlan, prepared: _PreparedJob) -> Run:
     journal = evaluation.journal_of(prepared.folder, plan)
     async with evaluation.exclusive(journal, plan.name):
         run = await evaluation.run_plan(plan, prepared.dataset, journal, seed=prepared.seed)

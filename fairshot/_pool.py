@@ -27,7 +27,7 @@ from fairshot_evaluator.pools.targets import find_target, recalls_from_run, reso
 from fairshot_evaluator.runs.folder import load
 from fairshot_evaluator.runs.results import Run
 from fairshot_selectors import embedders
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ def suggest_texts(
 
     embedder = embedders.find_embedder(task.embedder)
     folder = settings.state / "indexes"
-    selector = Selector(pool, embedder=embedder, folder=folder, progress=progress)
+    selector = ShotSelector(pool, embedder=embedder, folder=folder, progress=progress)
     voter = NeighbourVoter(selector, None if task.retrieval == "lexical" else embedder, progress)
     recalls = recalls or recalls_from_vote(voter, options.seed)
     target = find_target(pool, recalls, task.min_support, group, items)

@@ -39,8 +39,8 @@ from fairshot_evaluator.positionality.ratings import (
     read_ratings,
 )
 from fairshot_evaluator.positionality.scales import LabelScale, ValueMap, parse_number
-from fairshot_evaluator.replay.client import Answer
-from fairshot_evaluator.replay.retries import Failure
+from fairshot_evaluator.replay.client import ReplayAnswer
+from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.folder import load
 from fairshot_evaluator.runs.results import Run
 from fairshot_evaluator.sweep import Sweep, plan, variants
@@ -121,8 +121,10 @@ async def classify_and_measure(
                 results = await targets.classify_items(run_plan, items, folder)
             except RunStoppedError as error:
                 raise RunStoppedError(target.explained(error, run_plan.setup)) from error
-            failed += sum(isinstance(result, Failure) for result in results)
-            labels = [result.label if isinstance(result, Answer) else None for result in results]
+            failed += sum(isinstance(result, ReplayFailure) for result in results)
+            labels = [
+                result.label if isinstance(result, ReplayAnswer) else None for result in results
+            ]
             origin = f"{owner}, answered by {task.model}"
             predicted.append(
                 targets.target_from_predictions(run_plan.name, origin, labels, scale, value_map)

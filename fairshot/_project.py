@@ -32,7 +32,7 @@ from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.outputs import back_up_if_rows_lost
 from fairshot_core.progress import Progress
 from fairshot_core.records import Dataset, Example
-from fairshot_core.storage import back_up, replacing
+from fairshot_core.storage import atomic_write, back_up
 from fairshot_core.tables import Table, check_writable, read_table, write_table
 from fairshot_core.tables.exports import ACCEPT_MEANS
 
@@ -126,7 +126,7 @@ def init_config(
     text = _starter_config(task, section, backend)
     differs = path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") != text.encode()
     backup = back_up(path) if differs else None
-    with replacing(path, private=False) as scratch:
+    with atomic_write(path, private=False) as scratch:
         scratch.write_text(text, encoding="utf-8")
     return InitResult(
         pool=LabelledFile(table=table, dataset=dataset, columns=columns, named=named),
@@ -236,7 +236,7 @@ def unpack_demo(folder: Path) -> None:
     """Write the demo's missing files. One that is there may have been edited, and is kept."""
     for name in _DEMO_FILES:
         if not (folder / name).exists():
-            with replacing(folder / name) as scratch:
+            with atomic_write(folder / name) as scratch:
                 scratch.write_bytes((files("fairshot") / "demo_data" / name).read_bytes())
 
 

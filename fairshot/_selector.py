@@ -16,7 +16,7 @@ from fairshot_core.records import DEFAULT_ATTRIBUTE, Example
 from fairshot_core.tables import as_table
 from fairshot_core.tables.table import cell_text
 from fairshot_selectors import selector
-from fairshot_selectors.rules import Choosing
+from fairshot_selectors.selection import SelectionOptions
 from fairshot_selectors.strategies import OPTIMIZED
 
 
@@ -72,11 +72,11 @@ class Selector:
         table = as_table(source_of(pool), expected=expected_names(columns))
         folder = Path(state or user_cache_path("fairshot")) / "indexes"
         self._strategy, self._k, self._seed = strategy, k, seed
-        self._selector = selector.Selector(
+        self._selector = selector.ShotSelector(
             dataset_from(table, columns=columns), embedder=embedder, folder=folder
         )
         listed = self._selector.rows_of(list(map(str, shots)))
-        self._choosing = Choosing(retrieval=retrieval, listed=listed)
+        self._options = SelectionOptions(retrieval=retrieval, listed=listed)
         self._selector.prepare(strategy, retrieval)
 
     def select(self, text: str, *, group: str | Mapping[str, str] | None = None) -> list[Example]:
@@ -97,5 +97,5 @@ class Selector:
         }
         plan = self._selector.plan(self._strategy, groups)
         return self._selector.select(
-            cell_text(text), plan, k=self._k, seed=self._seed, choosing=self._choosing
+            cell_text(text), plan, k=self._k, seed=self._seed, options=self._options
         )

@@ -18,7 +18,7 @@ from fairshot_core.names import text_key
 from fairshot_core.progress import Progress
 from fairshot_core.records import Example
 from fairshot_core.stats import Scoring
-from fairshot_core.storage import private_folder, replacing
+from fairshot_core.storage import atomic_write, private_folder
 from fairshot_evaluator.replay.replayer import Replayer
 from fairshot_evaluator.reports import write_pages
 from fairshot_evaluator.reports.document import Document
@@ -174,13 +174,13 @@ def write_choice(tuned: TuningResult, config: Path) -> None:
 def _save(tuned: TuningResult) -> None:
     folder, held_out = tuned.folder, tuned.folder / "held-out"
     html, markdown = reports = [folder / name for name in _REPORTS]
-    outputs.make_room(reports, outputs.recorded_beside(*reports))
+    outputs.prepare_to_replace(reports, outputs.recorded_beside(*reports))
     for run in tuned.runs:
         save_run(held_out, run)
     finish_folder(held_out, tuned.runs)
     if tuned.new_rule:
         write_rule(folder / tuned.changes["rule"], tuned.new_rule)
-    with replacing(folder / "tuning.json") as scratch:
+    with atomic_write(folder / "tuning.json") as scratch:
         scratch.write_text(json.dumps(tuned.as_json(), indent=2) + "\n", encoding="utf-8")
     write_pages(tuned.report, html=html, markdown=markdown)
     outputs.record_beside(*reports)

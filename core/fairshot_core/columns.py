@@ -120,7 +120,7 @@ def group_columns(table: Table, columns: Columns, *, forgiving: bool) -> dict[st
     return {} if position is None else {name_key(name or DEFAULT_ATTRIBUTE): position}
 
 
-def most_groups(values: int, rows: int) -> int:
+def max_groups(values: int, rows: int) -> int:
     """Return the limit on an attribute's groups, which is lower if most values are unique."""
     return _SPARSE_VALUES if values > rows / 2 else MAX_GROUPS
 
@@ -135,7 +135,7 @@ def check_categories(table: Table, position: int, role: Literal["label", "group"
     count = len({value.strip().casefold() for value in values})
     name = table.columns[position]
     if role == "group":
-        most = most_groups(count, rows)
+        most = max_groups(count, rows)
     elif count <= rows / 2:
         most = MAX_LABELS
     else:

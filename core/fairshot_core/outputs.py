@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fairshot_core.errors import InputError
 from fairshot_core.names import text_key
-from fairshot_core.storage import back_up, replacing
+from fairshot_core.storage import atomic_write, back_up
 from fairshot_core.tables import read_table, write_table
 from fairshot_core.tables.reading import suppress_warnings
 from fairshot_core.tables.table import Row, Table
@@ -45,7 +45,7 @@ def check_unedited(paths: Iterable[Path], recorded: Mapping[str, str]) -> None:
             )
 
 
-def make_room(paths: Sequence[Path], recorded: Mapping[str, str]) -> None:
+def prepare_to_replace(paths: Sequence[Path], recorded: Mapping[str, str]) -> None:
     """Prepare to replace files: refuse edited ones, and back up those with no checksum."""
     check_unedited(paths, recorded)
     for path in paths:
@@ -71,7 +71,7 @@ def check_lone_files(*paths: Path) -> None:
 def record_beside(*paths: Path) -> None:
     """Write each file's checksum to a hidden file beside it."""
     for path in paths:
-        with replacing(_record_of(path)) as scratch:
+        with atomic_write(_record_of(path)) as scratch:
             scratch.write_text(checksum(path) + "\n", encoding="ascii")
 
 
@@ -103,7 +103,7 @@ def write_lone_table(
                     "the command again."
                 )
         if path.suffix.lower() == ".xlsx":  # It may have comments, or other sheets.
-            make_room([path], recorded)
+            prepare_to_replace([path], recorded)
     _record_of(path).unlink(missing_ok=True)
     write_table(path, columns, rows)
     record_beside(path)

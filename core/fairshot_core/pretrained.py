@@ -73,7 +73,7 @@ def converted_models_folder() -> Path:
     return Path(chosen) if chosen else user_cache_path("fairshot") / "models"
 
 
-def made_once(name: str, write: Callable[[Path], None]) -> Path:
+def ensure_converted(name: str, write: Callable[[Path], None]) -> Path:
     """Return the converted model's folder `name`, which `write` fills if missing or damaged.
 
     This is safe when several processes call it at once, or one is killed. A model that has been
@@ -119,7 +119,7 @@ def on_best_device(
             return start("cuda")
         # Drivers and libraries fail in many ways, with no common base.
         except Exception as error:
-            problem = f"{subject} cannot run on CUDA: {reason(error)}."
+            problem = f"{subject} cannot run on CUDA: {error_summary(error)}."
             if wanted == "cuda":
                 raise ModelError(f"{problem} Unset FAIRSHOT_DEVICE to allow the CPU.") from error
             log.warning("%s It runs on the CPU instead.", problem)
@@ -184,7 +184,7 @@ def allow_several_runtimes() -> None:
         os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")
 
 
-def reason(error: Exception) -> str:
+def error_summary(error: Exception) -> str:
     """Return the first line of what a library said while it loaded a model."""
     return str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
 

@@ -23,7 +23,7 @@ _SCRATCH = re.compile(r"\..+\.fairshot-[0-9a-f]{8}\.tmp")
 
 
 @contextmanager
-def replacing(path: Path, *, private: bool = True) -> Iterator[Path]:
+def atomic_write(path: Path, *, private: bool = True) -> Iterator[Path]:
     """Yield an empty scratch file that atomically takes the place of `path` if the block succeeds.
 
     Missing folders are created. `private=False` is for a file that holds nobody's texts.
@@ -52,7 +52,7 @@ def back_up(path: Path) -> Path:
     """Copy `pool.csv` to `pool.backup-1.csv`, or to the next number that is free."""
     names = (path.with_stem(f"{path.stem}.backup-{number}") for number in count(1))
     backup = next(name for name in names if not os.path.lexists(name))
-    with replacing(backup) as scratch:
+    with atomic_write(backup) as scratch:
         shutil.copyfile(path, scratch)
     return backup
 

@@ -12,9 +12,9 @@ from fairshot_core.errors import InputError
 from fairshot_core.names import text_key
 from fairshot_core.records import Item
 from fairshot_core.tables import Table, check_writable, read_table
-from fairshot_evaluator.replay.client import Answer
+from fairshot_evaluator.replay.client import ReplayAnswer
 from fairshot_evaluator.replay.replayer import Journal, Replayer, ReplayResults
-from fairshot_evaluator.replay.retries import Failure
+from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.reports.document import Block, DataTable, Lines, Notes
 from fairshot_evaluator.reports.text import counted
 from fairshot_evaluator.reports.wording import warning_notes
@@ -39,7 +39,9 @@ class ClassifiedTable(ReplayResults):
 
     @property
     def labels(self) -> list[str | None]:
-        return [result.label if isinstance(result, Answer) else None for result in self.results]
+        return [
+            result.label if isinstance(result, ReplayAnswer) else None for result in self.results
+        ]
 
     @property
     def column(self) -> str:
@@ -52,10 +54,13 @@ class ClassifiedTable(ReplayResults):
         added = {self.column: [label or "" for label in self.labels]}
         if any(answer.filtered for answer in self.answers):
             added[_free_name(self.table, STATUS)] = [
-                result.status or "" if isinstance(result, Answer) else "" for result in self.results
+                result.status or "" if isinstance(result, ReplayAnswer) else ""
+                for result in self.results
             ]
         if self.failures:
-            errors = [str(result) if isinstance(result, Failure) else "" for result in self.results]
+            errors = [
+                str(result) if isinstance(result, ReplayFailure) else "" for result in self.results
+            ]
             added[_free_name(self.table, ERROR)] = errors
         return added
 

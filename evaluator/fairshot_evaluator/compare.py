@@ -33,7 +33,7 @@ from fairshot_evaluator.reports.document import (
 from fairshot_evaluator.reports.text import counted, difference, figure, p_value
 from fairshot_evaluator.reports.wording import strays_note
 from fairshot_evaluator.runs.folder import load, read_manifest
-from fairshot_evaluator.runs.results import JSON_SCHEMA, Evaluation, Row, Run, outcomes_of
+from fairshot_evaluator.runs.results import JSON_SCHEMA, EvaluationResult, Row, Run, outcomes_of
 
 _EXAMPLES = 3
 _FLIP_COLUMNS = ("first_run", "second_run", "flip", "id", "text", "label")
@@ -280,7 +280,7 @@ def write_flips(path: Path, comparisons: Sequence[RunComparison]) -> None:
     outputs.write_lone_table(path, columns, rows)
 
 
-def load_baseline(path: Path) -> Evaluation:
+def load_baseline(path: Path) -> EvaluationResult:
     """Load a gate's baseline. Its `folder` is the run folder, also when `path` is a file in it."""
     baseline = load(path)
     return replace(baseline, folder=path.parent) if recorded_name(path) else baseline
@@ -292,7 +292,7 @@ def recorded_name(file: Path) -> str | None:
     return manifest.runs[file.name].name if manifest and file.name in manifest.runs else None
 
 
-def baseline_for(run: Run, baseline: Evaluation) -> Run:
+def baseline_for(run: Run, baseline: EvaluationResult) -> Run:
     """Pick the run to hold `run` to. Raises InputError if there is none, or it has too few rows."""
     runs = _current_runs(baseline)
     found = next(iter(runs.values())) if len(runs) == 1 else runs.get(run.name)
@@ -315,7 +315,7 @@ def baseline_for(run: Run, baseline: Evaluation) -> Run:
     return found
 
 
-def check_not_superseded(baseline: Evaluation, folder: Path, names: Collection[str]) -> None:
+def check_not_superseded(baseline: EvaluationResult, folder: Path, names: Collection[str]) -> None:
     """Raise if saving runs of these `names` to `folder` would put one in the baseline's place."""
     if baseline.folder and folder.exists() and folder.samefile(baseline.folder):
         for name in _current_runs(baseline):
@@ -409,7 +409,7 @@ def _without_rule(run: Run) -> Run:
     return replace(run, name=f"{run.name}, before its rule", rows=rows, figures=figures)
 
 
-def _current_runs(evaluation: Evaluation) -> dict[str, Run]:
+def _current_runs(evaluation: EvaluationResult) -> dict[str, Run]:
     """Return the runs by name. A superseded one counts only when its own file was named."""
     runs = [run for run in evaluation.runs if not run.earlier] or evaluation.runs
     return {run.name: run for run in runs}

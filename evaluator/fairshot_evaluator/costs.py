@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 
 from fairshot_core.records import Dataset
-from fairshot_evaluator.replay.client import Answer, SetupInfo
+from fairshot_evaluator.replay.client import ReplayAnswer, SetupInfo
 from fairshot_evaluator.replay.replayer import Journal, shuffled_rows
 from fairshot_evaluator.reports.document import Block, DataTable, Notes, Paragraph
 from fairshot_evaluator.reports.text import dollars
 from fairshot_evaluator.reports.wording import NO_PRICES
 from fairshot_evaluator.runs.results import JSON_SCHEMA, RunUsage
-from fairshot_evaluator.sweep import Plan
+from fairshot_evaluator.sweep import RunPlan
 
 _PRICE_TABLE = "model_prices_and_context_window_backup.json"
 # For the deployments and local servers whose names the table does not have.
@@ -38,7 +38,7 @@ _ENOUGH_ANSWERS = 10
 _PROMPTS_COUNTED = 200
 
 
-def usage_of(answers: Sequence[Answer], setup: SetupInfo) -> RunUsage:
+def usage_of(answers: Sequence[ReplayAnswer], setup: SetupInfo) -> RunUsage:
     """Add up the tokens, cost and latency of a run's answers."""
     prompt = sum(answer.prompt_tokens for answer in answers)
     completion = sum(answer.completion_tokens for answer in answers)
@@ -71,7 +71,7 @@ class CostEstimate:
     """What the size of an answer was worked out from."""
 
 
-async def estimate_cost(plan: Plan, dataset: Dataset, journal: Journal) -> CostEstimate:
+async def estimate_cost(plan: RunPlan, dataset: Dataset, journal: Journal) -> CostEstimate:
     """Work out what a run would take, without calling its backend."""
     replayer, examples = plan.replayer, dataset.examples
     saved = journal.answers_for(replayer.keys(examples))
@@ -182,7 +182,7 @@ def _price_table() -> dict[str, dict[str, Any]]:
     return table
 
 
-def _answer_tokens(plan: Plan, earlier: Sequence[int]) -> tuple[float, str]:
+def _answer_tokens(plan: RunPlan, earlier: Sequence[int]) -> tuple[float, str]:
     """Guess the tokens of one answer, hidden reasoning included, and say what from."""
     if len(sizes := [tokens for tokens in earlier if tokens]) >= _ENOUGH_ANSWERS:
         return fmean(sizes), "the mean of the saved answers"
@@ -217,7 +217,7 @@ def _schema_tokens(node: object) -> int:
     return own + _PROSE_TOKENS * is_prose + sum(map(_schema_tokens, node.values()))
 
 
-def _reasoning_tokens(plan: Plan) -> int:
+def _reasoning_tokens(plan: RunPlan) -> int:
     request = plan.parameters
     if isinstance(budget := _field(request.get("thinking"), "budget_tokens"), int):
         return budget

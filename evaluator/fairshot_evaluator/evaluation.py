@@ -16,12 +16,12 @@ from fairshot_core.records import Dataset, Example
 from fairshot_core.stats import Scoring, measure
 from fairshot_core.storage import create_folder
 from fairshot_evaluator.costs import usage_of
-from fairshot_evaluator.replay.client import Answer
+from fairshot_evaluator.replay.client import ReplayAnswer
 from fairshot_evaluator.replay.replayer import Journal, shuffled_rows
-from fairshot_evaluator.replay.retries import Failure
+from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.folder import rows_digest, safe_name
 from fairshot_evaluator.runs.results import Replayed, Row, Run, outcomes_of, readable_figures
-from fairshot_evaluator.sweep import Plan, digest
+from fairshot_evaluator.sweep import RunPlan, digest
 
 _ANSWERS = ".answers"
 _POLL_SECONDS = 0.2
@@ -37,7 +37,7 @@ def sample(dataset: Dataset, limit: int | None, seed: int) -> Dataset:
     return replace(dataset, examples=tuple(dataset.examples[row] for row in rows))
 
 
-async def run_plan(plan: Plan, dataset: Dataset, journal: Journal, *, seed: int) -> Run:
+async def run_plan(plan: RunPlan, dataset: Dataset, journal: Journal, *, seed: int) -> Run:
     """Replay the rows that `journal` has no answer for, and measure all with `seed`."""
     setup = plan.setup
     results, resumed = await plan.replayer.replay(dataset.examples, journal, description=plan.name)
@@ -64,20 +64,20 @@ async def run_plan(plan: Plan, dataset: Dataset, journal: Journal, *, seed: int)
     return replace(run, readable_only=readable_figures(run)) if plan.variant.preset else run
 
 
-def default_folder(parent: Path, plans: Sequence[Plan], dataset: Dataset) -> Path:
+def default_folder(parent: Path, plans: Sequence[RunPlan], dataset: Dataset) -> Path:
     """Name a folder after the rows and set-ups, so that a command finds its own earlier try."""
     command = [rows_digest(dataset.examples), [[plan.name, plan.key] for plan in plans]]
     return parent / f"{safe_name(plans[0].setup.name)}-{digest(command)[:10]}"
 
 
-def journal_of(folder: Path, plan: Plan) -> Journal:
+def journal_of(folder: Path, plan: RunPlan) -> Journal:
     """Return a run's journal. One that must ask afresh has its own, which lasts until `settle`."""
     if plan.replayer.fresh:
         return Journal(folder / _ANSWERS / f"{plan.key}.fresh.jsonl", _FRESH_SECONDS)
     return Journal(folder / _ANSWERS / f"{plan.key}.jsonl")
 
 
-async def settle(folder: Path, plan: Plan) -> None:
+async def settle(folder: Path, plan: RunPlan) -> None:
     """Make a finished run's fresh answers ordinary ones, which no later gate will take."""
     journal = journal_of(folder, plan)
     async with exclusive(journal, plan.name):
@@ -121,7 +121,7 @@ def remove_if_unused(folder: Path, *, made_here: bool) -> None:
                 folder.rmdir()
 
 
-def _row(example: Example, result: Answer | Failure) -> Row:
+def _row(example: Example, result: ReplayAnswer | ReplayFailure) -> Row:
     row = Row(
         id=example.id,
         text=example.text,
@@ -129,7 +129,7 @@ def _row(example: Example, result: Answer | Failure) -> Row:
         groups=example.groups,
         prediction=None,
     )
-    if isinstance(result, Failure):
+    if isinstance(result, ReplayFailure):
         return replace(row, error=str(result))
     details = ("shots", "strategy", "cache", "in_pool", "filtered")
     return replace(
@@ -141,10 +141,10 @@ def _row(example: Example, result: Answer | Failure) -> Row:
     )
 
 
-async def _fetch_shots(plan: Plan, replayed: Replayed) -> dict[str, Example]:
+async def _fetch_shots(plan: RunPlan, replayed: Replayed) -> dict[str, Example]:
     ids = sorted({shot for answer in replayed.answers for shot in answer.shots})
     examples = await plan.replayer.client.examples(ids, pool=plan.setup.pool) if ids else []
-    if isinstance(examples, Failure):
+    if isinstance(examples, ReplayFailure):
         log.warning(f"The shots of {plan.name!r} are saved without their texts ({examples}).")
         return {}
     return {example.id: example for example in examples}

@@ -35,7 +35,7 @@ from fairshot_evaluator.reports.wording import (
     unanswered_note,
     why_no_verdict,
 )
-from fairshot_evaluator.runs.results import Evaluation, Run
+from fairshot_evaluator.runs.results import EvaluationResult, Run
 
 _OFTEN = "4 times in 5"
 # A baseline gate has no limit of its own to be held against. Missing falls like these is blind.
@@ -56,7 +56,7 @@ class Gates:
     max_gap: float | None = None
     strict: bool = False
     """Whether to pass only when the whole interval keeps to the limit."""
-    baseline: Evaluation | None = None
+    baseline: EvaluationResult | None = None
     """Earlier runs, than which a run must not be significantly worse."""
     lenient: bool = False
     """Whether to fail `max_gap` only when the rows prove a larger gap."""
@@ -144,7 +144,7 @@ class GateReport:
         return f"{check.run}, {check.gate}{by}"
 
 
-def check(gates: Gates, evaluation: Evaluation) -> GateReport:
+def check(gates: Gates, evaluation: EvaluationResult) -> GateReport:
     """Hold every run, and each of its attributes, to every gate."""
     if gates == Gates():
         return GateReport(())
@@ -329,7 +329,7 @@ def _unguarded_warnings(groups: GroupFigures, limit: float) -> Iterator[str]:
         yield empty
 
 
-def _check_baseline(baseline: Evaluation, run: Run) -> list[GateCheck]:
+def _check_baseline(baseline: EvaluationResult, run: Run) -> list[GateCheck]:
     try:
         held_to = baseline_for(run, baseline)
     except InputError as error:

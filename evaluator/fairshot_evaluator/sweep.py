@@ -136,7 +136,7 @@ class Variant:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Plan:
+class RunPlan:
     """One run, ready to be replayed."""
 
     variant: Variant
@@ -200,16 +200,16 @@ def variants(sweep: Sweep, task: SetupInfo, *, own_request: bool = False) -> lis
     ]
 
 
-async def plan(replayer: Replayer, variants: Sequence[Variant]) -> list[Plan]:
+async def plan(replayer: Replayer, variants: Sequence[Variant]) -> list[RunPlan]:
     """Ask the proxy for each variant's set-up, and drop those that cannot differ from another."""
-    plans: dict[str, Plan] = {}
+    plans: dict[str, RunPlan] = {}
     has_rule = replayer.client.task.rule
     for variant in await _with_and_without_rule(replayer, variants) if has_rule else variants:
         setup = await replayer.client.describe(variant.overrides)
         if variant.preset:
             _check_paper_embedder(setup)
         own = replace(replayer.under(setup, variant.overrides), parameters=variant.parameters)
-        planned = Plan(
+        planned = RunPlan(
             variant=variant, setup=setup, replayer=own, rule_left_out=has_rule and not setup.rule
         )
         first = plans.setdefault(_effect(planned), planned)
@@ -344,7 +344,7 @@ async def _with_and_without_rule(replayer: Replayer, variants: Sequence[Variant]
     return found
 
 
-def _effect(plan: Plan) -> str:
+def _effect(plan: RunPlan) -> str:
     """Hash the settings that can change an answer, which leaves out those that go unused."""
     settings = plan.settings | {"setup": None}
     if plan.setup.k == 0 or plan.setup.strategy == ZERO_SHOT:

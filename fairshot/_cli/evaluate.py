@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fairshot_evaluator.costs import CostEstimate
     from fairshot_evaluator.gates import Gates
     from fairshot_evaluator.reports.document import Block, Document
-    from fairshot_evaluator.runs.results import Evaluation
+    from fairshot_evaluator.runs.results import EvaluationResult
 
 MinF1 = Annotated[
     float | None, Option("--min-f1", metavar="X", help="Exit 1 if macro-F1 is below X.")
@@ -125,7 +125,7 @@ def evaluate(
     )
     columns = options.chosen_columns(text_column, label_column, group_columns)
     gates = _chosen_gates(min_f1, max_gap, baseline, strict=strict, lenient=lenient)
-    job = _evaluation.Job(
+    job = _evaluation.EvaluationJob(
         file=file,
         columns=columns,
         limit=limit,
@@ -299,7 +299,7 @@ def classify(
 
 
 def print_evaluation(
-    evaluation: "Evaluation", *, as_json: bool = False, gates: "Gates | None" = None
+    evaluation: "EvaluationResult", *, as_json: bool = False, gates: "Gates | None" = None
 ) -> None:
     """Print the figures, and then exit with an error if rows or gates failed."""
     from fairshot_evaluator.gates import Gates, check
@@ -350,7 +350,7 @@ def _print(report: "Document | Iterable[Block]") -> None:
     out.print(as_text(report, out.width))
 
 
-def _whereabouts(evaluation: "Evaluation") -> str:
+def _whereabouts(evaluation: "EvaluationResult") -> str:
     """Say where the answers came from and went. Unlike the figures, that differs between tries."""
     lines = []
     if replays := [run.replayed for run in evaluation.runs if run.replayed]:
@@ -370,11 +370,11 @@ def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
     """Print the runs that were finished before one was stopped."""
     from fairshot._evaluation import EvaluationStoppedError
     from fairshot_evaluator.reports.summary import summary
-    from fairshot_evaluator.runs.results import Evaluation
+    from fairshot_evaluator.runs.results import EvaluationResult
 
     runs = error.finished if isinstance(error, EvaluationStoppedError) else ()
     if as_json:
-        print_json(Evaluation(runs=runs).as_json() | {"stopped": str(error)})
+        print_json(EvaluationResult(runs=runs).as_json() | {"stopped": str(error)})
     elif runs:
         _print(summary(runs))
 

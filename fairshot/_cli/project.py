@@ -41,7 +41,7 @@ def demo(
       fairshot demo
     """
     from fairshot._cli.evaluate import print_evaluation
-    from fairshot._evaluation import Job, evaluate
+    from fairshot._evaluation import EvaluationJob, evaluate
     from fairshot._project import unpack_demo
     from fairshot._target import Target
     from fairshot_core.config import load_config
@@ -54,7 +54,9 @@ def demo(
     )
     running = evaluate(
         Target(task=_DEMO_TASK, config=load_config(folder)),
-        Job(file=folder / "test.csv", sweep=Sweep(strategies=["zero-shot", "similarity"])),
+        EvaluationJob(
+            file=folder / "test.csv", sweep=Sweep(strategies=["zero-shot", "similarity"])
+        ),
         progress_bar,
     )
     print_evaluation(options.run_resumable(running), as_json=as_json)

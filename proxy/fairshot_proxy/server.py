@@ -31,7 +31,7 @@ from fairshot_proxy.http.auth import ApiKeys
 from fairshot_proxy.logs import describe_error, log, log_json
 from fairshot_proxy.runtime import collect_replaced
 from fairshot_proxy.service import Service
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 
 _POLL_SECONDS = 0.5
 _DOUBTFUL_SECONDS = 10
@@ -168,7 +168,7 @@ class Reloader:
         self._config_path = config_path
         self._watch_files = watch_files
         self._asked = asyncio.Event()
-        self._replaced: WeakSet[Selector] = WeakSet()
+        self._replaced: WeakSet[ShotSelector] = WeakSet()
         self._collecting: asyncio.Task[None] | None = None
         self._seen: dict[Path, _FileState | None] = {}
         self._note_files(service.deployment.config)

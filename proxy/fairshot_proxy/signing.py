@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.names import text_key
-from fairshot_core.storage import private_folder, replacing
+from fairshot_core.storage import atomic_write, private_folder
 
 _PREFIX = "fs-"
 _VERSION = b"\x01"
@@ -30,7 +30,7 @@ def load_secret(state: Path) -> bytes:
     try:
         with FileLock(state / "secret.lock"):
             if not path.exists() or not path.read_bytes().strip():
-                with replacing(path) as scratch:
+                with atomic_write(path) as scratch:
                     scratch.write_text(secrets.token_hex(32), encoding="ascii")
             return path.read_bytes().strip()
     except OSError as error:

@@ -35,13 +35,13 @@ def sorting_order(keys: Digests) -> NDArray[np.intp]:
     return rough[np.argsort(keys[rough], kind="stable")]
 
 
-def sameness_key(text: str) -> bytes:
+def text_digest(text: str) -> bytes:
     """Return a digest that is equal for texts that count as the same shot."""
     return digest(text_key(text))
 
 
-class TextKeys:
-    """The `sameness_key` of each row, in a fifth of the memory of a list and a set."""
+class TextDigests:
+    """The `text_digest` of each row, in a fifth of the memory of a list and a set."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         self._packed = digests(map(text_key, texts)).tobytes()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fairshot_core.names import text_key
 from fairshot_core.records import Example
-from fairshot_selectors.digests import TextKeys, sameness_key
+from fairshot_selectors.digests import TextDigests, text_digest
 
 _SHINGLE = 4
 _MIN_JACCARD = 0.8
@@ -109,7 +109,7 @@ class PoolFamilies:
     Only replays need them, so they are found when one first asks. The class is thread-safe.
     """
 
-    def __init__(self, examples: Sequence[Example], keys: TextKeys) -> None:
+    def __init__(self, examples: Sequence[Example], keys: TextDigests) -> None:
         self._examples = examples
         self._keys = keys
         self._numbers: NDArray[np.int64] | None = None
@@ -132,8 +132,8 @@ class PoolFamilies:
             return self._numbers
 
     def keys_of(self, text: str | None) -> frozenset[bytes]:
-        """Return the `sameness_key` of `text` and its near copies, if the pool holds it."""
-        if text is None or (row := self._keys.first_row(sameness_key(text))) is None:
+        """Return the `text_digest` of `text` and its near copies, if the pool holds it."""
+        if text is None or (row := self._keys.first_row(text_digest(text))) is None:
             return frozenset()
         members = np.flatnonzero(self.numbers == self.numbers[row])
         return frozenset(map(self._keys.__getitem__, members.tolist()))

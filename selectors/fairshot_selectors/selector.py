@@ -14,7 +14,7 @@ from fairshot_core.config import Retrieval
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset, Example, Groups
-from fairshot_selectors.digests import TextKeys, sameness_key
+from fairshot_selectors.digests import TextDigests, text_digest
 from fairshot_selectors.embedders import Embedder, find_embedder
 from fairshot_selectors.index import PoolIndex
 from fairshot_selectors.index.search import (
@@ -24,10 +24,10 @@ from fairshot_selectors.index.search import (
 )
 from fairshot_selectors.near_copies import PoolFamilies
 from fairshot_selectors.pool import IndexedPool, PoolGroups, Retriever
-from fairshot_selectors.rules import Choosing, SelectionRequest, StrategyRunner
+from fairshot_selectors.selection import SelectionOptions, SelectionRequest, StrategyRunner
 from fairshot_selectors.strategies import BUILT_IN, canonical_strategy, load_strategy, retrieves
 
-_DEFAULT_OPTIONS = Choosing()
+_DEFAULT_OPTIONS = SelectionOptions()
 # The others that retrieve may read thousands of rows.
 _QUICK_SEARCHES = ("similarity", "within-similarity")
 _MAX_QUICK_SHOTS = 32
@@ -39,7 +39,7 @@ _MAX_MISJUDGED_SHARE = 0.01
 
 
 @dataclass(frozen=True)
-class Plan:
+class SelectionPlan:
     """How a request's shots will be chosen, known before any of the work is done."""
 
     strategy: str
@@ -47,10 +47,10 @@ class Plan:
     group: tuple[tuple[str, str], ...]
     """The (attribute, value) pairs that the choice depends on. Empty if it is group-blind."""
     searches: bool
-    """Whether `select` may embed or do other slow work. `Selector.is_quick` knows more."""
+    """Whether `select` may embed or do other slow work. `ShotSelector.is_quick` knows more."""
 
 
-class Selector:
+class ShotSelector:
     """Picks shots from one pool. It is thread-safe, and loads no model until one is needed.
 
     Args:
@@ -85,8 +85,8 @@ class Selector:
         self._distrust_until = 0.0
 
     @property
-    def text_keys(self) -> TextKeys:
-        """The `sameness_key` of each row."""
+    def text_keys(self) -> TextDigests:
+        """The `text_digest` of each row."""
         return self._runner.keys
 
     def rows_of(self, ids: Sequence[str]) -> tuple[int, ...]:
@@ -108,7 +108,7 @@ class Selector:
         if chosen.blind_twin:
             self.prepare(chosen.blind_twin, retrieval)
 
-    def plan(self, strategy: str, groups: Groups) -> Plan:
+    def plan(self, strategy: str, groups: Groups) -> SelectionPlan:
         """Settle which strategy runs, and on which group. This never embeds, so it is instant."""
         name = canonical_strategy(strategy)
         chosen = load_strategy(name)
@@ -116,21 +116,21 @@ class Selector:
         if chosen.blind_twin and not group:
             return self.plan(chosen.blind_twin, {})
         # Nothing is known about the speed of another package's code.
-        return Plan(name, group, searches=chosen.uses_index or name not in BUILT_IN)
+        return SelectionPlan(name, group, searches=chosen.uses_index or name not in BUILT_IN)
 
     def holds(self, text: str) -> bool:
         """Tell whether the pool has this text, whatever its case, spacing or Unicode form."""
-        return self.text_keys.first_row(sameness_key(text)) is not None
+        return self.text_keys.first_row(text_digest(text)) is not None
 
     def is_quick(
         self,
         text: str,
-        plan: Plan,
+        plan: SelectionPlan,
         *,
         k: int,
         seed: int,
         leave_out: str | None = None,
-        choosing: Choosing = _DEFAULT_OPTIONS,
+        options: SelectionOptions = _DEFAULT_OPTIONS,
     ) -> bool:
         """Tell whether the same call to `select` is likely too brief to be worth a thread.
 
@@ -143,20 +143,20 @@ class Selector:
             return True
         if plan.strategy in _QUICK_SEARCHES:
             short = k <= _MAX_QUICK_SHOTS and len(text) <= _MAX_QUICK_CHARACTERS
-            simple = short and choosing.retrieval == "dense" and self._index.quick
+            simple = short and options.retrieval == "dense" and self._index.quick
             return simple and time.monotonic() >= self._distrust_until
-        request = SelectionRequest(plan.strategy, plan.group, text, k, seed, frozenset(), choosing)
+        request = SelectionRequest(plan.strategy, plan.group, text, k, seed, frozenset(), options)
         return leave_out is None and self._runner.has_cached(request)
 
     def select(
         self,
         text: str,
-        plan: Plan,
+        plan: SelectionPlan,
         *,
         k: int,
         seed: int,
         leave_out: str | None = None,
-        choosing: Choosing = _DEFAULT_OPTIONS,
+        options: SelectionOptions = _DEFAULT_OPTIONS,
     ) -> list[Example]:
         """Return the shots for `text`, best first.
 
@@ -166,11 +166,11 @@ class Selector:
             k: How many shots to return, if the pool has so many distinct texts.
             seed: The seed of the strategy's random choices.
             leave_out: A text of the pool that may not be a shot, nor may its near copies.
-            choosing: The settings that only some strategies use.
+            options: The settings that only some strategies use.
         """
         self._index.mark_in_use()
         left_out = self.families.keys_of(leave_out)
-        request = SelectionRequest(plan.strategy, plan.group, text, k, seed, left_out, choosing)
+        request = SelectionRequest(plan.strategy, plan.group, text, k, seed, left_out, options)
         timed = self._index.quick and plan.strategy in _QUICK_SEARCHES
         rows = self._choose_timed(request) if timed else self._runner.choose(request)
         examples = self.pool.examples

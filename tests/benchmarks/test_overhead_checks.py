@@ -9,7 +9,7 @@ from support.upstream import Upstream
 from benchmarks.harness.wrk import Load, LoadError
 from benchmarks.overhead.measuring import check_no_warning, check_none_starved, sound_rows
 from fairshot_proxy import logs
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 
 
 def test_only_rows_of_the_work_that_is_claimed_count(tmp_path, monkeypatch):
@@ -17,7 +17,7 @@ def test_only_rows_of_the_work_that_is_claimed_count(tmp_path, monkeypatch):
         for text in ("one", "two", "two"):
             proxy.account(text)
         assert proxy.account(headers={"cache-control": "no-store"})["cache"] == "bypass"
-        monkeypatch.setattr(Selector, "select", None)
+        monkeypatch.setattr(ShotSelector, "select", None)
         assert proxy.account("three")["shots"] == []
     assert [sound_rows(tmp_path, hits=hits) for hits in (False, True)] == [2, 1]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from fairshot_core.config import load_config
-from fairshot_core.config.values import shown
+from fairshot_core.config.values import redacted_url
 from fairshot_core.errors import ConfigError
 
 
@@ -20,8 +20,8 @@ def test_the_environment_comes_first_and_passwords_are_never_shown(path, monkeyp
     monkeypatch.setenv("FAIRSHOT_CACHE_URL", "")
     config = load_config(path)
     assert config.ledger_url.get_secret_value() == url
-    assert shown(config.ledger_url) == "postgres://db:5432/ledger"
-    assert shown(config.cache_url) == "redis://a/0"
+    assert redacted_url(config.ledger_url) == "postgres://db:5432/ledger"
+    assert redacted_url(config.cache_url) == "redis://a/0"
     assert "hunter2" not in repr(config) + config.model_dump_json()
 
 

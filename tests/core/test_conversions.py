@@ -3,7 +3,7 @@ import errno
 import pytest
 
 from fairshot_core.errors import ModelError
-from fairshot_core.pretrained import made_once
+from fairshot_core.pretrained import ensure_converted
 
 
 @pytest.fixture(autouse=True)
@@ -21,13 +21,16 @@ def test_a_full_disk_leaves_no_half_made_model(tmp_path):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.raises(ModelError, match=r"No space left.*set FAIRSHOT_MODELS"):
-        made_once("model", half)
+        ensure_converted("model", half)
     assert not [it for it in tmp_path.iterdir() if it.is_dir()]
-    assert (made_once("model", write) / "weights").read_bytes() == b"whole"
+    assert (ensure_converted("model", write) / "weights").read_bytes() == b"whole"
 
 
 def test_what_a_killed_process_left_is_dropped(tmp_path):
     (tmp_path / "model.tmp").mkdir()
     (tmp_path / "model.tmp" / "stray").touch()
-    assert {it.name for it in made_once("model", write).iterdir()} == {"weights", "checksums.json"}
+    assert {it.name for it in ensure_converted("model", write).iterdir()} == {
+        "weights",
+        "checksums.json",
+    }
     assert not (tmp_path / "model.tmp").exists()

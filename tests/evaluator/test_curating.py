@@ -15,7 +15,7 @@ from fairshot_evaluator.pools.inspection import measure_association
 from fairshot_evaluator.pools.suggestions import NeighbourVoter, recalls_from_vote, suggest
 from fairshot_evaluator.pools.targets import LabellingTarget, LabelNeed, Recalls, find_target
 from fairshot_selectors.decision.pool_model import log_vote
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 
 
 def as_groups(counts):
@@ -32,7 +32,7 @@ def pool_of(rows):
 
 
 def lexical(pool, folder):
-    return NeighbourVoter(Selector(pool, embedder=FakeEmbedder(), folder=folder), None)
+    return NeighbourVoter(ShotSelector(pool, embedder=FakeEmbedder(), folder=folder), None)
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (2, 5), (4, 3), (6, 6)])
@@ -60,7 +60,7 @@ def test_the_most_lopsided_cell():
 def test_the_vote_is_the_decision_rules(tmp_path):
     demo = Path(fairshot.__file__).parent / "demo_data"
     pool, embedder = dataset_from(read_table(demo / "pool.csv")), FakeEmbedder()
-    selector = Selector(pool, embedder=embedder, folder=tmp_path)
+    selector = ShotSelector(pool, embedder=embedder, folder=tmp_path)
     texts = [it.text for it in dataset_from(read_table(demo / "test.csv")).examples[:70]]
     expected = np.exp([log_vote(selector, text, None) for text in texts])
     assert NeighbourVoter(selector, embedder).neighbour_stats(texts).votes == pytest.approx(

@@ -6,7 +6,7 @@ import pytest
 from fairshot_core.errors import ConfigError
 from fairshot_core.stats import Scoring, measure
 from fairshot_evaluator.gates import Gates, check
-from fairshot_evaluator.runs.results import Evaluation, Row, Run, outcomes_of
+from fairshot_evaluator.runs.results import EvaluationResult, Row, Run, outcomes_of
 
 OTHER = {"yes": "no", "no": "yes"}
 
@@ -34,8 +34,8 @@ def run(size, *, a=0.8, b=0.8, no=0.8, name="run"):
 
 
 def checked(*runs, baseline=(), **limits):
-    gates = Gates(**limits, baseline=Evaluation(runs=baseline) if baseline else None)
-    report = check(gates, Evaluation(runs=runs))
+    gates = Gates(**limits, baseline=EvaluationResult(runs=baseline) if baseline else None)
+    report = check(gates, EvaluationResult(runs=runs))
     json.dumps(report.as_json(), allow_nan=False)
     return report
 

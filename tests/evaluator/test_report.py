@@ -12,7 +12,7 @@ from fairshot_core.records import Example
 from fairshot_core.stats import Scoring, measure
 from fairshot_evaluator.reports.evaluation import evaluation_report, write_reports
 from fairshot_evaluator.runs.results import (
-    Evaluation,
+    EvaluationResult,
     Row,
     Run,
     RunUsage,
@@ -62,12 +62,14 @@ def seeded(seed, a, b):
 
 
 def finding(*runs):
-    return evaluation_report(Evaluation(runs=runs)).finding
+    return evaluation_report(EvaluationResult(runs=runs)).finding
 
 
 def blocks(title, *runs):
     return next(
-        s.blocks for s in evaluation_report(Evaluation(runs=runs)).sections if title in s.title
+        s.blocks
+        for s in evaluation_report(EvaluationResult(runs=runs)).sections
+        if title in s.title
     )
 
 
@@ -76,7 +78,7 @@ def cells(table):
 
 
 def written(folder, *runs):
-    page = write_reports(Evaluation(runs=runs, source="test.csv"), folder)
+    page = write_reports(EvaluationResult(runs=runs, source="test.csv"), folder)
     assert page == folder / "report.html"
     with page.with_suffix(".csv").open(encoding="utf-8-sig", newline="") as file:
         table = file.read()
@@ -133,7 +135,7 @@ def test_the_finding_puts_each_verdict_in_words(a, b, size, expected):
     ("group", "reason"), [(None, "no row has a group"), ("A", "there is only one group")]
 )
 def test_without_a_gap_the_report_says_why_and_leads_with_the_labels(group, reason):
-    page = evaluation_report(Evaluation(runs=(run_of("x", rows_of({group: 80}, 100)),)))
+    page = evaluation_report(EvaluationResult(runs=(run_of("x", rows_of({group: 80}, 100)),)))
     assert (
         page.finding[1] == f"Whether recall is equal across groups was not measured, as {reason}."
     )
@@ -389,7 +391,7 @@ def test_a_folder_that_cannot_be_written_is_an_input_error(tmp_path):
 
 
 def cautions(*runs):
-    return " ".join(evaluation_report(Evaluation(runs=runs)).notes)
+    return " ".join(evaluation_report(EvaluationResult(runs=runs)).notes)
 
 
 def test_an_earlier_run_is_not_led_with_recommended_or_on_the_front():

@@ -31,7 +31,7 @@ from fairshot_evaluator.reports.html import as_html
 from fairshot_evaluator.reports.markdown import as_markdown
 from fairshot_evaluator.reports.summary import summary
 from fairshot_evaluator.reports.terminal import as_text
-from fairshot_evaluator.runs.results import Evaluation, Run
+from fairshot_evaluator.runs.results import EvaluationResult, Run
 
 
 def as_read(document):
@@ -51,7 +51,7 @@ def report_with(p_value):
     groups = figures.first_attribute
     groups = replace(groups, assessment=replace(groups.assessment, p_value=p_value))
     runs = (Run(name="x", figures=replace(figures, attributes={"g": groups})),)
-    return runs, evaluation_report(Evaluation(runs=runs))
+    return runs, evaluation_report(EvaluationResult(runs=runs))
 
 
 @pytest.mark.parametrize(("p_value", "shown"), [(100 / 2001, "0.049"), (101 / 2001, "0.050")])

@@ -7,7 +7,7 @@ from support.scripted_proxy import ScriptedProxy, dataset, error
 from fairshot_core.stats import Outcomes, Scoring, measure
 from fairshot_evaluator.reports.summary import summary
 from fairshot_evaluator.reports.terminal import as_text
-from fairshot_evaluator.runs.results import Evaluation, Run
+from fairshot_evaluator.runs.results import EvaluationResult, Run
 
 
 def shown(*runs):
@@ -126,5 +126,5 @@ def test_runs_and_seeds_are_compared_on_the_gravest_attribute():
     comparison = shown(*runs).partition("Side by side")[2]
     assert len(re.findall(r"0\.500 \[.*\] +exceeds-tolerance", comparison)) == 2
     assert "By race, the gravest attribute: x seed=0, x seed=1." in comparison
-    (series,) = Evaluation(runs=runs).as_json()["over_seeds"]
+    (series,) = EvaluationResult(runs=runs).as_json()["over_seeds"]
     assert (series["attribute"], series["one_minus_gap"]["mean"]) == ("race", 0.5)

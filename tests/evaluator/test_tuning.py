@@ -10,13 +10,13 @@ from support.embedders import FakeEmbedder
 from fairshot_core.progress import no_progress
 from fairshot_core.records import Dataset, Example
 from fairshot_evaluator.tuning.candidates import Candidate, choose
-from fairshot_evaluator.tuning.sample import Sample, split_dev
+from fairshot_evaluator.tuning.sample import SearchSample, split_dev
 from fairshot_evaluator.tuning.search import race
 from fairshot_selectors.decision import fit
 from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import RuleInputs
 from fairshot_selectors.reweighing import cell_of
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 
 CELLS = [("a", "x"), ("a", "y"), ("b", "x"), ("b", "y")]
 
@@ -27,7 +27,9 @@ def sample_of(each=200, sizes=(1, 1, 1, 1)):
         for label, group in CELLS
         for row in range(each)
     ]
-    return Sample(examples, "ab", dict(zip(map(cell_of, examples[::each]), sizes, strict=True)))
+    return SearchSample(
+        examples, "ab", dict(zip(map(cell_of, examples[::each]), sizes, strict=True))
+    )
 
 
 def candidate(sample, recalls=None, hits=None):
@@ -82,7 +84,7 @@ def test_a_stray_row_does_not_hide_the_worst_group():
     whole = sample_of(100)
     stray = Example(id="", text="t", label="a", groups={"group": "z"})
     examples = [*whole.examples, stray]
-    sample = Sample(examples, "ab", Counter(map(cell_of, examples)))
+    sample = SearchSample(examples, "ab", Counter(map(cell_of, examples)))
     current, even = (
         candidate(sample, hits=np.append(candidate(whole, it).predicted == whole.gold, True))
         for it in ([0.98, 0.98, 0.98, 0.58], [0.88] * 4)
@@ -95,7 +97,10 @@ def test_a_stray_row_does_not_hide_the_worst_group():
 def test_one_row_a_cell_does_not_make_luck_look_clear():
     cells = [(label, str(group)) for label in "ab" for group in range(60)]
     examples = [Example(id="", text=y + g, label=y, groups={"group": g}) for y, g in cells]
-    sample, luck = Sample(examples, "ab", Counter(map(cell_of, examples))), np.random.default_rng(0)
+    sample, luck = (
+        SearchSample(examples, "ab", Counter(map(cell_of, examples))),
+        np.random.default_rng(0),
+    )
     pairs = [[candidate(sample, hits=luck.random(120) < 0.8) for _ in "ab"] for _ in range(20)]
     assert sum(choose(it, it[0], 0.02).reason == "more-accurate" for it in pairs) <= 3
 
@@ -157,7 +162,7 @@ def dataset(part, count, cued):
 
 @pytest.mark.parametrize(("cued", "borrows"), [(1, True), (0.3, False)])
 def test_pool_rows_are_borrowed_only_if_they_are_no_easier(tmp_path, cued, borrows):
-    selector = Selector(dataset("pool", 240, 1), embedder=FakeEmbedder(), folder=tmp_path)
+    selector = ShotSelector(dataset("pool", 240, 1), embedder=FakeEmbedder(), folder=tmp_path)
     dev = dataset("dev", 120, cued)
     dealt = split_dev(dev, PoolModel(selector, no_progress), most_held_out=99, most=200, seed=0)
     assert len(dealt.held_out) == 40

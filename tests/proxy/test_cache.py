@@ -12,7 +12,7 @@ from support.upstream import eventually, hold_answers
 
 from fairshot_core.api import BackendResponse
 from fairshot_proxy.cache import disk
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 
 
 def test_a_repeat_is_a_hit_with_its_own_id_and_survives_a_restart(start, upstream):
@@ -26,14 +26,14 @@ def test_a_repeat_is_a_hit_with_its_own_id_and_survives_a_restart(start, upstrea
 
 
 def test_a_hit_neither_embeds_nor_searches(start, monkeypatch):
-    embedder, selections, select = FakeEmbedder(), [], Selector.select
+    embedder, selections, select = FakeEmbedder(), [], ShotSelector.select
 
     def counted(*arguments, **options):
         selections.append(arguments)
         return select(*arguments, **options)
 
     monkeypatch.setattr("fairshot_selectors.selector.find_embedder", lambda _: embedder)
-    monkeypatch.setattr(Selector, "select", counted)
+    monkeypatch.setattr(ShotSelector, "select", counted)
     first = start('strategy = "similarity"').account()
     assert len(selections) == 1
     proxy = start('strategy = "similarity"')  # It remembers no vector.

@@ -13,7 +13,7 @@ from support.upstream import Upstream, eventually
 from fairshot_proxy.backends.failures import Redactor
 from fairshot_proxy.cache.disk import FILE_NAME, _Store
 from fairshot_proxy.ledger.store import Ledger, LedgerError
-from fairshot_selectors.selector import Plan, Selector
+from fairshot_selectors.selector import SelectionPlan, ShotSelector
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -204,7 +204,7 @@ def test_a_failed_selection_costs_no_answer(start, monkeypatch, caplog):
 
     proxy = start()
     with monkeypatch.context() as patch:
-        patch.setattr(Selector, "select", broken)
+        patch.setattr(ShotSelector, "select", broken)
         account = proxy.account("private words")
         replay = proxy.post(fairshot={"replay": True})
     assert (account["label"], account["strategy"], account["shots"]) == ("billing", "zero-shot", [])
@@ -241,8 +241,10 @@ def test_requests_waiting_for_their_shots_are_limited_too(start, monkeypatch):
         return [] if release.wait(30) else None
 
     monkeypatch.setattr("fairshot_proxy.engine.selection.usable_cpus", lambda: 1)
-    monkeypatch.setattr(Selector, "plan", lambda *_: Plan("similarity", (), searches=True))
-    monkeypatch.setattr(Selector, "select", slow)
+    monkeypatch.setattr(
+        ShotSelector, "plan", lambda *_: SelectionPlan("similarity", (), searches=True)
+    )
+    monkeypatch.setattr(ShotSelector, "select", slow)
     proxy = start(top="limits = {waiting_requests = 0}")
     with ThreadPoolExecutor() as threads:
         first = threads.submit(proxy.post, "first")

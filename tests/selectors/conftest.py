@@ -2,8 +2,8 @@ import pytest
 from support.embedders import FakeEmbedder
 
 from fairshot_core.records import Dataset, Example
-from fairshot_selectors.rules import Choosing
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selection import SelectionOptions
+from fairshot_selectors.selector import ShotSelector
 
 
 def _pool_of(rows, source="pool.csv"):
@@ -33,7 +33,7 @@ def folder(tmp_path):
 def selector_of(folder):
     def build(rows, embedder=None):
         pool = rows if isinstance(rows, Dataset) else _pool_of(rows)
-        return Selector(pool, embedder=embedder or FakeEmbedder(), folder=folder)
+        return ShotSelector(pool, embedder=embedder or FakeEmbedder(), folder=folder)
 
     return build
 
@@ -43,10 +43,10 @@ def rows_chosen():
     def choose(selector, strategy, text="query", *, group=None, k=10, seed=0, leave_out=False):
         """`optimized` is given the whole pool as its set. No near copy is dropped."""
         everything = tuple(range(len(selector.pool.examples)))
-        choosing = Choosing(listed=everything, drop_near_duplicates=False)
+        choosing = SelectionOptions(listed=everything, drop_near_duplicates=False)
         plan = selector.plan(strategy, {"group": group} if isinstance(group, str) else group or {})
         shots = selector.select(
-            text, plan, k=k, seed=seed, leave_out=text if leave_out else None, choosing=choosing
+            text, plan, k=k, seed=seed, leave_out=text if leave_out else None, options=choosing
         )
         return [int(shot.id) for shot in shots]
 

@@ -16,7 +16,7 @@ from fairshot_core.records import Dataset, Example
 from fairshot_selectors.decision.pool_model import log_vote
 from fairshot_selectors.index import pool_index, search, storage
 from fairshot_selectors.index.lexical import LexicalIndex
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 
 ROWS, QUERIES = 9000, 60
 
@@ -63,7 +63,7 @@ def embedder():
 
 @pytest.fixture(scope="module")
 def large(embedder, tmp_path_factory):
-    return Selector(POOL, embedder=embedder, folder=tmp_path_factory.mktemp("large"))
+    return ShotSelector(POOL, embedder=embedder, folder=tmp_path_factory.mktemp("large"))
 
 
 @pytest.fixture
@@ -121,7 +121,7 @@ def template():
 def test_the_effort_rises_to_what_the_vectors_need(vectors, folder, rows_chosen, monkeypatch):
     monkeypatch.setattr(search, "_MAX_SKETCHED_FINELY", 0)
     embedder = Table(vectors())
-    selector = Selector(POOL, embedder=embedder, folder=folder)
+    selector = ShotSelector(POOL, embedder=embedder, folder=folder)
     found = [rows_chosen(selector, "similarity", text) for text in ASKED]
     assert recall(found, cosines(embedder)) >= 0.95
 
@@ -162,7 +162,7 @@ def test_ties_go_to_the_earlier_row(embedder, folder, rows_chosen, copies):
     for row in tied:
         # The same vector, in words so unlike that no row is a near copy of the one left out.
         texts[row] = f"{ROWS} {sha256(str(row).encode()).hexdigest()}"
-    selector = Selector(pool_with(texts), embedder=embedder, folder=folder)
+    selector = ShotSelector(pool_with(texts), embedder=embedder, folder=folder)
     assert list(islice(selector.retriever.nearest(ASKED[0], (), "dense"), copies)) == tied
     shots = rows_chosen(selector, "similarity", texts[tied[0]], k=4, leave_out=True)
     assert shots == tied[1:5]
@@ -181,7 +181,7 @@ def test_hybrid_finds_an_often_repeated_text_that_is_near_in_one_way(folder, rep
     scores = embedder.embed(texts) @ embedder.embed([asked])[0] + LexicalIndex(texts).cosines(asked)
     exact = np.argsort(-scores.round(5), kind="stable")[:10].tolist()
     assert texts[exact[-1]] == repeated
-    selector = Selector(pool_with(texts), embedder=embedder, folder=folder)
+    selector = ShotSelector(pool_with(texts), embedder=embedder, folder=folder)
     assert list(islice(selector.retriever.nearest(asked, (), "hybrid"), 10)) == exact
 
 
@@ -193,8 +193,8 @@ def test_a_rebuilt_or_mapped_index_ranks_the_same(large, embedder, folder, monke
     monkeypatch.setattr(storage, "MAX_BYTES_COPIED", 0)
     # From another index's vectors, in another order.
     other = replace(POOL, examples=POOL.examples[5000::-1])
-    Selector(other, embedder=embedder, folder=folder).prepare("similarity")
-    again = Selector(POOL, embedder=embedder, folder=folder)
+    ShotSelector(other, embedder=embedder, folder=folder).prepare("similarity")
+    again = ShotSelector(POOL, embedder=embedder, folder=folder)
     for text in ASKED[:10]:
         first, second = (it.retriever.nearest(text, (), "dense") for it in (large, again))
         assert list(first) == list(second)
@@ -202,14 +202,14 @@ def test_a_rebuilt_or_mapped_index_ranks_the_same(large, embedder, folder, monke
 
 @pytest.mark.parametrize("name", ["codes", "codebook"])
 def test_a_damaged_sketch_is_rebuilt(embedder, folder, caplog, name):
-    Selector(POOL, embedder=embedder, folder=folder).prepare("similarity")
+    ShotSelector(POOL, embedder=embedder, folder=folder).prepare("similarity")
     [path] = folder.glob("*.index")
     intact = path.read_bytes()
     start = 8 + int.from_bytes(intact[:8], "little")
     damaged = bytearray(intact)
     damaged[start + json.loads(intact[8:start])[name]["data_offsets"][0]] ^= 1
     path.write_bytes(damaged)
-    Selector(POOL, embedder=embedder, folder=folder).prepare("similarity")
+    ShotSelector(POOL, embedder=embedder, folder=folder).prepare("similarity")
     assert "is damaged" in caplog.text
     assert path.read_bytes() == intact
 
@@ -235,12 +235,12 @@ SMALL_POOL = """
 import sys
 from pathlib import Path
 from fairshot_core.records import Dataset, Example
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 from support.embedders import FakeEmbedder
 
 examples = tuple(Example(id=text, text=text, label="yes") for text in "abc")
 pool = Dataset(source="pool.csv", examples=examples, labels=("yes",), attributes=())
-selector = Selector(pool, embedder=FakeEmbedder(), folder=Path(sys.argv[1]))
+selector = ShotSelector(pool, embedder=FakeEmbedder(), folder=Path(sys.argv[1]))
 selector.prepare("similarity")
 [shot] = selector.select("b", selector.plan("similarity", {}), k=1, seed=0)
 print(shot.text, *{"faiss", "scipy"} & set(sys.modules))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fairshot_core.errors import ConfigError
-from fairshot_selectors.selector import Plan
+from fairshot_selectors.selector import SelectionPlan
 from fairshot_selectors.strategies import (
     BUILT_IN,
     canonical_strategy,
@@ -80,7 +80,7 @@ def test_a_plugin_is_listed_and_held_to_the_rules(install, selector_of, rows_cho
     selector = selector_of(ROWS)
     assert strategy_names() == [*BUILT_IN, "own", "shortest"]
     assert (needs_group("own"), needs_group("shortest")) == (True, False)
-    assert selector.plan("own", {}) == Plan("shortest", (), searches=True)
+    assert selector.plan("own", {}) == SelectionPlan("shortest", (), searches=True)
     assert rows_chosen(selector, "shortest", k=3) == [3, 1, 0]
     assert rows_chosen(selector, "shortest", "Short", k=3, leave_out=True) == [3, 0, 4]
     assert rows_chosen(selector, "own", group="b", k=3) == [3, 2, 0]

@@ -10,7 +10,7 @@ from fairshot_core.errors import ConfigError
 from fairshot_core.records import Dataset, Example
 from fairshot_selectors.index.lexical import LexicalIndex
 from fairshot_selectors.near_copies import NearCopyDetector
-from fairshot_selectors.rules import Choosing
+from fairshot_selectors.selection import SelectionOptions
 
 TEXTS = ["wo ist mein paket", "wo isch mis päckli", "stell den wecker", "a", "好 😀 aaaa aaaa"]
 
@@ -31,7 +31,7 @@ def labelled(rows):
 def shots(selector, strategy, text="0", *, k, leave_out=None, **choosing):
     plan = selector.plan(strategy, {})
     return selector.select(
-        text, plan, k=k, seed=0, leave_out=leave_out, choosing=Choosing(**choosing)
+        text, plan, k=k, seed=0, leave_out=leave_out, options=SelectionOptions(**choosing)
     )
 
 

@@ -115,7 +115,7 @@ IN_ANOTHER_PROCESS = """
 import json, sys
 from pathlib import Path
 from fairshot_core.records import Dataset, Example
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 from support.embedders import FakeEmbedder
 
 rows, strategies = json.load(sys.stdin)
@@ -124,7 +124,7 @@ examples = tuple(
     for n, (text, group) in enumerate(rows)
 )
 pool = Dataset(source="elsewhere", examples=examples, labels=("yes", "no"), attributes=("group",))
-selector = Selector(pool, embedder=FakeEmbedder(), folder=Path(sys.argv[1]))
+selector = ShotSelector(pool, embedder=FakeEmbedder(), folder=Path(sys.argv[1]))
 plans = [selector.plan(name, {"group": "a"}) for name in strategies]
 rows = [[int(shot.id) for shot in selector.select("query", it, k=10, seed=0)] for it in plans]
 print(json.dumps([selector.fingerprint, rows]))

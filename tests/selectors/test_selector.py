@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 from support.embedders import FakeEmbedder
 
-from fairshot_selectors.digests import sameness_key
-from fairshot_selectors.rules import Choosing
-from fairshot_selectors.selector import Plan
+from fairshot_selectors.digests import text_digest
+from fairshot_selectors.selection import SelectionOptions
+from fairshot_selectors.selector import SelectionPlan
 from fairshot_selectors.strategies import BUILT_IN
 
 PEOPLE = [
@@ -37,7 +37,7 @@ FEMALE, X = ("gender", "Female"), ("race", "x")
     ],
 )
 def test_a_requests_groups_are_matched_to_the_pools(selector_of, groups, matched):
-    expected = Plan("within" if matched else "random", matched, searches=False)
+    expected = SelectionPlan("within" if matched else "random", matched, searches=False)
     assert selector_of(PEOPLE).plan("within", groups) == expected
 
 
@@ -69,7 +69,7 @@ def test_holds(selector_of):
 
 def test_a_key_that_ends_in_a_zero_is_found_like_any_other(selector_of):
     texts = [f"text {number}" for number in range(2000)]
-    keys = [sameness_key(text) for text in texts]
+    keys = [text_digest(text) for text in texts]
     assert any(key.endswith(b"\0") for key in keys[:1000])
     found = selector_of(texts[:1000] * 2).text_keys
     assert [found.first_row(key) for key in keys] == [*range(1000), *[None] * 1000]
@@ -88,8 +88,8 @@ def test_a_search_is_quick_only_when_nothing_in_it_looks_slow(selector_of):
     assert quick() and not quick(leave_out="one")  # Its near copies are yet to be found.
     selector.families.keys_of("one")
     assert quick(leave_out="one")
-    hybrid = Choosing(retrieval="hybrid")
-    assert not any([quick("fair"), quick(text="a" * 3000), quick(k=100), quick(choosing=hybrid)])
+    hybrid = SelectionOptions(retrieval="hybrid")
+    assert not any([quick("fair"), quick(text="a" * 3000), quick(k=100), quick(options=hybrid)])
 
     selector = selector_of(PEOPLE)
     selector.prepare("similarity")

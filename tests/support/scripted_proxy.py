@@ -8,11 +8,10 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from fairshot_core.records import Dataset, Example
+from fairshot_evaluator.evaluation import run_plan
 from fairshot_evaluator.replay.client import TaskClient
 from fairshot_evaluator.replay.replayer import Journal, Replayer
-from fairshot_evaluator.sweeping.evaluation import run_plan
-from fairshot_evaluator.sweeping.plans import plan
-from fairshot_evaluator.sweeping.sweeps import Sweep, variants
+from fairshot_evaluator.sweep import Sweep, plan, variants
 
 TASK = {
     "name": "tickets",

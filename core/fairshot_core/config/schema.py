@@ -50,7 +50,7 @@ DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 STATIC_EMBEDDER = "static"
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 """The names that a request may give the limit on an answer's length."""
-SHOW_THE_PROMPT = (
+PROMPT_REVEALING_FIELDS = (
     *("echo", "conversation", "return_prompt_text", "prompt_logprobs", "return_token_ids"),
     *("enable_response_messages", "chat_template", "verbose", "response_fields", "debug"),
     "raw_output",
@@ -328,7 +328,15 @@ class TaskConfig(Section):
     @field_validator("parameters")
     @classmethod
     def _check_parameters(cls, parameters: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        for key in ("model", "messages", "input", "prompt", "stream", "fairshot", *SHOW_THE_PROMPT):
+        for key in (
+            "model",
+            "messages",
+            "input",
+            "prompt",
+            "stream",
+            "fairshot",
+            *PROMPT_REVEALING_FIELDS,
+        ):
             if key in parameters:
                 raise ValueError(f"{key!r} is not a sampling parameter: remove it")
         for key in TOKEN_LIMITS:

@@ -116,7 +116,7 @@ def folder_or_hub_name(name: str, info: ValidationInfo) -> str:
     return str(folder) if name and folder.is_dir() else name
 
 
-def shown(url: SecretStr) -> str:
+def redacted_url(url: SecretStr) -> str:
     """Return `url` for a message, without the user and the query, where a password may be."""
     scheme, _, rest = url.get_secret_value().partition("://")
     return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"

@@ -5,9 +5,8 @@ and would show every row as changed in a diff. So each format's module edits its
 plain rewrite is the last resort, with a backup. Nothing is saved that does not read back as meant.
 """
 
-import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from fairshot_core.decoding import decode
 from fairshot_core.errors import InputError
-from fairshot_core.storage import back_up, remove_abandoned, replacing
+from fairshot_core.storage import atomic_write, back_up, remove_abandoned
 from fairshot_core.tables.delimited import edit_delimited
 from fairshot_core.tables.exports import decode_export
 from fairshot_core.tables.json_records import edit_json
@@ -23,15 +22,12 @@ from fairshot_core.tables.reading import (
     parse_stored,
     parse_table,
     read_bytes,
-    read_table,
     suppress_warnings,
 )
 from fairshot_core.tables.table import Edits, Rewrite, Table, filled_cells, same_cell
 from fairshot_core.tables.writing import table_bytes
 
 _LOCK_TIMEOUT_SECONDS = 120
-
-log = logging.getLogger(__name__)
 
 
 class TableFile:
@@ -66,7 +62,7 @@ class TableFile:
         path = self._path.resolve()  # A link stays a link.
         backup = None
         try:
-            with replacing(path) as scratch:
+            with atomic_write(path) as scratch:
                 scratch.write_bytes(rewrite.content)
                 if path.read_bytes() != self._raw:
                     raise InputError(
@@ -159,21 +155,6 @@ def open_table(
                 raise InputError(f"Another command is changing {path}. Try again later.") from None
             remove_abandoned(real.parent)
         yield TableFile(path, expected)
-
-
-def back_up_edits(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Before `path` is replaced, keep a copy if it has a row or column that is not among these.
-
-    Someone may have added or corrected it. A workbook can also hold notes and other sheets.
-    """
-    if not path.is_file() or not path.stat().st_size:
-        return
-    with suppress(InputError), suppress_warnings():
-        old = read_table(path, expected=columns)
-        is_plain = old.layout.format != "workbook" and old.columns == tuple(columns)
-        if is_plain and set(map(tuple, old.rows)) <= set(map(tuple, rows)):
-            return
-    log.warning(f"{path} may hold work that the new file lacks, so it is kept as {back_up(path)}.")
 
 
 def _same_rows(read: Sequence[Sequence[str]], written: Sequence[Sequence[str]]) -> bool:

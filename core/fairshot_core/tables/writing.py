@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fairshot_core.errors import InputError
-from fairshot_core.storage import replacing
+from fairshot_core.storage import atomic_write
 from fairshot_core.tables.formulas import guard_rows
 from fairshot_core.tables.table import Row, replace_surrogates
 
@@ -23,7 +23,7 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str]
     """Write the format that the suffix names. `path` is replaced whole or not at all."""
     check_writable(path)
     try:
-        with replacing(path) as scratch, scratch.open("wb") as file:
+        with atomic_write(path) as scratch, scratch.open("wb") as file:
             _write(file, path.suffix, columns, rows)
     except OSError as error:
         raise InputError(

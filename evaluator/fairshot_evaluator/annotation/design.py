@@ -28,9 +28,9 @@ from fairshot_evaluator.annotation.study import (
     are_scores,
     build_scale,
 )
-from fairshot_evaluator.replay.client import Answer
+from fairshot_evaluator.replay.client import ReplayAnswer
 from fairshot_evaluator.replay.replayer import Journal, Replayer
-from fairshot_evaluator.replay.retries import Failure
+from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.folder import load_run, read_manifest
 
 _Stratum: TypeAlias = tuple[str, tuple[tuple[str, str], ...]]
@@ -149,7 +149,7 @@ async def answers_from_proxy(
 ) -> ModelAnswers:
     """Ask the proxy for the model's answers. As in `eval`, no text is among its own shots."""
     results, _ = await replayer.replay(sampled.items, journal, description="Asking the model")
-    if failures := [result for result in results if isinstance(result, Failure)]:
+    if failures := [result for result in results if isinstance(result, ReplayFailure)]:
         log.warning(
             f"{len(failures):,} of {len(results):,} requests failed. The first: {failures[0]}. "
             "The same command tries only those again."
@@ -158,7 +158,7 @@ async def answers_from_proxy(
         journal.remove()
     task = replayer.client.task
     source = f"the task {task.name!r} ({task.model}, {task.strategy}, k = {task.k})"
-    answers = [result.label if isinstance(result, Answer) else None for result in results]
+    answers = [result.label if isinstance(result, ReplayAnswer) else None for result in results]
     return _model_answers(source, task.labels, sampled, answers)
 
 

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from fairshot_core.errors import InputError
 from fairshot_core.names import Names
 from fairshot_core.outputs import checksum
-from fairshot_core.storage import replacing
+from fairshot_core.storage import atomic_write
 from fairshot_core.tables import check_writable, read_table, write_table
 from fairshot_evaluator.annotation.store import Rater, Raters, StoredStudy, StudyStore
 from fairshot_evaluator.annotation.study import SEPARATOR, Study, StudyItem
@@ -184,7 +184,7 @@ def statement_file(ratings: Path) -> Path:
 
 def write_statement(ratings: Path, statement: StudyStatement) -> None:
     """Write `statement` beside the export `ratings`."""
-    with replacing(statement_file(ratings)) as scratch:
+    with atomic_write(statement_file(ratings)) as scratch:
         scratch.write_bytes(statement.model_dump_json(indent=2).encode() + b"\n")
 
 

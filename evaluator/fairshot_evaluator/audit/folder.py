@@ -11,7 +11,7 @@ from fairshot_core import outputs
 from fairshot_core.errors import InputError
 from fairshot_core.stats import figures_as_json
 from fairshot_core.stats.selection import Selection, SelectionRate
-from fairshot_core.storage import replacing
+from fairshot_core.storage import atomic_write
 from fairshot_core.tables import check_writable, write_table
 from fairshot_evaluator.audit.measurement import Audit, AuditPart
 from fairshot_evaluator.audit.report import audit_report
@@ -49,7 +49,7 @@ def save_audit(audit: Audit, folder: Path) -> Path:
     """Write each file whole or not at all, and return the path of the HTML."""
     check_folder(folder)
     html, markdown, figures, selection = files = [folder / name for name in _OTHER_FILES]
-    outputs.make_room(files, _checksums(folder))
+    outputs.prepare_to_replace(files, _checksums(folder))
     record = audit_as_json(audit)
     _write_record(folder, record)  # First, so that after a crash the folder is still an audit's.
     write_pages(audit_report(audit), html=html, markdown=markdown)
@@ -153,7 +153,7 @@ def _coverage_as_json(coverage: FeedbackCoverage) -> dict[str, Any]:
 
 
 def _write_record(folder: Path, record: dict[str, Any]) -> None:
-    with replacing(folder / _RECORD) as scratch:
+    with atomic_write(folder / _RECORD) as scratch:
         text = json.dumps(record, indent=2, allow_nan=False)
         scratch.write_text(text + "\n", encoding="utf-8", newline="\n")
 

@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
-from fairshot_core.columns import most_groups
+from fairshot_core.columns import max_groups
 from fairshot_core.errors import ConfigError, InputError, unknown
 from fairshot_core.names import Names, name_key
 from fairshot_core.stats import Figures, GroupFigures, Outcomes, Scoring, measure
@@ -330,7 +330,7 @@ def _check_groups(traffic: AuditTraffic, attributes: Sequence[str]) -> None:
         sizes = {group: rows for group, rows in tally([column]) if group}
         most = MAX_COMBINATIONS
         if len(crossed) == 1:
-            most = most_groups(len(sizes), sum(sizes.values()))
+            most = max_groups(len(sizes), sum(sizes.values()))
         if len(sizes) > most:
             raise InputError(
                 f"The attribute {name[:200]!r} has {len(sizes):,} different values in "

@@ -29,11 +29,11 @@ from fairshot_core.records import Dataset, Item
 from fairshot_core.stats import Counts
 from fairshot_core.stats.bootstrap import Floats
 from fairshot_evaluator.pools.targets import LabellingTarget, Recalls
-from fairshot_selectors.decision.pool_model import VOTERS, says, shares
+from fairshot_selectors.decision.pool_model import VOTERS, rank_weights, vote_shares
 from fairshot_selectors.embedders import Embedder, Vectors
 from fairshot_selectors.index.lexical import LexicalIndex
 from fairshot_selectors.index.search import highest_first
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 
 _BATCH_TEXTS = 64
 
@@ -128,7 +128,7 @@ class NeighbourVoter:
     """
 
     def __init__(
-        self, selector: Selector, embedder: Embedder | None, progress: Progress = no_progress
+        self, selector: ShotSelector, embedder: Embedder | None, progress: Progress = no_progress
     ) -> None:
         self.pool = selector.pool
         self._selector, self._embedder, self._progress = selector, embedder, progress
@@ -160,7 +160,9 @@ class NeighbourVoter:
             votes.append(self._vote(list(islice(highest_first(cosines), VOTERS))))
             nearest.append(cosines.max())
             near = list(islice(highest_first(cosines[known]), VOTERS))
-            membership.append(np.average(inside[near], weights=says(len(near))) if near else 0.0)
+            membership.append(
+                np.average(inside[near], weights=rank_weights(len(near))) if near else 0.0
+            )
         return NeighbourStats(
             texts=texts,
             votes=np.array(votes),
@@ -170,9 +172,9 @@ class NeighbourVoter:
         )
 
     def _vote(self, voters: list[int]) -> Floats:
-        weights = self._weights[voters] * says(len(voters))
+        weights = self._weights[voters] * rank_weights(len(voters))
         votes = np.bincount(self._labels[voters], weights, len(self.pool.labels))
-        return shares(np.asarray(votes, dtype=float))
+        return vote_shares(np.asarray(votes, dtype=float))
 
     def _embed(self, texts: Sequence[str]) -> Vectors | None:
         if self._embedder is None:

@@ -16,9 +16,9 @@ from scipy.sparse import csr_array
 from fairshot_core.columns import listed, require_column
 from fairshot_core.errors import InputError, unknown
 from fairshot_core.names import Names, name_key
+from fairshot_core.outputs import back_up_if_rows_lost
 from fairshot_core.stats.bootstrap import Floats, Integers, ratio
 from fairshot_core.tables import check_writable, read_table, write_table
-from fairshot_core.tables.editing import back_up_edits
 from fairshot_evaluator.positionality.ratings import CodedColumn, DemographicCategory, Ratings
 from fairshot_evaluator.positionality.scales import LabelScale, ValueMap, parse_number
 from fairshot_evaluator.reports.document import Block, DataTable, Lines, Notes
@@ -105,7 +105,7 @@ def write_pool(
     columns = {**ids, "text": ratings.texts, "label": [label or "" for label in found.labels]}
     columns |= _item_columns(ratings, options) | dict(zip(_FIGURES, figures, strict=True))
     cells = [[column[row] for column in columns.values()] for row in rows]
-    back_up_edits(out, list(columns), cells)
+    back_up_if_rows_lost(out, list(columns), cells)
     write_table(out, list(columns), cells)
     labels = Counter(label for row in rows if (label := found.labels[row]))
     return ConsensusSummary(

@@ -17,7 +17,7 @@ from rich.text import Text
 from fairshot_core.errors import InputError
 from fairshot_core.outputs import may_hold_work, record_beside
 from fairshot_core.stats.bootstrap import Floats, Interval
-from fairshot_core.storage import back_up, replacing
+from fairshot_core.storage import atomic_write, back_up
 from fairshot_evaluator.positionality.analysis import (
     Alignment,
     Analysis,
@@ -130,7 +130,7 @@ def _write(path: Path, text: str) -> None:
     try:
         if may_hold_work(path):
             log.warning(f"{path} may hold your own work, so it is kept as {back_up(path)}.")
-        with replacing(path) as scratch:
+        with atomic_write(path) as scratch:
             scratch.write_bytes(text.encode())
         record_beside(path)
     except OSError as error:

@@ -21,10 +21,10 @@ from fairshot_evaluator.positionality.scales import (
     parse_number,
     unwrap_choice,
 )
-from fairshot_evaluator.replay.client import Answer
-from fairshot_evaluator.replay.retries import Failure
+from fairshot_evaluator.replay.client import ReplayAnswer
+from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.results import Row, Run
-from fairshot_evaluator.sweep import Plan
+from fairshot_evaluator.sweep import RunPlan
 
 log = logging.getLogger(__name__)
 
@@ -163,8 +163,8 @@ def table_of_items(
 
 
 async def classify_items(
-    plan: Plan, items: Sequence[Item], folder: Path
-) -> list[Answer | Failure | None]:
+    plan: RunPlan, items: Sequence[Item], folder: Path
+) -> list[ReplayAnswer | ReplayFailure | None]:
     """Ask the proxy for each item's label, with None for an item that has no text.
 
     As in `eval`, no item is its own shot. Answers are kept in `folder` until all have come.
@@ -177,7 +177,7 @@ async def classify_items(
         results, _ = await plan.replayer.replay(
             [items[row] for row in rows], journal, description=plan.name
         )
-        if all(isinstance(result, Answer) for result in results):
+        if all(isinstance(result, ReplayAnswer) for result in results):
             journal.remove()
     by_row = dict(zip(rows, results, strict=True))
     return [by_row.get(row) for row in range(len(items))]

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from fairshot_core.errors import ConfigError, InputError, RunStoppedError, unknown
 from fairshot_core.records import Example, Item
 from fairshot_core.templates import fill, placeholders
-from fairshot_evaluator.replay.retries import Failure, Pacer
+from fairshot_evaluator.replay.retries import Pacer, ReplayFailure
 
 ALL_STRATEGIES = "all"
 FILTERED = "filtered"
@@ -92,7 +92,7 @@ class RuleInfo(BaseModel):
     backend_label: str
 
 
-class Answer(BaseModel):
+class ReplayAnswer(BaseModel):
     """The `fairshot` field of the reply to a replay."""
 
     model_config = ConfigDict(frozen=True)
@@ -133,16 +133,18 @@ class TaskClient:
         """Look the task up through `http`, whose `base_url` is the proxy's root."""
         request = http.build_request("GET", _task_path(name))
         reply = await while_alive(http, _send(http, request, Pacer()))
-        if isinstance(reply, Failure) and reply.status == 404:
+        if isinstance(reply, ReplayFailure) and reply.status == 404:
             raise ConfigError(f"{_address(http)} serves no task {name!r} ({reply}).")
         return cls(http, _parse(TaskInfo, reply, http))
 
-    async def ask(self, route: str, body: Body, *, fresh: bool = False) -> Answer | Failure:
+    async def ask(
+        self, route: str, body: Body, *, fresh: bool = False
+    ) -> ReplayAnswer | ReplayFailure:
         """Classify one text. Raises RunStoppedError for a failure that every row would meet."""
         reply = await self._post(
             f"/v1{route}", body, {"cache-control": "no-cache"} if fresh else {}
         )
-        if isinstance(reply, Failure):
+        if isinstance(reply, ReplayFailure):
             reply.stop_if_fatal()
             return reply
         return _parse(_AnswerReply, reply, self.http).fairshot
@@ -156,22 +158,22 @@ class TaskClient:
     async def describe(self, overrides: Mapping[str, Any]) -> SetupInfo:
         """Ask which set-up the task has under `overrides`."""
         reply = await while_alive(self.http, self._post("/setup", overrides))
-        if isinstance(reply, Failure) and reply.code == "invalid_override":
+        if isinstance(reply, ReplayFailure) and reply.code == "invalid_override":
             raise ConfigError(f"{reply.message}.")
         return _parse(SetupInfo, reply, self.http)
 
-    async def examples(self, ids: Sequence[str], *, pool: str) -> list[Example] | Failure:
+    async def examples(self, ids: Sequence[str], *, pool: str) -> list[Example] | ReplayFailure:
         """Fetch rows of the pool by id, as long as the pool still has the hash `pool`."""
         reply = await while_alive(self.http, self._post("/examples", {"ids": ids, "pool": pool}))
         return (
             reply
-            if isinstance(reply, Failure)
+            if isinstance(reply, ReplayFailure)
             else _parse(_ExamplesReply, reply, self.http).examples
         )
 
     async def _post(
         self, route: str, body: Mapping[str, Any], headers: Mapping[str, str] | None = None
-    ) -> httpx.Response | Failure:
+    ) -> httpx.Response | ReplayFailure:
         request = self.http.build_request(
             "POST",
             _task_path(self.task.name) + route,
@@ -272,7 +274,7 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 class _AnswerReply(BaseModel):
-    fairshot: Answer
+    fairshot: ReplayAnswer
 
 
 class _ExplainReply(BaseModel):
@@ -285,7 +287,7 @@ class _ExamplesReply(BaseModel):
 
 async def _send(
     http: httpx.AsyncClient, request: httpx.Request, pacer: Pacer
-) -> httpx.Response | Failure:
+) -> httpx.Response | ReplayFailure:
     """Send `request`: again after a rate limit, and a few times after a failure that may pass."""
     backoffs = iter(_BACKOFF_SECONDS)
     while True:
@@ -304,7 +306,7 @@ async def _send(
             if response.is_success or response.headers.get("x-fairshot-status") == FILTERED:
                 pacer.succeeded()
                 return response
-            failure = Failure.of(response)
+            failure = ReplayFailure.of(response)
             if failure.is_rate_limit:
                 await pacer.wait_out(failure)
                 continue
@@ -317,8 +319,10 @@ async def _send(
         await asyncio.sleep(max(asked_to_wait, backoff * random.uniform(0.75, 1)))
 
 
-def _parse(kind: type[_Reply], reply: httpx.Response | Failure, http: httpx.AsyncClient) -> _Reply:
-    if isinstance(reply, Failure):
+def _parse(
+    kind: type[_Reply], reply: httpx.Response | ReplayFailure, http: httpx.AsyncClient
+) -> _Reply:
+    if isinstance(reply, ReplayFailure):
         reply.stop_if_fatal()
         raise RunStoppedError(f"The proxy at {_address(http)} answers with an error ({reply}).")
     try:

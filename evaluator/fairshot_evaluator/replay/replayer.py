@@ -26,15 +26,15 @@ from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Item
 from fairshot_core.storage import create_file
 from fairshot_evaluator.replay.client import (
-    Answer,
     Body,
+    ReplayAnswer,
     SetupInfo,
     TaskClient,
     TaskInfo,
     build_request,
     while_alive,
 )
-from fairshot_evaluator.replay.retries import BackendStoppedError, Failure
+from fairshot_evaluator.replay.retries import BackendStoppedError, ReplayFailure
 
 DEFAULT_CONCURRENCY = 16
 
@@ -52,7 +52,7 @@ class Journal:
     max_age: float = inf
     """The age in seconds at which an answer is asked for again."""
 
-    def answers_for(self, keys: Sequence[str]) -> dict[int, Answer]:
+    def answers_for(self, keys: Sequence[str]) -> dict[int, ReplayAnswer]:
         """Return the answers that are kept, by the position of their key.
 
         An empty one is left out, as in the proxy's cache: the backend may have recovered since.
@@ -69,13 +69,13 @@ class Journal:
         return {row: answers[key] for row, key in enumerate(keys) if key in answers}
 
     @contextmanager
-    def appending(self) -> Iterator[Callable[[str, Answer], None]]:
+    def appending(self) -> Iterator[Callable[[str, ReplayAnswer], None]]:
         """Yield a function that adds one answer. A file that stays empty is removed."""
         create_file(self.path)
         try:
             with self.path.open("ab", buffering=0) as file:
 
-                def append(key: str, answer: Answer) -> None:
+                def append(key: str, answer: ReplayAnswer) -> None:
                     # The line break comes first, to end a line that was cut short.
                     line = _JournalLine(version=1, key=key, answer=answer, time=time.time())
                     file.write(b"\n" + line.model_dump_json().encode())
@@ -132,22 +132,24 @@ class Replayer:
 
     async def replay(
         self, items: Sequence[Item], journal: Journal, *, description: str
-    ) -> tuple[list[Answer | Failure], frozenset[int]]:
+    ) -> tuple[list[ReplayAnswer | ReplayFailure], frozenset[int]]:
         """Return a result for each item, in order, and the rows that `journal` had answered."""
         keys = self.keys(items)
         known = journal.answers_for(keys)
-        results: dict[int, Answer | Failure] = dict(known)
+        results: dict[int, ReplayAnswer | ReplayFailure] = dict(known)
         watchdog = _Watchdog(len(items), self.client, fresh=self.fresh)
         # In a file sorted by group, one group's failures would otherwise look like an outage.
         turns = enumerate(shuffled_rows(len(items), seed=0))
 
-        async def work(keep: Callable[[str, Answer], None], advance: Callable[[int], None]) -> None:
+        async def work(
+            keep: Callable[[str, ReplayAnswer], None], advance: Callable[[int], None]
+        ) -> None:
             for turn, row in turns:
                 if row not in results:
                     result = await self.client.ask(*self.request(items[row]), fresh=self.fresh)
                     watchdog.check(turn, result)
                     results[row] = result
-                    if isinstance(result, Answer):
+                    if isinstance(result, ReplayAnswer):
                         keep(keys[row], result)
                     advance(1)
 
@@ -162,12 +164,12 @@ class Replayer:
 class ReplayResults:
     """What came back for the rows of a replay."""
 
-    results: tuple[Answer | Failure | None, ...]
+    results: tuple[ReplayAnswer | ReplayFailure | None, ...]
     """One result for each row, or None where there was no text to send."""
 
     @property
-    def answers(self) -> list[Answer]:
-        return [result for result in self.results if isinstance(result, Answer)]
+    def answers(self) -> list[ReplayAnswer]:
+        return [result for result in self.results if isinstance(result, ReplayAnswer)]
 
     @property
     def warnings(self) -> Counter[str]:
@@ -175,8 +177,8 @@ class ReplayResults:
         return Counter(warning for answer in self.answers for warning in answer.warnings)
 
     @property
-    def failures(self) -> list[Failure]:
-        return [result for result in self.results if isinstance(result, Failure)]
+    def failures(self) -> list[ReplayFailure]:
+        return [result for result in self.results if isinstance(result, ReplayFailure)]
 
 
 def shuffled_rows(total: int, *, seed: int) -> list[int]:
@@ -191,7 +193,7 @@ class _JournalLine(BaseModel):
 
     version: Literal[1]
     key: str
-    answer: Answer
+    answer: ReplayAnswer
     time: float = 0
 
 
@@ -230,9 +232,9 @@ class _Watchdog:
         self._failed: set[int] = set()
         self._last_answer = time.monotonic()
 
-    def check(self, turn: int, result: Answer | Failure) -> None:
+    def check(self, turn: int, result: ReplayAnswer | ReplayFailure) -> None:
         self._last_answer = time.monotonic()
-        if isinstance(result, Answer):
+        if isinstance(result, ReplayAnswer):
             if result.setup != self._client.task.setup:
                 raise RunStoppedError(
                     "The task's pool or settings changed during the run, so its answers would "

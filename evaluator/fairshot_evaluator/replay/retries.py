@@ -43,7 +43,7 @@ class BackendStoppedError(RunStoppedError):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Failure:
+class ReplayFailure:
     """An error reply from the proxy, which is its own or one that it relays from the backend."""
 
     status: int
@@ -137,13 +137,13 @@ class Pacer:
         self._pauses = self._timeouts = 0
         self._waited = 0.0
 
-    def timed_out(self, failure: Failure) -> None:
+    def timed_out(self, failure: ReplayFailure) -> None:
         """Count a time-out. Each takes the backend's whole `timeout`, so a few stop the run."""
         self._timeouts += 1
         if self._timeouts >= _TIMEOUTS_IN_A_ROW:
             raise BackendStoppedError(f"The backend has stopped answering ({failure}).")
 
-    async def wait_out(self, failure: Failure) -> None:
+    async def wait_out(self, failure: ReplayFailure) -> None:
         """Pause for a rate limit. Raises BackendStoppedError for one that is not passing."""
         hint = failure.retry_after or 0.0
         if hint > _LONGEST_HINT_SECONDS:

@@ -8,7 +8,7 @@ them. The other modules build the report on an evaluation, parts of which `audit
 from pathlib import Path
 
 from fairshot_core.errors import InputError
-from fairshot_core.storage import replacing
+from fairshot_core.storage import atomic_write
 from fairshot_evaluator.reports.document import Document
 
 
@@ -19,7 +19,7 @@ def write_pages(document: Document, *, html: Path, markdown: Path) -> None:
 
     for path, text in {html: as_html(document), markdown: as_markdown(document)}.items():
         try:
-            with replacing(path) as scratch:
+            with atomic_write(path) as scratch:
                 scratch.write_text(text, encoding="utf-8", newline="\n")
         except OSError as error:
             raise InputError(

@@ -57,7 +57,7 @@ from fairshot_evaluator.reports.text import (
     points,
     quoted,
 )
-from fairshot_evaluator.runs.results import Evaluation, RunUsage, unnamed_differences
+from fairshot_evaluator.runs.results import EvaluationResult, RunUsage, unnamed_differences
 
 _CROWD, _NAMED_IN_A_CROWD = 12, 3
 _NEAR = 0.15
@@ -80,7 +80,7 @@ _MOST_OTHERS = 11
 _ABOUT_SUMMARY = "These are the figures that the command prints, as fractions and not in percent."
 
 
-def write_reports(evaluation: Evaluation, folder: Path) -> Path:
+def write_reports(evaluation: EvaluationResult, folder: Path) -> Path:
     """Write the HTML, Markdown and CSV reports into `folder`, and return the path of the HTML."""
     html = folder / "report.html"
     write_pages(evaluation_report(evaluation), html=html, markdown=folder / "report.md")
@@ -88,7 +88,7 @@ def write_reports(evaluation: Evaluation, folder: Path) -> Path:
     return html
 
 
-def evaluation_report(evaluation: Evaluation) -> Document:
+def evaluation_report(evaluation: EvaluationResult) -> Document:
     """Build the report, which leads with the best set-up and goes into its worst seed."""
     in_run_order = setups_of(evaluation.runs)
     leader, *others = setups = rank_setups(in_run_order)
@@ -422,7 +422,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
-def _subtitle(evaluation: Evaluation) -> str:
+def _subtitle(evaluation: EvaluationResult) -> str:
     runs = evaluation.runs
     source = evaluation.source or runs[0].source
     models = dict.fromkeys(name(model) for run in runs if (model := run.settings.get("model")))

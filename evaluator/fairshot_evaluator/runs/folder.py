@@ -26,10 +26,17 @@ from fairshot_core.config import Columns
 from fairshot_core.errors import InputError
 from fairshot_core.records import Example
 from fairshot_core.stats import Scoring, measure
-from fairshot_core.storage import create_folder, replacing
+from fairshot_core.storage import atomic_write, create_folder
 from fairshot_core.tables import Table, check_writable
 from fairshot_evaluator.runs.predictions import PREDICTION, read_predictions, write_predictions
-from fairshot_evaluator.runs.results import PAPER, Evaluation, Row, Run, RunUsage, readable_figures
+from fairshot_evaluator.runs.results import (
+    PAPER,
+    EvaluationResult,
+    Row,
+    Run,
+    RunUsage,
+    readable_figures,
+)
 
 MANIFEST = "run.json"
 
@@ -105,14 +112,14 @@ def read_manifest(folder: Path) -> Manifest | None:
         ) from None
 
 
-def load(path: Path, *, at_hand: Sequence[Run] = ()) -> Evaluation:
+def load(path: Path, *, at_hand: Sequence[Run] = ()) -> EvaluationResult:
     """Load a run folder, one predictions file in it, or any file that `score` can read.
 
     A folder's runs that are `at_hand` are not read and measured again.
     """
     if not path.is_dir():
         run = load_run(path)
-        return Evaluation(runs=(run,), source=run.source)
+        return EvaluationResult(runs=(run,), source=run.source)
     manifest = read_manifest(path)
     if manifest is None or not manifest.runs:
         raise InputError(
@@ -121,7 +128,7 @@ def load(path: Path, *, at_hand: Sequence[Run] = ()) -> Evaluation:
         )
     ready = {run.name: run for run in at_hand}
     runs = (ready.get(entry.name) or load_run(path / file) for file, entry in manifest.runs.items())
-    return Evaluation(runs=tuple(runs), folder=path, source=manifest.source)
+    return EvaluationResult(runs=tuple(runs), folder=path, source=manifest.source)
 
 
 def load_run(
@@ -195,7 +202,7 @@ def save_run(folder: Path, run: Run) -> None:
         if file in manifest.runs and manifest.runs[file].settings != entry.settings:
             _set_aside(folder, manifest, file)
         elif file in manifest.runs:
-            outputs.make_room([folder / file], manifest.checksums)
+            outputs.prepare_to_replace([folder / file], manifest.checksums)
         _claim(folder, manifest, file)
         write_predictions(folder / file, run)
         _write_shots(_shots_file(folder / file), list(run.shots.values()))
@@ -211,7 +218,7 @@ def save_reports(folder: Path, write: Callable[[], Path]) -> Path:
     reports = [folder / name for name in _REPORTS]
     with _lock(folder):
         manifest = _open_manifest(folder, None)
-        outputs.make_room(reports, manifest.checksums)
+        outputs.prepare_to_replace(reports, manifest.checksums)
         for name in _REPORTS:  # Or after a crash, a new report would look like an edited one.
             manifest.checksums.pop(name, None)
         _write_manifest(folder, manifest)
@@ -241,7 +248,7 @@ def safe_name(name: str) -> str:
 
 
 def _write_manifest(folder: Path, manifest: Manifest) -> None:
-    with replacing(folder / MANIFEST) as scratch:
+    with atomic_write(folder / MANIFEST) as scratch:
         runs = {file: entry.model_dump(exclude_unset=True) for file, entry in manifest.runs.items()}
         text = json.dumps(manifest.model_dump() | {"runs": runs}, indent=2)
         scratch.write_text(text + "\n", encoding="utf-8")
@@ -331,7 +338,7 @@ def _set_aside(folder: Path, manifest: Manifest, file: str) -> None:
     old, new = folder / file, folder / copy
     for source, target in [(old, new), (_shots_file(old), _shots_file(new))]:
         if source.exists():
-            with replacing(target) as scratch:
+            with atomic_write(target) as scratch:
                 copyfile(source, scratch)
     manifest.runs[copy] = entry.model_copy(update={"name": name, "earlier": True})
     manifest.unfinished.remove(copy)
@@ -367,7 +374,7 @@ def _write_shots(path: Path, shots: Sequence[Example]) -> None:
         {"id": shot.id, "text": shot.text, "label": shot.label, "groups": dict(shot.groups)}
         for shot in shots
     ]
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_text(json.dumps(listed, indent=1) + "\n", encoding="utf-8")
 
 

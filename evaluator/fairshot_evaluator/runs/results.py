@@ -19,7 +19,7 @@ from fairshot_core.stats import (
     figures_as_json,
     measure,
 )
-from fairshot_evaluator.replay.client import FILTERED, Answer, TaskInfo
+from fairshot_evaluator.replay.client import FILTERED, ReplayAnswer, TaskInfo
 from fairshot_evaluator.replay.replayer import ReplayResults
 from fairshot_selectors.strategies import ZERO_SHOT
 
@@ -100,14 +100,14 @@ class Replayed(ReplayResults):
     @property
     def from_cache(self) -> int:
         asked = (result for row, result in enumerate(self.results) if row not in self.resumed)
-        return sum(isinstance(result, Answer) and result.cache == "hit" for result in asked)
+        return sum(isinstance(result, ReplayAnswer) and result.cache == "hit" for result in asked)
 
     @property
     def from_backend(self) -> int:
         return len(self.answers) - len(self.resumed) - self.from_cache
 
     @property
-    def fell_back(self) -> list[Answer]:
+    def fell_back(self) -> list[ReplayAnswer]:
         """The answers for which another strategy ran, other than because of a content filter."""
         others = (answer for answer in self.answers if answer.strategy != self.task.strategy)
         return [
@@ -169,7 +169,7 @@ class Run:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Evaluation:
+class EvaluationResult:
     """The runs of one command or one folder, all on the same test file."""
 
     runs: tuple[Run, ...]

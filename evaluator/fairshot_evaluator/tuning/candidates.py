@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from fairshot_core.stats import Figures, Scoring, measure
 from fairshot_core.stats.gaps import ALPHA
-from fairshot_evaluator.replay.client import Answer
-from fairshot_evaluator.replay.retries import Failure
+from fairshot_evaluator.replay.client import ReplayAnswer
+from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.results import Row, outcomes_of
 from fairshot_evaluator.tuning.prompts import PromptSettings
-from fairshot_evaluator.tuning.sample import Sample
+from fairshot_evaluator.tuning.sample import SearchSample
 from fairshot_selectors.decision.fit import fit_rule
 from fairshot_selectors.decision.pool_model import Numbers, PoolModel
 from fairshot_selectors.decision.rule import NO_LABEL, LabelNumbers, Mask, Rule, RuleInputs
@@ -43,7 +43,7 @@ class Candidate:
     prompt: PromptSettings | None
     """None for a set-up that asks no backend."""
     rule: Rule | None
-    sample: Sample
+    sample: SearchSample
     scores: Numbers
     answered: Mask
 
@@ -100,17 +100,17 @@ class Candidate:
         """Evenness and worst-group recall, since evenness alone rises when all do worse."""
         return (1 - self.unevenness + self.worst_group_recall) / 2
 
-    def on(self, sample: Sample, inputs: RuleInputs) -> "Candidate":
+    def on(self, sample: SearchSample, inputs: RuleInputs) -> "Candidate":
         """Return the same set-up, with no new fit, on other rows."""
         scores = self.rule.scores(inputs) if self.rule else inputs.backend_scores
         return replace(self, sample=sample, scores=scores, answered=inputs.answered)
 
 
 def rule_inputs(
-    sample: Sample, pool_model: PoolModel, results: Sequence[Answer | Failure]
+    sample: SearchSample, pool_model: PoolModel, results: Sequence[ReplayAnswer | ReplayFailure]
 ) -> RuleInputs:
     """Set the backend's `results` on a sample beside what the pool model says of it."""
-    answers = [result if isinstance(result, Answer) else None for result in results]
+    answers = [result if isinstance(result, ReplayAnswer) else None for result in results]
     return RuleInputs.of(
         sample.labels,
         [answer.label if answer else None for answer in answers],
@@ -119,7 +119,7 @@ def rule_inputs(
     )
 
 
-def inputs_without_backend(sample: Sample, pool_model: PoolModel) -> RuleInputs:
+def inputs_without_backend(sample: SearchSample, pool_model: PoolModel) -> RuleInputs:
     """Return inputs as from a backend that always gives one label, which tells a rule nothing."""
     vote, probe = pool_model.scores(sample.examples)
     return RuleInputs(
@@ -131,7 +131,7 @@ def inputs_without_backend(sample: Sample, pool_model: PoolModel) -> RuleInputs:
     )
 
 
-def without_rule(prompt: PromptSettings, sample: Sample, inputs: RuleInputs) -> Candidate:
+def without_rule(prompt: PromptSettings, sample: SearchSample, inputs: RuleInputs) -> Candidate:
     """Make the set-up in which the backend's answer stands."""
     return Candidate(
         name=prompt.name,
@@ -161,7 +161,7 @@ def with_rules(plain: Candidate, inputs: RuleInputs) -> Iterator[Candidate]:
         yield replace(even, name=name, rule=rule.with_offsets(lean), scores=scores + lean)
 
 
-def without_llm(sample: Sample, pool_model: PoolModel) -> tuple[Candidate, Candidate]:
+def without_llm(sample: SearchSample, pool_model: PoolModel) -> tuple[Candidate, Candidate]:
     """Return the neighbours' vote as it is, and the best rule that has no backend to listen to."""
     inputs = inputs_without_backend(sample, pool_model)
     vote = Candidate(
@@ -234,7 +234,7 @@ def _clearly_higher(
     figure: Callable[[NDArray[Any]], Numbers],
     first: NDArray[Any],
     second: NDArray[Any],
-    sample: Sample,
+    sample: SearchSample,
 ) -> bool:
     """Run a one-sided permutation test, which swaps the two set-ups within rows."""
     swaps = sample.swaps

@@ -94,7 +94,7 @@ def split_dev(
     )
 
 
-class Sample:
+class SearchSample:
     """Some labelled rows, on which to measure set-ups.
 
     A method that is given several lines of predictions, or of `times` to count each row, returns a

@@ -16,9 +16,9 @@ from typing import Any
 from fairshot_core.errors import RunStoppedError
 from fairshot_core.records import Dataset, Example
 from fairshot_core.stats import Scoring, measure
-from fairshot_evaluator.replay.client import Answer, SetupInfo
+from fairshot_evaluator.replay.client import ReplayAnswer, SetupInfo
 from fairshot_evaluator.replay.replayer import Journal, Replayer
-from fairshot_evaluator.replay.retries import Failure
+from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run, outcomes_of
 from fairshot_evaluator.tuning import TuningOptions
 from fairshot_evaluator.tuning.candidates import (
@@ -34,7 +34,7 @@ from fairshot_evaluator.tuning.candidates import (
     without_rule,
 )
 from fairshot_evaluator.tuning.prompts import PromptSettings, SearchSpace
-from fairshot_evaluator.tuning.sample import FEWEST_ROWS, DevSplit, Sample, split_dev
+from fairshot_evaluator.tuning.sample import FEWEST_ROWS, DevSplit, SearchSample, split_dev
 from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import Rule
 from fairshot_selectors.strategies import OPTIMIZED
@@ -54,7 +54,7 @@ class HeldOut:
     """A set-up on the held-out rows."""
 
     candidate: Candidate
-    results: Sequence[Answer | Failure]
+    results: Sequence[ReplayAnswer | ReplayFailure]
     """The backend's answers, or none if the set-up asks no backend."""
 
     def to_run(self, attributes: Sequence[str], scoring: Scoring, source: str) -> Run:
@@ -159,7 +159,7 @@ class PromptRunner:
         self._current = current
         self._folder = folder
         self._setups: dict[PromptSettings, SetupInfo] = {}
-        self._results: dict[PromptSettings, list[Answer | Failure]] = {}
+        self._results: dict[PromptSettings, list[ReplayAnswer | ReplayFailure]] = {}
 
     @property
     def tried(self) -> dict[PromptSettings, int]:
@@ -174,13 +174,15 @@ class PromptRunner:
 
     async def ask_first(
         self, prompt: PromptSettings, rows: Sequence[Example]
-    ) -> list[Answer | Failure]:
+    ) -> list[ReplayAnswer | ReplayFailure]:
         """Return the answers for a prefix of the search's rows, and ask only for the new ones."""
         results = self._results.setdefault(prompt, [])
         results += await self.ask(prompt, rows[len(results) :])
         return results[: len(rows)]
 
-    async def ask(self, prompt: PromptSettings, rows: Sequence[Example]) -> list[Answer | Failure]:
+    async def ask(
+        self, prompt: PromptSettings, rows: Sequence[Example]
+    ) -> list[ReplayAnswer | ReplayFailure]:
         """Ask for every row. Raises RunStoppedError once failed calls could decide the search."""
         if not rows:
             return []
@@ -188,14 +190,14 @@ class PromptRunner:
         replayer = self._replayer.under(setup, self._overrides(prompt))
         journal = Journal(self._folder / f"{setup.setup}.jsonl")
         results, resumed = await replayer.replay(rows, journal, description=prompt.name)
-        failed = [result for result in results if isinstance(result, Failure)]
+        failed = [result for result in results if isinstance(result, ReplayFailure)]
         fresh = (result for row, result in enumerate(results) if row not in resumed)
         self.requests += len(rows)
         self.backend_calls += sum(
-            isinstance(result, Failure) or result.cache != "hit" for result in fresh
+            isinstance(result, ReplayFailure) or result.cache != "hit" for result in fresh
         )
         self.failures += len(failed)
-        answers = [result for result in results if isinstance(result, Answer)]
+        answers = [result for result in results if isinstance(result, ReplayAnswer)]
         self.filtered += sum(answer.filtered for answer in answers)
         self.warnings.update(warning for answer in answers for warning in answer.warnings)
         if self.failures > max(_FAILURES_FORGIVEN, _MOST_FAILED_SHARE * self.requests):
@@ -310,8 +312,8 @@ def _finalist_as_json(candidate: Candidate) -> dict[str, Any]:
     }
 
 
-def _with_result(row: Row, result: Answer | Failure) -> Row:
-    if isinstance(result, Failure):
+def _with_result(row: Row, result: ReplayAnswer | ReplayFailure) -> Row:
+    if isinstance(result, ReplayFailure):
         return replace(row, error=str(result))
     return replace(
         row,
@@ -352,8 +354,8 @@ class _Search:
         tried = {prompt.strategy for prompt in self.runner.tried}
         return [strategy for strategy in self.space.strategies if strategy not in tried]
 
-    def sample(self, size: int) -> Sample:
-        return Sample(self.split.search[:size], self._labels, self.split.sizes)
+    def sample(self, size: int) -> SearchSample:
+        return SearchSample(self.split.search[:size], self._labels, self.split.sizes)
 
     def allows(self, candidate: Candidate, *, stays: bool = False) -> bool:
         """Tell whether the options allow a set-up. One that `stays` may keep using the group."""
@@ -362,7 +364,7 @@ class _Search:
         asked_for |= stays and not self.options.strategies
         return asked_for and self.options.rule in (None, candidate.rule is not None)
 
-    async def candidates(self, prompt: PromptSettings, sample: Sample) -> list[Candidate]:
+    async def candidates(self, prompt: PromptSettings, sample: SearchSample) -> list[Candidate]:
         results = await self.runner.ask_first(prompt, sample.examples)
         inputs = rule_inputs(sample, self.pool_model, results)
         plain = without_rule(prompt, sample, inputs)
@@ -398,8 +400,8 @@ class _Search:
         self, chosen: Candidate, current: Candidate, pool: Candidate
     ) -> list[HeldOut]:
         """Measure the choice and its rivals. Nothing that is learned here changes the choice."""
-        sample = Sample(self.split.held_out, self._labels, self.split.sizes)
-        asked: dict[PromptSettings, list[Answer | Failure]] = {}
+        sample = SearchSample(self.split.held_out, self._labels, self.split.sizes)
+        asked: dict[PromptSettings, list[ReplayAnswer | ReplayFailure]] = {}
         found: dict[str, HeldOut] = {}
         for candidate in (chosen, current):
             prompt = candidate.prompt

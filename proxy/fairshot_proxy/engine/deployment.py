@@ -21,7 +21,7 @@ from fairshot_proxy.engine.setup import Setup, shots_by_id
 from fairshot_proxy.errors import RefusedError
 from fairshot_proxy.payloads import without
 from fairshot_selectors.decision.rule import REMEDY, read_rule
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
 
 _NOT_OVERRIDABLE = ("pool", "request", "embedder")
@@ -143,12 +143,12 @@ class Deployment:
             return variant.with_rule(setup.rule)
         return variant
 
-    def _selector(self, task: TaskConfig) -> Selector:
+    def _selector(self, task: TaskConfig) -> ShotSelector:
         pool = read_task_file(task)
         folder = self.config.state / "indexes"
-        return Selector(pool, embedder=task.embedder, folder=folder, progress=self._progress)
+        return ShotSelector(pool, embedder=task.embedder, folder=folder, progress=self._progress)
 
-    def _setup(self, name: str, task: TaskConfig, selector: Selector) -> Setup:
+    def _setup(self, name: str, task: TaskConfig, selector: ShotSelector) -> Setup:
         first = self.backends[self.config.backend_of(task)]
         names = dict.fromkeys([first.name, *first.config.fallbacks])
         return Setup(name, task, selector, [self.backends[name] for name in names])

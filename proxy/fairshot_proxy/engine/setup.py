@@ -21,8 +21,8 @@ from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.prompts.writer import MatchPattern, PromptWriter
 from fairshot_proxy.wire.base import Answer
 from fairshot_selectors.decision.rule import Rule, fingerprint
-from fairshot_selectors.rules import Choosing
-from fairshot_selectors.selector import Plan, Selector
+from fairshot_selectors.selection import SelectionOptions
+from fairshot_selectors.selector import SelectionPlan, ShotSelector
 from fairshot_selectors.strategies import OPTIMIZED, canonical_strategy, retrieves
 
 _READERS = {"careful": LabelReader, "substring": SubstringReader}
@@ -46,7 +46,7 @@ class Setup:
         self,
         name: str,
         task: TaskConfig,
-        selector: Selector,
+        selector: ShotSelector,
         backends: Sequence[Backend],
         fixed_shots: Sequence[Example] | None = None,
     ) -> None:
@@ -110,27 +110,27 @@ class Setup:
         """Whether `response` came from a fallback, or without the shots that it should have had."""
         return response.backend != self.backends[0].name or "selection_failed" in response.warnings
 
-    def plan(self, groups: Groups) -> Plan:
+    def plan(self, groups: Groups) -> SelectionPlan:
         """Which strategy picks the shots for a request with these groups. It never searches."""
         if self._fixed_shots is not None:
-            return Plan("explicit", (), searches=False)
+            return SelectionPlan("explicit", (), searches=False)
         return self.selector.plan(self.strategy, groups)
 
-    def select(self, text: str, plan: Plan, *, leave_out: str | None) -> list[Example]:
+    def select(self, text: str, plan: SelectionPlan, *, leave_out: str | None) -> list[Example]:
         """The shots for `text`, best first. It may search, and so block."""
         if self._fixed_shots is None:
             k, seed = self.task.k, self.task.seed
             return self.selector.select(
-                text, plan, k=k, seed=seed, leave_out=leave_out, choosing=self._choosing
+                text, plan, k=k, seed=seed, leave_out=leave_out, options=self._choosing
             )
         own = None if leave_out is None else text_key(leave_out)
         return [shot for shot in self._fixed_shots if text_key(shot.text) != own]
 
-    def selects_quickly(self, text: str, plan: Plan, *, leave_out: str | None) -> bool:
+    def selects_quickly(self, text: str, plan: SelectionPlan, *, leave_out: str | None) -> bool:
         """Whether `select` takes less time than a trip to a thread."""
         k, seed = self.task.k, self.task.seed
         return self.selector.is_quick(
-            text, plan, k=k, seed=seed, leave_out=leave_out, choosing=self._choosing
+            text, plan, k=k, seed=seed, leave_out=leave_out, options=self._choosing
         )
 
     def plausible_labels(self, text: str, *, leave_out: str | None) -> list[str]:
@@ -143,7 +143,7 @@ class Setup:
             k=_NEIGHBOURS,
             seed=0,
             leave_out=leave_out,
-            choosing=Choosing(retrieval=retrieval, drop_near_duplicates=False),
+            options=SelectionOptions(retrieval=retrieval, drop_near_duplicates=False),
         )
         # A label with no examples has only its name to be found by.
         words = set(re.findall(r"\w+", text.casefold()))
@@ -156,7 +156,7 @@ class Setup:
         pooled = {example.label for example in self.selector.pool.examples}
         return [label for label in self.vocabulary.labels if label not in pooled]
 
-    def _how_to_choose(self) -> Choosing:
+    def _how_to_choose(self) -> SelectionOptions:
         task = self.task
         optimized = self.strategy == OPTIMIZED and self._fixed_shots is None
         if optimized and not task.shots:
@@ -164,7 +164,7 @@ class Setup:
                 "The strategy 'optimized' has no `shots` yet. Search for them with "
                 f"`fairshot tune {self.name} FILE --strategy optimized --write`."
             )
-        return Choosing(
+        return SelectionOptions(
             retrieval=task.retrieval,
             drop_near_duplicates=task.drop_near_duplicates,
             listed=self.selector.rows_of(task.shots) if optimized else (),
@@ -180,7 +180,7 @@ class Setup:
         return sha256(described.encode()).hexdigest()[:16]
 
 
-def shots_by_id(selector: Selector, ids: Sequence[str]) -> list[Example]:
+def shots_by_id(selector: ShotSelector, ids: Sequence[str]) -> list[Example]:
     """The pool's examples with these ids. Raises ConfigError for an id that it lacks."""
     return [selector.pool.examples[row] for row in selector.rows_of(ids)]
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from fairshot_core import outputs
 from fairshot_core.errors import InputError
-from fairshot_core.storage import replacing
+from fairshot_core.storage import atomic_write
 from fairshot_core.tables import check_writable
 from fairshot_core.tables.formulas import guard
 from fairshot_proxy.ledger.intake import group_column
@@ -68,7 +68,7 @@ def export(path: Path, records: Iterable[LedgerRow], attributes: Sequence[str]) 
                 *(getattr(record, name) for name in (*_ACCOUNT, "shots", *TOKENS)),
             ]
 
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         (_write_csv if path.suffix.lower() == ".csv" else _write_parquet)(scratch, columns, rows())
         check_exportable(path)  # Someone may have saved it in the meantime.
     outputs.record_beside(path)

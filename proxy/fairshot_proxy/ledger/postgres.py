@@ -24,7 +24,7 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import InvalidatePoolError
 from sqlalchemy.types import NullType
 
-from fairshot_core.config.values import shown
+from fairshot_core.config.values import redacted_url
 from fairshot_core.errors import ConfigError
 from fairshot_proxy.ledger.database import Database, Transaction, TransactionMode, Values
 
@@ -53,7 +53,7 @@ class Postgres(Database):
     error = psycopg.Error
 
     def __init__(self, url: SecretStr, *, timeout: float, connections: int) -> None:
-        self.name = shown(url)
+        self.name = redacted_url(url)
         self._timeout = timeout
         try:
             self._options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url.get_secret_value())

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from fairshot_core.api import BackendResponse, CacheResult, Caller, ClassifyRequest, Decision, Json
-from fairshot_core.config.schema import SHOW_THE_PROMPT
+from fairshot_core.config.schema import PROMPT_REVEALING_FIELDS
 from fairshot_proxy.backends.base import Relay
 from fairshot_proxy.backends.parameters import with_parameters
 from fairshot_proxy.engine.deployment import Deployment
@@ -157,7 +157,7 @@ class GenerationAdapter:
 def _refuse_unsupported(body: Json) -> None:
     # A gateway behind Fairshot may unpack `extra_body`.
     for fields in (body, as_object(body.get("extra_body"))):
-        for name in filter(fields.__contains__, SHOW_THE_PROMPT):
+        for name in filter(fields.__contains__, PROMPT_REVEALING_FIELDS):
             # `prompt_logprobs = 0` asks for the prompt's tokens too.
             if fields[name] is not None and fields[name] is not False:
                 raise unsupported(f"`{name}` would show the task's examples. Leave it out.", name)

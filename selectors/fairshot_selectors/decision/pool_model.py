@@ -17,9 +17,9 @@ from scipy.sparse import csr_array, hstack
 from fairshot_core.logistic import fit_logistic
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Example
-from fairshot_selectors.digests import sameness_key
+from fairshot_selectors.digests import text_digest
 from fairshot_selectors.reweighing import cell_of
-from fairshot_selectors.selector import Selector
+from fairshot_selectors.selector import ShotSelector
 
 Numbers = NDArray[np.float64]
 _Floats32 = NDArray[np.float32]
@@ -49,7 +49,7 @@ class Probe:
     unseen_logits: _Floats32
     """Each pool row's logits, from a fit that had neither its text nor a near copy."""
 
-    def logits(self, selector: Selector, text: str, left_out: bytes | None) -> Numbers:
+    def logits(self, selector: ShotSelector, text: str, left_out: bytes | None) -> Numbers:
         """Return the text's logits, centred on 0, without help from the row keyed `left_out`."""
         row = selector.text_keys.first_row(left_out)
         logits = (
@@ -58,8 +58,8 @@ class Probe:
         centred: Numbers = logits.astype(np.float64) - logits.mean()
         return centred
 
-    def _logits_of_new_text(self, selector: Selector, text: str) -> _Floats32:
-        embedding = _EMBEDDING_SCALE * selector.retriever.dense.embedded(text)
+    def _logits_of_new_text(self, selector: ShotSelector, text: str) -> _Floats32:
+        embedding = _EMBEDDING_SCALE * selector.retriever.dense.embed(text)
         logits: _Floats32 = self.intercepts + embedding @ self.embedding_weights
         if len(self.columns):
             columns, weights = selector.retriever.lexical.vector(text)
@@ -75,7 +75,7 @@ class PoolModel:
     A row of the pool is left out of its own vote and probe, and so are its near copies.
     """
 
-    def __init__(self, selector: Selector, progress: Progress = no_progress) -> None:
+    def __init__(self, selector: ShotSelector, progress: Progress = no_progress) -> None:
         self.selector = selector
         self.families: list[int] = selector.families.numbers.tolist()
         self.probe = train_probe(selector, self.families, progress)
@@ -90,16 +90,16 @@ class PoolModel:
 
 
 def pool_says(
-    selector: Selector, probe: Probe | None, text: str, leave_out: str | None
+    selector: ShotSelector, probe: Probe | None, text: str, leave_out: str | None
 ) -> tuple[Numbers, Numbers]:
     """Return the vote and the probe's logits for one text. Its group has no part in either."""
     vote = log_vote(selector, text, leave_out)
-    left_out = sameness_key(leave_out) if leave_out else None
+    left_out = text_digest(leave_out) if leave_out else None
     return vote, probe.logits(selector, text, left_out) if probe else np.zeros_like(vote)
 
 
 def train_probe(
-    selector: Selector, families: Sequence[int], progress: Progress = no_progress
+    selector: ShotSelector, families: Sequence[int], progress: Progress = no_progress
 ) -> Probe:
     """Average five fits, each of which leaves out a fifth of the `families` of near copies.
 
@@ -143,17 +143,17 @@ def train_probe(
     )
 
 
-def says(count: int) -> Numbers:
+def rank_weights(count: int) -> Numbers:
     """Return how much each of `count` voters counts, the nearest first."""
     return 1 / (np.arange(count, dtype=np.float64) + _RANK_OFFSET)
 
 
-def shares(votes: Numbers) -> Numbers:
+def vote_shares(votes: Numbers) -> Numbers:
     """Return each label's share of the votes. None gets 0, so the backend can still carry it."""
     return (1 - _SMOOTHING) * (votes / (float(votes.sum()) or 1)) + _SMOOTHING / len(votes)
 
 
-def log_vote(selector: Selector, text: str, leave_out: str | None) -> Numbers:
+def log_vote(selector: ShotSelector, text: str, leave_out: str | None) -> Numbers:
     """Return the logarithm of each label's share of the vote, in the pool's order of labels.
 
     Neither the pool's text `leave_out` nor a near copy of it votes.
@@ -163,12 +163,12 @@ def log_vote(selector: Selector, text: str, leave_out: str | None) -> Numbers:
     nearest = selector.retriever.nearest(text, (), "hybrid")
     voters = list(islice((row for row in nearest if keys[row] not in left_out), VOTERS))
     votes = dict.fromkeys(pool.labels, 0.0)
-    for row, rank_weight in zip(voters, says(len(voters)).tolist(), strict=True):
+    for row, rank_weight in zip(voters, rank_weights(len(voters)).tolist(), strict=True):
         votes[pool.examples[row].label] += weights[row] * rank_weight
-    return np.log(shares(np.array(list(votes.values()))))
+    return np.log(vote_shares(np.array(list(votes.values()))))
 
 
-def _training_weights(selector: Selector) -> Numbers:
+def _training_weights(selector: ShotSelector) -> Numbers:
     """Weigh the pool's rows. Of a large pool only a sample counts, with its thin cells whole."""
     weights = np.array(selector.groups.weights)
     if len(weights) <= _MOST_ROWS:

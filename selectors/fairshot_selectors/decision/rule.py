@@ -18,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fairshot_core.errors import ConfigError
-from fairshot_core.storage import replacing
+from fairshot_core.storage import atomic_write
 from fairshot_selectors.decision.pool_model import Numbers, Probe
 
 LabelNumbers: TypeAlias = NDArray[np.intp]
@@ -165,7 +165,7 @@ def write_rule(path: Path, rule: Rule) -> None:
         "rule": settings,
         "checksum": _checksum(settings, tensors),
     }
-    with replacing(path, private=False) as scratch:
+    with atomic_write(path, private=False) as scratch:
         scratch.write_bytes(save(tensors, metadata))
 
 

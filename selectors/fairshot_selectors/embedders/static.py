@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairshot_core.errors import ModelError
-from fairshot_core.pretrained import made_once, reason
+from fairshot_core.pretrained import ensure_converted, error_summary
 from fairshot_selectors.embedders import minilm
 from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, clip_for_tokenizer
 
@@ -60,7 +60,7 @@ class StaticEmbedder(LazyEmbedder["StaticModel"]):
         # The library does not say what it raises.
         except Exception as error:
             raise ModelError(
-                f"Cannot load the model2vec embedder in {folder} ({reason(error)}). "
+                f"Cannot load the model2vec embedder in {folder} ({error_summary(error)}). "
                 "Download or save the model again."
             ) from error
 
@@ -75,7 +75,7 @@ class StaticEmbedder(LazyEmbedder["StaticModel"]):
 
 def distilled_folder() -> Path:
     """Return the folder of the `static` embedder, which is distilled if it is missing."""
-    return made_once(DISTILLED, _distil)
+    return ensure_converted(DISTILLED, _distil)
 
 
 def _distil(folder: Path) -> None:

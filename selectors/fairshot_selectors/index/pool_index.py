@@ -143,7 +143,7 @@ class PoolIndex:
             bonus: A score for each of `rows` to add to its cosine.
         """
         contents = self._ensure_loaded().contents
-        vector = self.embedded(target) if isinstance(target, str) else target
+        vector = self.embed(target) if isinstance(target, str) else target
         vector = np.ascontiguousarray(vector, dtype=np.float32).ravel()
         check_vectors(vector, contents.vectors.shape[1], self._embedder, self._folder)
 
@@ -161,7 +161,7 @@ class PoolIndex:
             )
         return highest_first(score(slice(None)))
 
-    def embedded(self, text: str) -> Vectors:
+    def embed(self, text: str) -> Vectors:
         """Embed any text. A request's shots and its decision rule share the cached vector."""
         key = digest(text)
         vector = self._recent.get(key)

@@ -26,7 +26,7 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from fairshot_core.errors import ConfigError
-from fairshot_core.storage import private_folder, replacing
+from fairshot_core.storage import atomic_write, private_folder
 from fairshot_selectors.digests import DIGEST_BYTES, DIGEST_TYPE, Digests, digest
 from fairshot_selectors.embedders import Vectors
 from fairshot_selectors.index.search import Sketch, sketch_shapes
@@ -112,7 +112,7 @@ def write_index(path: Path, keys: Digests, contents: IndexContents, *, embedder:
         header[name] = {"dtype": _TYPES[name], "shape": array.shape, "data_offsets": span}
     described = json.dumps(header).encode()
     described += b" " * (-(_LENGTH_BYTES + len(described)) % _CACHE_LINE)
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with atomic_write(path) as scratch, scratch.open("wb") as file:
         file.write(len(described).to_bytes(_LENGTH_BYTES, "little") + described)
         file.writelines(array.data for array in arrays.values())
 

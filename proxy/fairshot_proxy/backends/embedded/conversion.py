@@ -6,7 +6,7 @@ from hashlib import file_digest, sha256
 from pathlib import Path
 
 from fairshot_core.errors import ModelError
-from fairshot_core.pretrained import made_once
+from fairshot_core.pretrained import ensure_converted
 from fairshot_core.progress import Progress, no_progress
 
 # Raise it whenever the same checkpoint would be converted to something else.
@@ -15,7 +15,7 @@ _VERSION = 2
 
 def converted_model(name: str, *, progress: Progress = no_progress) -> Path:
     """The folder that holds a hub model, or a local one, once it is converted."""
-    return made_once(_folder_name(name), partial(_write, name, progress))
+    return ensure_converted(_folder_name(name), partial(_write, name, progress))
 
 
 def content_of(folder: Path) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fairshot_core.config import Retrieval
 from fairshot_selectors.cache import FifoCache
-from fairshot_selectors.digests import TextKeys, digest
+from fairshot_selectors.digests import TextDigests, digest
 from fairshot_selectors.near_copies import NearCopyDetector, NearCopyFilter
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, load_strategy, retrieves
 from fairshot_selectors.strategy import Group, Pool, Query
@@ -18,7 +18,7 @@ _FALLBACK_STRATEGY = "random"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Choosing:
+class SelectionOptions:
     """The task's settings that only some strategies use."""
 
     retrieval: Retrieval = "dense"
@@ -36,8 +36,8 @@ class SelectionRequest(NamedTuple):
     k: int
     seed: int
     left_out: frozenset[bytes]
-    """The `sameness_key` of each text of the pool that may not be a shot."""
-    choosing: Choosing
+    """The `text_digest` of each text of the pool that may not be a shot."""
+    options: SelectionOptions
 
 
 class StrategyRunner:
@@ -47,7 +47,7 @@ class StrategyRunner:
         """`pools` are views of the same rows, one for each kind of retrieval."""
         self._pools = pools
         examples = pools["dense"].examples
-        self.keys = TextKeys(example.text for example in examples)
+        self.keys = TextDigests(example.text for example in examples)
         self._detector = NearCopyDetector(examples)
         self._fixed_sets: FifoCache[SelectionRequest, Sequence[int]] = FifoCache(_CACHED_SETS)
         # One lock a strategy, so that a quick one never waits for another's k-means.
@@ -84,7 +84,7 @@ class StrategyRunner:
         if request.k <= 0:
             return ()
         strategy = load_strategy(request.strategy)
-        pool = self._pools[request.choosing.retrieval]
+        pool = self._pools[request.options.retrieval]
         shots = _ShotList(self.keys, self._detector, request)
         query = Query(
             text=request.text,
@@ -92,7 +92,7 @@ class StrategyRunner:
             group=request.group,
             random=Random(digest(f"{request.seed}:{request.text}")),
             admits=shots.admits,
-            listed=request.choosing.listed,
+            listed=request.options.listed,
         )
         shots.take(strategy.rank(pool, query))
         copies, shots.near_copies = shots.near_copies, None
@@ -108,10 +108,10 @@ class _ShotList:
     """The rows taken so far, with at most one for each text."""
 
     def __init__(
-        self, keys: TextKeys, detector: NearCopyDetector, request: SelectionRequest
+        self, keys: TextDigests, detector: NearCopyDetector, request: SelectionRequest
     ) -> None:
         self.rows: list[int] = []
-        drops = request.choosing.drop_near_duplicates and retrieves(request.strategy)
+        drops = request.options.drop_near_duplicates and retrieves(request.strategy)
         self.near_copies = NearCopyFilter(detector) if drops else None
         self._keys = keys
         self._excluded = set(request.left_out)
@@ -137,7 +137,7 @@ class _ShotList:
 
 
 def _fixed_set_key(request: SelectionRequest) -> SelectionRequest:
-    strategy, group, _, k, seed, _, choosing = request
+    strategy, group, _, k, seed, _, options = request
     if strategy == OPTIMIZED:
-        k = min(k, len(choosing.listed))
-    return SelectionRequest(strategy, group, "", k, seed, frozenset(), choosing)
+        k = min(k, len(options.listed))
+    return SelectionRequest(strategy, group, "", k, seed, frozenset(), options)

@@ -1,1 +1,0 @@
-"""Whether a change may ship: paired comparisons, and gates for CI."""

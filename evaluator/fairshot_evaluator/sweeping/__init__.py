@@ -1,1 +1,0 @@
-"""From one `eval`'s options to its runs: which set-ups, what they would cost, and running them."""

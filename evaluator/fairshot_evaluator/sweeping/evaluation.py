@@ -1,5 +1,0 @@
-"""Re-exports from `fairshot_evaluator.evaluation`."""
-
-from fairshot_evaluator.evaluation import run_plan, sample
-
-__all__ = ["run_plan", "sample"]

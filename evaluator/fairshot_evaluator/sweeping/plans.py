@@ -1,5 +1,0 @@
-"""Re-exports from `fairshot_evaluator.sweep`."""
-
-from fairshot_evaluator.sweep import Plan, plan
-
-__all__ = ["Plan", "plan"]

@@ -1,5 +1,0 @@
-"""Re-exports from `fairshot_evaluator.sweep`."""
-
-from fairshot_evaluator.sweep import Sweep, variants
-
-__all__ = ["Sweep", "variants"]
