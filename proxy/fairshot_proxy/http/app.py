@@ -1,7 +1,8 @@
 """The proxy as an ASGI application: every route, and its handler."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from functools import cache, partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -13,8 +14,8 @@ from fairshot_proxy.dashboard import page
 from fairshot_proxy.errors import RefusedError
 from fairshot_proxy.http.auth import ApiKeys
 from fairshot_proxy.http.middleware import RequestMiddleware
-from fairshot_proxy.http.openapi import operation
-from fairshot_proxy.http.routes.classification import generate
+from fairshot_proxy.http.openapi import Endpoint, Handler, describe
+from fairshot_proxy.http.routes.classification import generation_handler
 from fairshot_proxy.http.routes.feedback import erase, feedback
 from fairshot_proxy.http.routes.monitoring import Dashboard, health, metrics
 from fairshot_proxy.http.routes.passthrough import pass_through
@@ -26,10 +27,15 @@ from fairshot_proxy.http.routes.tasks import (
     list_models,
 )
 from fairshot_proxy.service import Service
-from fairshot_proxy.wire import WIRES, WireFormat
+from fairshot_proxy.wire import WIRES
 
 _ROOTS = ("/v1", "/tasks/{task}/v1")
-_GENERATION = {f"{root}/{wire.path}": wire for root in _ROOTS for wire in WIRES.values()}
+_POSTS: dict[str, Handler] = {
+    **{path: generation_handler(wire) for path, wire in WIRES.items()},
+    "feedback": feedback,
+    "erase": erase,
+}
+"""What is posted below each root."""
 # Where Azure's client calls, given `azure_endpoint` or `base_url`. The longer ones come first.
 _AZURE_ROOTS = tuple(
     task + root
@@ -68,41 +74,40 @@ def build_app(
         exception_handlers={HTTPException: _no_such_route},
     )
 
-    def add(method: str, path: str, handler: Callable[..., Awaitable[Response]]) -> None:
-        app.add_api_route(path, handler, methods=[method], openapi_extra=operation(path))
+    # Plain routes: no handler uses dependency injection, which would add a fifth to a cache hit.
+    documented = _documented_routes()
+    for method, path, handler in documented:
+        app.add_route(path, handler, [method])
+    app.openapi = cache(partial(describe, app, documented))  # type: ignore[method-assign]
 
-    for path, wire in _GENERATION.items():
-        add("POST", path, _generation(wire))
-    for root in _ROOTS:
-        add("POST", f"{root}/feedback", feedback)
-        add("POST", f"{root}/erase", erase)
-        add("GET", f"{root}/models", list_models)
-        app.add_route(f"{root}/models/{{model:path}}", get_model)
-    add("GET", "/tasks/{task}", describe_task)
-    add("POST", "/tasks/{task}/setup", describe_setup)
-    add("POST", "/tasks/{task}/examples", list_examples)
-    add("GET", "/metrics", metrics)
     app.add_route(page.PATH, Dashboard(service).show)
-    add("GET", "/healthz", health)
-    add("GET", "/readyz", health)
+    for root in _ROOTS:
+        app.add_route(f"{root}/models/{{model:path}}", get_model)
     for root in _AZURE_ROOTS:
-        app.add_route(f"{root}/feedback", feedback, ["POST"])
-        app.add_route(f"{root}/erase", erase, ["POST"])
-        for wire in WIRES.values():
-            app.add_route(f"{root}/{wire.path}", _generation(wire), ["POST"])
+        for path, handler in _POSTS.items():
+            app.add_route(f"{root}/{path}", handler, ["POST"])
     for root in (*_AZURE_ROOTS, *_ROOTS):
         app.add_route(f"{root}/{{path:path}}", pass_through, _METHODS)
-
     app.add_middleware(RequestMiddleware, service=service, keys=keys)
     return app
 
 
-def _generation(wire: WireFormat) -> Callable[[Request], Awaitable[Response]]:
-    async def classify(request: Request) -> Response:
-        """Classify a task's text with shots, or pass the request through."""
-        return await generate(request, wire)
-
-    return classify
+def _documented_routes() -> list[Endpoint]:
+    """The routes in `/openapi.json`. The busiest come first, since they are tried in order."""
+    return [
+        *(
+            ("POST", f"{root}/{path}", handler)
+            for path, handler in _POSTS.items()
+            for root in _ROOTS
+        ),
+        *(("GET", f"{root}/models", list_models) for root in _ROOTS),
+        ("GET", "/tasks/{task}", describe_task),
+        ("POST", "/tasks/{task}/setup", describe_setup),
+        ("POST", "/tasks/{task}/examples", list_examples),
+        ("GET", "/metrics", metrics),
+        ("GET", "/healthz", health),
+        ("GET", "/readyz", health),
+    ]
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> Response:

@@ -1,6 +1,19 @@
-"""The request bodies, for `/openapi.json`. Handlers read them by hand, to keep unknown fields."""
+"""`/openapi.json`. It describes the bodies, which handlers read by hand to keep unknown fields."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeAlias
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from fastapi.routing import APIRoute
+from starlette.requests import Request
+from starlette.responses import Response
 
 from fairshot_core.api import Json
+
+Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
+Endpoint: TypeAlias = tuple[str, str, Handler]
+"""A method, a path and its handler."""
 
 _STRING: Json = {"type": "string"}
 _INTEGER: Json = {"type": "integer", "minimum": 0}
@@ -73,7 +86,16 @@ _BODIES = {
 }
 
 
-def operation(path: str) -> Json:
+def describe(app: FastAPI, endpoints: Sequence[Endpoint]) -> Json:
+    """The OpenAPI document of these `endpoints`."""
+    routes = [
+        APIRoute(path, handler, methods=[method], openapi_extra=_operation(path))
+        for method, path, handler in endpoints
+    ]
+    return get_openapi(title=app.title, version=app.version, routes=routes)
+
+
+def _operation(path: str) -> Json:
     """The description of `path`, which FastAPI cannot tell from its handler."""
     described: Json = {}
     if "{task}" in path:

@@ -84,7 +84,9 @@ def parse_options(body: Json) -> RequestOptions:
 
 def cache_permissions(headers: Mapping[str, str]) -> tuple[bool, bool]:
     """Whether `Cache-Control` lets the cache be read, and whether it lets it be written."""
-    directives = set(map(str.strip, headers.get("cache-control", "").lower().split(",")))
+    if not (header := headers.get("cache-control")):
+        return True, True
+    directives = set(map(str.strip, header.lower().split(",")))
     return directives.isdisjoint(("no-store", "no-cache")), "no-store" not in directives
 
 

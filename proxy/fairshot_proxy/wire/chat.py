@@ -149,6 +149,8 @@ class ChatFormat(ChoicesFormat):
         return messages.texts(body.get("messages"))
 
     def output_format(self, body: Json) -> OutputFormat | None:
+        if body.keys().isdisjoint(("response_format", "tools", "functions")):
+            return None
         output_format = as_object(body.get("response_format"))
         choice = body.get("tool_choice")
         demanded = messages.output_format(
@@ -386,7 +388,7 @@ def _calls(message: Json) -> list[Json]:
 def _answer(choice: Json) -> Answer:
     message = choice["message"]
     calls = _calls(message)
-    given, *repeats = messages.inputs_of_first_tool(calls) or [""]
+    given, *repeats = messages.inputs_of_first_tool(calls) if calls else [""]
     return Answer(
         given or messages.text_of(message.get("content")),
         tool_call=bool(calls),

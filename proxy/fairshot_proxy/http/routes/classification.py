@@ -1,5 +1,6 @@
 """The generation routes: a task's request is classified, and any other is passed through."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from starlette.requests import Request
@@ -22,6 +23,16 @@ from fairshot_proxy.http.routes.passthrough import pass_generation
 from fairshot_proxy.protocols.extension import ID_HEADER, example_as_json, parse_options
 from fairshot_proxy.protocols.generation import GenerationAdapter, Reply
 from fairshot_proxy.wire import WireFormat
+
+
+def generation_handler(wire: WireFormat) -> Callable[[Request], Awaitable[Response]]:
+    """The handler of one wire format's route."""
+
+    async def classify(request: Request) -> Response:
+        """Classify a task's text with shots, or pass the request through."""
+        return await generate(request, wire)
+
+    return classify
 
 
 async def generate(http: Request, wire: WireFormat) -> Response:

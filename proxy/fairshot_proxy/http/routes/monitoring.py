@@ -23,7 +23,7 @@ from fairshot_proxy.monitoring.traffic import OTHER
 from fairshot_proxy.service import Service
 
 
-async def health() -> Response:
+async def health(request: Request) -> Response:
     """Answers once the pools, indexes and models are loaded. No backend is called."""
     return JSONResponse({"status": "ok"})
 
