@@ -50,6 +50,7 @@ def main() -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER")
     parser.add_argument("--rounds", type=int, default=5, help="of which the median is shown")
     parser.add_argument("--seconds", type=int, default=4, help="of load in each")
+    parser.add_argument("--only", nargs="+", metavar="ROUTE", help="such as hit, fixed or static")
     options = parser.parse_args()
     if not (options.other / "proxy" / "fairshot_proxy").is_dir():
         sys.exit(f"{options.other} is not a checkout of Fairshot.")
@@ -62,7 +63,11 @@ def main() -> None:
             cases(running, workload, f"{backend.origin}/v1", checkout.resolve())
             for checkout in (options.other, HERE)
         ]
-        seen: dict[Route, tuple[list[Figures], ...]] = {route: ([], []) for route in sides[0]}
+        seen: dict[Route, tuple[list[Figures], ...]] = {
+            route: ([], [])
+            for route in sides[0]
+            if not options.only or route.name.lower() in options.only
+        }
         for turn in range(options.rounds):
             for route, figures in seen.items():
                 for side in (turn % 2, 1 - turn % 2):

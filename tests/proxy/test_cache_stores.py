@@ -21,7 +21,7 @@ from fairshot_core.api import BackendResponse, Usage
 from fairshot_core.config import Config
 from fairshot_core.config.loading import validate
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.cache import CacheError, open_cache
+from fairshot_proxy.cache import CacheError, WouldBlockError, open_cache
 from fairshot_proxy.cache.disk import FILE_NAME, _Store
 
 ANSWER = BackendResponse(
@@ -235,10 +235,30 @@ def test_look_ups_leave_the_event_loop_while_the_disk_is_slow(opened, run, monke
     with monkeypatch.context() as disk:
         disk.setattr(_Store, "get", slow)
         assert cache.peek("key", 600) == ANSWER
-        assert cache.peek("key", 600) is None
+        with pytest.raises(WouldBlockError):
+            cache.peek("key", 600)
         assert run(cache.get("key", 600)) == ANSWER
     now[0] += 5
     assert cache.peek("key", 600) == ANSWER
+
+
+def test_a_write_waits_for_a_locked_file_off_the_event_loop(opened, run, tmp_path):
+    cache = opened()
+    run(cache.put("first", ANSWER, 600))
+
+    async def write_while_locked(other):
+        other.execute("BEGIN IMMEDIATE")
+        writing = asyncio.create_task(cache.put("key", OTHER, 600))
+        for _ in range(5):  # A write that waited on the loop would never let these turns come.
+            await asyncio.sleep(0)
+        assert not writing.done()
+        assert cache.peek("first", 600) == ANSWER
+        other.execute("COMMIT")
+        await writing
+
+    with closing(sqlite3.connect(tmp_path / "cache" / FILE_NAME, isolation_level=None)) as other:
+        run(write_while_locked(other))
+    assert run(cache.get("key", 600)) == OTHER
 
 
 def test_expired_answers_leave_the_file(opened, run, tmp_path):
@@ -284,7 +304,8 @@ def test_workers_share_one_cache_again_after_its_folder_is_deleted(opened, run, 
     run(one.put("old", ANSWER, 600))
     assert run(one.get("old", 600)) == ANSWER
     shutil.rmtree(tmp_path / "cache")
-    assert one.peek("old", 600) is None
+    with pytest.raises(WouldBlockError):
+        one.peek("old", 600)
     run(another.put("new", OTHER, 600))
     run(one.put("newer", ANSWER, 600))
     assert [run(one.get(key, 600)) for key in ("old", "new")] == [None, OTHER]

@@ -186,7 +186,7 @@ def test_a_full_disk_costs_no_answer_and_no_row(start, monkeypatch):
 
     proxy = start()
     with monkeypatch.context() as disk:
-        disk.setattr(_Store, "set_all", full(OSError))
+        disk.setattr(_Store, "write", full(OSError))
         disk.setattr(Ledger, "_transaction", full(LedgerError))
         first = proxy.post().json()
         assert first["fairshot"]["warnings"] == ["cache_failed"]

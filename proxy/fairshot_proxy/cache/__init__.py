@@ -4,10 +4,10 @@ from importlib.util import find_spec
 
 from fairshot_core.config import Config
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.cache.base import Cache, CacheError
+from fairshot_proxy.cache.base import Cache, CacheError, WouldBlockError
 from fairshot_proxy.cache.disk import DiskCache
 
-__all__ = ["Cache", "CacheError", "open_cache"]
+__all__ = ["Cache", "CacheError", "WouldBlockError", "open_cache"]
 
 
 def open_cache(config: Config) -> Cache:

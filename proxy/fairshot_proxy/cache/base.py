@@ -18,11 +18,15 @@ class CacheError(Exception):
     """The cache cannot be read or written just now."""
 
 
+class WouldBlockError(Exception):
+    """The look-up cannot be done without waiting."""
+
+
 class Cache(Protocol):
     """A store of responses. It opens at its first use and again after a failure, unaided."""
 
     def peek(self, key: str, ttl: float) -> BackendResponse | None:
-        """The stored response, if there is one and it can be had without waiting."""
+        """As `get`, but at once. Raises WouldBlockError where that takes a wait."""
 
     async def get(self, key: str, ttl: float) -> BackendResponse | None:
         """The answer stored less than `ttl` seconds ago. A hit does not renew it."""

@@ -1,7 +1,7 @@
 """The cache on disk, shared by all of a machine's workers. It is diskcache, holding only bytes.
 
-A look-up takes less time than a trip to a thread, so it is done on the event loop while the disk is
-quick. Everything else is done in one thread, and answers that arrive together are written together.
+A look-up or a write takes less time than a trip to a thread, so it is done on the event loop while
+the disk is quick and the file is not locked. Everything else is done in one thread, in order.
 """
 
 import asyncio
@@ -10,8 +10,6 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -23,18 +21,19 @@ from fairshot_core.api import BackendResponse
 from fairshot_core.errors import FairshotError
 from fairshot_core.storage import create_file, private_folder
 from fairshot_proxy import sqlite
-from fairshot_proxy.cache.base import CacheError, batches, pack, unpack
+from fairshot_proxy.cache.base import CacheError, WouldBlockError, batches, pack, unpack
 
 FILE_NAME = "cache.db"  # diskcache's own.
 
 _TIMEOUT_SECONDS = 5
-_SLOW_READ_SECONDS = 0.05
-_OFF_LOOP_SECONDS = 1  # After a slow read.
+_SLOW_SECONDS = 0.05
+_OFF_LOOP_SECONDS = 1  # After a slow look-up or write.
 _BACK_OFF_SECONDS = 10  # After a time-out.
 _EXPIRY_ROWS = 500
+_SIZE_CHECKS = 100  # For each time that the cache is filled.
 _CORRUPT = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _SETTINGS = {
-    "cull_limit": 0,  # Once for each batch is enough.
+    "cull_limit": 0,  # See `_Store.write`.
     "disk_min_file_size": 2**40,  # Every answer stays in the database, where erasure can reach it.
     "sqlite_secure_delete": 1,
     "sqlite_synchronous": 0,  # A power cut may cost entries, but each has a checksum.
@@ -42,13 +41,6 @@ _SETTINGS = {
 }
 
 T = TypeVar("T")
-
-
-@dataclass
-class _Batch:
-    entries: dict[str, tuple[bytes, float]] = field(default_factory=dict)
-    """Each key's entry, and its time to live."""
-    waiting: list[asyncio.Future[None]] = field(default_factory=list)
 
 
 class DiskCache:
@@ -60,24 +52,28 @@ class DiskCache:
         self._store: _Store | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cache")
         self._off_loop_until = self._back_off_until = 0.0
-        self._next = _Batch()
-        self._writing: asyncio.Task[None] | None = None
+        self._unwritten: dict[str, tuple[bytes, float]] = {}
 
     def peek(self, key: str, ttl: float) -> BackendResponse | None:
-        return unpack(key, self._read_on_loop(key), ttl)
-
-    async def get(self, key: str, ttl: float) -> BackendResponse | None:
-        if (entry := self._read_on_loop(key)) is None:
-            entry = await self._run(lambda store: store.get(key))
+        if (entry := self._try_on_loop(partial(_Store.read, key=key))) is None:
+            raise WouldBlockError
         return unpack(key, entry, ttl)
 
+    async def get(self, key: str, ttl: float) -> BackendResponse | None:
+        return unpack(key, await self._run(partial(_Store.read, key=key)), ttl)
+
     async def put(self, key: str, response: BackendResponse, ttl: float) -> None:
-        written = asyncio.get_running_loop().create_future()
-        self._next.entries[key] = pack(key, response), ttl
-        self._next.waiting.append(written)
-        if self._writing is None or self._writing.done():
-            self._writing = asyncio.create_task(self._write_until_none_waits())
-        await written
+        self._unwritten[key] = pack(key, response), ttl
+        await asyncio.sleep(0)  # The answers of one turn of the loop share a transaction.
+        if key not in self._unwritten:
+            return
+        if (is_full := self._try_on_loop(partial(_Store.write, entries=self._unwritten))) is None:
+            own = {key: self._unwritten.pop(key)}
+            is_full = await self._run(partial(_Store.write, entries=own))
+        else:
+            self._unwritten.clear()
+        if is_full:
+            await self._run(_Store.cull)
 
     async def delete(self, keys: Iterable[str]) -> None:
         await self._delete(keys)
@@ -100,23 +96,23 @@ class DiskCache:
             store.close()
             await asyncio.wrap_future(self._thread.submit(store.close))
 
-    def _read_on_loop(self, key: str) -> bytes | None:
-        """The entry, or b"" if there is none. None if only the thread can find out."""
+    def _try_on_loop(self, work: Callable[["_Store"], T]) -> T | None:
+        """Do `work` at once, or return None if that is for the thread."""
         store, started = self._store, time.monotonic()
         if store is None or started < self._off_loop_until:
             return None
         try:
-            entry: bytes | None = store.get(key, b"") if store.is_current() else None
+            return work(store) if store.is_current() else None
         except Exception:  # The thread meets it too, and knows what to do.
             return None
-        if (ended := time.monotonic()) - started > _SLOW_READ_SECONDS:
-            self._off_loop_until = ended + _OFF_LOOP_SECONDS
-        return entry
+        finally:
+            if (ended := time.monotonic()) - started > _SLOW_SECONDS:
+                self._off_loop_until = ended + _OFF_LOOP_SECONDS
 
     async def _delete(self, keys: Iterable[str]) -> None:
         for batch in batches(keys):
             for key in batch:  # Or an answer that waits its turn would be written after this.
-                self._next.entries.pop(key, None)
+                self._unwritten.pop(key, None)
             await self._run(partial(_Store.delete_all, keys=batch))
 
     async def _empty_log(self) -> None:
@@ -126,23 +122,6 @@ class DiskCache:
                 return
             await asyncio.sleep(sqlite.SCRUB_PAUSE_SECONDS)
         raise CacheError(f"Another program is reading {self._folder / FILE_NAME}.")
-
-    async def _write_until_none_waits(self) -> None:
-        while self._next.waiting:
-            batch, self._next = self._next, _Batch()
-            failure: str | None = f"{self._folder} was not written."
-            try:
-                await self._run(partial(_Store.set_all, entries=batch.entries))
-                failure = None
-            except CacheError as error:
-                failure = str(error)
-            finally:
-                for written in batch.waiting:
-                    with suppress(asyncio.InvalidStateError):  # Its caller has hung up.
-                        if failure:
-                            written.set_exception(CacheError(failure))
-                        else:
-                            written.set_result(None)
 
     async def _run(self, work: Callable[["_Store"], T]) -> T:
         if time.monotonic() < self._back_off_until:
@@ -209,18 +188,30 @@ class _Store(diskcache.Cache):  # type: ignore[misc]
     def __init__(self, folder: Path, size_limit: int) -> None:
         self._path = str(folder / FILE_NAME)
         self.inode = _inode(self._path)
-        super().__init__(folder, _TIMEOUT_SECONDS, _BytesOnly, size_limit=size_limit, **_SETTINGS)
+        self._unchecked_bytes = size_limit
+        # Each thread has a connection. Only this one's waits for a lock, and not the event loop's.
+        super().__init__(folder, 0, _BytesOnly, size_limit=size_limit, **_SETTINGS)
+        self._sql(f"PRAGMA busy_timeout = {_TIMEOUT_SECONDS * 1000}")
 
     def is_current(self) -> bool:
         """A file that was deleted under us would go on working, for this worker alone."""
         return _inode(self._path) == self.inode
 
-    def set_all(self, entries: Mapping[str, tuple[bytes, float]]) -> None:
+    def read(self, key: str) -> bytes:
+        """The entry, or b"" if there is none."""
+        entry: bytes = self.get(key, b"")
+        return entry
+
+    def write(self, entries: Mapping[str, tuple[bytes, float]]) -> bool:
+        """Store entries, each for its own time. True if a check, now and then, finds it full."""
         with self.transact():
             for key, (entry, ttl) in entries.items():
                 self.set(key, entry, expire=ttl)
-        if self.volume() > self.size_limit:
-            self.cull()
+                self._unchecked_bytes += len(entry)
+        if self._unchecked_bytes * _SIZE_CHECKS < self.size_limit:
+            return False
+        self._unchecked_bytes = 0
+        return bool(self.volume() > self.size_limit)
 
     def delete_all(self, keys: Iterable[str]) -> None:
         """Unlike `delete`, this also takes an entry that has expired."""

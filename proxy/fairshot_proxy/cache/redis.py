@@ -14,7 +14,7 @@ from redis.backoff import NoBackoff
 
 from fairshot_core.api import BackendResponse
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.cache.base import CacheError, batches, pack, unpack
+from fairshot_proxy.cache.base import CacheError, WouldBlockError, batches, pack, unpack
 
 _PREFIX = "fairshot:answer:"
 _CONNECTIONS = 16
@@ -40,7 +40,7 @@ class RedisCache:
         self._trouble = ""
 
     def peek(self, key: str, ttl: float) -> None:
-        return None
+        raise WouldBlockError
 
     async def get(self, key: str, ttl: float) -> BackendResponse | None:
         # Unlike GET, MGET takes a key of another type for an absent one.

@@ -1,15 +1,16 @@
 """The cache stage: which requests share a response, and which responses are kept."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import orjson
 
 from fairshot_core.api import BackendResponse, CacheResult, ClassifyRequest
 from fairshot_proxy.backends.parameters import has_token_limit
-from fairshot_proxy.cache import Cache, CacheError
+from fairshot_proxy.cache import Cache, CacheError, WouldBlockError
 from fairshot_proxy.concurrency import SingleFlight
 from fairshot_proxy.engine.results import Meter, Result
 from fairshot_proxy.engine.setup import Setup
@@ -91,7 +92,7 @@ class ResponseCache:
                 return result.with_warning("cache_failed")
             return result
 
-        # This look-up is inside the flight, or a call could start after another had been stored.
+        # A look-up that waits is inside the flight, or a call could follow a stored answer.
         async def look_up_or_ask() -> Result:
             try:
                 with meter.stage("cache"):
@@ -103,13 +104,16 @@ class ResponseCache:
 
         if not request.read_cache:
             return await ask("bypass")
-        with meter.stage("cache"):
-            stored = self.store.peek(key, ttl)
-        if hit := _hit(request, key, stored):
-            return hit
+        work: Callable[[], Coroutine[Any, Any, Result]] = partial(ask, "miss")
+        try:
+            with meter.stage("cache"):
+                if hit := _hit(request, key, self.store.peek(key, ttl)):
+                    return hit
+        except WouldBlockError:
+            work = look_up_or_ask
 
         # A replay never falls back or goes without shots, so it shares with no one who might.
-        result, shared = await self._in_flight.run((key, bool(request.replay)), look_up_or_ask)
+        result, shared = await self._in_flight.run((key, bool(request.replay)), work)
         if not shared:
             return result
         outcome = result.outcome
@@ -144,7 +148,12 @@ def _entry_to_store(
     # A measurement keeps what it paid for, or asking twice would improve its figures.
     if (poor and not request.replay) or not all(answer.text.strip() for answer in answers):
         return None
-    return replace(response, body=wire.without_echo(response.body), replays_only=poor)
+    body = wire.without_echo(response.body)
+    return (
+        replace(response, body=body, replays_only=poor)
+        if poor or body is not response.body
+        else response
+    )
 
 
 def _is_poor(setup: Setup, request: ClassifyRequest, answer: Answer) -> bool:
