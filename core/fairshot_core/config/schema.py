@@ -24,6 +24,7 @@ from pydantic import (
 from fairshot_core.config.values import (
     CacheUrl,
     Count,
+    Description,
     Duration,
     FilePath,
     Fraction,
@@ -199,6 +200,8 @@ class TaskConfig(Section):
     """A pattern that builds the text from several columns, such as `"{subject}: {body}"`."""
     labels: tuple[Name, ...] | None = Field(default=None, min_length=2)
     """The labels, in the order that prompts list them. By default they are the pool's."""
+    descriptions: dict[Name, Description] = Field(default_factory=dict)
+    """What labels mean, for the prompt, such as `{refund = "wants money back"}`."""
     groups: tuple[Name, ...] | dict[str, tuple[Name, ...]] | None = None
     """The groups that count, as one list or as a list for each attribute. Any other counts as no
     group."""
@@ -267,6 +270,9 @@ class TaskConfig(Section):
     (`"label"`)."""
     rule: FilePath | None = None
     """The file of a decision rule. `tune` writes it."""
+    on_error: Literal["fail", "pool"] = "fail"
+    """What a request gets when the backend and its fallbacks have failed, filtered or refused: that
+    outcome (`"fail"`), or the pool model's label (`"pool"`)."""
 
     # Measuring
     tolerance: Fraction = 0.1

@@ -40,6 +40,12 @@ def _as_name(value: Any) -> Any:
     return tidy_name(str(value)) if isinstance(value, str | int | float) else value
 
 
+def _tidy_description(description: str) -> str:
+    if not description.strip():
+        raise ValueError("say what the label means, or remove it")
+    return " ".join(description.split())
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -76,6 +82,8 @@ def _url_validator(example: str, *schemes: str) -> AfterValidator:
 FilePath = Annotated[Path, AfterValidator(_resolve_path)]
 Name = Annotated[str, Field(min_length=1), BeforeValidator(_as_name)]
 """A label or group. TOML's `1` and `true` are read as the names `1` and `true`."""
+Description = Annotated[str, AfterValidator(_tidy_description)]
+"""What a label means, on one line."""
 Id = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 """A row's id, which may be its number."""
 Identifier = Annotated[str, AfterValidator(_check_identifier)]
