@@ -10,19 +10,17 @@ from typing import NamedTuple
 
 from fairshot_core.errors import InputError
 
-_UNICODE = (
-    *("ascii", "utf-8", "utf-8-sig"),
+_ENCODINGS = (
+    *("ascii", "cp1252", "utf-8", "utf-8-sig"),
     *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
-# What spreadsheets and editors save in around the world, so that none passes for Windows-1252.
-_LEGACY = (
-    *("cp1252", "iso8859-1", "mac-roman", "cp850"),
-    *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "koi8-r"),
-    *("cp874", "cp932", "cp949", "gb18030", "big5hkscs"),
+# How other encodings show in Windows-1252. For sure: a byte that it lacks, or UTF-8's accents and
+# punctuation. Probably: a run of different accents, or a symbol inside a word.
+_NOT_CP1252 = re.compile(r"\ufffd|[ÃÂ][\xa0-\xbf]|â€|ðŸ|^ï»¿")
+_GARBLED = re.compile(
+    r"(?:([^\x00-\x7f])(?!\1)){4,}|(?<=[a-z])[ƒ‚„†‡ˆ‰Š‹ŒŽ˜›Ÿ¡¢£¤¥¦§¨¬¯±³¶¸¹¼¾¿](?=[a-z])"
 )
-# How other encodings show in Windows-1252: a byte that it lacks, UTF-8's accents and punctuation,
-# or a word of another alphabet. chardet can miss a few such rows among many English ones.
-_MOJIBAKE = re.compile(r"\ufffd|[ÃÂ][\xa0-\xbf]|â€|ðŸ|(?:([À-ÿ])(?!\1)){5}")
+_MAX_GARBLED_SHARE = 0.15
 _SAVE_AGAIN = 'Save it again as UTF-8 (in Excel: "CSV UTF-8") or as .xlsx.'
 
 log = logging.getLogger(__name__)
@@ -50,24 +48,26 @@ def decode(raw: bytes, source: str, *, remedy: str = _SAVE_AGAIN) -> DecodedText
 
     # The whole file, since its only accent may be in the last row.
     detected = chardet.detect(
-        raw, max_bytes=len(raw) + 1, include_encodings=_UNICODE + _LEGACY, compat_names=False
+        raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS, compat_names=False
     )
     encoding = detected["encoding"] or "utf-8"
     if not encoding.startswith("utf"):
-        encoding = "utf-8" if raw.isascii() else _confirm_cp1252(raw, encoding, source, remedy)
+        encoding = "utf-8" if raw.isascii() else _confirm_cp1252(raw, source, remedy)
     try:
         return DecodedText(raw.decode(encoding).lstrip("\ufeff").rstrip("\x00\x1a"), encoding)
     except UnicodeDecodeError:
         raise InputError(f"{source} is cut off or damaged, or mixes encodings. {remedy}") from None
 
 
-def _confirm_cp1252(raw: bytes, detected: str, source: str, remedy: str) -> str:
-    """Return "cp1252" with a warning, or refuse a file that reads otherwise in `detected`."""
+def _confirm_cp1252(raw: bytes, source: str, remedy: str) -> str:
+    """Return "cp1252" with a warning, or refuse a file that is garbled in it."""
     text = raw.decode("cp1252", errors="replace")
     # The first byte that UTF-8 cannot explain. In a file that mixes the two, it shows which line.
     start = raw.decode("utf-8", errors="replace").partition("\ufffd")[0].encode()
     line = len(raw[: len(start) + 1].splitlines())
-    if raw.decode(detected, errors="replace") != text or _MOJIBAKE.search(text):
+    garbled = sum(len(found[0]) for found in _GARBLED.finditer(text))
+    accents = len(raw) - len(raw.decode("ascii", errors="ignore"))
+    if garbled > _MAX_GARBLED_SHARE * accents or _NOT_CP1252.search(text):
         raise InputError(
             f"{source}, line {line}: this is neither UTF-8 nor Windows-1252 throughout, and the "
             f"file does not say which encoding it has. {remedy}"

@@ -172,6 +172,21 @@ def test_what_a_text_says_does_not_choose_the_encoding(read, text):
     assert read(f"text,label\n{text},a\n").rows[0] == (text, "a")
 
 
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize(
+    "texts",
+    [("La qualità è pessima", "Così non va"), ("I paid £20", "“Great” – not", "€30 twice…")],
+)
+def test_windows_1252_that_another_encoding_could_explain_is_read(read, texts, rows):
+    content = "text,label\n" + "".join(f"{text},a\n" for text in texts) * rows
+    assert [row[0] for row in read(content.encode("cp1252")).rows] == list(texts) * rows
+
+
+def test_a_utf8_mark_before_windows_1252_is_refused(read):
+    with pytest.raises(InputError, match="Save it again"):
+        read(b"\xef\xbb\xbf" + "text,label\ncafé,a\n".encode("cp1252"))
+
+
 def test_one_row_in_another_alphabet_among_english_ones_is_refused(read):
     content = "text,label\n" + "My card was declined,a\n" * 300 + "Верните деньги,b\n"
     with pytest.raises(InputError, match="line 302: this is neither UTF-8"):

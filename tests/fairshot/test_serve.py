@@ -66,6 +66,7 @@ def test_logs_are_json_with_the_request_id_and_no_key_or_text(tmp_path, upstream
         proxy.http.get("/v1/private?key=own-secret", headers={"authorization": "Bearer bad-secret"})
     [entry] = [it for it in proxy.log_entries() if it.get("request_id") == reply_id]
     assert entry.items() >= {"status": 200, "task": "tickets", "outcome": "ok"}.items()
+    assert entry["route"] == "/tasks/{task}/v1/chat/completions"
     assert [it["status"] for it in proxy.log_entries()[-3:]] == [500, 401, 401]
     assert "secret" not in proxy.log()
     assert "private" not in proxy.log()

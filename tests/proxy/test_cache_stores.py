@@ -261,6 +261,33 @@ def test_a_write_waits_for_a_locked_file_off_the_event_loop(opened, run, tmp_pat
     assert run(cache.get("key", 600)) == OTHER
 
 
+def test_a_cache_that_cannot_be_written_still_gives_hits(opened, run, monkeypatch):
+    cache = opened()
+    run(cache.put("key", ANSWER, 600))
+    full = sqlite3.OperationalError("database or disk is full")
+    full.sqlite_errorcode = sqlite3.SQLITE_FULL
+    monkeypatch.setattr(_Store, "reset", Mock(side_effect=full))  # Opening it writes too.
+    monkeypatch.setattr(_Store, "set", Mock(side_effect=full))
+    with pytest.raises(CacheError, match="full"):
+        run(cache.put("other", OTHER, 600))
+    assert cache.peek("key", 600) == ANSWER
+
+
+def test_an_answer_whose_caller_hung_up_is_not_written_later(opened, run):
+    cache = opened()
+    run(cache.put("first", ANSWER, 600))
+
+    async def hang_up():
+        writing = asyncio.create_task(cache.put("key", ANSWER, 600))
+        await asyncio.sleep(0)
+        writing.cancel()
+        await asyncio.wait([writing])
+        await cache.put("other", OTHER, 600)
+
+    run(hang_up())
+    assert run(cache.get("key", 600)) is None
+
+
 def test_expired_answers_leave_the_file(opened, run, tmp_path):
     run(opened().put("brief", ANSWER, 0.0001))
     time.sleep(0.01)

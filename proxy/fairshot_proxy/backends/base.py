@@ -152,7 +152,7 @@ class Backend(ABC):
     async def answer(self, call: Call, relay: Relay | None = None) -> Completion:
         """The whole reply. A stream's events also go to `relay`.
 
-        Raises ApiError, or ModelLearnedError if the same call is worth another attempt.
+        Raises ApiError, or ParametersChangedError if the same call is worth another attempt.
         """
         async with self.slot():
             return await self._by_some_route(call, relay)

@@ -56,7 +56,7 @@ def unpack(key: str, entry: bytes | None, ttl: float) -> BackendResponse | None:
     try:
         stored, fields = orjson.loads(content)
         fields["usage"] = Usage(**fields["usage"])
-        # T here too, so that lowering `cache_ttl` applies to what is stored already.
+        # Checked here too, so that lowering `cache_ttl` applies to what is stored already.
         return BackendResponse(**fields) if time.time() - stored < ttl else None
     except (ValueError, TypeError, KeyError):
         return None

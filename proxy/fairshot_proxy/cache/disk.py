@@ -64,7 +64,11 @@ class DiskCache:
 
     async def put(self, key: str, response: BackendResponse, ttl: float) -> None:
         self._unwritten[key] = pack(key, response), ttl
-        await asyncio.sleep(0)  # The answers of one turn of the loop share a transaction.
+        try:
+            await asyncio.sleep(0)  # The answers of one turn of the loop share a transaction.
+        except asyncio.CancelledError:
+            self._unwritten.pop(key, None)  # Or it could be written after its erasure.
+            raise
         if key not in self._unwritten:
             return
         if (is_full := self._try_on_loop(partial(_Store.write, entries=self._unwritten))) is None:
@@ -143,10 +147,9 @@ class DiskCache:
                 store = self._store = self._open()
             return work(store)
         except Exception as error:
-            self._store = None  # Its connections close with it.
             if not _shows_damage(error):
-                raise
-        store = None  # Windows deletes no open file.
+                raise  # A cache that cannot be written still gives its hits.
+        store = self._store = None  # Its connections close with it: Windows deletes no open file.
         with self._lock():
             if _inode(self._folder / FILE_NAME) == inode:  # Or another worker has replaced it.
                 self._remove(FILE_NAME)

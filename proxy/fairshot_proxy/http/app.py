@@ -1,14 +1,17 @@
 """The proxy as an ASGI application: every route, and its handler."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import cache, partial
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from fairshot_proxy.dashboard import page
 from fairshot_proxy.errors import RefusedError
@@ -77,7 +80,7 @@ def build_app(
     # Plain routes: no handler uses dependency injection, which would add a fifth to a cache hit.
     documented = _documented_routes()
     for method, path, handler in documented:
-        app.add_route(path, handler, [method])
+        app.router.routes.append(_LoggedRoute(method, path, handler))
     app.openapi = cache(partial(describe, app, documented))  # type: ignore[method-assign]
 
     app.add_route(page.PATH, Dashboard(service).show)
@@ -90,6 +93,18 @@ def build_app(
         app.add_route(f"{root}/{{path:path}}", pass_through, _METHODS)
     app.add_middleware(RequestMiddleware, service=service, keys=keys)
     return app
+
+
+class _LoggedRoute(Route):
+    """A plain route for just one method, which leaves its pattern in the scope for the log."""
+
+    def __init__(self, method: str, path: str, handler: Handler) -> None:
+        super().__init__(path, handler)
+        self.methods = {method}
+
+    def handle(self, scope: Scope, receive: Receive, send: Send) -> Coroutine[Any, Any, None]:
+        scope["route"] = self
+        return super().handle(scope, receive, send)
 
 
 def _documented_routes() -> list[Endpoint]:
