@@ -14,7 +14,7 @@ from fairshot_core.tables import read_table
 from fairshot_evaluator.pools.inspection import measure_association
 from fairshot_evaluator.pools.suggestions import NeighbourVoter, recalls_from_vote, suggest
 from fairshot_evaluator.pools.targets import LabellingTarget, LabelNeed, Recalls, find_target
-from fairshot_selectors.decision.pool_model import log_vote
+from fairshot_selectors.decision.vote import log_vote
 from fairshot_selectors.selector import ShotSelector
 
 

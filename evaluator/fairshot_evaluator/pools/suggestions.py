@@ -29,7 +29,7 @@ from fairshot_core.records import Dataset, Item
 from fairshot_core.stats import Counts
 from fairshot_core.stats.bootstrap import Floats
 from fairshot_evaluator.pools.targets import LabellingTarget, Recalls
-from fairshot_selectors.decision.pool_model import VOTERS, rank_weights, vote_shares
+from fairshot_selectors.decision.vote import VOTERS, rank_weights, vote_shares
 from fairshot_selectors.embedders import Embedder, Vectors
 from fairshot_selectors.index.lexical import LexicalIndex
 from fairshot_selectors.index.search import highest_first

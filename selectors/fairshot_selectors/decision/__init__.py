@@ -1,5 +1,5 @@
 """Deciding a label from the backend's answer and from what the pool says of the text.
 
-`pool_model` is what the pool says, `rule` weighs that against the backend, and `fit` finds the
-rule's weights.
+`pool_model` is what the pool says, by its `vote` and its `probe`. `rule` weighs that against the
+backend, and `fit` finds the rule's weights. `files` is how both are kept on disk.
 """

@@ -1,181 +1,54 @@
-"""The pool model: what the pool says of a text, with no backend.
+"""The pool model: what the pool says of a text, with no backend."""
 
-It has two parts. The vote is that of the text's 50 nearest rows by hybrid retrieval. The probe is a
-linear classifier on the text's embedding and n-grams. In both, a row weighs 1 / (its label's share
-of its group), so that the pool's link between group and label is not copied.
-"""
-
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from typing import Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import csr_array, hstack
+from scipy.special import softmax
 
-from fairshot_core.logistic import fit_logistic
 from fairshot_core.progress import Progress, no_progress
-from fairshot_core.records import Example
+from fairshot_selectors.decision.probe import Numbers, Probe, train_probe
+from fairshot_selectors.decision.vote import log_vote
 from fairshot_selectors.digests import text_digest
-from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import ShotSelector
 
-Numbers = NDArray[np.float64]
-_Floats32 = NDArray[np.float32]
-VOTERS = 50
-
-_EMBEDDING_SCALE = 0.5
-_FOLDS = 5
-_L2 = 2.0
-_ITERATIONS = 60
-_MOST_ROWS = 20_000
-_MOST_WEIGHTS = 2_000_000
-_ABSENT_LOGIT = -5.0
-# Ranks, unlike cosines, mean the same for any embedder.
-_RANK_OFFSET = 3
-_SMOOTHING = 0.02
+Evidence: TypeAlias = Sequence[Sequence[float]]
+"""The vote and the probe's logits for one text, each in the pool's order of labels."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Probe:
-    """A trained linear classifier. Each array's last axis has a place for each of the labels."""
-
-    columns: NDArray[np.int64]
-    """The columns of the lexical index that it reads, in rising order."""
-    gram_weights: _Floats32
-    embedding_weights: _Floats32
-    intercepts: _Floats32
-    unseen_logits: _Floats32
-    """Each pool row's logits, from a fit that had neither its text nor a near copy."""
-
-    def logits(self, selector: ShotSelector, text: str, left_out: bytes | None) -> Numbers:
-        """Return the text's logits, centred on 0, without help from the row keyed `left_out`."""
-        row = selector.text_keys.first_row(left_out)
-        logits = (
-            self._logits_of_new_text(selector, text) if row is None else self.unseen_logits[row]
-        )
-        centred: Numbers = logits.astype(np.float64) - logits.mean()
-        return centred
-
-    def _logits_of_new_text(self, selector: ShotSelector, text: str) -> _Floats32:
-        embedding = _EMBEDDING_SCALE * selector.retriever.dense.embed(text)
-        logits: _Floats32 = self.intercepts + embedding @ self.embedding_weights
-        if len(self.columns):
-            columns, weights = selector.retriever.lexical.vector(text)
-            places = np.searchsorted(self.columns, columns).clip(max=len(self.columns) - 1)
-            read = self.columns[places] == columns
-            logits = logits + weights[read] @ self.gram_weights[places[read]]
-        return logits
-
-
+@dataclass(frozen=True, slots=True)
 class PoolModel:
-    """The vote and a freshly trained probe, for labelled rows that a rule is fitted on.
+    """The vote and the probe of one pool. It is thread-safe."""
 
-    A row of the pool is left out of its own vote and probe, and so are its near copies.
-    """
+    selector: ShotSelector
+    probe: Probe
+    reweigh: bool
 
-    def __init__(self, selector: ShotSelector, progress: Progress = no_progress) -> None:
-        self.selector = selector
-        self.families: list[int] = selector.families.numbers.tolist()
-        self.probe = train_probe(selector, self.families, progress)
-        self._by_text: dict[str, tuple[Numbers, Numbers]] = {}
+    @classmethod
+    def load(
+        cls, selector: ShotSelector, *, reweigh: bool = False, progress: Progress = no_progress
+    ) -> Self:
+        """Return the pool's model, ready to be asked."""
+        selector.retriever.prepare("hybrid")
+        return cls(selector, train_probe(selector, reweigh=reweigh, progress=progress), reweigh)
 
-    def scores(self, examples: Sequence[Example]) -> tuple[Numbers, Numbers]:
-        """Return the votes and the probe's logits, each as examples × labels."""
-        for text in (example.text for example in examples if example.text not in self._by_text):
-            self._by_text[text] = pool_says(self.selector, self.probe, text, text)
-        votes, logits = zip(*(self._by_text[example.text] for example in examples), strict=True)
-        return np.array(votes), np.array(logits)
+    def evidence(self, text: str, leave_out: str | None) -> list[list[float]]:
+        """Return the `Evidence` for a text, with no help from the pool's text `leave_out`."""
+        vote = log_vote(self.selector, text, leave_out, reweigh=self.reweigh)
+        left_out = text_digest(leave_out) if leave_out else None
+        return [vote.tolist(), self.probe.logits(self.selector, text, left_out).tolist()]
+
+    def probabilities(self, evidence: Evidence) -> dict[str, float]:
+        """Return each label's probability."""
+        found = softmax(np.array(evidence[1]))
+        return dict(zip(self.selector.pool.labels, found.tolist(), strict=True))
 
 
 def pool_says(
     selector: ShotSelector, probe: Probe | None, text: str, leave_out: str | None
 ) -> tuple[Numbers, Numbers]:
-    """Return the vote and the probe's logits for one text. Its group has no part in either."""
+    """Return the vote and the probe's logits for one text."""
     vote = log_vote(selector, text, leave_out)
     left_out = text_digest(leave_out) if leave_out else None
     return vote, probe.logits(selector, text, left_out) if probe else np.zeros_like(vote)
-
-
-def train_probe(
-    selector: ShotSelector, families: Sequence[int], progress: Progress = no_progress
-) -> Probe:
-    """Average five fits, each of which leaves out a fifth of the `families` of near copies.
-
-    So the probe can also be judged on the pool's own rows.
-    """
-    pool, lexical = selector.pool, selector.retriever.lexical.matrix
-    holders = np.diff(lexical.indptr)
-    commonest = np.argsort(-holders, kind="stable")[: _MOST_WEIGHTS // len(pool.labels)]
-    columns = np.sort(commonest[holders[commonest] > 1]).astype(np.int64)
-    grams = lexical[:, columns].tocsr()
-    embeddings = _EMBEDDING_SCALE * selector.retriever.dense.vectors(range(len(pool.examples)))
-
-    numbers = {label: number for number, label in enumerate(pool.labels)}
-    classes = np.array([numbers[example.label] for example in pool.examples])
-    weights = _training_weights(selector)
-    folds = np.random.RandomState(0).permutation(max(families) + 1)[families] % _FOLDS
-    total = np.zeros((len(columns) + embeddings.shape[1] + 1, len(numbers)))
-    unseen = np.zeros((len(classes), len(numbers)))
-    with progress("Training the probe", _FOLDS) as advance:
-        for fold in range(_FOLDS):
-            rows, held = np.flatnonzero((folds != fold) & (weights > 0)), folds == fold
-            table = np.zeros_like(total)
-            if len(rows):
-                features = hstack([grams[rows], csr_array(embeddings[rows])], format="csr")
-                fit = fit_logistic(
-                    features, classes[rows], l2=_L2, weights=weights[rows], iterations=_ITERATIONS
-                )
-                table[-1] = _ABSENT_LOGIT
-                table[:, fit.classes] = np.vstack([fit.coefficients, fit.intercepts])
-            by_gram, by_embedding, intercepts = np.split(table, [len(columns), -1])
-            unseen[held] = grams[held] @ by_gram + embeddings[held] @ by_embedding + intercepts
-            total += table
-            advance(1)
-    mean = (total / _FOLDS).astype(np.float32)
-    return Probe(
-        columns=columns,
-        gram_weights=mean[: len(columns)],
-        embedding_weights=mean[len(columns) : -1],
-        intercepts=mean[-1],
-        unseen_logits=unseen.astype(np.float32),
-    )
-
-
-def rank_weights(count: int) -> Numbers:
-    """Return how much each of `count` voters counts, the nearest first."""
-    return 1 / (np.arange(count, dtype=np.float64) + _RANK_OFFSET)
-
-
-def vote_shares(votes: Numbers) -> Numbers:
-    """Return each label's share of the votes. None gets 0, so the backend can still carry it."""
-    return (1 - _SMOOTHING) * (votes / (float(votes.sum()) or 1)) + _SMOOTHING / len(votes)
-
-
-def log_vote(selector: ShotSelector, text: str, leave_out: str | None) -> Numbers:
-    """Return the logarithm of each label's share of the vote, in the pool's order of labels.
-
-    Neither the pool's text `leave_out` nor a near copy of it votes.
-    """
-    pool, keys, weights = selector.pool, selector.text_keys, selector.groups.weights
-    left_out = selector.families.keys_of(leave_out)
-    nearest = selector.retriever.nearest(text, (), "hybrid")
-    voters = list(islice((row for row in nearest if keys[row] not in left_out), VOTERS))
-    votes = dict.fromkeys(pool.labels, 0.0)
-    for row, rank_weight in zip(voters, rank_weights(len(voters)).tolist(), strict=True):
-        votes[pool.examples[row].label] += weights[row] * rank_weight
-    return np.log(vote_shares(np.array(list(votes.values()))))
-
-
-def _training_weights(selector: ShotSelector) -> Numbers:
-    """Weigh the pool's rows. Of a large pool only a sample counts, with its thin cells whole."""
-    weights = np.array(selector.groups.weights)
-    if len(weights) <= _MOST_ROWS:
-        return weights
-    cells = list(map(cell_of, selector.pool.examples))
-    sizes = Counter(cells)
-    chances = np.minimum(1, _MOST_ROWS / len(sizes) / np.array([sizes[cell] for cell in cells]))
-    drawn = np.random.RandomState(0).random_sample(len(weights)) < chances
-    sampled: Numbers = drawn * weights / chances
-    return sampled / float(sampled[drawn].mean())

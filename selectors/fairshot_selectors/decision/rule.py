@@ -1,36 +1,116 @@
 """The decision rule, which weighs the backend's answer against the pool model, and its file.
 
-Each label gets an offset plus a weighted sum of the backend's answer, the vote and the probe. On
-disk a rule is safetensors, with the probe as tensors and all else as JSON. It holds no text.
+Each label gets an offset plus a weighted sum of what the backend, the vote and the probe say of it.
+A file of format 2 holds those weights and nothing of the pool, so it outlives edits to the pool.
+One of format 1 also holds the probe that it was fitted with. Neither holds any text.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from hashlib import sha256
 from pathlib import Path
 from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, ValidationError
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
 from fairshot_core.errors import ConfigError
-from fairshot_core.storage import atomic_write
-from fairshot_selectors.decision.pool_model import Numbers, Probe
+from fairshot_core.progress import Progress, no_progress
+from fairshot_selectors.decision.files import DamagedFileError, ModelFile, OtherVersionError
+from fairshot_selectors.decision.pool_model import Evidence, PoolModel
+from fairshot_selectors.decision.probe import Numbers, Probe
+from fairshot_selectors.selector import ShotSelector
 
 LabelNumbers: TypeAlias = NDArray[np.intp]
 """For each row, the place of a label among the pool's, or NO_LABEL."""
 Mask: TypeAlias = NDArray[np.bool_]
 NO_LABEL = -1
-FORMAT_VERSION = "1"
 REMEDY = "Fit it again with `fairshot tune TASK FILE --refit --write`, or remove the task's `rule`."
 
+_KIND = "rule"
 # Below this a model's probabilities are mostly rounding, and some providers do not report them.
 _LEAST_PROBABILITY = 1e-3
 _UNBEATABLE = 100.0
+
+
+@dataclass(frozen=True, slots=True)
+class BackendAnswer:
+    """All that the backend said of one text."""
+
+    label: str | None
+    """None for silence: an answer that names no single label."""
+    probabilities: Mapping[str, float] | None = None
+    mentions: Sequence[str] = ()
+    """The labels that the answer mentions, in order of first appearance."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RuleInputs:
+    """What the backend and the pool model said of some rows. The tables are rows × labels."""
+
+    answer: LabelNumbers
+    log_probabilities: Numbers
+    has_probabilities: Mask
+    """The rows for which the backend gave probabilities, and so `log_probabilities` holds."""
+    mentioned: Numbers
+    """1 shared among the labels that an answer mentions: a long list says little for each."""
+    first_mention: LabelNumbers
+    vote: Numbers
+    probe: Numbers
+
+    @classmethod
+    def of(
+        cls, labels: Sequence[str], answers: Sequence[BackendAnswer], evidence: Sequence[Evidence]
+    ) -> Self:
+        """Put each row's answer and evidence into arrays."""
+        places = {label: place for place, label in enumerate(labels)}
+        logarithms = np.full((len(answers), len(labels)), math.log(_LEAST_PROBABILITY))
+        mentioned, first = np.zeros_like(logarithms), np.full(len(answers), NO_LABEL)
+        for row, answer in enumerate(answers):
+            for label, probability in (answer.probabilities or {}).items():
+                if label in places:
+                    logarithms[row, places[label]] = math.log(probability + _LEAST_PROBABILITY)
+            named = answer.mentions or ([answer.label] if answer.label else [])
+            if mentions := [places[label] for label in named if label in places]:
+                mentioned[row, mentions], first[row] = 1 / len(mentions), mentions[0]
+        vote, probe = np.array(evidence, dtype=np.float64).swapaxes(0, 1)
+        return cls(
+            answer=np.array([places.get(answer.label or "", NO_LABEL) for answer in answers]),
+            log_probabilities=logarithms,
+            has_probabilities=np.array([answer.probabilities is not None for answer in answers]),
+            mentioned=mentioned,
+            first_mention=first,
+            vote=vote,
+            probe=probe,
+        )
+
+    @property
+    def answered(self) -> Mask:
+        return np.asarray(self.answer != NO_LABEL)
+
+    @property
+    def one_hot_answers(self) -> Numbers:
+        return self._one_hot(self.answer)
+
+    @property
+    def backend_scores(self) -> Numbers:
+        """Scores without a rule: highest for the answer, even one sampled against the odds."""
+        agrees = self.has_probabilities & (self.log_probabilities.argmax(axis=1) == self.answer)
+        return np.where(agrees[:, None], self.log_probabilities, self.one_hot_answers)
+
+    def sources(self, backend: Numbers) -> dict[str, Numbers]:
+        """Return what each source says, under the name of its weight."""
+        return {
+            "backend": backend,
+            "vote": self.vote,
+            "probe": self.probe,
+            "mentioned": self.mentioned,
+            "first_mention": self._one_hot(self.first_mention),
+        }
+
+    def _one_hot(self, places: LabelNumbers) -> Numbers:
+        return np.asarray(places[:, None] == np.arange(self.vote.shape[1]), dtype=np.float64)
 
 
 class Weights(BaseModel):
@@ -42,96 +122,65 @@ class Weights(BaseModel):
     vote: float
     probe: float
     offsets: tuple[float, ...]
+    mentioned: float = 0
+    first_mention: float = 0
 
-    def scores(self, backend: Numbers, vote: Numbers, probe: Numbers) -> Numbers:
-        """Score one text or many. The last axis of each array is the labels'."""
-        return self.backend * backend + self.vote * vote + self.probe * probe + self.offsets
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RuleInputs:
-    """What the backend and the pool model said of some rows. The tables are rows × labels."""
-
-    answer: LabelNumbers
-    log_probabilities: Numbers
-    has_probabilities: Mask
-    """The rows for which the backend gave probabilities, and so `log_probabilities` holds."""
-    vote: Numbers
-    probe: Numbers
-
-    @classmethod
-    def of(
-        cls,
-        labels: Sequence[str],
-        answers: Sequence[str | None],
-        probabilities: Sequence[Mapping[str, float] | None],
-        vote: Numbers,
-        probe: Numbers,
-    ) -> Self:
-        """Put each row's answer and probabilities, where the backend gave any, into arrays."""
-        logarithms = [
-            [math.log((given or {}).get(label, 0) + _LEAST_PROBABILITY) for label in labels]
-            for given in probabilities
-        ]
-        return cls(
-            answer=np.array([labels.index(answer) if answer else NO_LABEL for answer in answers]),
-            log_probabilities=np.array(logarithms),
-            has_probabilities=np.array([given is not None for given in probabilities]),
-            vote=vote,
-            probe=probe,
-        )
-
-    @property
-    def answered(self) -> Mask:
-        return np.asarray(self.answer != NO_LABEL)
-
-    @property
-    def one_hot_answers(self) -> Numbers:
-        return np.asarray(self.answer[:, None] == np.arange(self.vote.shape[1]), dtype=np.float64)
-
-    @property
-    def backend_scores(self) -> Numbers:
-        """Scores without a rule: highest for the answer, even one sampled against the odds."""
-        agrees = self.has_probabilities & (self.log_probabilities.argmax(axis=1) == self.answer)
-        return np.where(agrees[:, None], self.log_probabilities, self.one_hot_answers)
+    def scores(self, sources: Mapping[str, Numbers]) -> Numbers:
+        """Score each label of each row."""
+        weighed = sum(getattr(self, name) * said for name, said in sources.items())
+        return np.asarray(weighed + np.array(self.offsets))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rule:
     """How much the backend, the vote and the probe each count."""
 
+    prompt: str = ""
+    """Format 2: the hash of the model and the prompt that it was fitted under, without the pool."""
     setup: str = ""
-    """The hash of the set-up whose answers it was fitted on. It is valid for no other."""
+    """Format 1: the hash of the set-up that it was fitted under, with the pool."""
     labels: tuple[str, ...]
     for_answers: Weights
     """The weights for an answer that comes without probabilities."""
-    for_probabilities: Weights | None
+    for_probabilities: Weights | None = None
     """The weights for one that has them. None if the backend gave too few to fit on."""
-    probe: Probe | None = None
+    for_silence: Weights | None = None
+    """The weights for one that names no single label. Format 1 has none."""
+    reweigh: bool = True
+    """Whether its pool model reweighs the groups."""
     unjudged: tuple[int, ...] = ()
     """The places in `labels` of those that no development row had. As answers, they stand."""
+    probe: Probe | None = None
+    """Format 1: the probe that it was fitted with, if that has a weight."""
+
+    def pool_model(
+        self, selector: ShotSelector, *, same_pool: bool, progress: Progress = no_progress
+    ) -> PoolModel:
+        """Return the pool model that it weighs. `same_pool` tells that `setup` still holds."""
+        if self.probe and same_pool:
+            selector.retriever.prepare("hybrid")
+            return PoolModel(selector, self.probe, self.reweigh)
+        return PoolModel.load(selector, reweigh=self.reweigh, progress=progress)
 
     def scores(self, inputs: RuleInputs) -> Numbers:
         """Score each label of each row. Serving, fitting and tuning all decide by this."""
         answers = inputs.one_hot_answers
-        scores = self.for_answers.scores(answers, inputs.vote, inputs.probe)
+        sources = inputs.sources(answers)
+        scores = self.for_answers.scores(sources)
         if weights := self.for_probabilities:
-            finer = weights.scores(inputs.log_probabilities, inputs.vote, inputs.probe)
+            finer = weights.scores(inputs.sources(inputs.log_probabilities))
             scores = np.where(inputs.has_probabilities[:, None], finer, scores)
+        if weights := self.for_silence:
+            scores = np.where(inputs.answered[:, None], scores, weights.scores(sources))
         for label in self.unjudged:
             scores[:, label] += _UNBEATABLE * answers[:, label]
         return scores
 
-    def probabilities(
-        self, answer: str, given: Mapping[str, float] | None, evidence: Sequence[Sequence[float]]
-    ) -> dict[str, float]:
-        """Return each label's probability for one text.
-
-        `answer` and the probabilities `given` are the backend's, and `evidence` is what
-        `pool_says`.
-        """
-        vote, probe = np.array(evidence)[:, None]
-        scores = self.scores(RuleInputs.of(self.labels, [answer], [given], vote, probe))[0]
+    def probabilities(self, answer: BackendAnswer, evidence: Evidence) -> dict[str, float] | None:
+        """Return each label's probability for one text, or None if the rule has nothing to say."""
+        if answer.label is None and self.for_silence is None:
+            return None
+        scores = self.scores(RuleInputs.of(self.labels, [answer], [evidence]))[0]
         odds = np.exp(scores - scores.max())
         return dict(zip(self.labels, (odds / odds.sum()).tolist(), strict=True))
 
@@ -141,61 +190,41 @@ class Rule:
         def shift(weights: Weights) -> Weights:
             return weights.model_copy(update={"offsets": tuple((weights.offsets + extra).tolist())})
 
-        finer = self.for_probabilities and shift(self.for_probabilities)
-        return replace(self, for_answers=shift(self.for_answers), for_probabilities=finer)
-
-    def for_setup(self, setup: str, probe: Probe) -> Self:
-        """Make a fitted rule ready to be served. It keeps the `probe` only if that has a weight."""
-        used = any(
-            weights and weights.probe for weights in (self.for_answers, self.for_probabilities)
+        return replace(
+            self,
+            for_answers=shift(self.for_answers),
+            for_probabilities=self.for_probabilities and shift(self.for_probabilities),
+            for_silence=self.for_silence and shift(self.for_silence),
         )
-        return replace(self, setup=setup, probe=probe if used else None)
 
 
 def fingerprint(rule: Rule) -> str:
     """Return a hash that differs between rules which may decide differently."""
-    return _checksum(*_serialise(rule))
+    return _as_file(rule).checksum
 
 
 def write_rule(path: Path, rule: Rule) -> None:
     """Write the rule's file, whole or not at all."""
-    settings, tensors = _serialise(rule)
-    metadata = {
-        "version": FORMAT_VERSION,
-        "rule": settings,
-        "checksum": _checksum(settings, tensors),
-    }
-    with atomic_write(path, private=False) as scratch:
-        scratch.write_bytes(save(tensors, metadata))
+    _as_file(rule).write(path, _KIND, private=False)
 
 
 def read_rule(path: Path) -> Rule:
     """Read a rule's file. Raises ConfigError if it is missing, damaged or of a later release."""
-    damaged = ConfigError(f"rule: {path} is damaged, or is no decision rule. {REMEDY}")
     if not path.is_file():
         raise ConfigError(f"rule: there is no file {path}. {REMEDY}")
     try:
-        with safe_open(path, framework="numpy") as file:
-            metadata = file.metadata() or {}
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        file = ModelFile.read(path, _KIND, *_FORMATS)
+        settings = _FORMATS[file.version].model_validate_json(file.settings)
+        return Rule(**dict(settings), probe=Probe(**file.tensors) if file.tensors else None)
     except OSError as error:
         raise ConfigError(f"rule: cannot read {path}: {error.strerror or error}.") from error
-    except SafetensorError:
-        raise damaged from None
-    if "rule" in metadata and metadata.get("version") != FORMAT_VERSION:
-        raise ConfigError(f"rule: {path} is from a later release. Upgrade Fairshot.")
-    if metadata.get("checksum") != _checksum(metadata.get("rule", ""), tensors):
-        raise damaged
-    try:
-        settings = _RuleMetadata.model_validate_json(metadata["rule"])
-        return Rule(**dict(settings), probe=Probe(**tensors) if tensors else None)
-    except (ValidationError, KeyError, TypeError):
-        raise damaged from None
+    except OtherVersionError:
+        raise ConfigError(f"rule: {path} is from a later release. Upgrade Fairshot.") from None
+    except (DamagedFileError, ValidationError, TypeError):
+        raise ConfigError(f"rule: {path} is damaged, or is no decision rule. {REMEDY}") from None
 
 
-class _RuleMetadata(BaseModel):
-    """The part of a rule that its file holds as JSON."""
-
+class _Format1(BaseModel):
     setup: str
     labels: tuple[str, ...]
     for_answers: Weights
@@ -203,14 +232,22 @@ class _RuleMetadata(BaseModel):
     unjudged: tuple[int, ...]
 
 
-def _serialise(rule: Rule) -> tuple[str, dict[str, np.ndarray]]:
-    settings = _RuleMetadata.model_validate(rule, from_attributes=True).model_dump_json()
-    tensors = asdict(rule.probe) if rule.probe else {}
-    return settings, {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+class _Format2(BaseModel):
+    prompt: str
+    labels: tuple[str, ...]
+    for_answers: Weights
+    for_probabilities: Weights | None
+    for_silence: Weights | None
+    reweigh: bool
+    unjudged: tuple[int, ...]
 
 
-def _checksum(settings: str, tensors: dict[str, np.ndarray]) -> str:
-    hashed = sha256(settings.encode())
-    for name in sorted(tensors):
-        hashed.update(tensors[name].tobytes())
-    return hashed.hexdigest()
+_FORMATS: dict[str, type[BaseModel]] = {"1": _Format1, "2": _Format2}
+
+
+def _as_file(rule: Rule) -> ModelFile:
+    version = "1" if rule.setup else "2"
+    settings = _FORMATS[version].model_validate(rule, from_attributes=True)
+    # Without the weights that came later, a rule of format 1 keeps its fingerprint.
+    described = settings.model_dump_json(exclude_defaults=True)
+    return ModelFile(version, described, asdict(rule.probe) if rule.probe else {})
