@@ -86,6 +86,9 @@ class Lookup:
     def load(self) -> None:
         pass
 
+    def unread_share(self, text: str) -> float:
+        return 0
+
     def embed(self, texts: list[str]) -> np.ndarray:
         return self._vectors.take([self._places[text] for text in texts], axis=0)
 

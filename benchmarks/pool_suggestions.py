@@ -45,6 +45,9 @@ class Embedded:
     def load(self):
         pass
 
+    def unread_share(self, text):
+        return find_embedder(DEFAULT_EMBEDDER).unread_share(text)
+
     def embed(self, texts):
         return np.array([self._vectors[text] for text in texts])
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
+from itertools import islice
+from math import ceil
 from threading import Lock
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
+from unicodedata import east_asian_width
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,14 +22,23 @@ from fairshot_core.names import Names, name_key
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset, Groups
 from fairshot_selectors.embedders import Vectors
 from fairshot_selectors.index import PoolIndex
-from fairshot_selectors.index.search import highest_first
+from fairshot_selectors.index.search import Positions, highest_first
 from fairshot_selectors.reweighing import independence_weights
 from fairshot_selectors.strategy import Group
 
 if TYPE_CHECKING:
     from fairshot_selectors.index.lexical import LexicalIndex
 
+Item = TypeVar("Item")
+
 _CACHED_GROUPS = 1024
+
+# The two differ, so that no text is searched for by meaning while the rows most like it come last.
+_MAX_UNREAD_IN_QUERY = 1 / 3
+_MAX_UNREAD_IN_ROW = 1 / 2
+_ROWS_PROBED = 64
+_MAX_FALLBACK_ROWS = 50_000
+_SYMBOLS_COMPARED = 2000
 
 
 class PoolGroups:
@@ -99,44 +112,100 @@ class PoolGroups:
 class Retriever:
     """Finds the rows nearest to a text in meaning, in spelling, or in both.
 
+    An embedder gives all the texts that it has no tokens for much the same vector. So such a text
+    is searched for by its characters, and such rows come last for any other text.
+
     It is thread-safe, and makes each index when that is first needed.
     """
 
     def __init__(self, pool: Dataset, groups: PoolGroups, dense: PoolIndex) -> None:
         self.dense = dense
-        self._pool = pool
+        self._examples = pool.examples
         self._groups = groups
         self._lexical: LexicalIndex | None = None
+        self._sample: tuple[Positions, LexicalIndex] | None = None
         self._lock = Lock()
+        # Rows are judged as searches come across them, so that a large pool starts no slower.
+        self._unreadable: list[bool | None] = [None] * len(pool.examples)
 
     @property
     def lexical(self) -> LexicalIndex:
         """The TF-IDF index of the pool's texts."""
         with self._lock:
             if self._lexical is None:
-                from fairshot_selectors.index.lexical import LexicalIndex
-
-                self._lexical = LexicalIndex([example.text for example in self._pool.examples])
+                self._lexical = self._index_of(range(len(self._examples)))
             return self._lexical
 
     def prepare(self, retrieval: Retrieval) -> None:
-        """Do all the slow work that the first search would."""
+        """Do all the slow work that the first search would, for a text like the pool's."""
         if retrieval != "lexical":
             self.dense.prepare(for_texts=True)
         if retrieval != "dense":
             _ = self.lexical
+        elif not all(self.reads(row.text) for row in _spread(self._examples, _ROWS_PROBED)):
+            self._fallback_cosines("")
+
+    def reads(self, text: str) -> bool:
+        """Tell whether the embedder has tokens for enough of a text to search by its vector."""
+        return self.dense.unread_share(text) <= _MAX_UNREAD_IN_QUERY
 
     def nearest(self, target: str | Vectors, group: Group, retrieval: Retrieval) -> Iterator[int]:
         """Yield every row of `group`, nearest first. A vector is searched for by meaning."""
         rows = self._groups.rows(group)
-        if retrieval == "dense" or not isinstance(target, str):
-            positions = self.dense.nearest(target, rows, group)
-        elif retrieval == "lexical":
-            positions = highest_first(self.lexical.cosines(target)[rows])
-        else:
-            lexical_scores = self.lexical.cosines(target)[rows]
-            positions = self.dense.nearest(target, rows, group, bonus=lexical_scores)
-        return map(rows.item, positions) if group else positions
+        if not isinstance(target, str):
+            return map(rows.item, self.dense.nearest(target, rows, group))
+        if retrieval == "lexical" or not self.reads(target):
+            cosines_of = self._fallback_cosines if retrieval == "dense" else self.lexical.cosines
+            return self._by_characters(target, rows, cosines_of(target)[rows])
+        bonus = self.lexical.cosines(target)[rows] if retrieval == "hybrid" else None
+        positions = self.dense.nearest(target, rows, group, bonus=bonus)
+        return self._readable_first(map(rows.item, positions))
+
+    def _readable_first(self, rows: Iterator[int]) -> Iterator[int]:
+        last = []
+        for row in rows:
+            if self._unreadable[row] is None:
+                share = self.dense.unread_share(self._examples[row].text)
+                self._unreadable[row] = share > _MAX_UNREAD_IN_ROW
+            if self._unreadable[row]:
+                last.append(row)
+            else:
+                yield row
+        yield from last
+
+    def _by_characters(self, text: str, rows: Positions, cosines: Vectors) -> Iterator[int]:
+        """Yield the rows that share n-grams with the text, and then those that share symbols."""
+        sharing = int(np.count_nonzero(cosines))
+        yield from map(rows.item, islice(highest_first(cosines), sharing))
+        rest = rows[cosines == 0].tolist()
+        # One emoji or ideograph is a word, but too short to be an n-gram.
+        if symbols := {sign for sign in text[:_SYMBOLS_COMPARED] if east_asian_width(sign) == "W"}:
+            find = re.compile(f"[{''.join(symbols)}]").findall
+            examples = self._examples
+            rest.sort(key=lambda row: -len(set(find(examples[row].text, 0, _SYMBOLS_COMPARED))))
+        yield from rest
+
+    def _fallback_cosines(self, text: str) -> Vectors:
+        """Compare by spelling under dense retrieval, which is what the largest pools use.
+
+        One request must not make the proxy index a million rows, so of those only a sample counts.
+        """
+        if len(self._examples) <= _MAX_FALLBACK_ROWS:
+            return self.lexical.cosines(text)
+        with self._lock:
+            if self._sample is None:
+                beyond_ascii = [n for n, row in enumerate(self._examples) if not row.text.isascii()]
+                chosen = _spread(beyond_ascii or range(len(self._examples)), _MAX_FALLBACK_ROWS)
+                self._sample = np.array(chosen), self._index_of(chosen)
+            rows, index = self._sample
+        cosines = np.zeros(len(self._examples), dtype=np.float32)
+        cosines[rows] = index.cosines(text)
+        return cosines
+
+    def _index_of(self, rows: Sequence[int]) -> LexicalIndex:
+        from fairshot_selectors.index.lexical import LexicalIndex
+
+        return LexicalIndex([self._examples[row].text for row in rows])
 
 
 class IndexedPool:
@@ -164,3 +233,8 @@ class IndexedPool:
 
     def vectors(self, rows: Sequence[int]) -> Vectors:
         return self._retriever.dense.vectors(rows)
+
+
+def _spread(items: Sequence[Item], most: int) -> Sequence[Item]:
+    """Return up to `most` of the items, at even steps."""
+    return items[:: ceil(len(items) / most) or 1]

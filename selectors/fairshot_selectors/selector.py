@@ -144,7 +144,8 @@ class ShotSelector:
         if plan.strategy in _QUICK_SEARCHES:
             short = k <= _MAX_QUICK_SHOTS and len(text) <= _MAX_QUICK_CHARACTERS
             simple = short and options.retrieval == "dense" and self._index.quick
-            return simple and time.monotonic() >= self._distrust_until
+            trusted = time.monotonic() >= self._distrust_until
+            return simple and trusted and self.retriever.reads(text)
         request = SelectionRequest(plan.strategy, plan.group, text, k, seed, frozenset(), options)
         return leave_out is None and self._runner.has_cached(request)
 

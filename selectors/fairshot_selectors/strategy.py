@@ -46,7 +46,8 @@ class Pool(Protocol):
         """Search a group for the rows that are nearest to a text or a vector.
 
         In a large pool a row can come later than it should, but each comes once, and reading
-        further costs more.
+        further costs more. A text that the embedder cannot read is compared by its characters, and
+        rows that it cannot read come last for any other text.
 
         Args:
             target: A text, for which the task's `retrieval` says what is near, or an embedding.

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fairshot_core.config import DEFAULT_EMBEDDER
+from fairshot_core.config import DEFAULT_EMBEDDER, MULTILINGUAL_EMBEDDER
 from fairshot_core.errors import ConfigError, ModelError
 from fairshot_core.pretrained import allow_several_runtimes, model_file
 from fairshot_selectors.embedders import find_embedder, minilm
-from fairshot_selectors.embedders.base import clip_for_tokenizer
+from fairshot_selectors.embedders.base import Coverage, clip_for_tokenizer
 from fairshot_selectors.index.search import single_threaded_faiss
 
 E5 = "intfloat/e5-small-v2"
@@ -106,6 +106,57 @@ def test_the_default_agrees_with_sentence_transformers():
         find_embedder(DEFAULT_EMBEDDER).embed(TEXTS) * reference(DEFAULT_EMBEDDER, TEXTS)
     ).sum(1)
     assert cosines.min() > 0.95
+
+
+@pytest.mark.models
+def test_the_multilingual_embedder_agrees_with_sentence_transformers(monkeypatch):
+    texts = [*TEXTS, "मेरा पार्सल कहाँ है?", "พัสดุของฉันอยู่ที่ไหน", "我的包裹在哪里 😀"]
+    expected = reference(MULTILINGUAL_EMBEDDER, texts)
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    embedder = find_embedder(MULTILINGUAL_EMBEDDER)
+    np.testing.assert_allclose(embedder.embed(texts), expected, atol=1e-5)
+    assert [embedder.unread_share(text) for text in texts[-3:]] == [0, 0, 0]
+
+
+def test_the_multilingual_embedder_keeps_the_identity_that_projects_were_tuned_under():
+    assert find_embedder(MULTILINGUAL_EMBEDDER).identity == f"model:{MULTILINGUAL_EMBEDDER}:"
+
+
+def small_tokenizer(kind):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    numbers = {"?": 0, "a": 1, "b": 2, "ab": 3}
+    scored = [(token, -1.0) for token in [*numbers, "▁"]]
+    model = {
+        "pieces": lambda: models.WordPiece(numbers, unk_token="?"),
+        "unigram": lambda: models.Unigram(scored, unk_id=0),
+        "dropping": lambda: models.BPE(numbers, [("a", "b")]),
+    }[kind]()
+    tokenizer = Tokenizer(model)
+    splitter = pre_tokenizers.Metaspace if kind == "unigram" else pre_tokenizers.WhitespaceSplit
+    tokenizer.pre_tokenizer = splitter()
+    return tokenizer
+
+
+@pytest.mark.parametrize("kind", ["pieces", "unigram", "dropping"])
+@pytest.mark.parametrize(
+    ("text", "share"), [("ab a", 0), ("😀", 1), ("ab กขค", 3 / 5), ("😀😀 ab", 2 / 4), (" ", 0)]
+)
+def test_unknown_and_dropped_characters_are_unread(kind, text, share):
+    assert Coverage(small_tokenizer(kind)).unread_share(text) == share
+
+
+def test_what_lies_beyond_the_models_limit_is_not_judged():
+    tokenizer = small_tokenizer("pieces")
+    tokenizer.enable_truncation(2)
+    assert Coverage(tokenizer).unread_share("ab 😀 ab ab ab") == 1 / 3
+
+
+@pytest.mark.models
+def test_a_real_embedder_knows_what_it_cannot_read(real):
+    texts = ["Wo bleibt meine Bestellung?", "พัสดุของฉันอยู่ที่ไหน", "ጥቅሌ የት ነው", "😀🎉"]
+    assert list(map(real.unread_share, texts)) == [0, 1, 1, 1]
 
 
 @pytest.mark.models

@@ -26,6 +26,9 @@ class FakeEmbedder:
         vectors = np.array([self.vector(text) for text in texts], dtype=np.float32)
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
+    def unread_share(self, text):
+        return 0
+
     def vector(self, text):
         words = sorted(re.findall(r"\w+", text.casefold())) or [""]
         seeds = [zlib.crc32(word.encode()) for word in words]

@@ -48,6 +48,7 @@ EXAMPLE_MODEL = "gpt-6-luna"
 EXAMPLE_PROVIDER_MODEL = "anthropic/claude-haiku-5-5"
 """The hosted models that messages, starter files and docs name. Providers retire them in time."""
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 STATIC_EMBEDDER = "static"
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 """The names that a request may give the limit on an answer's length."""

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from threading import Lock
-from typing import Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,8 @@ Model = TypeVar("Model")
 
 # Far above any language's average, so the model's own limit is what cuts real text.
 _CHARACTERS_PER_TOKEN = 32
+_CHARACTERS_JUDGED = 1000
+_IN_NO_VOCABULARY = "\U0010fffd"  # The last character for private use.
 
 
 class Embedder(Protocol):
@@ -32,6 +36,42 @@ class Embedder(Protocol):
     def embed(self, texts: Sequence[str]) -> Vectors:
         """Return a unit vector for each text. It does not depend on the other texts."""
 
+    def unread_share(self, text: str) -> float:
+        """Return the share of the text that its vector says nothing of, or 0 if that is unknown."""
+
+
+class Coverage:
+    """Measures how much of a text a tokenizer has no tokens for. It is thread-safe."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        """`tokenizer` is a `tokenizers.Tokenizer`, whose settings no longer change."""
+        self._tokenizer = tokenizer
+        self._max_tokens = (tokenizer.truncation or {}).get("max_length")
+        self._unknown: int | None = None
+        # Each kind of tokenizer records its unknown token in another way, so ask it for one.
+        # It has none if it drops the character, spells it in bytes, or raises a plain Exception.
+        with suppress(Exception):
+            [token] = tokenizer.model.tokenize(_IN_NO_VOCABULARY)
+            self._unknown = token.id
+
+    def unread_share(self, text: str) -> float:
+        """Return the share of characters, white space aside, that are dropped or unknown."""
+        text = _mend(text.strip()[:_CHARACTERS_JUDGED])
+        encoding = self._tokenizer.encode(text)
+        spans = encoding.offsets
+        if len(spans) == self._max_tokens:
+            text = text[: max(end for _, end in spans)]
+        unread, position = [], 0
+        for token, (start, end) in zip(encoding.ids, spans, strict=True):
+            # The mark that some put before a word claims its first character, known or not.
+            if token == self._unknown:
+                position = min(position, start)
+            elif end > position:
+                unread.append(text[position:start])
+                position = end
+        unread.append(text[position:])
+        return _length("".join(unread)) / max(_length(text), 1)
+
 
 class LazyEmbedder(ABC, Generic[Model]):
     """An embedder that loads its model once, on first use."""
@@ -46,11 +86,19 @@ class LazyEmbedder(ABC, Generic[Model]):
     def load(self) -> None:
         self._get_model()
 
+    def unread_share(self, text: str) -> float:
+        return self._coverage.unread_share(text) if self._coverage else 0
+
     def embed(self, texts: Sequence[str]) -> Vectors:
         vectors = self._encode(self._get_model(), texts).astype(np.float32, copy=False)
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
         unit: Vectors = vectors / np.maximum(lengths, 1e-12)
         return unit
+
+    @cached_property
+    def _coverage(self) -> Coverage | None:
+        tokenizer = self._tokenizer_of(self._get_model())
+        return None if tokenizer is None else Coverage(tokenizer)
 
     def _get_model(self) -> Model:
         with self._lock:
@@ -64,11 +112,22 @@ class LazyEmbedder(ABC, Generic[Model]):
     @abstractmethod
     def _encode(self, model: Model, texts: Sequence[str]) -> Vectors: ...
 
+    @abstractmethod
+    def _tokenizer_of(self, model: Model) -> Any:
+        """Return the model's `tokenizers.Tokenizer`, or None if it has another kind."""
+
 
 def clip_for_tokenizer(text: str, max_tokens: int) -> str:
     """Shorten a text and mend its broken emoji before a tokenizer sees it.
 
     Tokenizers read a whole text before they cut it, and raise on half a surrogate pair.
     """
-    start = text.strip()[: max_tokens * _CHARACTERS_PER_TOKEN]
-    return start.encode("utf-8", "replace").decode("utf-8")
+    return _mend(text.strip()[: max_tokens * _CHARACTERS_PER_TOKEN])
+
+
+def _mend(text: str) -> str:
+    return text.encode("utf-8", "replace").decode("utf-8")
+
+
+def _length(text: str) -> int:
+    return len("".join(text.split()))

@@ -58,6 +58,9 @@ class MiniLMEmbedder(LazyEmbedder[OnnxModel]):
     def _encode(self, model: OnnxModel, texts: Sequence[str]) -> Vectors:
         return np.concatenate(map_in_threads(partial(_text_vector, model), texts))
 
+    def _tokenizer_of(self, model: OnnxModel) -> Any:
+        return model.tokenizer
+
 
 def load_int8() -> OnnxModel:
     """Load the model as the CPU runs it, whatever else the machine has."""

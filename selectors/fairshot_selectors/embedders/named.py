@@ -19,6 +19,7 @@ from fairshot_core.pretrained import (
     on_best_device,
 )
 from fairshot_selectors.digests import digest
+from fairshot_selectors.embedders import multilingual
 from fairshot_selectors.embedders.base import Embedder, LazyEmbedder, Vectors, clip_for_tokenizer
 from fairshot_selectors.embedders.static import StaticEmbedder
 
@@ -34,7 +35,7 @@ _MAX_TOKENS = 8192
 
 
 class NamedEmbedder:
-    """Runs on model2vec or on sentence-transformers, as the model's files say.
+    """Runs on ONNX Runtime, model2vec or sentence-transformers, as its name and files say.
 
     The files are read on first use, so a task that never embeds needs no download.
     """
@@ -57,6 +58,9 @@ class NamedEmbedder:
     def embed(self, texts: Sequence[str]) -> Vectors:
         return self._get_runner().embed(texts)
 
+    def unread_share(self, text: str) -> float:
+        return self._get_runner().unread_share(text)
+
     def _get_runner(self) -> Embedder:
         with self._lock:
             if self._runner is None:
@@ -66,6 +70,8 @@ class NamedEmbedder:
             return self._runner
 
     def _choose_runner(self) -> Embedder:
+        if self._name in multilingual.NAMES and not self._is_folder:
+            return multilingual.MultilingualEmbedder(self.identity)
         unreachable = None
         try:
             config = json.loads(self._file("config.json").read_bytes())
@@ -89,7 +95,7 @@ class NamedEmbedder:
 
 
 class SentenceTransformersEmbedder(LazyEmbedder[Any]):
-    """Runs a transformer other than the default, which needs torch."""
+    """Runs any other transformer, which needs torch."""
 
     def __init__(self, identity: str, name: str, unreachable: ModelError | None = None) -> None:
         """`unreachable` is the error that left the model's kind in doubt."""
@@ -139,6 +145,16 @@ class SentenceTransformersEmbedder(LazyEmbedder[Any]):
 
     def _encode(self, model: Any, texts: Sequence[str]) -> Vectors:
         return self._thread.submit(self._encode_here, model, texts).result()
+
+    def _tokenizer_of(self, model: Any) -> Any:
+        from tokenizers import Tokenizer
+
+        wrapped = getattr(model, "tokenizer", None)
+        tokenizer = getattr(wrapped, "backend_tokenizer", wrapped)
+        if not isinstance(tokenizer, Tokenizer):
+            return None
+        # A copy, since transformers changes its settings at every call.
+        return Tokenizer.from_str(self._thread.submit(tokenizer.to_str).result())
 
     def _encode_here(self, model: Any, texts: Sequence[str]) -> Vectors:
         max_tokens = min(model.max_seq_length or _MAX_TOKENS, _MAX_TOKENS)

@@ -10,9 +10,9 @@ import json
 import logging
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +54,7 @@ class StaticEmbedder(LazyEmbedder["StaticModel"]):
     def _load_model(self) -> "StaticModel":
         from model2vec_rs import StaticModel
 
-        folder = self._fetch()
+        folder = self._folder
         try:
             return StaticModel.from_pretrained(folder, normalize=False)
         # The library does not say what it raises.
@@ -71,6 +71,15 @@ class StaticEmbedder(LazyEmbedder["StaticModel"]):
         # Texts with no known token are alike, as they are to a model that reads them as [UNK].
         vectors[~vectors.any(axis=1)] = 1
         return vectors
+
+    def _tokenizer_of(self, model: "StaticModel") -> Any:
+        from tokenizers import Tokenizer
+
+        return Tokenizer.from_file(str(self._folder / "tokenizer.json"))
+
+    @cached_property
+    def _folder(self) -> Path:
+        return self._fetch()
 
 
 def distilled_folder() -> Path:

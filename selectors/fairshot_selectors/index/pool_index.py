@@ -98,6 +98,7 @@ class PoolIndex:
         self._lock = Lock()
         self._marked_at = time.time()
         self._recent: FifoCache[bytes, Vectors] = FifoCache(_CACHED_VECTORS)
+        self._recent_shares: FifoCache[bytes, float] = FifoCache(_CACHED_VECTORS)
         self.quick = False
         """Whether a search for a short text waits for no disk or model, and scans few rows."""
 
@@ -166,6 +167,13 @@ class PoolIndex:
         key = digest(text)
         vector = self._recent.get(key)
         return self._recent.put(key, self._embedder.embed([text])[0]) if vector is None else vector
+
+    def unread_share(self, text: str) -> float:
+        """Return the share of any text that the embedder has no tokens for."""
+        key = digest(text)
+        if (share := self._recent_shares.get(key)) is None:
+            share = self._recent_shares.put(key, self._embedder.unread_share(text))
+        return share
 
     def _read(self, reading: Callable[[_LoadedIndex], Result]) -> Result:
         """Read the arrays, and again if someone wrote over their file meanwhile."""
