@@ -71,6 +71,7 @@ class ShotSelector:
         if isinstance(embedder, str):
             embedder = find_embedder(embedder)
         self.pool = pool
+        self.folder = folder
         self.fingerprint = _pool_fingerprint(pool, embedder.identity)
         self.groups = PoolGroups(pool)
         self._index = PoolIndex(pool, embedder=embedder, folder=folder, progress=progress)

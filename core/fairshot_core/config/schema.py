@@ -215,7 +215,8 @@ class TaskConfig(Section):
     seed: Count = 0
     """With the text, it seeds every random choice."""
     embedder: str = DEFAULT_EMBEDDER
-    """The model that measures similarity: a hub name, a folder or `"static"`."""
+    """The model that measures similarity: a hub name, a folder or `"static"`. The default reads
+    English, and `"paraphrase-multilingual-MiniLM-L12-v2"` some fifty languages."""
     retrieval: Retrieval = "dense"
     """Whether texts are compared by meaning (`"dense"`), by spelling (`"lexical"`) or by both
     (`"hybrid"`)."""
@@ -243,7 +244,8 @@ class TaskConfig(Section):
     `"Dialect: {group}"`."""
     max_prompt_tokens: Positive | None = None
     """The budget for the whole prompt, to which shots give way. Without it, the embedded model gets
-    1,024 tokens, and Fairshot adds up to 4,000 for any other."""
+    1,024 tokens. For any other, Fairshot adds up to 4,000 tokens of English, or as much text in
+    another script, which may take 16,000."""
     match: str | None = None
     """The words that your application puts around `{text}`."""
     request: FilePath | None = None

@@ -5,6 +5,7 @@ or key from a header, and the HTTP client has already undone the reply's `Conten
 """
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, Callable, Container, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -24,6 +25,13 @@ from fairshot_proxy.wire import CHAT, WireFormat
 from fairshot_proxy.wire.translation import from_chat, to_chat
 
 _REQUEST_SHAPES = 256
+
+_MESSAGE_TOKENS = 5
+# Lao, Burmese, Amharic and their neighbours in Unicode, and emoji, often take a token a byte.
+_SPELT_IN_BYTES = re.compile("[\u0e80-\u1cff\U00010000-\U0010ffff]")
+# A Chinese, Japanese or Korean character says about as much as three letters.
+_SYLLABLES = re.compile("[\u3040-\ud7af]")
+_MAX_DISCOUNT = 4
 
 
 Relay: TypeAlias = Callable[[Json, Mapping[str, str]], None]
@@ -147,7 +155,20 @@ class Backend(ABC):
 
     def count_tokens(self, text: str) -> int:
         """A high estimate, with a message's overhead: a remote tokenizer is not known."""
-        return len(text.encode()) // 3 + 5 if text else 0
+        rare = 0 if text.isascii() else len(_SPELT_IN_BYTES.findall(text))
+        return len(text.encode()) // 3 + 2 * rare + _MESSAGE_TOKENS if text else 0
+
+    def count_fairly(self, text: str) -> int:
+        """The tokens of an English text as long as this one, for a budget that is no hard limit.
+
+        Hindi takes nearly three times the bytes of English, and would get a third of the shots.
+        The count is at least a quarter of `count_tokens`, which bounds what the prompt really has.
+        """
+        tokens = self.count_tokens(text)
+        if text.isascii():
+            return tokens
+        letters = len(text) + 2 * len(_SYLLABLES.findall(text))
+        return max(letters // 3 + _MESSAGE_TOKENS, tokens // _MAX_DISCOUNT)
 
     async def answer(self, call: Call, relay: Relay | None = None) -> Completion:
         """The whole reply. A stream's events also go to `relay`.

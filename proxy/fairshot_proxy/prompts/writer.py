@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fairshot_core.api import AnswerShape
 from fairshot_core.config import PromptStyle, TaskConfig
+from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.records import Example, Groups, Item
 from fairshot_core.templates import fill, literals, placeholders
 from fairshot_proxy.prompts.shapes import write_answer
@@ -91,6 +92,7 @@ _PLAIN_ANSWER = " Answer with the label only."
 _ATTRIBUTE_LINE = "Group: {group}"
 _BLOCK_OPENING = "Labelled examples, for reference only:"
 _BLOCK_CLOSING = "End of the examples. Now answer for the following, in the format asked for."
+_GLOSSARY_OPENING = "What the labels mean:"
 _GAP = "\n\n"
 # Servers that cut a prompt to fit their context, as Ollama does, cut it from the front. No context
 # is smaller than this many bytes.
@@ -135,6 +137,11 @@ class PromptWriter:
         style = STYLES[task.prompt_style]
         named = [word for label, word in self._answers.items() if not listed or label in listed]
         self._list = style.listed(named)
+        self._meanings = {
+            label: f"\n- {self._answers[label]}: {description}"
+            for label, description in _descriptions(task, vocabulary).items()
+            if not listed or label in listed
+        }
         labels = {"labels": self._list}
         self._in_instruction = task.instruction is None and "{labels}" in style.instruction
         self._in_template = "{labels}" in (task.template or style.template)
@@ -148,6 +155,7 @@ class PromptWriter:
     def words(self) -> list[str]:
         """Every fixed part of the prompt, so that new built-in wording makes a new set-up."""
         parts = [self._instruction, self._opening, self._cue, self._closing]
+        parts += [_GLOSSARY_OPENING] if self._meanings else []
         return [*parts, _PLAIN_ANSWER, _ATTRIBUTE_LINE, _BLOCK_OPENING, _BLOCK_CLOSING]
 
     @property
@@ -191,7 +199,8 @@ class PromptWriter:
         as_block = shape is not None and not all(
             write_answer(shape, shot.label, shot.fields) for shot in usable
         )
-        bare = self._prompt([], context, as_block)
+        instruction = self._instruction_for(usable, context, budget)
+        bare = self._prompt(instruction, [], context, as_block)
         fixed = [bare.system, bare.before, bare.after]
         room = max(budget.tokens - sum(map(budget.count, fixed)), budget.kept_for_shots)
         room -= budget.count(_BLOCK_OPENING + _BLOCK_CLOSING) if as_block else 0
@@ -206,14 +215,41 @@ class PromptWriter:
         if self._task.order == "nearest-last":
             shots.reverse()
             exchanges.reverse()
-        return self._prompt(exchanges, context, as_block), shots
+        return self._prompt(instruction, exchanges, context, as_block), shots
 
-    def _prompt(
-        self, exchanges: Sequence[tuple[str, str]], context: PromptContext, as_block: bool
-    ) -> Prompt:
+    def _instruction_for(
+        self, shots: Sequence[Example], context: PromptContext, budget: TokenBudget
+    ) -> str:
+        """The instruction, and under it the descriptions that fit.
+
+        They leave half of the room to the shots, and those of the shots' labels are kept first.
+        """
         instruction = self._task.instruction
         if instruction is None:
             instruction = self._instruction + ("" if context.shape else _PLAIN_ANSWER)
+        if not self._meanings:
+            return instruction
+        opening = f"{instruction}\n{_GLOSSARY_OPENING}".lstrip()
+        frame = [opening, self._attribute_line(context.groups), self._opening, self._cue]
+        room = (budget.tokens - sum(map(budget.count, frame))) / (2 if shots else 1)
+        whole = "".join(self._meanings.values())
+        if budget.count(whole) <= room:
+            return opening + whole
+        kept = set()
+        for label in dict.fromkeys([*(shot.label for shot in shots), *self._meanings]):
+            if label in self._meanings and (cost := budget.count(self._meanings[label])) <= room:
+                kept.add(label)
+                room -= cost
+        lines = "".join(line for label, line in self._meanings.items() if label in kept)
+        return opening + lines if lines else instruction
+
+    def _prompt(
+        self,
+        instruction: str,
+        exchanges: Sequence[tuple[str, str]],
+        context: PromptContext,
+        as_block: bool,
+    ) -> Prompt:
         before, after = self._attribute_line(context.groups), ""
         if context.pattern is None:
             before, after = before + self._opening, self._cue.rstrip()
@@ -253,6 +289,19 @@ class PromptWriter:
             return ""
         group = ", ".join(groups[attribute] for attribute in sorted(groups))
         return fill(_ATTRIBUTE_LINE if line is True else line, {"group": group}) + "\n"
+
+
+def _descriptions(task: TaskConfig, vocabulary: Vocabulary) -> dict[str, str]:
+    """The task's `descriptions`, under the pool's spelling of each label and in its order."""
+    found: dict[str, str] = {}
+    for name, description in task.descriptions.items():
+        label = vocabulary.labels.find(name)
+        if label is None:
+            raise ConfigError(f"descriptions: {unknown('label', name, vocabulary.labels)}")
+        if label in found:
+            raise ConfigError(f"descriptions: the label {label!r} has two. Remove one.")
+        found[label] = description
+    return {label: found[label] for label in vocabulary.labels if label in found}
 
 
 def _lead(paragraphs: Sequence[str]) -> str:
