@@ -66,7 +66,13 @@ def edit_task(
             settings.pop(key, None)
         else:
             settings[key] = value
-    text = tomlkit.dumps(document)
+    replace_config(path, original, tomlkit.dumps(document), check)
+
+
+def replace_config(
+    path: Path, original: str, text: str, check: Callable[[Config], None] = lambda config: None
+) -> None:
+    """Write `text` over a file that still holds `original`, if it is valid and passes `check`."""
     if "\r\n" in text:
         text = text.replace("\r\n", "\n").replace("\n", "\r\n")
 

@@ -6,19 +6,22 @@ Nothing here prints.
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import tomlkit
 from tomlkit.items import InlineTable
 from tomlkit.items import Table as TomlTable
 
+from fairshot._config import replace_config
 from fairshot_core.columns import choose_columns, expected_names, text_columns
 from fairshot_core.config import (
+    DEFAULT_EMBEDDER,
     EMBEDDED_MODEL,
     EXAMPLE_MODEL,
     Columns,
@@ -27,6 +30,7 @@ from fairshot_core.config import (
     load_config,
     validate,
 )
+from fairshot_core.config.loading import toml_text
 from fairshot_core.datasets import dataset_from, read_task_file, split_examples, usable_rows
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.outputs import back_up_if_rows_lost
@@ -36,10 +40,14 @@ from fairshot_core.storage import atomic_write, back_up
 from fairshot_core.tables import Table, check_writable, read_table, write_table
 from fairshot_core.tables.exports import ACCEPT_MEANS
 
+if TYPE_CHECKING:
+    from fairshot._start import Start
+
 UNLABELLED = "unlabelled"
 """The part of a split that takes the rows without a text and one label."""
 
 _KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY"}
+_BACKEND_OPTIONS = ("model", "base_url", "api_key_env")
 _KEPT_SUFFIXES = (".json", ".jsonl", ".parquet")
 _DEMO_FILES = ("fairshot.toml", "pool.csv", "test.csv", "README.md")
 
@@ -62,9 +70,15 @@ class InitResult:
     """What `init` read and wrote."""
 
     pool: LabelledFile
+    reasons: Sequence[str]
+    """Why the task starts as it does, in a clause for each choice."""
+    instruction: str | None
+    backend: str | None
+    """The name of the task's backend, if the file has any."""
+    other_tasks: Sequence[str]
     min_support: int
     backup: Path | None
-    """The configuration that was replaced, if it differed."""
+    """The configuration as it was, if anything in it was replaced."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -96,40 +110,60 @@ def backend_settings(
 
 
 def init_config(
-    path: Path, *, task: str, pool: Path, named: Columns, backend: Mapping[str, str], force: bool
+    path: Path,
+    *,
+    task: str,
+    pool: Path,
+    named: Columns,
+    backend: Mapping[str, str],
+    force: bool,
+    progress: Progress,
 ) -> InitResult:
-    """Check a pool, and write a configuration with one task for it.
+    """Check a pool, choose how a task for it starts, and write that to a configuration.
 
     Args:
-        path: The configuration file to write.
+        path: The configuration file. If it exists, the task is added to it.
         task: What to call the task.
         pool: The file of labelled texts.
         named: The columns that the user named. The others are recognised.
         backend: What `backend_settings` returned.
-        force: Replace a configuration that exists.
+        force: Replace the file, or only this task if the file has it among others.
+        progress: Reports the progress of trying embedders.
     """
-    if path.exists() and not force:
-        raise ConfigError(
-            f"{path} already exists. Add a [tasks.NAME] section to it with `pool = ...`, "
-            "write another file with --config, or replace it with --force."
-        )
+    from fairshot._start import choose_start, yes_or_no_question
+
     if path.resolve() == pool.resolve():
         raise ConfigError(f"The configuration would replace the pool, {pool}. Change --config.")
     settings = {"tasks": {task: {"pool": pool}}, "backends": {"main": backend} if backend else {}}
     defaults = validate(Config, settings, source="The options").task(task)
+    existing = _config_to_join(path, task, force=force)
+    original = toml_text(path) if existing else ""
 
     table = read_table(pool, expected=expected_names(named))
     columns = choose_columns(table, named)
     dataset = dataset_from(table, columns=columns)
     _check_labels(dataset)
-    section = _starter_task(path_from(path, pool), columns, _prodigy_instruction(table))
-    text = _starter_config(task, section, backend)
-    differs = path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") != text.encode()
-    backup = back_up(path) if differs else None
-    with atomic_write(path, private=False) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    start = choose_start(dataset, progress)
+    instruction = _prodigy_instruction(table) or yes_or_no_question(
+        dataset.labels, column=columns.label or "label", task=task
+    )
+    section = _starter_task(path_from(path, pool), columns, instruction, start)
+    if existing:
+        text, backend_name = _with_task(original, existing, task, section, backend)
+        backup = back_up(path) if task in existing.tasks and text != original else None
+        replace_config(path, original, text)
+    else:
+        text, backend_name = _starter_config(task, section, backend), "main" if backend else None
+        differs = path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") != text.encode()
+        backup = back_up(path) if differs else None
+        with atomic_write(path, private=False) as scratch:
+            scratch.write_text(text, encoding="utf-8")
     return InitResult(
         pool=LabelledFile(table=table, dataset=dataset, columns=columns, named=named),
+        reasons=start.reasons,
+        instruction=instruction,
+        backend=backend_name,
+        other_tasks=[name for name in existing.tasks if name != task] if existing else [],
         min_support=defaults.min_support,
         backup=backup,
     )
@@ -290,22 +324,89 @@ def _prodigy_instruction(table: Table) -> str | None:
     return f"Does the label '{label}' apply to the text? Answer accept if so, and reject if not."
 
 
+def _config_to_join(path: Path, task: str, *, force: bool) -> Config | None:
+    """Load the configuration that the task is to join, or return None if it gets a new one."""
+    if not path.exists():
+        return None
+    try:
+        config = load_config(path)
+    except ConfigError as error:
+        if force:
+            return None
+        raise ConfigError(
+            f"{error} Correct that, write another file with --config, or replace it with --force."
+        ) from error
+    if force:
+        return config if task in config.tasks and len(config.tasks) > 1 else None
+    if task in config.tasks:
+        raise ConfigError(
+            f"{path} already exists, and has the task {task!r}. Name a new one with --task, "
+            "or start this one afresh with --force."
+        )
+    return config
+
+
+def _with_task(
+    text: str, config: Config, task: str, section: TomlTable, backend: Mapping[str, str]
+) -> tuple[str, str | None]:
+    """Add a task to a configuration's text. Return that, and its backend if the file names any."""
+    name = _backend_name(config, task, backend)
+    if name not in config.backends:
+        if len(config.backends) == 1:
+            text = _naming_its_backend(text, config)
+        text = _set_table(text, "backends", name, _starter_backend(backend))
+    if len({name, *config.backends}) > 1:
+        section["backend"] = name
+    text = _set_table(text, "tasks", task, section)
+    return text, name if tomlkit.parse(text).get("backends") else None
+
+
+def _naming_its_backend(text: str, config: Config) -> str:
+    """Have all that uses the only backend name it, and so keep it when another is added."""
+    [(name, backend)] = config.backends.items()
+    document = tomlkit.parse(text)
+    for task in config.tasks:
+        document.get("tasks", {})[task].setdefault("backend", name)
+    document.setdefault("passthrough", name)
+    text = tomlkit.dumps(document)
+    if document.get("backends"):
+        return text
+    return _set_table(text, "backends", name, _starter_backend({"model": backend.model}))
+
+
+def _backend_name(config: Config, task: str, backend: Mapping[str, str]) -> str:
+    """Name the backend that the options describe: one that the file has, or else a new one."""
+    if not backend:
+        chosen = config.tasks[task].backend if task in config.tasks else None
+        return chosen or next(iter(config.backends))
+    for name, settings in config.backends.items():
+        if all(getattr(settings, key) == backend.get(key) for key in _BACKEND_OPTIONS):
+            return name
+    names = chain(["main", task], (f"{task}-{number}" for number in count(2)))
+    return next(name for name in names if name not in config.backends)
+
+
+def _set_table(text: str, parent: str, name: str, table: TomlTable) -> str:
+    document = tomlkit.parse(text)
+    holder = document.get(parent, {})
+    if isinstance(holder, InlineTable):
+        holder[name] = tomlkit.inline_table()
+        holder[name].update(table.unwrap())
+    elif name in holder:
+        holder[name] = table
+    else:
+        # At the end: among dotted keys, tomlkit puts a table where it swallows those that follow.
+        return f"{text.rstrip()}\n\n{tomlkit.dumps({parent: {name: table}})}"
+    return tomlkit.dumps(document)
+
+
 def _starter_config(task: str, section: TomlTable, backend: Mapping[str, str]) -> str:
     document = tomlkit.document()
     document.add(tomlkit.comment("Fairshot's settings. Paths are relative to this file."))
     document["version"] = 1
     document.add(tomlkit.nl())
     if backend:
-        main = tomlkit.table()
-        main.update(backend)
-        if "base_url" in backend and "api_key_env" not in backend:
-            for line in (
-                "No key is sent to this address. If it needs one, set one of these:",
-                'api_key_env = "NAME"  # the environment variable that holds the key',
-                "forward_key = true  # pass on each caller's own key",
-            ):
-                main.add(tomlkit.comment(line))
-        document["backends"] = {"main": main}
+        document["backends"] = {"main": _starter_backend(backend)}
     else:
         for line in (
             f"With no backend, {EMBEDDED_MODEL} runs on this machine. To use another model:",
@@ -319,13 +420,31 @@ def _starter_config(task: str, section: TomlTable, backend: Mapping[str, str]) -
     return tomlkit.dumps(document)
 
 
-def _starter_task(pool: str, columns: Columns, instruction: str | None) -> TomlTable:
+def _starter_backend(backend: Mapping[str, str]) -> TomlTable:
+    table = tomlkit.table()
+    table.update(backend)
+    if "base_url" in backend and "api_key_env" not in backend:
+        for line in (
+            "No key is sent to this address. If it needs one, set one of these:",
+            'api_key_env = "NAME"  # the environment variable that holds the key',
+            "forward_key = true  # pass on each caller's own key",
+        ):
+            table.add(tomlkit.comment(line))
+    return table
+
+
+def _starter_task(
+    pool: str, columns: Columns, instruction: str | None, start: "Start"
+) -> TomlTable:
     task = tomlkit.table()
+    embedder, retrieval = start.search
     settings = (
         ("pool", pool, "the labelled examples that shots are picked from"),
         ("columns", columns_setting(columns), "the file's own names"),
         ("instruction", instruction, "what the labels mean"),
-        ("strategy", "similarity", "compare them with `fairshot eval TASK --strategy all`"),
+        ("strategy", start.strategy, "compare them with `fairshot eval TASK --strategy all`"),
+        ("embedder", embedder != DEFAULT_EMBEDDER and embedder, "the default reads only English"),
+        ("retrieval", retrieval != "dense" and retrieval, "by meaning and by spelling"),
         ("k", 10, "shots in each prompt"),
         ("reply", "label", 'answer with the bare label; "original" keeps the model\'s words'),
     )

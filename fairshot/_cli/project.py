@@ -83,10 +83,17 @@ def init(
     group_column: options.GroupColumns = None,
     config: options.ConfigFile = None,
     force: Annotated[
-        bool, Option("--force", help="Replace an existing configuration, and keep it as a backup.")
+        bool,
+        Option(
+            "--force",
+            help="Replace the configuration, or only this task among others, and keep a backup.",
+        ),
     ] = False,
 ) -> None:
-    """Write fairshot.toml for a file of labelled texts.
+    """Write fairshot.toml for a file of labelled texts, or add a task to the one that is there.
+
+    It chooses the strategy, the embedder and the retrieval that suit the texts, and calls no
+    backend.
 
     \b
     Examples:
@@ -94,6 +101,7 @@ def init(
       fairshot init --pool train.csv --model llama3.2 --base-url http://localhost:11434/v1
     """
     from fairshot._project import backend_settings, host_of, init_config
+    from fairshot._start import yes_and_no
     from fairshot_core.columns import listed
     from fairshot_core.config import find_config
 
@@ -101,10 +109,15 @@ def init(
     name = guidance.task_name(pool) if task is None else task
     backend = backend_settings(model, base_url, api_key_env)
     named = options.chosen_columns(text_column, label_column, group_column)
-    result = init_config(path, task=name, pool=pool, named=named, backend=backend, force=force)
+    result = init_config(
+        path, task=name, pool=pool, named=named, backend=backend, force=force, progress=progress_bar
+    )
 
     dataset = result.pool.dataset
-    say(f"Wrote {path}, with the task {name!r}.")
+    beside = f", beside {listed(result.other_tasks, 5)}" if result.other_tasks else ""
+    say(f"Wrote {path}, with the task {name!r}{beside}.")
+    if result.backend and not backend:
+        say(f"It asks the backend {result.backend!r}.")
     if result.backup:
         say(f"The file that was there is now {result.backup}.")
     say(
@@ -112,12 +125,19 @@ def init(
         f"{len(dataset.labels):,} labels ({listed(dataset.labels, 10)})."
     )
     _say_columns(result.pool)
+    say(f"Start: {'; '.join(result.reasons)}.")
+    if result.instruction:
+        say(f"It asks: {result.instruction} To ask better, edit `instruction` in {path}.")
+    elif yes_and_no(dataset.labels):
+        log.warning(f"The labels do not say what is asked. Set the task's `instruction` in {path}.")
     _warn_of_thin_groups(dataset.examples, dataset.attributes, dataset.source, result.min_support)
     if (variable := backend.get("api_key_env")) and not os.environ.get(variable):
         log.warning(f"Set the environment variable {variable} to your key before you go on.")
     elif base_url and not variable:
         host = host_of(base_url)
-        say(f"No key is sent to {host}. If it needs one, see [backends.main] in {path}.")
+        say(
+            f"No key is sent to {host}. If it needs one, see [backends.{result.backend}] in {path}."
+        )
     guidance.say_next(_steps_after_init(name, pool, dataset, path))
 
 
@@ -333,12 +353,16 @@ def _say_task_changes(name: str, split: SplitResult, config: Path) -> None:
 
 
 def _steps_after_init(task: str, pool: Path, dataset: Dataset, config: Path) -> list[guidance.Step]:
-    test = pool.with_stem("test")
-    if pool.stem == "train" and test.is_file():
-        return _measure_and_serve_steps(task, test, config)
+    dev, test = (
+        path if pool.stem == "train" and path.is_file() else None
+        for path in map(pool.with_stem, ("dev", "test"))
+    )
+    tune = _tune_step(task, dev, config)
+    if test:
+        return [tune, *_measure_and_serve_steps(task, test, config)]
     limit, where = guidance.limit_flag(len(dataset.examples)), guidance.config_flag(config)
     purpose = "Measure it on the pool, each row left out of its own shots"
-    return [(purpose, ["eval", task, *limit, *where]), _serve_step(config)]
+    return [tune, (purpose, ["eval", task, *limit, *where]), _serve_step(config)]
 
 
 def _steps_to_new_task(file: Path, split: SplitResult, config: Path) -> list[guidance.Step]:
@@ -350,8 +374,14 @@ def _steps_to_new_task(file: Path, split: SplitResult, config: Path) -> list[gui
     where = guidance.config_flag(config)
     return [
         ("Set up a task", ["init", "--pool", split.paths["train"], "--task", task, *flags, *where]),
+        _tune_step(task, split.paths.get("dev"), config),
         *_measure_and_serve_steps(task, split.paths["test"], config),
     ]
+
+
+def _tune_step(task: str, dev: Path | None, config: Path) -> guidance.Step:
+    arguments = ["tune", task, *filter(None, [dev]), "--write", *guidance.config_flag(config)]
+    return "Tune it, for accuracy and evenness", arguments
 
 
 def _measure_and_serve_steps(task: str, test: Path, config: Path) -> list[guidance.Step]:

@@ -59,7 +59,9 @@ def test_the_printed_commands_work(cli, sheet, config):
     if config:
         Path(config).write_text("[tasks.other]\npool = 'other.csv'")
     lines = cli("split", "My Tickets.xlsx", "--out", "it's here").stdout.splitlines()
-    init, measure, _ = (shlex.split(it)[1:] for it in lines if it.startswith("    fairshot "))
+    commands = (line for line in lines if line.startswith("    fairshot "))
+    init, tune, measure, _ = (shlex.split(command)[1:] for command in commands)
+    assert (tune[0], Path(tune[2]).stem, tune[3]) == ("tune", "dev", "--write")
     assert cli(*init).code == 0
     task = load_config(Path(measure[-1]) if config else None).task(measure[1])
     test = dataset_from(read_table(Path(measure[2])), columns=task.columns)

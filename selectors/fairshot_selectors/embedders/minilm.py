@@ -28,6 +28,8 @@ _INT8 = "onnx/model_quantized.onnx"
 # CUDA has no kernels for the int8 model's quantising steps, and would copy to the CPU for each.
 _FLOAT32 = "onnx/model.onnx"
 _MAX_TOKENS = 256
+_CHARACTERS_JUDGED = 1000
+_PUNCTUATION = ".,:;!?¡¿()'\"‘’“”«»…"
 
 
 class OnnxModel(NamedTuple):
@@ -65,6 +67,32 @@ class MiniLMEmbedder(LazyEmbedder[OnnxModel]):
 def load_int8() -> OnnxModel:
     """Load the model as the CPU runs it, whatever else the machine has."""
     return OnnxModel(_tokenizer(), _cpu_session(model_file(_REPOSITORY, _INT8)))
+
+
+def foreign_shares(texts: Sequence[str]) -> list[float]:
+    """For each text, return the share of its letters in words that the model does not have whole.
+
+    Its vocabulary is English, so this tells other languages. It loads only the tokenizer.
+    """
+    tokenizer = _tokenizer()
+
+    def is_foreign(word: str) -> bool:
+        # The vocabulary does have single letters of other scripts, which are words in Chinese.
+        plain = tokenizer.normalizer.normalize_str(word)
+        return not plain.isascii() or tokenizer.token_to_id(plain) is None
+
+    shares = []
+    for text in texts:
+        # Handles, addresses and numbers are in no language.
+        stripped = (word.strip(_PUNCTUATION) for word in text[:_CHARACTERS_JUDGED].split())
+        words = [
+            word
+            for word in stripped
+            if word.isalpha() or any(sign.isalpha() and not sign.isascii() for sign in word)
+        ]
+        foreign = (word for word in words if is_foreign(clip_for_tokenizer(word, _MAX_TOKENS)))
+        shares.append(sum(map(len, foreign)) / max(sum(map(len, words)), 1))
+    return shares
 
 
 def mean_vectors(model: OnnxModel, ids: NDArray[np.integer]) -> Vectors:
