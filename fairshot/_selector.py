@@ -33,7 +33,7 @@ class Selector:
         k: How many shots to pick.
         seed: The seed of the strategy's random choices.
         embedder: "static", or a sentence-transformers or model2vec model by its name on the hub or
-            its folder. The default needs no torch.
+            its folder. The default and "paraphrase-multilingual-MiniLM-L12-v2" need no torch.
         retrieval: What makes a text near: meaning ("dense"), spelling ("lexical") or both
             ("hybrid").
         shots: The ids of the examples that the strategy "optimized" gives, as `tune` found them.
