@@ -16,14 +16,16 @@ Scores: TypeAlias = Mapping[str, float]
 FieldPath: TypeAlias = tuple[str, ...]
 """The keys that lead to a field of a JSON object."""
 
-Source: TypeAlias = Literal["backend", "combined"]
-"""Who decided: the backend alone, or a rule that weighed its answer against the pool."""
+Source: TypeAlias = Literal["backend", "combined", "pool"]
+"""Who decided: the backend alone, a rule that weighed its answer against the pool, or the pool,
+because the backend gave nothing usable.
+"""
 Status: TypeAlias = Literal["ok", "unparsed", "filtered", "error", "refused"]
 """How a request ended.
 
 The backend gave a label (`ok`), an answer with no label in it (`unparsed`), or its content filter's
 block (`filtered`). Or there was no answer: the call failed (`error`), or Fairshot would not make
-it (`refused`).
+it (`refused`). An `unparsed` or `filtered` request may still have a label from the pool.
 """
 CacheResult: TypeAlias = Literal["hit", "miss", "bypass"]
 WarningCode: TypeAlias = Literal[
@@ -32,6 +34,8 @@ WarningCode: TypeAlias = Literal[
     "ledger_failed",
     "prompt_cut",
     "rule_skipped",
+    "rule_stale",
+    "backend_failed",
     "shots_filtered",
     "no_room_for_shots",
     "parameter_dropped",
@@ -160,6 +164,12 @@ class BackendResponse:
     strategy: str
     shots: Sequence[str]
     """The ids of those in the prompt."""
+    setup: str = ""
+    """The `answers_hash` of the set-up that chose them, which a pool edit changes."""
+    prompt: str = ""
+    """A digest of what the backend was asked. After a pool edit it shows if the answer holds."""
+    stored_at: float | None = field(default=None, compare=False)
+    """When it was first cached."""
     usage: Usage = field(default_factory=Usage)
     scores: Scores | None = None
     """From a backend that scores the labels itself."""
@@ -179,8 +189,14 @@ class Choice:
     is_tool_call: bool
     label: str | None
     """The label that was decided for it."""
+    source: Source = "backend"
     replacement: str | None = None
-    """What the caller gets in place of `text`, if the rule changed the label."""
+    """What the caller gets in place of `text`, if the label is not the backend's."""
+    mentions: Sequence[str] = ()
+    """The labels that `text` names, in order. Read only for a rule or a replay."""
+    refused: bool = False
+    """Whether the model declined to answer, in the field that its API has for that."""
+    filtered: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -191,8 +207,10 @@ class Decision:
     labels: tuple[str, ...] | None = None
     """None when nothing was decided."""
     scores: Scores | None = None
-    """The rule's, or else the backend's, if it gave any."""
+    """Those of the `source`, if it gave any."""
     source: Source = "backend"
+    by_rule: bool = False
+    """Whether the task's rule gave the label and the scores."""
     backend_label: str | None = None
     """The backend's own label and scores, before any rule."""
     backend_scores: Scores | None = None
@@ -215,7 +233,7 @@ class Decision:
     choices: Sequence[Choice] = ()
     backend_headers: Mapping[str, str] = field(default_factory=dict)
     error: BaseException | None = None
-    """Why there is no `response`."""
+    """Why the caller gets no reply."""
 
     @property
     def label(self) -> str | None:
@@ -224,7 +242,7 @@ class Decision:
     @property
     def confidence(self) -> float | None:
         """The probability that the rule gives to the label. None without a rule."""
-        if self.source == "backend" or self.scores is None or self.label is None:
+        if not self.by_rule or self.scores is None or self.label is None:
             return None
         return self.scores[self.label]
 

@@ -269,6 +269,14 @@ groups:
         annotations:
           summary: "{{ $labels.task }}: predictions were dropped while the ledger was failing."
 
+      - alert: FairshotRuleStale
+        expr: max by (job, task) (fairshot_rule_stale) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.task }}: the decision rule is not applied until it is refitted."
+
       - alert: FairshotCacheFailing
         expr: sum by (job) (rate(fairshot_warnings_total{kind="cache_failed"}[2m])) > 0
         for: 10m

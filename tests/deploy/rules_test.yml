@@ -243,6 +243,20 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations: { summary: No replica of Fairshot can be scraped. }
 
+  - name: A stale rule is reported when it lasts beyond a rollout
+    interval: 1m
+    input_series:
+      - { series: 'fairshot_rule_stale{job="fairshot", instance="a", task="t"}', values: 0x4 1x3 0x20 1x30 }
+      - { series: 'fairshot_rule_stale{job="fairshot", instance="a", task="u"}', values: 0x60 }
+    alert_rule_test:
+      - { alertname: FairshotRuleStale, eval_time: 8m }
+      - { alertname: FairshotRuleStale, eval_time: 25m }
+      - alertname: FairshotRuleStale
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: fairshot, task: t }
+            exp_annotations: { summary: "t: the decision rule is not applied until it is refitted." }
+
   - name: Trouble with the stores is reported when it lasts
     interval: 1m
     input_series:

@@ -5,7 +5,7 @@ import pytest
 from fairshot_core.errors import ConfigError
 from fairshot_proxy.prompts.reader import LabelReader, SubstringReader
 from fairshot_proxy.prompts.vocabulary import Vocabulary
-from fairshot_proxy.wire.base import Answer
+from fairshot_proxy.wire.base import Answer, Token
 
 MODERATION = ["offensive", "normal"]
 TICKETS = ["billing", "refund"]
@@ -144,23 +144,42 @@ def test_the_papers_rule_takes_any_substring():
     assert reader.read(Answer("maybe")) is None
 
 
-def tokens(**probabilities):
-    return [(token, math.log(share)) for token, share in probabilities.items()]
+def token(chosen, **probabilities):
+    return Token(chosen, [(text, math.log(share)) for text, share in probabilities.items()])
 
 
 def test_scores_add_up_the_tokens_that_begin_each_label():
-    answer = Answer("refund", first_token=tokens(ref=0.5, Ref=0.1, billing=0.2, The=0.2))
+    answer = Answer("refund", tokens=[token("ref", ref=0.5, Ref=0.1, billing=0.2, The=0.2)])
     scores = LabelReader(Vocabulary(TICKETS)).scores(answer, "refund")
     assert scores == pytest.approx({"billing": 0.25, "refund": 0.75})
 
 
-def test_there_are_no_scores_when_labels_share_a_first_token():
-    answer = Answer("set alarm", first_token=tokens(set=0.9, show=0.1))
-    reader = LabelReader(Vocabulary(["set alarm", "set reminder", "show alarms"]))
-    assert reader.scores(answer, "set alarm") is None
+def test_labels_that_share_a_first_token_are_told_apart_by_the_next():
+    reader = LabelReader(Vocabulary(["set_alarm", "set_reminder", "show_alarms", "show_time"]))
+    tokens = [
+        token("set", set=0.8, Set=0.1, show=0.1),
+        token("_", _=1.0),
+        token("alarm", alarm=0.75, rem=0.25),
+    ]
+    # "set" and "Set" have 0.9, split 3 to 1. Nothing tells the two that begin with "show" apart.
+    assert reader.scores(Answer("set_alarm", tokens=tokens), "set_alarm") == pytest.approx(
+        {"set_alarm": 0.675, "set_reminder": 0.225, "show_alarms": 0.05, "show_time": 0.05}
+    )
+
+
+def test_a_label_that_begins_a_longer_one_keeps_what_ends_there():
+    reader = LabelReader(Vocabulary(["card", "card lost", "fee"]))
+    answer = Answer("card", tokens=[token("card", card=0.8, fee=0.2)])
+    assert reader.scores(answer, "card") == pytest.approx({"card": 0.8, "card lost": 0, "fee": 0.2})
 
 
 def test_a_common_word_is_not_credited_to_a_label_that_begins_with_it():
-    answer = Answer("offensive", first_token=tokens(offensive=0.3, No=0.6, normal=0.1))
+    answer = Answer("offensive", tokens=[token("offensive", offensive=0.3, No=0.6, normal=0.1)])
     scores = LabelReader(Vocabulary(MODERATION)).scores(answer, "offensive")
     assert scores == pytest.approx({"offensive": 0.75, "normal": 0.25})
+
+
+def test_mentions_are_in_order_and_leave_the_reasoning_out():
+    reader = LabelReader(Vocabulary(["travel", "sports", "health"]))
+    answer = Answer("<think>health?</think>Sports, or perhaps travel. Mostly sports.")
+    assert (reader.read(answer), reader.mentions(answer)) == (None, ["sports", "travel"])

@@ -62,6 +62,7 @@ def test_the_reply_is_the_backends_plus_the_fairshot_field(start, upstream):
         "task": "tickets",
         "label": "billing",
         "status": "ok",
+        "source": "backend",
         "scores": None,
         "strategy": "random",
         "cache": "miss",

@@ -45,7 +45,7 @@ class Cache(Protocol):
 
 def pack(key: str, response: BackendResponse) -> bytes:
     """A stored entry: a checksum, then JSON. The format's version is part of every key."""
-    content = orjson.dumps([time.time(), response])
+    content = orjson.dumps([response.stored_at or time.time(), response])
     return _checksum(key, content) + content
 
 
@@ -55,7 +55,7 @@ def unpack(key: str, entry: bytes | None, ttl: float) -> BackendResponse | None:
         return None
     try:
         stored, fields = orjson.loads(content)
-        fields["usage"] = Usage(**fields["usage"])
+        fields |= {"usage": Usage(**fields["usage"]), "stored_at": stored}
         # Checked here too, so that lowering `cache_ttl` applies to what is stored already.
         return BackendResponse(**fields) if time.time() - stored < ttl else None
     except (ValueError, TypeError, KeyError):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import diskcache
 from filelock import FileLock
@@ -43,6 +43,12 @@ _SETTINGS = {
 T = TypeVar("T")
 
 
+class _Entry(NamedTuple):
+    content: bytes
+    ttl: float
+    stored_at: float | None
+
+
 class DiskCache:
     """A `Cache` in `folder`. A corrupt one is emptied, and a slow one is left alone for a while."""
 
@@ -52,7 +58,7 @@ class DiskCache:
         self._store: _Store | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cache")
         self._off_loop_until = self._back_off_until = 0.0
-        self._unwritten: dict[str, tuple[bytes, float]] = {}
+        self._unwritten: dict[str, _Entry] = {}
 
     def peek(self, key: str, ttl: float) -> BackendResponse | None:
         if (entry := self._try_on_loop(partial(_Store.read, key=key))) is None:
@@ -63,7 +69,7 @@ class DiskCache:
         return unpack(key, await self._run(partial(_Store.read, key=key)), ttl)
 
     async def put(self, key: str, response: BackendResponse, ttl: float) -> None:
-        self._unwritten[key] = pack(key, response), ttl
+        self._unwritten[key] = _Entry(pack(key, response), ttl, response.stored_at)
         try:
             await asyncio.sleep(0)  # The answers of one turn of the loop share a transaction.
         except asyncio.CancelledError:
@@ -205,12 +211,14 @@ class _Store(diskcache.Cache):  # type: ignore[misc]
         entry: bytes = self.get(key, b"")
         return entry
 
-    def write(self, entries: Mapping[str, tuple[bytes, float]]) -> bool:
+    def write(self, entries: Mapping[str, _Entry]) -> bool:
         """Store entries, each for its own time. True if a check, now and then, finds it full."""
         with self.transact():
-            for key, (entry, ttl) in entries.items():
-                self.set(key, entry, expire=ttl)
-                self._unchecked_bytes += len(entry)
+            for key, (content, ttl, stored_at) in entries.items():
+                self.set(key, content, expire=ttl)
+                if stored_at:  # Or a lowered `cache_ttl` would take it for a new answer.
+                    self._sql("UPDATE Cache SET store_time = ? WHERE key = ?", (stored_at, key))
+                self._unchecked_bytes += len(content)
         if self._unchecked_bytes * _SIZE_CHECKS < self.size_limit:
             return False
         self._unchecked_bytes = 0

@@ -9,6 +9,7 @@ from fairshot_core.api import BackendResponse, ClassifyRequest, Usage, WarningCo
 from fairshot_core.records import Example
 from fairshot_proxy.backends.base import Backend, Call, Completion, Relay
 from fairshot_proxy.backends.parameters import ParametersChangedError
+from fairshot_proxy.engine.lookup import prompt_digest
 from fairshot_proxy.engine.prompt import render
 from fairshot_proxy.engine.quotes import QuoteFilter, StreamGate
 from fairshot_proxy.engine.results import Meter, Result
@@ -46,6 +47,17 @@ class BackendCalls:
     on_call: CallObserver
     _gate: StreamGate | None = None
     _had_shots: bool = False
+
+    async def reuse(self, earlier: BackendResponse, ranked: Sequence[Example]) -> Result | None:
+        """A response from before a pool edit, as a hit, if today's prompt is the very same."""
+        with self.meter.stage("render"):
+            call, shots = await render(self.setup, self.request, ranked, self.setup.backends[0])
+        if prompt_digest(call) != earlier.prompt:
+            return None
+        ids = [shot.id for shot in shots]  # Rows without an id of their own may have moved.
+        return Result(
+            replace(earlier, shots=ids, setup=self.setup.answers_hash, evidence={}), "hit"
+        )
 
     async def ask(self, ranked: Sequence[Example] | None) -> Result:
         """The first real answer, or else what came of the first backend.
@@ -116,6 +128,8 @@ class BackendCalls:
             backend=backend.name,
             strategy=ZERO_SHOT if ranked is None else self.setup.plan(self.request.groups).strategy,
             shots=[shot.id for shot in shots],
+            setup=self.setup.answers_hash,
+            prompt=prompt_digest(call),
             usage=usage,
             scores=completion.scores,
             warnings=[code for code in happened if happened[code]],

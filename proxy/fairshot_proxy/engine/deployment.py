@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -13,14 +14,16 @@ from fairshot_core.datasets import read_task_file
 from fairshot_core.errors import ConfigError, FairshotError, InputError, unknown
 from fairshot_core.names import text_key
 from fairshot_core.progress import Progress, no_progress
+from fairshot_core.storage import atomic_write, private_folder
 from fairshot_proxy.backends.base import Backend
 from fairshot_proxy.backends.compatible import CompatibleBackend, ConnectionPool
 from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
 from fairshot_proxy.backends.provider import ProviderBackend
 from fairshot_proxy.engine.setup import Setup, shots_by_id
 from fairshot_proxy.errors import RefusedError
+from fairshot_proxy.logs import log
 from fairshot_proxy.payloads import without
-from fairshot_selectors.decision.rule import REMEDY, read_rule
+from fairshot_selectors.decision.rule import REMEDY, Rule, read_rule
 from fairshot_selectors.selector import ShotSelector
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
 
@@ -52,7 +55,7 @@ class Deployment:
         for name, task in config.tasks.items():
             try:
                 selector = self._selector(task)
-                self.setups[name] = _with_own_rule(self._setup(name, task, selector))
+                self.setups[name] = self._with_own_rule(self._setup(name, task, selector))
             except ConfigError as error:
                 raise ConfigError(f"tasks.{name}: {error}") from None
             if task.rollout < 1:
@@ -139,9 +142,35 @@ class Deployment:
             variant.prepare_backend(backend, no_progress)
         # A rule knows one set-up's answers, under any seed. Any other runs without it.
         same = variant.answers_hash == setup.answers_hash or set(overrides) == {"seed"}
-        if setup.rule and same and "rule" not in overrides:
-            return variant.with_rule(setup.rule)
-        return variant
+        return variant.with_rule_of(setup) if same and "rule" not in overrides else variant
+
+    def _with_own_rule(self, setup: Setup) -> Setup:
+        if setup.task.rule is None:
+            return setup
+        rule = read_rule(setup.task.rule)
+        prompt = rule.prompt or self._prompt_of_first_format(rule, setup)
+        if prompt == setup.prompt_hash and rule.labels == tuple(setup.selector.pool.labels):
+            return setup.with_rule(rule)
+        log.warning(
+            f"tasks.{setup.name}: the model, the prompt or the labels have changed since "
+            f"{setup.task.rule} was fitted, so the backend's labels stand. {REMEDY}"
+        )
+        return setup.with_stale_rule()
+
+    def _prompt_of_first_format(self, rule: Rule, setup: Setup) -> str | None:
+        """The `prompt_hash` of a rule from 0.1.0, which has one hash for the prompt and the pool.
+
+        It is noted while that hash still matches, so that the rule outlives later pool edits.
+        """
+        note = self.config.state / "indexes" / f"rule-{rule.setup}.prompt"
+        with suppress(OSError, FairshotError):
+            if rule.setup != setup.answers_hash:
+                return note.read_bytes().decode(errors="replace")
+            if not note.exists():
+                private_folder(note.parent)
+                with atomic_write(note) as scratch:
+                    scratch.write_text(setup.prompt_hash, encoding="ascii")
+        return setup.prompt_hash if rule.setup == setup.answers_hash else None
 
     def _selector(self, task: TaskConfig) -> ShotSelector:
         pool = read_task_file(task)
@@ -165,15 +194,3 @@ class Deployment:
         same = old and (old.config, old.waiting_limit) == (config, waiting_limit)
         # The old one's calls in flight still count against its limit.
         return old if old and same and old.identity == backend.identity else backend
-
-
-def _with_own_rule(setup: Setup) -> Setup:
-    if setup.task.rule is None:
-        return setup
-    rule = read_rule(setup.task.rule)
-    if rule.setup != setup.answers_hash:
-        raise ConfigError(
-            f"rule: the pool, the backend or the prompt has changed since {setup.task.rule} was "
-            f"fitted. {REMEDY}"
-        )
-    return setup.with_rule(rule)

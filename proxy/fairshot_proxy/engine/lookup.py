@@ -1,6 +1,8 @@
 """The cache stage: which requests share a response, and which responses are kept."""
 
+import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
@@ -9,6 +11,7 @@ from typing import Any, TypeAlias
 import orjson
 
 from fairshot_core.api import BackendResponse, CacheResult, ClassifyRequest
+from fairshot_proxy.backends.base import Call
 from fairshot_proxy.backends.parameters import has_token_limit
 from fairshot_proxy.cache import Cache, CacheError, WouldBlockError
 from fairshot_proxy.concurrency import SingleFlight
@@ -21,7 +24,8 @@ from fairshot_proxy.signing import key_digest
 from fairshot_proxy.wire import RESPONSES, WIRES
 from fairshot_proxy.wire.base import Answer
 
-_FORMAT = 3
+_FORMAT = 4
+_LEAST_TTL = 0.001
 
 # Every other field is part of the key, including those that Fairshot has never heard of.
 _IGNORED_FIELDS = (
@@ -31,21 +35,25 @@ _IGNORED_FIELDS = (
 )
 _FEATURE_HEADERS = ("openai-beta", "anthropic-beta")
 
-OnMiss: TypeAlias = Callable[[CacheResult], Awaitable[Result]]
-"""Asks the backend. It is told whether the cache was missed or bypassed."""
+OnMiss: TypeAlias = Callable[[CacheResult, BackendResponse | None], Awaitable[Result]]
+"""Gets a response. It is told whether the cache was missed or bypassed.
+
+It is also given any response from before a pool edit, which it may find to be a hit after all.
+"""
 
 
 def cache_key(setup: Setup, request: ClassifyRequest) -> str:
     """Equal for requests that may have the same answer.
 
-    It needs no embedding and no search: the shots follow from the set-up, the plan and the text.
+    It needs no embedding and no search: the shots follow from the pool, the plan and the text. The
+    pool is left out, so that an answer can outlive an edit. The response says which pool it had.
     """
     caller, backend, plan = request.caller, setup.backends[0], setup.plan(request.groups)
     kept_upstream = request.route == RESPONSES.path and request.body.get("store") is not False
     parts = [
         _FORMAT,
         setup.name,
-        setup.answers_hash,  # A decision rule is applied to what is stored.
+        setup.prompt_hash,  # A decision rule is applied to what is stored.
         request.route,
         without(request.body, *_IGNORED_FIELDS),
         [plan.strategy, plan.group],
@@ -59,6 +67,12 @@ def cache_key(setup: Setup, request: ClassifyRequest) -> str:
         [caller.query, *map(caller.headers.get, _FEATURE_HEADERS)],
     ]
     return sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def prompt_digest(call: Call) -> str:
+    """Equal for calls that ask the backend the same thing."""
+    asked = [without(call.body, *_IGNORED_FIELDS), call.choices and dict(call.choices.replies)]
+    return sha256(orjson.dumps(asked, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
 class ResponseCache:
@@ -75,9 +89,13 @@ class ResponseCache:
         """The stored response, or else what `on_miss` gives, which is stored if it deserves it."""
         key, ttl = cache_key(setup, request), self._ttl_for(setup)
 
-        async def ask(cache: CacheResult, *, cache_failed: bool = False) -> Result:
+        async def ask(
+            cache: CacheResult, earlier: BackendResponse | None = None, cache_failed: bool = False
+        ) -> Result:
             try:
-                result = replace(await on_miss(cache), cache=cache, cache_key=key)
+                result = await on_miss(cache, _usable(request, earlier))
+                cache = "hit" if result.cache == "hit" else cache
+                result = replace(result, cache=cache, cache_key=key)
             except ApiError as error:
                 result = Result(error, cache, key)
             if cache_failed:
@@ -86,7 +104,8 @@ class ResponseCache:
                 return result
             try:
                 with meter.stage("store"):
-                    await self.store.put(key, entry, ttl)
+                    age = time.time() - entry.stored_at if entry.stored_at else 0
+                    await self.store.put(key, entry, max(ttl - age, _LEAST_TTL))
             except CacheError as error:
                 warn_rarely("cache_failed", f"An answer was not cached. {error}")
                 return result.with_warning("cache_failed")
@@ -100,20 +119,21 @@ class ResponseCache:
             except CacheError as error:
                 warn_rarely("cache_failed", f"Going on without the cache. {error}")
                 return await ask("bypass", cache_failed=True)
-            return _hit(request, key, stored) or await ask("miss")
+            return _hit(setup, request, key, stored) or await ask("miss", stored)
 
         if not request.read_cache:
             return await ask("bypass")
-        work: Callable[[], Coroutine[Any, Any, Result]] = partial(ask, "miss")
-        try:
-            with meter.stage("cache"):
-                if hit := _hit(request, key, self.store.peek(key, ttl)):
-                    return hit
-        except WouldBlockError:
-            work = look_up_or_ask
+        work: Callable[[], Coroutine[Any, Any, Result]] = look_up_or_ask
+        with suppress(WouldBlockError), meter.stage("cache"):
+            stored = self.store.peek(key, ttl)
+            if hit := _hit(setup, request, key, stored):
+                return hit
+            work = partial(ask, "miss", stored)
 
         # A replay never falls back or goes without shots, so it shares with no one who might.
-        result, shared = await self._in_flight.run((key, bool(request.replay)), work)
+        result, shared = await self._in_flight.run(
+            (key, setup.answers_hash, bool(request.replay)), work
+        )
         if not shared:
             return result
         outcome = result.outcome
@@ -128,10 +148,16 @@ class ResponseCache:
         return self.ttl if retention is None else min(self.ttl, retention.total_seconds())
 
 
-def _hit(request: ClassifyRequest, key: str, stored: BackendResponse | None) -> Result | None:
-    if stored is None or (stored.replays_only and not request.replay):
-        return None
-    return Result(stored, "hit", key)
+def _usable(request: ClassifyRequest, stored: BackendResponse | None) -> BackendResponse | None:
+    return None if stored and stored.replays_only and not request.replay else stored
+
+
+def _hit(
+    setup: Setup, request: ClassifyRequest, key: str, stored: BackendResponse | None
+) -> Result | None:
+    if stored and stored.setup == setup.answers_hash and _usable(request, stored):
+        return Result(stored, "hit", key)
+    return None
 
 
 def _entry_to_store(

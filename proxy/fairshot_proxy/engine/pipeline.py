@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeAlias
 
-from fairshot_core.api import CacheResult, ClassifyRequest, Decision, Json
+from fairshot_core.api import BackendResponse, CacheResult, ClassifyRequest, Decision, Json
 from fairshot_core.records import Example
 from fairshot_proxy.backends.base import Call
 from fairshot_proxy.cache import Cache
 from fairshot_proxy.engine.calls import BackendCalls, CallObserver
-from fairshot_proxy.engine.decision import decide, read
+from fairshot_proxy.engine.decision import decide, decide_by_pool, falls_to_pool, read
 from fairshot_proxy.engine.lookup import ResponseCache
 from fairshot_proxy.engine.prompt import render
 from fairshot_proxy.engine.results import Meter, Result
@@ -37,14 +37,16 @@ class Engine:
     ) -> Decision:
         """Decide `request`. If no backend answers, the decision says so and holds the error.
 
-        `listener` hears the backend's stream if this request causes one. Under a rule it hears
-        nothing, since the label may yet change.
+        `listener` hears the backend's stream if this request causes one. It hears nothing where
+        the pool model has a say, since the label may yet change.
         """
 
-        async def ask_backend(cache: CacheResult) -> Result:
+        async def ask_backend(cache: CacheResult, earlier: BackendResponse | None) -> Result:
             shots = await self._pool.select_shots(setup, request, meter)
-            relay = partial(listener, cache) if listener and not setup.rule else None
-            result = await BackendCalls(setup, request, meter, relay, self._on_call).ask(shots)
+            relay = partial(listener, cache) if listener and not setup.uses_pool_model else None
+            calls = BackendCalls(setup, request, meter, relay, self._on_call)
+            reused = await calls.reuse(earlier, shots) if earlier and shots is not None else None
+            result = reused or await calls.ask(shots)
             # The evidence is cached with the response, so that a hit needs no search.
             return await self._pool.add_evidence(setup, request, result, meter)
 
@@ -52,7 +54,11 @@ class Engine:
         if result.cache == "hit":  # The response may be older than the rule.
             result = await self._pool.add_evidence(setup, request, result, meter)
         readings = read(setup, request, result)
-        return decide(setup, request, result, readings, meter)
+        decision = decide(setup, request, result, readings, meter)
+        if falls_to_pool(setup, request, decision):
+            scores = await self._pool.pool_scores(setup, request, meter)
+            decision = decide_by_pool(setup, request, decision, scores)
+        return decision
 
     async def explain(self, setup: Setup, request: ClassifyRequest) -> tuple[Call, list[Example]]:
         """The call that `classify` would make, and the shots in it."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from fairshot_core.api import ClassifyRequest, WarningCode
+from fairshot_core.api import ClassifyRequest, Scores, WarningCode
 from fairshot_core.errors import FairshotError
 from fairshot_core.pretrained import usable_cpus
 from fairshot_core.records import Example
@@ -15,7 +15,6 @@ from fairshot_proxy.engine.results import Meter, Result
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import ApiError, GatewayError
 from fairshot_proxy.logs import describe_error, warn_rarely
-from fairshot_selectors.decision.pool_model import pool_says
 
 T = TypeVar("T")
 
@@ -62,16 +61,33 @@ class PoolSearch:
             return result
         if setup.is_stand_in(response):  # The rule was fitted on other answers than this.
             return result.with_warning("rule_skipped")
-        search = partial(pool_says, setup.selector, rule.probe, request.text, request.leave_out)
         try:
-            with meter.stage("decide"):
-                evidence = [scores.tolist() for scores in await self._in_thread(setup, search)]
+            evidence = await self._evidence(setup, request, meter)
         except Exception as error:  # Even under overload: the answer is paid for.
             _warn(request, "rule_skipped", "decision rule", error)
             if request.replay:
                 return replace(result, outcome=_replay_error("decision rule"))
             return result.with_warning("rule_skipped")
         return replace(result, outcome=replace(response, evidence={setup.hash: evidence}))
+
+    async def pool_scores(
+        self, setup: Setup, request: ClassifyRequest, meter: Meter
+    ) -> Scores | None:
+        """The pool model's own probabilities, or None if they cannot be had."""
+        try:
+            evidence = await self._evidence(setup, request, meter)
+            return setup.pool_model().probabilities(evidence)
+        except Exception as error:  # The caller then gets the backend's own failure.
+            _warn(request, "backend_failed", "answer from the pool", error)
+            return None
+
+    async def _evidence(
+        self, setup: Setup, request: ClassifyRequest, meter: Meter
+    ) -> list[list[float]]:
+        with meter.stage("decide"):
+            return await self._in_thread(
+                setup, lambda: setup.pool_model().evidence(request.text, request.leave_out)
+            )
 
     async def _in_thread(self, setup: Setup, search: Callable[[], T]) -> T:
         async with self._limiter.slot(setup.backends[0].waiting_limit):

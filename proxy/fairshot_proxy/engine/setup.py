@@ -2,16 +2,16 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 
 from fairshot_core.api import AnswerShape, BackendResponse
 from fairshot_core.config import TaskConfig
 from fairshot_core.errors import ConfigError
 from fairshot_core.names import text_key
-from fairshot_core.progress import Progress
+from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Example, Groups
 from fairshot_proxy.backends.base import Backend
 from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
@@ -20,6 +20,7 @@ from fairshot_proxy.prompts.reader import LabelReader, SubstringReader
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.prompts.writer import MatchPattern, PromptWriter
 from fairshot_proxy.wire.base import Answer
+from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import Rule, fingerprint
 from fairshot_selectors.selection import SelectionOptions
 from fairshot_selectors.selector import SelectionPlan, ShotSelector
@@ -34,6 +35,7 @@ _NOT_HASHED = {
     *("pool", "columns", "embedder", "groups"),  # The pool's fingerprint has their effect.
     *("backend", "strategy", "rule"),  # What they name is hashed in their place.
     *("request", "rollout"),  # They decide what arrives, not how it is answered.
+    "on_error",  # It changes no answer that the backend gives.
     *("tolerance", "min_support", "window", "store_text"),  # They only measure.
     *("retention", "count_feedback", "label_values", "design_choices"),  # So do these.
 }
@@ -62,19 +64,52 @@ class Setup:
         self.writer = PromptWriter(task, self.vocabulary)
         self.pattern = MatchPattern(task.match, task.input) if task.match else None
         self.groups = KnownGroups(task, selector.pool)
-        self._choosing = self._how_to_choose()
-        self._hashes = {backend.name: self._hash(backend) for backend in backends}
+        self._options = self._selection_options()
+        pool = selector.fingerprint
+        self._hashes = {backend.name: self._hash(backend, pool) for backend in backends}
         self.answers_hash = self._hashes[backends[0].name]
         """Of all that decides the backend's answers, and so of everything but the rule."""
+        self.prompt_hash = self._hash(backends[0], pool=None)
+        """The same without the pool. A rule and the cached answers outlive a pool edit by it."""
         self.hash = self.answers_hash
         self.rule: Rule | None = None
+        self.rule_is_stale = False
+        """Whether the task names a rule that was fitted for another model, prompt or labels."""
+        self._load_pool_model: Callable[..., PoolModel] = partial(PoolModel.load, selector)
+        self._pool_model: PoolModel | None = None
 
     def with_rule(self, rule: Rule) -> "Setup":
         """This set-up under a decision rule. It has another `hash`, but the same cached answers."""
-        ruled = copy(self)
-        ruled.rule = rule
+        ruled, same_pool = copy(self), rule.setup == self.answers_hash
+        ruled.rule, ruled._pool_model = rule, None
         ruled.hash = sha256(f"{self.answers_hash}{fingerprint(rule)}".encode()).hexdigest()[:16]
+        ruled._load_pool_model = partial(rule.pool_model, self.selector, same_pool=same_pool)
         return ruled
+
+    def with_stale_rule(self) -> "Setup":
+        """This set-up with no rule, but with a warning on every reply that it should have one."""
+        stale = copy(self)
+        stale.rule_is_stale = True
+        return stale
+
+    def with_rule_of(self, other: "Setup") -> "Setup":
+        """This set-up under the rule and the pool model of another, which has the same pool."""
+        if other.rule is None:
+            return self.with_stale_rule() if other.rule_is_stale else self
+        ruled = self.with_rule(other.rule)
+        ruled._load_pool_model = other.pool_model
+        return ruled
+
+    @property
+    def uses_pool_model(self) -> bool:
+        """Whether the label may be another than the backend's, so that no stream is relayed."""
+        return self.rule is not None or self.task.on_error == "pool"
+
+    def pool_model(self, progress: Progress = no_progress) -> PoolModel:
+        """The classifier of today's pool. The first call may have to train it."""
+        if self._pool_model is None:
+            self._pool_model = self._load_pool_model(progress=progress)
+        return self._pool_model
 
     def hash_with(self, backend: str) -> str:
         """The hash for an answer of `backend`. A fallback's is of another set-up, with no rule."""
@@ -86,12 +121,15 @@ class Setup:
         """Load the models and the index, and raise FairshotError if requests could not work."""
         for backend in self.backends:
             self.prepare_backend(backend, progress)
+        if self.uses_pool_model:
+            self.pool_model(progress)
         self.prepare_selection(self.strategy)
 
     def prepare_selection(self, strategy: str) -> None:
         self.selector.prepare(strategy, self.task.retrieval)
-        if self.rule:
+        if self.uses_pool_model:
             self.selector.retriever.prepare("hybrid")
+            self.pool_model()
 
     def prepare_backend(self, backend: Backend, progress: Progress) -> None:
         backend.prepare(progress)
@@ -121,7 +159,7 @@ class Setup:
         if self._fixed_shots is None:
             k, seed = self.task.k, self.task.seed
             return self.selector.select(
-                text, plan, k=k, seed=seed, leave_out=leave_out, options=self._choosing
+                text, plan, k=k, seed=seed, leave_out=leave_out, options=self._options
             )
         own = None if leave_out is None else text_key(leave_out)
         return [shot for shot in self._fixed_shots if text_key(shot.text) != own]
@@ -130,7 +168,7 @@ class Setup:
         """Whether `select` takes less time than a trip to a thread."""
         k, seed = self.task.k, self.task.seed
         return self.selector.is_quick(
-            text, plan, k=k, seed=seed, leave_out=leave_out, options=self._choosing
+            text, plan, k=k, seed=seed, leave_out=leave_out, options=self._options
         )
 
     def plausible_labels(self, text: str, *, leave_out: str | None) -> list[str]:
@@ -156,7 +194,7 @@ class Setup:
         pooled = {example.label for example in self.selector.pool.examples}
         return [label for label in self.vocabulary.labels if label not in pooled]
 
-    def _how_to_choose(self) -> SelectionOptions:
+    def _selection_options(self) -> SelectionOptions:
         task = self.task
         optimized = self.strategy == OPTIMIZED and self._fixed_shots is None
         if optimized and not task.shots:
@@ -170,12 +208,12 @@ class Setup:
             listed=self.selector.rows_of(task.shots) if optimized else (),
         )
 
-    def _hash(self, backend: Backend) -> str:
+    def _hash(self, backend: Backend, pool: str | None) -> str:
         # Defaults are left out, so that a release which adds a setting keeps every hash.
         left_out = _NOT_HASHED | (set() if self.strategy == OPTIMIZED else {"shots"})
         settings = self.task.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
         shots = None if self._fixed_shots is None else [shot.id for shot in self._fixed_shots]
-        parts = [self.selector.fingerprint, backend.identity, self.writer.words]
+        parts = [pool, backend.identity, self.writer.words]
         described = json.dumps([settings, self.strategy, shots, *parts], sort_keys=True)
         return sha256(described.encode()).hexdigest()[:16]
 

@@ -57,7 +57,7 @@ class _PredictionFields:
     backend: str
     """The one that answered, or the task's own if none did."""
     outcome: str
-    """What the tallies count it as: `ok`, `unparsed`, `filtered`, or one of `FAILED_CALLS`."""
+    """`ok` if it has a label. Otherwise `unparsed`, `filtered`, or one of `FAILED_CALLS`."""
     label: str | None
     status: str | None = None
     """As the caller was told. None for a failed call."""
@@ -101,7 +101,7 @@ class Prediction(_PredictionFields):
             setup=decision.setup,
             strategy=decision.strategy,
             backend=decision.backend,
-            outcome=decision.status,
+            outcome="ok" if decision.labels else decision.status,
             label=decision.label,
             status=None if decision.failed else decision.status,
             source=None if decision.failed else decision.source,

@@ -1,7 +1,7 @@
 """The gauges: a snapshot of the ledger's figures, and its samples. What is undefined has none."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -50,6 +50,7 @@ _GAUGES = {
     "ledger_lag_seconds": ("How far the figures are behind the ledger.", _TASK),
     "tolerance": ("The largest recall gap that the task accepts.", _TASK),
     "min_support": ("The fewest texts that a cell needs to be judged.", _TASK),
+    "rule_stale": ("1 if the task's rule must be refitted, and is not applied until then.", _TASK),
     "ledger_up": ("1 if the ledger can be used.", ()),
     "ledger_secret_mismatch": ("1 if the ledger was started with another FAIRSHOT_SECRET.", ()),
 }
@@ -118,7 +119,12 @@ class Monitor:
 
 
 def gauges(
-    tasks: Mapping[str, TaskConfig], snapshot: Snapshot | None, *, up: bool, secret_differs: bool
+    tasks: Mapping[str, TaskConfig],
+    snapshot: Snapshot | None,
+    *,
+    stale_rules: Container[str],
+    up: bool,
+    secret_differs: bool,
 ) -> Iterable[Metric]:
     """Every gauge that has a sample. Without a `snapshot`, only settings and health do."""
     samples: list[_GaugeSample] = [
@@ -130,6 +136,8 @@ def gauges(
             ("tolerance", (name,), task.tolerance),
             ("min_support", (name,), task.min_support),
         )
+        if task.rule:
+            samples.append(("rule_stale", (name,), name in stale_rules))
     if snapshot:
         samples += (("ledger_lag_seconds", (name,), lag) for name, lag in snapshot.lags.items())
         for figures in snapshot.figures.values():

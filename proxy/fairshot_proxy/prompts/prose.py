@@ -245,6 +245,11 @@ class ProseReader:
                 return True
         return False
 
+    def labels_in(self, text: str) -> list[str]:
+        """The labels that `text` names, in the order of their first mention."""
+        found = self._mention.findall(_plain(text))
+        return list(dict.fromkeys(map(self._phrases.__getitem__, found)))
+
     def names_another(self, text: str, label: str | None) -> bool:
         return any(self._phrases[found] != label for found in self._mention.findall(_plain(text)))
 

@@ -14,7 +14,7 @@ from fairshot_proxy.prompts.plain import (
     OTHER_HEADING,
     PlainReader,
 )
-from fairshot_proxy.prompts.prose import only
+from fairshot_proxy.prompts.prose import ProseReader, only
 from fairshot_proxy.prompts.vocabulary import Vocabulary, spoken
 from fairshot_proxy.wire.base import Answer
 
@@ -42,6 +42,7 @@ class LabelReader:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._plain = PlainReader(vocabulary)
+        self._prose = ProseReader(vocabulary)
         self._as_taught = {
             answer: self._plain.whole(answer) for answer in vocabulary.answers.values()
         }
@@ -54,20 +55,55 @@ class LabelReader:
         agreed = all(self._in_text(answer, text, path) == label for text in answer.repeats)
         return label if agreed else None
 
+    def mentions(self, answer: Answer) -> list[str]:
+        """Every label that the answer names, in order, whether it affirms or denies it."""
+        if answer.refused or answer.filtered:
+            return []
+        return self._prose.labels_in(without_thoughts(answer.text)[:_MAX_ANSWER_LENGTH])
+
     def scores(self, answer: Answer, label: str) -> dict[str, float] | None:
-        """Label probabilities, when the first token alone tells the labels apart."""
-        if len(answer.first_token) < 2 or self._plain.whole(answer.text) != label:
+        """Each label's probability, if the answer is the bare `label` and has log-probabilities.
+
+        The answer's own tokens are followed for as long as several labels begin with them. Each
+        alternative on the way gives its probability to the label that it begins. If it begins
+        several, they share it as they share the rest, or else equally.
+        """
+        tokens = answer.tokens
+        if not tokens or len(tokens[0].alternatives) < 2 or self._plain.whole(answer.text) != label:
             return None
         mass = dict.fromkeys(self._vocabulary.labels, 0.0)
-        for token, logprob in answer.first_token:
-            by_chance = spoken(token) in _WHOLE_WORDS and not self._vocabulary.label_for(token)
-            begun = self._vocabulary.begun_by(token) if token.strip() and not by_chance else set()
-            if len(begun) > 1:
-                return None
-            if begun:
-                mass[begun.pop()] += math.exp(min(logprob, 0))
+        shared: list[tuple[set[str], float]] = []
+        start, reached = "", 1.0
+        for position, token in enumerate(tokens, 1):
+            following = 0.0
+            for text, logprob in token.alternatives:
+                begun, probability = (
+                    self._begun_by(start + text),
+                    reached * math.exp(min(logprob, 0)),
+                )
+                if text == token.text and label in begun and len(begun) > 1:
+                    following = probability
+                elif len(begun) == 1:
+                    mass[begun.pop()] += probability
+                elif begun:
+                    shared.append((begun, probability))
+            if position == len(tokens):  # The label is the beginning of a longer one.
+                mass[label] += following
+            if not following:
+                break
+            start, reached = start + token.text, following
+        known = dict(mass)
+        for begun, probability in shared:
+            together = sum(known[name] for name in begun)
+            for name in begun:
+                mass[name] += probability * (known[name] / together if together else 1 / len(begun))
         total = sum(mass.values())
-        return {name: share / total for name, share in mass.items()} if mass[label] else None
+        return {name: share / total for name, share in mass.items()} if known[label] else None
+
+    def _begun_by(self, start: str) -> set[str]:
+        start = start.strip().rstrip("_-")
+        by_chance = spoken(start) in _WHOLE_WORDS and not self._vocabulary.label_for(start)
+        return self._vocabulary.begun_by(start) if start and not by_chance else set()
 
     def _in_text(self, answer: Answer, text: str, path: Sequence[str]) -> str | None:
         text = without_thoughts(text)

@@ -1,4 +1,4 @@
-"""Rewriting an answer for another label than the model gave, in the shape that was asked for."""
+"""Writing an answer for a label that the model did not give, in the shape that was asked for."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from typing import Any
 from fairshot_core.api import AnswerShape, FieldPath, Json, Scores
 from fairshot_proxy.payloads import as_object
 from fairshot_proxy.prompts.reader import object_in, without_thoughts
+from fairshot_proxy.prompts.shapes import write_answer
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 
 _MAX_FIELDS = 64
@@ -27,6 +28,22 @@ _CONSEQUENCES = re.compile(
 _NEGATIONS = {"no", "non", "not"}
 _ABOUT_A_LABEL = {"is", "score", "probability", "prob", "confidence", "detected", *_NEGATIONS}
 _LONE_STRING = re.compile(r'(\[?\s*)"[^"]*"(\s*\]?)')
+
+
+def new_answer(
+    vocabulary: Vocabulary, shape: AnswerShape | None, label: str, probability: float
+) -> str | None:
+    """An answer written from nothing. None if the shape needs a value that cannot be known."""
+    if shape is None:
+        return vocabulary.answers[label]
+    known = {}
+    for field in shape.fields:
+        name, path = " ".join(_words(field.path[-1])), ".".join(field.path)
+        if _REASONS.search(name) and field.kind in ("string", ""):
+            known[path] = _NEW_REASON
+        elif _CONFIDENCES.search(name) and field.kind == "number":
+            known[path] = f"{probability:.3f}"
+    return write_answer(shape, label, known)
 
 
 class _ContradictionError(Exception):

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from pydantic import Field
 
-from fairshot_core.api import ClassifyRequest, Decision, Json, Replay, Usage
+from fairshot_core.api import Choice, ClassifyRequest, Decision, Json, Replay, Usage
 from fairshot_core.config import validate
 from fairshot_core.config.values import Count, Section
 from fairshot_core.errors import ConfigError
@@ -96,6 +96,7 @@ def decision_field(request: ClassifyRequest, decision: Decision) -> Json:
         "task": request.task,
         "label": decision.label,
         "status": decision.status,
+        "source": decision.source,
         "scores": decision.backend_scores,
         "strategy": decision.strategy,
         "shots": decision.shots,
@@ -107,14 +108,17 @@ def decision_field(request: ClassifyRequest, decision: Decision) -> Json:
         field["warnings"] = sorted(decision.warnings)
     if request.replay:
         usage = decision.response.usage if decision.response else Usage()
+        said = decision.choices[0] if decision.choices else Choice("", False, None)
         field |= {
-            "answer": decision.choices[0].text if decision.choices else "",
+            "answer": said.text,
+            "mentions": said.mentions,
+            "refused": said.refused,
             "in_pool": request.replay.in_pool,
             "prompt_tokens": usage.prompt,
             "completion_tokens": usage.completion,
             "seconds": decision.seconds.get("backend"),
         }
-    if decision.source == "combined":
+    if decision.by_rule:
         field["rule"] = {
             "changed": decision.label != decision.backend_label,
             "backend_label": decision.backend_label,
@@ -125,10 +129,14 @@ def decision_field(request: ClassifyRequest, decision: Decision) -> Json:
 
 def decision_headers(decision: Decision) -> dict[str, str]:
     """The headers that repeat the `fairshot` field, for callers that do not read the body."""
-    headers: dict[str, str] = {CACHE_HEADER: decision.cache, "x-fairshot-status": decision.status}
+    headers: dict[str, str] = {
+        CACHE_HEADER: decision.cache,
+        "x-fairshot-status": decision.status,
+        "x-fairshot-source": decision.source,
+    }
     if (label := decision.label) is not None:
         headers["x-fairshot-label"] = quote(label, safe="")
-    if label != decision.backend_label:
+    if decision.by_rule and label != decision.backend_label:
         headers["x-fairshot-rule"] = "changed"
     return headers
 

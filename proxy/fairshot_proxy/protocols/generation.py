@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from fairshot_core.api import BackendResponse, CacheResult, Caller, ClassifyRequest, Decision, Json
+from fairshot_core.api import CacheResult, Caller, ClassifyRequest, Decision, Json
 from fairshot_core.config.schema import PROMPT_REVEALING_FIELDS
 from fairshot_proxy.backends.base import Relay
 from fairshot_proxy.backends.parameters import with_parameters
@@ -110,8 +110,7 @@ class GenerationAdapter:
             raise FilteredError(error.status, content, error.headers | headers)
         if error:
             raise error
-        assert decision.response is not None
-        body = self._with_decision(request, decision, decision.response)
+        body = self._with_decision(request, decision)
         # What the backend has stored is another request's, or has a quote that the reply lacks.
         fetchable = decision.cache != "hit" and "quote_withheld" not in decision.warnings
         ids = self._ids(request, body, fetchable=fetchable)
@@ -130,15 +129,22 @@ class GenerationAdapter:
 
         return listen
 
-    def _with_decision(
-        self, request: ClassifyRequest, decision: Decision, response: BackendResponse
-    ) -> Json:
-        wire, body = self.wire, response.body
-        if decision.cache == "hit":
-            body = wire.as_reply_to(body, request.body)
-        if any(replacements := [choice.replacement for choice in decision.choices]):
+    def _with_decision(self, request: ClassifyRequest, decision: Decision) -> Json:
+        wire, choices = self.wire, decision.choices
+        if decision.response is None:
+            body = wire.empty_reply(as_text(request.body.get("model")) or request.task)
+        elif decision.cache == "hit":
+            body = wire.as_reply_to(decision.response.body, request.body)
+        else:
+            body = decision.response.body
+        if any(choice.replacement for choice in choices):
+            changed = [each.replacement if each.source == "combined" else None for each in choices]
+            filled = [each.replacement if each.source == "pool" else None for each in choices]
             # Any reasoning argued for another label.
-            body = wire.without_reasoning(wire.with_answers(body, replacements))
+            body = wire.without_reasoning(wire.with_answers(body, changed))
+            body = wire.with_new_answers(
+                body, filled, request.shape.tool if request.shape else None
+            )
         if self.bare_label:
             labels = [None if choice.is_tool_call else choice.label for choice in decision.choices]
             body = wire.with_texts(body, labels)

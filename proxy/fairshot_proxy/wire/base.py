@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from fairshot_core.api import Json, Usage
 
@@ -34,6 +34,14 @@ class Prompt:
     """`before` and `after` go around the last user message, which stays as it was typed."""
 
 
+class Token(NamedTuple):
+    """One token of an answer."""
+
+    text: str
+    alternatives: Sequence[tuple[str, float]]
+    """The likeliest tokens in its place, itself included, with their log-probabilities."""
+
+
 @dataclass(slots=True)
 class Answer:
     """What the model said in one choice."""
@@ -48,8 +56,8 @@ class Answer:
     """Whether the provider's content filter stopped the answer."""
     repeats: Sequence[str] = ()
     """The arguments of any further calls of the same tool."""
-    first_token: Sequence[tuple[str, float]] = ()
-    """The likeliest first tokens with their log-probabilities, if the caller asked for them."""
+    tokens: Sequence[Token] = ()
+    """The first few that are not white space, if the caller asked for log-probabilities."""
 
 
 class WireFormat(ABC):
@@ -99,6 +107,14 @@ class WireFormat(ABC):
     @abstractmethod
     def with_answers(self, reply: Json, texts: Sequence[str | None]) -> Json:
         """As `with_texts`, for a new answer: a tool call gets it too, and logprobs go."""
+
+    @abstractmethod
+    def with_new_answers(self, reply: Json, texts: Sequence[str | None], tool: str | None) -> Json:
+        """`reply` with a finished answer, or a call of `tool`, for each text that is not None."""
+
+    @abstractmethod
+    def empty_reply(self, model: str) -> Json:
+        """A reply with one empty choice, that took no tokens."""
 
     @abstractmethod
     def usage(self, reply: Json) -> Usage:

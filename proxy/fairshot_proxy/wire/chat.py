@@ -1,6 +1,7 @@
 """Chat completions and legacy completions: replies made of `choices`, streamed as chunks."""
 
 import re
+import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -10,8 +11,9 @@ from fairshot_core.api import Json, Usage
 from fairshot_proxy.errors import invalid_reply
 from fairshot_proxy.payloads import as_count, as_object, as_objects, as_text, without
 from fairshot_proxy.wire import messages, sse
-from fairshot_proxy.wire.base import Answer, OutputFormat, Prompt, WireFormat
+from fairshot_proxy.wire.base import Answer, OutputFormat, Prompt, Token, WireFormat
 
+_MAX_LABEL_TOKENS = 32
 _SENT_WHOLE = ("role", "id", "type", "name")
 """Strings that some backends repeat in every chunk, and that must not be joined."""
 
@@ -45,6 +47,9 @@ class ChoicesFormat(WireFormat):
 
     def _choice_answering(self, choice: Json, text: str) -> Json:
         return self._choice_with_text(choice, text)
+
+    def _new_choice(self, text: str, tool: str | None) -> Json:
+        return self._choice_with_text(self._blank, text) | {"finish_reason": "stop"}
 
     def _split(self, choice: Json) -> list[Json]:
         """One whole choice as the pieces of a stream."""
@@ -81,6 +86,18 @@ class ChoicesFormat(WireFormat):
             for choice, text in zip(reply["choices"], texts, strict=True)
         ]
         return reply | {"choices": choices}
+
+    def with_new_answers(self, reply: Json, texts: Sequence[str | None], tool: str | None) -> Json:
+        choices = [
+            choice
+            if text is None
+            else {"index": choice["index"], "logprobs": None} | self._new_choice(text, tool)
+            for choice, text in zip(reply["choices"], texts, strict=True)
+        ]
+        return reply | {"choices": choices}
+
+    def empty_reply(self, model: str) -> Json:
+        return self.check_reply({"choices": [self._blank], "usage": usage_of(0, 0)}, model)
 
     def usage(self, reply: Json) -> Usage:
         usage = as_object(reply.get("usage"))
@@ -184,6 +201,12 @@ class ChatFormat(ChoicesFormat):
 
     def _choice_with_text(self, choice: Json, text: str) -> Json:
         return choice | {"message": choice["message"] | {"content": text}}
+
+    def _new_choice(self, text: str, tool: str | None) -> Json:
+        if tool is None:
+            return super()._new_choice(text, tool)
+        message = tool_call(f"call_{secrets.token_hex(12)}", tool, text)
+        return {"message": message, "finish_reason": "tool_calls"}
 
     def without_reasoning(self, reply: Json) -> Json:
         choices = [
@@ -300,16 +323,18 @@ def tool_call(call_id: str, tool: str, arguments: str) -> Json:
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
-def first_token(entries: Any) -> list[tuple[str, float]]:
-    """The alternatives to the first token that is not white space."""
-    for entry in as_objects(entries):
-        if as_text(entry.get("token")).strip():
-            return [
+def first_tokens(entries: Any) -> list[Token]:
+    """An answer's tokens from its first word on, as far as a label can reach."""
+    tokens: list[Token] = []
+    for entry in as_objects(entries)[:_MAX_LABEL_TOKENS]:
+        if (text := as_text(entry.get("token"))).strip() or tokens:
+            alternatives = [
                 (as_text(other.get("token")), other["logprob"])
                 for other in as_objects(entry.get("top_logprobs"))
                 if isinstance(other.get("logprob"), int | float)
             ]
-    return []
+            tokens.append(Token(text, alternatives))
+    return tokens
 
 
 def _finish_reason(choice: Json) -> str:
@@ -396,5 +421,5 @@ def _answer(choice: Json) -> Answer:
         refused=bool(message.get("refusal")),
         filtered=is_filtered(choice),
         repeats=repeats,
-        first_token=first_token(as_object(choice.get("logprobs")).get("content")),
+        tokens=first_tokens(as_object(choice.get("logprobs")).get("content")),
     )

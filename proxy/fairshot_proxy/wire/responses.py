@@ -1,5 +1,6 @@
 """The Responses API: a list of output items, streamed as named events."""
 
+import secrets
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from fairshot_proxy.errors import invalid_reply
 from fairshot_proxy.payloads import as_count, as_object, as_objects, as_text, without
 from fairshot_proxy.wire import messages, sse
 from fairshot_proxy.wire.base import Answer, OutputFormat, Prompt, WireFormat
-from fairshot_proxy.wire.chat import first_token
+from fairshot_proxy.wire.chat import first_tokens
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _CALLS = ("function_call", "custom_tool_call")
@@ -71,7 +72,7 @@ class ResponsesFormat(WireFormat):
             refused=any(part.get("type") == "refusal" for part in parts),
             filtered=as_object(reply.get("incomplete_details")).get("reason") == "content_filter",
             repeats=repeats,
-            first_token=first_token(parts[0].get("logprobs")) if parts else (),
+            tokens=first_tokens(parts[0].get("logprobs")) if parts else (),
         )
         return [answer]
 
@@ -96,6 +97,26 @@ class ResponsesFormat(WireFormat):
         *others, said = self.with_texts(reply, texts)["output"]
         content = [without(part, "logprobs") for part in said["content"]]
         return reply | {"output": [*others, said | {"content": content}]}
+
+    def with_new_answers(self, reply: Json, texts: Sequence[str | None], tool: str | None) -> Json:
+        if (text := texts[0]) is None:
+            return reply
+        unique = secrets.token_hex(12)
+        item: Json = {"type": "function_call", "id": f"fc_{unique}", "call_id": f"call_{unique}"}
+        item |= {"name": tool, "arguments": text}
+        if tool is None:
+            content = [{"type": "output_text", "text": text, "annotations": []}]
+            item = {
+                "type": "message",
+                "id": f"msg_{unique}",
+                "role": "assistant",
+                "content": content,
+            }
+        finished = {"status": "completed"}
+        return reply | finished | {"incomplete_details": None, "output": [item | finished]}
+
+    def empty_reply(self, model: str) -> Json:
+        return self.check_reply({"output": [], "usage": usage_of(Usage())}, model)
 
     def usage(self, reply: Json) -> Usage:
         usage = as_object(reply.get("usage"))

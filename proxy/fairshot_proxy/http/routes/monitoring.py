@@ -48,11 +48,12 @@ class _Scrape:
     snapshot: Snapshot | None
 
     def collect(self) -> Iterable[Metric]:
-        service = self.service
+        service, setups = self.service, self.service.deployment.setups
         yield from service.traffic.collect()
         yield from gauges(
             service.deployment.config.tasks,
             self.snapshot,
+            stale_rules={name for name, setup in setups.items() if setup.rule_is_stale},
             up=self.snapshot is not None and not service.ledger_writer.failing,
             secret_differs=service.async_ledger.secret_differs,
         )
