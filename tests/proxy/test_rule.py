@@ -1,21 +1,25 @@
 import json
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Literal
 
+import openai
 import pytest
 from openai.types.chat import ChatCompletion
+from openai.types.responses import Response
 from pydantic import BaseModel
 from support.embedders import FakeEmbedder
 from support.proxy import POOL, running, unused_url, user, write_config
 
-import fairshot
 from fairshot_core.config import load_config
 from fairshot_proxy.engine.deployment import Deployment
-from fairshot_selectors.decision.rule import Rule, Weights, write_rule
+from fairshot_selectors.decision.pool_model import PoolModel
+from fairshot_selectors.decision.rule import Rule, Weights, read_rule, write_rule
 
 NEW_REASON = "Decided from labelled examples."
 REFUND = "Please send my money back for the chair"
 CHARGE = "My card was charged twice last week"
+BY_VOTE = Weights(backend=0, vote=1, probe=0, offsets=(0, 0))
 
 
 class Ticket(BaseModel):
@@ -34,14 +38,14 @@ def embedder(monkeypatch):
 def ruled(tmp_path, upstream, embedder):
     """The backend always says `billing`. The vote outweighs its answer, but not its certainty."""
 
-    def start(task="", url=upstream.url, **more):
+    def start(task="", url=upstream.url, silence=None, **more):
         config = write_config(tmp_path, url, task=task, **more)
         rule = Rule(
-            setup=Deployment(load_config(config)).setups["tickets"].hash,
+            prompt=Deployment(load_config(config)).setups["tickets"].prompt_hash,
             labels=("billing", "refund"),
             for_answers=Weights(backend=0.1, vote=1, probe=0, offsets=(0, 0)),
             for_probabilities=Weights(backend=1, vote=1, probe=0, offsets=(0, 0)),
-            probe=None,
+            for_silence=silence,
         )
         write_rule(tmp_path / "a.rule", rule)
         write_config(tmp_path, url, task=f'rule = "a.rule"\n{task}', **more)
@@ -89,7 +93,7 @@ def test_the_group_changes_nothing_and_a_hit_does_not_search(ruled, upstream, mo
     first = proxy.account(REFUND, headers={"x-fairshot-group": "English"})
     unstored = {"x-fairshot-group": "German", "cache-control": "no-store"}
     assert proxy.account(REFUND, headers=unstored)["rule"] == first["rule"]
-    monkeypatch.setattr("fairshot_proxy.engine.selection.pool_says", None)
+    monkeypatch.setattr(PoolModel, "evidence", None)
     assert proxy.account(REFUND) == first | {"cache": "hit"}
 
 
@@ -189,15 +193,158 @@ def test_only_the_tasks_own_set_up_has_the_rule_and_answers_are_shared(ruled, up
     assert proxy.post(REFUND, fairshot={"setup": {"rule": "a.rule"}}).status_code == 400
 
 
+def restarted(tmp_path, upstream, task="", **changes):
+    changes = {"base_url": upstream.url, "task": f'rule = "a.rule"\n{task}'} | changes
+    return running(write_config(tmp_path, **changes))
+
+
 @pytest.mark.parametrize(
-    "change", [{"pool": POOL[1:]}, {"task": "k = 2"}, {"base_url": "http://127.0.0.1:1/v1"}]
+    "change",
+    [
+        {"task": "k = 2"},
+        {"task": 'instruction = "Pick a team."'},
+        {"pool": [*POOL, ("s1", "Where is my parcel?", "shipping", "English", "")]},
+    ],
 )
-def test_a_rule_is_refused_once_what_it_was_fitted_on_changes(ruled, tmp_path, upstream, change):
+def test_a_stale_rule_is_left_out_with_a_warning_and_a_gauge(ruled, tmp_path, upstream, change):
+    assert ruled().metric("fairshot_rule_stale", task="tickets") == 0
+    with restarted(tmp_path, upstream, **change) as proxy:
+        account = proxy.account(REFUND)
+        assert (account["label"], account["source"]) == ("billing", "backend")
+        assert account["warnings"] == ["rule_stale"]
+        assert proxy.metric("fairshot_rule_stale", task="tickets") == 1
+
+
+def test_after_a_pool_edit_the_rule_holds_and_weighs_the_new_pool(ruled, tmp_path, upstream):
+    assert ruled('strategy = "zero-shot"').account(REFUND)["label"] == "refund"
+    swap = {"billing": "refund", "refund": "billing"}
+    swapped = [(*row[:2], swap[row[2]], *row[3:]) for row in POOL]
+    with restarted(tmp_path, upstream, 'strategy = "zero-shot"', pool=swapped) as proxy:
+        accounts = [proxy.account(text) for text in (REFUND, CHARGE)]
+    assert [(each["label"], each["source"]) for each in accounts] == [
+        ("billing", "combined"),
+        ("refund", "combined"),
+    ]
+    assert (accounts[0]["cache"], len(upstream.received)) == ("hit", 2)
+
+
+def test_a_first_format_rule_outlives_a_pool_edit_too(ruled, tmp_path, upstream):
     ruled()
-    change = {"base_url": upstream.url} | change
-    change["task"] = f'rule = "a.rule"\n{change.get("task", "")}'
-    with pytest.raises(fairshot.FairshotError, match=r"has changed since.*--refit"):
-        fairshot.create_app(write_config(tmp_path, **change))
+    path = tmp_path / "a.rule"
+    setup = Deployment(load_config(tmp_path / "fairshot.toml")).setups["tickets"]
+    write_rule(path, replace(read_rule(path), prompt="", setup=setup.answers_hash))
+    for change, source in [
+        ({}, "combined"),
+        ({"pool": POOL[1:]}, "combined"),
+        ({"task": "k = 2"}, "backend"),
+    ]:
+        with restarted(tmp_path, upstream, **change) as proxy:
+            assert proxy.account(REFUND)["source"] == source
+
+
+def test_only_the_prompts_that_an_edit_changes_are_asked_again(tmp_path, upstream, embedder):
+    def accounts(pool):
+        config = write_config(
+            tmp_path, upstream.url, task='strategy = "similarity"\nk = 2', pool=pool
+        )
+        with running(config) as proxy:
+            return [proxy.account(text) for text in (REFUND, CHARGE, CHARGE)]
+
+    upstream.reset()
+    before = accounts(POOL)
+    corrected = before[0]["shots"][0]
+    after = accounts(
+        [(*row[:2], "billing", *row[3:]) if row[0] == corrected else row for row in POOL]
+    )
+    assert [each["cache"] for each in after] == ["miss", "hit", "hit"]
+    assert after[1]["setup"] != before[1]["setup"]
+    assert len(upstream.received) == 3
+
+
+def test_an_answer_without_a_label_is_filled_in_on_every_route(ruled, upstream):
+    upstream.says = "I cannot tell."
+    proxy = ruled(silence=BY_VOTE)
+    reply, client = proxy.post(REFUND), proxy.client()
+    account = reply.json()["fairshot"]
+    assert ChatCompletion.model_validate(reply.json()).choices[0].message.content == "refund"
+    assert (account["label"], account["source"], account["status"]) == (
+        "refund",
+        "pool",
+        "unparsed",
+    )
+    assert (reply.headers["x-fairshot-source"], account["rule"]["backend_label"]) == ("pool", None)
+    chunks = client.chat.completions.create(model="m", messages=user(REFUND), stream=True)
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "refund"
+    assert client.responses.create(model="m", input=REFUND).output_text == "refund"
+    row = proxy.ledger()[0]
+    assert (row["outcome"], row["status"], row["source"]) == ("ok", "unparsed", "pool")
+
+
+def test_a_cut_off_structured_answer_is_filled_in_whole(ruled, upstream):
+    upstream.sends(chat_reply({"content": '{"reason": "It is ab'}, finish_reason="length"))
+    parse = ruled(silence=BY_VOTE).client().chat.completions.parse
+    reply = parse(model="m", messages=user(REFUND), response_format=Ticket)
+    assert reply.choices[0].message.parsed == Ticket(reason=NEW_REASON, team="Refund")
+
+
+def test_a_value_that_cannot_be_known_is_not_made_up(ruled, upstream):
+    class Claim(BaseModel):
+        amount: float
+        team: Literal["Billing", "Refund"]
+
+    upstream.says = "I cannot tell."
+    schema = {"name": "claim", "schema": Claim.model_json_schema()}
+    account = ruled(silence=BY_VOTE).account(
+        REFUND, response_format={"type": "json_schema", "json_schema": schema}
+    )
+    assert (account["label"], account["warnings"]) == (None, ["rule_skipped"])
+
+
+def test_the_labels_that_a_wordy_answer_mentions_count(ruled, upstream):
+    silence = BY_VOTE.model_copy(update={"first_mention": 100})
+    upstream.says = "Billing or refund, it could be either."
+    account = ruled(silence=silence).account(REFUND, fairshot={"replay": True})
+    assert (account["label"], account["mentions"]) == ("billing", ["billing", "refund"])
+
+
+BLOCKS = {
+    "refusal": (200, chat_reply({"refusal": "I cannot help with that."}), "unparsed"),
+    "filter": (200, chat_reply({}, finish_reason="content_filter"), "filtered"),
+    "filter's error": (400, {"error": {"code": "content_filter", "message": "No."}}, "filtered"),
+}
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize(("on_error", "label"), [("fail", None), ("pool", "refund")])
+def test_a_block_gets_a_label_only_under_on_error(ruled, upstream, block, on_error, label):
+    code, document, status = BLOCKS[block]
+    upstream.fails(code, document)
+    reply = ruled(f'on_error = "{on_error}"', silence=BY_VOTE).post(REFUND)
+    account = reply.json()["fairshot"]
+    assert (account["label"], account["status"]) == (label, status)
+    assert reply.status_code == (200 if label else code)
+    if label:
+        message = ChatCompletion.model_validate(reply.json()).choices[0].message
+        assert (message.content, message.refusal, account["source"]) == (label, None, "pool")
+
+
+def test_on_error_answers_through_an_outage_but_hides_no_bad_key(tmp_path, upstream, embedder):
+    tool = {"type": "function", "name": "route", "parameters": Ticket.model_json_schema()}
+    with running(write_config(tmp_path, upstream.url, task='on_error = "pool"')) as proxy:
+        upstream.fails(503, {"error": {"message": "Down."}})
+        account = proxy.account(REFUND)
+        assert (account["label"], account["source"]) == ("refund", "pool")
+        assert account["warnings"] == ["backend_failed"]
+        body = {"input": CHARGE, "tools": [tool], "tool_choice": "required"}
+        response = Response.model_validate(
+            proxy.http.post(f"{proxy.url}/responses", json=body).json()
+        )
+        assert json.loads(response.output[0].arguments) == {"reason": NEW_REASON, "team": "Billing"}
+        assert response.usage.total_tokens == 0
+        assert proxy.post(REFUND, fairshot={"replay": True}).status_code == 503
+        upstream.fails(401, {"error": {"message": "Bad key."}})
+        with pytest.raises(openai.AuthenticationError):
+            proxy.client().chat.completions.create(model="m", messages=user(REFUND))
 
 
 def test_no_field_of_a_changed_answer_argues_for_the_old_label(ruled, upstream):

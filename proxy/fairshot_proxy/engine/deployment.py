@@ -113,6 +113,11 @@ class Deployment:
             del self._variants[next(iter(self._variants))]
         return variant
 
+    def accepts(self, setup: Setup, rule: Rule) -> bool:
+        """Whether `rule` was fitted for the model, the prompt and the labels of `setup`."""
+        prompt = rule.prompt or self._prompt_of_first_format(rule, setup)
+        return prompt == setup.prompt_hash and rule.labels == tuple(setup.selector.pool.labels)
+
     def _build_variant(self, setup: Setup, overrides: Json) -> Setup:
         for key in _NOT_OVERRIDABLE:
             if key in overrides:
@@ -148,8 +153,7 @@ class Deployment:
         if setup.task.rule is None:
             return setup
         rule = read_rule(setup.task.rule)
-        prompt = rule.prompt or self._prompt_of_first_format(rule, setup)
-        if prompt == setup.prompt_hash and rule.labels == tuple(setup.selector.pool.labels):
+        if self.accepts(setup, rule):
             return setup.with_rule(rule)
         log.warning(
             f"tasks.{setup.name}: the model, the prompt or the labels have changed since "

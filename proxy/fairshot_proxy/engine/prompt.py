@@ -63,7 +63,7 @@ def _budget(setup: Setup, request: ClassifyRequest, backend: Backend) -> TokenBu
     limit = setup.task.max_prompt_tokens or backend.prompt_tokens
     if limit is None:
         reserved = _DEFAULT_BUDGET // 2
-        return TokenBudget(_DEFAULT_BUDGET, backend.count_tokens, kept_for_shots=reserved)
+        return TokenBudget(_DEFAULT_BUDGET, backend.count_fairly, kept_for_shots=reserved)
     taken = sum(map(backend.count_tokens, WIRES[request.route].texts(request.body)))
     return TokenBudget(limit - taken, backend.count_tokens)
 
