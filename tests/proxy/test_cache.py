@@ -71,7 +71,8 @@ def test_what_cannot_change_the_answer_does_not(start):
 
 
 def test_a_changed_setup_gets_no_stale_answer(start, upstream):
-    relabelled = [(*POOL[0][:2], "refund", *POOL[0][3:]), *POOL[1:]]
+    other = {"billing": "refund", "refund": "billing"}
+    relabelled = [(*row[:2], other[row[2]], *row[3:]) for row in POOL]
     accounts = [
         start().account(),
         start(pool=relabelled).account(),
