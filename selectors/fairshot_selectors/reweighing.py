@@ -8,6 +8,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fairshot_core.records import Example
 from fairshot_selectors.strategy import Group
 
@@ -38,3 +41,20 @@ def independence_weights(
             weights[row] = (len(rows) + _SMOOTHING_ROWS) / (counts[label] + added)
     mean = sum(weights) / len(weights)
     return [weight / mean for weight in weights]
+
+
+def label_weights(examples: Sequence[Example]) -> list[float]:
+    """Weigh each row by 1 / (its label's share), whatever its group, scaled to average 1."""
+    return independence_weights(examples, {(): range(len(examples))})
+
+
+def group_lifts(
+    classes: NDArray[np.intp], labels: int, intersections: Mapping[Group, Sequence[int]]
+) -> NDArray[np.float32]:
+    """Return rows × labels: the log of how much commoner the label is in the row's group."""
+    overall = np.bincount(classes, minlength=labels).clip(min=1) / len(classes)
+    lifts = np.zeros((len(classes), labels), dtype=np.float32)
+    for rows in map(np.asarray, intersections.values()):
+        counts = np.bincount(classes[rows], minlength=labels) + _SMOOTHING_ROWS * overall
+        lifts[rows] = np.log(counts / counts.sum() / overall)
+    return lifts

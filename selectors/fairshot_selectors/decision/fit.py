@@ -1,106 +1,142 @@
-"""Fits a rule's weights, and judges them on rows that they were not fitted on."""
+"""Fits a rule's weights, and judges them on rows that they were not fitted on.
+
+The pool model's part needs no backend, so it is fitted first, on every labelled row. The weights for
+each kind of answer start from there, and move as far as the answers of that kind warrant. A backend
+that says nothing useful therefore leaves the pool model as it was.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
-from fairshot_selectors.decision.pool_model import Numbers
-from fairshot_selectors.decision.rule import LabelNumbers, Mask, Rule, RuleInputs, Weights
+from fairshot_core.logistic import fit_conditional_logit
+from fairshot_selectors.decision.pool_model import Evidence
+from fairshot_selectors.decision.probe import Numbers
+from fairshot_selectors.decision.rule import (
+    BackendAnswer,
+    LabelNumbers,
+    Mask,
+    Rule,
+    RuleInputs,
+    Weights,
+)
 
 _FOLDS = 5
-# Few rows leave the weights near these, which trust each source about half way.
-_PRIOR_WEIGHT = 0.5
-_L2_ON_WEIGHTS, _L2_ON_OFFSETS = 2.0, 1.0
 _FEWEST_WITH_PROBABILITIES = 10
+_OF_POOL = ("vote", "probe", "embedding_probe")
+_OF_BACKEND = ("backend", "mentioned", "first_mention")
+# Few rows leave the weights near this, which trusts each source about half way.
+_PRIOR_WEIGHT = 0.5
+_L2_ON_POOL, _L2_ON_BACKEND, _L2_ON_OFFSETS = 4.0, 1.0, 2.0
 
 
-def fit_rule(
-    inputs: RuleInputs,
-    gold: LabelNumbers,
-    *,
-    labels: Sequence[str],
-    row_weights: Numbers,
-    unjudged: tuple[int, ...] = (),
-) -> tuple[Rule, Numbers]:
-    """Fit a rule on the rows that the backend answered.
-
-    The probe is left out unless it lowers the cross-validated loss.
+class RuleFitter:
+    """Some labelled rows and the pool model's evidence on them, to fit rules for any prompt on.
 
     Args:
-        inputs: What the backend and the pool model said of each row.
-        gold: The place in `labels` of each row's gold label.
         labels: The pool's labels, in its order.
+        evidence: What the pool model says of each row.
+        gold: The place in `labels` of each row's gold label.
         row_weights: How much each row counts. Weights that make every cell of a label and a group
             count alike keep both from gaining by being common.
-        unjudged: The places of the labels that the rows cannot check the rule on.
-
-    Returns:
-        The rule, which `Rule.for_setup` completes, and each row's scores from a rule that was
-        fitted without it.
+        reweigh: Whether the pool model reweighs the groups.
+        unjudged: The places of the labels that the rows cannot check a rule on.
     """
 
-    def fit_weights(backend: Numbers, rows: Mask, with_probe: bool) -> Weights:
-        features = np.stack([backend, inputs.vote, inputs.probe * with_probe], axis=2)
-        # A label with no row stays out of the fit, which would learn never to give it.
-        present, classes = np.unique(gold[rows], return_inverse=True)
-        fitted = _conditional_logit(features[rows][:, present], classes, row_weights[rows])
-        offsets = np.zeros(len(labels))
-        (of_backend, of_vote, of_probe), offsets[present] = fitted[:3].tolist(), fitted[3:]
-        return Weights(
-            backend=of_backend, vote=of_vote, probe=of_probe * with_probe, offsets=offsets.tolist()
+    def __init__(
+        self,
+        labels: Sequence[str],
+        evidence: Sequence[Evidence],
+        gold: LabelNumbers,
+        row_weights: Numbers,
+        *,
+        reweigh: bool,
+        unjudged: tuple[int, ...] = (),
+    ) -> None:
+        self._labels, self._evidence, self._gold = tuple(labels), evidence, gold
+        # Each label's rows take turns, so that any prefix of the rows is dealt out evenly.
+        self._folds = np.argsort(np.argsort(gold, kind="stable")) % _FOLDS
+        silence = RuleInputs.of(labels, [BackendAnswer(None)] * len(gold), evidence)
+        sources = silence.sources(silence.one_hot_answers)
+        prior = Weights(
+            **dict.fromkeys(_OF_POOL, _PRIOR_WEIGHT), backend=0, offsets=(0,) * len(labels)
         )
-
-    def fit_on(rows: Mask, with_probe: bool) -> Rule:
-        scored, for_probabilities = rows & inputs.has_probabilities, None
-        if scored.sum() >= _FEWEST_WITH_PROBABILITIES:
-            for_probabilities = fit_weights(inputs.log_probabilities, scored, with_probe)
-        return Rule(
-            labels=tuple(labels),
-            for_answers=fit_weights(inputs.one_hot_answers, rows, with_probe),
-            for_probabilities=for_probabilities,
+        # One without each fold, and a last one on every row.
+        self._alone = [
+            _fit_weights(sources, gold, row_weights, self._folds != fold, prior, _OF_POOL)
+            for fold in range(_FOLDS + 1)
+        ]
+        alone = self._alone[-1]
+        self.pool_alone = Rule(
+            labels=self._labels,
+            for_answers=alone,
+            for_silence=alone,
+            reweigh=reweigh,
             unjudged=unjudged,
         )
+        """The rule that gives the backend no weight."""
+        by_fold = np.array([weights.scores(sources) for weights in self._alone])
+        self.pool_scores: Numbers = by_fold[self._folds, np.arange(len(gold))]
+        """Each row's scores by the pool model alone, from weights that were fitted without it."""
 
-    answered = inputs.answered
-    # The rows of a cell have the same label and weight, so this deals each cell out evenly.
-    folds = np.argsort(np.lexsort((row_weights, gold))) % _FOLDS
-    trials = []
-    for with_probe in (False, True):
+    def fit(
+        self, answers: Sequence[BackendAnswer | None], row_weights: Numbers
+    ) -> tuple[Rule, Numbers]:
+        """Fit a rule on the first rows, given the backend's answer for each and how much it counts.
+
+        None stands for a row that no rule may decide, and that teaches nothing: a failed call, a
+        content filter's block or a refusal.
+
+        Returns:
+            The rule, and each of those rows' scores from a rule that was fitted without it.
+        """
+        count = len(answers)
+        said = [answer or BackendAnswer(None) for answer in answers]
+        inputs = RuleInputs.of(self._labels, said, self._evidence[:count])
+        usable = np.array([answer is not None for answer in answers])
+        gold, folds = self._gold[:count], self._folds[:count]
+        plain = inputs.sources(inputs.one_hot_answers)
+        finer = inputs.sources(inputs.log_probabilities)
+
+        def fit_without(fold: int) -> Rule:
+            rows = usable & (folds != fold)
+            prior = self._alone[fold].model_copy(update=dict.fromkeys(_OF_BACKEND, _PRIOR_WEIGHT))
+
+            def fit_on(sources: dict[str, Numbers], kind: Mask) -> Weights:
+                return _fit_weights(sources, gold, row_weights, rows & kind, prior, tuple(sources))
+
+            scored = inputs.answered & inputs.has_probabilities
+            enough = (rows & scored).sum() >= _FEWEST_WITH_PROBABILITIES
+            return replace(
+                self.pool_alone,
+                for_answers=fit_on(plain, inputs.answered),
+                for_probabilities=fit_on(finer, scored) if enough else None,
+                for_silence=fit_on(plain, ~inputs.answered),
+            )
+
         scores = np.zeros_like(inputs.vote)
         for fold in range(_FOLDS):
-            rule = fit_on(answered & (folds != fold), with_probe)
-            scores[folds == fold] = rule.scores(inputs)[folds == fold]
-        losses = -log_softmax(scores, axis=1)[np.arange(len(scores)), gold]
-        trials.append((float((losses * row_weights)[answered].sum()), with_probe, scores))
-    _, with_probe, scores = min(trials, key=lambda trial: trial[:2])
-    return fit_on(answered, with_probe), scores
+            scores[folds == fold] = fit_without(fold).scores(inputs)[folds == fold]
+        return fit_without(_FOLDS), scores
 
 
-def _conditional_logit(features: Numbers, gold: LabelNumbers, weights: Numbers) -> Numbers:
-    """Return a weight of 0 or more for each source, followed by an offset for each label.
-
-    The weights are shared by all labels, so a few hundred rows fit a rule for dozens of them.
-    """
-    rows, labels, sources = features.shape
-    prior = np.concatenate([np.full(sources, _PRIOR_WEIGHT), np.zeros(labels)])
-    l2 = np.concatenate([np.full(sources, _L2_ON_WEIGHTS), np.full(labels, _L2_ON_OFFSETS)])
-    if not rows:
-        return prior
-    weights, right = weights / weights.mean(), (np.arange(rows), gold)
-
-    def loss_and_gradient(point: Numbers) -> tuple[float, Numbers]:
-        log_probabilities = log_softmax(features @ point[:sources] + point[sources:], axis=1)
-        errors = np.exp(log_probabilities)
-        errors[right] -= 1
-        errors *= weights[:, None]
-        gradient = np.concatenate([np.tensordot(errors, features, 2), errors.sum(axis=0)])
-        loss = -weights @ log_probabilities[right] + l2 @ (point - prior) ** 2 / 2
-        return loss, gradient + l2 * (point - prior)
-
-    bounds = [(0, None)] * sources + [(None, None)] * labels
-    fitted: Numbers = minimize(
-        loss_and_gradient, prior, jac=True, method="L-BFGS-B", bounds=bounds
-    ).x
-    return fitted
+def _fit_weights(
+    sources: dict[str, Numbers],
+    gold: LabelNumbers,
+    row_weights: Numbers,
+    rows: Mask,
+    prior: Weights,
+    names: Sequence[str],
+) -> Weights:
+    """Fit the offsets, and the weights with these `names`, on some `rows`."""
+    l2 = [_L2_ON_POOL if name in _OF_POOL else _L2_ON_BACKEND for name in names]
+    fitted = fit_conditional_logit(
+        np.stack([sources[name][rows] for name in names], axis=2),
+        gold[rows],
+        weights=row_weights[rows],
+        prior=np.array([*(getattr(prior, name) for name in names), *prior.offsets], dtype=float),
+        l2=np.array(l2 + [_L2_ON_OFFSETS] * len(prior.offsets)),
+    ).tolist()
+    weights = dict(zip(names, fitted, strict=False))
+    return Weights(**(dict(prior) | weights | {"offsets": fitted[len(names) :]}))

@@ -1,54 +1,181 @@
-"""The pool model: what the pool says of a text, with no backend."""
+"""The pool model: what the pool says of a text, with no backend.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+Its evidence is the vote of the text's neighbours, a probe of its n-grams, which read any script,
+and a probe of its embedding. It never reads a request's group.
+
+It is derived from the pool, and saved beside the indexes under the pool's fingerprint. So the first
+to need it after an edit trains it again.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Self, TypeAlias
 
 import numpy as np
 from scipy.special import softmax
 
+from fairshot_core.logistic import fit_conditional_logit
 from fairshot_core.progress import Progress, no_progress
-from fairshot_selectors.decision.probe import Numbers, Probe, train_probe
+from fairshot_selectors.decision.files import DamagedFileError, ModelFile, OtherVersionError
+from fairshot_selectors.decision.probe import (
+    JOINT,
+    SEPARATE,
+    Numbers,
+    Probe,
+    ProbeTrainer,
+    pool_classes,
+)
 from fairshot_selectors.decision.vote import log_vote
-from fairshot_selectors.digests import text_digest
+from fairshot_selectors.digests import digest, text_digest
+from fairshot_selectors.index.storage import build_lock
+from fairshot_selectors.reweighing import label_weights
 from fairshot_selectors.selector import ShotSelector
 
 Evidence: TypeAlias = Sequence[Sequence[float]]
-"""The vote and the probe's logits for one text, each in the pool's order of labels."""
+"""For one text, the vote and then each probe's logits, in the pool's order of labels."""
+
+_KIND, _VERSION = "pool-model", "1"
+_FILES_KEPT = 6
+_ROWS_TO_CALIBRATE = 5000
+
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class PoolModel:
-    """The vote and the probe of one pool. It is thread-safe."""
+    """The vote and the probes of one pool. It is thread-safe."""
 
     selector: ShotSelector
-    probe: Probe
+    probes: Sequence[Probe]
     reweigh: bool
+    """Whether the pool's link between group and label is taken out."""
+    voter_weights: Sequence[float]
+    calibration: Numbers
+    """A weight for each probe, and then an offset for each label."""
 
     @classmethod
     def load(
-        cls, selector: ShotSelector, *, reweigh: bool = False, progress: Progress = no_progress
+        cls,
+        selector: ShotSelector,
+        *,
+        reweigh: bool = False,
+        joint: bool = False,
+        progress: Progress = no_progress,
     ) -> Self:
-        """Return the pool's model, ready to be asked."""
+        """Read the pool's saved model, or else train and save it. No backend is called.
+
+        Args:
+            selector: The pool and its indexes.
+            reweigh: Whether to reweigh the groups, which `tune` settles on development rows.
+            joint: Whether it is for a rule of format 1, which weighs a single probe.
+            progress: Reports the progress of training.
+        """
+        recipes = JOINT if joint else SEPARATE
+        key = repr([selector.fingerprint, reweigh, recipes])
+        path = (
+            selector.folder / f"{digest(selector.pool.source)[:4].hex()}-{digest(key).hex()}.model"
+        )
+        if (trained := _read(path)) is None:
+            trainer = ProbeTrainer(selector, reweigh=reweigh)  # The index takes the lock too.
+            with build_lock(selector.folder) as writable:
+                if (trained := _read(path)) is None:  # Whoever held it may have done the work.
+                    probes = trainer.train(recipes, progress)
+                    trained = probes, _calibrate(selector, probes)
+                    if writable:
+                        _write(path, *trained)
+        return cls.of(selector, *trained, reweigh=reweigh)
+
+    @classmethod
+    def of(
+        cls,
+        selector: ShotSelector,
+        probes: Sequence[Probe],
+        calibration: Numbers | None = None,
+        *,
+        reweigh: bool,
+    ) -> Self:
+        """Make a model of probes that were trained on this pool, ready to be asked."""
         selector.retriever.prepare("hybrid")
-        return cls(selector, train_probe(selector, reweigh=reweigh, progress=progress), reweigh)
+        examples = selector.pool.examples
+        return cls(
+            selector=selector,
+            probes=probes,
+            reweigh=reweigh,
+            voter_weights=selector.groups.weights if reweigh else label_weights(examples),
+            calibration=_calibrate(selector, probes) if calibration is None else calibration,
+        )
 
     def evidence(self, text: str, leave_out: str | None) -> list[list[float]]:
         """Return the `Evidence` for a text, with no help from the pool's text `leave_out`."""
-        vote = log_vote(self.selector, text, leave_out, reweigh=self.reweigh)
+        vote = log_vote(self.selector, self._nearest(text), self.voter_weights, leave_out)
         left_out = text_digest(leave_out) if leave_out else None
-        return [vote.tolist(), self.probe.logits(self.selector, text, left_out).tolist()]
+        logits = [probe.logits(self.selector, text, left_out) for probe in self.probes]
+        return [scores.tolist() for scores in (vote, *logits)]
 
     def probabilities(self, evidence: Evidence) -> dict[str, float]:
-        """Return each label's probability."""
-        found = softmax(np.array(evidence[1]))
+        """Return each label's probability, calibrated for texts like the pool's."""
+        weights, offsets = np.split(self.calibration, [len(self.probes)])
+        found = softmax(weights @ np.array(evidence[1:]) + offsets)
         return dict(zip(self.selector.pool.labels, found.tolist(), strict=True))
 
+    def _nearest(self, text: str) -> Iterator[int]:
+        retriever = self.selector.retriever
+        if len(self.probes) == len(SEPARATE):
+            return retriever.nearest(text, (), "hybrid")
+        # A rule of format 1 was fitted on a search that trusted the embedder with any script.
+        rows = self.selector.groups.rows(())
+        return retriever.dense.nearest(text, rows, (), bonus=retriever.lexical.cosines(text))
 
-def pool_says(
-    selector: ShotSelector, probe: Probe | None, text: str, leave_out: str | None
-) -> tuple[Numbers, Numbers]:
-    """Return the vote and the probe's logits for one text."""
-    vote = log_vote(selector, text, leave_out)
-    left_out = text_digest(leave_out) if leave_out else None
-    return vote, probe.logits(selector, text, left_out) if probe else np.zeros_like(vote)
+
+def _calibrate(selector: ShotSelector, probes: Sequence[Probe]) -> Numbers:
+    """Fit the probes' weights and the labels' offsets, on logits from fits without each row."""
+    classes, labels = pool_classes(selector), len(selector.pool.labels)
+    rows = np.random.RandomState(0).permutation(len(classes))[:_ROWS_TO_CALIBRATE]
+    # The probes take all labels for equally common.
+    log_shares = np.log((np.bincount(classes, minlength=labels) + 0.5) / len(classes))
+    return fit_conditional_logit(
+        np.stack([probe.unseen_logits[rows] for probe in probes], axis=2, dtype=np.float64),
+        classes[rows],
+        weights=np.ones(len(rows)),
+        prior=np.concatenate([np.full(len(probes), 1 / len(probes)), log_shares]),
+        l2=np.concatenate([np.ones(len(probes)), np.full(labels, 10.0)]),
+    )
+
+
+def _read(path: Path) -> tuple[list[Probe], Numbers] | None:
+    try:
+        file = ModelFile.read(path, _KIND, _VERSION)
+        probes = [
+            Probe(**{field.name: file.tensors[f"{number}.{field.name}"] for field in fields(Probe)})
+            for number in range(int(file.settings))
+        ]
+        calibration = file.tensors["calibration"]
+    except (OSError, DamagedFileError, OtherVersionError, KeyError):
+        return None
+    with suppress(OSError):
+        path.touch()
+    return probes, calibration
+
+
+def _write(path: Path, probes: Sequence[Probe], calibration: Numbers) -> None:
+    """Save a model, and delete those of the same pool's file that were used longest ago."""
+    tensors = {
+        f"{number}.{field.name}": getattr(probe, field.name)
+        for number, probe in enumerate(probes)
+        for field in fields(Probe)
+    }
+    file = ModelFile(_VERSION, str(len(probes)), tensors | {"calibration": calibration})
+    with suppress(OSError):
+        others = path.parent.glob(f"{path.name.partition('-')[0]}-*.model")
+        for stale in sorted(others, key=lambda other: -other.stat().st_mtime)[_FILES_KEPT - 1 :]:
+            stale.unlink()
+    try:
+        file.write(path, _KIND, private=True)
+    except OSError as error:
+        log.warning(
+            f"Cannot save the pool model in {path.parent} ({error.strerror}), so it is trained "
+            "again at each start. Free some space, or set `state` to another folder."
+        )

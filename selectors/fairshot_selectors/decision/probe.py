@@ -1,27 +1,51 @@
-"""The probe: a linear classifier on a text's embedding and n-grams, trained on the pool."""
+"""Probes: linear classifiers on a text's n-grams or embedding, trained on the pool."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
-from fairshot_core.logistic import fit_logistic
-from fairshot_core.progress import Progress, no_progress
-from fairshot_selectors.reweighing import cell_of
+from fairshot_core.logistic import Floats32, fit_roughly
+from fairshot_core.progress import Progress
+from fairshot_selectors.reweighing import cell_of, group_lifts, label_weights
 from fairshot_selectors.selector import ShotSelector
 
-Numbers = NDArray[np.float64]
-_Floats32 = NDArray[np.float32]
+Numbers: TypeAlias = NDArray[np.float64]
 
 _EMBEDDING_SCALE = 0.5
-_FOLDS = 5
-_L2 = 2.0
-_ITERATIONS = 60
+_FOLDS = 4
 _MOST_ROWS = 20_000
-_MOST_WEIGHTS = 2_000_000
-_ABSENT_LOGIT = -5.0
+_MOST_WEIGHTS = 1_000_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Recipe:
+    """What a probe reads, and how it is trained."""
+
+    grams: bool
+    embedding: bool
+    l2: float
+    steps: int
+    by_offsets: float = 0.5
+    """How much of the reweighing of groups is done by offsets, and not by the rows' weights.
+
+    Weights lose their force once a model can fit every row. An offset tells it during training how
+    common each label is in the row's group, so it has no reason to learn that from the text (Menon
+    and others, "Long-tail learning via logit adjustment", 2021).
+    """
+
+
+# Apart, each gets the weight that it earns: an embedder may know the pool's languages well, or not.
+SEPARATE = (
+    Recipe(grams=True, embedding=False, l2=0.2, steps=20),
+    Recipe(grams=False, embedding=True, l2=0.02, steps=30),
+)
+JOINT = (Recipe(grams=True, embedding=True, l2=2, steps=30, by_offsets=0),)
+"""The one probe that the weights in a rule of format 1 were fitted for."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,10 +54,10 @@ class Probe:
 
     columns: NDArray[np.int64]
     """The columns of the lexical index that it reads, in rising order."""
-    gram_weights: _Floats32
-    embedding_weights: _Floats32
-    intercepts: _Floats32
-    unseen_logits: _Floats32
+    gram_weights: Floats32
+    embedding_weights: Floats32
+    intercepts: Floats32
+    unseen_logits: Floats32
     """Each pool row's logits, from a fit that had neither its text nor a near copy."""
 
     def logits(self, selector: ShotSelector, text: str, left_out: bytes | None) -> Numbers:
@@ -45,9 +69,11 @@ class Probe:
         centred: Numbers = logits.astype(np.float64) - logits.mean()
         return centred
 
-    def _logits_of_new_text(self, selector: ShotSelector, text: str) -> _Floats32:
-        embedding = _EMBEDDING_SCALE * selector.retriever.dense.embed(text)
-        logits: _Floats32 = self.intercepts + embedding @ self.embedding_weights
+    def _logits_of_new_text(self, selector: ShotSelector, text: str) -> Floats32:
+        logits = self.intercepts
+        if len(self.embedding_weights):
+            embedding = _EMBEDDING_SCALE * selector.retriever.dense.embed(text)
+            logits = logits + embedding @ self.embedding_weights
         if len(self.columns):
             columns, weights = selector.retriever.lexical.vector(text)
             places = np.searchsorted(self.columns, columns).clip(max=len(self.columns) - 1)
@@ -56,59 +82,114 @@ class Probe:
         return logits
 
 
-def train_probe(
-    selector: ShotSelector, *, reweigh: bool, progress: Progress = no_progress
-) -> Probe:
-    """Average five fits, each of which leaves out a fifth of the `families` of near copies.
+class ProbeTrainer:
+    """A pool as arrays to train on. Every label counts alike, however many rows it has.
 
-    So the probe can also be judged on the pool's own rows.
+    With `reweigh`, it does so in every group, so the pool's link between the two is not copied.
     """
-    pool, lexical = selector.pool, selector.retriever.lexical.matrix
-    holders = np.diff(lexical.indptr)
-    commonest = np.argsort(-holders, kind="stable")[: _MOST_WEIGHTS // len(pool.labels)]
-    columns = np.sort(commonest[holders[commonest] > 1]).astype(np.int64)
-    grams = lexical[:, columns].tocsr()
-    embeddings = _EMBEDDING_SCALE * selector.retriever.dense.vectors(range(len(pool.examples)))
 
-    numbers = {label: number for number, label in enumerate(pool.labels)}
-    classes = np.array([numbers[example.label] for example in pool.examples])
-    weights, families = _training_weights(selector, reweigh), selector.families.numbers
-    folds = np.random.RandomState(0).permutation(max(families) + 1)[families] % _FOLDS
-    total = np.zeros((len(columns) + embeddings.shape[1] + 1, len(numbers)))
-    unseen = np.zeros((len(classes), len(numbers)))
-    with progress("Training the probe", _FOLDS) as advance:
-        for fold in range(_FOLDS):
-            rows, held = np.flatnonzero((folds != fold) & (weights > 0)), folds == fold
-            table = np.zeros_like(total)
-            if len(rows):
-                features = hstack([grams[rows], csr_array(embeddings[rows])], format="csr")
-                fit = fit_logistic(
-                    features, classes[rows], l2=_L2, weights=weights[rows], iterations=_ITERATIONS
-                )
-                table[-1] = _ABSENT_LOGIT
-                table[:, fit.classes] = np.vstack([fit.coefficients, fit.intercepts])
-            by_gram, by_embedding, intercepts = np.split(table, [len(columns), -1])
-            unseen[held] = grams[held] @ by_gram + embeddings[held] @ by_embedding + intercepts
-            total += table
-            advance(1)
-    mean = (total / _FOLDS).astype(np.float32)
-    return Probe(
-        columns=columns,
-        gram_weights=mean[: len(columns)],
-        embedding_weights=mean[len(columns) : -1],
-        intercepts=mean[-1],
-        unseen_logits=unseen.astype(np.float32),
+    def __init__(self, selector: ShotSelector, *, reweigh: bool) -> None:
+        pool, lexical = selector.pool, selector.retriever.lexical.matrix
+        holders = np.diff(lexical.indptr)
+        commonest = np.argsort(-holders, kind="stable")[: _MOST_WEIGHTS // len(pool.labels)]
+        self._columns = np.sort(commonest[holders[commonest] > 1]).astype(np.int64)
+        self._grams = lexical[:, self._columns].tocsr()
+        embeddings = _EMBEDDING_SCALE * selector.retriever.dense.vectors(range(len(pool.examples)))
+        # What all embeddings have in common would only slow the descent.
+        self._centre = embeddings.mean(axis=0)
+        self._embeddings = embeddings - self._centre
+
+        self._classes, self._labels = pool_classes(selector), len(pool.labels)
+        self._weights = np.array(label_weights(pool.examples)) * _sampling_weights(selector)
+        self._lifts = np.zeros((len(self._classes), self._labels), dtype=np.float32)
+        if reweigh:
+            self._lifts = group_lifts(self._classes, self._labels, selector.groups.intersections)
+        self._folds = _folds(selector)
+
+    def train(self, recipes: Sequence[Recipe], progress: Progress) -> list[Probe]:
+        """Train a probe by each recipe: once without each fold, and then on every row."""
+        with progress("Training the pool model", len(recipes) * (_FOLDS + 1)) as advance:
+            probes = []
+            for recipe in recipes:
+                features = self._features(recipe)
+                blank = np.zeros((features.shape[1] + 1, self._labels), dtype=np.float32)
+                mean, unseen = blank.copy(), np.zeros_like(self._lifts)
+                for fold in range(_FOLDS):
+                    held = np.flatnonzero(self._folds == fold)
+                    table = self._fit(recipe, features, self._folds != fold, blank, recipe.steps)
+                    unseen[held] = features[held] @ table[:-1] + table[-1]
+                    mean += table / _FOLDS
+                    advance(1)
+                table = self._fit(recipe, features, self._folds >= 0, mean, recipe.steps // 2)
+                probes.append(self._probe(recipe, table, unseen))
+                advance(1)
+        return probes
+
+    def _features(self, recipe: Recipe) -> Floats32 | csr_array:
+        if recipe.grams and recipe.embedding:
+            return csr_array(hstack([self._grams, csr_array(self._embeddings)]))
+        features: Floats32 | csr_array = self._grams if recipe.grams else self._embeddings
+        return features
+
+    def _fit(
+        self,
+        recipe: Recipe,
+        features: Floats32 | csr_array,
+        allowed: NDArray[np.bool_],
+        start: Floats32,
+        steps: int,
+    ) -> Floats32:
+        rows = np.flatnonzero(allowed & (self._weights > 0))
+        if not len(rows):
+            return start
+        classes = self._classes[rows]
+        weights = self._weights[rows] / np.exp((1 - recipe.by_offsets) * self._lifts[rows, classes])
+        return fit_roughly(
+            features[rows],
+            classes,
+            start,
+            l2=recipe.l2,
+            weights=(weights / weights.mean()).astype(np.float32),
+            offsets=recipe.by_offsets * self._lifts[rows],
+            steps=steps,
+        )
+
+    def _probe(self, recipe: Recipe, table: Floats32, unseen: Floats32) -> Probe:
+        columns = self._columns if recipe.grams else self._columns[:0]
+        by_gram, by_embedding = table[: len(columns)], table[len(columns) : -1]
+        return Probe(
+            columns=columns,
+            gram_weights=by_gram,
+            embedding_weights=by_embedding,
+            intercepts=table[-1] - self._centre[: len(by_embedding)] @ by_embedding,
+            unseen_logits=unseen,
+        )
+
+
+def pool_classes(selector: ShotSelector) -> NDArray[np.intp]:
+    """Return the place of each row's label among the pool's."""
+    places = {label: place for place, label in enumerate(selector.pool.labels)}
+    return np.array([places[example.label] for example in selector.pool.examples])
+
+
+def _folds(selector: ShotSelector) -> NDArray[np.intp]:
+    """Deal the families of near copies out in turns, so that each fold has its share of a label."""
+    _, firsts, families = np.unique(
+        selector.families.numbers, return_index=True, return_inverse=True
     )
+    examples, keys = selector.pool.examples, selector.text_keys
+    order = sorted(firsts.tolist(), key=lambda row: (examples[row].label, keys[row]))
+    turns = np.empty(len(firsts), dtype=np.intp)
+    turns[families[order]] = np.arange(len(order)) % _FOLDS
+    return turns[families]
 
 
-def _training_weights(selector: ShotSelector, reweigh: bool) -> Numbers:
-    """Weigh the pool's rows. Of a large pool only a sample counts, with its thin cells whole."""
-    weights = np.array(selector.groups.weights) ** reweigh
-    if len(weights) <= _MOST_ROWS:
-        return weights
+def _sampling_weights(selector: ShotSelector) -> Numbers:
+    """Of a large pool only a sample counts, with its thin cells whole. The other rows get 0."""
+    if len(selector.pool.examples) <= _MOST_ROWS:
+        return np.ones(len(selector.pool.examples))
     cells = list(map(cell_of, selector.pool.examples))
     sizes = Counter(cells)
     chances = np.minimum(1, _MOST_ROWS / len(sizes) / np.array([sizes[cell] for cell in cells]))
-    drawn = np.random.RandomState(0).random_sample(len(weights)) < chances
-    sampled: Numbers = drawn * weights / chances
-    return sampled / float(sampled[drawn].mean())
+    sampled: Numbers = (np.random.RandomState(0).random_sample(len(cells)) < chances) / chances
+    return sampled

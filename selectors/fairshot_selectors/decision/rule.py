@@ -1,6 +1,6 @@
 """The decision rule, which weighs the backend's answer against the pool model, and its file.
 
-Each label gets an offset plus a weighted sum of what the backend, the vote and the probe say of it.
+Each label gets an offset plus a weighted sum of what the backend, the vote and the probes say of it.
 A file of format 2 holds those weights and nothing of the pool, so it outlives edits to the pool.
 One of format 1 also holds the probe that it was fitted with. Neither holds any text.
 """
@@ -58,6 +58,7 @@ class RuleInputs:
     first_mention: LabelNumbers
     vote: Numbers
     probe: Numbers
+    embedding_probe: Numbers
 
     @classmethod
     def of(
@@ -74,7 +75,7 @@ class RuleInputs:
             named = answer.mentions or ([answer.label] if answer.label else [])
             if mentions := [places[label] for label in named if label in places]:
                 mentioned[row, mentions], first[row] = 1 / len(mentions), mentions[0]
-        vote, probe = np.array(evidence, dtype=np.float64).swapaxes(0, 1)
+        vote, probe, *more = np.array(evidence, dtype=np.float64).swapaxes(0, 1)
         return cls(
             answer=np.array([places.get(answer.label or "", NO_LABEL) for answer in answers]),
             log_probabilities=logarithms,
@@ -83,6 +84,7 @@ class RuleInputs:
             first_mention=first,
             vote=vote,
             probe=probe,
+            embedding_probe=more[0] if more else np.zeros_like(probe),
         )
 
     @property
@@ -105,6 +107,7 @@ class RuleInputs:
             "backend": backend,
             "vote": self.vote,
             "probe": self.probe,
+            "embedding_probe": self.embedding_probe,
             "mentioned": self.mentioned,
             "first_mention": self._one_hot(self.first_mention),
         }
@@ -121,7 +124,9 @@ class Weights(BaseModel):
     backend: float
     vote: float
     probe: float
+    """Of the probe that reads n-grams. In format 1 it reads the embedding too."""
     offsets: tuple[float, ...]
+    embedding_probe: float = 0
     mentioned: float = 0
     first_mention: float = 0
 
@@ -133,7 +138,7 @@ class Weights(BaseModel):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rule:
-    """How much the backend, the vote and the probe each count."""
+    """How much the backend, the vote and the probes each count."""
 
     prompt: str = ""
     """Format 2: the hash of the model and the prompt that it was fitted under, without the pool."""
@@ -145,7 +150,7 @@ class Rule:
     for_probabilities: Weights | None = None
     """The weights for one that has them. None if the backend gave too few to fit on."""
     for_silence: Weights | None = None
-    """The weights for one that names no single label. Format 1 has none."""
+    """The weights for one that names no single label. Format 1 has none, and fills in nothing."""
     reweigh: bool = True
     """Whether its pool model reweighs the groups."""
     unjudged: tuple[int, ...] = ()
@@ -158,9 +163,9 @@ class Rule:
     ) -> PoolModel:
         """Return the pool model that it weighs. `same_pool` tells that `setup` still holds."""
         if self.probe and same_pool:
-            selector.retriever.prepare("hybrid")
-            return PoolModel(selector, self.probe, self.reweigh)
-        return PoolModel.load(selector, reweigh=self.reweigh, progress=progress)
+            return PoolModel.of(selector, [self.probe], reweigh=True)
+        joint = bool(self.setup)
+        return PoolModel.load(selector, reweigh=self.reweigh, joint=joint, progress=progress)
 
     def scores(self, inputs: RuleInputs) -> Numbers:
         """Score each label of each row. Serving, fitting and tuning all decide by this."""

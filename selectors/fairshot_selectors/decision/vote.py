@@ -1,5 +1,6 @@
 """The vote of the pool's 50 rows that are nearest to a text, by hybrid retrieval."""
 
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import numpy as np
@@ -25,17 +26,17 @@ def vote_shares(votes: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def log_vote(
-    selector: ShotSelector, text: str, leave_out: str | None, *, reweigh: bool = True
+    selector: ShotSelector, nearest: Iterable[int], weights: Sequence[float], leave_out: str | None
 ) -> NDArray[np.float64]:
     """Return the logarithm of each label's share of the vote, in the pool's order of labels.
 
-    Neither the pool's text `leave_out` nor a near copy of it votes.
+    `nearest` are the pool's rows, nearest first, and `weights` has one for each row. Neither the
+    pool's text `leave_out` nor a near copy of it votes.
     """
-    pool, keys, weights = selector.pool, selector.text_keys, selector.groups.weights
+    pool, keys = selector.pool, selector.text_keys
     left_out = selector.families.keys_of(leave_out)
-    nearest = selector.retriever.nearest(text, (), "hybrid")
     voters = list(islice((row for row in nearest if keys[row] not in left_out), VOTERS))
     votes = dict.fromkeys(pool.labels, 0.0)
     for row, rank_weight in zip(voters, rank_weights(len(voters)).tolist(), strict=True):
-        votes[pool.examples[row].label] += rank_weight * (weights[row] if reweigh else 1)
+        votes[pool.examples[row].label] += weights[row] * rank_weight
     return np.log(vote_shares(np.array(list(votes.values()))))
