@@ -63,7 +63,7 @@ class AddResult:
     """How the pool's file differs beyond the edits, if it does."""
     backup: Path | None
     refit: tuple[str, ...]
-    """The tasks whose decision rule no longer fits their pool."""
+    """The tasks that gain or lose a label, which their decision rule has no weights for."""
 
     def as_json(self) -> dict[str, Any]:
         """Return the object that `--json` prints."""
@@ -187,16 +187,16 @@ def add_examples(
                 f"{sheet.source} has labels, but no texts. Fill them in. A review has them only if "
                 "the task sets `store_text`."
             )
-        loss, backup, changed = None, None, []
+        loss, backup, relabelled = None, None, []
         if merged.edits:
             rewrite, after = pool_file.rewrite(merged.edits)
-            changed = [
-                key for key, other in sharing.items() if _pool_changes(key, other, table, after)
+            relabelled = [
+                key for key, other in sharing.items() if _labels_change(key, other, table, after)
             ]
             loss = rewrite.loss
             if not dry_run:
                 backup = pool_file.save(rewrite, keep_old=pool_file.overwrites(merged.edits))
-    refit = tuple(key for key in changed if sharing[key].rule)
+    refit = tuple(key for key in relabelled if sharing[key].rule)
     return AddResult(
         source=table.source, merge=merged, dry_run=dry_run, loss=loss, backup=backup, refit=refit
     )
@@ -214,15 +214,15 @@ def _read_pool(table: Table, task: TaskConfig) -> Dataset:
     )
 
 
-def _pool_changes(name: str, task: TaskConfig, before: Table, after: Table) -> bool:
-    """Tell whether a task that reads this file gets another pool, and raise if it breaks."""
+def _labels_change(name: str, task: TaskConfig, before: Table, after: Table) -> bool:
+    """Tell whether a task that reads this file gets other labels, and raise if it breaks."""
     with suppress_warnings():
         try:
             pool = _read_pool(before, task)
         except InputError:
             return False  # It reads another sheet, or was broken already.
         try:
-            return _read_pool(after, task) != pool
+            return _read_pool(after, task).labels != pool.labels
         except InputError as error:
             raise InputError(
                 f"Nothing was changed, since the task {name!r} could not read the result: {error}"

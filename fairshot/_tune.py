@@ -28,18 +28,18 @@ from fairshot_evaluator.sweep import digest
 from fairshot_evaluator.tuning import TuningOptions
 from fairshot_evaluator.tuning.prompts import SearchSpace
 from fairshot_evaluator.tuning.report import tuning_report
-from fairshot_evaluator.tuning.search import PromptRunner, SearchResult, search
+from fairshot_evaluator.tuning.runner import PromptRunner
+from fairshot_evaluator.tuning.sample import PoolEvidence
+from fairshot_evaluator.tuning.search import CurrentRule, SearchResult, search
 from fairshot_proxy.engine.deployment import Deployment
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.wire import WIRES
-from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import Rule, fingerprint, read_rule, write_rule
 from fairshot_selectors.strategies import OPTIMIZED
 
 _REPORTS = ("report.html", "report.md")
 _REQUESTS_CHECKED = 20
 
-log = logging.getLogger(__name__)
 log = logging.getLogger(__name__)
 
 
@@ -94,7 +94,9 @@ async def tune(
     table, columns = target.read(file or target.pool, columns)
     # The proxy gives the backend's answers, and every rule is applied to them here.
     stand_in = {"strategy": "random"} if _lacks_shots(own) else {}
-    target = replace(target, config=only_task(config, target.task, rule=None, **stand_in))
+    target = replace(
+        target, config=only_task(config, target.task, rule=None, on_error="fail", **stand_in)
+    )
 
     async with target.opened(progress) as (connection, replayer):
         assert connection.deployment is not None
@@ -106,34 +108,31 @@ async def tune(
         if own.attribute_prompt and not options.allow_group:
             log.warning("The task's `attribute_prompt` stays on, so every set-up uses the group.")
         space = SearchSpace(task, setup.selector.pool.examples, options, most_shots=config.limits.k)
-        rule = _valid_rule(own.rule, task.setup)
+        current = _current_rule(own.rule, connection.deployment, setup, progress)
         connection.prepare(strategies=[task.strategy, *space.strategies])
-        setup.selector.retriever.prepare("hybrid")
 
-        command = [task.setup, rule and fingerprint(rule), replayer.template, asdict(options)]
+        rule = current and fingerprint(current.rule)
+        command = [task.setup, rule, replayer.template, asdict(options)]
         name = f"{target.task}-tune-{digest([rows_digest(dev.examples), command])[:10]}"
         folder = private_folder(target.runs_folder) / safe_name(name)
         # An edited report of an earlier search is refused before the calls are paid for.
         outputs.check_lone_files(*(folder / report for report in _REPORTS))
         runner = PromptRunner(replayer, space.current, folder / ".answers")
-        pool_model = PoolModel(setup.selector, progress)
         try:
-            result = await search(dev, space, runner, pool_model, options, rule)
+            result = await search(dev, space, runner, setup.selector, options, current, progress)
         except RunStoppedError as error:
             kept = " The answers so far are kept, and the same command carries on."
             raise RunStoppedError(target.explained(error, task) + kept) from error
         assert result.chosen.prompt is not None
-        answers_hash = (await runner.setup_of(result.chosen.prompt)).setup
+        chosen = await runner.setup_of(result.chosen.prompt)
 
-    new_rule = None
-    if result.changed and result.chosen.rule:
-        new_rule = result.chosen.rule.for_setup(answers_hash, pool_model.probe)
+    new_rule = result.new_rule and replace(result.new_rule, prompt=chosen.prompt)
     scoring = Scoring(seed=options.seed, tolerance=task.tolerance, min_support=task.min_support)
     tuned = TuningResult(
         task=target.task,
         search=result,
         runs=[held_out.to_run(dev.attributes, scoring, dev.source) for held_out in result.held_out],
-        answers_hash=answers_hash,
+        answers_hash=chosen.setup,
         new_rule=new_rule,
         changes=_changes(target.task, own, result, new_rule),
         before=own,
@@ -209,15 +208,18 @@ def _forbid_rule(options: TuningOptions) -> TuningOptions:
     return replace(options, rule=False)
 
 
-def _valid_rule(path: Path | None, answers_hash: str) -> Rule | None:
-    """Read the task's rule, unless it is damaged or was fitted on another set-up."""
+def _current_rule(
+    path: Path | None, deployment: Deployment, setup: Setup, progress: Progress
+) -> CurrentRule | None:
+    """Read the task's rule, unless it is damaged or was fitted for another model or prompt."""
     if path is None:
         return None
     try:
-        if (rule := read_rule(path)).setup == answers_hash:
-            return rule
+        rule = read_rule(path)
     except ConfigError:
-        pass
+        rule = None
+    if rule and deployment.accepts(setup, rule):
+        return CurrentRule(rule, PoolEvidence(setup.with_rule(rule).pool_model(progress)))
     log.warning(f"The rule {path} no longer fits the task, so the search starts without it.")
     return None
 

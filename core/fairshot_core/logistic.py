@@ -140,20 +140,16 @@ def fit_conditional_logit(
     """Return a weight of 0 or more for each source, followed by an offset for each class.
 
     `scores` are rows × classes × sources. All classes share the weights, so a few hundred rows are
-    enough for dozens of them. Each number is drawn towards its `prior` by its `l2`. A class with no
-    row keeps its prior offset, since the fit would learn never to give it.
+    enough for dozens of them. Each number is drawn towards its `prior` by its `l2`.
     """
-    sources, fitted = scores.shape[2], prior.copy()
     if not len(classes):
-        return fitted
-    present, columns = np.unique(classes, return_inverse=True)
-    free = np.concatenate([np.arange(sources), sources + present])
-    scores, prior, l2 = np.ascontiguousarray(scores[:, present]), prior[free], l2[free]
-    weights, gold = weights / weights.mean(), (np.arange(len(classes)), columns)
+        return prior
+    _, count, sources = scores.shape
+    weights, gold = weights / weights.mean(), (np.arange(len(classes)), classes)
     flat = scores.reshape(-1, sources)
 
     def loss_and_gradient(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        logits = (flat @ point[:sources]).reshape(len(classes), -1) + point[sources:]
+        logits = (flat @ point[:sources]).reshape(-1, count) + point[sources:]
         log_probabilities = log_softmax(logits, axis=1)
         errors = np.exp(log_probabilities)
         errors[gold] -= 1
@@ -162,8 +158,8 @@ def fit_conditional_logit(
         loss = -weights @ log_probabilities[gold] + l2 @ (point - prior) ** 2 / 2
         return loss, gradient + l2 * (point - prior)
 
-    bounds = [(0, None)] * sources + [(None, None)] * len(present)
-    fitted[free] = minimize(
+    bounds = [(0, None)] * sources + [(None, None)] * count
+    fitted: NDArray[np.float64] = minimize(
         loss_and_gradient, prior, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6
     ).x
     return fitted

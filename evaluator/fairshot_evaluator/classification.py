@@ -18,7 +18,7 @@ from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.reports.document import Block, DataTable, Lines, Notes
 from fairshot_evaluator.reports.text import counted
 from fairshot_evaluator.reports.wording import warning_notes
-from fairshot_evaluator.runs.predictions import ERROR, PREDICTION, STATUS
+from fairshot_evaluator.runs.predictions import ERROR, PREDICTION, SOURCE, STATUS
 
 # As in live traffic, a text that the pool holds may be its own shot.
 _OVERRIDES = {"leave_out": False}
@@ -50,13 +50,16 @@ class ClassifiedTable(ReplayResults):
 
     @property
     def added_columns(self) -> dict[str, list[str]]:
-        """The columns to add: the labels, and a status or an error if any row has one."""
+        """The columns to add: the labels, and a status, a source or an error if a row needs one."""
         added = {self.column: [label or "" for label in self.labels]}
-        if any(answer.filtered for answer in self.answers):
-            added[_free_name(self.table, STATUS)] = [
-                result.status or "" if isinstance(result, ReplayAnswer) else ""
-                for result in self.results
-            ]
+        answers = [result if isinstance(result, ReplayAnswer) else None for result in self.results]
+        filled_in = any(answer.filled_in for answer in self.answers)
+        if filled_in or any(answer.filtered for answer in self.answers):
+            statuses = [(answer and answer.status) or "" for answer in answers]
+            added[_free_name(self.table, STATUS)] = statuses
+        if filled_in:
+            sources = [(answer and answer.label and answer.source) or "" for answer in answers]
+            added[_free_name(self.table, SOURCE)] = sources
         if self.failures:
             errors = [
                 str(result) if isinstance(result, ReplayFailure) else "" for result in self.results
@@ -74,7 +77,7 @@ def check_output(out: Path, table: Table, *, source: Path | Table) -> None:
         raise InputError(f"{out} is the file to be labelled. Give --out another name.")
     outputs.check_lone_files(out)
     columns = (*table.columns, _free_name(table, PREDICTION))
-    occasional = _free_name(table, STATUS), _free_name(table, ERROR)
+    occasional = [_free_name(table, name) for name in (STATUS, SOURCE, ERROR)]
     try:
         earlier = read_table(out, expected=columns)
     except InputError:
@@ -122,10 +125,11 @@ async def classify_table(
 
 def classification_summary(classified: ClassifiedTable) -> Iterator[Block]:
     """Say where the labels were written, and how many rows got each."""
-    labels = Counter(answer.label for answer in classified.answers if not answer.filtered)
+    labels = Counter(answer.label for answer in classified.answers)
+    blocked = sum(answer.filtered and not answer.label for answer in classified.answers)
     unlabelled = [
-        ("(no label in the answer)", labels.pop(None, 0)),
-        ("(blocked by a content filter)", sum(answer.filtered for answer in classified.answers)),
+        ("(no label in the answer)", labels.pop(None, 0) - blocked),
+        ("(blocked by a content filter)", blocked),
         ("(failed)", len(classified.failures)),
         ("(no text)", classified.results.count(None)),
     ]
@@ -138,7 +142,13 @@ def classification_summary(classified: ClassifiedTable) -> Iterator[Block]:
     yield Lines(lines, wrap=False)
     counts = [*labels.most_common(), *unlabelled]
     yield DataTable.plain(["Label", "Rows"], ([str(name), f"{n:,}"] for name, n in counts if n))
-    yield Notes(list(warning_notes(classified.warnings)))
+    notes = list(warning_notes(classified.warnings))
+    if filled := sum(answer.filled_in for answer in classified.answers):
+        notes.append(
+            f"The backend gave no label for {counted(filled, 'row')}, which the pool model filled "
+            f"in. The column {_free_name(classified.table, SOURCE)!r} says which."
+        )
+    yield Notes(notes)
 
 
 def _distinct_rows(table: Table, width: int) -> set[tuple[str, ...]]:

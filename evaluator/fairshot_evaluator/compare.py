@@ -399,14 +399,16 @@ def _flip_as_json(flip: Flip) -> dict[str, Any]:
 
 def _without_rule(run: Run) -> Run:
     """Go back to the backend's own labels, for comparison with a run that the rule does not fit."""
-    if any(row.prediction and not row.backend_prediction for row in run.rows):
+    if any(row.status == "ok" and not row.backend_prediction for row in run.rows):
         raise InputError(
             f"This run must go without the task's decision rule, and the baseline {run.name!r} "
             "does not say what its backend answered before the rule. Make the baseline again."
         )
-    rows = [replace(row, prediction=row.backend_prediction) for row in run.rows]
+    rows = [replace(row, prediction=row.backend_prediction, filled_in=False) for row in run.rows]
     figures = measure(outcomes_of(rows, run.attributes), run.figures.scoring)
-    return replace(run, name=f"{run.name}, before its rule", rows=rows, figures=figures)
+    return replace(
+        run, name=f"{run.name}, before its rule", rows=rows, figures=figures, filled_in=()
+    )
 
 
 def _current_runs(evaluation: EvaluationResult) -> dict[str, Run]:

@@ -53,6 +53,7 @@ async def run_plan(plan: RunPlan, dataset: Dataset, journal: Journal, *, seed: i
         shots=await _fetch_shots(plan, replayed),
         figures=measure(outcomes_of(rows, dataset.attributes), scoring),
         rows=rows,
+        filled_in=[row for row in rows if row.filled_in],
         settings=plan.settings,
         task=setup.model_dump(mode="json"),
         usage=usage_of(replayed.answers, setup),
@@ -131,7 +132,7 @@ def _row(example: Example, result: ReplayAnswer | ReplayFailure) -> Row:
     )
     if isinstance(result, ReplayFailure):
         return replace(row, error=str(result))
-    details = ("shots", "strategy", "cache", "in_pool", "filtered")
+    details = ("shots", "strategy", "cache", "in_pool", "filtered", "filled_in")
     return replace(
         row,
         prediction=result.label,

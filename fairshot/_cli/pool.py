@@ -238,6 +238,6 @@ def _warn_after_add(added: AddResult) -> None:
         note(f"Warning: {added.source} cannot stay quite as it was: {added.loss}. {kept}")
     for name in added.refit:
         note(
-            f"Warning: the task {name!r} has a `rule`, which the proxy refuses once the pool has "
-            f"changed. Refit it on your development file: fairshot tune {name} FILE --refit --write"
+            f"Warning: this changes the labels of the task {name!r}, so its `rule` is set aside. "
+            f"The backend's labels stand until you run: fairshot tune {name} FILE --refit --write"
         )

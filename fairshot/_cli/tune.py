@@ -8,7 +8,12 @@ from typer import Argument, Exit, Option
 from fairshot._cli import options
 from fairshot._cli.console import note, out, print_json, progress_bar, say
 from fairshot_core.errors import ConfigError
-from fairshot_evaluator.tuning import DEFAULT_BUDGET, SMALLEST_BUDGET, TuningOptions
+from fairshot_evaluator.tuning import (
+    DEFAULT_BUDGET,
+    DEFAULT_MAX_F1_LOSS,
+    SMALLEST_BUDGET,
+    TuningOptions,
+)
 
 if TYPE_CHECKING:
     from fairshot._tune import TuningResult
@@ -25,7 +30,7 @@ def tune(
     ] = DEFAULT_BUDGET,
     max_f1_loss: Annotated[
         float, Option(metavar="X", min=0, max=1, help="The macro-F1 that evenness may cost.")
-    ] = 0.02,
+    ] = DEFAULT_MAX_F1_LOSS,
     strategies: Annotated[
         list[str] | None,
         Option("--strategy", metavar="NAME", help="Choose only among these. Repeat for several."),
@@ -52,9 +57,9 @@ def tune(
 ) -> None:
     """Find the fairest set-up that is nearly the most accurate, within a budget of calls.
 
-    It tries strategies, wordings, retrieval, k, order and a decision rule, and keeps the current
-    set-up unless another is clearly better. Running it again costs no calls. Never give it the
-    test file.
+    It fits a decision rule first, then tries `fair` and no shots, and then other wordings. A tuned
+    task keeps its set-up unless another is clearly better. Running it again costs no calls. Never
+    give it the test file.
 
     \b
       fairshot tune tickets dev.csv
@@ -104,5 +109,5 @@ def _next_steps(tuned: "TuningResult", written: Path | None) -> list[str]:
     lead = f"Wrote to {written}" if written else "The same command with --write, for free, sets"
     lines = [f"\n{lead}:", *(f"  {line}" for line in as_toml(tuned.changes))]
     if written and tuned.new_rule:
-        lines.append("Keep the rule's file with the configuration and the pool.")
+        lines.append("Keep the rule's file with the configuration.")
     return lines

@@ -14,7 +14,7 @@ from fairshot_core.tables import read_table
 from fairshot_evaluator.pools.inspection import measure_association
 from fairshot_evaluator.pools.suggestions import NeighbourVoter, recalls_from_vote, suggest
 from fairshot_evaluator.pools.targets import LabellingTarget, LabelNeed, Recalls, find_target
-from fairshot_selectors.decision.vote import log_vote
+from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.selector import ShotSelector
 
 
@@ -62,7 +62,8 @@ def test_the_vote_is_the_decision_rules(tmp_path):
     pool, embedder = dataset_from(read_table(demo / "pool.csv")), FakeEmbedder()
     selector = ShotSelector(pool, embedder=embedder, folder=tmp_path)
     texts = [it.text for it in dataset_from(read_table(demo / "test.csv")).examples[:70]]
-    expected = np.exp([log_vote(selector, text, None) for text in texts])
+    model = PoolModel.load(selector, reweigh=True)
+    expected = np.exp([model.evidence(text, None)[0] for text in texts])
     assert NeighbourVoter(selector, embedder).neighbour_stats(texts).votes == pytest.approx(
         expected, abs=0.01
     )

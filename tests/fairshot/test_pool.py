@@ -205,11 +205,15 @@ def test_adding_and_correcting(cli):
     after = after.replace("invoice,refund", "invoice,billing")
     after += '8,"a, new one",refund,fr,mine\n7,later,billing,,\n'
     assert Path("pool.csv").read_text() == after
-    for words in ("fairshot tune tickets FILE --refit --write", "'fr' is new", "column 'other'"):
+    for words in ("'fr' is new", "column 'other'"):
         assert words in ran.stderr
     again = cli("pool", "add", "new.csv")
     assert "Nothing to change" in again.stdout
-    assert "--refit" not in again.stderr
+    assert "--refit" not in ran.stderr + again.stderr
+    write("new.csv", "text,label\nI love it,praise\n")
+    ran = cli("pool", "add", "new.csv", "--allow-new-labels", "--json")
+    assert result(ran)["refit"] == ["tickets"]
+    assert "fairshot tune tickets FILE --refit --write" in ran.stderr
 
 
 @pytest.mark.parametrize(

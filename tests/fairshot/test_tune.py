@@ -1,3 +1,4 @@
+import csv
 import json
 import tomllib
 from pathlib import Path
@@ -44,7 +45,8 @@ def test_it_closes_a_gap_and_the_proxy_then_runs_what_was_measured(cli, project,
     found = tune(cli, "dev.csv")
     assert (found["changed"], found["rule"], found["pool_does_as_well"]) == (True, True, True)
     assert len(upstream.received) == found["backend_calls"] <= found["requests"] <= 400
-    assert not any("within" in name for name in found["search"]["tried"])
+    tried = [name.split()[0] for name in found["search"]["tried"]]
+    assert {"fair", "zero-shot", "similarity"} == set(tried)
     assert CONFIG.read_text(encoding="utf-8") == before
 
     again = tune(cli, "dev.csv", "--write")
@@ -86,10 +88,7 @@ def test_without_groups_or_a_file_it_finds_the_wording_that_works(cli, project):
 
     project(says=picky, cued=0, groups=False, task="template = '''{text}\n\"=> {label}'''")
     found = tune(cli, "--no-rule", "--write")
-    assert (found["reason"], found["runs"][0]["macro_f1"]) in [
-        ("more-accurate", 1),
-        ("above-random", 1),
-    ]
+    assert (found["reason"], found["runs"][0]["macro_f1"]) == ("best-expected", 1)
     assert (task()["prompt_style"], "template" in task()) == ("category", False)
     assert '# template = "{text}\\n\\"=> {label}"' in CONFIG.read_text(encoding="utf-8")
 
@@ -109,18 +108,41 @@ def test_optimized_finds_one_set_that_every_request_then_starts_with(cli, projec
     assert len({json.dumps(it.messages[:-1]) for it in upstream.received}) == 1
 
 
-def test_a_changed_pool_is_refused_until_the_rule_is_refitted(cli, project):
-    project(says=biased, task='strategy = "zero-shot"')
-    tune(cli, "dev.csv", "--refit", "--write", budget=100)
+def test_silence_is_filled_in_and_counted_as_such(cli, project):
+    def shy(label, group, text, received):
+        return "I would rather not say." if group == "south" else label
+
+    project(says=shy, task='strategy = "zero-shot"', test=24)
+    assert tune(cli, "dev.csv", "--write", budget=100)["reason"] == "best-expected"
+    ran = cli("eval", "posts", "test.csv", "--out", "run")
+    assert "12 rows got no label from the backend (south: 12)" in ran.stdout
+    saved = next(Path("run").glob("zero-shot*.csv"))
+    [run] = json.loads(cli("score", saved, "--json").stdout)["runs"]
+    assert (run["macro_f1"], run["unparsed"], run["filled_in"]) == (1, 0, {"unparsed": 12})
+    for _ in range(2):
+        assert "filled in" in " ".join(
+            cli("classify", "posts", "test.csv", "--out", "out.csv").stdout.split()
+        )
+    for path in (saved, Path("out.csv")):
+        rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
+        kinds = {(row["group"], row["status"], row["source"]) for row in rows}
+        assert kinds == {("north", "ok", "combined"), ("south", "unparsed", "pool")}
+
+
+def test_a_rule_outlives_a_pool_edit_and_a_refit_costs_a_few_calls(cli, project, upstream):
+    project(says=biased, cued=0.9, task="k = 3")
+    assert tune(cli, "dev.csv", "--write", budget=300)["backend_calls"] > 200
     old = task()
-    with Path("pool.csv").open("a", encoding="utf-8") as pool:
-        pool.write("new,palm hug new,kind,south\n")
-    assert "--refit" in cli("eval", "posts", "test.csv").stderr
-    tune(cli, "dev.csv", "--refit", "--write", budget=100)
+    Path("fix.csv").write_text("id,text,label\npool0,,kind\n", encoding="utf-8")
+    assert "refit" not in cli("pool", "add", "fix.csv").stderr
+    assert "+ rule" in cli("eval", "posts", "test.csv", "--limit", 5).stdout
+    upstream.received.clear()
+    refit = tune(cli, "dev.csv", "--refit", "--write", budget=300)
+    assert len(upstream.received) == refit["backend_calls"] <= 10 < refit["requests"]
     assert task() | {"rule": old["rule"]} == old != task()
     ran = cli("eval", "posts", "test.csv", "--limit", 5, "--seed", 1, "--json")
     assert json.loads(ran.stdout)["runs"][0]["settings"]["rule"]
-    ran = cli("eval", "posts", "test.csv", "--limit", 5, "--strategy", "random")
+    ran = cli("eval", "posts", "test.csv", "--limit", 5, "--strategy", "diversity")
     assert "without the task's decision rule" in ran.stderr
 
 

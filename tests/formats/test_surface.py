@@ -12,6 +12,8 @@ from support.upstream import Upstream, chat
 HERE = Path(__file__).parent
 RELEASES = [path.stem.removeprefix("surface-") for path in sorted(HERE.glob("surface-*.txt"))]
 DIGESTS = {"release-0.1.0": "af092193f7695219"}
+# Each is in the changelog, with its upgrade step.
+CHANGED_ON_PURPOSE = ["fairshot tune no longer defaults --budget to 3000"]
 
 BODIES = {
     "chat/completions": {"messages": user("Where is my invoice?")},
@@ -79,7 +81,8 @@ def test_no_fixture_has_been_edited(name):
 def test_functions_commands_and_keys_are_all_still_there():
     now = current()
     assert "0.1.0" in RELEASES
-    assert sorted(it for release in RELEASES for it in broken(recorded(release), now)) == []
+    changed = {fact for release in RELEASES for fact in broken(recorded(release), now)}
+    assert sorted(changed) == CHANGED_ON_PURPOSE
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors import safe_open
 from safetensors.numpy import save_file
 from support import dialects
 from support.embedders import AngleEmbedder
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.records import Dataset, Example
-from fairshot_selectors.decision.pool_model import pool_says, train_probe
+from fairshot_selectors.decision.fit import RuleFitter
+from fairshot_selectors.decision.pool_model import PoolModel
+from fairshot_selectors.decision.probe import ProbeTrainer
 from fairshot_selectors.decision.rule import (
+    BackendAnswer,
     Rule,
     Weights,
     fingerprint,
@@ -20,7 +24,9 @@ from fairshot_selectors.decision.rule import (
 )
 
 WEIGHTS = Weights(backend=1, vote=2, probe=0.5, offsets=(0, 0.25))
-RULE = Rule(setup="s", labels=("a", "b"), for_answers=WEIGHTS, for_probabilities=None, probe=None)
+RULE = Rule(prompt="p", labels=("a", "b"), for_answers=WEIGHTS)
+EVIDENCE = [[-1.0, -0.5], [1.0, -1.0], [0.0, 0.0]]
+FORMAT_1 = Path(__file__).with_name("format-1.rule")
 
 
 def pool(rows):
@@ -29,67 +35,189 @@ def pool(rows):
     return Dataset(source="pool.csv", examples=examples, labels=labels, attributes=("group",))
 
 
+def likeliest(odds):
+    return max(odds, key=odds.get)
+
+
+def says(model, text, leave_out=None):
+    return model.probabilities(model.evidence(text, leave_out))
+
+
+def sigmoid(lead):
+    return 1 / (1 + math.exp(-lead))
+
+
 def test_the_vote_by_hand(selector_of):
     rows = [("1", "1", "a", "x"), ("2", "20", "b", "x"), ("3", "40", "b", "x")]
-    selector = selector_of(pool(rows), AngleEmbedder())
+    model = PoolModel.load(selector_of(pool(rows), AngleEmbedder()))
     # `a` is half as common, so weighs twice as much. Ranks count 1/3, 1/4 and 1/5.
     share = (2 / 3) / (2 / 3 + 1 / 4 + 1 / 5)
-    vote, _ = pool_says(selector, None, "1", None)
+    vote = model.evidence("1", None)[0]
     assert np.exp(vote) == pytest.approx([0.98 * share + 0.01, 0.98 * (1 - share) + 0.01])
-    assert np.exp(pool_says(selector, None, "1", "1")[0]) == pytest.approx([0.01, 0.99])
+    assert np.exp(model.evidence("1", "1")[0]) == pytest.approx([0.01, 0.99])
 
 
-def test_the_probe_never_judges_a_row_that_it_was_trained_on(selector_of):
+def test_a_probe_never_judges_a_row_that_it_was_trained_on(selector_of):
     rows = dialects.rows("pool", 120, cued=0)  # Nothing but memory can tell these labels.
-    selector = selector_of(pool(rows))
-    probe = train_probe(selector, range(len(rows)))
+    model = PoolModel.load(selector_of(pool(rows)))
 
     def accuracy(leaves_out):
-        said = [pool_says(selector, probe, t, t if leaves_out else None)[1] for _, t, _, _ in rows]
-        return np.mean(
-            np.array(selector.pool.labels)[np.argmax(said, axis=1)] == [r[2] for r in rows]
-        )
+        said = [model.evidence(text, text if leaves_out else None)[1] for _, text, _, _ in rows]
+        labels = np.array(model.selector.pool.labels)[np.argmax(said, axis=1)]
+        return np.mean(labels == [label for _, _, label, _ in rows])
 
     assert accuracy(leaves_out=False) > 0.7
     assert accuracy(leaves_out=True) < 0.6
 
 
-def test_the_probe_learns_the_cues_and_not_the_dialect(selector_of):
-    selector = selector_of(pool(dialects.rows("pool", 240)))
-    probe = train_probe(selector, range(240))
-    for _, text, label, _ in dialects.rows("dev", 24):
-        assert selector.pool.labels[pool_says(selector, probe, text, None)[1].argmax()] == label
+def test_the_pool_model_is_as_sure_as_it_is_right(selector_of):
+    """Six texts in ten have their label's cue, and the rest any, so eight in ten can be told."""
+    model = PoolModel.load(selector_of(pool(dialects.rows("pool", 600, cued=0.6))))
+    rows = dialects.rows("dev", 400, cued=0.6)
+    said = [(says(model, text), label) for _, text, label, _ in rows]
+    accuracy = np.mean([likeliest(odds) == label for odds, label in said])
+    assert accuracy == pytest.approx(0.8, abs=0.06)
+    assert np.mean([max(odds.values()) for odds, _ in said]) == pytest.approx(accuracy, abs=0.05)
+
+
+def test_reweighing_takes_the_dialect_out(selector_of):
+    rows = dialects.rows("pool", 960, cued=0.6)
+    lopsided = [row for at, row in enumerate(rows) if row[2:] != ("kind", "south") or at < 200]
+    selector = selector_of(pool(lopsided))
+
+    def blame(reweigh):
+        model = PoolModel.load(selector, reweigh=reweigh)
+        south, north = (
+            np.mean([says(model, f"{mark} smile")["rude"] for mark in dialects.MARKS[group]])
+            for group in ("south", "north")
+        )
+        return south - north
+
+    assert abs(blame(reweigh=True)) < 0.6 * blame(reweigh=False)
+
+
+def test_texts_that_all_embed_alike_are_told_by_their_characters(selector_of):
+    class Illiterate(AngleEmbedder):
+        def embed(self, texts):
+            return super().embed(["0"] * len(texts))
+
+    words = {"a": "ขอบคุณมาก", "b": "አመሰግናለሁ"}
+    rows = [(str(n), f"{words['ab'[n % 2]]} {n * 7919}", "ab"[n % 2], "x") for n in range(8)]
+    model = PoolModel.load(selector_of(pool(rows), Illiterate()))
+    assert [likeliest(says(model, word)) for word in words.values()] == ["a", "b"]
+
+
+def test_a_label_without_rows_is_unlikely_even_in_a_pool_of_one(selector_of):
+    lone = replace(pool([("1", "hello", "a", "x")]), labels=("a", "b"))
+    assert likeliest(says(PoolModel.load(selector_of(lone)), "anything")) == "a"
+
+
+def test_the_model_is_trained_once_for_each_pool(selector_of, folder, monkeypatch):
+    rows, trained, train = dialects.rows("pool", 48), [], ProbeTrainer.train
+    monkeypatch.setattr(ProbeTrainer, "train", lambda *given: trained.append(1) or train(*given))
+
+    def load(rows):
+        return says(PoolModel.load(selector_of(pool(rows))), "palm snarl")
+
+    assert (load(rows), len(trained)) == (load(rows), 1)
+    [saved] = folder.glob("*.model")
+    first, content = load(rows), saved.read_bytes()
+    saved.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    assert (load(rows), len(trained)) == (first, 2)
+    for size in range(40, 48):
+        assert load(rows[:size]) != first
+    assert len(list(folder.glob("*.model"))) == 6
 
 
 def test_a_rule_by_hand():
-    evidence = [[-1.0, -0.5], [1.0, -1.0]]
     # a: 1 - 2 + 0.5 = -0.5. b: 0 - 1 - 0.5 + 0.25 = -1.25.
-    expected = 1 / (1 + math.exp(-0.75))
-    assert RULE.probabilities("a", None, evidence)["a"] == pytest.approx(expected)
-    assert RULE.probabilities("a", {"a": 0.6, "b": 0.4}, evidence)["a"] == pytest.approx(expected)
-    finer = replace(RULE, for_probabilities=WEIGHTS)
-    odds = 0.601 / 0.401 * math.exp(-0.25)
-    found = finer.probabilities("a", {"a": 0.6, "b": 0.4}, evidence)
-    assert found["a"] == pytest.approx(odds / (1 + odds))
+    sure = BackendAnswer("a", {"a": 0.6, "b": 0.4})
+    for answer in (BackendAnswer("a"), sure):
+        assert RULE.probabilities(answer, EVIDENCE)["a"] == pytest.approx(sigmoid(0.75))
+    found = replace(RULE, for_probabilities=WEIGHTS).probabilities(sure, EVIDENCE)
+    assert found["a"] == pytest.approx(sigmoid(math.log(0.601 / 0.401) - 0.25))
 
 
-def test_a_rule_comes_back_from_its_file(selector_of, tmp_path):
-    rule = replace(RULE, probe=train_probe(selector_of(pool(dialects.rows("p", 24))), range(24)))
+@pytest.mark.parametrize(
+    ("mentions", "lead"), [((), -0.25), (("b",), -3.25), (("a", "b"), 0.75), (("b", "a"), -1.25)]
+)
+def test_silence_by_hand(mentions, lead):
+    silence = BackendAnswer(None, mentions=mentions)
+    assert RULE.probabilities(silence, EVIDENCE) is None
+    rule = replace(
+        RULE, for_silence=WEIGHTS.model_copy(update={"mentioned": 2, "first_mention": 1})
+    )
+    assert rule.probabilities(silence, EVIDENCE)["a"] == pytest.approx(sigmoid(lead))
+
+
+def fitted(labels, answer_for, *, pool_signal=0.0, rows=400):
+    """Fit on rows whose labels take turns, and return the rule and its cross-validated accuracy."""
+    luck, gold = np.random.default_rng(0), np.arange(rows) % len(labels)
+    evidence = luck.normal(size=(rows, 3, len(labels)))
+    evidence[np.arange(rows), 0, gold] += pool_signal
+    fitter = RuleFitter(labels, evidence.tolist(), gold, np.ones(rows), reweigh=False)
+    rule, scores = fitter.fit([answer_for(labels[place], luck) for place in gold], np.ones(rows))
+    return rule, np.mean(scores.argmax(axis=1) == gold)
+
+
+def test_a_backend_at_random_leaves_the_pool_model_to_decide():
+    rule, accuracy = fitted(
+        "ab", lambda _, luck: BackendAnswer(luck.choice([*"ab"])), pool_signal=4
+    )
+    weights = rule.for_answers
+    assert weights.backend + weights.mentioned + weights.first_mention < 1 < weights.vote
+    assert (rule.for_probabilities, accuracy > 0.98) == (None, True)
+
+
+def test_the_rule_learns_that_the_first_mention_is_meant():
+    def wordy(label, luck):
+        return BackendAnswer(None, mentions=(label, "abc".replace(label, "")[luck.integers(2)]))
+
+    assert fitted("abc", wordy)[1] > 0.98
+
+
+def test_the_rule_learns_what_silence_means_but_nothing_from_a_block():
+    assert fitted("abc", lambda label, _: BackendAnswer(None if label == "c" else label))[1] > 0.95
+    rule, _ = fitted("abc", lambda label, _: None if label == "c" else BackendAnswer(label))
+    assert np.ptp(rule.for_silence.offsets) < 0.3
+
+
+def test_among_many_labels_the_rule_learns_which_are_mistaken_for_which():
+    labels = [f"label {number}" for number in range(20)]
+    swapped = {
+        labels[0]: labels[1],
+        labels[1]: labels[0],
+        labels[2]: labels[3],
+        labels[3]: labels[2],
+    }
+    rule, accuracy = fitted(labels, lambda label, _: BackendAnswer(swapped.get(label, label)))
+    assert rule.confusions == ((0, 1, 20), (1, 0, 20), (2, 3, 20), (3, 2, 20))
+    assert accuracy > 0.98
+
+
+def test_a_rule_comes_back_from_its_file(tmp_path):
+    rule = replace(RULE, for_silence=WEIGHTS, confusions=((0, 1, 2),), reweigh=False)
     write_rule(tmp_path / "é.rule", rule)
-    read = read_rule(tmp_path / "é.rule")
-    assert np.array_equal(read.probe.gram_weights, rule.probe.gram_weights)
-    assert fingerprint(read) == fingerprint(rule) != fingerprint(RULE)
+    assert read_rule(tmp_path / "é.rule") == rule
+    assert fingerprint(rule) != fingerprint(RULE)
 
 
 def test_a_rule_of_format_1_still_decides_as_it_did(selector_of):
     """Its probe reads the lexical index by column, so this pins the n-grams' hashes too."""
-    rule = read_rule(Path(__file__).with_name("format-1.rule"))
-    selector = selector_of(pool(dialects.rows("pool", 24)))
+    rule = read_rule(FORMAT_1)
     assert (rule.labels, rule.for_answers) == (("rude", "kind"), WEIGHTS)
-    fresh = train_probe(selector, range(24))
-    for _, text, _, _ in dialects.rows("dev", 6):
-        expected = pool_says(selector, fresh, text, None)[1]
-        assert pool_says(selector, rule.probe, text, None)[1] == pytest.approx(expected, abs=2e-3)
+    assert fingerprint(rule) == safe_open(FORMAT_1, "numpy").metadata()["checksum"]
+
+    def kindness(size):
+        selector = selector_of(pool(dialects.rows("pool", size)))
+        model = rule.pool_model(selector, same_pool=size == 24)
+        said = [model.evidence(text, None) for _, text, _, _ in dialects.rows("dev", 4)]
+        assert rule.probabilities(BackendAnswer(None), said[0]) is None
+        return [rule.probabilities(BackendAnswer("kind"), each)["kind"] for each in said]
+
+    as_released = [0.5886293, 0.801853, 0.7717871, 0.8779853]
+    assert kindness(24) == pytest.approx(as_released, abs=1e-6)
+    assert kindness(25) == pytest.approx(as_released, abs=0.08)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +227,7 @@ def test_a_rule_of_format_1_still_decides_as_it_did(selector_of):
         (lambda path: path.write_bytes(path.read_bytes()[:20]), "is damaged"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b"0.25", b"0.75")), "is damaged"),
         (lambda path: save_file({"x": np.zeros(1)}, path), "is no decision rule"),
-        (lambda path: save_file({}, path, {"version": "2", "rule": "{}"}), "Upgrade Fairshot"),
+        (lambda path: save_file({}, path, {"version": "3", "rule": "{}"}), "Upgrade Fairshot"),
     ],
 )
 def test_a_bad_file_is_refused(tmp_path, spoil, message):

@@ -19,7 +19,7 @@ from fairshot_core.templates import fill, placeholders
 from fairshot_evaluator.replay.retries import Pacer, ReplayFailure
 
 ALL_STRATEGIES = "all"
-FILTERED = "filtered"
+FILTERED, UNPARSED = "filtered", "unparsed"
 Body: TypeAlias = dict[str, Any]
 
 _ROUTES = {"messages": "/chat/completions", "input": "/responses", "prompt": "/completions"}
@@ -75,6 +75,8 @@ class SetupInfo(TaskInfo):
 
     pool: str
     """A hash of the pool's rows and the embedder."""
+    prompt: str = ""
+    """A hash of all else that decides the backend's answers, which a rule is bound to."""
     embedder: str
     uses_embedder: bool
     embedded: bool
@@ -89,7 +91,7 @@ class SetupInfo(TaskInfo):
 class RuleInfo(BaseModel):
     """What a reply says of the decision rule that had the last word on it."""
 
-    backend_label: str
+    backend_label: str | None
 
 
 class ReplayAnswer(BaseModel):
@@ -99,10 +101,13 @@ class ReplayAnswer(BaseModel):
 
     label: str | None
     status: str | None = None
+    source: str | None = None
     rule: RuleInfo | None = None
     warnings: tuple[str, ...] = ()
     scores: dict[str, float] | None = None
     answer: str | None
+    mentions: tuple[str, ...] = ()
+    refused: bool = False
     strategy: str
     shots: tuple[str, ...]
     cache: str
@@ -118,6 +123,18 @@ class ReplayAnswer(BaseModel):
     def filtered(self) -> bool:
         """Whether a provider's content filter blocked the row, which is no failed call."""
         return self.status == FILTERED
+
+    @property
+    def filled_in(self) -> bool:
+        """Whether the label is the pool model's, because the backend gave none."""
+        return self.label is not None and self.status in (UNPARSED, FILTERED)
+
+    @property
+    def backend_label(self) -> str | None:
+        """The label that the backend itself gave."""
+        if self.rule:
+            return self.rule.backend_label
+        return None if self.filled_in else self.label
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,7 +63,8 @@ class Journal:
                 with suppress(ValidationError):  # a line that a crash cut short
                     line = _JournalLine.model_validate_json(text)
                     answer = line.answer
-                    usable = answer.label or answer.filtered or (answer.answer or "").strip()
+                    said = answer.backend_label or (answer.answer or "").strip()
+                    usable = said or answer.filtered or answer.refused
                     if usable and line.time >= oldest:
                         answers[line.key] = answer
         return {row: answers[key] for row, key in enumerate(keys) if key in answers}

@@ -45,6 +45,7 @@ from fairshot_evaluator.reports.text import (
 )
 from fairshot_evaluator.reports.wording import (
     empty_cells_note,
+    filled_in_note,
     miss_notes,
     overlap_note,
     strays_note,
@@ -161,7 +162,9 @@ def key_figures(setup: SetupRuns) -> Facts:
 def run_notes(run: Run) -> Iterator[str]:
     """Say what weakens a run's figures: misses that are no wrong label, overlap and thin groups."""
     figures = run.figures
-    for note in [*miss_notes(figures, name, _MOST_GROUPS_NAMED), *warning_notes(run.warnings)]:
+    misses = miss_notes(figures, name, _MOST_GROUPS_NAMED)
+    filled_in = [filled_in_note(run, name)] if run.filled_in else []
+    for note in [*misses, *filled_in, *warning_notes(run.warnings)]:
         yield f"In {quoted(run.name)}, {note[0].lower()}{note[1:]}"
     if figures.overlap:
         yield overlap_note(figures.overlap, trained="baseline" in run.settings)
@@ -400,13 +403,14 @@ def _mistakes(run: Run, missed: Iterator[Row], introduction: str) -> Iterator[Bl
 
 def _mistake(run: Run, row: Row) -> Iterator[Block]:
     if row.prediction is not None:
-        outcome = f"predicted {quoted(row.prediction)}"
+        verb = "the pool model filled in" if row.filled_in else "predicted"
+        outcome = f"{verb} {quoted(row.prediction)}"
     elif row.filtered:
         outcome = "a content filter blocked it"
     else:
         outcome = "the call failed" if row.error else "the answer named no label"
     yield Quote(f"Row {name(row.id)}: {outcome}", row.text and excerpt(row.text, _ROW_LENGTH))
-    if row.prediction is None and row.answer:
+    if row.status != "ok" and row.answer:
         yield Quote("Its answer", excerpt(row.answer, _ANSWER_LENGTH))
     if row.shots:
         shown = row.shots[:_MOST_SHOTS]

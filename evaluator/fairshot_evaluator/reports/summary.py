@@ -31,6 +31,7 @@ from fairshot_evaluator.reports.text import (
 from fairshot_evaluator.reports.wording import (
     NO_PRICES,
     empty_cells_note,
+    filled_in_note,
     miss_notes,
     overlap_note,
     rows_needed_note,
@@ -216,6 +217,8 @@ def _run_notes(run: Run) -> Iterator[str]:
         example = f" The first: {run.replayed.failures[0]}." if run.replayed else ""
         misses[0] = f"Incomplete: {misses[0]}{example}"
     yield from misses
+    if run.filled_in:
+        yield filled_in_note(run)
     yield from warning_notes(run.warnings)
     if not figures.above_random:
         yield (

@@ -23,6 +23,7 @@ from fairshot_evaluator.reports.text import (
     percent,
     quoted,
 )
+from fairshot_evaluator.runs.results import Run
 
 NO_PRICES = "For a cost, give the backend `input_price` and `output_price`."
 _MOST_NAMED = 3
@@ -32,6 +33,7 @@ _WARNINGS = {
     "parameter_dropped": "went without one of the task's `parameters`, which the model refused",
     "prompt_cut": "had a prompt that the backend probably cut",
     "rule_skipped": "went without the decision rule",
+    "rule_stale": "went without the decision rule, which was fitted for another model or prompt",
 }
 
 
@@ -109,6 +111,19 @@ def miss_notes(
     if figures.filtered:
         rows = counted(figures.filtered, "row")
         yield f"A content filter blocked {rows}{ending(lambda cell: cell.filtered)}"
+
+
+def filled_in_note(run: Run, shown: Callable[[str], str] = str) -> str:
+    """Count the rows that are scored by the pool model's label, by group."""
+    attribute = next(iter(run.attributes), "")
+    groups = Counter(filter(None, (row.groups.get(attribute) for row in run.filled_in)))
+    shares = [f"{shown(group)}: {rows:,}" for group, rows in groups.most_common(_MOST_NAMED)]
+    shares += [f"{len(groups) - _MOST_NAMED:,} more"] * (len(groups) > _MOST_NAMED)
+    by_group = f" ({', '.join(shares)})" if shares else ""
+    return (
+        f"{counted(len(run.filled_in), 'row')} got no label from the backend{by_group}. The pool "
+        "model filled each in, and that label is scored."
+    )
 
 
 def warning_notes(warnings: Mapping[str, int]) -> Iterator[str]:

@@ -152,6 +152,7 @@ def load_run(
         name=file.stem if isinstance(file, Path) else "predictions",
         figures=measure(rows.outcomes, chosen),
         rows=rows,
+        filled_in=rows.filled_in(),
         source=source or rows.source,
     )
     if entry is None or not isinstance(file, Path):

@@ -31,13 +31,14 @@ from fairshot_core.records import Dataset
 from fairshot_core.stats import Outcomes
 from fairshot_core.tables import Table, as_table, write_table
 from fairshot_core.tables.table import clean_cell
-from fairshot_evaluator.replay.client import FILTERED
+from fairshot_evaluator.replay.client import FILTERED, UNPARSED
 from fairshot_evaluator.runs.results import Row, Run
 
 MAX_COMBINATIONS = 5_000
 PREDICTION = "prediction"
 ERROR = "error"
 STATUS = "status"
+SOURCE = "source"
 
 _MAX_ATTRIBUTES = 20
 _MAX_CELLS = 500_000
@@ -70,6 +71,11 @@ class Predictions(Sequence[Row]):
         groups = dict(zip([name], self.outcomes.groups.values(), strict=False))
         return Predictions(self._table, self._positions, replace(self.outcomes, groups=groups))
 
+    def filled_in(self) -> list[Row]:
+        """Return the rows that have a prediction, although the backend gave no label."""
+        rows = range(len(self)) if STATUS in self._columns else ()
+        return [self[index] for index in rows if self._status_if_filled_in(index)]
+
     def __len__(self) -> int:
         return len(self._positions)
 
@@ -83,6 +89,7 @@ class Predictions(Sequence[Row]):
         outcomes, position = self.outcomes, self._positions[index]
         cells = self._table.rows[position]
         details = {name: cells[at] or None for name, at in self._columns.items()}
+        filled = self._status_if_filled_in(index)
         return Row(
             id=self._ids[position],
             text=None if outcomes.texts is None else outcomes.texts[index] or None,
@@ -92,7 +99,8 @@ class Predictions(Sequence[Row]):
             },
             prediction=outcomes.predicted[index],
             backend_prediction=details.get(_BEFORE_RULE),
-            filtered=bool(outcomes.filtered and outcomes.filtered[index]),
+            filtered=bool(outcomes.filtered and outcomes.filtered[index]) or filled == FILTERED,
+            filled_in=filled is not None,
             answer=details.get("answer"),
             shots=_shot_ids(details.get("shots")),
             error=details[ERROR] if outcomes.failed and outcomes.failed[index] else None,
@@ -102,6 +110,12 @@ class Predictions(Sequence[Row]):
             if outcomes.in_pool and details.get("in_pool")
             else None,
         )
+
+    def _status_if_filled_in(self, index: int) -> str | None:
+        if STATUS not in self._columns or not self.outcomes.predicted[index]:
+            return None
+        status = self._table.rows[self._positions[index]][self._columns[STATUS]]
+        return status if status in (UNPARSED, FILTERED) else None
 
     @cached_property
     def _ids(self) -> list[str]:
@@ -184,11 +198,19 @@ def write_predictions(path: Path, run: Run) -> None:
             *(row.id, row.text or "", row.label),
             *(row.groups.get(name, "") for name in attributes),
             *_cells(row),
-            *[row.backend_prediction or ""] * ruled,
+            *[row.backend_prediction or "", _source(row)] * ruled,
         ]
         for row in run.rows
     )
-    columns = ["id", "text", "label", *groups, PREDICTION, *_DETAILS, *[_BEFORE_RULE] * ruled]
+    columns = [
+        "id",
+        "text",
+        "label",
+        *groups,
+        PREDICTION,
+        *_DETAILS,
+        *[_BEFORE_RULE, SOURCE] * ruled,
+    ]
     write_table(path, columns, rows)
 
 
@@ -225,6 +247,12 @@ def _cells(row: Row) -> list[str]:
     in_pool = None if row.in_pool is None else json.dumps(row.in_pool)
     cells = (row.prediction, row.answer, row.strategy, shots, row.cache, in_pool, row.error)
     return [cell or "" for cell in (*cells, row.status)]
+
+
+def _source(row: Row) -> str:
+    if row.prediction is None:
+        return ""
+    return "pool" if row.filled_in else "combined" if row.backend_prediction else "backend"
 
 
 def _check_columns(table: Table, label_at: int, prediction_at: int, cells: Counter[str]) -> None:

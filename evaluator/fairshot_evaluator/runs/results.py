@@ -19,7 +19,7 @@ from fairshot_core.stats import (
     figures_as_json,
     measure,
 )
-from fairshot_evaluator.replay.client import FILTERED, ReplayAnswer, TaskInfo
+from fairshot_evaluator.replay.client import FILTERED, UNPARSED, ReplayAnswer, TaskInfo
 from fairshot_evaluator.replay.replayer import ReplayResults
 from fairshot_selectors.strategies import ZERO_SHOT
 
@@ -59,6 +59,8 @@ class Row:
     backend_prediction: str | None = None
     """Under a decision rule, the label that the backend gave."""
     filtered: bool = False
+    filled_in: bool = False
+    """Whether the `prediction` is the pool model's, because the backend gave none."""
     answer: str | None = None
     shots: tuple[str, ...] = ()
     error: str | None = None
@@ -70,9 +72,9 @@ class Row:
     @property
     def status(self) -> str | None:
         """The status that its reply had, or None for a failed call."""
-        if self.prediction is not None:
+        if self.prediction is not None and not self.filled_in:
             return "ok"
-        return None if self.error is not None else FILTERED if self.filtered else "unparsed"
+        return None if self.error is not None else FILTERED if self.filtered else UNPARSED
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -125,6 +127,8 @@ class Run:
     figures: Figures
     rows: Sequence[Row] = ()
     """The rows in the file's order. Those of a scored file are made when they are asked for."""
+    filled_in: Sequence[Row] = ()
+    """The rows that are scored by the pool model's label, because the backend gave none."""
     shots: Mapping[str, Example] = field(default_factory=dict)
     """The pool's examples that were used, by id. Empty when they are not known."""
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -156,6 +160,8 @@ class Run:
     def as_json(self) -> dict[str, Any]:
         """Return the figures, without what depends on timing or the cache, so that they repeat."""
         run = {"name": self.name, **figures_as_json(self.figures)}
+        if self.filled_in:
+            run["filled_in"] = dict(Counter(row.status for row in self.filled_in))
         if self.settings:
             run["settings"] = dict(self.settings)
         if self.usage:
@@ -239,7 +245,7 @@ def outcomes_of(rows: Sequence[Row], attributes: Sequence[str]) -> Outcomes:
 
 def readable_figures(run: Run) -> Figures | None:
     """Measure as the paper does, without unreadable answers. A failed call stays a miss."""
-    rows = [row for row in run.rows if row.status != "unparsed"]
+    rows = [row for row in run.rows if row.status != UNPARSED]
     return measure(outcomes_of(rows, run.attributes), run.figures.scoring) if rows else None
 
 

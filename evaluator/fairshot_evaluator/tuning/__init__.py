@@ -1,15 +1,18 @@
 """The search for a task's best set-up, behind `fairshot tune`.
 
 `prompts` proposes ways of asking the backend, `sample` picks the rows and measures on them,
-`candidates` turns answers into set-ups and chooses one, `search` spends the budget on all that, and
-`report` says what was found. The options are here, where the command line can read them cheaply.
+`candidates` turns answers into set-ups, `choice` picks one, `search` spends the budget on all that,
+through a `runner` and by `race`s, and `report` says what was found.
+
+The options are here, where they are cheap to import.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-DEFAULT_BUDGET = 3000
+DEFAULT_BUDGET = 1000
 SMALLEST_BUDGET = 100
+DEFAULT_MAX_F1_LOSS = 0.02
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -18,7 +21,7 @@ class TuningOptions:
 
     budget: int = DEFAULT_BUDGET
     """The most requests. Cached ones count, so that a second try takes the same course for free."""
-    max_f1_loss: float = 0.02
+    max_f1_loss: float = DEFAULT_MAX_F1_LOSS
     """How much macro-F1 a fairer set-up may give up against the most accurate one."""
     strategies: Sequence[str] = ()
     """The only strategies that may be chosen, or none to allow all."""

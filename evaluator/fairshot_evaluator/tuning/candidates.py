@@ -1,37 +1,42 @@
-"""The set-ups that a prompt's answers allow, and the choice of one of them.
+"""The set-ups that a prompt's answers allow.
 
-Each prompt's answers serve three set-ups: without a decision rule, with one, and with one that
-leans towards the commoner labels. A new rule is scored by five-fold cross-validation.
+One set of answers serves several: without a decision rule, with one, and with ones that lean
+towards the commoner labels. A new rule is scored by five-fold cross-validation.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fairshot_core.progress import Progress, no_progress
 from fairshot_core.stats import Figures, Scoring, measure
-from fairshot_core.stats.gaps import ALPHA
 from fairshot_evaluator.replay.client import ReplayAnswer
 from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.results import Row, outcomes_of
 from fairshot_evaluator.tuning.prompts import PromptSettings
-from fairshot_evaluator.tuning.sample import SearchSample
-from fairshot_selectors.decision.fit import fit_rule
-from fairshot_selectors.decision.pool_model import Numbers, PoolModel
-from fairshot_selectors.decision.rule import NO_LABEL, LabelNumbers, Mask, Rule, RuleInputs
+from fairshot_evaluator.tuning.sample import PoolEvidence, SearchSample
+from fairshot_selectors.decision.fit import RuleFitter
+from fairshot_selectors.decision.pool_model import PoolModel
+from fairshot_selectors.decision.probe import Numbers
+from fairshot_selectors.decision.rule import (
+    NO_LABEL,
+    BackendAnswer,
+    LabelNumbers,
+    Mask,
+    Rule,
+    RuleInputs,
+)
 
-POOL_ALONE = "vote and probe, no LLM"
-VOTE_ALONE = "vote, no LLM"
-Reason: TypeAlias = Literal[
-    "more-accurate", "fairer", "as-asked", "above-random", "nothing-better", "nothing-above-random"
-]
+POOL_ALONE = "pool alone, no LLM"
+Results: TypeAlias = Sequence[ReplayAnswer | ReplayFailure]
 
-# A rule treats all labels as equally likely, which suits recall. Where they are not, moving half
-# way to their real shares usually suits F1.
-_LEAN = 0.5
+# A rule treats all labels as equally likely, which suits recall. Where they are not, moving part of
+# the way to their real shares usually suits F1.
+_LEANS = (0.25, 0.5)
 _UNEVEN_LOG_SHARES = 0.5
 
 
@@ -45,11 +50,14 @@ class Candidate:
     rule: Rule | None
     sample: SearchSample
     scores: Numbers
-    answered: Mask
+    decided: Mask
+    """The rows that get a label."""
+    lean: float = 0
+    """How far its rule goes towards the labels' real shares."""
 
     @cached_property
     def predicted(self) -> LabelNumbers:
-        return np.where(self.answered, self.scores.argmax(axis=1), NO_LABEL)
+        return np.where(self.decided, self.scores.argmax(axis=1), NO_LABEL)
 
     @cached_property
     def hits(self) -> Numbers:
@@ -65,7 +73,12 @@ class Candidate:
 
     @property
     def merit(self) -> float:
-        return self.sample.merit(self.hits, self.predicted)
+        """What prompts race on. A rule's loss tells them apart on far fewer rows than F1 would."""
+        if self.rule is None:
+            return self.sample.merit(self.hits, self.predicted)
+        misses = -1e3 * np.eye(len(self.sample.labels))[self.sample.gold]
+        scores = np.where(self.decided[:, None], self.scores, misses)
+        return -float(self.sample.losses(scores).sum())
 
     @property
     def rows(self) -> list[Row]:
@@ -100,143 +113,121 @@ class Candidate:
         """Evenness and worst-group recall, since evenness alone rises when all do worse."""
         return (1 - self.unevenness + self.worst_group_recall) / 2
 
-    def on(self, sample: SearchSample, inputs: RuleInputs) -> "Candidate":
-        """Return the same set-up, with no new fit, on other rows."""
-        scores = self.rule.scores(inputs) if self.rule else inputs.backend_scores
-        return replace(self, sample=sample, scores=scores, answered=inputs.answered)
+
+class RuleMaker:
+    """Makes the set-ups that weigh one pool model, on the first rows of a sample.
+
+    All of the sample's rows fit the pool model's part, since that takes no call.
+    """
+
+    def __init__(self, pool: PoolEvidence, sample: SearchSample) -> None:
+        self.pool = pool
+        self.sample = sample
+        self._fitter = RuleFitter(
+            sample.labels,
+            pool.of(sample.examples),
+            sample.gold,
+            sample.even_weights,
+            reweigh=pool.model.reweigh,
+            unjudged=sample.unjudged,
+        )
+        uneven = np.ptp(sample.log_shares[np.unique(sample.gold)]) > _UNEVEN_LOG_SHARES
+        self._leans = (0, *_LEANS) if uneven else (0,)
+
+    @classmethod
+    def reweighing_if_it_helps(
+        cls, plain: PoolEvidence, sample: SearchSample, progress: Progress = no_progress
+    ) -> Self:
+        """Reweigh the groups if that lowers the sample's loss by more than a standard error."""
+        without, selector = cls(plain, sample), plain.model.selector
+        if not sample.has_groups or len(selector.groups.intersections) < 2:
+            return without
+        model = PoolModel.load(selector, reweigh=True, progress=progress)
+        reweighed = cls(PoolEvidence(model), sample)
+        before, after = (sample.losses(maker._fitter.pool_scores) for maker in (without, reweighed))
+        gains = before - after
+        return reweighed if gains.sum() > gains.std() * math.sqrt(len(gains)) else without
+
+    def with_rules(self, prompt: PromptSettings, results: Results) -> list[Candidate]:
+        """Fit a rule on the backend's `results`. The first set-up is the one that does not lean."""
+        sample, answers = self.sample.first(len(results)), backend_answers(results)
+        rule, scores = self._fitter.fit(answers, sample.even_weights)
+        even = Candidate(
+            name=f"{prompt.name} + rule",
+            prompt=prompt,
+            rule=rule,
+            sample=sample,
+            scores=scores,
+            decided=np.array([answer is not None for answer in answers]),
+        )
+        return [_leaning(even, lean) for lean in self._leans]
+
+    def pool_alone(self, size: int) -> Candidate:
+        """Return the most accurate rule that listens to no backend, on the first `size` rows."""
+        even = Candidate(
+            name=POOL_ALONE,
+            prompt=None,
+            rule=self._fitter.pool_alone,
+            sample=self.sample,
+            scores=self._fitter.pool_scores,
+            decided=np.ones(len(self.sample.gold), dtype=np.bool_),
+        )
+        best = max((_leaning(even, lean) for lean in self._leans), key=lambda one: one.macro_f1)
+        sample, scores, decided = self.sample.first(size), best.scores[:size], best.decided[:size]
+        return replace(best, name=POOL_ALONE, sample=sample, scores=scores, decided=decided)
 
 
-def rule_inputs(
-    sample: SearchSample, pool_model: PoolModel, results: Sequence[ReplayAnswer | ReplayFailure]
-) -> RuleInputs:
-    """Set the backend's `results` on a sample beside what the pool model says of it."""
-    answers = [result if isinstance(result, ReplayAnswer) else None for result in results]
-    return RuleInputs.of(
-        sample.labels,
-        [answer.label if answer else None for answer in answers],
-        [answer.scores if answer else None for answer in answers],
-        *pool_model.scores(sample.examples),
-    )
+def backend_answers(results: Results) -> list[BackendAnswer | None]:
+    """Return what a rule may weigh of each result. It never fills in for a block or a refusal."""
+    return [
+        BackendAnswer(result.backend_label, result.scores, result.mentions)
+        if isinstance(result, ReplayAnswer) and not (result.filtered or result.refused)
+        else None
+        for result in results
+    ]
 
 
-def inputs_without_backend(sample: SearchSample, pool_model: PoolModel) -> RuleInputs:
-    """Return inputs as from a backend that always gives one label, which tells a rule nothing."""
-    vote, probe = pool_model.scores(sample.examples)
-    return RuleInputs(
-        answer=np.full(len(vote), sample.log_shares.argmax()),
-        log_probabilities=np.zeros_like(vote),
-        has_probabilities=np.ones(len(vote), dtype=np.bool_),
-        vote=vote,
-        probe=probe,
-    )
-
-
-def without_rule(prompt: PromptSettings, sample: SearchSample, inputs: RuleInputs) -> Candidate:
+def without_rule(prompt: PromptSettings, sample: SearchSample, results: Results) -> Candidate:
     """Make the set-up in which the backend's answer stands."""
+    said = [answer or BackendAnswer(None) for answer in backend_answers(results)]
+    inputs = RuleInputs.of(sample.labels, said, [[[0.0] * len(sample.labels)] * 2] * len(said))
     return Candidate(
         name=prompt.name,
         prompt=prompt,
         rule=None,
         sample=sample,
         scores=inputs.backend_scores,
-        answered=inputs.answered,
+        decided=inputs.answered,
     )
 
 
-def with_rules(plain: Candidate, inputs: RuleInputs) -> Iterator[Candidate]:
-    """Yield the set-ups with a rule fitted on the sample. Their scores are cross-validated."""
-    sample = plain.sample
-    rule, scores = fit_rule(
-        inputs,
-        sample.gold,
-        labels=sample.labels,
-        row_weights=sample.even_weights,
-        unjudged=sample.unjudged,
-    )
-    even = replace(plain, name=f"{plain.name} + rule", rule=rule, scores=scores)
-    yield even
-    if np.ptp(sample.log_shares[np.unique(sample.gold)]) > _UNEVEN_LOG_SHARES:
-        lean = _LEAN * sample.log_shares
-        name = f"{even.name} (leaning)"
-        yield replace(even, name=name, rule=rule.with_offsets(lean), scores=scores + lean)
-
-
-def without_llm(sample: SearchSample, pool_model: PoolModel) -> tuple[Candidate, Candidate]:
-    """Return the neighbours' vote as it is, and the best rule that has no backend to listen to."""
-    inputs = inputs_without_backend(sample, pool_model)
-    vote = Candidate(
-        name=VOTE_ALONE,
-        prompt=None,
-        rule=None,
-        sample=sample,
-        scores=inputs.vote,
-        answered=inputs.answered,
-    )
-    best = max(with_rules(vote, inputs), key=lambda candidate: candidate.macro_f1)
-    return vote, replace(best, name=POOL_ALONE)
-
-
-@dataclass(frozen=True, slots=True)
-class Recommendation:
-    """The chosen set-up, and why it was chosen."""
-
-    candidate: Candidate
-    reason: Reason
-
-
-def choose(allowed: Sequence[Candidate], current: Candidate, max_f1_loss: float) -> Recommendation:
-    """Pick the fairest that is nearly the most accurate, if it is clearly better than `current`.
-
-    `current` is among `allowed` unless the user asked for something that it is not.
-    """
-    useful = [candidate for candidate in allowed if candidate.figures.above_random]
-    if not useful:
-        return Recommendation(current, "nothing-above-random")
-    shortlist = _fairest_first(useful, max_f1_loss)
-    if current not in useful:
-        return Recommendation(shortlist[0], "above-random" if current in allowed else "as-asked")
-    for candidate in shortlist:
-        if candidate is current:
-            break
-        if reason := _advantage(candidate, current):
-            return Recommendation(candidate, reason)
-    return Recommendation(current, "nothing-better")
-
-
-def _fairest_first(candidates: Sequence[Candidate], max_f1_loss: float) -> list[Candidate]:
-    best = max(candidates, key=lambda candidate: candidate.macro_f1)
-    if not best.sample.has_groups:
-        return [best]
-    # Evenness that does nothing for the worst-served group only pulls the others down.
-    lifting = [
-        candidate
-        for candidate in candidates
-        if candidate.macro_f1 >= best.macro_f1 - max_f1_loss
-        and candidate.worst_group_recall > best.worst_group_recall
-    ]
-    return sorted([best, *lifting], key=lambda candidate: -candidate.fairness)
-
-
-def _advantage(candidate: Candidate, current: Candidate) -> Reason | None:
-    sample = candidate.sample
-    if _clearly_higher(sample.macro_f1, candidate.predicted, current.predicted, sample):
-        return "more-accurate"
-    if not sample.has_groups or candidate.worst_group_recall <= current.worst_group_recall:
-        return None
-    return (
-        "fairer"
-        if _clearly_higher(sample.unevenness, current.hits, candidate.hits, sample)
-        else None
-    )
-
-
-def _clearly_higher(
-    figure: Callable[[NDArray[Any]], Numbers],
-    first: NDArray[Any],
-    second: NDArray[Any],
+def under_rule(
+    name: str,
+    prompt: PromptSettings | None,
+    rule: Rule,
+    pool: PoolEvidence,
     sample: SearchSample,
-) -> bool:
-    """Run a one-sided permutation test, which swaps the two set-ups within rows."""
-    swaps = sample.swaps
-    by_chance = figure(np.where(swaps, second, first)) - figure(np.where(swaps, first, second))
-    return bool(np.mean(by_chance >= figure(first) - figure(second) - 1e-12) < ALPHA)
+    results: Results | None,
+) -> Candidate:
+    """Apply a rule as it is, with no new fit. Without `results`, no backend was asked."""
+    silence = BackendAnswer(None)
+    answers = [silence] * len(sample.gold) if results is None else backend_answers(results)
+    said = [answer or silence for answer in answers]
+    inputs = RuleInputs.of(sample.labels, said, pool.of(sample.examples))
+    usable = np.array([answer is not None for answer in answers])
+    return Candidate(
+        name=name,
+        prompt=prompt,
+        rule=rule,
+        sample=sample,
+        scores=rule.scores(inputs),
+        decided=usable if rule.for_silence else inputs.answered,
+    )
+
+
+def _leaning(even: Candidate, lean: float) -> Candidate:
+    if not lean or even.rule is None:
+        return even
+    extra = lean * even.sample.log_shares
+    name, rule = f"{even.name} (leaning {lean})", even.rule.with_offsets(extra)
+    return replace(even, name=name, rule=rule, scores=even.scores + extra, lean=lean)

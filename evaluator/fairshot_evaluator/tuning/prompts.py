@@ -1,4 +1,4 @@
-"""The ways of asking the backend that a search tries: first unlike ones, then near the best."""
+"""The ways of asking the backend that a search tries: other strategies, then near the best."""
 
 import random
 from collections import defaultdict
@@ -15,7 +15,9 @@ from fairshot_evaluator.tuning import TuningOptions
 from fairshot_selectors.reweighing import Cell, cell_of
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, retrieves
 
-_LIKELY_FIRST = (ZERO_SHOT, "fair", "similarity", "balanced", OPTIMIZED)
+# Without shots the backend is alone, and the choice must not be worse than that.
+_OPENING = ("fair", ZERO_SHOT)
+_LIKELY_FIRST = (*_OPENING, "similarity", "balanced", OPTIMIZED)
 _USUAL_K = 10
 _FIXED_SETS = 32
 _SHORTEST_PART = 0.9
@@ -63,6 +65,9 @@ class SearchSpace:
     ) -> None:
         self.current = PromptSettings.of(task)
         self.strategies = [] if options.keep_prompt else _strategies(task, options)
+        self.opening_strategies = [
+            name for name in self.strategies if options.strategies or name in _OPENING
+        ]
         self._most_shots = min(most_shots, len(pool))
         self._random = random.Random(options.seed)
         # A fixed set is paid for in every request, so the longest texts stay out of it.
@@ -75,62 +80,50 @@ class SearchSpace:
         self._cells: Mapping[Cell, Sequence[str]] = cells
 
     def openings(self) -> list[PromptSettings]:
-        """Propose each strategy, and each wording where it is cheapest to try, likeliest first."""
-        shots = min(self.current.k or _USUAL_K, self._most_shots)
-        plain = [self._with_strategy(strategy, shots) for strategy in self.strategies]
-        if not plain:
+        """Propose the strategies that the user asked for, or else `fair` and `zero-shot`."""
+        strategies = self.opening_strategies * (_FIXED_SETS if self.only_fixed_sets else 1)
+        return _distinct(self._with_strategy(self.current, strategy) for strategy in strategies)
+
+    def around(self, leader: PromptSettings) -> list[PromptSettings]:
+        """Propose the prompts that differ from `leader` in one respect, its wording first."""
+        if leader.strategy not in self.strategies:
             return []
-        more = self._other_wordings(plain[0])
-        if self.strategies == [OPTIMIZED]:
-            more = (self._with_strategy(OPTIMIZED, shots) for _ in range(_FIXED_SETS))
-        return _distinct(_interleave(iter(plain), more))
-
-    def around(self, leaders: Sequence[PromptSettings]) -> list[PromptSettings]:
-        """Propose the prompts that differ from one of the `leaders` in one respect."""
-        searched = [leader for leader in leaders if leader.strategy in self.strategies]
-        return _distinct(_interleave(*(self._neighbours(leader, leaders) for leader in searched)))
-
-    def _neighbours(
-        self, prompt: PromptSettings, leaders: Sequence[PromptSettings]
-    ) -> Iterator[PromptSettings]:
-        if prompt.strategy == ZERO_SHOT:
-            for strategy in self.strategies[1:3]:
-                other = self._with_strategy(strategy, min(_USUAL_K, self._most_shots))
-                yield replace(other, prompt_style=prompt.prompt_style, template=prompt.template)
-            yield from self._other_wordings(prompt)
-            return
-        for leader in leaders:
-            yield replace(prompt, prompt_style=leader.prompt_style, template=leader.template)
-        sizes = [
-            size for size in (prompt.k * 2 // 5, prompt.k * 8 // 5) if 0 < size <= self._most_shots
+        wordings = (
+            replace(leader, prompt_style=style, template=None) for style in get_args(PromptStyle)
+        )
+        orders = (replace(leader, order=order) for order in ("nearest-first", "nearest-last"))
+        if self.only_fixed_sets:
+            swaps = (self._with_swapped_shots(leader) for _ in range(_FIXED_SETS))
+            return _distinct(_interleave(swaps, chain(wordings, orders)))
+        later = [name for name in self.strategies if name not in self.opening_strategies]
+        varied: list[Iterator[PromptSettings]] = [
+            (self._with_strategy(leader, strategy) for strategy in later)
         ]
-        orders = [order for order in ("nearest-first", "nearest-last") if order != prompt.order]
-        varied = [(replace(prompt, order=order) for order in orders), self._other_wordings(prompt)]
-        if prompt.strategy == OPTIMIZED:
-            swaps = (self._with_swapped_shots(prompt) for _ in range(_FIXED_SETS))
-            yield from _interleave(swaps, chain(*varied))
-            return
-        if retrieves(prompt.strategy):
-            others = [
-                retrieval for retrieval in get_args(Retrieval) if retrieval != prompt.retrieval
-            ]
-            varied.append(replace(prompt, retrieval=other) for other in others)
-        yield from _interleave((replace(prompt, k=size) for size in sizes), *varied)
+        if leader.strategy not in (ZERO_SHOT, OPTIMIZED):
+            sizes = (leader.k * 2 // 5, leader.k * 8 // 5)
+            varied += [(replace(leader, k=k) for k in sizes if 0 < k <= self._most_shots), orders]
+        if retrieves(leader.strategy):
+            varied.append(replace(leader, retrieval=other) for other in get_args(Retrieval))
+        return _distinct(chain(wordings, _interleave(*varied)))
 
-    def _with_strategy(self, strategy: str, k: int) -> PromptSettings:
+    @property
+    def only_fixed_sets(self) -> bool:
+        """Whether the search is for one good set of shots."""
+        return self.strategies == [OPTIMIZED]
+
+    def _with_strategy(self, worded: PromptSettings, strategy: str) -> PromptSettings:
         """Change the strategy. What it ignores stays as the task has it, and so is not written."""
-        prompt = replace(self.current, strategy=strategy)
+        style, template = worded.prompt_style, worded.template
+        prompt = replace(self.current, strategy=strategy, prompt_style=style, template=template)
         if strategy == ZERO_SHOT:
             return prompt
+        k = min(self.current.k or _USUAL_K, self._most_shots)
         if strategy == OPTIMIZED:
             shots = self._even_set(k)
             return replace(prompt, k=len(shots), shots=shots)
+        if strategy == self.current.strategy and self.current.k:
+            return prompt
         return replace(prompt, k=k, retrieval="hybrid" if retrieves(strategy) else prompt.retrieval)
-
-    def _other_wordings(self, prompt: PromptSettings) -> Iterator[PromptSettings]:
-        return (
-            replace(prompt, prompt_style=style, template=None) for style in get_args(PromptStyle)
-        )
 
     def _even_set(self, k: int) -> tuple[str, ...]:
         """Draw `k` shots, for which the labels take turns, and within a label its groups do."""

@@ -22,12 +22,19 @@ from fairshot_evaluator.reports.document import (
 from fairshot_evaluator.reports.evaluation import overview
 from fairshot_evaluator.reports.finding import setups_of
 from fairshot_evaluator.reports.text import NO_FIGURE, counted, figure, name, percent
-from fairshot_evaluator.reports.wording import strays_note, unanswered_note, warning_notes
+from fairshot_evaluator.reports.wording import (
+    filled_in_note,
+    strays_note,
+    unanswered_note,
+    warning_notes,
+)
 from fairshot_evaluator.runs.results import Run
-from fairshot_evaluator.tuning.candidates import Candidate, Reason
+from fairshot_evaluator.tuning.candidates import Candidate
+from fairshot_evaluator.tuning.choice import Reason
 from fairshot_evaluator.tuning.search import SearchResult
 
 _BECAUSE: dict[Reason, str] = {
+    "best-expected": 'Use "{chosen}". It is expected to do better than the current "{current}".',
     "more-accurate": 'Use "{chosen}". It is clearly more accurate than the current "{current}".',
     "fairer": (
         'Use "{chosen}". Its recall is clearly more even than that of the current "{current}", '
@@ -56,6 +63,8 @@ def tuning_report(task: str, result: SearchResult, runs: Sequence[Run]) -> Docum
         Paragraph(
             f"These {rows:,} rows had no part in the choice. The folder held-out has their "
             "predictions and a full report."
+            + " The rule that is saved was then fitted on them too."
+            * bool(result.new_rule)
         ),
         *overview(setups_of(runs), attribute),
         InTerminal([in_brief]),
@@ -104,7 +113,7 @@ def _notes(result: SearchResult, runs: Sequence[Run]) -> Iterator[str]:
         yield "The held-out rows do not show that the choice is better than guessing."
     if result.untried:
         yield f"The budget did not reach {', '.join(result.untried)}. Raise --budget to try them."
-    sample = result.current.sample
+    sample = result.chosen.sample
     if sample.strays:
         named = listed([group for _, group in sample.strays], limit=5)
         yield (
@@ -117,6 +126,8 @@ def _notes(result: SearchResult, runs: Sequence[Run]) -> Iterator[str]:
             f"{result.source} has no row of {missing}, so nothing here shows how those labels "
             "fare. A decision rule leaves such answers as they are."
         )
+    if runs[0].filled_in:
+        yield f"On the held-out rows, {filled_in_note(runs[0], name)}"
     if result.current.rule:
         yield "The current rule may have been fitted on some of these rows, which flatters it."
     if result.failures:
@@ -136,7 +147,7 @@ def _effort(result: SearchResult) -> str:
     return (
         f"{counted(len(result.tried), 'prompt')} took {result.requests:,} requests of the "
         f"budget of {result.options.budget:,}, and {result.backend_calls:,} reached the backend. "
-        f"The finalists were judged on {len(result.current.predicted):,} rows{borrowed}."
+        f"The finalists were judged on {len(result.chosen.predicted):,} rows{borrowed}."
     )
 
 
@@ -159,7 +170,7 @@ def _held_out_table(runs: Sequence[Run]) -> DataTable:
 
 
 def _finalists(result: SearchResult) -> Iterator[Block]:
-    finalists, has_groups = result.finalists, result.current.sample.has_groups
+    finalists, has_groups = result.finalists, result.chosen.sample.has_groups
     places = {
         finalist: (finalist.macro_f1, finalist.fairness)
         for finalist in finalists
@@ -173,7 +184,7 @@ def _finalists(result: SearchResult) -> Iterator[Block]:
     for number, candidate in enumerate(finalists, 1):
         tags = {
             "chosen": candidate is result.chosen,
-            "current": candidate is result.current,
+            "current": candidate.name == result.current.name,
             "Pareto front": candidate in front,
             "not above random": candidate not in places,
         }
@@ -191,7 +202,7 @@ def _finalists(result: SearchResult) -> Iterator[Block]:
         ["Set-up", "Macro-F1", *["Evenness", "Worst group"] * has_groups],
         rows,
         "Macro-F1 is weighted back to the file's shares, and a new rule is cross-validated. "
-        "A leaning rule favours the commoner labels.",
+        "A leaning rule goes that far towards the labels' real shares.",
     )
 
 

@@ -2,31 +2,34 @@
 
 The development file is split into rows that drive the search and rows that are held out to report
 on. Thin cells get more than their share of the first kind, and macro-F1 is weighted back to the
-file's shares. A cell that runs out borrows rows from the pool, unless the probe finds those easier
+file's shares. A cell that runs out borrows rows from the pool, unless the probes find those easier
 than the file's by two standard errors.
+
+Rows are drawn by a hash of their text. So after an edit to the pool or the file, nearly the same
+rows are drawn, and the proxy's cache has their answers.
 """
 
 import heapq
 import logging
 import math
-import random
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.special import expit, log_softmax
 
-from fairshot_core.datasets import TRAIN, split_examples
 from fairshot_core.duplicates import duplicate_families
 from fairshot_core.errors import InputError
 from fairshot_core.names import text_key
 from fairshot_core.records import Dataset, Example
 from fairshot_core.stats.counts import is_stray
-from fairshot_selectors.decision.pool_model import Numbers, PoolModel
+from fairshot_selectors.decision.pool_model import Evidence, PoolModel
+from fairshot_selectors.decision.probe import Numbers
 from fairshot_selectors.decision.rule import NO_LABEL, LabelNumbers
+from fairshot_selectors.digests import digest
 from fairshot_selectors.reweighing import Cell, cell_of
 
 FEWEST_ROWS = 24
@@ -41,10 +44,25 @@ _BANDWIDTH, _WIDEST_MARGIN = 0.15, 30
 # How much of the sample is spread evenly over the cells, for the gap. The rest follows the file,
 # for F1.
 _EVEN_PART = 2 / 3
+# So that one mislabelled row cannot decide a race.
+_GREATEST_LOSS = 7
 _ROWS_TO_COMPARE = 300
 _STANDARD_ERRORS = 2
 
 log = logging.getLogger(__name__)
+
+
+class PoolEvidence:
+    """What a pool model says of labelled rows. A row of the pool has no say in its own."""
+
+    def __init__(self, model: PoolModel) -> None:
+        self.model = model
+        self._by_text: dict[str, Evidence] = {}
+
+    def of(self, examples: Sequence[Example]) -> list[Evidence]:
+        for text in (example.text for example in examples if example.text not in self._by_text):
+            self._by_text[text] = self.model.evidence(text, text)
+        return [self._by_text[example.text] for example in examples]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,24 +80,39 @@ class DevSplit:
 
 
 def split_dev(
-    dev: Dataset, pool_model: PoolModel, *, most_held_out: int, most: int, seed: int
+    dev: Dataset, pool: PoolEvidence, *, most_held_out: int, most: int, seed: int
 ) -> DevSplit:
-    """Pick at most `most` rows to search on, and hold out others. Near copies stay together."""
-    examples = dev.examples
-    if len({example.label for example in examples}) < 2:
+    """Pick at most `most` rows to search on, and hold out others. Near copies are never parted."""
+    if len({example.label for example in dev.examples}) < 2:
         raise InputError(f"{dev.source} has one label only. Give it rows of every label.")
-    share = min(1 / 3, most_held_out / len(examples))
-    families = duplicate_families([example.text for example in examples]).numbers
-    parts = split_examples(examples, families, {TRAIN: 1 - share, "held out": share}, seed=seed)
-    shuffler = random.Random(seed)
-    own, held_out = ([examples[at] for at in part] for part in parts.values())
-    shuffler.shuffle(own)
-    # A repeat is no further evidence.
-    own = list({(text_key(example.text), cell_of(example)): example for example in own}.values())
-    spare = _spare_rows(dev, own, pool_model)
-    shuffler.shuffle(spare)
+
+    def draw(key: str) -> float:
+        return int.from_bytes(digest(f"{seed} {key}")[:6]) / 2**48
+
+    def shuffled(rows: Sequence[Example]) -> list[Example]:
+        return sorted(rows, key=lambda row: draw(text_key(row.text)))
+
+    examples = shuffled(dev.examples)
     sizes = Counter(map(cell_of, examples))
-    search = _take_turns([*own, *spare], sizes, most)
+    numbers = duplicate_families([example.text for example in examples]).numbers
+    families = {example.text: number for example, number in zip(examples, numbers, strict=True)}
+    unrelated = list({families[example.text]: example for example in examples}.values())
+    held_out = _take_turns(
+        unrelated,
+        sizes,
+        min(most_held_out, len(unrelated) // 3),
+        phase=lambda cell: draw(repr([cell[0], sorted(cell[1])])),
+    )
+    taken = {families[example.text] for example in held_out}
+    rest = (example for example in examples if families[example.text] not in taken)
+    # A repeat is no further evidence.
+    own = list({(text_key(example.text), cell_of(example)): example for example in rest}.values())
+    spare = shuffled(_spare_rows(dev, own, pool))
+    shares = {
+        cell: _EVEN_PART / len(sizes) + (1 - _EVEN_PART) * size / len(examples)
+        for cell, size in sizes.items()
+    }
+    search = _take_turns([*own, *spare], shares, most, phase=lambda cell: 0.5)
     if len(search) < FEWEST_ROWS or len(examples) < FEWEST_ROWS or not held_out:
         raise InputError(
             f"{dev.source} has too few distinct rows to compare set-ups on. Label at least "
@@ -89,7 +122,7 @@ def split_dev(
     return DevSplit(
         search=search,
         borrowed=frozenset(at for at, example in enumerate(search) if id(example) in lent),
-        held_out=held_out[:most_held_out],
+        held_out=held_out,
         sizes=sizes,
     )
 
@@ -106,6 +139,7 @@ class SearchSample:
     ) -> None:
         self.examples = examples
         self.labels = labels
+        self._sizes = sizes
         numbers = {label: number for number, label in enumerate(labels)}
         self.gold = np.array([numbers[example.label] for example in examples])
         cells = [cell_of(example) for example in examples]
@@ -128,6 +162,13 @@ class SearchSample:
         self.unjudged = tuple(number for label, number in numbers.items() if not by_label[label])
         """The labels that the file lacks."""
         self._comparisons = list(_label_groups(examples, self.strays))
+
+    def of(self, examples: Sequence[Example]) -> "SearchSample":
+        """Return a sample of other rows of the same file."""
+        return SearchSample(examples, self.labels, self._sizes)
+
+    def first(self, size: int) -> "SearchSample":
+        return self.of(self.examples[:size])
 
     @property
     def has_groups(self) -> bool:
@@ -158,6 +199,12 @@ class SearchSample:
                 2 * (gold * predicts).sum(axis=-1) / (gold + weights * predicts).sum(axis=-1)
             )
         return np.asarray(np.mean(f1s, axis=0))
+
+    def losses(self, scores: Numbers) -> Numbers:
+        """Return each row's part in the cross-entropy, with every cell counting alike."""
+        losses = -log_softmax(scores, axis=1)[np.arange(len(self.gold)), self.gold]
+        parts: Numbers = losses.clip(max=_GREATEST_LOSS) * self.even_weights
+        return parts / float(self.even_weights.sum())
 
     def smooth_hits(self, scores: Numbers, predicted: LabelNumbers) -> Numbers:
         """Give 1 for a clear hit, 0 for a clear miss, and part of a hit for a near tie."""
@@ -202,7 +249,7 @@ class SearchSample:
         return min(found, default=(False, 0.0))[1]
 
     def merit(self, hits: Numbers, predicted: LabelNumbers) -> float:
-        """Return the one number to race on: F1 and the cells' mean recall, less the unevenness."""
+        """Return what to race on without a rule: F1 and the cells' recall, less the unevenness."""
         accuracy = (self.macro_f1(predicted) + np.average(hits, weights=self.even_weights)) / 2
         trust = len(hits) / (len(hits) + _HALF_TRUST_SAMPLE)
         return float(accuracy - trust * self.unevenness(hits) / 2)
@@ -258,49 +305,60 @@ def _label_groups(
             yield _LabelGroups(attribute, list(groups), members)
 
 
-def _take_turns(examples: Sequence[Example], sizes: Mapping[Cell, int], most: int) -> list[Example]:
-    """Order the rows so that the cells take turns, and return the first `most`."""
-    total, places = sum(sizes.values()), Counter[Cell]()
-    turns = []
+def _take_turns(
+    examples: Sequence[Example],
+    shares: Mapping[Cell, float],
+    most: int,
+    *,
+    phase: Callable[[Cell], float],
+) -> list[Example]:
+    """Order the rows so that the cells take turns by their `shares`, and return the first `most`.
+
+    A cell's `phase`, from 0 to 1, is how far into its first turn its first row comes.
+    """
+    places, turns = {cell: phase(cell) for cell in shares}, []
     for at, example in enumerate(examples):
-        if (cell := cell_of(example)) in sizes:
-            share = _EVEN_PART / len(sizes) + (1 - _EVEN_PART) * sizes[cell] / total
-            turns.append(((places[cell] + 0.5) / share, at))
+        if (cell := cell_of(example)) in shares:
+            turns.append((places[cell] / shares[cell], at))
             places[cell] += 1
     return [examples[at] for _, at in heapq.nsmallest(most, turns)]
 
 
-def _spare_rows(dev: Dataset, own: Sequence[Example], pool_model: PoolModel) -> list[Example]:
+def _spare_rows(dev: Dataset, own: Sequence[Example], pool: PoolEvidence) -> list[Example]:
     """Return the pool's rows that can stand in for new texts, or none if they prove easier."""
-    pool = pool_model.selector.pool.examples
+    examples = pool.model.selector.pool.examples
+    families = pool.model.selector.families.numbers.tolist()
     in_dev = {text_key(example.text) for example in dev.examples}
-    relatives = Counter(pool_model.families)
+    relatives = Counter(families)
     rows = [
         row
-        for row, family in enumerate(pool_model.families)
-        if relatives[family] == 1 and text_key(pool[row].text) not in in_dev
+        for row, family in enumerate(families)
+        if relatives[family] == 1 and text_key(examples[row].text) not in in_dev
     ]
-    if rows and _are_easier(rows, own[:_ROWS_TO_COMPARE], pool_model):
+    if rows and _are_easier(rows, own[:_ROWS_TO_COMPARE], pool):
         log.warning(
             f"The pool predicts its own rows better than those of {dev.source}, perhaps because "
             "it holds paraphrases. So none of its rows is borrowed for the search."
         )
         return []
-    return [pool[row] for row in rows]
+    return [examples[row] for row in rows]
 
 
-def _are_easier(rows: Sequence[int], own: Sequence[Example], pool_model: PoolModel) -> bool:
-    """Compare the probe's logit for the right label, within each cell."""
-    pool = pool_model.selector.pool
-    numbers = {label: number for number, label in enumerate(pool.labels)}
+def _are_easier(rows: Sequence[int], own: Sequence[Example], pool: PoolEvidence) -> bool:
+    """Compare the probes' logit for the right label, within each cell."""
+    model = pool.model
+    examples, labels = model.selector.pool.examples, model.selector.pool.labels
+    numbers = {label: number for number, label in enumerate(labels)}
+    weights = model.calibration[: len(model.probes)]
     usual: dict[Cell, list[float]] = defaultdict(list)
     for row in rows:
-        example, logits = pool.examples[row], pool_model.probe.unseen_logits[row]
-        usual[cell_of(example)].append(float(logits[numbers[example.label]] - logits.mean()))
+        logits = weights @ np.array([probe.unseen_logits[row] for probe in model.probes])
+        lead = logits[numbers[examples[row].label]] - logits.mean()
+        usual[cell_of(examples[row])].append(float(lead))
     means = {cell: sum(values) / len(values) for cell, values in usual.items()}
     shortfalls = [
-        means[cell_of(example)] - logits[numbers[example.label]]
-        for example, logits in zip(own, pool_model.scores(own)[1], strict=True)
+        means[cell_of(example)] - (weights @ np.array(evidence[1:]))[numbers[example.label]]
+        for example, evidence in zip(own, pool.of(own), strict=True)
         if cell_of(example) in means
     ]
     if len(shortfalls) < 2:

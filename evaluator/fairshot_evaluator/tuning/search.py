@@ -1,52 +1,62 @@
-"""The course of a search: race, refine, judge the finalists, and measure on held-out rows.
+"""The course of a search, which spends first where the gain is.
 
-16% of the budget is kept for held-out rows, a third of the file at most. 25% goes to a race, in
-which each strategy and wording gets 24 rows or more, and the worse half is dropped and the rows
-doubled until two are left. 20% goes to the same race among prompts that differ from those two in k,
-order, retrieval or wording. The rest judges the two winners and the current prompt.
+1. The pool model needs no call. Whether it reweighs the groups is settled on up to 1,000 rows.
+2. Half the budget, and all of a small one, is kept for the rows that the rule is fitted on. A tenth
+   of the budget, among those, is held out to report on, and as much again measures the current
+   set-up there.
+3. Of the rest, `fair` and `zero-shot` get the first share, and then the wordings, with other
+   strategies, k, order and retrieval as far as it reaches. The best of each lot meets the leader.
+4. The last leader gets the rule's rows. After the held-out rows have been reported on, they join
+   the final fit.
+
+A refit asks about the same rows as step 4, so it finds their answers in the cache.
 """
 
-from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
-from fairshot_core.errors import RunStoppedError
-from fairshot_core.records import Dataset, Example
+from fairshot_core.progress import Progress
+from fairshot_core.records import Dataset
 from fairshot_core.stats import Scoring, measure
-from fairshot_evaluator.replay.client import ReplayAnswer, SetupInfo
-from fairshot_evaluator.replay.replayer import Journal, Replayer
+from fairshot_evaluator.replay.client import ReplayAnswer
 from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run, outcomes_of
 from fairshot_evaluator.tuning import TuningOptions
 from fairshot_evaluator.tuning.candidates import (
     POOL_ALONE,
-    VOTE_ALONE,
     Candidate,
-    Recommendation,
-    choose,
-    inputs_without_backend,
-    rule_inputs,
-    with_rules,
-    without_llm,
+    Results,
+    RuleMaker,
+    under_rule,
     without_rule,
 )
+from fairshot_evaluator.tuning.choice import Reason, Recommendation, replacement, shortlist
 from fairshot_evaluator.tuning.prompts import PromptSettings, SearchSpace
-from fairshot_evaluator.tuning.sample import FEWEST_ROWS, DevSplit, SearchSample, split_dev
+from fairshot_evaluator.tuning.race import race
+from fairshot_evaluator.tuning.runner import PromptRunner
+from fairshot_evaluator.tuning.sample import FEWEST_ROWS, PoolEvidence, SearchSample, split_dev
 from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import Rule
+from fairshot_selectors.selector import ShotSelector
 from fairshot_selectors.strategies import OPTIMIZED
 
-WINNERS = 2
-
-_MOST_FAILED_SHARE, _FAILURES_FORGIVEN = 0.05, 3
-_SMALLEST_GROWTH = 4
-"""However large the budget, the first cut comes after about a quarter of the rows."""
-# Shares of the budget. The finalists get all that the others leave.
-_HELD_OUT, _OPENING, _REFINING = 0.16, 0.25, 0.2
+_RULE_SHARE, _RULE_ROWS = 0.5, (200, 2000)
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 500
+_SHARE_WITHOUT_RULE = 0.35
+_UNPAID_ROWS = 1000
+# Of what is left for races, the part for each opening prompt, and for all of them.
+_OPENING_SHARE, _MOST_FOR_OPENINGS = 0.225, 0.55
 _CLIMBS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class CurrentRule:
+    """The task's own rule, which still fits it, and what its pool model says."""
+
+    rule: Rule
+    pool: PoolEvidence
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +64,7 @@ class HeldOut:
     """A set-up on the held-out rows."""
 
     candidate: Candidate
-    results: Sequence[ReplayAnswer | ReplayFailure]
+    results: Results
     """The backend's answers, or none if the set-up asks no backend."""
 
     def to_run(self, attributes: Sequence[str], scoring: Scoring, source: str) -> Run:
@@ -68,7 +78,12 @@ class HeldOut:
                 rows = [replace(row, backend_prediction=None) for row in rows]
         figures = measure(outcomes_of(rows, attributes), scoring)
         return Run(
-            name=candidate.name, figures=figures, rows=rows, settings=settings, source=source
+            name=candidate.name,
+            figures=figures,
+            rows=rows,
+            filled_in=[row for row in rows if row.filled_in],
+            settings=settings,
+            source=source,
         )
 
 
@@ -79,9 +94,12 @@ class SearchResult:
     options: TuningOptions
     source: str
     current: Candidate
+    """As measured on the held-out rows."""
     choice: Recommendation
+    new_rule: Rule | None
+    """The chosen rule, fitted again on every row that has an answer. None if it is no new one."""
     finalists: Sequence[Candidate]
-    """As measured on the rows that drove the choice. Those with no LLM are for comparison."""
+    """The last prompt's set-ups, and the pool alone, on the rows that drove the choice."""
     held_out: Sequence[HeldOut]
     borrowed_rows: int
     tried: Mapping[PromptSettings, int]
@@ -99,13 +117,13 @@ class SearchResult:
 
     @property
     def changed(self) -> bool:
-        return self.chosen is not self.current
+        return self.choice.reason not in ("nothing-better", "nothing-above-random")
 
     @property
     def changes(self) -> dict[str, Any]:
         """The changes to the task's keys, apart from `rule`."""
         assert self.chosen.prompt is not None and self.current.prompt is not None
-        return self.chosen.prompt.changes_from(self.current.prompt)
+        return self.chosen.prompt.changes_from(self.current.prompt) if self.changed else {}
 
     @property
     def pool_does_as_well(self) -> bool:
@@ -130,6 +148,7 @@ class SearchResult:
             "reason": self.choice.reason,
             "settings": self.changes,
             "rule": self.chosen.rule is not None,
+            "reweigh": self.chosen.rule is not None and self.chosen.rule.reweigh,
             "pool_does_as_well": self.pool_does_as_well,
             "budget": self.options.budget,
             "requests": self.requests,
@@ -138,7 +157,7 @@ class SearchResult:
             "filtered": self.filtered,
             "runs": [run.as_json() for run in runs],
             "search": {
-                "rows": len(self.current.predicted),
+                "rows": len(self.chosen.predicted),
                 "borrowed_rows": self.borrowed_rows,
                 "tried": {prompt.name: rows for prompt, rows in self.tried.items()},
                 "finalists": list(map(_finalist_as_json, self.finalists)),
@@ -146,117 +165,51 @@ class SearchResult:
         }
 
 
-class PromptRunner:
-    """Gets the backend's answers under each prompt, once, and counts them against the budget."""
-
-    def __init__(self, replayer: Replayer, current: PromptSettings, folder: Path) -> None:
-        self.requests = 0
-        self.backend_calls = 0
-        self.failures = 0
-        self.filtered = 0
-        self.warnings = Counter[str]()
-        self._replayer = replayer
-        self._current = current
-        self._folder = folder
-        self._setups: dict[PromptSettings, SetupInfo] = {}
-        self._results: dict[PromptSettings, list[ReplayAnswer | ReplayFailure]] = {}
-
-    @property
-    def tried(self) -> dict[PromptSettings, int]:
-        """For each prompt, on how many of the search's rows it was tried."""
-        return {prompt: len(results) for prompt, results in self._results.items()}
-
-    async def setup_of(self, prompt: PromptSettings) -> SetupInfo:
-        """Return the proxy's account of the task under `prompt`."""
-        if prompt not in self._setups:
-            self._setups[prompt] = await self._replayer.client.describe(self._overrides(prompt))
-        return self._setups[prompt]
-
-    async def ask_first(
-        self, prompt: PromptSettings, rows: Sequence[Example]
-    ) -> list[ReplayAnswer | ReplayFailure]:
-        """Return the answers for a prefix of the search's rows, and ask only for the new ones."""
-        results = self._results.setdefault(prompt, [])
-        results += await self.ask(prompt, rows[len(results) :])
-        return results[: len(rows)]
-
-    async def ask(
-        self, prompt: PromptSettings, rows: Sequence[Example]
-    ) -> list[ReplayAnswer | ReplayFailure]:
-        """Ask for every row. Raises RunStoppedError once failed calls could decide the search."""
-        if not rows:
-            return []
-        setup = await self.setup_of(prompt)
-        replayer = self._replayer.under(setup, self._overrides(prompt))
-        journal = Journal(self._folder / f"{setup.setup}.jsonl")
-        results, resumed = await replayer.replay(rows, journal, description=prompt.name)
-        failed = [result for result in results if isinstance(result, ReplayFailure)]
-        fresh = (result for row, result in enumerate(results) if row not in resumed)
-        self.requests += len(rows)
-        self.backend_calls += sum(
-            isinstance(result, ReplayFailure) or result.cache != "hit" for result in fresh
-        )
-        self.failures += len(failed)
-        answers = [result for result in results if isinstance(result, ReplayAnswer)]
-        self.filtered += sum(answer.filtered for answer in answers)
-        self.warnings.update(warning for answer in answers for warning in answer.warnings)
-        if self.failures > max(_FAILURES_FORGIVEN, _MOST_FAILED_SHARE * self.requests):
-            raise RunStoppedError(
-                f"{self.failures:,} of {self.requests:,} calls failed ({failed[-1]}), which would "
-                "decide the search."
-            )
-        return results
-
-    def _overrides(self, prompt: PromptSettings) -> dict[str, object]:
-        changes = prompt.changes_from(self._current)
-        return {"setup": changes} if changes else {}
-
-
 async def search(
     dev: Dataset,
     space: SearchSpace,
     runner: PromptRunner,
-    pool_model: PoolModel,
+    selector: ShotSelector,
     options: TuningOptions,
-    rule: Rule | None,
+    own: CurrentRule | None,
+    progress: Progress,
 ) -> SearchResult:
-    """Find the best set-up. `rule` is the task's own, if it has one that is still valid."""
+    """Find the best set-up. `own` is the task's rule, if it has one that is still valid."""
+    pool = PoolEvidence(PoolModel.load(selector, progress=progress))
+    budget = options.budget
+    if options.rule is False:
+        paid = int(_SHARE_WITHOUT_RULE * budget)
+    else:
+        paid = min(budget, max(int(_RULE_SHARE * budget), _RULE_ROWS[0]), _RULE_ROWS[1])
+    most_held_out = min(int(_HELD_OUT_SHARE * budget), _MOST_HELD_OUT)
     split = split_dev(
-        dev,
-        pool_model,
-        most_held_out=int(_HELD_OUT * options.budget / 2),
-        most=options.budget // 2,
-        seed=options.seed,
+        dev, pool, most_held_out=most_held_out, most=max(paid, _UNPAID_ROWS), seed=options.seed
     )
-    steps = _Search(split, space, runner, pool_model, options)
-    prompts = list(dict.fromkeys([space.current, *await steps.leaders()]))
-    sample = steps.sample(steps.affordable_rows(prompts))
-    finalists = [
-        candidate for prompt in prompts for candidate in await steps.candidates(prompt, sample)
-    ]
-    current = finalists[0]
-    if rule is not None:
-        inputs = rule_inputs(
-            sample, pool_model, await runner.ask_first(space.current, sample.examples)
-        )
-        current = replace(current, name=f"{current.name} + current rule", rule=rule)
-        current = current.on(sample, inputs)
-        finalists.insert(0, current)
-    allowed = [
-        finalist for finalist in finalists if steps.allows(finalist, stays=finalist is current)
-    ]
-    if options.keep_prompt and rule is not None:
-        allowed.remove(current)
-    choice = choose(allowed, current, options.max_f1_loss)
-    no_llm = without_llm(sample, pool_model)
-    return SearchResult(
+    sample = SearchSample(split.search, selector.pool.labels, split.sizes)
+    steps = _Search(
+        space=space,
+        runner=runner,
+        options=options,
+        own=own,
+        rules=RuleMaker.reweighing_if_it_helps(pool, sample, progress),
+        held_out=sample.of(split.held_out),
+        final_rows=min(len(split.search), paid - len(split.held_out)),
+    )
+
+    prompt, why = await steps.leading_prompt()
+    results = await runner.ask_first(prompt, split.search[: steps.affordable_rows(prompt)])
+    finalists, pool_alone = steps.candidates(prompt, results), steps.rules.pool_alone(len(results))
+    choice = steps.choose(finalists, pool_alone, why)
+    held_out, current = await steps.measure_held_out(choice.candidate, pool_alone)
+    result = SearchResult(
         options=options,
         source=dev.source,
         current=current,
         choice=choice,
-        finalists=[*finalists, *no_llm],
-        held_out=await steps.held_out(choice.candidate, current, no_llm[1]),
-        borrowed_rows=sum(at < len(sample.examples) for at in split.borrowed),
+        new_rule=None,
+        finalists=[*finalists, pool_alone],
+        held_out=held_out,
+        borrowed_rows=sum(at < len(results) for at in split.borrowed),
         tried=runner.tried,
         untried=steps.untried,
         requests=runner.requests,
@@ -265,39 +218,9 @@ async def search(
         filtered=runner.filtered,
         warnings=runner.warnings,
     )
-
-
-async def race(
-    prompts: Sequence[PromptSettings],
-    merit: Callable[[PromptSettings, int], Awaitable[float]],
-    *,
-    allowance: int,
-    rows: range,
-    tried: Mapping[PromptSettings, int],
-) -> list[PromptSettings]:
-    """Return the best two prompts by successive halving, within `allowance` requests.
-
-    As many of `prompts` start, in order, as the allowance pays for. `rows` runs from the fewest to
-    judge a prompt on to all that there are. `tried` has the rows that are paid for already.
-    """
-
-    def affordable(starters: int, first: int) -> bool:
-        paid = sum(min(first, tried.get(prompt, 0)) for prompt in prompts[:starters])
-        return _cost(starters, first, rows[-1]) - paid <= allowance
-
-    starters = next(
-        (count for count in range(len(prompts), 0, -1) if affordable(count, rows[0])), 0
-    )
-    if starters <= WINNERS:
-        return list(prompts[:WINNERS])
-    openers = rows[: len(rows) // _SMALLEST_GROWTH + 1]
-    size = next(opener for opener in reversed(openers) if affordable(starters, opener))
-    left = list(prompts[:starters])
-    while len(left) > WINNERS:
-        merits = {prompt: await merit(prompt, size) for prompt in left}
-        left = sorted(left, key=lambda starter: -merits[starter])[: _survivors(len(left))]
-        size = min(2 * size, rows[-1])
-    return left
+    if not (result.changed and result.chosen.rule):
+        return result
+    return replace(result, new_rule=steps.final_rule(result.chosen, results, held_out[0].results))
 
 
 def _finalist_as_json(candidate: Candidate) -> dict[str, Any]:
@@ -317,7 +240,8 @@ def _with_result(row: Row, result: ReplayAnswer | ReplayFailure) -> Row:
         return replace(row, error=str(result))
     return replace(
         row,
-        backend_prediction=result.label,
+        backend_prediction=result.backend_label,
+        filled_in=row.prediction is not None and result.backend_label is None,
         filtered=result.filtered,
         answer=result.answer or None,
         shots=result.shots,
@@ -325,107 +249,157 @@ def _with_result(row: Row, result: ReplayAnswer | ReplayFailure) -> Row:
     )
 
 
-def _survivors(prompts: int) -> int:
-    return max(WINNERS, prompts // 2)
-
-
-def _cost(prompts: int, first: int, most: int) -> int:
-    """Count the requests of a race that starts with `first` rows and stops growing at `most`."""
-    total, asked, size = 0, 0, first
-    while prompts > WINNERS:
-        total += prompts * (size - asked)
-        prompts, asked, size = _survivors(prompts), size, min(2 * size, most)
-    return total
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class _Search:
     """The steps of one search."""
 
-    split: DevSplit
     space: SearchSpace
     runner: PromptRunner
-    pool_model: PoolModel
     options: TuningOptions
+    own: CurrentRule | None
+    rules: RuleMaker
+    held_out: SearchSample
+    final_rows: int
+    """How many of the search's rows the last prompt gets."""
 
     @property
     def untried(self) -> list[str]:
-        """The strategies that the budget did not reach."""
+        """The opening strategies that the budget did not reach."""
         tried = {prompt.strategy for prompt in self.runner.tried}
-        return [strategy for strategy in self.space.strategies if strategy not in tried]
+        return [strategy for strategy in self.space.opening_strategies if strategy not in tried]
 
-    def sample(self, size: int) -> SearchSample:
-        return SearchSample(self.split.search[:size], self._labels, self.split.sizes)
+    async def leading_prompt(self) -> tuple[PromptSettings, Reason | None]:
+        """Return the best prompt, and why it replaces the current one, if it does."""
+        space, current = self.space, self.space.current
+        allowed = not self.options.strategies or current.strategy in space.strategies
+        leader, *challengers = dict.fromkeys([*[current] * allowed, *space.openings()])
+        why: Reason | None = None if allowed else "as-asked"
+        share = min(_OPENING_SHARE * len(challengers), _MOST_FOR_OPENINGS)
+        for later_races in reversed(range(self._races)):
+            rows = range(max(FEWEST_ROWS, self.runner.tried.get(leader, 0)), self.final_rows + 1)
+            allowance = int(share * self._spare(leader))
+            if found := await race(challengers, self._merit, allowance=allowance, final_rows=rows):
+                challenger, size = found
+                if reason := await self._beats(challenger, leader, size):
+                    leader, why = challenger, why or reason
+            known = {leader, current, *self.runner.tried}
+            challengers = [prompt for prompt in space.around(leader) if prompt not in known]
+            share = 1 / max(later_races, 1)
+        return leader, why
 
-    def allows(self, candidate: Candidate, *, stays: bool = False) -> bool:
-        """Tell whether the options allow a set-up. One that `stays` may keep using the group."""
-        assert candidate.prompt is not None
-        asked_for = candidate.prompt.strategy in self.space.strategies or self.options.keep_prompt
-        asked_for |= stays and not self.options.strategies
-        return asked_for and self.options.rule in (None, candidate.rule is not None)
+    def affordable_rows(self, prompt: PromptSettings) -> int:
+        """Return how many of the search's rows `prompt` can have, with the held-out paid for."""
+        reserve = len({prompt, self.space.current}) * len(self.held_out.examples)
+        left = self.options.budget - self.runner.requests - reserve
+        return min(self.final_rows, self.runner.tried.get(prompt, 0) + left)
 
-    async def candidates(self, prompt: PromptSettings, sample: SearchSample) -> list[Candidate]:
-        results = await self.runner.ask_first(prompt, sample.examples)
-        inputs = rule_inputs(sample, self.pool_model, results)
-        plain = without_rule(prompt, sample, inputs)
-        return [plain] if self.options.rule is False else [plain, *with_rules(plain, inputs)]
+    def candidates(self, prompt: PromptSettings, results: Results) -> list[Candidate]:
+        """Return a prompt's set-ups. Those of the task's own prompt start with the current one."""
+        sample = self.rules.sample.first(len(results))
+        found = [without_rule(prompt, sample, results)]
+        if self.own and prompt == self.space.current:
+            found.insert(0, self._current(sample, results))
+        if self.options.rule is not False:
+            found += self.rules.with_rules(prompt, results)
+        return found
 
-    async def leaders(self) -> list[PromptSettings]:
-        """Race the opening prompts, and then those near the winners."""
-        current = self.space.current
-        openings = [prompt for prompt in self.space.openings() if prompt != current]
-        leaders = await self._race(openings, _OPENING)
-        climbs = _CLIMBS if self.space.strategies == [OPTIMIZED] else 1
-        for _ in range(climbs if leaders else 0):
-            near = self.space.around([*leaders, current])
-            untried = [
-                prompt for prompt in near if prompt not in self.runner.tried and prompt != current
-            ]
-            leaders = await self._race(
-                list(dict.fromkeys([*leaders, *untried])), _REFINING / climbs
-            )
-        return leaders
+    def choose(
+        self, finalists: Sequence[Candidate], pool_alone: Candidate, why: Reason | None
+    ) -> Recommendation:
+        """Choose among the last prompt's set-ups. `why` is what made it replace the current one."""
+        first = finalists[0]
+        allowed = [finalist for finalist in finalists if self._allows(finalist)]
+        floors = [pool_alone, *(finalist for finalist in finalists if finalist.rule is None)]
+        if not (best := shortlist(allowed, self.options.max_f1_loss, floors)):
+            return Recommendation(first, "nothing-above-random")
+        if why or first not in allowed:
+            return Recommendation(best[0], why or "as-asked")
+        if self._is_tuned:
+            better = replacement(best, first, finalists=self._finalists(allowed[1:]))
+            return better or Recommendation(first, "nothing-better")
+        return Recommendation(best[0], "nothing-better" if best[0] is first else "best-expected")
 
-    def affordable_rows(self, prompts: Sequence[PromptSettings]) -> int:
-        """Return the most rows on which all `prompts` can be tried, with the held-out paid for."""
-        reserve = min(2, len(prompts)) * len(self.split.held_out)
-        left, tried = self.options.budget - self.runner.requests - reserve, self.runner.tried
-        return next(
-            size
-            for size in range(len(self.split.search), -1, -1)
-            if sum(max(0, size - tried.get(prompt, 0)) for prompt in prompts) <= left
-        )
+    async def measure_held_out(
+        self, chosen: Candidate, pool_alone: Candidate
+    ) -> tuple[list[HeldOut], Candidate]:
+        """Measure the choice and its rivals, and return the current one too. The choice stands."""
+        sample, pool, prompt = self.held_out, self.rules.pool, chosen.prompt
+        assert prompt is not None and pool_alone.rule is not None
+        asked = {
+            each: await self.runner.ask(each, sample.examples)
+            for each in dict.fromkeys([prompt, self.space.current])
+        }
+        current = self._current(sample, asked[self.space.current])
+        measured = [without_rule(prompt, sample, asked[prompt]), current]
+        if chosen.name == current.name:
+            measured.insert(0, current)
+        elif chosen.rule:
+            ruled = under_rule(chosen.name, prompt, chosen.rule, pool, sample, asked[prompt])
+            measured.insert(0, ruled)
+        by_name = {one.name: HeldOut(one, asked[one.prompt]) for one in measured if one.prompt}
+        alone = under_rule(POOL_ALONE, None, pool_alone.rule, pool, sample, None)
+        return [*by_name.values(), HeldOut(alone, ())], current
 
-    async def held_out(
-        self, chosen: Candidate, current: Candidate, pool: Candidate
-    ) -> list[HeldOut]:
-        """Measure the choice and its rivals. Nothing that is learned here changes the choice."""
-        sample = SearchSample(self.split.held_out, self._labels, self.split.sizes)
-        asked: dict[PromptSettings, list[ReplayAnswer | ReplayFailure]] = {}
-        found: dict[str, HeldOut] = {}
-        for candidate in (chosen, current):
-            prompt = candidate.prompt
-            assert prompt is not None
-            if prompt not in asked:
-                asked[prompt] = await self.runner.ask(prompt, sample.examples)
-            inputs = rule_inputs(sample, self.pool_model, asked[prompt])
-            for measured in (candidate.on(sample, inputs), without_rule(prompt, sample, inputs)):
-                found.setdefault(measured.name, HeldOut(measured, asked[prompt]))
-        no_backend = inputs_without_backend(sample, self.pool_model)
-        pool = pool.on(sample, no_backend)
-        vote = replace(pool, name=VOTE_ALONE, rule=None, scores=no_backend.vote)
-        return [*found.values(), HeldOut(vote, ()), HeldOut(pool, ())]
+    def final_rule(self, chosen: Candidate, searched: Results, held_out: Results) -> Rule | None:
+        """Fit the chosen rule again, on the held-out rows too."""
+        rows, size = self.rules.sample.examples, len(searched)
+        everything = self.rules.sample.of([*rows[:size], *self.held_out.examples, *rows[size:]])
+        assert chosen.prompt is not None
+        maker = RuleMaker(self.rules.pool, everything)
+        rule = maker.with_rules(chosen.prompt, [*searched, *held_out])[0].rule
+        return rule and rule.with_offsets(chosen.lean * everything.log_shares)
 
     @property
-    def _labels(self) -> Sequence[str]:
-        return self.pool_model.selector.pool.labels
+    def _is_tuned(self) -> bool:
+        """Whether the current set-up came from an earlier search, and so has a claim to stay."""
+        return self.own is not None or self.space.current.strategy == OPTIMIZED
 
-    async def _race(self, prompts: Sequence[PromptSettings], share: float) -> list[PromptSettings]:
-        async def merit(prompt: PromptSettings, size: int) -> float:
-            found = await self.candidates(prompt, self.sample(size))
-            return max(candidate.merit for candidate in found if self.allows(candidate))
+    @property
+    def _races(self) -> int:
+        return 1 + (_CLIMBS if self.space.only_fixed_sets else 1)
 
-        allowance = int(share * self.options.budget)
-        most = min(len(self.split.search), max(FEWEST_ROWS, allowance // WINNERS))
-        rows = range(FEWEST_ROWS, most + 1)
-        return await race(prompts, merit, allowance=allowance, rows=rows, tried=self.runner.tried)
+    def _finalists(self, rivals: Sequence[Candidate]) -> int:
+        """Count the set-ups that can meet the current one: after each race, and at the end."""
+        return max(len(rivals), 1) * (self._races + 1)
+
+    def _spare(self, leader: PromptSettings) -> int:
+        """Count the requests that are left for prompts that lose."""
+        needed = self.final_rows + 2 * len(self.held_out.examples)
+        lost = self.runner.requests - self.runner.tried.get(leader, 0)
+        return self.options.budget - needed - lost
+
+    def _allows(self, candidate: Candidate) -> bool:
+        if self.options.keep_prompt and self.own and candidate.rule is self.own.rule:
+            return False
+        return self.options.rule in (None, candidate.rule is not None)
+
+    def _current(self, sample: SearchSample, results: Results) -> Candidate:
+        prompt = self.space.current
+        if self.own is None:
+            return without_rule(prompt, sample, results)
+        name = f"{prompt.name} + current rule"
+        return under_rule(name, prompt, self.own.rule, self.own.pool, sample, results)
+
+    async def _ask(self, prompt: PromptSettings, size: int) -> Results:
+        return await self.runner.ask_first(prompt, self.rules.sample.examples[:size])
+
+    async def _merit(self, prompt: PromptSettings, size: int) -> float:
+        results = await self._ask(prompt, size)
+        if self.options.rule is False:
+            return without_rule(prompt, self.rules.sample.first(size), results).merit
+        return self.rules.with_rules(prompt, results)[0].merit
+
+    async def _beats(
+        self, challenger: PromptSettings, leader: PromptSettings, size: int
+    ) -> Reason | None:
+        """Set two prompts against each other, and say why the challenger wins, if it does."""
+        if self._is_tuned and leader == self.space.current:
+            current = self._current(self.rules.sample.first(size), await self._ask(leader, size))
+            if self._allows(current):
+                rivals = self.candidates(challenger, await self._ask(challenger, size))
+                rivals = list(filter(self._allows, rivals))
+                best = shortlist([current, *rivals], self.options.max_f1_loss)
+                better = replacement(best, current, finalists=self._finalists(rivals))
+                return better.reason if better else None
+        ahead = await self._merit(challenger, size) > await self._merit(leader, size)
+        return "best-expected" if ahead else None

@@ -1,10 +1,11 @@
 """Fits a rule's weights, and judges them on rows that they were not fitted on.
 
-The pool model's part needs no backend, so it is fitted first, on every labelled row. The weights for
-each kind of answer start from there, and move as far as the answers of that kind warrant. A backend
-that says nothing useful therefore leaves the pool model as it was.
+The pool model's part needs no backend, so it is fitted first, on every labelled row. The weights
+for each kind of answer start from there, and move as far as the answers of that kind warrant. A
+backend that says nothing useful therefore leaves the pool model as it was.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -24,11 +25,14 @@ from fairshot_selectors.decision.rule import (
 
 _FOLDS = 5
 _FEWEST_WITH_PROBABILITIES = 10
+# Among many labels, a backend keeps mistaking one's name for another's. Among few, the pool model
+# already tells which other label is likely, and counts would only add their noise.
+_FEWEST_LABELS_TO_CONFUSE = 20
 _OF_POOL = ("vote", "probe", "embedding_probe")
 _OF_BACKEND = ("backend", "mentioned", "first_mention")
 # Few rows leave the weights near this, which trusts each source about half way.
 _PRIOR_WEIGHT = 0.5
-_L2_ON_POOL, _L2_ON_BACKEND, _L2_ON_OFFSETS = 4.0, 1.0, 2.0
+_L2_ON_POOL, _L2_ON_BACKEND, _L2_ON_OFFSETS = 4.0, 1.0, 8.0
 
 
 class RuleFitter:
@@ -58,7 +62,7 @@ class RuleFitter:
         # Each label's rows take turns, so that any prefix of the rows is dealt out evenly.
         self._folds = np.argsort(np.argsort(gold, kind="stable")) % _FOLDS
         silence = RuleInputs.of(labels, [BackendAnswer(None)] * len(gold), evidence)
-        sources = silence.sources(silence.one_hot_answers)
+        sources = silence.sources(silence.one_hot_answers, silence.confusion_counts(()))
         prior = Weights(
             **dict.fromkeys(_OF_POOL, _PRIOR_WEIGHT), backend=0, offsets=(0,) * len(labels)
         )
@@ -96,12 +100,19 @@ class RuleFitter:
         inputs = RuleInputs.of(self._labels, said, self._evidence[:count])
         usable = np.array([answer is not None for answer in answers])
         gold, folds = self._gold[:count], self._folds[:count]
-        plain = inputs.sources(inputs.one_hot_answers)
-        finer = inputs.sources(inputs.log_probabilities)
+        confusable = len(self._labels) >= _FEWEST_LABELS_TO_CONFUSE
+        mistaken = inputs.answered & (inputs.answer != gold) & confusable
 
         def fit_without(fold: int) -> Rule:
             rows = usable & (folds != fold)
             prior = self._alone[fold].model_copy(update=dict.fromkeys(_OF_BACKEND, _PRIOR_WEIGHT))
+            wrong = np.flatnonzero(rows & mistaken)
+            pairs = Counter(zip(inputs.answer[wrong].tolist(), gold[wrong].tolist(), strict=True))
+            confusions = tuple(sorted((*pair, times) for pair, times in pairs.items()))
+            confused = inputs.confusion_counts(confusions)
+            confused[wrong, gold[wrong]] -= 1  # A row is no evidence for itself.
+            plain = inputs.sources(inputs.one_hot_answers, confused)
+            finer = inputs.sources(inputs.log_probabilities, confused)
 
             def fit_on(sources: dict[str, Numbers], kind: Mask) -> Weights:
                 return _fit_weights(sources, gold, row_weights, rows & kind, prior, tuple(sources))
@@ -113,6 +124,7 @@ class RuleFitter:
                 for_answers=fit_on(plain, inputs.answered),
                 for_probabilities=fit_on(finer, scored) if enough else None,
                 for_silence=fit_on(plain, ~inputs.answered),
+                confusions=confusions,
             )
 
         scores = np.zeros_like(inputs.vote)
@@ -130,13 +142,17 @@ def _fit_weights(
     names: Sequence[str],
 ) -> Weights:
     """Fit the offsets, and the weights with these `names`, on some `rows`."""
+    # A label that no row has stays out of the fit, which would learn never to give it.
+    present, classes = np.unique(gold, return_inverse=True)
+    offsets = np.array(prior.offsets, dtype=np.float64)
     l2 = [_L2_ON_POOL if name in _OF_POOL else _L2_ON_BACKEND for name in names]
     fitted = fit_conditional_logit(
-        np.stack([sources[name][rows] for name in names], axis=2),
-        gold[rows],
+        np.stack([sources[name][rows][:, present] for name in names], axis=2),
+        classes[rows],
         weights=row_weights[rows],
-        prior=np.array([*(getattr(prior, name) for name in names), *prior.offsets], dtype=float),
-        l2=np.array(l2 + [_L2_ON_OFFSETS] * len(prior.offsets)),
-    ).tolist()
-    weights = dict(zip(names, fitted, strict=False))
-    return Weights(**(dict(prior) | weights | {"offsets": fitted[len(names) :]}))
+        prior=np.concatenate([[getattr(prior, name) for name in names], offsets[present]]),
+        l2=np.array(l2 + [_L2_ON_OFFSETS] * len(present)),
+    )
+    offsets[present] = fitted[len(names) :]
+    weights = dict(zip(names, fitted.tolist(), strict=False))
+    return Weights(**(dict(prior) | weights | {"offsets": offsets.tolist()}))

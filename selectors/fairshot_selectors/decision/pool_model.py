@@ -39,7 +39,8 @@ Evidence: TypeAlias = Sequence[Sequence[float]]
 
 _KIND, _VERSION = "pool-model", "1"
 _FILES_KEPT = 6
-_ROWS_TO_CALIBRATE = 5000
+# In a tiny pool, a row that is left out takes much of its label with it, and so would mislead.
+_FEWEST_TO_CALIBRATE, _MOST_TO_CALIBRATE = 30, 5000
 
 log = logging.getLogger(__name__)
 
@@ -133,14 +134,17 @@ class PoolModel:
 def _calibrate(selector: ShotSelector, probes: Sequence[Probe]) -> Numbers:
     """Fit the probes' weights and the labels' offsets, on logits from fits without each row."""
     classes, labels = pool_classes(selector), len(selector.pool.labels)
-    rows = np.random.RandomState(0).permutation(len(classes))[:_ROWS_TO_CALIBRATE]
     # The probes take all labels for equally common.
     log_shares = np.log((np.bincount(classes, minlength=labels) + 0.5) / len(classes))
+    prior = np.concatenate([np.full(len(probes), 1 / len(probes)), log_shares])
+    if len(classes) < _FEWEST_TO_CALIBRATE:
+        return prior
+    rows = np.random.RandomState(0).permutation(len(classes))[:_MOST_TO_CALIBRATE]
     return fit_conditional_logit(
         np.stack([probe.unseen_logits[rows] for probe in probes], axis=2, dtype=np.float64),
         classes[rows],
         weights=np.ones(len(rows)),
-        prior=np.concatenate([np.full(len(probes), 1 / len(probes)), log_shares]),
+        prior=prior,
         l2=np.concatenate([np.ones(len(probes)), np.full(labels, 10.0)]),
     )
 

@@ -1,8 +1,8 @@
 """The decision rule, which weighs the backend's answer against the pool model, and its file.
 
-Each label gets an offset plus a weighted sum of what the backend, the vote and the probes say of it.
-A file of format 2 holds those weights and nothing of the pool, so it outlives edits to the pool.
-One of format 1 also holds the probe that it was fitted with. Neither holds any text.
+Each label gets an offset plus a weighted sum of what the backend, the vote and the probes say of
+it. A file of format 2 holds those weights and nothing of the pool, so it outlives edits to the
+pool. One of format 1 also holds the probe that it was fitted with. Neither holds any text.
 """
 
 import math
@@ -25,6 +25,8 @@ from fairshot_selectors.selector import ShotSelector
 LabelNumbers: TypeAlias = NDArray[np.intp]
 """For each row, the place of a label among the pool's, or NO_LABEL."""
 Mask: TypeAlias = NDArray[np.bool_]
+Confusions: TypeAlias = tuple[tuple[int, int, int], ...]
+"""The place of an answer, that of another label, and for how many rows it stood for that label."""
 NO_LABEL = -1
 REMEDY = "Fit it again with `fairshot tune TASK FILE --refit --write`, or remove the task's `rule`."
 
@@ -101,7 +103,7 @@ class RuleInputs:
         agrees = self.has_probabilities & (self.log_probabilities.argmax(axis=1) == self.answer)
         return np.where(agrees[:, None], self.log_probabilities, self.one_hot_answers)
 
-    def sources(self, backend: Numbers) -> dict[str, Numbers]:
+    def sources(self, backend: Numbers, confusion_counts: Numbers) -> dict[str, Numbers]:
         """Return what each source says, under the name of its weight."""
         return {
             "backend": backend,
@@ -110,7 +112,17 @@ class RuleInputs:
             "embedding_probe": self.embedding_probe,
             "mentioned": self.mentioned,
             "first_mention": self._one_hot(self.first_mention),
+            "confused": np.log1p(confusion_counts),
         }
+
+    def confusion_counts(self, confusions: Confusions) -> Numbers:
+        """Return how often each row's answer has been seen to stand for each other label."""
+        counts = np.zeros_like(self.vote)
+        answers = set(self.answer.tolist())
+        for answer, label, rows in confusions:
+            if answer in answers:
+                counts[self.answer == answer, label] = rows
+        return counts
 
     def _one_hot(self, places: LabelNumbers) -> Numbers:
         return np.asarray(places[:, None] == np.arange(self.vote.shape[1]), dtype=np.float64)
@@ -129,6 +141,8 @@ class Weights(BaseModel):
     embedding_probe: float = 0
     mentioned: float = 0
     first_mention: float = 0
+    confused: float = 0
+    """Of how often the backend has given this answer for texts of the label."""
 
     def scores(self, sources: Mapping[str, Numbers]) -> Numbers:
         """Score each label of each row."""
@@ -151,6 +165,7 @@ class Rule:
     """The weights for one that has them. None if the backend gave too few to fit on."""
     for_silence: Weights | None = None
     """The weights for one that names no single label. Format 1 has none, and fills in nothing."""
+    confusions: Confusions = ()
     reweigh: bool = True
     """Whether its pool model reweighs the groups."""
     unjudged: tuple[int, ...] = ()
@@ -169,11 +184,11 @@ class Rule:
 
     def scores(self, inputs: RuleInputs) -> Numbers:
         """Score each label of each row. Serving, fitting and tuning all decide by this."""
-        answers = inputs.one_hot_answers
-        sources = inputs.sources(answers)
+        answers, confused = inputs.one_hot_answers, inputs.confusion_counts(self.confusions)
+        sources = inputs.sources(answers, confused)
         scores = self.for_answers.scores(sources)
         if weights := self.for_probabilities:
-            finer = weights.scores(inputs.sources(inputs.log_probabilities))
+            finer = weights.scores(inputs.sources(inputs.log_probabilities, confused))
             scores = np.where(inputs.has_probabilities[:, None], finer, scores)
         if weights := self.for_silence:
             scores = np.where(inputs.answered[:, None], scores, weights.scores(sources))
@@ -243,6 +258,7 @@ class _Format2(BaseModel):
     for_answers: Weights
     for_probabilities: Weights | None
     for_silence: Weights | None
+    confusions: Confusions
     reweigh: bool
     unjudged: tuple[int, ...]
 
