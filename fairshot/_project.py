@@ -6,9 +6,9 @@ Nothing here prints.
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from importlib.resources import files
 from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,6 +42,7 @@ from fairshot_core.tables.exports import ACCEPT_MEANS
 
 if TYPE_CHECKING:
     from fairshot._start import Start
+    from fairshot_selectors.selector import ShotSelector
 
 UNLABELLED = "unlabelled"
 """The part of a split that takes the rows without a text and one label."""
@@ -49,7 +50,7 @@ UNLABELLED = "unlabelled"
 _KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY"}
 _BACKEND_OPTIONS = ("model", "base_url", "api_key_env")
 _KEPT_SUFFIXES = (".json", ".jsonl", ".parquet")
-_DEMO_FILES = ("fairshot.toml", "pool.csv", "test.csv", "README.md")
+_MAX_ROWS_MODELLED_UNASKED = 100_000  # The model needs every row's n-grams in memory.
 
 log = logging.getLogger(__name__)
 
@@ -242,19 +243,20 @@ def read_checked_pool(config: Config, name: str) -> Dataset:
 
 
 def update_index(config: Config, name: str, pool: Dataset, progress: Progress) -> dict[str, Any]:
-    """Build or update a task's index if it needs one, and return what `index --json` prints."""
+    """Build or update a task's index and pool model, and return what `index --json` prints."""
     from fairshot_selectors.embedders import find_embedder
-    from fairshot_selectors.index import PoolIndex
+    from fairshot_selectors.selector import ShotSelector
+
+    def named(description: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+        return progress(f"{name}: {description}", total)
 
     task = config.task(name)
     update = None
     if _needs_vectors(task):
-        update = PoolIndex(
-            pool,
-            embedder=find_embedder(task.embedder),
-            folder=config.state / "indexes",
-            progress=lambda description, total: progress(f"{name}: {description}", total),
-        ).update()
+        embedder, folder = find_embedder(task.embedder), config.state / "indexes"
+        selector = ShotSelector(pool, embedder=embedder, folder=folder, progress=named)
+        update = selector.retriever.dense.update()
+        _build_pool_model(task, selector, named)
     return {
         "name": name,
         "embedder": task.embedder,
@@ -264,14 +266,6 @@ def update_index(config: Config, name: str, pool: Dataset, progress: Progress) -
         "labels": _count_labels(pool, pool.examples),
         "attributes": {attribute: _count_groups(pool, attribute) for attribute in pool.attributes},
     }
-
-
-def unpack_demo(folder: Path) -> None:
-    """Write the demo's missing files. One that is there may have been edited, and is kept."""
-    for name in _DEMO_FILES:
-        if not (folder / name).exists():
-            with atomic_write(folder / name) as scratch:
-                scratch.write_bytes((files("fairshot") / "demo_data" / name).read_bytes())
 
 
 def columns_setting(columns: Columns) -> InlineTable:
@@ -535,11 +529,26 @@ def _write_parts(table: Table, parts: dict[str, list[int]], paths: dict[str, Pat
 
 
 def _needs_vectors(task: TaskConfig) -> bool:
-    """Tell whether a task embeds. With lexical retrieval, only k-means or a rule does."""
+    """Tell whether a task embeds. With lexical retrieval, only k-means or a pool model does."""
     from fairshot_selectors.strategies import load_strategy, retrieves
 
     clusters = load_strategy(task.strategy).uses_index and not retrieves(task.strategy)
-    return task.retrieval != "lexical" or clusters or task.rule is not None
+    return task.retrieval != "lexical" or clusters or _uses_pool_model(task)
+
+
+def _uses_pool_model(task: TaskConfig) -> bool:
+    return task.rule is not None or task.on_error == "pool"
+
+
+def _build_pool_model(task: TaskConfig, selector: "ShotSelector", progress: Progress) -> None:
+    """Train the pool model that the task's rule weighs, or else the one that `tune` starts from."""
+    from fairshot_selectors.decision.pool_model import PoolModel
+    from fairshot_selectors.decision.rule import read_rule
+
+    if task.rule:
+        read_rule(task.rule).pool_model(selector, same_pool=False, progress=progress)
+    elif _uses_pool_model(task) or len(selector.pool.examples) <= _MAX_ROWS_MODELLED_UNASKED:
+        PoolModel.load(selector, progress=progress)
 
 
 def _count_labels(pool: Dataset, examples: Iterable[Example]) -> dict[str, int]:

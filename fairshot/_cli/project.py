@@ -17,10 +17,11 @@ from fairshot._cli.console import note, print_blocks, print_json, progress_bar, 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
+    from fairshot._demo import DemoResult
     from fairshot._project import LabelledFile, SplitResult
     from fairshot_core.records import Dataset, Example
+    from fairshot_evaluator.runs.results import Run
 
-_DEMO_TASK = "tickets"
 _MAX_TABLE_ROWS = 40
 
 log = logging.getLogger(__name__)
@@ -32,35 +33,23 @@ def demo(
     ] = Path("fairshot-demo"),
     as_json: options.Json = False,
 ) -> None:
-    """Classify bundled support tickets with the embedded model, without and with shots.
+    """Measure the embedded model on bundled support tickets, tune it, and measure it again.
 
-    The first run downloads two models, about 1 GB. No key is needed.
+    The first run downloads two models, about 1.5 GB. No key is needed.
 
     \b
     Example:
       fairshot demo
     """
     from fairshot._cli.evaluate import print_evaluation
-    from fairshot._evaluation import EvaluationJob, evaluate
-    from fairshot._project import unpack_demo
-    from fairshot._target import Target
-    from fairshot_core.config import load_config
-    from fairshot_evaluator.sweep import Sweep
+    from fairshot._demo import run_demo
 
-    unpack_demo(folder)
-    note(
-        f"Replaying the support tickets in {folder / 'test.csv'} through the proxy: first with no "
-        "examples in the prompt, then with the 10 most similar ones from pool.csv."
-    )
-    running = evaluate(
-        Target(task=_DEMO_TASK, config=load_config(folder)),
-        EvaluationJob(
-            file=folder / "test.csv", sweep=Sweep(strategies=["zero-shot", "similarity"])
-        ),
-        progress_bar,
-    )
-    print_evaluation(options.run_resumable(running), as_json=as_json)
-    if not as_json:
+    note(f"Routing support tickets in three languages. The files are in {folder}.")
+    result = options.run_resumable(run_demo(folder, progress_bar))
+    if as_json or result.evaluation.errors:
+        print_evaluation(result.evaluation, as_json=as_json)
+    else:
+        _say_demo(result)
         _say_demo_next_steps(folder)
 
 
@@ -196,7 +185,7 @@ def index(
     config: options.ConfigFile = None,
     as_json: options.Json = False,
 ) -> None:
-    """Build or update indexes, and count each pool's rows by label and group.
+    """Build or update indexes and pool models, and count each pool's rows by label and group.
 
     Only new and edited texts are embedded, and none where retrieval is lexical.
 
@@ -220,25 +209,36 @@ def index(
         print_json({"tasks": summaries})
 
 
+def _say_demo(result: DemoResult) -> None:
+    from fairshot_evaluator.reports.document import DataTable
+    from fairshot_evaluator.reports.text import between, percent
+
+    def row(stage: str, run: Run) -> list[str]:
+        figures, groups = run.figures, run.figures.first_attribute
+        f1 = f"{percent(figures.macro_f1)} ({between(figures.macro_f1_ci)})"
+        return [stage, f1, percent(groups.worst_group_recall), percent(groups.one_minus_gap)]
+
+    report = result.evaluation.report
+    *before, after = result.evaluation.runs
+    stages = ["Before: the model alone", "Before: with shots"]
+    rows = [*map(row, stages, before), row("After tuning", after)]
+    say(f"\nTuning, on the pool alone, chose: {result.choice}. On {after.figures.n} other tickets:")
+    print_blocks([DataTable.plain(["In percent", "Macro-F1 (95%)", "Worst recall", "1-GAP"], rows)])
+    say(f"Worst recall is that of the worst-served language. The report is {report}")
+    say("The tickets are model-written and model-labelled, and show only the workflow.")
+
+
 def _say_demo_next_steps(folder: Path) -> None:
-    say(
-        "\nThe tickets are model-written and model-labelled. These figures show the workflow, "
-        "and say nothing about quality or fairness."
-    )
+    from fairshot._demo import TASK
+
     config: list[str | Path] = ["--config", folder]
     guidance.say_next(
         [
-            (
-                "See the prompt behind an answer",
-                ["explain", _DEMO_TASK, "I was charged twice", *config],
-            ),
+            ("See the prompt behind an answer", ["explain", TASK, "I was charged twice", *config]),
+            (f"Serve it, at http://127.0.0.1:8000/tasks/{TASK}/v1", ["serve", *config]),
             ("Start on your own labelled texts", ["init", "--pool", "YOUR_FILE.csv"]),
-            ("Serve the demo's task", ["serve", *config]),
         ]
     )
-    say("  Then call it from any OpenAI client:")
-    url = f"http://127.0.0.1:8000/tasks/{_DEMO_TASK}/v1"
-    say(f'    client = OpenAI(base_url="{url}", api_key="unused")')
 
 
 def _say_columns(file: LabelledFile) -> None:

@@ -1,20 +1,32 @@
+import json
 import shlex
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
+from support.upstream import Upstream
 
 
 @pytest.mark.models
-def test_the_demo_ends_with_commands_that_work(cli):
-    # A file that is already there is kept, which also keeps this test short.
-    Path("fairshot-demo").mkdir()
-    rows = "text,label,group\nWhere is it?,delivery,English\nGeld zurück!,returns,German\n"
-    Path("fairshot-demo/test.csv").write_text(rows, encoding="utf-8")
-    ran = cli("demo")
+def test_the_demo_shows_before_and_after_and_ends_with_commands_that_work(cli):
+    with Upstream() as upstream:
+        # A file that is already there is kept, so a quick backend can stand in for the real one.
+        bundled = (files("fairshot") / "demo_data" / "fairshot.toml").read_text(encoding="utf-8")
+        backend = f'[backends.main]\nmodel = "m"\nbase_url = "{upstream.url}"\n'
+        Path("fairshot-demo").mkdir()
+        Path("fairshot-demo/fairshot.toml").write_text(bundled + backend, encoding="utf-8")
+        ran = cli("demo")
+        calls = len(upstream.received)
+        runs = json.loads(cli("demo", "--json").stdout)["runs"]
+        assert len(upstream.received) == calls
+
     assert ran.code == 0
-    for words in ("zero-shot", "similarity", "Macro-F1", "1-GAP", "model-written"):
-        assert words in ran.stdout
-    assert Path("fairshot-demo/test.csv").read_text(encoding="utf-8") == rows
+    assert len((ran.stdout + ran.stderr).splitlines()) < 30
+    assert "model-written" in ran.stdout
+    assert [run["name"] for run in runs] == ["zero-shot", "similarity", "similarity + rule"]
+    rows = [line for line in ran.stdout.splitlines() if line.startswith(("Before", "After"))]
+    for row, run in zip(rows, runs, strict=True):
+        assert f" {100 * run['macro_f1']:.1f} (" in row
 
     [command] = [line for line in ran.stdout.splitlines() if "fairshot explain" in line]
     explained = cli(*shlex.split(command)[1:])

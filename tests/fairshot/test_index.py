@@ -46,6 +46,15 @@ def test_builds_then_updates(cli, write, embedder, tmp_path):
     assert embedder.embedded[5:] == ["edited"]
 
 
+def test_the_pool_model_is_built_with_the_index(cli, write, embedder, tmp_path):
+    write()
+    cli("index")
+    [model] = (tmp_path / ".fairshot" / "indexes").glob("*.model")
+    saved = model.stat().st_ino
+    cli("index")
+    assert model.stat().st_ino == saved
+
+
 def test_prints_labels_by_group(cli, write, embedder):
     write()
     cells = table(cli("index").stdout)
