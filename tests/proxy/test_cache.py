@@ -74,8 +74,8 @@ def test_a_changed_setup_gets_no_stale_answer(start, upstream):
     other = {"billing": "refund", "refund": "billing"}
     relabelled = [(*row[:2], other[row[2]], *row[3:]) for row in POOL]
     accounts = [
-        start().account(),
         start(pool=relabelled).account(),
+        start().account(),
         start('template = "{text} -> {label}"').account(),
         start('strategy = "representative"').account(),
         start(base_url=f"{upstream.origin}/other/v1").account(),
