@@ -3,12 +3,12 @@ import shlex
 from importlib.resources import files
 from pathlib import Path
 
-import pytest
+from support.embedders import FakeEmbedder
 from support.upstream import Upstream
 
 
-@pytest.mark.models
-def test_the_demo_shows_before_and_after_and_ends_with_commands_that_work(cli):
+def test_the_demo_shows_before_and_after_and_ends_with_commands_that_work(cli, monkeypatch):
+    monkeypatch.setattr("fairshot_selectors.selector.find_embedder", lambda name: FakeEmbedder())
     with Upstream() as upstream:
         # A file that is already there is kept, so a quick backend can stand in for the real one.
         bundled = (files("fairshot") / "demo_data" / "fairshot.toml").read_text(encoding="utf-8")
