@@ -42,6 +42,13 @@ def test_descriptions_leave_room_for_shots_and_those_of_their_labels_stay(start,
         assert kept.startswith(f"- {LABEL_OF[shot]}: ")
 
 
+def test_a_yes_or_no_task_asks_about_what_its_yes_means(start, upstream):
+    pool = [(str(n), f"text {n}", ("no", "yes")[n % 2]) for n in range(6)]
+    start('descriptions = {yes = "it threatens someone."}', pool=pool).post()
+    asked = upstream.received[0].messages[0]["content"]
+    assert asked.startswith("Is this true of the text, yes or no: it threatens someone? Answer")
+
+
 def test_descriptions_make_another_set_up(start):
     assert start().account()["setup"] != start(MEANINGS).account()["setup"]
 

@@ -137,15 +137,16 @@ class PromptWriter:
         style = STYLES[task.prompt_style]
         named = [word for label, word in self._answers.items() if not listed or label in listed]
         self._list = style.listed(named)
+        descriptions = _descriptions(task, vocabulary)
         self._meanings = {
             label: f"\n- {self._answers[label]}: {description}"
-            for label, description in _descriptions(task, vocabulary).items()
+            for label, description in descriptions.items()
             if not listed or label in listed
         }
         labels = {"labels": self._list}
         self._in_instruction = task.instruction is None and "{labels}" in style.instruction
         self._in_template = "{labels}" in (task.template or style.template)
-        self._instruction = fill(style.instruction, labels)
+        self._instruction = _question(descriptions, vocabulary) or fill(style.instruction, labels)
         opening, rest = (task.template or style.template).split("{text}")
         cue, has_label, closing = rest.partition("{label}")
         self._opening, self._closing = fill(opening, labels), fill(closing, labels)
@@ -302,6 +303,15 @@ def _descriptions(task: TaskConfig, vocabulary: Vocabulary) -> dict[str, str]:
             raise ConfigError(f"descriptions: the label {label!r} has two. Remove one.")
         found[label] = description
     return {label: found[label] for label in vocabulary.labels if label in found}
+
+
+def _question(descriptions: Mapping[str, str], vocabulary: Vocabulary) -> str | None:
+    """The instruction of a yes-or-no task that says what its yes means."""
+    yes, no = vocabulary.label_for_value(True), vocabulary.label_for_value(False)
+    if not (vocabulary.is_yes_or_no and yes and no and yes in descriptions):
+        return None
+    words = f"{vocabulary.answers[yes]} or {vocabulary.answers[no]}"
+    return f"Is this true of the text, {words}: {descriptions[yes].rstrip('.?')}?"
 
 
 def _lead(paragraphs: Sequence[str]) -> str:
