@@ -1,186 +1,187 @@
-"""What `fairshot tune` gains on a test split, and whether the shots or the decision rule did it.
+"""What `init` and `tune --write` give on a test split, and whether the shots or the rule did it.
 
-    python benchmarks/tuning_gains.py DATA --out runs/gains --budget 2000 --cap 200
+    python benchmarks/tuning_gains.py DATA --out runs/gains
+    python benchmarks/tuning_gains.py DATA --out runs/gains --base-url URL --model NAME --seeds 5
 
-DATA holds train.csv, dev.csv and test.csv. The test rows are read only after the choice is made.
-Every answer is cached under --out, so an interrupted run carries on.
+DATA holds train.csv, dev.csv and test.csv. The test rows are read only after every choice is made.
+Indexes and answers are kept under --out, so an interrupted run carries on, and seeds that choose
+the same prompt share its answers. The prompt without the rule costs no call: its labels are the
+backend's own in the tuned task's run. Nor does the pool alone, which is weighed on all of dev.csv.
 
-`--cap` draws that many test rows for each label and group, and macro-F1 is weighted back to the
-whole split. Paired tests take the rows as they are. "Answers alone" withholds the model's
-probabilities from the same rule. The rows with no LLM use the whole development file.
+`--rows` and `--cap` draw a sample of the test rows, and macro-F1 is weighted back to the whole
+split. Brackets hold 95% bootstrap intervals.
 """
 
 import argparse
+import json
 import random
+import shutil
+import sys
 from collections import Counter
 from contextlib import chdir, redirect_stdout
 from dataclasses import replace
+from io import StringIO
 from pathlib import Path
-from sys import stderr
 
 import numpy as np
-import tomlkit
 
 from fairshot._cli.main import main
-from fairshot_core.config import EMBEDDED_MODEL, load_config
+from fairshot_core.config import load_config
 from fairshot_core.datasets import read_task_file
-from fairshot_core.progress import no_progress
 from fairshot_core.stats import Scoring
 from fairshot_core.tables import write_table
-from fairshot_evaluator.compare import compare_runs
 from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import run_from_predictions
-from fairshot_evaluator.tuning import candidates
-from fairshot_evaluator.tuning.sample import SearchSample
+from fairshot_evaluator.tuning.candidates import POOL_ALONE, RuleMaker, under_rule
+from fairshot_evaluator.tuning.sample import PoolEvidence, SearchSample
 from fairshot_selectors.decision.pool_model import PoolModel
-from fairshot_selectors.decision.rule import NO_LABEL, read_rule
+from fairshot_selectors.decision.rule import NO_LABEL
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import ShotSelector
 
 TASK = "task"
+UNTUNED, DRAWN = Path("untuned.toml"), Path("drawn.csv")
 
 
 def parse():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=lambda path: Path(path).resolve())
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--model", default=EMBEDDED_MODEL)
+    parser.add_argument("--out", type=Path, required=True, help="The folder for all its state.")
+    parser.add_argument("--model", help="Default: the embedded one.")
     parser.add_argument("--base-url")
-    parser.add_argument("--setting", action="append", default=[], help="A task key, in TOML.")
-    parser.add_argument("--budget", default="3000")
-    parser.add_argument("--cap", type=int, help="Test rows for each label and group.")
-    parser.add_argument("--only", help="Start from this strategy, and search no other.")
-    parser.add_argument("--refit", action="store_true", help="Only fit a rule to `similarity`.")
-    parser.add_argument("--against", nargs="*", default=["zero-shot", "similarity", "fair"])
+    for option, name in (("--pool", "train.csv"), ("--dev", "dev.csv"), ("--test", "test.csv")):
+        parser.add_argument(option, default=name, help=f"A file in DATA. Default: {name}.")
+    parser.add_argument("--seeds", type=int, default=1, help="Tune this many times.")
+    parser.add_argument("--budget", help="Default: that of `tune`.")
+    parser.add_argument("--rows", type=int, help="Draw this many test rows.")
+    parser.add_argument("--cap", type=int, help="Draw at most this many of each label and group.")
+    parser.add_argument("--sample-seed", type=int, default=0)
+    parser.add_argument("--no-zero-shot", action="store_true", help="Spare its calls.")
     return parser.parse_args()
 
 
 def fairshot(*arguments):
-    try:
-        with redirect_stdout(stderr):
+    """Run a command, and return what it printed."""
+    with redirect_stdout(StringIO()) as printed:
+        try:
             main([str(argument) for argument in arguments])
-    except SystemExit as stopped:
-        if stopped.code:
-            raise
+        except SystemExit as stopped:
+            if stopped.code:
+                print(printed.getvalue(), file=sys.stderr)
+                raise
+    return printed.getvalue()
 
 
-def configure(name, options):
-    backend = {"model": options.model} | (
-        {"base_url": options.base_url} if options.base_url else {}
+def flags(options, *names):
+    given = {name: getattr(options, name.replace("-", "_")) for name in names}
+    return [word for name, value in given.items() if value for word in (f"--{name}", value)]
+
+
+def tuned(options, seed):
+    config = Path(shutil.copy(UNTUNED, f"seed-{seed}.toml"))
+    command = ["tune", TASK, options.data / options.dev, "--config", config, "--write", "--json"]
+    found = json.loads(fairshot(*command, "--seed", seed, *flags(options, "budget")))
+    print(
+        f'Seed {seed} chose "{found["chosen"]}"{", reweighed" * found["reweigh"]}, after '
+        f"{found['requests']:,} requests and {found['backend_calls']:,} new calls.",
+        flush=True,
     )
-    task = {"pool": str(options.data / "train.csv"), "strategy": options.only or "similarity"}
-    task |= tomlkit.parse("\n".join(options.setting)).unwrap()
-    settings = {"backends": {"model": backend}, "tasks": {TASK: task}}
-    Path(name).write_text(tomlkit.dumps(settings), encoding="utf-8")
-    return name
+    return config
 
 
-def capped(test, cap):
+def drawn(test, options):
     order, seen, kept = list(range(len(test.examples))), Counter(), []
-    random.Random(0).shuffle(order)
+    random.Random(options.sample_seed).shuffle(order)
     for row in order:
         seen[cell := cell_of(test.examples[row])] += 1
-        if cap is None or seen[cell] <= cap:
+        if options.cap is None or seen[cell] <= options.cap:
             kept.append(row)
-    return replace(test, examples=tuple(test.examples[row] for row in sorted(kept)))
+    return replace(test, examples=tuple(test.examples[row] for row in sorted(kept[: options.rows])))
 
 
-def replayed(config, strategy, folder):
-    fairshot("eval", TASK, "test.csv", "--config", config, "--strategy", strategy, "--out", folder)
-    return [run for run in run_folder.load(Path(folder)).runs if not run.earlier]
+def replayed(config, *overrides):
+    """Return the rows of `eval`. Its folder is new each time, and the proxy's cache is not."""
+    folder = Path(f"eval-{config.stem}")
+    shutil.rmtree(folder, ignore_errors=True)
+    fairshot("eval", TASK, DRAWN, "--config", config, "--out", folder, *overrides)
+    [run] = run_folder.load(folder).runs
+    return run.rows
 
 
-def from_answers_alone(rule, unruled, pool_model, test):
-    """What the rule makes of the same answers when the backend gives no probabilities."""
-    predictions = []
-    for row, inputs in zip(
-        unruled.rows, zip(*pool_model.scores(test.examples), strict=True), strict=True
-    ):
-        odds = rule.probabilities(row.prediction, None, inputs) if row.prediction else {None: 1}
-        predictions.append(max(odds, key=odds.get))
-    return run_from_predictions("tuned, answers alone", test, predictions, Scoring(), {})
+def pool_alone(config, pool, dev, sample):
+    folder, embedder = config.state / "indexes", config.task(TASK).embedder
+    plain = PoolEvidence(PoolModel.load(ShotSelector(pool, embedder=embedder, folder=folder)))
+    fitted_on = SearchSample(dev.examples, pool.labels, Counter(map(cell_of, dev.examples)))
+    maker = RuleMaker.reweighing_if_it_helps(plain, fitted_on)
+    rule = maker.pool_alone(len(dev.examples)).rule
+    return under_rule(POOL_ALONE, None, rule, maker.pool, sample, None).rows
 
 
-def without_llm(pool_model, dev, sample, test):
-    """The vote as it is, and the vote and the probe under a rule fitted on the development file."""
-    fitted_on = SearchSample(dev.examples, sample.labels, Counter(map(cell_of, dev.examples)))
-    vote, both = candidates.without_llm(fitted_on, pool_model)
-    inputs = candidates.inputs_without_backend(sample, pool_model)
-    for name, scores in ((vote.name, inputs.vote), (both.name, both.rule.scores(inputs))):
-        predictions = [sample.labels[place] for place in scores.argmax(axis=1)]
-        yield run_from_predictions(name, test, predictions, Scoring(), {})
+def worst_group_interval(sample, predicted):
+    """Bootstrap the lowest of the groups' macro recalls, over the labels that every group has."""
+    groups = np.array([next(iter(row.groups.values()), "") for row in sample.examples])
+    names = set(groups) - {""}
+    shared = set.intersection(*(set(sample.gold[groups == name]) for name in names))
+    times, hits = sample.resamples, predicted == sample.gold
+
+    def recall(cell):
+        return times[:, cell] @ hits[cell] / times[:, cell].sum(axis=1)
+
+    recalls = [[recall((groups == name) & (sample.gold == y)) for y in shared] for name in names]
+    return np.quantile(np.mean(recalls, axis=1).min(axis=0), [0.025, 0.975])
 
 
-def row_of(run, sample):
+def line(name, predictions, test, sample):
+    def shown(figure, interval):
+        return f"{100 * figure:.1f} ({100 * interval[0]:.1f}–{100 * interval[1]:.1f})"
+
     numbers = {label: number for number, label in enumerate(sample.labels)}
-    predicted = np.array([numbers.get(row.prediction, NO_LABEL) for row in run.rows])
-    low, high = 100 * np.quantile(sample.macro_f1(predicted, sample.resamples), [0.025, 0.975])
-    groups = run.figures.first_attribute
-    bounds, floor = groups.assessment.gap_bounds, groups.assessment.noise_floor
-    return [
-        run.name,
-        f"{100 * sample.macro_f1(predicted):.1f} ({low:.1f} to {high:.1f})",
-        "{:.1f} ({:.1f} to {:.1f})".format(
-            *(100 * share for share in (groups.one_minus_gap, *groups.one_minus_gap_ci))
-        ),
-        "-" if floor is None else f"{100 * floor:.1f}",
-        f"{100 * bounds[0]:.1f} to {100 * bounds[1]:.1f}",
-        f"{100 * groups.worst_group_recall:.1f}",
-    ]
+    predicted = np.array([numbers.get(label, NO_LABEL) for label in predictions])
+    f1s = sample.macro_f1(predicted, sample.resamples)
+    f1, worst, gap = shown(sample.macro_f1(predicted), np.quantile(f1s, [0.025, 0.975])), "-", "-"
+    groups = run_from_predictions(name, test, predictions, Scoring(), {}).figures.first_attribute
+    if groups.one_minus_gap is not None:
+        gap = shown(groups.one_minus_gap, groups.one_minus_gap_ci)
+    if groups.worst_group_recall is not None:
+        worst = shown(groups.worst_group_recall, worst_group_interval(sample, predicted))
+    return f"| {name} | {f1} | {worst} | {gap} | {predictions.count(None):,} |"
 
 
 def measure(options):
-    default, tuned = (configure(name, options) for name in ("default.toml", "tuned.toml"))
-    search = ["--budget", options.budget, *(["--strategy", options.only] if options.only else [])]
-    search += ["--refit"] * options.refit
-    fairshot("tune", TASK, options.data / "dev.csv", "--config", tuned, "--write", *search)
+    if not UNTUNED.exists():
+        command = ["init", "--pool", options.data / options.pool, "--task", TASK]
+        print(fairshot(*command, "--config", UNTUNED, *flags(options, "model", "base-url")))
+    configs = [tuned(options, seed) for seed in range(options.seeds)]
 
-    config = load_config(Path(default))
-    train, dev, whole = (
-        read_task_file(config.task(TASK).model_copy(update={"pool": options.data / f"{split}.csv"}))
-        for split in ("train", "dev", "test")
+    config = load_config(UNTUNED)
+    pool, dev, whole = (
+        read_task_file(config.task(TASK).model_copy(update={"pool": options.data / name}))
+        for name in (options.pool, options.dev, options.test)
     )
-    test = capped(whole, options.cap)
-    lines = [
-        (example.id, example.text, example.label, example.groups.get("group", ""))
-        for example in test.examples
+    test = drawn(whole, options)
+    cells = [
+        (row.id, row.text, row.label, *(row.groups.get(name, "") for name in test.attributes))
+        for row in test.examples
     ]
-    write_table(Path("test.csv"), ("id", "text", "label", "group"), lines)
-    sample = SearchSample(test.examples, train.labels, Counter(map(cell_of, whole.examples)))
+    write_table(DRAWN, ("id", "text", "label", *test.attributes), cells)
+    sample = SearchSample(test.examples, pool.labels, Counter(map(cell_of, whole.examples)))
 
-    chosen = load_config(Path(tuned)).task(TASK)
-    ours = [
-        replace(run, name=f"tuned: {run.name}") for run in replayed(tuned, chosen.strategy, "tuned")
-    ]
-    folder = config.state / "indexes"
-    pool_model = PoolModel(
-        ShotSelector(train, embedder=chosen.embedder, folder=folder), no_progress
-    )
-    if chosen.rule:
-        others = [from_answers_alone(read_rule(chosen.rule), ours[1], pool_model, test)]
-    else:
-        others = []
-    others += without_llm(pool_model, dev, sample, test)
-    plain = [
-        run
-        for strategy in options.against
-        for run in replayed(default, strategy, f"default-{strategy}")
-    ]
-    print(f"\n{options.data.name}, {len(test.examples):,} of {len(whole.examples):,} test rows")
-    print(
-        "| Set-up | Macro-F1 | 1-GAP | Noise floor | True gap | Worst group |\n" + "|---" * 6 + "|"
-    )
-    for run in [*plain, *reversed(ours), *others]:
-        print(f"| {' | '.join(row_of(run, sample))} |")
-    pairs = [(run, ours[0]) for run in plain]
-    pairs += [(a, b) for a in plain for b in plain if (a.name, b.name) == ("similarity", "fair")]
-    for first, second in pairs:
-        changes = compare_runs(first, second).changes
-        gap = next(iter(changes.one_minus_gap.values()))
-        print(
-            f"{second.name} against {first.name}, paired test on the rows as they are: "
-            f"F1 p = {changes.macro_f1.p_value:.3f}, 1-GAP p = {gap.p_value:.3f}"
-        )
+    found = {"The pool alone": [row.prediction for row in pool_alone(config, pool, dev, sample)]}
+    if not options.no_zero_shot:
+        rows = replayed(UNTUNED, "--strategy", "zero-shot")
+        found["The backend alone"] = [row.prediction for row in rows]
+    for seed, path in enumerate(configs):
+        rows, ruled = replayed(path), load_config(path).task(TASK).rule
+        suffix = f", seed {seed}" * (options.seeds > 1)
+        own = [row.backend_prediction if ruled else row.prediction for row in rows]
+        found[f"The chosen prompt, no rule{suffix}"] = own
+        found[f"Tuned{suffix}"] = [row.prediction for row in rows]
+
+    size = f"{len(test.examples):,} of the {len(whole.examples):,} rows of {options.test}"
+    print(f"\n{options.data.name}, {size}\n")
+    print("| Set-up | Macro-F1 | Worst group's recall | 1-GAP | No label |\n" + "|---" * 5 + "|")
+    for name, predictions in found.items():
+        print(line(name, predictions, test, sample))
 
 
 if __name__ == "__main__":

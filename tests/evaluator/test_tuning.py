@@ -168,7 +168,7 @@ def whole(rows):
 @pytest.mark.parametrize(("cued", "borrows"), [(1, True), (0.3, False)])
 def test_pool_rows_are_borrowed_only_if_they_are_no_easier(tmp_path, cued, borrows):
     pool = evidence_of(dataset("pool", 240, 1), tmp_path)
-    dealt = split_dev(dataset("dev", 120, cued), pool, most_held_out=99, most=200, seed=0)
+    dealt = split_dev(dataset("dev", 120, cued), pool, most_held_out=99, paid=200, most=200, seed=0)
     assert len(dealt.held_out) == 40
     assert not {it.id for it in dealt.held_out} & {it.id for it in dealt.search}
     assert all(it.id.startswith("dev") for it in dealt.held_out)
@@ -179,7 +179,9 @@ def test_pool_rows_are_borrowed_only_if_they_are_no_easier(tmp_path, cued, borro
 
 def test_an_edit_leaves_the_rows_that_are_drawn_nearly_the_same(tmp_path):
     def drawn(rows):
-        dealt = split_dev(rows, evidence_of(rows, tmp_path), most_held_out=30, most=100, seed=0)
+        dealt = split_dev(
+            rows, evidence_of(rows, tmp_path), most_held_out=30, paid=100, most=100, seed=0
+        )
         return {example.text for example in (*dealt.search, *dealt.held_out)}
 
     before = dataset("pool", 400, 1)

@@ -169,6 +169,13 @@ def test_a_backend_at_random_leaves_the_pool_model_to_decide():
     assert (rule.for_probabilities, accuracy > 0.98) == (None, True)
 
 
+def test_probabilities_overrule_an_answer_that_is_always_the_same():
+    def timid(label, _):
+        return BackendAnswer("a", {"a": 0.99, "b": 0.01} if label == "a" else {"a": 0.6, "b": 0.4})
+
+    assert fitted("ab", timid)[1] > 0.98
+
+
 def test_the_rule_learns_that_the_first_mention_is_meant():
     def wordy(label, luck):
         return BackendAnswer(None, mentions=(label, "abc".replace(label, "")[luck.integers(2)]))

@@ -38,6 +38,7 @@ Results: TypeAlias = Sequence[ReplayAnswer | ReplayFailure]
 # the way to their real shares usually suits F1.
 _LEANS = (0.25, 0.5)
 _UNEVEN_LOG_SHARES = 0.5
+_LEAST_GAIN = 0.01
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -76,9 +77,7 @@ class Candidate:
         """What prompts race on. A rule's loss tells them apart on far fewer rows than F1 would."""
         if self.rule is None:
             return self.sample.merit(self.hits, self.predicted)
-        misses = -1e3 * np.eye(len(self.sample.labels))[self.sample.gold]
-        scores = np.where(self.decided[:, None], self.scores, misses)
-        return -float(self.sample.losses(scores).sum())
+        return -float(self.sample.losses(self.scores, self.decided).sum())
 
     @property
     def rows(self) -> list[Row]:
@@ -138,7 +137,7 @@ class RuleMaker:
     def reweighing_if_it_helps(
         cls, plain: PoolEvidence, sample: SearchSample, progress: Progress = no_progress
     ) -> Self:
-        """Reweigh the groups if that lowers the sample's loss by more than a standard error."""
+        """Reweigh the groups if that lowers the sample's loss by 1%, and by a standard error."""
         without, selector = cls(plain, sample), plain.model.selector
         if not sample.has_groups or len(selector.groups.intersections) < 2:
             return without
@@ -146,7 +145,8 @@ class RuleMaker:
         reweighed = cls(PoolEvidence(model), sample)
         before, after = (sample.losses(maker._fitter.pool_scores) for maker in (without, reweighed))
         gains = before - after
-        return reweighed if gains.sum() > gains.std() * math.sqrt(len(gains)) else without
+        least = max(_LEAST_GAIN * before.sum(), gains.std() * math.sqrt(len(gains)))
+        return reweighed if gains.sum() > least else without
 
     def with_rules(self, prompt: PromptSettings, results: Results) -> list[Candidate]:
         """Fit a rule on the backend's `results`. The first set-up is the one that does not lean."""

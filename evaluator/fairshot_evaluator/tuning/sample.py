@@ -2,8 +2,8 @@
 
 The development file is split into rows that drive the search and rows that are held out to report
 on. Thin cells get more than their share of the first kind, and macro-F1 is weighted back to the
-file's shares. A cell that runs out borrows rows from the pool, unless the probes find those easier
-than the file's by two standard errors.
+file's shares. A cell that runs out borrows rows from the pool, unless the pool model finds those
+easier than the file's by two standard errors.
 
 Rows are drawn by a hash of their text. So after an edit to the pool or the file, nearly the same
 rows are drawn, and the proxy's cache has their answers.
@@ -28,9 +28,10 @@ from fairshot_core.records import Dataset, Example
 from fairshot_core.stats.counts import is_stray
 from fairshot_selectors.decision.pool_model import Evidence, PoolModel
 from fairshot_selectors.decision.probe import Numbers
-from fairshot_selectors.decision.rule import NO_LABEL, LabelNumbers
+from fairshot_selectors.decision.rule import NO_LABEL, LabelNumbers, Mask
 from fairshot_selectors.digests import digest
 from fairshot_selectors.reweighing import Cell, cell_of
+from fairshot_selectors.selector import ShotSelector
 
 FEWEST_ROWS = 24
 
@@ -80,9 +81,12 @@ class DevSplit:
 
 
 def split_dev(
-    dev: Dataset, pool: PoolEvidence, *, most_held_out: int, most: int, seed: int
+    dev: Dataset, pool: PoolEvidence, *, most_held_out: int, paid: int, most: int, seed: int
 ) -> DevSplit:
-    """Pick at most `most` rows to search on, and hold out others. Near copies are never parted."""
+    """Pick at most `most` rows to search on, and hold out others. Near copies are never parted.
+
+    Only the first `paid` rows, which the backend will be asked about, may come from the pool.
+    """
     if len({example.label for example in dev.examples}) < 2:
         raise InputError(f"{dev.source} has one label only. Give it rows of every label.")
 
@@ -107,18 +111,25 @@ def split_dev(
     rest = (example for example in examples if families[example.text] not in taken)
     # A repeat is no further evidence.
     own = list({(text_key(example.text), cell_of(example)): example for example in rest}.values())
-    spare = shuffled(_spare_rows(dev, own, pool))
+    spare = shuffled(_spare_rows(dev, pool.model.selector))
+    if spare and _are_easier(spare[:_ROWS_TO_COMPARE], own[:_ROWS_TO_COMPARE], pool):
+        log.warning(
+            f"The pool predicts its own rows better than those of {dev.source}, perhaps because "
+            "it holds paraphrases or translations. So none of its rows is borrowed for the search."
+        )
+        spare = []
     shares = {
         cell: _EVEN_PART / len(sizes) + (1 - _EVEN_PART) * size / len(examples)
         for cell, size in sizes.items()
     }
-    search = _take_turns([*own, *spare], shares, most, phase=lambda cell: 0.5)
+    lent = set(map(id, spare))
+    turns = _take_turns([*own, *spare], shares, len(own) + len(spare), phase=lambda cell: 0.5)
+    search = [row for at, row in enumerate(turns) if at < paid or id(row) not in lent][:most]
     if len(search) < FEWEST_ROWS or len(examples) < FEWEST_ROWS or not held_out:
         raise InputError(
             f"{dev.source} has too few distinct rows to compare set-ups on. Label at least "
             f"{3 * FEWEST_ROWS // 2}, and better some hundreds."
         )
-    lent = set(map(id, spare))
     return DevSplit(
         search=search,
         borrowed=frozenset(at for at, example in enumerate(search) if id(example) in lent),
@@ -200,10 +211,11 @@ class SearchSample:
             )
         return np.asarray(np.mean(f1s, axis=0))
 
-    def losses(self, scores: Numbers) -> Numbers:
+    def losses(self, scores: Numbers, decided: Mask | bool = True) -> Numbers:
         """Return each row's part in the cross-entropy, with every cell counting alike."""
         losses = -log_softmax(scores, axis=1)[np.arange(len(self.gold)), self.gold]
-        parts: Numbers = losses.clip(max=_GREATEST_LOSS) * self.even_weights
+        capped = np.where(decided, losses, np.inf).clip(max=_GREATEST_LOSS)
+        parts: Numbers = capped * self.even_weights
         return parts / float(self.even_weights.sum())
 
     def smooth_hits(self, scores: Numbers, predicted: LabelNumbers) -> Numbers:
@@ -324,44 +336,37 @@ def _take_turns(
     return [examples[at] for _, at in heapq.nsmallest(most, turns)]
 
 
-def _spare_rows(dev: Dataset, own: Sequence[Example], pool: PoolEvidence) -> list[Example]:
-    """Return the pool's rows that can stand in for new texts, or none if they prove easier."""
-    examples = pool.model.selector.pool.examples
-    families = pool.model.selector.families.numbers.tolist()
-    in_dev = {text_key(example.text) for example in dev.examples}
-    relatives = Counter(families)
-    rows = [
-        row
-        for row, family in enumerate(families)
-        if relatives[family] == 1 and text_key(examples[row].text) not in in_dev
+def _spare_rows(dev: Dataset, selector: ShotSelector) -> list[Example]:
+    """Return the pool's rows that have no near copy there, and that the file lacks."""
+    families = selector.families.numbers.tolist()
+    in_dev, relatives = {text_key(example.text) for example in dev.examples}, Counter(families)
+    return [
+        example
+        for example, family in zip(selector.pool.examples, families, strict=True)
+        if relatives[family] == 1 and text_key(example.text) not in in_dev
     ]
-    if rows and _are_easier(rows, own[:_ROWS_TO_COMPARE], pool):
-        log.warning(
-            f"The pool predicts its own rows better than those of {dev.source}, perhaps because "
-            "it holds paraphrases. So none of its rows is borrowed for the search."
-        )
-        return []
-    return [examples[row] for row in rows]
 
 
-def _are_easier(rows: Sequence[int], own: Sequence[Example], pool: PoolEvidence) -> bool:
-    """Compare the probes' logit for the right label, within each cell."""
-    model = pool.model
-    examples, labels = model.selector.pool.examples, model.selector.pool.labels
-    numbers = {label: number for number, label in enumerate(labels)}
-    weights = model.calibration[: len(model.probes)]
-    usual: dict[Cell, list[float]] = defaultdict(list)
-    for row in rows:
-        logits = weights @ np.array([probe.unseen_logits[row] for probe in model.probes])
-        lead = logits[numbers[examples[row].label]] - logits.mean()
-        usual[cell_of(examples[row])].append(float(lead))
-    means = {cell: sum(values) / len(values) for cell, values in usual.items()}
+def _are_easier(spare: Sequence[Example], own: Sequence[Example], pool: PoolEvidence) -> bool:
+    """Tell whether the vote or a probe favours the right label more for `spare`, label by label.
+
+    The vote also stands for the shots, from which a backend would copy a paraphrase's label.
+    """
+    labels = pool.model.selector.pool.labels
+
+    def for_the_right_label(examples: Sequence[Example]) -> list[Numbers]:
+        pairs = zip(examples, pool.of(examples), strict=True)
+        return [np.array(evidence)[:, labels.index(row.label)] for row, evidence in pairs]
+
+    usual: dict[str, list[Numbers]] = defaultdict(list)
+    for example, scores in zip(spare, for_the_right_label(spare), strict=True):
+        usual[example.label].append(scores)
     shortfalls = [
-        means[cell_of(example)] - (weights @ np.array(evidence[1:]))[numbers[example.label]]
-        for example, evidence in zip(own, pool.of(own), strict=True)
-        if cell_of(example) in means
+        np.mean(usual[example.label], axis=0) - scores
+        for example, scores in zip(own, for_the_right_label(own), strict=True)
+        if example.label in usual
     ]
     if len(shortfalls) < 2:
         return True
-    error = np.std(shortfalls, ddof=1) * math.sqrt(1 / len(shortfalls) + 1 / len(rows))
-    return bool(np.mean(shortfalls) > _STANDARD_ERRORS * error)
+    errors = np.std(shortfalls, axis=0, ddof=1) * math.sqrt(1 / len(shortfalls) + 1 / len(spare))
+    return bool((np.mean(shortfalls, axis=0) > _STANDARD_ERRORS * errors).any())

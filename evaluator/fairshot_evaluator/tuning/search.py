@@ -182,9 +182,8 @@ async def search(
     else:
         paid = min(budget, max(int(_RULE_SHARE * budget), _RULE_ROWS[0]), _RULE_ROWS[1])
     most_held_out = min(int(_HELD_OUT_SHARE * budget), _MOST_HELD_OUT)
-    split = split_dev(
-        dev, pool, most_held_out=most_held_out, most=max(paid, _UNPAID_ROWS), seed=options.seed
-    )
+    most, seed = max(paid, _UNPAID_ROWS), options.seed
+    split = split_dev(dev, pool, most_held_out=most_held_out, paid=paid, most=most, seed=seed)
     sample = SearchSample(split.search, selector.pool.labels, split.sizes)
     steps = _Search(
         space=space,
