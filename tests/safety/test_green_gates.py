@@ -158,13 +158,16 @@ def test_a_baseline_with_a_rule_is_compared_like_with_like(cli, upstream, monkey
     assert (code, "before its rule" in said) == (0, True)
     assert run["macro_f1"] < ruled["macro_f1"] - 0.05
     answers = upstream.says
-    upstream.says = lambda received: "kind" if len(upstream.received) % 2 else answers(received)
+    other = {"kind": "rude", "rude": "kind"}
+    upstream.says = lambda received: (
+        other[answers(received)] if dialects.luck(received.last_text) < 0.6 else answers(received)
+    )
     code, _, said = gated("other")
     assert (code, "significantly worse" in said) == (1, True)
 
     # As 0.1.0 saved it, without the backend's own labels.
     [file] = Path("released").glob("zero-shot*.csv")
     table = read_table(file)
-    write_table(file, table.columns[:-2], [row[:-2] for row in table.rows])
+    write_table(file, table.columns[:-3], [row[:-3] for row in table.rows])
     flags = ("--backend", "other", "--baseline", "released")
     assert calls_of(cli, upstream, *command, *flags, code=2) == 0
