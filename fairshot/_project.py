@@ -331,7 +331,7 @@ def _config_to_join(path: Path, task: str, *, force: bool) -> Config | None:
             f"{error} Correct that, write another file with --config, or replace it with --force."
         ) from error
     if force:
-        return config if task in config.tasks and len(config.tasks) > 1 else None
+        return config if len(config.tasks) > 1 else None
     if task in config.tasks:
         raise ConfigError(
             f"{path} already exists, and has the task {task!r}. Name a new one with --task, "

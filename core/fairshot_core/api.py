@@ -197,6 +197,8 @@ class Choice:
     refused: bool = False
     """Whether the model declined to answer, in the field that its API has for that."""
     filtered: bool = False
+    fillable: bool = True
+    """For a replay: False if it has no label, and no answer could be written in its place."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -72,6 +72,7 @@ class ShotSelector:
             embedder = find_embedder(embedder)
         self.pool = pool
         self.folder = folder
+        self.embedder_identity = embedder.identity
         self.fingerprint = _pool_fingerprint(pool, embedder.identity)
         self.groups = PoolGroups(pool)
         self._index = PoolIndex(pool, embedder=embedder, folder=folder, progress=progress)

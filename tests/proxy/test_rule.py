@@ -277,7 +277,7 @@ def test_an_answer_without_a_label_is_filled_in_on_every_route(ruled, upstream):
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "refund"
     assert client.responses.create(model="m", input=REFUND).output_text == "refund"
     row = proxy.ledger()[0]
-    assert (row["outcome"], row["status"], row["source"]) == ("ok", "unparsed", "pool")
+    assert (row["outcome"], row["status"], row["source"]) == ("unparsed", "unparsed", "pool")
 
 
 def test_a_cut_off_structured_answer_is_filled_in_whole(ruled, upstream):
@@ -295,9 +295,12 @@ def test_a_value_that_cannot_be_known_is_not_made_up(ruled, upstream):
     upstream.says = "I cannot tell."
     schema = {"name": "claim", "schema": Claim.model_json_schema()}
     account = ruled(silence=BY_VOTE).account(
-        REFUND, response_format={"type": "json_schema", "json_schema": schema}
+        REFUND,
+        response_format={"type": "json_schema", "json_schema": schema},
+        fairshot={"replay": True},
     )
     assert (account["label"], account["warnings"]) == (None, ["rule_skipped"])
+    assert account["fillable"] is False
 
 
 def test_the_labels_that_a_wordy_answer_mentions_count(ruled, upstream):
@@ -328,6 +331,35 @@ def test_a_block_gets_a_label_only_under_on_error(ruled, upstream, block, on_err
         assert (message.content, message.refusal, account["source"]) == (label, None, "pool")
 
 
+@pytest.mark.parametrize(
+    "message", [{"refusal": "No."}, {"content": [{"type": "refusal", "refusal": "No."}]}]
+)
+@pytest.mark.parametrize(
+    ("route", "field"),
+    [("chat/completions", "messages"), ("completions", "prompt"), ("responses", "input")],
+)
+def test_a_refusal_is_not_filled_in_by_any_route(ruled, upstream, message, route, field):
+    upstream.sends(chat_reply(message))
+    proxy = ruled(backend='routes = ["chat"]', silence=BY_VOTE)
+    body = {field: user(REFUND) if field == "messages" else REFUND}
+    account = proxy.http.post(f"{proxy.url}/{route}", json=body).json()["fairshot"]
+    assert (account["label"], account["status"]) == (None, "unparsed")
+
+
+def test_a_block_that_the_pool_answers_still_counts_against_its_group(ruled, upstream):
+    upstream.fails(*BLOCKS["filter"][:2])
+    proxy = ruled('on_error = "pool"')
+    assert proxy.account(REFUND, headers={"x-fairshot-group": "German"})["label"] == "refund"
+    assert proxy.metric("fairshot_group_outcomes", group="German", outcome="filtered") == 1
+
+
+def test_a_fixed_shot_that_has_left_the_pool_is_dropped(tmp_path, upstream):
+    task = 'strategy = "optimized"\nshots = ["b0", "r0"]'
+    upstream.reset()
+    with running(write_config(tmp_path, upstream.url, task=task, pool=POOL[1:])) as proxy:
+        assert proxy.account()["shots"] == ["r0"]
+
+
 def test_on_error_answers_through_an_outage_but_hides_no_bad_key(tmp_path, upstream, embedder):
     tool = {"type": "function", "name": "route", "parameters": Ticket.model_json_schema()}
     with running(write_config(tmp_path, upstream.url, task='on_error = "pool"')) as proxy:
@@ -341,6 +373,7 @@ def test_on_error_answers_through_an_outage_but_hides_no_bad_key(tmp_path, upstr
         )
         assert json.loads(response.output[0].arguments) == {"reason": NEW_REASON, "team": "Billing"}
         assert response.usage.total_tokens == 0
+        assert len(proxy.post(REFUND, n=3).json()["choices"]) == 3
         assert proxy.post(REFUND, fairshot={"replay": True}).status_code == 503
         upstream.fails(401, {"error": {"message": "Bad key."}})
         with pytest.raises(openai.AuthenticationError):

@@ -108,6 +108,7 @@ class ReplayAnswer(BaseModel):
     answer: str | None
     mentions: tuple[str, ...] = ()
     refused: bool = False
+    fillable: bool = True
     strategy: str
     shots: tuple[str, ...]
     cache: str

@@ -181,7 +181,9 @@ def backend_answers(results: Results) -> list[BackendAnswer | None]:
     """Return what a rule may weigh of each result. It never fills in for a block or a refusal."""
     return [
         BackendAnswer(result.backend_label, result.scores, result.mentions)
-        if isinstance(result, ReplayAnswer) and not (result.filtered or result.refused)
+        if isinstance(result, ReplayAnswer)
+        and result.fillable
+        and not (result.filtered or result.refused)
         else None
         for result in results
     ]

@@ -280,7 +280,7 @@ class _Search:
             if found := await race(challengers, self._merit, allowance=allowance, final_rows=rows):
                 challenger, size = found
                 if reason := await self._beats(challenger, leader, size):
-                    leader, why = challenger, why or reason
+                    leader, why = challenger, why if why == "as-asked" else reason
             known = {leader, current, *self.runner.tried}
             challengers = [prompt for prompt in space.around(leader) if prompt not in known]
             share = 1 / max(later_races, 1)

@@ -8,11 +8,14 @@ from fairshot_proxy.engine.lookup import cache_key
 from fairshot_proxy.engine.results import Meter, Result
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import ApiError, FilteredError, RefusedError
+from fairshot_proxy.payloads import as_count
 from fairshot_proxy.prompts.rewrite import LabelChange, new_answer
 from fairshot_proxy.wire import WIRES
 from fairshot_proxy.wire.base import Answer
 from fairshot_selectors.decision.rule import BackendAnswer
 from fairshot_selectors.strategies import ZERO_SHOT
+
+_MAX_CHOICES = 128  # As at OpenAI.
 
 
 @dataclass(slots=True)
@@ -130,6 +133,8 @@ def decide_by_pool(
     if scores is None or (choice := _filled_in(setup, request, first, scores)) is None:
         return decision
     failed = decision.failed
+    if decision.response is None:  # The caller still gets as many choices as it asked for.
+        others = [choice] * (min(as_count(request.body.get("n")), _MAX_CHOICES) - 1)
     return replace(
         decision,
         status="ok" if failed else decision.status,
@@ -163,6 +168,9 @@ def _apply_rule(
         refused=answer.refused,
         filtered=answer.filtered,
     )
+    if request.replay and label is None:
+        even = dict.fromkeys(setup.vocabulary.labels, 0.5)
+        choice = replace(choice, fillable=_filled_in(setup, request, choice, even) is not None)
     if setup.rule is None or not evidence or answer.refused or answer.filtered:
         return choice, None
     said = BackendAnswer(label, reading.scores, reading.mentions)

@@ -55,7 +55,8 @@ class Deployment:
         for name, task in config.tasks.items():
             try:
                 selector = self._selector(task)
-                self.setups[name] = self._with_own_rule(self._setup(name, task, selector))
+                present = _without_missing_shots(name, task, selector)
+                self.setups[name] = self._with_own_rule(self._setup(name, present, selector))
             except ConfigError as error:
                 raise ConfigError(f"tasks.{name}: {error}") from None
             if task.rollout < 1:
@@ -155,8 +156,9 @@ class Deployment:
         rule = read_rule(setup.task.rule)
         if self.accepts(setup, rule):
             return setup.with_rule(rule)
+        changed = "the labels" if rule.prompt else "the pool"
         log.warning(
-            f"tasks.{setup.name}: the model, the prompt or the labels have changed since "
+            f"tasks.{setup.name}: a model, the prompt or {changed} changed since "
             f"{setup.task.rule} was fitted, so the backend's labels stand. {REMEDY}"
         )
         return setup.with_stale_rule()
@@ -198,3 +200,16 @@ class Deployment:
         same = old and (old.config, old.waiting_limit) == (config, waiting_limit)
         # The old one's calls in flight still count against its limit.
         return old if old and same and old.identity == backend.identity else backend
+
+
+def _without_missing_shots(name: str, task: TaskConfig, selector: ShotSelector) -> TaskConfig:
+    """A pool edit may delete a fixed shot. The task serves on, as long as any is left."""
+    if task.strategy != OPTIMIZED:
+        return task
+    ids = {example.id for example in selector.pool.examples}
+    kept = tuple(filter(ids.__contains__, task.shots))
+    if len(kept) in (0, len(task.shots)):
+        return task
+    missing = ", ".join(repr(shot[:100]) for shot in task.shots if shot not in ids)
+    log.warning(f"tasks.{name}: shots: the pool has no {missing}, so the others are used alone.")
+    return task.model_copy(update={"shots": kept})

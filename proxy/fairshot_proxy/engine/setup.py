@@ -69,8 +69,8 @@ class Setup:
         self._hashes = {backend.name: self._hash(backend, pool) for backend in backends}
         self.answers_hash = self._hashes[backends[0].name]
         """Of all that decides the backend's answers, and so of everything but the rule."""
-        self.prompt_hash = self._hash(backends[0], pool=None)
-        """The same without the pool. A rule and the cached answers outlive a pool edit by it."""
+        self.prompt_hash = self._hash(backends[0], selector.embedder_identity)
+        """The same without the pool's rows. A rule and cached answers outlive an edit by it."""
         self.hash = self.answers_hash
         self.rule: Rule | None = None
         self.rule_is_stale = False
@@ -208,7 +208,7 @@ class Setup:
             listed=self.selector.rows_of(task.shots) if optimized else (),
         )
 
-    def _hash(self, backend: Backend, pool: str | None) -> str:
+    def _hash(self, backend: Backend, pool: str) -> str:
         # Defaults are left out, so that a release which adds a setting keeps every hash.
         left_out = _NOT_HASHED | (set() if self.strategy == OPTIMIZED else {"shots"})
         settings = self.task.model_dump(mode="json", exclude=left_out, exclude_defaults=True)

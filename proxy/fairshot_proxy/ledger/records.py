@@ -57,7 +57,7 @@ class _PredictionFields:
     backend: str
     """The one that answered, or the task's own if none did."""
     outcome: str
-    """`ok` if it has a label. Otherwise `unparsed`, `filtered`, or one of `FAILED_CALLS`."""
+    """`ok`, `unparsed`, `filtered`, or one of `FAILED_CALLS`. The pool may have given a label."""
     label: str | None
     status: str | None = None
     """As the caller was told. None for a failed call."""
@@ -101,7 +101,7 @@ class Prediction(_PredictionFields):
             setup=decision.setup,
             strategy=decision.strategy,
             backend=decision.backend,
-            outcome="ok" if decision.labels else decision.status,
+            outcome=decision.status,
             label=decision.label,
             status=None if decision.failed else decision.status,
             source=None if decision.failed else decision.source,

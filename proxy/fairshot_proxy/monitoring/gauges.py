@@ -44,7 +44,7 @@ _GAUGES = {
     "group_predictions": ("A group's predictions in the task's window.", _GROUP),
     "group_feedback": ("Those of a group's predictions that have feedback.", _GROUP),
     "feedback_coverage": ("The share of a group's predictions that have feedback.", _GROUP),
-    "group_outcomes": ("Those of a group's predictions that gave no label.", (*_GROUP, "outcome")),
+    "group_outcomes": ("A group's predictions with no label from a backend.", (*_GROUP, "outcome")),
     "review_needed": ("1 if a group's feedback is volunteered, and so proves nothing.", _GROUP),
     "unmatched_feedback": ("Feedback that has found no prediction.", _TASK),
     "ledger_lag_seconds": ("How far the figures are behind the ledger.", _TASK),

@@ -113,6 +113,7 @@ def decision_field(request: ClassifyRequest, decision: Decision) -> Json:
             "answer": said.text,
             "mentions": said.mentions,
             "refused": said.refused,
+            "fillable": said.fillable,
             "in_pool": request.replay.in_pool,
             "prompt_tokens": usage.prompt,
             "completion_tokens": usage.completion,

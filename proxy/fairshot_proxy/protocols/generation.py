@@ -132,7 +132,9 @@ class GenerationAdapter:
     def _with_decision(self, request: ClassifyRequest, decision: Decision) -> Json:
         wire, choices = self.wire, decision.choices
         if decision.response is None:
-            body = wire.empty_reply(as_text(request.body.get("model")) or request.task)
+            body = wire.empty_reply(
+                as_text(request.body.get("model")) or request.task, len(choices)
+            )
         elif decision.cache == "hit":
             body = wire.as_reply_to(decision.response.body, request.body)
         else:

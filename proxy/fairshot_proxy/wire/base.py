@@ -113,8 +113,8 @@ class WireFormat(ABC):
         """`reply` with a finished answer, or a call of `tool`, for each text that is not None."""
 
     @abstractmethod
-    def empty_reply(self, model: str) -> Json:
-        """A reply with one empty choice, that took no tokens."""
+    def empty_reply(self, model: str, choices: int) -> Json:
+        """A reply with empty choices, that took no tokens."""
 
     @abstractmethod
     def usage(self, reply: Json) -> Usage:

@@ -96,8 +96,10 @@ class ChoicesFormat(WireFormat):
         ]
         return reply | {"choices": choices}
 
-    def empty_reply(self, model: str) -> Json:
-        return self.check_reply({"choices": [self._blank], "usage": usage_of(0, 0)}, model)
+    def empty_reply(self, model: str, choices: int) -> Json:
+        return self.check_reply(
+            {"choices": [self._blank] * choices, "usage": usage_of(0, 0)}, model
+        )
 
     def usage(self, reply: Json) -> Usage:
         usage = as_object(reply.get("usage"))
@@ -280,6 +282,7 @@ class CompletionsFormat(ChoicesFormat):
             Answer(
                 as_text(choice["text"]),
                 cut_off=is_cut_off(choice),
+                refused=bool(choice.get("refusal")),
                 filtered=is_filtered(choice),
             )
             for choice in reply["choices"]
@@ -418,7 +421,7 @@ def _answer(choice: Json) -> Answer:
         given or messages.text_of(message.get("content")),
         tool_call=bool(calls),
         cut_off=is_cut_off(choice),
-        refused=bool(message.get("refusal")),
+        refused=bool(message.get("refusal")) or messages.has_refusal(message.get("content")),
         filtered=is_filtered(choice),
         repeats=repeats,
         tokens=first_tokens(as_object(choice.get("logprobs")).get("content")),

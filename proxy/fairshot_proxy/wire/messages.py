@@ -17,6 +17,10 @@ def is_text_part(part: Any) -> bool:
     return as_object(part).get("type") in _TEXT_PARTS and isinstance(part.get("text"), str)
 
 
+def has_refusal(content: Any) -> bool:
+    return any(part.get("type") == "refusal" for part in as_objects(content))
+
+
 def text_of(content: Any) -> str:
     if isinstance(content, str):
         return content

@@ -69,7 +69,7 @@ class ResponsesFormat(WireFormat):
             given,
             tool_call=bool(calls),
             cut_off=reply.get("status") == "incomplete",
-            refused=any(part.get("type") == "refusal" for part in parts),
+            refused=messages.has_refusal(parts),
             filtered=as_object(reply.get("incomplete_details")).get("reason") == "content_filter",
             repeats=repeats,
             tokens=first_tokens(parts[0].get("logprobs")) if parts else (),
@@ -115,7 +115,7 @@ class ResponsesFormat(WireFormat):
         finished = {"status": "completed"}
         return reply | finished | {"incomplete_details": None, "output": [item | finished]}
 
-    def empty_reply(self, model: str) -> Json:
+    def empty_reply(self, model: str, choices: int) -> Json:
         return self.check_reply({"output": [], "usage": usage_of(Usage())}, model)
 
     def usage(self, reply: Json) -> Usage:

@@ -35,7 +35,7 @@ def from_chat(wire: WireFormat, reply: Json, body: Json) -> Json:
     return _response(reply, body) if wire is RESPONSES else _completion(reply)
 
 
-def _refusal(param: str) -> RefusedError:
+def _untranslatable(param: str) -> RefusedError:
     return unsupported(
         f"This backend has only chat completions, which cannot carry this `{param}`. "
         "Leave it out, or use a backend that has this route.",
@@ -46,10 +46,10 @@ def _refusal(param: str) -> RefusedError:
 def _completion_request(body: Json) -> Json:
     text = COMPLETIONS.user_text(body)
     if text is None:
-        raise _refusal("prompt")
+        raise _untranslatable("prompt")
     for param in _ONLY_IN_COMPLETIONS:
         if body.get(param) and (param, body[param]) != ("best_of", 1):
-            raise _refusal(param)
+            raise _untranslatable(param)
     turn = {"role": "user", "content": text}
     return without(body, "prompt", *_ONLY_IN_COMPLETIONS) | {"messages": [turn]}
 
@@ -62,9 +62,16 @@ def _completion(reply: Json) -> Json:
             "logprobs": None,
             "finish_reason": _ending(answer, "length") or "stop",
         }
+        # This route has no field for a refusal, which would otherwise pass for silence.
+        | ({"refusal": _refusal_in(choice["message"])} if answer.refused else {})
         for choice, answer in zip(reply["choices"], CHAT.answers(reply), strict=True)
     ]
     return reply | {"object": "text_completion", "choices": choices}
+
+
+def _refusal_in(message: Json) -> str:
+    parts = [message, *as_objects(message.get("content"))]
+    return next(filter(None, (as_text(part.get("refusal")) for part in parts)), "Refused.")
 
 
 def _ending(answer: Answer, when_cut: str) -> str | None:
@@ -77,7 +84,7 @@ def _ending(answer: Answer, when_cut: str) -> str | None:
 def _response_request(body: Json) -> Json:
     for param in _NEEDS_RESPONSES:
         if body.get(param):
-            raise _refusal(param)
+            raise _untranslatable(param)
     turns = [_message(item) for item in as_objects(input_items(body))]
     if body.get("instructions"):
         turns.insert(0, {"role": "system", "content": body["instructions"]})
@@ -105,7 +112,7 @@ def _nested(flat: Json, kind: str) -> Json:
 
 def _function(tool: Json, param: str) -> Json:
     if tool.get("type") != "function":
-        raise _refusal(param)
+        raise _untranslatable(param)
     return _nested(tool, "function")
 
 
@@ -116,7 +123,7 @@ def _message(item: Json) -> Json:
     if item.get("type") == "function_call_output":
         return {"role": "tool", "tool_call_id": call_id, "content": _content(item.get("output"))}
     if "role" not in item:
-        raise _refusal("input")
+        raise _untranslatable("input")
     role = "system" if item["role"] == "developer" else item["role"]
     return {"role": role, "content": _content(item.get("content"))}
 
@@ -131,7 +138,7 @@ def _part(part: Json) -> Json:
     if part.get("type") == "input_image" and part.get("image_url"):
         image = {"url": part["image_url"], "detail": part.get("detail") or "auto"}
         return {"type": "image_url", "image_url": image}
-    raise _refusal("input")
+    raise _untranslatable("input")
 
 
 def _response(reply: Json, body: Json) -> Json:
@@ -154,8 +161,8 @@ def _output(choice: Json) -> list[Json]:
     if text := messages.text_of(message.get("content")):
         logprobs = as_objects(as_object(choice.get("logprobs")).get("content"))
         parts.append({"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs})
-    if message.get("refusal"):
-        parts.append({"type": "refusal", "refusal": message["refusal"]})
+    if message.get("refusal") or messages.has_untranslatable(message.get("content")):
+        parts.append({"type": "refusal", "refusal": _refusal_in(message)})
     said = {"type": "message", "id": f"msg_{secrets.token_hex(12)}", "role": "assistant"}
     calls = [
         as_object(call.get("function"))
