@@ -1,14 +1,17 @@
 """Growing a task's pool: choosing what to label, and taking the labels in. Nothing here prints."""
 
 import logging
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from fairshot._config import only_task
 from fairshot_core.columns import expected_names
 from fairshot_core.config import Columns, Config, TaskConfig
 from fairshot_core.datasets import dataset_from, items_from, read_task_file
-from fairshot_core.errors import InputError
+from fairshot_core.errors import FairshotError, InputError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
 from fairshot_core.tables import Table, check_writable
@@ -27,6 +30,7 @@ from fairshot_evaluator.pools.targets import find_target, recalls_from_run, reso
 from fairshot_evaluator.runs.folder import load
 from fairshot_evaluator.runs.results import Run
 from fairshot_selectors import embedders
+from fairshot_selectors.decision.rule import read_rule
 from fairshot_selectors.selector import ShotSelector
 
 log = logging.getLogger(__name__)
@@ -172,6 +176,8 @@ def add_examples(
         if other.pool.resolve() == task.pool.resolve()
     }
     _, sheet = sheets.read_sheet(file, task, columns)
+    if not dry_run:
+        _recognise_first_format_rules(settings, sharing)
     expected = expected_names(task.columns, task.input)
     with open_table(task.pool, expected=expected, for_writing=not dry_run) as pool_file:
         table = pool_file.table
@@ -200,6 +206,16 @@ def add_examples(
     return AddResult(
         source=table.source, merge=merged, dry_run=dry_run, loss=loss, backup=backup, refit=refit
     )
+
+
+def _recognise_first_format_rules(settings: Config, tasks: Mapping[str, TaskConfig]) -> None:
+    """Load each rule of 0.1.0 while the pool is as it knew it, so that it outlives the edit."""
+    for name, task in tasks.items():
+        with suppress(FairshotError), suppress_warnings():
+            if task.rule and not read_rule(task.rule).prompt:
+                from fairshot_proxy.engine.deployment import Deployment
+
+                Deployment(only_task(settings, name))
 
 
 def _check_new(sheet: Path) -> None:

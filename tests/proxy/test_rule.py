@@ -242,6 +242,20 @@ def test_a_first_format_rule_outlives_a_pool_edit_too(ruled, tmp_path, upstream)
             assert proxy.account(REFUND)["source"] == source
 
 
+def test_pool_add_keeps_a_first_format_rule_that_was_never_served(ruled, tmp_path, upstream, cli):
+    ruled()
+    path, config = tmp_path / "a.rule", tmp_path / "fairshot.toml"
+    setup = Deployment(load_config(config)).setups["tickets"]
+    write_rule(path, replace(read_rule(path), prompt="", setup=setup.answers_hash))
+    (tmp_path / "new.csv").write_text(
+        "text,label\nWhere is my invoice?,billing\n", encoding="utf-8"
+    )
+    assert cli("pool", "add", "tickets", tmp_path / "new.csv", "--config", config).code == 0
+    after = Deployment(load_config(config)).setups["tickets"]
+    assert after.answers_hash != setup.answers_hash
+    assert after.rule is not None
+
+
 def test_only_the_prompts_that_an_edit_changes_are_asked_again(tmp_path, upstream, embedder):
     def accounts(pool):
         config = write_config(

@@ -161,7 +161,7 @@ def _output(choice: Json) -> list[Json]:
     if text := messages.text_of(message.get("content")):
         logprobs = as_objects(as_object(choice.get("logprobs")).get("content"))
         parts.append({"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs})
-    if message.get("refusal") or messages.has_untranslatable(message.get("content")):
+    if message.get("refusal") or messages.has_refusal(message.get("content")):
         parts.append({"type": "refusal", "refusal": _refusal_in(message)})
     said = {"type": "message", "id": f"msg_{secrets.token_hex(12)}", "role": "assistant"}
     calls = [
