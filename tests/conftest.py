@@ -22,6 +22,13 @@ SLOW_FILES = {
     "selectors/test_embedders.py",
     "selectors/test_embedders_with_fake_cuda.py",
     "selectors/test_static_embedder.py",
+    # They run whole searches, or import litellm.
+    "evaluator/test_tuning.py",
+    "fairshot/test_demo.py",
+    "fairshot/test_eval_sweeps.py",
+    "fairshot/test_tune.py",
+    "proxy/test_provider.py",
+    "safety/test_providers.py",
     # They start other processes, or wait for time-outs.
     "fairshot/test_annotate_served.py",
     "fairshot/test_eval_resuming.py",
