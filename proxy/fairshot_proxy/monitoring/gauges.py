@@ -135,9 +135,8 @@ def gauges(
         samples += (
             ("tolerance", (name,), task.tolerance),
             ("min_support", (name,), task.min_support),
+            ("rule_stale", (name,), name in stale_rules),
         )
-        if task.rule:
-            samples.append(("rule_stale", (name,), name in stale_rules))
     if snapshot:
         samples += (("ledger_lag_seconds", (name,), lag) for name, lag in snapshot.lags.items())
         for figures in snapshot.figures.values():
