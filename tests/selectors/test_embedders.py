@@ -10,7 +10,7 @@ from fairshot_core.config import DEFAULT_EMBEDDER, MULTILINGUAL_EMBEDDER
 from fairshot_core.errors import ConfigError, ModelError
 from fairshot_core.pretrained import allow_several_runtimes, model_file
 from fairshot_selectors.embedders import find_embedder, minilm
-from fairshot_selectors.embedders.base import Coverage, clip_for_tokenizer
+from fairshot_selectors.embedders.base import TokenCoverage, clip_for_tokenizer
 from fairshot_selectors.index.search import single_threaded_faiss
 
 E5 = "intfloat/e5-small-v2"
@@ -144,13 +144,13 @@ def small_tokenizer(kind):
     ("text", "share"), [("ab a", 0), ("😀", 1), ("ab กขค", 3 / 5), ("😀😀 ab", 2 / 4), (" ", 0)]
 )
 def test_unknown_and_dropped_characters_are_unread(kind, text, share):
-    assert Coverage(small_tokenizer(kind)).unread_share(text) == share
+    assert TokenCoverage(small_tokenizer(kind)).unread_share(text) == share
 
 
 def test_what_lies_beyond_the_models_limit_is_not_judged():
     tokenizer = small_tokenizer("pieces")
     tokenizer.enable_truncation(2)
-    assert Coverage(tokenizer).unread_share("ab 😀 ab ab ab") == 1 / 3
+    assert TokenCoverage(tokenizer).unread_share("ab 😀 ab ab ab") == 1 / 3
 
 
 @pytest.mark.models

@@ -185,7 +185,7 @@ async def search(
     most, seed = max(paid, _UNPAID_ROWS), options.seed
     split = split_dev(dev, pool, most_held_out=most_held_out, paid=paid, most=most, seed=seed)
     sample = SearchSample(split.search, selector.pool.labels, split.sizes)
-    steps = _Search(
+    steps = _PromptSearch(
         space=space,
         runner=runner,
         options=options,
@@ -249,7 +249,7 @@ def _with_result(row: Row, result: ReplayAnswer | ReplayFailure) -> Row:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Search:
+class _PromptSearch:
     """The steps of one search."""
 
     space: SearchSpace

@@ -40,7 +40,7 @@ class Embedder(Protocol):
         """Return the share of the text that its vector says nothing of, or 0 if that is unknown."""
 
 
-class Coverage:
+class TokenCoverage:
     """Measures how much of a text a tokenizer has no tokens for. It is thread-safe."""
 
     def __init__(self, tokenizer: Any) -> None:
@@ -96,9 +96,9 @@ class LazyEmbedder(ABC, Generic[Model]):
         return unit
 
     @cached_property
-    def _coverage(self) -> Coverage | None:
+    def _coverage(self) -> TokenCoverage | None:
         tokenizer = self._tokenizer_of(self._get_model())
-        return None if tokenizer is None else Coverage(tokenizer)
+        return None if tokenizer is None else TokenCoverage(tokenizer)
 
     def _get_model(self) -> Model:
         with self._lock:

@@ -12,10 +12,10 @@ from fairshot_core.graphs import Graph, Tensors, stored
 
 def write_bert(config: Mapping[str, Any], checkpoint: Path, path: Path) -> None:
     """Write the graph of a `BertModel` to `path`, and its float32 weights beside it."""
-    _Encoder(config, Tensors([checkpoint]), path.with_suffix(".bin")).graph().save(path)
+    _BertEncoder(config, Tensors([checkpoint]), path.with_suffix(".bin")).graph().save(path)
 
 
-class _Encoder:
+class _BertEncoder:
     """BERT's layers, as nodes of a `Graph`."""
 
     def __init__(self, config: Mapping[str, Any], tensors: Tensors, weights: Path) -> None:
