@@ -48,7 +48,8 @@ class ChoicesFormat(WireFormat):
     def _choice_answering(self, choice: Json, text: str) -> Json:
         return self._choice_with_text(choice, text)
 
-    def _new_choice(self, text: str, tool: str | None) -> Json:
+    def new_choice(self, text: str, tool: str | None) -> Json:
+        """A finished choice that says `text`, or calls `tool` with it."""
         return self._choice_with_text(self._blank, text) | {"finish_reason": "stop"}
 
     def _split(self, choice: Json) -> list[Json]:
@@ -91,7 +92,7 @@ class ChoicesFormat(WireFormat):
         choices = [
             choice
             if text is None
-            else {"index": choice["index"], "logprobs": None} | self._new_choice(text, tool)
+            else {"index": choice["index"], "logprobs": None} | self.new_choice(text, tool)
             for choice, text in zip(reply["choices"], texts, strict=True)
         ]
         return reply | {"choices": choices}
@@ -204,9 +205,9 @@ class ChatFormat(ChoicesFormat):
     def _choice_with_text(self, choice: Json, text: str) -> Json:
         return choice | {"message": choice["message"] | {"content": text}}
 
-    def _new_choice(self, text: str, tool: str | None) -> Json:
+    def new_choice(self, text: str, tool: str | None) -> Json:
         if tool is None:
-            return super()._new_choice(text, tool)
+            return super().new_choice(text, tool)
         message = tool_call(f"call_{secrets.token_hex(12)}", tool, text)
         return {"message": message, "finish_reason": "tool_calls"}
 

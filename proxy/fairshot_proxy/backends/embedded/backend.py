@@ -20,7 +20,7 @@ from fairshot_proxy.backends.embedded.network import TokenIds
 from fairshot_proxy.errors import RefusedError, invalid_request, timed_out, unsupported
 from fairshot_proxy.payloads import as_objects
 from fairshot_proxy.wire import CHAT
-from fairshot_proxy.wire.chat import tool_call, usage_of
+from fairshot_proxy.wire.chat import usage_of
 from fairshot_proxy.wire.messages import is_text_part
 
 _MAX_PROMPT_LENGTH = 4096  # Attention's memory grows with the square of this.
@@ -117,11 +117,8 @@ class EmbeddedBackend(Backend):
     ) -> tuple[Json, int]:
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)
         said = choices.replies[ranked[0]]
-        choice: Json = {"message": _assistant(said), "finish_reason": "stop", "logprobs": None}
-        if choices.tool:
-            message = tool_call(f"call_{secrets.token_hex(12)}", choices.tool, said)
-            choice |= {"message": message, "finish_reason": "tool_calls"}
-        elif body.get("logprobs"):
+        choice = CHAT.new_choice(said, choices.tool or None) | {"logprobs": None}
+        if not choices.tool and body.get("logprobs"):
             # Whole answers are scored, so each is reported as one token.
             tokens = [_token(choices.replies[label], scores[label]) for label in ranked]
             shown = _number(body, "top_logprobs", default=0, least=0, most=20, whole=True)
