@@ -112,9 +112,15 @@ class PoolModel:
     def evidence(self, text: str, leave_out: str | None) -> list[list[float]]:
         """Return the `Evidence` for a text, with no help from the pool's text `leave_out`."""
         vote = log_vote(self.selector, self._nearest(text), self.voter_weights, leave_out)
-        left_out = text_digest(leave_out) if leave_out else None
-        logits = [probe.logits(self.selector, text, left_out) for probe in self.probes]
-        return [scores.tolist() for scores in (vote, *logits)]
+        return [vote.tolist(), *self.logits([text], [leave_out])[0].tolist()]
+
+    def logits(self, texts: Sequence[str], leave_outs: Sequence[str | None]) -> Numbers:
+        """Return the probes' part of the evidence, as texts by probes by labels, with no search."""
+        found = np.empty((len(texts), len(self.probes), len(self.selector.pool.labels)))
+        for place, (text, leave_out) in enumerate(zip(texts, leave_outs, strict=True)):
+            left_out = text_digest(leave_out) if leave_out else None
+            found[place] = [probe.logits(self.selector, text, left_out) for probe in self.probes]
+        return found
 
     def probabilities(self, evidence: Evidence) -> dict[str, float]:
         """Return each label's probability, calibrated for texts like the pool's."""
