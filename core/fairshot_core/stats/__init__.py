@@ -4,6 +4,7 @@ Every figure comes from a table of counts, so a million rows cost what a thousan
 `docs/figures.md` defines each one.
 """
 
+from fairshot_core.stats.confidence import calibration_error
 from fairshot_core.stats.counts import Cell, Counts, Outcomes, Tally
 from fairshot_core.stats.figures import (
     Figures,
@@ -34,6 +35,7 @@ __all__ = [
     "Shortfall",
     "Tally",
     "Verdict",
+    "calibration_error",
     "figures_as_json",
     "gap_bounds",
     "gap_when_answered",

@@ -201,6 +201,41 @@ class Scatter:
     note: str
 
 
+@dataclass(frozen=True, slots=True)
+class LineSeries:
+    """One named line of a chart."""
+
+    name: str
+    points: Sequence[tuple[float, float]]
+    """Pairs of x and y, in the order in which the line joins them."""
+    _: KW_ONLY
+    strong: bool = False
+    """Draws the line black and thick, as for all rows beside their groups."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LineChart:
+    """Lines over two axes of fractions, which are written in percent. HTML alone draws the lines.
+
+    Eight series can be told apart, besides a strong one.
+    """
+
+    title: str
+    x_title: str
+    y_title: str
+    series: Sequence[LineSeries]
+    table: DataTable
+    """The chart's figures. It follows the picture, and stands in for it where there is none."""
+    diagonal: str = ""
+    """What the line on which y equals x means, if it is to be drawn."""
+    marked: tuple[float, str] | None = None
+    """An x at which an upright line is drawn, and what that means."""
+    x_detail: Callable[[float], str] | None = None
+    """Writes a few characters under each tick of x, such as what a share of the calls costs."""
+    note: str = ""
+    """How to read the picture."""
+
+
 Block: TypeAlias = (
     InTerminal
     | TerminalOnly
@@ -214,6 +249,7 @@ Block: TypeAlias = (
     | Quote
     | DataTable
     | Scatter
+    | LineChart
 )
 
 

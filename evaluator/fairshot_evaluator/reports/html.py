@@ -13,11 +13,12 @@ from jinja2 import Environment
 from rich.cells import cell_len
 
 from fairshot_core import templates
-from fairshot_evaluator.reports.document import Document, Scatter, ScatterPoint
+from fairshot_evaluator.reports.document import Document, LineChart, Scatter, ScatterPoint
 from fairshot_evaluator.reports.text import without_controls
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 36, 12, 34, 44
 _INSET = 10
+_DETAIL_MARGIN = 28
 _MARK_RADIUS = 7
 _LETTER_WIDTH, _LINE_HEIGHT = 7.4, 15
 _NEAR, _CLEARANCE = 10, 17
@@ -118,6 +119,21 @@ def draw(chart: Scatter, width: int, height: int) -> Drawing:
     return Drawing(width, height, x, y, list(_labels(points, x, y, frame, keys=not spelled_out)))
 
 
+def draw_lines(chart: LineChart, width: int, height: int) -> Drawing:
+    """Lay out a line chart. One with a diagonal has the same range on both axes."""
+    xs = [x for series in chart.series for x, _ in series.points]
+    ys = [y for series in chart.series for _, y in series.points]
+    if chart.marked:
+        xs.append(chart.marked[0])
+    if chart.diagonal:
+        xs = ys = xs + ys
+    right, bottom = _RIGHT, _BOTTOM
+    if chart.x_detail:
+        right, bottom = _DETAIL_MARGIN, _BOTTOM + _LINE_HEIGHT
+    x = Axis(_ticks(xs, most=width // 60), _LEFT, width - right)
+    return Drawing(width, height, x, Axis(_ticks(ys, most=8), height - bottom, _TOP), ())
+
+
 def _ticks(values: Sequence[float], *, most: int) -> range:
     low, high = max(0, 100 * min(values) - 0.5), min(100, 100 * max(values) + 0.5)
     step = next(step for step in (1, 2, 5, 10, 20, 25) if high - low <= step * (most - 1))
@@ -168,5 +184,9 @@ def _sign(value: float) -> int:
 def _environment() -> Environment:
     environment = templates.environment(__package__)
     environment.keep_trailing_newline = True
-    environment.filters |= {"kind": lambda block: type(block).__name__, "draw": draw}
+    environment.filters |= {
+        "kind": lambda block: type(block).__name__,
+        "draw": draw,
+        "draw_lines": draw_lines,
+    }
     return environment

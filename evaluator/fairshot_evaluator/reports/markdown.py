@@ -1,4 +1,4 @@
-"""Renders a document as GitHub-flavoured Markdown, without its charts and quoted texts."""
+"""Renders a document as GitHub-flavoured Markdown, without pictures and quoted texts."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,6 +12,7 @@ from fairshot_evaluator.reports.document import (
     Fold,
     Heading,
     InTerminal,
+    LineChart,
     Lines,
     Notes,
     Paragraph,
@@ -64,6 +65,8 @@ def _render(blocks: Iterable[Block]) -> Iterator[str]:
                 yield f"- {_escape(about)}"
             case DataTable(title, _, _, note):
                 yield from (_bold(title), _table(block), _escape(note))
+            case LineChart(table=table):
+                yield from _render([table])
 
 
 def _terms(terms: Iterable[tuple[str, str]]) -> str:

@@ -1,4 +1,4 @@
-"""Renders a document as text for a terminal, without its charts.
+"""Renders a document as text for a terminal, without pictures.
 
 The text fits a width by wrapping prose and by splitting wide tables, and no figure is ever cut off.
 Strings reach rich as `Text`, so nothing in them is read as markup.
@@ -24,6 +24,7 @@ from fairshot_evaluator.reports.document import (
     Fold,
     Heading,
     InTerminal,
+    LineChart,
     Lines,
     Notes,
     Paragraph,
@@ -96,6 +97,8 @@ def _render(blocks: Iterable[Block], width: int) -> Iterator[list[Text]]:
                 yield from _render([Heading(title)], width)
                 *others, last = _tables(block, width)
                 yield from (*others, last + _wrap("", note, width))
+            case LineChart(table=table):
+                yield from _render([table], width)
 
 
 def _hang(items: Iterable[tuple[str, str]], width: int) -> list[Text]:
