@@ -22,11 +22,11 @@ from fairshot_evaluator.tuning.sample import PoolEvidence, SearchSample
 from fairshot_selectors.decision.fit import RuleFitter
 from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.probe import Numbers
+from fairshot_selectors.decision.promise import Mask
 from fairshot_selectors.decision.rule import (
     NO_LABEL,
     BackendAnswer,
     LabelNumbers,
-    Mask,
     Rule,
     RuleInputs,
 )

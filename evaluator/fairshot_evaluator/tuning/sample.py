@@ -28,7 +28,8 @@ from fairshot_core.records import Dataset, Example
 from fairshot_core.stats.counts import is_stray
 from fairshot_selectors.decision.pool_model import Evidence, PoolModel
 from fairshot_selectors.decision.probe import Numbers
-from fairshot_selectors.decision.rule import NO_LABEL, LabelNumbers, Mask
+from fairshot_selectors.decision.promise import Mask
+from fairshot_selectors.decision.rule import NO_LABEL, LabelNumbers
 from fairshot_selectors.digests import digest
 from fairshot_selectors.reweighing import Cell, cell_of
 from fairshot_selectors.selector import ShotSelector

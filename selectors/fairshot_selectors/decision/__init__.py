@@ -2,4 +2,7 @@
 
 `pool_model` is what the pool says, by its `vote` and its `probe`. `rule` weighs that against the
 backend, and `fit` finds the rule's weights. `files` is how both are kept on disk.
+
+`cascade` lets the pool answer alone. `promise` has the statistics of when it may, and
+`certification` has the rows that those rest on.
 """

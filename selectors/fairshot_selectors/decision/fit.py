@@ -14,10 +14,10 @@ import numpy as np
 from fairshot_core.logistic import fit_conditional_logit
 from fairshot_selectors.decision.pool_model import Evidence
 from fairshot_selectors.decision.probe import Numbers
+from fairshot_selectors.decision.promise import Mask
 from fairshot_selectors.decision.rule import (
     BackendAnswer,
     LabelNumbers,
-    Mask,
     Rule,
     RuleInputs,
     Weights,

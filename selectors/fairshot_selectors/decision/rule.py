@@ -1,8 +1,9 @@
 """The decision rule, which weighs the backend's answer against the pool model, and its file.
 
 Each label gets an offset plus a weighted sum of what the backend, the vote and the probes say of
-it. A file of format 2 holds those weights and nothing of the pool, so it outlives edits to the
-pool. One of format 1 also holds the probe that it was fitted with. Neither holds any text.
+it. A calibration then says how likely the winner is to be right. A file of format 2 holds those
+numbers and nothing of the pool, so it outlives edits to the pool. One of format 1 has no
+calibration, and holds the probe that it was fitted with. Neither holds any text.
 """
 
 import math
@@ -14,17 +15,18 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, ValidationError
+from scipy.special import log_softmax, softmax
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_selectors.decision.files import DamagedFileError, ModelFile, OtherVersionError
 from fairshot_selectors.decision.pool_model import Evidence, PoolModel
 from fairshot_selectors.decision.probe import Numbers, Probe
+from fairshot_selectors.decision.promise import Cascade, Mask
 from fairshot_selectors.selector import ShotSelector
 
 LabelNumbers: TypeAlias = NDArray[np.intp]
 """For each row, the place of a label among the pool's, or NO_LABEL."""
-Mask: TypeAlias = NDArray[np.bool_]
 Confusions: TypeAlias = tuple[tuple[int, int, int], ...]
 """The place of an answer, that of another label, and for how many rows it stood for that label."""
 NO_LABEL = -1
@@ -33,7 +35,8 @@ REMEDY = "Fit it again with `fairshot tune TASK FILE --refit --write`, or remove
 _KIND = "rule"
 # Below this a model's probabilities are mostly rounding, and some providers do not report them.
 _LEAST_PROBABILITY = 1e-3
-_UNBEATABLE = 100.0
+_UNBEATABLE, _NARROW_LEAD = 100.0, 0.01
+_LEAST_LOG_PROBABILITY = -30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +131,27 @@ class RuleInputs:
         return np.asarray(places[:, None] == np.arange(self.vote.shape[1]), dtype=np.float64)
 
 
+class Calibration(BaseModel):
+    """Turns a decision's scores into each label's probability of being right, as requests come.
+
+    The scores are fitted as if every label were equally common, so they are not that themselves.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    slope: float
+    offsets: tuple[float, ...]
+
+    def probabilities(self, scores: Numbers) -> Numbers:
+        logits = self.slope * log_probabilities(scores) + np.array(self.offsets)
+        return np.asarray(softmax(logits, axis=-1))
+
+
+def log_probabilities(scores: Numbers) -> Numbers:
+    """Return the logarithms of the probabilities that some scores stand for."""
+    return np.asarray(log_softmax(scores, axis=-1)).clip(min=_LEAST_LOG_PROBABILITY)
+
+
 class Weights(BaseModel):
     """A label's score is its offset plus the weighted sum of what each source says of it."""
 
@@ -143,11 +167,26 @@ class Weights(BaseModel):
     first_mention: float = 0
     confused: float = 0
     """Of how often the backend has given this answer for texts of the label."""
+    calibration: Calibration | None = None
 
     def scores(self, sources: Mapping[str, Numbers]) -> Numbers:
         """Score each label of each row."""
         weighed = sum(getattr(self, name) * said for name, said in sources.items())
         return np.asarray(weighed + np.array(self.offsets))
+
+    def probe_scores(self, logits: Numbers) -> Numbers:
+        """Score each label of each row by `PoolModel.logits` alone."""
+        return self.scores({"probe": logits[:, 0], "embedding_probe": logits[:, 1]})
+
+    def calibrated(self, scores: Numbers) -> Numbers:
+        """Return each label's probability of being right, given the scores of these weights."""
+        if self.calibration is None:
+            return np.asarray(softmax(scores, axis=-1))
+        return self.calibration.probabilities(scores)
+
+    def shifted(self, extra: Numbers) -> Self:
+        """Return the weights with `extra` added to the score of each label."""
+        return self.model_copy(update={"offsets": tuple((self.offsets + extra).tolist())})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -158,6 +197,8 @@ class Rule:
     """Format 2: the hash of the model and the prompt that it was fitted under, without the pool."""
     setup: str = ""
     """Format 1: the hash of the set-up that it was fitted under, with the pool."""
+    embedder: str = ""
+    """The identity of the embedder. With the labels, it is all that `pool_alone` depends on."""
     labels: tuple[str, ...]
     for_answers: Weights
     """The weights for an answer that comes without probabilities."""
@@ -165,6 +206,11 @@ class Rule:
     """The weights for one that has them. None if the backend gave too few to fit on."""
     for_silence: Weights | None = None
     """The weights for one that names no single label. Format 1 has none, and fills in nothing."""
+    pool_alone: Weights | None = None
+    """The weights for when no backend is asked. They read only the probes, so need no search."""
+    cascade: Cascade | None = None
+    overrules: bool = True
+    """False for a rule that lets every answer stand, and is there to carry a cascade."""
     confusions: Confusions = ()
     reweigh: bool = True
     """Whether its pool model reweighs the groups."""
@@ -192,6 +238,9 @@ class Rule:
             scores = np.where(inputs.has_probabilities[:, None], finer, scores)
         if weights := self.for_silence:
             scores = np.where(inputs.answered[:, None], scores, weights.scores(sources))
+        if not self.overrules:
+            rival = np.where(answers, -np.inf, scores).max(axis=1, keepdims=True)
+            scores = np.where(answers, np.maximum(scores, rival + _NARROW_LEAD), scores)
         for label in self.unjudged:
             scores[:, label] += _UNBEATABLE * answers[:, label]
         return scores
@@ -204,17 +253,26 @@ class Rule:
         odds = np.exp(scores - scores.max())
         return dict(zip(self.labels, (odds / odds.sum()).tolist(), strict=True))
 
+    def confidence(
+        self, answer: BackendAnswer, probabilities: Mapping[str, float], label: str
+    ) -> float:
+        """Return the probability that `label` is right, given what `probabilities` returned."""
+        if answer.label in [self.labels[place] for place in self.unjudged]:
+            # No row showed how often this answer is right, so only the backend can say.
+            return (answer.probabilities or {}).get(label, 0.5)
+        weights = self.for_silence if answer.label is None else None
+        if answer.label is not None and answer.probabilities is not None:
+            weights = self.for_probabilities
+        scores = np.log(np.array([probabilities[each] for each in self.labels]).clip(min=1e-300))
+        return float((weights or self.for_answers).calibrated(scores)[self.labels.index(label)])
+
     def with_offsets(self, extra: Numbers) -> Self:
-        """Return the rule with `extra` added to the score of each label."""
-
-        def shift(weights: Weights) -> Weights:
-            return weights.model_copy(update={"offsets": tuple((weights.offsets + extra).tolist())})
-
+        """Return the rule with `extra` added to the score of each label, beside any answer."""
         return replace(
             self,
-            for_answers=shift(self.for_answers),
-            for_probabilities=self.for_probabilities and shift(self.for_probabilities),
-            for_silence=self.for_silence and shift(self.for_silence),
+            for_answers=self.for_answers.shifted(extra),
+            for_probabilities=self.for_probabilities and self.for_probabilities.shifted(extra),
+            for_silence=self.for_silence and self.for_silence.shifted(extra),
         )
 
 
@@ -252,7 +310,9 @@ class _Format1(BaseModel):
     unjudged: tuple[int, ...]
 
 
-class _Format2(BaseModel):
+class RuleSettings(BaseModel):
+    """A rule of format 2, as files hold it."""
+
     prompt: str
     labels: tuple[str, ...]
     for_answers: Weights
@@ -261,9 +321,20 @@ class _Format2(BaseModel):
     confusions: Confusions
     reweigh: bool
     unjudged: tuple[int, ...]
+    embedder: str = ""
+    pool_alone: Weights | None = None
+    cascade: Cascade | None = None
+    overrules: bool = True
+
+    @classmethod
+    def of(cls, rule: Rule) -> Self:
+        return cls.model_validate(rule, from_attributes=True)
+
+    def as_rule(self) -> Rule:
+        return Rule(**dict(self))
 
 
-_FORMATS: dict[str, type[BaseModel]] = {"1": _Format1, "2": _Format2}
+_FORMATS: dict[str, type[BaseModel]] = {"1": _Format1, "2": RuleSettings}
 
 
 def _as_file(rule: Rule) -> ModelFile:

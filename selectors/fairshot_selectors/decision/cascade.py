@@ -1,0 +1,129 @@
+"""The pool's own answers, and the cascade that may be served with today's pool."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from scipy.special import softmax
+
+from fairshot_core.errors import ConfigError
+from fairshot_core.storage import atomic_write
+from fairshot_selectors.decision.certification import (
+    Certification,
+    ShotsFor,
+    Trial,
+    certification_path,
+    read_certification,
+    relatives,
+    shots_digest,
+)
+from fairshot_selectors.decision.pool_model import PoolModel
+from fairshot_selectors.decision.promise import Cascade, PoolAnswer, lowest_threshold
+from fairshot_selectors.decision.rule import Rule, fingerprint
+from fairshot_selectors.digests import digest
+from fairshot_selectors.index.storage import build_lock
+
+__all__ = ["Cascade", "Paused", "PoolAnswer", "checked_cascade", "pool_answers"]
+
+_REMEDY = "Certify it with `fairshot tune TASK FILE --cascade --write`."
+_CHECKS_KEPT = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    """A cascade that may not be served, so that every request goes to the backend."""
+
+    reason: str
+
+
+def pool_answers(
+    model: PoolModel, rule: Rule | None, texts: Sequence[str], leave_outs: Sequence[str | None]
+) -> list[PoolAnswer]:
+    """Return what the pool alone answers for each text. It searches nothing.
+
+    Without a rule that has weights for this, the model is calibrated on the pool's own rows.
+    """
+    logits, labels = model.logits(texts, leave_outs), model.selector.pool.labels
+    if rule and rule.pool_alone:
+        scores = rule.pool_alone.probe_scores(logits)
+        shares, calibrated = softmax(scores, axis=1), rule.pool_alone.calibrated(scores)
+    else:
+        weights, offsets = np.split(model.calibration, [len(model.probes)])
+        shares = calibrated = softmax(weights @ logits + offsets, axis=1)
+    return [
+        PoolAnswer(labels[best], dict(zip(labels, own, strict=True)), float(calibrated[row, best]))
+        for row, (own, best) in enumerate(zip(shares.tolist(), shares.argmax(axis=1), strict=True))
+    ]
+
+
+def checked_cascade(
+    rule: Rule, rule_path: Path, model: PoolModel, shots_for: ShotsFor
+) -> Cascade | Paused:
+    """Return the rule's cascade if the pool is the same, or else check it again, with no call.
+
+    The check may raise the threshold, and never lowers it. Its result is saved beside the indexes.
+    """
+    cascade, pool = rule.cascade, model.selector.fingerprint
+    if cascade is None:
+        return Paused(f"The rule has no cascade. {_REMEDY}")
+    if cascade.pool == pool:
+        return cascade
+    path = certification_path(rule_path)
+    try:
+        certification = read_certification(path)
+        if certification.rule != fingerprint(rule):
+            raise ConfigError(f"{path.name} belongs to another rule")
+    except ConfigError as error:
+        return Paused(
+            f"The pool has changed, and the promise cannot be checked again because {error}. "
+            + _REMEDY
+        )
+
+    folder = model.selector.folder / "cascades"
+    saved = folder / f"{digest(pool + repr(certification)).hex()}.json"
+    with build_lock(folder) as writable:  # Other workers wait here, and then find the result.
+        try:
+            threshold = json.loads(saved.read_bytes())["threshold"]
+            threshold = None if threshold is None else float(threshold)
+        except (OSError, ValueError, TypeError, KeyError):
+            threshold = _threshold_today(cascade, certification, model, shots_for)
+            if writable:
+                _save(saved, threshold)
+    if threshold is None:
+        return Paused(
+            f"The pool has changed, and the rows in {path.name} no longer certify the promise. "
+            + _REMEDY
+        )
+    return replace(cascade, threshold=max(cascade.threshold, threshold), pool=pool)
+
+
+def _threshold_today(
+    cascade: Cascade, certification: Certification, model: PoolModel, shots_for: ShotsFor
+) -> float | None:
+    rows, judges = certification.rows, [judge.as_rule() for judge in certification.judges]
+    if not rows:
+        return None
+    # The rows that join a pool are often the hard ones, so dropping them would flatter it.
+    _, leave_outs = relatives([row.text for row in rows], model.selector)
+    trial = Trial.of(rows, leave_outs, judges, model)
+    lost = trial.wrong & (trial.confidence >= cascade.threshold)
+    for at in np.flatnonzero(lost).tolist():
+        row = rows[at]
+        # With other shots, the backend might now be right.
+        if row.answer and row.shots == shots_digest(
+            shots_for(row.text, row.groups, leave_outs[at])
+        ):
+            lost[at] = trial.in_full(at, row)[0] == trial.gold[at]
+    return lowest_threshold(trial.samples, trial.confidence, lost, cascade.max_group_loss)
+
+
+def _save(path: Path, threshold: float | None) -> None:
+    with suppress(OSError):
+        others = sorted(path.parent.glob("*.json"), key=lambda other: -other.stat().st_mtime)
+        for stale in others[_CHECKS_KEPT:]:
+            stale.unlink()
+        with atomic_write(path) as scratch:
+            scratch.write_text(json.dumps({"threshold": threshold}), encoding="ascii")

@@ -1,0 +1,172 @@
+"""The cascade's promise, and the statistics that certify it.
+
+A request is *lost* if the pool answers it wrongly, and the full set-up would have been right. The
+threshold walks down from the surest row, and stops before an upper bound on some group's loss
+passes the limit. Loss only grows along the walk, and every bound must pass, so neither the
+thresholds nor the groups need a correction (Angelopoulos and others, "Learn then test", 2021).
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv, gammaincinv
+
+from fairshot_core.columns import listed
+from fairshot_core.records import Groups
+from fairshot_selectors.decision.probe import Numbers
+
+Mask: TypeAlias = NDArray[np.bool_]
+GroupName: TypeAlias = tuple[str, str]
+"""An attribute, and one of its groups."""
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True, slots=True)
+class PoolAnswer:
+    """What the pool alone answers for a text."""
+
+    label: str
+    scores: Mapping[str, float]
+    confidence: float
+    """The probability that `label` is right."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cascade:
+    """The confidence from which the pool answers alone, and what was certified of that."""
+
+    threshold: float
+    max_group_loss: float
+    pool: str
+    """The fingerprint of the pool that it was certified with."""
+    overall_disagreement: float = 1.0
+    disagreements: tuple[tuple[str, str, float], ...] = ()
+    """For each group that the promise covers, its attribute, its name and its `disagreement`."""
+
+    def answers(self, answer: PoolAnswer) -> bool:
+        """Tell whether the pool's answer is served without asking the backend."""
+        return answer.confidence >= self.threshold
+
+    def disagreement(self, attribute: str | None = None, group: str | None = None) -> float:
+        """Bound the share of a group's requests that the pool answers unlike the full set-up.
+
+        With no group, or an unknown one, the bound is for all requests.
+        """
+        own = (bound for *name, bound in self.disagreements if name == [attribute, group])
+        return next(own, self.overall_disagreement)
+
+    @property
+    def promise(self) -> str:
+        attributes = list(dict.fromkeys(attribute for attribute, _, _ in self.disagreements))
+        where = f" in every group of {listed(attributes)}" if attributes else ""
+        return (
+            f"With {CONFIDENCE:.0%} confidence, at most {100 * self.max_group_loss:g}% of "
+            f"requests{where} get a wrong answer from the pool where the full set-up would have "
+            "been right, both as requests come and with every label weighted equally."
+        )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class GroupSample:
+    """One group's rows, among some that were drawn at random."""
+
+    name: GroupName | None
+    """None for all the rows together."""
+    rows: NDArray[np.intp]
+    gold: NDArray[np.intp]
+    """The place of each of its rows' labels."""
+    sizes: NDArray[np.intp]
+    """How many rows it has of each of the task's labels."""
+
+    @property
+    def even_weights(self) -> Numbers:
+        """Each row's part in the group's loss when every label weighs the same."""
+        return np.asarray(1 / (len(self.sizes) * self.sizes[self.gold]))
+
+    def bounds(self, lost: NDArray[np.intp]) -> Numbers:
+        """Bound the loss with none of some rows lost, with the first, with the first two and so on.
+
+        `lost` are places in `rows`. Each line of the result has the bound as requests come, and
+        that with every label weighted equally. A label with no row counts as wholly lost.
+        """
+        if not len(self.rows):
+            return np.ones((1, 2))
+        weights, counts = self.even_weights, np.arange(len(lost) + 1)
+        even = weighted_share_bounds(weights[lost], weights.max()) + np.mean(self.sizes == 0)
+        return np.column_stack([_share_bounds(counts, len(self.rows)), even.clip(max=1)])
+
+    def missing_rows(self, limit: float) -> NDArray[np.intp]:
+        """Return how many more rows of each label would certify `limit`, if none were lost."""
+        if self.bounds(self.rows[:0]).max() <= limit:
+            return np.zeros_like(self.sizes)
+        each = math.ceil(-math.log(1 - CONFIDENCE) / limit / len(self.sizes))
+        return (each - self.sizes).clip(min=0)
+
+
+def group_samples(
+    gold: NDArray[np.intp], groups: Sequence[Groups], labels: int, also: Iterable[GroupName] = ()
+) -> list[GroupSample]:
+    """Return all the rows, and then those of each group. The groups in `also` may have none."""
+    members: dict[GroupName, list[int]] = defaultdict(list, {name: [] for name in also})
+    for row, own in enumerate(groups):
+        for name in own.items():
+            members[name].append(row)
+    samples = []
+    for named, places in [(None, list(range(len(gold)))), *sorted(members.items())]:
+        rows = np.array(places, dtype=np.intp)
+        sizes = np.bincount(gold[rows], minlength=labels)
+        samples.append(GroupSample(named, rows, gold[rows], sizes))
+    return samples
+
+
+def last_refused(
+    samples: Sequence[GroupSample], confidence: Numbers, lost: Mask, limit: float
+) -> float:
+    """Return the confidence at which the walk stops. The pool may answer only above it.
+
+    `lost` are the rows that would or might be lost if the pool answered them. The result is
+    infinite if some group has too few rows, and negative if the walk never stops.
+    """
+    stop = -1.0
+    for sample in samples:
+        own, places = confidence[sample.rows], np.flatnonzero(lost[sample.rows])
+        places = places[np.argsort(-own[places], kind="stable")]
+        if len(failing := np.flatnonzero(sample.bounds(places).max(axis=1) > limit)):
+            stop = max(stop, own[places[failing[0] - 1]] if failing[0] else math.inf)
+    return float(stop)
+
+
+def lowest_threshold(
+    samples: Sequence[GroupSample], confidence: Numbers, lost: Mask, limit: float
+) -> float | None:
+    """Return the lowest threshold that is certified, or None if the pool may answer no row.
+
+    It is never below every row, since nothing is known of texts that the pool is less sure of.
+    """
+    stop = last_refused(samples, confidence, lost, limit)
+    if not (above := confidence[confidence > stop]).size:
+        return None
+    return float(above.min() if stop < 0 else max((above.min() + stop) / 2, np.nextafter(stop, 2)))
+
+
+def weighted_share_bounds(weights: Numbers, heaviest: float) -> Numbers:
+    """Bound a weighted share from above, after none, one, two and so on of some rows are counted.
+
+    It allows for one more row, of the `heaviest` weight that any has. This is the gamma interval
+    of Fay and Feuer, "Confidence intervals for directly standardized rates", 1997.
+    """
+    counted = np.concatenate([[heaviest], weights])
+    mean, variance = counted.cumsum(), (counted**2).cumsum()
+    return np.asarray(gammaincinv(mean**2 / variance, CONFIDENCE) * variance / mean)
+
+
+def _share_bounds(counts: NDArray[np.intp], rows: int) -> Numbers:
+    """Return Clopper and Pearson's upper bound for each count."""
+    bounds = betaincinv(counts + 1, (rows - counts).clip(min=1), CONFIDENCE)
+    return np.where(counts < rows, bounds, 1.0)
