@@ -533,11 +533,7 @@ def _needs_vectors(task: TaskConfig) -> bool:
     from fairshot_selectors.strategies import load_strategy, retrieves
 
     clusters = load_strategy(task.strategy).uses_index and not retrieves(task.strategy)
-    return task.retrieval != "lexical" or clusters or _uses_pool_model(task)
-
-
-def _uses_pool_model(task: TaskConfig) -> bool:
-    return task.rule is not None or task.on_error == "pool"
+    return task.retrieval != "lexical" or clusters or task.uses_pool_model
 
 
 def _build_pool_model(task: TaskConfig, selector: "ShotSelector", progress: Progress) -> None:
@@ -547,7 +543,7 @@ def _build_pool_model(task: TaskConfig, selector: "ShotSelector", progress: Prog
 
     if task.rule:
         read_rule(task.rule).pool_model(selector, same_pool=False, progress=progress)
-    elif _uses_pool_model(task) or len(selector.pool.examples) <= _MAX_ROWS_MODELLED_UNASKED:
+    elif task.uses_pool_model or len(selector.pool.examples) <= _MAX_ROWS_MODELLED_UNASKED:
         PoolModel.load(selector, progress=progress)
 
 

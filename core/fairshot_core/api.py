@@ -18,15 +18,17 @@ FieldPath: TypeAlias = tuple[str, ...]
 
 Source: TypeAlias = Literal["backend", "combined", "pool"]
 """Who decided: the backend alone, a rule that weighed its answer against the pool, or the pool,
-because the backend gave nothing usable.
+because the backend was not asked or gave nothing usable.
 """
-Status: TypeAlias = Literal["ok", "unparsed", "filtered", "error", "refused"]
+Outcome: TypeAlias = Literal["ok", "unparsed", "filtered", "error", "refused"]
 """How a request ended.
 
-The backend gave a label (`ok`), an answer with no label in it (`unparsed`), or its content filter's
-block (`filtered`). Or there was no answer: the call failed (`error`), or Fairshot would not make
-it (`refused`). An `unparsed` or `filtered` request may still have a label from the pool.
+It got a label (`ok`), an answer with no label in it (`unparsed`), or a content filter's block
+(`filtered`). Or there was no answer: the call failed (`error`), or Fairshot would not make it
+(`refused`). An `unparsed` or `filtered` request may still have a label from the pool.
 """
+Status: TypeAlias = Outcome | Literal["unsure"]
+"""What the caller is told: the outcome, or that a person should look at the label."""
 CacheResult: TypeAlias = Literal["hit", "miss", "bypass"]
 WarningCode: TypeAlias = Literal[
     "cache_failed",
@@ -35,6 +37,7 @@ WarningCode: TypeAlias = Literal[
     "prompt_cut",
     "rule_skipped",
     "rule_stale",
+    "cascade_paused",
     "backend_failed",
     "shots_filtered",
     "no_room_for_shots",
@@ -109,6 +112,8 @@ class Replay:
     """The pool's text that must not be a shot, since it is the one to classify."""
     sample: int
     """Tells apart repeats of one request that should each get an answer of their own."""
+    pool_only: bool = False
+    """Whether to refuse the request rather than have the backend asked."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -126,6 +131,10 @@ class ClassifyRequest:
     shape: AnswerShape | None = None
     matched: bool = False
     """Whether `text` was cut out of the application's own wording by the task's `match`."""
+    has_attachments: bool = False
+    """Whether there is more to judge than `text`, such as an image, which no pool model sees."""
+    wants_more: bool = False
+    """Whether a label would not be all of the reply, as when a reason or a tool is expected."""
     route: str
     """The wire format of `body`, by its path, such as `chat/completions`."""
     body: Json
@@ -205,12 +214,18 @@ class Choice:
 class Decision:
     """What came of a request. It is the first choice's, if the response has several."""
 
-    status: Status
+    outcome: Outcome
     labels: tuple[str, ...] | None = None
     """None when nothing was decided."""
     scores: Scores | None = None
     """Those of the `source`, if it gave any."""
+    confidence: float | None = None
+    """The calibrated probability that it is right. None if the pool model had no say."""
+    unsure: bool = False
+    """Whether its label is not known to reach the task's `unsure_below`."""
     source: Source = "backend"
+    asked: bool = True
+    """False if the pool model answered without the backend or its cached answer."""
     by_rule: bool = False
     """Whether the task's rule gave the label and the scores."""
     backend_label: str | None = None
@@ -225,7 +240,7 @@ class Decision:
     shots: Sequence[str] = ()
     warnings: frozenset[WarningCode] = frozenset()
     cache: CacheResult
-    cache_key: str
+    cache_key: str | None
     usage: Usage
     """The tokens that this request spent. A cache hit spends none."""
     seconds: Mapping[str, float]
@@ -242,16 +257,13 @@ class Decision:
         return self.labels[0] if self.labels else None
 
     @property
-    def confidence(self) -> float | None:
-        """The probability that the rule gives to the label. None without a rule."""
-        if not self.by_rule or self.scores is None or self.label is None:
-            return None
-        return self.scores[self.label]
+    def status(self) -> Status:
+        return "unsure" if self.unsure and self.outcome != "filtered" else self.outcome
 
     @property
     def failed(self) -> bool:
         """Whether there was no answer to judge. A content filter's block is an answer."""
-        return self.status in ("error", "refused")
+        return self.outcome in ("error", "refused")
 
     @property
     def saved(self) -> Usage:

@@ -213,6 +213,68 @@ groups:
           summary: >-
             {{ $labels.task }}: at least {{ $value | humanizePercentage }} of requests get an error.
 
+  # The cascade changes a share of a group's requests: those that the pool model answers, times the
+  # part of their spot checks that disagree. A short window sees a sudden change, and a long one a
+  # quiet task.
+  - name: fairshot-cascade
+    interval: 2m
+    rules:
+      - record: job_task_group_window:fairshot_spot_checks:increase
+        expr: |
+          label_replace(
+            sum by (job, task, attribute, group, result) (increase(fairshot_spot_checks_total[1h])),
+            "window", "1h", "", ""
+          )
+          or label_replace(
+            sum by (job, task, attribute, group, result) (increase(fairshot_spot_checks_total[1d])),
+            "window", "1d", "", ""
+          )
+
+      - record: job_task_group_window:fairshot_decisions:increase
+        expr: |
+          label_replace(
+            sum by (job, task, attribute, group, asked) (increase(fairshot_decisions_total[1h])),
+            "window", "1h", "", ""
+          )
+          or label_replace(
+            sum by (job, task, attribute, group, asked) (increase(fairshot_decisions_total[1d])),
+            "window", "1d", "", ""
+          )
+
+      # The square root of a count varies by about 1/2, so this takes off three standard deviations.
+      - record: job_task_group_window:fairshot_cascade_changes:lower_bound
+        expr: |
+          clamp_min(
+            sqrt(
+              sum without (result) (job_task_group_window:fairshot_spot_checks:increase{result="disagreed"})
+            ) - 1.5,
+            0
+          ) ^ 2
+            / sum without (result) (job_task_group_window:fairshot_spot_checks:increase)
+            * sum without (asked) (job_task_group_window:fairshot_decisions:increase{asked="no"})
+            / sum without (asked) (job_task_group_window:fairshot_decisions:increase)
+
+      - alert: FairshotCascadeDrift
+        expr: |
+          max without (window) (job_task_group_window:fairshot_cascade_changes:lower_bound)
+            > max by (job, task, attribute, group) (fairshot_certified_disagreement)
+        keep_firing_for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.task }}: the cascade changes at least {{ $value | humanizePercentage }} of the
+            labels{{ with $labels.group }} of {{ $labels.attribute }} {{ . }}{{ end }}, which is more
+            than was certified.
+
+      - alert: FairshotCascadePaused
+        expr: max by (job, task) (fairshot_cascade_paused) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.task }}: the cascade is paused, so every request goes to the backend."
+
   # The fairness alerts are silent when there are no figures, so these watch for that.
   - name: fairshot-health
     rules:

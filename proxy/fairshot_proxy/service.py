@@ -1,6 +1,9 @@
 """The running proxy: what lasts for its whole life, and the deployment that a reload replaces."""
 
+import asyncio
+import random
 from dataclasses import replace
+from functools import partial
 
 from fairshot_core.api import CacheResult, ClassifyRequest, Decision, Json
 from fairshot_proxy.cache import open_cache
@@ -13,12 +16,15 @@ from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.ledger.background import AsyncLedger, BatchWriter
 from fairshot_proxy.ledger.records import Prediction, TaskSpec
 from fairshot_proxy.ledger.store import Ledger
-from fairshot_proxy.logs import log
+from fairshot_proxy.ledger.writes import add_spot_check
+from fairshot_proxy.logs import describe_error, log, warn_rarely
 from fairshot_proxy.monitoring.gauges import Monitor, Snapshot
 from fairshot_proxy.monitoring.traffic import TrafficMetrics
 from fairshot_proxy.signing import Signer, load_secret
 
 _NEED_A_RESTART = ("state", "cache_size_bytes", "cache_url", "ledger_url")
+_MAX_SPOT_CHECKS = 256
+_LAST_CHECKS_SECONDS = 2
 
 
 class Service:
@@ -41,6 +47,7 @@ class Service:
             self.ledger, on_lost=lambda row: self.traffic.lost_rows(row.task).inc()
         )
         self._monitor = Monitor(self.ledger, self.ledger_writer)
+        self._spot_checks: set[asyncio.Task[None]] = set()
 
     def prepare(self) -> None:
         """Do all the slow set-up, and raise FairshotError if the proxy could not work."""
@@ -86,12 +93,41 @@ class Service:
         finally:
             if ledger_is_failing and not request.replay:
                 decision = replace(decision, warnings=decision.warnings | {"ledger_failed"})
-            outcome = "replay" if request.replay else decision.status
+            outcome = "replay" if request.replay else decision.outcome
             log_fields |= {"cache": decision.cache, "task": request.task, "outcome": outcome}
             self.traffic.requests(request.task, outcome).inc()
             if not request.replay:
                 self._record(request, decision, store_text=setup.task.store_text)
+        if not (decision.asked or request.replay) and setup.task.ask == "when-unsure":
+            self._maybe_spot_check(setup, request, decision)
         return decision
+
+    def _maybe_spot_check(self, setup: Setup, request: ClassifyRequest, answer: Decision) -> None:
+        # A slow backend costs checks, and never memory or the places of callers who wait for it.
+        room = min(_MAX_SPOT_CHECKS, max(setup.backends[0].config.max_concurrency // 4, 1))
+        if random.random() < setup.task.spot_check and len(self._spot_checks) < room:
+            check = asyncio.create_task(self._spot_check(setup, request, answer))
+            self._spot_checks.add(check)
+            check.add_done_callback(self._spot_checks.discard)
+
+    async def _spot_check(self, setup: Setup, request: ClassifyRequest, answer: Decision) -> None:
+        """Have the full set-up decide what the pool model answered, and record if they differ."""
+        # A cached answer would hide a change of model, and a stored one could outlive an erasure.
+        fresh = replace(request, read_cache=False, write_cache=False)
+        try:
+            full = await self.engine.ask(setup, fresh, Meter())
+            if not (full.label and full.response) or setup.is_stand_in(full.response):
+                return
+            config = self.deployment.config
+            self.traffic.observe_spot_check(
+                request, agreed=full.label == answer.label, config=config
+            )
+            await self.ledger_writer.write_now(lambda row: row.id == request.id)
+            await self.async_ledger.run(
+                partial(add_spot_check, reply_id=request.id, label=full.label, usage=full.usage)
+            )
+        except Exception as error:  # Nobody awaits it.
+            warn_rarely("spot_check", f"A spot check was lost: {describe_error(error)}")
 
     def _record(self, request: ClassifyRequest, decision: Decision, *, store_text: bool) -> None:
         self.traffic.observe(request, decision, self.deployment.config)
@@ -100,6 +136,10 @@ class Service:
         self.async_ledger.start()
 
     async def close(self) -> None:
+        if self._spot_checks:
+            _, unfinished = await asyncio.wait(self._spot_checks, timeout=_LAST_CHECKS_SECONDS)
+            for check in unfinished:
+                check.cancel()
         await self.ledger_writer.close()
         await self.async_ledger.close()
         await self._cache.close()

@@ -257,6 +257,39 @@ tests:
           - exp_labels: { severity: warning, job: fairshot, task: t }
             exp_annotations: { summary: "t: the decision rule is not applied until it is refitted." }
 
+  - name: The cascade's changes page only for the group that outgrows its certified share
+    interval: 1m
+    input_series:
+      # In an hour each group has 6,000 requests, half of them pool answers, and 300 checks.
+      - { series: 'fairshot_decisions_total{job="fairshot", instance="a", task="t", attribute="race", group="x", asked="no"}', values: 0+50x60 }
+      - { series: 'fairshot_decisions_total{job="fairshot", instance="b", task="t", attribute="race", group="x", asked="yes"}', values: 0+50x60 }
+      - { series: 'fairshot_decisions_total{job="fairshot", instance="a", task="t", attribute="race", group="y", asked="no"}', values: 0+50x60 }
+      - { series: 'fairshot_decisions_total{job="fairshot", instance="a", task="t", attribute="race", group="y", asked="yes"}', values: 0+50x60 }
+      # (sqrt(120) - 1.5)^2 / 300 / 2 = 0.1490
+      - { series: 'fairshot_spot_checks_total{job="fairshot", instance="a", task="t", attribute="race", group="x", result="disagreed"}', values: 0+2x60 }
+      - { series: 'fairshot_spot_checks_total{job="fairshot", instance="a", task="t", attribute="race", group="x", result="agreed"}', values: 0+3x60 }
+      # A tenth of the requests as counted, but only (sqrt(60) - 1.5)^2 / 300 / 2 = 0.065 for certain.
+      - { series: 'fairshot_spot_checks_total{job="fairshot", instance="a", task="t", attribute="race", group="y", result="disagreed"}', values: 0+1x60 }
+      - { series: 'fairshot_spot_checks_total{job="fairshot", instance="a", task="t", attribute="race", group="y", result="agreed"}', values: 0+4x60 }
+      - { series: 'fairshot_certified_disagreement{job="fairshot", instance="a", task="t", attribute="race", group="x"}', values: 0.08x60 }
+      - { series: 'fairshot_certified_disagreement{job="fairshot", instance="a", task="t", attribute="race", group="y"}', values: 0.08x60 }
+      - { series: 'fairshot_cascade_paused{job="fairshot", instance="a", task="t"}', values: 0x60 }
+      - { series: 'fairshot_cascade_paused{job="fairshot", instance="a", task="u"}', values: 0x29 1x31 }
+    alert_rule_test:
+      - { alertname: FairshotCascadeDrift, eval_time: 4m }
+      - alertname: FairshotCascadeDrift
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: fairshot, task: t, attribute: race, group: x }
+            exp_annotations:
+              summary: "t: the cascade changes at least 14.9% of the labels of race x, which is more than was certified."
+      - { alertname: FairshotCascadePaused, eval_time: 35m }
+      - alertname: FairshotCascadePaused
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: fairshot, task: u }
+            exp_annotations: { summary: "u: the cascade is paused, so every request goes to the backend." }
+
   - name: Trouble with the stores is reported when it lasts
     interval: 1m
     input_series:

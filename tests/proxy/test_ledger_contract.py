@@ -122,7 +122,16 @@ def test_a_period_is_read_in_order_across_pages(ledger, monkeypatch):
     [saved] = queries.savings(ledger, "tickets", until=3)
     tokens = {"prompt_tokens": 3600, "completion_tokens": 8}
     spared = {"saved_prompt_tokens": 7, "saved_completion_tokens": 0}
-    assert saved == Savings(backend="main", requests=5, hits=1, **tokens, **spared)
+    assert saved == Savings(
+        backend="main",
+        requests=5,
+        hits=1,
+        pool_answers=0,
+        spot_checks=0,
+        paid_calls=4,
+        **tokens,
+        **spared,
+    )
     assert type(saved.prompt_tokens) is int
 
 
@@ -479,7 +488,7 @@ def test_an_error_quotes_no_row(ledger):
     assert "private words" not in str(caught.value)
 
 
-@pytest.mark.parametrize("revision", sorted({"0001", "0002", "0003", schema.REVISION}))
+@pytest.mark.parametrize("revision", sorted({"0001", "0002", "0003", "0004", schema.REVISION}))
 def test_every_stored_format_still_opens(tmp_path, revision):
     config = load_config(write_config(tmp_path, "http://127.0.0.1:1/v1"))
     config.state.mkdir()
@@ -495,6 +504,8 @@ def test_every_stored_format_still_opens(tmp_path, revision):
     decided = [("combined", {"billing": 0.75, "refund": 0.25}), ("backend", None), (None, None)]
     expected = decided if revision >= "0004" else [(None, None)] * 3
     assert [(row.source, row.scores) for row in records] == expected
+    first = (0.7, True, "refund") if revision >= "0005" else (None, True, None)
+    assert (records[0].confidence, records[0].asked, records[0].backend_label) == first
     assert [(it.label, it.gold, it.groups, it.sampled) for it in records] == [
         ("billing", "billing", {"group": "English"}, True),
         ("billing", "refund", {"group": "German"}, False),

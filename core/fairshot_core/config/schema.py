@@ -105,7 +105,7 @@ class BackendConfig(Section):
         embedded = self.base_url is None and self.model.startswith(LOCAL_PREFIX)
         return self.model.removeprefix(LOCAL_PREFIX) if embedded else None
 
-    def dollars(self, prompt_tokens: int, completion_tokens: int) -> float | None:
+    def dollars(self, prompt_tokens: float, completion_tokens: float) -> float | None:
         """Return the cost of these tokens, or None if the backend has no prices."""
         if self.input_price is None or self.output_price is None:
             return None
@@ -271,8 +271,19 @@ class TaskConfig(Section):
     reply: Literal["original", "label"] = "original"
     """Whether a plain reply has the model's own words (`"original"`) or the bare label
     (`"label"`)."""
+
+    # The decision
     rule: FilePath | None = None
     """The file of a decision rule. `tune` writes it."""
+    ask: Literal["always", "when-unsure", "never"] = "always"
+    """When the backend is called: `"always"`, `"when-unsure"` or `"never"`. The pool model answers
+    the rest. `tune --cascade` sets `"when-unsure"`."""
+    spot_check: Fraction = 0.02
+    """Under `ask = "when-unsure"`, the share of the pool model's answers that also go to the
+    backend, to watch for drift."""
+    unsure_below: Fraction | None = None
+    """The confidence under which a decision gets the status `unsure`. So does one that has no
+    confidence."""
     on_error: Literal["fail", "pool"] = "fail"
     """What a request gets when the backend and its fallbacks have failed, filtered or refused: that
     outcome (`"fail"`), or the pool model's label (`"pool"`)."""
@@ -301,6 +312,11 @@ class TaskConfig(Section):
     """Each label's number on the raters' scale, for `positionality`."""
     design_choices: dict[str, str] = Field(default_factory=dict)
     """Notes on how the data was made, which the positionality report quotes."""
+
+    @property
+    def uses_pool_model(self) -> bool:
+        """Whether the pool model may have a say in a decision."""
+        return self.rule is not None or self.ask == "never" or self.on_error == "pool"
 
     @field_validator("embedder")
     @classmethod

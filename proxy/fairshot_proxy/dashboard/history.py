@@ -12,7 +12,7 @@ from fairshot_core.config import BackendConfig, Config, TaskConfig
 from fairshot_core.stats import Counts
 from fairshot_proxy.ledger import queries, tallies
 from fairshot_proxy.ledger.background import LedgerExecutor
-from fairshot_proxy.ledger.records import UNGROUPED, Savings, TaskSpec
+from fairshot_proxy.ledger.records import UNGROUPED, Routing, Savings, TaskSpec
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.tallies import Tallies
 from fairshot_proxy.monitoring.figures import (
@@ -21,6 +21,8 @@ from fairshot_proxy.monitoring.figures import (
     texts_that_count,
     traffic_by_group,
 )
+
+EVERYONE = (UNGROUPED, "")
 
 _PERIODS = 15
 _SHORTEST_SPAN_SECONDS = 3600
@@ -70,26 +72,27 @@ def trend(
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class CacheSavings:
-    """What the cache saved a task in its window."""
+class TaskSavings:
+    """What the cache and the pool model saved a task in its window, after the spot checks."""
 
     requests: int
     hits: int
+    pool_answers: int
+    calls: int
     tokens: int
     dollars: float | None
-    """None unless every backend with a hit has prices."""
+    """None unless every backend that was spared a call has prices."""
 
     @classmethod
     def of(cls, savings: Sequence[Savings], backends: Mapping[str, BackendConfig]) -> Self:
-        prices = [
-            _dollars(saving, backends.get(saving.backend)) for saving in savings if saving.hits
-        ]
+        spared = [saving for saving in savings if saving.hits or saving.pool_answers]
+        prices = [_dollars(saving, backends.get(saving.backend)) for saving in spared]
         return cls(
             requests=sum(saving.requests for saving in savings),
             hits=sum(saving.hits for saving in savings),
-            tokens=sum(
-                saving.saved_prompt_tokens + saving.saved_completion_tokens for saving in savings
-            ),
+            pool_answers=sum(saving.pool_answers for saving in savings),
+            calls=sum(saving.hits + saving.calls_saved_by_pool for saving in savings),
+            tokens=sum(saving.saved.prompt + saving.saved.completion for saving in savings),
             dollars=sum(filter(None, prices)) if prices and None not in prices else None,
         )
 
@@ -99,7 +102,9 @@ class History:
     """The result of one scan of the ledger."""
 
     periods: list[TrendPeriod]
-    saved: CacheSavings
+    saved: TaskSavings
+    routing: dict[tuple[str, str], Routing]
+    """For each attribute and group that callers sent, and for all requests under `EVERYONE`."""
     read_at: float
     good_until: float
 
@@ -149,19 +154,22 @@ class HistoryCache:
 
 def _read(spec: TaskSpec, config: Config, ledger: Ledger) -> History:
     started, since = time.time(), spec.since()
-    saved = CacheSavings.of(queries.savings(ledger, spec.name, since=since), config.backends)
+    saved = TaskSavings.of(queries.savings(ledger, spec.name, since=since), config.backends)
     periods = []
     if first := queries.first_time(ledger, spec.name, since=since):
         # From the first prediction on, or a young deployment would get a single point.
         since = max(since, min(first, started - _SHORTEST_SPAN_SECONDS))
         groups = config.limits.groups
         periods = trend(ledger, spec, since=since, periods=_PERIODS, max_groups=groups)
+    routing = defaultdict[tuple[str, str], Routing](Routing)
+    for sent, counts in queries.routing(ledger, spec.name, since=since):
+        for key in (EVERYONE, *spec.groups.of(sent).items()):
+            routing[key] += counts
     now = time.time()
     quick = saved.requests <= _QUICK_PREDICTIONS and now - started < _PAGE_TIMEOUT_SECONDS
     rest = 0 if quick else _REST_PER_SECOND * (now - started)
-    return History(periods, saved, started, now + rest)
+    return History(periods, saved, dict(routing), started, now + rest)
 
 
-def _dollars(saved: Savings, backend: BackendConfig | None) -> float | None:
-    tokens = saved.saved_prompt_tokens, saved.saved_completion_tokens
-    return backend.dollars(*tokens) if backend else None
+def _dollars(saving: Savings, backend: BackendConfig | None) -> float | None:
+    return backend.dollars(saving.saved.prompt, saving.saved.completion) if backend else None

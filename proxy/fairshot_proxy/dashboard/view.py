@@ -11,9 +11,11 @@ from fairshot_core.stats.counts import comparable
 from fairshot_core.stats.gaps import gap_when_answered, largest_gap_among
 from fairshot_core.stats.metrics import beats_chance, chance_macro_f1, macro_f1_interval
 from fairshot_core.stats.verdict import assess
-from fairshot_proxy.dashboard.history import TrendPeriod
+from fairshot_proxy.dashboard.history import EVERYONE, History, TrendPeriod
+from fairshot_proxy.ledger.records import Routing
 from fairshot_proxy.monitoring.figures import AttributeFigures, LiveFigures, recall_interval
 from fairshot_proxy.monitoring.traffic import OTHER
+from fairshot_selectors.decision.cascade import Cascade, Paused
 
 _MAX_LABELS, _MAX_GROUPS = 12, 12
 _SMALLEST_SHOWN = 0.0005  # Gaps are shown to a tenth of a point.
@@ -161,6 +163,45 @@ class LabelPanel:
     rows: list[RecallRow]
     groups: int
     """There may be more than there are rows."""
+
+
+@dataclass(frozen=True, slots=True)
+class RoutingRow:
+    """How one group's requests were decided. `group` is None for all requests."""
+
+    group: str | None
+    counts: Routing
+    certified: float | None
+    """The largest share of them that the cascade should change."""
+
+    @property
+    def changed(self) -> float | None:
+        """The share that the cascade changes, as far as the spot checks tell."""
+        counts = self.counts
+        if not counts.spot_checks:
+            return None
+        return counts.pool_answers / counts.decided * counts.disagreements / counts.spot_checks
+
+
+def routing_rows(
+    history: History, attribute: str | None, cascade: Cascade | Paused | None
+) -> list[RoutingRow]:
+    """All requests and the attribute's largest groups. Empty if there is nothing to show."""
+
+    def row(group: str | None, counts: Routing) -> RoutingRow:
+        served = isinstance(cascade, Cascade) and cascade
+        bound = served.disagreement(group and attribute, group) if served else None
+        return RoutingRow(group, counts, bound)
+
+    total = history.routing.get(EVERYONE, Routing())
+    if not (total.pool_answers or total.unsure):
+        return []
+    groups = [
+        row(group, counts)
+        for (name, group), counts in history.routing.items()
+        if name == attribute and counts.decided
+    ]
+    return [row(None, total), *sorted(groups, key=lambda each: -each.counts.decided)[:_MAX_GROUPS]]
 
 
 def attributes_of(live: LiveFigures, task: TaskConfig) -> list[AttributeView]:

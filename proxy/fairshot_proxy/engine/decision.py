@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from fairshot_core.api import CacheResult, Choice, ClassifyRequest, Decision, Scores, Status
+from fairshot_core.api import CacheResult, Choice, ClassifyRequest, Decision, Outcome, Scores
 from fairshot_proxy.engine.lookup import cache_key
 from fairshot_proxy.engine.results import Meter, Result
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import ApiError, FilteredError, RefusedError
-from fairshot_proxy.payloads import as_count
 from fairshot_proxy.prompts.rewrite import LabelChange, new_answer
 from fairshot_proxy.wire import WIRES
 from fairshot_proxy.wire.base import Answer
 from fairshot_selectors.decision.rule import BackendAnswer
 from fairshot_selectors.strategies import ZERO_SHOT
-
-_MAX_CHOICES = 128  # As at OpenAI.
 
 
 @dataclass(slots=True)
@@ -26,6 +24,14 @@ class Reading:
     label: str | None
     scores: Scores | None
     mentions: Sequence[str]
+
+
+class _Weighed(NamedTuple):
+    """A choice, with the rule's scores and its confidence in the choice's label, if it applies."""
+
+    choice: Choice
+    scores: Scores | None = None
+    confidence: float | None = None
 
 
 def read(setup: Setup, request: ClassifyRequest, result: Result) -> list[Reading]:
@@ -55,19 +61,19 @@ def decide(
 
     evidence = response.evidence.get(setup.hash)
     weighed = [_apply_rule(setup, request, reading, evidence) for reading in readings]
-    warnings = {*response.warnings, *result.warnings}
-    if any(scores and choice.source == "backend" for choice, scores in weighed):
+    warnings = {*response.warnings, *result.warnings, *setup.warnings}
+    if any(each.scores and each.choice.source == "backend" for each in weighed):
         warnings.add("rule_skipped")
-    if setup.rule_is_stale:
-        warnings.add("rule_stale")
 
-    reading, (choice, rule_scores) = readings[0], weighed[0]
+    reading, (choice, rule_scores, confidence) = readings[0], weighed[0]
     by_rule = choice.source != "backend"
-    unread: Status = "filtered" if reading.answer.filtered else "unparsed"
+    unread: Outcome = "filtered" if reading.answer.filtered else "unparsed"
     return Decision(
-        status=unread if reading.label is None else "ok",
+        outcome=unread if reading.label is None else "ok",
         labels=None if choice.label is None else (choice.label,),
         scores=rule_scores if by_rule else reading.scores,
+        confidence=confidence,
+        unsure=is_unsure(setup, choice.label, confidence),
         source=choice.source,
         by_rule=by_rule,
         backend_label=reading.label,
@@ -82,7 +88,7 @@ def decide(
         usage=meter.usage,
         seconds=meter.seconds(),
         response=response,
-        choices=[choice for choice, _ in weighed],
+        choices=[each.choice for each in weighed],
         backend_headers=result.headers,
     )
 
@@ -95,12 +101,12 @@ def undecided(
     cache: CacheResult,
 ) -> Decision:
     """The decision for a request that got no response, or whose caller did not wait for one."""
-    status: Status = "refused" if isinstance(error, RefusedError) else "error"
+    outcome: Outcome = "refused" if isinstance(error, RefusedError) else "error"
     strategy = setup.plan(request.groups).strategy
     if isinstance(error, FilteredError):
-        status, strategy = "filtered", ZERO_SHOT  # The last attempt was without shots.
+        outcome, strategy = "filtered", ZERO_SHOT  # The last attempt was without shots.
     return Decision(
-        status=status,
+        outcome=outcome,
         setup=setup.hash,
         backend=setup.backends[0].name,
         strategy=strategy,
@@ -112,39 +118,31 @@ def undecided(
     )
 
 
-def falls_to_pool(setup: Setup, request: ClassifyRequest, decision: Decision) -> bool:
-    """Whether the task's `on_error` has the pool model answer in the backend's place.
-
-    An error that the caller or the operator must put right, such as a bad key, is not hidden. Nor
-    is a replay's failed call, since a measurement must not mix in an outage.
-    """
-    if setup.task.on_error != "pool" or decision.label is not None:
-        return False
-    if isinstance(error := decision.error, ApiError):
-        return isinstance(error, FilteredError) or (error.transient and not request.replay)
-    return decision.choices[0].filtered or decision.choices[0].refused
+def is_unsure(setup: Setup, label: str | None, confidence: float | None) -> bool:
+    """Whether a person should look. A label that has no confidence is not known to be sure."""
+    least = setup.task.unsure_below
+    return label is not None and bool(least and (confidence is None or confidence < least))
 
 
-def decide_by_pool(
-    setup: Setup, request: ClassifyRequest, decision: Decision, scores: Scores | None
-) -> Decision:
-    """`decision` with the pool model's label, if an answer with it can be written."""
-    first, *others = decision.choices or [Choice("", False, None)]
-    if scores is None or (choice := _filled_in(setup, request, first, scores)) is None:
-        return decision
-    failed = decision.failed
-    if decision.response is None:  # The caller still gets as many choices as it asked for.
-        others = [choice] * (min(as_count(request.body.get("n")), _MAX_CHOICES) - 1)
-    return replace(
-        decision,
-        status="ok" if failed else decision.status,
-        labels=(choice.label,) if choice.label else None,
-        scores=scores,
-        source="pool",
-        warnings=decision.warnings | {"backend_failed"} if failed else decision.warnings,
-        choices=[choice, *others],
-        error=None,
-    )
+def filled_in(
+    setup: Setup, request: ClassifyRequest, choice: Choice, label: str, confidence: float
+) -> Choice | None:
+    """`choice` with a new answer for `label`, or None if none can be written."""
+    shape = request.shape
+    calls_tool = bool(shape and shape.tool)
+    if choice.is_tool_call and not calls_tool:  # The application awaits that call.
+        return None
+    text = new_answer(setup.vocabulary, shape, label, confidence)
+    if text is None or setup.read_label(Answer(text, calls_tool), shape) != label:
+        return None
+    return replace(choice, is_tool_call=calls_tool, label=label, source="pool", replacement=text)
+
+
+def likeliest(request: ClassifyRequest, scores: Scores, first: str | None = None) -> str | None:
+    """The likeliest label that the request's shape allows. `first` wins a tie."""
+    shape = request.shape
+    allowed = [label for label in scores if shape is None or shape.allows(label)]
+    return max([first, *allowed] if first else allowed, key=scores.__getitem__, default=None)
 
 
 def _apply_rule(
@@ -152,8 +150,8 @@ def _apply_rule(
     request: ClassifyRequest,
     reading: Reading,
     evidence: Sequence[Sequence[float]] | None,
-) -> tuple[Choice, Scores | None]:
-    """One choice as the rule leaves it, and the rule's scores if it applies.
+) -> _Weighed:
+    """One choice as the rule leaves it.
 
     The choice stays the backend's if the rule's label cannot be written into the answer: whatever
     is sent must read as the label that is reported. A block or a refusal is never filled in, since
@@ -169,40 +167,24 @@ def _apply_rule(
         filtered=answer.filtered,
     )
     if request.replay and label is None:
-        even = dict.fromkeys(setup.vocabulary.labels, 0.5)
-        choice = replace(choice, fillable=_filled_in(setup, request, choice, even) is not None)
-    if setup.rule is None or not evidence or answer.refused or answer.filtered:
-        return choice, None
-    said = BackendAnswer(label, reading.scores, reading.mentions)
-    if (scores := setup.rule.probabilities(said, evidence)) is None:
-        return choice, None
-    if label is None:
-        return _filled_in(setup, request, choice, scores) or choice, scores
+        some = likeliest(request, dict.fromkeys(setup.vocabulary.labels, 0))
+        choice = replace(choice, fillable=bool(some and filled_in(setup, request, choice, some, 1)))
+    rule, said = setup.rule, BackendAnswer(label, reading.scores, reading.mentions)
+    if rule is None or not evidence or answer.refused or answer.filtered:
+        return _Weighed(choice)
+    scores = rule.probabilities(said, evidence)
+    if scores is None or (best := likeliest(request, scores, label)) is None:
+        return _Weighed(choice)
 
-    best = max([label, *_allowed(request, scores)], key=scores.__getitem__)
+    confidence = rule.confidence(said, scores, best)
+    if label is None:
+        filled = filled_in(setup, request, choice, best, confidence)
+        return _Weighed(filled, scores, confidence) if filled else _Weighed(choice, scores)
     if best == label:
-        return replace(choice, source="combined"), scores
+        return _Weighed(replace(choice, source="combined"), scores, confidence)
     change = LabelChange(setup.vocabulary, shape, request.text, label, best, scores)
     for text in change.rewrites(answer.text):
         if setup.read_label(replace(answer, text=text, cut_off=False, repeats=()), shape) == best:
-            return replace(choice, label=best, source="combined", replacement=text), scores
-    return choice, scores
-
-
-def _filled_in(
-    setup: Setup, request: ClassifyRequest, choice: Choice, scores: Scores
-) -> Choice | None:
-    """`choice` with a new answer for the likeliest label, or None if none can be written."""
-    shape, allowed = request.shape, _allowed(request, scores)
-    calls_tool = bool(shape and shape.tool)
-    if not allowed or (choice.is_tool_call and not calls_tool):  # The application awaits that call.
-        return None
-    best = max(allowed, key=scores.__getitem__)
-    text = new_answer(setup.vocabulary, shape, best, scores[best])
-    if text is None or setup.read_label(Answer(text, calls_tool), shape) != best:
-        return None
-    return replace(choice, is_tool_call=calls_tool, label=best, source="pool", replacement=text)
-
-
-def _allowed(request: ClassifyRequest, scores: Scores) -> list[str]:
-    return [label for label in scores if request.shape is None or request.shape.allows(label)]
+            changed = replace(choice, label=best, source="combined", replacement=text)
+            return _Weighed(changed, scores, confidence)
+    return _Weighed(choice, scores, rule.confidence(said, scores, label))

@@ -59,21 +59,20 @@ class Deployment:
                 self.setups[name] = self._with_own_rule(self._setup(name, present, selector))
             except ConfigError as error:
                 raise ConfigError(f"tasks.{name}: {error}") from None
-            if task.rollout < 1:
-                control = task.model_copy(update={"strategy": ZERO_SHOT})
+            if task.rollout < 1 and task.ask != "never":
+                control = task.model_copy(update={"strategy": ZERO_SHOT, "ask": "always"})
                 self._without_shots[name] = self._setup(name, control, selector)
         self._variants: dict[tuple[str, bytes], Setup] = {}
-
-    @property
-    def passthrough(self) -> Backend | None:
-        name = self.config.passthrough_backend
-        return self.backends[name] if name else None
+        self.passthrough = self._passthrough()
 
     def prepare(self) -> None:
         """Load every model and index that is in use, and check that the backends have keys."""
         setups = self.setups.values()
         extra = [self.passthrough] if self.passthrough else []
-        for backend in [*extra, *(backend for setup in setups for backend in setup.backends)]:
+        for backend in [
+            *extra,
+            *(backend for setup in setups for backend in setup.called_backends),
+        ]:
             backend.key()  # The quick check comes before any slow download.
         for setup in setups:
             setup.prepare(self._progress)
@@ -88,7 +87,7 @@ class Deployment:
 
     def rolled_out(self, setup: Setup, request: ClassifyRequest) -> Setup:
         """`setup` for replays and a stable share of texts, and its zero-shot twin for the rest."""
-        if setup.task.rollout == 1 or request.replay:
+        if setup.name not in self._without_shots or request.replay:
             return setup
         digest = sha256(f"{setup.name}\n{text_key(request.text)}".encode()).digest()
         chosen = int.from_bytes(digest[:6]) / 2**48 < setup.task.rollout
@@ -116,8 +115,23 @@ class Deployment:
 
     def accepts(self, setup: Setup, rule: Rule) -> bool:
         """Whether `rule` was fitted for the model, the prompt and the labels of `setup`."""
-        prompt = rule.prompt or self._prompt_of_first_format(rule, setup)
-        return prompt == setup.prompt_hash and rule.labels == tuple(setup.selector.pool.labels)
+        if rule.labels != tuple(setup.selector.pool.labels):
+            return False
+        if setup.task.ask == "never" and rule.embedder == setup.selector.embedder_identity:
+            return True  # Only its part for the pool model is used.
+        return (rule.prompt or self._prompt_of_first_format(rule, setup)) == setup.prompt_hash
+
+    def _passthrough(self) -> Backend | None:
+        """The backend for other requests. Tasks that never ask one need no model or key for it."""
+        config, name = self.config, self.config.passthrough_backend
+        backend = self.backends[name] if name else None
+        asked = not config.tasks or any(task.ask != "never" for task in config.tasks.values())
+        if backend is None or asked or config.passthrough:
+            return backend
+        with suppress(ConfigError):
+            backend.key()
+            return None if backend.config.local_model else backend
+        return None
 
     def _build_variant(self, setup: Setup, overrides: Json) -> Setup:
         for key in _NOT_OVERRIDABLE:
@@ -144,11 +158,18 @@ class Deployment:
             task, ids = task.model_copy(update={"shots": tuple(ids)}), None
         fixed = None if ids is None else shots_by_id(selector, ids)
         variant = Setup(setup.name, task, selector, [backend], fixed)
-        if backend is not setup.backends[0] or task.answers != setup.task.answers:
-            variant.prepare_backend(backend, no_progress)
         # A rule knows one set-up's answers, under any seed. Any other runs without it.
         same = variant.answers_hash == setup.answers_hash or set(overrides) == {"seed"}
-        return variant.with_rule_of(setup) if same and "rule" not in overrides else variant
+        if same and "rule" not in overrides:
+            variant = variant.with_rule_of(setup)
+        elif task.ask == "when-unsure":  # The cascade goes with the rule.
+            task = task.model_copy(update={"ask": "always"})
+            variant = Setup(setup.name, task, selector, [backend], fixed)
+        is_ready = backend in setup.called_backends and task.answers == setup.task.answers
+        if variant.called_backends and not is_ready:
+            variant.prepare_backend(backend, no_progress)
+        variant.cascade  # noqa: B018 - It may have to be checked, which must not stall the loop.
+        return variant
 
     def _with_own_rule(self, setup: Setup) -> Setup:
         if setup.task.rule is None:

@@ -9,12 +9,19 @@ from fairshot_core.records import Example
 from fairshot_proxy.backends.base import Call
 from fairshot_proxy.cache import Cache
 from fairshot_proxy.engine.calls import BackendCalls, CallObserver
-from fairshot_proxy.engine.decision import decide, decide_by_pool, falls_to_pool, read
+from fairshot_proxy.engine.decision import decide, read, undecided
 from fairshot_proxy.engine.lookup import ResponseCache
+from fairshot_proxy.engine.pool_answers import (
+    decide_alone,
+    falls_to_pool,
+    fill_in_failure,
+    may_answer_alone,
+)
 from fairshot_proxy.engine.prompt import render
 from fairshot_proxy.engine.results import Meter, Result
 from fairshot_proxy.engine.selection import PoolSearch
 from fairshot_proxy.engine.setup import Setup
+from fairshot_proxy.errors import RefusedError
 
 StreamListener: TypeAlias = Callable[[CacheResult, Json, Mapping[str, str]], None]
 """Takes a backend's events as they arrive, with the cache's result and the stream's headers."""
@@ -40,6 +47,37 @@ class Engine:
         `listener` hears the backend's stream if this request causes one. It hears nothing where
         the pool model has a say, since the label may yet change.
         """
+        # The pool model comes before the cache, so that no decision depends on what is cached.
+        if decision := await self.answer_alone(setup, request, meter):
+            return decision
+        if request.replay and request.replay.pool_only:
+            error = RefusedError(
+                409, "backend_needed", "The pool model does not answer this alone."
+            )
+            return undecided(setup, request, error, meter, "bypass")
+        decision = await self.ask(setup, request, meter, listener)
+        if falls_to_pool(setup, request, decision):
+            answer = await self._pool.pool_answer(setup, request, meter)
+            return fill_in_failure(setup, request, decision, answer)
+        return decision
+
+    async def answer_alone(
+        self, setup: Setup, request: ClassifyRequest, meter: Meter
+    ) -> Decision | None:
+        """The pool model's decision, or None if the backend is needed."""
+        if not may_answer_alone(setup, request):
+            return None
+        answer = await self._pool.pool_answer(setup, request, meter)
+        return decide_alone(setup, request, answer, meter)
+
+    async def ask(
+        self,
+        setup: Setup,
+        request: ClassifyRequest,
+        meter: Meter,
+        listener: StreamListener | None = None,
+    ) -> Decision:
+        """The full set-up's decision: the backend's answer, weighed by any rule."""
 
         async def ask_backend(cache: CacheResult, earlier: BackendResponse | None) -> Result:
             shots = await self._pool.select_shots(setup, request, meter)
@@ -53,12 +91,7 @@ class Engine:
         result = await self.cache.fetch(setup, request, meter, on_miss=ask_backend)
         if result.cache == "hit":  # The response may be older than the rule.
             result = await self._pool.add_evidence(setup, request, result, meter)
-        readings = read(setup, request, result)
-        decision = decide(setup, request, result, readings, meter)
-        if falls_to_pool(setup, request, decision):
-            scores = await self._pool.pool_scores(setup, request, meter)
-            decision = decide_by_pool(setup, request, decision, scores)
-        return decision
+        return decide(setup, request, result, read(setup, request, result), meter)
 
     async def explain(self, setup: Setup, request: ClassifyRequest) -> tuple[Call, list[Example]]:
         """The call that `classify` would make, and the shots in it."""

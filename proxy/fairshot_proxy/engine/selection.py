@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from fairshot_core.api import ClassifyRequest, Scores, WarningCode
+from fairshot_core.api import ClassifyRequest, WarningCode
 from fairshot_core.errors import FairshotError
 from fairshot_core.pretrained import usable_cpus
 from fairshot_core.records import Example
@@ -15,6 +15,7 @@ from fairshot_proxy.engine.results import Meter, Result
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import ApiError, GatewayError
 from fairshot_proxy.logs import describe_error, warn_rarely
+from fairshot_selectors.decision.cascade import PoolAnswer, pool_answers
 
 T = TypeVar("T")
 
@@ -59,7 +60,8 @@ class PoolSearch:
         response, rule = result.outcome, setup.rule
         if rule is None or isinstance(response, ApiError) or setup.hash in response.evidence:
             return result
-        if setup.is_stand_in(response):  # The rule was fitted on other answers than this.
+        # The rule was fitted on other answers than a stand-in's, and on texts alone.
+        if setup.is_stand_in(response) or request.has_attachments:
             return result.with_warning("rule_skipped")
         try:
             evidence = await self._evidence(setup, request, meter)
@@ -70,15 +72,20 @@ class PoolSearch:
             return result.with_warning("rule_skipped")
         return replace(result, outcome=replace(response, evidence={setup.hash: evidence}))
 
-    async def pool_scores(
+    async def pool_answer(
         self, setup: Setup, request: ClassifyRequest, meter: Meter
-    ) -> Scores | None:
-        """The pool model's own probabilities, or None if they cannot be had."""
+    ) -> PoolAnswer | None:
+        """The pool model's own answer, or None if it cannot be had."""
+
+        def answer() -> PoolAnswer:
+            model = setup.pool_model()
+            return pool_answers(model, setup.rule, [request.text], [request.leave_out])[0]
+
         try:
-            evidence = await self._evidence(setup, request, meter)
-            return setup.pool_model().probabilities(evidence)
-        except Exception as error:  # The caller then gets the backend's own failure.
-            _warn(request, "backend_failed", "answer from the pool", error)
+            with meter.stage("decide"):
+                return await self._in_thread(setup, answer)
+        except Exception as error:  # The backend may still answer.
+            _warn(request, "selection_failed", "answer from the pool", error)
             return None
 
     async def _evidence(

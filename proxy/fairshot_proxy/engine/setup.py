@@ -7,7 +7,7 @@ from copy import copy
 from functools import cached_property, partial
 from hashlib import sha256
 
-from fairshot_core.api import AnswerShape, BackendResponse
+from fairshot_core.api import AnswerShape, BackendResponse, WarningCode
 from fairshot_core.config import TaskConfig
 from fairshot_core.errors import ConfigError
 from fairshot_core.names import text_key
@@ -15,11 +15,13 @@ from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Example, Groups
 from fairshot_proxy.backends.base import Backend
 from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
+from fairshot_proxy.logs import log
 from fairshot_proxy.metadata import KnownGroups
 from fairshot_proxy.prompts.reader import LabelReader, SubstringReader
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.prompts.writer import MatchPattern, PromptWriter
 from fairshot_proxy.wire.base import Answer
+from fairshot_selectors.decision.cascade import Cascade, Paused, checked_cascade
 from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import Rule, fingerprint
 from fairshot_selectors.selection import SelectionOptions
@@ -29,13 +31,16 @@ from fairshot_selectors.strategies import OPTIMIZED, canonical_strategy, retriev
 _READERS = {"careful": LabelReader, "substring": SubstringReader}
 _NEIGHBOURS = 300
 _NAMED_LABELS = 10
+_NOT_CERTIFIED = (
+    "No cascade is certified for this set-up. Run `fairshot tune TASK FILE --cascade --write`."
+)
 
 # The settings that are left out of the hash. A new one is in it until it is listed here.
 _NOT_HASHED = {
     *("pool", "columns", "embedder", "groups"),  # The pool's fingerprint has their effect.
     *("backend", "strategy", "rule"),  # What they name is hashed in their place.
     *("request", "rollout"),  # They decide what arrives, not how it is answered.
-    "on_error",  # It changes no answer that the backend gives.
+    *("ask", "spot_check", "unsure_below", "on_error"),  # They change no answer of the backend.
     *("tolerance", "min_support", "window", "store_text"),  # They only measure.
     *("retention", "count_feedback", "label_values", "design_choices"),  # So do these.
 }
@@ -71,19 +76,22 @@ class Setup:
         """Of all that decides the backend's answers, and so of everything but the rule."""
         self.prompt_hash = self._hash(backends[0], selector.embedder_identity)
         """The same without the pool's rows. A rule and cached answers outlive an edit by it."""
-        self.hash = self.answers_hash
+        self.hash = self._decisions_hash(None)
         self.rule: Rule | None = None
         self.rule_is_stale = False
         """Whether the task names a rule that was fitted for another model, prompt or labels."""
         self._load_pool_model: Callable[..., PoolModel] = partial(PoolModel.load, selector)
         self._pool_model: PoolModel | None = None
+        self._load_cascade: Callable[[], Cascade | Paused] = partial(Paused, _NOT_CERTIFIED)
+        self._cascade: Cascade | Paused | None = None
 
     def with_rule(self, rule: Rule) -> "Setup":
         """This set-up under a decision rule. It has another `hash`, but the same cached answers."""
         ruled, same_pool = copy(self), rule.setup == self.answers_hash
-        ruled.rule, ruled._pool_model = rule, None
-        ruled.hash = sha256(f"{self.answers_hash}{fingerprint(rule)}".encode()).hexdigest()[:16]
+        ruled.rule, ruled._pool_model, ruled._cascade = rule, None, None
+        ruled.hash = self._decisions_hash(rule)
         ruled._load_pool_model = partial(rule.pool_model, self.selector, same_pool=same_pool)
+        ruled._load_cascade = ruled._check_cascade
         return ruled
 
     def with_stale_rule(self) -> "Setup":
@@ -97,13 +105,25 @@ class Setup:
         if other.rule is None:
             return self.with_stale_rule() if other.rule_is_stale else self
         ruled = self.with_rule(other.rule)
-        ruled._load_pool_model = other.pool_model
+        ruled._load_pool_model, ruled._load_cascade = other.pool_model, other._checked_cascade
         return ruled
 
     @property
     def uses_pool_model(self) -> bool:
         """Whether the label may be another than the backend's, so that no stream is relayed."""
-        return self.rule is not None or self.task.on_error == "pool"
+        return self.rule is not None or self.task.on_error == "pool" or self.task.ask == "never"
+
+    @property
+    def cascade(self) -> Cascade | Paused | None:
+        """What `ask = "when-unsure"` serves with today's pool. Before `prepare` it may block."""
+        return self._checked_cascade() if self.task.ask == "when-unsure" else None
+
+    @property
+    def warnings(self) -> frozenset[WarningCode]:
+        """What every reply is told: that the task does not decide as it was set up to."""
+        stale: list[WarningCode] = ["rule_stale"] * self.rule_is_stale
+        paused: list[WarningCode] = ["cascade_paused"] * isinstance(self.cascade, Paused)
+        return frozenset(stale + paused)
 
     def pool_model(self, progress: Progress = no_progress) -> PoolModel:
         """The classifier of today's pool. The first call may have to train it."""
@@ -117,19 +137,34 @@ class Setup:
             self.hash if backend == self.backends[0].name else self._hashes.get(backend, self.hash)
         )
 
+    @property
+    def called_backends(self) -> Sequence[Backend]:
+        return () if self.task.ask == "never" else self.backends
+
     def prepare(self, progress: Progress) -> None:
         """Load the models and the index, and raise FairshotError if requests could not work."""
-        for backend in self.backends:
+        for backend in self.called_backends:
             self.prepare_backend(backend, progress)
         if self.uses_pool_model:
             self.pool_model(progress)
         self.prepare_selection(self.strategy)
 
     def prepare_selection(self, strategy: str) -> None:
-        self.selector.prepare(strategy, self.task.retrieval)
+        if self.task.ask != "never":
+            self.selector.prepare(strategy, self.task.retrieval)
+            if self.rule:  # For the neighbours' vote.
+                self.selector.retriever.prepare("hybrid")
         if self.uses_pool_model:
-            self.selector.retriever.prepare("hybrid")
             self.pool_model()
+        if isinstance(self.cascade, Paused):
+            log.warning(
+                f"tasks.{self.name}: every request goes to the backend. {self.cascade.reason}"
+            )
+        if self.task.unsure_below and not (self.rule or self.task.ask == "never"):
+            log.warning(
+                f"tasks.{self.name}: without a rule no decision has a confidence, so "
+                f"`unsure_below` marks them all. Fit one with `fairshot tune {self.name} --write`."
+            )
 
     def prepare_backend(self, backend: Backend, progress: Progress) -> None:
         backend.prepare(progress)
@@ -207,6 +242,29 @@ class Setup:
             drop_near_duplicates=task.drop_near_duplicates,
             listed=self.selector.rows_of(task.shots) if optimized else (),
         )
+
+    def _checked_cascade(self) -> Cascade | Paused:
+        if self._cascade is None:
+            self._cascade = self._load_cascade()
+        return self._cascade
+
+    def _check_cascade(self) -> Cascade | Paused:
+        rule, path = self.rule, self.task.rule
+        if not (rule and rule.cascade and path):
+            return Paused(_NOT_CERTIFIED)
+        if rule.cascade.pool == self.selector.fingerprint:  # Then no model need be loaded for it.
+            return rule.cascade
+
+        def shots_for(text: str, groups: Groups, leave_out: str | None) -> list[Example]:
+            return self.select(text, self.plan(groups), leave_out=leave_out)
+
+        return checked_cascade(rule, path, self.pool_model(), shots_for)
+
+    def _decisions_hash(self, rule: Rule | None) -> str:
+        added = (fingerprint(rule) if rule else "") + self.task.ask * (self.task.ask != "always")
+        if not added:
+            return self.answers_hash
+        return sha256(f"{self.answers_hash}{added}".encode()).hexdigest()[:16]
 
     def _hash(self, backend: Backend, pool: str) -> str:
         # Defaults are left out, so that a release which adds a setting keeps every hash.

@@ -20,6 +20,7 @@ from fairshot_proxy.ledger.schema import stored_names
 
 _ROWS_AT_ONCE = 20_000
 _ACCOUNT = ("outcome", "setup", "strategy", "backend", "cache")
+_DECISION = ("confidence", "source", "status")
 
 
 def check_exportable(path: Path) -> None:
@@ -42,7 +43,7 @@ def export(path: Path, records: Iterable[LedgerRow], attributes: Sequence[str]) 
     check_exportable(path)
     columns = [
         *("id", "time", "task", "reference", "text", "text_hash", "prediction", "label", "sampled"),
-        *(*map(group_column, attributes), *_ACCOUNT, "shots", *TOKENS),
+        *(*map(group_column, attributes), *_ACCOUNT, "shots", *TOKENS, *_DECISION),
     ]
     written = 0
 
@@ -65,7 +66,7 @@ def export(path: Path, records: Iterable[LedgerRow], attributes: Sequence[str]) 
                     record.sampled,
                     *map(record.groups.get, attributes),
                 ),
-                *(getattr(record, name) for name in (*_ACCOUNT, "shots", *TOKENS)),
+                *(getattr(record, name) for name in (*_ACCOUNT, "shots", *TOKENS, *_DECISION)),
             ]
 
     with atomic_write(path) as scratch:
@@ -112,6 +113,7 @@ def _write_parquet(path: Path, columns: Sequence[str], rows: Iterator[Sequence[A
     kinds: Mapping[str, Any] = dict.fromkeys(TOKENS, pa.int64()) | {
         "time": pa.timestamp("us", "UTC"),
         "sampled": pa.bool_(),
+        "confidence": pa.float64(),
         "shots": pa.list_(pa.string()),
     }
     schema = pa.schema([(name, kinds.get(name, pa.string())) for name in columns])

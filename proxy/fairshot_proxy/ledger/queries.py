@@ -7,8 +7,9 @@ from typing import Any
 import orjson
 from sqlalchemy import ColumnElement, case, func, or_, select
 
+from fairshot_core.records import Groups
 from fairshot_proxy.ledger import joins, tallies
-from fairshot_proxy.ledger.records import FAILED_CALLS, TOKENS, LedgerRow, Savings
+from fairshot_proxy.ledger.records import FAILED_CALLS, TOKENS, LedgerRow, Routing, Savings
 from fairshot_proxy.ledger.schema import (
     feedback,
     judgements,
@@ -37,6 +38,7 @@ def records(
         values["shots"] = orjson.loads(values["shots"])
         values["sampled_by"] = loaded_names(values["sampled_by"])
         values["scores"] = values["scores"] and orjson.loads(values["scores"])
+        values["asked"] = values["asked"] is not False
         if values["status"] is None and values["outcome"] not in FAILED_CALLS:
             values["status"] = values["outcome"]  # The row is from before schema 0004.
         yield LedgerRow(**values)
@@ -130,7 +132,10 @@ def savings(
     statement = select(
         _predictions.backend,
         func.count().label("requests"),
-        func.count(case((_predictions.cache == "hit", 1))).label("hits"),
+        _count(_predictions.cache == "hit").label("hits"),
+        _count(_predictions.asked.is_(False)).label("pool_answers"),
+        func.count(_predictions.checked_label).label("spot_checks"),
+        _count(_predictions.prompt_tokens > 0).label("paid_calls"),
         *(func.sum(_predictions[name]).label(name) for name in TOKENS),
     ).where(*_period(task, since, until))
     with ledger.reading() as transaction:
@@ -138,6 +143,25 @@ def savings(
             statement.group_by(_predictions.backend).order_by(_predictions.backend)
         )
         return [Savings(**row._asdict()) for row in rows]
+
+
+def routing(ledger: Ledger, task: str, *, since: float) -> list[tuple[Groups, Routing]]:
+    """How the period's labels were decided, for each combination of groups that callers sent."""
+    statement = select(
+        _predictions.groups,
+        func.count(_predictions.label).label("decided"),
+        _count(_predictions.status == "unsure").label("unsure"),
+        _count(_predictions.asked.is_(False)).label("pool_answers"),
+        func.count(_predictions.checked_label).label("spot_checks"),
+        _count(_predictions.checked_label != _predictions.label).label("disagreements"),
+    ).where(*_period(task, since, None))
+    with ledger.reading() as transaction:
+        rows = [row._asdict() for row in transaction.run(statement.group_by(_predictions.groups))]
+    return [(loaded_groups(row.pop("groups")), Routing(**row)) for row in rows]
+
+
+def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:
+    return func.count(case((condition, 1)))
 
 
 def _period(task: str, since: float | None, until: float | None) -> list[ColumnElement[bool]]:

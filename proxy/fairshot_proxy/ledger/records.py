@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import timedelta
 from heapq import nlargest
 from typing import Self
 
-from fairshot_core.api import ClassifyRequest, Decision, Scores
+from fairshot_core.api import ClassifyRequest, Decision, Scores, Usage
 from fairshot_core.config import Config, TaskConfig
 from fairshot_core.datasets import read_task_file
 from fairshot_core.errors import FairshotError
@@ -65,6 +65,13 @@ class _PredictionFields:
     """None for a failed call, and for a row from before schema 0004."""
     scores: Scores | None = None
     """Those of the likeliest labels, if the decision had any."""
+    confidence: float | None = None
+    asked: bool = True
+    """False if the pool model answered without the backend."""
+    backend_label: str | None = None
+    """The backend's own, before any rule. None too in a row from before schema 0005."""
+    checked_label: str | None = None
+    """The full set-up's, if the pool model answered and a spot check followed."""
     groups: Groups
     shots: list[str]
     cache: str
@@ -101,11 +108,14 @@ class Prediction(_PredictionFields):
             setup=decision.setup,
             strategy=decision.strategy,
             backend=decision.backend,
-            outcome=decision.status,
+            outcome=decision.outcome,
             label=decision.label,
             status=None if decision.failed else decision.status,
             source=None if decision.failed else decision.source,
             scores=scores,
+            confidence=decision.confidence,
+            asked=decision.asked,
+            backend_label=decision.backend_label,
             groups=request.groups,
             shots=list(decision.shots),
             cache=decision.cache,
@@ -150,15 +160,47 @@ class Feedback:
 
 @dataclass(slots=True, kw_only=True)
 class Savings:
-    """The tokens that one backend's answers cost, and those that the cache spared it."""
+    """The tokens that one backend's answers cost, and the calls that it was spared."""
 
     backend: str
     requests: int
     hits: int
+    pool_answers: int
+    spot_checks: int
+    paid_calls: int
+    """Those for which tokens were counted, spot checks included."""
     prompt_tokens: int
     completion_tokens: int
     saved_prompt_tokens: int
+    """What the hits would have cost."""
     saved_completion_tokens: int
+
+    @property
+    def calls_saved_by_pool(self) -> int:
+        return self.pool_answers - self.spot_checks
+
+    @property
+    def saved(self) -> Usage:
+        """By hits and by pool answers, each of which counts as the mean of the paid calls."""
+        share = self.calls_saved_by_pool / self.paid_calls if self.paid_calls else 0
+        return Usage(
+            self.saved_prompt_tokens + round(share * self.prompt_tokens),
+            self.saved_completion_tokens + round(share * self.completion_tokens),
+        )
+
+
+@dataclass(slots=True, kw_only=True)
+class Routing:
+    """How some requests were decided, and how their spot checks went."""
+
+    decided: int = 0
+    unsure: int = 0
+    pool_answers: int = 0
+    spot_checks: int = 0
+    disagreements: int = 0
+
+    def __add__(self, other: "Routing") -> "Routing":
+        return Routing(**{name: n + getattr(other, name) for name, n in asdict(self).items()})
 
 
 def subject_of(task: str, reference: str) -> str:

@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 from fairshot_core.records import Groups
 
-REVISION = "0004"
+REVISION = "0005"
 VERSION_TABLE = "ledger_version"  # Not Alembic's default, which another application may be using.
 
 metadata = MetaData()
@@ -55,6 +55,10 @@ predictions = Table(
     Column("status", Text),
     Column("source", Text),
     Column("scores", Text),
+    Column("confidence", Double),
+    Column("asked", Boolean),  # Null, for true, in rows from before schema 0005.
+    Column("backend_label", Text),
+    Column("checked_label", Text),
     Index("predictions_by_task_and_time", "task", "time"),
     Index(
         "predictions_by_reference",

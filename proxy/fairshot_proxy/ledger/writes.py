@@ -24,6 +24,7 @@ from sqlalchemy import (
     update,
 )
 
+from fairshot_core.api import Usage
 from fairshot_proxy.ledger import backlog, joins, tallies
 from fairshot_proxy.ledger.database import Transaction, Values
 from fairshot_proxy.ledger.joins import ReplyText, time_of_groups
@@ -79,6 +80,14 @@ def add_predictions(ledger: Ledger, rows: Sequence[Prediction]) -> None:
         backlog.note_subjects(transaction, ((row.task, row.id) for row in awaited))
     if erased:
         erase_unwritten(ledger, [row for row in rows if row.id in erased])
+
+
+def add_spot_check(ledger: Ledger, reply_id: str, label: str, usage: Usage) -> None:
+    """Note the full set-up's label for a reply of the pool model, and what that cost."""
+    values = {"prompt_tokens": usage.prompt, "completion_tokens": usage.completion}
+    statement = update(predictions).where(_predictions.id == reply_id)
+    with ledger.adding() as transaction:
+        transaction.run(statement.values(checked_label=label, **values))
 
 
 def add_feedback(ledger: Ledger, rows: Sequence[Feedback]) -> None:
@@ -338,6 +347,7 @@ def _prediction_values(row: Prediction) -> tuple[Any, ...]:
         *(row.text_hash, row.reference),
         row.text and row.text.replace("\0", ""),  # PostgreSQL would refuse the whole batch.
         *(row.status, row.source, row.scores and orjson.dumps(row.scores).decode()),
+        *(row.confidence, row.asked, row.backend_label, row.checked_label),
     )
 
 

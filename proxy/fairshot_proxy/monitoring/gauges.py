@@ -22,6 +22,7 @@ from fairshot_proxy.monitoring.figures import (
     live_figures,
     recall_intervals,
 )
+from fairshot_selectors.decision.cascade import Cascade, Paused
 
 _MAX_LAG_SECONDS = 14  # And up to a second more while a row waits in its worker's batch.
 _TIMEOUT_SECONDS = 5  # Prometheus gives up after 10, and the counters would be lost too.
@@ -51,6 +52,8 @@ _GAUGES = {
     "tolerance": ("The largest recall gap that the task accepts.", _TASK),
     "min_support": ("The fewest texts that a cell needs to be judged.", _TASK),
     "rule_stale": ("1 if the task's rule must be refitted, and is not applied until then.", _TASK),
+    "cascade_paused": ("1 if the task's cascade is paused, and the backend gets all.", _TASK),
+    "certified_disagreement": ("The most of a group's requests that the cascade changes.", _GROUP),
     "ledger_up": ("1 if the ledger can be used.", ()),
     "ledger_secret_mismatch": ("1 if the ledger was started with another FAIRSHOT_SECRET.", ()),
 }
@@ -123,10 +126,15 @@ def gauges(
     snapshot: Snapshot | None,
     *,
     stale_rules: Container[str],
+    cascades: Mapping[str, Cascade | Paused | None],
+    spot_checked: Iterable[tuple[str, str, str]],
     up: bool,
     secret_differs: bool,
 ) -> Iterable[Metric]:
-    """Every gauge that has a sample. Without a `snapshot`, only settings and health do."""
+    """Every gauge that has a sample. Without a `snapshot`, only settings and health do.
+
+    `spot_checked` has each task, attribute and group whose spot checks have been counted.
+    """
     samples: list[_GaugeSample] = [
         ("ledger_up", (), up),
         ("ledger_secret_mismatch", (), secret_differs),
@@ -136,7 +144,13 @@ def gauges(
             ("tolerance", (name,), task.tolerance),
             ("min_support", (name,), task.min_support),
             ("rule_stale", (name,), name in stale_rules),
+            ("cascade_paused", (name,), isinstance(cascades[name], Paused)),
         )
+    for labels in spot_checked:
+        name, attribute, group = labels
+        if isinstance(cascade := cascades.get(name), Cascade):
+            bound = cascade.disagreement(attribute, group)
+            samples.append(("certified_disagreement", labels, bound))
     if snapshot:
         samples += (("ledger_lag_seconds", (name,), lag) for name, lag in snapshot.lags.items())
         for figures in snapshot.figures.values():
@@ -146,8 +160,8 @@ def gauges(
         name: GaugeMetricFamily(f"fairshot_{name}", help, labels=labels)
         for name, (help, labels) in _GAUGES.items()
     }
-    for name, labels, value in samples:
-        families[name].add_metric(labels, float(value))
+    for name, values, value in samples:
+        families[name].add_metric(values, float(value))
     return [family for family in families.values() if family.samples]
 
 

@@ -20,8 +20,10 @@ from fairshot_core.names import name_key
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
 
 OTHER = "__other__"
+SPOT_CHECKS = "fairshot_spot_checks"
 
-
+_GROUP = ("task", "attribute", "group")
+_NEWEST_CALL = 0.02  # Its weight in the running mean.
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
 
@@ -46,6 +48,19 @@ class TrafficMetrics:
         self._saved_dollars = self._counter(
             "cache_saved_dollars", "What cache hits would have cost, at the set prices.", "task"
         )
+        self._pool_answers = self._counter(
+            "pool_answers", "Requests that the pool model answered without the backend.", "task"
+        )
+        self._pool_dollars = self._counter(
+            "pool_saved_dollars", "What those would have cost, at the mean of recent calls.", "task"
+        )
+        self._decisions = self._counter(
+            "decisions", "Labels given, by whether the backend was asked.", *_GROUP, "asked"
+        )
+        self._unsure = self._counter("unsure", "Labels that were marked for a person.", *_GROUP)
+        self._spot_checks = self._counter(
+            "spot_checks", "Answers of the pool model that the backend got too.", *_GROUP, "result"
+        )
         self._predictions = self._counter(
             "predictions", "Labels given.", "task", "attribute", "group", "label"
         )
@@ -64,16 +79,24 @@ class TrafficMetrics:
         )
         self._stages = cache(stages.labels)
         self._groups = GroupLabelLimiter()
+        self._mean_call: dict[str, tuple[float, float]] = {}
 
     def observe(self, request: ClassifyRequest, decision: Decision, config: Config) -> None:
         """Count a live request's decision."""
         task, warnings = request.task, decision.warnings
-        self._lookups(task, decision.cache).inc()
+        if decision.asked:
+            self._lookups(task, decision.cache).inc()
+        else:
+            self._observe_pool_answer(task, config.backends.get(decision.backend))
         for stage, seconds in decision.seconds.items():
             self._stages(task, stage).observe(seconds)
         if (label := decision.label) is not None:
             for attribute, group in self._groups.of(task, request.groups, config.limits.groups):
                 self._predictions(task, attribute, group, label).inc()
+                if decision.confidence is not None or decision.unsure:
+                    self._decisions(task, attribute, group, "yes" if decision.asked else "no").inc()
+                if decision.unsure:
+                    self._unsure(task, attribute, group).inc()
         if decision.response and decision.cache == "hit":
             warnings = warnings.difference(decision.response.warnings)  # They were counted once.
             self._observe_saving(task, decision.saved, config.backends.get(decision.backend))
@@ -90,6 +113,27 @@ class TrafficMetrics:
             self._backend_errors(request.task, backend).inc()
         self._tokens(request.task, "prompt").inc(usage.prompt)
         self._tokens(request.task, "completion").inc(usage.completion)
+        if usage.prompt:
+            now = usage.prompt, usage.completion
+            prompt, completion = self._mean_call.get(request.task, now)
+            self._mean_call[request.task] = (
+                prompt + _NEWEST_CALL * (now[0] - prompt),
+                completion + _NEWEST_CALL * (now[1] - completion),
+            )
+
+    def observe_spot_check(self, request: ClassifyRequest, *, agreed: bool, config: Config) -> None:
+        for pair in self._groups.of(request.task, request.groups, config.limits.groups):
+            self._spot_checks(request.task, *pair, "agreed").inc(agreed)
+            self._spot_checks(request.task, *pair, "disagreed").inc(not agreed)
+
+    def _observe_pool_answer(self, task: str, backend: BackendConfig | None) -> None:
+        self._pool_answers(task).inc()
+        if (
+            backend
+            and task in self._mean_call
+            and (dollars := backend.dollars(*self._mean_call[task]))
+        ):
+            self._pool_dollars(task).inc(dollars)
 
     def _observe_saving(self, task: str, saved: Usage, backend: BackendConfig | None) -> None:
         self._saved_tokens(task, "prompt").inc(saved.prompt)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from fairshot_core.api import AnswerShape, FieldPath, Json, Scores
+from fairshot_core.api import AnswerShape, FieldPath, Json, SchemaField, Scores
 from fairshot_proxy.payloads import as_object
 from fairshot_proxy.prompts.reader import object_in, without_thoughts
 from fairshot_proxy.prompts.shapes import write_answer
@@ -41,9 +41,20 @@ def new_answer(
         name, path = " ".join(_words(field.path[-1])), ".".join(field.path)
         if _REASONS.search(name) and field.kind in ("string", ""):
             known[path] = _NEW_REASON
-        elif _CONFIDENCES.search(name) and field.kind == "number":
+        elif _is_confidence(field):
             known[path] = f"{probability:.3f}"
     return write_answer(shape, label, known)
+
+
+def needs_more_than_a_label(shape: AnswerShape | None) -> bool:
+    """Whether an answer must hold anything but the label and how sure it is."""
+    return shape is not None and any(
+        field.path != shape.write_path and not _is_confidence(field) for field in shape.fields
+    )
+
+
+def _is_confidence(field: SchemaField) -> bool:
+    return field.kind == "number" and bool(_CONFIDENCES.search(" ".join(_words(field.path[-1]))))
 
 
 class _ContradictionError(Exception):

@@ -27,6 +27,7 @@ class RequestOptions(Section):
     reference: Any = None
     replay: bool | None = Field(default=None, strict=True)
     explain: bool | None = Field(default=None, strict=True)
+    pool_only: bool | None = Field(default=None, strict=True)
     leave_out: bool | None = Field(default=None, strict=True)
     text: str | None = None
     """The bare text, for a replay whose request wraps it in words that no `match` has."""
@@ -47,7 +48,7 @@ class RequestOptions(Section):
     def is_replay(self) -> bool:
         replays_only = (self.sample, self.leave_out, self.text, self.setup)
         implied = any(value is not None for value in replays_only)
-        return bool(self.replay or self.explain or self.overrides or implied)
+        return bool(self.replay or self.explain or self.pool_only or self.overrides or implied)
 
     def groups(self, setup: Setup, headers: Mapping[str, str]) -> Groups:
         if self.group is not None:
@@ -66,7 +67,12 @@ class RequestOptions(Section):
         bare = text if self.text is None else self.text
         in_pool = setup.selector.holds(bare)
         leave_out = bare if in_pool and self.leave_out is not False else None
-        return Replay(in_pool=in_pool, leave_out=leave_out, sample=self.sample or 0)
+        return Replay(
+            in_pool=in_pool,
+            leave_out=leave_out,
+            sample=self.sample or 0,
+            pool_only=bool(self.pool_only),
+        )
 
 
 _NO_OPTIONS = RequestOptions()
@@ -95,8 +101,11 @@ def decision_field(request: ClassifyRequest, decision: Decision) -> Json:
     field: Json = {
         "task": request.task,
         "label": decision.label,
+        "labels": decision.labels,
+        "confidence": decision.confidence,
         "status": decision.status,
         "source": decision.source,
+        "asked": decision.asked,
         "scores": decision.backend_scores,
         "strategy": decision.strategy,
         "shots": decision.shots,
@@ -119,9 +128,9 @@ def decision_field(request: ClassifyRequest, decision: Decision) -> Json:
             "completion_tokens": usage.completion,
             "seconds": decision.seconds.get("backend"),
         }
-    if decision.by_rule:
+    if decision.by_rule or not decision.asked:
         field["rule"] = {
-            "changed": decision.label != decision.backend_label,
+            "changed": decision.asked and decision.label != decision.backend_label,
             "backend_label": decision.backend_label,
             "scores": decision.scores,
         }
@@ -137,6 +146,8 @@ def decision_headers(decision: Decision) -> dict[str, str]:
     }
     if (label := decision.label) is not None:
         headers["x-fairshot-label"] = quote(label, safe="")
+    if decision.confidence is not None:
+        headers["x-fairshot-confidence"] = repr(decision.confidence)
     if decision.by_rule and label != decision.backend_label:
         headers["x-fairshot-rule"] = "changed"
     return headers

@@ -18,6 +18,7 @@ from fairshot_proxy.engine.pipeline import StreamListener
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import FilteredError, invalid_request, unsupported
 from fairshot_proxy.payloads import as_object, as_text, parse_object, without
+from fairshot_proxy.prompts.rewrite import needs_more_than_a_label
 from fairshot_proxy.prompts.shapes import shape_for
 from fairshot_proxy.protocols.extension import (
     CACHE_HEADER,
@@ -81,8 +82,8 @@ class GenerationAdapter:
         # Only the application's own words can ask for a shape: never the text to classify.
         pattern = None if cut_out is None else task.match
         own_words = "\n".join(filter(None, [wire.instructions(body), pattern]))
-        output_format = wire.output_format(with_parameters(wire, body, task.parameters))
-        shape = shape_for(output_format, own_words, text, setup.vocabulary, task)
+        asked = with_parameters(wire, body, task.parameters)
+        shape = shape_for(wire.output_format(asked), own_words, text, setup.vocabulary, task)
         self.bare_label = task.reply == "label" and shape is None
         read_cache, write_cache = cache_permissions(headers)
         return ClassifyRequest(
@@ -93,6 +94,9 @@ class GenerationAdapter:
             reference=reference,
             shape=shape,
             matched=cut_out is not None,
+            has_attachments=setup.uses_pool_model and wire.has_attachments(body),
+            wants_more=task.ask != "always"
+            and (wire.wants_more(body) or needs_more_than_a_label(shape)),
             route=wire.path,
             body=body,
             caller=self.caller,

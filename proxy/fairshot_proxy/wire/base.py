@@ -86,6 +86,14 @@ class WireFormat(ABC):
     def output_format(self, body: Json) -> OutputFormat | None:
         """What the request demands other than plain text, if anything."""
 
+    def has_attachments(self, body: Json) -> bool:
+        """Whether any message holds more than text, such as an image or a file."""
+        return False
+
+    @abstractmethod
+    def wants_more(self, body: Json) -> bool:
+        """Whether it asks for what only a model can give, such as log-probabilities or speech."""
+
     @abstractmethod
     def with_prompt(self, body: Json, prompt: Prompt) -> Json:
         """`body` with Fairshot's instruction and shots."""

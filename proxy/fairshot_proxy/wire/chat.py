@@ -181,6 +181,15 @@ class ChatFormat(ChoicesFormat):
         # The older form of tools. Shots cannot call those, but the label is still in its field.
         return demanded or messages.output_format({}, as_objects(body.get("functions")), None)
 
+    def has_attachments(self, body: Json) -> bool:
+        return messages.has_attachments(body.get("messages"))
+
+    def wants_more(self, body: Json) -> bool:
+        extras = ("logprobs", "audio", "web_search_options")
+        return any(map(_is_set, map(body.get, extras))) or messages.wants_more(
+            body["messages"], body
+        )
+
     def with_prompt(self, body: Json, prompt: Prompt) -> Json:
         return body | {
             "messages": messages.with_prompt(body["messages"], prompt, _turn, _tool_exchange)
@@ -271,6 +280,9 @@ class CompletionsFormat(ChoicesFormat):
 
     def texts(self, body: Json) -> list[str]:
         return [self.user_text(body) or ""]
+
+    def wants_more(self, body: Json) -> bool:
+        return _is_set(body.get("logprobs"))
 
     def output_format(self, body: Json) -> OutputFormat | None:
         return None
@@ -427,3 +439,8 @@ def _answer(choice: Json) -> Answer:
         repeats=repeats,
         tokens=first_tokens(as_object(choice.get("logprobs")).get("content")),
     )
+
+
+def _is_set(value: Any) -> bool:
+    """`logprobs = 0` and `web_search_options = {}` ask for something too."""
+    return value is not None and value is not False

@@ -46,6 +46,24 @@ def texts(messages: Any) -> list[str]:
     return [text_of(message.get("content")) for message in as_objects(messages)]
 
 
+def has_attachments(messages: Any) -> bool:
+    return any(
+        not is_text_part(part) and part.get("type") != "refusal"
+        for message in as_objects(messages)
+        if message.get("role")
+        for part in as_objects(message.get("content"))
+    )
+
+
+def wants_more(messages: Any, body: Json) -> bool:
+    """Whether the model is to go on from a tool's result or its own words, or may pick a tool."""
+    tools, choice = body.get("tools") or body.get("functions"), body.get("tool_choice")
+    if tools and choice in (None, "auto"):
+        return True
+    later = as_objects(messages[(_last_user_position(messages) or 0) + 1 :])
+    return any(message.get("role") not in ("system", "developer") for message in later)
+
+
 def input_of(call: Json) -> str:
     """A function's arguments, or a custom tool's input."""
     return as_text(call.get("arguments")) or as_text(call.get("input"))

@@ -41,6 +41,19 @@ class ResponsesFormat(WireFormat):
         tools = as_objects(body.get("tools"))
         return messages.output_format(output_format, tools, body.get("tool_choice"))
 
+    def has_attachments(self, body: Json) -> bool:
+        return messages.has_attachments(input_items(body))
+
+    def wants_more(self, body: Json) -> bool:
+        reasoning, included = as_object(body.get("reasoning")), body.get("include")
+        return bool(
+            body.get("previous_response_id")  # What the backend has stored is part of the request.
+            or body.get("top_logprobs")
+            or reasoning.get("summary")
+            or (isinstance(included, list) and "message.output_text.logprobs" in included)
+            or messages.wants_more(input_items(body), body)
+        )
+
     def with_prompt(self, body: Json, prompt: Prompt) -> Json:
         return body | {
             "input": messages.with_prompt(input_items(body), prompt, _turn, _tool_exchange)

@@ -6,9 +6,10 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 
-from fairshot_core.api import ClassifyRequest
+from fairshot_core.api import ClassifyRequest, Json
 from fairshot_proxy.backends.base import Relay
 from fairshot_proxy.backends.parameters import with_parameters
+from fairshot_proxy.engine.results import Meter
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import RefusedError, invalid_request
 from fairshot_proxy.http.limits import check_size, parse_body, read_body
@@ -93,20 +94,30 @@ async def _classify(
 async def _explain(
     context: RequestContext, setup: Setup, request: ClassifyRequest, writer: ResponseWriter
 ) -> None:
-    """Show the call that the backend would get, without making it."""
-    backend = setup.backends[0]
-    call, shots = await context.service.engine.explain(setup, request)
-    _count(context, setup.name, "replay")
-    sent = with_parameters(call.wire, call.body, call.parameters) | {"model": backend.model}
-    explanation = {
+    """Show the pool model's own answer, and the call that the backend would get. None is made."""
+    backend, engine = setup.backends[0], context.service.engine
+    alone = await engine.answer_alone(setup, request, Meter())
+    if alone and alone.error:
+        raise alone.error
+    explanation: Json = {
         "task": setup.name,
         "strategy": setup.plan(request.groups).strategy,
         "backend": backend.name,
         "setup": setup.hash,
-        "shots": list(map(example_as_json, shots)),
-        "request": sent,
-        "prompt_tokens": sum(map(backend.count_tokens, call.wire.texts(call.body))),
+        "pool_answer": alone and {"label": alone.label, "confidence": alone.confidence},
+        "shots": [],
+        "request": None,
+        "prompt_tokens": 0,
     }
+    if setup.called_backends:
+        call, shots = await engine.explain(setup, request)
+        sent = with_parameters(call.wire, call.body, call.parameters) | {"model": backend.model}
+        explanation |= {
+            "shots": list(map(example_as_json, shots)),
+            "request": sent,
+            "prompt_tokens": sum(map(backend.count_tokens, call.wire.texts(call.body))),
+        }
+    _count(context, setup.name, "replay")
     await writer.json(explanation, {ID_HEADER: request.id})
 
 

@@ -12,14 +12,14 @@ from starlette.responses import JSONResponse, Response
 
 from fairshot_proxy.dashboard.history import History, HistoryCache
 from fairshot_proxy.dashboard.page import reply
-from fairshot_proxy.dashboard.view import Quality, attributes_of, panels_of
+from fairshot_proxy.dashboard.view import Quality, attributes_of, panels_of, routing_rows
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.http.middleware import context_of
 from fairshot_proxy.ledger.records import LedgerError, window_of
 from fairshot_proxy.logs import warn_rarely
 from fairshot_proxy.monitoring.figures import LiveFigures
 from fairshot_proxy.monitoring.gauges import Snapshot, gauges
-from fairshot_proxy.monitoring.traffic import OTHER
+from fairshot_proxy.monitoring.traffic import OTHER, SPOT_CHECKS
 from fairshot_proxy.service import Service
 
 
@@ -49,11 +49,19 @@ class _Scrape:
 
     def collect(self) -> Iterable[Metric]:
         service, setups = self.service, self.service.deployment.setups
-        yield from service.traffic.collect()
+        yield from (counters := list(service.traffic.collect()))
+        checks = [
+            each.labels
+            for family in counters
+            if family.name == SPOT_CHECKS
+            for each in family.samples
+        ]
         yield from gauges(
-            service.deployment.config.tasks,
+            {name: setup.task for name, setup in setups.items()},
             self.snapshot,
             stale_rules={name for name, setup in setups.items() if setup.rule_is_stale},
+            cascades={name: setup.cascade for name, setup in setups.items()},
+            spot_checked={(each["task"], each["attribute"], each["group"]) for each in checks},
             up=self.snapshot is not None and not service.ledger_writer.failing,
             secret_differs=service.async_ledger.secret_differs,
         )
@@ -111,6 +119,8 @@ def _page(request: Request, tasks: list[str], setup: Setup, found: _DashboardDat
         attributes=attributes,
         chosen=chosen,
         periods=periods,
+        routing=found.history
+        and routing_rows(found.history, chosen.name if chosen else None, setup.cascade),
         panels=panels_of(chosen, periods, setup.task.min_support) if chosen else [],
         other=OTHER,
     )

@@ -22,6 +22,7 @@ from fairshot_proxy.http.middleware import context_of, named_task
 from fairshot_proxy.http.routes.passthrough import pass_through
 from fairshot_proxy.payloads import as_objects, as_text, parse_object
 from fairshot_proxy.protocols.extension import RequestOptions, example_as_json
+from fairshot_selectors.decision.cascade import Cascade, Paused
 from fairshot_selectors.strategies import ALIASES, load_strategy, needs_group, strategy_names
 
 _TIMEOUT_SECONDS = 5
@@ -59,12 +60,12 @@ async def get_model(request: Request) -> Response:
 async def describe_task(request: Request) -> Response:
     """What an evaluator needs to know about a task."""
     setup = context_of(request).service.deployment.named(request.path_params["task"])
-    return JSONResponse(task_summary(setup))
+    return JSONResponse(await asyncio.to_thread(task_summary, setup))
 
 
 def task_summary(setup: Setup) -> Json:
-    """A task's labels, settings and set-up, as JSON."""
-    settings = {"k", "seed", "match", "tolerance", "min_support", "groups"}
+    """A task's labels, settings and set-up, as JSON. It may have to check the cascade."""
+    settings = {"k", "seed", "match", "tolerance", "min_support", "groups", "ask", "unsure_below"}
     strategies = strategy_names()
     return {
         "release": version("fairshot"),
@@ -75,6 +76,7 @@ def task_summary(setup: Setup) -> Json:
         "strategy": setup.strategy,
         "rule": setup.rule is not None,
         "rule_stale": setup.rule_is_stale,
+        "cascade": _cascade_summary(setup.cascade),
         "backend": setup.backends[0].name,
         "model": setup.backends[0].model,
         "strategies": strategies,
@@ -82,6 +84,13 @@ def task_summary(setup: Setup) -> Json:
         "group_strategies": list(filter(needs_group, strategies)),
         **setup.task.model_dump(mode="json", include=settings),
     }
+
+
+def _cascade_summary(cascade: Cascade | Paused | None) -> Json | None:
+    terms = ("threshold", "max_group_loss", "promise")
+    if isinstance(cascade, Paused):
+        return dict.fromkeys(terms) | {"paused": cascade.reason}
+    return {name: getattr(cascade, name) for name in terms} | {"paused": None} if cascade else None
 
 
 class _ExamplesRequest(Section):
@@ -110,7 +119,7 @@ async def describe_setup(request: Request) -> Response:
         **backend.model_dump(include={"input_price", "output_price"}),
         "settings": setup.task.model_dump(mode="json", exclude=_PATHS),
     }
-    return JSONResponse(task_summary(setup) | details)
+    return JSONResponse(await asyncio.to_thread(task_summary, setup) | details)
 
 
 async def list_examples(request: Request) -> Response:
