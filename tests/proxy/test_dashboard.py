@@ -125,7 +125,7 @@ def test_cache_savings(start):
     for _ in range(4):
         proxy.post()
     # Each of the three hits spared 900 tokens in and 2 out.
-    assert "cache 75.0% saved 3 calls, 2,706 tokens, $0.28" in words(proxy)
+    assert "Calls saved 75.0% saved 3 calls, 2,706 tokens, $0.28" in words(proxy)
 
 
 def test_what_is_missing_is_said_with_its_remedy(start):
