@@ -454,7 +454,8 @@ def test_a_migration_keeps_the_groups_that_feedback_gave(config, ledger):
         for column in ("groups_time", "text_hash", "text_time"):
             transaction.run(text(f"ALTER TABLE feedback DROP COLUMN {column}"))
         transaction.run(text("ALTER TABLE judgements DROP COLUMN regrouped"))
-        for column in ("status", "source", "scores"):
+        names = schema.predictions.c.keys()
+        for column in names[names.index("status") :]:
             transaction.run(text(f"ALTER TABLE predictions DROP COLUMN {column}"))
         transaction.run(text("DROP TABLE failures"))
         transaction.run(text("UPDATE ledger_version SET version_num = '0001'"))

@@ -61,8 +61,11 @@ def test_the_reply_is_the_backends_plus_the_fairshot_field(start, upstream):
     assert account == {
         "task": "tickets",
         "label": "billing",
+        "labels": ["billing"],
+        "confidence": None,
         "status": "ok",
         "source": "backend",
+        "asked": True,
         "scores": None,
         "strategy": "random",
         "cache": "miss",
