@@ -27,7 +27,7 @@ from fairshot_evaluator.annotation.store import Rater, Raters, StudyStore, read_
 from fairshot_evaluator.annotation.study import ModelAnswers, Study, StudySettings, read_settings
 from fairshot_evaluator.replay.replayer import Journal
 from fairshot_evaluator.reports.text import counted
-from fairshot_evaluator.runs.predictions import PREDICTION
+from fairshot_evaluator.runs.decisions import PREDICTION
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from math import nan
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -23,6 +24,7 @@ from fairshot_evaluator.replay.replayer import DEFAULT_CONCURRENCY
 from fairshot_evaluator.reports.summary import summary
 from fairshot_evaluator.reports.terminal import as_text
 from fairshot_evaluator.runs import results
+from fairshot_evaluator.runs.decisions import ADDED, CONFIDENCE, PREDICTION
 from fairshot_evaluator.sweep import Sweep
 
 if TYPE_CHECKING:
@@ -70,22 +72,36 @@ class Evaluation:
         """Return what `--json` prints."""
         return self._evaluation.as_json()
 
-    def to_pandas(self, table: Literal["runs", "recall"] = "runs") -> "DataFrame":
+    def to_pandas(self, table: Literal["runs", "recall", "predictions"] = "runs") -> "DataFrame":
         """Return the figures as a data frame.
 
         Args:
             table: "runs" gives a row for each run, and "recall" one for each run, attribute, group
-                and label.
+                and label. "predictions" gives one for each run and text, with its `prediction`,
+                `labels`, `confidence`, `source` and `status`.
 
         Raises:
-            FairshotError: pandas is not installed, or `table` is neither of those.
+            FairshotError: pandas is not installed, or `table` is none of those.
         """
-        if table not in ("runs", "recall"):
-            raise ConfigError(unknown("table", table, ["runs", "recall"]))
-        return _frame(list(map(_flatten, self.runs)) if table == "runs" else self._cells())
+        tables = {"runs": self._flat_runs, "recall": self._cells, "predictions": self._predictions}
+        if table not in tables:
+            raise ConfigError(unknown("table", table, tables))
+        return _frame(tables[table]())
 
     def __repr__(self) -> str:
         return as_text(summary(self._evaluation.runs), 100).plain
+
+    def _flat_runs(self) -> list[dict[str, Any]]:
+        return list(map(_flatten, self.runs))
+
+    def _predictions(self) -> list[dict[str, Any]]:
+        return [
+            {"name": run.name, "id": row.id, "text": row.text, "label": row.label}
+            | {f"group:{attribute}": row.groups.get(attribute) for attribute in run.attributes}
+            | {key: getattr(row, key) for key in (PREDICTION, *ADDED)}
+            for run in self._evaluation.runs
+            for row in run.rows
+        ]
 
     def _cells(self) -> list[dict[str, Any]]:
         return [
@@ -110,21 +126,26 @@ class Classification:
         return self._classified.labels
 
     @property
+    def decisions(self) -> list[dict[str, Any]]:
+        """Each row's `label`, `labels`, `confidence`, `source`, `status` and `asked`."""
+        return self._classified.decisions
+
+    @property
     def complete(self) -> bool:
         """Whether every call succeeded."""
         return not self._classified.failures
 
     def to_pandas(self) -> "DataFrame":
-        """Return the rows as a data frame, with a `prediction` column added.
+        """Return the rows as a data frame, with the columns that `fairshot classify` adds.
 
-        It also gets `status` if any row was filtered, and `error` if any call failed.
+        They are `prediction`, `labels`, `confidence`, `source` and `status`. It also gets `asked`
+        if the pool model answered any row alone, and `error` if any call failed.
         """
         table = self._classified.table
         rows = self._data if is_pandas(self._data) else _frame(table.rows, table.columns)
-        added: dict[str, Any] = {
-            name: [cell or None for cell in cells]
-            for name, cells in self._classified.added_columns.items()
-        }
+        added: dict[str, Any] = self._classified.added_columns
+        confidence = self._classified.name_of(CONFIDENCE)
+        added[confidence] = [nan if value is None else value for value in added[confidence]]
         return rows.assign(**added)
 
     def __repr__(self) -> str:
@@ -265,7 +286,8 @@ def score(
 
     Args:
         data: Rows with a gold label and a prediction: a file's path, a pandas or polars frame, an
-            Arrow table or a list of dicts. An empty prediction counts as a miss.
+            Arrow table or a list of dicts. An empty prediction counts as a miss. The columns
+            `confidence` and `status` are used if there are any.
         seed: Seeds the intervals and tests. The default is 0.
         tolerance: The largest acceptable gap in recall, from 0 to 1. The default is 0.1.
         min_support: The fewest rows of one label that a group needs to be tested on it. The default
@@ -316,7 +338,7 @@ def classify(
     Args:
         task: The name of a task in the configuration.
         data: The texts: a file's path, a pandas or polars frame, an Arrow table or a list of dicts.
-        out: A file to write the rows to, with a `prediction` column added. Its suffix sets the
+        out: A file to write the rows to, with their decisions added. Its suffix sets the
             format. With it, the same call carries on after an interruption.
         text_column: The column with the text, if it is not the task's.
         group_columns: The columns with groups, if they are not the task's.
@@ -352,6 +374,8 @@ def _flatten(run: dict[str, Any]) -> dict[str, Any]:
             row[f"{name}_low"], row[f"{name}_high"] = value or (None, None)
         elif name in _SPREAD_OUT:
             row |= value
+        elif name == "savings":
+            row |= {f"saved_{key}": amount for key, amount in value.items()}
         elif name not in _NESTED and not isinstance(value, dict | list):
             row[name] = value
     return row

@@ -16,8 +16,8 @@ from fairshot_proxy.ledger.store import open_ledger
 
 _REMEMBERED_KINDS = 2**16
 _COLUMNS = [
-    *predictions.c["id", "time", "text_hash"],
-    *predictions.c["setup", "strategy", "backend", "outcome", "label"],
+    *predictions.c["id", "time", "text_hash", "confidence"],
+    *predictions.c["setup", "strategy", "backend", "outcome", "label", "status", "source", "asked"],
     predictions.c.groups.label("request_groups"),
     *(joins.groups, joins.gold, joins.sampled_by),
 ]
@@ -58,7 +58,9 @@ class LiveTask:
             rows = queries.paged(
                 ledger, _COLUMNS, scope.task, since, scope.period.until.timestamp()
             )
-            return AuditTraffic.of((time, text, kind(*rest)) for _, time, text, *rest in rows)
+            return AuditTraffic.of(
+                (time, text, confidence, kind(*rest)) for _, time, text, confidence, *rest in rows
+            )
 
     def _kind(
         self,
@@ -67,6 +69,9 @@ class LiveTask:
         backend: str,
         outcome: str,
         label: str | None,
+        status: str | None,
+        source: str | None,
+        asked: bool | None,
         request_groups: str,
         groups: str,
         gold: str | None,
@@ -82,6 +87,9 @@ class LiveTask:
             predicted=label and spec.label(label),
             failed=outcome in ("error", "refused"),
             filtered=outcome == "filtered",
+            unsure=status == "unsure",
+            asked=asked is not False,
+            filled_in=source == "pool" and asked is not False,
             regrouped=tuple(sorted(given.keys() - loaded_groups(request_groups).keys())),
             gold=gold and spec.label(gold),
             sampled_by=loaded_names(sampled_by),

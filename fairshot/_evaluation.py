@@ -15,19 +15,20 @@ from fairshot_core.config import Columns
 from fairshot_core.datasets import items_from
 from fairshot_core.errors import ConfigError, RunStoppedError
 from fairshot_core.progress import Progress, no_progress
-from fairshot_core.records import Dataset
+from fairshot_core.records import Dataset, Item
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import private_folder
 from fairshot_core.tables import Table
-from fairshot_evaluator import compare, costs, evaluation
-from fairshot_evaluator.classification import ClassifiedTable, check_output, classify_table
+from fairshot_evaluator import classification, compare, costs, evaluation
+from fairshot_evaluator.replay.replayer import Replayer
 from fairshot_evaluator.runs import folder as run_folder
-from fairshot_evaluator.runs.predictions import PREDICTION
+from fairshot_evaluator.runs.decisions import PREDICTION
 from fairshot_evaluator.runs.results import EvaluationResult, Run, run_from_predictions
 from fairshot_evaluator.sweep import (
     PAPER_EMBEDDER,
     RunPlan,
     Sweep,
+    Variant,
     is_paper_embedder,
     plan,
     variants,
@@ -102,7 +103,7 @@ async def estimate(
     async with _prepare(target, job, progress, calls_backend=False) as prepared:
         return [
             await costs.estimate_cost(
-                planned, prepared.dataset, evaluation.journal_of(prepared.folder, planned)
+                planned, prepared.dataset.examples, evaluation.journal_of(prepared.folder, planned)
             )
             for planned in prepared.plans
         ]
@@ -145,18 +146,36 @@ async def classify(
     *,
     columns: Columns | None = None,
     progress: Progress = no_progress,
-) -> ClassifiedTable:
-    """Write `file` to `out` with a column of predictions. A second call resumes the first."""
-    table, columns = target.read(file, columns)
-    check_output(out, table, source=file)
-    async with target.opened(progress) as (connection, replayer):
-        task = replayer.client.task
-        items = items_from(table, columns=columns, input=target.input(task), groups=task.groups)
-        connection.prepare()
+) -> classification.ClassifiedTable:
+    """Write `file` to `out` with each row's decision. A second call resumes the first."""
+    opened = _open_texts(target, file, out, columns, progress, calls_backend=True)
+    async with opened as (replayer, table, items):
         try:
-            return await classify_table(replayer, table, items, out)
+            return await classification.classify_table(replayer, table, items, out)
         except RunStoppedError as error:
-            raise RunStoppedError(target.explained(error, task)) from error
+            raise RunStoppedError(target.explained(error, replayer.client.task)) from error
+
+
+async def estimate_classification(
+    target: Target,
+    file: Path | Table,
+    out: Path | None,
+    *,
+    columns: Columns | None = None,
+    progress: Progress = no_progress,
+) -> costs.CostEstimate:
+    """Work out what `classify` would take. No backend is called, and `out` is not written."""
+    opened = _open_texts(target, file, out, columns, progress, calls_backend=False)
+    async with opened as (replayer, table, items):
+        texts = [items[row] for row in classification.rows_with_text(table, items)]
+        setup = await replayer.client.describe({})
+        planned = RunPlan(
+            variant=Variant(name=setup.name, strategy=setup.strategy, backend=setup.backend),
+            setup=setup,
+            replayer=replayer.under(setup, classification.AS_LIVE_TRAFFIC),
+        )
+        journal = classification.journal_beside(out) if out else None
+        return await costs.estimate_cost(planned, texts, journal)
 
 
 def finish_folder(folder: Path, at_hand: Sequence[Run] = ()) -> Path:
@@ -199,8 +218,8 @@ async def _prepare(
             )  # A rule changes them.
             run_folder.check_folder(job.out, names, source=source, rows=dataset.examples)
         connection.prepare(
-            strategies=[variant.strategy for variant in wanted],
-            backends=[variant.backend for variant in wanted],
+            strategies=[variant.strategy for variant in wanted if variant.asks_backend],
+            backends=[variant.backend for variant in wanted if variant.asks_backend],
             calls_backend=calls_backend,
         )
         plans = await plan(replace(replayer, fresh=job.fresh), wanted)
@@ -209,6 +228,27 @@ async def _prepare(
         if job.baseline is not None:
             _check_baseline(job.baseline, plans, dataset, folder)
         yield _PreparedJob(dataset=dataset, plans=plans, seed=seed, folder=folder)
+
+
+@asynccontextmanager
+async def _open_texts(
+    target: Target,
+    file: Path | Table,
+    out: Path | None,
+    asked: Columns | None,
+    progress: Progress,
+    *,
+    calls_backend: bool,
+) -> AsyncIterator[tuple[Replayer, Table, Sequence[Item]]]:
+    """Connect, and read the rows to be labelled. Bad input is found before a model loads."""
+    table, columns = target.read(file, asked)
+    if out is not None:
+        classification.check_output(out, table, source=file)
+    async with target.opened(progress) as (connection, replayer):
+        task = replayer.client.task
+        items = items_from(table, columns=columns, input=target.input(task), groups=task.groups)
+        connection.prepare(calls_backend=calls_backend)
+        yield replayer, table, items
 
 
 def _check_baseline(
@@ -244,7 +284,8 @@ def _with_preset(target: Target) -> Target:
     if target.config is None or task is None:
         return target
     embedder = task.embedder if is_paper_embedder(task.embedder) else PAPER_EMBEDDER
-    config = only_task(target.config, target.task, embedder=embedder, request=None, rule=None)
+    unruled = {"rule": None, "ask": "always", "unsure_below": None}
+    config = only_task(target.config, target.task, embedder=embedder, request=None, **unruled)
     return replace(target, config=config)
 
 

@@ -1,4 +1,4 @@
-"""The shots and the prompt for one text, asked of the proxy as an application would ask."""
+"""The pool model's answer, the shots and the prompt for one text, as the proxy gives them."""
 
 import json
 from pathlib import Path
@@ -34,6 +34,8 @@ async def explain(
         match=settings.match,
     )
     body["fairshot"] = {"explain": True, "leave_out": False, "strategy": strategy}
+    if strategy and settings.ask == "never":  # A strategy has a part only where a backend does.
+        body["fairshot"]["setup"] = {"ask": "always"}
     headers = {"x-fairshot-group": quote(group or "", safe="=,", errors="replace")}
     async with connect(config, task=task, progress=progress) as connection:
         connection.prepare(strategies=[strategy] if strategy else [], calls_backend=False)

@@ -113,7 +113,9 @@ async def classify_and_measure(
         )
         items = items_from(table, columns=Columns(group=groups), input=fields, groups=task.groups)
         wanted = variants(Sweep(strategies=strategies), task)
-        connection.prepare(strategies=[variant.strategy for variant in wanted])
+        connection.prepare(
+            strategies=[variant.strategy for variant in wanted if variant.asks_backend]
+        )
         folder = private_folder(target.runs_folder.parent) / "positionality"
         predicted, ungrouped, failed = [], [], 0
         for run_plan in await plan(replayer, wanted):

@@ -60,7 +60,10 @@ class ProxyConnection:
         if self.deployment is None:
             return
         setup, known = self.deployment.setups[self.task], self.deployment.backends
-        names = list(dict.fromkeys(backends)) or [setup.backends[0].name]
+        strategies, names = list(dict.fromkeys(strategies)), list(dict.fromkeys(backends))
+        # A task that never asks its backend needs it only for another set-up's sake.
+        if not names and (strategies or setup.called_backends):
+            names = [setup.backends[0].name]
         for name in names:
             if name not in known:
                 raise ConfigError(unknown("backend", name, known))
@@ -71,7 +74,7 @@ class ProxyConnection:
                 # The embedded model's tokenizer decides which shots fit, so it is always needed.
                 if calls_backend or known[name].picks_labels:
                     setup.prepare_backend(known[name], self.progress)
-            for strategy in dict.fromkeys(strategies) or [setup.strategy]:
+            for strategy in strategies or [setup.strategy]:
                 setup.prepare_selection(strategy)
 
 

@@ -3,9 +3,10 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from fairshot_core import outputs
 from fairshot_core.errors import InputError
@@ -16,14 +17,27 @@ from fairshot_evaluator.replay.client import ReplayAnswer
 from fairshot_evaluator.replay.replayer import Journal, Replayer, ReplayResults
 from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.reports.document import Block, DataTable, Lines, Notes
-from fairshot_evaluator.reports.text import counted
+from fairshot_evaluator.reports.text import counted, percent
 from fairshot_evaluator.reports.wording import warning_notes
-from fairshot_evaluator.runs.predictions import ERROR, PREDICTION, SOURCE, STATUS
+from fairshot_evaluator.runs.decisions import (
+    ADDED,
+    ASKED,
+    CONFIDENCE,
+    DECISION,
+    ERROR,
+    LABELS,
+    PREDICTION,
+    SOURCE,
+    STATUS,
+    as_cell,
+)
 
-# As in live traffic, a text that the pool holds may be its own shot.
-_OVERRIDES = {"leave_out": False}
+AS_LIVE_TRAFFIC = {"leave_out": False}
+"""The options under which a text that the pool holds may be its own shot."""
+
 # The share of an earlier output's rows that may have been edited or removed since.
 _MOST_CHANGED = 0.1
+_FIELDS = ("label", *DECISION, ASKED)
 
 log = logging.getLogger(__name__)
 
@@ -46,26 +60,46 @@ class ClassifiedTable(ReplayResults):
     @property
     def column(self) -> str:
         """The name of the column that holds the labels."""
-        return _free_name(self.table, PREDICTION)
+        return self.name_of(PREDICTION)
+
+    def name_of(self, column: str) -> str:
+        """Return what an added column is called, beside those that the table has."""
+        return _free_name(self.table, column)
 
     @property
-    def added_columns(self) -> dict[str, list[str]]:
-        """The columns to add: the labels, and a status, a source or an error if a row needs one."""
-        added = {self.column: [label or "" for label in self.labels]}
-        answers = [result if isinstance(result, ReplayAnswer) else None for result in self.results]
-        filled_in = any(answer.filled_in for answer in self.answers)
-        if filled_in or any(answer.filtered for answer in self.answers):
-            statuses = [(answer and answer.status) or "" for answer in answers]
-            added[_free_name(self.table, STATUS)] = statuses
-        if filled_in:
-            sources = [(answer and answer.label and answer.source) or "" for answer in answers]
-            added[_free_name(self.table, SOURCE)] = sources
+    def decisions(self) -> list[dict[str, Any]]:
+        """Each row's decision, under the names of a reply. What is not known of it is None."""
+        return [
+            _decision(result) if isinstance(result, ReplayAnswer) else dict.fromkeys(_FIELDS)
+            for result in self.results
+        ]
+
+    @property
+    def added_columns(self) -> dict[str, list[Any]]:
+        """The columns to add, with `asked` or `error` only if a row needs it."""
+        decisions = self.decisions
+        names = [*DECISION, *[ASKED] * any(not answer.asked for answer in self.answers)]
+        added: dict[str, list[Any]] = {PREDICTION: self.labels}
+        added |= {name: [decision[name] for decision in decisions] for name in names}
         if self.failures:
-            errors = [
-                str(result) if isinstance(result, ReplayFailure) else "" for result in self.results
+            added[ERROR] = [
+                str(result) if isinstance(result, ReplayFailure) else None
+                for result in self.results
             ]
-            added[_free_name(self.table, ERROR)] = errors
-        return added
+        return {self.name_of(name): values for name, values in added.items()}
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        answers = self.answers
+        return {
+            "out": str(self.path),
+            "column": self.column,
+            "rows": len(self.results),
+            "labels": dict(Counter(filter(None, self.labels)).most_common()),
+            "unsure": sum(answer.unsure for answer in answers),
+            "from_pool": sum(not answer.asked for answer in answers),
+            "errors": len(self.failures),
+        }
 
 
 def check_output(out: Path, table: Table, *, source: Path | Table) -> None:
@@ -77,7 +111,7 @@ def check_output(out: Path, table: Table, *, source: Path | Table) -> None:
         raise InputError(f"{out} is the file to be labelled. Give --out another name.")
     outputs.check_lone_files(out)
     columns = (*table.columns, _free_name(table, PREDICTION))
-    occasional = [_free_name(table, name) for name in (STATUS, SOURCE, ERROR)]
+    occasional = [_free_name(table, name) for name in ADDED]
     try:
         earlier = read_table(out, expected=columns)
     except InputError:
@@ -93,10 +127,8 @@ def check_output(out: Path, table: Table, *, source: Path | Table) -> None:
         )
 
 
-async def classify_table(
-    replayer: Replayer, table: Table, items: Sequence[Item], out: Path
-) -> ClassifiedTable:
-    """Write `table` to `out` with a prediction for each of its `items`."""
+def rows_with_text(table: Table, items: Sequence[Item]) -> list[int]:
+    """Return the numbers of the rows that can be labelled, and warn of any others."""
     rows = [row for row, item in enumerate(items) if item.text]
     if not rows:
         raise InputError(f"{table.source} has no row with a text, so there is nothing to label.")
@@ -106,8 +138,21 @@ async def classify_table(
             f"{empty:,} of {len(items):,} rows have no text, and get no label. "
             f"The first is {table.place(first)}."
         )
-    journal = Journal(out.with_name(f".{out.name}.progress"))
-    replies, resumed = await replace(replayer, overrides=_OVERRIDES).replay(
+    return rows
+
+
+def journal_beside(out: Path) -> Journal:
+    """Return the journal from which an interrupted command carries on."""
+    return Journal(out.with_name(f".{out.name}.progress"))
+
+
+async def classify_table(
+    replayer: Replayer, table: Table, items: Sequence[Item], out: Path
+) -> ClassifiedTable:
+    """Write `table` to `out` with a decision for each of its `items`."""
+    rows, journal = rows_with_text(table, items), journal_beside(out)
+    replayer = replayer.under(await replayer.client.describe({}), AS_LIVE_TRAFFIC)
+    replies, resumed = await replayer.replay(
         [items[row] for row in rows], journal, description="Classifying"
     )
     by_row = dict(zip(rows, replies, strict=True))
@@ -142,13 +187,35 @@ def classification_summary(classified: ClassifiedTable) -> Iterator[Block]:
     yield Lines(lines, wrap=False)
     counts = [*labels.most_common(), *unlabelled]
     yield DataTable.plain(["Label", "Rows"], ([str(name), f"{n:,}"] for name, n in counts if n))
+    answers = classified.answers
     notes = list(warning_notes(classified.warnings))
-    if filled := sum(answer.filled_in for answer in classified.answers):
+    if alone := sum(not answer.asked for answer in answers):
+        notes.append(
+            f"The pool model answered {counted(alone, 'row')} ({percent(alone / len(answers))}%) "
+            "with no call to the backend."
+        )
+    if unsure := sum(answer.unsure for answer in answers):
+        notes.append(
+            f'For a person to look at: {counted(unsure, "row")} with "unsure" in the column '
+            f"{classified.name_of(STATUS)!r}."
+        )
+    if filled := sum(answer.filled_in for answer in answers):
         notes.append(
             f"The backend gave no label for {counted(filled, 'row')}, which the pool model filled "
-            f"in. The column {_free_name(classified.table, SOURCE)!r} says which."
+            f"in. The column {classified.name_of(SOURCE)!r} says which."
         )
     yield Notes(notes)
+
+
+def _decision(answer: ReplayAnswer) -> dict[str, Any]:
+    return {
+        "label": answer.label,
+        LABELS: None if answer.label is None else [answer.label],
+        CONFIDENCE: answer.confidence,
+        SOURCE: answer.label and answer.source,
+        STATUS: answer.status,
+        ASKED: answer.asked,
+    }
 
 
 def _distinct_rows(table: Table, width: int) -> set[tuple[str, ...]]:
@@ -157,7 +224,10 @@ def _distinct_rows(table: Table, width: int) -> set[tuple[str, ...]]:
 
 def _write(classified: ClassifiedTable) -> None:
     table, added = classified.table, classified.added_columns
-    rows = [[*row, *cells] for row, *cells in zip(table.rows, *added.values(), strict=True)]
+    rows = [
+        [*row, *map(as_cell, values)]
+        for row, *values in zip(table.rows, *added.values(), strict=True)
+    ]
     column, error = classified.column, _free_name(table, ERROR)
     outputs.write_lone_table(
         classified.path,

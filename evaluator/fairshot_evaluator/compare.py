@@ -33,7 +33,15 @@ from fairshot_evaluator.reports.document import (
 from fairshot_evaluator.reports.text import counted, difference, figure, p_value
 from fairshot_evaluator.reports.wording import strays_note
 from fairshot_evaluator.runs.folder import load, read_manifest
-from fairshot_evaluator.runs.results import JSON_SCHEMA, EvaluationResult, Row, Run, outcomes_of
+from fairshot_evaluator.runs.results import (
+    JSON_SCHEMA,
+    WITH_CASCADE,
+    WITH_RULE,
+    EvaluationResult,
+    Row,
+    Run,
+    outcomes_of,
+)
 
 _EXAMPLES = 3
 _FLIP_COLUMNS = ("first_run", "second_run", "flip", "id", "text", "label")
@@ -49,10 +57,11 @@ def match_runs(first: Path, second: Path) -> list[tuple[Run, Run]]:
     if len(earlier) == len(later) == 1:
         pairs = list(zip(earlier.values(), later.values(), strict=True))
     else:
-        pairs = [(earlier[name], later[name]) for name in later if name in earlier]
+        namesakes = ((_namesake(name, earlier), run) for name, run in later.items())
+        pairs = [(one, other) for one, other in namesakes if one]
         if not pairs:
             raise InputError(_ambiguity_message(first, second))
-        if alone := sorted(earlier.keys() ^ later.keys()):
+        if alone := sorted({*earlier, *later} - {run.name for pair in pairs for run in pair}):
             log.warning(f"Not compared, since only one side has them: {', '.join(alone)}.")
     return [
         (one, other)
@@ -295,7 +304,7 @@ def recorded_name(file: Path) -> str | None:
 def baseline_for(run: Run, baseline: EvaluationResult) -> Run:
     """Pick the run to hold `run` to. Raises InputError if there is none, or it has too few rows."""
     runs = _current_runs(baseline)
-    found = next(iter(runs.values())) if len(runs) == 1 else runs.get(run.name)
+    found = next(iter(runs.values())) if len(runs) == 1 else _namesake(run.name, runs)
     if found is None:
         raise InputError(
             f"The baseline has no run named {run.name!r}, only {', '.join(runs)}. "
@@ -369,6 +378,8 @@ def _run_as_json(run: Run, unshared: int) -> dict[str, Any]:
         "unshared": unshared,
         "errors": run.figures.errors,
         "filtered": run.figures.filtered,
+        "unsure": run.figures.unsure,
+        "backend_share": run.figures.backend_share,
         "above_random": run.figures.above_random,
     }
 
@@ -399,12 +410,19 @@ def _flip_as_json(flip: Flip) -> dict[str, Any]:
 
 def _without_rule(run: Run) -> Run:
     """Go back to the backend's own labels, for comparison with a run that the rule does not fit."""
-    if any(row.status == "ok" and not row.backend_prediction for row in run.rows):
+    if any(row.asked is False for row in run.rows):
+        raise InputError(
+            f"This run must go without the task's decision rule, and the baseline {run.name!r} "
+            "did not ask its backend about every row. Make a baseline that does, by running "
+            "`fairshot eval` with --strategy and the task's own, and give --baseline that file."
+        )
+    if any(row.prediction and not (row.filled_in or row.backend_prediction) for row in run.rows):
         raise InputError(
             f"This run must go without the task's decision rule, and the baseline {run.name!r} "
             "does not say what its backend answered before the rule. Make the baseline again."
         )
-    rows = [replace(row, prediction=row.backend_prediction, filled_in=False) for row in run.rows]
+    unruled: dict[str, Any] = {"filled_in": False, "confidence": None, "unsure": False}
+    rows = [replace(row, prediction=row.backend_prediction, **unruled) for row in run.rows]
     figures = measure(outcomes_of(rows, run.attributes), run.figures.scoring)
     return replace(
         run, name=f"{run.name}, before its rule", rows=rows, figures=figures, filled_in=()
@@ -415,6 +433,12 @@ def _current_runs(evaluation: EvaluationResult) -> dict[str, Run]:
     """Return the runs by name. A superseded one counts only when its own file was named."""
     runs = [run for run in evaluation.runs if not run.earlier] or evaluation.runs
     return {run.name: run for run in runs}
+
+
+def _namesake(name: str, runs: Mapping[str, Run]) -> Run | None:
+    """Find the run of that name, or else the same with its cascade turned on or off."""
+    names = name, name.replace(WITH_CASCADE, WITH_RULE), name.replace(WITH_RULE, WITH_CASCADE)
+    return next((runs[own] for own in names if own in runs), None)
 
 
 def _with_path(run: Run, path: Path) -> Run:
@@ -441,6 +465,9 @@ def _blocks(comparison: RunComparison) -> Iterator[Block]:
         ("Macro-F1", _describe_change(comparison.changes.macro_f1)),
         ("Rows", f"{flipped.fixed:,} fixed, {flipped.broken:,} broken"),
     ]
+    shares = [run.figures.backend_share for run in (first, second)]
+    if any(share is not None and share < 1 for share in shares):
+        overall.append(("Backend's share", f"{' to '.join(map(figure, shares))} of the rows"))
     if several := len(gaps) > 1:
         yield Definitions(overall)
     for attribute, change in gaps.items():

@@ -1,7 +1,8 @@
 """Tokens, cost and latency: what a run took, and what `--dry-run` expects one to take.
 
-A dry run builds the prompts of up to 200 rows a run and scales up. An answer's size is the mean of
-the saved answers if there are ten, and otherwise a guess within the request's token limit.
+A dry run offers up to 2,000 rows to the pool model, builds the prompts of up to 200 that need the
+backend, and scales up. An answer's size is the mean of the saved answers if there are ten, and
+otherwise a guess within the request's token limit.
 """
 
 import json
@@ -16,13 +17,13 @@ from typing import Any
 
 import numpy as np
 
-from fairshot_core.records import Dataset
+from fairshot_core.records import Item
 from fairshot_evaluator.replay.client import ReplayAnswer, SetupInfo
 from fairshot_evaluator.replay.replayer import Journal, shuffled_rows
 from fairshot_evaluator.reports.document import Block, DataTable, Notes, Paragraph
 from fairshot_evaluator.reports.text import dollars
 from fairshot_evaluator.reports.wording import NO_PRICES
-from fairshot_evaluator.runs.results import JSON_SCHEMA, RunUsage
+from fairshot_evaluator.runs.results import JSON_SCHEMA, RunSavings, RunUsage
 from fairshot_evaluator.sweep import RunPlan
 
 _PRICE_TABLE = "model_prices_and_context_window_backup.json"
@@ -35,23 +36,40 @@ _REASONING_TOKENS = {"none": 0, "minimal": 100, "low": 300, "medium": 1000}
 _HIGH_REASONING_TOKENS = 4000
 _TOKEN_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 _ENOUGH_ANSWERS = 10
-_PROMPTS_COUNTED = 200
+_ROWS_OFFERED, _PROMPTS_COUNTED = 2000, 200
 
 
 def usage_of(answers: Sequence[ReplayAnswer], setup: SetupInfo) -> RunUsage:
     """Add up the tokens, cost and latency of a run's answers."""
-    prompt = sum(answer.prompt_tokens for answer in answers)
-    completion = sum(answer.completion_tokens for answer in answers)
+    asked = [answer for answer in answers if answer.asked]
+    prompt = sum(answer.prompt_tokens for answer in asked)
+    completion = sum(answer.completion_tokens for answer in asked)
     # A backend that does not always count its tokens would look cheaper than it is.
-    known = setup.embedded or all(answer.prompt_tokens or answer.filtered for answer in answers)
-    seconds = [answer.seconds for answer in answers if answer.seconds is not None]
+    known = setup.embedded or all(answer.prompt_tokens or answer.filtered for answer in asked)
+    seconds = [answer.seconds for answer in asked if answer.seconds is not None]
     p50, p95 = map(float, np.percentile(seconds, [50, 95])) if seconds else (None, None)
+    cost = _cost_of(prompt, completion, setup) if known else None
     return RunUsage(
         prompt_tokens=prompt,
         completion_tokens=completion,
-        cost=_cost_of(prompt, completion, setup) if known else None,
+        cost=0.0 if answers and not asked else cost,
         latency_p50=p50,
         latency_p95=p95,
+    )
+
+
+def savings_of(answers: Sequence[ReplayAnswer], usage: RunUsage) -> RunSavings | None:
+    """Work out what the rows that the pool model answered alone would have added to `usage`."""
+    asked = sum(answer.asked for answer in answers)
+    if not (spared := len(answers) - asked):
+        return None
+    if not usage.prompt_tokens:
+        return RunSavings(calls=spared)
+    return RunSavings(
+        calls=spared,
+        prompt_tokens=round(usage.prompt_tokens * spared / asked),
+        completion_tokens=round(usage.completion_tokens * spared / asked),
+        cost=usage.cost and usage.cost * spared / asked,
     )
 
 
@@ -60,8 +78,11 @@ class CostEstimate:
     """What one run is expected to take."""
 
     name: str
+    rows: int
     calls: int
-    """The most calls that it will make. The proxy's cache may answer some."""
+    """The rows that need the backend. The proxy's cache may answer some."""
+    from_pool: int
+    """The rows that the pool model answers alone."""
     saved: int
     """The rows that an earlier command has answered already."""
     prompt_tokens: int
@@ -71,28 +92,39 @@ class CostEstimate:
     """What the size of an answer was worked out from."""
 
 
-async def estimate_cost(plan: RunPlan, dataset: Dataset, journal: Journal) -> CostEstimate:
+async def estimate_cost(
+    plan: RunPlan, items: Sequence[Item], journal: Journal | None
+) -> CostEstimate:
     """Work out what a run would take, without calling its backend."""
-    replayer, examples = plan.replayer, dataset.examples
-    saved = journal.answers_for(replayer.keys(examples))
-    left = [row for row in shuffled_rows(len(examples), seed=0) if row not in saved]
-    sampled, tokens = left[:_PROMPTS_COUNTED], 0
+    replayer = plan.replayer
+    saved = journal.answers_for(replayer.keys(items)) if journal else {}
+    left = [row for row in shuffled_rows(len(items), seed=0) if row not in saved]
+    offered = {row: items[row] for row in left[:_ROWS_OFFERED]}
+    answered: dict[int, ReplayAnswer] = {}
+    await replayer.ask_pool(offered, answered.__setitem__)
+    for_backend = [item for row, item in offered.items() if row not in answered]
+    if plan.setup.ask == "never":  # A row that the pool model cannot answer will fail.
+        for_backend = []
+    calls = round(len(left) * len(for_backend) / len(offered)) if left else 0
+    sampled, tokens = for_backend[:_PROMPTS_COUNTED], 0
     with replayer.progress(plan.name, len(sampled)) as advance:
-        for row in sampled:
-            tokens += await replayer.client.prompt_tokens(*replayer.request(examples[row]))
+        for item in sampled:
+            tokens += await replayer.client.prompt_tokens(*replayer.request(item))
             advance(1)
-    prompt = round(tokens * len(left) / len(sampled)) if left else 0
+    prompt = round(tokens * calls / len(sampled)) if calls else 0
     per_answer, basis = _answer_tokens(
         plan, [answer.completion_tokens for answer in saved.values()]
     )
-    completion = round(per_answer * len(left))
+    completion = round(per_answer * calls)
     return CostEstimate(
         name=plan.name,
-        calls=len(left),
+        rows=len(items),
+        calls=calls,
+        from_pool=len(left) - calls,
         saved=len(saved),
         prompt_tokens=prompt,
         completion_tokens=completion,
-        cost=_cost_of(prompt, completion, plan.setup) if left else 0.0,
+        cost=_cost_of(prompt, completion, plan.setup) if calls else 0.0,
         answer_basis=basis,
     )
 
@@ -103,13 +135,20 @@ def estimates_as_json(estimates: Sequence[CostEstimate]) -> dict[str, Any]:
     return {"schema": JSON_SCHEMA, "estimates": listed, "total": asdict(_total(estimates))}
 
 
-def estimates_summary(estimates: Sequence[CostEstimate]) -> list[Block]:
-    """Give a dry run's table, and say what its figures rest on."""
+def estimates_summary(estimates: Sequence[CostEstimate], *, of_runs: bool = True) -> list[Block]:
+    """Give a dry run's table, and say what its figures rest on. It is of runs, or of one file."""
     total = _total(estimates)
+    counts = {
+        "Rows": "rows",
+        **({"By the pool model": "from_pool"} if total.from_pool else {}),
+        "Calls": "calls",
+        "Prompt tokens": "prompt_tokens",
+        "Answer tokens": "completion_tokens",
+    }
     rows = (
         [
             run.name,
-            *(f"{count:,}" for count in (run.calls, run.prompt_tokens, run.completion_tokens)),
+            *(f"{getattr(run, name):,}" for name in counts.values()),
             dollars(run.cost),
         ]
         for run in [*estimates, *[total] * (len(estimates) > 1)]
@@ -117,22 +156,26 @@ def estimates_summary(estimates: Sequence[CostEstimate]) -> list[Block]:
     notes = [
         "The proxy's cache may save some calls. A remote model's prompt tokens are counted on the "
         "high side."
-    ]
+    ] * bool(total.calls)
+    if any(
+        run.from_pool and run.calls and run.rows - run.saved > _ROWS_OFFERED for run in estimates
+    ):
+        notes.append(f"The pool model's share is that of {_ROWS_OFFERED:,} random rows.")
     if sizes := dict.fromkeys(
         f"{run.completion_tokens / run.calls:,.0f} tokens ({run.answer_basis})"
         for run in estimates
         if run.calls
     ):
-        notes.append(
-            f"An answer is taken as {' or '.join(sizes)}. To measure it, run with --limit 20."
-        )
+        notes.append(f"An answer is taken as {' or '.join(sizes)}.")
+        notes += ["To measure it, run with --limit 20."] * of_runs
     if total.saved:
         notes.append(f"{total.saved:,} answers that an earlier command saved are not counted.")
     if total.cost is None:
         notes.append(NO_PRICES)
+    kept = "no run was saved" if of_runs else "no file was written"
     return [
-        Paragraph("Dry run: no backend was called, and no run was saved."),
-        DataTable.plain(["Run", "Calls", "Prompt tokens", "Answer tokens", "Cost"], rows),
+        Paragraph(f"Dry run: no backend was called, and {kept}."),
+        DataTable.plain(["Run" if of_runs else "Task", *counts, "Cost"], rows),
         Notes([" ".join(notes)]),
     ]
 
@@ -233,7 +276,7 @@ def _field(node: object, name: str) -> object:
 
 def _total(estimates: Sequence[CostEstimate]) -> CostEstimate:
     costs = [estimate.cost for estimate in estimates if estimate.cost is not None]
-    counts = ("calls", "saved", "prompt_tokens", "completion_tokens")
+    counts = ("rows", "calls", "from_pool", "saved", "prompt_tokens", "completion_tokens")
     return CostEstimate(
         name="total",
         answer_basis="",

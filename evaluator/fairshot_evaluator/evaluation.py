@@ -8,6 +8,7 @@ import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,7 +16,7 @@ from filelock import FileLock, Timeout
 from fairshot_core.records import Dataset, Example
 from fairshot_core.stats import Scoring, measure
 from fairshot_core.storage import create_folder
-from fairshot_evaluator.costs import usage_of
+from fairshot_evaluator.costs import savings_of, usage_of
 from fairshot_evaluator.replay.client import ReplayAnswer
 from fairshot_evaluator.replay.replayer import Journal, shuffled_rows
 from fairshot_evaluator.replay.retries import ReplayFailure
@@ -46,8 +47,9 @@ async def run_plan(plan: RunPlan, dataset: Dataset, journal: Journal, *, seed: i
         results=tuple(results),
         resumed=resumed,
     )
-    rows = tuple(map(_row, dataset.examples, results))
+    rows = tuple(map(partial(_row, asks_backend=setup.ask != "never"), dataset.examples, results))
     scoring = Scoring(seed=seed, tolerance=setup.tolerance, min_support=setup.min_support)
+    usage = usage_of(replayed.answers, setup)
     run = Run(
         name=plan.name,
         shots=await _fetch_shots(plan, replayed),
@@ -56,7 +58,8 @@ async def run_plan(plan: RunPlan, dataset: Dataset, journal: Journal, *, seed: i
         filled_in=[row for row in rows if row.filled_in],
         settings=plan.settings,
         task=setup.model_dump(mode="json"),
-        usage=usage_of(replayed.answers, setup),
+        usage=usage,
+        savings=savings_of(replayed.answers, usage),
         warnings=replayed.warnings,
         rule_left_out=plan.rule_left_out,
         source=dataset.source,
@@ -122,7 +125,7 @@ def remove_if_unused(folder: Path, *, made_here: bool) -> None:
                 folder.rmdir()
 
 
-def _row(example: Example, result: ReplayAnswer | ReplayFailure) -> Row:
+def _row(example: Example, result: ReplayAnswer | ReplayFailure, *, asks_backend: bool) -> Row:
     row = Row(
         id=example.id,
         text=example.text,
@@ -131,13 +134,18 @@ def _row(example: Example, result: ReplayAnswer | ReplayFailure) -> Row:
         prediction=None,
     )
     if isinstance(result, ReplayFailure):
-        return replace(row, error=str(result))
-    details = ("shots", "strategy", "cache", "in_pool", "filtered", "filled_in")
+        return replace(row, error=str(result), asked=asks_backend)
+    details = (
+        *("shots", "cache", "in_pool", "filtered", "filled_in"),
+        *("confidence", "unsure", "asked"),
+    )
     return replace(
         row,
         prediction=result.label,
         backend_prediction=result.rule.backend_label if result.rule else None,
-        answer=result.answer or None,
+        source=result.label and result.source,
+        answer=(result.answer or None) if result.asked else None,
+        strategy=result.strategy if result.asked else None,
         **{name: getattr(result, name) for name in details},
     )
 

@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 
 from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.names import name_key
-from fairshot_evaluator.replay.client import SetupInfo
+from fairshot_evaluator.replay.client import SetupInfo, TaskInfo
 from fairshot_evaluator.replay.replayer import Replayer
-from fairshot_evaluator.runs.results import PAPER
+from fairshot_evaluator.runs.results import PAPER, WITH_CASCADE, WITH_RULE
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
 
 PAPER_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
@@ -64,6 +64,7 @@ _PAPER_PROMPTS: dict[tuple[str, ...], dict[str, Any]] = {
         "synonyms": {},
     },
 }
+_POOL_MODEL = "pool model"
 _SWITCHES = {"off": ["off"], "on": ["on"], "both": ["off", "on"]}
 _Value = TypeVar("_Value")
 
@@ -133,6 +134,8 @@ class Variant:
     preset: str | None = None
     compared: bool = False
     """Whether the sweep sets it beside others, which have no decision rule."""
+    asks_backend: bool = True
+    """False for the pool model alone, as a task that never asks its backend serves it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -163,9 +166,10 @@ class RunPlan:
     def settings(self) -> dict[str, Any]:
         """What is run, as it is saved with the run."""
         setup, template = self.setup, self.replayer.template
-        return {
+        settings = {
             **setup.model_dump(include={"strategy", "backend", "model", "k", "seed", "setup"}),
             **({"rule": True} if setup.rule else {}),
+            **setup.deciding,
             "task": setup.name,
             "temperature": self.parameters.get("temperature"),
             "attribute_prompt": bool(setup.settings["attribute_prompt"]),
@@ -173,6 +177,8 @@ class RunPlan:
             "embedder": setup.embedder if setup.uses_embedder else None,
             "request": None if template is None else digest(template),
         }
+        unused = ("strategy", "backend", "model", "k", "temperature")
+        return settings | dict.fromkeys(unused if setup.ask == "never" else ())
 
     @property
     def key(self) -> str:
@@ -191,20 +197,32 @@ def variants(sweep: Sweep, task: SetupInfo, *, own_request: bool = False) -> lis
     )
     sweep.check_size(len(strategies))
     compared = bool(sweep.strategies or sweep.k or task.backend in sweep.backends)
-    return [
+    found = [
         replace(variant, compared=compared)
         for strategy in strategies
         for variant in _variants_of(
             _plain_variant(strategy, task, sweep.preset, preset), sweep, task
         )
     ]
+    if task.ask != "never":
+        return found
+    own = Variant(
+        name=_POOL_MODEL, strategy=task.strategy, backend=task.backend, asks_backend=False
+    )
+    axes = (sweep.strategies, sweep.backends, sweep.k, sweep.temperatures, sweep.attribute_prompt)
+    if not (any(axes) or sweep.preset):
+        return [own]  # No seed changes the pool model's answers.
+    return [own, *(_backend_alone(variant, task) for variant in found)]
 
 
 async def plan(replayer: Replayer, variants: Sequence[Variant]) -> list[RunPlan]:
     """Ask the proxy for each variant's set-up, and drop those that cannot differ from another."""
     plans: dict[str, RunPlan] = {}
-    has_rule = replayer.client.task.rule
-    for variant in await _with_and_without_rule(replayer, variants) if has_rule else variants:
+    task = replayer.client.task
+    has_rule = task.rule
+    if has_rule and task.ask != "never":
+        variants = await _with_and_without_rule(replayer, variants)
+    for variant in variants:
         setup = await replayer.client.describe(variant.overrides)
         if variant.preset:
             _check_paper_embedder(setup)
@@ -328,20 +346,32 @@ async def _with_and_without_rule(replayer: Replayer, variants: Sequence[Variant]
     The proxy keeps the rule for the task's own prompt and model, under any backend's name. Beside
     other set-ups, such a one also runs without the rule, so that like stands beside like.
     """
-    keeps = [(await replayer.client.describe(variant.overrides)).rule for variant in variants]
+    task = replayer.client.task
+    setups = [await replayer.client.describe(variant.overrides) for variant in variants]
+    keeps = [setup.rule for setup in setups]
     if not any(keeps):
         log.warning(
             "These runs go without the task's decision rule, which fits its own set-up only."
         )
     found = []
-    for variant, keeps_rule in zip(variants, keeps, strict=True):
-        if keeps_rule:
-            name = variant.name.replace(variant.strategy, f"{variant.strategy} + rule", 1)
+    for variant, setup in zip(variants, setups, strict=True):
+        if setup.rule:
+            added = WITH_CASCADE if setup.cascades else WITH_RULE
+            name = variant.name.replace(variant.strategy, variant.strategy + added, 1)
             found.append(replace(variant, name=name))
         if variant.compared or not all(keeps):
-            setup = {**variant.overrides.get("setup", {}), "rule": False}
-            found.append(replace(variant, overrides={**variant.overrides, "setup": setup}))
+            found.append(_backend_alone(variant, task))
     return found
+
+
+def _backend_alone(variant: Variant, task: TaskInfo) -> Variant:
+    """Leave out the rule, and with it the cascade and the confidence that marks a row unsure."""
+    setup = {**variant.overrides.get("setup", {}), "rule": False}
+    if task.ask != "always":
+        setup["ask"] = "always"
+    if task.unsure_below:
+        setup["unsure_below"] = None
+    return replace(variant, overrides={**variant.overrides, "setup": setup})
 
 
 def _effect(plan: RunPlan) -> str:

@@ -33,6 +33,9 @@ Baseline = Annotated[
     Path | None,
     Option("--baseline", metavar="RUN", help="Exit 1 if significantly worse than this run."),
 ]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Estimate calls, tokens and cost, and call no backend.")
+]
 
 
 def evaluate(
@@ -76,9 +79,7 @@ def evaluate(
         Path | None,
         Option("--out", metavar="DIR", help="The run folder. Default: one in STATE/runs."),
     ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Estimate calls, tokens and cost, and call no backend.")
-    ] = False,
+    dry_run: DryRun = False,
     fresh: Annotated[
         bool, Option("--fresh", help="Ask the backend again, as a gate always does.")
     ] = False,
@@ -260,36 +261,49 @@ def classify(
     task: options.Task,
     file: Annotated[Path, Argument(metavar="FILE", help="The texts to label.")],
     labelled: Annotated[
-        Path, Option("--out", metavar="FILE", help="Where to write. Its suffix sets the format.")
-    ],
+        Path | None,
+        Option("--out", metavar="FILE", help="Where to write. Its suffix sets the format."),
+    ] = None,
+    dry_run: DryRun = False,
     url: options.Url = None,
     api_key_env: options.ApiKeyEnv = None,
     request: options.RequestFile = None,
     concurrency: options.Concurrency = None,
     text_column: options.TextColumn = None,
     group_columns: options.GroupColumns = None,
+    as_json: options.Json = False,
     config: options.ConfigFile = None,
 ) -> None:
-    """Label a file's texts, and write it out with a `prediction` column added.
+    """Label a file's texts, and write it out with each row's `prediction` and `confidence`.
 
     After an interruption, the same command carries on. An output that was edited since is never
     replaced. Exits 1 if any row failed.
 
     \b
       fairshot classify tickets inbox.csv --out labelled.csv
+      fairshot classify tickets inbox.csv --dry-run
     """
     from fairshot import _evaluation
     from fairshot_evaluator.classification import classification_summary
 
-    running = _evaluation.classify(
-        options.chosen_target(task, config, url, api_key_env, request, concurrency),
-        file,
-        labelled,
-        columns=options.chosen_columns(text_column, None, group_columns),
-        progress=progress_bar,
-    )
+    target = options.chosen_target(task, config, url, api_key_env, request, concurrency)
+    columns = options.chosen_columns(text_column, None, group_columns)
+    if dry_run:
+        import asyncio
+
+        estimating = _evaluation.estimate_classification(
+            target, file, labelled, columns=columns, progress=progress_bar
+        )
+        _print_estimates([asyncio.run(estimating)], as_json=as_json, of_runs=False)
+        return
+    if labelled is None:
+        raise ConfigError("Name the file to write with --out, or estimate the cost with --dry-run.")
+    running = _evaluation.classify(target, file, labelled, columns=columns, progress=progress_bar)
     classified = options.run_resumable(running)
-    _print(classification_summary(classified))
+    if as_json:
+        print_json(classified.as_json())
+    else:
+        _print(classification_summary(classified))
     if failures := classified.failures:
         note(
             f"Incomplete: {len(failures):,} of the rows failed. The first: {failures[0]}. "
@@ -356,6 +370,8 @@ def _whereabouts(evaluation: "EvaluationResult") -> str:
     if replays := [run.replayed for run in evaluation.runs if run.replayed]:
         resumed = sum(len(replay.resumed) for replay in replays)
         earlier = f"{resumed:,} saved by an earlier command, " if resumed else ""
+        if alone := sum(replay.from_pool for replay in replays):
+            earlier += f"{alone:,} from the pool model, "
         lines.append(
             f"Answers: {earlier}{sum(replay.from_cache for replay in replays):,} from the cache, "
             f"{sum(replay.from_backend for replay in replays):,} from the backend."
@@ -379,10 +395,12 @@ def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
         _print(summary(runs))
 
 
-def _print_estimates(estimates: "Sequence[CostEstimate]", *, as_json: bool) -> None:
+def _print_estimates(
+    estimates: "Sequence[CostEstimate]", *, as_json: bool, of_runs: bool = True
+) -> None:
     from fairshot_evaluator.costs import estimates_as_json, estimates_summary
 
     if as_json:
         print_json(estimates_as_json(estimates))
     else:
-        _print(estimates_summary(estimates))
+        _print(estimates_summary(estimates, of_runs=of_runs))

@@ -69,6 +69,8 @@ def explain(
 ) -> None:
     """Show the shots and the exact prompt for one text. No backend is called.
 
+    It also says when the pool model would answer in the backend's place.
+
     \b
     Example:
       fairshot explain tickets "I was charged twice" --strategy within --group German
@@ -91,11 +93,29 @@ def explain(
     explanation = asyncio.run(asking)
     if as_json:
         print_json(explanation)
-    else:
-        _print_shots(explanation, strategy or settings.task(task).strategy)
-        _print_prompt(explanation)
-        if settings.task(task).rule and strategy in (None, settings.task(task).strategy):
-            say("\nThe task's decision rule may then change the backend's label.")
+        return
+    own = settings.task(task)
+    is_own_setup = strategy in (None, own.strategy)
+    if alone := explanation["pool_answer"]:
+        _print_pool_answer(alone, own.unsure_below)
+        if explanation["request"] is None:
+            return
+        say("A spot check would ask it as follows.\n")
+    elif own.ask == "when-unsure" and is_own_setup:
+        say("The pool model would not answer this alone, so the backend would be asked.\n")
+    _print_shots(explanation, strategy or own.strategy)
+    _print_prompt(explanation)
+    if own.rule and is_own_setup and not alone:
+        say("\nThe task's decision rule may then change the backend's label.")
+
+
+def _print_pool_answer(answer: dict[str, Any], unsure_below: float | None) -> None:
+    from fairshot_evaluator.reports.text import figure, printable
+
+    label, confidence = printable(answer["label"]), answer["confidence"]
+    marked = ", and mark it unsure" * (confidence < (unsure_below or 0))
+    say(f'The pool model would answer "{label}" with a confidence of {figure(confidence)}{marked}.')
+    say("The reply would need no backend.")
 
 
 def _print_shots(explanation: dict[str, Any], asked: str) -> None:

@@ -28,7 +28,7 @@ def rows(yes, of, **fields):
 
 
 def audited(made, **options):
-    timed = [(1e9 + n, text or str(n), kind) for n, (text, kind) in enumerate(made)]
+    timed = [(1e9 + n, text or str(n), None, kind) for n, (text, kind) in enumerate(made)]
     period = AuditPeriod(NOW - timedelta(days=1), NOW)
     scope = AuditScope(
         task="jobs", period=period, scoring=Scoring(), labels=("yes", "no"), **options

@@ -8,6 +8,7 @@ from fairshot_core.errors import InputError, RunStoppedError
 from fairshot_core.tables import Table, read_table, write_table
 from fairshot_evaluator.classification import check_output, classify_table
 
+DECISION = ("labels", "confidence", "source", "status")
 TEXTS = [f"{['billing', 'refund'][i % 2]} {i}" for i in range(60)]
 
 
@@ -38,8 +39,9 @@ def test_every_column_and_row_is_kept(out):
 
     written = read_table(out)
     added = [("refund", ""), ("", ""), ("", ""), ("", "HTTP 400: It went wrong")]
-    assert written.columns == (*columns, "prediction_2", "error_2")
-    assert list(map(tuple, written.rows)) == [a + b for a, b in zip(rows, added, strict=True)]
+    assert written.columns == (*columns, "prediction_2", *DECISION, "error_2")
+    kept = [(*row[:4], row[-1]) for row in written.rows]
+    assert kept == [a + b for a, b in zip(rows, added, strict=True)]
     assert [body["fairshot"] for body in proxy.bodies] == [{"replay": True, "leave_out": False}] * 3
 
 
@@ -75,7 +77,7 @@ def test_only_failed_rows_are_tried_again(out):
         assert len(classify(proxy, out).failures) == 1
         assert len(proxy.bodies) == calls
     classify(ScriptedProxy(), out)
-    assert read_table(out).columns == ("text", "prediction")
+    assert read_table(out).columns == ("text", "prediction", *DECISION)
 
 
 def test_only_an_earlier_output_may_be_replaced(tmp_path, out):

@@ -58,6 +58,8 @@ def test_what_is_saved_for_a_row(tmp_path):
         "in_pool": "false",
         "error": "",
         "status": "unparsed",
+        **dict.fromkeys(["source", "labels", "confidence"], ""),
+        "asked": "true",
     }
     assert (rows[6]["prediction"], rows[6]["error"]) == ("", "HTTP 400: It went wrong")
 

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import re
 import subprocess
 import sys
@@ -124,13 +125,16 @@ def test_classify_keeps_a_frames_index_and_types(upstream):
     result = fairshot.classify("tickets", frame)
     assert result.labels == ["refund", None, "billing"]
     labelled = result.to_pandas()
-    pd.testing.assert_frame_equal(labelled.drop(columns="prediction"), frame)
+    pd.testing.assert_frame_equal(labelled.iloc[:, :2], frame)
+    assert list(labelled)[2:] == ["prediction", "labels", "confidence", "source", "status"]
+    assert labelled["labels"].tolist() == [["refund"], None, ["billing"]]
     assert labelled["prediction"].fillna("-").tolist() == ["refund", "-", "billing"]
 
 
 def test_classify_a_file_to_a_file(upstream):
     result = fairshot.classify("tickets", "test.csv", out="labelled.csv")
-    pd.testing.assert_frame_equal(result.to_pandas(), pd.read_csv("labelled.csv"))
+    written = pd.read_csv("labelled.csv", converters={"labels": json.loads})
+    pd.testing.assert_frame_equal(result.to_pandas(), written)
 
 
 @pytest.mark.parametrize(

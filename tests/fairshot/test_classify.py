@@ -26,9 +26,19 @@ def test_a_column_is_added_and_nothing_else_changes(cli, upstream, out):
         ran = cli("classify", "tickets", "in.csv", "--out", out)
         assert (ran.code, len(upstream.received)) == (0, 3)
     table = read_table(Path(out))
-    assert table.columns == ("ticket", "text", "prediction")
+    assert table.columns == (
+        "ticket",
+        "text",
+        "prediction",
+        "labels",
+        "confidence",
+        "source",
+        "status",
+    )
     assert [tuple(row[:2]) for row in table.rows] == ROWS
     assert [row[2] for row in table.rows] == ["refund", "", "", "billing"]
+    assert list(table.rows[0][3:]) == ['["refund"]', "", "backend", "ok"]
+    assert list(table.rows[2][3:]) == ["", "", "", "unparsed"]
     assert f"Wrote 4 rows to {Path(out)}" in ran.stdout
     assert "in.csv, row 3" in ran.stderr
 
@@ -49,11 +59,12 @@ def test_failed_rows_exit_1_and_the_same_command_finishes_the_job(cli, upstream)
 
     upstream.handler = refuse_one
     assert cli("classify", "tickets", "in.csv", "--out", "out.csv").code == 1
-    assert list(read_table(Path("out.csv")).rows[0][2:]) == ["", "HTTP 400: Filtered"]
+    assert list(read_table(Path("out.csv")).rows[0][2:]) == [""] * 5 + ["HTTP 400: Filtered"]
 
     upstream.handler = None
     ran = cli("classify", "tickets", "in.csv", "--out", "out.csv")
-    assert (ran.code, list(read_table(Path("out.csv")).rows[0][2:])) == (0, ["refund"])
+    assert (ran.code, read_table(Path("out.csv")).rows[0][2:3]) == (0, ("refund",))
+    assert "error" not in read_table(Path("out.csv")).columns
     assert "Resumed with 2 answers" in ran.stdout
 
 

@@ -168,6 +168,7 @@ def test_a_baseline_with_a_rule_is_compared_like_with_like(cli, upstream, monkey
     # As 0.1.0 saved it, without the backend's own labels.
     [file] = Path("released").glob("zero-shot*.csv")
     table = read_table(file)
-    write_table(file, table.columns[:-3], [row[:-3] for row in table.rows])
+    width = table.columns.index("status")
+    write_table(file, table.columns[:width], [row[:width] for row in table.rows])
     flags = ("--backend", "other", "--baseline", "released")
     assert calls_of(cli, upstream, *command, *flags, code=2) == 0

@@ -1,6 +1,7 @@
 """Macro-F1, recall gaps and the verdict on them, for replays and live traffic alike.
 
-Every figure comes from a table of counts, so a million rows cost what a thousand do.
+Those come from a table of counts, so a million rows cost what a thousand do. `confidence` measures
+how sure the decisions were.
 `docs/figures.md` defines each one.
 """
 

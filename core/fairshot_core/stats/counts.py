@@ -42,6 +42,11 @@ class Outcomes:
     texts: Sequence[str] | None = None
     """The texts, by which repeats are found. A row without one is never a repeat."""
     in_pool: Sequence[bool] | None = None
+    confidence: Sequence[float | None] | None = None
+    unsure: Sequence[bool] | None = None
+    """Whether the decision was marked for a person."""
+    asked: Sequence[bool] | None = None
+    """Whether the backend was needed, or else the pool model answered alone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +68,15 @@ class Column:
     def at(self, rows: Integers | slice = slice(None)) -> list[Any]:
         """Return the values of some rows, or of all."""
         return [self.values[code] for code in self.codes[rows].tolist()]
+
+    def members(self) -> dict[str, Integers]:
+        """Return the numbers of each group's rows, in the order of the groups' names."""
+        if not self.values:
+            return {}
+        ends = np.cumsum(np.bincount(self.codes, minlength=len(self.values)))
+        parts = np.split(np.argsort(self.codes, kind="stable"), ends[:-1])
+        rows = dict(zip(self.values, parts, strict=True))
+        return {group: rows[group] for group in sorted(filter(None, rows), key=_sort_key)}
 
 
 @dataclass(frozen=True, slots=True)

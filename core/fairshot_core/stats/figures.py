@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fairshot_core.stats.bootstrap import Integers, Interval, holding
+from fairshot_core.stats.confidence import Decisions, decisions_as_json, measure_decisions
 from fairshot_core.stats.counts import (
     Cell,
     Column,
@@ -133,6 +134,8 @@ class Figures:
     errors: int
     unparsed: int
     filtered: int
+    unsure: int
+    backend_share: float | None
     overlap: int | None
     macro_f1: float | None
     macro_f1_ci: Interval | None
@@ -145,6 +148,13 @@ class Figures:
     """The confusion matrix, right answers included, largest count first."""
     attributes: Mapping[str, GroupFigures]
     """The figures by attribute, at least one. With several, the last is their intersection."""
+    decisions: Decisions | None
+    """None if no decision has a confidence, is unsure, or was made without the backend."""
+
+    @property
+    def calibration_error(self) -> float | None:
+        calibration = self.decisions.overall.calibration if self.decisions else None
+        return calibration.error if calibration else None
 
     @property
     def first_attribute(self) -> GroupFigures:
@@ -177,6 +187,8 @@ def measure(outcomes: Outcomes, scoring: Scoring) -> Figures:
         errors=sum(cell.errors for cell in labels),
         unparsed=sum(cell.unparsed for cell in labels),
         filtered=sum(cell.filtered for cell in labels),
+        unsure=sum(outcomes.unsure or ()),
+        backend_share=sum(outcomes.asked) / counts.n if outcomes.asked else None,
         overlap=None if outcomes.in_pool is None else sum(outcomes.in_pool),
         macro_f1=macro_f1(counts),
         macro_f1_ci=macro_f1_interval(counts, scoring.seed),
@@ -188,6 +200,9 @@ def measure(outcomes: Outcomes, scoring: Scoring) -> Figures:
             attribute: _measure_attribute(rows, groups, scoring)
             for attribute, groups in group_columns(outcomes).items()
         },
+        decisions=measure_decisions(
+            outcomes, rows.texts, min_support=scoring.min_support, seed=scoring.seed
+        ),
     )
 
 
@@ -202,6 +217,9 @@ def figures_as_json(figures: Figures) -> dict[str, Any]:
         "unparsed": figures.unparsed,
         "filtered": figures.filtered,
         "errors": figures.errors,
+        "unsure": figures.unsure,
+        "backend_share": figures.backend_share,
+        "calibration_error": figures.calibration_error,
         "overlap": figures.overlap,
         "macro_f1": figures.macro_f1,
         "macro_f1_ci": _pair(figures.macro_f1_ci),
@@ -216,6 +234,8 @@ def figures_as_json(figures: Figures) -> dict[str, Any]:
     }
     if len(by_attribute) > 1:
         run["attributes"] = by_attribute
+    if figures.decisions:
+        run["decisions"] = decisions_as_json(figures.decisions)
     return run
 
 

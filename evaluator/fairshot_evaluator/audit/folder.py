@@ -15,7 +15,7 @@ from fairshot_core.storage import atomic_write
 from fairshot_core.tables import check_writable, write_table
 from fairshot_evaluator.audit.measurement import Audit, AuditPart
 from fairshot_evaluator.audit.report import audit_report
-from fairshot_evaluator.audit.traffic import FeedbackCoverage
+from fairshot_evaluator.audit.traffic import FeedbackCoverage, Origins
 from fairshot_evaluator.reports import write_pages
 from fairshot_evaluator.reports.spreadsheet import write_spreadsheet
 from fairshot_evaluator.runs.results import JSON_SCHEMA
@@ -89,15 +89,18 @@ def audit_as_json(audit: Audit) -> dict[str, Any]:
 
 
 def _part_as_json(part: AuditPart) -> dict[str, Any]:
+    alone = part.origins.from_pool.value
     return {
         "name": part.run.name,
         **figures_as_json(part.run.figures),
+        "backend_share": None if alone is None else 1 - alone,
         "traffic": {
             "predictions": part.predictions,
             "distinct_texts": part.distinct_texts,
             "errors": part.errors,
             "unparsed": part.unparsed,
             "filtered": part.filtered,
+            **{key: share.count for key, share in part.origins.as_dict().items()},
             "setups": list(part.setups),
             "strategies": list(part.strategies),
             "backends": list(part.backends),
@@ -107,9 +110,20 @@ def _part_as_json(part: AuditPart) -> dict[str, Any]:
         "selection": {
             name: _selection_as_json(selection) for name, selection in part.selection.items()
         },
+        "origins": {
+            attribute: {group: _origins_as_json(origins) for group, origins in groups.items()}
+            for attribute, groups in part.origins_by_group.items()
+        },
         "coverage": _coverage_as_json(part.coverage),
         "basis": part.bases,
     }
+
+
+def _origins_as_json(origins: Origins) -> dict[str, Any]:
+    found: dict[str, Any] = {"predictions": origins.unsure.rows}
+    for key, share in origins.as_dict().items():
+        found |= {key: share.count, f"{key}_share_ci": share.interval and list(share.interval)}
+    return found
 
 
 def _selection_as_json(selection: Selection) -> dict[str, Any]:

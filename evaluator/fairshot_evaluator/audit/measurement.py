@@ -15,13 +15,15 @@ from fairshot_core.columns import max_groups
 from fairshot_core.errors import ConfigError, InputError, unknown
 from fairshot_core.names import Names, name_key
 from fairshot_core.stats import Figures, GroupFigures, Outcomes, Scoring, measure
+from fairshot_core.stats.confidence import Decisions, measure_decisions
 from fairshot_core.stats.counts import CROSS, Column, latest_rows, tally
-from fairshot_core.stats.feedback import Basis, Coverage, bases
+from fairshot_core.stats.feedback import NEARLY_ALL, Basis, Coverage, bases
 from fairshot_core.stats.selection import Selection, SelectionRate, measure_selection
 from fairshot_evaluator.audit.traffic import (
     AuditPeriod,
     AuditTraffic,
     FeedbackCoverage,
+    Origins,
     PredictionKind,
 )
 from fairshot_evaluator.runs.predictions import MAX_COMBINATIONS
@@ -91,6 +93,10 @@ class AuditPart:
     coverage: FeedbackCoverage
     bases: dict[str, dict[str, Basis]]
     """By attribute and group, what its recall rests on."""
+    origins: Origins
+    origins_by_group: dict[str, dict[str, Origins]]
+    """By attribute and group, if any label is the pool model's or unsure."""
+    with_confidence: int
     distinct_texts: int
     errors: int
     unparsed: int
@@ -207,7 +213,11 @@ def _live_figures(
     distinct = _latest_of_each_text(
         judged, judged.column(lambda kind: (kind.groups, kind.unlisted))
     )
-    overall = measure(_outcomes(distinct, {}), scope.scoring)
+    overall = replace(
+        measure(_outcomes(distinct, {}), scope.scoring),
+        unsure=sum(n for kind, n in distinct.sizes() if kind.unsure),
+        decisions=_live_decisions(traffic, scope),
+    )
     if not attributes:
         ((name, groups),) = overall.attributes.items()
         repeats = len(judged) - len(distinct)
@@ -217,6 +227,40 @@ def _live_figures(
         for name, crossed in _crossings(attributes).items()
     }
     return replace(overall, attributes=by_name)
+
+
+def _live_decisions(traffic: AuditTraffic, scope: AuditScope) -> Decisions | None:
+    """Judge the confidence by feedback that stands for the traffic.
+
+    Volunteered feedback favours mistakes, and would make any confidence look too high.
+    """
+    rated = traffic.at(~np.isnan(traffic.confidences))
+    judged = rated.where(lambda kind: kind.gold is not None)
+    covered = scope.representative or len(judged) >= NEARLY_ALL * len(rated)
+    by_sample = scope.sampled_only or not covered
+    if by_sample:
+        judged = judged.where(lambda kind: kind.sampled)
+    judged = _latest_of_each_text(judged, judged.column(lambda kind: (kind.groups, kind.unlisted)))
+
+    def groups(attribute: str) -> list[str | None]:
+        coverage = FeedbackCoverage.of(rated.sizes(), [attribute]).by_group[attribute]
+
+        def group(kind: PredictionKind) -> str | None:
+            own = kind.group([attribute])
+            typical = scope.representative or (coverage[own].share or 0) >= NEARLY_ALL
+            return own if (typical and not by_sample) or kind.in_sample_for([attribute]) else None
+
+        return judged.column(group).at()
+
+    outcomes = _outcomes(judged, {attribute: groups(attribute) for attribute in scope.attributes})
+    outcomes = replace(
+        outcomes,
+        confidence=judged.confidences.tolist(),
+        unsure=judged.column(lambda kind: kind.unsure).at(),
+        asked=judged.column(lambda kind: kind.asked).at(),
+    )
+    scoring = scope.scoring
+    return measure_decisions(outcomes, None, min_support=scoring.min_support, seed=scoring.seed)
 
 
 def _measure_groups(
@@ -266,11 +310,21 @@ def _measure_part(name: str, traffic: AuditTraffic, scope: AuditScope) -> AuditP
         name: _group_bases(traffic, crossed, scope)
         for name, crossed in _crossings(scope.attributes).items()
     }
+    origins = Origins.of(traffic)
     return AuditPart(
         run=Run(name=name, figures=_live_figures(traffic, scope, bases), settings={"live": True}),
         selection=_measure_selection(traffic, scope),
         coverage=FeedbackCoverage.of(sizes, scope.attributes),
         bases=bases,
+        origins=origins,
+        origins_by_group={
+            attribute: {
+                group: Origins.of(traffic.at(rows))
+                for group, rows in traffic.groups([attribute]).members().items()
+            }
+            for attribute in (scope.attributes if origins.any else ())
+        },
+        with_confidence=int(np.count_nonzero(~np.isnan(traffic.confidences))),
         distinct_texts=len(np.unique(traffic.texts.codes)),
         errors=sum(n for kind, n in sizes if kind.failed),
         unparsed=sum(

@@ -13,7 +13,8 @@ from fairshot_evaluator.audit.measurement import (
     Impact,
     lowest_impact,
 )
-from fairshot_evaluator.audit.traffic import FeedbackCounts, FeedbackCoverage, minute
+from fairshot_evaluator.audit.traffic import FeedbackCounts, FeedbackCoverage, Origins, minute
+from fairshot_evaluator.reports.decisions import choosing, gaps_when_kept, reliability, share_cell
 from fairshot_evaluator.reports.document import (
     Block,
     DataTable,
@@ -80,6 +81,15 @@ _TERMS = [
     ("Set-up", "The pool, the settings and the backend that a prediction was made with."),
 ]
 _MOST_LABELS_IN_TERMINAL = 8
+_ORIGINS = {
+    "from_pool": ("Pool model alone", "came from the pool model with no call to the backend"),
+    "filled_in": ("Filled in", "came from the pool model because the backend gave no label"),
+    "unsure": ("Marked unsure", "were marked unsure"),
+}
+_CONFIDENCE_UNJUDGED = (
+    "Whether the confidence can be believed was not measured. That takes feedback on nearly all "
+    "predictions, or on a random sample, which “fairshot review” draws."
+)
 
 
 def audit_report(audit: Audit) -> Document:
@@ -102,9 +112,19 @@ def audit_report(audit: Audit) -> Document:
             ),
             ReportSection("Recall by group", list(_recall(whole, terminal=True))),
             ReportSection("Precision and recall by label", _mark(labels, not has_groups)),
+            ReportSection(
+                "Labels from the pool, and unsure ones", _mark(list(_origins(whole)), True)
+            ),
+            ReportSection("The confidence", list(_confidence(whole))),
             ReportSection("Which predictions have feedback", _mark(coverage, figures.n > 0)),
             ReportSection("The set-ups side by side", list(_setups(audit))),
-            ReportSection("Glossary", [Definitions(_TERMS), *glossary(with_gaps=True)]),
+            ReportSection(
+                "Glossary",
+                [
+                    Definitions(_TERMS),
+                    *glossary(with_gaps=True, with_decisions=bool(figures.decisions)),
+                ],
+            ),
         ],
     )
 
@@ -491,6 +511,52 @@ def _recall(part: AuditPart, *, terminal: bool = False) -> Iterator[Block]:
         yield Paragraph(f"Among the predictions with feedback: {' '.join(notes)}")
     for block in by_group(part.run.figures, other_rates=ERROR_RATES):
         yield from _mark([block], terminal and not isinstance(block, Fold))
+
+
+def _origins(part: AuditPart) -> Iterator[Block]:
+    """Say which labels the pool model gave and which were marked unsure, of all predictions."""
+    if not part.origins.any:
+        return
+    kinds = {key: words for key, words in _ORIGINS.items() if part.origins.as_dict()[key].count}
+    shares = part.origins.as_dict()
+    counts = [
+        f"{shares[key].count:,} ({percent(shares[key].value)}%) {clause}"
+        for key, (_, clause) in kinds.items()
+    ]
+    yield Paragraph(
+        f"Of {counted(part.predictions, 'prediction')}, {listed(counts)}. The other figures count "
+        "these labels like any others."
+    )
+
+    def row(group: str, origins: Origins) -> list[TableCell]:
+        heading = [TableCell(name(group)), TableCell(f"{origins.unsure.rows:,}")]
+        return [*heading, *(share_cell(origins.as_dict()[key]) for key in kinds)]
+
+    for attribute, groups in part.origins_by_group.items():
+        shown = set(sorted(groups, key=lambda group: -groups[group].unsure.rows)[:_MOST_ROWS])
+        cut = f"Showing the largest {len(shown)} of {len(groups):,} (audit.json). "
+        yield DataTable(
+            f"Share of the predictions, by {name(attribute)} (%)",
+            ["Group", "Predictions", *(column for column, _ in kinds.values())],
+            [row(group, origins) for group, origins in groups.items() if group in shown],
+            cut * (len(shown) < len(groups)) + "Each share comes with its 95% interval.",
+        )
+
+
+def _confidence(part: AuditPart) -> Iterator[Block]:
+    if (decisions := part.run.figures.decisions) is None:
+        if part.with_confidence:
+            yield Paragraph(_CONFIDENCE_UNJUDGED)
+        return
+    rows = decisions.overall.rows
+    yield Paragraph(
+        f"This rests on {counted(rows, 'distinct text')} with a confidence and with feedback. "
+        "Unless nearly all predictions have feedback, only random samples count. Those are drawn "
+        "for each group, so “all rows” may weigh small groups more than the traffic does."
+    )
+    verdict, *details = reliability(decisions)
+    yield from (InTerminal([verdict]), *details)
+    yield from (*gaps_when_kept(decisions), *choosing(decisions))
 
 
 def _setups(audit: Audit) -> Iterator[Block]:

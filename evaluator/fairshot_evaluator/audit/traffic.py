@@ -20,6 +20,7 @@ from fairshot_core.config.values import Duration
 from fairshot_core.errors import ConfigError
 from fairshot_core.names import Names
 from fairshot_core.stats.bootstrap import Floats, Integers
+from fairshot_core.stats.confidence import Share, effective_share
 from fairshot_core.stats.counts import CROSS, Column
 
 _AGO = re.compile(r"[\d.]+ ?[smhd]")
@@ -84,6 +85,11 @@ class PredictionKind(NamedTuple):
     filtered: bool = False
     regrouped: tuple[str, ...] = ()
     """The attributes whose group came with the feedback, and not with the request."""
+    unsure: bool = False
+    asked: bool = True
+    """False if the pool model answered without the backend."""
+    filled_in: bool = False
+    """Whether the label is the pool model's, because the backend gave none."""
 
     @property
     def sampled(self) -> bool:
@@ -105,26 +111,30 @@ class PredictionKind(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class AuditTraffic:
-    """Predictions, oldest first, each as its kind, its text's hash and its time."""
+    """Predictions, oldest first, each as its kind, its text's hash, its time and its confidence."""
 
     kinds: Column
     texts: Column
     times: Floats
+    confidences: Floats
+    """NaN where there is none."""
 
     @classmethod
-    def of(cls, rows: Iterable[tuple[float, str, PredictionKind]]) -> Self:
-        """Collect each prediction's time, the hash of its text, and its kind."""
+    def of(cls, rows: Iterable[tuple[float, str, float | None, PredictionKind]]) -> Self:
+        """Collect each prediction's time, the hash of its text, its confidence and its kind."""
         numbers: dict[PredictionKind, int] = {}
-        kinds, texts, times = array("q"), array("q"), array("d")
-        for time, text, kind in rows:
+        kinds, texts, times, confidences = array("q"), array("q"), array("d"), array("d")
+        for time, text, confidence, kind in rows:
             kinds.append(numbers.setdefault(kind, len(numbers)))
             texts.append(hash(text))  # 64 bits, as in `text_column`.
             times.append(time)
+            confidences.append(np.nan if confidence is None else confidence)
         distinct, text_codes = np.unique(np.array(texts, np.int64), return_inverse=True)
         return cls(
             Column(_unify_spellings(numbers), np.array(kinds, np.int64)),
             Column(range(len(distinct)), text_codes),
             np.array(times, np.float64),
+            np.array(confidences, np.float64),
         )
 
     def __len__(self) -> int:
@@ -151,6 +161,7 @@ class AuditTraffic:
             kinds=Column([self.kinds.values[code] for code in present.tolist()], codes),
             texts=Column(self.texts.values, self.texts.codes[rows]),
             times=self.times[rows],
+            confidences=self.confidences[rows],
         )
 
     def sizes(self) -> list[tuple[PredictionKind, int]]:
@@ -209,6 +220,37 @@ class FeedbackCoverage:
             by_group={attribute: by_group(attribute) for attribute in attributes},
             by_prediction=_by(sizes, lambda kind: kind.predicted),
         )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Origins:
+    """How many of some predictions have the pool model's label, and how many were marked unsure."""
+
+    from_pool: Share
+    """Those that it answered alone."""
+    filled_in: Share
+    unsure: Share
+
+    @classmethod
+    def of(cls, traffic: AuditTraffic) -> Self:
+        sizes = traffic.sizes()
+        worth = effective_share(traffic.texts.codes) if sizes else 1
+
+        def share(counts: Callable[[PredictionKind], bool]) -> Share:
+            return Share(sum(n for kind, n in sizes if counts(kind)), len(traffic), worth)
+
+        return cls(
+            from_pool=share(lambda kind: not kind.asked),
+            filled_in=share(lambda kind: kind.filled_in),
+            unsure=share(lambda kind: kind.unsure),
+        )
+
+    def as_dict(self) -> dict[str, Share]:
+        return {"from_pool": self.from_pool, "filled_in": self.filled_in, "unsure": self.unsure}
+
+    @property
+    def any(self) -> bool:
+        return any(share.count for share in self.as_dict().values())
 
 
 def _unify_spellings(kinds: Collection[PredictionKind]) -> list[PredictionKind]:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -19,7 +19,8 @@ from fairshot_core.templates import fill, placeholders
 from fairshot_evaluator.replay.retries import Pacer, ReplayFailure
 
 ALL_STRATEGIES = "all"
-FILTERED, UNPARSED = "filtered", "unparsed"
+OK, UNSURE, UNPARSED, FILTERED = STATUSES = "ok", "unsure", "unparsed", "filtered"
+BACKEND, COMBINED, POOL = SOURCES = "backend", "combined", "pool"
 Body: TypeAlias = dict[str, Any]
 
 _ROUTES = {"messages": "/chat/completions", "input": "/responses", "prompt": "/completions"}
@@ -29,6 +30,17 @@ _LONGEST_WAIT_SECONDS = 120
 _PULSE_SECONDS = 15
 _Reply = TypeVar("_Reply", bound=BaseModel)
 _Result = TypeVar("_Result")
+
+
+class CascadeInfo(BaseModel):
+    """The cascade of a task that asks its backend only when unsure."""
+
+    model_config = ConfigDict(frozen=True)
+
+    threshold: float | None = None
+    promise: str | None = None
+    paused: str | None = None
+    """Why every request goes to the backend, if it does."""
 
 
 class TaskInfo(BaseModel):
@@ -43,6 +55,9 @@ class TaskInfo(BaseModel):
     strategy: str
     rule: bool = False
     """Whether a decision rule has the last word."""
+    ask: Literal["always", "when-unsure", "never"] = "always"
+    cascade: CascadeInfo | None = None
+    unsure_below: float | None = None
     k: int
     seed: int
     backend: str
@@ -54,6 +69,21 @@ class TaskInfo(BaseModel):
     tolerance: float
     min_support: int
     groups: tuple[str, ...] | dict[str, tuple[str, ...]] | None
+
+    @property
+    def cascades(self) -> bool:
+        """Whether the pool model answers when it is sure, and the backend otherwise."""
+        return self.cascade is not None and self.cascade.paused is None
+
+    @property
+    def deciding(self) -> dict[str, Any]:
+        """Who decides and what is marked unsure, as far as either is not the default."""
+        found: dict[str, Any] = {} if self.ask == "always" else {"ask": self.ask}
+        if self.cascade:
+            found["cascade_threshold"] = self.cascade.threshold if self.cascades else None
+        if self.unsure_below:
+            found["unsure_below"] = self.unsure_below
+        return found
 
     def canonical_strategies(
         self, asked: Sequence[str], everything: Sequence[str] = ()
@@ -102,6 +132,9 @@ class ReplayAnswer(BaseModel):
     label: str | None
     status: str | None = None
     source: str | None = None
+    confidence: float | None = None
+    asked: bool = True
+    """False if the pool model answered without the backend."""
     rule: RuleInfo | None = None
     warnings: tuple[str, ...] = ()
     scores: dict[str, float] | None = None
@@ -128,14 +161,19 @@ class ReplayAnswer(BaseModel):
     @property
     def filled_in(self) -> bool:
         """Whether the label is the pool model's, because the backend gave none."""
-        return self.label is not None and self.status in (UNPARSED, FILTERED)
+        unread = self.source == POOL or self.status in (UNPARSED, FILTERED)
+        return self.label is not None and self.asked and unread
+
+    @property
+    def unsure(self) -> bool:
+        return self.status == UNSURE
 
     @property
     def backend_label(self) -> str | None:
         """The label that the backend itself gave."""
         if self.rule:
             return self.rule.backend_label
-        return None if self.filled_in else self.label
+        return self.label if self.asked and not self.filled_in else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,6 +205,15 @@ class TaskClient:
             return reply
         return _parse(_AnswerReply, reply, self.http).fairshot
 
+    async def ask_pool(self, route: str, body: Body) -> ReplayAnswer | None:
+        """Return the pool model's answer if it gives one alone. No backend is called."""
+        alone = body | {"fairshot": body["fairshot"] | {"pool_only": True}}
+        reply = await self._post(f"/v1{route}", alone, retry=False)
+        if isinstance(reply, ReplayFailure):  # Any but `backend_needed` is left for `ask` to meet.
+            reply.stop_if_fatal()
+            return None
+        return _parse(_AnswerReply, reply, self.http).fairshot
+
     async def prompt_tokens(self, route: str, body: Body) -> int:
         """Count the tokens of the prompt that `ask` would cause. No backend is called."""
         explaining = body | {"fairshot": body["fairshot"] | {"explain": True}}
@@ -190,7 +237,12 @@ class TaskClient:
         )
 
     async def _post(
-        self, route: str, body: Mapping[str, Any], headers: Mapping[str, str] | None = None
+        self,
+        route: str,
+        body: Mapping[str, Any],
+        headers: Mapping[str, str] | None = None,
+        *,
+        retry: bool = True,
     ) -> httpx.Response | ReplayFailure:
         request = self.http.build_request(
             "POST",
@@ -198,7 +250,7 @@ class TaskClient:
             content=json.dumps(body),  # httpx's own encoder fails on a lone surrogate
             headers={"content-type": "application/json", **(headers or {})},
         )
-        return await _send(self.http, request, self.pacer)
+        return await _send(self.http, request, self.pacer, retry=retry)
 
 
 async def while_alive(
@@ -304,9 +356,12 @@ class _ExamplesReply(BaseModel):
 
 
 async def _send(
-    http: httpx.AsyncClient, request: httpx.Request, pacer: Pacer
+    http: httpx.AsyncClient, request: httpx.Request, pacer: Pacer, *, retry: bool = True
 ) -> httpx.Response | ReplayFailure:
-    """Send `request`: again after a rate limit, and a few times after a failure that may pass."""
+    """Send `request`: again after a rate limit, and a few times after a failure that may pass.
+
+    Without `retry`, only a request that did not reach the proxy is sent again.
+    """
     backoffs = iter(_BACKOFF_SECONDS)
     while True:
         await pacer.turn()
@@ -325,6 +380,8 @@ async def _send(
                 pacer.succeeded()
                 return response
             failure = ReplayFailure.of(response)
+            if not retry:
+                return failure
             if failure.is_rate_limit:
                 await pacer.wait_out(failure)
                 continue

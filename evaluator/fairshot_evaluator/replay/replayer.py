@@ -38,6 +38,8 @@ from fairshot_evaluator.replay.retries import BackendStoppedError, ReplayFailure
 
 DEFAULT_CONCURRENCY = 16
 
+_POOL_CONCURRENCY = 64
+"""Enough to fill the batches in which the proxy embeds. None of them reaches a backend."""
 _FAILURES_IN_A_ROW = 32
 _LONG_SILENCE_SECONDS = 60
 
@@ -64,7 +66,7 @@ class Journal:
                     line = _JournalLine.model_validate_json(text)
                     answer = line.answer
                     said = answer.backend_label or (answer.answer or "").strip()
-                    usable = said or answer.filtered or answer.refused
+                    usable = said or answer.filtered or answer.refused or not answer.asked
                     if usable and line.time >= oldest:
                         answers[line.key] = answer
         return {row: answers[key] for row, key in enumerate(keys) if key in answers}
@@ -104,6 +106,7 @@ class Replayer:
     fresh: bool = False
     """Whether the backend is asked even for what the proxy's cache holds."""
     concurrency: int = DEFAULT_CONCURRENCY
+    """The most requests at a time that may reach the backend."""
     progress: Progress = no_progress
 
     def under(self, setup: SetupInfo, overrides: Mapping[str, Any]) -> Self:
@@ -138,27 +141,49 @@ class Replayer:
         keys = self.keys(items)
         known = journal.answers_for(keys)
         results: dict[int, ReplayAnswer | ReplayFailure] = dict(known)
-        watchdog = _Watchdog(len(items), self.client, fresh=self.fresh)
-        # In a file sorted by group, one group's failures would otherwise look like an outage.
-        turns = enumerate(shuffled_rows(len(items), seed=0))
-
-        async def work(
-            keep: Callable[[str, ReplayAnswer], None], advance: Callable[[int], None]
-        ) -> None:
-            for turn, row in turns:
-                if row not in results:
-                    result = await self.client.ask(*self.request(items[row]), fresh=self.fresh)
-                    watchdog.check(turn, result)
-                    results[row] = result
-                    if isinstance(result, ReplayAnswer):
-                        keep(keys[row], result)
-                    advance(1)
-
+        watchdog = _Watchdog(self.client, fresh=self.fresh)
         with journal.appending() as keep, self.progress(description, len(items)) as advance:
             advance(len(known))
-            workers = (work(keep, advance) for _ in range(min(self.concurrency, len(items))))
+
+            def record(row: int, result: ReplayAnswer | ReplayFailure) -> None:
+                results[row] = result
+                if isinstance(result, ReplayAnswer):
+                    watchdog.check(result)
+                    keep(keys[row], result)
+                advance(1)
+
+            left = {row: item for row, item in enumerate(items) if row not in known}
+            await self.ask_pool(left, record)
+            # In a file sorted by group, one group's failures would otherwise look like an outage.
+            order = shuffled_rows(len(items), seed=0)
+            turns = enumerate(row for row in order if row in known or row not in results)
+            watchdog.expect(len(items) - len(results) + len(known))
+
+            async def work() -> None:
+                for turn, row in turns:
+                    if row not in known:
+                        result = await self.client.ask(*self.request(items[row]), fresh=self.fresh)
+                        watchdog.count(turn, result)
+                        record(row, result)
+
+            workers = (work() for _ in range(min(self.concurrency, len(items))))
             await while_alive(self.client.http, _run_workers(workers), watchdog.warn_of_silence)
         return [results[row] for row in range(len(items))], frozenset(known)
+
+    async def ask_pool(
+        self, items: Mapping[int, Item], on_answer: Callable[[int, ReplayAnswer], None]
+    ) -> None:
+        """Offer many rows at once to the pool model, and pass on those that it answers alone."""
+        task, waiting = self.client.task, iter(items.items())
+
+        async def work() -> None:
+            for row, item in waiting:
+                if answer := await self.client.ask_pool(*self.request(item)):
+                    on_answer(row, answer)
+
+        if task.cascades or task.ask == "never":
+            workers = (work() for _ in range(_POOL_CONCURRENCY))
+            await while_alive(self.client.http, _run_workers(workers))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -204,12 +229,20 @@ def _request_keys(task: TaskInfo, requests: Iterable[tuple[str, Body]]) -> list[
     for route, body in requests:
         # Another release may read another label from the same words.
         deciding = [task.release, task.name, task.setup, task.backend, task.model, route, body]
-        # Under a rule, only an answer that has the backend's own label will do.
-        deciding += ["backend_label"] * task.rule
+        # Under a rule, only an answer that has the backend's own label and a confidence will do.
+        deciding += ["backend_label", "confidence"] * task.rule
+        deciding += sorted(task.deciding.items())
         key = hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
         seen[key] += 1  # Rows that are alike may still have got different answers.
         keys.append(f"{key}/{seen[key]}")
     return keys
+
+
+def _marked_otherwise(answer: ReplayAnswer, unsure_below: float) -> bool:
+    """Tell whether the proxy used another `unsure_below`, which no set-up's hash would show."""
+    if answer.label is None or answer.filtered:
+        return False
+    return answer.unsure != ((answer.confidence or 0) < unsure_below)
 
 
 async def _run_workers(workers: Iterable[Coroutine[Any, Any, None]]) -> None:
@@ -226,26 +259,34 @@ async def _run_workers(workers: Iterable[Coroutine[Any, Any, None]]) -> None:
 class _Watchdog:
     """Stops a replay whose answers stop coming, or start coming from another set-up."""
 
-    def __init__(self, total: int, client: TaskClient, *, fresh: bool) -> None:
+    def __init__(self, client: TaskClient, *, fresh: bool) -> None:
         self._fresh = fresh
-        self._limit = min(total, _FAILURES_IN_A_ROW)
+        self._limit = _FAILURES_IN_A_ROW
         self._client = client
         self._failed: set[int] = set()
         self._last_answer = time.monotonic()
 
-    def check(self, turn: int, result: ReplayAnswer | ReplayFailure) -> None:
+    def check(self, answer: ReplayAnswer) -> None:
+        task = self._client.task
+        if answer.setup != task.setup or _marked_otherwise(answer, task.unsure_below or 0):
+            raise RunStoppedError(
+                "The task's pool or settings changed during the run, so its answers would "
+                "mix two set-ups."
+            )
+        if self._fresh and answer.cache == "hit":
+            raise RunStoppedError(
+                "The proxy answered from its cache, although it was told to ask the backend. "
+                "Let the header Cache-Control through whatever stands in front of it."
+            )
+
+    def expect(self, turns: int) -> None:
+        """Start to watch the rows that need the backend. The pool's answers say nothing of it."""
+        self._limit = min(turns, _FAILURES_IN_A_ROW)
+        self._last_answer = time.monotonic()
+
+    def count(self, turn: int, result: ReplayAnswer | ReplayFailure) -> None:
         self._last_answer = time.monotonic()
         if isinstance(result, ReplayAnswer):
-            if result.setup != self._client.task.setup:
-                raise RunStoppedError(
-                    "The task's pool or settings changed during the run, so its answers would "
-                    "mix two set-ups."
-                )
-            if self._fresh and result.cache == "hit":
-                raise RunStoppedError(
-                    "The proxy answered from its cache, although it was told to ask the backend. "
-                    "Let the header Cache-Control through whatever stands in front of it."
-                )
             return
         # Counted in the order sent: retries make failures arrive late, and so in bunches.
         self._failed.add(turn)

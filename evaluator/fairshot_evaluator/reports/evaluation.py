@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from fairshot_evaluator.reports import sections, write_pages
+from fairshot_evaluator.reports.decisions import decision_sections
 from fairshot_evaluator.reports.document import (
     Block,
     DataTable,
@@ -76,6 +77,9 @@ _USAGE_NOTE = (
     "A cached answer counts with its original tokens, and not in the latency. "
     "A dash is a figure that is not known, such as the cost of a model with no listed price."
 )
+_POOL_USAGE_NOTE = (
+    " A row that the pool model answered alone counts with no tokens, and not in the latency."
+)
 _MOST_OTHERS = 11
 _ABOUT_SUMMARY = "These are the figures that the command prints, as fractions and not in percent."
 
@@ -96,6 +100,8 @@ def evaluation_report(evaluation: EvaluationResult) -> Document:
     run, attribute, has_gap = worst.run, worst.attribute, worst.verdict is not None
     whose = f" of {quoted(run.name)}" if len(evaluation.runs) > 1 else ""
 
+    deciding = next((setup for setup in setups if setup.worst().run.figures.decisions), None)
+
     side_by_side = list(overview(setups, attribute))
     labels = ReportSection(f"Precision and recall{whose}, by label", list(by_label(run.figures)))
     groups = ReportSection(
@@ -113,6 +119,7 @@ def evaluation_report(evaluation: EvaluationResult) -> Document:
         notes=[*_comparability_notes(setups), *run_notes(run)],
         sections=[
             *first,
+            *_decision_sections(deciding, several=len(evaluation.runs) > 1),
             ReportSection("The paper’s table", list(_paper_tables(in_run_order, attribute))),
             ReportSection("Tokens, cost and latency", list(_usage_table(setups))),
             _shots_section(setups),
@@ -121,11 +128,13 @@ def evaluation_report(evaluation: EvaluationResult) -> Document:
                 list(_errors(leader)),
             ),
             *([labels] if has_gap else []),
-            ReportSection("The other runs in detail", list(_other_runs(others))),
+            ReportSection("The other runs in detail", list(_other_runs(others, deciding))),
             ReportSection(
                 "All figures and tests", [Paragraph(_ABOUT_SUMMARY), *summary(evaluation.runs)]
             ),
-            ReportSection("Glossary", list(glossary(with_gaps=has_gap))),
+            ReportSection(
+                "Glossary", list(glossary(with_gaps=has_gap, with_decisions=deciding is not None))
+            ),
         ],
     )
 
@@ -235,6 +244,7 @@ def _runs_table(setups: Sequence[SetupRuns], attribute: str | None, front: set[s
         tags = [
             *(setup.flaws if attribute is None else setup.flaws[1:]),
             *["no LLM"] * setup.is_baseline,
+            *_calls_tag(setup),
             *["Pareto front"] * (setup.name in front),
         ]
         if len(setup.runs) > 1:
@@ -255,6 +265,11 @@ def _runs_table(setups: Sequence[SetupRuns], attribute: str | None, front: set[s
             "worst."
         )
     return DataTable("Every run (%)", columns, rows, note, cards=attribute is not None)
+
+
+def _calls_tag(setup: SetupRuns) -> list[str]:
+    share = setup.backend_share
+    return [] if share in (None, 1) else [f"{percent(share)}% of the calls"]
 
 
 def _group_cells(setup: SetupRuns, attribute: str) -> list[tuple[str, str]]:
@@ -350,10 +365,12 @@ def _paper_places(setups: Sequence[SetupRuns]) -> dict[str, tuple[str, str]]:
     """Return each one's row and column: its strategy, and its model with whatever else varied."""
     settings = {setup.name: setup.runs[0].settings for setup in setups}
     with_shots = [own for own in settings.values() if own.get("strategy") != "zero-shot"]
+    with_shots = [own for own in with_shots if own.get("ask") != "never"]
+    asking = [own for own in settings.values() if own.get("ask") != "never"]
     varied = [
         key
         for key in _VARIED
-        if len({own.get(key) for own in (with_shots if key == "k" else settings.values())}) > 1
+        if len({own.get(key) for own in (with_shots if key == "k" else asking)}) > 1
     ]
 
     def column(own: Mapping[str, Any]) -> str:
@@ -363,7 +380,7 @@ def _paper_places(setups: Sequence[SetupRuns]) -> dict[str, tuple[str, str]]:
         ]
         return ", ".join(name(part) for part in parts if part) or _NO_MODEL
 
-    places = {run: (own.get("strategy", run), column(own)) for run, own in settings.items()}
+    places = {run: (own.get("strategy") or run, column(own)) for run, own in settings.items()}
     # Runs that differ in something else, such as the prompt, go by their names.
     sharing = Counter(places.values())
     return {run: at if sharing[at] == 1 else (run, at[1]) for run, at in places.items()}
@@ -397,9 +414,9 @@ def _usage_table(setups: Sequence[SetupRuns]) -> Iterator[Block]:
         if seeds:
             rows.append([TableCell(name(setup.name)), *_usage_cells(seeds)])
     if rows:
-        yield DataTable(
-            "Mean tokens, dollars and median latency", _USAGE_COLUMNS, rows, _USAGE_NOTE
-        )
+        spared = any(run.savings for setup in setups for run in setup.runs)
+        note = _USAGE_NOTE + _POOL_USAGE_NOTE * spared
+        yield DataTable("Mean tokens, dollars and median latency", _USAGE_COLUMNS, rows, note)
 
 
 def _usage_cells(seeds: Sequence[tuple[RunUsage, int]]) -> list[TableCell]:
@@ -445,6 +462,13 @@ def _shots_section(setups: Sequence[SetupRuns]) -> ReportSection:
     )
 
 
+def _decision_sections(setup: SetupRuns | None, *, several: bool) -> list[ReportSection]:
+    if setup is None:
+        return []
+    run = setup.worst().run
+    return decision_sections(run, f" in {quoted(run.name)}" * several)
+
+
 def _errors(setup: SetupRuns) -> Iterator[Block]:
     worst = setup.worst()
     if worst.verdict is not None:
@@ -453,14 +477,16 @@ def _errors(setup: SetupRuns) -> Iterator[Block]:
         yield from sections.behind_confusion(worst.run, confusions[0])
 
 
-def _other_runs(setups: Sequence[SetupRuns]) -> Iterator[Block]:
+def _other_runs(setups: Sequence[SetupRuns], deciding: SetupRuns | None) -> Iterator[Block]:
     for setup in setups[:_MOST_OTHERS]:
         worst = setup.worst()
         run = worst.run
         tables = sections.by_label(run.figures) if worst.verdict is None else by_group(run.figures)
+        decisions = [] if setup is deciding else decision_sections(run)
+        folds = [Fold(section.title, section.blocks) for section in decisions if section.blocks]
         yield Fold(
             name(run.name) + (f" ({listed(setup.flaws)})" if setup.flaws else ""),
-            [Notes(list(run_notes(run))), *tables, *shot_sources(run), *_errors(setup)],
+            [Notes(list(run_notes(run))), *tables, *folds, *shot_sources(run), *_errors(setup)],
         )
     if rest := setups[_MOST_OTHERS:]:
         yield Paragraph(f"report.csv has the figures of these and of the other {len(rest)}.")

@@ -71,6 +71,12 @@ class SetupRuns:
         return sum(run.figures.errors for run in self.runs if "live" not in run.settings)
 
     @property
+    def backend_share(self) -> float | None:
+        """The mean share of its rows that needed the backend, if that is known."""
+        share = _estimate((run.figures.backend_share, None) for run in self.runs)
+        return share.mean if share else None
+
+    @property
     def above_random(self) -> bool:
         return all(run.figures.above_random for run in self.runs)
 

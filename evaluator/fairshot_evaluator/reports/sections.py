@@ -14,6 +14,7 @@ from typing import TypeAlias
 from fairshot_core.records import Example
 from fairshot_core.stats import Confusion, Figures, GroupFigures, Rates
 from fairshot_core.stats.counts import CROSS
+from fairshot_evaluator.reports.decisions import TERMS
 from fairshot_evaluator.reports.document import (
     Block,
     DataTable,
@@ -155,6 +156,7 @@ def key_figures(setup: SetupRuns) -> Facts:
             Fact("Macro-F1", f"{percent(f1.mean)}%", f"95% interval {between(f1.interval)}"),
             Fact("Guessing", f"{percent(worst.run.figures.chance_macro_f1)}%", "its macro-F1"),
             *_gap_facts(setup, worst),
+            *_calls_fact(setup),
         ],
     )
 
@@ -276,21 +278,24 @@ def shot_sources(run: Run) -> Iterator[Block]:
     """Say which labels and groups the run's shots came from."""
     if not run.shots:
         return
-    rows = _sample_rows(run.rows)
+    sample = _sample_rows(run.rows)
+    rows = [row for row in sample if row.asked is not False]
     uses = [(row, run.shots[shot]) for row in rows for shot in row.shots if shot in run.shots]
     if not uses:
         return
     attributes = list(dict.fromkeys(key for shot in run.shots.values() for key in shot.groups))
-    yield Paragraph(_shots_summary(uses, attributes, len(rows), sampled=len(rows) < len(run.rows)))
+    which = f"{'A random sample of' if len(sample) < len(run.rows) else 'The'} "
+    which += counted(len(rows), "row") + " that needed the backend" * (len(rows) < len(sample))
+    yield Paragraph(_shots_summary(uses, attributes, which))
     if others := _fallbacks(rows, run.settings.get("strategy")):
         yield Paragraph(f"Of those rows, {listed(others)}.")
     for attribute in attributes or [""]:
         yield _shot_shares([shot for _, shot in uses], attribute)
 
 
-def glossary(*, with_gaps: bool) -> Iterator[Block]:
-    """Explain the report's terms, and `with_gaps` those of fairness too."""
-    yield Definitions(_OF_QUALITY + _OF_FAIRNESS if with_gaps else _OF_QUALITY)
+def glossary(*, with_gaps: bool, with_decisions: bool = False) -> Iterator[Block]:
+    """Explain the report's terms, with those of fairness and of confidence if it uses them."""
+    yield Definitions(_OF_QUALITY + _OF_FAIRNESS * with_gaps + TERMS * with_decisions)
     yield Paragraph(_CREDIT)
 
 
@@ -403,14 +408,19 @@ def _mistakes(run: Run, missed: Iterator[Row], introduction: str) -> Iterator[Bl
 
 def _mistake(run: Run, row: Row) -> Iterator[Block]:
     if row.prediction is not None:
-        verb = "the pool model filled in" if row.filled_in else "predicted"
-        outcome = f"{verb} {quoted(row.prediction)}"
+        verb = "the pool model alone answered" if row.asked is False else "predicted"
+        outcome = (
+            f"{'the pool model filled in' if row.filled_in else verb} {quoted(row.prediction)}"
+        )
+        if row.confidence is not None:
+            outcome += f", {percent(row.confidence)}% sure"
+        outcome += ", and marked it unsure" * row.unsure
     elif row.filtered:
         outcome = "a content filter blocked it"
     else:
         outcome = "the call failed" if row.error else "the answer named no label"
     yield Quote(f"Row {name(row.id)}: {outcome}", row.text and excerpt(row.text, _ROW_LENGTH))
-    if row.status != "ok" and row.answer:
+    if (row.prediction is None or row.filled_in) and row.answer:
         yield Quote("Its answer", excerpt(row.answer, _ANSWER_LENGTH))
     if row.shots:
         shown = row.shots[:_MOST_SHOTS]
@@ -438,7 +448,7 @@ def _fallbacks(rows: Sequence[Row], strategy: str | None) -> list[str]:
 
 
 def _shots_summary(
-    uses: Sequence[tuple[Row, Example]], attributes: Sequence[str], rows: int, *, sampled: bool
+    uses: Sequence[tuple[Row, Example]], attributes: Sequence[str], which: str
 ) -> str:
     same_label = sum(row.label == shot.label for row, shot in uses)
     alike = [f"{percent(same_label / len(uses))}% had the row’s gold label"]
@@ -451,8 +461,7 @@ def _shots_summary(
         if same:
             alike.append(f"{percent(sum(same) / len(same))}% the row’s {name(attribute)}")
     return (
-        f"{'A random sample of' if sampled else 'The'} {counted(rows, 'row')} got "
-        f"{counted(len(uses), 'shot')}, drawn from "
+        f"{which} got {counted(len(uses), 'shot')}, drawn from "
         f"{counted(len({shot.id for _, shot in uses}), 'example')} in the pool. "
         f"Of those shots, {listed(alike, most=len(alike))}."
     )
@@ -480,6 +489,11 @@ def _shot_shares(shots: Sequence[Example], attribute: str) -> Block:
         kept="the commonest",
         all_labels=True,
     )
+
+
+def _calls_fact(setup: SetupRuns) -> Iterator[Fact]:
+    if (share := setup.backend_share) not in (None, 1):
+        yield Fact("Backend calls", f"{percent(share)}%", "of the rows")
 
 
 def _gap_facts(setup: SetupRuns, worst: AttributeVerdict) -> Iterator[Fact]:

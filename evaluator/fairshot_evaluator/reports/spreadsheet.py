@@ -16,12 +16,14 @@ _COLUMNS = (
     *("recall", "precision", "false_positive_rate", "selection_rate"),
     *("prompt_tokens", "completion_tokens", "cost", "latency_p50", "latency_p95"),
     *("filtered", "one_minus_gap_bootstrap_low", "one_minus_gap_bootstrap_high"),
+    *("unsure", "calibration_error", "backend_share"),
+    *("saved_calls", "saved_prompt_tokens", "saved_completion_tokens", "saved_cost"),
 )
 _POSITIONS = {column: position for position, column in enumerate(_COLUMNS)}
 
 
 def write_spreadsheet(path: Path, runs: Sequence[Run]) -> None:
-    """Write a row for rate run and attribute, and then one for rate label and rate cell."""
+    """Write a row for each run and attribute, and then one for each label and each cell."""
     write_table(path, _COLUMNS, _rows(runs))
 
 
@@ -44,6 +46,9 @@ def _summary(run: Run, attribute: str, groups: GroupFigures) -> dict[str, object
         "errors": figures.errors,
         "unparsed": figures.unparsed,
         "filtered": figures.filtered,
+        "unsure": figures.unsure,
+        "calibration_error": figures.calibration_error,
+        "backend_share": figures.backend_share,
         "macro_f1": figures.macro_f1,
         **_ends("macro_f1_low", "macro_f1_high", figures.macro_f1_ci),
         "above_random": str(bool(figures.above_random)).lower(),
@@ -59,6 +64,7 @@ def _summary(run: Run, attribute: str, groups: GroupFigures) -> dict[str, object
         "worst_group_recall": groups.worst_group_recall,
         "verdict": assessment.verdict,
         **(asdict(run.usage) if run.usage else {}),
+        **({f"saved_{key}": n for key, n in asdict(run.savings).items()} if run.savings else {}),
     }
 
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from fairshot_core.columns import listed
 from fairshot_core.stats import Cell, Figures, Gap, GroupFigures, Verdict
 from fairshot_core.stats.bootstrap import Interval
+from fairshot_core.stats.confidence import SUREST, DecisionFigures, Decisions
+from fairshot_evaluator.reports.decisions import savings
 from fairshot_evaluator.reports.document import (
     Block,
     DataTable,
@@ -71,7 +73,7 @@ def summary(runs: Sequence[Run]) -> list[Block]:
 
 
 def _title(run: Run) -> str:
-    model = f", on {run.replayed.task.model}" if run.replayed else ""
+    model = f", on {run.replayed.task.model}" if run.replayed and run.settings["model"] else ""
     return f"{run.name}: {counted(run.figures.n, 'row')}{model}"
 
 
@@ -90,10 +92,13 @@ def _run_blocks(run: Run) -> Iterator[Block]:
         if number == 1 or 0 < len(groups.rates) <= _MOST_RATES:
             tables.append(_rates_table(figures, groups))
         notes = list(_group_notes(groups, figures.scoring.min_support))
-        if number == len(figures.attributes):
+        if number == len(figures.attributes) and not figures.decisions:
             notes += _run_notes(run)
         # A page has these cells in tables that are cut to size, and must not quote an error.
         yield TerminalOnly([*tables, Notes(notes)])
+    if decisions := figures.decisions:
+        yield Definitions(list(_decision_facts(run, decisions)))
+        yield TerminalOnly([*_decision_tables(decisions), Notes(list(_run_notes(run)))])
 
 
 def _quality_facts(figures: Figures) -> Iterator[tuple[str, str]]:
@@ -188,6 +193,59 @@ def _rates_table(figures: Figures, groups: GroupFigures) -> DataTable:
     return DataTable.plain(columns, rows)
 
 
+def _decision_facts(run: Run, decisions: Decisions) -> Iterator[tuple[str, str]]:
+    overall = decisions.overall
+    if (asked := overall.asked) and asked.count < asked.rows:
+        yield "Backend's share", f"{figure(asked.value)}: {asked.count:,} of {asked.rows:,} rows"
+    if saved := savings(run):
+        yield "Saved", saved
+    if calibration := overall.calibration:
+        floor = f"chance alone gives {figure(calibration.noise_floor)}"
+        yield "Calibration error", f"{figure(calibration.error)}; {floor}: {calibration.finding}"
+    if surest := overall.surest:
+        yield f"Surest {SUREST:.0%}", f"accuracy {estimate(surest.value, surest.interval)}"
+    if review := overall.reviews.get(None):
+        unsure, kept = review.unsure, review.right_when_kept
+        accuracy = f"; the rest have an accuracy of {estimate(kept.value, kept.interval)}"
+        rows = f"{figure(unsure.value)}: {unsure.count:,} of {unsure.rows:,} rows"
+        yield "Unsure", rows + accuracy * bool(kept.rows)
+    for attribute, split in decisions.attributes.items() if review else ():
+        before, after = split.gaps[0], split.gaps[None]
+        if after.recall and before.recall and after.recall_bounds:
+            low, high = map(figure, after.recall_bounds)
+            yield (
+                "Gap when kept",
+                f"{figure(after.recall.size)} by {attribute} (truly between {low} and {high}), "
+                f"against {figure(before.recall.size)} with none marked",
+            )
+
+
+def _decision_tables(decisions: Decisions) -> Iterator[DataTable]:
+    for attribute, split in decisions.attributes.items():
+        largest = set(sorted(split.groups, key=lambda g: -split.groups[g].rows)[:_MOST_GROUPS])
+        rows = {g: _decision_cells(own) for g, own in split.groups.items() if g in largest}
+        columns = list(_decision_cells(decisions.overall))
+        if (asked := decisions.overall.asked) and asked.count in (0, asked.rows):
+            columns.remove("Backend's share")
+        cells = (
+            [g, *(row.get(column, NO_FIGURE) for column in columns)] for g, row in rows.items()
+        )
+        yield DataTable.plain([f"By {attribute}", *columns], cells)
+
+
+def _decision_cells(figures: DecisionFigures) -> dict[str, str]:
+    cells = {}
+    if figures.asked:
+        cells["Backend's share"] = figure(figures.asked.value, 2)
+    if review := figures.reviews.get(None):
+        cells["Unsure [95%]"] = _bracketed(review.unsure.value, review.unsure.interval)
+    if calibration := figures.calibration:
+        cells["Mean confidence"] = figure(calibration.whole.confidence, 2)
+        cells["Accuracy"] = figure(calibration.whole.right.value, 2)
+        cells["Calibration"] = calibration.finding
+    return cells
+
+
 def _group_notes(groups: GroupFigures, min_support: int) -> Iterator[str]:
     yield from filter(None, [strays_note(groups), unanswered_note(groups)])
     if groups.gap and (empty := empty_cells_note(groups.main)):
@@ -220,6 +278,8 @@ def _run_notes(run: Run) -> Iterator[str]:
     if run.filled_in:
         yield filled_in_note(run)
     yield from warning_notes(run.warnings)
+    if paused := (run.task.get("cascade") or {}).get("paused"):
+        yield paused
     if not figures.above_random:
         yield (
             "Not above random: macro-F1 does not clearly beat a classifier that ignores the text. "
@@ -259,7 +319,13 @@ def _side_by_side(runs: Sequence[Run]) -> Fold | None:
         if not figures.above_random:
             caveats["Not above random"].append(run.name)
     notes = [f"{caveat}: {', '.join(names)}." for caveat, names in caveats.items() if names]
-    return _fold("Side by side", ["Run", "Macro-F1 [95%]", "1-GAP [95%]", "Verdict"], rows, *notes)
+    columns = ["Run", "Macro-F1 [95%]", "1-GAP [95%]", "Verdict"]
+    if any(run.figures.backend_share not in (None, 1) for run in runs):
+        columns.append("Backend's share")
+        rows = [
+            [*row, figure(run.figures.backend_share)] for row, run in zip(rows, runs, strict=True)
+        ]
+    return _fold("Side by side", columns, rows, *notes)
 
 
 def _bracketed(value: float | None, interval: Interval | None) -> str:
@@ -325,7 +391,11 @@ def _usage(runs: Sequence[Run]) -> Fold | None:
             rows.append(
                 [
                     run.name,
-                    *(tokens if usage.prompt_tokens else [NO_FIGURE] * 2),
+                    *(
+                        tokens
+                        if usage.prompt_tokens or run.figures.backend_share == 0
+                        else [NO_FIGURE] * 2
+                    ),
                     dollars(usage.cost),
                     *map(duration, (usage.latency_p50, usage.latency_p95)),
                 ]

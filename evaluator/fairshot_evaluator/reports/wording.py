@@ -34,6 +34,7 @@ _WARNINGS = {
     "prompt_cut": "had a prompt that the backend probably cut",
     "rule_skipped": "went without the decision rule",
     "rule_stale": "went without the decision rule, which was fitted for another model or prompt",
+    "cascade_paused": "went to the backend, because the cascade is paused",
 }
 
 

@@ -28,12 +28,14 @@ from fairshot_core.records import Example
 from fairshot_core.stats import Scoring, measure
 from fairshot_core.storage import atomic_write, create_folder
 from fairshot_core.tables import Table, check_writable
-from fairshot_evaluator.runs.predictions import PREDICTION, read_predictions, write_predictions
+from fairshot_evaluator.runs.decisions import PREDICTION
+from fairshot_evaluator.runs.predictions import read_predictions, write_predictions
 from fairshot_evaluator.runs.results import (
     PAPER,
     EvaluationResult,
     Row,
     Run,
+    RunSavings,
     RunUsage,
     readable_figures,
 )
@@ -59,6 +61,7 @@ class ManifestEntry(BaseModel, extra="allow"):
     attributes: tuple[str, ...]
     predicted_labels: tuple[str, ...]
     usage: RunUsage | None
+    savings: RunSavings | None = None
     task: dict[str, Any] = Field(default_factory=dict)
     earlier: bool = False
     warnings: dict[str, int] = Field(default_factory=dict)
@@ -147,6 +150,8 @@ def load_run(
     )
     if entry and len(entry.attributes) == 1 and not columns.group:
         rows = rows.with_attribute(entry.attributes[0])
+    if entry and entry.task:
+        rows = rows.all_asked()
     chosen = replace(entry.scoring if entry else Scoring(), **scoring or {})
     run = Run(
         name=file.stem if isinstance(file, Path) else "predictions",
@@ -164,6 +169,7 @@ def load_run(
         settings=entry.settings,
         task=entry.task,
         usage=entry.usage,
+        savings=entry.savings,
         earlier=entry.earlier,
         warnings=entry.warnings,
         rule_left_out=entry.rule_left_out,
@@ -359,6 +365,7 @@ def _entry(run: Run) -> ManifestEntry:
         "attributes": run.attributes,
         "predicted_labels": sorted({row.prediction for row in run.rows if row.prediction}),
         "usage": run.usage,
+        "savings": run.savings,
         "figures": run.as_json(),
         "task": dict(run.task),
         "warnings": dict(run.warnings),

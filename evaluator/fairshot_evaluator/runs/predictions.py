@@ -31,18 +31,26 @@ from fairshot_core.records import Dataset
 from fairshot_core.stats import Outcomes
 from fairshot_core.tables import Table, as_table, write_table
 from fairshot_core.tables.table import clean_cell
-from fairshot_evaluator.replay.client import FILTERED, UNPARSED
+from fairshot_evaluator.replay.client import BACKEND, COMBINED, FILTERED, POOL, UNPARSED, UNSURE
+from fairshot_evaluator.runs.decisions import (
+    ASKED,
+    CONFIDENCE,
+    ERROR,
+    LABELS,
+    PREDICTION,
+    SOURCE,
+    STATUS,
+    FileDecisions,
+    as_cell,
+    read_decisions,
+)
 from fairshot_evaluator.runs.results import Row, Run
 
 MAX_COMBINATIONS = 5_000
-PREDICTION = "prediction"
-ERROR = "error"
-STATUS = "status"
-SOURCE = "source"
 
 _MAX_ATTRIBUTES = 20
 _MAX_CELLS = 500_000
-_DETAILS = ("answer", "strategy", "shots", "cache", "in_pool", ERROR, STATUS)
+_DETAILS = ("answer", "strategy", "shots", "cache", "in_pool")
 _BEFORE_RULE = "backend_prediction"
 _MOST_STRANGERS = 100
 _MOST_VOUCHED_LABELS = 20_000
@@ -57,11 +65,14 @@ log = logging.getLogger(__name__)
 class Predictions(Sequence[Row]):
     """A file's rows, each made when it is asked for: a million would not fit beside the table."""
 
-    def __init__(self, table: Table, positions: Sequence[int], outcomes: Outcomes) -> None:
+    def __init__(
+        self, table: Table, positions: Sequence[int], outcomes: Outcomes, decisions: FileDecisions
+    ) -> None:
         self.source = table.source
         self.outcomes = outcomes
         self._table = table
         self._positions = positions
+        self._decisions = decisions
         self._columns = {
             name: at for name in (*_DETAILS, _BEFORE_RULE) if (at := table.find(name)) is not None
         }
@@ -69,12 +80,16 @@ class Predictions(Sequence[Row]):
     def with_attribute(self, name: str) -> "Predictions":
         """Return the same rows, with their one `group` column under the name that the file lost."""
         groups = dict(zip([name], self.outcomes.groups.values(), strict=False))
-        return Predictions(self._table, self._positions, replace(self.outcomes, groups=groups))
+        return self._with(replace(self.outcomes, groups=groups))
+
+    def all_asked(self) -> "Predictions":
+        """Return the same rows, known to have needed the backend unless the file says otherwise."""
+        return self._with(replace(self.outcomes, asked=self.outcomes.asked or [True] * len(self)))
 
     def filled_in(self) -> list[Row]:
         """Return the rows that have a prediction, although the backend gave no label."""
-        rows = range(len(self)) if STATUS in self._columns else ()
-        return [self[index] for index in rows if self._status_if_filled_in(index)]
+        rows = range(len(self)) if self._decisions.statuses else ()
+        return [self[index] for index in rows if self._is_filled_in(index)]
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -89,7 +104,8 @@ class Predictions(Sequence[Row]):
         outcomes, position = self.outcomes, self._positions[index]
         cells = self._table.rows[position]
         details = {name: cells[at] or None for name, at in self._columns.items()}
-        filled = self._status_if_filled_in(index)
+        decisions, filled_in = self._decisions, self._is_filled_in(index)
+        failed = outcomes.failed and outcomes.failed[index]
         return Row(
             id=self._ids[position],
             text=None if outcomes.texts is None else outcomes.texts[index] or None,
@@ -99,11 +115,15 @@ class Predictions(Sequence[Row]):
             },
             prediction=outcomes.predicted[index],
             backend_prediction=details.get(_BEFORE_RULE),
-            filtered=bool(outcomes.filtered and outcomes.filtered[index]) or filled == FILTERED,
-            filled_in=filled is not None,
+            filtered=bool(decisions.statuses) and decisions.statuses[index] == FILTERED,
+            filled_in=filled_in,
+            confidence=outcomes.confidence[index] if outcomes.confidence else None,
+            source=(decisions.sources[index] or None) if decisions.sources else None,
+            unsure=bool(outcomes.unsure and outcomes.unsure[index]),
+            asked=outcomes.asked[index] if outcomes.asked else None,
             answer=details.get("answer"),
             shots=_shot_ids(details.get("shots")),
-            error=details[ERROR] if outcomes.failed and outcomes.failed[index] else None,
+            error=decisions.errors[index] if failed else None,
             strategy=details.get("strategy"),
             cache=details.get("cache"),
             in_pool=outcomes.in_pool[index]
@@ -111,11 +131,16 @@ class Predictions(Sequence[Row]):
             else None,
         )
 
-    def _status_if_filled_in(self, index: int) -> str | None:
-        if STATUS not in self._columns or not self.outcomes.predicted[index]:
-            return None
-        status = self._table.rows[self._positions[index]][self._columns[STATUS]]
-        return status if status in (UNPARSED, FILTERED) else None
+    def _with(self, outcomes: Outcomes) -> "Predictions":
+        return Predictions(self._table, self._positions, outcomes, self._decisions)
+
+    def _is_filled_in(self, index: int) -> bool:
+        decisions = self._decisions
+        if not (decisions.statuses and self.outcomes.predicted[index]):
+            return False
+        if (status := decisions.statuses[index]) == UNSURE and decisions.sources:
+            return decisions.sources[index] == POOL and decisions.asked[index]
+        return status in (UNPARSED, FILTERED)
 
     @cached_property
     def _ids(self) -> list[str]:
@@ -163,15 +188,17 @@ def read_predictions(
     if not known_labels:
         warn_of_stray_rows(table, rows, gold)
     predicted = _spell_predictions([table.rows[row][prediction_at] for row in rows], labels)
-    errors, in_pool = column(table.find(ERROR)), column(table.find("in_pool"))
+    decisions = read_decisions(table, prediction_at, rows)
+    in_pool = column(table.find("in_pool"))
     groups = _read_group_columns(table, columns, rows, as_saved=as_saved)
     if not as_saved:
         _check_size(table.source, labels=len(set(gold)), groups=groups)
-    filtered = failed = None
-    if statuses := column(table.find(STATUS)):
-        pairs = zip(predicted, statuses, strict=True)
-        filtered = [not label and status.strip().lower() == FILTERED for label, status in pairs]
-    if errors:
+    filtered = failed = unsure = None
+    if decisions.statuses:
+        pairs = list(zip(predicted, decisions.statuses, strict=True))
+        filtered = [not label and status == FILTERED for label, status in pairs]
+        unsure = [bool(label) and status == UNSURE for label, status in pairs]
+    if errors := decisions.errors:
         failed = [
             not predicted[row] and _is_error(error) and not (filtered and filtered[row])
             for row, error in enumerate(errors)
@@ -184,8 +211,11 @@ def read_predictions(
         filtered=filtered,
         texts=column(text_at),
         in_pool=None if in_pool is None else [cell.lower() == "true" for cell in in_pool],
+        confidence=decisions.confidence or None,
+        unsure=unsure,
+        asked=decisions.asked or None,
     )
-    return Predictions(table, rows, outcomes)
+    return Predictions(table, rows, outcomes, decisions)
 
 
 def write_predictions(path: Path, run: Run) -> None:
@@ -198,18 +228,17 @@ def write_predictions(path: Path, run: Run) -> None:
             *(row.id, row.text or "", row.label),
             *(row.groups.get(name, "") for name in attributes),
             *_cells(row),
-            *[row.backend_prediction or "", _source(row)] * ruled,
+            *[row.backend_prediction or ""] * ruled,
+            row.source or (_source(row) if ruled else ""),
+            *map(as_cell, (row.labels, row.confidence, row.asked)),
         ]
         for row in run.rows
     )
     columns = [
-        "id",
-        "text",
-        "label",
-        *groups,
-        PREDICTION,
-        *_DETAILS,
-        *[_BEFORE_RULE, SOURCE] * ruled,
+        *("id", "text", "label", *groups),
+        *(PREDICTION, *_DETAILS, ERROR, STATUS),
+        *[_BEFORE_RULE] * ruled,
+        *(SOURCE, LABELS, CONFIDENCE, ASKED),
     ]
     write_table(path, columns, rows)
 
@@ -243,16 +272,15 @@ def _check_size(source: str, *, labels: int, groups: Mapping[str, Sequence[str |
 
 
 def _cells(row: Row) -> list[str]:
-    shots = json.dumps(row.shots, ensure_ascii=False) if row.strategy or row.shots else None
-    in_pool = None if row.in_pool is None else json.dumps(row.in_pool)
-    cells = (row.prediction, row.answer, row.strategy, shots, row.cache, in_pool, row.error)
-    return [cell or "" for cell in (*cells, row.status)]
+    shots = row.shots if row.strategy or row.shots else None
+    cells = (row.prediction, row.answer, row.strategy, shots, row.cache, row.in_pool, row.error)
+    return list(map(as_cell, (*cells, row.status)))
 
 
 def _source(row: Row) -> str:
     if row.prediction is None:
         return ""
-    return "pool" if row.filled_in else "combined" if row.backend_prediction else "backend"
+    return POOL if row.filled_in else COMBINED if row.backend_prediction else BACKEND
 
 
 def _check_columns(table: Table, label_at: int, prediction_at: int, cells: Counter[str]) -> None:

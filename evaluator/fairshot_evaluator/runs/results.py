@@ -19,13 +19,15 @@ from fairshot_core.stats import (
     figures_as_json,
     measure,
 )
-from fairshot_evaluator.replay.client import FILTERED, UNPARSED, ReplayAnswer, TaskInfo
+from fairshot_evaluator.replay.client import FILTERED, OK, UNPARSED, UNSURE, ReplayAnswer, TaskInfo
 from fairshot_evaluator.replay.replayer import ReplayResults
 from fairshot_selectors.strategies import ZERO_SHOT
 
 JSON_SCHEMA = 1
 PAPER = "paper"
 """The name of the preset for the protocol of Aguirre et al."""
+WITH_RULE, WITH_CASCADE = " + rule", " + cascade"
+"""What follows the strategy in the name of a run that has the task's rule."""
 
 _MILDEST_FIRST = [
     None,
@@ -41,6 +43,8 @@ _NOT_COMPARED = {
     *("strategy", "seed"),  # A name gives the first, and the second is chance.
     *("columns", "groups"),  # The pool's hash has their effect.
     *("rollout", "tolerance", "min_support", "window", "store_text"),  # They change no answer.
+    *("spot_check", "unsure_below"),  # These change no label.
+    "ask",  # A name gives it.
 }
 _AXES = {"backend": "backend", "model": "backend", "k": "k", "attribute_prompt": "attribute-prompt"}
 """The settings that a sweep varies, and what a name calls each."""
@@ -61,6 +65,11 @@ class Row:
     filtered: bool = False
     filled_in: bool = False
     """Whether the `prediction` is the pool model's, because the backend gave none."""
+    confidence: float | None = None
+    source: str | None = None
+    unsure: bool = False
+    asked: bool | None = None
+    """Whether it needed the backend, if that is known."""
     answer: str | None = None
     shots: tuple[str, ...] = ()
     error: str | None = None
@@ -70,10 +79,17 @@ class Row:
     in_pool: bool | None = None
 
     @property
+    def labels(self) -> list[str] | None:
+        """The predicted labels, as a reply lists them."""
+        return None if self.prediction is None else [self.prediction]
+
+    @property
     def status(self) -> str | None:
         """The status that its reply had, or None for a failed call."""
+        if self.unsure:
+            return UNSURE
         if self.prediction is not None and not self.filled_in:
-            return "ok"
+            return OK
         return None if self.error is not None else FILTERED if self.filtered else UNPARSED
 
 
@@ -87,7 +103,17 @@ class RunUsage:
     """The cost in dollars, if the prices are known."""
     latency_p50: float | None = None
     latency_p95: float | None = None
-    """Both latencies are in seconds."""
+    """Both latencies are in seconds, and of the backend's calls alone."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunSavings:
+    """The calls that the pool model spared, and what they would have taken at the others' mean."""
+
+    calls: int
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cost: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -101,12 +127,20 @@ class Replayed(ReplayResults):
 
     @property
     def from_cache(self) -> int:
-        asked = (result for row, result in enumerate(self.results) if row not in self.resumed)
-        return sum(isinstance(result, ReplayAnswer) and result.cache == "hit" for result in asked)
+        return sum(answer.cache == "hit" for answer in self._new_answers)
+
+    @property
+    def from_pool(self) -> int:
+        return sum(not answer.asked for answer in self._new_answers)
 
     @property
     def from_backend(self) -> int:
-        return len(self.answers) - len(self.resumed) - self.from_cache
+        return len(self._new_answers) - self.from_cache - self.from_pool
+
+    @property
+    def _new_answers(self) -> list[ReplayAnswer]:
+        new = (result for row, result in enumerate(self.results) if row not in self.resumed)
+        return [result for result in new if isinstance(result, ReplayAnswer)]
 
     @property
     def fell_back(self) -> list[ReplayAnswer]:
@@ -115,7 +149,7 @@ class Replayed(ReplayResults):
         return [
             answer
             for answer in others
-            if not (answer.filtered or "shots_filtered" in answer.warnings)
+            if answer.asked and not (answer.filtered or "shots_filtered" in answer.warnings)
         ]
 
 
@@ -136,6 +170,7 @@ class Run:
     task: Mapping[str, Any] = field(default_factory=dict)
     """The proxy's account of the set-up, as JSON values. Empty if no proxy made the run."""
     usage: RunUsage | None = None
+    savings: RunSavings | None = None
     readable_only: Figures | None = None
     """Under the `paper` preset: the figures without the answers that named no label."""
     warnings: Mapping[str, int] = field(default_factory=dict)
@@ -161,12 +196,16 @@ class Run:
         """Return the figures, without what depends on timing or the cache, so that they repeat."""
         run = {"name": self.name, **figures_as_json(self.figures)}
         if self.filled_in:
-            run["filled_in"] = dict(Counter(row.status for row in self.filled_in))
+            run["filled_in"] = dict(
+                Counter(FILTERED if row.filtered else UNPARSED for row in self.filled_in)
+            )
         if self.settings:
             run["settings"] = dict(self.settings)
         if self.usage:
             counted = ("prompt_tokens", "completion_tokens", "cost")
             run["usage"] = {name: getattr(self.usage, name) for name in counted}
+        if self.savings:
+            run["savings"] = asdict(self.savings)
         if self.warnings:
             run["warnings"] = dict(sorted(self.warnings.items()))
         if self.readable_only:
@@ -231,7 +270,7 @@ def run_from_predictions(
 
 def outcomes_of(rows: Sequence[Row], attributes: Sequence[str]) -> Outcomes:
     """Turn rows into the columns that `measure` takes."""
-    in_pool = [row.in_pool for row in rows]
+    in_pool, asked = [row.in_pool for row in rows], [row.asked for row in rows]
     return Outcomes(
         gold=[row.label for row in rows],
         predicted=[row.prediction for row in rows],
@@ -240,6 +279,9 @@ def outcomes_of(rows: Sequence[Row], attributes: Sequence[str]) -> Outcomes:
         filtered=[row.filtered for row in rows],
         texts=[row.text or "" for row in rows],
         in_pool=None if set(in_pool) == {None} else list(map(bool, in_pool)),
+        confidence=[row.confidence for row in rows],
+        unsure=[row.unsure for row in rows],
+        asked=None if None in asked else list(map(bool, asked)),
     )
 
 
@@ -342,9 +384,8 @@ def _conditions(run: Run) -> dict[str, Any]:
         if key not in _NOT_COMPARED
     }
     recorded = {**run.task, **run.settings}
-    return task | {
-        key: recorded[key] for key in ("pool", "request", "backend", "model") if key in recorded
-    }
+    keys = ["pool", "request", *["backend", "model"] * (recorded.get("ask") != "never")]
+    return task | {key: recorded[key] for key in keys if key in recorded}
 
 
 def _goes_by_name(run: Run, key: str) -> bool:
