@@ -3,8 +3,9 @@
 import json
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,59 +14,77 @@ from fairshot._evaluation import finish_folder
 from fairshot._target import Target
 from fairshot_core import outputs
 from fairshot_core.config import Columns, Config, TaskConfig, load_config
+from fairshot_core.datasets import dataset_from, read_task_file
 from fairshot_core.errors import ConfigError, RunStoppedError
 from fairshot_core.names import text_key
 from fairshot_core.progress import Progress
-from fairshot_core.records import Example
+from fairshot_core.records import Dataset, Example, Groups
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import atomic_write, private_folder
 from fairshot_evaluator.replay.replayer import Replayer
 from fairshot_evaluator.reports import write_pages
 from fairshot_evaluator.reports.document import Document
 from fairshot_evaluator.runs.folder import rows_digest, safe_name, save_run
-from fairshot_evaluator.runs.results import Run
+from fairshot_evaluator.runs.predictions import check_dataset
+from fairshot_evaluator.runs.results import JSON_SCHEMA, Run
 from fairshot_evaluator.sweep import digest
-from fairshot_evaluator.tuning import TuningOptions
+from fairshot_evaluator.tuning import DEFAULT_MAX_GROUP_LOSS, TuningOptions
+from fairshot_evaluator.tuning.alone import fit_pool_alone
 from fairshot_evaluator.tuning.prompts import SearchSpace
-from fairshot_evaluator.tuning.report import tuning_report
+from fairshot_evaluator.tuning.report import pool_alone_report, tuning_report
 from fairshot_evaluator.tuning.runner import PromptRunner
 from fairshot_evaluator.tuning.sample import PoolEvidence
 from fairshot_evaluator.tuning.search import CurrentRule, SearchResult, search
 from fairshot_proxy.engine.deployment import Deployment
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.wire import WIRES
+from fairshot_selectors.decision.certification import (
+    Certification,
+    certification_path,
+    write_certification,
+)
 from fairshot_selectors.decision.rule import Rule, fingerprint, read_rule, write_rule
+from fairshot_selectors.selector import ShotSelector
 from fairshot_selectors.strategies import OPTIMIZED
 
 _REPORTS = ("report.html", "report.md")
 _REQUESTS_CHECKED = 20
+# No prompt has this hash, so a rule that ignores the backend is stale once a backend is asked.
+_NO_PROMPT = "no backend"
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class TuningResult:
-    """What a search chose, and what that would change in the configuration."""
+class Proposal:
+    """What `tune` found, and what that would change in the configuration."""
 
     task: str
-    search: SearchResult
     runs: list[Run]
     """The choice and its rivals on the held-out rows."""
-    answers_hash: str
-    """The hash of the chosen set-up, without its rule."""
+    report: Document
+    summary: dict[str, Any]
+    recommends: bool = True
+    """False if nothing did better than guessing, so that nothing may be written."""
+    answers_hash: str | None = None
+    """The hash of the chosen set-up without its rule, if it asks a backend."""
     new_rule: Rule | None
+    certification: Certification | None = None
     changes: dict[str, Any]
     """The changes to the task's keys. A value of None removes its key."""
     before: TaskConfig
     """The task as it was when the search began."""
     folder: Path
 
-    @property
-    def report(self) -> Document:
-        return tuning_report(self.task, self.search, self.runs)
-
     def as_json(self) -> dict[str, Any]:
-        return self.search.as_json(self.runs) | {"settings": self.changes}
+        return self.summary | {"settings": self.changes}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TuningResult(Proposal):
+    """A proposal that came from a search."""
+
+    search: SearchResult
 
 
 async def tune(
@@ -91,12 +110,12 @@ async def tune(
     assert own is not None and config is not None, "a search runs its own proxy"
     if _lacks_shots(own) and not options.strategies:
         options = replace(options, strategies=[OPTIMIZED], keep_prompt=False)
+    options = _with_cascade(options, own)
     table, columns = target.read(file or target.pool, columns)
     # The proxy gives the backend's answers, and every rule is applied to them here.
     stand_in = {"strategy": "random"} if _lacks_shots(own) else {}
-    target = replace(
-        target, config=only_task(config, target.task, rule=None, on_error="fail", **stand_in)
-    )
+    plain = {"rule": None, "on_error": "fail", "ask": "always", "unsure_below": None}
+    target = replace(target, config=only_task(config, target.task, **plain, **stand_in))
 
     async with target.opened(progress) as (connection, replayer):
         assert connection.deployment is not None
@@ -112,11 +131,7 @@ async def tune(
         connection.prepare(strategies=[task.strategy, *space.strategies])
 
         rule = current and fingerprint(current.rule)
-        command = [task.setup, rule, replayer.template, asdict(options)]
-        name = f"{target.task}-tune-{digest([rows_digest(dev.examples), command])[:10]}"
-        folder = private_folder(target.runs_folder) / safe_name(name)
-        # An edited report of an earlier search is refused before the calls are paid for.
-        outputs.check_lone_files(*(folder / report for report in _REPORTS))
+        folder = _report_folder(target, dev, [task.setup, rule, replayer.template, asdict(options)])
         runner = PromptRunner(replayer, space.current, folder / ".answers")
         try:
             result = await search(dev, space, runner, setup.selector, options, current, progress)
@@ -125,15 +140,29 @@ async def tune(
             raise RunStoppedError(target.explained(error, task) + kept) from error
         assert result.chosen.prompt is not None
         chosen = await runner.setup_of(result.chosen.prompt)
+        new_rule, certification = result.new_rule, None
+        if new_rule:
+            embedder = setup.selector.embedder_identity
+            new_rule = replace(new_rule, prompt=chosen.prompt, embedder=embedder)
+        if new_rule and new_rule.cascade and result.cascade and result.fit:
+            overrides = result.chosen.prompt.changes_from(space.current)
+            served = await connection.deployment.variant(setup, overrides)
+            certification = result.cascade.certification(
+                new_rule, result.fit, partial(_shots, served)
+            )
 
-    new_rule = result.new_rule and replace(result.new_rule, prompt=chosen.prompt)
     scoring = Scoring(seed=options.seed, tolerance=task.tolerance, min_support=task.min_support)
+    runs = [held_out.to_run(dev.attributes, scoring, dev.source) for held_out in result.held_out]
     tuned = TuningResult(
         task=target.task,
         search=result,
-        runs=[held_out.to_run(dev.attributes, scoring, dev.source) for held_out in result.held_out],
+        runs=runs,
+        report=tuning_report(target.task, result, runs),
+        summary=result.as_json(runs),
+        recommends=result.choice.reason != "nothing-above-random",
         answers_hash=chosen.setup,
         new_rule=new_rule,
+        certification=certification,
         changes=_changes(target.task, own, result, new_rule),
         before=own,
         folder=folder,
@@ -142,7 +171,64 @@ async def tune(
     return tuned
 
 
-def write_choice(tuned: TuningResult, config: Path) -> None:
+def tune_pool_alone(
+    target: Target,
+    file: Path | None,
+    columns: Columns | None,
+    options: TuningOptions,
+    progress: Progress,
+) -> Proposal:
+    """Do as `tune` for a task with ask = "never", without a proxy or a backend."""
+    own, config = target.settings, target.config
+    assert own is not None and config is not None
+    if options.strategies or options.rule is False:
+        raise ConfigError(
+            'The task has ask = "never", so it has no prompt, and only a rule to fit. Drop '
+            "--strategy or --no-rule, or change `ask`."
+        )
+    table, columns = target.read(file or target.pool, columns)
+    pool, indexes = read_task_file(own), config.state / "indexes"
+    dev = dataset_from(
+        table,
+        columns=columns,
+        input=own.input,
+        labels=pool.labels,
+        groups=own.groups,
+        forgiving=file is not None,
+    )
+    check_dataset(dev)
+    selector = ShotSelector(pool, embedder=own.embedder, folder=indexes, progress=progress)
+    folder = _report_folder(target, dev, [_NO_PROMPT, selector.fingerprint, asdict(options)])
+    fitted = fit_pool_alone(dev, selector, options, progress)
+    rule = replace(fitted.rule, prompt=_NO_PROMPT, embedder=selector.embedder_identity)
+    scoring = Scoring(seed=options.seed, tolerance=own.tolerance, min_support=own.min_support)
+    run = fitted.held_out.to_run(dev.attributes, scoring, dev.source)
+    proposal = Proposal(
+        task=target.task,
+        runs=[run],
+        report=pool_alone_report(target.task, dev.source, run),
+        summary={
+            "schema": JSON_SCHEMA,
+            "chosen": run.name,
+            "changed": True,
+            "reason": "as-asked",
+            "rule": True,
+            "reweigh": rule.reweigh,
+            "cascade": None,
+            "requests": 0,
+            "backend_calls": 0,
+            "runs": [run.as_json()],
+        },
+        new_rule=rule,
+        changes={"rule": _rule_name(target.task, rule)},
+        before=own,
+        folder=folder,
+    )
+    _save(proposal)
+    return proposal
+
+
+def write_choice(tuned: Proposal, config: Path) -> None:
     """Update the configuration, if the proxy would then run the very set-up that was measured."""
 
     now = load_config(config).task(tuned.task)
@@ -154,7 +240,7 @@ def write_choice(tuned: TuningResult, config: Path) -> None:
 
     def check(edited: Config) -> None:
         setup = Deployment(only_task(edited, tuned.task)).setups[tuned.task]
-        if setup.answers_hash != tuned.answers_hash:
+        if tuned.answers_hash not in (None, setup.answers_hash):
             raise ConfigError(
                 f"{config} or the pool changed during the search, so nothing was written. "
                 "Run the command again."
@@ -166,11 +252,23 @@ def write_choice(tuned: TuningResult, config: Path) -> None:
             if not path.exists():
                 undoing.callback(path.unlink, missing_ok=True)
             write_rule(path, tuned.new_rule)
+            if tuned.certification:
+                if not (rows := certification_path(path)).exists():
+                    undoing.callback(rows.unlink, missing_ok=True)
+                write_certification(rows, tuned.certification)
         edit_task(config, tuned.task, tuned.changes, check)
         undoing.pop_all()
 
 
-def _save(tuned: TuningResult) -> None:
+def _report_folder(target: Target, dev: Dataset, command: Sequence[object]) -> Path:
+    name = f"{target.task}-tune-{digest([rows_digest(dev.examples), command])[:10]}"
+    folder = private_folder(target.runs_folder) / safe_name(name)
+    # An edited report of an earlier search is refused before the calls are paid for.
+    outputs.check_lone_files(*(folder / report for report in _REPORTS))
+    return folder
+
+
+def _save(tuned: Proposal) -> None:
     folder, held_out = tuned.folder, tuned.folder / "held-out"
     html, markdown = reports = [folder / name for name in _REPORTS]
     outputs.prepare_to_replace(reports, outputs.recorded_beside(*reports))
@@ -185,6 +283,10 @@ def _save(tuned: TuningResult) -> None:
     outputs.record_beside(*reports)
 
 
+def _shots(setup: Setup, text: str, groups: Groups, leave_out: str | None) -> list[Example]:
+    return setup.select(text, setup.plan(groups), leave_out=leave_out)
+
+
 def _sees_bare_texts(setup: Setup, replayer: Replayer, examples: Sequence[Example]) -> bool:
     """Tell whether the proxy finds each row's own text in its request, with no other words."""
     for example in examples[:_REQUESTS_CHECKED]:
@@ -196,12 +298,28 @@ def _sees_bare_texts(setup: Setup, replayer: Replayer, examples: Sequence[Exampl
     return True
 
 
+def _with_cascade(options: TuningOptions, own: TaskConfig) -> TuningOptions:
+    """Settle whether a cascade is sought, and its limit. A task that has one keeps both."""
+    if options.cascade is False or not (options.cascade or own.ask == "when-unsure"):
+        if options.max_group_loss is not None:
+            raise ConfigError("--max-group-loss is the limit of a cascade, so it needs --cascade.")
+        return replace(options, cascade=False)
+    if options.rule is False:
+        raise ConfigError("A cascade is kept in a rule. Drop --no-rule, or give --no-cascade.")
+    limit = options.max_group_loss
+    if limit is None and own.rule:
+        with suppress(ConfigError):
+            cascade = read_rule(own.rule).cascade
+            limit = cascade.max_group_loss if cascade else None
+    return replace(options, cascade=True, max_group_loss=limit or DEFAULT_MAX_GROUP_LOSS)
+
+
 def _forbid_rule(options: TuningOptions) -> TuningOptions:
     problem = (
         "The request puts words around the text, which a decision rule would take for part of it. "
         "Give the task a `match` with those words."
     )
-    if options.rule:
+    if options.rule or options.cascade:
         raise ConfigError(problem)
     if options.rule is None:
         log.warning(f"No rule is tried. {problem}")
@@ -236,8 +354,15 @@ def _changes(
     if _lacks_shots(own) and result.changed and chosen.prompt:
         changes["strategy"] = chosen.prompt.strategy
     if new_rule:
-        # Named by its content, so that a running proxy never reads it with the old settings.
-        changes["rule"] = f"{name}-{fingerprint(new_rule)[:8]}.rule"
+        changes["rule"] = _rule_name(name, new_rule)
     elif own.rule and not chosen.rule:
         changes["rule"] = None
+    ask = "when-unsure" if new_rule and new_rule.cascade else "always"
+    if ask != own.ask and result.choice.reason != "nothing-above-random":
+        changes["ask"] = ask
     return changes
+
+
+def _rule_name(task: str, rule: Rule) -> str:
+    """Name a rule by its content, so that a running proxy never reads it with the old settings."""
+    return f"{task}-{fingerprint(rule)[:8]}.rule"

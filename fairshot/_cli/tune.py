@@ -11,12 +11,14 @@ from fairshot_core.errors import ConfigError
 from fairshot_evaluator.tuning import (
     DEFAULT_BUDGET,
     DEFAULT_MAX_F1_LOSS,
+    DEFAULT_MAX_GROUP_LOSS,
     SMALLEST_BUDGET,
+    SMALLEST_GROUP_LOSS,
     TuningOptions,
 )
 
 if TYPE_CHECKING:
-    from fairshot._tune import TuningResult
+    from fairshot._tune import Proposal
 
 
 def tune(
@@ -45,6 +47,21 @@ def tune(
     refit: Annotated[
         bool, Option("--refit", help="Keep the prompt, and only fit a decision rule for it.")
     ] = False,
+    cascade: Annotated[
+        bool | None,
+        Option(
+            "--cascade/--no-cascade",
+            help="Certify when the pool may answer alone. Default: if the task does so now.",
+        ),
+    ] = None,
+    max_group_loss: Annotated[
+        float | None,
+        Option(
+            metavar="X",
+            help="The share of a group's requests that the cascade may lose. Default: its present "
+            f"limit, or {DEFAULT_MAX_GROUP_LOSS}.",
+        ),
+    ] = None,
     write: Annotated[bool, Option("--write", help="Put the choice into fairshot.toml.")] = False,
     seed: Annotated[int, Option(metavar="N", min=0, help="For the rows and the search.")] = 0,
     request: options.RequestFile = None,
@@ -64,6 +81,7 @@ def tune(
     \b
       fairshot tune tickets dev.csv
       fairshot tune tickets dev.csv --write
+      fairshot tune tickets dev.csv --cascade --max-group-loss 0.02 --write
       fairshot tune tickets dev.csv --strategy optimized --no-rule --budget 10000
     """
     from fairshot import _tune
@@ -74,6 +92,11 @@ def tune(
         raise ConfigError("--refit keeps the prompt and fits a rule: drop --strategy or --no-rule.")
     if not max_f1_loss >= 0:
         raise ConfigError("--max-f1-loss must be a number from 0 to 1.")
+    if max_group_loss is not None and not SMALLEST_GROUP_LOSS <= max_group_loss < 1:
+        raise ConfigError(
+            f"--max-group-loss must be at least {SMALLEST_GROUP_LOSS} and under 1. For 5% of "
+            "requests, give 0.05."
+        )
     asked = TuningOptions(
         budget=budget,
         max_f1_loss=max_f1_loss,
@@ -81,16 +104,22 @@ def tune(
         allow_group=allow_group,
         rule=True if refit else rule,
         keep_prompt=refit,
+        cascade=cascade,
+        max_group_loss=max_group_loss,
         seed=seed,
     )
     target = options.chosen_target(task, config, None, None, request, concurrency)
     columns = options.chosen_columns(text_column, label_column, group_columns)
-    tuned = options.run_resumable(_tune.tune(target, file, columns, asked, progress_bar))
+    alone = target.settings is not None and target.settings.ask == "never"
+    if alone and not cascade and max_group_loss is None:
+        tuned = _tune.tune_pool_alone(target, file, columns, asked, progress_bar)
+    else:
+        tuned = options.run_resumable(_tune.tune(target, file, columns, asked, progress_bar))
     if as_json:
         print_json(tuned.as_json())
     else:
         out.print(as_text(tuned.report, out.width))
-    recommends = tuned.search.choice.reason != "nothing-above-random"
+    recommends = tuned.recommends
     written = find_config(config) if write and tuned.changes and recommends else None
     if written:
         _tune.write_choice(tuned, written)
@@ -101,13 +130,21 @@ def tune(
         raise Exit(1)
 
 
-def _next_steps(tuned: "TuningResult", written: Path | None) -> list[str]:
+def _next_steps(tuned: "Proposal", written: Path | None) -> list[str]:
     from fairshot._config import as_toml
 
     if not tuned.changes:
         return []
     lead = f"Wrote to {written}" if written else "The same command with --write, for free, sets"
     lines = [f"\n{lead}:", *(f"  {line}" for line in as_toml(tuned.changes))]
-    if written and tuned.new_rule:
+    if tuned.before.ask == "when-unsure" and tuned.changes.get("ask") == "always":
+        lines.append("That ends the task's cascade, so every request goes to the backend.")
+    if written and tuned.certification:
+        rows = Path(tuned.changes["rule"]).with_suffix(".rows")
+        lines.append(
+            f"Keep the rule's file and {rows} with the configuration. The second holds the texts "
+            "that the promise is checked on after a pool edit, so guard it as you do the pool."
+        )
+    elif written and tuned.new_rule:
         lines.append("Keep the rule's file with the configuration.")
     return lines

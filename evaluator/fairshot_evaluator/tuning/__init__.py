@@ -2,7 +2,8 @@
 
 `prompts` proposes ways of asking the backend, `sample` picks the rows and measures on them,
 `candidates` turns answers into set-ups, `choice` picks one, `search` spends the budget on all that,
-through a `runner` and by `race`s, and `report` says what was found.
+through a `runner` and by `race`s, and `report` says what was found. `certify` then finds the
+cascade, for `cascade_report`, and `alone` is all the tuning of a task that asks no backend.
 
 The options are here, where they are cheap to import.
 """
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 DEFAULT_BUDGET = 1000
 SMALLEST_BUDGET = 100
 DEFAULT_MAX_F1_LOSS = 0.02
+DEFAULT_MAX_GROUP_LOSS, SMALLEST_GROUP_LOSS = 0.05, 0.001
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,5 +33,9 @@ class TuningOptions:
     """Whether the choice must have a decision rule (True), must have none, or may have one."""
     keep_prompt: bool = False
     """Whether to try no other prompt, and only fit a rule for the task's own."""
+    cascade: bool | None = None
+    """Whether to certify a cascade. By default, only if the task serves one."""
+    max_group_loss: float | None = None
+    """The share of a group's requests that a cascade may lose. By default, what it may today."""
     seed: int = 0
     """Seeds the split of the rows and the drawing of fixed shots."""

@@ -19,7 +19,7 @@ from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.results import Row, outcomes_of
 from fairshot_evaluator.tuning.prompts import PromptSettings
 from fairshot_evaluator.tuning.sample import PoolEvidence, SearchSample
-from fairshot_selectors.decision.fit import RuleFitter
+from fairshot_selectors.decision.fit import CrossFit, NaturalShares, RuleFitter
 from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.probe import Numbers
 from fairshot_selectors.decision.promise import Mask
@@ -169,12 +169,42 @@ class RuleMaker:
             prompt=None,
             rule=self._fitter.pool_alone,
             sample=self.sample,
-            scores=self._fitter.pool_scores,
+            scores=self._fitter.probe_scores,
             decided=np.ones(len(self.sample.gold), dtype=np.bool_),
         )
         best = max((_leaning(even, lean) for lean in self._leans), key=lambda one: one.macro_f1)
         sample, scores, decided = self.sample.first(size), best.scores[:size], best.decided[:size]
         return replace(best, name=POOL_ALONE, sample=sample, scores=scores, decided=decided)
+
+    def finish(
+        self, results: Results, *, lean: float, pool_lean: float, overrules: bool = True
+    ) -> CrossFit:
+        """Fit the rule that is served, on the backend's `results`, of which there may be none."""
+        return self._fitter.finish(
+            backend_answers(results),
+            self.sample.first(len(results)).even_weights if results else np.ones(0),
+            NaturalShares(self.sample.back_to_file, self.sample.log_shares),
+            lean=lean,
+            pool_lean=pool_lean,
+            overrules=overrules,
+        )
+
+    def keeping(self, rule: Rule, results: Results, *, pool_lean: float) -> CrossFit:
+        """Give `rule` new weights for the pool alone, and leave its other decisions as they are.
+
+        If a fit on these rows gives that rule again, the fits without each fold stand in for it.
+        Otherwise it judges every row itself. Having seen some makes it right more often, which
+        only counts against a cascade.
+        """
+        for lean in self._leans:
+            fit = self.finish(results, lean=lean, pool_lean=pool_lean, overrules=rule.overrules)
+            if fit.rule.for_answers == rule.for_answers:
+                return fit
+        kept, *without_fold = (
+            replace(rule, pool_alone=each.pool_alone, cascade=None)
+            for each in (fit.rule, *fit.without_fold)
+        )
+        return replace(fit, rule=kept, without_fold=without_fold)
 
 
 def backend_answers(results: Results) -> list[BackendAnswer | None]:

@@ -35,6 +35,11 @@ class Recommendation:
     candidate: Candidate
     reason: Reason
 
+    @property
+    def changes(self) -> bool:
+        """Whether it replaces the current set-up."""
+        return self.reason not in ("nothing-better", "nothing-above-random")
+
 
 def shortlist(
     candidates: Sequence[Candidate], max_f1_loss: float, floors: Sequence[Candidate] = ()

@@ -30,6 +30,7 @@ from fairshot_evaluator.reports.wording import (
 )
 from fairshot_evaluator.runs.results import Run
 from fairshot_evaluator.tuning.candidates import Candidate
+from fairshot_evaluator.tuning.cascade_report import cascade_finding, cascade_notes, cascade_section
 from fairshot_evaluator.tuning.choice import Reason
 from fairshot_evaluator.tuning.search import SearchResult
 
@@ -55,20 +56,6 @@ _BECAUSE: dict[Reason, str] = {
 
 def tuning_report(task: str, result: SearchResult, runs: Sequence[Run]) -> Document:
     """Build the report. `runs` are the set-ups on the held-out rows, with the choice first."""
-    rows, attribute = runs[0].figures.n, next(iter(runs[0].figures.attributes))
-    in_brief = Fold(
-        f"On {rows:,} held-out rows, which had no part in the choice", [_held_out_table(runs)]
-    )
-    held_out: list[Block] = [
-        Paragraph(
-            f"These {rows:,} rows had no part in the choice. The folder held-out has their "
-            "predictions and a full report."
-            + " The rule that is saved was then fitted on them too."
-            * bool(result.new_rule)
-        ),
-        *overview(setups_of(runs), attribute),
-        InTerminal([in_brief]),
-    ]
     tried = ([prompt.name, f"{size:,}"] for prompt, size in result.tried.items())
     finalists: list[Block] = [
         InTerminal([Paragraph(_effort(result))]),
@@ -82,19 +69,55 @@ def tuning_report(task: str, result: SearchResult, runs: Sequence[Run]) -> Docum
         finding=_finding(result),
         notes=list(_notes(result, runs)),
         sections=[
-            ReportSection("On the held-out rows", held_out),
+            *([cascade_section(result.cascade)] if result.cascade else []),
+            _held_out_section(runs, refitted=bool(result.new_rule and result.changed)),
             ReportSection("The finalists, on the rows that drove the choice", finalists),
         ],
     )
 
 
+def pool_alone_report(task: str, source: str, run: Run) -> Document:
+    """Build the report for a task that asks no backend, from its `run` on the held-out rows."""
+    guesses = "The held-out rows do not show that the pool alone is better than guessing."
+    return Document(
+        title="Fairshot tuning",
+        subtitle=f"{name(task)} · {name(source)}",
+        finding=[
+            'The task has ask = "never", so the pool model was weighed and calibrated with no '
+            "backend call."
+        ],
+        notes=[guesses] * (not run.figures.above_random),
+        sections=[_held_out_section([run], refitted=True)],
+    )
+
+
+def _held_out_section(runs: Sequence[Run], *, refitted: bool) -> ReportSection:
+    rows, attribute = runs[0].figures.n, next(iter(runs[0].figures.attributes))
+    in_brief = Fold(
+        f"On {rows:,} held-out rows, which had no part in the choice", [_held_out_table(runs)]
+    )
+    held_out: list[Block] = [
+        Paragraph(
+            f"These {rows:,} rows had no part in the choice. The folder held-out has their "
+            "predictions and a full report."
+            + " The rule that is saved was then fitted on them too."
+            * refitted
+        ),
+        *overview(setups_of(runs), attribute),
+        InTerminal([in_brief]),
+    ]
+    return ReportSection("On the held-out rows", held_out)
+
+
 def _finding(result: SearchResult) -> list[str]:
     names = {"chosen": result.chosen.name, "current": result.current.name}
     sentences = [_BECAUSE[result.choice.reason].format_map(names)]
+    if result.cascade:
+        sentences += cascade_finding(result.cascade, result.source)
     if result.pool_does_as_well:
         sentences.append(
-            "The pool alone, with no LLM, does as well here and costs nothing to call: "
-            "`fairshot baseline` measures such classifiers."
+            "The pool alone, with no LLM, does as well here and costs nothing to call. To serve "
+            'it, give the task ask = "never", and then run `fairshot tune` with --write.'
         )
     return sentences
 
@@ -128,6 +151,8 @@ def _notes(result: SearchResult, runs: Sequence[Run]) -> Iterator[str]:
         )
     if runs[0].filled_in:
         yield f"On the held-out rows, {filled_in_note(runs[0], name)}"
+    if result.cascade:
+        yield from cascade_notes(result.cascade, result.source)
     if result.current.rule:
         yield "The current rule may have been fitted on some of these rows, which flatters it."
     if result.failures:

@@ -91,13 +91,7 @@ def split_dev(
     if len({example.label for example in dev.examples}) < 2:
         raise InputError(f"{dev.source} has one label only. Give it rows of every label.")
 
-    def draw(key: str) -> float:
-        return int.from_bytes(digest(f"{seed} {key}")[:6]) / 2**48
-
-    def shuffled(rows: Sequence[Example]) -> list[Example]:
-        return sorted(rows, key=lambda row: draw(text_key(row.text)))
-
-    examples = shuffled(dev.examples)
+    examples = shuffled(dev.examples, seed)
     sizes = Counter(map(cell_of, examples))
     numbers = duplicate_families([example.text for example in examples]).numbers
     families = {example.text: number for example, number in zip(examples, numbers, strict=True)}
@@ -106,13 +100,13 @@ def split_dev(
         unrelated,
         sizes,
         min(most_held_out, len(unrelated) // 3),
-        phase=lambda cell: draw(repr([cell[0], sorted(cell[1])])),
+        phase=lambda cell: _draw(repr([cell[0], sorted(cell[1])]), seed),
     )
     taken = {families[example.text] for example in held_out}
     rest = (example for example in examples if families[example.text] not in taken)
     # A repeat is no further evidence.
     own = list({(text_key(example.text), cell_of(example)): example for example in rest}.values())
-    spare = shuffled(_spare_rows(dev, pool.model.selector))
+    spare = shuffled(_spare_rows(dev, pool.model.selector), seed)
     if spare and _are_easier(spare[:_ROWS_TO_COMPARE], own[:_ROWS_TO_COMPARE], pool):
         log.warning(
             f"The pool predicts its own rows better than those of {dev.source}, perhaps because "
@@ -139,6 +133,15 @@ def split_dev(
     )
 
 
+def shuffled(rows: Sequence[Example], seed: int) -> list[Example]:
+    """Put rows in a random order, in which each keeps its place whatever the others are."""
+    return sorted(rows, key=lambda row: _draw(text_key(row.text), seed))
+
+
+def _draw(key: str, seed: int) -> float:
+    return int.from_bytes(digest(f"{seed} {key}")[:6]) / 2**48
+
+
 class SearchSample:
     """Some labelled rows, on which to measure set-ups.
 
@@ -157,7 +160,8 @@ class SearchSample:
         cells = [cell_of(example) for example in examples]
         drawn = Counter(cells)
         self._cells = [np.flatnonzero([own == cell for own in cells]) for cell in drawn]
-        self._back_to_file = np.array([sizes[cell] / drawn[cell] for cell in cells])
+        self.back_to_file = np.array([sizes[cell] / drawn[cell] for cell in cells])
+        """How many of the file's rows each row stands for."""
         self.strays = _stray_groups(Counter(sizes) | drawn)
         """By attribute and group, the rows of those that may be mistyped. They have no say."""
         even_weights = np.array([1 / (drawn[cell] + _HALF_TRUST_ROWS) for cell in cells])
@@ -203,7 +207,7 @@ class SearchSample:
 
     def macro_f1(self, predicted: LabelNumbers, times: Numbers | None = None) -> Numbers:
         """Estimate the macro-F1 on the whole file."""
-        weights = self._back_to_file * (1 if times is None else times)
+        weights = self.back_to_file * (1 if times is None else times)
         f1s = []
         for label in np.unique(self.gold):
             gold, predicts = weights * (self.gold == label), predicted == label

@@ -8,22 +8,26 @@
    strategies, k, order and retrieval as far as it reaches. The best of each lot meets the leader.
 4. The last leader gets the rule's rows. After the held-out rows have been reported on, they join
    the final fit.
+5. For a cascade, a tenth of the budget is kept back from step 3, to ask about the other rows that
+   the pool gets wrong.
 
 A refit asks about the same rows as step 4, so it finds their answers in the cache.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 from fairshot_core.progress import Progress
 from fairshot_core.records import Dataset
 from fairshot_core.stats import Scoring, measure
+from fairshot_evaluator.costs import usage_of
 from fairshot_evaluator.replay.client import ReplayAnswer
 from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run, outcomes_of
-from fairshot_evaluator.tuning import TuningOptions
+from fairshot_evaluator.tuning import DEFAULT_MAX_GROUP_LOSS, TuningOptions
 from fairshot_evaluator.tuning.candidates import (
     POOL_ALONE,
     Candidate,
@@ -32,11 +36,19 @@ from fairshot_evaluator.tuning.candidates import (
     under_rule,
     without_rule,
 )
+from fairshot_evaluator.tuning.certify import CascadeResult, Certifier
 from fairshot_evaluator.tuning.choice import Reason, Recommendation, replacement, shortlist
 from fairshot_evaluator.tuning.prompts import PromptSettings, SearchSpace
 from fairshot_evaluator.tuning.race import race
 from fairshot_evaluator.tuning.runner import PromptRunner
-from fairshot_evaluator.tuning.sample import FEWEST_ROWS, PoolEvidence, SearchSample, split_dev
+from fairshot_evaluator.tuning.sample import (
+    FEWEST_ROWS,
+    DevSplit,
+    PoolEvidence,
+    SearchSample,
+    split_dev,
+)
+from fairshot_selectors.decision.fit import CrossFit
 from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import Rule
 from fairshot_selectors.selector import ShotSelector
@@ -45,6 +57,7 @@ from fairshot_selectors.strategies import OPTIMIZED
 _RULE_SHARE, _RULE_ROWS = 0.5, (200, 2000)
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 500
 _SHARE_WITHOUT_RULE = 0.35
+_CASCADE_SHARE = 0.1
 _UNPAID_ROWS = 1000
 # Of what is left for races, the part for each opening prompt, and for all of them.
 _OPENING_SHARE, _MOST_FOR_OPENINGS = 0.225, 0.55
@@ -57,6 +70,31 @@ class CurrentRule:
 
     rule: Rule
     pool: PoolEvidence
+
+
+@dataclass(frozen=True, slots=True)
+class SearchRows:
+    """The rows of a search, and the pool model that suits them. It takes no call."""
+
+    split: DevSplit
+    rules: RuleMaker
+    paid: int
+    """How many rows the backend is asked about under the last prompt, the held-out included."""
+
+    @classmethod
+    def drawn(
+        cls, dev: Dataset, selector: ShotSelector, options: TuningOptions, progress: Progress
+    ) -> Self:
+        pool, budget = PoolEvidence(PoolModel.load(selector, progress=progress)), options.budget
+        if options.rule is False:
+            paid = int(_SHARE_WITHOUT_RULE * budget)
+        else:
+            paid = min(budget, max(int(_RULE_SHARE * budget), _RULE_ROWS[0]), _RULE_ROWS[1])
+        most_held_out = min(int(_HELD_OUT_SHARE * budget), _MOST_HELD_OUT)
+        most, seed = max(paid, _UNPAID_ROWS), options.seed
+        split = split_dev(dev, pool, most_held_out=most_held_out, paid=paid, most=most, seed=seed)
+        sample = SearchSample(split.search, selector.pool.labels, split.sizes)
+        return cls(split, RuleMaker.reweighing_if_it_helps(pool, sample, progress), paid)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,8 +134,10 @@ class SearchResult:
     current: Candidate
     """As measured on the held-out rows."""
     choice: Recommendation
-    new_rule: Rule | None
+    fit: CrossFit | None
     """The chosen rule, fitted again on every row that has an answer. None if it is no new one."""
+    cascade: CascadeResult | None
+    """None if no cascade was sought."""
     finalists: Sequence[Candidate]
     """The last prompt's set-ups, and the pool alone, on the rows that drove the choice."""
     held_out: Sequence[HeldOut]
@@ -117,7 +157,13 @@ class SearchResult:
 
     @property
     def changed(self) -> bool:
-        return self.choice.reason not in ("nothing-better", "nothing-above-random")
+        return self.choice.changes
+
+    @property
+    def new_rule(self) -> Rule | None:
+        if self.fit is None:
+            return None
+        return replace(self.fit.rule, cascade=self.cascade.cascade if self.cascade else None)
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -150,6 +196,7 @@ class SearchResult:
             "rule": self.chosen.rule is not None,
             "reweigh": self.chosen.rule is not None and self.chosen.rule.reweigh,
             "pool_does_as_well": self.pool_does_as_well,
+            "cascade": self.cascade and self.cascade.as_json(),
             "budget": self.options.budget,
             "requests": self.requests,
             "backend_calls": self.backend_calls,
@@ -175,24 +222,16 @@ async def search(
     progress: Progress,
 ) -> SearchResult:
     """Find the best set-up. `own` is the task's rule, if it has one that is still valid."""
-    pool = PoolEvidence(PoolModel.load(selector, progress=progress))
-    budget = options.budget
-    if options.rule is False:
-        paid = int(_SHARE_WITHOUT_RULE * budget)
-    else:
-        paid = min(budget, max(int(_RULE_SHARE * budget), _RULE_ROWS[0]), _RULE_ROWS[1])
-    most_held_out = min(int(_HELD_OUT_SHARE * budget), _MOST_HELD_OUT)
-    most, seed = max(paid, _UNPAID_ROWS), options.seed
-    split = split_dev(dev, pool, most_held_out=most_held_out, paid=paid, most=most, seed=seed)
-    sample = SearchSample(split.search, selector.pool.labels, split.sizes)
+    rows = SearchRows.drawn(dev, selector, options, progress)
+    split = rows.split
     steps = _PromptSearch(
         space=space,
         runner=runner,
         options=options,
         own=own,
-        rules=RuleMaker.reweighing_if_it_helps(pool, sample, progress),
-        held_out=sample.of(split.held_out),
-        final_rows=min(len(split.search), paid - len(split.held_out)),
+        rules=rows.rules,
+        held_out=rows.rules.sample.of(split.held_out),
+        final_rows=min(len(split.search), rows.paid - len(split.held_out)),
     )
 
     prompt, why = await steps.leading_prompt()
@@ -200,12 +239,14 @@ async def search(
     finalists, pool_alone = steps.candidates(prompt, results), steps.rules.pool_alone(len(results))
     choice = steps.choose(finalists, pool_alone, why)
     held_out, current = await steps.measure_held_out(choice.candidate, pool_alone)
-    result = SearchResult(
+    fit, cascade = await steps.finish(dev, choice, pool_alone, results, held_out[0].results)
+    return SearchResult(
         options=options,
         source=dev.source,
         current=current,
         choice=choice,
-        new_rule=None,
+        fit=fit,
+        cascade=cascade,
         finalists=[*finalists, pool_alone],
         held_out=held_out,
         borrowed_rows=sum(at < len(results) for at in split.borrowed),
@@ -217,9 +258,6 @@ async def search(
         filtered=runner.filtered,
         warnings=runner.warnings,
     )
-    if not (result.changed and result.chosen.rule):
-        return result
-    return replace(result, new_rule=steps.final_rule(result.chosen, results, held_out[0].results))
 
 
 def _finalist_as_json(candidate: Candidate) -> dict[str, Any]:
@@ -289,7 +327,7 @@ class _PromptSearch:
     def affordable_rows(self, prompt: PromptSettings) -> int:
         """Return how many of the search's rows `prompt` can have, with the held-out paid for."""
         reserve = len({prompt, self.space.current}) * len(self.held_out.examples)
-        left = self.options.budget - self.runner.requests - reserve
+        left = self._budget - self.runner.requests - reserve
         return min(self.final_rows, self.runner.tried.get(prompt, 0) + left)
 
     def candidates(self, prompt: PromptSettings, results: Results) -> list[Candidate]:
@@ -339,14 +377,59 @@ class _PromptSearch:
         alone = under_rule(POOL_ALONE, None, pool_alone.rule, pool, sample, None)
         return [*by_name.values(), HeldOut(alone, ())], current
 
-    def final_rule(self, chosen: Candidate, searched: Results, held_out: Results) -> Rule | None:
-        """Fit the chosen rule again, on the held-out rows too."""
+    async def finish(
+        self,
+        dev: Dataset,
+        choice: Recommendation,
+        pool_alone: Candidate,
+        searched: Results,
+        held_out: Results,
+    ) -> tuple[CrossFit | None, CascadeResult | None]:
+        """Fit the rule that is saved, on the held-out rows too, and seek a cascade for it.
+
+        A cascade is kept in a rule's file, so it needs a new one even if the set-up stays.
+        """
+        chosen, options = choice.candidate, self.options
+        is_new = choice.changes and chosen.rule is not None
+        if not (is_new or options.cascade) or choice.reason == "nothing-above-random":
+            return None, None
         rows, size = self.rules.sample.examples, len(searched)
         everything = self.rules.sample.of([*rows[:size], *self.held_out.examples, *rows[size:]])
+        results, own = [*searched, *held_out], self.own
+        if own and chosen.rule is own.rule:
+            maker = RuleMaker(own.pool, everything)
+            fit = maker.keeping(own.rule, results, pool_lean=pool_alone.lean)
+        else:
+            maker, ruled = RuleMaker(self.rules.pool, everything), chosen.rule is not None
+            fit = maker.finish(
+                results, lean=chosen.lean, pool_lean=pool_alone.lean, overrules=ruled
+            )
+        if not options.cascade:
+            return fit, None
+
         assert chosen.prompt is not None
-        maker = RuleMaker(self.rules.pool, everything)
-        rule = maker.with_rules(chosen.prompt, [*searched, *held_out])[0].rule
-        return rule and rule.with_offsets(chosen.lean * everything.log_shares)
+        setup = await self.runner.setup_of(chosen.prompt)
+        certifier = Certifier(
+            dev,
+            fit,
+            everything.examples,
+            results,
+            maker.pool.model,
+            price=lambda answer: usage_of([answer], setup).cost,
+            seed=options.seed,
+        )
+        found = await certifier.certify(
+            options.max_group_loss or DEFAULT_MAX_GROUP_LOSS,
+            partial(self.runner.ask, chosen.prompt),
+            options.budget - self.runner.requests,
+        )
+        return fit if is_new or found.cascade else None, found
+
+    @property
+    def _budget(self) -> int:
+        """The requests that the search itself may make."""
+        kept = _CASCADE_SHARE * self.options.budget if self.options.cascade else 0
+        return self.options.budget - int(kept)
 
     @property
     def _is_tuned(self) -> bool:
@@ -365,11 +448,14 @@ class _PromptSearch:
         """Count the requests that are left for prompts that lose."""
         needed = self.final_rows + 2 * len(self.held_out.examples)
         lost = self.runner.requests - self.runner.tried.get(leader, 0)
-        return self.options.budget - needed - lost
+        return self._budget - needed - lost
 
     def _allows(self, candidate: Candidate) -> bool:
-        if self.options.keep_prompt and self.own and candidate.rule is self.own.rule:
-            return False
+        if self.own and candidate.rule is self.own.rule:
+            # A rule from before there were cascades has no calibration, and must be fitted again.
+            outdated = self.options.cascade and self.own.rule.pool_alone is None
+            if self.options.keep_prompt or outdated:
+                return False
         return self.options.rule in (None, candidate.rule is not None)
 
     def _current(self, sample: SearchSample, results: Results) -> Candidate:

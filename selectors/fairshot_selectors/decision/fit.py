@@ -3,13 +3,17 @@
 The pool model's part needs no backend, so it is fitted first, on every labelled row. The weights
 for each kind of answer start from there, and move as far as the answers of that kind warrant. A
 backend that says nothing useful therefore leaves the pool model as it was.
+
+A calibration is fitted last, on decisions from weights that were fitted without their rows. It
+changes no label.
 """
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fairshot_core.logistic import fit_conditional_logit
 from fairshot_selectors.decision.pool_model import Evidence
@@ -17,10 +21,12 @@ from fairshot_selectors.decision.probe import Numbers
 from fairshot_selectors.decision.promise import Mask
 from fairshot_selectors.decision.rule import (
     BackendAnswer,
+    Calibration,
     LabelNumbers,
     Rule,
     RuleInputs,
     Weights,
+    log_probabilities,
 )
 
 _FOLDS = 5
@@ -28,11 +34,34 @@ _FEWEST_WITH_PROBABILITIES = 10
 # Among many labels, a backend keeps mistaking one's name for another's. Among few, the pool model
 # already tells which other label is likely, and counts would only add their noise.
 _FEWEST_LABELS_TO_CONFUSE = 20
-_OF_POOL = ("vote", "probe", "embedding_probe")
+_OF_PROBES = ("probe", "embedding_probe")
+_OF_POOL = ("vote", *_OF_PROBES)
 _OF_BACKEND = ("backend", "mentioned", "first_mention")
 # Few rows leave the weights near this, which trusts each source about half way.
 _PRIOR_WEIGHT = 0.5
 _L2_ON_POOL, _L2_ON_BACKEND, _L2_ON_OFFSETS = 4.0, 1.0, 8.0
+_L2_ON_SLOPE = 4.0
+_SILENCE = BackendAnswer(None)
+
+
+@dataclass(frozen=True, slots=True)
+class NaturalShares:
+    """How requests come, where the rows of a fit have more of the rare labels and groups."""
+
+    weights: Numbers
+    """How many requests each row stands for."""
+    log_shares: Numbers
+    """Of each label."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CrossFit:
+    """A finished rule, and the same rule as fitted without each fold of the rows."""
+
+    rule: Rule
+    without_fold: Sequence[Rule]
+    folds: NDArray[np.intp]
+    """The fold of each row."""
 
 
 class RuleFitter:
@@ -61,8 +90,10 @@ class RuleFitter:
         self._labels, self._evidence, self._gold = tuple(labels), evidence, gold
         # Each label's rows take turns, so that any prefix of the rows is dealt out evenly.
         self._folds = np.argsort(np.argsort(gold, kind="stable")) % _FOLDS
-        silence = RuleInputs.of(labels, [BackendAnswer(None)] * len(gold), evidence)
-        sources = silence.sources(silence.one_hot_answers, silence.confusion_counts(()))
+        silence = RuleInputs.of(labels, [_SILENCE] * len(gold), evidence)
+        self._sources = sources = silence.sources(
+            silence.one_hot_answers, silence.confusion_counts(())
+        )
         prior = Weights(
             **dict.fromkeys(_OF_POOL, _PRIOR_WEIGHT), backend=0, offsets=(0,) * len(labels)
         )
@@ -71,18 +102,24 @@ class RuleFitter:
             _fit_weights(sources, gold, row_weights, self._folds != fold, prior, _OF_POOL)
             for fold in range(_FOLDS + 1)
         ]
-        alone = self._alone[-1]
+        self.pool_scores: Numbers = self._unseen([fit.scores(sources) for fit in self._alone])
+        """Each row's scores by the whole pool model, from weights that were fitted without it."""
+        # With no backend to wait for, a search for neighbours would be most of a request's time.
+        prior = prior.model_copy(update={"vote": 0})
+        self._probes = [
+            _fit_weights(sources, gold, row_weights, self._folds != fold, prior, _OF_PROBES)
+            for fold in range(_FOLDS + 1)
+        ]
+        self.probe_scores: Numbers = self._unseen([fit.scores(sources) for fit in self._probes])
+        """The same by the probes, which is how the pool answers alone."""
         self.pool_alone = Rule(
             labels=self._labels,
-            for_answers=alone,
-            for_silence=alone,
+            for_answers=self._probes[-1],
+            for_silence=self._probes[-1],
             reweigh=reweigh,
             unjudged=unjudged,
         )
         """The rule that gives the backend no weight."""
-        by_fold = np.array([weights.scores(sources) for weights in self._alone])
-        self.pool_scores: Numbers = by_fold[self._folds, np.arange(len(gold))]
-        """Each row's scores by the pool model alone, from weights that were fitted without it."""
 
     def fit(
         self, answers: Sequence[BackendAnswer | None], row_weights: Numbers
@@ -95,9 +132,87 @@ class RuleFitter:
         Returns:
             The rule, and each of those rows' scores from a rule that was fitted without it.
         """
+        inputs = self._inputs(answers)
+        rules = self._fit_each(answers, inputs, row_weights)
+        return rules[-1], self._unseen([rule.scores(inputs) for rule in rules[:-1]])
+
+    def finish(
+        self,
+        answers: Sequence[BackendAnswer | None],
+        row_weights: Numbers,
+        traffic: NaturalShares,
+        *,
+        lean: float,
+        pool_lean: float,
+        overrules: bool = True,
+    ) -> CrossFit:
+        """Fit the rule that is served: leaning, calibrated, and able to answer with no backend.
+
+        Args:
+            answers: As for `fit`. With none, the rule gives the backend no weight.
+            row_weights: As for `fit`.
+            traffic: How the rows differ from requests as they come.
+            lean: How far the rule goes towards the labels' real shares.
+            pool_lean: The same for the pool alone.
+            overrules: Whether the rule may change a label that the backend gives.
+        """
+
+        def calibrate(
+            weights: Sequence[Weights], scores: Sequence[Numbers], rows: Mask, leaning: float
+        ) -> list[Weights]:
+            unseen, places = self._unseen(scores), np.flatnonzero(rows)
+            prior = (1 - leaning) * traffic.log_shares
+            calibrated = []
+            for fold, fit in enumerate(weights):
+                own = places[self._folds[places] != fold]
+                found = _fit_calibration(unseen[own], self._gold[own], traffic.weights[own], prior)
+                calibrated.append(fit.model_copy(update={"calibration": found}))
+            return calibrated
+
+        alone = [fit.shifted(pool_lean * traffic.log_shares) for fit in self._probes]
+        scores = [fit.scores(self._sources) for fit in alone]
+        alone = calibrate(alone, scores, np.ones(len(self._gold), dtype=np.bool_), pool_lean)
+        rules = [replace(self.pool_alone, for_answers=fit, for_silence=fit) for fit in alone]
+        if answers:
+            inputs = self._inputs(answers)
+            rules = [
+                replace(rule.with_offsets(lean * traffic.log_shares), overrules=overrules)
+                for rule in self._fit_each(answers, inputs, row_weights)
+            ]
+            judged = np.array([answer is not None for answer in answers])
+            judged &= ~np.isin(inputs.answer, self.pool_alone.unjudged)
+            bare = replace(inputs, has_probabilities=np.zeros_like(judged))
+            kinds = {
+                "for_answers": (bare, inputs.answered),
+                "for_probabilities": (inputs, inputs.answered & inputs.has_probabilities),
+                "for_silence": (inputs, ~inputs.answered),
+            }
+            for kind, (said, rows) in kinds.items():
+                if getattr(rules[-1], kind):
+                    fits = [getattr(rule, kind) or rule.for_answers for rule in rules]
+                    scores = [rule.scores(said) for rule in rules]
+                    fits = calibrate(fits, scores, rows & judged, lean)
+                    rules = [
+                        replace(rule, **{kind: fit}) if getattr(rule, kind) else rule  # type: ignore[arg-type]
+                        for rule, fit in zip(rules, fits, strict=True)
+                    ]
+        rules = [replace(rule, pool_alone=fit) for rule, fit in zip(rules, alone, strict=True)]
+        return CrossFit(rule=rules[-1], without_fold=rules[:-1], folds=self._folds)
+
+    def _inputs(self, answers: Sequence[BackendAnswer | None]) -> RuleInputs:
+        said = [answer or _SILENCE for answer in answers]
+        return RuleInputs.of(self._labels, said, self._evidence[: len(said)])
+
+    def _unseen(self, by_fold: Sequence[Numbers]) -> Numbers:
+        """Of the scores from the fit without each fold, take for each row those without its own."""
+        count = len(by_fold[0])
+        return np.array(by_fold)[self._folds[:count], np.arange(count)]
+
+    def _fit_each(
+        self, answers: Sequence[BackendAnswer | None], inputs: RuleInputs, row_weights: Numbers
+    ) -> list[Rule]:
+        """Fit a rule without each fold, and a last one on every row."""
         count = len(answers)
-        said = [answer or BackendAnswer(None) for answer in answers]
-        inputs = RuleInputs.of(self._labels, said, self._evidence[:count])
         usable = np.array([answer is not None for answer in answers])
         gold, folds = self._gold[:count], self._folds[:count]
         confusable = len(self._labels) >= _FEWEST_LABELS_TO_CONFUSE
@@ -127,10 +242,21 @@ class RuleFitter:
                 confusions=confusions,
             )
 
-        scores = np.zeros_like(inputs.vote)
-        for fold in range(_FOLDS):
-            scores[folds == fold] = fit_without(fold).scores(inputs)[folds == fold]
-        return fit_without(_FOLDS), scores
+        return [fit_without(fold) for fold in range(_FOLDS + 1)]
+
+
+def _fit_calibration(
+    scores: Numbers, gold: LabelNumbers, row_weights: Numbers, offsets: Numbers
+) -> Calibration:
+    """Fit a slope, and move the `offsets` as far as the rows warrant."""
+    slope, *fitted = fit_conditional_logit(
+        log_probabilities(scores)[:, :, None],
+        gold,
+        weights=row_weights,
+        prior=np.concatenate([[1], offsets]),
+        l2=np.array([_L2_ON_SLOPE] + [_L2_ON_OFFSETS] * len(offsets)),
+    ).tolist()
+    return Calibration(slope=slope, offsets=tuple(fitted))
 
 
 def _fit_weights(

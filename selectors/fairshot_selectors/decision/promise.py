@@ -25,6 +25,7 @@ GroupName: TypeAlias = tuple[str, str]
 """An attribute, and one of its groups."""
 
 CONFIDENCE = 0.95
+_SURPRISE = -math.log(1 - CONFIDENCE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,15 +98,17 @@ class GroupSample:
         """
         if not len(self.rows):
             return np.ones((1, 2))
-        weights, counts = self.even_weights, np.arange(len(lost) + 1)
-        even = weighted_share_bounds(weights[lost], weights.max()) + np.mean(self.sizes == 0)
+        # A label's few rows can hide no more than all of it, which the gamma interval overlooks.
+        hidden = _hidden_recall(self.sizes[self.sizes > 0]) / len(self.sizes)
+        even = weighted_share_bounds(self.even_weights[lost], hidden / _SURPRISE)
+        even, counts = even + np.mean(self.sizes == 0), np.arange(len(lost) + 1)
         return np.column_stack([_share_bounds(counts, len(self.rows)), even.clip(max=1)])
 
     def missing_rows(self, limit: float) -> NDArray[np.intp]:
         """Return how many more rows of each label would certify `limit`, if none were lost."""
         if self.bounds(self.rows[:0]).max() <= limit:
             return np.zeros_like(self.sizes)
-        each = math.ceil(-math.log(1 - CONFIDENCE) / limit / len(self.sizes))
+        each = math.ceil(_SURPRISE / limit / len(self.sizes))
         return (each - self.sizes).clip(min=0)
 
 
@@ -164,6 +167,18 @@ def weighted_share_bounds(weights: Numbers, heaviest: float) -> Numbers:
     counted = np.concatenate([[heaviest], weights])
     mean, variance = counted.cumsum(), (counted**2).cumsum()
     return np.asarray(gammaincinv(mean**2 / variance, CONFIDENCE) * variance / mean)
+
+
+def _hidden_recall(sizes: NDArray[np.intp]) -> float:
+    """Return the most that labels with so many rows could lose in all, with no row showing it.
+
+    This is exact. The sum of their losses is greatest, for a given chance that no row is lost, when
+    the thinnest labels each keep a share in proportion to their rows and the rest lose nothing.
+    """
+    sizes = np.sort(sizes)
+    kept_by_row = np.exp(-(_SURPRISE + (sizes * np.log(sizes)).cumsum()) / sizes.cumsum())
+    last = np.flatnonzero(kept_by_row * sizes < 1)[-1]
+    return float(np.sum(1 - kept_by_row[last] * sizes[: last + 1]))
 
 
 def _share_bounds(counts: NDArray[np.intp], rows: int) -> Numbers:

@@ -1,0 +1,365 @@
+"""Finds a cascade's threshold on the development rows, and measures what it would do.
+
+Every distinct row counts, and not only the search's sample, which has too many of the rare labels.
+Only a row that the pool gets wrong can be lost, so the backend is asked about no other. Until it
+has answered, such a row counts as lost.
+"""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairshot_core.names import text_key
+from fairshot_core.records import Dataset, Example
+from fairshot_core.stats import calibration_error
+from fairshot_evaluator.replay.client import ReplayAnswer
+from fairshot_evaluator.replay.retries import ReplayFailure
+from fairshot_evaluator.tuning.candidates import Results, backend_answers
+from fairshot_evaluator.tuning.sample import shuffled
+from fairshot_selectors.decision.certification import (
+    Certification,
+    CertifyingRow,
+    ShotsFor,
+    Trial,
+    relatives,
+    shots_digest,
+)
+from fairshot_selectors.decision.fit import CrossFit
+from fairshot_selectors.decision.pool_model import PoolModel
+from fairshot_selectors.decision.probe import Numbers
+from fairshot_selectors.decision.promise import (
+    Cascade,
+    GroupName,
+    GroupSample,
+    Mask,
+    last_refused,
+    lowest_threshold,
+    weighted_share_bounds,
+)
+from fairshot_selectors.decision.rule import NO_LABEL, Rule, RuleSettings, fingerprint
+from fairshot_selectors.reweighing import cell_of
+from fairshot_selectors.selector import ShotSelector
+
+Price: TypeAlias = Callable[[ReplayAnswer], float | None]
+"""Gives what an answer cost in dollars, if that is known."""
+
+_MOST_ROWS = 20_000
+_ASKED_AT_A_TIME = 16
+_CURVE_STEPS = 10
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TradeOff:
+    """What one threshold does to a group."""
+
+    calls: float
+    """The share of its requests that reach the backend."""
+    accuracy: float
+    dollars: float | None
+    """For a thousand requests."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GroupLoss:
+    """What the cascade costs and saves one group, or all rows together."""
+
+    name: GroupName | None
+    rows: int
+    lost: int
+    bound: float
+    even_loss: float
+    """The share that is lost with every label weighted equally."""
+    even_bound: float
+    labels: Mapping[str, tuple[int, int]]
+    """For each label, its rows and how many of them are lost."""
+    served: TradeOff
+    curve: Sequence[TradeOff]
+    """From the pool alone to the full set-up."""
+
+    def as_json(self) -> dict[str, Any]:
+        attribute, group = self.name or (None, None)
+        return {
+            "attribute": attribute,
+            "group": group,
+            "n": self.rows,
+            "lost": self.lost,
+            "loss": self.lost / self.rows,
+            "bound": self.bound,
+            "balanced_loss": self.even_loss,
+            "balanced_bound": self.even_bound,
+            "lost_recall": {
+                label: lost / rows if rows else None for label, (rows, lost) in self.labels.items()
+            },
+            **asdict(self.served),
+            "curve": list(map(asdict, self.curve)),
+        }
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CascadeResult:
+    """A certified cascade, or else what stood in its way."""
+
+    max_group_loss: float
+    cascade: Cascade | None
+    rows: Sequence[CertifyingRow]
+    copies: int
+    """How many of the file's rows were left out as copies of each other, or near copies of the
+    pool's."""
+    from_pool: int
+    """How many rows the pool holds too. Each was judged by a model that was trained without it."""
+    uncovered: Sequence[str]
+    """The pool's attributes that no row has."""
+    groups: Sequence[GroupLoss]
+    """All rows first. Empty if there were too few to try."""
+    unanswered: int
+    """How many rows held the threshold up only because the backend's answer is not known."""
+    missing_rows: Mapping[GroupName | None, Mapping[str, int]]
+    """For each group that has too few rows, how many more of each label it needs."""
+    least_limit: float
+    """The smallest `max_group_loss` that so many rows could certify."""
+    calibration_error: float | None
+    """Of the full set-up, on the rows that the search asked about."""
+    pool_calibration_error: float | None
+
+    def certification(self, rule: Rule, fit: CrossFit, shots_for: ShotsFor) -> Certification:
+        """Return what is kept beside `rule`, to check its promise again after a pool edit."""
+
+        def with_shots(row: CertifyingRow) -> CertifyingRow:
+            shots = shots_digest(shots_for(row.text, row.groups, row.text))
+            return row.model_copy(update={"shots": shots})
+
+        return Certification(
+            rule=fingerprint(rule),
+            judges=tuple(map(RuleSettings.of, [fit.rule, *fit.without_fold])),
+            rows=tuple(with_shots(row) if row.answer else row for row in self.rows),
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        cascade = self.cascade
+        return {
+            "certified": cascade is not None,
+            "max_group_loss": self.max_group_loss,
+            "promise": cascade and cascade.promise,
+            "threshold": cascade and cascade.threshold,
+            "backend_share": self.groups[0].served.calls if cascade else 1.0,
+            "n": len(self.rows),
+            "calibration_error": self.calibration_error,
+            "pool_calibration_error": self.pool_calibration_error,
+            "copies": self.copies,
+            "unanswered": self.unanswered,
+            "groups": [group.as_json() for group in self.groups],
+            "missing_rows": [
+                {
+                    "attribute": name and name[0],
+                    "group": name and name[1],
+                    "rows": sum(labels.values()),
+                    "labels": labels,
+                }
+                for name, labels in self.missing_rows.items()
+            ],
+        }
+
+
+class Certifier:
+    """The distinct rows of a file, on trial for a rule that was fitted on some of them.
+
+    Args:
+        dev: The labelled rows, which must be a random draw from the requests.
+        fit: The rule, and the same without each fold.
+        fitted_on: The rows of the fit, in its order.
+        results: The backend's results for the first of those.
+        model: The rule's pool model.
+        price: What an answer cost.
+        seed: Seeds which row stands for a family of copies.
+    """
+
+    def __init__(
+        self,
+        dev: Dataset,
+        fit: CrossFit,
+        fitted_on: Sequence[Example],
+        results: Results,
+        model: PoolModel,
+        *,
+        price: Price,
+        seed: int,
+    ) -> None:
+        self._price = price
+        drawn = shuffled(dev.examples, seed)[:_MOST_ROWS]
+        self._examples, leave_outs = _distinct(drawn, model.selector)
+        self._copies = len(drawn) - len(self._examples)
+        pairs = zip(fitted_on, fit.folds.tolist(), strict=True)
+        judges = {text_key(example.text): 1 + fold for example, fold in pairs}
+        self._rows = [
+            CertifyingRow(
+                text=example.text,
+                label=example.label,
+                groups=dict(example.groups),
+                judge=judges.get(text_key(example.text), 0),
+            )
+            for example in self._examples
+        ]
+        self._trial = Trial.of(self._rows, leave_outs, [fit.rule, *fit.without_fold], model)
+        self._asked = np.zeros(len(self._rows), dtype=np.bool_)
+        self._in_full = np.full(len(self._rows), NO_LABEL)
+        self._sureness = np.zeros(len(self._rows))
+        self._dollars = np.zeros(len(self._rows))
+
+        known = {
+            (example.text, cell_of(example)): result
+            for example, result in zip(fitted_on, results, strict=False)
+        }
+        for at, example in enumerate(self._examples):
+            if result := known.get((example.text, cell_of(example))):
+                self._record(at, result)
+        # Within each cell the search drew its rows at random, unlike those that are asked later.
+        cells = list(map(cell_of, self._examples))
+        sampled = np.flatnonzero(self._in_full != NO_LABEL).tolist()
+        sizes, taken = Counter(cells), Counter(cells[at] for at in sampled)
+        self._stands_for = np.zeros(len(cells))
+        self._stands_for[sampled] = [sizes[cells[at]] / taken[cells[at]] for at in sampled]
+        self._unsampled = np.array([cell not in taken for cell in cells], dtype=np.bool_)
+
+    async def certify(
+        self,
+        limit: float,
+        ask: Callable[[Sequence[Example]], Awaitable[Results]],
+        allowance: int,
+    ) -> CascadeResult:
+        """Find the lowest threshold, with at most `allowance` requests through `ask`."""
+        trial, labels = self._trial, self._trial.judges[0].labels
+        short = {sample.name: sample.missing_rows(limit).tolist() for sample in trial.samples}
+        missing = {
+            name: {label: more for label, more in zip(labels, rows, strict=True) if more}
+            for name, rows in short.items()
+            if any(rows)
+        }
+        cascade, groups, unanswered = None, [], 0
+        if not missing:
+            surest_first = np.argsort(-trial.confidence, kind="stable")
+            while allowance > 0 and (self._in_the_way(limit) & ~self._asked).any():
+                waiting = surest_first[(trial.wrong & ~self._asked)[surest_first]]
+                places = waiting[: min(allowance, _ASKED_AT_A_TIME)].tolist()
+                results = await ask([self._examples[at] for at in places])
+                for at, result in zip(places, results, strict=True):
+                    self._record(at, result)
+                allowance -= len(places)
+            unanswered = int(self._in_the_way(limit).sum())
+            threshold = lowest_threshold(trial.samples, trial.confidence, self._lost, limit)
+            cascade = None if threshold is None else self._cascade(threshold, limit)
+            served = np.inf if threshold is None else threshold
+            groups = [self._group_loss(sample, served) for sample in trial.samples]
+        covered = {sample.name[0] for sample in trial.samples if sample.name}
+        times, right = np.rint(4 * self._stands_for).astype(np.intp), self._in_full == trial.gold
+        return CascadeResult(
+            max_group_loss=limit,
+            cascade=cascade,
+            rows=self._rows,
+            copies=self._copies,
+            from_pool=sum(text is not None for text in trial.leave_outs),
+            uncovered=[
+                each for each in trial.model.selector.pool.attributes if each not in covered
+            ],
+            groups=groups,
+            unanswered=unanswered,
+            missing_rows=missing,
+            least_limit=max(float(each.bounds(each.rows[:0]).max()) for each in trial.samples),
+            calibration_error=calibration_error(self._sureness.repeat(times), right.repeat(times)),
+            pool_calibration_error=calibration_error(trial.confidence, ~trial.wrong),
+        )
+
+    @property
+    def _lost(self) -> Mask:
+        """The rows that would or might be lost, if the pool answered them."""
+        unknown, right = self._in_full == NO_LABEL, self._in_full == self._trial.gold
+        return np.asarray(self._trial.wrong & (unknown | right))
+
+    def _in_the_way(self, limit: float) -> Mask:
+        """Return the rows that the walk counted as lost for want of an answer."""
+        trial = self._trial
+        stop = last_refused(trial.samples, trial.confidence, self._lost, limit)
+        unknown = trial.wrong & (self._in_full == NO_LABEL)
+        return np.asarray(unknown & (trial.confidence >= stop) & (stop >= 0))
+
+    def _record(self, at: int, result: ReplayAnswer | ReplayFailure) -> None:
+        self._asked[at] = True
+        [answer] = backend_answers([result])
+        if answer and isinstance(result, ReplayAnswer):
+            self._rows[at] = self._rows[at].model_copy(update={"answer": answer})
+            self._in_full[at], self._sureness[at] = self._trial.in_full(at, self._rows[at])
+            self._dollars[at] = self._price(result)  # None becomes NaN.
+
+    def _cascade(self, threshold: float, limit: float) -> Cascade:
+        trial = self._trial
+        answered = trial.confidence >= threshold
+        differs = answered & (self._in_full != trial.predicted) & (self._stands_for > 0)
+
+        def disagreement(rows: NDArray[np.intp]) -> float:
+            weights = self._stands_for[rows] / len(rows)
+            if not weights.any():
+                return 1.0
+            seen = weighted_share_bounds(weights[differs[rows]], weights.max())[-1]
+            return min(1.0, float(seen + (answered & self._unsampled)[rows].mean()))
+
+        overall, *groups = trial.samples
+        return Cascade(
+            threshold,
+            limit,
+            trial.model.selector.fingerprint,
+            disagreement(overall.rows),
+            tuple((*group.name, disagreement(group.rows)) for group in groups if group.name),
+        )
+
+    def _group_loss(self, sample: GroupSample, threshold: float) -> GroupLoss:
+        trial, rows = self._trial, sample.rows
+        confidence, pool_right = trial.confidence[rows], ~trial.wrong[rows]
+        weights: Numbers = self._stands_for[rows]
+        full_right = (self._in_full == trial.gold)[rows]
+        dollars = float(1000 * weights @ self._dollars[rows] / (weights.sum() or np.nan))
+
+        def trade_off(least: float) -> TradeOff:
+            asked = confidence < least
+            right = pool_right[asked].sum()
+            if weights[asked].any():
+                right = asked.sum() * np.average(full_right[asked], weights=weights[asked])
+            return TradeOff(
+                calls=float(asked.mean()),
+                accuracy=float((pool_right[~asked].sum() + right) / len(rows)),
+                dollars=None if np.isnan(dollars) else dollars * float(asked.mean()),
+            )
+
+        lost = np.flatnonzero(self._lost[rows] & (confidence >= threshold))
+        bound, even_bound = sample.bounds(lost)[-1].tolist()
+        by_label = np.bincount(sample.gold[lost], minlength=len(sample.sizes))
+        counts = zip(sample.sizes.tolist(), by_label.tolist(), strict=True)
+        steps = np.quantile(confidence, np.arange(_CURVE_STEPS) / _CURVE_STEPS).tolist()
+        return GroupLoss(
+            name=sample.name,
+            rows=len(rows),
+            lost=len(lost),
+            bound=bound,
+            even_loss=float(sample.even_weights[lost].sum()),
+            even_bound=even_bound,
+            labels=dict(zip(trial.judges[0].labels, counts, strict=True)),
+            served=trade_off(threshold),
+            curve=[trade_off(least) for least in sorted({*steps, threshold, np.inf})],
+        )
+
+
+def _distinct(
+    examples: Sequence[Example], selector: ShotSelector
+) -> tuple[list[Example], list[str | None]]:
+    """Keep the first row of each family of copies, and say which of those the pool holds.
+
+    A near copy of a pool's row is dropped, since no model at hand was trained without that row.
+    """
+    families, in_pool = relatives([example.text for example in examples], selector)
+    kept: dict[int, tuple[Example, str | None]] = {}
+    for example, family, relative in zip(examples, families, in_pool, strict=True):
+        if relative in (None, example.text):
+            kept.setdefault(family, (example, relative))
+    return [example for example, _ in kept.values()], [text for _, text in kept.values()]
