@@ -1,13 +1,16 @@
 """Writing an ONNX graph from a checkpoint's tensors, without torch."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 from safetensors import safe_open
+
+RUNTIME_DOMAIN = "com.microsoft"
+"""The `domain` of the operators that ONNX Runtime adds to the standard ones."""
 
 _OPSET = helper.make_opsetid("", 20)
 _ALIGNMENT = 4096
@@ -86,8 +89,10 @@ class Graph:
     Values are known by their names. For the operators, see https://onnx.ai/onnx/operators
     """
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
         self._graph = helper.make_graph([], "graph", [], [])
+        self._prefix = prefix
+        self._opsets = [_OPSET]
 
     def input(self, name: str, shape: Sequence[int | str], kind: int = TensorProto.FLOAT) -> str:
         self._graph.input.append(helper.make_tensor_value_info(name, kind, shape))
@@ -97,18 +102,39 @@ class Graph:
         self._graph.node.append(helper.make_node("Identity", [value], [name]))
         self._graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
 
+    def sequence_input(self, name: str, kind: int) -> str:
+        self._graph.input.append(helper.make_tensor_sequence_value_info(name, kind, None))
+        return name
+
+    def sequence_output(self, name: str, value: str) -> None:
+        self._graph.node.append(helper.make_node("Identity", [value], [name]))
+        described = helper.make_tensor_sequence_value_info(name, TensorProto.FLOAT, None)
+        self._graph.output.append(described)
+
+    def map(
+        self, step: Callable[["Graph", str], str], sequence: str, kind: int = TensorProto.FLOAT
+    ) -> str:
+        """Take each tensor of a sequence through `step`, which builds a graph of its own."""
+        body = Graph(f"{self._prefix}step{len(self._graph.node)}.")
+        item = f"{body._prefix}item"
+        body._graph.input.append(helper.make_tensor_value_info(item, kind, None))
+        result = helper.make_tensor_value_info(step(body, item), TensorProto.FLOAT, None)
+        body._graph.output.append(result)
+        self._opsets = [_OPSET, helper.make_opsetid(RUNTIME_DOMAIN, 1)]
+        return self.apply("SequenceMap", sequence, body=body._graph)
+
     def apply(self, operator: str, *operands: Any, **attributes: Any) -> str:
         """An operand is a value's name, a numpy constant, or a stored tensor."""
         inputs = [
             operand if isinstance(operand, str) else self._constant(operand) for operand in operands
         ]
-        name = f"{operator}{len(self._graph.node)}"
+        name = f"{self._prefix}{operator}{len(self._graph.node)}"
         self._graph.node.append(helper.make_node(operator, inputs, [name], **attributes))
         return name
 
     def save(self, path: Path, metadata: Mapping[str, str] | None = None) -> None:
         version = helper.find_min_ir_version_for([_OPSET])
-        model = helper.make_model(self._graph, opset_imports=[_OPSET], ir_version=version)
+        model = helper.make_model(self._graph, opset_imports=self._opsets, ir_version=version)
         helper.set_model_props(model, dict(metadata or {}))
         path.write_bytes(model.SerializeToString())
 
@@ -116,5 +142,5 @@ class Graph:
         is_stored = isinstance(value, TensorProto)
         tensor = self._graph.initializer.add()
         tensor.CopyFrom(value if is_stored else numpy_helper.from_array(np.asarray(value)))
-        tensor.name = f"constant{len(self._graph.initializer)}"
+        tensor.name = f"{self._prefix}constant{len(self._graph.initializer)}"
         return str(tensor.name)

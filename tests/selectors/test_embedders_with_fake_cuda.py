@@ -52,6 +52,7 @@ def onnx(monkeypatch, gpu):
     monkeypatch.setattr(minilm, "metadata", installed)
     monkeypatch.setattr(minilm, "_tokenizer", lambda: tokenizer)
     monkeypatch.setattr(minilm, "model_file", lambda repository, name: Path(name))
+    monkeypatch.setattr(minilm, "ensure_converted", lambda name, write: Path(name))
     return minilm.MiniLMEmbedder()
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from threading import Lock
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
@@ -13,10 +13,15 @@ from numpy.typing import NDArray
 Vectors: TypeAlias = NDArray[np.float32]
 Model = TypeVar("Model")
 
+BATCH_TEXTS = 16
+"""Up to so many texts are embedded in the caller's thread. More at once would gain little."""
+
 # Far above any language's average, so the model's own limit is what cuts real text.
 _CHARACTERS_PER_TOKEN = 32
 _CHARACTERS_JUDGED = 1000
 _IN_NO_VOCABULARY = "\U0010fffd"  # The last character for private use.
+_RECALLED_TEXTS = 256
+_RECALLED_CHARACTERS = 4096
 
 
 class Embedder(Protocol):
@@ -40,6 +45,38 @@ class Embedder(Protocol):
         """Return the share of the text that its vector says nothing of, or 0 if that is unknown."""
 
 
+class NoEmbedder:
+    """Stands in for a model where texts are compared by their characters alone."""
+
+    # What a model of that name would have had, so that a task which never embedded keeps its hash.
+    identity = "model:none:"
+    instant = True
+
+    def load(self) -> None:
+        pass
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        return np.ones((len(texts), 1), dtype=np.float32)
+
+    def unread_share(self, text: str) -> float:
+        return 1
+
+
+class RecallingTokenizer:
+    """Wraps a `tokenizers.Tokenizer`, so that a text's vector and its coverage share one run."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._recalling = lru_cache(_RECALLED_TEXTS)(tokenizer.encode)
+
+    def encode(self, text: str) -> Any:
+        short = len(text) <= _CHARACTERS_JUDGED  # Of a longer one, each reads another part.
+        return self._recalling(text) if short else self._tokenizer.encode(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tokenizer, name)
+
+
 class TokenCoverage:
     """Measures how much of a text a tokenizer has no tokens for. It is thread-safe."""
 
@@ -53,10 +90,14 @@ class TokenCoverage:
         with suppress(Exception):
             [token] = tokenizer.model.tokenize(_IN_NO_VOCABULARY)
             self._unknown = token.id
+        self._longest_word = getattr(tokenizer.model, "max_input_chars_per_word", 0)
+        self._is_piece = lru_cache(_RECALLED_CHARACTERS)(self._has_pieces_for)
 
     def unread_share(self, text: str) -> float:
         """Return the share of characters, white space aside, that are dropped or unknown."""
         text = _mend(text.strip()[:_CHARACTERS_JUDGED])
+        if self._can_spell(text):
+            return 0
         encoding = self._tokenizer.encode(text)
         spans = encoding.offsets
         if len(spans) == self._max_tokens:
@@ -71,6 +112,22 @@ class TokenCoverage:
                 position = end
         unread.append(text[position:])
         return _length("".join(unread)) / max(_length(text), 1)
+
+    def _can_spell(self, text: str) -> bool:
+        """Tell, without running it, that WordPiece could spell the text out if it had to."""
+        return (
+            self._longest_word > 0
+            and all(map(self._is_piece, set(text)))
+            and max(map(len, text.split()), default=0) <= self._longest_word
+        )
+
+    def _has_pieces_for(self, character: str) -> bool:
+        if character in " \t\r\n":
+            return True
+        model, normalizer = self._tokenizer.model, self._tokenizer.normalizer
+        plain = normalizer.normalize_str(character) if normalizer else character
+        pieces = plain, model.continuing_subword_prefix + plain
+        return len(plain) == 1 and all(model.token_to_id(piece) is not None for piece in pieces)
 
 
 class LazyEmbedder(ABC, Generic[Model]):

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from importlib import metadata
+from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 
 from fairshot_core.errors import ModelError
 from fairshot_core.pretrained import (
+    ensure_converted,
     model_file,
     offers_cuda,
     on_best_device,
@@ -19,7 +22,13 @@ from fairshot_core.pretrained import (
     requested_device,
     usable_cpus,
 )
-from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, clip_for_tokenizer
+from fairshot_selectors.embedders.base import (
+    BATCH_TEXTS,
+    LazyEmbedder,
+    RecallingTokenizer,
+    Vectors,
+    clip_for_tokenizer,
+)
 
 Work = TypeVar("Work")
 
@@ -27,6 +36,8 @@ _REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 _INT8 = "onnx/model_quantized.onnx"
 # CUDA has no kernels for the int8 model's quantising steps, and would copy to the CPU for each.
 _FLOAT32 = "onnx/model.onnx"
+# Raise the number whenever the same weights would give another graph.
+_LAYERWISE = "all-MiniLM-L6-v2-layerwise-v1"
 _MAX_TOKENS = 256
 _CHARACTERS_JUDGED = 1000
 _PUNCTUATION = ".,:;!?¡¿()'\"‘’“”«»…"
@@ -37,6 +48,8 @@ class OnnxModel(NamedTuple):
 
     tokenizer: Any
     session: Any
+    layerwise: bool = False
+    """Whether the session takes a sequence of texts, as `layerwise.py` describes."""
 
 
 class MiniLMEmbedder(LazyEmbedder[OnnxModel]):
@@ -49,16 +62,23 @@ class MiniLMEmbedder(LazyEmbedder[OnnxModel]):
         super().__init__(f"onnxruntime:{_REPOSITORY}/{self._weights}")
 
     def _load_model(self) -> OnnxModel:
-        tokenizer, weights = _tokenizer(), model_file(_REPOSITORY, self._weights)
+        tokenizer = RecallingTokenizer(_tokenizer())
+        weights = model_file(_REPOSITORY, self._weights)
 
-        def start(device: str) -> Any:
-            return _cuda_session(tokenizer, weights) if device == "cuda" else _cpu_session(weights)
+        def start(device: str) -> OnnxModel:
+            if device == "cuda":
+                return OnnxModel(tokenizer, _cuda_session(tokenizer, weights))
+            # Where it cannot be saved, the published graph gives the same vectors, more slowly.
+            if not self._for_cuda:
+                with suppress(ModelError):
+                    folder = ensure_converted(_LAYERWISE, partial(_convert, weights))
+                    return OnnxModel(tokenizer, _session(folder / "model.onnx", "cpu"), True)
+            return OnnxModel(tokenizer, _cpu_session(weights))
 
-        session = on_best_device(start, "The default embedder", has_cuda=lambda: self._for_cuda)
-        return OnnxModel(tokenizer, session)
+        return on_best_device(start, "The default embedder", has_cuda=lambda: self._for_cuda)
 
     def _encode(self, model: OnnxModel, texts: Sequence[str]) -> Vectors:
-        return np.concatenate(map_in_threads(partial(_text_vector, model), texts))
+        return in_batches(partial(_text_vectors, model), texts)
 
     def _tokenizer_of(self, model: OnnxModel) -> Any:
         return model.tokenizer
@@ -115,10 +135,34 @@ def map_in_threads(run: Callable[[Work], Vectors], work: Sequence[Work]) -> list
         return list(threads.map(run, work))
 
 
-def _text_vector(model: OnnxModel, text: str) -> Vectors:
-    """Embed one unpadded text, since int8 scales depend on all of a batch, padding too."""
-    ids = model.tokenizer.encode(clip_for_tokenizer(text, _MAX_TOKENS)).ids
-    return mean_vectors(model, np.array([ids]))
+def in_batches(embed: Callable[[Sequence[str]], Vectors], texts: Sequence[str]) -> Vectors:
+    """Embed one batch in this thread, and more texts than that on every usable core."""
+    if len(texts) <= BATCH_TEXTS:
+        return embed(texts)
+    size = min(BATCH_TEXTS, ceil(len(texts) / usable_cpus()))
+    batches = [texts[start : start + size] for start in range(0, len(texts), size)]
+    return np.concatenate(map_in_threads(embed, batches))
+
+
+def _text_vectors(model: OnnxModel, texts: Sequence[str]) -> Vectors:
+    """Embed each text unpadded, since int8 scales depend on all of an input, padding too."""
+    encodings = (model.tokenizer.encode(clip_for_tokenizer(text, _MAX_TOKENS)) for text in texts)
+    tokens = [np.array(encoding.ids, dtype=np.int64) for encoding in encodings]
+    if not model.layerwise:
+        return np.concatenate([mean_vectors(model, ids[None]) for ids in tokens])
+    [states] = model.session.run(None, {"tokens": tokens})
+    return np.array([each.mean(axis=0) for each in states])
+
+
+def _convert(weights: Path, folder: Path) -> None:
+    from fairshot_selectors.embedders.layerwise import write_layerwise
+
+    try:
+        write_layerwise(weights, folder / "model.onnx")
+    except OSError:
+        raise
+    except Exception as error:  # protobuf and onnx raise errors of their own.
+        raise _damaged_error(weights.parents[3], error) from error
 
 
 def _offers_cuda() -> bool:
@@ -156,7 +200,7 @@ def _cpu_session(weights: Path) -> Any:
 
 def _cuda_session(tokenizer: Any, weights: Path) -> Any:
     session = _session(weights, "cuda")
-    _text_vector(OnnxModel(tokenizer, session), "A first run shows whether the kernels load.")
+    _text_vectors(OnnxModel(tokenizer, session), ["A first run shows whether the kernels load."])
     return session
 
 

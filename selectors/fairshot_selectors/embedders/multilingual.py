@@ -8,7 +8,6 @@ import json
 import logging
 import shutil
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +23,13 @@ from fairshot_core.pretrained import (
     on_best_device,
     open_session,
 )
-from fairshot_selectors.embedders.base import LazyEmbedder, Vectors, clip_for_tokenizer
-from fairshot_selectors.embedders.minilm import OnnxModel, map_in_threads
+from fairshot_selectors.embedders.base import (
+    LazyEmbedder,
+    RecallingTokenizer,
+    Vectors,
+    clip_for_tokenizer,
+)
+from fairshot_selectors.embedders.minilm import OnnxModel, in_batches
 
 _SHORT_NAME = MULTILINGUAL_EMBEDDER.partition("/")[2]
 NAMES = (MULTILINGUAL_EMBEDDER, _SHORT_NAME)
@@ -51,14 +55,14 @@ class MultilingualEmbedder(LazyEmbedder[OnnxModel]):
         def start(device: str) -> OnnxModel:
             # One thread a text: requests, and the texts of a pool, already run side by side.
             session = open_session(folder / "model.onnx", device, threads=1, few_shapes=True)
-            model = OnnxModel(tokenizer, session)
+            model = OnnxModel(RecallingTokenizer(tokenizer), session)
             _text_vector(model, "A first run shows whether the kernels load.")
             return model
 
         return on_best_device(start, "The multilingual embedder", has_cuda=offers_cuda)
 
     def _encode(self, model: OnnxModel, texts: Sequence[str]) -> Vectors:
-        return np.array(map_in_threads(partial(_text_vector, model), texts))
+        return in_batches(lambda few: np.array([_text_vector(model, text) for text in few]), texts)
 
     def _tokenizer_of(self, model: OnnxModel) -> Any:
         return model.tokenizer
