@@ -4,16 +4,19 @@
 `fit_conditional_logit` weighs a few sources that each score every class.
 """
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import minimize
-from scipy.sparse import csr_array
 from scipy.special import log_softmax, softmax
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 Floats32: TypeAlias = NDArray[np.float32]
 
@@ -57,6 +60,8 @@ def fit_logistic(
     A weight of 2 is the same as a repeated row, and the intercepts are not penalised. This is
     scikit-learn's LogisticRegression with C = 1 / `l2`, or with two classes C = 2 / `l2`.
     """
+    from scipy.optimize import minimize
+
     x = np.asarray(features, dtype=np.float64)
     y = np.asarray(classes, dtype=np.int64)
     w = np.ones(len(y)) if weights is None else np.asarray(weights, dtype=np.float64)
@@ -142,6 +147,8 @@ def fit_conditional_logit(
     `scores` are rows × classes × sources. All classes share the weights, so a few hundred rows are
     enough for dozens of them. Each number is drawn towards its `prior` by its `l2`.
     """
+    from scipy.optimize import minimize
+
     if not len(classes):
         return prior
     _, count, sources = scores.shape

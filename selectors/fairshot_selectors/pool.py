@@ -1,17 +1,16 @@
 """The pool as strategies see it: its rows by group, and the search for those nearest to a text."""
 
-from __future__ import annotations
-
 import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import islice
-from math import ceil
+from math import ceil, sqrt
+from pathlib import Path
 from threading import Lock
 from types import MappingProxyType
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 from unicodedata import east_asian_width
 
 import numpy as np
@@ -22,12 +21,16 @@ from fairshot_core.names import Names, name_key
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset, Groups
 from fairshot_selectors.embedders import Vectors
 from fairshot_selectors.index import PoolIndex
-from fairshot_selectors.index.search import Positions, highest_first
+from fairshot_selectors.index.lexical import MAX_ROWS_UNSAVED, LexicalIndex
+from fairshot_selectors.index.search import (
+    KnownScores,
+    Positions,
+    Scorer,
+    approximate_ranking,
+    highest_first,
+)
 from fairshot_selectors.reweighing import independence_weights
 from fairshot_selectors.strategy import Group
-
-if TYPE_CHECKING:
-    from fairshot_selectors.index.lexical import LexicalIndex
 
 Item = TypeVar("Item")
 
@@ -39,6 +42,7 @@ _MAX_UNREAD_IN_ROW = 1 / 2
 _ROWS_PROBED = 64
 _MAX_FALLBACK_ROWS = 50_000
 _SYMBOLS_COMPARED = 2000
+_SHORTEST_LIST = 128
 
 
 class PoolGroups:
@@ -118,10 +122,11 @@ class Retriever:
     It is thread-safe, and makes each index when that is first needed.
     """
 
-    def __init__(self, pool: Dataset, groups: PoolGroups, dense: PoolIndex) -> None:
+    def __init__(self, pool: Dataset, groups: PoolGroups, dense: PoolIndex, folder: Path) -> None:
         self.dense = dense
         self._examples = pool.examples
         self._groups = groups
+        self._saved_as = folder, pool.source
         self._lexical: LexicalIndex | None = None
         self._sample: tuple[Positions, LexicalIndex] | None = None
         self._lock = Lock()
@@ -132,18 +137,24 @@ class Retriever:
     def lexical(self) -> LexicalIndex:
         """The TF-IDF index of the pool's texts."""
         with self._lock:
-            if self._lexical is None:
+            if self._lexical is None or self._lexical.is_stale:
+                self._lexical = None  # Windows will not replace a file that is mapped.
                 self._lexical = self._index_of(range(len(self._examples)))
             return self._lexical
 
     def prepare(self, retrieval: Retrieval) -> None:
-        """Do all the slow work that the first search would, for a text like the pool's."""
-        if retrieval != "lexical":
+        """Do all the slow work that the first search would, for a text in any script."""
+        if self.embeds(retrieval):
             self.dense.prepare(for_texts=True)
-        if retrieval != "dense":
-            _ = self.lexical
-        elif not all(self.reads(row.text) for row in _spread(self._examples, _ROWS_PROBED)):
-            self._fallback_cosines("")
+            self.reads("")
+        if retrieval == "dense" and self.embeds(retrieval):
+            self._prepare_fallback()
+        else:
+            self.lexical.scorer("", self._groups.rows(()))
+
+    def embeds(self, retrieval: Retrieval) -> bool:
+        """Tell whether a search for a text needs its vector."""
+        return retrieval != "lexical" and self.dense.has_embedder
 
     def reads(self, text: str) -> bool:
         """Tell whether the embedder has tokens for enough of a text to search by its vector."""
@@ -154,10 +165,11 @@ class Retriever:
         rows = self._groups.rows(group)
         if not isinstance(target, str):
             return map(rows.item, self.dense.nearest(target, rows, group))
-        if retrieval == "lexical" or not self.reads(target):
-            cosines_of = self._fallback_cosines if retrieval == "dense" else self.lexical.cosines
-            return self._by_characters(target, rows, cosines_of(target)[rows])
-        bonus = self.lexical.cosines(target)[rows] if retrieval == "hybrid" else None
+        if not (self.embeds(retrieval) and self.reads(target)):
+            falls_back = retrieval == "dense" and self.embeds(retrieval)
+            scorer = self._fallback_scorer if falls_back else self.lexical.scorer
+            return map(rows.item, self._by_characters(target, rows, scorer(target, rows)))
+        bonus = self.lexical.scorer(target, rows) if retrieval == "hybrid" else None
         positions = self.dense.nearest(target, rows, group, bonus=bonus)
         return self._readable_first(map(rows.item, positions))
 
@@ -173,39 +185,58 @@ class Retriever:
                 yield row
         yield from last
 
-    def _by_characters(self, text: str, rows: Positions, cosines: Vectors) -> Iterator[int]:
-        """Yield the rows that share n-grams with the text, and then those that share symbols."""
-        sharing = int(np.count_nonzero(cosines))
-        yield from map(rows.item, islice(highest_first(cosines), sharing))
-        rest = rows[cosines == 0].tolist()
-        # One emoji or ideograph is a word, but too short to be an n-gram.
-        if symbols := {sign for sign in text[:_SYMBOLS_COMPARED] if east_asian_width(sign) == "W"}:
-            find = re.compile(f"[{''.join(symbols)}]").findall
-            examples = self._examples
-            rest.sort(key=lambda row: -len(set(find(examples[row].text, 0, _SYMBOLS_COMPARED))))
-        yield from rest
+    def _by_characters(self, text: str, rows: Positions, scorer: Scorer) -> Iterator[int]:
+        """Yield the places of rows that share n-grams with the text, and then symbols."""
 
-    def _fallback_cosines(self, text: str) -> Vectors:
-        """Compare by spelling under dense retrieval, which is what the largest pools use.
+        def rank_all(cosines: Vectors) -> Iterator[int]:
+            yield from islice(highest_first(cosines), int(np.count_nonzero(cosines)))
+            rest = np.flatnonzero(cosines == 0).tolist()
+            # One emoji or ideograph is a word, but too short to be an n-gram.
+            if wide := {sign for sign in text[:_SYMBOLS_COMPARED] if east_asian_width(sign) == "W"}:
+                find = re.compile(f"[{''.join(wide)}]").findall
+                texts = [self._examples[row].text for row in rows.tolist()]
+                rest.sort(key=lambda at: -len(set(find(texts[at], 0, _SYMBOLS_COMPARED))))
+            yield from rest
 
-        One request must not make the proxy index a million rows, so of those only a sample counts.
+        if isinstance(scorer, KnownScores):
+            return rank_all(scorer.known)
+        size = max(_SHORTEST_LIST, int(sqrt(len(rows))))
+        return approximate_ranking(len(rows), size, scorer.shortlist, scorer.scores, rank_all)
+
+    def _prepare_fallback(self) -> None:
+        """Index the spelling, or the first text that the embedder cannot read would wait for it."""
+        # A small pool's takes a moment, and is put off unless such texts are to be expected.
+        small, probed = (
+            len(self._examples) <= MAX_ROWS_UNSAVED,
+            _spread(self._examples, _ROWS_PROBED),
+        )
+        if not (small and all(self.reads(row.text) for row in probed)):
+            self._fallback()
+
+    def _fallback_scorer(self, text: str, rows: Positions) -> Scorer:
+        sampled, index = self._fallback()
+        if sampled is None:
+            return index.scorer(text, rows)
+        cosines = np.zeros(len(self._examples), dtype=np.float32)
+        cosines[sampled] = index.cosines(text)
+        return KnownScores(cosines[rows])
+
+    def _fallback(self) -> tuple[Positions | None, LexicalIndex]:
+        """Return the index of spelling for dense retrieval, and its rows if it lacks some.
+
+        The largest pools use dense retrieval to do without such an index, so they get a sample's.
         """
         if len(self._examples) <= _MAX_FALLBACK_ROWS:
-            return self.lexical.cosines(text)
+            return None, self.lexical
         with self._lock:
-            if self._sample is None:
+            if self._sample is None or self._sample[1].is_stale:
                 beyond_ascii = [n for n, row in enumerate(self._examples) if not row.text.isascii()]
                 chosen = _spread(beyond_ascii or range(len(self._examples)), _MAX_FALLBACK_ROWS)
                 self._sample = np.array(chosen), self._index_of(chosen)
-            rows, index = self._sample
-        cosines = np.zeros(len(self._examples), dtype=np.float32)
-        cosines[rows] = index.cosines(text)
-        return cosines
+            return self._sample
 
     def _index_of(self, rows: Sequence[int]) -> LexicalIndex:
-        from fairshot_selectors.index.lexical import LexicalIndex
-
-        return LexicalIndex([self._examples[row].text for row in rows])
+        return LexicalIndex([self._examples[row].text for row in rows], *self._saved_as)
 
 
 class IndexedPool:

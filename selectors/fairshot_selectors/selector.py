@@ -76,7 +76,7 @@ class ShotSelector:
         self.fingerprint = _pool_fingerprint(pool, embedder.identity)
         self.groups = PoolGroups(pool)
         self._index = PoolIndex(pool, embedder=embedder, folder=folder, progress=progress)
-        self.retriever = Retriever(pool, self.groups, self._index)
+        self.retriever = Retriever(pool, self.groups, self._index, folder)
         self._runner = StrategyRunner(
             {
                 retrieval: IndexedPool(pool, self.groups, self.retriever, retrieval)
@@ -105,6 +105,11 @@ class ShotSelector:
         if retrieves(strategy):
             self.retriever.prepare(retrieval)
         elif chosen.uses_index:
+            if not self._index.has_embedder:
+                raise ConfigError(
+                    f'The strategy {strategy!r} needs vectors, and `embedder` is "none". '
+                    'Set it to "static", or choose another strategy.'
+                )
             self._index.prepare()
             single_threaded_faiss()  # For k-means.
         if chosen.blind_twin:
@@ -123,6 +128,10 @@ class ShotSelector:
     def holds(self, text: str) -> bool:
         """Tell whether the pool has this text, whatever its case, spacing or Unicode form."""
         return self.text_keys.first_row(text_digest(text)) is not None
+
+    def embeds(self, plan: SelectionPlan, retrieval: Retrieval) -> bool:
+        """Tell whether `select` needs the text's vector, so that it pays to embed it ahead."""
+        return plan.searches and retrieves(plan.strategy) and self.retriever.embeds(retrieval)
 
     def is_quick(
         self,
@@ -146,8 +155,8 @@ class ShotSelector:
         if plan.strategy in _QUICK_SEARCHES:
             short = k <= _MAX_QUICK_SHOTS and len(text) <= _MAX_QUICK_CHARACTERS
             simple = short and options.retrieval == "dense" and self._index.quick
-            trusted = time.monotonic() >= self._distrust_until
-            return simple and trusted and self.retriever.reads(text)
+            ready = simple and self._index.embeds_quickly(text)
+            return ready and time.monotonic() >= self._distrust_until and self.retriever.reads(text)
         request = SelectionRequest(plan.strategy, plan.group, text, k, seed, frozenset(), options)
         return leave_out is None and self._runner.has_cached(request)
 

@@ -205,7 +205,7 @@ def test_a_rebuilt_or_mapped_index_ranks_the_same(large, embedder, folder, monke
 
 @pytest.mark.parametrize("name", ["codes", "codebook"])
 def test_a_damaged_sketch_is_rebuilt(embedder, folder, caplog, name):
-    ShotSelector(POOL, embedder=embedder, folder=folder).prepare("similarity")
+    ShotSelector(POOL, embedder=embedder, folder=folder).retriever.dense.update()
     [path] = folder.glob("*.index")
     intact = path.read_bytes()
     start = 8 + int.from_bytes(intact[:8], "little")

@@ -25,11 +25,13 @@ from fairshot_selectors.decision.probe import (
     SEPARATE,
     Numbers,
     Probe,
+    ProbeReader,
     ProbeTrainer,
     pool_classes,
 )
 from fairshot_selectors.decision.vote import log_vote
 from fairshot_selectors.digests import digest, text_digest
+from fairshot_selectors.index.search import KnownScores
 from fairshot_selectors.index.storage import build_lock
 from fairshot_selectors.reweighing import label_weights
 from fairshot_selectors.selector import ShotSelector
@@ -51,6 +53,7 @@ class PoolModel:
 
     selector: ShotSelector
     probes: Sequence[Probe]
+    reader: ProbeReader
     reweigh: bool
     """Whether the pool's link between group and label is taken out."""
     voter_weights: Sequence[float]
@@ -98,12 +101,16 @@ class PoolModel:
         *,
         reweigh: bool,
     ) -> Self:
-        """Make a model of probes that were trained on this pool, ready to be asked."""
-        selector.retriever.prepare("hybrid")
+        """Make a model of probes that were trained on this pool, ready to give `logits`.
+
+        The search that `evidence` needs too is left to the retriever's `prepare`.
+        """
+        selector.retriever.dense.load_embedder()
         examples = selector.pool.examples
         return cls(
             selector=selector,
             probes=probes,
+            reader=ProbeReader(probes, selector.retriever.lexical.tf_idf),
             reweigh=reweigh,
             voter_weights=selector.groups.weights if reweigh else label_weights(examples),
             calibration=_calibrate(selector, probes) if calibration is None else calibration,
@@ -115,12 +122,22 @@ class PoolModel:
         return [vote.tolist(), *self.logits([text], [leave_out])[0].tolist()]
 
     def logits(self, texts: Sequence[str], leave_outs: Sequence[str | None]) -> Numbers:
-        """Return the probes' part of the evidence, as texts by probes by labels, with no search."""
-        found = np.empty((len(texts), len(self.probes), len(self.selector.pool.labels)))
-        for place, (text, leave_out) in enumerate(zip(texts, leave_outs, strict=True)):
-            left_out = text_digest(leave_out) if leave_out else None
-            found[place] = [probe.logits(self.selector, text, left_out) for probe in self.probes]
-        return found
+        """Return the probes' part of the evidence, as texts by probes by labels, with no search.
+
+        Each probe's logits are centred on 0, and do not depend on the other texts.
+        """
+        keys = self.selector.text_keys
+        rows = [keys.first_row(text_digest(text)) if text else None for text in leave_outs]
+        new = [text for text, row in zip(texts, rows, strict=True) if row is None]
+        vectors = iter(self.selector.retriever.dense.embed_all(new))
+        found = np.empty((len(texts), len(self.probes), len(self.selector.pool.labels)), np.float32)
+        for place, (text, row) in enumerate(zip(texts, rows, strict=True)):
+            if row is None:
+                found[place] = self.reader.logits(text, next(vectors))
+            else:
+                found[place] = [probe.unseen_logits[row] for probe in self.probes]
+        centred: Numbers = found.astype(np.float64) - found.mean(axis=2, keepdims=True)
+        return centred
 
     def probabilities(self, evidence: Evidence) -> dict[str, float]:
         """Return each label's probability, calibrated for texts like the pool's."""
@@ -133,8 +150,8 @@ class PoolModel:
         if len(self.probes) == len(SEPARATE):
             return retriever.nearest(text, (), "hybrid")
         # A rule of format 1 was fitted on a search that trusted the embedder with any script.
-        rows = self.selector.groups.rows(())
-        return retriever.dense.nearest(text, rows, (), bonus=retriever.lexical.cosines(text))
+        rows, spelling = self.selector.groups.rows(()), KnownScores(retriever.lexical.cosines(text))
+        return retriever.dense.nearest(text, rows, (), bonus=spelling)
 
 
 def _calibrate(selector: ShotSelector, probes: Sequence[Probe]) -> Numbers:

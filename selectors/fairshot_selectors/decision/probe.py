@@ -1,18 +1,24 @@
 """Probes: linear classifiers on a text's n-grams or embedding, trained on the pool."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, hstack
 
 from fairshot_core.logistic import Floats32, fit_roughly
 from fairshot_core.progress import Progress
+from fairshot_selectors.embedders import Vectors
+from fairshot_selectors.index.lexical import TfIdf
 from fairshot_selectors.reweighing import cell_of, group_lifts, label_weights
 from fairshot_selectors.selector import ShotSelector
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 Numbers: TypeAlias = NDArray[np.float64]
 
@@ -60,26 +66,34 @@ class Probe:
     unseen_logits: Floats32
     """Each pool row's logits, from a fit that had neither its text nor a near copy."""
 
-    def logits(self, selector: ShotSelector, text: str, left_out: bytes | None) -> Numbers:
-        """Return the text's logits, centred on 0, without help from the row keyed `left_out`."""
-        row = selector.text_keys.first_row(left_out)
-        logits = (
-            self._logits_of_new_text(selector, text) if row is None else self.unseen_logits[row]
-        )
-        centred: Numbers = logits.astype(np.float64) - logits.mean()
-        return centred
 
-    def _logits_of_new_text(self, selector: ShotSelector, text: str) -> Floats32:
-        logits = self.intercepts
-        if len(self.embedding_weights):
-            embedding = _EMBEDDING_SCALE * selector.retriever.dense.embed(text)
-            logits = logits + embedding @ self.embedding_weights
-        if len(self.columns):
-            columns, weights = selector.retriever.lexical.vector(text)
-            places = np.searchsorted(self.columns, columns).clip(max=len(self.columns) - 1)
-            read = self.columns[places] == columns
-            logits = logits + weights[read] @ self.gram_weights[places[read]]
-        return logits
+class ProbeReader:
+    """Has some probes of one pool read texts that are not in it. It is thread-safe."""
+
+    def __init__(self, probes: Sequence[Probe], tf_idf: TfIdf) -> None:
+        self._probes = probes
+        self._tf_idf = tf_idf
+        # For each of the index's columns, its place in a probe's `gram_weights`, or -1.
+        self._places = [
+            np.full(len(tf_idf.ngrams) if len(probe.columns) else 0, -1, dtype=np.int32)
+            for probe in probes
+        ]
+        for probe, places in zip(probes, self._places, strict=True):
+            places[probe.columns] = np.arange(len(probe.columns))
+
+    def logits(self, text: str, vector: Vectors) -> list[Floats32]:
+        """Return each probe's logits, for one text: a product of many may round otherwise."""
+        found, (columns, weights) = [], self._tf_idf.vector(text)
+        for probe, place_of in zip(self._probes, self._places, strict=True):
+            logits = probe.intercepts
+            if len(probe.embedding_weights):
+                logits = logits + (_EMBEDDING_SCALE * vector) @ probe.embedding_weights
+            if len(place_of):
+                places = place_of.take(columns)
+                read = places >= 0
+                logits = logits + weights[read] @ probe.gram_weights.take(places[read], axis=0)
+            found.append(logits)
+        return found
 
 
 class ProbeTrainer:
@@ -126,6 +140,8 @@ class ProbeTrainer:
         return probes
 
     def _features(self, recipe: Recipe) -> Floats32 | csr_array:
+        from scipy.sparse import csr_array, hstack
+
         if recipe.grams and recipe.embedding:
             return csr_array(hstack([self._grams, csr_array(self._embeddings)]))
         features: Floats32 | csr_array = self._grams if recipe.grams else self._embeddings

@@ -19,10 +19,11 @@ from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
 from fairshot_selectors.cache import FifoCache
 from fairshot_selectors.digests import Digests, digest, digests, sorting_order
-from fairshot_selectors.embedders import Embedder, Vectors
+from fairshot_selectors.embedders import Embedder, NoEmbedder, Vectors
 from fairshot_selectors.index import storage
 from fairshot_selectors.index.search import (
     Positions,
+    Scorer,
     Shortlist,
     SketchScanner,
     approximate_ranking,
@@ -100,7 +101,9 @@ class PoolIndex:
         self._recent: FifoCache[bytes, Vectors] = FifoCache(_CACHED_VECTORS)
         self._recent_shares: FifoCache[bytes, float] = FifoCache(_CACHED_VECTORS)
         self.quick = False
-        """Whether a search for a short text waits for no disk or model, and scans few rows."""
+        """Whether a search for a vector waits for no disk, and scans few rows."""
+        self._instant = False
+        self.has_embedder = not isinstance(embedder, NoEmbedder)
 
     def update(self) -> IndexUpdate:
         """Load the saved index, or else build and save it, embedding only the new texts."""
@@ -112,10 +115,14 @@ class PoolIndex:
         if contents.sketch:
             self._read(lambda index: index.scanner(np.arange(len(self._pool.examples)), ()))
         if for_texts:
-            self._embedder.load()
+            self.load_embedder()
             # A mapped file may have to be read from the disk, or built again.
-            small = len(self._pool.examples) <= _MAX_QUICK_ROWS and not contents.watch
-            self.quick = small and self._embedder.instant
+            self.quick = len(self._pool.examples) <= _MAX_QUICK_ROWS and not contents.watch
+
+    def load_embedder(self) -> None:
+        """Load what `embed` needs, which is not the pool's vectors."""
+        self._embedder.load()
+        self._instant = self._embedder.instant
 
     def mark_in_use(self) -> None:
         """Keep the file of a long-running process from looking abandoned. Cheap to call often."""
@@ -133,7 +140,7 @@ class PoolIndex:
         rows: Positions,
         name: Hashable,
         *,
-        bonus: Vectors | None = None,
+        bonus: Scorer | None = None,
     ) -> Iterator[int]:
         """Yield the positions in `rows` by falling cosine with a text or a vector.
 
@@ -150,7 +157,7 @@ class PoolIndex:
 
         def score(positions: Positions | slice) -> Vectors:
             cosines = self._read(lambda index: index.cosines(vector, rows[positions]))
-            return cosines if bonus is None else cosines + bonus[positions]
+            return cosines if bonus is None else cosines + bonus.scores(positions)
 
         def shortlist(size: int) -> Shortlist:
             found = self._read(lambda index: index.scanner(rows, name)).shortlist(vector, size)
@@ -164,9 +171,20 @@ class PoolIndex:
 
     def embed(self, text: str) -> Vectors:
         """Embed any text. A request's shots and its decision rule share the cached vector."""
-        key = digest(text)
-        vector = self._recent.get(key)
-        return self._recent.put(key, self._embedder.embed([text])[0]) if vector is None else vector
+        return self.embed_all([text])[0]
+
+    def embed_all(self, texts: Sequence[str]) -> list[Vectors]:
+        """Embed the texts together, but for those whose vectors are cached."""
+        keys = list(map(digest, texts))
+        found = {key: vector for key in keys if (vector := self._recent.get(key)) is not None}
+        if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in found}:
+            for key, vector in zip(new, self._embedder.embed(list(new.values())), strict=True):
+                found[key] = self._recent.put(key, vector)
+        return [found[key] for key in keys]
+
+    def embeds_quickly(self, text: str) -> bool:
+        """Tell whether `embed` would take less time than a trip to a thread."""
+        return self._instant or self._recent.get(digest(text)) is not None
 
     def unread_share(self, text: str) -> float:
         """Return the share of any text that the embedder has no tokens for."""

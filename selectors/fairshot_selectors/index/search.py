@@ -12,7 +12,7 @@ effort thus follows the pool, the text and how far the caller reads, and there i
 from collections.abc import Callable, Iterator
 from itertools import filterfalse
 from math import ceil, sqrt
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ MAX_SEARCHED_EXACTLY = 8192
 """A pool with more distinct texts gets a sketch. This is part of the file's format."""
 
 SEARCH_VERSION = "shortlists 1"
-"""Part of a large pool's fingerprint. Change it with anything that changes a ranking."""
+"""Part of a large pool's fingerprint. Change it with anything that changes which rows are best."""
 
 # So few that they are still in the processor's cache when they are multiplied.
 _PRODUCT_BATCH = 128
@@ -103,12 +103,34 @@ class Sketch(NamedTuple):
 
 
 class Shortlist(NamedTuple):
-    """The rows that a scan of the sketch puts nearest, in two halves."""
+    """The rows that a rough search puts nearest, in two halves."""
 
     likely: Positions
     """The half that looks nearest."""
     outsiders: Positions
     """The other half. How well they turn out shows what the rows beyond them might hold."""
+
+
+class Scorer(Protocol):
+    """Scores from 0 up for some rows, which are cheaper to estimate than to work out for all."""
+
+    def shortlist(self, size: int) -> Shortlist:
+        """Return about `size` positions that seem to score highest."""
+
+    def scores(self, positions: Positions | slice) -> Vectors:
+        """Score some positions exactly."""
+
+
+class KnownScores(NamedTuple):
+    """The `Scorer` of scores that are all worked out."""
+
+    known: Vectors
+
+    def shortlist(self, size: int) -> Shortlist:
+        return highest_scoring(self.known, size)
+
+    def scores(self, positions: Positions | slice) -> Vectors:
+        return self.known[positions]
 
 
 class SketchScanner:
@@ -169,6 +191,7 @@ def approximate_ranking(
     size: int,
     shortlist: Callable[[int], Shortlist],
     score: Callable[[Positions | slice], Vectors],
+    rank_all: Callable[[Vectors], Iterator[int]] = highest_first,
 ) -> Iterator[int]:
     """Yield each position below `count` once, by falling score. A miss comes late.
 
@@ -177,6 +200,7 @@ def approximate_ranking(
         size: The size of the first shortlist.
         shortlist: Makes a shortlist of a given size.
         score: Scores some positions exactly.
+        rank_all: Ranks every position by its score, once shortlists no longer pay.
     """
     yielded: set[int] = set()
     while size <= count * _MAX_SHORTLIST_SHARE:
@@ -188,20 +212,27 @@ def approximate_ranking(
             yield from filterfalse(yielded.__contains__, page)
             yielded.update(page)
         size *= _GROWTH_FACTOR
-    yield from filterfalse(yielded.__contains__, highest_first(score(slice(None))))
+    yield from filterfalse(yielded.__contains__, rank_all(score(slice(None))))
 
 
-def merge_shortlists(shortlist: Shortlist, scores: Vectors, size: int) -> Shortlist:
-    """Add the rows with the highest `scores`, from 0 up, for a search by the sum of both."""
+def highest_scoring(scores: Vectors, size: int) -> Shortlist:
+    """Return the shortlist of the `size` highest scores above 0."""
+    lowest = np.partition(scores, -size)[-size]
+    # Rows that tie for the last place may be the best of all, unless they have no score.
+    listed = np.flatnonzero(scores >= lowest if lowest > 0 else scores > 0)
+    theirs, half = scores[listed], size // 2
+    middle = np.partition(theirs, -half)[-half] if len(listed) >= half else 0
+    return Shortlist(listed[theirs > middle], listed[theirs <= middle])
+
+
+def merge_shortlists(shortlist: Shortlist, bonus: Scorer, size: int) -> Shortlist:
+    """Add the rows with the highest `bonus`, for a search by the sum of both."""
     if _is_too_short(shortlist, size):
         return shortlist
-    ranks = [len(scores) - size, len(scores) - size // 2]
-    lowest, middle = np.partition(scores, ranks)[ranks]
-    likely = np.union1d(shortlist.likely, np.flatnonzero(scores > middle))
-    # Rows that tie for the last place may be the best of all, unless they have no score.
-    highest = scores >= lowest if lowest > 0 else scores > 0
-    listed = np.union1d(shortlist.outsiders, np.flatnonzero(highest))
-    return Shortlist(likely, np.setdiff1d(listed, likely, assume_unique=True))
+    other = bonus.shortlist(size)
+    likely = {*shortlist.likely.tolist(), *other.likely.tolist()}
+    outsiders = {*shortlist.outsiders.tolist(), *other.outsiders.tolist()} - likely
+    return Shortlist(np.fromiter(likely, np.int64), np.fromiter(outsiders, np.int64))
 
 
 def single_threaded_faiss() -> Any:

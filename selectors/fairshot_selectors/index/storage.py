@@ -1,7 +1,8 @@
 """Indexes on disk, in a folder that tasks and processes share.
 
-An index is a safetensors file of text digests, their vectors and a sketch, and holds no text. Its
-layout is read and written here, because the library copies every array on its way in or out.
+An index is a safetensors file, and holds no text. A dense one has text digests, their vectors and a
+sketch, and a lexical one has the hashes and weights of n-grams. The layout is read and written
+here, because the library copies every array on its way in or out.
 
 A file is named `EMBEDDER-POOL-TEXTS.index`, after three hashes, so it never has to change and is
 read without a lock. Building and deleting take one lock for the whole folder. The modification time
@@ -12,6 +13,7 @@ import json
 import logging
 import mmap
 import os
+import sys
 import time
 import weakref
 import zlib
@@ -35,13 +37,17 @@ FORMAT_VERSION = "1"
 # A smaller file is not worth sharing, and nothing that happens to a file can harm a copy.
 MAX_BYTES_COPIED = 32 * 2**20
 
-_TYPES = {"keys": "U8", "vectors": "F32", "codebook": "F32", "codes": "U8"}
-_NUMPY_TYPES = {"U8": "u1", "F32": "<f4"}
+_TYPES = {
+    **{"keys": "U8", "vectors": "F32", "codebook": "F32", "codes": "U8"},
+    **{"ngrams": "U64", "idf": "F32", "weights": "F32", "rows": "I32", "starts": "I32"},
+    **{"common_weights": "F32", "common_places": "I32", "common_starts": "I32"},
+}
+_NUMPY_TYPES = {"U8": "u1", "F32": "<f4", "I32": "<i4", "U64": "<u8"}
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 2**16
 _CACHE_LINE = 64
 
-_Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
 _MONTH_SECONDS = 30 * 24 * 3600
 _EARLIER_VERSIONS_KEPT = 2
@@ -54,7 +60,7 @@ class UnusableIndexError(Exception):
     """The file is missing, damaged or of another version. The message says which."""
 
 
-class _FileWatch:
+class FileWatch:
     """Tells whether anyone has written to an open file. Deleting or replacing it does no harm."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -80,7 +86,7 @@ class IndexContents:
     vectors: Vectors
     """A vector for each distinct text, in the order of their digests."""
     sketch: Sketch | None
-    watch: _FileWatch | None = None
+    watch: FileWatch | None = None
     """Set if the arrays are the file's own pages, which all processes share."""
 
     @property
@@ -98,12 +104,17 @@ class IndexContents:
 
 
 def write_index(path: Path, keys: Digests, contents: IndexContents, *, embedder: str) -> None:
-    """Save an index, whole or not at all."""
-    arrays: _Arrays = {
+    """Save a dense index."""
+    arrays: Arrays = {
         "vectors": contents.vectors,
         **(contents.sketch._asdict() if contents.sketch else {}),
         "keys": keys.view(np.uint8).reshape(-1, DIGEST_BYTES),
     }
+    write_arrays(path, arrays, embedder=embedder)
+
+
+def write_arrays(path: Path, arrays: Arrays, *, embedder: str) -> None:
+    """Save an index's arrays, whole or not at all."""
     metadata = {"version": FORMAT_VERSION, "embedder": embedder, "checksum": _checksum(arrays)}
     header: dict[str, Any] = {"__metadata__": metadata}
     end = 0
@@ -128,7 +139,7 @@ def read_keys(path: Path) -> Digests:
 def read_index(path: Path, keys: Digests) -> IndexContents:
     """Read and verify a file that should hold exactly `keys`. Its arrays are read-only."""
     with _open_index(path) as (file, header):
-        watch = _FileWatch(file) if os.fstat(file.fileno()).st_size > MAX_BYTES_COPIED else None
+        watch = FileWatch(file) if os.fstat(file.fileno()).st_size > MAX_BYTES_COPIED else None
         if watch:
             data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[file.tell() :]
         else:
@@ -146,6 +157,23 @@ def read_index(path: Path, keys: Digests) -> IndexContents:
             raise UnusableIndexError("is damaged")
     sketch = Sketch(arrays["codebook"], arrays["codes"]) if "codes" in arrays else None
     return IndexContents(arrays["vectors"], sketch, watch)
+
+
+def map_arrays(path: Path) -> tuple[Arrays, FileWatch]:
+    """Map and verify a file of flat arrays. They take up memory only as far as they are read."""
+    with _open_index(path) as (file, header):
+        watch, mapped = FileWatch(file), mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        data = memoryview(mapped)[file.tell() :]
+        arrays = {
+            name: _read_array(data, header[name], kind, (header[name]["shape"][0],))
+            for name, kind in _TYPES.items()
+            if name in header
+        }
+        if _checksum(arrays) != header["__metadata__"]["checksum"]:
+            raise UnusableIndexError("is damaged")
+        if sys.platform != "win32":
+            mapped.madvise(mmap.MADV_DONTNEED)
+    return arrays, watch
 
 
 def index_path(folder: Path, *, embedder: str, source: str, keys: Digests) -> Path:
@@ -238,7 +266,7 @@ def _read_array(
     return np.frombuffer(data[start:end], dtype=_NUMPY_TYPES[kind]).reshape(shape)
 
 
-def _checksum(arrays: _Arrays) -> str:
+def _checksum(arrays: Arrays) -> str:
     checksum = 0
     for name in _TYPES:
         if name in arrays:
