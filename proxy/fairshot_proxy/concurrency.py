@@ -1,14 +1,21 @@
-"""Sharing a worker between requests: limits on calls and memory, and one call for many callers."""
+"""Sharing a worker between requests: limits on calls and memory, batches and shared calls."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from itertools import islice
+from math import ceil
 from typing import Any, Generic, TypeVar
 
 from fairshot_proxy.errors import RefusedError
 
 T = TypeVar("T")
+Kind = TypeVar("Kind")
+Item = TypeVar("Item")
+
+# How far down the queue a batch looks for items of its kind.
+_LOOK_AHEAD = 128
 
 
 class ConcurrencyLimiter:
@@ -35,6 +42,92 @@ class ConcurrencyLimiter:
 
     async def __aexit__(self, *_: object) -> None:
         self._semaphore.release()
+
+
+@dataclass(frozen=True, slots=True)
+class _Queued(Generic[Kind, Item]):
+    kind: Kind
+    item: Item
+    share: float
+
+
+class Batcher(Generic[Kind, Item, T]):
+    """Does together the work that piles up while its threads are busy. It never waits for more.
+
+    Args:
+        work: Gives the result of each of some items of one kind, whatever the others are.
+        threads: How many batches run at once. With 0 they run on the event loop, and are made of
+            what arrived in one turn of it.
+        purpose: Says in the error what requests wait for.
+    """
+
+    def __init__(
+        self, work: Callable[[Kind, list[Item]], Sequence[T]], threads: int, purpose: str
+    ) -> None:
+        self._work = work
+        self._threads = threads
+        self._purpose = purpose
+        self._queue: dict[asyncio.Future[T], _Queued[Kind, Item]] = {}
+        self._workers: list[asyncio.Task[None]] = []
+        self._busy = 0
+
+    async def run(self, kind: Kind, item: Item, *, share: float, max_waiting: int) -> T:
+        """The result for `item`, which fills `share` of a batch. Raises a 503 if too many wait."""
+        self._workers = [worker for worker in self._workers if not worker.done()]
+        if len(self._workers) < max(self._threads, 1):
+            self._workers.append(asyncio.create_task(self._work_off_queue()))
+        elif self._threads and len(self._queue) + self._busy >= max_waiting + self._threads:
+            problem = f"Too many requests are waiting for {self._purpose}"
+            raise _overloaded(problem, "waiting_requests", max_waiting)
+        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._queue[result] = _Queued(kind, item, share)
+        try:
+            return await result
+        finally:
+            self._queue.pop(result, None)  # The caller may have hung up.
+
+    async def _work_off_queue(self) -> None:
+        while self._queue:
+            kind, batch = self._next_batch()
+            if self._threads:
+                self._busy += 1
+                try:
+                    outcomes = await asyncio.to_thread(self._outcomes, kind, [*batch.values()])
+                finally:
+                    self._busy -= 1
+            else:
+                outcomes = self._outcomes(kind, [*batch.values()])
+            for result, outcome in zip(batch, outcomes, strict=True):
+                if result.done():
+                    continue
+                if isinstance(outcome, Exception):
+                    result.set_exception(outcome)
+                else:
+                    result.set_result(outcome)
+            if self._queue and not self._threads:
+                await asyncio.sleep(0)
+
+    def _next_batch(self) -> tuple[Kind, dict[asyncio.Future[T], Item]]:
+        """The oldest item and those that fit beside it, with their part left for idle threads."""
+        most = ceil(len(self._queue) / max(self._threads - self._busy, 1))
+        kind, room = next(iter(self._queue.values())).kind, 1.0
+        batch: dict[asyncio.Future[T], Item] = {}
+        for result, queued in islice(self._queue.items(), _LOOK_AHEAD):
+            if not batch or (queued.kind is kind and queued.share <= room and len(batch) < most):
+                batch[result] = queued.item
+                room -= queued.share
+        for result in batch:
+            del self._queue[result]
+        return kind, batch
+
+    def _outcomes(self, kind: Kind, items: list[Item]) -> Sequence[T | Exception]:
+        """Each item's result or error. A batch that fails is done again one by one."""
+        try:
+            return self._work(kind, items)
+        except Exception as error:
+            if len(items) == 1:
+                return [error]
+        return [outcome for item in items for outcome in self._outcomes(kind, [item])]
 
 
 class MemoryBudget:
