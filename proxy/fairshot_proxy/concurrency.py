@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from itertools import islice
-from math import ceil
+from math import ceil, inf
 from typing import Any, Generic, TypeVar
 
 from fairshot_proxy.errors import RefusedError
@@ -71,12 +71,12 @@ class Batcher(Generic[Kind, Item, T]):
         self._workers: list[asyncio.Task[None]] = []
         self._busy = 0
 
-    async def run(self, kind: Kind, item: Item, *, share: float, max_waiting: int) -> T:
+    async def run(self, kind: Kind, item: Item, *, share: float, max_waiting: float = inf) -> T:
         """The result for `item`, which fills `share` of a batch. Raises a 503 if too many wait."""
         self._workers = [worker for worker in self._workers if not worker.done()]
         if len(self._workers) < max(self._threads, 1):
             self._workers.append(asyncio.create_task(self._work_off_queue()))
-        elif self._threads and len(self._queue) + self._busy >= max_waiting + self._threads:
+        elif len(self._queue) + self._busy >= max_waiting + self._threads:
             problem = f"Too many requests are waiting for {self._purpose}"
             raise _overloaded(problem, "waiting_requests", max_waiting)
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -181,6 +181,6 @@ class SingleFlight(Generic[T]):
                     del self._flights[key]
 
 
-def _overloaded(problem: str, key: str, value: int) -> RefusedError:
+def _overloaded(problem: str, key: str, value: float) -> RefusedError:
     message = f"{problem} (limits.{key} = {value}). Try again shortly."
     return RefusedError(503, "overloaded", message, headers={"retry-after": "1"})

@@ -1,34 +1,46 @@
-"""The stages that search the pool: for a prompt's shots, and for a rule's evidence."""
+"""The stages that search the pool: for a prompt's shots, a rule's evidence and its own answer."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
+from weakref import WeakSet
 
 from fairshot_core.api import ClassifyRequest, WarningCode
 from fairshot_core.errors import FairshotError
 from fairshot_core.pretrained import usable_cpus
 from fairshot_core.records import Example
-from fairshot_proxy.concurrency import ConcurrencyLimiter
+from fairshot_proxy.concurrency import Batcher, ConcurrencyLimiter
 from fairshot_proxy.engine.results import Meter, Result
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import ApiError, GatewayError
 from fairshot_proxy.logs import describe_error, warn_rarely
 from fairshot_selectors.decision.cascade import PoolAnswer, pool_answers
+from fairshot_selectors.embedders.base import BATCH_TEXTS
+from fairshot_selectors.index import PoolIndex
 
 T = TypeVar("T")
 
+# All in a batch wait for all of it, so a long text goes alone.
+_BATCH_CHARACTERS = 3000
+_ANSWERS_A_TURN = 64
+
 
 class PoolSearch:
-    """Runs searches in threads, one for each core.
+    """Embeds texts in batches, and then searches: on the loop if that is quick, else in a thread.
 
-    When one fails, live traffic goes on without it. A replay gets an error instead, since its
+    A text's vector is kept for its request's later stages, and depends on no other text.
+
+    When a search fails, live traffic goes on without it. A replay gets an error instead, since its
     answer would pass for the set-up's.
     """
 
     def __init__(self) -> None:
         self._limiter = ConcurrencyLimiter(usable_cpus(), "their shots")
+        self._embedding = Batcher(PoolIndex.embed_all, usable_cpus(), "the embedder")
+        self._answering = Batcher(_pool_answers, 0, "the pool model")
+        self._with_pool_model: WeakSet[Setup] = WeakSet()
 
     async def select_shots(
         self, setup: Setup, request: ClassifyRequest, meter: Meter
@@ -38,6 +50,8 @@ class PoolSearch:
         select = partial(setup.select, text, plan, leave_out=leave_out)
         try:
             with meter.stage("select"):
+                if setup.selector.embeds(plan, setup.task.retrieval):
+                    await self._embed(setup, text)
                 if not setup.selects_quickly(text, plan, leave_out=leave_out):
                     return await self._in_thread(setup, select)
                 shots = select()
@@ -60,6 +74,8 @@ class PoolSearch:
         response, rule = result.outcome, setup.rule
         if rule is None or isinstance(response, ApiError) or setup.hash in response.evidence:
             return result
+        if "rule_skipped" in result.warnings:  # It has been tried for this request.
+            return result
         # The rule was fitted on other answers than a stand-in's, and on texts alone.
         if setup.is_stand_in(response) or request.has_attachments:
             return result.with_warning("rule_skipped")
@@ -76,14 +92,13 @@ class PoolSearch:
         self, setup: Setup, request: ClassifyRequest, meter: Meter
     ) -> PoolAnswer | None:
         """The pool model's own answer, or None if it cannot be had."""
-
-        def answer() -> PoolAnswer:
-            model = setup.pool_model()
-            return pool_answers(model, setup.rule, [request.text], [request.leave_out])[0]
-
         try:
             with meter.stage("decide"):
-                return await self._in_thread(setup, answer)
+                if setup not in self._with_pool_model:  # The first call may have to train it.
+                    await asyncio.to_thread(setup.pool_model)
+                    self._with_pool_model.add(setup)
+                await self._embed(setup, request.text)
+                return await self._answering.run(setup, request, share=1 / _ANSWERS_A_TURN)
         except Exception as error:  # The backend may still answer.
             _warn(request, "selection_failed", "answer from the pool", error)
             return None
@@ -92,13 +107,27 @@ class PoolSearch:
         self, setup: Setup, request: ClassifyRequest, meter: Meter
     ) -> list[list[float]]:
         with meter.stage("decide"):
+            await self._embed(setup, request.text)
             return await self._in_thread(
                 setup, lambda: setup.pool_model().evidence(request.text, request.leave_out)
             )
 
+    async def _embed(self, setup: Setup, text: str) -> None:
+        """Have the text's vector at hand, unless it takes no time to make."""
+        index, limit = setup.selector.retriever.dense, setup.backends[0].waiting_limit
+        if not index.embeds_quickly(text):
+            share = max(1 / BATCH_TEXTS, len(text) / _BATCH_CHARACTERS)
+            await self._embedding.run(index, text, share=share, max_waiting=limit)
+
     async def _in_thread(self, setup: Setup, search: Callable[[], T]) -> T:
         async with self._limiter.slot(setup.backends[0].waiting_limit):
             return await asyncio.to_thread(search)
+
+
+def _pool_answers(setup: Setup, requests: list[ClassifyRequest]) -> list[PoolAnswer]:
+    texts = [request.text for request in requests]
+    leave_outs = [request.leave_out for request in requests]
+    return pool_answers(setup.pool_model(), setup.rule, texts, leave_outs)
 
 
 def _warn(request: ClassifyRequest, code: WarningCode, what: str, error: Exception) -> None:
