@@ -173,6 +173,41 @@ def test_a_vector_never_depends_on_its_batch_or_thread(real):
 
 
 @pytest.mark.models
+@pytest.mark.parametrize("can_save", [True, False])
+def test_the_default_gives_the_published_graphs_vectors(monkeypatch, tmp_path, can_save):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("FAIRSHOT_MODELS", str(tmp_path / ("models" if can_save else "file")))
+    monkeypatch.setenv("FAIRSHOT_DEVICE", "cpu")
+    published, embedder, texts = minilm.load_int8(), minilm.MiniLMEmbedder(), [*TEXTS, ""] * 4
+    ids = [np.array([published.tokenizer.encode(text).ids]) for text in texts]
+    means = np.concatenate([minilm.mean_vectors(published, each) for each in ids])
+    expected = means / np.linalg.norm(means, axis=1, keepdims=True)
+    np.testing.assert_allclose(embedder.embed(texts), expected, atol=1e-6)
+    assert embedder._model.layerwise == can_save
+
+
+@pytest.mark.models
+def test_a_text_is_tokenized_once_for_its_vector_and_its_coverage(monkeypatch):
+    real, seen = minilm._tokenizer(), []
+
+    class Counting:
+        model, normalizer, truncation = real.model, real.normalizer, real.truncation
+
+        def encode(self, text):
+            seen.append(text)
+            return real.encode(text)
+
+    monkeypatch.setattr(minilm, "_tokenizer", Counting)
+    embedder = minilm.MiniLMEmbedder()
+    embedder.embed(["abc 😀"])
+    assert embedder.unread_share("abc 😀") == 1 / 4
+    assert embedder.unread_share("Wo bleibt mein Gepäck?") == 0
+    assert seen == ["abc 😀"]
+    # WordPiece gives up on a word of over 100 characters, though it has each of them.
+    assert embedder.unread_share("a" * 101) == 1
+
+
+@pytest.mark.models
 def test_any_text_gets_a_unit_vector(real):
     vectors = real.embed(["", " ", "\ud800 half a pair", "\0", "word " * 200_000, "a" * 10**6])
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)

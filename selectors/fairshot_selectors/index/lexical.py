@@ -11,7 +11,6 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -60,20 +59,36 @@ _MAX_PICKED_SHARE = 1 / 8
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
 class TfIdf:
     """The n-grams that some texts have, in rising order of their hashes, and how rare each is."""
 
-    ngrams: Hashes
-    idf: Vectors
+    def __init__(self, ngrams: Hashes, idf: Vectors) -> None:
+        self.ngrams = ngrams
+        self.idf = idf
+        # Hashes are evenly spread, so a hash's first bits all but tell its column. A binary search
+        # would wait for memory at every step.
+        bits = max(len(ngrams).bit_length(), 1)
+        self._shift = np.uint64(64 - bits)
+        sizes = np.bincount((ngrams >> self._shift).view(np.int64), minlength=2**bits)
+        self._first_columns = (sizes.cumsum() - sizes).astype(np.int32)
 
     def vector(self, text: str) -> tuple[Columns, Vectors]:
         """Return the columns of the text's known n-grams, and their weights."""
         ngrams, counts = _count_ngrams(text)
-        columns = self.ngrams.searchsorted(ngrams)
+        columns = self.columns(ngrams)
         known = self.ngrams.take(columns, mode="clip") == ngrams
         columns = columns[known]
         return columns, self.weights(columns, counts[known])
+
+    def columns(self, ngrams: Hashes) -> Columns:
+        """Return what `self.ngrams.searchsorted` would."""
+        first_bits = (ngrams >> self._shift).view(np.int64)
+        columns: Columns = self._first_columns.take(first_bits).astype(np.intp)
+        for _ in range(2):
+            columns += self.ngrams.take(columns, mode="clip") < ngrams
+        [further] = (self.ngrams.take(columns, mode="clip") < ngrams).nonzero()
+        columns[further] = self.ngrams.searchsorted(ngrams[further])
+        return columns
 
     def weights(self, columns: Columns, counts: Counts) -> Vectors:
         """Return the unit vector of a text that has these n-grams so often."""
@@ -220,7 +235,7 @@ def _build(texts: Sequence[str]) -> Arrays:
     width = np.int32 if starts[-1] < 2**31 else np.int64
     columns, weights = np.empty(starts[-1], width), np.empty(starts[-1], np.float32)
     for start, (ngrams, counts) in zip(starts, counted, strict=False):
-        span, found = slice(start, start + len(ngrams)), known.searchsorted(ngrams)
+        span, found = slice(start, start + len(ngrams)), tf_idf.columns(ngrams)
         columns[span], weights[span] = found, tf_idf.weights(found, counts)
     del counted
     by_row = csr_array((weights, columns, starts.astype(width)), shape=(len(texts), len(known)))

@@ -178,7 +178,9 @@ class PoolIndex:
         keys = list(map(digest, texts))
         found = {key: vector for key in keys if (vector := self._recent.get(key)) is not None}
         if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in found}:
-            for key, vector in zip(new, self._embedder.embed(list(new.values())), strict=True):
+            vectors = self._embedder.embed(list(new.values()))
+            check_vectors(vectors, vectors.shape[-1], self._embedder, self._folder)
+            for key, vector in zip(new, vectors, strict=True):
                 found[key] = self._recent.put(key, vector)
         return [found[key] for key in keys]
 

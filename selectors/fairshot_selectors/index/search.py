@@ -230,9 +230,13 @@ def merge_shortlists(shortlist: Shortlist, bonus: Scorer, size: int) -> Shortlis
     if _is_too_short(shortlist, size):
         return shortlist
     other = bonus.shortlist(size)
+    if not isinstance(bonus, KnownScores):
+        # To widen costs far more here, so only the sketch's furthest rows are held against it.
+        trusted, outsiders = np.split(shortlist.outsiders, [len(shortlist.outsiders) * 2 // 5])
+        shortlist = Shortlist(np.concatenate([shortlist.likely, trusted]), outsiders)
     likely = {*shortlist.likely.tolist(), *other.likely.tolist()}
-    outsiders = {*shortlist.outsiders.tolist(), *other.outsiders.tolist()} - likely
-    return Shortlist(np.fromiter(likely, np.int64), np.fromiter(outsiders, np.int64))
+    rest = {*shortlist.outsiders.tolist(), *other.outsiders.tolist()} - likely
+    return Shortlist(np.fromiter(likely, np.int64), np.fromiter(rest, np.int64))
 
 
 def single_threaded_faiss() -> Any:
