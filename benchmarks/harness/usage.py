@@ -28,6 +28,12 @@ def resident_bytes(pid: int) -> int:
     return total
 
 
+def private_bytes(pid: int) -> int:
+    """What one process holds beyond the pages of files. Linux only."""
+    memory = psutil.Process(pid).memory_info()
+    return memory.rss - memory.shared
+
+
 def allow_open_files(count: int) -> None:
     """For this process, and those that it starts."""
     import resource

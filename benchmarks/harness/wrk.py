@@ -1,6 +1,7 @@
 """Load from wrk: chat completions, every reply checked."""
 
 import json
+import random
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -50,6 +51,9 @@ def run(
 ) -> Load:
     """With `staggered`, the connections send their first requests in turn, over a second."""
     texts = [f"{it} {_NUMBER}" for it in traffic.texts] if traffic.distinct else traffic.texts
+    number = next(_runs)
+    # Or every run would start with the same texts, and a slow gateway would meet no others.
+    texts = random.Random(number).sample(texts, len(texts))
     with TemporaryDirectory() as folder:
         bodies = Path(folder, "bodies.jsonl")
         bodies.write_text("".join(f"{json.dumps(traffic.body(it))}\n" for it in texts), "ascii")
@@ -58,7 +62,7 @@ def run(
             *(services.program("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s"),
             *("--timeout", "60s", "-s", Path(__file__).with_name("wrk.lua")),
             *(f"-H{name}: {value}" for name, value in headers.items()),
-            *(origin + traffic.path, "--", bodies, str(next(_runs))),
+            *(origin + traffic.path, "--", bodies, str(number)),
             *(str(connections if staggered else 0), *traffic.groups),
         ]
         said = subprocess.run(command, check=True, capture_output=True, text=True).stdout

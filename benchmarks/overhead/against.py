@@ -14,7 +14,6 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 
 from benchmarks.harness.servers import InstantBackend
 from benchmarks.harness.usage import machine
@@ -29,17 +28,17 @@ LEAST_RATIO = 0.9
 def cases(running: ExitStack, workload: Workload, url: str, checkout: Path) -> dict[Route, Case]:
     sources = [checkout / part for part in ("", "core", "selectors", "proxy", "evaluator")]
 
-    def server(*settings: str):
-        fairshot = workload.fairshot(url, *settings)
+    def server(**settings: str):
+        fairshot = workload.fairshot(url, **settings)
         fairshot.options["env"]["PYTHONPATH"] = os.pathsep.join(map(str, sources))
         return running.enter_context(fairshot)
 
-    similarity, new = server("similarity"), workload.traffic
+    similarity, new = server(), workload.traffic
     return {
         Route.HIT: Case(similarity, new(TASK, repeated=True), recorded=True),
         Route.PASSTHROUGH: Case(similarity, new("mock")),
-        Route.FIXED: Case(server("representative"), new(TASK), recorded=True),
-        Route.STATIC: Case(server("similarity", "static"), new(TASK), recorded=True),
+        Route.FIXED: Case(server(strategy="representative"), new(TASK), recorded=True),
+        Route.STATIC: Case(server(embedder="static"), new(TASK), recorded=True),
         Route.SIMILARITY: Case(similarity, new(TASK), recorded=True),
     }
 
@@ -56,8 +55,7 @@ def main() -> None:
         sys.exit(f"{options.other} is not a checkout of Fairshot.")
 
     with ExitStack() as running:
-        pool = Path(running.enter_context(TemporaryDirectory()), "pool.csv")
-        workload = Workload.read(options.folders, pool)
+        workload = Workload.read(options.folders)
         backend = running.enter_context(InstantBackend(workload.answer))
         sides = [
             cases(running, workload, f"{backend.origin}/v1", checkout.resolve())

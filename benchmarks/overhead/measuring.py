@@ -16,7 +16,7 @@ from benchmarks.harness.usage import cpu_seconds
 
 CONNECTIONS = 32
 IN_FLIGHT = 1000
-_SETTLING_SECONDS = 1  # What a gateway puts off until after its replies is counted too.
+_SETTLING_SECONDS = 0.6  # What a gateway puts off until after its replies is counted too.
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Case:
     traffic: wrk.Traffic
     recorded: bool = False
     """Whether each request must leave a row in Fairshot's ledger."""
+    asks: bool = True
+    """Whether a new text must reach the backend, or else be answered by the pool model."""
 
     @property
     def hits(self) -> bool:
@@ -51,20 +53,22 @@ def warm(case: Case) -> None:
     time.sleep(_SETTLING_SECONDS)
 
 
-def measure(case: Case, backend: InstantBackend, seconds: int) -> Figures:
+def measure(case: Case, backend: InstantBackend, seconds: int, *, warming: bool = True) -> Figures:
     server, pid = case.server, case.server.process.pid
-    warm(case)
-    recorded = partial(sound_rows, server.folder, hits=case.hits) if case.recorded else lambda: 0
+    if warming:
+        warm(case)
+    sound = partial(sound_rows, server.folder, hits=case.hits, asks=case.asks)
+    recorded = sound if case.recorded else lambda: 0
     calls, rows, cpu = backend.calls(), recorded(), cpu_seconds(pid)
     busy = wrk.run(server.origin, case.traffic, connections=CONNECTIONS, seconds=seconds)
     time.sleep(_SETTLING_SECONDS)
     cpu = cpu_seconds(pid) - cpu
-    alone = wrk.run(server.origin, case.traffic, connections=1, seconds=max(seconds // 2, 1))
+    alone = wrk.run(server.origin, case.traffic, connections=1, seconds=max(seconds // 4, 1))
     time.sleep(_SETTLING_SECONDS)
 
     replies, calls = busy.replies + alone.replies, backend.calls() - calls - 1
     # LiteLLM's cache drops an entry now and then.
-    if calls > replies / 100 if case.hits else calls < replies:
+    if calls > replies / 100 if case.hits or not case.asks else calls < replies:
         raise wrk.LoadError(f"The backend had {calls} calls for {replies} replies.")
     if case.recorded and (rows := recorded() - rows) < replies:
         raise wrk.LoadError(f"The ledger has {rows} sound rows for {replies} replies.")
@@ -73,11 +77,13 @@ def measure(case: Case, backend: InstantBackend, seconds: int) -> Figures:
     return Figures(alone.p50, alone.p99, busy.rate, cpu / busy.replies)
 
 
-def sound_rows(folder: Path, *, hits: bool) -> int:
+def sound_rows(folder: Path, *, hits: bool, asks: bool = True) -> int:
     """Rows with a label, shots and the expected cache result. Going without is quicker."""
-    query = "SELECT count(*) FROM predictions WHERE outcome = 'ok' AND shots != '[]' AND cache = ?"
+    sound = "shots != '[]'" if asks else "NOT asked AND confidence > 0"
+    query = f"SELECT count(*) FROM predictions WHERE outcome = 'ok' AND {sound} AND cache = ?"
+    cache = "hit" if hits else "miss" if asks else "bypass"
     with closing(sqlite3.connect(folder / ".fairshot" / "ledger.sqlite3")) as ledger:
-        return ledger.execute(query, ["hit" if hits else "miss"]).fetchone()[0]
+        return ledger.execute(query, [cache]).fetchone()[0]
 
 
 def check_no_warning(log: str) -> None:

@@ -10,7 +10,6 @@ import re
 import subprocess
 from collections import Counter
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from benchmarks.harness import services, wrk
 from benchmarks.harness.servers import Fairshot, InstantBackend
@@ -56,20 +55,21 @@ def main() -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER")
     folders = parser.parse_args().folders
     allow_open_files(4 * IN_FLIGHT)
-    with TemporaryDirectory() as folder:
-        workload = Workload.read(folders, Path(folder, "pool.csv"))
-        with SlowBackend(workload.answer) as slow, InstantBackend(workload.answer) as instant:
-            fixed = workload.fairshot(f"{slow.origin}/v1", "representative")
-            static = workload.fairshot(f"{instant.origin}/v1", "similarity", "static")
-            columns = (
-                shares(static, workload.traffic(TASK, repeated=True), CONNECTIONS),
-                shares(fixed, workload.traffic(TASK), IN_FLIGHT),
-                shares(static, workload.traffic(TASK), CONNECTIONS),
-            )
-    print("| | Cache hit | Fixed shots, 1,000 in flight | `similarity`, static embedder |")
-    print("|---|--:|--:|--:|")
+    workload = Workload.read(folders)
+    with SlowBackend(workload.answer) as slow, InstantBackend(workload.answer) as instant:
+        fixed = workload.fairshot(f"{slow.origin}/v1", strategy="representative")
+        static = workload.fairshot(f"{instant.origin}/v1", embedder="static")
+        alone = workload.fairshot(f"{instant.origin}/v1", embedder="static", ask="never")
+        columns = {
+            "Cache hit": shares(static, workload.traffic(TASK, repeated=True), CONNECTIONS),
+            "Fixed shots, 1,000 in flight": shares(fixed, workload.traffic(TASK), IN_FLIGHT),
+            "`similarity`, static embedder": shares(static, workload.traffic(TASK), CONNECTIONS),
+            "Pool answer, static embedder": shares(alone, workload.traffic(TASK), CONNECTIONS),
+        }
+    print(f"| | {' | '.join(columns)} |")
+    print("|---|" + "--:|" * len(columns))
     for part in PARTS:
-        print(f"| {part} | {' | '.join(f'{it[part]:.0%}' for it in columns)} |")
+        print(f"| {part} | {' | '.join(f'{found[part]:.0%}' for found in columns.values())} |")
 
 
 if __name__ == "__main__":

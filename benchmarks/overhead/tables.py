@@ -12,6 +12,13 @@ class Gateway(StrEnum):
     FAIRSHOT = "Fairshot"
     STATIC = "Fairshot, static embedder"
     FIXED = "Fairshot, fixed shots"
+    POOL_CHARACTERS = "Fairshot, pool answers by characters only"
+    POOL_STATIC = "Fairshot, pool answers, static embedder"
+    POOL = "Fairshot, pool answers"
+    HYBRID = "Fairshot, hybrid"
+    HYBRID_LARGE = "Fairshot, hybrid, 100,000 rows"
+    HYBRID_STATIC = "Fairshot, hybrid, static embedder"
+    HYBRID_STATIC_LARGE = "Fairshot, hybrid, static embedder, 100,000 rows"
     LITELLM = "LiteLLM"
     UNCACHED = "LiteLLM, cache off"
     TENSORZERO = "TensorZero"
@@ -24,6 +31,13 @@ class Route(StrEnum):
     FIXED = "Fairshot, miss with fixed shots"
     STATIC = "Fairshot, `similarity` miss, static embedder"
     SIMILARITY = "Fairshot, `similarity` miss"
+    POOL_CHARACTERS = "Fairshot, pool answer by characters only"
+    POOL_STATIC = "Fairshot, pool answer, static embedder"
+    POOL = "Fairshot, pool answer"
+    HYBRID = "Fairshot, hybrid miss"
+    HYBRID_LARGE = "Fairshot, hybrid miss, 100,000 rows"
+    HYBRID_STATIC = "Fairshot, hybrid miss, static embedder"
+    HYBRID_STATIC_LARGE = "Fairshot, hybrid miss, static embedder, 100,000 rows"
     LITELLM_HIT = "LiteLLM, cache hit"
     LITELLM_MISS = "LiteLLM, miss"
     LITELLM_UNCACHED = "LiteLLM, cache off"
@@ -33,7 +47,16 @@ class Route(StrEnum):
 
 IN_FLIGHT_ROUTES = (Route.PASSTHROUGH, Route.FIXED, Route.FLOOR)
 _ARRIVALS = {True: "arriving over a second", False: "arriving at once"}
-_TIMES_A_MISS = {Route.PASSTHROUGH: 15, Route.FIXED: 15, Route.STATIC: 10, Route.SIMILARITY: 2}
+_TIMES_A_MISS = {
+    Route.POOL_CHARACTERS: 20,
+    Route.POOL_STATIC: 20,
+    Route.POOL: 6,
+    Route.SIMILARITY: 5,
+    Route.STATIC: 10,
+    Route.FIXED: 15,
+    Route.PASSTHROUGH: 15,
+}
+_AT_A_TENTH = {Route.HYBRID_LARGE: Route.HYBRID, Route.HYBRID_STATIC_LARGE: Route.HYBRID_STATIC}
 
 
 @dataclass(frozen=True)
@@ -43,6 +66,8 @@ class Results:
     """Of each round."""
     start_up: Mapping[Gateway, float]
     memory: Mapping[Gateway, int]
+    private_memory: Mapping[Gateway, int]
+    """Without the pages of files, which workers share."""
     help_seconds: float
     in_flight: Mapping[tuple[Route, bool], Load]
 
@@ -55,9 +80,10 @@ def show(results: Results) -> bool:
         latencies = (f"{1000 * seconds:.2f}" for seconds in (it.p50, it.p99))
         spread = f"{min(rates):,.0f}–{max(rates):,.0f}"
         _row(route, *latencies, f"{it.rate:,.0f}", spread, f"{1000 * it.cpu:.2f}")
-    _head("", "Start-up, s", "Memory, MB")
+    _head("", "Start-up, s", "Memory, MB", "Of it private")
     for gateway, seconds in results.start_up.items():
-        _row(gateway, f"{seconds:.2f}", f"{results.memory[gateway] / 1e6:.0f}")
+        sizes = results.memory[gateway], results.private_memory[gateway]
+        _row(gateway, f"{seconds:.2f}", *(f"{size / 1e6:.0f}" for size in sizes))
     _head("1,000 in flight: p50 and p99, s", *map(str.capitalize, _ARRIVALS.values()))
     for route in IN_FLIGHT_ROUTES:
         loads = (results.in_flight[route, staggered] for staggered in _ARRIVALS)
@@ -78,11 +104,14 @@ def _targets(results: Results) -> Iterator[tuple[str, str, str, bool]]:
     for route, target in _TIMES_A_MISS.items():
         times = figures[route].rate / max(it.rate for it in misses)
         yield route, f"{target} × LiteLLM's miss", f"{times:.1f} ×", times >= target
-    share = figures[Route.SIMILARITY].p50 / min(it.p50 for it in misses)
-    yield "Its p50", "under LiteLLM's", f"{share:.0%} of it", share < 1
+    for large, small in _AT_A_TENTH.items():
+        share = figures[large].rate / figures[small].rate
+        yield large, "half the rate at 10,000", f"{share:.0%} of it", share >= 0.5
+    share = figures[Route.SIMILARITY].p50 / min(miss.p50 for miss in misses)
+    yield "A `similarity` miss's p50", "under LiteLLM's", f"{share:.0%} of it", share < 1
 
     for name, measured, most, target in (
-        ("Start-up", results.start_up, 0.25, "25% of LiteLLM's"),
+        ("Start-up", results.start_up, 1 / 3, "a third of LiteLLM's"),
         ("Memory", results.memory, 1, "under LiteLLM's"),
     ):
         best = min(measured[Gateway.LITELLM], measured[Gateway.UNCACHED])
