@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fairshot._config import only_task
 from fairshot_core.columns import expected_names
@@ -30,6 +30,7 @@ from fairshot_evaluator.pools.targets import find_target, recalls_from_run, reso
 from fairshot_evaluator.runs.folder import load
 from fairshot_evaluator.runs.results import Run
 from fairshot_selectors import embedders
+from fairshot_selectors.decision.cascade import Paused
 from fairshot_selectors.decision.rule import read_rule
 from fairshot_selectors.selector import ShotSelector
 
@@ -56,6 +57,16 @@ class SuggestOptions:
     seed: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class CascadeCheck:
+    """What became of a task's cascade when its promise was checked with the edited pool."""
+
+    task: str
+    outcome: Literal["holds", "tightened", "paused", "unchecked"]
+    message: str
+    threshold: float | None = None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AddResult:
     """What `pool add` changed, or would change."""
@@ -68,6 +79,7 @@ class AddResult:
     backup: Path | None
     refit: tuple[str, ...]
     """The tasks that gain or lose a label, which their decision rule has no weights for."""
+    cascades: tuple[CascadeCheck, ...]
 
     def as_json(self) -> dict[str, Any]:
         """Return the object that `--json` prints."""
@@ -86,6 +98,7 @@ class AddResult:
             "loss": self.loss,
             "backup": self.backup and str(self.backup),
             "refit": self.refit,
+            "cascades": list(map(asdict, self.cascades)),
         }
 
 
@@ -149,6 +162,7 @@ def add_examples(
     new_labels: bool = False,
     same_id: SameId = None,
     dry_run: bool = False,
+    progress: Progress = no_progress,
 ) -> AddResult:
     """Take a file's new and corrected examples into a task's pool: all of them, or none.
 
@@ -162,9 +176,10 @@ def add_examples(
         same_id: Whether a row with one of the pool's ids, but another text, replaces that example
             or is added. By default it is an error.
         dry_run: Work out the changes, and save nothing.
+        progress: Reports the training of the pool model, which a cascade is checked with.
 
     Returns:
-        The changes, and the backup if one was made.
+        The changes, the backup if one was made, and what became of each cascade.
 
     Raises:
         InputError: A row cannot be taken in, or the pool cannot be written. The pool is unchanged.
@@ -203,9 +218,46 @@ def add_examples(
             if not dry_run:
                 backup = pool_file.save(rewrite, keep_old=pool_file.overwrites(merged.edits))
     refit = tuple(key for key in relabelled if sharing[key].rule)
+    cascading = [key for key, other in sharing.items() if other.ask == "when-unsure"]
+    checked = cascading if merged.edits and not dry_run else []
     return AddResult(
-        source=table.source, merge=merged, dry_run=dry_run, loss=loss, backup=backup, refit=refit
+        source=table.source,
+        merge=merged,
+        dry_run=dry_run,
+        loss=loss,
+        backup=backup,
+        refit=refit,
+        cascades=tuple(_check_cascade(settings, key, progress) for key in checked),
     )
+
+
+def _check_cascade(settings: Config, name: str, progress: Progress) -> CascadeCheck:
+    """Do now what the proxy would do on reading the pool. It then finds the result saved."""
+    from fairshot_proxy.engine.deployment import Deployment
+
+    whose = f"The cascade of the task {name!r}"
+    try:
+        with suppress_warnings():
+            setup = Deployment(only_task(settings, name), progress=progress).setups[name]
+        if setup.rule:
+            setup.pool_model(progress)
+        cascade = setup.cascade
+    except FairshotError as error:  # The edit is saved, so the command has not failed.
+        message = f"{whose} is not checked yet, which the proxy does before it serves. {error}"
+        return CascadeCheck(name, "unchecked", message)
+    assert cascade is not None
+    if isinstance(cascade, Paused):
+        message = f"{whose} is paused, so every request goes to the backend. {cascade.reason}"
+        return CascadeCheck(name, "paused", message)
+    assert setup.rule is not None and setup.rule.cascade is not None
+    certified, now = setup.rule.cascade.threshold, cascade.threshold
+    if now == certified:
+        return CascadeCheck(name, "holds", f"{whose} still keeps its promise.", now)
+    message = (
+        f"{whose} keeps its promise by asking the backend more often: its threshold is {now:.4f}, "
+        f"up from {certified:.4f}. `fairshot tune {name} FILE --refit --write` may lower it again."
+    )
+    return CascadeCheck(name, "tightened", message, now)
 
 
 def _recognise_first_format_rules(settings: Config, tasks: Mapping[str, TaskConfig]) -> None:

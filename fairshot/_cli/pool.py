@@ -183,7 +183,8 @@ def add(
 
     A row with an id or a text that the pool has corrects its label and groups. Rows with no label
     are skipped. Every row is checked before any is saved, and a file may safely be added again.
-    Before anything is corrected, the pool is copied to a backup.
+    Before anything is corrected, the pool is copied to a backup. A cascade's promise is then
+    checked again, with no backend call.
 
     \b
     Example:
@@ -204,6 +205,7 @@ def add(
         new_labels=allow_new_labels,
         same_id=same_id.value if same_id else None,
         dry_run=dry_run,
+        progress=progress_bar,
     )
     if as_json:
         print_json({"task": name, **added.as_json()})
@@ -211,6 +213,9 @@ def add(
         print_blocks(merge_report(added.merge, added.source, dry_run=dry_run))
         if added.backup and not added.loss:
             say(f"The pool as it was before these corrections is {added.backup}.")
+        for check in added.cascades:
+            if check.threshold is not None:
+                say(check.message)
         if added.merge.edits and not dry_run:
             say("A running proxy takes it up on SIGHUP, or by itself if it has --reload.")
     _warn_after_add(added)
@@ -236,6 +241,9 @@ def _warn_after_add(added: AddResult) -> None:
     if added.loss:
         kept = f"The old file is {added.backup}." if added.backup else "A backup would be kept."
         note(f"Warning: {added.source} cannot stay quite as it was: {added.loss}. {kept}")
+    for check in added.cascades:
+        if check.threshold is None:
+            note(f"Warning: {check.message}")
     for name in added.refit:
         note(
             f"Warning: this changes the labels of the task {name!r}, so its `rule` is set aside. "

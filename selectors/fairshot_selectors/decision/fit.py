@@ -40,7 +40,8 @@ _OF_BACKEND = ("backend", "mentioned", "first_mention")
 # Few rows leave the weights near this, which trusts each source about half way.
 _PRIOR_WEIGHT = 0.5
 _L2_ON_POOL, _L2_ON_BACKEND, _L2_ON_OFFSETS = 4.0, 1.0, 8.0
-_L2_ON_SLOPE = 4.0
+# The labels' real shares already say nearly where a calibration's offsets belong.
+_L2_ON_SLOPE, _L2_ON_SHARES = 4.0, 40.0
 _SILENCE = BackendAnswer(None)
 
 
@@ -98,11 +99,11 @@ class RuleFitter:
             **dict.fromkeys(_OF_POOL, _PRIOR_WEIGHT), backend=0, offsets=(0,) * len(labels)
         )
         # One without each fold, and a last one on every row.
-        self._alone = [
+        self._with_vote = [
             _fit_weights(sources, gold, row_weights, self._folds != fold, prior, _OF_POOL)
             for fold in range(_FOLDS + 1)
         ]
-        self.pool_scores: Numbers = self._unseen([fit.scores(sources) for fit in self._alone])
+        self.pool_scores: Numbers = self._unseen([fit.scores(sources) for fit in self._with_vote])
         """Each row's scores by the whole pool model, from weights that were fitted without it."""
         # With no backend to wait for, a search for neighbours would be most of a request's time.
         prior = prior.model_copy(update={"vote": 0})
@@ -156,48 +157,65 @@ class RuleFitter:
             pool_lean: The same for the pool alone.
             overrules: Whether the rule may change a label that the backend gives.
         """
-
-        def calibrate(
-            weights: Sequence[Weights], scores: Sequence[Numbers], rows: Mask, leaning: float
-        ) -> list[Weights]:
-            unseen, places = self._unseen(scores), np.flatnonzero(rows)
-            prior = (1 - leaning) * traffic.log_shares
-            calibrated = []
-            for fold, fit in enumerate(weights):
-                own = places[self._folds[places] != fold]
-                found = _fit_calibration(unseen[own], self._gold[own], traffic.weights[own], prior)
-                calibrated.append(fit.model_copy(update={"calibration": found}))
-            return calibrated
-
         alone = [fit.shifted(pool_lean * traffic.log_shares) for fit in self._probes]
         scores = [fit.scores(self._sources) for fit in alone]
-        alone = calibrate(alone, scores, np.ones(len(self._gold), dtype=np.bool_), pool_lean)
-        rules = [replace(self.pool_alone, for_answers=fit, for_silence=fit) for fit in alone]
+        every_row = np.ones(len(self._gold), dtype=np.bool_)
+        alone = list(map(_with, alone, self._calibrations(scores, every_row, traffic, pool_lean)))
         if answers:
             inputs = self._inputs(answers)
             rules = [
                 replace(rule.with_offsets(lean * traffic.log_shares), overrules=overrules)
                 for rule in self._fit_each(answers, inputs, row_weights)
             ]
-            judged = np.array([answer is not None for answer in answers])
-            judged &= ~np.isin(inputs.answer, self.pool_alone.unjudged)
-            bare = replace(inputs, has_probabilities=np.zeros_like(judged))
-            kinds = {
-                "for_answers": (bare, inputs.answered),
-                "for_probabilities": (inputs, inputs.answered & inputs.has_probabilities),
-                "for_silence": (inputs, ~inputs.answered),
-            }
-            for kind, (said, rows) in kinds.items():
-                if getattr(rules[-1], kind):
-                    fits = [getattr(rule, kind) or rule.for_answers for rule in rules]
-                    scores = [rule.scores(said) for rule in rules]
-                    fits = calibrate(fits, scores, rows & judged, lean)
-                    rules = [
-                        replace(rule, **{kind: fit}) if getattr(rule, kind) else rule  # type: ignore[arg-type]
-                        for rule, fit in zip(rules, fits, strict=True)
-                    ]
+            usable = np.array([answer is not None for answer in answers])
+            rules = self._calibrated(rules, inputs, usable, traffic, lean)
+        else:
+            rules = [replace(self.pool_alone, for_answers=fit, for_silence=fit) for fit in alone]
         rules = [replace(rule, pool_alone=fit) for rule, fit in zip(rules, alone, strict=True)]
         return CrossFit(rule=rules[-1], without_fold=rules[:-1], folds=self._folds)
+
+    def _calibrated(
+        self,
+        rules: Sequence[Rule],
+        inputs: RuleInputs,
+        usable: Mask,
+        traffic: NaturalShares,
+        lean: float,
+    ) -> list[Rule]:
+        """Give each fold's rule a calibration for each kind of answer."""
+        judged = usable & ~np.isin(inputs.answer, self.pool_alone.unjudged)
+
+        def of_kind(said: RuleInputs, kind: Mask) -> list[Calibration]:
+            scores = [rule.scores(said) for rule in rules]
+            return self._calibrations(scores, judged & kind, traffic, lean)
+
+        bare = replace(inputs, has_probabilities=np.zeros_like(judged))
+        return [
+            replace(
+                rule,
+                for_answers=_with(rule.for_answers, plain),
+                for_probabilities=rule.for_probabilities and _with(rule.for_probabilities, finer),
+                for_silence=rule.for_silence and _with(rule.for_silence, silent),
+            )
+            for rule, plain, finer, silent in zip(
+                rules,
+                of_kind(bare, inputs.answered),
+                of_kind(inputs, inputs.answered & inputs.has_probabilities),
+                of_kind(inputs, ~inputs.answered),
+                strict=True,
+            )
+        ]
+
+    def _calibrations(
+        self, by_fold: Sequence[Numbers], rows: Mask, traffic: NaturalShares, lean: float
+    ) -> list[Calibration]:
+        """Calibrate the unseen scores of some `rows`: without each fold, and then on them all."""
+        unseen, places = self._unseen(by_fold), np.flatnonzero(rows)
+        offsets = (1 - lean) * traffic.log_shares
+        return [
+            _fit_calibration(unseen[own], self._gold[own], traffic.weights[own], offsets)
+            for own in (places[self._folds[places] != fold] for fold in range(_FOLDS + 1))
+        ]
 
     def _inputs(self, answers: Sequence[BackendAnswer | None]) -> RuleInputs:
         said = [answer or _SILENCE for answer in answers]
@@ -220,7 +238,9 @@ class RuleFitter:
 
         def fit_without(fold: int) -> Rule:
             rows = usable & (folds != fold)
-            prior = self._alone[fold].model_copy(update=dict.fromkeys(_OF_BACKEND, _PRIOR_WEIGHT))
+            prior = self._with_vote[fold].model_copy(
+                update=dict.fromkeys(_OF_BACKEND, _PRIOR_WEIGHT)
+            )
             wrong = np.flatnonzero(rows & mistaken)
             pairs = Counter(zip(inputs.answer[wrong].tolist(), gold[wrong].tolist(), strict=True))
             confusions = tuple(sorted((*pair, times) for pair, times in pairs.items()))
@@ -245,6 +265,10 @@ class RuleFitter:
         return [fit_without(fold) for fold in range(_FOLDS + 1)]
 
 
+def _with(weights: Weights, calibration: Calibration) -> Weights:
+    return weights.model_copy(update={"calibration": calibration})
+
+
 def _fit_calibration(
     scores: Numbers, gold: LabelNumbers, row_weights: Numbers, offsets: Numbers
 ) -> Calibration:
@@ -254,7 +278,7 @@ def _fit_calibration(
         gold,
         weights=row_weights,
         prior=np.concatenate([[1], offsets]),
-        l2=np.array([_L2_ON_SLOPE] + [_L2_ON_OFFSETS] * len(offsets)),
+        l2=np.array([_L2_ON_SLOPE] + [_L2_ON_SHARES] * len(offsets)),
     ).tolist()
     return Calibration(slope=slope, offsets=tuple(fitted))
 
