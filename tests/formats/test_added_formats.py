@@ -5,10 +5,12 @@ import math
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from safetensors import safe_open
 from support.proxy import running
 
+from fairshot_selectors.decision.certification import read_certification
 from fairshot_selectors.decision.rule import BackendAnswer, fingerprint, read_rule
 
 ADDED = Path(__file__).with_name("added-in-0.2.0")
@@ -46,3 +48,22 @@ def test_a_rule_of_format_2_decides_as_it_did(answer, lead):
     # The vote, the two probes and the offsets put billing ahead by -0.5 + 2 - 1 + 0.5.
     found = rule.probabilities(answer, [[-2, -1], [1, -1], [-2, 2]])
     assert math.log(found["billing"] / found["refund"]) == pytest.approx(lead + 1)
+
+
+def test_a_rule_with_a_cascade_opens_whole_and_so_do_its_rows():
+    rule, kept = read_rule(ADDED / "cascade.rule"), read_certification(ADDED / "cascade.rows")
+    assert (rule.embedder, kept.rule) == ("fake", fingerprint(rule))
+    assert (rule.cascade.threshold, rule.cascade.max_group_loss) == (0.9, 0.05)
+    assert (rule.cascade.disagreement("group", "es"), rule.cascade.disagreement()) == (0.2, 0.1)
+    # A slope of 2 turns odds of 3 into 9, and the offsets halve those.
+    shares = {"billing": 0.75, "refund": 0.25}
+    assert rule.confidence(BackendAnswer("billing"), shares, "billing") == pytest.approx(4.5 / 5.5)
+    assert rule.pool_alone.probe_scores(np.array([[[1, -1], [2, -2]]])).tolist() == [[2, -2]]
+    asked, unasked = kept.rows
+    assert (asked.text, asked.groups, asked.answer.label) == (
+        "¿Y mi dinero?",
+        {"group": "es"},
+        "refund",
+    )
+    assert (asked.judge, asked.shots, unasked.judge, unasked.answer) == (1, "ab12", 0, None)
+    assert kept.judges[asked.judge].as_rule().pool_alone == rule.pool_alone

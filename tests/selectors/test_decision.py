@@ -11,7 +11,7 @@ from support.embedders import AngleEmbedder
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.records import Dataset, Example
-from fairshot_selectors.decision.fit import RuleFitter
+from fairshot_selectors.decision.fit import NaturalShares, RuleFitter
 from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.probe import ProbeTrainer
 from fairshot_selectors.decision.rule import (
@@ -242,3 +242,52 @@ def test_a_bad_file_is_refused(tmp_path, spoil, message):
     spoil(tmp_path / "a.rule")
     with pytest.raises(ConfigError, match=message):
         read_rule(tmp_path / "a.rule")
+
+
+def skewed(rows, share, luck):
+    """Rows of which `share` are "b", with a backend that is silent, bare or scored in turns."""
+    gold = (luck.random(rows) < share).astype(int)
+    evidence = luck.normal(size=(rows, 3, 2))
+    evidence[np.arange(rows), :, gold] += 0.6
+    answers = []
+    for row, lead in enumerate(luck.normal(2 * gold - 1, 1.5)):
+        label, scores = "ab"[int(lead > 0)], {"a": sigmoid(-3 * lead), "b": sigmoid(3 * lead)}
+        answers.append(
+            [BackendAnswer(None), BackendAnswer(label), BackendAnswer(label, scores)][row % 3]
+        )
+    return gold, evidence, answers
+
+
+def test_confidence_is_for_requests_as_they_come_and_changes_no_label():
+    luck = np.random.default_rng(0)
+    gold, evidence, answers = skewed(1200, 0.5, luck)
+    fitter = RuleFitter("ab", evidence.tolist(), gold, np.ones(1200), reweigh=False)
+    traffic = NaturalShares(np.where(gold, 0.1, 0.9), np.log([0.9, 0.1]))
+    rule = fitter.finish(answers, np.ones(1200), traffic, lean=0.25, pool_lean=0).rule
+    before = fitter.fit(answers, np.ones(1200))[0].with_offsets(0.25 * traffic.log_shares)
+
+    gold, evidence, answers = skewed(3000, 0.1, luck)
+    said, sure, raw = [], [], []
+    for answer, own in zip(answers, evidence.tolist(), strict=True):
+        shares = rule.probabilities(answer, own)
+        assert shares == before.probabilities(answer, own)
+        said.append(label := max(shares, key=shares.get))
+        sure.append(rule.confidence(answer, shares, label))
+        raw.append(shares[label])
+    flagged, sure, raw = np.array(said) == "b", np.array(sure), np.array(raw)
+    for kind in range(3):
+        rows = flagged & (np.arange(3000) % 3 == kind)
+        assert abs(sure[rows].mean() - gold[rows].mean()) < 0.08
+        assert raw[rows].mean() - gold[rows].mean() > 0.15
+    scores = rule.pool_alone.probe_scores(evidence[:, 1:])
+    assert rule.pool_alone.calibrated(scores)[:, 1].mean() == pytest.approx(0.1, abs=0.02)
+
+
+def test_with_no_calibration_confidence_is_the_rules_probability():
+    shares = {"a": 0.7, "b": 0.3}
+    assert RULE.confidence(BackendAnswer("a"), shares, "b") == pytest.approx(0.3)
+
+
+def test_an_answer_that_stands_unjudged_is_not_taken_for_certain():
+    rule, answer = replace(RULE, unjudged=(1,)), BackendAnswer("b")
+    assert rule.confidence(answer, rule.probabilities(answer, EVIDENCE), "b") == 0.5

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from math import ceil
 
+from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_evaluator.reports.document import (
     Block,
     DataTable,
@@ -15,6 +16,7 @@ from fairshot_evaluator.reports.document import (
     TableCell,
 )
 from fairshot_evaluator.reports.text import counted, dollars, figure, listed, name, percent, quoted
+from fairshot_evaluator.reports.wording import NO_PRICES
 from fairshot_evaluator.tuning.certify import CascadeResult, GroupLoss, TradeOff
 from fairshot_selectors.decision.promise import GroupName
 
@@ -108,7 +110,9 @@ def _need(group: GroupName | None, more: Mapping[str, int]) -> str:
 
 
 def _title(group: GroupName | None) -> str:
-    return f"{name(group[0])}: {name(group[1])}" if group else _ALL
+    if group is None:
+        return _ALL
+    return f"{name(group[0])}: " * (group[0] != DEFAULT_ATTRIBUTE) + name(group[1])
 
 
 def _missing_table(result: CascadeResult) -> DataTable:
@@ -185,7 +189,7 @@ def _chart(attribute: str | None, overall: GroupLoss, groups: Sequence[GroupLoss
 
     columns = ["Group", "Calls", "Pool alone", "Cascade", "Every call"]
     columns += ["Cost, cascade", "Cost, every call"] * bool(full_price)
-    cost = " Costs are for 1,000 requests." * bool(full_price)
+    cost = "Costs are for 1,000 requests." if full_price else NO_PRICES * (full_price is None)
     return LineChart(
         title="Calls against accuracy" + (f", by {name(attribute)}" if attribute else ""),
         x_title="Requests that reach the backend (%)"
@@ -196,7 +200,7 @@ def _chart(attribute: str | None, overall: GroupLoss, groups: Sequence[GroupLoss
             *(line(name(group.name[1]), group.curve) for group in groups if group.name),
         ],
         table=DataTable.plain(
-            columns, map(row, [overall, *groups]), "Calls and accuracy (%)", cost.strip()
+            columns, map(row, [overall, *groups]), "Calls and accuracy (%)", cost
         ),
         marked=(overall.served.calls, "The cascade, for all rows"),
         x_detail=(lambda calls: dollars(calls * full_price)) if full_price else None,

@@ -318,17 +318,15 @@ class Certifier:
         trial, rows = self._trial, sample.rows
         confidence, pool_right = trial.confidence[rows], ~trial.wrong[rows]
         weights: Numbers = self._stands_for[rows]
-        full_right = (self._in_full == trial.gold)[rows]
+        # Known only for the sampled rows. The gain varies far less than accuracy itself would.
+        gains = weights * ((self._in_full == trial.gold)[rows].astype(int) - pool_right)
         dollars = float(1000 * weights @ self._dollars[rows] / (weights.sum() or np.nan))
 
         def trade_off(least: float) -> TradeOff:
             asked = confidence < least
-            right = pool_right[asked].sum()
-            if weights[asked].any():
-                right = asked.sum() * np.average(full_right[asked], weights=weights[asked])
             return TradeOff(
                 calls=float(asked.mean()),
-                accuracy=float((pool_right[~asked].sum() + right) / len(rows)),
+                accuracy=float(np.clip(pool_right.mean() + gains[asked].sum() / len(rows), 0, 1)),
                 dollars=None if np.isnan(dollars) else dollars * float(asked.mean()),
             )
 

@@ -21,7 +21,7 @@ from fairshot_selectors.decision.certification import (
     shots_digest,
 )
 from fairshot_selectors.decision.pool_model import PoolModel
-from fairshot_selectors.decision.promise import Cascade, PoolAnswer, lowest_threshold
+from fairshot_selectors.decision.promise import Cascade, PoolAnswer, last_refused, lowest_threshold
 from fairshot_selectors.decision.rule import Rule, fingerprint
 from fairshot_selectors.digests import digest
 from fairshot_selectors.index.storage import build_lock
@@ -97,7 +97,7 @@ def checked_cascade(
             f"The pool has changed, and the rows in {path.name} no longer certify the promise. "
             + _REMEDY
         )
-    return replace(cascade, threshold=max(cascade.threshold, threshold), pool=pool)
+    return replace(cascade, threshold=threshold, pool=pool)
 
 
 def _threshold_today(
@@ -117,7 +117,8 @@ def _threshold_today(
             shots_for(row.text, row.groups, leave_outs[at])
         ):
             lost[at] = trial.in_full(at, row)[0] == trial.gold[at]
-    return lowest_threshold(trial.samples, trial.confidence, lost, cascade.max_group_loss)
+    walk = trial.samples, trial.confidence, lost, cascade.max_group_loss
+    return cascade.threshold if last_refused(*walk) < 0 else lowest_threshold(*walk)
 
 
 def _save(path: Path, threshold: float | None) -> None:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv, gammaincinv
 
 from fairshot_core.columns import listed
-from fairshot_core.records import Groups
+from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
 from fairshot_selectors.decision.probe import Numbers
 
 Mask: TypeAlias = NDArray[np.bool_]
@@ -65,7 +65,9 @@ class Cascade:
     @property
     def promise(self) -> str:
         attributes = list(dict.fromkeys(attribute for attribute, _, _ in self.disagreements))
-        where = f" in every group of {listed(attributes)}" if attributes else ""
+        where = " in every group" * bool(attributes)
+        if attributes and attributes != [DEFAULT_ATTRIBUTE]:
+            where += f" of {listed(attributes)}"
         return (
             f"With {CONFIDENCE:.0%} confidence, at most {100 * self.max_group_loss:g}% of "
             f"requests{where} get a wrong answer from the pool where the full set-up would have "
