@@ -29,7 +29,6 @@ from benchmarks.harness.usage import machine
 from fairshot_core.names import text_key
 from fairshot_core.records import Dataset, Example
 from fairshot_selectors.embedders import find_embedder
-from fairshot_selectors.index import PoolIndex
 from fairshot_selectors.index.search import single_threaded_faiss
 from fairshot_selectors.selection import SelectionOptions
 from fairshot_selectors.selector import ShotSelector
@@ -154,7 +153,8 @@ def timed(work, *arguments) -> tuple[float, float]:
 
 def build(case: Case) -> tuple[float, float]:
     embedder = Lookup(case, case.texts(), np.array(case.array("vectors")))
-    return timed(PoolIndex(case.pool(), embedder=embedder, folder=case.folder / "indexes").update)
+    selector = ShotSelector(case.pool(), embedder=embedder, folder=case.folder / "indexes")
+    return timed(selector.prepare, "similarity")
 
 
 def members(case: Case, name: str) -> np.ndarray:
