@@ -43,6 +43,7 @@ from benchmarks.overhead.measuring import (
 from benchmarks.overhead.tables import Gateway, Route
 from benchmarks.overhead.workload import LARGE_POOL_ROWS, TASK, Workload
 
+_COMPARED_AT_START = (Gateway.FAIRSHOT, Gateway.LITELLM, Gateway.UNCACHED)
 _OWN_SERVER = (
     *("FIXED", "STATIC", "POOL_CHARACTERS", "POOL_STATIC", "POOL"),
     *("HYBRID", "HYBRID_LARGE", "HYBRID_STATIC", "HYBRID_STATIC_LARGE"),
@@ -95,7 +96,9 @@ def cases(workload: Workload, servers: dict[Gateway, HttpServer]) -> dict[Route,
 def start_up_seconds(servers: dict[Gateway, HttpServer], rounds: int) -> dict[Gateway, float]:
     """Of restarts, so that indexes are built and code is compiled. In turns, as the loads are."""
     times: dict[Gateway, list[float]] = {name: [] for name in servers}
-    for _, (name, server) in product(range(rounds), servers.items()):
+    for turn, (name, server) in product(range(rounds), servers.items()):
+        if turn and name not in _COMPARED_AT_START:
+            continue
         server.stop()
         server.start()
         times[name].append(server.start_up_seconds)
@@ -160,7 +163,7 @@ def compare(workload: Workload, rounds: int, seconds: int) -> tables.Results:
         memory=memory,
         private_memory=private_memory,
         help_seconds=help_seconds(),
-        in_flight=in_flight(workload, 2 * seconds),
+        in_flight=in_flight(workload, 3 * seconds),
     )
 
 

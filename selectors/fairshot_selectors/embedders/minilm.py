@@ -72,7 +72,8 @@ class MiniLMEmbedder(LazyEmbedder[OnnxModel]):
             if not self._for_cuda:
                 with suppress(ModelError):
                     folder = ensure_converted(_LAYERWISE, partial(_convert, weights))
-                    return OnnxModel(tokenizer, _session(folder / "model.onnx", "cpu"), True)
+                    session = open_session(folder / "model.onnx", "cpu", threads=1)
+                    return OnnxModel(tokenizer, session, layerwise=True)
             return OnnxModel(tokenizer, _cpu_session(weights))
 
         return on_best_device(start, "The default embedder", has_cuda=lambda: self._for_cuda)
