@@ -126,7 +126,7 @@ async def tune(
             options = _forbid_rule(options)
         if own.attribute_prompt and not options.allow_group:
             log.warning("The task's `attribute_prompt` stays on, so every set-up uses the group.")
-        space = SearchSpace(task, setup.selector.pool.examples, options, most_shots=config.limits.k)
+        space = SearchSpace(task, setup.selector, options, most_shots=config.limits.k)
         current = _current_rule(own.rule, connection.deployment, setup, progress)
         connection.prepare(strategies=[task.strategy, *space.strategies])
 

@@ -13,6 +13,7 @@ from fairshot_core.config import load_config
 from fairshot_proxy.engine.deployment import Deployment
 from fairshot_selectors.decision import cascade as cascades
 from fairshot_selectors.decision.rule import read_rule
+from fairshot_selectors.embedders import find_embedder
 
 CONFIG = Path("fairshot.toml")
 CASCADE = ("--cascade", "--max-group-loss", 0.2)
@@ -63,7 +64,9 @@ def test_a_cascade_is_served_and_stays_until_it_is_ended(cli, project, upstream)
     assert len(upstream.received) <= found["requests"] <= 100
     assert [group["n"] for group in cascade["groups"]] == [240, 120, 120]
     assert max(max(group["bound"], group["balanced_bound"]) for group in cascade["groups"]) <= 0.2
+    assert {group["curve"][-1]["accuracy"] for group in cascade["groups"]} == {1}
     overall = cascade["groups"][0]
+    assert overall["accuracy"] == pytest.approx(1 - overall["loss"])
     assert (
         0 < overall["dollars"] == pytest.approx(overall["calls"] * overall["curve"][-1]["dollars"])
     )
@@ -162,3 +165,13 @@ def test_a_bad_limit_costs_no_call(cli, project, upstream, flags):
     project(pool=24, dev=12)
     ran = cli("tune", "posts", *flags)
     assert (ran.code, "--max-group-loss" in ran.stderr, upstream.received) == (2, True, [])
+
+
+def test_characters_alone_carry_a_cascade_for_a_rule_from_another_search(cli, project, monkeypatch):
+    project(says=dialects.biased, task='embedder = "none"')
+    monkeypatch.setattr("fairshot_selectors.selector.find_embedder", find_embedder)
+    tune(cli, "dev.csv", "--seed", 1)
+    before = read_rule(Path(task()["rule"]))
+    assert tune(cli, "dev.csv", *CASCADE)["reason"] == "nothing-better"
+    after = read_rule(Path(task()["rule"]))
+    assert (after.for_answers, after.cascade.max_group_loss) == (before.for_answers, 0.2)

@@ -116,7 +116,7 @@ class CascadeResult:
     groups: Sequence[GroupLoss]
     """All rows first. Empty if there were too few to try."""
     unanswered: int
-    """How many rows held the threshold up only because the backend's answer is not known."""
+    """How many rows counted as lost only because the backend's answer is not known."""
     missing_rows: Mapping[GroupName | None, Mapping[str, int]]
     """For each group that has too few rows, how many more of each label it needs."""
     least_limit: float
@@ -283,7 +283,7 @@ class Certifier:
         trial = self._trial
         stop = last_refused(trial.samples, trial.confidence, self._lost, limit)
         unknown = trial.wrong & (self._in_full == NO_LABEL)
-        return np.asarray(unknown & (trial.confidence >= stop) & (stop >= 0))
+        return np.asarray(unknown & (trial.confidence >= stop))
 
     def _record(self, at: int, result: ReplayAnswer | ReplayFailure) -> None:
         self._asked[at] = True
@@ -314,19 +314,35 @@ class Certifier:
             tuple((*group.name, disagreement(group.rows)) for group in groups if group.name),
         )
 
+    def _chance_right_in_full(self, rows: NDArray[np.intp], threshold: float) -> Numbers:
+        """Return 1 or 0 for a row with an answer, and for another the mean of the rows like it.
+
+        Rows are alike if the pool is right on both or on neither, and answers both or neither.
+        """
+        trial = self._trial
+        known, right = self._in_full != NO_LABEL, self._in_full == trial.gold
+        kinds = 2 * trial.wrong + (trial.confidence >= threshold)
+        chances = np.where(known, right, ~trial.wrong).astype(np.float64)
+        for kind in np.unique(kinds[rows]):
+            alike = np.flatnonzero(known & (kinds == kind))
+            own = np.intersect1d(alike, rows)
+            if len(alike := own if len(own) else alike):
+                weights = self._stands_for[alike].clip(min=1)
+                chances[~known & (kinds == kind)] = np.average(right[alike], weights=weights)
+        return chances[rows]
+
     def _group_loss(self, sample: GroupSample, threshold: float) -> GroupLoss:
         trial, rows = self._trial, sample.rows
         confidence, pool_right = trial.confidence[rows], ~trial.wrong[rows]
         weights: Numbers = self._stands_for[rows]
-        # Known only for the sampled rows. The gain varies far less than accuracy itself would.
-        gains = weights * ((self._in_full == trial.gold)[rows].astype(int) - pool_right)
+        full_right = self._chance_right_in_full(rows, threshold)
         dollars = float(1000 * weights @ self._dollars[rows] / (weights.sum() or np.nan))
 
         def trade_off(least: float) -> TradeOff:
             asked = confidence < least
             return TradeOff(
                 calls=float(asked.mean()),
-                accuracy=float(np.clip(pool_right.mean() + gains[asked].sum() / len(rows), 0, 1)),
+                accuracy=float(np.where(asked, full_right, pool_right).mean()),
                 dollars=None if np.isnan(dollars) else dollars * float(asked.mean()),
             )
 

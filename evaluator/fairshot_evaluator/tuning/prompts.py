@@ -4,16 +4,16 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import chain, islice, zip_longest
+from itertools import chain, filterfalse, islice, zip_longest
 from typing import Any, Self, get_args
 
 from fairshot_core.config import PromptStyle, Retrieval
 from fairshot_core.errors import ConfigError
-from fairshot_core.records import Example
 from fairshot_evaluator.replay.client import SetupInfo
 from fairshot_evaluator.tuning import TuningOptions
 from fairshot_selectors.reweighing import Cell, cell_of
-from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, retrieves
+from fairshot_selectors.selector import ShotSelector
+from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, load_strategy, retrieves
 
 # Without shots the backend is alone, and the choice must not be worse than that.
 _OPENING = ("fair", ZERO_SHOT)
@@ -61,10 +61,13 @@ class SearchSpace:
     """Proposes the prompts that the options allow for a task."""
 
     def __init__(
-        self, task: SetupInfo, pool: Sequence[Example], options: TuningOptions, *, most_shots: int
+        self, task: SetupInfo, selector: ShotSelector, options: TuningOptions, *, most_shots: int
     ) -> None:
         self.current = PromptSettings.of(task)
+        pool, self._has_embedder = selector.pool.examples, selector.retriever.dense.has_embedder
         self.strategies = [] if options.keep_prompt else _strategies(task, options)
+        if not (self._has_embedder or options.strategies):
+            self.strategies = list(filterfalse(_clusters, self.strategies))
         self.opening_strategies = [
             name for name in self.strategies if options.strategies or name in _OPENING
         ]
@@ -102,7 +105,7 @@ class SearchSpace:
         if leader.strategy not in (ZERO_SHOT, OPTIMIZED):
             sizes = (leader.k * 2 // 5, leader.k * 8 // 5)
             varied += [(replace(leader, k=k) for k in sizes if 0 < k <= self._most_shots), orders]
-        if retrieves(leader.strategy):
+        if retrieves(leader.strategy) and self._has_embedder:
             varied.append(replace(leader, retrieval=other) for other in get_args(Retrieval))
         return _distinct(chain(wordings, _interleave(*varied)))
 
@@ -158,6 +161,11 @@ def _strategies(task: SetupInfo, options: TuningOptions) -> list[str]:
                 "If it is not, add --allow-group."
             )
     return [name for name in known if name in asked]
+
+
+def _clusters(strategy: str) -> bool:
+    """Tell whether a strategy needs the pool's vectors, where a search can do with characters."""
+    return load_strategy(strategy).uses_index and not retrieves(strategy)
 
 
 def _interleave(*sources: Iterator[Any]) -> Iterator[Any]:

@@ -50,6 +50,7 @@ _EVEN_PART = 2 / 3
 _GREATEST_LOSS = 7
 _ROWS_TO_COMPARE = 300
 _STANDARD_ERRORS = 2
+_EMBEDDED_AT_A_TIME = 256
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +63,13 @@ class PoolEvidence:
         self._by_text: dict[str, Evidence] = {}
 
     def of(self, examples: Sequence[Example]) -> list[Evidence]:
-        for text in (example.text for example in examples if example.text not in self._by_text):
-            self._by_text[text] = self.model.evidence(text, text)
+        texts = dict.fromkeys(example.text for example in examples)
+        new = [text for text in texts if text not in self._by_text]
+        selector = self.model.selector
+        for start in range(0, len(new), _EMBEDDED_AT_A_TIME):
+            batch = new[start : start + _EMBEDDED_AT_A_TIME]
+            selector.retriever.dense.embed_all(batch)  # It keeps the vectors for what follows.
+            self._by_text |= {text: self.model.evidence(text, text) for text in batch}
         return [self._by_text[example.text] for example in examples]
 
 

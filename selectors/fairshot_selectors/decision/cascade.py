@@ -52,7 +52,7 @@ def pool_answers(
         shares, calibrated = softmax(scores, axis=1), rule.pool_alone.calibrated(scores)
     else:
         weights, offsets = np.split(model.calibration, [len(model.probes)])
-        shares = calibrated = softmax(weights @ logits + offsets, axis=1)
+        shares = calibrated = softmax((weights[:, None] * logits).sum(axis=1) + offsets, axis=1)
     return [
         PoolAnswer(labels[best], dict(zip(labels, own, strict=True)), float(calibrated[row, best]))
         for row, (own, best) in enumerate(zip(shares.tolist(), shares.argmax(axis=1), strict=True))
