@@ -21,6 +21,7 @@ from fairshot_core.progress import Progress
 from fairshot_core.records import Dataset, Example, Groups
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import atomic_write, private_folder
+from fairshot_evaluator.costs import usage_of
 from fairshot_evaluator.replay.replayer import Replayer
 from fairshot_evaluator.reports import write_pages
 from fairshot_evaluator.reports.document import Document
@@ -132,7 +133,12 @@ async def tune(
 
         rule = current and fingerprint(current.rule)
         folder = _report_folder(target, dev, [task.setup, rule, replayer.template, asdict(options)])
-        runner = PromptRunner(replayer, space.current, folder / ".answers")
+        runner = PromptRunner(
+            replayer,
+            space.current,
+            folder / ".answers",
+            lambda answer: usage_of([answer], task).cost,
+        )
         try:
             result = await search(dev, space, runner, setup.selector, options, current, progress)
         except RunStoppedError as error:

@@ -8,7 +8,7 @@ has answered, such a row counts as lost.
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from fairshot_core.stats import calibration_error
 from fairshot_evaluator.replay.client import ReplayAnswer
 from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.tuning.candidates import Results, backend_answers
+from fairshot_evaluator.tuning.runner import Price
 from fairshot_evaluator.tuning.sample import shuffled
 from fairshot_selectors.decision.certification import (
     Certification,
@@ -43,9 +44,6 @@ from fairshot_selectors.decision.promise import (
 from fairshot_selectors.decision.rule import NO_LABEL, Rule, RuleSettings, fingerprint
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import ShotSelector
-
-Price: TypeAlias = Callable[[ReplayAnswer], float | None]
-"""Gives what an answer cost in dollars, if that is known."""
 
 _MOST_ROWS = 20_000
 _ASKED_AT_A_TIME = 16

@@ -1,8 +1,9 @@
 """Gets the backend's answers for a search, and counts what they cost."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from fairshot_core.errors import RunStoppedError
 from fairshot_core.records import Example
@@ -12,13 +13,19 @@ from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.tuning.candidates import Results
 from fairshot_evaluator.tuning.prompts import PromptSettings
 
+Price: TypeAlias = Callable[[ReplayAnswer], float | None]
+"""Gives what an answer cost in dollars, if that is known."""
+
 _MOST_FAILED_SHARE, _FAILURES_FORGIVEN = 0.05, 3
 
 
 class PromptRunner:
     """Gets the backend's answers under each prompt, once, and counts them against the budget."""
 
-    def __init__(self, replayer: Replayer, current: PromptSettings, folder: Path) -> None:
+    def __init__(
+        self, replayer: Replayer, current: PromptSettings, folder: Path, price: Price
+    ) -> None:
+        self.price = price
         self.requests = 0
         self.backend_calls = 0
         self.failures = 0

@@ -23,7 +23,6 @@ from typing import Any, Self
 from fairshot_core.progress import Progress
 from fairshot_core.records import Dataset
 from fairshot_core.stats import Scoring, measure
-from fairshot_evaluator.costs import usage_of
 from fairshot_evaluator.replay.client import ReplayAnswer
 from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run, outcomes_of
@@ -408,14 +407,13 @@ class _PromptSearch:
             return fit, None
 
         assert chosen.prompt is not None
-        setup = await self.runner.setup_of(chosen.prompt)
         certifier = Certifier(
             dev,
             fit,
             everything.examples,
             results,
             maker.pool.model,
-            price=lambda answer: usage_of([answer], setup).cost,
+            price=self.runner.price,
             seed=options.seed,
         )
         found = await certifier.certify(
