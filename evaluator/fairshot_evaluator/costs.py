@@ -176,7 +176,7 @@ def estimates_summary(estimates: Sequence[CostEstimate], *, of_runs: bool = True
     return [
         Paragraph(f"Dry run: no backend was called, and {kept}."),
         DataTable.plain(["Run" if of_runs else "Task", *counts, "Cost"], rows),
-        Notes([" ".join(notes)]),
+        Notes([" ".join(notes)] if notes else []),
     ]
 
 

@@ -47,6 +47,11 @@ _Points: TypeAlias = Sequence[tuple[float, float]]
 _ALL_ROWS = "All rows"
 _SUREST = f"surest {SUREST:.0%}"
 _MOST_LINES, _MOST_ROWS = 8, 30
+_MOST_NARROW_COLUMNS = 3
+_THIN_CELLS = (
+    "A group with few kept rows of a label counts only in the bounds, so a smaller gap may just "
+    "rest on fewer rows."
+)
 _INTERVALS = "The smaller figures are 95% intervals."
 _FINDINGS = {
     CalibrationFinding.TOO_FEW: "too few rows",
@@ -114,18 +119,13 @@ def reliability(decisions: Decisions) -> Iterator[Block]:
             f"Below the diagonal it is too sure. A point is a bin of at least {ROWS_IN_A_BIN} "
             f"rows, so a small group has few points or none. {cut}"
         ).strip(),
-        table=DataTable(
-            "All rows, the least sure first (%)",
-            ["Mean confidence", "Rows", "Right"],
-            [
-                [
-                    TableCell(percent(part.confidence)),
-                    TableCell(f"{part.right.rows:,}"),
-                    share_cell(part.right),
-                ]
+        table=DataTable.plain(
+            ["Mean confidence", "Right", "95% interval"],
+            (
+                [percent(part.confidence), percent(part.right.value), between(part.right.interval)]
                 for part in calibration.curve
-            ],
-            _INTERVALS,
+            ),
+            f"All rows, in {counted(len(calibration.curve), 'bin')} of equal size (%)",
         ),
     )
     yield from _by_group(
@@ -158,7 +158,7 @@ def choosing(decisions: Decisions) -> Iterator[Block]:
     note = _INTERVALS
     if first:
         columns += [f"Most marked, by {name(attribute)}", "Gap in recall when kept"]
-        note += " The gap is in points, with bounds on its true size. It is noisier on fewer rows."
+        note += " The gap is in points, over bounds on its true size. " + _THIN_CELLS
     rows = []
     for least in thresholds:
         review = overall.reviews[least]
@@ -174,7 +174,7 @@ def choosing(decisions: Decisions) -> Iterator[Block]:
         y_title="Right when kept (%)",
         series=series,
         note=f"Each line ranks its own rows. {cut}".strip() if first else "",
-        table=DataTable("What each value would do (%)", columns, rows, note),
+        table=DataTable("What each value would do (%)", columns, rows, note, cards=bool(first)),
     )
     marking = thresholds[1:]
     by_group = _by_group(
@@ -289,7 +289,7 @@ def _who_is_marked(split: GroupDecisions) -> Iterator[str]:
     proven = gaps.unsure_bounds[0] > 0
     yield (
         f"The share that is marked runs from {least} to {most}, "
-        f"{'which is more than chance would cause' if proven else 'which chance could explain'}."
+        f"{'a difference beyond chance' if proven else 'a difference that chance could explain'}."
     )
 
 
@@ -301,6 +301,8 @@ def _gap_when_kept(split: GroupDecisions) -> Iterator[str]:
         f"Among the kept decisions, the largest gap in recall is {_describe_gap(after)}. With "
         f"none marked it is {_describe_gap(before)}."
     )
+    if after.recall and before.recall and after.recall.size < before.recall.size:
+        yield _THIN_CELLS
 
 
 def _describe_gap(gaps: ReviewGaps) -> str:
@@ -308,7 +310,7 @@ def _describe_gap(gaps: ReviewGaps) -> str:
     if (gap := gaps.recall) is None:
         return f"{bounds} points, with too few rows to say more"
     where = f", on {quoted(gap.label)}, with {quoted(gap.lowest)} behind" * bool(gap.size)
-    return f"{percent(gap.size)} points{where} (truly {bounds})"
+    return f"{percent(gap.size)} points{where} (95% bounds {bounds})"
 
 
 def _faulty_groups(decisions: Decisions) -> Iterator[str]:
@@ -358,7 +360,7 @@ def _distinct_thresholds(overall: DecisionFigures) -> list[float]:
 
 
 def _threshold_cell(least: float) -> TableCell:
-    return TableCell(f"{least:g}" if least else "off")
+    return TableCell(f"Below {least:g}" if least else "Off")
 
 
 def _group_effects(split: GroupDecisions, least: float) -> list[TableCell]:
@@ -430,4 +432,5 @@ def _by_group(
             ["Group", *columns],
             rows,
             cut * (len(shown) < len(split.groups)) + note,
+            cards=len(columns) > _MOST_NARROW_COLUMNS,
         )

@@ -215,7 +215,7 @@ def _decision_facts(run: Run, decisions: Decisions) -> Iterator[tuple[str, str]]
             low, high = map(figure, after.recall_bounds)
             yield (
                 "Gap when kept",
-                f"{figure(after.recall.size)} by {attribute} (truly between {low} and {high}), "
+                f"{figure(after.recall.size)} by {attribute} (95% bounds {low} to {high}), "
                 f"against {figure(before.recall.size)} with none marked",
             )
 
