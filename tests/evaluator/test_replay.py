@@ -174,3 +174,21 @@ def test_an_unknown_task_is_named_without_the_addresss_password():
     http = httpx.AsyncClient(transport=transport, base_url="http://me:secret@proxy")
     with pytest.raises(ConfigError, match=r"^http://proxy serves no task 'a/b'"):
         asyncio.run(TaskClient.open(http, "a/b"))
+
+
+def test_a_replay_stops_if_the_proxy_starts_to_mark_by_another_limit():
+    proxy = ScriptedProxy(lambda text: {"confidence": 0.7, "status": "ok"}, unsure_below=0.8)
+    with pytest.raises(RunStoppedError, match="changed during the run"):
+        proxy.evaluate(TWO)
+
+
+def test_the_pool_model_gets_many_rows_at_once_and_its_answers_hide_no_outage():
+    def script(text):
+        if int(text.split()[1]) % 5:
+            return {"asked": False, "source": "pool"}
+        return error(400, "backend_needed")
+
+    proxy = ScriptedProxy(script, ask="when-unsure", cascade={"threshold": 0.9})
+    with pytest.raises(RunStoppedError, match="32 rows in a row failed"):
+        proxy.evaluate(MANY, concurrency=1)
+    assert proxy.most_at_once >= 32

@@ -19,7 +19,9 @@ from fairshot_evaluator.reports.document import (
     Fold,
     Heading,
     InTerminal,
+    LineChart,
     Lines,
+    LineSeries,
     Notes,
     Paragraph,
     ReportSection,
@@ -113,3 +115,18 @@ def test_a_narrow_terminal_cuts_no_figure(width):
     shown = as_text([table], width).plain
     assert all(figure in shown for figure in figures)
     assert width < 30 or max(map(cell_len, shown.splitlines())) <= width
+
+
+def test_a_line_chart_has_its_table_everywhere_and_its_names_stay_text():
+    chart = LineChart(
+        title="Curve",
+        x_title="x",
+        y_title="y",
+        series=[LineSeries("<b>all</b>", [(0.5, 0.4), (0.9, 0.8)], strong=True)],
+        table=DataTable.plain(["Said", "Right"], [["50.0", "40.0"]]),
+        diagonal="even",
+    )
+    document = Document(title="Report", opening=[InTerminal([chart])])
+    assert all("50.0 40.0" in form for form in as_read(document))
+    assert "<b>" not in as_html(document)
+    assert as_html(document).count("<polyline") == 2  # For a wide page, and for a narrow one.

@@ -384,7 +384,9 @@ def _conditions(run: Run) -> dict[str, Any]:
         if key not in _NOT_COMPARED
     }
     recorded = {**run.task, **run.settings}
-    keys = ["pool", "request", *["backend", "model"] * (recorded.get("ask") != "never")]
+    keys = ["pool", "request", "backend", "model"]
+    if recorded.get("ask") == "never":  # No backend or prompt had a part in it.
+        task, keys = {}, keys[:2]
     return task | {key: recorded[key] for key in keys if key in recorded}
 
 
