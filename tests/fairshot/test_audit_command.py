@@ -189,3 +189,28 @@ def test_a_missing_ledger_is_explained_and_not_created(cli, tmp_path):
     ran = cli("audit", "tickets")
     assert ran.code == 2 and "There is no ledger" in ran.stderr
     assert not Path(".fairshot").exists()
+
+
+def test_an_audit_says_which_labels_are_the_pools_and_judges_their_confidence(cli, tmp_path):
+    def made(count, group, **fields):
+        return [prediction(groups={"group": group}, **fields) for _ in range(count)]
+
+    rows = [
+        *made(6, "en", source="pool", asked=False, status="ok", confidence=0.9),
+        *made(2, "de", source="pool", status="unsure", outcome="unparsed", confidence=0.4),
+        *made(2, "de", source="combined", status="ok", confidence=0.9),
+    ]
+    with closing(Ledger(load_config(write_config(tmp_path, unused_url())))) as ledger:
+        writes.add_predictions(ledger, rows)
+        writes.add_feedback(ledger, [label(rows[0], "refund")])
+        (run,) = audit(cli, "--out", "early")["runs"]
+        assert run["calibration_error"] is None  # A complaint stands for no other prediction.
+        assert "can be believed was not measured" in Path("early/report.md").read_text("utf-8")
+        writes.add_feedback(ledger, [label(row, "billing") for row in rows[1:]])
+    (run,) = audit(cli)["runs"]
+    counts = ("predictions", "from_pool", "filled_in", "unsure")
+    assert [run["traffic"][key] for key in counts] == [10, 6, 2, 2]
+    assert [run["origins"]["group"]["de"][key] for key in counts] == [4, 0, 2, 2]
+    assert run["backend_share"] == pytest.approx(0.4)
+    assert run["calibration_error"] == pytest.approx((8 * (0.9 - 7 / 8) + 2 * 0.6) / 10)
+    assert "The pool model gave 6 labels (60.0%)" in cli("audit", "tickets").stdout

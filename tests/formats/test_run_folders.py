@@ -108,3 +108,16 @@ def test_a_folder_from_a_later_release_is_refused_and_left_alone(cli, upstream, 
     assert (ran.code, upstream.received) == (2, [])
     assert "Upgrade Fairshot" in ran.stderr
     assert Path("finished/run.json").read_text(encoding="utf-8") == later
+
+
+def test_a_first_release_run_asked_its_backend_about_every_row(stored):
+    shares = {run.name: run.figures.backend_share for run in load(Path("finished")).runs}
+    assert (shares["random"], shares["majority"]) == (1, None)
+
+
+def test_the_decisions_that_classify_wrote_are_read():
+    [run] = load(Path(__file__).with_name("added-in-0.2.0") / "classified.csv").runs
+    found = run.as_json()
+    assert [found[key] for key in ("unsure", "errors", "backend_share")] == [1, 1, 0.75]
+    assert found["filled_in"] == {"unparsed": 1}
+    assert found["calibration_error"] == pytest.approx((0.1 + 0.2 + 0.4) / 3)

@@ -82,9 +82,9 @@ _TERMS = [
 ]
 _MOST_LABELS_IN_TERMINAL = 8
 _ORIGINS = {
-    "from_pool": ("Pool model alone", "came from the pool model with no call to the backend"),
-    "filled_in": ("Filled in", "came from the pool model because the backend gave no label"),
-    "unsure": ("Marked unsure", "were marked unsure"),
+    "from_pool": ("Pool model alone", "The pool model gave {} with no call to the backend."),
+    "filled_in": ("Filled in", "The pool model filled in {} where the backend gave none."),
+    "unsure": ("Marked unsure", "The proxy marked {} unsure."),
 }
 _CONFIDENCE_UNJUDGED = (
     "Whether the confidence can be believed was not measured. That takes feedback on nearly all "
@@ -517,16 +517,15 @@ def _origins(part: AuditPart) -> Iterator[Block]:
     """Say which labels the pool model gave and which were marked unsure, of all predictions."""
     if not part.origins.any:
         return
-    kinds = {key: words for key, words in _ORIGINS.items() if part.origins.as_dict()[key].count}
     shares = part.origins.as_dict()
-    counts = [
-        f"{shares[key].count:,} ({percent(shares[key].value)}%) {clause}"
-        for key, (_, clause) in kinds.items()
+    kinds = {key: words for key, words in _ORIGINS.items() if shares[key].count}
+    sentences = [
+        sentence.format(
+            f"{counted(int(shares[key].count), 'label')} ({percent(shares[key].value)}%)"
+        )
+        for key, (_, sentence) in kinds.items()
     ]
-    yield Paragraph(
-        f"Of {counted(part.predictions, 'prediction')}, {listed(counts)}. The other figures count "
-        "these labels like any others."
-    )
+    yield Paragraph(" ".join([*sentences, "The other figures count these labels like any others."]))
 
     def row(group: str, origins: Origins) -> list[TableCell]:
         heading = [TableCell(name(group)), TableCell(f"{origins.unsure.rows:,}")]
@@ -540,6 +539,7 @@ def _origins(part: AuditPart) -> Iterator[Block]:
             ["Group", "Predictions", *(column for column, _ in kinds.values())],
             [row(group, origins) for group, origins in groups.items() if group in shown],
             cut * (len(shown) < len(groups)) + "Each share comes with its 95% interval.",
+            cards=len(kinds) > 1,
         )
 
 

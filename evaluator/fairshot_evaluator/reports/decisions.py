@@ -288,7 +288,7 @@ def _who_is_marked(split: GroupDecisions) -> Iterator[str]:
     )
     proven = gaps.unsure_bounds[0] > 0
     yield (
-        f"The share that is marked runs from {least} to {most}, "
+        f"The share that is marked unsure runs from {least} to {most}, "
         f"{'a difference beyond chance' if proven else 'a difference that chance could explain'}."
     )
 
