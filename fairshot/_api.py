@@ -16,6 +16,7 @@ from fairshot import _evaluation
 from fairshot._arguments import Data, PathLike, columns_named, listed, source_of
 from fairshot._config import optional_config
 from fairshot._target import Target
+from fairshot_core.columns import ADDED
 from fairshot_core.config import load_config
 from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.tables.reading import is_pandas
@@ -24,7 +25,7 @@ from fairshot_evaluator.replay.replayer import DEFAULT_CONCURRENCY
 from fairshot_evaluator.reports.summary import summary
 from fairshot_evaluator.reports.terminal import as_text
 from fairshot_evaluator.runs import results
-from fairshot_evaluator.runs.decisions import ADDED, CONFIDENCE, PREDICTION
+from fairshot_evaluator.runs.decisions import CONFIDENCE, PREDICTION
 from fairshot_evaluator.sweep import Sweep
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 import httpx
 
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 # The proxy has its own time-out for each backend, and answers when that runs out.
 _TIMEOUT = httpx.Timeout(None, connect=5)
+_NO_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,13 +196,14 @@ async def connect(
     """
     headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
     if url is not None:
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
         async with httpx.AsyncClient(
             base_url=url,
             headers=headers,
             auth=_KeyOnChallenge(spare_key) if spare_key and not httpx.URL(url).userinfo else None,
             timeout=_TIMEOUT,
-            limits=limits,
+            limits=_NO_LIMITS,
+            # With a transport of ours, httpx would ignore HTTPS_PROXY and its like.
+            transport=None if getproxies() else _SmallPools(),
         ) as client:
             yield ProxyConnection(client, task, progress)
         return
@@ -233,6 +236,31 @@ def admin_key(variable: str | None = None) -> str | None:
     if key is not None and not (key.isascii() and key.isprintable()):
         raise ConfigError("The admin key holds a character that HTTP cannot carry. Copy it again.")
     return key
+
+
+class _SmallPools(httpx.AsyncBaseTransport):
+    """Gives each request in flight a pool of connections to itself, and reuses the pools.
+
+    httpx looks at every connection of a pool for each request, which with 32 of them takes longer
+    than the proxy does to answer.
+    """
+
+    def __init__(self) -> None:
+        self._tls = httpx.create_ssl_context()
+        self._idle: list[httpx.AsyncHTTPTransport] = []
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if not self._idle:
+            self._idle.append(httpx.AsyncHTTPTransport(verify=self._tls, limits=_NO_LIMITS))
+        pool = self._idle.pop()
+        try:
+            return await pool.handle_async_request(request)
+        finally:
+            self._idle.append(pool)
+
+    async def aclose(self) -> None:
+        for pool in self._idle:
+            await pool.aclose()
 
 
 class _KeyOnChallenge(httpx.Auth):

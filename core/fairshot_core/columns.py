@@ -18,11 +18,16 @@ from fairshot_core.templates import placeholders
 
 MAX_LABELS = 2_000
 MAX_GROUPS = 1_000
+DECISION = ("labels", "confidence", "source", "status")
+ADDED = (*DECISION, "asked", "error")
+"""What `classify` writes after its prediction, in this order. The last two may be missing."""
 
 _SPARSE_LABELS = 1_500
 _SPARSE_VALUES = 100
 _SENTENCE_CHARACTERS = 60
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(uu)?id)$|[a-z]I[dD]$")
+
+_NUMBER = re.compile(r"_\d+$")  # What `classify` adds to a name that is taken.
 
 _TEXT_NAMES = (
     *("text", "message", "body", "content", "comment", "review", "sentence", "utterance"),
@@ -225,6 +230,20 @@ def possible_labels(table: Table, columns: Columns) -> list[str]:
     ]
 
 
+def decision_columns(table: Table) -> dict[int, dict[str, int]]:
+    """Find the columns that `classify` added, by the position of the prediction before them."""
+    names = [_NUMBER.sub("", name) for name in table.columns]
+    decisions = {}
+    for at in range(len(names)):
+        found: dict[str, int] = {}
+        for name in ADDED:
+            if (following := at + 1 + len(found)) < len(names) and names[following] == name:
+                found[name] = following
+        if found.keys() >= set(DECISION):
+            decisions[at] = found
+    return decisions
+
+
 def listed(names: Sequence[str], limit: int = 30) -> str:
     """Quote and shorten names from a file, for a message."""
     shown = [repr(name if len(name) <= 60 else name[:57] + "...") for name in names[:limit]]
@@ -266,6 +285,8 @@ class _ColumnProfile:
 def _profile_unused_columns(table: Table, columns: Columns) -> list[_ColumnProfile]:
     taken = [columns.text or "text", columns.label or "label", columns.id or "id"]
     positions = {table.find(name) for name in (*taken, *(columns.group or ["group"]))}
+    # A classifier's own `labels` must never be taken for people's.
+    positions |= {at for added in decision_columns(table).values() for at in added.values()}
     sample = table.rows[:: 1 + len(table.rows) // _SAMPLE_ROWS]
     profiles = []
     for at, name in enumerate(table.columns):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fairshot_core import outputs
+from fairshot_core.columns import ADDED, DECISION
 from fairshot_core.errors import InputError
 from fairshot_core.names import text_key
 from fairshot_core.records import Item
@@ -20,10 +21,8 @@ from fairshot_evaluator.reports.document import Block, DataTable, Lines, Notes
 from fairshot_evaluator.reports.text import counted, percent
 from fairshot_evaluator.reports.wording import warning_notes
 from fairshot_evaluator.runs.decisions import (
-    ADDED,
     ASKED,
     CONFIDENCE,
-    DECISION,
     ERROR,
     LABELS,
     PREDICTION,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from aiohttp import web
-from support.project import write_project
+from support.project import LABELS, write_project
 from support.upstream import Upstream
 
 from fairshot_core.tables import read_table, write_table
@@ -74,3 +74,10 @@ def test_a_bad_output_is_refused_before_any_call(cli, upstream, out):
     ran = cli("classify", "tickets", "in.csv", "--out", out)
     assert (ran.code, upstream.received) == (2, [])
     assert {path: path.read_bytes() for path in Path().glob("*.*")} == before
+
+
+def test_the_labels_that_it_wrote_are_not_taken_for_gold_ones(cli, upstream):
+    write_table(Path("in.csv"), ["text"], [[f"{y} {i}"] for y in LABELS for i in range(5)])
+    cli("classify", "tickets", "in.csv", "--out", "out.csv")
+    ran = cli("init", "--pool", "out.csv", "--force")
+    assert (ran.code, "no column is plainly the label" in ran.stderr) == (2, True)

@@ -256,3 +256,13 @@ def test_a_bad_value_in_fairshots_own_columns_is_refused(cli, confidence, status
     assert (ran.code, "out.csv, row 3" in ran.stderr, message in ran.stderr) == (2, True, True)
     [other] = printed(cli, "score", "out.csv", "--prediction-column", "guess")["runs"]
     assert other["calibration_error"] is None
+
+
+def test_a_paused_cascade_is_not_reported_as_one(cli, upstream):
+    configure(upstream)
+    with Path("pool.csv").open("a", encoding="utf-8") as pool:
+        pool.write("another refund,refund,en\n")
+    ran = cli(*EVAL)
+    assert (ran.code, len(upstream.received)) == (0, 40)
+    assert ran.stdout.startswith("random + rule: 40 rows")
+    assert "40 rows went to the backend, because the cascade is paused" in ran.stdout

@@ -38,7 +38,7 @@ from fairshot_evaluator.replay.retries import BackendStoppedError, ReplayFailure
 
 DEFAULT_CONCURRENCY = 16
 
-_POOL_CONCURRENCY = 64
+_POOL_CONCURRENCY = 32
 """Enough to fill the batches in which the proxy embeds. None of them reaches a backend."""
 _FAILURES_IN_A_ROW = 32
 _LONG_SILENCE_SECONDS = 60

@@ -6,24 +6,18 @@ Fairshot wrote, and anyone else's column is used only if all of its values fit.
 
 import json
 import logging
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from fairshot_core.columns import ADDED, DECISION, decision_columns
 from fairshot_core.errors import InputError
 from fairshot_core.tables import Table
 from fairshot_core.tables.table import clean_cell
 from fairshot_evaluator.replay.client import FILTERED, OK, POOL, SOURCES, STATUSES, UNPARSED
 
 PREDICTION = "prediction"
-LABELS, CONFIDENCE, SOURCE, STATUS = DECISION = "labels", "confidence", "source", "status"
-ASKED = "asked"
-ERROR = "error"
-ADDED = (*DECISION, ASKED, ERROR)
-"""What `classify` writes after the prediction, in this order. The last two may be missing."""
+LABELS, CONFIDENCE, SOURCE, STATUS, ASKED, ERROR = ADDED
 
-# What `classify` adds to a name that the table already has.
-_NUMBER = re.compile(r"_\d+$")
 _UNKNOWN = frozenset({"", "none", "null", "nan", "na", "n/a"})
 _TRUTHS = ("true", "false")
 _LONGEST_VALUE = 40
@@ -82,21 +76,12 @@ def read_decisions(table: Table, prediction_at: int, rows: Sequence[int]) -> Fil
 
 def _positions(table: Table, prediction_at: int) -> dict[str, int]:
     """Find the columns where `classify` puts them, whatever their numbers, or else by name."""
-    names = [_NUMBER.sub("", name) for name in table.columns]
-    added = {at: found for at in range(len(names)) if (found := _added_after(at, names))}
+    added = decision_columns(table)
     if prediction_at in added:
         return added[prediction_at]
     others = {at for found in added.values() for at in found.values()}
     named = {name: table.find(name) for name in ADDED}
     return {name: at for name, at in named.items() if at is not None and at not in others}
-
-
-def _added_after(at: int, names: Sequence[str]) -> dict[str, int]:
-    found: dict[str, int] = {}
-    for name in ADDED:
-        if (following := at + 1 + len(found)) < len(names) and names[following] == name:
-            found[name] = following
-    return found if set(DECISION) <= found.keys() else {}
 
 
 class _ColumnReader:
