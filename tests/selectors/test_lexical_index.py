@@ -1,6 +1,7 @@
 """The lexical index of a large pool, held against scikit-learn, and its shared file."""
 
 import os
+from dataclasses import replace
 from itertools import islice
 from random import Random
 
@@ -128,6 +129,17 @@ def test_with_no_embedder_everything_goes_by_characters(selector_of, cosines):
         assert next(selector.retriever.nearest(ASKED[0], (), retrieval)) == cosines[0].argmax()
     with pytest.raises(ConfigError, match="needs vectors"):
         selector.prepare("diversity")
+    with pytest.raises(ConfigError, match="needs embeddings"):
+        selector.retriever.dense.vectors([0])
+
+
+def test_with_no_embedder_the_pool_model_reads_n_grams_alone(selector_of):
+    pool = selector_of([f"{word} {count}" for word in ("red", "blue") for count in range(8)]).pool
+    labelled = [replace(row, label="yes" if "red" in row.text else "no") for row in pool.examples]
+    model = PoolModel.load(selector_of(replace(pool, examples=tuple(labelled)), "none"))
+    by_grams, by_embedding = model.logits(["a red one", "a blue one"], [None] * 2).swapaxes(0, 1)
+    assert by_grams.argmax(axis=1).tolist() == [0, 1]
+    assert (by_embedding[0] == by_embedding[1]).all()
 
 
 def test_a_saved_pool_model_answers_without_the_pools_vectors(selector_of, folder):

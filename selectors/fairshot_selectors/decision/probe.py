@@ -108,7 +108,9 @@ class ProbeTrainer:
         commonest = np.argsort(-holders, kind="stable")[: _MOST_WEIGHTS // len(pool.labels)]
         self._columns = np.sort(commonest[holders[commonest] > 1]).astype(np.int64)
         self._grams = lexical[:, self._columns].tocsr()
-        embeddings = _EMBEDDING_SCALE * selector.retriever.dense.vectors(range(len(pool.examples)))
+        dense, rows = selector.retriever.dense, len(pool.examples)
+        vectors = dense.vectors(range(rows)) if dense.has_embedder else np.ones((rows, 1), "f4")
+        embeddings = _EMBEDDING_SCALE * vectors
         # What all embeddings have in common would only slow the descent.
         self._centre = embeddings.mean(axis=0)
         self._embeddings = embeddings - self._centre

@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fairshot_core.errors import ModelError
+from fairshot_core.errors import ConfigError, ModelError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
 from fairshot_selectors.cache import FifoCache
@@ -132,6 +132,11 @@ class PoolIndex:
 
     def vectors(self, rows: Sequence[int]) -> Vectors:
         """Return the unit vector of each of these rows."""
+        if not self.has_embedder:
+            raise ConfigError(
+                'This needs embeddings, and the task\'s `embedder` is "none". '
+                'Set it to "static", or remove it to use the default.'
+            )
         return self._read(lambda index: index.vectors(rows))
 
     def nearest(
