@@ -1,16 +1,20 @@
 """The configuration as commands need it: loaded, narrowed to one task, or edited."""
 
 from collections.abc import Callable, Mapping
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 import tomlkit
-from tomlkit.items import Table
+from tomlkit.items import InlineTable, Table
 
-from fairshot_core.config import Config, find_config, load_config
+from fairshot_core.config import EMBEDDED_MODEL, Config, find_config, load_config
 from fairshot_core.config.loading import toml_text
 from fairshot_core.errors import ConfigError
 from fairshot_core.storage import atomic_write, create_file
+
+IMPLIED_BACKENDS = {"embedded": {"model": EMBEDDED_MODEL}}
+"""What a configuration has if it lists none."""
 
 _WRITTEN_BY_HAND = ("template", "shots")
 
@@ -87,3 +91,51 @@ def replace_config(
     # Through a link, such as one into a repository of configurations, and not over it.
     with atomic_write(path.resolve()) as scratch:
         scratch.write_bytes(text.encode())
+
+
+def with_backend(text: str, settings: Mapping[str, Any], name: str) -> tuple[str, str]:
+    """Return a configuration's text with a backend of this model and address, and its name."""
+    backends = tomlkit.parse(text).unwrap().get("backends") or IMPLIED_BACKENDS
+    for known, own in backends.items():
+        if all(own.get(key) == settings.get(key) for key in ("model", "base_url")):
+            return text, known
+    name = next(
+        new for new in chain([name], map(f"{name}-{{}}".format, count(2))) if new not in backends
+    )
+    return add_backend(text, name, _as_table(settings)), name
+
+
+def add_backend(text: str, name: str, table: Table) -> str:
+    """Add a backend to a configuration's text. All that used the only one so far goes on to."""
+    document = tomlkit.parse(text)
+    listed = document.get("backends")
+    if len(listed or IMPLIED_BACKENDS) == 1:
+        [only] = listed or IMPLIED_BACKENDS
+        for task in document.get("tasks", {}).values():
+            task.setdefault("backend", only)
+        document.setdefault("passthrough", only)
+        text = tomlkit.dumps(document)
+        if not listed:
+            text = set_table(text, "backends", only, _as_table(IMPLIED_BACKENDS[only]))
+    return set_table(text, "backends", name, table)
+
+
+def set_table(text: str, parent: str, name: str, table: Table) -> str:
+    """Return a configuration's text with `[parent.name]` added or replaced."""
+    document = tomlkit.parse(text)
+    holder = document.get(parent, {})
+    if isinstance(holder, InlineTable):
+        holder[name] = tomlkit.inline_table()
+        holder[name].update(table.unwrap())
+    elif name in holder:
+        holder[name] = table
+    else:
+        # At the end: among dotted keys, tomlkit puts a table where it swallows those that follow.
+        return f"{text.rstrip()}\n\n{tomlkit.dumps({parent: {name: table}})}"
+    return tomlkit.dumps(document)
+
+
+def _as_table(settings: Mapping[str, Any]) -> Table:
+    table = tomlkit.table()
+    table.update(settings)
+    return table

@@ -1,22 +1,29 @@
-"""Growing a task's pool: choosing what to label, and taking the labels in. Nothing here prints."""
+"""A task's pool: choosing what to label, and adding or removing rows. Nothing here prints."""
 
 import logging
-from collections.abc import Mapping
-from contextlib import suppress
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import asdict, dataclass
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, Literal
 
-from fairshot._config import only_task
-from fairshot_core.columns import expected_names
-from fairshot_core.config import Columns, Config, TaskConfig
+from fairshot._config import edit_task, only_task
+from fairshot._history import recording
+from fairshot_core.columns import expected_names, listed, text_columns
+from fairshot_core.config import Columns, Config, TaskConfig, load_config
 from fairshot_core.datasets import dataset_from, items_from, read_task_file
 from fairshot_core.errors import FairshotError, InputError
+from fairshot_core.history import Change, text_mark
+from fairshot_core.learned import Learned, read_learned, write_learned
+from fairshot_core.names import name_key
 from fairshot_core.progress import Progress, no_progress
-from fairshot_core.records import Dataset
-from fairshot_core.tables import Table, check_writable
+from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset, Item
+from fairshot_core.tables import Table, check_writable, write_table
 from fairshot_core.tables.editing import open_table
 from fairshot_core.tables.reading import suppress_warnings
+from fairshot_core.tables.table import Edits
 from fairshot_evaluator.pools import sheets
 from fairshot_evaluator.pools.merge import MergeResult, SameId, merge_rows
 from fairshot_evaluator.pools.sheets import column_roles, read_incoming
@@ -33,6 +40,8 @@ from fairshot_selectors import embedders
 from fairshot_selectors.decision.cascade import Paused
 from fairshot_selectors.decision.rule import read_rule
 from fairshot_selectors.selector import ShotSelector
+
+_REPLY = re.compile(r"fs-[0-9a-f]+")
 
 log = logging.getLogger(__name__)
 
@@ -68,12 +77,10 @@ class CascadeCheck:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class AddResult:
-    """What `pool add` changed, or would change."""
+class PoolEdit:
+    """What came of editing a pool's file, beyond the edit itself."""
 
     source: str
-    merge: MergeResult
-    dry_run: bool
     loss: str | None
     """How the pool's file differs beyond the edits, if it does."""
     backup: Path | None
@@ -82,9 +89,25 @@ class AddResult:
     cascades: tuple[CascadeCheck, ...]
 
     def as_json(self) -> dict[str, Any]:
-        """Return the object that `--json` prints."""
         return {
             "pool": self.source,
+            "loss": self.loss,
+            "backup": self.backup and str(self.backup),
+            "refit": self.refit,
+            "cascades": list(map(asdict, self.cascades)),
+        }
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AddResult(PoolEdit):
+    """What `pool add` changed, or would change."""
+
+    merge: MergeResult
+    dry_run: bool
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the object that `--json` prints."""
+        return PoolEdit.as_json(self) | {
             "dry_run": self.dry_run,
             "added": self.merge.added,
             "corrected": list(
@@ -95,10 +118,6 @@ class AddResult:
                 reason: self.merge.skipped[reason]
                 for reason in ("unlabelled", "no_text", "unchanged", "repeated")
             },
-            "loss": self.loss,
-            "backup": self.backup and str(self.backup),
-            "refit": self.refit,
-            "cascades": list(map(asdict, self.cascades)),
         }
 
 
@@ -131,7 +150,8 @@ def suggest_texts(
     task = settings.task(name)
     if options.out:
         _check_new(options.out)
-    pool = read_task_file(task)
+    if not (pool := read_task_file(task)).examples:
+        raise InputError(f"The task {name!r} has no pool yet, so any texts will do to label first.")
     table, named = sheets.read_sheet(file, task, columns)
     if not table.rows:
         raise InputError(f"{table.source} has no rows. Add some, each with a text.")
@@ -154,7 +174,7 @@ def suggest_texts(
 
 
 def add_examples(
-    settings: Config,
+    config: Path,
     name: str,
     file: Path,
     columns: Columns,
@@ -167,7 +187,7 @@ def add_examples(
     """Take a file's new and corrected examples into a task's pool: all of them, or none.
 
     Args:
-        settings: The configuration.
+        config: The configuration file. A task that has no pool file gets one beside it.
         name: The task.
         file: A table of labelled rows. One with an id or a text that the pool has corrects that
             example.
@@ -184,21 +204,14 @@ def add_examples(
     Raises:
         InputError: A row cannot be taken in, or the pool cannot be written. The pool is unchanged.
     """
-    task = settings.task(name)
-    sharing = {
-        key: other
-        for key, other in settings.tasks.items()
-        if other.pool.resolve() == task.pool.resolve()
-    }
+    settings = load_config(config)
+    task, sharing = settings.task(name), _sharing_its_pool(settings, name)
     _, sheet = sheets.read_sheet(file, task, columns)
+    change = Change(command="pool add")
     if not dry_run:
         _recognise_first_format_rules(settings, sharing)
-    expected = expected_names(task.columns, task.input)
-    with open_table(task.pool, expected=expected, for_writing=not dry_run) as pool_file:
-        table = pool_file.table
-        with suppress_warnings():  # What is amiss in the pool itself is for `fairshot pool` to say.
-            pool = _read_pool(table, task)
-            items = items_from(table, columns=task.columns, input=task.input)
+
+    def merge(table: Table, pool: Dataset, items: Sequence[Item]) -> MergeResult:
         incoming = read_incoming(sheet, table, pool, task, new_labels=new_labels)
         if not incoming.rows:
             raise InputError(f"{sheet.source} has no labels. Fill some in, and save it.")
@@ -208,27 +221,154 @@ def add_examples(
                 f"{sheet.source} has labels, but no texts. Fill them in. A review has them only if "
                 "the task sets `store_text`."
             )
-        loss, backup, relabelled = None, None, []
-        if merged.edits:
-            rewrite, after = pool_file.rewrite(merged.edits)
-            relabelled = [
-                key for key, other in sharing.items() if _labels_change(key, other, table, after)
-            ]
-            loss = rewrite.loss
+        # So that erasing a reply finds the row that was made of it.
+        known = {text_mark(item.text) for item in items}
+        marks = {row.id: text_mark(row.text) for row in incoming.rows if _REPLY.fullmatch(row.id)}
+        new = {reply: mark for reply, mark in marks.items() if mark not in known}
+        intend(change.model_copy(update={"replies": new}))
+        return merged
+
+    loss, backup, relabelled = None, None, []
+    unrecorded = nullcontext(lambda _: None)
+    with unrecorded if dry_run else recording(config, list(sharing), change) as intend:
+        if task.pool is None:
+            path, table, pool = _first_pool_file(settings, name, sheet)
+            merged = merge(table, pool, [])
             if not dry_run:
-                backup = pool_file.save(rewrite, keep_old=pool_file.overwrites(merged.edits))
-    refit = tuple(key for key in relabelled if sharing[key].rule)
-    cascading = [key for key, other in sharing.items() if other.ask == "when-unsure"]
-    checked = cascading if merged.edits and not dry_run else []
+                write_table(path, table.columns, merged.edits.added)
+                edit_task(config, name, {"pool": path.name}, lambda _: None)
+        else:
+            expected = expected_names(task.columns, task.input)
+            with open_table(task.pool, expected=expected, for_writing=not dry_run) as pool_file:
+                table = pool_file.table
+                with (
+                    suppress_warnings()
+                ):  # What is amiss in the pool is for `fairshot pool` to say.
+                    pool = _read_pool(table, task)
+                    items = items_from(table, columns=task.columns, input=task.input)
+                if (merged := merge(table, pool, items)).edits:
+                    rewrite, after = pool_file.rewrite(merged.edits)
+                    relabelled, loss = _relabelled(sharing, table, after), rewrite.loss
+                    if not dry_run:
+                        backup = pool_file.save(
+                            rewrite, keep_old=pool_file.overwrites(merged.edits)
+                        )
     return AddResult(
         source=table.source,
         merge=merged,
         dry_run=dry_run,
         loss=loss,
         backup=backup,
-        refit=refit,
-        cascades=tuple(_check_cascade(settings, key, progress) for key in checked),
+        refit=tuple(relabelled),
+        cascades=_check_cascades(config, sharing if merged.edits and not dry_run else {}, progress),
     )
+
+
+def remove_examples(
+    config: Path, name: str, ids: Sequence[str], progress: Progress = no_progress
+) -> PoolEdit:
+    """Take the rows with these ids out of a task's pool, whether its own or learned: all, or none.
+
+    Raises:
+        InputError: The pool lacks an id, or could not do without the rows. It is unchanged.
+    """
+    settings = load_config(config)
+    sharing = _sharing_its_pool(settings, name)
+    _recognise_first_format_rules(settings, sharing)
+    loss, backup, relabelled = None, None, []
+    with recording(config, list(sharing), Change(command="pool remove")), ExitStack() as opened:
+        task, wanted = load_config(config).task(name), set(ids)
+        learned = read_learned(task.learned) if task.learned else Learned()
+        gone = [row for row in learned.rows if row.id in wanted]
+        wanted -= {row.id for row in gone}
+        if wanted and task.pool:
+            expected = expected_names(task.columns, task.input)
+            file = opened.enter_context(open_table(task.pool, expected=expected, for_writing=True))
+            items = _items(file.table, task)
+            places = frozenset(at for at, item in enumerate(items) if item.id in wanted)
+            wanted -= {item.id for item in items}
+        if wanted:
+            raise InputError(
+                f"The pool has no row with the id {listed(sorted(wanted), 5)}, so nothing was "
+                f"removed. `fairshot explain {name} TEXT` shows the ids of the rows near a text."
+            )
+        if len(gone) < len(set(ids)):
+            rewrite, after = file.rewrite(Edits(removed=places))
+            relabelled, loss = _relabelled(sharing, file.table, after), rewrite.loss
+            for key, other in sharing.items():
+                _check_fixed_shots(key, other, file.table, after)
+            backup = file.save(rewrite)
+        if gone:
+            rest = Learned(
+                rows=tuple(row for row in learned.rows if row not in gone),
+                removed=(*learned.removed, *(text_mark(row.text) for row in gone)),
+            )
+            named = {"learned": write_learned(config.parent, name, rest)}
+            edit_task(config, name, named, lambda _: None)
+    return PoolEdit(
+        source=str(task.pool or task.learned),
+        loss=loss,
+        backup=backup,
+        refit=tuple(relabelled),
+        cascades=_check_cascades(config, sharing, progress),
+    )
+
+
+def _sharing_its_pool(settings: Config, name: str) -> dict[str, TaskConfig]:
+    """Return the task, and the others that read the same file."""
+    own = settings.task(name).pool
+    return {
+        key: task
+        for key, task in settings.tasks.items()
+        if key == name or (own and task.pool and task.pool.resolve() == own.resolve())
+    }
+
+
+def _first_pool_file(settings: Config, name: str, sheet: Table) -> tuple[Path, Table, Dataset]:
+    """Return where a task's first pool file goes, and its table and rows while it is empty."""
+    task = settings.task(name)
+    names = chain([f"{name}-pool.csv"], (f"{name}-pool-{number}.csv" for number in count(2)))
+    path = next(path for path in map(settings.folder.joinpath, names) if not path.exists())
+    grouped = sheet.find(DEFAULT_ATTRIBUTE) is not None
+    groups = task.columns.group or (DEFAULT_ATTRIBUTE,) * grouped
+    columns = (*text_columns(task.columns, task.input), task.columns.label or "label", *groups)
+    pool = Dataset(
+        source=path.name,
+        examples=(),
+        labels=task.labels or (),
+        attributes=tuple(map(name_key, groups)),
+    )
+    return path, Table(source=path.name, columns=columns, rows=[]), pool
+
+
+def _items(table: Table, task: TaskConfig) -> list[Item]:
+    with suppress_warnings():
+        return items_from(table, columns=task.columns, input=task.input)
+
+
+def _check_fixed_shots(name: str, task: TaskConfig, before: Table, after: Table) -> None:
+    """Where ids are row numbers, they move up when a row goes, and would name other shots."""
+    texts = {item.id: item.text for item in _items(before, task)} if task.shots else {}
+    for item in _items(after, task) if task.shots else ():
+        if item.id in task.shots and texts.get(item.id) != item.text:
+            raise InputError(
+                f"Nothing was removed, since the `shots` of the task {name!r} are row numbers, "
+                "which would change. First give the pool an id column with today's numbers."
+            )
+
+
+def _relabelled(tasks: Mapping[str, TaskConfig], before: Table, after: Table) -> list[str]:
+    """Return the tasks whose rule an edit sets aside, and raise if it would break any task."""
+    return [
+        key for key, task in tasks.items() if _labels_change(key, task, before, after) and task.rule
+    ]
+
+
+def _check_cascades(
+    config: Path, tasks: Mapping[str, TaskConfig], progress: Progress
+) -> tuple[CascadeCheck, ...]:
+    cascading = [name for name, task in tasks.items() if task.ask == "when-unsure"]
+    return tuple(_check_cascade(load_config(config), name, progress) for name in cascading)
 
 
 def _check_cascade(settings: Config, name: str, progress: Progress) -> CascadeCheck:
@@ -290,7 +430,10 @@ def _labels_change(name: str, task: TaskConfig, before: Table, after: Table) -> 
         except InputError:
             return False  # It reads another sheet, or was broken already.
         try:
-            return _read_pool(after, task).labels != pool.labels
+            labels = _read_pool(after, task).labels
+            if len(labels) < min(2, len(pool.labels)):
+                raise InputError("It would have only one label.")
+            return labels != pool.labels
         except InputError as error:
             raise InputError(
                 f"Nothing was changed, since the task {name!r} could not read the result: {error}"

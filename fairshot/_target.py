@@ -109,6 +109,11 @@ class Target:
                 f"No fairshot.toml here has the task {self.task!r}, so its pool cannot be "
                 "replayed. Name a labelled FILE, or the configuration with --config."
             )
+        if self.settings.pool is None:
+            raise ConfigError(
+                f"The task {self.task!r} has no `pool` file to replay. Name a labelled FILE, or "
+                f"learn from reviewed traffic with `fairshot learn {self.task}`."
+            )
         return self.settings.pool
 
     @property

@@ -5,20 +5,21 @@ import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fairshot._config import edit_task, only_task
 from fairshot._evaluation import finish_folder
+from fairshot._history import figures_of, recording
 from fairshot._target import Target
 from fairshot_core import outputs
 from fairshot_core.config import Columns, Config, TaskConfig, load_config
 from fairshot_core.datasets import dataset_from, read_task_file
 from fairshot_core.errors import ConfigError, RunStoppedError
+from fairshot_core.history import Change, VersionFigures
 from fairshot_core.names import text_key
 from fairshot_core.progress import Progress
-from fairshot_core.records import Dataset, Example, Groups
+from fairshot_core.records import Dataset, Example
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import atomic_write, private_folder
 from fairshot_evaluator.costs import usage_of
@@ -76,6 +77,7 @@ class Proposal:
     before: TaskConfig
     """The task as it was when the search began."""
     folder: Path
+    figures: VersionFigures
 
     def as_json(self) -> dict[str, Any]:
         return self.summary | {"settings": self.changes}
@@ -153,9 +155,7 @@ async def tune(
         if new_rule and new_rule.cascade and result.cascade and result.fit:
             overrides = result.chosen.prompt.changes_from(space.current)
             served = await connection.deployment.variant(setup, overrides)
-            certification = result.cascade.certification(
-                new_rule, result.fit, partial(_shots, served)
-            )
+            certification = result.cascade.certification(new_rule, result.fit, served.shots_for)
 
     scoring = Scoring(seed=options.seed, tolerance=task.tolerance, min_support=task.min_support)
     runs = [held_out.to_run(dev.attributes, scoring, dev.source) for held_out in result.held_out]
@@ -170,6 +170,7 @@ async def tune(
         new_rule=new_rule,
         certification=certification,
         changes=_changes(target.task, own, result, new_rule),
+        figures=_figures(result, runs),
         before=own,
         folder=folder,
     )
@@ -227,6 +228,7 @@ def tune_pool_alone(
         },
         new_rule=rule,
         changes={"rule": _rule_name(target.task, rule)},
+        figures=figures_of(run.figures, None, backend_share=0),
         before=own,
         folder=folder,
     )
@@ -252,7 +254,8 @@ def write_choice(tuned: Proposal, config: Path) -> None:
                 "Run the command again."
             )
 
-    with ExitStack() as undoing:
+    change = Change(command="tune", figures=tuned.figures)
+    with recording(config, [tuned.task], change), ExitStack() as undoing:
         if tuned.new_rule:
             path = config.with_name(tuned.changes["rule"])
             if not path.exists():
@@ -289,8 +292,12 @@ def _save(tuned: Proposal) -> None:
     outputs.record_beside(*reports)
 
 
-def _shots(setup: Setup, text: str, groups: Groups, leave_out: str | None) -> list[Example]:
-    return setup.select(text, setup.plan(groups), leave_out=leave_out)
+def _figures(result: SearchResult, runs: Sequence[Run]) -> VersionFigures:
+    named = {run.name: run.figures for run in runs}
+    share = (
+        result.cascade.groups[0].served.calls if result.cascade and result.cascade.cascade else 1
+    )
+    return figures_of(named[result.chosen.name], named[result.current.name], share)
 
 
 def _sees_bare_texts(setup: Setup, replayer: Replayer, examples: Sequence[Example]) -> bool:

@@ -13,6 +13,7 @@ SLOW_FILES = {
     "core/test_verdict_simulation.py",
     "proxy/test_fuzzing.py",
     "selectors/test_large_pools.py",
+    "selectors/test_promise.py",
     # They build or train miniature models.
     "evaluator/test_finetuning.py",
     "fairshot/test_baseline.py",
@@ -27,6 +28,7 @@ SLOW_FILES = {
     "fairshot/test_demo.py",
     "fairshot/test_eval_sweeps.py",
     "fairshot/test_tune.py",
+    "fairshot/test_tune_cascade.py",
     "proxy/test_provider.py",
     "safety/test_providers.py",
     # They start other processes, or wait for time-outs.

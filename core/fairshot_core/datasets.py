@@ -25,6 +25,7 @@ from fairshot_core.labels import (
     split_labels,
     warn_of_stray_rows,
 )
+from fairshot_core.learned import read_learned, with_learned
 from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.records import Dataset, Example, Item
 from fairshot_core.tables import Table, read_table
@@ -41,10 +42,18 @@ log = logging.getLogger(__name__)
 
 
 def read_task_file(task: TaskConfig) -> Dataset:
-    """Read the task's pool with the task's settings."""
-    table = read_table(task.pool, expected=expected_names(task.columns, task.input))
-    return dataset_from(
-        table, columns=task.columns, input=task.input, labels=task.labels, groups=task.groups
+    """Read the task's pool with the task's settings: its own file, and then its learned rows."""
+    if task.pool is None:
+        # Indexes are filed under the source, so it stays the same from one `learn` to the next.
+        source = str(task.learned).rpartition("-")[0] or str(task.learned or "the pool")
+        pool = Dataset(source=source, examples=(), labels=task.labels or (), attributes=())
+    else:
+        table = read_table(task.pool, expected=expected_names(task.columns, task.input))
+        pool = dataset_from(
+            table, columns=task.columns, input=task.input, labels=task.labels, groups=task.groups
+        )
+    return (
+        with_learned(pool, read_learned(task.learned).rows, task.groups) if task.learned else pool
     )
 
 

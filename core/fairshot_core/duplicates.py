@@ -44,6 +44,8 @@ def duplicate_families(texts: Sequence[str]) -> DuplicateFamilies:
     """Group texts into families of copies and near copies. The result is repeatable."""
     distinct: dict[str, int] = {}
     copies = [distinct.setdefault(_normalize(text), len(distinct)) for text in texts]
+    if not distinct:
+        return DuplicateFamilies([], 0)
     signatures = np.concatenate([_minhash_signatures(batch) for batch in _batches(list(distinct))])
     pairs, similarity = _near_pairs(signatures)
 

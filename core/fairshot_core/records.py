@@ -48,3 +48,7 @@ class Dataset:
     labels: tuple[str, ...]
     attributes: tuple[str, ...]
     """One name for each group column, in the order configured. Empty without groups."""
+    model_labelled: tuple[Example, ...] = ()
+    """A pool's further rows, with a backend's labels. Only the pool model learns from them."""
+    replies: Mapping[str, str] = field(default_factory=dict)
+    """For each live reply that a pool's row came from, that row's id."""

@@ -90,7 +90,7 @@ def erase(
     as_json: options.Json = False,
     config: options.ConfigFile = None,
 ) -> None:
-    """Delete replies for good: their rows, their feedback and their answers in the cache.
+    """Delete replies for good: their rows, feedback and cached answers, and what was learned.
 
     \b
     Example:
@@ -110,7 +110,8 @@ def erase(
                 raise InputError(f"{given[:100]}: {NO_SUCH_REPLY} Nothing was erased.")
         chosen = set(filter(None, known))
         rows = _deleting(
-            settings, lambda cache: erase(LedgerExecutor(ledger, "erasure"), cache, chosen)
+            settings,
+            lambda cache: erase(LedgerExecutor(ledger, "erasure"), cache, settings, chosen),
         )
     if settings.ledger_url and not settings.cache_url:
         note("Warning: with no `cache_url`, only this machine's cache was cleared.")
@@ -186,6 +187,7 @@ def _deleting(config: "Config", work: Callable[["Cache"], Awaitable[T]]) -> T:
     """Do `work` with the cache, and stop with the remedy if any copy of what it deletes is left."""
     import asyncio
 
+    from fairshot_core.erasure import StillLearnedError
     from fairshot_proxy.cache import CacheError, open_cache
     from fairshot_proxy.ledger.records import InUseError
 
@@ -201,6 +203,10 @@ def _deleting(config: "Config", work: Callable[["Cache"], Awaitable[T]]) -> T:
     except CacheError as error:
         raise RunStoppedError(
             f"Deleted from the ledger, but not yet from the cache. {error} Run this again."
+        ) from None
+    except StillLearnedError as error:
+        raise RunStoppedError(
+            f"Deleted from the ledger, but not yet from a pool. {error} Then run this again."
         ) from None
     except InUseError as error:
         raise RunStoppedError(

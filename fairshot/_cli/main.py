@@ -14,7 +14,7 @@ from fairshot_core.errors import FairshotError, RunStoppedError
 
 COMMANDS = {
     "demo": "Do the whole job on bundled tickets, with no key.",
-    "init": "Write fairshot.toml for a file of labelled texts.",
+    "init": "Write fairshot.toml for labelled texts, or for a list of labels.",
     "split": "Split a labelled file into train, dev and test files.",
     "index": "Build or update the pools' indexes.",
     "explain": "Show the shots and the exact prompt for one text.",
@@ -29,6 +29,8 @@ COMMANDS = {
     "pool": "Find a pool's weak spots, and grow it.",
     "review": "Draw live replies at random, for people to label.",
     "feedback": "Store gold labels for live replies.",
+    "history": "List the set-ups that a task has had.",
+    "rollback": "Go back to an earlier set-up.",
     "audit": "Report on live traffic: recall and impact ratios.",
     "ledger": "Export the record of live predictions, or erase from it.",
     "positionality": "Show which annotators your labels and models agree with.",
@@ -45,6 +47,7 @@ _MODULES = {
     "tune": ("tune",),
     "pool": ("pool",),
     "ledger": ("review", "feedback", "ledger"),
+    "history": ("history", "rollback"),
     "audit": ("audit",),
     "ratings": ("positionality", "annotate", "ratings"),
 }

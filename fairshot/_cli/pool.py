@@ -15,7 +15,7 @@ from fairshot._cli.console import note, out, print_blocks, print_json, progress_
 from fairshot_core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from fairshot._pool import AddResult
+    from fairshot._pool import PoolEdit
     from fairshot_core.config import Config
 
 _TaskAndFile = Annotated[
@@ -98,7 +98,10 @@ def inspect(
     for number, (name, inspection) in enumerate(found.items()):
         if number:
             say()
-        print_blocks(inspection_report(name, inspection))
+        if any(inspection.labels.values()):
+            print_blocks(inspection_report(name, inspection))
+        else:
+            say(f"{name} has no pool yet. Review its traffic, and run `fairshot learn {name}`.")
 
 
 @app.command()
@@ -193,12 +196,13 @@ def add(
     """
     from fairshot._config import config_with_tasks
     from fairshot._pool import add_examples
+    from fairshot_core.config import find_config
     from fairshot_evaluator.pools.report import merge_report
 
     settings = config_with_tasks(config)
     name, file = _task_and_file(settings, arguments, task)
     added = add_examples(
-        settings,
+        find_config(config),
         name,
         file,
         options.chosen_columns(text_column, label_column, group_columns),
@@ -213,12 +217,46 @@ def add(
         print_blocks(merge_report(added.merge, added.source, dry_run=dry_run))
         if added.backup and not added.loss:
             say(f"The pool as it was before these corrections is {added.backup}.")
-        for check in added.cascades:
-            if check.threshold is not None:
-                say(check.message)
         if added.merge.edits and not dry_run:
-            say("A running proxy takes it up on SIGHUP, or by itself if it has --reload.")
-    _warn_after_add(added)
+            _say_after_edit(added)
+    _warn_after_edit(added)
+
+
+@app.command()
+def remove(
+    task: options.Task,
+    ids: Annotated[list[str], Argument(metavar="ID...", help="As in a reply's `shots`.")],
+    as_json: options.Json = False,
+    config: options.ConfigFile = None,
+) -> None:
+    """Take rows out of the pool, whether from its own file or learned from traffic.
+
+    A learned text is not learned again. `fairshot rollback` brings the rows back, so to delete a
+    reply for good, use `fairshot ledger erase`.
+
+    \b
+    Example:
+      fairshot pool remove tickets 17 learned-5d41402abc4b2a76
+    """
+    from fairshot._pool import remove_examples
+    from fairshot_core.config import find_config
+    from fairshot_evaluator.reports.text import counted
+
+    removed = list(dict.fromkeys(map(str.strip, ids)))
+    edit = remove_examples(find_config(config), task, removed, progress_bar)
+    if as_json:
+        print_json({"task": task, "removed": removed, **edit.as_json()})
+    else:
+        say(f"Removed {counted(len(removed), 'row')}. Ids that are row numbers have moved up.")
+        _say_after_edit(edit)
+    _warn_after_edit(edit)
+
+
+def _say_after_edit(edit: PoolEdit) -> None:
+    for check in edit.cascades:
+        if check.threshold is not None:
+            say(check.message)
+    say("A running proxy takes it up on SIGHUP, or by itself if it has --reload.")
 
 
 def _task_and_file(settings: Config, arguments: list[str], task: str | None) -> tuple[str, Path]:
@@ -237,14 +275,14 @@ def _one_task_name(first: str | None, option: str | None) -> str | None:
     return option if first is None else first
 
 
-def _warn_after_add(added: AddResult) -> None:
-    if added.loss:
-        kept = f"The old file is {added.backup}." if added.backup else "A backup would be kept."
-        note(f"Warning: {added.source} cannot stay quite as it was: {added.loss}. {kept}")
-    for check in added.cascades:
+def _warn_after_edit(edit: PoolEdit) -> None:
+    if edit.loss:
+        kept = f"The old file is {edit.backup}." if edit.backup else "A backup would be kept."
+        note(f"Warning: {edit.source} cannot stay quite as it was: {edit.loss}. {kept}")
+    for check in edit.cascades:
         if check.threshold is None:
             note(f"Warning: {check.message}")
-    for name in added.refit:
+    for name in edit.refit:
         note(
             f"Warning: this changes the labels of the task {name!r}, so its `rule` is set aside. "
             f"The backend's labels stand until you run: fairshot tune {name} FILE --refit --write"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import csv
 import logging
 import os
+import re
 import textwrap
 from collections import Counter
 from pathlib import Path
@@ -18,7 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
     from fairshot._demo import DemoResult
-    from fairshot._project import LabelledFile, SplitResult
+    from fairshot._project import LabelledFile
+    from fairshot._split import SplitResult
     from fairshot_core.records import Dataset, Example
     from fairshot_evaluator.runs.results import Run
 
@@ -54,7 +57,13 @@ def demo(
 
 
 def init(
-    pool: Annotated[Path, Option(metavar="FILE", help="Your labelled texts, in any table format.")],
+    pool: Annotated[
+        Path | None, Option(metavar="FILE", help="Your labelled texts, in any table format.")
+    ] = None,
+    labels: Annotated[
+        list[str] | None,
+        Option(metavar="A,B,C", help="The labels. With these alone, a task starts with no pool."),
+    ] = None,
     task: Annotated[
         str | None, Option(metavar="NAME", help="What to call the task. Default: after the file.")
     ] = None,
@@ -79,47 +88,66 @@ def init(
         ),
     ] = False,
 ) -> None:
-    """Write fairshot.toml for a file of labelled texts, or add a task to the one that is there.
+    """Write fairshot.toml for labelled texts or a list of labels, or add a task to it.
 
     It chooses the strategy, the embedder and the retrieval that suit the texts, and calls no
-    backend.
+    backend. A task without texts keeps those of its requests for 30 days, to learn from them.
 
     \b
     Examples:
       fairshot init --pool tickets.xlsx
+      fairshot init --labels billing,refund,other --task tickets
       fairshot init --pool train.csv --model llama3.2 --base-url http://localhost:11434/v1
     """
-    from fairshot._project import backend_settings, host_of, init_config
+    from fairshot._project import RETENTION_DAYS, backend_settings, host_of, init_config
     from fairshot._start import yes_and_no
     from fairshot_core.columns import listed
     from fairshot_core.config import find_config
+    from fairshot_core.errors import ConfigError
 
     path = find_config(config)
-    name = guidance.task_name(pool) if task is None else task
-    backend = backend_settings(model, base_url, api_key_env)
     named = options.chosen_columns(text_column, label_column, group_column)
+    if pool is None and (not labels or named.model_dump(exclude_none=True)):
+        raise ConfigError(
+            "Name your labelled texts with --pool FILE. If you have none, give only --labels A,B,C."
+        )
+    name = task if task is not None else guidance.task_name(pool or Path())
+    backend = backend_settings(model, base_url, api_key_env)
     result = init_config(
-        path, task=name, pool=pool, named=named, backend=backend, force=force, progress=progress_bar
+        path,
+        task=name,
+        pool=pool,
+        labels=_listed_labels(labels) if labels else None,
+        named=named,
+        backend=backend,
+        force=force,
+        progress=progress_bar,
     )
 
-    dataset = result.pool.dataset
     beside = f", beside {listed(result.other_tasks, 5)}" if result.other_tasks else ""
     say(f"Wrote {path}, with the task {name!r}{beside}.")
     if result.backend and not backend:
         say(f"It asks the backend {result.backend!r}.")
     if result.backup:
         say(f"The file that was there is now {result.backup}.")
-    say(
-        f"Pool: {dataset.source}, {len(dataset.examples):,} rows, "
-        f"{len(dataset.labels):,} labels ({listed(dataset.labels, 10)})."
-    )
-    _say_columns(result.pool)
-    say(f"Start: {'; '.join(result.reasons)}.")
+    names = f"{len(result.labels):,} labels ({listed(result.labels, 10)})"
+    if file := result.pool:
+        say(f"Pool: {file.dataset.source}, {len(file.dataset.examples):,} rows, {names}.")
+        _say_columns(file)
+        say(f"Start: {'; '.join(result.reasons)}.")
+    else:
+        say(f"It has {names} and no pool yet, so it serves zero-shot.")
+        say(
+            f"It keeps the text of every request for {RETENTION_DAYS} days, so that you can review "
+            f"it. To change that, edit `store_text` and `retention` in {path}."
+        )
     if result.instruction:
         say(f"It asks: {result.instruction} To ask better, edit `instruction` in {path}.")
-    elif yes_and_no(dataset.labels):
+    elif yes_and_no(result.labels):
         log.warning(f"The labels do not say what is asked. Set the task's `instruction` in {path}.")
-    _warn_of_thin_groups(dataset.examples, dataset.attributes, dataset.source, result.min_support)
+    if file:
+        rows = file.dataset
+        _warn_of_thin_groups(rows.examples, rows.attributes, rows.source, result.min_support)
     if (variable := backend.get("api_key_env")) and not os.environ.get(variable):
         log.warning(f"Set the environment variable {variable} to your key before you go on.")
     elif base_url and not variable:
@@ -127,7 +155,10 @@ def init(
         say(
             f"No key is sent to {host}. If it needs one, see [backends.{result.backend}] in {path}."
         )
-    guidance.say_next(_steps_after_init(name, pool, dataset, path))
+    if pool and file:
+        guidance.say_next(_steps_after_init(name, pool, file.dataset, path))
+    else:
+        guidance.say_next(_steps_to_learn(name, path))
 
 
 def split(
@@ -154,7 +185,7 @@ def split(
     Example:
       fairshot split tickets.xlsx --out data
     """
-    from fairshot._project import UNLABELLED, split_file
+    from fairshot._split import UNLABELLED, split_file
     from fairshot_core.config import find_config
 
     path = find_config(config)
@@ -207,6 +238,28 @@ def index(
             _say_index_summary(summaries[-1])
     if as_json:
         print_json({"tasks": summaries})
+
+
+def _listed_labels(values: Sequence[str]) -> list[str]:
+    """Read `--labels`. It may be repeated, and a label with a comma goes in double quotes."""
+    from fairshot_core.errors import ConfigError
+
+    lines = [
+        re.sub(r"[\uff0c\u3001\u060c]", ",", line) for each in values for line in each.splitlines()
+    ]
+    cells = (cell.strip() for row in csv.reader(lines, skipinitialspace=True) for cell in row)
+    if len(labels := list(filter(None, cells))) < 2:
+        raise ConfigError("--labels needs two labels or more, with commas between them.")
+    return labels
+
+
+def _steps_to_learn(task: str, path: Path) -> list[guidance.Step]:
+    config = guidance.config_flag(path)
+    served = f"Serve it at http://127.0.0.1:8000/tasks/{task}/v1, and review texts at /dashboard"
+    return [
+        (served, ["serve", *config]),
+        ("Learn from the reviews", ["learn", task, "--write", *config]),
+    ]
 
 
 def _say_demo(result: DemoResult) -> None:
@@ -342,7 +395,7 @@ def _say_task_changes(name: str, split: SplitResult, config: Path) -> None:
     from fairshot._project import columns_setting, path_from
 
     changes: dict[str, object] = {}
-    if split.task.pool.resolve() != split.paths["train"].resolve():
+    if not split.task.pool or split.task.pool.resolve() != split.paths["train"].resolve():
         say(f"\nThe pool of {name!r} still holds the test rows, so point it at the train file.")
         changes["pool"] = path_from(config, split.paths["train"])
     if split.file.columns != split.task.columns:

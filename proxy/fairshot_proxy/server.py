@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from ipaddress import ip_address
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakSet
@@ -23,6 +24,7 @@ from starlette.types import ASGIApp
 
 from fairshot_core.config import Config, load_config
 from fairshot_core.errors import ConfigError, FairshotError
+from fairshot_core.history import reload_signal
 from fairshot_core.progress import Progress, no_progress
 from fairshot_proxy import runtime
 from fairshot_proxy.engine.deployment import Deployment
@@ -160,7 +162,8 @@ class _FileState(NamedTuple):
 class Reloader:
     """Picks up an edited configuration or pool without dropping a request.
 
-    It reloads on SIGHUP and, with `watch_files`, when a file changes.
+    It reloads on SIGHUP, when `learn` or `rollback` asks it to and, with `watch_files`, whenever a
+    file changes.
     """
 
     def __init__(self, service: Service, config_path: Path, watch_files: bool) -> None:
@@ -179,15 +182,16 @@ class Reloader:
             for path, state in self._seen.items()
         }
         self._served = dict(self._seen)
+        self._signal = reload_signal(service.deployment.config.state)
+        signalled = _stamp(self._signal)
+        self._signalled = signalled if signalled and signalled.modified <= read_at else None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Reload as need be, for as long as this is entered."""
         if sys.platform != "win32":
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._asked.set)
-        tasks = [asyncio.create_task(self._reload_when_asked())]
-        if self._watch_files:
-            tasks.append(asyncio.create_task(self._watch()))
+        tasks = list(map(asyncio.create_task, (self._reload_when_asked(), self._watch())))
         log.info("Serving.", extra={"fields": {"worker": os.getpid(), "setups": self._setups()}})
         try:
             yield
@@ -230,8 +234,7 @@ class Reloader:
                 previous = self._service.deployment
                 deployment = await asyncio.to_thread(Deployment, config, previous=previous)
                 if self._stamps() == self._seen:
-                    await asyncio.to_thread(deployment.prepare)
-                    return deployment
+                    return await asyncio.to_thread(self._service.prepared, deployment)
 
     async def _wait_for_writers(self) -> None:
         """Return when the files have stayed the same for as long as their state calls for."""
@@ -265,14 +268,15 @@ class Reloader:
         return {path: _stamp(path) for path in self._seen}
 
     def _note_files(self, config: Config) -> None:
-        named = (path for task in config.tasks.values() for path in (task.pool, task.rule) if path)
-        paths = [self._config_path, *named]
+        named = [(task.pool, task.learned, task.rule) for task in config.tasks.values()]
+        paths = [self._config_path, *filter(None, chain.from_iterable(named))]
         self._seen = {path: self._seen.get(path) or _stamp(path) for path in paths}
 
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            if self._stamps() != self._seen:
+            signalled, self._signalled = self._signalled, _stamp(self._signal)
+            if signalled != self._signalled or (self._watch_files and self._stamps() != self._seen):
                 self._asked.set()
 
 

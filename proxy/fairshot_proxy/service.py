@@ -13,10 +13,10 @@ from fairshot_proxy.engine.deployment import Deployment
 from fairshot_proxy.engine.pipeline import Engine, StreamListener
 from fairshot_proxy.engine.results import Meter
 from fairshot_proxy.engine.setup import Setup
+from fairshot_proxy.ledger import writes
 from fairshot_proxy.ledger.background import AsyncLedger, BatchWriter
-from fairshot_proxy.ledger.records import Prediction, TaskSpec
+from fairshot_proxy.ledger.records import LedgerError, Prediction, TaskSpec
 from fairshot_proxy.ledger.store import Ledger
-from fairshot_proxy.ledger.writes import add_spot_check
 from fairshot_proxy.logs import describe_error, log, warn_rarely
 from fairshot_proxy.monitoring.gauges import Monitor, Snapshot
 from fairshot_proxy.monitoring.traffic import TrafficMetrics
@@ -41,18 +41,46 @@ class Service:
         self.engine = Engine(self._cache, config.cache_ttl, self.traffic.observe_call)
         self.ledger = Ledger(config)
         self.async_ledger = AsyncLedger(
-            self.ledger, self._cache, self.signer, lambda: self.deployment.config
+            self.ledger, self._cache, self.signer, lambda: self.deployment.config, self.drop_erased
         )
         self.ledger_writer = BatchWriter(
             self.ledger, on_lost=lambda row: self.traffic.lost_rows(row.task).inc()
         )
         self._monitor = Monitor(self.ledger, self.ledger_writer)
         self._spot_checks: set[asyncio.Task[None]] = set()
+        self._dropping = asyncio.Lock()
+        self._erasures_seen: int | None = None
 
     def prepare(self) -> None:
         """Do all the slow set-up, and raise FairshotError if the proxy could not work."""
         self.async_ledger.prepare()
-        self.deployment.prepare()
+        self.deployment = self.prepared(self.deployment)
+
+    def prepared(self, deployment: Deployment) -> Deployment:
+        """`deployment` ready to serve, and with no erased text: its files may be from before."""
+        if replies := deployment.learned_replies:
+            try:
+                if erased := writes.erased(self.ledger, replies):
+                    deployment = deployment.without(erased)
+            except LedgerError:
+                self._erasures_seen = None  # The upkeep looks once the ledger is back.
+        deployment.prepare()
+        return deployment
+
+    async def drop_erased(self) -> None:
+        """Stop serving the learned texts of replies that were erased, by any worker or command."""
+        async with self._dropping:
+            while replies := (deployment := self.deployment).learned_replies:
+                count = await self.async_ledger.run(writes.count_erasures)
+                if count == self._erasures_seen:
+                    return
+                if erased := await self.async_ledger.run(partial(writes.erased, ids=replies)):
+                    smaller = await asyncio.to_thread(deployment.without, erased)
+                    await asyncio.to_thread(smaller.prepare)
+                    if self.deployment is not deployment:  # A reload came first.
+                        continue
+                    self.swap(smaller)
+                self._erasures_seen = count
 
     def swap(self, deployment: Deployment) -> None:
         """Serve from `deployment`. Requests under way finish on the one that they began with."""
@@ -60,7 +88,7 @@ class Service:
         for key in _NEED_A_RESTART:
             if getattr(old, key) != getattr(new, key):
                 log.warning("A change to `%s` needs a restart.", key)
-        self.deployment = deployment
+        self.deployment, self._erasures_seen = deployment, None
         self.engine.cache.ttl = new.cache_ttl
 
     def task_specs(self) -> dict[str, TaskSpec]:
@@ -124,7 +152,9 @@ class Service:
             )
             await self.ledger_writer.write_now(lambda row: row.id == request.id)
             await self.async_ledger.run(
-                partial(add_spot_check, reply_id=request.id, label=full.label, usage=full.usage)
+                partial(
+                    writes.add_spot_check, reply_id=request.id, label=full.label, usage=full.usage
+                )
             )
         except Exception as error:  # Nobody awaits it.
             warn_rarely("spot_check", f"A spot check was lost: {describe_error(error)}")

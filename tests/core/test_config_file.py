@@ -50,7 +50,7 @@ def test_a_window_is_in_days_unless_it_has_a_unit(load, window, hours):
     ("text", "message"),
     [
         ("cache_tll = 1", "Did you mean 'cache_ttl'?"),
-        ("[tasks.t]", "tasks.t.pool: this key is required"),
+        ("[tasks.t]", "tasks.t: name a `pool` of labelled examples, or list"),
         ('[tasks."a/b"]\npool = "p"', "a name may hold only"),
         (TASK + 'k = "ten"', "tasks.t.k: Input should be a valid integer"),
         (TASK + "k = 101", "above limits.k = 100"),

@@ -188,3 +188,50 @@ def test_rows_that_would_not_read_back_are_refused(tmp_path):
     with pytest.raises(InputError, match="would not read back"):
         edit(path, added=[{"text": "text", "label": "label"}])
     assert path.read_text() == before
+
+
+def remove(path, *rows):
+    with open_table(path, expected=EXPECTED, for_writing=True) as file:
+        return file.save(file.rewrite(Edits(removed=frozenset(rows)))[0])
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('Pool\r\n\r\ntext;label\r\n"a\r\na";x\r\nb;y\r\nc;x', "Pool\r\n\r\ntext;label\r\nb;y\r\n"),
+        (
+            '[\n {"text": "a", "label": 1},\n {"text": "b",  "label": 1.10},\n {"text": "c"}\n]',
+            '[\n {"text": "b",  "label": 1.10}\n]',
+        ),
+        (
+            '{"text": "a"}\n{"text":"b", "label": "y"}\n{"text": "c"}\n',
+            '{"text":"b", "label": "y"}\n',
+        ),
+    ],
+)
+def test_removing_rows_changes_no_other_byte(tmp_path, before, after):
+    path = tmp_path / "pool.txt"
+    path.write_bytes(before.encode())
+    assert remove(path, 0, 2) is None
+    assert path.read_bytes() == after.encode()
+    with pytest.raises(InputError, match="no row left"):
+        remove(path, 0)
+
+
+def test_removing_rows_keeps_types_styles_and_other_sheets(tmp_path):
+    parquet, excel = tmp_path / "pool.parquet", tmp_path / "pool.xlsx"
+    pq.write_table(pa.table({"text": ["a", "b", "c"], "label": [1, 2, 3]}), parquet)
+    assert remove(parquet, 1) is None
+    assert pq.read_table(parquet).to_pydict() == {"text": ["a", "c"], "label": [1, 3]}
+
+    book = Workbook()
+    for row in [("text", "label"), ("a", 1), ("b", None), ("c", 3)]:
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.active["A4"].font = Font(bold=True)
+    book.create_sheet("Notes")["A1"] = "Mine."
+    book.save(excel)
+    assert remove(excel, 0) is None
+    book = load_workbook(excel)
+    assert list(book.active.values) == [("text", "label"), ("b", 1), ("c", 3)]
+    assert (book.active["A3"].font.bold, book["Notes"]["A1"].value) == (True, "Mine.")

@@ -6,7 +6,7 @@ import pytest
 from support.embedders import FakeEmbedder
 
 from fairshot._pool import add_examples
-from fairshot_core.config import Columns, load_config
+from fairshot_core.config import Columns
 from fairshot_core.tables import read_table, write_table
 from fairshot_proxy.ledger.intake import group_column
 from fairshot_selectors import embedders
@@ -292,10 +292,13 @@ def test_a_review_is_taken_in(cli):
 
 def test_several_at_once_lose_nothing(cli):
     project()
-    settings = load_config()
     files = [Path(write(f"{at}.csv", f"text,label\nnew {at},refund\n")) for at in range(6)]
     with ThreadPoolExecutor(len(files)) as threads:
-        list(threads.map(lambda it: add_examples(settings, "tickets", it, Columns()), files))
+        list(
+            threads.map(
+                lambda it: add_examples(Path("fairshot.toml"), "tickets", it, Columns()), files
+            )
+        )
     rows = read_table(Path("pool.csv")).rows
     assert [row[0] for row in rows] == [str(at) for at in range(1, 13)]
     assert sorted(row[1] for row in rows[6:]) == [f"new {at}" for at in range(6)]

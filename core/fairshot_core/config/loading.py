@@ -13,7 +13,9 @@ from fairshot_core.decoding import decode
 from fairshot_core.errors import ConfigError, InputError
 
 CONFIG_NAME = "fairshot.toml"
-_HOW_TO_START = "Write one with `fairshot init --pool FILE`, or name yours with --config."
+_HOW_TO_START = (
+    "Write one with `fairshot init --pool FILE` or `--labels A,B,C`, or name yours with --config."
+)
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -36,6 +38,18 @@ def load_config(path: Path | None = None) -> Config:
             validate(Config, {key: url}, source=variable)  # So that an error names the variable.
             settings[key] = url
     return validate(Config, settings, source=str(path), folder=path.absolute().parent)
+
+
+def state_of(path: Path) -> Path:
+    """Return a configuration's `state`, even if the rest of it is wrong or is yet to be written."""
+    try:
+        named = read_toml(path, remedy="").get("state")
+    except ConfigError:
+        named = None
+    if state := os.environ.get("FAIRSHOT_STATE"):
+        named = expand_home(Path(state)).absolute()
+    settings = {"state": named} if named else {}
+    return validate(Config, settings, source=str(path), folder=path.absolute().parent).state
 
 
 def validate(

@@ -8,7 +8,7 @@ import re
 from datetime import timedelta
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -16,6 +16,7 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    PrivateAttr,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -50,6 +51,7 @@ EXAMPLE_PROVIDER_MODEL = "anthropic/claude-haiku-5-5"
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 STATIC_EMBEDDER = "static"
+NO_EMBEDDER = "none"
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 """The names that a request may give the limit on an answer's length."""
 PROMPT_REVEALING_FIELDS = (
@@ -192,8 +194,10 @@ class TaskConfig(Section):
     """A `[tasks.NAME]` section: one classification job."""
 
     # The data
-    pool: FilePath
-    """The file of labelled examples."""
+    pool: FilePath | None = None
+    """The file of labelled examples. A task that lists its `labels` can start without one."""
+    learned: FilePath | None = None
+    """The file of live texts that have joined the pool. `learn` writes it."""
     columns: Columns = Columns()
     """The file's names for the `text`, `label`, `group` and `id` columns. Any other key maps a
     field of a structured answer to its column."""
@@ -216,7 +220,8 @@ class TaskConfig(Section):
     """With the text, it seeds every random choice."""
     embedder: str = DEFAULT_EMBEDDER
     """The model that measures similarity: a hub name, a folder or `"static"`. The default reads
-    English, and `"paraphrase-multilingual-MiniLM-L12-v2"` some fifty languages."""
+    English, and `"paraphrase-multilingual-MiniLM-L12-v2"` some fifty languages. `"none"` compares
+    characters only."""
     retrieval: Retrieval = "dense"
     """Whether texts are compared by meaning (`"dense"`), by spelling (`"lexical"`) or by both
     (`"hybrid"`)."""
@@ -322,7 +327,11 @@ class TaskConfig(Section):
     @classmethod
     def _resolve_embedder_folder(cls, embedder: str, info: ValidationInfo) -> str:
         # Many projects have a folder of this name, for other things.
-        return embedder if embedder == STATIC_EMBEDDER else folder_or_hub_name(embedder, info)
+        return (
+            embedder
+            if embedder in (STATIC_EMBEDDER, NO_EMBEDDER)
+            else folder_or_hub_name(embedder, info)
+        )
 
     @field_validator("labels")
     @classmethod
@@ -368,6 +377,12 @@ class TaskConfig(Section):
             if type(parameters.get(key, 1)) is not int:
                 raise ValueError(f"{key}: write a whole number")
         return parameters
+
+    @model_validator(mode="after")
+    def _check_pool_or_labels(self) -> Self:
+        if self.pool is None and self.labels is None:
+            raise ValueError("name a `pool` of labelled examples, or list the task's `labels`")
+        return self
 
     @model_validator(mode="after")
     def _check_input_and_match(self) -> Self:
@@ -431,6 +446,15 @@ class Config(Section):
     """The models that can answer, by name. Without any, the embedded model is used."""
     tasks: dict[Identifier, TaskConfig] = Field(default_factory=dict)
     """The classification tasks, by name."""
+    _folder: Path = PrivateAttr()
+
+    def model_post_init(self, context: Any) -> None:
+        self._folder = (context or {}).get("folder", Path.cwd())
+
+    @property
+    def folder(self) -> Path:
+        """Where the file is, and so where commands put a task's rule and its learned rows."""
+        return self._folder
 
     def task(self, name: str) -> TaskConfig:
         """Return the named task, or raise a `ConfigError` that suggests the nearest name."""

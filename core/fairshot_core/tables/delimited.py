@@ -339,7 +339,7 @@ def _is_next_number(first: str, second: str) -> bool:
 
 
 def _splice(text: str, table: Table, edits: Edits, *, marked: bool) -> str:
-    """Replace the changed cells and add the new rows. `marked` is as for `guard`."""
+    """Make the edits in the text. `marked` is as for `guard`."""
     delimiter, positions = table.layout.delimiter, table.layout.positions
     lines = table.row_numbers.lines or table.row_numbers.numbers
     starts = [0, *(found.end() for found in _LINE_END.finditer(text)), len(text)]
@@ -367,6 +367,12 @@ def _splice(text: str, table: Table, edits: Edits, *, marked: bool) -> str:
         return delimiter.join(typed)
 
     parts, done = [], 0
+    if edits.removed:
+        for start, typed in map(record, sorted(edits.removed)):
+            parts.append(text[done:start])
+            done = start + len(delimiter.join(typed))
+            done = found.end() if (found := _LINE_END.match(text, done)) else done
+        return "".join([*parts, text[done:]])
     for row, cells in sorted(edits.changed.items()):
         start, typed = record(row)
         parts += [text[done:start], with_cells(typed, cells)]

@@ -1,4 +1,4 @@
-"""Changing cells and adding rows in a user's own file, and leaving the rest of it as it is.
+"""Changing cells and adding or removing rows in a user's own file, and leaving the rest as it is.
 
 Writing the table out anew would lose titles, notes, other sheets, formulas, types and the encoding,
 and would show every row as changed in a diff. So each format's module edits its own files, and a
@@ -42,7 +42,8 @@ class TableFile:
 
     def rewrite(self, edits: Edits) -> tuple[Rewrite, Table]:
         """Return the most faithful new content, and its table. The file must have a row."""
-        wanted = edits.rows_after(self.table)
+        if not (wanted := edits.rows_after(self.table)):
+            raise InputError(f"{self.table.source} would have no row left, so it was not changed.")
         with suppress_warnings():
             for rewrite in self._rewrites(edits):
                 with suppress(InputError):
@@ -98,7 +99,10 @@ class TableFile:
         }
         blank = [""] * len(stored.columns)
         added = (export.encode(filled_cells(row), blank) for row in edits.added)
-        return Edits(changed, [[new.get(at, "") for at in range(len(blank))] for new in added])
+        removed = frozenset(at for row in edits.removed for at in export.stored_rows[row])
+        return Edits(
+            changed, [[new.get(at, "") for at in range(len(blank))] for new in added], removed
+        )
 
     def _rewrites(self, wanted: Edits) -> Iterator[Rewrite]:
         """Yield ways to save the edits, from the most faithful to a plain new table."""

@@ -210,6 +210,12 @@ def _scan_objects(text: str, at: int) -> Iterator[_ObjectSpan]:
 def _splice(
     text: str, records: list[_ObjectSpan], table: Table, edits: Edits, *, in_list: bool
 ) -> str:
+    if edits.removed:
+        first, *rest = (at for at in range(len(records)) if at not in edits.removed)
+        # Each record after the first brings the comma or the line end that stood before it.
+        kept = (text[records[at - 1].end : records[at].end] for at in rest)
+        opening = text[: records[0].start] + text[records[first].start : records[first].end]
+        return "".join([opening, *kept, text[records[-1].end :]])
     paths: dict[str, tuple[str, ...]] = {}
     examples: dict[str, object] = {}
     for record in records:

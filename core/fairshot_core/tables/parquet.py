@@ -63,6 +63,7 @@ def edit_parquet(raw: bytes, table: Table, edits: Edits) -> Iterator[Rewrite]:
     stored = file.read()
     changed = {row: _by_column_name(table, cells) for row, cells in edits.changed.items()}
     added = [_by_column_name(table, filled_cells(row)) for row in edits.added]
+    kept = [at not in edits.removed for at in range(len(stored) + len(added))]
     codec = file.metadata.row_group(0).column(0).compression
     sink = pa.BufferOutputStream()
     try:
@@ -71,7 +72,7 @@ def edit_parquet(raw: bytes, table: Table, edits: Edits) -> Iterator[Rewrite]:
             for field, column in zip(stored.schema, stored.columns, strict=True)
         ]
         pq.write_table(
-            pa.Table.from_arrays(columns, schema=stored.schema),
+            pa.Table.from_arrays(columns, schema=stored.schema).filter(kept),
             sink,
             compression="NONE" if codec == "UNCOMPRESSED" else codec,
         )

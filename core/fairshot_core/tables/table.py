@@ -179,21 +179,22 @@ def long_cell_error(place: str) -> TooLargeError:
 
 @dataclass(frozen=True, slots=True)
 class Edits:
-    """Cells to change in a table, and rows to add at its end."""
+    """Cells to change in a table and rows to add at its end, or else rows to remove."""
 
     changed: dict[int, dict[int, str]] = field(default_factory=dict)
     """New cells, by the position of the row and then of the column."""
     added: list[Row] = field(default_factory=list)
+    removed: frozenset[int] = frozenset()
 
     def __bool__(self) -> bool:
-        return bool(self.changed or self.added)
+        return bool(self.changed or self.added or self.removed)
 
     def rows_after(self, table: Table) -> list[Row]:
         """Return the rows that `table` has once the edits are made."""
         rows = list(table.rows)
         for at, cells in self.changed.items():
             rows[at] = tuple(cells.get(column, cell) for column, cell in enumerate(rows[at]))
-        return rows + self.added
+        return [row for at, row in enumerate(rows) if at not in self.removed] + self.added
 
 
 @dataclass(frozen=True, slots=True)

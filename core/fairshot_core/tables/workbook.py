@@ -5,6 +5,7 @@ import logging
 import re
 import warnings
 import zipfile
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from copy import copy
@@ -153,7 +154,7 @@ def edit_workbook(raw: bytes, table: Table, edits: Edits) -> Iterator[Rewrite]:
             "formulas have no results until it is next opened and saved": (
                 has_formulas and not as_values
             ),
-            "the rows under the table move down, and nothing that refers to them follows": moved,
+            "the rows under the table move, and nothing that refers to them follows": moved,
             "cells that were merged far past the last row now end there": cut != whole,
             "charts, pictures or other extras may be lost": bool(dropped) or has_extras,
         }
@@ -310,7 +311,7 @@ def _zip(parts: dict[str, bytes]) -> bytes:
 
 
 def _edit_sheet(sheet: Any, table: Table, edits: Edits) -> bool:
-    """Make the edits, and return whether the rows under the table had to move down."""
+    """Make the edits, and return whether the rows under the table had to move."""
     numbers, positions = table.row_numbers.numbers, table.layout.positions
     last = numbers[len(table.rows) - 1]
     for row, cells in edits.changed.items():
@@ -319,6 +320,8 @@ def _edit_sheet(sheet: Any, table: Table, edits: Edits) -> bool:
             cell = sheet.cell(numbers[row], positions[column] + 1)
             _set_cell(cell, text, cell if cell.value is not None else sheet.cell(last, cell.column))
     moves = bool(edits.added) and _make_room(sheet, last, len(edits.added))
+    if edits.removed:
+        moves = _remove_rows(sheet, sorted(numbers[row] for row in edits.removed), last)
     for number, added in enumerate(edits.added, last + 1):
         for position, text in zip(positions, added, strict=True):
             cell, above = sheet.cell(number, position + 1), sheet.cell(last, position + 1)
@@ -331,7 +334,7 @@ def _edit_sheet(sheet: Any, table: Table, edits: Edits) -> bool:
             and ranged.ref
             and (area := CellRange(ranged.ref)).max_row >= last >= area.min_row
         ):
-            area.expand(down=len(edits.added))
+            area.max_row += len(edits.added) - len(edits.removed)
             ranged.ref = area.coord
     return moves
 
@@ -348,6 +351,21 @@ def _make_room(sheet: Any, last: int, rows: int) -> bool:
     for place in below:
         sheet._move_cell(*place, rows, 0)
     return True
+
+
+def _remove_rows(sheet: Any, numbers: Sequence[int], last: int) -> bool:
+    """Close the gaps of these rows, and tell if anything under row `last` moved with that."""
+    for area in list(sheet.merged_cells.ranges):
+        if area.max_row >= numbers[0]:
+            _unmerge(sheet, area.min_row, area.min_col)
+    gone, moved = set(numbers), False
+    for row, column in sorted(sheet._cells):
+        if row in gone:
+            del sheet._cells[row, column]
+        elif row > numbers[0]:
+            moved |= row > last and sheet._cells[row, column].value is not None
+            sheet._move_cell(row, column, -bisect(numbers, row), 0)
+    return moved
 
 
 def _set_cell(cell: Any, text: str, like: Any) -> None:

@@ -2,7 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
@@ -12,8 +15,10 @@ from fairshot_core.api import ClassifyRequest, Json
 from fairshot_core.config import BackendConfig, Config, TaskConfig, validate
 from fairshot_core.datasets import read_task_file
 from fairshot_core.errors import ConfigError, FairshotError, InputError, unknown
+from fairshot_core.history import TaskHistory, text_mark
 from fairshot_core.names import text_key
 from fairshot_core.progress import Progress, no_progress
+from fairshot_core.records import Dataset
 from fairshot_core.storage import atomic_write, private_folder
 from fairshot_proxy.backends.base import Backend
 from fairshot_proxy.backends.compatible import CompatibleBackend, ConnectionPool
@@ -27,7 +32,7 @@ from fairshot_selectors.decision.rule import REMEDY, Rule, read_rule
 from fairshot_selectors.selector import ShotSelector
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
 
-_NOT_OVERRIDABLE = ("pool", "request", "embedder")
+_NOT_OVERRIDABLE = ("pool", "learned", "request", "embedder")
 _CHANGE_THE_POOL = ("columns", "input", "labels", "groups")
 _CACHED_VARIANTS = 128
 
@@ -41,6 +46,7 @@ class Deployment:
         *,
         progress: Progress = no_progress,
         previous: "Deployment | None" = None,
+        pools: Mapping[str, Dataset] | None = None,
     ) -> None:
         self.config = config
         self.read_at = time.time_ns()
@@ -54,7 +60,8 @@ class Deployment:
         self._without_shots: dict[str, Setup] = {}
         for name, task in config.tasks.items():
             try:
-                selector = self._selector(task)
+                pool = pools[name] if pools else _read_pool(config, name)
+                selector = self._selector(task, pool)
                 present = _without_missing_shots(name, task, selector)
                 self.setups[name] = self._with_own_rule(self._setup(name, present, selector))
             except ConfigError as error:
@@ -78,6 +85,20 @@ class Deployment:
             setup.prepare(self._progress)
         for backend in extra:
             backend.prepare(self._progress)
+
+    @cached_property
+    def learned_replies(self) -> set[str]:
+        """The replies whose texts are in a pool."""
+        return {reply for setup in self.setups.values() for reply in setup.selector.pool.replies}
+
+    def without(self, replies: set[str]) -> "Deployment":
+        """The same with these replies' rows gone from the pools, whatever the files now say."""
+        pools = {
+            name: _without(setup.selector.pool, replies) for name, setup in self.setups.items()
+        }
+        smaller = Deployment(self.config, previous=self, pools=pools)
+        smaller.read_at = self.read_at
+        return smaller
 
     def named(self, task: str) -> Setup:
         """The task's set-up. Raises a 404 if there is no such task."""
@@ -152,7 +173,7 @@ class Deployment:
         if max(task.k, len(ids or ())) > self.config.limits.k:
             raise ConfigError(f"Too many shots (limits.k = {self.config.limits.k}).")
         same_pool = all(getattr(task, key) == getattr(setup.task, key) for key in _CHANGE_THE_POOL)
-        selector = setup.selector if same_pool else self._selector(task)
+        selector = setup.selector if same_pool else self._selector(task, read_task_file(task))
         backend = self.backends[task.backend] if task.backend else setup.backends[0]
         if ids is not None and task.strategy == OPTIMIZED:
             task, ids = task.model_copy(update={"shots": tuple(ids)}), None
@@ -199,8 +220,7 @@ class Deployment:
                     scratch.write_text(setup.prompt_hash, encoding="ascii")
         return setup.prompt_hash if rule.setup == setup.answers_hash else None
 
-    def _selector(self, task: TaskConfig) -> ShotSelector:
-        pool = read_task_file(task)
+    def _selector(self, task: TaskConfig, pool: Dataset) -> ShotSelector:
         folder = self.config.state / "indexes"
         return ShotSelector(pool, embedder=task.embedder, folder=folder, progress=self._progress)
 
@@ -221,6 +241,29 @@ class Deployment:
         same = old and (old.config, old.waiting_limit) == (config, waiting_limit)
         # The old one's calls in flight still count against its limit.
         return old if old and same and old.identity == backend.identity else backend
+
+
+def _read_pool(config: Config, name: str) -> Dataset:
+    """The task's pool, which also knows the replies that `pool add` took from a review."""
+    pool = read_task_file(config.tasks[name])
+    marks: Mapping[str, str] = {}
+    with suppress(FairshotError, OSError):  # A damaged history must not stop the task.
+        marks = TaskHistory(config.state, name).replies_in_pool_file()
+    if not marks:
+        return pool
+    ids = {text_mark(example.text): example.id for example in pool.examples}
+    reviewed = {reply: ids[mark] for reply, mark in marks.items() if mark in ids}
+    return replace(pool, replies=reviewed | dict(pool.replies))
+
+
+def _without(pool: Dataset, replies: set[str]) -> Dataset:
+    gone = {pool.replies[reply] for reply in pool.replies.keys() & replies}
+    return replace(
+        pool,
+        examples=tuple(row for row in pool.examples if row.id not in gone),
+        model_labelled=tuple(row for row in pool.model_labelled if row.id not in gone),
+        replies={reply: row for reply, row in pool.replies.items() if row not in gone},
+    )
 
 
 def _without_missing_shots(name: str, task: TaskConfig, selector: ShotSelector) -> TaskConfig:

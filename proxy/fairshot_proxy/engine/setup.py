@@ -26,7 +26,7 @@ from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import Rule, fingerprint
 from fairshot_selectors.selection import SelectionOptions
 from fairshot_selectors.selector import SelectionPlan, ShotSelector
-from fairshot_selectors.strategies import OPTIMIZED, canonical_strategy, retrieves
+from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, canonical_strategy, retrieves
 
 _READERS = {"careful": LabelReader, "substring": SubstringReader}
 _NEIGHBOURS = 300
@@ -37,7 +37,13 @@ _NOT_CERTIFIED = (
 
 # The settings that are left out of the hash. A new one is in it until it is listed here.
 _NOT_HASHED = {
-    *("pool", "columns", "embedder", "groups"),  # The pool's fingerprint has their effect.
+    *(
+        "pool",
+        "learned",
+        "columns",
+        "embedder",
+        "groups",
+    ),  # The pool's fingerprint has their effect.
     *("backend", "strategy", "rule"),  # What they name is hashed in their place.
     *("request", "rollout"),  # They decide what arrives, not how it is answered.
     *("ask", "spot_check", "unsure_below", "on_error"),  # They change no answer of the backend.
@@ -64,6 +70,9 @@ class Setup:
         """The task's backend, then its fallbacks."""
         self._fixed_shots = fixed_shots
         self.strategy = canonical_strategy(task.strategy)
+        if not selector.pool.examples:
+            _check_without_pool(name, task)
+            self.strategy = ZERO_SHOT
         self.vocabulary = Vocabulary(selector.pool.labels, task.answers, task.synonyms)
         self.reader = _READERS[task.reading](self.vocabulary)
         self.writer = PromptWriter(task, self.vocabulary)
@@ -199,6 +208,9 @@ class Setup:
         own = None if leave_out is None else text_key(leave_out)
         return [shot for shot in self._fixed_shots if text_key(shot.text) != own]
 
+    def shots_for(self, text: str, groups: Groups, leave_out: str | None) -> list[Example]:
+        return self.select(text, self.plan(groups), leave_out=leave_out)
+
     def selects_quickly(self, text: str, plan: SelectionPlan, *, leave_out: str | None) -> bool:
         """Whether `select` takes less time than a trip to a thread."""
         k, seed = self.task.k, self.task.seed
@@ -254,11 +266,7 @@ class Setup:
             return Paused(_NOT_CERTIFIED)
         if rule.cascade.pool == self.selector.fingerprint:  # Then no model need be loaded for it.
             return rule.cascade
-
-        def shots_for(text: str, groups: Groups, leave_out: str | None) -> list[Example]:
-            return self.select(text, self.plan(groups), leave_out=leave_out)
-
-        return checked_cascade(rule, path, self.pool_model(), shots_for)
+        return checked_cascade(rule, path, self.pool_model(), self.shots_for)
 
     def _decisions_hash(self, rule: Rule | None) -> str:
         added = (fingerprint(rule) if rule else "") + self.task.ask * (self.task.ask != "always")
@@ -279,6 +287,14 @@ class Setup:
 def shots_by_id(selector: ShotSelector, ids: Sequence[str]) -> list[Example]:
     """The pool's examples with these ids. Raises ConfigError for an id that it lacks."""
     return [selector.pool.examples[row] for row in selector.rows_of(ids)]
+
+
+def _check_without_pool(name: str, task: TaskConfig) -> None:
+    if task.ask == "never" and not task.learned:
+        raise ConfigError(
+            'ask = "never" needs examples to answer from, and the task has none yet. Remove it, or '
+            f"add some with `fairshot pool add {name} FILE`."
+        )
 
 
 def _share_of_words(label: str, words: set[str]) -> float:

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
 from fairshot_core.config import Config, TaskConfig
+from fairshot_core.erasure import erase_from_files
 from fairshot_proxy.cache import Cache, CacheError
 from fairshot_proxy.ledger import backlog, store, writes
 from fairshot_proxy.ledger.backlog import PAUSE_SECONDS
@@ -144,12 +145,14 @@ class AsyncLedger:
         cache: Cache,
         signer: Signer,
         config: Callable[[], Config],
+        drop_erased: Callable[[], Awaitable[None]],
     ) -> None:
         self.secret_differs = False
         self._ledger = ledger
         self._cache = cache
         self._signer = signer
         self._config = config
+        self._drop_erased = drop_erased
         self._requests = LedgerExecutor(ledger, "requests", threads=4)
         self._background = LedgerExecutor(ledger, "upkeep")
         self._upkeep: asyncio.Task[None] | None = None
@@ -181,7 +184,10 @@ class AsyncLedger:
 
     async def erase(self, ids: set[str]) -> int:
         self.start()
-        return await erase(self._requests, self._cache, ids, _TIMEOUT_SECONDS)
+        try:
+            return await erase(self._requests, self._cache, self._config(), ids, _TIMEOUT_SECONDS)
+        finally:
+            await self._drop_erased()
 
     async def close(self) -> None:
         if self._upkeep:
@@ -197,6 +203,8 @@ class AsyncLedger:
                 await self._background.run(self._check_secret)
                 expired = await self._background.run(partial(maintain, config=config))
                 await _clear_cache(self._background, self._cache)
+            with _logging_failures("Erased"):
+                await self._drop_erased()
             with _logging_failures("Expired"):  # Also while the ledger is down.
                 await self._cache.expire(config.cache_ttl, expired.cache_keys)
             await asyncio.sleep(_REST_SECONDS if expired.done else PAUSE_SECONDS)
@@ -208,16 +216,23 @@ class AsyncLedger:
 
 
 async def erase(
-    executor: LedgerExecutor, cache: Cache, ids: set[str], timeout: float | None = None
+    executor: LedgerExecutor,
+    cache: Cache,
+    config: Config,
+    ids: set[str],
+    timeout: float | None = None,
 ) -> int:
-    """Remove these replies from the ledger, the cache and their files. Returns how many had a row.
+    """Remove these replies from the ledger, the pools and the cache. Returns how many had a row.
 
-    Raises LedgerError or CacheError, after which it is safe to ask again.
+    Raises LedgerError, CacheError or StillLearnedError, after which it is safe to ask again.
     """
     await executor.run(partial(writes.wait_for_rows, ids=ids), timeout)
     found = await executor.run(partial(writes.erase, ids=ids), timeout)
-    await _clear_cache(executor, cache)
-    await executor.run(Ledger.scrub, timeout)
+    try:
+        await _clear_cache(executor, cache)
+        await executor.run(Ledger.scrub, timeout)
+    finally:
+        await executor.run(lambda ledger: erase_from_files(config, partial(writes.erased, ledger)))
     return found
 
 

@@ -103,10 +103,14 @@ class Ledger:
             raise LedgerError(f"The ledger {database.name} cannot be used: {cause}.") from None
 
 
+def has_ledger(config: Config) -> bool:
+    return bool(config.ledger_url) or _path(config).exists()
+
+
 @contextmanager
 def open_ledger(config: Config) -> Iterator[Ledger]:
     """Open the ledger for a command, which would rather wait than fail, and creates no new file."""
-    if not config.ledger_url and not _path(config).exists():
+    if not has_ledger(config):
         raise InputError(
             f"There is no ledger at {_path(config)}. `fairshot serve` starts one. If yours is "
             "elsewhere, set FAIRSHOT_STATE or FAIRSHOT_LEDGER_URL as for the proxy."

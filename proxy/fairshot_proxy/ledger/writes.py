@@ -157,6 +157,17 @@ def erased_among(transaction: Transaction, ids: Iterable[str]) -> set[str]:
     return set(transaction.run(statement).scalars())
 
 
+def erased(ledger: Ledger, ids: Iterable[str]) -> set[str]:
+    """`erased_among`, in a transaction of its own."""
+    with ledger.reading() as transaction:
+        return erased_among(transaction, ids)
+
+
+def count_erasures(ledger: Ledger) -> int:
+    with ledger.reading() as transaction:
+        return int(transaction.run(select(func.count()).select_from(erasures)).scalar_one())
+
+
 def erased_cache_keys(ledger: Ledger) -> dict[str, str]:
     """The cache keys of erased replies, by id, until `forget_cache_keys` is told of them."""
     statement = select(erasures.c.id, erasures.c.cache_key).where(erasures.c.cache_key.is_not(None))

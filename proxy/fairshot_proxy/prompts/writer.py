@@ -85,7 +85,9 @@ class MatchPattern:
     def around(self, item: Item) -> str:
         """`item` in the pattern's words."""
         own = {"text": item.text} if self._names == ["text"] else item.fields
-        return fill(self._pattern, own)
+        # A learned row has only the text that its fields were joined to.
+        fields = own or MatchPattern(self._text, None).fields_in(item.text)
+        return fill(self._pattern, fields) if fields else item.text
 
 
 _PLAIN_ANSWER = " Answer with the label only."

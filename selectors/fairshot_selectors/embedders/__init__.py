@@ -1,6 +1,6 @@
 """Models that turn a text into a unit vector."""
 
-from fairshot_core.config import DEFAULT_EMBEDDER, STATIC_EMBEDDER
+from fairshot_core.config import DEFAULT_EMBEDDER, NO_EMBEDDER, STATIC_EMBEDDER
 from fairshot_core.errors import ConfigError
 from fairshot_selectors.embedders.base import Embedder, NoEmbedder, Vectors
 from fairshot_selectors.embedders.minilm import MiniLMEmbedder
@@ -9,7 +9,6 @@ from fairshot_selectors.embedders.static import DISTILLED, StaticEmbedder, disti
 
 __all__ = ["Embedder", "NoEmbedder", "Vectors", "find_embedder"]
 
-NO_EMBEDDER = "none"
 _DEFAULT_NAMES = (DEFAULT_EMBEDDER, "all-MiniLM-L6-v2")
 _shared: dict[str, Embedder] = {}
 

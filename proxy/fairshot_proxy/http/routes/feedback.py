@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from fairshot_core.erasure import StillLearnedError
 from fairshot_proxy.cache import CacheError
 from fairshot_proxy.errors import GatewayError, RefusedError, invalid_request, over_limit
 from fairshot_proxy.http.limits import read_json
@@ -71,6 +72,13 @@ async def erase(request: Request) -> Response:
             warn_rarely("erasure_waits", f"Erased answers are still in the cache. {error}")
             message = "Erased from the ledger, but not yet from the cache. Send it again."
             raise GatewayError(503, "cache_unavailable", message) from None
+        except StillLearnedError as error:
+            warn_rarely("erasure_waits", f"Erased texts are still in a pool's files. {error}")
+            message = (
+                "Erased, and no longer served, but the file of a pool still has the text. Run "
+                "`fairshot ledger erase` where that file can be written."
+            )
+            raise GatewayError(503, "pool_not_writable", message) from None
         except InUseError as error:
             warn_rarely("erasure_waits", f"Erased rows are still in the ledger's files. {error}")
             message = (

@@ -28,7 +28,7 @@ from fairshot_selectors.strategies import ALIASES, load_strategy, needs_group, s
 _TIMEOUT_SECONDS = 5
 
 
-_PATHS = {"pool", "request", "embedder", "rule"}
+_PATHS = {"pool", "learned", "request", "embedder", "rule"}
 
 _Body = TypeVar("_Body", bound=Section)
 
