@@ -67,3 +67,18 @@ def test_a_rule_with_a_cascade_opens_whole_and_so_do_its_rows():
     )
     assert (asked.judge, asked.shots, unasked.judge, unasked.answer) == (1, "ab12", 0, None)
     assert kept.judges[asked.judge].as_rule().pool_alone == rule.pool_alone
+
+
+def test_a_history_still_lists_and_restores(cli, tmp_path):
+    shutil.copytree(ADDED / "history", tmp_path / ".fairshot" / "history")
+    Path("fairshot.toml").write_text("", encoding="utf-8")
+    listed = json.loads(cli("history", "tickets", "--json").stdout)["versions"]
+    assert [(each["command"], each["pool_rows"]) for each in listed] == [
+        ("init", 0),
+        ("pool add", 2),
+    ]
+    assert cli("rollback", "tickets", "2").code == 0
+    assert "Money back,refund" in Path("tickets-pool.csv").read_text(encoding="utf-8")
+    assert (
+        json.loads(cli("history", "tickets", "--json").stdout)["versions"][-1]["model"] == "a-model"
+    )
