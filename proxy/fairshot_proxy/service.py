@@ -2,8 +2,10 @@
 
 import asyncio
 import random
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from weakref import WeakKeyDictionary
 
 from fairshot_core.api import CacheResult, ClassifyRequest, Decision, Json
 from fairshot_proxy.cache import open_cache
@@ -21,10 +23,12 @@ from fairshot_proxy.logs import describe_error, log, warn_rarely
 from fairshot_proxy.monitoring.gauges import Monitor, Snapshot
 from fairshot_proxy.monitoring.traffic import TrafficMetrics
 from fairshot_proxy.signing import Signer, load_secret
+from fairshot_selectors.selector import ShotSelector
 
 _NEED_A_RESTART = ("state", "cache_size_bytes", "cache_url", "ledger_url")
 _MAX_SPOT_CHECKS = 256
 _LAST_CHECKS_SECONDS = 2
+_NO_BACKEND = "pool model"
 
 
 class Service:
@@ -48,6 +52,7 @@ class Service:
         )
         self._monitor = Monitor(self.ledger, self.ledger_writer)
         self._spot_checks: set[asyncio.Task[None]] = set()
+        self._markers = WeakKeyDictionary[ShotSelector, Callable[[str], str]]()
         self._dropping = asyncio.Lock()
         self._erasures_seen: int | None = None
 
@@ -125,7 +130,7 @@ class Service:
             log_fields |= {"cache": decision.cache, "task": request.task, "outcome": outcome}
             self.traffic.requests(request.task, outcome).inc()
             if not request.replay:
-                self._record(request, decision, store_text=setup.task.store_text)
+                self._record(setup, request, decision)
         if not (decision.asked or request.replay) and setup.task.ask == "when-unsure":
             self._maybe_spot_check(setup, request, decision)
         return decision
@@ -159,11 +164,27 @@ class Service:
         except Exception as error:  # Nobody awaits it.
             warn_rarely("spot_check", f"A spot check was lost: {describe_error(error)}")
 
-    def _record(self, request: ClassifyRequest, decision: Decision, *, store_text: bool) -> None:
+    def _record(self, setup: Setup, request: ClassifyRequest, decision: Decision) -> None:
         self.traffic.observe(request, decision, self.deployment.config)
-        text_hash = self.signer.text_hash(request.text)
-        self.ledger_writer.add(Prediction.of(request, decision, text_hash, store_text=store_text))
+        store_text = setup.task.store_text
+        model = next((each.model for each in setup.backends if each.name == decision.backend), "")
+        row = Prediction.of(
+            request,
+            decision,
+            self.signer.text_hash(request.text),
+            store_text=store_text,
+            model=_NO_BACKEND if setup.task.ask == "never" else model,
+            shot_marks=self._shot_marks(setup, decision.shots) if store_text else (),
+        )
+        self.ledger_writer.add(row)
         self.async_ledger.start()
+
+    def _shot_marks(self, setup: Setup, ids: Sequence[str]) -> list[str]:
+        if (mark := self._markers.get(setup.selector)) is None:
+            signer, pool = self.signer, {row.id: row for row in setup.selector.pool.examples}
+            mark = cache(lambda shot: signer.shot_mark(pool[shot]) if shot in pool else "")
+            self._markers[setup.selector] = mark
+        return list(map(mark, ids))
 
     async def close(self) -> None:
         if self._spot_checks:

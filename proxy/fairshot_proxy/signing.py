@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.names import text_key
+from fairshot_core.records import Example
 from fairshot_core.storage import atomic_write, private_folder
 
 _PREFIX = "fs-"
@@ -101,6 +102,10 @@ class Signer:
     def text_hash(self, text: str) -> str:
         """A hash that is equal for repeats. Without the secret it cannot test a guess at a text."""
         return self._mac(b"text", text_key(text).encode())[:16].hex()
+
+    def shot_mark(self, shot: Example) -> str:
+        """A short hash of a shot's text and label, which stays the same when its id moves."""
+        return self._mac(b"shot", f"{shot.label}\0{text_key(shot.text)}".encode())[:6].hex()
 
     def _task_tag(self, task: str) -> bytes:
         return self._mac(b"task", task.encode())[:5]

@@ -30,6 +30,7 @@ from fairshot_proxy.ledger.records import (
     in_sample_for,
     subject_of,
 )
+from fairshot_proxy.ledger.setups import SeenSetup, setup_names
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.writes import add_feedback, add_predictions
 from fairshot_proxy.monitoring.figures import live_figures
@@ -457,7 +458,8 @@ def test_a_migration_keeps_the_groups_that_feedback_gave(config, ledger):
         names = schema.predictions.c.keys()
         for column in names[names.index("status") :]:
             transaction.run(text(f"ALTER TABLE predictions DROP COLUMN {column}"))
-        transaction.run(text("DROP TABLE failures"))
+        for table in ("failures", "setups", "lessons", "queued", "edits"):
+            transaction.run(text(f"DROP TABLE {table}"))
         transaction.run(text("UPDATE ledger_version SET version_num = '0001'"))
     with closing(Ledger(config)) as migrated:
         assert [it.groups for it in queries.records(migrated, "tickets")] == [{"group": "later"}]
@@ -489,7 +491,7 @@ def test_an_error_quotes_no_row(ledger):
     assert "private words" not in str(caught.value)
 
 
-@pytest.mark.parametrize("revision", sorted({"0001", "0002", "0003", "0004", schema.REVISION}))
+@pytest.mark.parametrize("revision", [f"{n + 1:04}" for n in range(int(schema.REVISION))])
 def test_every_stored_format_still_opens(tmp_path, revision):
     config = load_config(write_config(tmp_path, "http://127.0.0.1:1/v1"))
     config.state.mkdir()
@@ -498,6 +500,8 @@ def test_every_stored_format_still_opens(tmp_path, revision):
         database.executescript(dump.read_text("utf-8"))
     with closing(Ledger(config)) as ledger:
         records = list(queries.records(ledger, "tickets"))
+        taught = next(queries.records(ledger, "other"), None)
+        names = setup_names(ledger, "tickets", [SeenSetup(records[0].setup, "main", 2e9)], [])
         live = figures(ledger, TaskSpec.read(config, "tickets"))
         with pytest.raises(ErasedError):
             add_feedback(ledger, [label(prediction(id="fs-04"), "refund")])
@@ -515,3 +519,7 @@ def test_every_stored_format_still_opens(tmp_path, revision):
     recalls = {("english", "billing"): (1, 2), ("german", "refund"): (0, 1)}
     assert cells(live.attributes["group"].counts) == recalls
     assert live.unmatched_feedback == 1
+    if revision >= "0006":
+        assert (records[0].answer, records[0].shot_marks) == ("Refund.", ("0a1b2c3d4e5f",) * 2)
+        assert (taught.gold, taught.taught) == ("refund", True)
+        assert names == {"5c1e0b7a9d3f2e41": "gpt-4, 28 May 2026 20:26"}

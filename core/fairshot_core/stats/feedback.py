@@ -32,6 +32,8 @@ class Coverage:
     regrouped: int = 0
     """The predictions whose request gave no group, and that feedback put in this one."""
     sampled_regrouped: int = 0
+    skipped: int = 0
+    """Texts that were drawn, and that a reviewer put aside. Those tend to be the hard ones."""
 
 
 def bases(groups: Mapping[str | None, Coverage]) -> dict[str, Basis]:
@@ -44,14 +46,17 @@ def bases(groups: Mapping[str | None, Coverage]) -> dict[str, Basis]:
     moved = sum(group.regrouped for group in groups.values())
     moved_in_sample = sum(group.sampled_regrouped for group in groups.values())
     followed_up = _nearly_all(moved + unknown.with_feedback, moved + unknown.predictions)
-    sample_has_groups = _nearly_all(moved_in_sample, moved_in_sample + unknown.sampled)
+    sample_has_groups = _nearly_all(
+        moved_in_sample, moved_in_sample + unknown.sampled + unknown.skipped
+    )
 
     def basis(group: Coverage) -> Basis:
         covered = group.with_feedback - (0 if followed_up else group.regrouped)
         if _nearly_all(covered, group.predictions):
             return Basis.ALL
         drawn = group.sampled - (0 if sample_has_groups else group.sampled_regrouped)
-        return Basis.SAMPLE if drawn and _nearly_all(drawn, group.sampled) else Basis.VOLUNTEERED
+        whole = drawn and _nearly_all(drawn, group.sampled + group.skipped)
+        return Basis.SAMPLE if whole else Basis.VOLUNTEERED
 
     return {name: basis(group) for name, group in groups.items() if name is not None}
 

@@ -22,6 +22,7 @@ from fairshot_proxy.http.routes.classification import generation_handler
 from fairshot_proxy.http.routes.feedback import erase, feedback
 from fairshot_proxy.http.routes.monitoring import Dashboard, health, metrics
 from fairshot_proxy.http.routes.passthrough import pass_through
+from fairshot_proxy.http.routes.review import ReviewRoutes
 from fairshot_proxy.http.routes.tasks import (
     describe_setup,
     describe_task,
@@ -78,10 +79,11 @@ def build_app(
     )
 
     # Plain routes: no handler uses dependency injection, which would add a fifth to a cache hit.
-    documented = _documented_routes()
+    review = ReviewRoutes(service)
+    documented = [*_documented_routes(), *review.endpoints]
     for method, path, handler in documented:
         app.router.routes.append(_LoggedRoute(method, path, handler))
-    app.openapi = cache(partial(describe, app, documented))  # type: ignore[method-assign]
+    app.openapi = cache(partial(describe, app, documented, review.bodies))  # type: ignore[method-assign]
 
     app.add_route(page.PATH, Dashboard(service).show)
     for root in _ROOTS:

@@ -24,6 +24,7 @@ _INFERENCE = re.compile(
     # Passthrough checks that the stored response is the caller's own.
     rf"|(?:GET|DELETE) {_ROOT}/responses/resp_fs-[^/]+"
 )
+_ABOUT_THE_LEDGER = re.compile(r"/(?:erase|feedback|review/\w+)$")
 _BARE_NAME = re.compile(r"[a-z][a-z0-9_-]*")
 _SAFE_METHODS = ("GET", "HEAD")
 
@@ -108,7 +109,7 @@ class ApiKeys:
         # A browser sends JSON across sites only if the guard in front has allowed it by CORS.
         allowed = self._no_auth and content_type.startswith("application/json")
         # What a page's script sends without asking, should its `Origin` have been stripped.
-        unasked = content_type.startswith("text/plain") and path.endswith(("/erase", "/feedback"))
+        unasked = content_type.startswith("text/plain") and _ABOUT_THE_LEDGER.search(path)
         if unasked or (_is_cross_site(scope["method"], headers) and not allowed):
             message = (
                 "Without keys, Fairshot takes no request that another site's page could have sent. "

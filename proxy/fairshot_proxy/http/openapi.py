@@ -1,11 +1,12 @@
 """`/openapi.json`. It describes the bodies, which handlers read by hand to keep unknown fields."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -86,22 +87,24 @@ _BODIES = {
 }
 
 
-def describe(app: FastAPI, endpoints: Sequence[Endpoint]) -> Json:
-    """The OpenAPI document of these `endpoints`."""
+def describe(
+    app: FastAPI, endpoints: Sequence[Endpoint], models: Mapping[str, type[BaseModel]]
+) -> Json:
+    """The OpenAPI document of these `endpoints`. `models` has the bodies of some, by path."""
     routes = [
-        APIRoute(path, handler, methods=[method], openapi_extra=_operation(path))
+        APIRoute(path, handler, methods=[method], openapi_extra=_operation(path, models.get(path)))
         for method, path, handler in endpoints
     ]
     return get_openapi(title=app.title, version=app.version, routes=routes)
 
 
-def _operation(path: str) -> Json:
+def _operation(path: str, model: type[BaseModel] | None) -> Json:
     """The description of `path`, which FastAPI cannot tell from its handler."""
     described: Json = {}
     if "{task}" in path:
         task = {"name": "task", "in": "path", "required": True, "schema": _STRING}
         described["parameters"] = [task]
-    if body := _BODIES.get(path.partition("/v1/")[2]):
+    if body := model.model_json_schema() if model else _BODIES.get(path.partition("/v1/")[2]):
         content = {"application/json": {"schema": body}}
         described["requestBody"] = {"required": True, "content": content}
     return described

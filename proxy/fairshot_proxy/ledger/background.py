@@ -87,7 +87,7 @@ class BatchWriter:
             self._on_lost(row)
         else:
             self._waiting.append(row)
-            self._characters += len(row.text or "")
+            self._characters += _length(row)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._write_until_empty())
 
@@ -106,7 +106,7 @@ class BatchWriter:
                     return
                 self.failing = False
                 del self._waiting[: len(batch)]
-                self._characters -= sum(len(row.text or "") for row in batch)
+                self._characters -= sum(map(_length, batch))
 
     async def write_now(self, awaited: Callable[[Prediction], bool]) -> None:
         """Flush if one of the waiting rows is awaited, and wait a moment for that."""
@@ -254,6 +254,10 @@ def maintain(ledger: Ledger, config: Config) -> writes.ExpiryResult:
                     cache_keys += expired.cache_keys
     ledger.tidy()
     return writes.ExpiryResult(done, cache_keys)
+
+
+def _length(row: Prediction) -> int:
+    return len(row.text or "") + len(row.answer or "")
 
 
 def _is_due(transaction: Transaction, name: str, task: TaskConfig) -> bool:

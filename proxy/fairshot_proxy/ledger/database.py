@@ -61,6 +61,10 @@ class Transaction(ABC):
         """SQL's IN, with one parameter for any number of values."""
 
     @abstractmethod
+    def contains(self, column: ColumnElement[str], words: str) -> ColumnElement[bool]:
+        """Whether `column` has `words` in it, in upper or lower case, in any script."""
+
+    @abstractmethod
     def append(self, table: Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         """Insert new rows by the quickest way there is."""
 
@@ -161,6 +165,12 @@ class _SqliteTransaction(Transaction):
     def among(self, column: ColumnElement[str], values: Iterable[str]) -> ColumnElement[bool]:
         return column.in_(select(func.json_each(stored_names(values)).table_valued("value")))
 
+    def contains(self, column: ColumnElement[str], words: str) -> ColumnElement[bool]:
+        if words.isascii():  # LIKE is the quicker, but knows the case of no other letters.
+            return column.contains(words, autoescape=True)
+        pattern = in_any_case(words, lambda sign: f"[{sign}]" if sign in "*?[" else sign)
+        return column.bool_op("GLOB")(f"*{pattern}*")
+
     def append(self, table: Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         for statement in _inserts(f"INSERT INTO {table.name}", columns, rows):
             self.connection.exec_driver_sql(*statement)
@@ -169,6 +179,16 @@ class _SqliteTransaction(Transaction):
         if rows:
             new, key = insert(table), list(table.primary_key)
             self.run(new.on_conflict_do_update(key, set_=instead(new.excluded)), rows)
+
+
+def in_any_case(words: str, escape: Callable[[str], str]) -> str:
+    """A pattern for `words`, with a class such as `[äÄ]` for each letter that has cases."""
+
+    def cases(sign: str) -> str:
+        forms = {form for form in (sign, sign.upper(), sign.upper().lower()) if len(form) == 1}
+        return f"[{''.join(sorted(forms))}]" if len(forms) > 1 else escape(sign)
+
+    return "".join(map(cases, words))
 
 
 def _empty_log_with_retries(connection: sqlite3.Connection) -> bool:

@@ -38,12 +38,14 @@ def check_exportable(path: Path) -> None:
 def export(path: Path, records: Iterable[LedgerRow], attributes: Sequence[str]) -> int:
     """Write `path` whole or not at all, and return the number of rows.
 
-    `label` is the gold label and `prediction` the model's, as `fairshot score` names them.
+    `label` is the gold label and `prediction` the model's, as `fairshot score` names them. A label
+    from the teaching queue has a column of its own, so that it is not scored.
     """
     check_exportable(path)
     columns = [
         *("id", "time", "task", "reference", "text", "text_hash", "prediction", "label", "sampled"),
         *(*map(group_column, attributes), *_ACCOUNT, "shots", *TOKENS, *_DECISION),
+        "taught_label",
     ]
     written = 0
 
@@ -62,11 +64,12 @@ def export(path: Path, records: Iterable[LedgerRow], attributes: Sequence[str]) 
                 *(
                     record.text_hash,
                     record.label,
-                    record.gold,
+                    None if record.taught else record.gold,
                     record.sampled,
                     *map(record.groups.get, attributes),
                 ),
                 *(getattr(record, name) for name in (*_ACCOUNT, "shots", *TOKENS, *_DECISION)),
+                record.gold if record.taught else None,
             ]
 
     with atomic_write(path) as scratch:

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, FromClause, and_, case, func, or_, select
 
 from fairshot_proxy.ledger.database import Transaction
 from fairshot_proxy.ledger.records import reference_in, subject_of
-from fairshot_proxy.ledger.schema import feedback, predictions
+from fairshot_proxy.ledger.schema import feedback, lessons, predictions
 
 _predictions = predictions.c
 _by_id, by_reference = feedback.alias("by_id"), feedback.alias("by_reference")
@@ -108,3 +108,11 @@ gold = _latest("label", lambda given: given.c.time).label("gold")
 groups = func.coalesce(_latest("groups", time_of_groups), _predictions.groups).label("groups")
 # A complaint about a reply that happens to have been drawn is no part of the sample.
 sampled_by = case((_id_feedback.sampled, _predictions.drawn_by)).label("sampled_by")
+
+# No figure reads the rest. A lesson stands in for feedback only where there is none.
+with_lessons = joined.outerjoin(lessons, lessons.c.id == _predictions.id)
+taught = and_(gold.is_(None), lessons.c.id.is_not(None)).label("taught")
+any_gold = func.coalesce(gold, lessons.c.label).label("gold")
+any_groups = func.coalesce(
+    _latest("groups", time_of_groups), case((taught, lessons.c.groups)), _predictions.groups
+).label("groups")

@@ -1,5 +1,6 @@
 """The ledger in PostgreSQL, for many machines."""
 
+import re
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -26,7 +27,13 @@ from sqlalchemy.types import NullType
 
 from fairshot_core.config.values import redacted_url
 from fairshot_core.errors import ConfigError
-from fairshot_proxy.ledger.database import Database, Transaction, TransactionMode, Values
+from fairshot_proxy.ledger.database import (
+    Database,
+    Transaction,
+    TransactionMode,
+    Values,
+    in_any_case,
+)
 
 _WRITE_LOCK = int.from_bytes(b"fairshot")
 _UPKEEP_LOCK = _WRITE_LOCK + 1
@@ -140,6 +147,10 @@ class _PostgresTransaction(Transaction):
         array = "{" + ",".join(f'"{value}"' for value in quoted) + "}"
         # With no type, it is read once as an array. Cast from text, it would be for every row.
         return column == any_(literal(array, NullType()))
+
+    def contains(self, column: ColumnElement[str], words: str) -> ColumnElement[bool]:
+        # ILIKE would depend on the database's locale.
+        return column.regexp_match(in_any_case(words, re.escape))
 
     def append(self, table: Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         if rows:

@@ -5,10 +5,11 @@ from dataclasses import fields
 from typing import Any
 
 import orjson
-from sqlalchemy import ColumnElement, case, func, or_, select
+from sqlalchemy import ColumnElement, FromClause, case, func, or_, select
 
 from fairshot_core.records import Groups
 from fairshot_proxy.ledger import joins, tallies
+from fairshot_proxy.ledger.database import Transaction
 from fairshot_proxy.ledger.records import FAILED_CALLS, TOKENS, LedgerRow, Routing, Savings
 from fairshot_proxy.ledger.schema import (
     feedback,
@@ -21,6 +22,7 @@ from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.tallies import JudgedPrediction
 
 _PAGE = 2000
+_ROW_FIELDS = [field.name for field in fields(LedgerRow)]
 
 _predictions = predictions.c
 
@@ -28,20 +30,35 @@ _predictions = predictions.c
 def records(
     ledger: Ledger, task: str, *, since: float | None = None, until: float | None = None
 ) -> Iterator[LedgerRow]:
-    """The task's predictions, with whatever feedback they have, oldest first."""
-    joined = {column.name: column for column in (joins.groups, joins.gold, joins.sampled_by)}
-    names = [field.name for field in fields(LedgerRow)]
-    columns = [joined[name] if name in joined else _predictions[name] for name in names]
-    for row in paged(ledger, columns, task, since, until):
-        values = dict(zip(names, row, strict=True))
-        values["groups"] = loaded_groups(values["groups"])
-        values["shots"] = orjson.loads(values["shots"])
-        values["sampled_by"] = loaded_names(values["sampled_by"])
-        values["scores"] = values["scores"] and orjson.loads(values["scores"])
-        values["asked"] = values["asked"] is not False
-        if values["status"] is None and values["outcome"] not in FAILED_CALLS:
-            values["status"] = values["outcome"]  # The row is from before schema 0004.
-        yield LedgerRow(**values)
+    """The task's predictions, with whatever gold labels they have, oldest first."""
+    return map(as_row, paged(ledger, row_columns(), task, since, until, source=joins.with_lessons))
+
+
+def record(transaction: Transaction, task: str, reply_id: str) -> LedgerRow | None:
+    """One of the task's predictions."""
+    statement = select(*row_columns()).select_from(joins.with_lessons)
+    row = transaction.run(statement.where(_predictions.id == reply_id)).first()
+    return as_row(row) if row and row.task == task else None
+
+
+def row_columns(**replaced: ColumnElement[Any]) -> list[ColumnElement[Any]]:
+    """What to select from `joins.with_lessons` for `as_row`."""
+    labelled = joins.any_groups, joins.any_gold, joins.sampled_by, joins.taught
+    joined = {column.name: column for column in labelled} | replaced
+    return [joined[name] if name in joined else _predictions[name] for name in _ROW_FIELDS]
+
+
+def as_row(row: Sequence[Any]) -> LedgerRow:
+    values = dict(zip(_ROW_FIELDS, row, strict=True))
+    values["groups"] = loaded_groups(values["groups"])
+    values["shots"] = orjson.loads(values["shots"])
+    values["shot_marks"] = loaded_names(values["shot_marks"])
+    values["sampled_by"] = loaded_names(values["sampled_by"])
+    values["scores"] = values["scores"] and orjson.loads(values["scores"])
+    values["asked"] = values["asked"] is not False
+    if values["status"] is None and values["outcome"] not in FAILED_CALLS:
+        values["status"] = values["outcome"]  # The row is from before schema 0004.
+    return LedgerRow(**values)
 
 
 def paged(
@@ -51,12 +68,13 @@ def paged(
     since: float | None,
     until: float | None,
     *conditions: ColumnElement[bool],
+    source: FromClause = joins.joined,
 ) -> Iterator[Any]:
-    """Rows of `joins.joined`. `columns` must hold the prediction's `time` and `id`.
+    """Rows of `source`. `columns` must hold the prediction's `time` and `id`.
 
     Each page has a transaction of its own, since a long one would hold up vacuum and checkpoints.
     """
-    statement = select(*columns).select_from(joins.joined).where(*conditions)
+    statement = select(*columns).select_from(source).where(*conditions)
     statement = statement.order_by(_predictions.time, _predictions.id).limit(_PAGE)
     rest = _period(task, since, until)
     while True:

@@ -23,6 +23,7 @@ FAILED_CALLS = ("error", "refused")
 TOKENS = ("prompt_tokens", "completion_tokens", "saved_prompt_tokens", "saved_completion_tokens")
 
 _SCORES_KEPT = 20  # With a thousand labels, all would make a row a hundred times as large.
+_ANSWER_KEPT = 2000
 
 
 class LedgerError(FairshotError):
@@ -82,6 +83,10 @@ class _PredictionFields:
     saved_completion_tokens: int
     text_hash: str
     text: str | None
+    answer: str | None = None
+    """The start of what the backend said. Like `text`, it is kept only under `store_text`."""
+    shot_marks: Sequence[str] = ()
+    """A keyed hash of each shot, by which it is found when ids have moved. Kept as `text` is."""
     reference: str | None
     """The caller's own name for what was classified."""
 
@@ -91,12 +96,24 @@ class Prediction(_PredictionFields):
     """One live request and its decision, as the ledger stores them."""
 
     cache_key: str | None
+    model: str = ""
+    """That of `backend`. It is stored once for each set-up."""
 
     @classmethod
     def of(
-        cls, request: ClassifyRequest, decision: Decision, text_hash: str, *, store_text: bool
+        cls,
+        request: ClassifyRequest,
+        decision: Decision,
+        text_hash: str,
+        *,
+        store_text: bool,
+        model: str = "",
+        shot_marks: Sequence[str] = (),
     ) -> Self:
         saved, scores = decision.saved, decision.scores
+        answer = decision.choices[0].text if store_text and decision.choices else ""
+        if len(answer) > _ANSWER_KEPT:
+            answer = answer[:_ANSWER_KEPT] + "…"
         if scores and len(scores) > _SCORES_KEPT:
             scores = {
                 name: scores[name] for name in nlargest(_SCORES_KEPT, scores, scores.__getitem__)
@@ -126,7 +143,10 @@ class Prediction(_PredictionFields):
             saved_completion_tokens=saved.completion,
             text_hash=text_hash,
             text=request.text if store_text else None,
+            answer=answer or None,
+            shot_marks=shot_marks,
             reference=request.reference,
+            model=model,
         )
 
 
@@ -137,6 +157,8 @@ class LedgerRow(_PredictionFields):
     gold: str | None
     sampled_by: tuple[str, ...]
     """The attributes whose draws picked it. Empty until its label is back from the review."""
+    taught: bool = False
+    """Whether `gold` is from the teaching queue, so that no figure may count it."""
 
     @property
     def sampled(self) -> bool:

@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 from fairshot_core.records import Groups
 
-REVISION = "0005"
+REVISION = "0006"
 VERSION_TABLE = "ledger_version"  # Not Alembic's default, which another application may be using.
 
 metadata = MetaData()
@@ -59,6 +59,8 @@ predictions = Table(
     Column("asked", Boolean),  # Null, for true, in rows from before schema 0005.
     Column("backend_label", Text),
     Column("checked_label", Text),
+    Column("answer", Text),
+    Column("shot_marks", Text),
     Index("predictions_by_task_and_time", "task", "time"),
     Index(
         "predictions_by_reference",
@@ -105,6 +107,55 @@ properties = Table(
     metadata,
     Column("name", _Key, primary_key=True),
     Column("value", Text, nullable=False),
+)
+
+# The model behind each set-up's hash, and when it first served.
+setups = Table(
+    "setups",
+    metadata,
+    Column("task", _Key, primary_key=True),
+    Column("setup", _Key, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("model", Text, nullable=False),
+)
+
+# Labels from the teaching queue. They are kept out of `feedback`, and so out of every figure.
+lessons = Table(
+    "lessons",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("task", _Key, nullable=False),
+    Column("text_hash", _Key, nullable=False),
+    Column("label", Text, nullable=False),
+    Column("groups", Text),
+    Index("lessons_by_text", "text_hash"),
+)
+
+# The predictions that wait for a reviewer. See `queues`.
+queued = Table(
+    "queued",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("queue", _Key, primary_key=True),
+    Column("time", Double, nullable=False),  # When its batch was chosen.
+    Column("task", _Key, nullable=False),
+    Column("text_hash", _Key, nullable=False),
+    Column("place", Integer, nullable=False),
+    Column("drawn_by", Text),
+    Column("skipped", Boolean, nullable=False),
+    Column("reviewer", Text),  # Null until it is shown, and empty once it is given back.
+    Column("held_until", Double, nullable=False),
+)
+
+# What reviewers' recent edits replaced, so that they can be undone. See `edits`.
+edits = Table(
+    "edits",
+    metadata,
+    Column("key", _Key, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("id", _Key, nullable=False),
+    Column("earlier", Text, nullable=False),
 )
 
 # The rest is derived from the tables above. See `backlog`.

@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy import ColumnElement, delete, exists, func, select
 
 from fairshot_core.names import name_key
 from fairshot_proxy.ledger import joins
@@ -14,10 +14,12 @@ from fairshot_proxy.ledger.database import Transaction
 from fairshot_proxy.ledger.records import FAILED_CALLS, UNGROUPED, in_sample_for
 from fairshot_proxy.ledger.schema import (
     failures,
+    feedback,
     judgements,
     loaded_groups,
     loaded_names,
     predictions,
+    queued,
     stored_names,
     tallies,
     windows,
@@ -55,6 +57,8 @@ class TallyKind(StrEnum):
     JUDGED_FAILURES = "judged failures"
     """Those of them that have a gold label."""
     UNMATCHED = "unmatched"
+    SKIPPED = "skipped"
+    """Texts of a random sample that a reviewer put aside. They are counted as they are read."""
 
 
 PREDICTIONS: Key = (TallyKind.PREDICTIONS, UNGROUPED, "", "", "")
@@ -133,10 +137,35 @@ def of_texts(rows: Iterable[JudgedPrediction]) -> Tallies:
 
 
 def read(transaction: Transaction, task: str) -> Tallies:
-    """The task's stored tallies."""
+    """The task's tallies."""
     columns = [tallies.c[name] for name in (*_KEY_COLUMNS, "n")]
     rows = transaction.run(select(*columns).where(tallies.c.task == task)).all()
-    return Counter({(kind, a, group, gold, said): n for kind, a, group, gold, said, n in rows})
+    counted = Tallies({(kind, a, group, gold, said): n for kind, a, group, gold, said, n in rows})
+    for row in skipped(transaction, task, counted_since(transaction, task)):
+        for sampled, attribute, group, _ in _tally_targets(row.groups, row.drawn_by):
+            if sampled:
+                counted[TallyKind.SKIPPED, attribute, group, "", ""] += 1
+    return counted
+
+
+def total(transaction: Transaction, task: str, kind: TallyKind) -> int:
+    """The stored count of one kind, whatever the groups and labels."""
+    which = tallies.c.task == task, tallies.c.kind == kind.value, tallies.c.attribute == UNGROUPED
+    return int(transaction.run(select(func.sum(tallies.c.n)).where(*which)).scalar() or 0)
+
+
+def skipped(transaction: Transaction, task: str, since: float) -> list[Any]:
+    """The `id`, `groups` and `drawn_by` of each drawn prediction that is skipped to this day."""
+    made, entry = predictions.c, queued.c
+    labelled = exists().where(feedback.c.subject == entry.id, feedback.c.sampled)
+    statement = select(*made["id", "time", "groups"], entry.drawn_by).where(
+        made.id == entry.id,
+        entry.task == task,
+        entry.skipped,
+        entry.drawn_by.is_not(None),
+        ~labelled,
+    )
+    return [row for row in transaction.run(statement) if row.time >= since]
 
 
 def add(transaction: Transaction, task: str, change: Tallies) -> None:

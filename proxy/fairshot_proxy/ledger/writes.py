@@ -37,9 +37,13 @@ from fairshot_proxy.ledger.records import (
 )
 from fairshot_proxy.ledger.schema import (
     UNMATCHED,
+    edits,
     erasures,
     feedback,
+    lessons,
     predictions,
+    queued,
+    setups,
     stored_groups,
     stored_names,
 )
@@ -64,6 +68,7 @@ def add_predictions(ledger: Ledger, rows: Sequence[Prediction]) -> None:
         written, erased, judged = _known(transaction, list(stored), subjects.values())
         new = [row for row in rows if row.id not in written and row.id not in erased]
         transaction.append(predictions, _COLUMNS, [stored[row.id] for row in new])
+        _note_setups(transaction, new)
         since = {
             task: tallies.counted_since(transaction, task) for task in {row.task for row in new}
         }
@@ -96,24 +101,28 @@ def add_feedback(ledger: Ledger, rows: Sequence[Feedback]) -> None:
     The same subject again replaces the label. It keeps its groups unless it is given new ones.
     If a reference has had another text since, the earlier text keeps its label and groups.
     """
+    if rows:
+        with ledger.adding() as transaction:
+            store_feedback(transaction, rows)
+
+
+def store_feedback(transaction: Transaction, rows: Sequence[Feedback]) -> None:
+    """`add_feedback`, as part of a larger transaction."""
     merged: dict[str, Values] = {}
     for row in rows:
         merged[row.subject] = _feedback_values(row, merged.get(row.subject, {}))
     # In one order, or two batches could each wait for a row that the other has.
     stored = [merged[subject] for subject in sorted(merged)]
-    if not stored:
-        return
-    with ledger.adding() as transaction:
-        if erased := erased_among(transaction, merged):
-            raise ErasedError(erased)
-        if references := set(filter(reference_in, merged)):
-            _copy_to_replies(transaction, references)
-            texts = joins.texts_of(transaction, references)
-            for subject in references:
-                if text := joins.judged_text(texts[subject], merged[subject]["time"]):
-                    merged[subject] |= text._asdict()
-        transaction.merge(feedback, stored, _on_repeated_feedback)
-        backlog.note_subjects(transaction, ((row["task"], row["subject"]) for row in stored))
+    if erased := erased_among(transaction, merged):
+        raise ErasedError(erased)
+    if references := set(filter(reference_in, merged)):
+        _copy_to_replies(transaction, references)
+        texts = joins.texts_of(transaction, references)
+        for subject in references:
+            if text := joins.judged_text(texts[subject], merged[subject]["time"]):
+                merged[subject] |= text._asdict()
+    transaction.merge(feedback, stored, _on_repeated_feedback)
+    backlog.note_subjects(transaction, ((row["task"], row["subject"]) for row in stored))
 
 
 def known_ids(ledger: Ledger, signer: Signer, given: Sequence[str]) -> list[str | None]:
@@ -137,7 +146,7 @@ def erase(ledger: Ledger, ids: Collection[str]) -> int:
     """
     with ledger.changing() as transaction:
         rows = _delete_predictions(transaction, transaction.among(_predictions.id, ids))
-        _delete_feedback(transaction, transaction.among(feedback.c.subject, ids))
+        delete_feedback(transaction, transaction.among(feedback.c.subject, ids))
         _record_erasures(transaction, dict.fromkeys(ids) | {row.id: row.cache_key for row in rows})
     for task in {row.task for row in rows}:  # What is yet to be counted spells out their groups.
         backlog.settle(ledger, task, since=None, seconds=_SETTLING_SECONDS)
@@ -210,7 +219,7 @@ def expire(
             for query in _expired(task, before)
         )
         rows = _delete_predictions(transaction, transaction.among(_predictions.id, ids))
-        _delete_feedback(transaction, transaction.among(feedback.c.subject, subjects))
+        delete_feedback(transaction, transaction.among(feedback.c.subject, subjects))
         # An answer that was stored before `retention` was lowered would outlive its row.
         stored = (row for row in rows if row.cache != "hit" and row.time > cached_since)
         cache_keys.extend(row.cache_key for row in stored if row.cache_key)
@@ -240,6 +249,9 @@ def _delete_predictions(transaction: Transaction, which: ColumnElement[bool]) ->
         "id", "task", "time", "groups", "reference", "text_hash", "cache", "cache_key"
     ]
     rows = transaction.run(delete(predictions).where(which).returning(*columns)).all()
+    for table in (lessons, queued, edits) if rows else ():
+        gone = transaction.among(table.c.id, [row.id for row in rows])
+        transaction.run(delete(table).where(gone))
     by_task = defaultdict(list)
     for row in rows:
         by_task[row.task].append(row)
@@ -273,14 +285,31 @@ def _delete_orphans(transaction: Transaction, gone: Sequence[Any]) -> None:
                 backlog.note_subjects(transaction, [(row.task, row.subject)])
         # They spell out the references.
         backlog.forget_subjects(transaction, {name for name in texts_gone if not remaining[name]})
-    _delete_feedback(transaction, transaction.among(feedback.c.subject, orphans))
+    delete_feedback(transaction, transaction.among(feedback.c.subject, orphans))
 
 
-def _delete_feedback(transaction: Transaction, which: ColumnElement[bool]) -> None:
+def delete_feedback(transaction: Transaction, which: ColumnElement[bool]) -> None:
+    """Delete feedback. The caller has the predictions that it judged counted again."""
     deleting = delete(feedback).where(which).returning(feedback.c.task, feedback.c.unmatched)
     unmatched = Counter(row.task for row in transaction.run(deleting).all() if row.unmatched)
     for task, n in unmatched.items():
         tallies.add(transaction, task, Tallies({tallies.UNMATCHED: -n}))
+
+
+def _note_setups(transaction: Transaction, rows: Sequence[Prediction]) -> None:
+    """Store the model of each set-up that serves for the first time."""
+    first = {(row.task, row.setup): row for row in reversed(rows) if row.model}
+    if not first:
+        return
+    # Looking first spares the replicas from queueing for one row's lock with every batch.
+    hashes = transaction.among(setups.c.setup, {setup for _, setup in first})
+    known = set(map(tuple, transaction.run(select(setups.c.task, setups.c.setup).where(hashes))))
+    new = [
+        {"task": task, "setup": setup, "time": row.time, "model": row.model}
+        for task, setup in sorted(first.keys() - known)
+        for row in [first[task, setup]]
+    ]
+    transaction.merge(setups, new, lambda _: {"time": setups.c.time})
 
 
 def _record_erasures(transaction: Transaction, cache_keys: Mapping[str, str | None]) -> None:
@@ -359,6 +388,8 @@ def _prediction_values(row: Prediction) -> tuple[Any, ...]:
         row.text and row.text.replace("\0", ""),  # PostgreSQL would refuse the whole batch.
         *(row.status, row.source, row.scores and orjson.dumps(row.scores).decode()),
         *(row.confidence, row.asked, row.backend_label, row.checked_label),
+        row.answer and row.answer.replace("\0", ""),
+        stored_names(row.shot_marks) if row.shot_marks else None,
     )
 
 

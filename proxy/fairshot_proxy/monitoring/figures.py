@@ -35,6 +35,9 @@ class GroupTraffic:
     failed: int
     filtered: int
     unparsed: int
+    sampled: int
+    skipped: int
+    """Texts of its random sample that a reviewer put aside."""
     basis: Basis | None
     """None where there is no recall to rest on anything."""
 
@@ -230,6 +233,7 @@ def _coverage(own: _Totals) -> Coverage:
         sampled=own[TallyKind.SAMPLED_FEEDBACK, ""],
         regrouped=own[TallyKind.REGROUPED, ""],
         sampled_regrouped=own[TallyKind.SAMPLED_REGROUPED, ""],
+        skipped=own[TallyKind.SKIPPED, ""],
     )
 
 
@@ -243,5 +247,7 @@ def _traffic(group: str | None, own: _Totals, spec: TaskSpec, basis: Basis | Non
         failed=own[TallyKind.FAILURES, FAILED],
         filtered=own[TallyKind.FAILURES, "filtered"],
         unparsed=own[TallyKind.FAILURES, "unparsed"],
+        sampled=own[TallyKind.SAMPLED_FEEDBACK, ""],
+        skipped=own[TallyKind.SKIPPED, ""],
         basis=basis if with_feedback else None,
     )

@@ -47,7 +47,7 @@ async def feedback(request: Request) -> Response:
 
     # Or a crash could keep the feedback, and lose the prediction that it judges.
     await service.ledger_writer.write_now(_judged_by(items))
-    with _ledger_errors_as_503("Feedback"):
+    with ledger_errors_as_503("Feedback"):
         await service.async_ledger.run(check_and_store)
     return JSONResponse({"stored": len(items)})
 
@@ -61,7 +61,7 @@ async def erase(request: Request) -> Response:
 
     given = _each(_id_in, items, numbered=numbered)
     await service.ledger_writer.write_now(_judged_by(items))
-    with _ledger_errors_as_503("An erasure"):
+    with ledger_errors_as_503("An erasure"):
         known = await service.async_ledger.run(
             lambda ledger: known_ids(ledger, service.signer, given)
         )
@@ -134,7 +134,8 @@ def _each(check: Callable[[Any], T], items: Sequence[Any], *, numbered: bool) ->
 
 
 @contextmanager
-def _ledger_errors_as_503(what: str) -> Iterator[None]:
+def ledger_errors_as_503(what: str) -> Iterator[None]:
+    """Tell the caller to try again if the ledger fails, and log that `what` was turned away."""
     try:
         yield
     except LedgerError as error:

@@ -103,7 +103,7 @@ class _ExamplesRequest(Section):
 
 async def describe_setup(request: Request) -> Response:
     """The set-up that a replay with these overrides gets. No backend is called."""
-    options = await _read_admin_body(request, RequestOptions)
+    options = await read_admin_body(request, RequestOptions)
     deployment = context_of(request).service.deployment
     named = deployment.named(request.path_params["task"])
     setup = await deployment.variant(named, options.overrides)
@@ -124,7 +124,7 @@ async def describe_setup(request: Request) -> Response:
 
 async def list_examples(request: Request) -> Response:
     """The pool's examples with these `ids`."""
-    wanted = await _read_admin_body(request, _ExamplesRequest)
+    wanted = await read_admin_body(request, _ExamplesRequest)
     selector = context_of(request).service.deployment.named(request.path_params["task"]).selector
     if wanted.pool not in (None, selector.fingerprint):
         raise RefusedError(409, "pool_changed", "The pool has changed, so its ids may have too.")
@@ -161,9 +161,10 @@ def _model(name: str, owner: str) -> Json:
     return {"id": name, "object": "model", "created": 0, "owned_by": owner}
 
 
-async def _read_admin_body(request: Request, kind: type[_Body]) -> _Body:
+async def read_admin_body(request: Request, kind: type[_Body]) -> _Body:
+    """Read a JSON body of this `kind`. Raises a 400 if it is not one."""
     context = context_of(request)
-    context.role.require_admin("A replay")
+    context.role.require_admin("This route")
     limits = context.service.deployment.config.limits
     document = await read_json(request, limits)
     try:
