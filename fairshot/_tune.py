@@ -13,6 +13,7 @@ from fairshot._evaluation import finish_folder
 from fairshot._history import figures_of, recording
 from fairshot._target import Target
 from fairshot_core import outputs
+from fairshot_core.columns import listed
 from fairshot_core.config import Columns, Config, TaskConfig, load_config
 from fairshot_core.datasets import dataset_from, read_task_file
 from fairshot_core.errors import ConfigError, RunStoppedError
@@ -43,6 +44,7 @@ from fairshot_proxy.wire import WIRES
 from fairshot_selectors.decision.certification import (
     Certification,
     certification_path,
+    read_certification,
     write_certification,
 )
 from fairshot_selectors.decision.rule import Rule, fingerprint, read_rule, write_rule
@@ -125,6 +127,8 @@ async def tune(
         setup = connection.deployment.setups[target.task]
         task = await replayer.client.describe({})
         dev = target.dataset(table, columns, task, forgiving=file is not None)
+        if options.cascade:
+            _check_as_good_a_draw(own, dev if file else None, setup.selector)
         if not _sees_bare_texts(setup, replayer, dev.examples):
             options = _forbid_rule(options)
         if own.attribute_prompt and not options.allow_group:
@@ -327,6 +331,27 @@ def _with_cascade(options: TuningOptions, own: TaskConfig) -> TuningOptions:
     return replace(options, cascade=True, max_group_loss=limit or DEFAULT_MAX_GROUP_LOSS)
 
 
+def _check_as_good_a_draw(own: TaskConfig, dev: Dataset | None, pool: ShotSelector) -> None:
+    """Refuse to replace a cascade's promise by a weaker one. `dev` is None without a file."""
+    if own.ask != "when-unsure" or own.rule is None:
+        return
+    covered, texts = set[str](), list[str]()
+    with suppress(ConfigError):
+        cascade = read_rule(own.rule).cascade
+        covered = {attribute for attribute, _, _ in cascade.disagreements} if cascade else covered
+        texts = [row.text for row in read_certification(certification_path(own.rule)).rows]
+    remedy = "Name a FILE like the one that certified it, or end it first with --no-cascade."
+    if lacking := sorted(covered - set((dev or pool.pool).attributes)):
+        raise ConfigError(
+            f"The task's cascade has a promise for each group of {listed(lacking)}, which these "
+            f"rows do not have. {remedy}"
+        )
+    if dev is None and 2 * sum(map(pool.holds, texts)) < len(texts):
+        raise ConfigError(
+            f"The task's cascade was certified on other rows than the pool's. {remedy}"
+        )
+
+
 def _forbid_rule(options: TuningOptions) -> TuningOptions:
     problem = (
         "The request puts words around the text, which a decision rule would take for part of it. "
@@ -371,7 +396,11 @@ def _changes(
     elif own.rule and not chosen.rule:
         changes["rule"] = None
     ask = "when-unsure" if new_rule and new_rule.cascade else "always"
-    if ask != own.ask and result.choice.reason != "nothing-above-random":
+    if (
+        ask != own.ask
+        and (own.ask, ask) != ("never", "always")
+        and result.choice.reason != "nothing-above-random"
+    ):
         changes["ask"] = ask
     return changes
 

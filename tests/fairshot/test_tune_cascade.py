@@ -99,10 +99,22 @@ def test_copies_are_no_further_rows_and_too_few_promise_nothing(cli, project, up
     write_table(Path("dev.csv"), COLUMNS, copies + near)
     found = tune(cli, "dev.csv", "--cascade", "--refit")["cascade"]
     assert (found["certified"], found["promise"], "ask" in task()) == (False, None, False)
-    assert found["n"] == 48
+    assert found["n"] - found["copies"] == 48
     needs = {entry["group"]: entry["labels"] for entry in found["missing_rows"]}
     assert needs["south"] == {"kind": 30 - 8, "rude": 30 - 16}
     assert not list(Path().glob("*.rows"))
+
+
+def test_a_promise_is_not_traded_for_one_on_worse_rows(cli, project, upstream):
+    project()
+    assert tune(cli, "dev.csv", *CASCADE)["cascade"]["certified"]
+    rows = list(csv.DictReader(Path("dev.csv").read_text(encoding="utf-8-sig").splitlines()))
+    write_table(Path("bare.csv"), ["text", "label"], [(row["text"], row["label"]) for row in rows])
+    before, calls = task(), len(upstream.received)
+    for file, says in [([], "other rows than the pool's"), (["bare.csv"], "each group of")]:
+        ran = cli("tune", "posts", *file, "--refit", "--write")
+        assert (ran.code, says in ran.stderr) == (2, True)
+    assert (task(), len(upstream.received)) == (before, calls)
 
 
 def test_a_row_with_no_answer_counts_as_lost(cli, project):

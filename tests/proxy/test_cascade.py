@@ -158,6 +158,19 @@ def test_a_pool_answer_is_a_whole_reply_on_every_route(serving, task):
         {"response_format": schema(label={"type": "string"}, reason={"type": "string"})},
         {"response_format": schema(label={"type": "string"}, urgent={"type": "boolean"})},
         {"response_format": schema(label={"enum": ["billing"]})},
+        {
+            "response_format": schema(
+                label={"type": "string"}, refund_probability={"type": "number"}
+            )
+        },
+        {
+            "messages": [
+                *user("Is this about my card?"),
+                {"role": "assistant", "content": "Say."},
+                *user(SURE),
+            ]
+        },
+        {"messages": user(f"{SURE}. " * 60)},
         {"logprobs": True},
         {"tools": [TOOL]},
     ],
@@ -165,6 +178,11 @@ def test_a_pool_answer_is_a_whole_reply_on_every_route(serving, task):
 def test_a_request_that_needs_more_than_a_label_goes_to_the_backend(serving, upstream, more):
     assert serving().account(SURE, **more)["asked"]
     assert len(upstream.received) == 1
+
+
+def test_an_applications_own_examples_are_no_reason_to_ask(serving):
+    example = [*user("Charged twice"), {"role": "assistant", "content": "billing"}]
+    assert not serving().account(messages=[*example, *user(SURE)])["asked"]
 
 
 def test_the_pool_model_has_no_say_on_what_it_cannot_see(serving, upstream):

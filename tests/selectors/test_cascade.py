@@ -41,11 +41,11 @@ HARD = examples("hard", 12, "aye", "no")
 
 @pytest.fixture
 def check(selector_of, tmp_path):
-    def check(answer, *, shots=(SHOT,), added=(), rule=RULE):
-        said = {"answer": answer, "shots": shots_digest([SHOT])}
+    def check(answer, *, shots=(SHOT,), added=(), rule=RULE, hard=HARD, was_right=False):
+        said = {"answer": answer, "shots": shots_digest([SHOT]), "was_right": was_right}
         rows = [
             CertifyingRow(text=row.text, label=row.label, groups=row.groups, **said)
-            for row in easy("dev") + HARD
+            for row in easy("dev") + hard
         ]
         kept = Certification(rule=fingerprint(RULE), judges=[RuleSettings.of(RULE)], rows=rows)
         write_certification(tmp_path / "task.rows", kept)
@@ -89,3 +89,13 @@ def test_a_new_group_in_the_pool_has_no_promise(check):
 
 def test_another_rules_rows_are_refused(check):
     assert "another rule" in check(BackendAnswer("yes"), rule=replace(RULE, prompt="other")).reason
+
+
+def test_a_row_is_lost_if_the_edit_has_ruined_the_full_set_up_too(check):
+    assert is_held_back(check(BackendAnswer("yes"), was_right=True))
+
+
+def test_a_label_that_the_pool_has_corrected_counts(check):
+    mislabelled = [replace(row, label="yes") for row in HARD]
+    assert not is_held_back(check(BackendAnswer("yes"), hard=mislabelled))
+    assert is_held_back(check(BackendAnswer("yes"), hard=mislabelled, added=HARD))

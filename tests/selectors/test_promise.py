@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from scipy.stats import binomtest, chi2
+from scipy.stats import beta, binomtest, chi2
 
 from benchmarks.promise import SCENARIOS, simulate
 from fairshot_selectors.decision.promise import (
@@ -80,3 +80,19 @@ def test_the_promise_is_rarely_broken_and_saves_most_of_what_can_be_saved(scenar
     broken, calls, fewest = simulate(SCENARIOS[scenario], draws=1000)
     assert 0.005 < broken <= 0.05
     assert 1 - calls > 2 / 3 * (1 - fewest)
+
+
+def test_a_bound_holds_both_with_copies_and_without():
+    gold, rows = np.arange(400) % 2, np.arange(400)
+    # A quarter of the requests are one text, and that is lost.
+    [often] = group_samples(gold, [{}] * 400, 2, families=np.where(rows < 100, 0, rows))
+    assert often.bounds(rows[:100])[-1, 0] == pytest.approx(beta.ppf(0.95, 101, 300))
+    # Ten texts, each forty times over, of which one is lost.
+    [repeated] = group_samples(gold, [{}] * 400, 2, families=rows % 10)
+    assert repeated.bounds(rows[::10])[[0, -1], 0] == pytest.approx(beta.ppf(0.95, [1, 2], [10, 9]))
+
+
+def test_groups_that_share_their_texts_each_keep_their_rows():
+    groups = [{"rater": "ab"[at // 100]} for at in range(200)]
+    samples = group_samples(np.arange(200) % 2, groups, 2, families=np.arange(200) % 100)
+    assert [len((each.distinct or each).rows) for each in samples] == [100, 100, 100]

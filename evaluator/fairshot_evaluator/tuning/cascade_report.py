@@ -54,8 +54,8 @@ def cascade_notes(result: CascadeResult, source: str) -> Iterator[str]:
     """Yield the cautions on a cascade."""
     if result.copies:
         yield (
-            f"The cascade was judged without {counted(result.copies, 'row')} of {name(source)} "
-            "that copy another, or nearly copy one of the pool's."
+            f"The cascade was judged both with and without {counted(result.copies, 'row')} of "
+            f"{name(source)} that copy another, or nearly copy one of the pool's."
         )
     if result.unanswered:
         yield (

@@ -1,6 +1,6 @@
 """Finds a cascade's threshold on the development rows, and measures what it would do.
 
-Every distinct row counts, and not only the search's sample, which has too many of the rare labels.
+Every row counts, and not only the search's sample, which has too many of the rare labels.
 Only a row that the pool gets wrong can be lost, so the backend is asked about no other. Until it
 has answered, such a row counts as lost.
 """
@@ -43,9 +43,8 @@ from fairshot_selectors.decision.promise import (
 )
 from fairshot_selectors.decision.rule import NO_LABEL, Rule, RuleSettings, fingerprint
 from fairshot_selectors.reweighing import cell_of
-from fairshot_selectors.selector import ShotSelector
 
-_MOST_ROWS = 20_000
+_MOST_ROWS, _ROWS_FOR_A_CELL = 20_000, 300
 _ASKED_AT_A_TIME = 16
 _CURVE_STEPS = 10
 
@@ -105,8 +104,7 @@ class CascadeResult:
     cascade: Cascade | None
     rows: Sequence[CertifyingRow]
     copies: int
-    """How many of the file's rows were left out as copies of each other, or near copies of the
-    pool's."""
+    """How many of the rows are copies of each other, or near copies of the pool's."""
     from_pool: int
     """How many rows the pool holds too. Each was judged by a model that was trained without it."""
     uncovered: Sequence[str]
@@ -163,7 +161,7 @@ class CascadeResult:
 
 
 class Certifier:
-    """The distinct rows of a file, on trial for a rule that was fitted on some of them.
+    """The rows of a file, on trial for a rule that was fitted on some of them.
 
     Args:
         dev: The labelled rows, which must be a random draw from the requests.
@@ -172,7 +170,7 @@ class Certifier:
         results: The backend's results for the first of those.
         model: The rule's pool model.
         price: What an answer cost.
-        seed: Seeds which row stands for a family of copies.
+        seed: Seeds the order of the rows.
     """
 
     def __init__(
@@ -187,9 +185,12 @@ class Certifier:
         seed: int,
     ) -> None:
         self._price = price
-        drawn = shuffled(dev.examples, seed)[:_MOST_ROWS]
-        self._examples, leave_outs = _distinct(drawn, model.selector)
-        self._copies = len(drawn) - len(self._examples)
+        self._examples = _enough(shuffled(dev.examples, seed))
+        texts, selector = [example.text for example in self._examples], model.selector
+        in_pool = relatives(texts, selector)[1]
+        leave_outs = [
+            text if text == kin else None for text, kin in zip(texts, in_pool, strict=True)
+        ]
         pairs = zip(fitted_on, fit.folds.tolist(), strict=True)
         judges = {text_key(example.text): 1 + fold for example, fold in pairs}
         self._rows = [
@@ -198,8 +199,9 @@ class Certifier:
                 label=example.label,
                 groups=dict(example.groups),
                 judge=judges.get(text_key(example.text), 0),
+                near_copy=kin not in (None, example.text),
             )
-            for example in self._examples
+            for example, kin in zip(self._examples, in_pool, strict=True)
         ]
         self._trial = Trial.of(self._rows, leave_outs, [fit.rule, *fit.without_fold], model)
         self._asked = np.zeros(len(self._rows), dtype=np.bool_)
@@ -251,13 +253,14 @@ class Certifier:
             cascade = None if threshold is None else self._cascade(threshold, limit)
             served = np.inf if threshold is None else threshold
             groups = [self._group_loss(sample, served) for sample in trial.samples]
+        overall = trial.samples[0]
         covered = {sample.name[0] for sample in trial.samples if sample.name}
         times, right = np.rint(4 * self._stands_for).astype(np.intp), self._in_full == trial.gold
         return CascadeResult(
             max_group_loss=limit,
             cascade=cascade,
             rows=self._rows,
-            copies=self._copies,
+            copies=len(overall.rows) - len((overall.distinct or overall).rows),
             from_pool=sum(text is not None for text in trial.leave_outs),
             uncovered=[
                 each for each in trial.model.selector.pool.attributes if each not in covered
@@ -287,8 +290,10 @@ class Certifier:
         self._asked[at] = True
         [answer] = backend_answers([result])
         if answer and isinstance(result, ReplayAnswer):
-            self._rows[at] = self._rows[at].model_copy(update={"answer": answer})
-            self._in_full[at], self._sureness[at] = self._trial.in_full(at, self._rows[at])
+            row = self._rows[at].model_copy(update={"answer": answer})
+            self._in_full[at], self._sureness[at] = self._trial.in_full(at, row)
+            was_right = bool(self._in_full[at] == self._trial.gold[at])
+            self._rows[at] = row.model_copy(update={"was_right": was_right})
             self._dollars[at] = self._price(result)  # None becomes NaN.
 
     def _cascade(self, threshold: float, limit: float) -> Cascade:
@@ -362,16 +367,11 @@ class Certifier:
         )
 
 
-def _distinct(
-    examples: Sequence[Example], selector: ShotSelector
-) -> tuple[list[Example], list[str | None]]:
-    """Keep the first row of each family of copies, and say which of those the pool holds.
-
-    A near copy of a pool's row is dropped, since no model at hand was trained without that row.
-    """
-    families, in_pool = relatives([example.text for example in examples], selector)
-    kept: dict[int, tuple[Example, str | None]] = {}
-    for example, family, relative in zip(examples, families, in_pool, strict=True):
-        if relative in (None, example.text):
-            kept.setdefault(family, (example, relative))
-    return [example for example, _ in kept.values()], [text for _, text in kept.values()]
+def _enough(drawn: Sequence[Example]) -> Sequence[Example]:
+    """Return the first rows of a long file: enough to hold all that a small cell has."""
+    seen, end = Counter[object](), _MOST_ROWS
+    for at, example in enumerate(drawn):
+        for cell in ((example.label, group) for group in (None, *example.groups.items())):
+            seen[cell] += 1
+            end = max(end, at + 1) if seen[cell] <= _ROWS_FOR_A_CELL else end
+    return drawn[:end]

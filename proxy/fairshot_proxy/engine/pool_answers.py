@@ -9,6 +9,7 @@ from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import ApiError, FilteredError, GatewayError, unsupported
 from fairshot_proxy.payloads import as_count
 from fairshot_selectors.decision.cascade import Cascade, PoolAnswer
+from fairshot_selectors.index.lexical import CHARACTERS_READ
 
 _MAX_CHOICES = 128  # As at OpenAI.
 _NO_ANSWER = Choice("", False, None)
@@ -18,8 +19,8 @@ def may_answer_alone(setup: Setup, request: ClassifyRequest) -> bool:
     """Whether the pool model is heard before the backend. It never depends on a group."""
     if setup.task.ask == "never":
         return True
-    label_suffices = not (request.has_attachments or request.wants_more)
-    return label_suffices and isinstance(setup.cascade, Cascade)
+    sees_all = not request.has_attachments and len(request.text) <= CHARACTERS_READ
+    return sees_all and not request.wants_more and isinstance(setup.cascade, Cascade)
 
 
 def decide_alone(

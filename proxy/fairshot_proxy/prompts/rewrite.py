@@ -20,6 +20,7 @@ _REASONS = re.compile(
     r"|grund|begründ|raison|raz[oó]|motiv|причин|理由)"
 )
 _CONFIDENCES = re.compile(r"\b(?:[ck]onfid|confian|certain|probab|likelihood)|^(?:label )?score$")
+_PLAIN_CONFIDENCE = re.compile(r"(?:label )?(?:[ck]onfid|confian|certain)\w*(?: score| level)?")
 _RETELLINGS = re.compile(r"\b(?:summary|title|subject|translation)")
 # What follows from the label in a way that only the application knows.
 _CONSEQUENCES = re.compile(
@@ -54,7 +55,9 @@ def needs_more_than_a_label(shape: AnswerShape | None) -> bool:
 
 
 def _is_confidence(field: SchemaField) -> bool:
-    return field.kind == "number" and bool(_CONFIDENCES.search(" ".join(_words(field.path[-1]))))
+    """A `score` or a `toxic_probability` may be that of one label, whichever is given."""
+    name = " ".join(_words(field.path[-1]))
+    return field.kind == "number" and bool(_PLAIN_CONFIDENCE.fullmatch(name))
 
 
 class _ContradictionError(Exception):

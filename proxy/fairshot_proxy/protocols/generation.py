@@ -30,6 +30,7 @@ from fairshot_proxy.protocols.extension import (
 )
 from fairshot_proxy.protocols.response_ids import ResponseIds
 from fairshot_proxy.wire import RESPONSES, WireFormat
+from fairshot_proxy.wire.base import Answer
 
 
 @dataclass(slots=True)
@@ -96,7 +97,11 @@ class GenerationAdapter:
             matched=cut_out is not None,
             has_attachments=setup.uses_pool_model and wire.has_attachments(body),
             wants_more=task.ask != "always"
-            and (wire.wants_more(body) or needs_more_than_a_label(shape)),
+            and (
+                wire.wants_more(body)
+                or needs_more_than_a_label(shape)
+                or _has_context(setup, wire.earlier_turns(body))
+            ),
             route=wire.path,
             body=body,
             caller=self.caller,
@@ -164,6 +169,13 @@ class GenerationAdapter:
         if previous := self.body.get("previous_response_id"):
             ids["previous_response_id"] = previous
         return ids
+
+
+def _has_context(setup: Setup, turns: list[tuple[str, str]]) -> bool:
+    """Whether earlier turns may bear on the label. The application's own examples do not."""
+    roles, answers = [role for role, _ in turns], [text for _, text in turns[1::2]]
+    alternate = roles == ["user", "assistant"] * len(answers)
+    return not (alternate and all(setup.read_label(Answer(text), None) for text in answers))
 
 
 def _refuse_unsupported(body: Json) -> None:

@@ -86,6 +86,10 @@ class WireFormat(ABC):
     def output_format(self, body: Json) -> OutputFormat | None:
         """What the request demands other than plain text, if anything."""
 
+    def earlier_turns(self, body: Json) -> list[tuple[str, str]]:
+        """The role and the text of each message before the last user's, but for system prompts."""
+        return []
+
     def has_attachments(self, body: Json) -> bool:
         """Whether any message holds more than text, such as an image or a file."""
         return False

@@ -181,6 +181,9 @@ class ChatFormat(ChoicesFormat):
         # The older form of tools. Shots cannot call those, but the label is still in its field.
         return demanded or messages.output_format({}, as_objects(body.get("functions")), None)
 
+    def earlier_turns(self, body: Json) -> list[tuple[str, str]]:
+        return messages.earlier_turns(body["messages"])
+
     def has_attachments(self, body: Json) -> bool:
         return messages.has_attachments(body.get("messages"))
 

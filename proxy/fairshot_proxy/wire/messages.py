@@ -46,6 +46,12 @@ def texts(messages: Any) -> list[str]:
     return [text_of(message.get("content")) for message in as_objects(messages)]
 
 
+def earlier_turns(messages: Any) -> list[tuple[str, str]]:
+    earlier = as_objects(messages[: _last_user_position(messages) or 0])
+    turns = [(as_text(message.get("role")), text_of(message.get("content"))) for message in earlier]
+    return [(role, text) for role, text in turns if role not in ("system", "developer")]
+
+
 def has_attachments(messages: Any) -> bool:
     return any(
         not is_text_part(part) and part.get("type") != "refusal"

@@ -41,6 +41,9 @@ class ResponsesFormat(WireFormat):
         tools = as_objects(body.get("tools"))
         return messages.output_format(output_format, tools, body.get("tool_choice"))
 
+    def earlier_turns(self, body: Json) -> list[tuple[str, str]]:
+        return messages.earlier_turns(input_items(body))
+
     def has_attachments(self, body: Json) -> bool:
         return messages.has_attachments(input_items(body))
 

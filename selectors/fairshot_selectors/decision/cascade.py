@@ -10,9 +10,11 @@ import numpy as np
 from scipy.special import softmax
 
 from fairshot_core.errors import ConfigError
+from fairshot_core.names import text_key
 from fairshot_core.storage import atomic_write
 from fairshot_selectors.decision.certification import (
     Certification,
+    CertifyingRow,
     ShotsFor,
     Trial,
     certification_path,
@@ -103,18 +105,48 @@ def checked_cascade(
 def _threshold_today(
     cascade: Cascade, certification: Certification, model: PoolModel, shots_for: ShotsFor
 ) -> float | None:
-    rows, judges = certification.rows, [judge.as_rule() for judge in certification.judges]
+    """Return the strictest threshold under any fair reading of the rows against today's pool."""
+    rows, selector = certification.rows, model.selector
     if not rows:
         return None
-    # The rows that join a pool are often the hard ones, so dropping them would flatter it.
-    _, leave_outs = relatives([row.text for row in rows], model.selector)
+    # The rows that join a pool are often the hard ones, so dropping them would flatter it. A near
+    # copy in the pool may have taught a row's answer, or it may mean the opposite.
+    _, without_relatives = relatives([row.text for row in rows], selector)
+    as_served = [row.text if selector.holds(row.text) else None for row in rows]
+    # Where the pool has a row's text under another label, either one may be the correction.
+    pooled = {text_key(example.text): example.label for example in selector.pool.examples}
+    corrected = tuple(
+        row.model_copy(update={"label": label, "was_right": True})
+        if (label := pooled.get(text_key(row.text), row.label)) != row.label
+        else row
+        for row in rows
+    )
+    judges = [judge.as_rule() for judge in certification.judges]
+    thresholds = [
+        _threshold_for(cascade, reading, leave_outs, judges, model, shots_for)
+        for reading in [rows, *[corrected] * (corrected != rows)]
+        for leave_outs in [as_served, *[without_relatives] * (without_relatives != as_served)]
+    ]
+    return None if None in thresholds else max(each or 0.0 for each in thresholds)
+
+
+def _threshold_for(
+    cascade: Cascade,
+    rows: Sequence[CertifyingRow],
+    leave_outs: Sequence[str | None],
+    judges: Sequence[Rule],
+    model: PoolModel,
+    shots_for: ShotsFor,
+) -> float | None:
     trial = Trial.of(rows, leave_outs, judges, model)
     lost = trial.wrong & (trial.confidence >= cascade.threshold)
     for at in np.flatnonzero(lost).tolist():
         row = rows[at]
         # With other shots, the backend might now be right.
-        if row.answer and row.shots == shots_digest(
-            shots_for(row.text, row.groups, leave_outs[at])
+        if (
+            row.answer
+            and not row.was_right
+            and row.shots == shots_digest(shots_for(row.text, row.groups, leave_outs[at]))
         ):
             lost[at] = trial.in_full(at, row)[0] == trial.gold[at]
     walk = trial.samples, trial.confidence, lost, cascade.max_group_loss

@@ -48,6 +48,10 @@ class CertifyingRow(BaseModel):
     """None if the backend was not asked, failed, refused or was filtered."""
     shots: str = ""
     """The `shots_digest` of the prompt that got the answer."""
+    was_right: bool = False
+    """Whether the full set-up gave its label at the time. A pool edit can ruin that too."""
+    near_copy: bool = False
+    """Whether it nearly repeats a row that the pool had at the time, and so proves nothing."""
 
 
 class Certification(BaseModel):
@@ -148,6 +152,9 @@ class Trial:
                 confidence[own] = judge.pool_alone.calibrated(scores)[np.arange(len(own)), best]
         gold = np.array([labels.index(row.label) for row in rows], dtype=np.intp)
         groups = [row.groups for row in rows]
+        expected = _expected(groups, model.selector)
+        families = np.array(duplicate_families([row.text for row in rows]).numbers, dtype=np.intp)
+        families[[row.near_copy for row in rows]] = -1
         return cls(
             model=model,
             judges=judges,
@@ -155,7 +162,7 @@ class Trial:
             gold=gold,
             predicted=predicted,
             confidence=confidence,
-            samples=group_samples(gold, groups, len(labels), _expected(groups, model.selector)),
+            samples=group_samples(gold, groups, len(labels), expected, families),
         )
 
     @property

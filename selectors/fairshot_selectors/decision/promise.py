@@ -9,7 +9,7 @@ thresholds nor the groups need a correction (Angelopoulos and others, "Learn the
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -86,6 +86,9 @@ class GroupSample:
     """The place of each of its rows' labels."""
     sizes: NDArray[np.intp]
     """How many rows it has of each of the task's labels."""
+    distinct: "GroupSample | None" = None
+    """The same without copies, if it has any. A text that comes often must count as often, and yet
+    a file that repeats its rows holds no more evidence. So every bound must hold for both."""
 
     @property
     def even_weights(self) -> Numbers:
@@ -100,33 +103,52 @@ class GroupSample:
         """
         if not len(self.rows):
             return np.ones((1, 2))
+        even = weighted_share_bounds(self.even_weights[lost], self.even_weights.max())
         # A label's few rows can hide no more than all of it, which the gamma interval overlooks.
-        hidden = _hidden_recall(self.sizes[self.sizes > 0]) / len(self.sizes)
-        even = weighted_share_bounds(self.even_weights[lost], hidden / _SURPRISE)
+        even[0] = min(even[0], _hidden_recall(self.sizes[self.sizes > 0]) / len(self.sizes))
         even, counts = even + np.mean(self.sizes == 0), np.arange(len(lost) + 1)
-        return np.column_stack([_share_bounds(counts, len(self.rows)), even.clip(max=1)])
+        bounds = np.column_stack([_share_bounds(counts, len(self.rows)), even.clip(max=1)])
+        if self.distinct is None:
+            return bounds
+        kept = np.isin(self.rows[lost], self.distinct.rows)
+        theirs = self.distinct.bounds(self.distinct.rows.searchsorted(self.rows[lost][kept]))
+        return np.asarray(np.maximum(bounds, theirs[np.concatenate([[0], kept.cumsum()])]))
 
     def missing_rows(self, limit: float) -> NDArray[np.intp]:
         """Return how many more rows of each label would certify `limit`, if none were lost."""
         if self.bounds(self.rows[:0]).max() <= limit:
             return np.zeros_like(self.sizes)
         each = math.ceil(_SURPRISE / limit / len(self.sizes))
-        return (each - self.sizes).clip(min=0)
+        return (each - (self.distinct or self).sizes).clip(min=0)
 
 
 def group_samples(
-    gold: NDArray[np.intp], groups: Sequence[Groups], labels: int, also: Iterable[GroupName] = ()
+    gold: NDArray[np.intp],
+    groups: Sequence[Groups],
+    labels: int,
+    also: Iterable[GroupName] = (),
+    families: NDArray[np.intp] | None = None,
 ) -> list[GroupSample]:
-    """Return all the rows, and then those of each group. The groups in `also` may have none."""
+    """Return all the rows, and then those of each group. The groups in `also` may have none.
+
+    Rows with the same number in `families` are copies. A negative one is no evidence of its own.
+    """
+
+    def sample(name: GroupName | None, rows: NDArray[np.intp]) -> GroupSample:
+        return GroupSample(name, rows, gold[rows], np.bincount(gold[rows], minlength=labels))
+
     members: dict[GroupName, list[int]] = defaultdict(list, {name: [] for name in also})
     for row, own in enumerate(groups):
         for name in own.items():
             members[name].append(row)
     samples = []
     for named, places in [(None, list(range(len(gold)))), *sorted(members.items())]:
-        rows = np.array(places, dtype=np.intp)
-        sizes = np.bincount(gold[rows], minlength=labels)
-        samples.append(GroupSample(named, rows, gold[rows], sizes))
+        rows = kept = np.array(places, dtype=np.intp)
+        if families is not None:
+            found, first = np.unique(families[rows], return_index=True)
+            kept = np.sort(rows[first[found >= 0]])
+        distinct = sample(named, kept) if len(kept) < len(rows) else None
+        samples.append(replace(sample(named, rows), distinct=distinct))
     return samples
 
 

@@ -47,7 +47,7 @@ _IDENTITY = f"n-grams 1, Unicode {unidata_version}"
 MAX_ROWS_UNSAVED = 2000
 
 _NGRAM_LENGTHS = range(2, 6)
-_MAX_CHARACTERS = 2000
+CHARACTERS_READ = 2000
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 _COMMON_SHARE = 1 / 256
@@ -258,7 +258,7 @@ def _common_columns(holders: NDArray[np.integer], rows: int) -> Columns:
 
 def _count_ngrams(text: str) -> tuple[Hashes, Counts]:
     """Return the 64-bit hash of each distinct n-gram, and how often it occurs."""
-    padded = f" {text_key(text[:_MAX_CHARACTERS])} ".encode("utf-32-le", "surrogatepass")
+    padded = f" {text_key(text[:CHARACTERS_READ])} ".encode("utf-32-le", "surrogatepass")
     codes = np.frombuffer(padded, dtype="<u4").astype(np.uint64) + np.uint64(1)
     hashes, found = codes * _MIX, []
     for length in _NGRAM_LENGTHS:
