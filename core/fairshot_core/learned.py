@@ -39,6 +39,8 @@ class LearnedRow(BaseModel):
     text: str = Field(min_length=1)
     label: str
     labelled_by: Literal["person", "model"]
+    model: str = ""
+    """The model whose answer the label is, if it is not a person's."""
     groups: dict[str, str] = {}
 
     @property

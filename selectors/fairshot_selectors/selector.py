@@ -3,8 +3,8 @@
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from json.encoder import encode_basestring_ascii as quoted
 from pathlib import Path
@@ -85,6 +85,25 @@ class ShotSelector:
         )
         self.families = PoolFamilies(pool.examples, self._runner.keys)
         self._distrust_until = 0.0
+        self._embedder, self._progress = embedder, progress
+
+    @property
+    def training(self) -> "ShotSelector":
+        """What the pool model learns from: the pool's rows, and then its model-labelled ones."""
+        return self._with_model_labelled if self.pool.model_labelled else self
+
+    @cached_property
+    def _with_model_labelled(self) -> "ShotSelector":
+        pool = self.pool
+        rows, source = (*pool.examples, *pool.model_labelled), f"{pool.source}, for training"
+        both = ShotSelector(
+            replace(pool, source=source, examples=rows, model_labelled=()),
+            embedder=self._embedder,
+            folder=self.folder,
+            progress=self._progress,
+        )
+        both._index.share_recent_vectors(self._index)
+        return both
 
     @property
     def text_keys(self) -> TextDigests:
@@ -211,7 +230,9 @@ def _pool_fingerprint(pool: Dataset, embedder: str) -> str:
         return json.dumps(sorted(groups))
 
     hashed = sha256(json.dumps([embedder, pool.labels, pool.attributes]).encode())
-    for example in pool.examples:
+    if pool.model_labelled:  # Without this, a row could change its kind unnoticed.
+        hashed.update(f"{len(pool.model_labelled)} model-labelled".encode())
+    for example in (*pool.examples, *pool.model_labelled):
         # What json.dumps makes of a list of these five, in a third of its time.
         groups = groups_json(tuple(example.groups.items()))
         fields = ", ".join([f"[{quoted(k)}, {quoted(v)}]" for k, v in example.fields.items()])

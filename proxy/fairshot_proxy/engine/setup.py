@@ -96,6 +96,9 @@ class Setup:
 
     def with_rule(self, rule: Rule) -> "Setup":
         """This set-up under a decision rule. It has another `hash`, but the same cached answers."""
+        pool = self.selector.pool
+        if not (pool.examples or pool.model_labelled):  # Erasures have left it nothing to weigh.
+            return self.with_stale_rule()
         ruled, same_pool = copy(self), rule.setup == self.answers_hash
         ruled.rule, ruled._pool_model, ruled._cascade = rule, None, None
         ruled.hash = self._decisions_hash(rule)
@@ -162,7 +165,7 @@ class Setup:
         if self.task.ask != "never":
             self.selector.prepare(strategy, self.task.retrieval)
             if self.rule:  # For the neighbours' vote.
-                self.selector.retriever.prepare("hybrid")
+                self.selector.training.retriever.prepare("hybrid")
         if self.uses_pool_model:
             self.pool_model()
         if isinstance(self.cascade, Paused):

@@ -28,9 +28,10 @@ from fairshot_selectors.decision.rule import Rule, fingerprint
 from fairshot_selectors.digests import digest
 from fairshot_selectors.index.storage import build_lock
 
-__all__ = ["Cascade", "Paused", "PoolAnswer", "checked_cascade", "pool_answers"]
+__all__ = ["Cascade", "Paused", "PoolAnswer", "checked_cascade", "pool_answers", "threshold_today"]
 
 _REMEDY = "Certify it with `fairshot tune TASK FILE --cascade --write`."
+_AGREEMENT_REMEDY = "Certify it with `fairshot learn TASK --from-backend --write`."
 _CHECKS_KEPT = 64
 
 
@@ -74,6 +75,7 @@ def checked_cascade(
     if cascade.pool == pool:
         return cascade
     path = certification_path(rule_path)
+    remedy = _AGREEMENT_REMEDY if cascade.by_agreement else _REMEDY
     try:
         certification = read_certification(path)
         if certification.rule != fingerprint(rule):
@@ -81,7 +83,7 @@ def checked_cascade(
     except ConfigError as error:
         return Paused(
             f"The pool has changed, and the promise cannot be checked again because {error}. "
-            + _REMEDY
+            + remedy
         )
 
     folder = model.selector.folder / "cascades"
@@ -91,18 +93,18 @@ def checked_cascade(
             threshold = json.loads(saved.read_bytes())["threshold"]
             threshold = None if threshold is None else float(threshold)
         except (OSError, ValueError, TypeError, KeyError):
-            threshold = _threshold_today(cascade, certification, model, shots_for)
+            threshold = threshold_today(cascade, certification, model, shots_for)
             if writable:
                 _save(saved, threshold)
     if threshold is None:
         return Paused(
             f"The pool has changed, and the rows in {path.name} no longer certify the promise. "
-            + _REMEDY
+            + remedy
         )
     return replace(cascade, threshold=threshold, pool=pool)
 
 
-def _threshold_today(
+def threshold_today(
     cascade: Cascade, certification: Certification, model: PoolModel, shots_for: ShotsFor
 ) -> float | None:
     """Return the strictest threshold under any fair reading of the rows against today's pool."""
@@ -112,9 +114,10 @@ def _threshold_today(
     # The rows that join a pool are often the hard ones, so dropping them would flatter it. A near
     # copy in the pool may have taught a row's answer, or it may mean the opposite.
     _, without_relatives = relatives([row.text for row in rows], selector)
-    as_served = [row.text if selector.holds(row.text) else None for row in rows]
+    as_served = [row.text if selector.training.holds(row.text) else None for row in rows]
     # Where the pool has a row's text under another label, either one may be the correction.
-    pooled = {text_key(example.text): example.label for example in selector.pool.examples}
+    by_people = selector.pool.examples if certification.labelled_by == "person" else ()
+    pooled = {text_key(example.text): example.label for example in by_people}
     corrected = tuple(
         row.model_copy(update={"label": label, "was_right": True})
         if (label := pooled.get(text_key(row.text), row.label)) != row.label

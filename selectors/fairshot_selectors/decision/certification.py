@@ -39,6 +39,8 @@ class CertifyingRow(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    reply: str = ""
+    """The id of the live reply that it came from, if any. Erasing that removes it."""
     text: str
     label: str
     groups: dict[str, str] = {}
@@ -62,6 +64,8 @@ class Certification(BaseModel):
     version: Literal[1] = 1
     rule: str
     """The fingerprint of the rule that it belongs to."""
+    labelled_by: Literal["person", "model"] = "person"
+    """Whose labels the rows have. A model's certify agreement with it, and nothing else."""
     judges: tuple[RuleSettings, ...]
     """The rule as it is served, and then as it was fitted without each fold."""
     rows: tuple[CertifyingRow, ...]
@@ -113,6 +117,7 @@ def relatives(texts: Sequence[str], selector: ShotSelector) -> tuple[list[int], 
 
     For a text that the pool holds, that is the text itself.
     """
+    selector = selector.training
     pooled = [example.text for example in selector.pool.examples]
     numbers = duplicate_families([*texts, *pooled]).numbers
     families, in_pool = numbers[: len(texts)], dict(zip(numbers[len(texts) :], pooled, strict=True))
@@ -181,7 +186,8 @@ class Trial:
 
 def _expected(groups: Sequence[Groups], selector: ShotSelector) -> Iterator[GroupName]:
     """Yield the pool's groups, of the attributes that the rows have. The promise covers them."""
-    sizes = Counter(name for example in selector.pool.examples for name in example.groups.items())
+    examples = selector.training.pool.examples
+    sizes = Counter(name for example in examples for name in example.groups.items())
     for attribute in {attribute for own in groups for attribute in own}:
         own = {name: size for name, size in sizes.items() if name[0] == attribute}
         largest = max(own.values(), default=0)

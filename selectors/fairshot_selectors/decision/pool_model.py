@@ -1,7 +1,8 @@
 """The pool model: what the pool says of a text, with no backend.
 
 Its evidence is the vote of the text's neighbours, a probe of its n-grams, which read any script,
-and a probe of its embedding. It never reads a request's group.
+and a probe of its embedding. It never reads a request's group. Unlike the shots, it also draws on
+the pool's model-labelled rows.
 
 It is derived from the pool, and saved beside the indexes under the pool's fingerprint. So the first
 to need it after an edit trains it again.
@@ -83,11 +84,12 @@ class PoolModel:
             selector.folder / f"{digest(selector.pool.source)[:4].hex()}-{digest(key).hex()}.model"
         )
         if (trained := _read(path)) is None:
-            trainer = ProbeTrainer(selector, reweigh=reweigh)  # The index takes the lock too.
+            # The index takes the lock too.
+            trainer = ProbeTrainer(selector.training, reweigh=reweigh)
             with build_lock(selector.folder) as writable:
                 if (trained := _read(path)) is None:  # Whoever held it may have done the work.
                     probes = trainer.train(recipes, progress)
-                    trained = probes, _calibrate(selector, probes)
+                    trained = probes, _calibrate(selector.training, probes)
                     if writable:
                         _write(path, *trained)
         return cls.of(selector, *trained, reweigh=reweigh)
@@ -106,19 +108,20 @@ class PoolModel:
         The search that `evidence` needs too is left to the retriever's `prepare`.
         """
         selector.retriever.dense.load_embedder()
-        examples = selector.pool.examples
+        training = selector.training
+        examples = training.pool.examples
         return cls(
             selector=selector,
             probes=probes,
-            reader=ProbeReader(probes, selector.retriever.lexical.tf_idf),
+            reader=ProbeReader(probes, training.retriever.lexical.tf_idf),
             reweigh=reweigh,
-            voter_weights=selector.groups.weights if reweigh else label_weights(examples),
-            calibration=_calibrate(selector, probes) if calibration is None else calibration,
+            voter_weights=training.groups.weights if reweigh else label_weights(examples),
+            calibration=_calibrate(training, probes) if calibration is None else calibration,
         )
 
     def evidence(self, text: str, leave_out: str | None) -> list[list[float]]:
         """Return the `Evidence` for a text, with no help from the pool's text `leave_out`."""
-        vote = log_vote(self.selector, self._nearest(text), self.voter_weights, leave_out)
+        vote = log_vote(self.selector.training, self._nearest(text), self.voter_weights, leave_out)
         return [vote.tolist(), *self.logits([text], [leave_out])[0].tolist()]
 
     def logits(self, texts: Sequence[str], leave_outs: Sequence[str | None]) -> Numbers:
@@ -126,7 +129,7 @@ class PoolModel:
 
         Each probe's logits are centred on 0, and do not depend on the other texts.
         """
-        keys = self.selector.text_keys
+        keys = self.selector.training.text_keys
         rows = [keys.first_row(text_digest(text)) if text else None for text in leave_outs]
         new = [text for text, row in zip(texts, rows, strict=True) if row is None]
         vectors = iter(self.selector.retriever.dense.embed_all(new))
@@ -146,11 +149,12 @@ class PoolModel:
         return dict(zip(self.selector.pool.labels, found.tolist(), strict=True))
 
     def _nearest(self, text: str) -> Iterator[int]:
-        retriever = self.selector.retriever
+        training = self.selector.training
+        retriever = training.retriever
         if len(self.probes) == len(SEPARATE):
             return retriever.nearest(text, (), "hybrid")
         # A rule of format 1 was fitted on a search that trusted the embedder with any script.
-        rows, spelling = self.selector.groups.rows(()), KnownScores(retriever.lexical.cosines(text))
+        rows, spelling = training.groups.rows(()), KnownScores(retriever.lexical.cosines(text))
         return retriever.dense.nearest(text, rows, (), bonus=spelling)
 
 

@@ -1,6 +1,7 @@
 """The cascade's promise, and the statistics that certify it.
 
-A request is *lost* if the pool answers it wrongly, and the full set-up would have been right. The
+A request is *lost* if the pool answers it wrongly, and the full set-up would have been right.
+Where no person's labels are at hand, it is lost if the pool's label is not the backend's. The
 threshold walks down from the surest row, and stops before an upper bound on some group's loss
 passes the limit. Loss only grows along the walk, and every bound must pass, so neither the
 thresholds nor the groups need a correction (Angelopoulos and others, "Learn then test", 2021).
@@ -49,6 +50,8 @@ class Cascade:
     overall_disagreement: float = 1.0
     disagreements: tuple[tuple[str, str, float], ...] = ()
     """For each group that the promise covers, its attribute, its name and its `disagreement`."""
+    by_agreement: bool = False
+    """Whether it was certified on the backend's own answers, and so says nothing of being right."""
 
     def answers(self, answer: PoolAnswer) -> bool:
         """Tell whether the pool's answer is served without asking the backend."""
@@ -68,10 +71,15 @@ class Cascade:
         where = " in every group" * bool(attributes)
         if attributes and attributes != [DEFAULT_ATTRIBUTE]:
             where += f" of {listed(attributes)}"
+        lost = (
+            "another label from the pool than the backend would have given"
+            if self.by_agreement
+            else "a wrong answer from the pool where the full set-up would have been right"
+        )
         return (
             f"With {CONFIDENCE:.0%} confidence, at most {100 * self.max_group_loss:g}% of "
-            f"requests{where} get a wrong answer from the pool where the full set-up would have "
-            "been right, both as requests come and with every label weighted equally."
+            f"requests{where} get {lost}, both as requests come and with every label weighted "
+            "equally."
         )
 
 

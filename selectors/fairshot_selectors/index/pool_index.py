@@ -124,6 +124,10 @@ class PoolIndex:
         self._embedder.load()
         self._instant = self._embedder.instant
 
+    def share_recent_vectors(self, other: "PoolIndex") -> None:
+        """Embed no text again that another index, with the same embedder, has just embedded."""
+        self._recent, self._recent_shares = other._recent, other._recent_shares
+
     def mark_in_use(self) -> None:
         """Keep the file of a long-running process from looking abandoned. Cheap to call often."""
         if (loaded := self._loaded) and time.time() - self._marked_at > _MARK_EVERY_SECONDS:

@@ -1,0 +1,401 @@
+"""The two steps of `learn`: from people's labels, and then from the backend's answers.
+
+Each proposes a set-up, and either adopts it or says why not. Nothing is written here.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from fairshot_core.learned import Learned, LearnedRow
+from fairshot_core.records import Example
+from fairshot_evaluator.learning import DEFAULT_MAX_DISAGREEMENT, FEWEST_ROWS, LearningOptions
+from fairshot_evaluator.learning.agreement import Agreement, certify_agreement
+from fairshot_evaluator.learning.answers import Asker, Refusal
+from fairshot_evaluator.learning.setups import LearnedSetup
+from fairshot_evaluator.learning.traffic import LiveText, Past, Reviews, Traffic, lesson
+from fairshot_evaluator.learning.verdict import ODDS, Comparison, Verdict, judge, judge_on_pool
+from fairshot_evaluator.sweep import digest
+from fairshot_evaluator.tuning.sample import shuffled
+from fairshot_selectors.decision.cascade import pool_answers, threshold_today
+from fairshot_selectors.decision.certification import Trial, relatives, shots_digest
+from fairshot_selectors.decision.rule import BackendAnswer, fingerprint
+
+Answers = dict[str, BackendAnswer | None]
+Outcome = Literal["adopted", "refused", "too_few_rows", "nothing_new"]
+
+_FEWEST_FOR_A_RULE = 50
+_MOST_FITTED_ON = 2000
+_MOST_CHECKED = 5000
+_OLD_ROWS_PER_NEW = 3
+# A try costs calls, and an adoption a version in the history, so each waits for some growth.
+_GROWTH_FOR_ANOTHER_TRY, _GROWTH_FOR_ANOTHER_CASCADE = 1 / 6, 1 / 50
+_MOST_CALLS_ADDED = 0.1
+_SAMPLE_KEPT_UP = 500
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """What came of one step."""
+
+    outcome: Outcome
+    new_rows: int
+    setup: LearnedSetup | None = None
+    """The set-up that it adopts."""
+    more_needed: int = 0
+    verdict: Verdict = field(default_factory=Verdict)
+    comparison: Comparison | None = None
+    """On gold labels."""
+    taught: frozenset[str] = frozenset()
+    """The ids of the compared rows that the teaching queue chose."""
+    refitted: bool = False
+    backend_share: tuple[float, float] | None = None
+    """Before and after, where there is a cascade."""
+    agreement: Agreement | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Learner:
+    """What both steps work from."""
+
+    traffic: Traffic
+    past: Past
+    serving: str
+    """The hash of the set-up that the task has now."""
+    build: Callable[[LearnedSetup, Learned], LearnedSetup]
+    """Gives a set-up with other learned rows, and its rule and settings carried over."""
+    asker: Asker
+    options: LearningOptions
+    tolerance: float
+    min_support: int
+
+    async def from_people(self, current: LearnedSetup, reviews: Reviews) -> Step:
+        """Take in the reviews, with a new rule or the old one, if either does no worse."""
+        count, memory = len(reviews.new), self.asker.memory
+        tried = {digest([row.reply, row.label])[:12] for row in reviews.new}
+        refusal = (
+            memory.refusal if memory.refusal and memory.refusal.setup == self.serving else None
+        )
+        if not count:
+            return Step(outcome="nothing_new", new_rows=0)
+        if count < FEWEST_ROWS:
+            return Step(outcome="too_few_rows", new_rows=count, more_needed=FEWEST_ROWS - count)
+        if refusal and tried != refusal.rows:
+            wanted = math.floor(_GROWTH_FOR_ANOTHER_TRY * len(refusal.rows))
+            if (more := wanted - len(tried ^ refusal.rows)) > 0:
+                return Step(outcome="too_few_rows", new_rows=count, more_needed=more)
+
+        by_model = [row for row in current.learned.rows if row.labelled_by == "model"]
+        rows = (*reviews.rows, *by_model)
+        kept = self.build(current, current.learned.model_copy(update={"rows": rows}))
+        new, old = self._unseen(current, kept, reviews.new)
+        if len(new) < FEWEST_ROWS:
+            return Step(outcome="too_few_rows", new_rows=count, more_needed=FEWEST_ROWS - len(new))
+        # A first rule may show its worth on earlier rows too, since none was fitted on those.
+        first_rule = not (current.rule and current.rule.overrules)
+        spare = old[: _OLD_ROWS_PER_NEW * len(new)] if first_rule else []
+        compared = [*new, *spare][: self.options.calls_per_part]
+        before, after = await self._answers(current, kept, compared)
+        compared = [row for row in compared if row.id in before and row.id in after]
+        fitted_on = list({row.id: row for row in (*compared, *new, *old)}.values())
+
+        proposals = [kept]
+        if len(fitted_on) >= _FEWEST_FOR_A_RULE and not _certified_on_gold(current):
+            proposals.insert(0, self._refitted(kept, fitted_on[:_MOST_FITTED_ON], after))
+        on_pool, steps = _on_pool(current, kept, changed=reviews.new), []
+        for proposal in proposals:
+            served = await self._with_cascade(current, proposal)
+            comparison = Comparison(
+                compared,
+                current.decide(compared, before),
+                (served or proposal).decide(compared, after),
+            )
+            verdict = judge(
+                comparison,
+                tolerance=self.tolerance,
+                min_support=self.min_support,
+                fell_before=refusal.groups if refusal else (),
+                odds=ODDS
+                if current.prompting.selector.pool.examples or proposal is not kept
+                else 1,
+            )
+            shares = None
+            if served and current.certification:
+                shares = _backend_share(current), _backend_share(served)
+            if not served or (
+                shares and shares[1] > max(2 * shares[0], shares[0] + _MOST_CALLS_ADDED)
+            ):
+                verdict = verdict if verdict.objection else Verdict("cascade_lost")
+            verdict = on_pool if on_pool.objection else verdict
+            steps.append(
+                Step(
+                    outcome="refused" if verdict.objection else "adopted",
+                    new_rows=count,
+                    setup=None if verdict.objection else served,
+                    verdict=verdict,
+                    comparison=comparison,
+                    taught=frozenset(row.id for row in compared if self._taught(row)),
+                    refitted=proposal is not kept,
+                    backend_share=shares,
+                )
+            )
+        best = max(steps, key=_merit)
+        if best.outcome == "refused" and best.comparison:
+            sizes = {name: len(own.rows) for name, own in best.comparison.by_group()}
+            fell = {name for name in best.verdict.groups if sizes.get(name, 0) >= self.min_support}
+            groups = fell | (refusal.groups if refusal else set())
+            memory.refusal = Refusal(setup=self.serving, rows=tried, groups=groups)
+        return best
+
+    async def from_backend(self, current: LearnedSetup) -> Step:
+        """Train the pool model on the backend's answers, and certify how far it agrees with them.
+
+        A cascade that is certified replaces the last one even if it saves less. To keep only those
+        that save more would be to keep the lucky ones.
+        """
+        cascade = current.rule.cascade if current.rule else None
+        own_limit = cascade.max_group_loss if cascade and cascade.by_agreement else None
+        limit = self.options.max_group_loss or own_limit or DEFAULT_MAX_DISAGREEMENT
+        sampled = await self._sample(current)
+        by_people = [row for row in current.learned.rows if row.labelled_by == "person"]
+        by_model = self.traffic.model_labelled(sampled, by_people)
+        had = set(map(lesson, current.learned.rows))
+        count = sum(lesson(row) not in had for row in by_model)
+        wanted = max(FEWEST_ROWS, math.ceil(_GROWTH_FOR_ANOTHER_CASCADE * len(by_model)))
+        more = FEWEST_ROWS - len(sampled)
+        if current.certification and limit == own_limit:
+            if not count:
+                return Step(outcome="nothing_new", new_rows=0)
+            more = max(more, wanted - count)
+        if more > 0:
+            return Step(outcome="too_few_rows", new_rows=count, more_needed=more)
+
+        rows = (*by_people, *by_model)
+        trained = self.build(current, current.learned.model_copy(update={"rows": rows}))
+        agreement = certify_agreement(trained, _as_examples(sampled, trained), limit)
+        step = Step(outcome="refused", new_rows=count, agreement=agreement)
+        if missing := agreement.missing_rows:
+            more = max(sum(labels.values()) for labels in missing.values())
+            return replace(step, outcome="too_few_rows", more_needed=more)
+        if (served := agreement.setup) is None:
+            return step
+        shares = _backend_share(current), agreement.groups[0].backend_share
+        step = replace(step, backend_share=shares, comparison=self._on_gold(current, served))
+        verdict = _on_pool(current, served, changed=())
+        if step.comparison and not verdict.objection:
+            tolerance, support = self.tolerance, self.min_support
+            verdict = judge(step.comparison, tolerance=tolerance, min_support=support, odds=0)
+            step = replace(
+                step, taught=frozenset(row.id for row in step.comparison.rows if self._taught(row))
+            )
+        if _certified_on_gold(current) and shares[1] >= shares[0]:
+            verdict = Verdict("cascade_lost")
+        if verdict.objection:
+            return replace(step, verdict=verdict)
+        return replace(step, outcome="adopted", setup=served)
+
+    def _taught(self, row: Example) -> bool:
+        """A row that has left the ledger is not known to be a random draw."""
+        live = self.traffic.reviewed.get(row.id)
+        return live is None or live.taught
+
+    def _unseen(
+        self, current: LearnedSetup, proposed: LearnedSetup, new: Sequence[LearnedRow]
+    ) -> tuple[list[Example], list[Example]]:
+        """Return the new rows and the earlier ones that both set-ups can decide without knowing.
+
+        Each family of near copies gives one. The randomly drawn come first.
+        """
+        by_people = [row for row in proposed.learned.rows if row.labelled_by == "person"]
+        fresh = {row.reply for row in new}
+        rows = shuffled(_as_examples(by_people, proposed), seed=0)
+        rows.sort(key=lambda row: (row.id not in fresh, self._taught(row)))
+        families, known = relatives([row.text for row in rows], current.prompting.selector)
+        first: dict[int, Example] = {}
+        for row, family, relative in zip(rows, families, known, strict=True):
+            if relative in (None, row.text) and proposed.prompting.selector.holds(row.text):
+                first.setdefault(family, row)
+        unseen = first.values()
+        return [row for row in unseen if row.id in fresh], [
+            row for row in unseen if row.id not in fresh
+        ]
+
+    async def _answers(
+        self, current: LearnedSetup, proposed: LearnedSetup, rows: Sequence[Example]
+    ) -> tuple[Answers, Answers]:
+        """Return the backend's answers under the old shots and under the new.
+
+        A replay lacks the application's own prompt. So where the new shots make no difference to
+        it, the live answer stands for both sides.
+        """
+        if current.ask == "never":
+            return dict.fromkeys(row.id for row in rows), dict.fromkeys(row.id for row in rows)
+        after = await self.asker.ask(proposed.prompting, rows)
+        live = {
+            row.id: served.said
+            for row in rows
+            if (served := self.traffic.reviewed.get(row.id)) and served.setup == self.serving
+        }
+        before = {
+            row: answer
+            for row, answer in after.items()
+            if answer and answer.label and answer.label == live.get(row)
+        }
+        others = [row for row in rows if row.id in after.keys() - before.keys()]
+        replayed = await self.asker.ask(current.prompting, others)
+        for row, old in replayed.items():
+            new = after[row]
+            if old and new and old.label == new.label and live.get(row):
+                replayed[row] = after[row] = BackendAnswer(live[row])
+        return {**before, **replayed}, after
+
+    def _known_answer(self, row: Example) -> BackendAnswer | None:
+        live = self.traffic.reviewed.get(row.id)
+        remembered = self.asker.memory.latest(row.id)
+        if live and live.said and not (remembered and remembered.label == live.said):
+            return BackendAnswer(live.said)
+        return remembered
+
+    def _refitted(
+        self, setup: LearnedSetup, rows: Sequence[Example], replayed: Answers
+    ) -> LearnedSetup:
+        answers = [
+            replayed[row.id] if row.id in replayed else self._known_answer(row) for row in rows
+        ]
+        return setup.refitted(rows, answers, list(map(self._taught, rows)))
+
+    async def _with_cascade(
+        self, current: LearnedSetup, proposal: LearnedSetup
+    ) -> LearnedSetup | None:
+        """Certify the present cascade again for `proposal`. Returns None if that cannot be done."""
+        kept, cascade = current.certification, current.rule and current.rule.cascade
+        if not (kept and cascade):
+            ends = proposal.ask == "when-unsure" and proposal.judges
+            return replace(proposal, ask="always") if ends else proposal
+        if cascade.by_agreement:
+            rows = [
+                Example(id=row.reply, text=row.text, label=row.label, groups=row.groups)
+                for row in kept.rows
+            ]
+            return certify_agreement(proposal, rows, cascade.max_group_loss).setup
+
+        assert proposal.rule is not None
+        model, prompting = proposal.pool.model, proposal.prompting
+        _, leave_outs = relatives([row.text for row in kept.rows], model.selector)
+        trial = Trial.of(kept.rows, leave_outs, [each.as_rule() for each in kept.judges], model)
+        at_risk = np.flatnonzero(trial.wrong & (trial.confidence >= cascade.threshold)).tolist()
+        at_risk.sort(key=lambda at: -trial.confidence[at])
+        stale = {}
+        for at in at_risk:
+            row = kept.rows[at]
+            shots = shots_digest(prompting.shots_for(row.text, row.groups, leave_outs[at]))
+            if shots != row.shots and leave_outs[at] in (None, row.text):
+                asked = Example(
+                    id=digest(row.text), text=row.text, label=row.label, groups=row.groups
+                )
+                stale[at] = asked, shots
+        waiting = [row for row, _ in stale.values()][: self.options.calls_per_part]
+        answers, certifying = await self.asker.ask(prompting, waiting), list(kept.rows)
+        for at, (asked, shots) in stale.items():
+            if answer := answers.get(asked.id):
+                certifying[at] = certifying[at].model_copy(
+                    update={"answer": answer, "shots": shots}
+                )
+        kept = kept.model_copy(update={"rows": tuple(certifying)})
+        if (threshold := threshold_today(cascade, kept, model, prompting.shots_for)) is None:
+            return None
+        cascade = replace(cascade, threshold=threshold, pool=model.selector.fingerprint)
+        rule = replace(proposal.rule, cascade=cascade)
+        kept = kept.model_copy(update={"rule": fingerprint(rule)})
+        return replace(proposal, rule=rule, certification=kept)
+
+    async def _sample(self, current: LearnedSetup) -> list[LearnedRow]:
+        """Return a random sample of requests with the backend's labels, and ask for any missing."""
+        wanted = (
+            min(len(current.certification.rows), _SAMPLE_KEPT_UP) if current.certification else 0
+        )
+        sample = self.traffic.random_sample(wanted, self.options.calls_per_part)
+        unasked = [
+            Example(id=live.reply, text=live.text, label="", groups=live.groups)
+            for live in sample
+            if not live.asked
+        ]
+        answers = await self.asker.ask(current.prompting, unasked, any_shots=True)
+
+        def label_of(live: LiveText) -> str | None:
+            answer = answers.get(live.reply)
+            return answer.label if answer else live.said
+
+        rows = [
+            live.learned(label, self.past.model) for live in sample if (label := label_of(live))
+        ]
+        return [row for row in rows if lesson(row) not in self.past.rolled_back]
+
+    def _on_gold(self, current: LearnedSetup, proposed: LearnedSetup) -> Comparison | None:
+        """Compare on the reviewed rows whose answer is known, at no call, if there are enough."""
+        rows = [live.learned(live.gold) for live in self.traffic.reviewed.values() if live.gold]
+        examples = shuffled(_as_examples(rows, proposed), seed=0)[:_MOST_FITTED_ON]
+        texts = [row.text for row in examples]
+        _, before = relatives(texts, current.prompting.selector)
+        families, after = relatives(texts, proposed.prompting.selector)
+        unseen = {
+            family: row
+            for row, family, *known in zip(examples, families, before, after, strict=True)
+            if set(known) <= {None, row.text} and self._known_answer(row)
+        }
+        if len(compared := list(unseen.values())) < FEWEST_ROWS:
+            return None
+        answers = {row.id: self._known_answer(row) for row in compared}
+        return Comparison(
+            compared, current.decide(compared, answers), proposed.decide(compared, answers)
+        )
+
+
+def _as_examples(rows: Sequence[LearnedRow], setup: LearnedSetup) -> list[Example]:
+    """Give each row its reply for an id, and its groups as the pool spells them."""
+    pool = setup.prompting.selector.training.pool
+    groups: Mapping[str, Mapping[str, str]] = {row.id: row.groups for row in pool.examples}
+    return [
+        Example(id=row.reply, text=row.text, label=row.label, groups=groups.get(row.id, row.groups))
+        for row in rows
+        if row.label in pool.labels
+    ]
+
+
+def _certified_on_gold(setup: LearnedSetup) -> bool:
+    """Such a cascade holds for its own rule only, so `learn` keeps that."""
+    return setup.certification is not None and setup.certification.labelled_by == "person"
+
+
+def _backend_share(setup: LearnedSetup) -> float:
+    """Estimate the share of requests that reach the backend, on the cascade's own rows."""
+    if not (setup.certification and setup.certification.rows):
+        return 1.0
+    texts = [row.text for row in setup.certification.rows]
+    answers = pool_answers(setup.pool.model, setup.rule, texts, texts)
+    return sum(answer.confidence < (setup.threshold or 0) for answer in answers) / len(texts)
+
+
+def _on_pool(
+    current: LearnedSetup, proposed: LearnedSetup, changed: Sequence[LearnedRow]
+) -> Verdict:
+    """Compare the two pool models on the person-labelled rows that both have, each left out."""
+    holds, corrected = proposed.prompting.selector.holds, {row.text for row in changed}
+    rows = shuffled(current.prompting.selector.pool.examples, seed=0)[:_MOST_CHECKED]
+    rows = [row for row in rows if holds(row.text) and row.text not in corrected]
+    if not rows:
+        return Verdict()
+    texts, labels = [row.text for row in rows], current.prompting.selector.pool.labels
+    before, after = (
+        [labels[best] for best in pool.model.logits(texts, texts).sum(axis=1).argmax(axis=1)]
+        for pool in (current.pool, proposed.pool)
+    )
+    return judge_on_pool(Comparison(rows, before, after))
+
+
+def _merit(step: Step) -> tuple[bool, float]:
+    assert step.comparison is not None
+    return step.outcome == "adopted", step.comparison.macro_f1[1]

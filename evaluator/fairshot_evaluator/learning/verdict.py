@@ -1,0 +1,164 @@
+"""Whether a new set-up may replace the old one, however often that is asked.
+
+A figure that is merely no lower comes up by luck sooner or later. So the rows on which the two
+differ must also show that the new one is not worse. That is tested by a bet, whose winnings are a
+martingale: by Ville's inequality they are unlikely ever to get large, at any number of looks
+(Waudby-Smith and Ramdas, "Estimating means of bounded random variables by betting", 2024).
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal, Self
+
+import numpy as np
+from scipy.special import bdtr, logsumexp
+
+from fairshot_core.history import GroupChange
+from fairshot_core.records import Example
+from fairshot_core.stats import Counts
+from fairshot_core.stats.counts import is_stray
+from fairshot_selectors.decision.promise import GroupName
+
+MARGIN = 0.02
+"""The loss of accuracy that the bet is against."""
+ODDS = 10
+"""What the bet must win. A set-up that is worse by the margin ever does so once in as many."""
+
+_STAKES = np.linspace(0.1, 0.9, 9)
+_SIGNIFICANCE = 0.05
+_ROUNDING = 1e-9
+
+Objection = Literal["f1_lower", "group_fell", "may_be_luck", "contradicts_pool", "cascade_lost"]
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """How two set-ups labelled the same rows, which neither was trained on."""
+
+    rows: Sequence[Example]
+    before: Sequence[str | None]
+    after: Sequence[str | None]
+
+    def among(self, ids: Collection[str]) -> Self:
+        """Return the comparison on the rows with these ids."""
+        return self._at([at for at, row in enumerate(self.rows) if row.id in ids])
+
+    @property
+    def macro_f1(self) -> tuple[float, float]:
+        """Before and after."""
+        return _macro_f1(self.rows, self.before), _macro_f1(self.rows, self.after)
+
+    @property
+    def changes(self) -> tuple[int, int]:
+        """How many rows only the new set-up gets right, and how many only the old one."""
+        outcomes = zip(self.rows, self.before, self.after, strict=True)
+        seen = Counter(
+            (after == row.label) - (before == row.label) for row, before, after in outcomes
+        )
+        return seen[1], seen[-1]
+
+    @property
+    def groups(self) -> list[GroupChange]:
+        """Each group's mean recall over its labels."""
+        return [
+            GroupChange(
+                attribute=attribute,
+                group=group,
+                rows=len(own.rows),
+                before=_mean_recall(own.rows, own.before),
+                after=_mean_recall(own.rows, own.after),
+            )
+            for (attribute, group), own in self.by_group()
+        ]
+
+    def by_group(self) -> Iterator[tuple[GroupName, Self]]:
+        places = defaultdict(list)
+        for at, row in enumerate(self.rows):
+            for name in row.groups.items():
+                places[name].append(at)
+        return ((name, self._at(own)) for name, own in sorted(places.items()))
+
+    def _at(self, places: Sequence[int]) -> Self:
+        rows, before, after = self.rows, self.before, self.after
+        return type(self)(
+            [rows[at] for at in places], [before[at] for at in places], [after[at] for at in places]
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What speaks against a new set-up, if anything does."""
+
+    objection: Objection | None = None
+    groups: Sequence[GroupName] = ()
+    """The groups that the objection is about."""
+
+
+def judge(
+    comparison: Comparison,
+    *,
+    tolerance: float,
+    min_support: int,
+    fell_before: Collection[GroupName] = (),
+    odds: float = ODDS,
+) -> Verdict:
+    """Adopt only if F1 is no lower, no group falls by more than `tolerance`, and that is no luck.
+
+    A group that `fell_before`, in an earlier try, may not fall at all.
+    """
+    groups, largest = comparison.groups, Counter[str]()
+    for group in groups:
+        largest[group.attribute] = max(largest[group.attribute], group.rows)
+    fallen = [
+        name
+        for group in groups
+        if not is_stray(group.rows, largest[group.attribute], min_support)
+        for name in [(group.attribute, group.group)]
+        if (group.before or 0) - group.after > tolerance * (name not in fell_before) + _ROUNDING
+    ]
+    (before, after), (wins, losses) = comparison.macro_f1, comparison.changes
+    if after < before - _ROUNDING:
+        return Verdict("f1_lower", fallen)
+    if fallen:
+        return Verdict("group_fell", fallen)
+    # A row that is lost stays lost at every later look, so "none yet" gains nothing by looking.
+    if losses and winnings(wins, losses, len(comparison.rows)) < odds:
+        return Verdict("may_be_luck")
+    return Verdict()
+
+
+def winnings(wins: int, losses: int, rows: int) -> float:
+    """Return what 1 grows to, when staked row by row against a fall in accuracy of `MARGIN`."""
+    outcomes, times = np.array([1, -1, 0]) + MARGIN, [wins, losses, rows - wins - losses]
+    logarithms = np.log1p(np.outer(_STAKES, outcomes)) @ times
+    return float(np.exp(min(logsumexp(logarithms), 700))) / len(_STAKES)
+
+
+def judge_on_pool(comparison: Comparison) -> Verdict:
+    """Object if new rows make the pool model clearly worse at the rows that it had already.
+
+    Labels that are wrong in a regular way agree with each other, so only earlier ones can show it.
+    """
+    parts: list[tuple[GroupName | None, Comparison]] = [(None, comparison), *comparison.by_group()]
+    worse = [
+        name
+        for name, own in parts
+        for wins, losses in [own.changes]
+        if losses - wins > MARGIN * len(own.rows)
+        and bdtr(wins, wins + losses, 0.5) < _SIGNIFICANCE / len(parts)
+    ]
+    return Verdict("contradicts_pool", list(filter(None, worse))) if worse else Verdict()
+
+
+def _macro_f1(rows: Sequence[Example], predicted: Sequence[str | None]) -> float:
+    gold, said = Counter(row.label for row in rows), Counter(predicted)
+    hits = Counter(label for row, label in zip(rows, predicted, strict=True) if label == row.label)
+    return fmean(2 * hits[label] / (gold[label] + said[label]) for label in gold)
+
+
+def _mean_recall(rows: Sequence[Example], predicted: Sequence[str | None]) -> float:
+    pairs = zip(rows, predicted, strict=True)
+    cells = Counts.from_rows(("all", row.label, label) for row, label in pairs).cells()
+    return fmean(cell.recall for cell in cells)
