@@ -27,6 +27,7 @@ SLOW_FILES = {
     "evaluator/test_tuning.py",
     "fairshot/test_demo.py",
     "fairshot/test_eval_sweeps.py",
+    "fairshot/test_learn.py",
     "fairshot/test_tune.py",
     "fairshot/test_tune_cascade.py",
     "proxy/test_provider.py",
