@@ -59,18 +59,26 @@ def certify_agreement(setup: LearnedSetup, sample: Sequence[Example], limit: flo
     A rule that was fitted on gold labels keeps its say wherever the backend is asked.
     """
     model, own = setup.pool.model, setup.rule if setup.rule and setup.rule.overrules else None
-    examples, leave_outs = _unrelated(sample, setup)
-    fit = fit_agreement(setup.pool, examples)
+    families, in_pool = relatives([row.text for row in sample], model.selector)
+    first = dict(reversed(list(zip(families, sample, strict=True))))
+    fit = fit_agreement(setup.pool, list(first.values()))
     judges = [
         replace(own, pool_alone=each.pool_alone, cascade=None) if own else each
         for each in (fit.rule, *fit.without_fold)
     ]
+    fold_of = dict(zip(first, fit.folds.tolist(), strict=True))
     rows = [
         CertifyingRow(
-            reply=row.id, text=row.text, label=row.label, groups=dict(row.groups), judge=1 + fold
+            reply=row.id,
+            text=row.text,
+            label=row.label,
+            groups=dict(row.groups),
+            judge=1 + fold_of[family],
+            near_copy=relative not in (None, row.text),
         )
-        for row, fold in zip(examples, fit.folds.tolist(), strict=True)
+        for row, family, relative in zip(sample, families, in_pool, strict=True)
     ]
+    leave_outs = [row.text if model.selector.training.holds(row.text) else None for row in rows]
     trial = Trial.of(rows, leave_outs, judges, model)
     missing = {
         group.name: {label: int(n) for label, n in zip(fit.rule.labels, more, strict=True) if n}
@@ -123,18 +131,6 @@ def certify_agreement(setup: LearnedSetup, sample: Sequence[Example], limit: flo
         groups=[_measured(group, answered, trial.wrong) for group in trial.samples],
         missing_rows={},
     )
-
-
-def _unrelated(
-    sample: Sequence[Example], setup: LearnedSetup
-) -> tuple[list[Example], list[str | None]]:
-    """Keep one row of each family of near copies, of which some model at hand knows nothing."""
-    families, in_pool = relatives([row.text for row in sample], setup.prompting.selector)
-    kept: dict[int, tuple[Example, str | None]] = {}
-    for row, family, relative in zip(sample, families, in_pool, strict=True):
-        if relative in (None, row.text):
-            kept.setdefault(family, (row, relative))
-    return [row for row, _ in kept.values()], [relative for _, relative in kept.values()]
 
 
 def _bounds(group: GroupSample, lost: Mask) -> list[float]:

@@ -110,7 +110,7 @@ class LearnedSetup:
         """Return a row's label once the backend has answered. A refusal, None, gets no label."""
         rule = self.judges.get(row.text, self.rule)
         if answer is None or rule is None:
-            return answer and answer.label
+            return answer.label if answer else None
         scores = rule.probabilities(answer, self.pool.of([row])[0])
         return max(scores, key=scores.__getitem__) if scores else answer.label
 

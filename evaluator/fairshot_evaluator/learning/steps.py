@@ -4,7 +4,7 @@ Each proposes a set-up, and either adopts it or says why not. Nothing is written
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -284,7 +284,8 @@ class Learner:
 
         assert proposal.rule is not None
         model, prompting = proposal.pool.model, proposal.prompting
-        _, leave_outs = relatives([row.text for row in kept.rows], model.selector)
+        holds = model.selector.training.holds
+        leave_outs = [row.text if holds(row.text) else None for row in kept.rows]
         trial = Trial.of(kept.rows, leave_outs, [each.as_rule() for each in kept.judges], model)
         at_risk = np.flatnonzero(trial.wrong & (trial.confidence >= cascade.threshold)).tolist()
         at_risk.sort(key=lambda at: -trial.confidence[at])
@@ -292,7 +293,7 @@ class Learner:
         for at in at_risk:
             row = kept.rows[at]
             shots = shots_digest(prompting.shots_for(row.text, row.groups, leave_outs[at]))
-            if shots != row.shots and leave_outs[at] in (None, row.text):
+            if shots != row.shots and not row.was_right:
                 asked = Example(
                     id=digest(row.text), text=row.text, label=row.label, groups=row.groups
                 )
@@ -357,9 +358,18 @@ class Learner:
 def _as_examples(rows: Sequence[LearnedRow], setup: LearnedSetup) -> list[Example]:
     """Give each row its reply for an id, and its groups as the pool spells them."""
     pool = setup.prompting.selector.training.pool
-    groups: Mapping[str, Mapping[str, str]] = {row.id: row.groups for row in pool.examples}
+    groups = {frozenset(row.groups.items()): row.groups for row in rows}
+    spelled = {row.id: row.groups for row in pool.examples}
+    groups |= {
+        frozenset(row.groups.items()): dict(spelled[row.id]) for row in rows if row.id in spelled
+    }
     return [
-        Example(id=row.reply, text=row.text, label=row.label, groups=groups.get(row.id, row.groups))
+        Example(
+            id=row.reply,
+            text=row.text,
+            label=row.label,
+            groups=groups[frozenset(row.groups.items())],
+        )
         for row in rows
         if row.label in pool.labels
     ]

@@ -50,11 +50,6 @@ class LiveText:
     taught: bool
     """Whether the teaching queue chose it, so that it is no random draw."""
 
-    @property
-    def draw(self) -> str:
-        """Sorts texts at random, each to the same place whatever the others are."""
-        return text_mark(self.text)
-
     def learned(self, label: str, model: str | None = None) -> LearnedRow:
         by: Literal["person", "model"] = "person" if model is None else "model"
         return LearnedRow(
@@ -180,14 +175,14 @@ class Traffic:
         in all. The backend has yet to be asked about at most `most_unasked` of those.
         """
         sample = [live for live in self._all_asked if live.said]
-        drawn = sorted(_distinct(self._partly_asked), key=lambda live: live.draw)
+        drawn = sorted(self._partly_asked, key=lambda live: text_mark(live.reply))
         size = max(math.ceil(_SHARE_SAMPLED_UNDER_A_CASCADE * len(drawn)), wanted - len(sample))
         for live in drawn[:size]:
             if (most_unasked := most_unasked - (not live.asked)) < 0:
                 break
             if live.said or not live.asked:
                 sample.append(live)
-        return [live for live in _distinct(sample) if live.draw not in self._removed]
+        return [live for live in sample if text_mark(live.text) not in self._removed]
 
     def model_labelled(
         self, sample: Iterable[LearnedRow], by_people: Iterable[LearnedRow]
@@ -197,8 +192,7 @@ class Traffic:
         had = [row for row in self._learned.rows if row.model == model]
         fresh = [live.learned(live.said, model) for live in self._answered if live.said]
         rows = {text_key(row.text): row for row in had}
-        for row in (*fresh, *sample):
-            key = text_key(row.text)
+        for key, row in {text_key(row.text): row for row in (*fresh, *sample)}.items():
             known = key in rows and rows[key].label == row.label
             if not (known or self._objection(row)):
                 rows.pop(key, None)
@@ -237,11 +231,3 @@ class Traffic:
         if taught[0] in self._removed:
             return "removed"
         return "rolled_back" if taught in self._past.rolled_back else None
-
-
-def _distinct(texts: Iterable[LiveText]) -> list[LiveText]:
-    """Keep the first of each text, so that its repeats change nothing."""
-    first: dict[str, LiveText] = {}
-    for live in texts:
-        first.setdefault(text_key(live.text), live)
-    return list(first.values())
