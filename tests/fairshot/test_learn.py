@@ -58,7 +58,8 @@ def project(tmp_path, upstream, monkeypatch):
     def write(task="", *, pool=0, store_text="true"):
         rows = 'labels = ["billing", "refund"]'
         if pool:
-    """Send the rows, label each with what `gold` makes of its label, and return the replies."""
+            examples = list(tickets(5000, 5000 + pool))
+            write_table(tmp_path / "pool.csv", ("text", "label", "group"), examples)
             rows = 'pool = "pool.csv"'
         (path := tmp_path / "fairshot.toml").write_text(
             f'[backends.main]\nmodel = "their-model"\nbase_url = "{upstream.url}"\n'
