@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fairshot._api import Classification, Evaluation, classify, create_app, evaluate, score
+    from fairshot._classifier import Classifier, TextDecision
     from fairshot._selector import Selector
     from fairshot_core.errors import FairshotError
     from fairshot_core.records import Example
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Classification",
+    "Classifier",
     "Evaluation",
     "Example",
     "FairshotError",
@@ -22,6 +24,7 @@ __all__ = [
     "Query",
     "Selector",
     "Strategy",
+    "TextDecision",
     "classify",
     "create_app",
     "evaluate",
@@ -31,6 +34,8 @@ __all__ = [
 # Each name is imported when first used, so that the command line starts quickly.
 _HOMES = {
     "Classification": "fairshot._api",
+    "Classifier": "fairshot._classifier",
+    "TextDecision": "fairshot._classifier",
     "Evaluation": "fairshot._api",
     "Example": "fairshot_core.records",
     "FairshotError": "fairshot_core.errors",

@@ -10,7 +10,7 @@ from fairshot_core.config import Config
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.progress import Progress
 from fairshot_core.records import Item
-from fairshot_evaluator.replay.client import build_request, load_template
+from fairshot_core.requests import build_request, load_template
 from fairshot_proxy.prompts.writer import MatchPattern
 
 

@@ -26,9 +26,10 @@ from fairshot_core.datasets import dataset_from
 from fairshot_core.errors import ConfigError, RunStoppedError, unknown
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
+from fairshot_core.requests import load_template
 from fairshot_core.tables import Table, as_table
 from fairshot_core.templates import placeholders
-from fairshot_evaluator.replay.client import TaskClient, TaskInfo, load_template
+from fairshot_evaluator.replay.client import TaskClient, TaskInfo
 from fairshot_evaluator.replay.replayer import DEFAULT_CONCURRENCY, Replayer
 from fairshot_evaluator.replay.retries import BackendStoppedError
 from fairshot_evaluator.runs.predictions import check_dataset

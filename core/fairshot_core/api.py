@@ -135,6 +135,8 @@ class ClassifyRequest:
     """Whether there is more to judge than `text`, such as an image, which no pool model sees."""
     wants_more: bool = False
     """Whether a label would not be all of the reply, as when a reason or a tool is expected."""
+    label_only: bool = False
+    """Whether the caller gets the decision and none of the answer, so none need be written."""
     route: str
     """The wire format of `body`, by its path, such as `chat/completions`."""
     body: Json

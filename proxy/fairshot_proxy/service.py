@@ -12,7 +12,7 @@ from fairshot_proxy.cache import open_cache
 from fairshot_proxy.concurrency import MemoryBudget
 from fairshot_proxy.engine.decision import undecided
 from fairshot_proxy.engine.deployment import Deployment
-from fairshot_proxy.engine.pipeline import Engine, StreamListener
+from fairshot_proxy.engine.pipeline import AT_ONCE, Engine, StreamListener, Turn
 from fairshot_proxy.engine.results import Meter
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.ledger import writes
@@ -114,11 +114,12 @@ class Service:
         request: ClassifyRequest,
         log_fields: Json,
         listener: StreamListener | None = None,
+        turn: Turn = AT_ONCE,
     ) -> Decision:
         """Decide `request`, and record it in the ledger, metrics and log, however it ends."""
         meter, ledger_is_failing = Meter(), self.ledger_writer.failing
         try:
-            decision = await self.engine.classify(setup, request, meter, listener)
+            decision = await self.engine.classify(setup, request, meter, listener, turn)
         except BaseException as error:  # The caller has hung up, or Fairshot has a bug.
             cache: CacheResult = "miss" if request.read_cache else "bypass"
             decision = undecided(setup, request, error, meter, cache)

@@ -119,6 +119,7 @@ class Signer:
 def key_digest(headers: Mapping[str, str]) -> bytes:
     """A digest of the key that a request offers, whether it is Fairshot's or the backend's."""
     scheme, _, token = headers.get("authorization", "").partition(" ")
-    # Azure's clients send `api-key`.
-    key = token if scheme.lower() == "bearer" else headers.get("api-key", "")
+    # Azure's clients send `api-key`, and Anthropic's `x-api-key`.
+    named = headers.get("api-key") or headers.get("x-api-key", "")
+    key = token if scheme.lower() == "bearer" else named
     return sha256(key.strip().encode("latin-1")).digest()

@@ -62,6 +62,9 @@ PROMPT_REVEALING_FIELDS = (
 """Request fields that make a backend give its prompt back, and the pool's texts with it."""
 
 Retrieval: TypeAlias = Literal["dense", "lexical", "hybrid"]
+Route: TypeAlias = Literal[
+    "chat", "responses", "completions", "messages", "moderations", "decisions"
+]
 PromptStyle: TypeAlias = Literal["describe", "category", "classify", "question"]
 
 _MIB = 1024 * 1024
@@ -81,12 +84,12 @@ class BackendConfig(Section):
     """The header that carries the key. Any other than the default gets it without `Bearer`."""
     forward_key: bool | None = Field(default=None, strict=True)
     """Whether the backend gets each caller's own key while Fairshot's keys are off. By default only
-    OpenAI's own address does."""
+    OpenAI's and Anthropic's own addresses do, each for its own client's key."""
     forward_headers: OneOrMore = ()
     """More of the caller's headers to send on. Each value has its own cache entries."""
-    routes: tuple[Literal["chat", "responses", "completions"], ...] | None = None
-    """Which of `chat`, `responses` and `completions` the server has. By default Fairshot finds
-    out."""
+    routes: tuple[Route, ...] | None = None
+    """Which of `chat`, `responses`, `completions`, `messages`, `moderations` and `decisions` the
+    server has. By default Fairshot finds out. With `decisions` listed, tasks ask by that route."""
     timeout: Seconds = 600
     """How many seconds to wait for a whole reply, or between two pieces of a stream."""
     retries: int = Field(default=2, ge=0, le=10, strict=True)
@@ -289,6 +292,8 @@ class TaskConfig(Section):
     unsure_below: Fraction | None = None
     """The confidence under which a decision gets the status `unsure`. So does one that has no
     confidence."""
+    flag: OneOrMore = ()
+    """The labels that flag a text on `/v1/moderations`. Without any, that route passes through."""
     on_error: Literal["fail", "pool"] = "fail"
     """What a request gets when the backend and its fallbacks have failed, filtered or refused: that
     outcome (`"fail"`), or the pool model's label (`"pool"`)."""
@@ -414,6 +419,8 @@ class Limits(Section):
     """The most shots that a task or a replay may ask for."""
     groups: Positive = 100
     """The most groups that a task has in the metrics. The rest count as `__other__`."""
+    classify_items: Positive = 1000
+    """The most texts in one call of `/v1/classify` or `/v1/moderations`. More get a 400."""
     feedback_items: Positive = 10_000
     """The most items in one feedback call. More get a 400."""
     waiting_requests: Count = 1024

@@ -24,6 +24,7 @@ from pydantic import BaseModel, ValidationError
 from fairshot_core.errors import RunStoppedError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Item
+from fairshot_core.requests import build_request
 from fairshot_core.storage import create_file
 from fairshot_evaluator.replay.client import (
     Body,
@@ -31,7 +32,6 @@ from fairshot_evaluator.replay.client import (
     SetupInfo,
     TaskClient,
     TaskInfo,
-    build_request,
     while_alive,
 )
 from fairshot_evaluator.replay.retries import BackendStoppedError, ReplayFailure

@@ -15,13 +15,14 @@ from typing import Any, TypeAlias
 
 from fairshot_core.api import Caller, Json
 from fairshot_core.config import BackendConfig
+from fairshot_core.config.schema import TOKEN_LIMITS, Route
 from fairshot_core.errors import ConfigError
 from fairshot_core.progress import Progress
 from fairshot_proxy.backends.parameters import ModelQuirks, ParametersChangedError, with_parameters
 from fairshot_proxy.concurrency import ConcurrencyLimiter
 from fairshot_proxy.errors import ApiError, invalid_reply
 from fairshot_proxy.payloads import as_object, as_text, without
-from fairshot_proxy.wire import CHAT, WireFormat
+from fairshot_proxy.wire import CHAT, MESSAGES, WireFormat
 from fairshot_proxy.wire.translation import from_chat, to_chat
 
 _REQUEST_SHAPES = 256
@@ -38,18 +39,12 @@ Relay: TypeAlias = Callable[[Json, Mapping[str, str]], None]
 """Takes a stream's events as they arrive, with the headers that the stream came with."""
 
 
-CREDENTIALS = ("authorization", "api-key", "openai-organization", "openai-project")
+CREDENTIALS = ("authorization", "api-key", "x-api-key", "openai-organization", "openai-project")
 
 _UPSTREAM = (
     *("accept", "content-type", "user-agent", "idempotency-key", "openai-beta", "anthropic-beta"),
-    *(
-        "x-request-id",
-        "x-client-request-id",
-        "traceparent",
-        "tracestate",
-        "http-referer",
-        "x-title",
-    ),
+    *("anthropic-version", "x-request-id", "x-client-request-id", "traceparent", "tracestate"),
+    *("http-referer", "x-title"),
 )
 _DOWNSTREAM = (
     *("retry-after", "retry-after-ms", "x-should-retry", "x-request-id", "request-id"),
@@ -178,6 +173,10 @@ class Backend(ABC):
         async with self.slot():
             return await self._by_some_route(call, relay)
 
+    async def post(self, route: Route, body: Json, caller: Caller) -> Json | None:
+        """The reply of a route that is no wire format, or None if the backend lacks the route."""
+        return None
+
     def slot(self) -> AbstractAsyncContextManager[None]:
         """One of the `max_concurrency` calls that may run. Raises a 503 if too many wait."""
         return self._limiter.slot(self.waiting_limit)
@@ -192,7 +191,13 @@ class Backend(ABC):
         return await (self._by_own_route(call, relay) if call.wire is CHAT else self._by_chat(call))
 
     async def _by_chat(self, call: Call) -> Completion:
-        chat = await self._by_own_route(replace(call, wire=CHAT, body=self._as_chat(call)), None)
+        body, parameters = self._as_chat(call), call.parameters
+        if call.wire is MESSAGES and "max_tokens" in body:
+            # Anthropic's clients must send a limit. As a parameter, it is fitted to the model.
+            limit = {"max_tokens": body.pop("max_tokens")}
+            parameters = without(dict(parameters), *TOKEN_LIMITS) | limit
+        as_chat = replace(call, wire=CHAT, body=body, parameters=parameters)
+        chat = await self._by_some_route(as_chat, None)
         return replace(chat, reply=from_chat(call.wire, chat.reply, call.body))
 
     def _as_chat(self, call: Call) -> Json:
@@ -262,7 +267,8 @@ def downstream_headers(headers: Mapping[str, str], *, with_content: bool = False
 
     `with_content` adds those that describe the body, for one that is relayed as it is.
     """
-    return select_headers(headers, _DOWNSTREAM + (_CONTENT if with_content else ()), "x-ratelimit-")
+    names = _DOWNSTREAM + (_CONTENT if with_content else ())
+    return select_headers(headers, names, "x-ratelimit-", "anthropic-ratelimit-")
 
 
 def select_headers(

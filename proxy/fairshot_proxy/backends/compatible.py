@@ -1,4 +1,4 @@
-"""Any server that speaks OpenAI's protocol, reached over aiohttp."""
+"""Any server that speaks OpenAI's or Anthropic's protocol, reached over aiohttp."""
 
 import asyncio
 import logging
@@ -19,6 +19,7 @@ from yarl import URL
 
 from fairshot_core.api import Caller, Json
 from fairshot_core.config import BackendConfig
+from fairshot_core.config.schema import Route
 from fairshot_proxy.backends.base import (
     Backend,
     Call,
@@ -41,7 +42,8 @@ from fairshot_proxy.errors import (
     timed_out,
 )
 from fairshot_proxy.payloads import as_object, as_objects, parse_object
-from fairshot_proxy.wire import CHAT, sse
+from fairshot_proxy.wire import CHAT, MESSAGES, sse
+from fairshot_proxy.wire.anthropic_translation import chat_as_request, reply_as_chat
 
 _AZURE_DEPLOYMENT = re.compile(r"/deployments/[^/]+$")
 
@@ -51,6 +53,8 @@ log = logging.getLogger(__name__)
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=5)
 _MAX_REPLY_LENGTH = 64 * 1024 * 1024
 _OPENAI = re.compile(r"https://(?:[a-z]{2}\.)?api\.openai\.com")
+_ANTHROPIC = "https://api.anthropic.com"
+_ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 _NO_SUCH_ROUTE = (404, 405, 501)
 _MISSING_SECONDS = 10
 
@@ -95,18 +99,53 @@ class CompatibleBackend(Backend):
         direct = is_loopback(self._base.host or "") or proxy_bypass(self._address)
         self._proxy = None if direct else getproxies().get(self._base.scheme)
         self._is_openai = bool(_OPENAI.fullmatch(str(self._base.origin())))
+        self._is_anthropic = str(self._base.origin()) == _ANTHROPIC
         self._found_missing: dict[str, float] = {}
 
     @property
     def takes_callers_key(self) -> bool:
-        """Whether it gets the caller's key. By default only OpenAI does, whose key it is."""
+        """Whether it gets the caller's key. By default only the provider does whose key it is."""
         if self.config.forward_key is None and not self.config.api_key_env:
-            return self._is_openai
+            return self._is_openai or self._is_anthropic
         return super().takes_callers_key
 
     def credentials(self, caller: Caller) -> Mapping[str, str]:
         listed = select_headers(caller.all_headers, self._forwarded) if self._forwarded else {}
-        return listed | dict(caller.credentials) if self.takes_callers_key else listed
+        if not self.takes_callers_key:
+            return listed
+        given = caller.credentials.items()
+        if not self.config.forward_key:
+            return listed | {
+                name: key for name, key in given if (name == "x-api-key") == self._is_anthropic
+            }
+        return listed | dict(given)
+
+    async def post(self, route: Route, body: Json, caller: Caller) -> Json | None:
+        listed = self.config.routes
+        if (listed and route not in listed) or time.monotonic() < self._found_missing.get(route, 0):
+            return None
+        async with self.slot():
+            try:
+                return await self._post(route, body, caller, ())
+            except BackendError as error:
+                if (
+                    listed
+                    or error.status not in _NO_SUCH_ROUTE
+                    or "model" in str(error.detail.get("code"))
+                ):
+                    raise
+        self._found_missing[route] = time.monotonic() + _MISSING_SECONDS
+        return None
+
+    async def _post(
+        self, route: Route, body: Json, caller: Caller, shot_texts: Sequence[str]
+    ) -> Json:
+        content, caller = orjson.dumps(body), _sending_json(caller)
+        async with self.request("POST", route, content, caller, may_stream=False) as response:
+            if response.status >= 400:
+                raise await self.error_from(response, shot_texts)
+            headers = downstream_headers(response.headers)
+            return self._document(await self.read(response), shot_texts, headers)
 
     @asynccontextmanager
     async def request(
@@ -157,7 +196,9 @@ class CompatibleBackend(Backend):
 
     async def _by_some_route(self, call: Call, relay: Relay | None) -> Completion:
         route, listed = call.wire.name, self.config.routes
-        if call.wire is CHAT or (listed and route in listed):
+        if call.wire is CHAT:
+            return await self._chat(call, relay)
+        if listed and route in listed:
             return await self._by_own_route(call, relay)
         if listed:
             return await self._by_chat(call)
@@ -177,18 +218,35 @@ class CompatibleBackend(Backend):
         self._found_missing[route] = time.monotonic() + _MISSING_SECONDS
         return completion
 
+    async def _chat(self, call: Call, relay: Relay | None) -> Completion:
+        """By the chat route, unless this is a server that has only Anthropic's."""
+        listed = self.config.routes or ()
+        known = "messages" in listed and "chat" not in listed
+        if not (known or time.monotonic() < self._found_missing.get(CHAT.name, 0)):
+            try:
+                return await self._by_own_route(call, relay)
+            except BackendError as error:
+                if listed or self._is_anthropic or error.detail.get("type") != "not_found_error":
+                    raise
+        as_messages = replace(call, wire=MESSAGES, body=chat_as_request(call.body))
+        completion = await self._by_own_route(as_messages, None)
+        self._found_missing[CHAT.name] = time.monotonic() + _MISSING_SECONDS
+        return replace(completion, reply=reply_as_chat(completion.reply))
+
     async def _send(self, call: Call, relay: Relay | None) -> Completion:
         content = orjson.dumps(call.body | {"model": self.model})
-        path, caller, stream = call.wire.path, call.caller, bool(call.body.get("stream"))
-        if caller.headers.get("content-type") != "application/json":
-            caller = replace(caller, headers={**caller.headers, "content-type": "application/json"})
+        path, caller, stream = (
+            call.wire.path,
+            _sending_json(call.caller),
+            bool(call.body.get("stream")),
+        )
         async with self.request("POST", path, content, caller, may_stream=stream) as response:
             if response.status >= 400:
                 raise await self.error_from(response, call.shot_texts)
             headers = downstream_headers(response.headers)
             if _is_stream(response):
                 return await self._collect(call.wire, self._events(response, call), headers, relay)
-            reply = self._document(await self.read(response), call, headers)
+            reply = self._document(await self.read(response), call.shot_texts, headers)
             return Completion(call.wire.check_reply(reply, self.model), headers)
 
     async def _events(
@@ -196,7 +254,7 @@ class CompatibleBackend(Backend):
     ) -> AsyncIterator[Json | None]:
         headers = downstream_headers(response.headers)
         async for data in sse.data_of(_bounded(self.chunks(response))):
-            event = None if data == sse.DONE else self._document(data, call, headers)
+            event = None if data == sse.DONE else self._document(data, call.shot_texts, headers)
             yield event
             if event is None or (not call.wire.end_of_stream and call.wire.may_be_last(event)):
                 break
@@ -204,7 +262,7 @@ class CompatibleBackend(Backend):
         with suppress(TimeoutError, aiohttp.ClientError):
             await asyncio.wait_for(response.content.wait_eof(), 0.05)
 
-    def _document(self, raw: bytes, call: Call, headers: Mapping[str, str]) -> Json:
+    def _document(self, raw: bytes, shot_texts: Sequence[str], headers: Mapping[str, str]) -> Json:
         document = parse_object(raw)
         if document is None:
             raise invalid_reply(f"{self.name!r} sent something other than JSON. Check `base_url`")
@@ -212,7 +270,7 @@ class CompatibleBackend(Backend):
         choices = as_objects(document.get("choices"))
         error = error or next((each["error"] for each in choices if each.get("error")), None)
         if error or "error" in (document.get("type"), document.get("object")):
-            raise error_in_reply(error or document, headers, self._redactor(call.shot_texts))
+            raise error_in_reply(error or document, headers, self._redactor(shot_texts))
         return document
 
     async def _connect(
@@ -231,7 +289,9 @@ class CompatibleBackend(Backend):
             except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
                 # Usually an idle connection that the backend had just closed. But the request
                 # may have arrived, so it is sent again only if that can do no harm.
-                if not path.endswith(("completions", "embeddings")):
+                if not path.endswith(
+                    ("completions", "embeddings", "messages", "moderations", "decisions")
+                ):
                     raise
         return await self._attempt(method, path, content, caller)
 
@@ -242,12 +302,25 @@ class CompatibleBackend(Backend):
             method,
             url_for(self._base, path, caller.query, caller.deployment),
             data=content or None,
-            headers={**caller.headers, **self.credentials(caller), **self._own_credentials()},
+            headers=self._headers(path, caller),
             proxy=self._proxy,
             # A redirect would carry an `api-key` header to another host.
             allow_redirects=False,
             timeout=_TIMEOUT,
         )
+
+    def _headers(self, path: str, caller: Caller) -> dict[str, str]:
+        """Each API has its own header for the key, and a request may have come by the other."""
+        headers = {**caller.headers, **self.credentials(caller), **self._own_credentials()}
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        if not path.startswith(MESSAGES.path):
+            key = None if scheme else headers.get("x-api-key")
+            return headers | {"authorization": f"Bearer {key}"} if key else headers
+        if scheme.lower() == "bearer" and "x-api-key" not in headers:
+            headers["x-api-key"] = bearer
+            if self._is_anthropic and self.config.api_key_env:  # Others may read either one.
+                del headers["authorization"]
+        return _ANTHROPIC_VERSION | headers
 
     def _own_credentials(self) -> dict[str, str]:
         key, header = self.key(), self.config.api_key_header.lower()
@@ -294,6 +367,12 @@ async def _close_with_the_loop(session: aiohttp.ClientSession) -> None:
         await asyncio.Future()
     finally:
         await session.close()
+
+
+def _sending_json(caller: Caller) -> Caller:
+    if caller.headers.get("content-type") == "application/json":
+        return caller
+    return replace(caller, headers={**caller.headers, "content-type": "application/json"})
 
 
 def _is_stream(response: aiohttp.ClientResponse) -> bool:

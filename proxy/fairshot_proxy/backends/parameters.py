@@ -13,7 +13,7 @@ from fairshot_core.api import Json
 from fairshot_core.config.schema import TOKEN_LIMITS
 from fairshot_proxy.errors import ApiError
 from fairshot_proxy.payloads import as_count, as_object, as_text, without
-from fairshot_proxy.wire import CHAT, COMPLETIONS, RESPONSES, WireFormat
+from fairshot_proxy.wire import CHAT, COMPLETIONS, MESSAGES, RESPONSES, WireFormat
 
 _LEAST_ON_RESPONSES = 16
 _REASONING_TOKENS = 8192
@@ -42,6 +42,8 @@ def with_parameters(wire: WireFormat, body: Json, parameters: Mapping[str, Any])
             added[name if wire is CHAT and name != "max_output_tokens" else "max_tokens"] = limit
     if wire is RESPONSES:
         body, added = _for_responses(body, added)
+    elif wire is MESSAGES:
+        body, added = _for_messages(body, added)
     elif wire is COMPLETIONS and added.get("logprobs") is True:
         added["logprobs"] = min(as_count(added.pop("top_logprobs", 0)), 5)
     return body | {name: value for name, value in added.items() if body.get(name) is None}
@@ -104,6 +106,19 @@ class ModelQuirks:
 
 def _limit_to_add(body: Json, parameters: Mapping[str, Any]) -> str | None:
     return None if has_token_limit(body) else next(filter(parameters.get, TOKEN_LIMITS), None)
+
+
+def _for_messages(body: Json, parameters: Json) -> tuple[Json, Json]:
+    """The same for Anthropic's API."""
+    wanted = as_object(as_object(parameters.get("response_format")).get("json_schema"))
+    if schema := wanted.get("schema"):
+        asked = {"format": {"type": "json_schema", "schema": schema}}
+        body = body | {"output_config": asked | as_object(body.get("output_config"))}
+    lacking = ("response_format", "reasoning_effort", "verbosity", *_LOGPROBS, *_NOT_ON_RESPONSES)
+    taken = without(parameters, *lacking)
+    if stop := parameters.get("stop"):
+        taken["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+    return body, taken
 
 
 def _for_responses(body: Json, parameters: Json) -> tuple[Json, Json]:

@@ -113,7 +113,11 @@ class ProviderBackend(Backend):
     async def _send(self, call: Call, relay: Relay | None) -> Completion:
         litellm = self._litellm or await asyncio.to_thread(import_litellm)
         callers = self.credentials(call.caller)
-        key = self.key() or callers.get("authorization", "").partition(" ")[2] or None
+        key = (
+            self.key()
+            or callers.get("authorization", "").partition(" ")[2]
+            or callers.get("x-api-key")
+        )
         arguments = self._arguments(call.body)
         try:
             answer = await litellm.acompletion(

@@ -128,6 +128,8 @@ def filled_in(
     setup: Setup, request: ClassifyRequest, choice: Choice, label: str, confidence: float
 ) -> Choice | None:
     """`choice` with a new answer for `label`, or None if none can be written."""
+    if request.label_only:
+        return replace(choice, label=label, source="pool")
     shape = request.shape
     calls_tool = bool(shape and shape.tool)
     if choice.is_tool_call and not calls_tool:  # The application awaits that call.
@@ -180,8 +182,8 @@ def _apply_rule(
     if label is None:
         filled = filled_in(setup, request, choice, best, confidence)
         return _Weighed(filled, scores, confidence) if filled else _Weighed(choice, scores)
-    if best == label:
-        return _Weighed(replace(choice, source="combined"), scores, confidence)
+    if best == label or request.label_only:
+        return _Weighed(replace(choice, label=best, source="combined"), scores, confidence)
     change = LabelChange(setup.vocabulary, shape, request.text, label, best, scores)
     for text in change.rewrites(answer.text):
         if setup.read_label(replace(answer, text=text, cut_off=False, repeats=()), shape) == best:

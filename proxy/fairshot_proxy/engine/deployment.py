@@ -22,6 +22,7 @@ from fairshot_core.records import Dataset
 from fairshot_core.storage import atomic_write, private_folder
 from fairshot_proxy.backends.base import Backend
 from fairshot_proxy.backends.compatible import CompatibleBackend, ConnectionPool
+from fairshot_proxy.backends.decisions import DecisionsBackend
 from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
 from fairshot_proxy.backends.provider import ProviderBackend
 from fairshot_proxy.engine.setup import Setup, shots_by_id
@@ -105,6 +106,15 @@ class Deployment:
         if task not in self.setups:
             raise RefusedError(404, "task_not_found", unknown("task", task, self.setups))
         return self.setups[task]
+
+    def find(self, model: str, message: str) -> Setup | None:
+        """The task that `model` names, or else the first whose `match` fits the message."""
+        if setup := self.setups.get(model):
+            return setup
+        fitting = (
+            setup for setup in self.setups.values() if (setup.text_in(message) or "").strip()
+        )
+        return next(fitting, None)
 
     def rolled_out(self, setup: Setup, request: ClassifyRequest) -> Setup:
         """`setup` for replays and a stable share of texts, and its zero-shot twin for the rest."""
@@ -233,7 +243,8 @@ class Deployment:
         waiting_limit = self.config.limits.waiting_requests
         backend: Backend
         if config.base_url:
-            backend = CompatibleBackend(name, config, waiting_limit, self.connections)
+            remote = DecisionsBackend if "decisions" in (config.routes or ()) else CompatibleBackend
+            backend = remote(name, config, waiting_limit, self.connections)
         else:
             kind = EmbeddedBackend if config.local_model else ProviderBackend
             backend = kind(name, config, waiting_limit)

@@ -1,6 +1,7 @@
 """The one path that every task's request takes."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import TypeAlias
 
@@ -25,6 +26,8 @@ from fairshot_proxy.errors import RefusedError
 
 StreamListener: TypeAlias = Callable[[CacheResult, Json, Mapping[str, str]], None]
 """Takes a backend's events as they arrive, with the cache's result and the stream's headers."""
+Turn: TypeAlias = AbstractAsyncContextManager[object]
+AT_ONCE: Turn = nullcontext()
 
 
 class Engine:
@@ -41,11 +44,13 @@ class Engine:
         request: ClassifyRequest,
         meter: Meter,
         listener: StreamListener | None = None,
+        turn: Turn = AT_ONCE,
     ) -> Decision:
         """Decide `request`. If no backend answers, the decision says so and holds the error.
 
         `listener` hears the backend's stream if this request causes one. It hears nothing where
-        the pool model has a say, since the label may yet change.
+        the pool model has a say, since the label may yet change. `turn` is entered before the
+        backend is asked, so that one caller's many texts do not all reach it at once.
         """
         # The pool model comes before the cache, so that no decision depends on what is cached.
         if decision := await self.answer_alone(setup, request, meter):
@@ -55,7 +60,8 @@ class Engine:
                 409, "backend_needed", "The pool model does not answer this alone."
             )
             return undecided(setup, request, error, meter, "bypass")
-        decision = await self.ask(setup, request, meter, listener)
+        async with turn:
+            decision = await self.ask(setup, request, meter, listener)
         if falls_to_pool(setup, request, decision):
             answer = await self._pool.pool_answer(setup, request, meter)
             return fill_in_failure(setup, request, decision, answer)

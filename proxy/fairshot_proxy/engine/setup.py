@@ -7,12 +7,13 @@ from copy import copy
 from functools import cached_property, partial
 from hashlib import sha256
 
-from fairshot_core.api import AnswerShape, BackendResponse, WarningCode
+from fairshot_core.api import AnswerShape, BackendResponse, Json, WarningCode
 from fairshot_core.config import TaskConfig
-from fairshot_core.errors import ConfigError
+from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.names import text_key
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Example, Groups
+from fairshot_core.requests import load_template
 from fairshot_proxy.backends.base import Backend
 from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
 from fairshot_proxy.logs import log
@@ -46,7 +47,7 @@ _NOT_HASHED = {
     ),  # The pool's fingerprint has their effect.
     *("backend", "strategy", "rule"),  # What they name is hashed in their place.
     *("request", "rollout"),  # They decide what arrives, not how it is answered.
-    *("ask", "spot_check", "unsure_below", "on_error"),  # They change no answer of the backend.
+    *("ask", "spot_check", "unsure_below", "on_error", "flag"),  # No call depends on them.
     *("tolerance", "min_support", "window", "store_text"),  # They only measure.
     *("retention", "count_feedback", "label_values", "design_choices"),  # So do these.
 }
@@ -77,6 +78,7 @@ class Setup:
         self.reader = _READERS[task.reading](self.vocabulary)
         self.writer = PromptWriter(task, self.vocabulary)
         self.pattern = MatchPattern(task.match, task.input) if task.match else None
+        self.flags = tuple(map(self._known_label, task.flag))
         self.groups = KnownGroups(task, selector.pool)
         self._options = self._selection_options()
         pool = selector.fingerprint
@@ -183,6 +185,11 @@ class Setup:
         if isinstance(backend, EmbeddedBackend) and self.task.decoding == "labels":
             backend.check_answers(list(self.vocabulary.answers.values()))
 
+    @cached_property
+    def template(self) -> Json | None:
+        """The application's request, for texts that come without one. Raises ConfigError."""
+        return load_template(self.task.request) if self.task.request else None
+
     def text_in(self, message: str) -> str | None:
         """The `{text}` of a message that fits the task's `match`."""
         return self.pattern.text_in(message) if self.pattern else None
@@ -257,6 +264,11 @@ class Setup:
             drop_near_duplicates=task.drop_near_duplicates,
             listed=self.selector.rows_of(task.shots) if optimized else (),
         )
+
+    def _known_label(self, name: str) -> str:
+        if (label := self.vocabulary.labels.find(name)) is None:
+            raise ConfigError(f"flag: {unknown('label', name, self.vocabulary.labels)}")
+        return label
 
     def _checked_cascade(self) -> Cascade | Paused:
         if self._cascade is None:

@@ -18,6 +18,7 @@ from fairshot_proxy.errors import RefusedError
 from fairshot_proxy.http.auth import ApiKeys
 from fairshot_proxy.http.middleware import RequestMiddleware
 from fairshot_proxy.http.openapi import Endpoint, Handler, describe
+from fairshot_proxy.http.routes import texts
 from fairshot_proxy.http.routes.classification import generation_handler
 from fairshot_proxy.http.routes.feedback import erase, feedback
 from fairshot_proxy.http.routes.monitoring import Dashboard, health, metrics
@@ -36,6 +37,9 @@ from fairshot_proxy.wire import WIRES
 _ROOTS = ("/v1", "/tasks/{task}/v1")
 _POSTS: dict[str, Handler] = {
     **{path: generation_handler(wire) for path, wire in WIRES.items()},
+    "classify": texts.classify,
+    "moderations": texts.moderate,
+    "decisions": texts.decide,
     "feedback": feedback,
     "erase": erase,
 }

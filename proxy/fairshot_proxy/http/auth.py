@@ -18,7 +18,7 @@ _ROOT = r"(?:/tasks/[^/]+)?/(?:v1|openai|openai/v1|(?:v1|openai)/deployments/[^/
 # What runs a model, and reads or changes nothing in the backend's account.
 _INFERENCE = re.compile(
     rf"POST {_ROOT}/(?:chat/completions|completions|responses(?:/input_tokens|/compact)?"
-    r"|embeddings|moderations|decisions|rerank|messages(?:/count_tokens)?"
+    r"|classify|embeddings|moderations|decisions|rerank|messages(?:/count_tokens)?"
     r"|audio/(?:speech|transcriptions|translations)|images/(?:generations|edits|variations))"
     rf"|(?:GET|HEAD) {_ROOT}/models(?:/.+)?"
     # Passthrough checks that the stored response is the caller's own.

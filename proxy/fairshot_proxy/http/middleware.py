@@ -7,6 +7,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
+import orjson
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -16,12 +17,14 @@ from fairshot_proxy.backends.base import credentials_in, upstream_headers
 from fairshot_proxy.dashboard import page
 from fairshot_proxy.engine.deployment import Deployment
 from fairshot_proxy.engine.setup import Setup
-from fairshot_proxy.errors import ApiError, GatewayError
+from fairshot_proxy.errors import ApiError, BackendError, GatewayError
 from fairshot_proxy.http.auth import ApiKeys, Role
 from fairshot_proxy.logs import log, log_request, request_id
+from fairshot_proxy.payloads import parse_object
 from fairshot_proxy.protocols.response_ids import ResponseIds
 from fairshot_proxy.service import Service
 from fairshot_proxy.signing import key_digest
+from fairshot_proxy.wire import anthropic
 
 _OPEN_PATHS = ("/healthz", "/readyz")
 _CLIENT_HUNG_UP = 499  # As nginx logs it.
@@ -110,7 +113,7 @@ class RequestMiddleware:
         except (ClientDisconnect, StreamAbortedError):
             pass
         except Exception as error:
-            reply = _as_reply(error, context)
+            reply = _as_reply(error, context, path)
             from_a_browser = "text/html" in headers.get("accept", "")
             if reply.status_code == 401 and path == page.PATH and from_a_browser:
                 reply = page.sign_in_page(
@@ -134,11 +137,18 @@ def _tidy_slashes(scope: Scope) -> None:
         scope.update(path=tidy, raw_path=tidy_raw.encode("latin-1"))
 
 
-def _as_reply(error: Exception, context: RequestContext) -> Response:
+def _as_reply(error: Exception, context: RequestContext, path: str) -> Response:
     if not isinstance(error, ApiError):
         log.error("A request failed unexpectedly.", exc_info=error)
         error = GatewayError(500, "internal_error", "Fairshot failed. Its log says where.")
-    return Response(error.content, error.status, error.headers | {"x-fairshot-id": context.id()})
+    content, headers = error.content, error.headers | {"x-fairshot-id": context.id()}
+    passed_through = isinstance(error, BackendError) and "task" not in context.log_fields
+    if path.endswith(("/v1/messages", "/v1/messages/count_tokens")) and not passed_through:
+        given = parse_object(content) or {}
+        if given.get("type") != "error":
+            content = orjson.dumps(given | anthropic.error_of(error.status, error.detail))
+            headers["content-type"] = "application/json"
+    return Response(content, error.status, headers)
 
 
 def _log(scope: Scope, path: str, status: int, seconds: float, context: RequestContext) -> None:

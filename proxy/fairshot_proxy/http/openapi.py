@@ -69,6 +69,14 @@ _FEEDBACK = _either(
     _object("reference", "label", reference=_REFERENCE, **_JUDGEMENT),
 )
 _ERASURE = _object("id", id=_STRING)
+_TEXT = _either(_STRING, _object("text", text=_STRING, group=_GROUP, reference=_REFERENCE))
+_QUESTION = _object(
+    "type",
+    type={"enum": ["choice", "predicate", "score"]},
+    name=_STRING,
+    instructions=_STRING,
+    choices=_array(_object("value", value=_either(_STRING, _BOOLEAN))),
+)
 _BODIES = {
     "chat/completions": _object(
         "messages", messages=_MESSAGES, response_format=_OBJECT, **_TOOLS, **_COMMON
@@ -82,6 +90,20 @@ _BODIES = {
         **_COMMON,
     ),
     "completions": _object("prompt", prompt=_either(_STRING, _array(_STRING)), **_COMMON),
+    "messages": _object(
+        "messages", messages=_MESSAGES, system=_STRING, max_tokens=_INTEGER, **_TOOLS, **_COMMON
+    ),
+    "classify": _object("input", task=_STRING, input=_either(_STRING, _array(_TEXT))),
+    "moderations": _object(
+        "input", model=_STRING, input=_either(_STRING, _array(_STRING), _array(_PART))
+    ),
+    "decisions": _object(
+        "input",
+        "questions",
+        model=_STRING,
+        input=_either(_STRING, _MESSAGES),
+        questions=_array(_QUESTION),
+    ),
     "feedback": _either(_FEEDBACK, _array(_FEEDBACK)),
     "erase": _either(_ERASURE, _array(_ERASURE)),
 }

@@ -1,7 +1,7 @@
-"""OpenAI's generation routes: chat completions, Responses and legacy completions.
+"""The generation routes: chat completions, Responses, legacy completions and Anthropic's messages.
 
 The backend is asked in the caller's own wire format, and the caller gets its reply with the
-decision written in. So one adapter serves all three.
+decision written in. So one adapter serves them all.
 """
 
 from collections.abc import Mapping
@@ -56,14 +56,9 @@ class GenerationAdapter:
     """Whether the caller gets only the label in place of the answer. Known once it is parsed."""
 
     def find_task(self, deployment: Deployment) -> Setup | None:
-        """The task that the `model` names, or else the first whose `match` fits the message."""
-        if setup := deployment.setups.get(as_text(self.body.get("model"))):
-            return setup
-        message = self.wire.user_text(self.body) or ""
-        for setup in deployment.setups.values():
-            if (setup.text_in(message) or "").strip():
-                return setup
-        return None
+        return deployment.find(
+            as_text(self.body.get("model")), self.wire.user_text(self.body) or ""
+        )
 
     def parse(self, setup: Setup, options: RequestOptions, reply_id: str) -> ClassifyRequest:
         """Raises RefusedError if the task cannot take the request."""

@@ -1,4 +1,4 @@
-"""Responses and legacy completions by way of chat, for backends that have only that route.
+"""The other wire formats by way of chat, for backends that have only that route.
 
 What would change the answer and cannot be said in chat is refused. Storage options are dropped.
 """
@@ -9,7 +9,15 @@ from typing import Any
 from fairshot_core.api import Json
 from fairshot_proxy.errors import RefusedError, unsupported
 from fairshot_proxy.payloads import as_object, as_objects, as_text, without
-from fairshot_proxy.wire import CHAT, COMPLETIONS, RESPONSES, WireFormat, messages
+from fairshot_proxy.wire import (
+    CHAT,
+    COMPLETIONS,
+    MESSAGES,
+    RESPONSES,
+    WireFormat,
+    anthropic_translation,
+    messages,
+)
 from fairshot_proxy.wire.base import Answer
 from fairshot_proxy.wire.chat import tool_call
 from fairshot_proxy.wire.responses import input_items, usage_of
@@ -26,12 +34,16 @@ _ECHOED = ("instructions", "metadata", "parallel_tool_calls", "text", "tool_choi
 
 def to_chat(wire: WireFormat, body: Json) -> Json:
     """The chat request that asks the same as `body`, never streamed."""
+    if wire is MESSAGES:
+        return anthropic_translation.request_as_chat(body)
     plain = without(body, "stream", "stream_options")
     return _response_request(plain) if wire is RESPONSES else _completion_request(plain)
 
 
 def from_chat(wire: WireFormat, reply: Json, body: Json) -> Json:
     """A chat `reply` as the reply to `body` in its own format."""
+    if wire is MESSAGES:
+        return anthropic_translation.reply_from_chat(reply)
     return _response(reply, body) if wire is RESPONSES else _completion(reply)
 
 

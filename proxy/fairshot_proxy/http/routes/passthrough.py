@@ -2,16 +2,20 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from urllib.parse import quote, unquote
 
+import orjson
 from starlette.requests import Request
 from starlette.responses import Response
 
 from fairshot_core.api import Caller, Json
 from fairshot_proxy.backends.base import Backend, Call, Relay, downstream_headers
 from fairshot_proxy.backends.compatible import CompatibleBackend
+from fairshot_proxy.backends.parameters import ParametersChangedError
+from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import ApiError, RefusedError, invalid_reply, invalid_request
 from fairshot_proxy.http.limits import read_body
 from fairshot_proxy.http.middleware import StreamAbortedError, context_of, named_task
@@ -31,14 +35,7 @@ _STORED_RESPONSE = re.compile(r"(?<=^responses/)resp_fs-[^/]+")
 
 async def pass_through(request: Request) -> Response:
     """Any other route under /v1."""
-    backend = _backend(request)
-    if not isinstance(backend, CompatibleBackend):
-        raise RefusedError(
-            404,
-            "route_not_found",
-            f"The backend {backend.name!r} has only the generation routes. Set `passthrough` to a "
-            "backend with a `base_url`.",
-        )
+    backend = _compatible(_backend(request))
     context = context_of(request)
     ids = context.response_ids
     content = await read_body(
@@ -55,6 +52,22 @@ async def pass_through(request: Request) -> Response:
     return CancellableResponse(forward, backend.config.timeout)
 
 
+def pass_body(request: Request, route: str, raw: bytes, named: Setup | None = None) -> Response:
+    """A request that was read, and that no task answers. `named` is the task in its `model`."""
+    context = context_of(request)
+    backend = _compatible(
+        named.backends[0] if named and named.called_backends else _backend(request)
+    )
+    content = _without_our_fields(
+        raw, request.headers.get("content-type", ""), context.response_ids
+    )
+    if named:  # The backend does not know the task's name.
+        content = orjson.dumps((parse_object(content) or {}) | {"model": backend.model})
+    caller = _at_deployment(context.caller(request), request)
+    forward = partial(_forward, backend, "POST", route, content, caller)
+    return CancellableResponse(forward, backend.config.timeout)
+
+
 def pass_generation(request: Request, wire: WireFormat, body: Json, raw: bytes) -> Response:
     """A request on a generation route that belongs to no task. Any kind of backend takes it."""
     backend, context = _backend(request), context_of(request)
@@ -66,12 +79,27 @@ def pass_generation(request: Request, wire: WireFormat, body: Json, raw: bytes) 
         return CancellableResponse(forward, backend.config.timeout)
 
     async def answer(relay: Relay) -> Reply:
-        completion = await backend.answer(Call(wire, without(body, "fairshot"), caller), relay)
-        return Reply(completion.reply, completion.headers)
+        while True:
+            with suppress(ParametersChangedError):  # It has learned how this model takes a limit.
+                completion = await backend.answer(
+                    Call(wire, without(body, "fairshot"), caller), relay
+                )
+                return Reply(completion.reply, completion.headers)
 
     return CancellableResponse(
         lambda writer: relay_reply(writer, wire, body, answer), backend.config.timeout
     )
+
+
+def _compatible(backend: Backend) -> CompatibleBackend:
+    if not isinstance(backend, CompatibleBackend):
+        raise RefusedError(
+            404,
+            "route_not_found",
+            f"The backend {backend.name!r} has only the generation routes. Set `passthrough` to a "
+            "backend with a `base_url`.",
+        )
+    return backend
 
 
 def _at_deployment(caller: Caller, request: Request) -> Caller:
@@ -91,7 +119,9 @@ def _check_stays_below(path: str) -> None:
 def _backend(request: Request) -> Backend:
     service = context_of(request).service
     setup = named_task(request, service.deployment)
-    backend = service.deployment.passthrough or (setup.backends[0] if setup else None)
+    backend = service.deployment.passthrough or (
+        next(iter(setup.called_backends), None) if setup else None
+    )
     if backend is None:
         raise RefusedError(
             404,

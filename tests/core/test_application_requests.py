@@ -4,7 +4,7 @@ import pytest
 
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.records import Item
-from fairshot_evaluator.replay.client import build_request, load_template
+from fairshot_core.requests import build_request, load_template
 
 AWKWARD = 'a "quote", {text}, {subject}, \\1 and\na line'
 ITEM = Item(id="1", text=AWKWARD, fields={"subject": "Late {text}", "body": "Where is it?"})
