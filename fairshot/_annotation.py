@@ -142,7 +142,11 @@ async def _design_with_task(
         # A file may lack some of the task's columns.
         found = {
             role: name if name and table.find(name) is not None else None
-            for role, name in (("text", columns.text), ("label", columns.label), ("id", columns.id))
+            for role, name in (
+                ("text", columns.text),
+                ("label", columns.label_column),
+                ("id", columns.id),
+            )
         }
         groups = tuple(name for name in columns.group or () if table.find(name) is not None)
         reading = {

@@ -331,7 +331,11 @@ def _first_pool_file(settings: Config, name: str, sheet: Table) -> tuple[Path, T
     path = next(path for path in map(settings.folder.joinpath, names) if not path.exists())
     grouped = sheet.find(DEFAULT_ATTRIBUTE) is not None
     groups = task.columns.group or (DEFAULT_ATTRIBUTE,) * grouped
-    columns = (*text_columns(task.columns, task.input), task.columns.label or "label", *groups)
+    columns = (
+        *text_columns(task.columns, task.input),
+        task.columns.label_column or "label",
+        *groups,
+    )
     pool = Dataset(
         source=path.name,
         examples=(),

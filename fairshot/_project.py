@@ -140,7 +140,7 @@ def init_config(
         file = LabelledFile(table=table, dataset=dataset, columns=columns, named=named)
         reasons, names = list(start.reasons), dataset.labels
         instruction = _prodigy_instruction(table) or yes_or_no_question(
-            names, column=columns.label or "label", task=task
+            names, column=columns.label_column or "label", task=task
         )
         section = _starter_task(path_from(path, pool), columns, defaults.labels, instruction, start)
 

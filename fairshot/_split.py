@@ -140,7 +140,7 @@ def _read_to_split(
 def _has_columns(table: Table, columns: Columns, input: str | None) -> bool:
     names = [
         *text_columns(columns, input),
-        columns.label or "label",
+        columns.label_column or "label",
         columns.id,
         *(columns.group or ()),
     ]

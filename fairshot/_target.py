@@ -150,6 +150,7 @@ class Target:
             input=self.input(task),
             labels=task.labels,
             groups=task.groups,
+            multi_label=task.multi_label,
             forgiving=forgiving,
         )
         check_dataset(dataset)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from fairshot_core.label_sets import SEPARATOR
 from fairshot_core.records import Groups
 
 Json: TypeAlias = dict[str, Any]
@@ -197,7 +198,7 @@ class Choice:
     """What the backend said."""
     is_tool_call: bool
     label: str | None
-    """The label that was decided for it."""
+    """The label that was decided for it, or on a multi-label task the cell of its labels."""
     source: Source = "backend"
     replacement: str | None = None
     """What the caller gets in place of `text`, if the label is not the backend's."""
@@ -216,11 +217,13 @@ class Decision:
 
     outcome: Outcome
     labels: tuple[str, ...] | None = None
-    """None when nothing was decided."""
+    """In the task's order. Empty when none applies, and None when nothing was decided."""
+    multi_label: bool = False
+    """Whether the task gives a text any number of labels."""
     scores: Scores | None = None
-    """Those of the `source`, if it gave any."""
+    """Those of the `source`, if any. On a multi-label task, each label's chance of applying."""
     confidence: float | None = None
-    """The calibrated probability that it is right. None if the pool model had no say."""
+    """The calibrated probability that all of it is right. None if the pool model had no say."""
     unsure: bool = False
     """Whether its label is not known to reach the task's `unsure_below`."""
     source: Source = "backend"
@@ -229,7 +232,7 @@ class Decision:
     by_rule: bool = False
     """Whether the task's rule gave the label and the scores."""
     backend_label: str | None = None
-    """The backend's own label and scores, before any rule."""
+    """The backend's own `prediction` and scores, before any rule."""
     backend_scores: Scores | None = None
 
     setup: str
@@ -254,7 +257,13 @@ class Decision:
 
     @property
     def label(self) -> str | None:
-        return self.labels[0] if self.labels else None
+        """The one label. A multi-label task has none."""
+        return None if self.multi_label else self.prediction
+
+    @property
+    def prediction(self) -> str | None:
+        """The labels as one cell, as they are stored and scored."""
+        return None if self.labels is None else SEPARATOR.join(self.labels)
 
     @property
     def status(self) -> Status:

@@ -58,7 +58,8 @@ log = logging.getLogger(__name__)
 
 def expected_names(columns: Columns, input: str | None = None) -> list[str]:
     """List the column names to give `read_table` as a hint."""
-    named = [columns.text, columns.label, columns.id, *(columns.group or ())]
+    named = [columns.text, columns.label_column, columns.id, *(columns.group or ())]
+    named += columns.yes_no_columns
     return ["text", "label", "group", "id", *filter(None, named), *placeholders(input or "")]
 
 
@@ -94,6 +95,19 @@ def role_column(table: Table, role: str, name: str | None, *, forgiving: bool) -
     remedy = f'Name the right one in the task, with columns = {{ {role} = "NAME" }}'
     flag = "" if role == "id" else f", or with --{role}-column NAME"
     return require_column(table, name, remedy=f"{remedy}{flag}.")
+
+
+def label_positions(table: Table, columns: Columns, *, forgiving: bool) -> list[int]:
+    """Find the label's column, or the yes-or-no column of each label.
+
+    With `forgiving`, a column named `label` stands in for yes-or-no columns that are all missing.
+    """
+    names = columns.yes_no_columns
+    is_joined = table.find("label") is not None and all(table.find(name) is None for name in names)
+    if not names or (forgiving and is_joined):
+        return [role_column(table, "label", columns.label_column, forgiving=forgiving)]
+    remedy = "Add it, or correct the list in the task's `columns.label`."
+    return [require_column(table, name, remedy=remedy) for name in names]
 
 
 def optional_column(table: Table, role: str, name: str | None, *, forgiving: bool) -> int | None:
@@ -170,8 +184,9 @@ def choose_columns(table: Table, named: Columns) -> Columns:
     doubts = {}
     questions = list(table.layout.questions)
     for role, find in (("text", _text_candidates), ("label", _label_candidates)):
-        if name := getattr(named, role):
-            role_column(table, role, name, forgiving=False)
+        if given := getattr(named, role):
+            for name in [given] if isinstance(given, str) else given:
+                role_column(table, role, name, forgiving=False)
         elif role == "label" and questions and "label" not in map(name_key, questions):
             doubts[role] = questions
         elif table.find(role) is None:
@@ -283,7 +298,8 @@ class _ColumnProfile:
 
 
 def _profile_unused_columns(table: Table, columns: Columns) -> list[_ColumnProfile]:
-    taken = [columns.text or "text", columns.label or "label", columns.id or "id"]
+    taken = [columns.text or "text", columns.label_column or "label", columns.id or "id"]
+    taken += columns.yes_no_columns
     positions = {table.find(name) for name in (*taken, *(columns.group or ["group"]))}
     # A classifier's own `labels` must never be taken for people's.
     positions |= {at for added in decision_columns(table).values() for at in added.values()}

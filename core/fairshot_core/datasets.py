@@ -9,6 +9,7 @@ from itertools import count
 from fairshot_core.columns import (
     check_categories,
     expected_names,
+    label_positions,
     listed,
     optional_column,
     require_column,
@@ -16,6 +17,8 @@ from fairshot_core.columns import (
 )
 from fairshot_core.config import Columns, TaskConfig
 from fairshot_core.errors import InputError
+from fairshot_core.gold import check_label_count, read_label_sets
+from fairshot_core.label_sets import LabelSpace, check_set_labels
 from fairshot_core.labels import (
     AllowedGroups,
     check_no_label_is_displaced,
@@ -29,6 +32,7 @@ from fairshot_core.learned import read_learned, with_learned
 from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.records import Dataset, Example, Item
 from fairshot_core.tables import Table, read_table
+from fairshot_core.tables.reading import suppress_warnings
 from fairshot_core.tables.table import clean_cell
 from fairshot_core.templates import fill, placeholders
 
@@ -46,11 +50,22 @@ def read_task_file(task: TaskConfig) -> Dataset:
     if task.pool is None:
         # Indexes are filed under the source, so it stays the same from one `learn` to the next.
         source = str(task.learned).rpartition("-")[0] or str(task.learned or "the pool")
-        pool = Dataset(source=source, examples=(), labels=task.labels or (), attributes=())
+        pool = Dataset(
+            source=source,
+            examples=(),
+            labels=task.labels or (),
+            attributes=(),
+            multi_label=task.multi_label,
+        )
     else:
         table = read_table(task.pool, expected=expected_names(task.columns, task.input))
         pool = dataset_from(
-            table, columns=task.columns, input=task.input, labels=task.labels, groups=task.groups
+            table,
+            columns=task.columns,
+            input=task.input,
+            labels=task.labels,
+            groups=task.groups,
+            multi_label=task.multi_label,
         )
     return (
         with_learned(pool, read_learned(task.learned).rows, task.groups) if task.learned else pool
@@ -64,6 +79,7 @@ def dataset_from(
     input: str | None = None,
     labels: Sequence[str] | None = None,
     groups: AllowedGroups = None,
+    multi_label: bool = False,
     forgiving: bool = False,
 ) -> Dataset:
     """Build a dataset of the rows that have a text and a label, and warn of the others.
@@ -74,50 +90,37 @@ def dataset_from(
         input: The task's template for a text that is made from several columns.
         labels: The only labels allowed. By default, those that the table has.
         groups: The groups that count. By default, all.
+        multi_label: Whether a text has any number of labels. An empty cell then means none.
         forgiving: For a file other than the pool, which may use the standard column names in place
             of the task's, and may lack the task's group, id and answer columns.
     """
     if not table.rows:
         raise InputError(f"{table.source} has no rows. Add some, each with a text and a label.")
     texts, fields = _read_texts(table, columns, input, forgiving=forgiving)
-    position = role_column(table, "label", columns.label, forgiving=forgiving)
-    if input is None and position == table.find(columns.text or "text"):
+    positions = label_positions(table, columns, forgiving=forgiving)
+    if input is None and (position := table.find(columns.text or "text")) in positions:
         raise InputError(
-            f"{table.source}: {table.columns[position]!r} cannot hold both the text and the "
+            f"{table.source}: {table.columns[position or 0]!r} cannot hold both the text and the "
             "label. Name a different column for each."
         )
-    if labels is None:
-        check_categories(table, position, "label")
+    if labels is None and not multi_label:
+        check_categories(table, positions[0], "label")
     attributes, memberships = read_groups(table, columns, groups, forgiving=forgiving)
     if missing := [name for name in columns.group or () if name_key(name) not in attributes]:
         log.warning(f"{table.source} has no column {listed(missing)}, so it has no such groups.")
 
-    typed = read_labels(table, position, labels or ())
-    usable = [at for at, text in enumerate(texts) if text and typed[at]]
-    _report_incomplete_rows(table, texts, usable)
-    first_rows: dict[str, int] = {}
-    for at in usable:
-        first_rows.setdefault(typed[at], at)
-    check_no_label_is_displaced(table, position, first_rows)
-    if labels is not None:
-        _check_are_labels(table, position, list(first_rows), Names(labels))
-    spellings = spell_labels(table, first_rows, labels)
-    if labels is None:
-        warn_of_stray_rows(table, usable, [spellings[typed[at]] for at in usable])
+    space, gold = (_read_sets if multi_label else _read_single)(table, positions, texts, labels)
     ids = _read_ids(table, columns, forgiving=forgiving)
     examples = tuple(
-        Example(
-            id=ids[at],
-            text=texts[at],
-            label=spellings[typed[at]],
-            groups=memberships[at],
-            fields=fields[at],
-        )
-        for at in usable
+        Example(id=ids[at], text=texts[at], label=cell, groups=memberships[at], fields=fields[at])
+        for at, cell in gold.items()
     )
-    names = sorted(set(spellings.values()), key=name_key) if labels is None else Names(labels)
     return Dataset(
-        source=table.source, examples=examples, labels=tuple(names), attributes=attributes
+        source=table.source,
+        examples=examples,
+        labels=space.labels,
+        attributes=attributes,
+        multi_label=multi_label,
     )
 
 
@@ -139,12 +142,21 @@ def items_from(
 
 
 def usable_rows(
-    table: Table, columns: Columns, input: str | None, labels: Sequence[str] | None = None
+    table: Table,
+    columns: Columns,
+    input: str | None,
+    labels: Sequence[str] | None = None,
+    *,
+    multi_label: bool = False,
 ) -> list[int]:
     """Return the position in `table` of each example that `dataset_from` returns."""
     texts, _ = _read_texts(table, columns, input, forgiving=False)
-    position = role_column(table, "label", columns.label, forgiving=False)
-    cells = [clean_cell(row[position]) for row in table.rows]
+    positions = label_positions(table, columns, forgiving=False)
+    if multi_label:
+        with suppress_warnings():
+            sets = read_label_sets(table, positions, labels or ())
+        return [at for at, text in enumerate(texts) if text and sets[at] is not None]
+    cells = [clean_cell(row[positions[0]]) for row in table.rows]
     lists = split_labels(cells, Names(labels or ()))
     return [at for at, text in enumerate(texts) if text and len(lists[cells[at]]) == 1]
 
@@ -207,6 +219,56 @@ def split_examples(
         parts[part] += batch
         counts[part].update(strata)
     return {part: sorted(positions) for part, positions in parts.items()}
+
+
+def _read_single(
+    table: Table, positions: Sequence[int], texts: list[str], labels: Sequence[str] | None
+) -> tuple[LabelSpace, dict[int, str]]:
+    """Return the labels, and each usable row's own by its position."""
+    position = positions[0]
+    typed = read_labels(table, position, labels or ())
+    usable = [at for at, text in enumerate(texts) if text and typed[at]]
+    _report_incomplete_rows(table, texts, usable)
+    first_rows: dict[str, int] = {}
+    for at in usable:
+        first_rows.setdefault(typed[at], at)
+    spellings = _spell(table, position, first_rows, labels)
+    gold = {at: spellings[typed[at]] for at in usable}
+    if labels is None:
+        warn_of_stray_rows(table, usable, list(gold.values()))
+    names = sorted(set(spellings.values()), key=name_key) if labels is None else Names(labels)
+    return LabelSpace(tuple(names)), gold
+
+
+def _read_sets(
+    table: Table, positions: Sequence[int], texts: list[str], labels: Sequence[str] | None
+) -> tuple[LabelSpace, dict[int, str]]:
+    """Return the labels, and each usable row's cell of them by its position."""
+    sets = enumerate(read_label_sets(table, positions, labels or ()))
+    typed = {at: own for at, own in sets if texts[at] and own is not None}
+    _report_incomplete_rows(table, texts, list(typed))
+    first_rows: dict[str, int] = {}
+    for at, own in typed.items():
+        for label in own:
+            first_rows.setdefault(label, at)
+    spellings = _spell(table, positions[0], first_rows, labels)
+    if labels is None:
+        headings = [table.columns[at] for at in positions] if len(positions) > 1 else None
+        labels = headings or sorted(set(spellings.values()), key=name_key)
+        check_label_count(table, positions[0], labels, len(typed))
+    check_set_labels(labels)
+    space = LabelSpace(tuple(Names(labels)), multi_label=True)
+    cells = {own: space.join(own) for own in set(typed.values())}
+    return space, {at: cells[own] for at, own in typed.items()}
+
+
+def _spell(
+    table: Table, position: int, first_rows: Mapping[str, int], labels: Sequence[str] | None
+) -> dict[str, str]:
+    check_no_label_is_displaced(table, position, first_rows)
+    if labels is not None:
+        _check_are_labels(table, position, list(first_rows), Names(labels))
+    return spell_labels(table, first_rows, labels)
 
 
 def _check_are_labels(table: Table, position: int, values: Sequence[str], labels: Names) -> None:

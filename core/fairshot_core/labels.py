@@ -82,7 +82,7 @@ def split_labels(cells: Iterable[str], known: Names) -> dict[str, list[str]]:
     of something other than labels raises `ValueError(cell)`.
     """
     lists = {
-        cell: [cell] if known.find(cell) else _parse_list(cell) for cell in dict.fromkeys(cells)
+        cell: [cell] if known.find(cell) else parse_list(cell) for cell in dict.fromkeys(cells)
     }
     names = Names([*known, *(label for labels in lists.values() for label in labels)])
     joined = {name: parts for name in names if len(parts := _split_joined(name)) > 1}
@@ -202,7 +202,7 @@ def warn_of_look_alikes(table: Table, kind: str, names: Names) -> None:
             return
 
 
-def _parse_list(cell: str) -> list[str]:
+def parse_list(cell: str) -> list[str]:
     """Return the items of a list as JSON, Python or NumPy writes it. Other cells are one item."""
     if not (inside := _BRACKETED.fullmatch(cell)):
         return [cell] if cell else []

@@ -38,6 +38,7 @@ class LearnedRow(BaseModel):
     """The id of the reply that it came from. Erasing that removes it."""
     text: str = Field(min_length=1)
     label: str
+    """On a multi-label task, the cell of its labels."""
     labelled_by: Literal["person", "model"]
     groups: dict[str, str] = {}
 
@@ -87,7 +88,7 @@ def write_learned(folder: Path, task: str, learned: Learned) -> str:
 
 def with_learned(pool: Dataset, rows: Sequence[LearnedRow], groups: AllowedGroups) -> Dataset:
     """Add `rows` to a pool. Its own label for a text stands, and a person's before a model's."""
-    labels, texts = Names(pool.labels), {text_key(example.text) for example in pool.examples}
+    labels, texts = pool.label_space, {text_key(example.text) for example in pool.examples}
     spellings = defaultdict[str, Names](Names)
     for attribute, group in {pair for row in pool.examples for pair in row.groups.items()}:
         spellings[attribute].add(group)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from fairshot_core.label_sets import LabelSpace
+
 Groups: TypeAlias = Mapping[str, str]
 """A person's group under each attribute, as in `{"gender": "f"}`. Unknown ones are absent."""
 
@@ -30,7 +32,7 @@ class Example(Item):
     Attributes:
         id: The file's own id, or else the row's number, counting data rows from 1.
         text: The text.
-        label: Its gold label.
+        label: Its gold label. On a multi-label task, its labels joined by `;`, or "" for none.
         groups: Its group under each attribute, as in `{"gender": "f"}`. Unknown ones are absent.
         fields: The values of the task's `input` fields and of its extra `columns`.
     """
@@ -52,3 +54,9 @@ class Dataset:
     """A pool's further rows, with a backend's labels. Only the pool model learns from them."""
     replies: Mapping[str, str] = field(default_factory=dict)
     """For each live reply that a pool's row came from, that row's id."""
+    multi_label: bool = False
+    """Whether a text has any number of labels, which its `label` then joins."""
+
+    @property
+    def label_space(self) -> LabelSpace:
+        return LabelSpace(self.labels, self.multi_label)

@@ -17,7 +17,7 @@ from fairshot_core.records import Dataset, Example
 from fairshot_core.stats import Scoring, measure
 from fairshot_core.storage import create_folder
 from fairshot_evaluator.costs import savings_of, usage_of
-from fairshot_evaluator.replay.client import ReplayAnswer
+from fairshot_evaluator.replay.client import ReplayAnswer, TaskInfo
 from fairshot_evaluator.replay.replayer import Journal, shuffled_rows
 from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.folder import rows_digest, safe_name
@@ -47,7 +47,7 @@ async def run_plan(plan: RunPlan, dataset: Dataset, journal: Journal, *, seed: i
         results=tuple(results),
         resumed=resumed,
     )
-    rows = tuple(map(partial(_row, asks_backend=setup.ask != "never"), dataset.examples, results))
+    rows = tuple(map(partial(_row, setup), dataset.examples, results))
     scoring = Scoring(seed=seed, tolerance=setup.tolerance, min_support=setup.min_support)
     usage = usage_of(replayed.answers, setup)
     run = Run(
@@ -57,7 +57,7 @@ async def run_plan(plan: RunPlan, dataset: Dataset, journal: Journal, *, seed: i
         rows=rows,
         filled_in=[row for row in rows if row.filled_in],
         settings=plan.settings,
-        task=setup.model_dump(mode="json"),
+        task=setup.model_dump(mode="json", exclude={"multi_label"}),
         usage=usage,
         savings=savings_of(replayed.answers, usage),
         warnings=replayed.warnings,
@@ -125,16 +125,17 @@ def remove_if_unused(folder: Path, *, made_here: bool) -> None:
                 folder.rmdir()
 
 
-def _row(example: Example, result: ReplayAnswer | ReplayFailure, *, asks_backend: bool) -> Row:
+def _row(task: TaskInfo, example: Example, result: ReplayAnswer | ReplayFailure) -> Row:
     row = Row(
         id=example.id,
         text=example.text,
         label=example.label,
         groups=example.groups,
         prediction=None,
+        multi_label=task.multi_label,
     )
     if isinstance(result, ReplayFailure):
-        return replace(row, error=str(result), asked=asks_backend)
+        return replace(row, error=str(result), asked=task.ask != "never")
     details = (
         *("shots", "cache", "in_pool", "filtered", "filled_in"),
         *("confidence", "unsure", "asked"),
@@ -143,7 +144,7 @@ def _row(example: Example, result: ReplayAnswer | ReplayFailure, *, asks_backend
         row,
         prediction=result.label,
         backend_prediction=result.rule.backend_label if result.rule else None,
-        source=result.label and result.source,
+        source=None if result.label is None else result.source,
         answer=(result.answer or None) if result.asked else None,
         strategy=result.strategy if result.asked else None,
         **{name: getattr(result, name) for name in details},

@@ -156,7 +156,7 @@ def suggest(
         flags: list[str | Path] = ["--text-column", text_column] if text_column else []
         flags += [word for column in group_columns or () for word in ("--group-column", column)]
         flags += ["--config", config] if config else []
-        label = settings.task(name).columns.label or "label"
+        label = settings.task(name).columns.label_column or "label"
         step = f"Fill in {label!r} in {written}, then take it in"
         guidance.say_next([(step, ["pool", "add", name, written, *flags])])
     elif found.chosen:

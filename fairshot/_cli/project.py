@@ -420,7 +420,7 @@ def _steps_after_init(task: str, pool: Path, dataset: Dataset, config: Path) -> 
 
 def _steps_to_new_task(file: Path, split: SplitResult, config: Path) -> list[guidance.Step]:
     task, columns = guidance.task_name(file), split.file.columns
-    named = [("text", columns.text), ("label", columns.label)]
+    named = [("text", columns.text), ("label", columns.label_column)]
     named += [("group", name) for name in columns.group or ()]
     flags = [word for role, name in named if name for word in (f"--{role}-column", name)]
     config = guidance.unused_config(config, task)

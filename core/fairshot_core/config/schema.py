@@ -39,7 +39,8 @@ from fairshot_core.config.values import (
     Section,
     folder_or_hub_name,
 )
-from fairshot_core.errors import ConfigError, unknown
+from fairshot_core.errors import ConfigError, InputError, unknown
+from fairshot_core.label_sets import check_set_labels
 from fairshot_core.names import Names
 from fairshot_core.templates import literals, placeholders
 
@@ -172,7 +173,7 @@ class Columns(BaseModel):
     __pydantic_extra__: dict[str, str] = Field(init=False)
 
     text: str | None = None
-    label: str | None = None
+    label: str | tuple[str, ...] | None = None
     group: OneOrMore | None = None
     id: str | None = None
 
@@ -183,6 +184,23 @@ class Columns(BaseModel):
             if nearest := get_close_matches(stem, list(Columns.model_fields), n=1, cutoff=0.8):
                 raise ValueError(f"Unknown key {key!r}. Write {nearest[0]!r}")
         return self
+
+    @field_validator("label")
+    @classmethod
+    def _check_label_columns(cls, label: object) -> object:
+        if isinstance(label, tuple) and not 2 <= len(Names(label)) == len(label):
+            raise ValueError("name one column, or list two or more different yes-or-no columns")
+        return label
+
+    @property
+    def label_column(self) -> str | None:
+        """The name of the label's column, unless each label has its own."""
+        return self.label if isinstance(self.label, str) else None
+
+    @property
+    def yes_no_columns(self) -> tuple[str, ...]:
+        """The columns that each say whether the label of their name applies."""
+        return self.label if isinstance(self.label, tuple) else ()
 
     @property
     def answer_fields(self) -> dict[str, str]:
@@ -200,11 +218,14 @@ class TaskConfig(Section):
     """The file of live texts that have joined the pool. `learn` writes it."""
     columns: Columns = Columns()
     """The file's names for the `text`, `label`, `group` and `id` columns. Any other key maps a
-    field of a structured answer to its column."""
+    field of a structured answer to its column. On a multi-label task, `label` may list one
+    yes-or-no column for each label."""
     input: str | None = None
     """A pattern that builds the text from several columns, such as `"{subject}: {body}"`."""
     labels: tuple[Name, ...] | None = Field(default=None, min_length=2)
     """The labels, in the order that prompts list them. By default they are the pool's."""
+    multi_label: bool = Field(default=False, strict=True)
+    """Whether a text has any number of labels, or none, instead of exactly one."""
     descriptions: dict[Name, Description] = Field(default_factory=dict)
     """What labels mean, for the prompt, such as `{refund = "wants money back"}`."""
     groups: tuple[Name, ...] | dict[str, tuple[Name, ...]] | None = None
@@ -382,6 +403,16 @@ class TaskConfig(Section):
     def _check_pool_or_labels(self) -> Self:
         if self.pool is None and self.labels is None:
             raise ValueError("name a `pool` of labelled examples, or list the task's `labels`")
+        return self
+
+    @model_validator(mode="after")
+    def _check_multi_label(self) -> Self:
+        if self.columns.yes_no_columns and not self.multi_label:
+            raise ValueError("`columns.label` lists several columns, so set `multi_label = true`")
+        try:
+            check_set_labels((self.labels or self.columns.yes_no_columns) * self.multi_label)
+        except InputError as error:
+            raise ValueError(str(error).removesuffix(".")) from None
         return self
 
     @model_validator(mode="after")

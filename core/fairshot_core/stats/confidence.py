@@ -209,6 +209,7 @@ class _DecisionColumns:
     confidence: Floats
     """It is -1 where there is none, so that such a row is the least sure."""
     asked: NDArray[np.bool_] | None
+    multi_label: bool
     marks: Mapping[float | None, NDArray[np.bool_]]
     """The rows that are unsure, under the keys of `DecisionFigures.reviews`."""
 
@@ -232,6 +233,7 @@ class _DecisionColumns:
             right=np.array(outcomes.gold, object) == np.array(outcomes.predicted, object),
             confidence=confidence,
             asked=None if outcomes.asked is None else np.array(outcomes.asked, bool),
+            multi_label=outcomes.multi_label,
             marks=marks,
         )
 
@@ -279,7 +281,9 @@ class _DecisionColumns:
             mark = Column([None, "unsure"], unsure.astype(np.int64))
             sent = Counts.from_tallies(tally([groups, marked, mark], rows))
             kept_rows = rows[(self.labelled & ~unsure)[rows]]
-            kept = Counts.from_tallies(tally([groups, self.gold, self.predicted], kept_rows))
+            kept = Counts.from_tallies(
+                tally([groups, self.gold, self.predicted], kept_rows), multi_label=self.multi_label
+            )
             yield (
                 threshold,
                 ReviewGaps(

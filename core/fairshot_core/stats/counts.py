@@ -6,17 +6,23 @@ Every figure starts from those counts, which take a moment even for a million ro
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from fairshot_core.label_sets import absence
 from fairshot_core.names import text_key
 from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_core.stats.bootstrap import Integers
+from fairshot_core.stats.yes_no import YesNoQuestions, YesNoTable
 
 Tally: TypeAlias = tuple[str | None, str, str | None, int]
-"""A group, a gold label, a prediction, and how many rows have them. None is no group or label."""
+"""A group, a gold label, a prediction, and how many rows have them. None is no group or label.
+
+On a multi-label task the gold label and the prediction are cells of `fairshot_core.label_sets`.
+"""
 CROSS = " × "
 
 _STRAY_RATIO = 5
@@ -28,6 +34,8 @@ class Outcomes:
 
     gold: Sequence[str]
     predicted: Sequence[str | None]
+    multi_label: bool = False
+    """Whether `gold` and `predicted` hold cells of several labels, where "" is the empty set."""
     groups: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
     """A column for each attribute."""
     failed: Sequence[bool] | None = None
@@ -81,7 +89,10 @@ class Column:
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    """The rows of one group that have one gold label."""
+    """The rows of one group that have one gold label.
+
+    A multi-label task also has cells such as `not spam`, whose misses are false flags.
+    """
 
     label: str
     group: str
@@ -93,7 +104,7 @@ class Cell:
         return self.hits / self.support
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Counts:
     """How many rows there are of each group, gold label and prediction.
 
@@ -102,33 +113,69 @@ class Counts:
 
     tallies: tuple[Tally, ...]
     """The counts: distinct, above 0 and sorted, so that seeded results ignore row order."""
+    multi_label: bool = False
 
     @classmethod
-    def from_tallies(cls, tallies: Iterable[Tally]) -> Self:
+    def from_tallies(cls, tallies: Iterable[Tally], *, multi_label: bool = False) -> Self:
         totals = Counter[tuple[str | None, str, str | None]]()
         for group, gold, predicted, n in tallies:
             totals[group, gold, predicted] += n
         kept = [(*key, n) for key, n in totals.items() if n > 0]
-        return cls(
-            tuple(sorted(kept, key=lambda t: (_sort_key(t[1]), _sort_key(t[0]), _sort_key(t[2]))))
-        )
+        kept.sort(key=lambda t: (_sort_key(t[1]), _sort_key(t[0]), _sort_key(t[2])))
+        return cls(tuple(kept), multi_label)
 
     @classmethod
-    def from_rows(cls, rows: Iterable[tuple[str | None, str, str | None]]) -> Self:
+    def from_rows(
+        cls, rows: Iterable[tuple[str | None, str, str | None]], *, multi_label: bool = False
+    ) -> Self:
         """Count rows of (group, gold label, prediction)."""
-        return cls.from_tallies((*row, n) for row, n in Counter(rows).items())
+        tallies = ((*row, n) for row, n in Counter(rows).items())
+        return cls.from_tallies(tallies, multi_label=multi_label)
 
     @property
     def n(self) -> int:
         return sum(n for *_, n in self.tallies)
 
+    @cached_property
+    def yes_no(self) -> YesNoTable | None:
+        """A multi-label task's rows, with a question for each label that is gold or predicted."""
+        if not self.multi_label:
+            return None
+        groups, gold, predicted, sizes = list(zip(*self.tallies, strict=True)) or [()] * 4
+        questions = YesNoQuestions.of([*gold, *predicted])
+        due, given = questions.marks(gold), questions.marks(predicted)
+        return YesNoTable(
+            questions, due, given, np.array(sizes, np.int64), Column.of(groups).members()
+        )
+
+    @property
+    def absences(self) -> dict[str, str]:
+        """On a multi-label task, the label that each name such as `not spam` denies."""
+        labels = self.yes_no.questions.labels if self.yes_no else ()
+        return {absence(label): label for label in labels}
+
     @property
     def labels(self) -> list[str]:
-        """The labels that occur in the gold column, in order."""
+        """The labels that occur in the gold column, in order, with any `absences` among them."""
+        if table := self.yes_no:
+            support = table.totals(table.due)
+            return [answer for answer, at in table.questions.answers.items() if support[at]]
         return list(dict.fromkeys(gold for _, gold, _, _ in self.tallies))
 
     def cells(self) -> list[Cell]:
         """Return the cells with rows, by label and then group. A row with no group is in none."""
+        if table := self.yes_no:
+            hit = table.due & table.given
+            totals = {
+                group: (table.totals(hit, group), table.totals(table.due, group))
+                for group in table.members
+            }
+            return [
+                Cell(answer, group, hits[at], support[at])
+                for answer, at in table.questions.answers.items()
+                for group, (hits, support) in totals.items()
+                if support[at]
+            ]
         cells = []
         for (group, label), tallies in groupby(self.tallies, key=lambda tally: tally[:2]):
             if group is not None:
@@ -138,10 +185,19 @@ class Counts:
 
     def without(self, groups: Collection[str]) -> Self:
         """Return the same rows, with those of `groups` in no group."""
-        return self.from_tallies(
+        tallies = (
             (None if group in groups else group, gold, predicted, n)
             for group, gold, predicted, n in self.tallies
         )
+        return self.from_tallies(tallies, multi_label=self.multi_label)
+
+    def group_sizes(self) -> Counter[str]:
+        """Count each group's rows. Adding up its cells would count a row once for each label."""
+        sizes = Counter[str]()
+        for group, _, _, n in self.tallies:
+            if group is not None:
+                sizes[group] += n
+        return sizes
 
 
 def is_stray(rows: int, largest: int, min_support: int) -> bool:

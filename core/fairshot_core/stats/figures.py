@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fairshot_core.label_sets import split_set
 from fairshot_core.stats.bootstrap import Integers, Interval, holding
 from fairshot_core.stats.confidence import Decisions, decisions_as_json, measure_decisions
 from fairshot_core.stats.counts import (
@@ -41,6 +42,7 @@ from fairshot_core.stats.metrics import (
 from fairshot_core.stats.verdict import Assessment, LabellingPlan, RowsNeeded, Verdict, assess
 
 _COUNTED = ["support", "errors", "unparsed"]
+_ALL = "all"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -72,6 +74,8 @@ class GroupFigures:
     """The figures for one attribute, or for the intersection of all of them."""
 
     cells: tuple[ScoredCell, ...]
+    totals: tuple[ScoredCell, ...]
+    """One cell for all of each group's rows, whose hits are those that were wholly right."""
     rates: tuple[Rates, ...]
     """The rates of every label in every group, also where that has no gold row of the label."""
     gap: Gap | None
@@ -140,8 +144,13 @@ class Figures:
     macro_f1: float | None
     macro_f1_ci: Interval | None
     chance_macro_f1: float | None
+    multi_label: bool
+    total: ScoredCell
+    """One cell for all rows, whose hits are those that were wholly right."""
     labels: tuple[ScoredCell, ...]
-    """One cell for each gold label, over all rows."""
+    """One cell for each gold label, over all rows, and for each of the `absences`."""
+    absences: Mapping[str, str]
+    """On a multi-label task, the label that each name such as `not spam` denies."""
     label_rates: tuple[Rates, ...]
     """Precision and the like for each gold label, over all rows, in the order of `labels`."""
     confusions: tuple[Confusion, ...]
@@ -177,23 +186,27 @@ def measure(outcomes: Outcomes, scoring: Scoring) -> Figures:
         np.flatnonzero(outcomes.filtered or ()),
         outcomes.live,
         outcomes.volunteered,
+        outcomes.multi_label,
     )
-    everyone = Column.filled("all", len(outcomes.gold))
+    everyone = Column.filled(_ALL, len(outcomes.gold))
     counts = rows.counts(everyone)
-    labels = rows.scored_cells(counts, everyone)
+    (total,) = rows.totals(everyone) or [ScoredCell(_ALL, _ALL, 0, 0, 0, 0, 0)]
     return Figures(
         scoring=scoring,
         n=counts.n,
-        errors=sum(cell.errors for cell in labels),
-        unparsed=sum(cell.unparsed for cell in labels),
-        filtered=sum(cell.filtered for cell in labels),
+        errors=total.errors,
+        unparsed=total.unparsed,
+        filtered=total.filtered,
         unsure=sum(outcomes.unsure or ()),
         backend_share=sum(outcomes.asked) / counts.n if outcomes.asked else None,
         overlap=None if outcomes.in_pool is None else sum(outcomes.in_pool),
         macro_f1=macro_f1(counts),
         macro_f1_ci=macro_f1_interval(counts, scoring.seed),
         chance_macro_f1=chance_macro_f1(counts),
-        labels=labels,
+        multi_label=outcomes.multi_label,
+        total=total,
+        labels=rows.scored_cells(counts, everyone),
+        absences=counts.absences,
         label_rates=rates(counts),
         confusions=confusions(counts),
         attributes={
@@ -227,11 +240,15 @@ def figures_as_json(figures: Figures) -> dict[str, Any]:
         "above_random": figures.above_random,
         **next(iter(by_attribute.values())),
         "labels": {
-            cell.label: _cell_as_json(cell, counted) | {"f1": rates.f1} | _rates_as_json(rates)
+            cell.label: _cell_as_json(cell, counted)
+            | {"f1": None if cell.label in figures.absences else rates.f1}
+            | _rates_as_json(rates)
             for cell, rates in zip(figures.labels, figures.label_rates, strict=True)
         },
         "confusions": [asdict(confusion) for confusion in figures.confusions],
     }
+    if figures.multi_label:
+        run |= {"multi_label": True, "exact_match": figures.total.recall if figures.n else None}
     if len(by_attribute) > 1:
         run["attributes"] = by_attribute
     if figures.decisions:
@@ -259,14 +276,30 @@ class _OutcomeColumns:
     """The numbers of the rows that were filtered, as `failed` has those that failed."""
     live: bool
     volunteered: Collection[str]
+    multi_label: bool
 
     def counts(self, groups: Column, rows: Integers | None = None) -> Counts:
-        return Counts.from_tallies(tally([groups, self.gold, self.predicted], rows))
+        tallies = tally([groups, self.gold, self.predicted], rows)
+        return Counts.from_tallies(tallies, multi_label=self.multi_label)
+
+    def totals(self, groups: Column) -> tuple[ScoredCell, ...]:
+        """Score each group's rows as if all had one label, which a right row was given."""
+        number = {cell: code for code, cell in enumerate(self.gold.values)}
+        said = np.array([number.get(cell, -1) for cell in self.predicted.values], np.int64)
+        blank = np.array([cell is None for cell in self.predicted.values], bool)
+        right = said[self.predicted.codes] == self.gold.codes
+        whole = replace(
+            self,
+            gold=Column.filled(_ALL, len(right)),
+            predicted=Column(["", _ALL, None], right + 2 * blank[self.predicted.codes]),
+            multi_label=False,
+        )
+        return whole.scored_cells(whole.counts(groups), groups)
 
     def scored_cells(self, counts: Counts, groups: Column) -> tuple[ScoredCell, ...]:
-        blank = _without_prediction(counts)
-        errors = _without_prediction(self.counts(groups, self.failed))
-        filtered = _without_prediction(self.counts(groups, self.filtered))
+        blank = _without_prediction(counts, counts)
+        errors = _without_prediction(self.counts(groups, self.failed), counts)
+        filtered = _without_prediction(self.counts(groups, self.filtered), counts)
         scored = []
         for cell in counts.cells():
             key = cell.label, cell.group
@@ -292,9 +325,9 @@ def _measure_groups(rows: _OutcomeColumns, groups: Column, scoring: Scoring) -> 
     if rows.live:
         candidates = np.arange(counts.n) if latest is None else latest
         judged = rows.counts(groups, np.setdiff1d(candidates, rows.failed))
-    cells = rows.scored_cells(counts, groups)
     return GroupFigures(
-        cells=cells,
+        cells=rows.scored_cells(counts, groups),
+        totals=rows.totals(groups),
         rates=rates(counts),
         gap=largest_gap(counts),
         no_gap_reason=why_no_gap(counts),
@@ -309,14 +342,19 @@ def _measure_groups(rows: _OutcomeColumns, groups: Column, scoring: Scoring) -> 
             volunteered=rows.volunteered,
         ),
         repeats=counts.n - distinct.n,
-        no_group=counts.n - sum(cell.support for cell in cells),
+        no_group=counts.n - counts.group_sizes().total(),
     )
 
 
-def _without_prediction(counts: Counts) -> Counter[tuple[str, str | None]]:
-    return Counter(
-        {(gold, group): n for group, gold, predicted, n in counts.tallies if predicted is None}
-    )
+def _without_prediction(some: Counts, of: Counts) -> Counter[tuple[str, str | None]]:
+    """Count those of `some` rows that have no prediction, in each of the cells `of` a run."""
+    blank, absences = Counter[tuple[str, str | None]](), of.absences
+    for group, gold, predicted, n in some.tallies:
+        if predicted is None:
+            own = split_set(gold) if of.multi_label else (gold,)
+            lacked = (name for name, label in absences.items() if label not in own)
+            blank.update({(name, group): n for name in (*own, *lacked)})
+    return blank
 
 
 def _groups_as_json(figures: GroupFigures, counted: Sequence[str]) -> dict[str, Any]:

@@ -90,20 +90,23 @@ def why_no_gap(counts: Counts) -> str | None:
     if comparable(cells):
         return None
     if not cells:
-        return "no row has a group"
+        return "no row has a label" if counts.group_sizes() else "no row has a group"
     if len({cell.group for cell in cells}) == 1:
         return "there is only one group"
     return "no label has rows in two groups"
 
 
 def worst_group_recall(counts: Counts) -> float | None:
-    """Return the lowest of the groups' macro recalls, over the labels that every group has."""
-    cells = counts.cells()
-    groups = len({cell.group for cell in cells})
-    groups_with = Counter(cell.label for cell in cells)
+    """Return the lowest of the groups' macro recalls, over the labels that every group has.
+
+    On a multi-label task a label counts with both of its recalls, or not at all.
+    """
+    cells, absences = counts.cells(), counts.absences
+    whole = len({cell.group for cell in cells}) * (2 if counts.multi_label else 1)
+    cells_of = Counter(absences.get(cell.label, cell.label) for cell in cells)
     recalls = defaultdict(list)
     for cell in cells:
-        if groups_with[cell.label] == groups:
+        if cells_of[absences.get(cell.label, cell.label)] == whole:
             recalls[cell.group].append(cell.recall)
     return min(map(fmean, recalls.values()), default=None)
 
@@ -171,7 +174,7 @@ def one_minus_gap_interval(counts: Counts, seed: int) -> Interval | None:
         return None
     cells = [cell for same_label in labels for cell in same_label]
     starts = np.cumsum([0, *map(len, labels[:-1])])
-    resampled = _resampled_recalls(cells, counts.n, seed, RESAMPLES)
+    resampled = _resampled_recalls(cells, counts, seed, RESAMPLES)
     return percentile_interval(one_minus_gap_of_draws(recalls, starts) for recalls in resampled)
 
 
@@ -181,7 +184,7 @@ def kruskal_p(counts: Counts, seed: int) -> float | None:
     if gap is None:
         return None
     cells = [cell for cell in counts.cells() if cell.label == gap.label]
-    recalls = np.concatenate(list(_resampled_recalls(cells, counts.n, seed, _KRUSKAL_RESAMPLES)))
+    recalls = np.concatenate(list(_resampled_recalls(cells, counts, seed, _KRUSKAL_RESAMPLES)))
     return kruskal_wallis([group[~np.isnan(group)] for group in recalls.T])
 
 
@@ -222,11 +225,17 @@ def _lower_limit(hits: Floats, support: Floats | Integers | int, tail: float) ->
     return np.where(hits > 0, betaincinv(np.where(hits > 0, hits, 1), support - hits + 1, tail), 0)
 
 
-def _resampled_recalls(cells: Sequence[Cell], rows: int, seed: int, count: int) -> Iterator[Floats]:
-    """The recalls of `cells` in resamples of all `rows`. NaN where a cell comes out empty."""
+def _resampled_recalls(
+    cells: Sequence[Cell], counts: Counts, seed: int, count: int
+) -> Iterator[Floats]:
+    """The recalls of `cells` in resamples of all rows. NaN where a cell comes out empty."""
+    if table := counts.yes_no:
+        names = [(cell.label, cell.group) for cell in cells]
+        yield from (table.recalls(names, drawn) for drawn in resamples(table.sizes, seed, count))
+        return
     hits = [cell.hits for cell in cells]
     misses = [cell.support - cell.hits for cell in cells]
-    elsewhere = rows - sum(cell.support for cell in cells)
+    elsewhere = counts.n - sum(cell.support for cell in cells)
     for drawn in resamples(np.array([elsewhere, *hits, *misses]), seed, count):
         hit, missed = np.hsplit(drawn[:, 1:], 2)
         yield ratio(hit, hit + missed)

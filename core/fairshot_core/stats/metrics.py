@@ -1,10 +1,13 @@
 """The usual measures of a classifier: macro-F1, precision and the other rates, and confusions.
 
 Macro-F1 is over the labels that occur in the gold column. A row with no prediction is a miss.
+On a multi-label task it is the mean F1 of those labels' yeses.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +22,7 @@ from fairshot_core.stats.bootstrap import (
     totals,
 )
 from fairshot_core.stats.counts import Counts
+from fairshot_core.stats.yes_no import f1_of_yeses
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,29 +70,33 @@ class Confusion:
 
 
 def macro_f1(counts: Counts) -> float | None:
-    """Return the mean F1 of the gold labels, or None without rows."""
-    if not counts.tallies:
+    """Return the mean F1 of the gold labels, or None if no row has one."""
+    if not any(gold for _, gold, _, _ in counts.tallies):
         return None
-    gold, predicted, sizes = _confusion_matrix(counts)
-    return float(macro_f1_of_draws(gold, predicted, sizes[None])[0])
+    sizes, of_draws = _kinds(counts)
+    return float(of_draws(sizes[None])[0])
 
 
 def macro_f1_interval(counts: Counts, seed: int) -> Interval | None:
     """Return a 95% bootstrap interval for macro-F1, or None without rows."""
     if (f1 := macro_f1(counts)) is None:
         return None
-    gold, predicted, sizes = _confusion_matrix(counts)
-    interval = percentile_interval(
-        macro_f1_of_draws(gold, predicted, drawn) for drawn in resamples(sizes, seed)
-    )
+    sizes, of_draws = _kinds(counts)
+    interval = percentile_interval(map(of_draws, resamples(sizes, seed)))
     # Resamples that lose rare labels can all lie to one side of the figure itself.
     return interval and holding(f1, interval)
 
 
 def chance_macro_f1(counts: Counts) -> float | None:
-    """Return the better of a uniform random classifier's macro-F1 and a majority classifier's."""
-    if not counts.tallies:
+    """Return the better of a uniform random classifier's macro-F1 and a majority classifier's.
+
+    On a multi-label task no guess scores higher than giving every text every label.
+    """
+    if not any(gold for _, gold, _, _ in counts.tallies):
         return None
+    if table := counts.yes_no:
+        shares = np.array(table.totals(table.due)[::2]) / counts.n
+        return float(np.mean(2 * shares / (shares + 1), where=shares > 0))
     gold, _, sizes = _confusion_matrix(counts)
     shares = np.bincount(gold, sizes) / counts.n
     # Ignoring the text makes a label's precision its share, and its recall how often it is said.
@@ -112,11 +120,13 @@ def macro_f1_of_draws(gold: Integers, predicted: Integers, drawn: Integers) -> F
 
 def rates(counts: Counts) -> tuple[Rates, ...]:
     """Return the rates of every gold label in every group, by label and then group."""
-    rows = Counter[str]()
-    selected = Counter[tuple[str | None, str]]()
-    for group, _, predicted, n in counts.tallies:
-        if group is not None:
-            rows[group] += n
+    rows, selected = counts.group_sizes(), Counter[tuple[str | None, str | None]]()
+    if table := counts.yes_no:
+        for name in rows:
+            given = zip(table.questions.answers, table.totals(table.given, name), strict=True)
+            selected.update({(answer, name): n for answer, n in given})
+    else:
+        for group, _, predicted, n in counts.tallies:
             selected[predicted, group] += n
     cells = {(cell.label, cell.group): cell for cell in counts.cells()}
     groups = sorted(rows, key=lambda group: (group.casefold(), group))
@@ -136,11 +146,30 @@ def rates(counts: Counts) -> tuple[Rates, ...]:
 
 
 def confusions(counts: Counts) -> tuple[Confusion, ...]:
-    """Return the confusion matrix's non-empty cells, right answers included, largest first."""
+    """Return the confusion matrix's non-empty cells, right answers included, largest first.
+
+    On a multi-label task each label has a matrix of its own, as between `spam` and `not spam`.
+    """
     rows = Counter[tuple[str, str | None]]()
-    for _, gold, predicted, n in counts.tallies:
-        rows[gold, predicted] += n
-    return tuple(Confusion(*pair, n) for pair, n in rows.most_common())
+    if table := counts.yes_no:
+        answers = list(table.questions.answers)
+        support, hits = table.totals(table.due), table.totals(table.due & table.given)
+        blank = table.totals(table.due & ~table.given.any(axis=1, keepdims=True))
+        for at, answer in enumerate(answers):
+            rows[answer, answer], rows[answer, None] = hits[at], blank[at]
+            rows[answer, answers[at ^ 1]] = support[at] - hits[at] - blank[at]
+    else:
+        for _, gold, predicted, n in counts.tallies:
+            rows[gold, predicted] += n
+    return tuple(Confusion(*pair, n) for pair, n in rows.most_common() if n)
+
+
+def _kinds(counts: Counts) -> tuple[Integers, Callable[[Integers], Floats]]:
+    """Return how many rows there are of each kind, and the macro-F1 of draws × kinds."""
+    if table := counts.yes_no:
+        return table.sizes, partial(f1_of_yeses, table.due, table.given)
+    gold, predicted, sizes = _confusion_matrix(counts)
+    return sizes, partial(macro_f1_of_draws, gold, predicted)
 
 
 def _confusion_matrix(counts: Counts) -> tuple[Integers, Integers, Integers]:

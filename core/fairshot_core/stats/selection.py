@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.stats.bootstrap import Floats, Integers, Interval
 from fairshot_core.stats.counts import Column, is_stray, tally
 from fairshot_core.stats.gaps import ALPHA, ConfidenceLimits
@@ -79,16 +80,19 @@ def measure_selection(
     min_support: int,
     exclude_small: bool = False,
     unanswered: Integers | None = None,
+    multi_label: bool = False,
 ) -> Selection:
     """Measure how often each group was given each of the `labels`.
 
     A category is small below `min_support` rows, or below 2% of all rows. `unanswered` has the
     numbers of the rows whose call failed or was filtered.
     """
-    given = Counter({(group, label): n for group, label, n in tally([groups, predicted])})
-    rows = Counter[str | None]()
-    for (group, _), n in given.items():
+    space = LabelSpace(tuple(labels), multi_label)
+    given, rows = Counter[tuple[str | None, str | None]](), Counter[str | None]()
+    for group, cell, n in tally([groups, predicted]):
         rows[group] += n
+        for label in [None] if cell is None else space.split(cell):
+            given[group, label] += n
     blank = Counter(dict(tally([groups], unanswered)) if unanswered is not None else {})
     squares = _squared_copies(groups, texts)
     largest = max((rows[group] for group in rows if group), default=0)

@@ -7,8 +7,8 @@ observed. Each is the size at which the bounds decide even on a sample as unluck
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from math import sqrt
 from statistics import NormalDist
@@ -36,12 +36,13 @@ from fairshot_core.stats.gaps import (
     pair_count,
     proven_apart,
 )
+from fairshot_core.stats.yes_no import YesNoTable
 
 POWER = 0.8
 
 _MOST_ROWS = 100_000
 """A cell that needs more has a gap so near the tolerance that no test set will settle it."""
-_Statistic: TypeAlias = Callable[[Integers, Integers], Floats]
+_Statistic: TypeAlias = Callable[[Integers | Floats, Integers], Floats]
 """From one label's hits (permutations × groups) and supports to a value for each permutation."""
 
 
@@ -71,10 +72,16 @@ class LabellingPlan:
     within_tolerance: bool
     cells: tuple[Shortfall, ...]
     """The cells that need more rows, the neediest first."""
+    absences: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def more(self) -> int:
-        return sum(cell.more for cell in self.cells)
+        """The fewest texts that it takes. On a multi-label task, each serves every label."""
+        needs: dict[str, Counter[str]] = {}
+        for cell in self.cells:
+            question = self.absences.get(cell.label, cell.label) if self.absences else ""
+            needs.setdefault(cell.group, Counter())[question] += cell.more
+        return sum(max(questions.values()) for questions in needs.values())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -141,19 +148,23 @@ def assess(
     if verdict in (Verdict.INCONCLUSIVE, Verdict.GAP_DETECTED):
         detected = verdict is Verdict.GAP_DETECTED
         needed = rows_needed(
-            cells, tolerance=tolerance, min_support=min_support, gap_detected=detected
+            cells,
+            tolerance=tolerance,
+            min_support=min_support,
+            gap_detected=detected,
+            absences=counts.absences,
         )
     return Assessment(
         verdict=verdict,
         p_value=p_value,
         gap_bounds=bounds,
         # Small cells count here because they count in 1-GAP, which this is read against.
-        noise_floor=_noise_floor(cells, seed),
+        noise_floor=_noise_floor(cells, counts.yes_no, seed),
         rows_needed=needed,
         cells=tuple(cells),
         small_cells=small,
         witnesses=frozenset((cell.label, cell.group) for cell in witnesses),
-        strays=_strays(cells, {cell.group for cell in witnesses}, min_support),
+        strays=_strays(counts, {cell.group for cell in witnesses}, min_support),
         volunteered=volunteered,
     )
 
@@ -171,7 +182,7 @@ def judge(
     large = [
         cell for cell in cells if cell.support >= min_support and cell.group not in volunteered
     ]
-    p_value, bounds = _p_value(large, seed), gap_bounds(counts, volunteered)
+    p_value, bounds = _p_value(large, counts.yes_no, seed), gap_bounds(counts, volunteered)
     if bounds is None:
         verdict = None
     elif bounds[0] > tolerance:
@@ -186,11 +197,16 @@ def judge(
 
 
 def rows_needed(
-    cells: Sequence[Cell], *, tolerance: float, min_support: int, gap_detected: bool
+    cells: Sequence[Cell],
+    *,
+    tolerance: float,
+    min_support: int,
+    gap_detected: bool,
+    absences: Mapping[str, str] | None = None,
 ) -> RowsNeeded:
     """Plan the rows to label. `cells` are in label order, and some label has two of them."""
     labels = comparable(cells)
-    planner = _Planner(cells, labels, tolerance, min_support)
+    planner = _Planner(cells, labels, tolerance, min_support, absences or {})
     extremes = [(max(same, key=_recall), min(same, key=_recall)) for same in labels]
     high, low = max(extremes, key=lambda pair: pair[0].recall - pair[1].recall)
     if high.recall - low.recall > tolerance:
@@ -216,6 +232,7 @@ class _Planner:
     labels: Sequence[Sequence[Cell]]
     tolerance: float
     min_support: int
+    absences: Mapping[str, str]
 
     def to_show_above(self, high: Cell, low: Cell) -> LabellingPlan | None:
         """Plan for one pair above the tolerance, which is enough, so only its cells grow."""
@@ -227,7 +244,9 @@ class _Planner:
             return bool(lower_difference(first, second) > self.tolerance)
 
         size = self._smallest(settled)
-        return None if size is None else LabellingPlan(False, _shortfalls({high: size, low: size}))
+        if size is None:
+            return None
+        return LabellingPlan(False, _shortfalls({high: size, low: size}), self.absences)
 
     def to_show_within(self, recalls: Sequence[tuple[float, float]]) -> LabellingPlan | None:
         """Plan for every pair to be within. `recalls` are each label's highest and lowest."""
@@ -240,7 +259,7 @@ class _Planner:
             if size is None:
                 return None
             targets |= dict.fromkeys(same, size)
-        return LabellingPlan(True, _shortfalls(targets))
+        return LabellingPlan(True, _shortfalls(targets), self.absences)
 
     def _size_to_show_within(
         self, same_label: Sequence[Cell], recalls: tuple[float, float], z_score: float, tail: float
@@ -292,10 +311,8 @@ def _recall(cell: Cell) -> float:
     return cell.recall
 
 
-def _strays(cells: Sequence[Cell], witnesses: set[str], min_support: int) -> dict[str, int]:
-    rows = Counter[str]()
-    for cell in cells:
-        rows[cell.group] += cell.support
+def _strays(counts: Counts, witnesses: set[str], min_support: int) -> dict[str, int]:
+    rows = counts.group_sizes()
     largest = max(rows.values(), default=0)
     return {
         group: rows[group]
@@ -304,43 +321,65 @@ def _strays(cells: Sequence[Cell], witnesses: set[str], min_support: int) -> dic
     }
 
 
-def _p_value(cells: Sequence[Cell], seed: int) -> float | None:
-    labels = _hits_and_support(cells)
+def _p_value(cells: Sequence[Cell], table: YesNoTable | None, seed: int) -> float | None:
+    labels = comparable(cells)
     if not labels:
         return None
-    observed = max(_chi_square(hits[None], support)[0] for hits, support in labels)
-    return permutation_p(observed, _largest_when_shuffled(labels, _chi_square, seed))
+    observed = max(
+        _chi_square(hits[None], rows)[0] for hits, rows in map(_hits_and_support, labels)
+    )
+    return permutation_p(observed, _largest_when_shuffled(labels, table, _chi_square, seed))
 
 
-def _noise_floor(cells: Sequence[Cell], seed: int) -> float | None:
+def _noise_floor(cells: Sequence[Cell], table: YesNoTable | None, seed: int) -> float | None:
     """Return the 1-GAP that an even classifier would average on cells of these sizes."""
-    labels = _hits_and_support(cells)
-    return float(1 - _largest_when_shuffled(labels, _gap, seed).mean()) if labels else None
+    labels = comparable(cells)
+    return float(1 - _largest_when_shuffled(labels, table, _gap, seed).mean()) if labels else None
 
 
-def _hits_and_support(cells: Sequence[Cell]) -> list[tuple[Integers, Integers]]:
-    return [
-        (np.array([cell.hits for cell in same]), np.array([cell.support for cell in same]))
-        for same in comparable(cells)
-    ]
+def _hits_and_support(cells: Sequence[Cell]) -> tuple[Integers, Integers]:
+    return np.array([cell.hits for cell in cells]), np.array([cell.support for cell in cells])
 
 
 def _largest_when_shuffled(
-    labels: Sequence[tuple[Integers, Integers]], statistic: _Statistic, seed: int
+    labels: Sequence[Sequence[Cell]], table: YesNoTable | None, statistic: _Statistic, seed: int
 ) -> Floats:
-    """Shuffle each label's hits among its groups, and take the largest statistic over labels."""
+    """Shuffle each label's hits among its groups, and take the largest statistic over labels.
+
+    Labels that share their texts are lucky together. So with a `table`, each label keeps its exact
+    shuffles, and those are lined up in the order of draws that have the rows' own correlation (Iman
+    and Conover, 1982).
+    """
     random = np.random.default_rng(seed)
     largest = np.zeros(PERMUTATIONS)
-    for hits, support in labels:
+    correlated = table and _correlated_hits(labels, table, seed)
+    for hits, support in map(_hits_and_support, labels):
         shuffles = (
             random.multivariate_hypergeometric(support, int(hits.sum()), count)
             for count in batches(PERMUTATIONS, len(support))
         )
-        largest = np.maximum(largest, np.concatenate([statistic(s, support) for s in shuffles]))
+        values = np.concatenate([statistic(shuffle, support) for shuffle in shuffles])
+        if correlated:
+            ranks = np.argsort(statistic(next(correlated), support), kind="stable")
+            values[ranks] = np.sort(values)
+        largest = np.maximum(largest, values)
     return largest
 
 
-def _chi_square(hits: Integers, support: Integers) -> Floats:
+def _correlated_hits(
+    labels: Sequence[Sequence[Cell]], table: YesNoTable, seed: int
+) -> Iterator[Floats]:
+    """Yield each label's hits under an even classifier, as draws × groups with a fixed total."""
+    counted = list(map(_hits_and_support, labels))
+    widths = [len(cells) for cells in labels]
+    pooled = [hits.sum() / support.sum() for hits, support in counted]
+    names = [(cell.label, cell.group) for cells in labels for cell in cells]
+    noise = table.noise(names, np.repeat(pooled, widths), PERMUTATIONS, seed)
+    for (hits, support), own in zip(counted, np.hsplit(noise, np.cumsum(widths)[:-1]), strict=True):
+        yield own + (hits.sum() - own.sum(axis=1, keepdims=True)) * support / support.sum()
+
+
+def _chi_square(hits: Integers | Floats, support: Integers) -> Floats:
     pooled = hits[0].sum() / support.sum()
     if pooled in (0, 1):
         return np.zeros(len(hits))
@@ -348,5 +387,5 @@ def _chi_square(hits: Integers, support: Integers) -> Floats:
     return np.asarray(deviations.sum(axis=1))
 
 
-def _gap(hits: Integers, support: Integers) -> Floats:
+def _gap(hits: Integers | Floats, support: Integers) -> Floats:
     return np.asarray(np.ptp(hits / support, axis=1))

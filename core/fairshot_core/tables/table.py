@@ -59,6 +59,9 @@ class FileLayout:
     """What the numbers in a column stand for, by the column's name."""
     questions: Sequence[str] = ()
     """The columns that annotators filled in, where an export tells them from the imported ones."""
+    ballots: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
+    """In an export, by column: each row's answers, one for each annotator who finished it. They
+    tell a text with no label from one that nobody labelled."""
 
 
 @dataclass(frozen=True, slots=True)

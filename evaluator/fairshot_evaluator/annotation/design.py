@@ -208,7 +208,7 @@ def _random_key(text: str, seed: int) -> bytes:
 
 def _row_labels(table: Table, settings: StudySettings, rows: Sequence[int]) -> dict[int, str]:
     """Return each row's label in its one spelling, or "" where it has none."""
-    position = optional_column(table, "label", settings.columns.label, forgiving=False)
+    position = optional_column(table, "label", settings.columns.label_column, forgiving=False)
     if position is None:
         return dict.fromkeys(rows, "")
     cells = read_labels(table, position)

@@ -109,7 +109,7 @@ def write_suggestions(
     people who see a guess tend to agree with it.
     """
     table, named = sheet
-    label = task.columns.label or "label"
+    label = task.columns.label_column or "label"
     wanted = [label, *task.columns.answer_fields.values()]
     wanted += (task.columns.group or [DEFAULT_ATTRIBUTE]) if groups else []
     missing = [name for name in dict.fromkeys(wanted) if named.find(name) is None]
@@ -133,7 +133,7 @@ def column_roles(pool: Table, task: TaskConfig) -> ColumnRoles:
     return ColumnRoles(
         id=optional_column(pool, "id", columns.id, forgiving=False),
         text=tuple(role_column(pool, "text", name, forgiving=False) for name in inputs),
-        label=role_column(pool, "label", columns.label, forgiving=False),
+        label=role_column(pool, "label", columns.label_column, forgiving=False),
         groups=group_columns(pool, columns, forgiving=False),
         answers=tuple(
             at for at in map(pool.find, columns.answer_fields.values()) if at is not None
@@ -154,7 +154,7 @@ def read_incoming(
         new_labels: Whether to accept labels that the pool lacks.
     """
     roles = column_roles(table, task)
-    label_column = role_column(sheet, "label", task.columns.label, forgiving=False)
+    label_column = role_column(sheet, "label", task.columns.label_column, forgiving=False)
     typed = read_labels(sheet, label_column, pool.labels)
     id_column = optional_column(sheet, "id", task.columns.id, forgiving=True)
     shared = {

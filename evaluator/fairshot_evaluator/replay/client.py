@@ -12,9 +12,10 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from fairshot_core.errors import ConfigError, InputError, RunStoppedError, unknown
+from fairshot_core.label_sets import SEPARATOR, LabelSpace
 from fairshot_core.records import Example, Item
 from fairshot_core.templates import fill, placeholders
 from fairshot_evaluator.replay.retries import Pacer, ReplayFailure
@@ -52,6 +53,7 @@ class TaskInfo(BaseModel):
     release: str
     name: str
     labels: tuple[str, ...]
+    multi_label: bool = False
     setup: str
     strategy: str
     rule: bool = False
@@ -70,6 +72,10 @@ class TaskInfo(BaseModel):
     tolerance: float
     min_support: int
     groups: tuple[str, ...] | dict[str, tuple[str, ...]] | None
+
+    @property
+    def label_space(self) -> LabelSpace:
+        return LabelSpace(self.labels, self.multi_label)
 
     @property
     def cascades(self) -> bool:
@@ -123,6 +129,12 @@ class RuleInfo(BaseModel):
     """What a reply says of the decision rule that had the last word on it."""
 
     backend_label: str | None
+    """The backend's label, or on a multi-label task the cell of its labels."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _join_labels(cls, fields: Any) -> Any:
+        return _with_cell(fields, "backend_label")
 
 
 class ReplayAnswer(BaseModel):
@@ -131,6 +143,7 @@ class ReplayAnswer(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     label: str | None
+    """The label, or on a multi-label task the cell of its labels, which may be ""."""
     status: str | None = None
     source: str | None = None
     confidence: float | None = None
@@ -153,6 +166,11 @@ class ReplayAnswer(BaseModel):
     """Both counts are the backend's, also for a cached answer, or 0 if it gave none."""
     seconds: float | None = None
     """How long the backend took, if this request called it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _join_labels(cls, fields: Any) -> Any:
+        return _with_cell(fields, "label")
 
     @property
     def filtered(self) -> bool:
@@ -319,6 +337,14 @@ def build_request(
         )
     kept = {name: value for name, value in template.items() if name not in _NOT_REPLAYED}
     return _ROUTES[key], {"model": task_name, **_fill_strings(kept, values)}
+
+
+def _with_cell(fields: Any, name: str) -> Any:
+    """Fill in a label, which a multi-label task's reply leaves null, from the list beside it."""
+    labels = fields.get(f"{name}s") if isinstance(fields, dict) else None
+    if isinstance(labels, list) and fields.get(name) is None:
+        return fields | {name: SEPARATOR.join(map(str, labels))}
+    return fields
 
 
 def _fill_match(match: str, values: Mapping[str, str]) -> str:

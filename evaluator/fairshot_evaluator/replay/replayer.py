@@ -65,7 +65,7 @@ class Journal:
                 with suppress(ValidationError):  # a line that a crash cut short
                     line = _JournalLine.model_validate_json(text)
                     answer = line.answer
-                    said = answer.backend_label or (answer.answer or "").strip()
+                    said = answer.backend_label is not None or (answer.answer or "").strip()
                     usable = said or answer.filtered or answer.refused or not answer.asked
                     if usable and line.time >= oldest:
                         answers[line.key] = answer

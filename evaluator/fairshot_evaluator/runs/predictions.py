@@ -163,7 +163,7 @@ def read_predictions(
     read `as_saved`, has no wrong column, whatever its columns hold.
     """
     table = as_table(source, expected=[*expected_names(columns), prediction])
-    label_at = _required_column(table, columns.label or "label", "label")
+    label_at = _required_column(table, columns.label_column or "label", "label")
     prediction_at = _required_column(table, prediction, "prediction")
     text_at = _required_column(table, columns.text, "text") if columns.text else table.find("text")
     if as_saved:

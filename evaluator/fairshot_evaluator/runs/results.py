@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from fairshot_core.label_sets import split_set
 from fairshot_core.records import Dataset, Example, Groups
 from fairshot_core.stats import (
     Figures,
@@ -60,6 +61,8 @@ class Row:
     groups: Groups
     prediction: str | None
     """The label, or None if the answer named none, was `filtered`, or ended in an `error`."""
+    multi_label: bool = False
+    """Whether `label` and the predictions join any number of labels with `;`, and "" is none."""
     backend_prediction: str | None = None
     """Under a decision rule, the label that the backend gave."""
     filtered: bool = False
@@ -81,7 +84,9 @@ class Row:
     @property
     def labels(self) -> list[str] | None:
         """The predicted labels, as a reply lists them."""
-        return None if self.prediction is None else [self.prediction]
+        if self.prediction is None:
+            return None
+        return list(split_set(self.prediction)) if self.multi_label else [self.prediction]
 
     @property
     def status(self) -> str | None:
@@ -261,6 +266,7 @@ def run_from_predictions(
             label=example.label,
             groups=example.groups,
             prediction=prediction,
+            multi_label=dataset.multi_label,
         )
         for example, prediction in zip(dataset.examples, predictions, strict=True)
     )
@@ -274,6 +280,7 @@ def outcomes_of(rows: Sequence[Row], attributes: Sequence[str]) -> Outcomes:
     return Outcomes(
         gold=[row.label for row in rows],
         predicted=[row.prediction for row in rows],
+        multi_label=any(row.multi_label for row in rows),
         groups={name: [row.groups.get(name) for row in rows] for name in attributes},
         failed=[row.error is not None for row in rows],
         filtered=[row.filtered for row in rows],

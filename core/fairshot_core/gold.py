@@ -1,0 +1,193 @@
+"""Reading a multi-label file's gold labels: joined, in lists, or as one yes-or-no column each."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from typing import TypeAlias
+
+from fairshot_core.columns import MAX_LABELS, listed
+from fairshot_core.errors import InputError
+from fairshot_core.label_sets import NONE, SEPARATOR
+from fairshot_core.labels import parse_list
+from fairshot_core.names import Names, name_key
+from fairshot_core.tables import Table
+from fairshot_core.tables.table import clean_cell
+
+TypedSet: TypeAlias = tuple[str, ...] | None
+"""A row's labels as typed. None if nobody labelled it, and empty if none applies."""
+
+YES = (
+    "1",
+    "yes",
+    "true",
+    "x",
+    "y",
+    "t",
+    "✓",
+    "✔",
+    "☑",
+    "✅",
+    "ja",
+    "wahr",
+    "oui",
+    "vrai",
+    "sí",
+    "si",
+)
+NO = ("0", "no", "false", "-", "n", "f", "☐", "nein", "falsch", "non", "faux")
+
+# In the order in which they are tried. doccano joins with `#`, which joins nothing in `C#`.
+_SEPARATORS = {
+    SEPARATOR: re.compile("[;；]"),
+    "|": re.compile(r"\|"),
+    "\n": re.compile("\n"),
+    "#": re.compile(r"(?<=\S)#(?=\w)"),
+    ",": re.compile("[,，、]"),
+}
+_ANY_SEPARATOR = re.compile("|".join(pattern.pattern for pattern in _SEPARATORS.values()))
+_SPARSE_LABELS = 100
+
+log = logging.getLogger(__name__)
+
+
+def read_label_sets(
+    table: Table, positions: Sequence[int], known: Iterable[str] = ()
+) -> list[TypedSet]:
+    """Read each row's labels from one column, or from several yes-or-no columns.
+
+    A `known` label is never taken apart.
+    """
+    if len(positions) > 1:
+        return _read_yes_no_columns(table, positions)
+    (position,) = positions
+    ballots = table.layout.ballots.get(table.columns[position])
+    votes = ballots or [(row[position],) for row in table.rows]
+    cells = dict.fromkeys(cell for ballot in votes for cell in ballot)
+    try:
+        sets = split_cells(cells, Names(known))
+    except ValueError as error:
+        cell, problem = error.args
+        at = next(at for at, ballot in enumerate(votes) if cell in map(clean_cell, ballot))
+        raise InputError(f"{table.place(at)}: {table.columns[position]!r} {problem}") from None
+    agreed = [
+        sets[ballot[0]] if len(ballot) == 1 else _agreed([sets[cell] for cell in ballot])
+        for ballot in votes
+    ]
+    if tied := [at for at, ballot in enumerate(votes) if len(ballot) > 1 and agreed[at] is None]:
+        log.warning(
+            f"On {len(tied):,} of {len(votes):,} texts the annotators are evenly split on a "
+            f"label, so these count as not labelled. The first is {table.place(tied[0])}."
+        )
+    return agreed
+
+
+def split_cells(cells: Collection[str], known: Names) -> dict[str, TypedSet]:
+    """Map each distinct cell to its labels, or raise `ValueError(cell, problem)`.
+
+    With no `known` labels, the column's own separator always parts them. Another one does so only
+    where every part is a label, so `Arts, Crafts;Music` has two.
+    """
+    cleaned = {cell: clean_cell(cell) for cell in cells}
+    own = _SEPARATORS[SEPARATOR if len(known) else separator_in(cleaned.values()) or SEPARATOR]
+
+    def parts(cell: str) -> list[str]:
+        if known.find(cell):
+            return [cell]
+        try:
+            items = parse_list(cell)
+        except ValueError:
+            problem = "holds spans or other structures, not labels for the whole text."
+            raise ValueError(cell, f"{problem} Name another with --label-column.") from None
+        return list(filter(str.strip, own.split(cell))) if items == [cell] else items
+
+    first_pass = {cell: parts(cell) for cell in cleaned.values()}
+    names = known if len(known) else Names(part for own in first_pass.values() for part in own)
+
+    def loosened(part: str) -> list[str]:
+        pieces = list(filter(str.strip, _ANY_SEPARATOR.split(part)))
+        return (
+            pieces if pieces and not known.find(part) and all(map(names.find, pieces)) else [part]
+        )
+
+    def labels(cell: str) -> tuple[str, ...]:
+        found = Names(piece for part in first_pass[cell] for piece in loosened(part))
+        if known.find(NONE) or not found.find(NONE):
+            return tuple(found)
+        if len(found) > 1:
+            raise ValueError(cell, f"is {cell[:60]!r}, but `{NONE}` means that no label applies.")
+        return ()
+
+    # A spreadsheet's error, such as #N/A, does not say that no label applies.
+    return {
+        cell: None if cell.strip().startswith("#") and not clean else labels(clean)
+        for cell, clean in cleaned.items()
+    }
+
+
+def separator_in(cells: Collection[str]) -> str | None:
+    """Return what joins the labels in a column, if anything does. Lists count as `;`."""
+    if any(cell.startswith("[") and cell.endswith("]") for cell in cells):
+        return SEPARATOR
+    found = (name for name, pattern in _SEPARATORS.items() if any(map(pattern.search, cells)))
+    return next(found, None)
+
+
+def yes_or_no(cell: str) -> bool | None:
+    """Read a tick as people type it. It is None for a blank, and for what is neither."""
+    key = name_key(cell.replace("\ufe0f", "").replace(",", "."))
+    return True if key in YES else False if key in NO else None
+
+
+def check_label_count(table: Table, position: int, labels: Sequence[str], rows: int) -> None:
+    """Refuse a column that has no label at all, or so many that it must be the wrong one."""
+    name = table.columns[position]
+    if not labels:
+        raise InputError(
+            f"{table.source} has no label in {name!r}. Label some rows, or name another column "
+            "with --label-column NAME."
+        )
+    if len(labels) > min(MAX_LABELS, max(_SPARSE_LABELS, rows / 2)):
+        raise InputError(
+            f"{table.source}: the label column {name!r} has {len(labels):,} different labels in "
+            f"{rows:,} rows, such as {listed(labels[:2])}, so it is probably the wrong column. "
+            "Name the right one with --label-column NAME. If these are the labels, list them in "
+            "the task's `labels`."
+        )
+
+
+def _read_yes_no_columns(table: Table, positions: Sequence[int]) -> list[TypedSet]:
+    """A blank is a no. But where the file spells out its noes, a row of blanks is not labelled."""
+    tick = cache(yes_or_no)
+    rows = [tuple(row[at].strip() for at in positions) for row in table.rows]
+    kinds = dict.fromkeys(rows)
+    names = [table.columns[at] for at in positions]
+    for cells in kinds:
+        for name, cell in zip(names, cells, strict=True):
+            if cell and tick(cell) is None:
+                raise InputError(
+                    f"{table.place(rows.index(cells))}: {name!r} is {cell[:60]!r}, which is "
+                    "neither yes nor no. Write 1 or 0, yes or no, true or false, or x or nothing."
+                )
+    spells_no = any(tick(cell) is False for cells in kinds for cell in cells)
+    if spells_no and (gappy := next((own for own in kinds if any(own) and not all(own)), None)):
+        log.warning(
+            f"{table.place(rows.index(gappy))}: {names[gappy.index('')]!r} is blank, which counts "
+            "as no, here and in any other row that is partly filled in."
+        )
+    sets = {
+        cells: tuple(name for name, cell in zip(names, cells, strict=True) if tick(cell))
+        for cells in kinds
+        if any(cells) or not spells_no
+    }
+    return list(map(sets.get, rows))
+
+
+def _agreed(votes: Sequence[TypedSet]) -> TypedSet:
+    """Return the labels that most annotators chose, or None if nobody did or a label is tied."""
+    given, names = [vote for vote in votes if vote is not None], Names()
+    counts = Counter(names.add(label) for vote in given for label in vote)
+    if not given or len(given) / 2 in counts.values():
+        return None
+    return tuple(label for label, count in counts.items() if count > len(given) / 2)
