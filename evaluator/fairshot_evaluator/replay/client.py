@@ -11,9 +11,10 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from fairshot_core.errors import ConfigError, RunStoppedError, unknown
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.records import Example
 from fairshot_evaluator.replay.retries import Pacer, ReplayFailure
 
@@ -48,6 +49,7 @@ class TaskInfo(BaseModel):
     release: str
     name: str
     labels: tuple[str, ...]
+    multi_label: bool = False
     setup: str
     strategy: str
     rule: bool = False
@@ -66,6 +68,10 @@ class TaskInfo(BaseModel):
     tolerance: float
     min_support: int
     groups: tuple[str, ...] | dict[str, tuple[str, ...]] | None
+
+    @property
+    def label_space(self) -> LabelSpace:
+        return LabelSpace(self.labels, self.multi_label)
 
     @property
     def cascades(self) -> bool:
@@ -119,6 +125,12 @@ class RuleInfo(BaseModel):
     """What a reply says of the decision rule that had the last word on it."""
 
     backend_label: str | None
+    """The backend's label, or on a multi-label task the cell of its labels."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _join_labels(cls, fields: Any) -> Any:
+        return _with_cell(fields, "backend_label")
 
 
 class ReplayAnswer(BaseModel):
@@ -127,6 +139,7 @@ class ReplayAnswer(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     label: str | None
+    """The label, or on a multi-label task the cell of its labels, which may be ""."""
     status: str | None = None
     source: str | None = None
     confidence: float | None = None
@@ -149,6 +162,11 @@ class ReplayAnswer(BaseModel):
     """Both counts are the backend's, also for a cached answer, or 0 if it gave none."""
     seconds: float | None = None
     """How long the backend took, if this request called it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _join_labels(cls, fields: Any) -> Any:
+        return _with_cell(fields, "label")
 
     @property
     def filtered(self) -> bool:
