@@ -276,8 +276,8 @@ class Certifier:
     @property
     def _lost(self) -> Mask:
         """The rows that would or might be lost, if the pool answered them."""
-        right = np.array([row.was_right for row in self._rows], dtype=np.bool_)
-        return np.asarray(self._trial.wrong & ((self._in_full == NO_LABEL) | right))
+        unknown, right = self._in_full == NO_LABEL, self._in_full == self._trial.gold
+        return np.asarray(self._trial.wrong & (unknown | right))
 
     def _in_the_way(self, limit: float) -> Mask:
         """Return the rows that the walk counted as lost for want of an answer."""
@@ -292,9 +292,7 @@ class Certifier:
         if answer and isinstance(result, ReplayAnswer):
             row = self._rows[at].model_copy(update={"answer": answer})
             self._in_full[at], self._sureness[at] = self._trial.in_full(at, row)
-            # The rule that is served has seen this row, and may have learned to get its like right.
-            as_served, _ = self._trial.in_full(at, row.model_copy(update={"judge": 0}))
-            was_right = bool(self._trial.gold[at] in (self._in_full[at], as_served))
+            was_right = bool(self._in_full[at] == self._trial.gold[at])
             self._rows[at] = row.model_copy(update={"was_right": was_right})
             self._dollars[at] = self._price(result)  # None becomes NaN.
 
