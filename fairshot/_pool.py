@@ -393,9 +393,10 @@ def _check_cascade(settings: Config, name: str, progress: Progress) -> CascadeCh
     certified, now = setup.rule.cascade.threshold, cascade.threshold
     if now == certified:
         return CascadeCheck(name, "holds", f"{whose} still keeps its promise.", now)
+    again = f"learn {name} --from-backend" if cascade.by_agreement else f"tune {name} FILE --refit"
     message = (
         f"{whose} keeps its promise by asking the backend more often: its threshold is {now:.4f}, "
-        f"up from {certified:.4f}. `fairshot tune {name} FILE --refit --write` may lower it again."
+        f"up from {certified:.4f}. `fairshot {again} --write` may lower it again."
     )
     return CascadeCheck(name, "tightened", message, now)
 

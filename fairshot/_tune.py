@@ -327,7 +327,7 @@ def _with_cascade(options: TuningOptions, own: TaskConfig) -> TuningOptions:
     if limit is None and own.rule:
         with suppress(ConfigError):
             cascade = read_rule(own.rule).cascade
-            limit = cascade.max_group_loss if cascade else None
+            limit = cascade.max_group_loss if cascade and not cascade.by_agreement else None
     return replace(options, cascade=True, max_group_loss=limit or DEFAULT_MAX_GROUP_LOSS)
 
 
