@@ -14,7 +14,7 @@ import httpx
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from fairshot_core.errors import ConfigError, RunStoppedError, unknown
-from fairshot_core.label_sets import LabelSpace
+from fairshot_core.label_sets import SEPARATOR, LabelSpace
 from fairshot_core.records import Example
 from fairshot_evaluator.replay.retries import Pacer, ReplayFailure
 
@@ -292,6 +292,14 @@ async def while_alive(
     finally:
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
+
+
+def _with_cell(fields: Any, name: str) -> Any:
+    """Fill in a label, which a multi-label task's reply leaves null, from the list beside it."""
+    labels = fields.get(f"{name}s") if isinstance(fields, dict) else None
+    if isinstance(labels, list) and fields.get(name) is None:
+        return fields | {name: SEPARATOR.join(map(str, labels))}
+    return fields
 
 
 class _AnswerReply(BaseModel):

@@ -114,7 +114,8 @@ def _labels(setup: Setup, question: Json) -> dict[str, Any]:
         label = vocabulary.labels.find(as_text(question.get("name")))
         return {label: True} if label else {}
     values = [choice.get("value") for choice in as_objects(question.get("choices"))]
-    if question.get("type") != "choice" or len(values) != len(vocabulary.labels):
+    one_of_all = question.get("type") == "choice" and not setup.task.multi_label
+    if not one_of_all or len(values) != len(vocabulary.labels):
         return {}
     named = {label: value for value in values if (label := vocabulary.label_for_value(value))}
     return named if len(named) == len(values) else {}
