@@ -8,15 +8,20 @@ gap less than 94% of the time.
 An alarm is `gap-detected`, `exceeds-tolerance`, or p < 0.05 under any verdict. Coverage is how
 often `gap_bounds` hold the true gap. An uneven classifier has one group's recall of one label at
 0.5 in place of 0.8. Repeated texts come up to 100 times each, by Zipf's law.
+
+In the multi-label designs every text is in a cell of each label. Its labels go together, and so do
+the mistakes on them, more or less strongly. The sizes are the expected numbers of yeses.
 """
 
 import argparse
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from math import sqrt
 
 import numpy as np
+from scipy.special import ndtr
 
 from fairshot_core.stats import Counts, Outcomes, Scoring, Verdict, measure
 from fairshot_core.stats.bootstrap import Floats, Integers, Interval
@@ -59,6 +64,32 @@ def from_repeats(
     scoring = Scoring(seed=int(random.integers(2**32)))
     found = measure(outcomes, scoring).first_attribute.assessment
     return found.verdict, found.p_value, found.gap_bounds
+
+
+def from_label_sets(
+    recall: Floats, sizes: Integers, random: np.random.Generator, *, correlation: float
+) -> Judgement:
+    """A group has three texts for each yes of its commonest label. One no in ten is flagged."""
+    texts = 3 * sizes.max(axis=0)
+    group = np.repeat(np.arange(len(texts)), texts)
+
+    def chances() -> Floats:
+        """Draw texts × labels, uniform on their own and with a shared part in each text."""
+        shared, own = (
+            random.normal(size=(len(group), 1)),
+            random.normal(size=(len(group), len(sizes))),
+        )
+        return np.asarray(ndtr(sqrt(correlation) * shared + sqrt(1 - correlation) * own))
+
+    gold = chances() < (sizes / texts).T[group]
+    right = chances() < np.where(gold, recall.T[group], 0.9)
+    names = np.array([f"y{label}" for label in range(len(sizes))])
+    rows = (
+        (f"g{own}", ";".join(names[due]), ";".join(names[given]))
+        for own, due, given in zip(group, gold, gold == right, strict=True)
+    )
+    counts = Counts.from_rows(rows, multi_label=True)
+    return judge(counts, **asdict(Scoring(seed=int(random.integers(2**32)))))
 
 
 @dataclass(frozen=True)
@@ -107,6 +138,11 @@ def long_tailed(labels: int, groups: int, most: int) -> Integers:
     return np.maximum(most // np.outer(range(1, labels + 1), range(1, groups + 1)), 1)
 
 
+def label_sets(sizes: Integers, correlation: float, trials: int) -> Design:
+    name = f"multi-label: {sizes.min()} to {sizes.max()}, correlation {correlation}"
+    return Design(name, sizes, trials, partial(from_label_sets, correlation=correlation))
+
+
 DESIGNS = [
     Design("tiny: 3 a cell", equal(2, 2, 3), 4000),
     Design("tiny: 11 a cell", equal(2, 2, 11), 4000),
@@ -121,6 +157,11 @@ DESIGNS = [
     Design("many of both: 1 to 500", long_tailed(50, 50, 500), 600),
     Design("repeated texts: 60 a cell", equal(2, 3, 60), 1500, from_repeats),
     Design("repeated texts: 12 to 200", np.array([[200, 30], [80, 12]]), 1500, from_repeats),
+    label_sets(equal(6, 4, 60), 0.0, 1000),
+    label_sets(equal(6, 4, 60), 0.7, 1000),
+    label_sets(equal(6, 4, 60), 0.99, 1000),
+    label_sets(equal(20, 2, 15), 0.7, 1000),
+    label_sets(long_tailed(5, 3, 200), 0.9, 1000),
 ]
 
 
@@ -131,7 +172,9 @@ def share(rate: float, trials: int) -> str:
 def main(arguments: list[str] | None = None, designs: list[Design] = DESIGNS) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    seed = parser.parse_args(arguments).seed
+    parser.add_argument("--only", default="", help="Run the designs whose names start so.")
+    options = parser.parse_args(arguments)
+    seed, designs = options.seed, [each for each in designs if each.name.startswith(options.only)]
     print(f"Percent ± one standard error. Uneven: a true gap of {UNEVEN_GAP}, in 1/4 the trials.\n")
     print(
         "| Cells | Labels × groups | Trials | False alarms | Coverage "

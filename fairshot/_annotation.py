@@ -13,6 +13,7 @@ from fairshot_core.columns import expected_names
 from fairshot_core.config import validate
 from fairshot_core.config.values import expand_home
 from fairshot_core.errors import InputError, RunStoppedError
+from fairshot_core.label_sets import require_single_label
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.tables import Table, read_table
 from fairshot_evaluator.annotation.design import (
@@ -139,6 +140,7 @@ async def _design_with_task(
     table, columns = target.read(file, settings.columns)
     async with target.opened(progress) as (connection, replayer):
         task = replayer.client.task
+        require_single_label(task.multi_label, "A study")
         # A file may lack some of the task's columns.
         found = {
             role: name if name and table.find(name) is not None else None

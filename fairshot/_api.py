@@ -19,13 +19,14 @@ from fairshot._target import Target
 from fairshot_core.columns import ADDED
 from fairshot_core.config import load_config
 from fairshot_core.errors import ConfigError, unknown
+from fairshot_core.label_sets import split_set
 from fairshot_core.tables.reading import is_pandas
 from fairshot_evaluator import classification
 from fairshot_evaluator.replay.replayer import DEFAULT_CONCURRENCY
 from fairshot_evaluator.reports.summary import summary
 from fairshot_evaluator.reports.terminal import as_text
 from fairshot_evaluator.runs import results
-from fairshot_evaluator.runs.decisions import CONFIDENCE, PREDICTION
+from fairshot_evaluator.runs.decisions import CONFIDENCE, LABELS, PREDICTION
 from fairshot_evaluator.sweep import Sweep
 
 if TYPE_CHECKING:
@@ -79,7 +80,8 @@ class Evaluation:
         Args:
             table: "runs" gives a row for each run, and "recall" one for each run, attribute, group
                 and label. "predictions" gives one for each run and text, with its `prediction`,
-                `labels`, `confidence`, `source` and `status`.
+                `labels`, `confidence`, `source` and `status`. On a multi-label task, `label` and
+                `prediction` are lists.
 
         Raises:
             FairshotError: pandas is not installed, or `table` is none of those.
@@ -100,6 +102,11 @@ class Evaluation:
             {"name": run.name, "id": row.id, "text": row.text, "label": row.label}
             | {f"group:{attribute}": row.groups.get(attribute) for attribute in run.attributes}
             | {key: getattr(row, key) for key in (PREDICTION, *ADDED)}
+            | (
+                {"label": list(split_set(row.label)), PREDICTION: row.labels}
+                if row.multi_label
+                else {}
+            )
             for run in self._evaluation.runs
             for row in run.rows
         ]
@@ -122,8 +129,13 @@ class Classification:
         self._data = data
 
     @property
-    def labels(self) -> list[str | None]:
-        """The labels in the rows' order. A row with no text or no readable answer has None."""
+    def labels(self) -> list[Any]:
+        """The labels in the rows' order. A row with no text or no readable answer has None.
+
+        On a multi-label task each row has a list, which is empty if no label applies.
+        """
+        if self._classified.space.multi_label:
+            return [decision[LABELS] for decision in self.decisions]
         return self._classified.labels
 
     @property
@@ -145,6 +157,7 @@ class Classification:
         table = self._classified.table
         rows = self._data if is_pandas(self._data) else _frame(table.rows, table.columns)
         added: dict[str, Any] = self._classified.added_columns
+        added[self._classified.column] = self.labels
         confidence = self._classified.name_of(CONFIDENCE)
         added[confidence] = [nan if value is None else value for value in added[confidence]]
         return rows.assign(**added)
@@ -276,9 +289,10 @@ def score(
     min_support: int | None = None,
     out: PathLike | None = None,
     text_column: str | None = None,
-    label_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
     prediction_column: str = "prediction",
     group_columns: str | Sequence[str] = (),
+    multi_label: bool | None = None,
 ) -> Evaluation:
     """Measure F1 and recall by group for predictions that were made anywhere.
 
@@ -295,9 +309,12 @@ def score(
             is 10.
         out: A run folder for the predictions and a report. By default nothing is saved.
         text_column: The column with the text, by which repeats are found. The default is `text`.
-        label_column: The column with the gold label. The default is `label`.
+        label_column: The column with the gold label, or a yes-or-no column for each label. The
+            default is `label`.
         prediction_column: The column with the prediction.
         group_columns: The columns with groups. The default is `group`.
+        multi_label: Whether a text has any number of labels, given as a list or joined by `;`. An
+            empty cell then means that none applies. By default it is what the rows show.
 
     Returns:
         The figures, as one run.
@@ -315,6 +332,7 @@ def score(
         tolerance=tolerance,
         min_support=min_support,
         out=_path(out),
+        multi_label=multi_label,
     )
     return Evaluation(scored)
 

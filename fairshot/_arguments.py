@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from fairshot_core.config import Columns
+from fairshot_core.names import name_key
 from fairshot_core.tables import Table
 from fairshot_core.tables.reading import table_from_frame
 
@@ -24,6 +25,14 @@ def listed(names: str | Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def columns_named(text: str | None, label: str | None, groups: str | Sequence[str]) -> Columns:
+def label_columns(names: str | Sequence[str] | None) -> str | tuple[str, ...] | None:
+    """Return the label's column, or several yes-or-no columns, as `Columns` takes them."""
+    distinct = tuple({name_key(name): name for name in listed(names or ())}.values())
+    return distinct if len(distinct) > 1 else next(iter(distinct), None)
+
+
+def columns_named(
+    text: str | None, label: str | Sequence[str] | None, groups: str | Sequence[str]
+) -> Columns:
     """Build the `Columns` from the API's column arguments."""
-    return Columns(text=text, label=label, group=listed(groups) or None)
+    return Columns(text=text, label=label_columns(label), group=listed(groups) or None)

@@ -8,6 +8,7 @@ from fairshot._evaluation import finish_folder
 from fairshot._target import Target
 from fairshot_core.config import Columns, Config
 from fairshot_core.datasets import dataset_from, read_task_file
+from fairshot_core.label_sets import require_single_label
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
 from fairshot_core.stats import Scoring
@@ -72,6 +73,11 @@ def run_baselines(
         FairshotError: A file, an option or a model cannot be used.
     """
     settings = config.task(task)
+    require_single_label(
+        settings.multi_label,
+        "A baseline",
+        'To measure the pool alone, set `ask = "never"` and run `fairshot eval`.',
+    )
     seed = settings.seed if seed is None else seed
     pool = read_task_file(settings)
     chosen = _kinds(kinds, pool)

@@ -13,7 +13,7 @@ from fairshot._config import only_task
 from fairshot._target import Target
 from fairshot_core.config import Columns
 from fairshot_core.datasets import items_from
-from fairshot_core.errors import ConfigError, RunStoppedError
+from fairshot_core.errors import ConfigError, InputError, RunStoppedError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset, Item
 from fairshot_core.stats import Scoring
@@ -118,6 +118,7 @@ def score(
     tolerance: float | None = None,
     min_support: int | None = None,
     out: Path | None = None,
+    multi_label: bool | None = None,
 ) -> EvaluationResult:
     """Measure a predictions file, and with `out` save it as a run. See `fairshot.score`."""
     if tolerance is not None and not 0 <= tolerance <= 1:
@@ -125,7 +126,11 @@ def score(
     given = {"seed": seed, "tolerance": tolerance, "min_support": min_support}
     scoring = {name: value for name, value in given.items() if value is not None}
     run = run_folder.load_run(
-        file, columns=columns or Columns(), prediction=prediction_column, scoring=scoring
+        file,
+        columns=columns or Columns(),
+        prediction=prediction_column,
+        scoring=scoring,
+        multi_label=multi_label,
     )
     if out is not None:
         run_folder.check_folder(out, [run.name], source=file)
@@ -211,6 +216,11 @@ async def _prepare(
         dataset = target.dataset(table, columns, task, forgiving=job.file is not None)
         seed = job.sweep.first_seed(task)
         dataset = evaluation.sample(dataset, job.limit, seed)
+        if not any(example.label for example in dataset.examples):
+            raise InputError(
+                f"None of the rows to replay from {dataset.source} has a label, so there is no "
+                "macro-F1. Add rows with labels, or raise any --limit."
+            )
         replayer.request(dataset.examples[0])  # Raises if the request has no place for a row.
         if job.out is not None:
             names = (

@@ -177,8 +177,13 @@ def _group_recalls(figures: Figures) -> dict[tuple[str, str], tuple[int, float]]
         for cell in own.cells:
             cells[attribute, cell.group].append(cell)
     return {
-        name: (sum(cell.support for cell in own), fmean(cell.recall for cell in own))
-        for name, own in cells.items()
+        (attribute, total.group): (
+            total.support,
+            fmean(cell.recall for cell in cells[attribute, total.group]),
+        )
+        for attribute, own in figures.attributes.items()
+        for total in own.totals
+        if cells[attribute, total.group]
     }
 
 

@@ -16,6 +16,7 @@ from fairshot_core.config import Columns, Config, TaskConfig, load_config
 from fairshot_core.datasets import dataset_from, items_from, read_task_file
 from fairshot_core.errors import FairshotError, InputError
 from fairshot_core.history import Change, text_mark
+from fairshot_core.label_sets import require_single_label
 from fairshot_core.learned import Learned, read_learned, write_learned
 from fairshot_core.names import name_key
 from fairshot_core.progress import Progress, no_progress
@@ -116,7 +117,13 @@ class AddResult(PoolEdit):
             "changes": [asdict(correction) for correction in self.merge.corrections],
             "skipped": {
                 reason: self.merge.skipped[reason]
-                for reason in ("unlabelled", "no_text", "unchanged", "repeated")
+                for reason in (
+                    "unlabelled",
+                    "no_text",
+                    "unchanged",
+                    "repeated",
+                    *self.merge.skipped,
+                )
             },
         }
 
@@ -148,6 +155,9 @@ def suggest_texts(
         FairshotError: A file or an option cannot be used, or `options.out` exists.
     """
     task = settings.task(name)
+    require_single_label(
+        task.multi_label, "`pool suggest`", "To find texts worth labelling, use `fairshot review`."
+    )
     if options.out:
         _check_new(options.out)
     if not (pool := read_task_file(task)).examples:
@@ -181,6 +191,7 @@ def add_examples(
     *,
     new_labels: bool = False,
     same_id: SameId = None,
+    empty: sheets.EmptyMeans = None,
     dry_run: bool = False,
     progress: Progress = no_progress,
 ) -> AddResult:
@@ -195,6 +206,7 @@ def add_examples(
         new_labels: Accept labels that the pool does not have.
         same_id: Whether a row with one of the pool's ids, but another text, replaces that example
             or is added. By default it is an error.
+        empty: On a multi-label task, what a row with empty label cells means.
         dry_run: Work out the changes, and save nothing.
         progress: Reports the training of the pool model, which a cascade is checked with.
 
@@ -212,7 +224,7 @@ def add_examples(
         _recognise_first_format_rules(settings, sharing)
 
     def merge(table: Table, pool: Dataset, items: Sequence[Item]) -> MergeResult:
-        incoming = read_incoming(sheet, table, pool, task, new_labels=new_labels)
+        incoming = read_incoming(sheet, table, pool, task, new_labels=new_labels, empty=empty)
         if not incoming.rows:
             raise InputError(f"{sheet.source} has no labels. Fill some in, and save it.")
         merged = merge_rows(table, items, column_roles(table, task), incoming, same_id)
@@ -333,7 +345,7 @@ def _first_pool_file(settings: Config, name: str, sheet: Table) -> tuple[Path, T
     groups = task.columns.group or (DEFAULT_ATTRIBUTE,) * grouped
     columns = (
         *text_columns(task.columns, task.input),
-        task.columns.label_column or "label",
+        *(task.columns.yes_no_columns or [task.columns.label_column or "label"]),
         *groups,
     )
     pool = Dataset(
@@ -341,6 +353,7 @@ def _first_pool_file(settings: Config, name: str, sheet: Table) -> tuple[Path, T
         examples=(),
         labels=task.labels or (),
         attributes=tuple(map(name_key, groups)),
+        multi_label=task.multi_label,
     )
     return path, Table(source=path.name, columns=columns, rows=[]), pool
 
@@ -423,7 +436,12 @@ def _check_new(sheet: Path) -> None:
 
 def _read_pool(table: Table, task: TaskConfig) -> Dataset:
     return dataset_from(
-        table, columns=task.columns, input=task.input, labels=task.labels, groups=task.groups
+        table,
+        columns=task.columns,
+        input=task.input,
+        labels=task.labels,
+        groups=task.groups,
+        multi_label=task.multi_label,
     )
 
 

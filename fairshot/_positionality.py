@@ -13,6 +13,7 @@ from fairshot._target import Target
 from fairshot_core.config import Columns, Config
 from fairshot_core.datasets import items_from
 from fairshot_core.errors import ConfigError, RunStoppedError
+from fairshot_core.label_sets import require_single_label
 from fairshot_core.names import Names, name_key
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.storage import private_folder
@@ -98,6 +99,7 @@ async def classify_and_measure(
     """
     async with target.opened(progress) as (connection, replayer):
         task = await replayer.client.describe({})
+        require_single_label(task.multi_label, "Positionality")
         notes = _notes_from_settings(task.name, task.settings)
         if options.settings_of or target.settings:
             notes = label_notes(target.config, options.settings_of or task.name)
@@ -271,7 +273,9 @@ def _check_direction(asked: LabelScale, exported: Mapping[str, float]) -> None:
 
 
 def _load_runs(options: PositionalityOptions) -> list[tuple[Path, Run]]:
-    return [(path, run) for path in options.runs for run in load(path).runs if not run.earlier]
+    runs = [(path, run) for path in options.runs for run in load(path).runs if not run.earlier]
+    require_single_label(any(run.figures.multi_label for _, run in runs), "Positionality")
+    return runs
 
 
 def _read_inputs(

@@ -17,7 +17,7 @@ from tomlkit.items import Table as TomlTable
 
 from fairshot._config import add_backend, replace_config, set_table
 from fairshot._history import recording
-from fairshot_core.columns import choose_columns, expected_names
+from fairshot_core.columns import expected_names
 from fairshot_core.config import (
     DEFAULT_EMBEDDER,
     EMBEDDED_MODEL,
@@ -37,6 +37,7 @@ from fairshot_core.records import Dataset, Example
 from fairshot_core.storage import atomic_write, back_up
 from fairshot_core.tables import Table, read_table
 from fairshot_core.tables.exports import ACCEPT_MEANS
+from fairshot_core.task_kind import choose_columns_and_kind
 
 if TYPE_CHECKING:
     from fairshot._start import Start
@@ -46,6 +47,7 @@ RETENTION_DAYS = 30
 """How long a task that starts without a pool keeps its requests' texts."""
 
 _BARE_LABEL = ("reply", "label", 'answer with the bare label; "original" keeps the model\'s words')
+_SEVERAL = "a text has any number of labels, or none"
 _KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY"}
 _BACKEND_OPTIONS = ("model", "base_url", "api_key_env")
 _MAX_ROWS_MODELLED_UNASKED = 100_000  # The model needs every row's n-grams in memory.
@@ -70,6 +72,7 @@ class InitResult:
 
     pool: LabelledFile | None
     labels: Sequence[str]
+    multi_label: bool
     reasons: Sequence[str]
     """Why the task starts as it does, in a clause for each choice."""
     instruction: str | None
@@ -104,6 +107,7 @@ def init_config(
     backend: Mapping[str, str],
     force: bool,
     progress: Progress,
+    multi_label: bool | None = None,
 ) -> InitResult:
     """Check a pool, choose how a task for it starts, and write that to a configuration.
 
@@ -116,12 +120,13 @@ def init_config(
         backend: What `backend_settings` returned.
         force: Replace the file, or only this task if the file has it among others.
         progress: Reports the progress of trying embedders.
+        multi_label: Whether a text has any number of labels. By default, what the pool shows.
     """
     from fairshot._start import choose_start, yes_or_no_question
 
     if pool and path.resolve() == pool.resolve():
         raise ConfigError(f"The configuration would replace the pool, {pool}. Change --config.")
-    own = {"pool": pool, "labels": labels}
+    own = {"pool": pool, "labels": labels, "multi_label": bool(multi_label)}
     settings = {"tasks": {task: own}, "backends": {"main": backend} if backend else {}}
     defaults = validate(Config, settings, source="The options").task(task)
     existing = _config_to_join(path, task, force=force)
@@ -130,11 +135,13 @@ def init_config(
     if pool is None:
         file, reasons, names = None, [], defaults.labels or ()
         instruction = yes_or_no_question(names, column="label", task=task)
-        section = _task_without_pool(names, instruction)
+        section = _task_without_pool(names, instruction, bool(multi_label))
     else:
         table = read_table(pool, expected=expected_names(named))
-        columns = choose_columns(table, named)
-        dataset = dataset_from(table, columns=columns, labels=defaults.labels)
+        columns, multi_label = choose_columns_and_kind(table, named, multi_label, labels or ())
+        dataset = dataset_from(
+            table, columns=columns, labels=defaults.labels, multi_label=multi_label
+        )
         _check_labels(dataset)
         start = choose_start(dataset, progress)
         file = LabelledFile(table=table, dataset=dataset, columns=columns, named=named)
@@ -142,7 +149,9 @@ def init_config(
         instruction = _prodigy_instruction(table) or yes_or_no_question(
             names, column=columns.label_column or "label", task=task
         )
-        section = _starter_task(path_from(path, pool), columns, defaults.labels, instruction, start)
+        section = _starter_task(
+            path_from(path, pool), columns, defaults.labels, instruction, start, multi_label
+        )
 
     with recording(path, [task], Change(command="init")):
         if existing:
@@ -161,6 +170,7 @@ def init_config(
     return InitResult(
         pool=file,
         labels=names,
+        multi_label=bool(multi_label),
         reasons=reasons,
         instruction=instruction,
         backend=backend_name,
@@ -207,7 +217,7 @@ def update_index(config: Config, name: str, pool: Dataset, progress: Progress) -
         "reused": update.reused if update else 0,
         "labels": _count_labels(pool, pool.examples),
         "attributes": {attribute: _count_groups(pool, attribute) for attribute in pool.attributes},
-    }
+    } | ({"multi_label": True} if pool.multi_label else {})
 
 
 def columns_setting(columns: Columns) -> InlineTable:
@@ -237,8 +247,9 @@ def host_of(url: str) -> str:
 
 def _check_labels(pool: Dataset) -> None:
     if len(pool.labels) < 2:
+        rows = f"Every {'labelled ' * pool.multi_label}row of {pool.source}"
         raise InputError(
-            f"Every row of {pool.source} has the label {pool.labels[0][:60]!r}, and a task needs "
+            f"{rows} has the label {pool.labels[0][:60]!r}, and a task needs "
             "at least two. Add rows with another, or name another column with --label-column."
         )
     if len(pool.labels) > max(20, len(pool.examples) / 2):
@@ -346,12 +357,14 @@ def _starter_task(
     labels: Sequence[str] | None,
     instruction: str | None,
     start: "Start",
+    multi_label: bool,
 ) -> TomlTable:
     embedder, retrieval = start.search
     return _commented(
         ("pool", pool, "the labelled examples that shots are picked from"),
         ("columns", columns_setting(columns), "the file's own names"),
         ("labels", labels and list(labels), "in the order that prompts list them"),
+        ("multi_label", multi_label, _SEVERAL),
         ("instruction", instruction, "what the labels mean"),
         ("strategy", start.strategy, "compare them with `fairshot eval TASK --strategy all`"),
         ("embedder", embedder != DEFAULT_EMBEDDER and embedder, "the default reads only English"),
@@ -361,9 +374,12 @@ def _starter_task(
     )
 
 
-def _task_without_pool(labels: Sequence[str], instruction: str | None) -> TomlTable:
+def _task_without_pool(
+    labels: Sequence[str], instruction: str | None, multi_label: bool
+) -> TomlTable:
     return _commented(
         ("labels", list(labels), "say what they mean in `descriptions`"),
+        ("multi_label", multi_label, _SEVERAL),
         ("instruction", instruction, "what the labels mean"),
         ("store_text", True, "keep each request's text, to review it and learn from it"),
         ("retention", RETENTION_DAYS, "days until a request's row is deleted, text and all"),
@@ -400,7 +416,8 @@ def _build_pool_model(task: TaskConfig, selector: "ShotSelector", progress: Prog
 
 
 def _count_labels(pool: Dataset, examples: Iterable[Example]) -> dict[str, int]:
-    counts = Counter(example.label for example in examples)
+    space = pool.label_space
+    counts = Counter(label for example in examples for label in space.split(example.label))
     return {label: counts[label] for label in pool.labels}
 
 

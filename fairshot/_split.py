@@ -3,11 +3,11 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairshot._project import LabelledFile
-from fairshot_core.columns import choose_columns, expected_names, text_columns
+from fairshot_core.columns import expected_names, label_positions, text_columns
 from fairshot_core.config import (
     Columns,
     TaskConfig,
@@ -18,6 +18,8 @@ from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.outputs import back_up_if_rows_lost
 from fairshot_core.records import Dataset
 from fairshot_core.tables import Table, check_writable, read_table, write_table
+from fairshot_core.tables.table import Edits
+from fairshot_core.task_kind import choose_columns_and_kind
 
 UNLABELLED = "unlabelled"
 """The part of a split that takes the rows without a text and one label."""
@@ -52,6 +54,7 @@ def split_file(
     named: Columns,
     config: Path,
     force: bool,
+    multi_label: bool | None = None,
 ) -> SplitResult:
     """Write a file's rows to train, dev and test files, and keep near copies together.
 
@@ -65,15 +68,21 @@ def split_file(
         config: The configuration, if it exists. A task whose pool is `file` or the new train file
             lends its settings.
         force: Replace the files of an earlier split.
+        multi_label: Whether a text has any number of labels. By default, as the task has it, or
+            else as the file shows.
     """
     from fairshot_core.duplicates import duplicate_families
 
     shares = _shares(dev, test)
     suffix = file.suffix.lower() if file.suffix.lower() in _KEPT_SUFFIXES else ".csv"
     every_path = {part: folder / f"{part}{suffix}" for part in ("train", "dev", "test", UNLABELLED)}
-    name, task, source = _read_to_split(file, every_path["train"], named, config)
+    name, task, source = _read_to_split(file, every_path["train"], named, config, multi_label)
     table, dataset = source.table, source.dataset
-    usable = usable_rows(table, source.columns, task.input, task.labels)
+    usable = usable_rows(
+        table, source.columns, task.input, task.labels, multi_label=dataset.multi_label
+    )
+    if dataset.multi_label:
+        table = _with_agreed_labels(source, usable)
     paths = {part: every_path[part] for part in shares}
     if len(usable) < len(table.rows):
         paths[UNLABELLED] = every_path[UNLABELLED]
@@ -88,7 +97,9 @@ def split_file(
             "many to keep in one file, so only the closest copies among them stay together, and "
             "test figures may flatter the model."
         )
-    parts = split_examples(dataset.examples, families, shares, seed=seed)
+    parts = split_examples(
+        dataset.examples, families, shares, seed=seed, multi_label=dataset.multi_label
+    )
     _check_parts(dataset, parts)
     _write_parts(table, {part: [usable[at] for at in parts[part]] for part in parts}, paths)
     for path in stale:
@@ -113,7 +124,7 @@ def _shares(dev: float, test: float) -> dict[str, float]:
 
 
 def _read_to_split(
-    file: Path, train: Path, named: Columns, config: Path
+    file: Path, train: Path, named: Columns, config: Path, multi_label: bool | None
 ) -> tuple[str | None, TaskConfig, LabelledFile]:
     """Read a file with the settings of the task that it belongs to, or else with the defaults."""
     tasks = load_config(config).tasks if config.exists() else {}
@@ -128,19 +139,41 @@ def _read_to_split(
     table = read_table(file, expected=expected_names(columns, task.input))
     is_pool = task.pool is not None and task.pool.resolve() == file.resolve()
     if name and (is_pool or _has_columns(table, columns, task.input)):
+        if multi_label not in (None, task.multi_label):
+            raise ConfigError(
+                f"The task {name!r} reads this file, so its `multi_label` decides. "
+                "Change that, or leave the flag out."
+            )
         named = columns
     else:
-        name, task, columns = None, TaskConfig(pool=file), choose_columns(table, named)
+        columns, multi_label = choose_columns_and_kind(table, named, multi_label)
+        name, task = None, TaskConfig(pool=file, multi_label=multi_label)
     dataset = dataset_from(
-        table, columns=columns, input=task.input, labels=task.labels, groups=task.groups
+        table,
+        columns=columns,
+        input=task.input,
+        labels=task.labels,
+        groups=task.groups,
+        multi_label=task.multi_label,
     )
     return name, task, LabelledFile(table=table, dataset=dataset, columns=columns, named=named)
+
+
+def _with_agreed_labels(file: LabelledFile, usable: list[int]) -> Table:
+    """Put an export's labels in its cells, since the new files will not have each annotator's."""
+    table = file.table
+    position = label_positions(table, file.columns, forgiving=False)[0]
+    if table.columns[position] not in table.layout.ballots:
+        return table
+    gold = zip(usable, file.dataset.examples, strict=True)
+    edits = Edits(changed={at: {position: example.label} for at, example in gold})
+    return replace(table, rows=edits.rows_after(table))
 
 
 def _has_columns(table: Table, columns: Columns, input: str | None) -> bool:
     names = [
         *text_columns(columns, input),
-        columns.label_column or "label",
+        *(columns.yes_no_columns or [columns.label_column or "label"]),
         columns.id,
         *(columns.group or ()),
     ]

@@ -47,6 +47,11 @@ _SAYS_NOTHING = re.compile(
     r"(labels?|class|category|target|answer|gold|verdict|result|flag|value|y|data|default)"
 )
 
+_MODERATION_WORDS = re.compile(
+    r"(?i)\b(hate|hateful|harass\w*|toxic\w*|abus\w+|offensive|obscene|insults?|threat\w*|spam"
+    r"|violen\w+|sexual|nsfw|self harm|illicit|profan\w+|racis[mt]|sexis[mt]|bullying)\b"
+)
+
 log = logging.getLogger(__name__)
 
 
@@ -109,6 +114,16 @@ def yes_or_no_question(labels: Sequence[str], *, column: str, task: str) -> str 
     return f"For the task '{subject}', is the answer for this text {pair[0]} or {pair[1]}?"
 
 
+def moderation_labels(labels: Sequence[str]) -> list[str]:
+    """Return the labels that sound like reasons to flag a post."""
+    words = {label: _as_words(label) for label in labels}
+    return [
+        label
+        for label, own in words.items()
+        if _MODERATION_WORDS.search(own) and own.split()[0] not in ("no", "non", "not")
+    ]
+
+
 def yes_and_no(labels: Sequence[str]) -> tuple[str, str] | None:
     """Return the label for yes and the one for no, if those are the labels."""
     spelt = {name_key(label): label for label in labels}
@@ -120,15 +135,19 @@ def _as_words(name: str) -> str:
 
 
 def _is_linked(pool: Dataset, attribute: str) -> bool:
-    """Tell whether labels depend on an attribute, beyond chance and by enough to matter.
+    """Tell whether labels depend on an attribute. Each of several labels has a test of its own."""
+    questions = pool.answers_by_group(attribute)
+    level = _SIGNIFICANCE / len(pool.attributes) / max(len(questions), 1)
+    return any(_depends(cells, level) for cells in questions)
+
+
+def _depends(cells: Counter[tuple[str, str]], level: float) -> bool:
+    """Tell whether answers depend on groups, beyond chance and by enough to matter.
 
     The test is Pearson's, by resampling, which holds for thin cells too.
     """
     from scipy.stats import MonteCarloMethod, chi2_contingency, contingency
 
-    cells = Counter(
-        (row.label, row.groups[attribute]) for row in pool.examples if attribute in row.groups
-    )
     labels, groups = (
         [
             name
@@ -142,9 +161,9 @@ def _is_linked(pool: Dataset, attribute: str) -> bool:
     table = table[table.any(axis=1)][:, table.any(axis=0)]
     if min(table.shape) < 2 or contingency.association(table) < _MIN_CRAMERS_V:
         return False
-    method = MonteCarloMethod(n_resamples=_RESAMPLES, batch=100, rng=0)
+    method = MonteCarloMethod(n_resamples=max(_RESAMPLES, round(2 / level)), batch=100, rng=0)
     p_value = chi2_contingency(table, correction=False, method=method).pvalue
-    return bool(p_value < _SIGNIFICANCE / len(pool.attributes))
+    return bool(p_value < level)
 
 
 def _choose_search(pool: Dataset, progress: Progress) -> tuple[Search, list[str]]:
@@ -205,7 +224,13 @@ def _agreement(
 
     As in a replay, neither the row nor a near copy of it is a neighbour.
     """
-    weights = 1 / np.arange(1, _NEIGHBOURS + 1)
+    weights, space = 1 / np.arange(1, _NEIGHBOURS + 1), sample.label_space
+
+    def overlap(first: Example, second: Example) -> float:
+        """Jaccard's index, which for single labels is 1 or 0."""
+        one, other = (set(space.split(row.label)) for row in (first, second))
+        return len(one & other) / len(one | other) if one | other else 1
+
     with TemporaryDirectory() as scratch:
         selector = ShotSelector(
             sample,
@@ -220,7 +245,7 @@ def _agreement(
             neighbours = selector.select(
                 row.text, plan, k=_NEIGHBOURS, seed=0, leave_out=row.text, options=options
             )
-            agreeing = [neighbour.label == row.label for neighbour in neighbours]
+            agreeing = [overlap(neighbour, row) for neighbour in neighbours]
             return float(weights[: len(agreeing)] @ agreeing / weights.sum())
 
         return {

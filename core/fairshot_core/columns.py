@@ -25,6 +25,7 @@ ADDED = (*DECISION, "asked", "error")
 _SPARSE_LABELS = 1_500
 _SPARSE_VALUES = 100
 _SENTENCE_CHARACTERS = 60
+_MOST_TICK_SPELLINGS = 12
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(uu)?id)$|[a-z]I[dD]$")
 
 _NUMBER = re.compile(r"_\d+$")  # What `classify` adds to a name that is taken.
@@ -97,12 +98,18 @@ def role_column(table: Table, role: str, name: str | None, *, forgiving: bool) -
     return require_column(table, name, remedy=f"{remedy}{flag}.")
 
 
-def label_positions(table: Table, columns: Columns, *, forgiving: bool) -> list[int]:
+def label_positions(
+    table: Table, columns: Columns, *, forgiving: bool, labels: Sequence[str] = ()
+) -> list[int]:
     """Find the label's column, or the yes-or-no column of each label.
 
-    With `forgiving`, a column named `label` stands in for yes-or-no columns that are all missing.
+    With `forgiving`, either form stands in for the other: a column named `label`, or one named
+    after each of a multi-label task's `labels`.
     """
-    names = columns.yes_no_columns
+    names: Sequence[str] = columns.yes_no_columns
+    is_missing = all(table.find(name) is None for name in ("label", columns.label_column) if name)
+    if forgiving and is_missing and not names and None not in map(table.find, labels):
+        names = labels
     is_joined = table.find("label") is not None and all(table.find(name) is None for name in names)
     if not names or (forgiving and is_joined):
         return [role_column(table, "label", columns.label_column, forgiving=forgiving)]
@@ -245,6 +252,16 @@ def possible_labels(table: Table, columns: Columns) -> list[str]:
     ]
 
 
+def possible_ticks(table: Table, columns: Columns) -> list[str]:
+    """List the unused columns that are so plain, and so named, that each could be a label's."""
+    return [
+        profile.name
+        for profile in _profile_unused_columns(table, columns)
+        if len(profile.values) <= _MOST_TICK_SPELLINGS
+        and not (profile.mentions(_MACHINE_WORDS) or profile.is_called(_GROUP_NAMES))
+    ]
+
+
 def decision_columns(table: Table) -> dict[int, dict[str, int]]:
     """Find the columns that `classify` added, by the position of the prediction before them."""
     names = [_NUMBER.sub("", name) for name in table.columns]
@@ -366,7 +383,9 @@ def _ambiguous_columns_error(table: Table, doubts: dict[str, list[str]]) -> Inpu
         f'--{role}-column "{names[0] if names and names[0].isprintable() else "NAME"}"'
         for role, names in doubts.items()
     ]
+    several = len(doubts.get("label", ())) > 1
+    ticks = "If each label has a yes-or-no column, repeat --label-column for each. " * several
     return InputError(
         f"In {table.source}, {' and '.join(reasons)}. Its columns are {listed(table.columns)}. "
-        f"Say which, as in: {' '.join(flags)}"
+        f"{ticks}Say which, as in: {' '.join(flags)}"
     )

@@ -17,7 +17,7 @@ from fairshot_core.columns import (
 )
 from fairshot_core.config import Columns, TaskConfig
 from fairshot_core.errors import InputError
-from fairshot_core.gold import check_label_count, read_label_sets
+from fairshot_core.gold import check_label_count, read_label_sets, read_one_hot
 from fairshot_core.label_sets import LabelSpace, check_set_labels
 from fairshot_core.labels import (
     AllowedGroups,
@@ -30,7 +30,7 @@ from fairshot_core.labels import (
 )
 from fairshot_core.learned import read_learned, with_learned
 from fairshot_core.names import Names, name_key, tidy_name
-from fairshot_core.records import Dataset, Example, Item
+from fairshot_core.records import Dataset, Example, Groups, Item
 from fairshot_core.tables import Table, read_table
 from fairshot_core.tables.reading import suppress_warnings
 from fairshot_core.tables.table import clean_cell
@@ -97,7 +97,8 @@ def dataset_from(
     if not table.rows:
         raise InputError(f"{table.source} has no rows. Add some, each with a text and a label.")
     texts, fields = _read_texts(table, columns, input, forgiving=forgiving)
-    positions = label_positions(table, columns, forgiving=forgiving)
+    headings = labels if labels and multi_label else ()
+    positions = label_positions(table, columns, forgiving=forgiving, labels=headings)
     if input is None and (position := table.find(columns.text or "text")) in positions:
         raise InputError(
             f"{table.source}: {table.columns[position or 0]!r} cannot hold both the text and the "
@@ -152,10 +153,10 @@ def usable_rows(
     """Return the position in `table` of each example that `dataset_from` returns."""
     texts, _ = _read_texts(table, columns, input, forgiving=False)
     positions = label_positions(table, columns, forgiving=False)
-    if multi_label:
+    if multi_label or len(positions) > 1:
         with suppress_warnings():
-            sets = read_label_sets(table, positions, labels or ())
-        return [at for at, text in enumerate(texts) if text and sets[at] is not None]
+            sets = enumerate(read_label_sets(table, positions, labels or ()))
+        return [at for at, own in sets if texts[at] and (own or (multi_label and own is not None))]
     cells = [clean_cell(row[positions[0]]) for row in table.rows]
     lists = split_labels(cells, Names(labels or ()))
     return [at for at, text in enumerate(texts) if text and len(lists[cells[at]]) == 1]
@@ -192,27 +193,46 @@ def distinct_ids(table: Table, given: list[str]) -> list[str]:
 
 
 def split_examples(
-    examples: Sequence[Example], families: Sequence[int], shares: Mapping[str, float], *, seed: int
+    examples: Sequence[Example],
+    families: Sequence[int],
+    shares: Mapping[str, float],
+    *,
+    seed: int,
+    multi_label: bool = False,
 ) -> dict[str, list[int]]:
     """Split examples evenly over label and group, and return each part's positions.
 
     Examples of one family stay together, and every label reaches train. Each family goes to the
     part that is furthest behind its share of those labels, and of those labels in those groups.
     This is Sainte-Laguë's rule for seats, so it also rounds small counts without bias.
+
+    A text with several labels cannot suit them all. Rare labels therefore choose first and weigh
+    most, as in iterative stratification (Sechidis, Tsoumakas and Vlahavas, 2011).
     """
+    space = LabelSpace((), multi_label)
+    labels = [space.split(example.label) for example in examples]
+    strata_of = [
+        [stratum for label in own or [None] for stratum in _strata(label, example.groups)]
+        for own, example in zip(labels, examples, strict=True)
+    ]
+    sizes = Counter(stratum for own in strata_of for stratum in own) if multi_label else None
     members: defaultdict[int, list[int]] = defaultdict(list)
     for at, family in enumerate(families):
         members[family].append(at)
     batches = list(members.values())
     random.Random(seed).shuffle(batches)
+    if sizes:
+        batches.sort(key=lambda batch: min(sizes[own] for at in batch for own in strata_of[at]))
     batches.sort(key=len, reverse=True)  # Small families come last, to even out the large ones.
 
     parts: dict[str, list[int]] = {part: [] for part in shares}
     counts: dict[str, Counter[Hashable]] = {part: Counter() for part in shares}
     for batch in batches:
-        strata = Counter(stratum for at in batch for stratum in _strata(examples[at]))
-        if all(counts[TRAIN][examples[at].label] for at in batch):
-            fullness = {part: _fullness(counts[part], strata) / shares[part] for part in shares}
+        strata = Counter(stratum for at in batch for stratum in strata_of[at])
+        if all(counts[TRAIN][label] for at in batch for label in labels[at]):
+            fullness = {
+                part: _fullness(counts[part], strata, sizes) / shares[part] for part in shares
+            }
             part = min(fullness, key=fullness.__getitem__)
         else:
             part = TRAIN
@@ -226,7 +246,10 @@ def _read_single(
 ) -> tuple[LabelSpace, dict[int, str]]:
     """Return the labels, and each usable row's own by its position."""
     position = positions[0]
-    typed = read_labels(table, position, labels or ())
+    is_one_hot = len(positions) > 1
+    typed = (
+        read_one_hot(table, positions) if is_one_hot else read_labels(table, position, labels or ())
+    )
     usable = [at for at, text in enumerate(texts) if text and typed[at]]
     _report_incomplete_rows(table, texts, usable)
     first_rows: dict[str, int] = {}
@@ -247,6 +270,7 @@ def _read_sets(
     sets = enumerate(read_label_sets(table, positions, labels or ()))
     typed = {at: own for at, own in sets if texts[at] and own is not None}
     _report_incomplete_rows(table, texts, list(typed))
+    _check_one_row_for_a_text(table, texts, typed)
     first_rows: dict[str, int] = {}
     for at, own in typed.items():
         for label in own:
@@ -260,6 +284,21 @@ def _read_sets(
     space = LabelSpace(tuple(Names(labels)), multi_label=True)
     cells = {own: space.join(own) for own in set(typed.values())}
     return space, {at: cells[own] for at, own in typed.items()}
+
+
+def _check_one_row_for_a_text(
+    table: Table, texts: list[str], typed: Mapping[int, tuple[str, ...]]
+) -> None:
+    """Refuse a file with a row for each text and label. Each row would deny the others' labels."""
+    if any(len(own) > 1 for own in typed.values()):
+        return
+    first: dict[str, int] = {}
+    repeats = [at for at, own in typed.items() if own != typed[first.setdefault(texts[at], at)]]
+    if len(repeats) > max(2, len(typed) / 20):
+        raise InputError(
+            f"{table.place(repeats[0])} repeats a text with another label, as {len(repeats):,} "
+            "rows do. Give each text one row, with its labels joined by `;`."
+        )
 
 
 def _spell(
@@ -336,13 +375,18 @@ def _read_ids(table: Table, columns: Columns, *, forgiving: bool) -> list[str]:
     return distinct_ids(table, given)
 
 
-def _strata(example: Example) -> tuple[Hashable, ...]:
-    """Return the label, and the label in the example's groups. Having no group counts as one."""
-    cell = (example.label, *example.groups.items())
-    if len(example.groups) < 2:
-        return example.label, cell
-    return example.label, cell, *((example.label, group) for group in example.groups.items())
+def _strata(label: str | None, groups: Groups) -> tuple[Hashable, ...]:
+    """Return the label, and the label in these groups. Having no group counts as one."""
+    cell = (label, *groups.items())
+    if len(groups) < 2:
+        return label, cell
+    return label, cell, *((label, group) for group in groups.items())
 
 
-def _fullness(held: Counter[Hashable], adding: Counter[Hashable]) -> float:
-    return sum(count * (held[stratum] + count / 2) for stratum, count in adding.items())
+def _fullness(
+    held: Counter[Hashable], adding: Counter[Hashable], sizes: Counter[Hashable] | None
+) -> float:
+    return sum(
+        count * (held[stratum] + count / 2) / (sizes[stratum] if sizes else 1)
+        for stratum, count in adding.items()
+    )

@@ -1,9 +1,12 @@
-"""Reading a multi-label file's gold labels: joined, in lists, or as one yes-or-no column each."""
+"""Sets of labels in people's files: joined, in lists, or as one yes-or-no column for each label.
+
+They are read in whatever form they were typed, and written back in the form that the file has.
+"""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from typing import TypeAlias
 
@@ -13,7 +16,8 @@ from fairshot_core.label_sets import NONE, SEPARATOR
 from fairshot_core.labels import parse_list
 from fairshot_core.names import Names, name_key
 from fairshot_core.tables import Table
-from fairshot_core.tables.table import clean_cell
+from fairshot_core.tables.exports import join_labels
+from fairshot_core.tables.table import EMPTY_LIST, cell_text, clean_cell
 
 TypedSet: TypeAlias = tuple[str, ...] | None
 """A row's labels as typed. None if nobody labelled it, and empty if none applies."""
@@ -47,6 +51,9 @@ _SEPARATORS = {
     ",": re.compile("[,，、]"),
 }
 _ANY_SEPARATOR = re.compile("|".join(pattern.pattern for pattern in _SEPARATORS.values()))
+# A list without quotes, or a tuple or a set as Python or PostgreSQL writes it.
+_LOOSE_LIST = re.compile(r"""\[(.*)\]|\{(.*)\}|(?:set)?\((['"].*|)\)""", re.DOTALL)
+_VECTOR = re.compile(r"(?i)\[?(?:\s*(?:[01](?:\.0*)?|true|false)\s*(?:[,; \]]|$)){3,}")
 _SPARSE_LABELS = 100
 
 log = logging.getLogger(__name__)
@@ -95,24 +102,23 @@ def split_cells(cells: Collection[str], known: Names) -> dict[str, TypedSet]:
     def parts(cell: str) -> list[str]:
         if known.find(cell):
             return [cell]
-        try:
-            items = parse_list(cell)
-        except ValueError:
-            problem = "holds spans or other structures, not labels for the whole text."
-            raise ValueError(cell, f"{problem} Name another with --label-column.") from None
-        return list(filter(str.strip, own.split(cell))) if items == [cell] else items
+        items = _list_items(cell)
+        return list(filter(str.strip, own.split(cell))) if items is None else items
 
     first_pass = {cell: parts(cell) for cell in cleaned.values()}
     names = known if len(known) else Names(part for own in first_pass.values() for part in own)
 
     def loosened(part: str) -> list[str]:
-        pieces = list(filter(str.strip, _ANY_SEPARATOR.split(part)))
-        return (
-            pieces if pieces and not known.find(part) and all(map(names.find, pieces)) else [part]
-        )
+        for pattern in () if known.find(part) else (*_SEPARATORS.values(), _ANY_SEPARATOR):
+            pieces = list(filter(str.strip, pattern.split(part)))
+            if pattern.search(part) and all(map(names.find, pieces)):
+                return pieces
+        return [part]
 
     def labels(cell: str) -> tuple[str, ...]:
         found = Names(piece for part in first_pass[cell] for piece in loosened(part))
+        if cell == "-" and not known.find(cell):
+            return ()
         if known.find(NONE) or not found.find(NONE):
             return tuple(found)
         if len(found) > 1:
@@ -128,7 +134,7 @@ def split_cells(cells: Collection[str], known: Names) -> dict[str, TypedSet]:
 
 def separator_in(cells: Collection[str]) -> str | None:
     """Return what joins the labels in a column, if anything does. Lists count as `;`."""
-    if any(cell.startswith("[") and cell.endswith("]") for cell in cells):
+    if any(map(_LOOSE_LIST.fullmatch, cells)):
         return SEPARATOR
     found = (name for name, pattern in _SEPARATORS.items() if any(map(pattern.search, cells)))
     return next(found, None)
@@ -138,6 +144,57 @@ def yes_or_no(cell: str) -> bool | None:
     """Read a tick as people type it. It is None for a blank, and for what is neither."""
     key = name_key(cell.replace("\ufe0f", "").replace(",", "."))
     return True if key in YES else False if key in NO else None
+
+
+def read_one_hot(table: Table, positions: Sequence[int]) -> list[str]:
+    """Read a single-label task's yes-or-no columns, with "" for a row that has no yes."""
+    sets = [own or () for own in _read_yes_no_columns(table, positions)]
+    for at, own in enumerate(sets):
+        if len(own) > 1:
+            raise InputError(
+                f"{table.place(at)} has the labels {listed(own, 5)}, and the task gives a text "
+                "one. Keep one, or allow several with --multi-label or `multi_label = true`."
+            )
+    return [own[0] if own else "" for own in sets]
+
+
+def blank_rows(table: Table, positions: Sequence[int]) -> list[int]:
+    """List the rows whose cells are empty, unless an export says which of them were labelled."""
+    if table.columns[positions[0]] in table.layout.ballots:
+        return []
+    return [
+        at for at, row in enumerate(table.rows) if not any(row[own].strip() for own in positions)
+    ]
+
+
+def spells_out_none(table: Table, positions: Sequence[int]) -> bool:
+    """Tell whether a file has a word for no label, and so needs no empty cell to say that."""
+    cells = {name_key(row[at]) for row in table.rows for at in positions}
+    return not cells.isdisjoint(NO if len(positions) > 1 else (NONE, EMPTY_LIST))
+
+
+def set_writer(table: Table, positions: Sequence[int]) -> Callable[[Sequence[str]], dict[int, str]]:
+    """Return a function that gives the cells for some labels, in the form that `table` has."""
+    cells = Counter(row[at].strip() for row in table.rows for at in positions)
+    if len(positions) > 1:
+        yes, no = (
+            next((cell for cell, _ in cells.most_common() if yes_or_no(cell) is side), usual)
+            for side, usual in ((True, "1"), (False, "" if cells else "0"))
+        )
+        return lambda labels: {
+            at: yes if Names(labels).find(table.columns[at]) else no for at in positions
+        }
+    is_export = bool(table.rows) and table.layout.format is None
+    is_lists = any(cell.startswith("[") for cell in cells)
+    separator = separator_in(cells) or SEPARATOR
+    none = next((cell for cell in cells if name_key(cell) == NONE), "")
+
+    def cell(labels: Sequence[str]) -> str:
+        if is_export or is_lists:
+            return (join_labels(labels) if is_export else cell_text(list(labels))) or EMPTY_LIST
+        return separator.join(labels) or none
+
+    return lambda labels: {positions[0]: cell(labels)}
 
 
 def check_label_count(table: Table, position: int, labels: Sequence[str], rows: int) -> None:
@@ -155,6 +212,26 @@ def check_label_count(table: Table, position: int, labels: Sequence[str], rows: 
             "Name the right one with --label-column NAME. If these are the labels, list them in "
             "the task's `labels`."
         )
+
+
+def _list_items(cell: str) -> list[str] | None:
+    """Return the labels in a list, or None if the cell is no list."""
+    if _VECTOR.fullmatch(cell):
+        problem = f"is {cell[:60]!r}, which does not name its labels."
+        raise ValueError(cell, f"{problem} Write their names, or give each a column of its own.")
+    try:
+        items = parse_list(cell)
+    except ValueError:
+        items = None
+    if items is None or (cell.startswith("{") and ":" in cell):
+        problem = "holds spans or other structures, not labels for the whole text."
+        raise ValueError(cell, f"{problem} Name another with --label-column.")
+    if items != [cell]:
+        return items
+    if loose := _LOOSE_LIST.fullmatch(cell):
+        inside = "".join(filter(None, loose.groups()))
+        return list(filter(None, (item.strip(" '\"“”") for item in re.split("[,;]", inside))))
+    return None
 
 
 def _read_yes_no_columns(table: Table, positions: Sequence[int]) -> list[TypedSet]:

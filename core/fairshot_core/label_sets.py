@@ -27,6 +27,15 @@ def absence(label: str) -> str:
     return f"not {label}"
 
 
+def require_single_label(multi_label: bool, feature: str, remedy: str = "") -> None:
+    """Refuse a multi-label task where a `feature` would give a wrong result for one."""
+    if multi_label:
+        remedy = remedy or "Make a yes-or-no task of the label that matters most, and use that."
+        raise InputError(
+            f"{feature} needs one label for each text, and this task has several. {remedy}"
+        )
+
+
 def check_set_labels(labels: Iterable[str]) -> None:
     """Refuse labels that a multi-label task could not tell apart in a cell or in a report."""
     names = Names(labels)
@@ -53,6 +62,13 @@ class LabelSpace:
     def split(self, cell: str) -> tuple[str, ...]:
         """Return the labels in a cell."""
         return split_set(cell) if self.multi_label else (cell,)
+
+    def answers(self, cell: str) -> tuple[str, ...]:
+        """Return a cell's answer to each of the task's questions: one, or one for each label."""
+        if not self.multi_label:
+            return (cell,)
+        own = split_set(cell)
+        return tuple(label if label in own else absence(label) for label in self.labels)
 
     def join(self, labels: Iterable[str]) -> str:
         """Return the cell for `labels`, in any order and spelling, or raise an `InputError`."""

@@ -58,7 +58,7 @@ def read_labels(table: Table, position: int, known: Iterable[str] = ()) -> list[
             f"one. The first is {table.place(several[0])}, with {listed(lists[first], 5)}."
         )
         remedy = (
-            "Keep one label in each, or make one yes-or-no task per label. "
+            "Keep one label in each, or allow several with --multi-label or `multi_label = true`. "
             f"If {first[:60]!r} is a single label, list it in the task's `labels`."
         )
         if len(several) > labelled / 2:
@@ -68,8 +68,8 @@ def read_labels(table: Table, position: int, known: Iterable[str] = ()) -> list[
     if doubtful := next((cell for cell in whole if len(_split_joined(cell)) > 1), None):
         log.warning(
             f"{table.place(cells.index(doubtful))}: {doubtful[:60]!r} counts as one label, since "
-            "its parts are not labels themselves. If it is several, keep one of them, or make one "
-            "yes-or-no task per label."
+            "its parts are not labels themselves. If it is several, keep one of them, or allow "
+            "several with --multi-label or `multi_label = true`."
         )
     single = {cell: labels[0] if len(labels) == 1 else "" for cell, labels in lists.items()}
     return list(map(single.__getitem__, cells))

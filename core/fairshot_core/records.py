@@ -1,5 +1,6 @@
 """The rows that Fairshot learns from and is measured on."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -60,3 +61,12 @@ class Dataset:
     @property
     def label_space(self) -> LabelSpace:
         return LabelSpace(self.labels, self.multi_label)
+
+    def answers_by_group(self, attribute: str) -> list[Counter[tuple[str, str]]]:
+        """For each of the task's questions, count the examples by their answer and their group."""
+        rows = (row for row in self.examples if attribute in row.groups)
+        questions, space = defaultdict[int, Counter[tuple[str, str]]](Counter), self.label_space
+        for (cell, group), n in Counter((row.label, row.groups[attribute]) for row in rows).items():
+            for at, answer in enumerate(space.answers(cell)):
+                questions[at][answer, group] += n
+        return list(questions.values())

@@ -11,6 +11,7 @@ from typing import Any
 from fairshot_core import outputs
 from fairshot_core.columns import ADDED, DECISION
 from fairshot_core.errors import InputError
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.names import text_key
 from fairshot_core.records import Item
 from fairshot_core.tables import Table, check_writable, read_table
@@ -47,11 +48,19 @@ class ClassifiedTable(ReplayResults):
 
     path: Path
     table: Table
+    space: LabelSpace
     resumed: int
     """How many answers an earlier, unfinished command had already got."""
 
     @property
+    def label_counts(self) -> Counter[str]:
+        """How many rows got each label."""
+        cells = (cell for cell in self.labels if cell is not None)
+        return Counter(label for cell in cells for label in self.space.split(cell))
+
+    @property
     def labels(self) -> list[str | None]:
+        """Each row's label, or on a multi-label task the cell of its labels."""
         return [
             result.label if isinstance(result, ReplayAnswer) else None for result in self.results
         ]
@@ -69,7 +78,9 @@ class ClassifiedTable(ReplayResults):
     def decisions(self) -> list[dict[str, Any]]:
         """Each row's decision, under the names of a reply. What is not known of it is None."""
         return [
-            _decision(result) if isinstance(result, ReplayAnswer) else dict.fromkeys(_FIELDS)
+            _decision(result, self.space)
+            if isinstance(result, ReplayAnswer)
+            else dict.fromkeys(_FIELDS)
             for result in self.results
         ]
 
@@ -94,7 +105,8 @@ class ClassifiedTable(ReplayResults):
             "out": str(self.path),
             "column": self.column,
             "rows": len(self.results),
-            "labels": dict(Counter(filter(None, self.labels)).most_common()),
+            "labels": dict(self.label_counts.most_common()),
+            **({"none": self.labels.count("")} if self.space.multi_label else {}),
             "unsure": sum(answer.unsure for answer in answers),
             "from_pool": sum(not answer.asked for answer in answers),
             "errors": len(self.failures),
@@ -158,6 +170,7 @@ async def classify_table(
     classified = ClassifiedTable(
         path=out,
         table=table,
+        space=replayer.client.task.label_space,
         results=tuple(by_row.get(row) for row in range(len(items))),
         resumed=len(resumed),
     )
@@ -169,10 +182,12 @@ async def classify_table(
 
 def classification_summary(classified: ClassifiedTable) -> Iterator[Block]:
     """Say where the labels were written, and how many rows got each."""
-    labels = Counter(answer.label for answer in classified.answers)
-    blocked = sum(answer.filtered and not answer.label for answer in classified.answers)
+    undecided = [answer for answer in classified.answers if answer.label is None]
+    blocked = sum(answer.filtered for answer in undecided)
+    unread = "(unreadable answer)" if classified.space.multi_label else "(no label in the answer)"
     unlabelled = [
-        ("(no label in the answer)", labels.pop(None, 0) - blocked),
+        ("(none applies)", classified.labels.count("")),
+        (unread, len(undecided) - blocked),
         ("(blocked by a content filter)", blocked),
         ("(failed)", len(classified.failures)),
         ("(no text)", classified.results.count(None)),
@@ -184,7 +199,7 @@ def classification_summary(classified: ClassifiedTable) -> Iterator[Block]:
     if classified.resumed:
         lines.append(f"Resumed with {counted(classified.resumed, 'answer')} from an earlier try.")
     yield Lines(lines, wrap=False)
-    counts = [*labels.most_common(), *unlabelled]
+    counts = [*classified.label_counts.most_common(), *unlabelled]
     yield DataTable.plain(["Label", "Rows"], ([str(name), f"{n:,}"] for name, n in counts if n))
     answers = classified.answers
     notes = list(warning_notes(classified.warnings))
@@ -206,12 +221,12 @@ def classification_summary(classified: ClassifiedTable) -> Iterator[Block]:
     yield Notes(notes)
 
 
-def _decision(answer: ReplayAnswer) -> dict[str, Any]:
+def _decision(answer: ReplayAnswer, space: LabelSpace) -> dict[str, Any]:
     return {
-        "label": answer.label,
-        LABELS: None if answer.label is None else [answer.label],
+        "label": None if space.multi_label else answer.label,
+        LABELS: None if answer.label is None else list(space.split(answer.label)),
         CONFIDENCE: answer.confidence,
-        SOURCE: answer.label and answer.source,
+        SOURCE: None if answer.label is None else answer.source,
         STATUS: answer.status,
         ASKED: answer.asked,
     }

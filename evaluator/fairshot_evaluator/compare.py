@@ -5,7 +5,7 @@ Runs are matched by name, and their rows by id. The statistics are in `fairshot_
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
@@ -15,6 +15,7 @@ from typing import Any
 
 from fairshot_core import outputs
 from fairshot_core.errors import InputError
+from fairshot_core.label_sets import NONE, SEPARATOR, split_set
 from fairshot_core.names import Names, name_key, text_key
 from fairshot_core.stats import Outcomes, measure
 from fairshot_core.stats.counts import group_columns
@@ -202,7 +203,7 @@ def pair_rows(first: Run, second: Run) -> PairedRows:
     """Pair the runs' rows by id. Raises InputError if none is shared, or an id names two rows."""
     shared = _shared_attributes(first, second)
     attributes = second.attributes or first.attributes
-    spelled = cache(Names(cell.label for cell in second.figures.labels).find)
+    spelled = _shared_spelling(first, second)
     gold, texts, first_at, second_at = [], [], [], []
     before: list[str | None] = []
     after: list[str | None] = []
@@ -212,7 +213,7 @@ def pair_rows(first: Run, second: Run) -> PairedRows:
         if row.id not in places:
             continue
         earlier = first.rows[places[row.id]]
-        if differing := next(_differences(earlier, row, shared), None):
+        if differing := next(_differences(earlier, row, shared, spelled), None):
             raise InputError(
                 f"The row with id {row.id!r} has another {differing} in {second.name!r} than in "
                 f"{first.name!r}. Rows are paired by id, or by number in a file without ids. "
@@ -220,10 +221,10 @@ def pair_rows(first: Run, second: Run) -> PairedRows:
             )
         first_at.append(places[row.id])
         second_at.append(at)
-        gold.append(row.label)
+        gold.append(spelled(row.label))
         texts.append(row.text or earlier.text or "")
-        before.append(earlier.prediction and (spelled(earlier.prediction) or earlier.prediction))
-        after.append(row.prediction)
+        before.append(earlier.prediction and spelled(earlier.prediction))
+        after.append(row.prediction and spelled(row.prediction))
         for name, column in groups.items():
             column.append((row if second.attributes else earlier).groups.get(name))
     if not gold:
@@ -231,7 +232,15 @@ def pair_rows(first: Run, second: Run) -> PairedRows:
             f"{first.name!r} and {second.name!r} share no row id, so they cannot be compared. "
             "Run both on the same test file, with the same --limit and --seed."
         )
-    outcomes = Outcomes(gold=gold, predicted=before, groups=groups, texts=texts)
+    if not any(gold):
+        raise InputError(f"No row that {first.name!r} and {second.name!r} share has a gold label.")
+    outcomes = Outcomes(
+        gold=gold,
+        predicted=before,
+        multi_label=second.figures.multi_label,
+        groups=groups,
+        texts=texts,
+    )
     return PairedRows(outcomes, after, first_at, second_at)
 
 
@@ -277,7 +286,7 @@ def write_flips(path: Path, comparisons: Sequence[RunComparison]) -> None:
         [
             *(comparison.first.name, comparison.second.name, flip.kind),
             *(flip.second.id, flip.text or "", flip.second.label),
-            *(flip.first.prediction or "", flip.second.prediction or ""),
+            *(_prediction(row) or "" for row in (flip.first, flip.second)),
             *(flip.groups.get(name, "") for name in attributes),
         ]
         for comparison in comparisons
@@ -343,11 +352,32 @@ def _shared_attributes(first: Run, second: Run) -> list[tuple[str, str]]:
     return [(name, name) for name in first.attributes if name in second.attributes]
 
 
-def _differences(first: Row, second: Row, attributes: list[tuple[str, str]]) -> Iterator[str]:
+def _shared_spelling(first: Run, second: Run) -> Callable[[str], str]:
+    """Return a function that writes either run's labels in one spelling, and sets in one order."""
+    names = Names(cell.label for cell in second.figures.labels)
+    if first.figures.multi_label != second.figures.multi_label:
+        several, one = (first, second) if first.figures.multi_label else (second, first)
+        raise InputError(
+            f"{several.name!r} gives a text any number of labels and {one.name!r} gives it one, so "
+            "they cannot be compared. If both are of a multi-label task, save the second as a run "
+            "with `fairshot score FILE --multi-label --out DIR`."
+        )
+    if second.figures.multi_label:
+        return cache(lambda cell: SEPARATOR.join(sorted(map(names.add, split_set(cell)))))
+    return cache(lambda cell: names.find(cell) or cell)
+
+
+def _prediction(row: Row) -> str | None:
+    return NONE if row.prediction == "" else row.prediction
+
+
+def _differences(
+    first: Row, second: Row, attributes: list[tuple[str, str]], spelled: Callable[[str], str]
+) -> Iterator[str]:
     one, other = first.text, second.text
     if one and other and one != other and text_key(one) != text_key(other):
         yield "text"
-    if _differ(first.label, second.label):
+    if _differ(spelled(first.label), spelled(second.label)):
         yield "gold label"
     for first_name, second_name in attributes:
         if _differ(first.groups.get(first_name, ""), second.groups.get(second_name, "")):
@@ -416,7 +446,8 @@ def _without_rule(run: Run) -> Run:
             "did not ask its backend about every row. Make a baseline that does, by running "
             "`fairshot eval` with --strategy and the task's own, and give --baseline that file."
         )
-    if any(row.prediction and not (row.filled_in or row.backend_prediction) for row in run.rows):
+    ruled = (row for row in run.rows if row.prediction is not None and not row.filled_in)
+    if any(row.backend_prediction is None for row in ruled):
         raise InputError(
             f"This run must go without the task's decision rule, and the baseline {run.name!r} "
             "does not say what its backend answered before the rule. Make the baseline again."
@@ -500,7 +531,7 @@ def _describe_change(change: Change | None) -> str:
 
 def _describe_flip(flip: Flip) -> str:
     predictions = " to ".join(
-        f'"{row.prediction}"' if row.prediction else _WITHOUT_LABEL[row.status]
+        _WITHOUT_LABEL[row.status] if row.prediction is None else f'"{_prediction(row)}"'
         for row in (flip.first, flip.second)
     )
     groups = f" ({', '.join(flip.groups.values())})" if flip.groups else ""
@@ -533,6 +564,8 @@ def _notes(comparison: RunComparison) -> Iterator[str]:
                 "differences include the rule's effect."
             )
     yield from filter(None, map(strays_note, comparison.second.figures.attributes.values()))
+    if comparison.second.figures.multi_label:
+        yield "A row is fixed or broken only if one of the runs got all of its labels right."
     if changes.repeats:
         yield f"{counted(changes.repeats, 'repeat')} of a text: set aside for the test."
     if any(

@@ -30,6 +30,7 @@ from fairshot_evaluator.reports.document import Document, InTerminal, Lines
 from fairshot_evaluator.reports.text import counted, estimate, figure, printable
 from fairshot_evaluator.reports.wording import (
     empty_cells_note,
+    mistake_in,
     rows_needed_note,
     strays_note,
     unanswered_note,
@@ -237,7 +238,13 @@ def _check_max_gap(groups: GroupFigures, limit: float, gates: Gates, scoring: Sc
     if not (passed or proven or cleared):
         support = scoring.min_support
         unsettled = groups.main.assessment.cells
-        needed = rows_needed(unsettled, tolerance=limit, min_support=support, gap_detected=False)
+        needed = rows_needed(
+            unsettled,
+            tolerance=limit,
+            min_support=support,
+            gap_detected=False,
+            absences=groups.absences,
+        )
     reach = gap_reach(cells, limit)
     warnings = list(_unguarded_warnings(groups, limit)) if passed else []
     # Bounds that clear the limit are proof, however little might have been caught.
@@ -276,13 +283,15 @@ def _max_gap_reason(
         gap = groups.leading_gap or measured
         sentences = [
             f"a proven gap: {between}, so above {limit:g}.",
-            f"It is {figure(gap.size)} {_place(gap)}.",
+            f"It is {figure(gap.size)} {_place(groups, gap)}.",
         ]
     elif measured.size > limit and upper <= limit:
-        sentences = [f"{seen} {_place(measured)}. Only repeated texts put it above {limit:g}."]
+        sentences = [
+            f"{seen} {_place(groups, measured)}. Only repeated texts put it above {limit:g}."
+        ]
     elif measured.size > limit:
         sentences = [
-            f"{seen} {_place(measured)}, which is above {limit:g}.",
+            f"{seen} {_place(groups, measured)}, which is above {limit:g}.",
             f"There are too few rows to prove or clear it: {between}.",
         ]
     elif needed:
@@ -433,8 +442,8 @@ def _blind(checked: GateCheck) -> GateCheck:
     return replace(checked, status=GateStatus.UNCHECKED, reason=reason)
 
 
-def _place(gap: Gap) -> str:
-    return f'on "{gap.label}", {gap.highest} against {gap.lowest}'
+def _place(groups: GroupFigures, gap: Gap) -> str:
+    return f'on "{gap.label}"{mistake_in(groups, gap.label)}, {gap.highest} against {gap.lowest}'
 
 
 def _size(size: float | None, digits: int = 2) -> str:

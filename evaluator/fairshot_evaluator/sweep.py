@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fairshot_core.errors import ConfigError, unknown
+from fairshot_core.label_sets import require_single_label
 from fairshot_core.names import name_key
 from fairshot_evaluator.replay.client import SetupInfo, TaskInfo
 from fairshot_evaluator.replay.replayer import Replayer
@@ -190,6 +191,7 @@ def variants(sweep: Sweep, task: SetupInfo, *, own_request: bool = False) -> lis
     """List every combination. With `own_request` a preset keeps the task's `match`."""
     preset: dict[str, Any] = {}
     if sweep.preset:
+        require_single_label(task.multi_label, "The paper's protocol", "Leave out --preset.")
         preset = _paper_settings(task.labels, has_template=bool(task.settings["template"]))
         preset |= {} if own_request else {"match": None}
     strategies = task.canonical_strategies(

@@ -178,7 +178,8 @@ def score(
     strict: Strict = False,
     lenient: Lenient = False,
     baseline: Baseline = None,
-    label_column: options.LabelColumn = None,
+    multi_label: options.MultiLabel = None,
+    label_column: options.LabelColumns = None,
     group_columns: options.GroupColumns = None,
     text_column: options.TextColumn = None,
     as_json: options.Json = False,
@@ -200,14 +201,18 @@ def score(
     if gates.baseline and folder:
         recorded = recorded_name(file) if prediction_column == "prediction" else None
         check_not_superseded(gates.baseline, folder, [recorded or file.stem])
-    evaluation = _evaluation.score(
-        file,
-        columns=options.chosen_columns(text_column, label_column, group_columns),
-        prediction_column=prediction_column,
-        seed=seed,
-        tolerance=tolerance,
-        min_support=min_support,
-        out=folder,
+    evaluation = options.with_kind(
+        lambda several: _evaluation.score(
+            file,
+            columns=options.chosen_columns(text_column, label_column, group_columns),
+            prediction_column=prediction_column,
+            seed=seed,
+            tolerance=tolerance,
+            min_support=min_support,
+            out=folder,
+            multi_label=several,
+        ),
+        multi_label,
     )
     print_evaluation(evaluation, as_json=as_json, gates=gates)
 

@@ -1,10 +1,11 @@
 """The options that several commands share, and turning them into the library's arguments."""
 
-from collections.abc import Coroutine
+import sys
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, Option, confirm
 
 from fairshot._cli.console import note
 
@@ -20,6 +21,18 @@ ConfigFile = Annotated[
 Json = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
 TextColumn = Annotated[str | None, Option("--text-column", help="The column with the text.")]
 LabelColumn = Annotated[str | None, Option("--label-column", help="The column with the label.")]
+LabelColumns = Annotated[
+    list[str] | None,
+    Option("--label-column", help="The column with the labels. Repeat for yes-or-no columns."),
+]
+MultiLabel = Annotated[
+    bool | None,
+    Option(
+        "--multi-label/--single-label",
+        help="Whether a text has any number of labels, or one. Default: as the file shows.",
+        show_default=False,
+    ),
+]
 GroupColumns = Annotated[
     list[str] | None, Option("--group-column", help="A column with a group. Repeat for several.")
 ]
@@ -50,12 +63,28 @@ _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 _Result = TypeVar("_Result")
 
 
-def chosen_columns(text: str | None, label: str | None, groups: list[str] | None) -> "Columns":
+def chosen_columns(
+    text: str | None, label: str | list[str] | None, groups: list[str] | None
+) -> "Columns":
     """Gather the columns that were named on the command line."""
+    from fairshot._arguments import label_columns
     from fairshot_core.config import Columns
 
-    named = {"text": text, "label": label, "group": tuple(groups or ())}
+    named = {"text": text, "label": label_columns(label), "group": tuple(groups or ())}
     return Columns().model_copy(update={role: name for role, name in named.items() if name})
+
+
+def with_kind(work: Callable[[bool | None], _Result], multi_label: bool | None) -> _Result:
+    """Call `work`. If its file may be of either kind of task, ask a person at a terminal which."""
+    from fairshot_core.task_kind import AmbiguousKindError
+
+    try:
+        return work(multi_label)
+    except AmbiguousKindError as error:
+        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+            raise
+        note(error.finding)
+    return work(confirm("Can a text have several labels, or none?", default=None, err=True))
 
 
 def chosen_target(

@@ -31,6 +31,11 @@ class _SameIdChoice(StrEnum):
     ADD = "add"
 
 
+class _EmptyChoice(StrEnum):
+    NONE = "none"
+    SKIP = "skip"
+
+
 class _InspectByDefault(TyperGroup):
     """A group of commands that runs `inspect` when none is named."""
 
@@ -98,7 +103,7 @@ def inspect(
     for number, (name, inspection) in enumerate(found.items()):
         if number:
             say()
-        if any(inspection.labels.values()):
+        if inspection.rows:
             print_blocks(inspection_report(name, inspection))
         else:
             say(f"{name} has no pool yet. Review its traffic, and run `fairshot learn {name}`.")
@@ -176,6 +181,10 @@ def add(
     same_id: Annotated[
         _SameIdChoice | None, Option(help="For a row with one of the pool's ids, but another text.")
     ] = None,
+    empty: Annotated[
+        _EmptyChoice | None,
+        Option(help="On a multi-label task: empty labels mean none, or the row is skipped."),
+    ] = None,
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
     group_columns: options.GroupColumns = None,
@@ -208,6 +217,7 @@ def add(
         options.chosen_columns(text_column, label_column, group_columns),
         new_labels=allow_new_labels,
         same_id=same_id.value if same_id else None,
+        empty=empty.value if empty else None,
         dry_run=dry_run,
         progress=progress_bar,
     )

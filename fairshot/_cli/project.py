@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import csv
+import json
 import logging
 import os
 import re
 import textwrap
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from fairshot._demo import DemoResult
     from fairshot._project import LabelledFile
     from fairshot._split import SplitResult
-    from fairshot_core.records import Dataset, Example
+    from fairshot_core.records import Dataset
     from fairshot_evaluator.runs.results import Run
 
 _MAX_TABLE_ROWS = 40
@@ -76,8 +78,9 @@ def init(
     api_key_env: Annotated[
         str | None, Option(metavar="NAME", help="The environment variable with the model's key.")
     ] = None,
+    multi_label: options.MultiLabel = None,
     text_column: options.TextColumn = None,
-    label_column: options.LabelColumn = None,
+    label_column: options.LabelColumns = None,
     group_column: options.GroupColumns = None,
     config: options.ConfigFile = None,
     force: Annotated[
@@ -97,10 +100,11 @@ def init(
     Examples:
       fairshot init --pool tickets.xlsx
       fairshot init --labels billing,refund,other --task tickets
+      fairshot init --labels hate,spam,violence --multi-label --task posts
       fairshot init --pool train.csv --model llama3.2 --base-url http://localhost:11434/v1
     """
     from fairshot._project import RETENTION_DAYS, backend_settings, host_of, init_config
-    from fairshot._start import yes_and_no
+    from fairshot._start import moderation_labels, yes_and_no
     from fairshot_core.columns import listed
     from fairshot_core.config import find_config
     from fairshot_core.errors import ConfigError
@@ -113,15 +117,19 @@ def init(
         )
     name = task if task is not None else guidance.task_name(pool or Path())
     backend = backend_settings(model, base_url, api_key_env)
-    result = init_config(
-        path,
-        task=name,
-        pool=pool,
-        labels=_listed_labels(labels) if labels else None,
-        named=named,
-        backend=backend,
-        force=force,
-        progress=progress_bar,
+    result = options.with_kind(
+        lambda several: init_config(
+            path,
+            task=name,
+            pool=pool,
+            labels=_listed_labels(labels) if labels else None,
+            named=named,
+            backend=backend,
+            force=force,
+            progress=progress_bar,
+            multi_label=several,
+        ),
+        multi_label,
     )
 
     beside = f", beside {listed(result.other_tasks, 5)}" if result.other_tasks else ""
@@ -141,13 +149,19 @@ def init(
             f"It keeps the text of every request for {RETENTION_DAYS} days, so that you can review "
             f"it. To change that, edit `store_text` and `retention` in {path}."
         )
+    if result.multi_label:
+        _say_label_sets(file.dataset if file else None)
+    if flagged := moderation_labels(result.labels):
+        say(
+            "To answer /v1/moderations too, name the labels that flag a text in the task, as in: "
+            f"flag = {json.dumps(flagged, ensure_ascii=False)}"
+        )
     if result.instruction:
         say(f"It asks: {result.instruction} To ask better, edit `instruction` in {path}.")
     elif yes_and_no(result.labels):
         log.warning(f"The labels do not say what is asked. Set the task's `instruction` in {path}.")
     if file:
-        rows = file.dataset
-        _warn_of_thin_groups(rows.examples, rows.attributes, rows.source, result.min_support)
+        _warn_of_thin_groups(file.dataset, result.min_support)
     if (variable := backend.get("api_key_env")) and not os.environ.get(variable):
         log.warning(f"Set the environment variable {variable} to your key before you go on.")
     elif base_url and not variable:
@@ -169,8 +183,9 @@ def split(
     dev: Annotated[float, Option(metavar="SHARE", help="The share of rows for dev, or 0.")] = 0.2,
     test: Annotated[float, Option(metavar="SHARE", help="The share of rows for test.")] = 0.2,
     seed: Annotated[int, Option(help="Another seed gives another split.")] = 0,
+    multi_label: options.MultiLabel = None,
     text_column: options.TextColumn = None,
-    label_column: options.LabelColumn = None,
+    label_column: options.LabelColumns = None,
     group_column: options.GroupColumns = None,
     config: options.ConfigFile = None,
     force: Annotated[
@@ -190,15 +205,31 @@ def split(
 
     path = find_config(config)
     named = options.chosen_columns(text_column, label_column, group_column)
-    result = split_file(
-        file, folder, dev=dev, test=test, seed=seed, named=named, config=path, force=force
+    result = options.with_kind(
+        lambda several: split_file(
+            file,
+            folder,
+            dev=dev,
+            test=test,
+            seed=seed,
+            named=named,
+            config=path,
+            force=force,
+            multi_label=several,
+        ),
+        multi_label,
     )
 
     _say_split_counts(result.file.dataset, result.parts, result.paths)
     if result.copies:
         say(f"{result.copies:,} rows are copies or near copies, and each stayed with its like.")
     if UNLABELLED in result.paths:
-        say(f"The rows without a text and one label are in {result.paths[UNLABELLED]}.")
+        lacking = (
+            "that have no text or were not labelled"
+            if result.task.multi_label
+            else "without a text and one label"
+        )
+        say(f"The rows {lacking} are in {result.paths[UNLABELLED]}.")
     if result.task.input is None:
         _say_columns(result.file)
     _warn_of_thin_test_file(result)
@@ -300,8 +331,9 @@ def _say_columns(file: LabelledFile) -> None:
 
     table, columns, named = file.table, file.columns, file.named
     groups = columns.group or (["group"] if table.find("group") is not None else [])
+    label = listed(columns.yes_no_columns or [columns.label_column or "label"])
     say(
-        f"Columns: text {columns.text or 'text'!r}, label {columns.label or 'label'!r}, "
+        f"Columns: text {columns.text or 'text'!r}, label {label}, "
         f"group {listed(groups) or 'none'}."
     )
     if columns.label != named.label and (others := possible_labels(table, columns)):
@@ -321,26 +353,28 @@ def _say_columns(file: LabelledFile) -> None:
         say("With no group column you get F1, but no recall by group and no 1-GAP.")
 
 
-def _warn_of_thin_groups(
-    examples: Sequence[Example],
-    attributes: Sequence[str],
-    source: str,
-    min_support: int,
-    alternative: str = "",
-) -> None:
-    for attribute in attributes:
-        cells = Counter(
-            (example.label, example.groups[attribute])
-            for example in examples
-            if attribute in example.groups
-        )
+def _say_label_sets(pool: Dataset | None) -> None:
+    counts = ""
+    if pool:
+        sizes = Counter(min(2, len(pool.label_space.split(row.label))) for row in pool.examples)
+        counts = f": {sizes[2]:,} rows have several, and {sizes[0]:,} have none"
+    say(f"A text can have any number of labels{counts}.")
+
+
+def _warn_of_thin_groups(rows: Dataset, min_support: int, alternative: str = "") -> None:
+    examples = rows.examples
+    for attribute in rows.attributes:
+        cells = Counter[tuple[str, str]]()
+        for question in rows.answers_by_group(attribute):
+            cells.update(question)
+        grouped = sum(attribute in example.groups for example in examples)
         thin = sorted((count, *cell) for cell, count in cells.items() if count < min_support)
-        coverage = f"{cells.total():,} of {len(examples):,} rows in {source} have a {attribute!r}"
+        coverage = f"{grouped:,} of {len(examples):,} rows in {rows.source} have a {attribute!r}"
         if len({group for _, group in cells}) < 2:
             log.warning(f"{coverage}, in fewer than two groups. You will get F1, but no 1-GAP.")
         elif thin:
             count, label, group = thin[0]
-            remedy = "give more rows a group" if cells.total() < len(examples) else "add rows"
+            remedy = "give more rows a group" if grouped < len(examples) else "add rows"
             log.warning(
                 f"{coverage}, and {len(thin)} of {len(cells)} label × group cells are under "
                 f"{min_support} rows ({label!r} × {group!r} has {count}). F1 is unaffected, but "
@@ -352,15 +386,20 @@ def _warn_of_thin_test_file(split: SplitResult) -> None:
     from fairshot_core.columns import listed
 
     dataset, path = split.file.dataset, split.paths["test"]
-    tested = [dataset.examples[at] for at in split.parts["test"]]
-    untested = {row.label for row in dataset.examples} - {row.label for row in tested}
+    tested = tuple(dataset.examples[at] for at in split.parts["test"])
+    in_file, in_test = (
+        {label for row in rows for label in dataset.label_space.split(row.label)}
+        for rows in (dataset.examples, tested)
+    )
+    untested = in_file - in_test
     if untested:
         log.warning(f"Too few rows to reach {path}, so not measured: {listed(sorted(untested))}.")
     on_the_pool = (
         ", or make the whole file the pool and run `fairshot eval` with no file, which measures on "
         "every row"
     )
-    _warn_of_thin_groups(tested, dataset.attributes, str(path), split.task.min_support, on_the_pool)
+    test = replace(dataset, source=str(path), examples=tested)
+    _warn_of_thin_groups(test, split.task.min_support, on_the_pool)
 
 
 def _say_split_counts(
@@ -369,15 +408,21 @@ def _say_split_counts(
     """Print the rows in each part, by label and group, or by label where that is too long."""
     from fairshot_evaluator.reports.document import DataTable
 
+    space = dataset.label_space
     for attributes in (dataset.attributes, ()):
         cells = [
-            (example.label, *(example.groups.get(attribute, "") for attribute in attributes))
+            [
+                (label, *(example.groups.get(attribute, "") for attribute in attributes))
+                for label in space.split(example.label) or [""]
+            ]
             for example in dataset.examples
         ]
-        lines = sorted(set(cells))
+        lines = sorted({cell for own in cells for cell in own})
         if len(lines) <= _MAX_TABLE_ROWS:
             break
-    counts = [Counter(cells[at] for at in positions) for positions in parts.values()]
+    counts = [
+        Counter(cell for at in positions for cell in cells[at]) for positions in parts.values()
+    ]
     rows = (
         [*(name or "(none)" for name in cell), *(f"{count[cell]:,}" for count in counts)]
         for cell in lines[:_MAX_TABLE_ROWS]
@@ -420,9 +465,11 @@ def _steps_after_init(task: str, pool: Path, dataset: Dataset, config: Path) -> 
 
 def _steps_to_new_task(file: Path, split: SplitResult, config: Path) -> list[guidance.Step]:
     task, columns = guidance.task_name(file), split.file.columns
-    named = [("text", columns.text), ("label", columns.label_column)]
+    named = [("text", columns.text)]
+    named += [("label", name) for name in columns.yes_no_columns or [columns.label_column]]
     named += [("group", name) for name in columns.group or ()]
     flags = [word for role, name in named if name for word in (f"--{role}-column", name)]
+    flags += ["--multi-label"] * split.task.multi_label
     config = guidance.unused_config(config, task)
     where = guidance.config_flag(config)
     return [
@@ -451,22 +498,27 @@ def _say_index_summary(summary: dict[str, Any]) -> None:
     if not summary["embedded"] + summary["reused"]:
         work = "and lexical retrieval needs no saved index"
     say(f"{summary['name']}: {summary['rows']:,} rows, {work}.")
+    total = "multi_label" not in summary  # A sum would count a row once for each of its labels.
     if not summary["attributes"]:
-        _say_label_counts("label", [("rows", summary["labels"])])
+        _say_label_counts("label", [("rows", summary["labels"])], total=total)
     for attribute, counts in summary["attributes"].items():
         columns = list(counts["groups"].items())
         if any(counts["no_group"].values()):
             columns.append(("(none)", counts["no_group"]))
-        _say_label_counts(f"label × {attribute}", [*columns, ("all", summary["labels"])])
+        _say_label_counts(
+            f"label × {attribute}", [*columns, ("all", summary["labels"])], total=total
+        )
 
 
-def _say_label_counts(corner: str, columns: list[tuple[str, dict[str, int]]]) -> None:
+def _say_label_counts(
+    corner: str, columns: list[tuple[str, dict[str, int]]], *, total: bool
+) -> None:
     from fairshot_evaluator.reports.document import DataTable
 
     names, counts = zip(*columns, strict=True)
     rows = [
         *([label, *(f"{column[label]:,}" for column in counts)] for label in counts[0]),
-        ["all", *(f"{sum(column.values()):,}" for column in counts)],
+        *[["all", *(f"{sum(column.values()):,}" for column in counts)]] * total,
     ]
     say()
     print_blocks([DataTable.plain([corner, *names], rows)])

@@ -88,7 +88,7 @@ def test_no_two_rows_share_an_id(file, caplog):
 @pytest.mark.parametrize(
     ("labels", "warning"),
     [
-        (["billing;refund"], "yes-or-no task"),
+        (["billing;refund"], "--multi-label"),
         (["billing", "Billing."], "count as two labels"),
         (["1", '"1,0"'], "count as two labels"),
         (["non-toxic", "non toxic"], "count as two labels"),

@@ -6,6 +6,7 @@ from fairlearn.metrics import MetricFrame, true_negative_rate, true_positive_rat
 from sklearn.metrics import accuracy_score, f1_score, precision_score
 
 from fairshot_core.stats import Counts, Outcomes, Scoring, figures_as_json, macro_f1, measure
+from fairshot_core.stats.paired import measure_changes
 
 LABELS = ["anger", "disgust", "joy", "never"]
 GROUPS = ["de", "es", "hi"]
@@ -133,3 +134,35 @@ def test_rows_with_no_label_at_all_have_false_flags_but_no_f1():
         ("not spam", 0),
     ]
     assert measure(Outcomes(gold=[], predicted=[], multi_label=True), Scoring()).macro_f1 is None
+
+
+def test_the_paired_test_swaps_whole_rows():
+    gold, said, _, group = drawn(0, rows=200)
+    random = np.random.default_rng(0)
+    other = said ^ (random.random((200, 1)) < 0.1)  # A row goes wrong or right in every label.
+    said[:, 3] = False  # Only the second run gives `never`.
+    outcomes = Outcomes(
+        gold=cells(gold), predicted=cells(said), groups={"group": group.tolist()}, multi_label=True
+    )
+    changes = measure_changes(outcomes, cells(other), seed=0)
+
+    def f1(marks):
+        return np.mean(2 * (gold & marks).sum(0)[:3] / (gold.sum(0) + marks.sum(0))[:3])
+
+    def evenness(marks):
+        cells = [
+            [(marks == gold)[(group == name) & (gold[:, at] == due), at] for name in GROUPS]
+            for at in range(4)
+            for due in (True, False)
+        ]
+        return 1 - max(np.ptp([cell.mean() for cell in same]) for same in cells if len(same[0]))
+
+    swaps = random.random((1000, 200, 1)) < 0.5
+    for change, figure in [(changes.macro_f1, f1), (changes.one_minus_gap["group"], evenness)]:
+        assert (change.first, change.second) == pytest.approx((figure(said), figure(other)))
+        by_chance = [
+            figure(np.where(swap, said, other)) - figure(np.where(swap, other, said))
+            for swap in swaps
+        ]
+        p_value = np.mean(np.abs(by_chance) >= abs(change.difference) - 1e-12)
+        assert change.p_value == pytest.approx(p_value, abs=0.05)

@@ -20,7 +20,12 @@ def design(name):
 
 @pytest.mark.parametrize(
     ("name", "trials"),
-    [("tiny: 11 a cell", 300), ("skewed: 2 to 400", 600), ("repeated texts: 12 to 200", 200)],
+    [
+        ("tiny: 11 a cell", 300),
+        ("skewed: 2 to 400", 600),
+        ("repeated texts: 12 to 200", 200),
+        ("multi-label: 13 to 200, correlation 0.9", 100),
+    ],
 )
 def test_an_even_classifier_rarely_raises_an_alarm(name, trials):
     even = simulation.simulate(design(name), 0, trials, seed=0)

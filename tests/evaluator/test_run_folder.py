@@ -136,7 +136,7 @@ def test_a_crash_while_saving_blocks_nothing(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("manifest", "message"),
-    [({"version": 2}, "later release"), ({"version": 1, "runs": {"a.csv": 1}}, "damaged")],
+    [({"version": 3}, "later release"), ({"version": 1, "runs": {"a.csv": 1}}, "damaged")],
 )
 def test_a_folder_that_cannot_be_understood_is_left_alone(tmp_path, manifest, message):
     text = json.dumps({"format": "fairshot-run", **manifest})

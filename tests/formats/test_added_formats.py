@@ -82,3 +82,13 @@ def test_a_history_still_lists_and_restores(cli, tmp_path):
     assert (
         json.loads(cli("history", "tickets", "--json").stdout)["versions"][-1]["model"] == "a-model"
     )
+
+
+def test_a_multi_label_run_opens_whole(cli):
+    folder = ADDED / "multi-label-run"
+    manifest = json.loads((folder / "run.json").read_bytes())
+    assert manifest["version"] == 2  # 0.1.0 refuses it, where it would take each set for a label.
+    (run,) = json.loads(cli("score", folder / "posts.csv", "--json").stdout)["runs"]
+    assert (run["n"], run["unparsed"], run["errors"], run["exact_match"]) == (5, 1, 1, 0.2)
+    assert run["macro_f1"] == pytest.approx((0 + 2 / 3) / 2)
+    assert run["recall"] == manifest["runs"]["posts.csv"]["figures"]["recall"]

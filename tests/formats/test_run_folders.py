@@ -102,7 +102,7 @@ def test_an_interrupted_classification_carries_on(cli, upstream, line_version):
     ids=lambda command: command[0],
 )
 def test_a_folder_from_a_later_release_is_refused_and_left_alone(cli, upstream, command):
-    later = json.dumps(manifest("finished") | {"version": 2})
+    later = json.dumps(manifest("finished") | {"version": 3})
     Path("finished/run.json").write_text(later, encoding="utf-8")
     ran = cli(*command)
     assert (ran.code, upstream.received) == (2, [])

@@ -150,7 +150,7 @@ def labels_in(cli, pool, settings=""):
 
 @every_export
 def test_an_export_is_a_pool_as_it_is(cli, write):
-    ran = cli("init", "--pool", write())
+    ran = cli("init", "--pool", write(), "--single-label")
     assert "8 rows, 2 labels ('billing', 'refund')" in ran.stdout, ran.stderr
     assert labels_in(cli, write()) == COUNTS
 
@@ -158,7 +158,7 @@ def test_an_export_is_a_pool_as_it_is(cli, write):
 @every_export
 def test_split_keeps_each_label_with_its_text(cli, write):
     suffix = Path(write()).suffix
-    assert cli("split", write(), "--dev", "0", "--test", "0.5").code == 0
+    assert cli("split", write(), "--single-label", "--dev", "0", "--test", "0.5").code == 0
     for part in ("train", "test"):
         assert labels_in(cli, f"{part}{suffix}") == {"billing": 2, "refund": 2}
 
@@ -293,7 +293,7 @@ def pool_of(labels):
     ],
 )
 def test_a_row_with_two_labels_is_named_and_left_out(cli, others, cell, parts):
-    ran = cli("init", "--pool", pool_of([*others, cell]))
+    ran = cli("init", "--pool", pool_of([*others, cell]), "--single-label")
     assert "2 rows, 2 labels" in ran.stdout
     assert f"record 3, with {parts}" in ran.stderr
 
@@ -320,7 +320,7 @@ def test_a_listed_label_is_never_taken_apart(cli):
     [(["a", "b", *["a#b"] * 3], "3 of 5 rows have several"), ([[[0, 4, "PER"]], []], "spans")],
 )
 def test_a_file_for_another_kind_of_task_is_refused(cli, labels, message):
-    ran = cli("init", "--pool", pool_of(labels))
+    ran = cli("init", "--pool", pool_of(labels), "--single-label")
     assert (ran.code, message in ran.stderr) == (2, True)
 
 

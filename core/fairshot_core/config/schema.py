@@ -221,8 +221,8 @@ class TaskConfig(Section):
     """The file of live texts that have joined the pool. `learn` writes it."""
     columns: Columns = Columns()
     """The file's names for the `text`, `label`, `group` and `id` columns. Any other key maps a
-    field of a structured answer to its column. On a multi-label task, `label` may list one
-    yes-or-no column for each label."""
+    field of a structured answer to its column. `label` may also list one yes-or-no column for
+    each label."""
     input: str | None = None
     """A pattern that builds the text from several columns, such as `"{subject}: {body}"`."""
     labels: tuple[Name, ...] | None = Field(default=None, min_length=2)
@@ -412,8 +412,6 @@ class TaskConfig(Section):
 
     @model_validator(mode="after")
     def _check_multi_label(self) -> Self:
-        if self.columns.yes_no_columns and not self.multi_label:
-            raise ValueError("`columns.label` lists several columns, so set `multi_label = true`")
         try:
             check_set_labels((self.labels or self.columns.yes_no_columns) * self.multi_label)
         except InputError as error:

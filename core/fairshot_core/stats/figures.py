@@ -76,6 +76,8 @@ class GroupFigures:
     cells: tuple[ScoredCell, ...]
     totals: tuple[ScoredCell, ...]
     """One cell for all of each group's rows, whose hits are those that were wholly right."""
+    absences: Mapping[str, str]
+    """As in `Figures`."""
     rates: tuple[Rates, ...]
     """The rates of every label in every group, also where that has no gold row of the label."""
     gap: Gap | None
@@ -328,6 +330,7 @@ def _measure_groups(rows: _OutcomeColumns, groups: Column, scoring: Scoring) -> 
     return GroupFigures(
         cells=rows.scored_cells(counts, groups),
         totals=rows.totals(groups),
+        absences=counts.absences,
         rates=rates(counts),
         gap=largest_gap(counts),
         no_gap_reason=why_no_gap(counts),

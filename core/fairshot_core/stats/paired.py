@@ -7,6 +7,8 @@ What a gate can catch is the smallest true change that it finds four times in fi
 the gap, that comes from binomial sums for each label's two smallest and two largest cells. For a
 baseline, right answers are broken until the paired test finds it, with the runs' disagreements as
 noise.
+
+On a multi-label task a row is swapped or resampled whole, with all of its labels.
 """
 
 from bisect import bisect_left
@@ -18,6 +20,7 @@ from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
+from fairshot_core.label_sets import SEPARATOR
 from fairshot_core.stats.bootstrap import (
     PERMUTATIONS,
     Floats,
@@ -51,6 +54,7 @@ from fairshot_core.stats.gaps import (
 )
 from fairshot_core.stats.metrics import macro_f1_of_draws
 from fairshot_core.stats.verdict import POWER, pooled_recall
+from fairshot_core.stats.yes_no import YesNoQuestions, YesNoTable, f1_of_yeses
 
 PairedTally: TypeAlias = tuple[str | None, str, str | None, str | None, int]
 """Group, gold label, the first run's prediction, the second's, and the number of such rows."""
@@ -90,7 +94,8 @@ class PairedCounts:
     def when_swapped(self, seed: int, count: int, held: Integers | int = 0) -> Floats:
         """Return the differences when a coin swaps the answers of each row that is not `held`."""
         random = np.random.default_rng(seed)
-        free = (self.sizes - held) * (self.first != self.second)
+        differ = (self.first != self.second).reshape(len(self.sizes), -1).any(axis=1)
+        free = (self.sizes - held) * differ
         both_ways = self.with_kinds(self.unit, self.second, self.first, np.zeros_like(free))
         swaps = (random.binomial(free, 0.5, (n, len(free))) for n in batches(count, len(free)))
         return np.concatenate(
@@ -103,11 +108,42 @@ class PairedCounts:
         """Return the counts with more kinds of row added."""
         return replace(
             self,
-            unit=np.append(self.unit, unit),
-            first=np.append(self.first, first),
-            second=np.append(self.second, second),
+            unit=np.concatenate([self.unit, unit]),
+            first=np.concatenate([self.first, first]),
+            second=np.concatenate([self.second, second]),
             sizes=np.append(self.sizes, sizes),
         )
+
+    def breaking(self, cell: Cell | None) -> tuple[Integers, Integers]:
+        """Return each kind's rows that both runs get right, in one cell or in all.
+
+        With them comes a wrong answer that the second run could give instead.
+        """
+        right = (self.first == self.unit) & (self.second == self.unit)
+        if cell is not None:
+            right &= self.unit == self.cells.index(cell)
+        return self.sizes * right, (self.unit + 1) % (self.unit.max() + 1)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _PairedSets(PairedCounts):
+    """A multi-label task's kinds. Each answer is a row of marks, as in `YesNoTable`.
+
+    So is each unit, with the number of its group added at the end.
+    """
+
+    questions: YesNoQuestions
+    groups: Mapping[str, int]
+
+    def breaking(self, cell: Cell | None) -> tuple[Integers, Integers]:
+        due, group = self.unit[:, :-1], self.unit[:, -1]
+        if cell is None:  # The row loses all of its labels.
+            right = ((self.first == due) & (self.second == due)).all(axis=1)
+            return self.sizes * (right & due[:, ::2].any(axis=1)), np.zeros_like(self.second)
+        column, wrong = self.questions.answers[cell.label], self.second.copy()
+        wrong[:, column] = False
+        right = (due & self.first & self.second)[:, column] * (group == self.groups[cell.group])
+        return self.sizes * right, wrong
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -155,6 +191,8 @@ def measure_changes(first: Outcomes, second: Sequence[str | None], seed: int) ->
     """Compare `first` with `second`, which has the other run's prediction for each row."""
     answers = [Column.of(first.gold), Column.of(first.predicted), Column.of(second)]
     texts = text_column(first.texts)
+    f1_pairs = _f1_set_pairs if first.multi_label else _f1_pairs
+    gap_pairs = _gap_set_pairs if first.multi_label else _gap_pairs
 
     def tallies(groups: Column) -> tuple[list[PairedTally], list[PairedTally]]:
         columns = [groups, *answers]
@@ -162,12 +200,12 @@ def measure_changes(first: Outcomes, second: Sequence[str | None], seed: int) ->
 
     def gap_change(groups: Column) -> Change | None:
         with_repeats, without = tallies(groups)
-        every_row = _gap_pairs(with_repeats)
-        tested = _gap_pairs(without, _SMALLEST_TESTED) or _gap_pairs(without)
+        every_row = gap_pairs(with_repeats)
+        tested = gap_pairs(without, _SMALLEST_TESTED) or gap_pairs(without)
         return None if every_row is None or tested is None else _change(every_row, tested, seed)
 
     # For macro-F1 a text is a repeat in another group too: the same text flips the same way.
-    every_row, distinct = map(_f1_pairs, tallies(Column.filled(None, len(second))))
+    every_row, distinct = map(f1_pairs, tallies(Column.filled(None, len(second))))
     return Changes(
         macro_f1=_change(every_row, distinct, seed),
         one_minus_gap={name: gap_change(groups) for name, groups in group_columns(first).items()},
@@ -232,8 +270,7 @@ def chance_to_trip(
 
 def catchable_f1_fall(change: Change, seed: int) -> float | None:
     """Return the fall in macro-F1 that the test finds, if rows break evenly over the labels."""
-    pairs = change.evidence
-    found = _fewest_broken(pairs, _right_in_both(pairs), seed)
+    found = _fewest_broken(change.evidence, None, seed)
     return None if found is None else found[1]
 
 
@@ -245,8 +282,7 @@ def recall_fall_reach(change: Change, seed: int) -> Reach:
     pairs = change.evidence
 
     def catchable(cell: Cell) -> Catchable:
-        breakable = _right_in_both(pairs) * (pairs.unit == pairs.cells.index(cell))
-        found = _fewest_broken(pairs, breakable, seed)
+        found = _fewest_broken(pairs, cell, seed)
         return Catchable(None if found is None else found[0] / cell.support, (cell,))
 
     by_size, slack = sorted(pairs.cells, key=_support), _slack(pairs.cells)
@@ -307,6 +343,45 @@ def _gap_pairs(tallies: Sequence[PairedTally], smallest: int = 1) -> PairedCount
     return PairedCounts(one_minus_gap, *_merge_kinds(map(kind, tallies)), cells=tuple(cells))
 
 
+def _f1_set_pairs(tallies: Sequence[PairedTally]) -> PairedCounts:
+    def f1(unit: Integers, answer: Integers, drawn: Integers) -> Floats:
+        return f1_of_yeses(unit[:, :-1] > 0, answer > 0, drawn)
+
+    return _set_pairs(tallies, f1)
+
+
+def _gap_set_pairs(tallies: Sequence[PairedTally], smallest: int = 1) -> PairedCounts | None:
+    def one_minus_gap(unit: Integers, answer: Integers, drawn: Integers) -> Floats:
+        members = {group: np.flatnonzero(unit[:, -1] == at) for group, at in pairs.groups.items()}
+        table = YesNoTable(pairs.questions, unit[:, :-1] > 0, answer > 0, drawn[0], members)
+        return one_minus_gap_of_draws(table.recalls(names, drawn), starts)
+
+    pairs = _set_pairs(tallies, one_minus_gap)
+    # A label that only the second run gives has cells too.
+    asked = (None, SEPARATOR.join(pairs.questions.labels), None, 1)
+    firsts = [(group, gold, first, n) for group, gold, first, _, n in tallies]
+    counts = Counts.from_tallies([*firsts, asked], multi_label=True)
+    labels = comparable(cell for cell in counts.cells() if cell.support >= smallest)
+    cells = tuple(cell for same_label in labels for cell in same_label)
+    names = [(cell.label, cell.group) for cell in cells]
+    starts = np.cumsum([0, *map(len, labels[:-1])])
+    return replace(pairs, cells=cells) if cells else None
+
+
+def _set_pairs(
+    tallies: Sequence[PairedTally], figure: Callable[[Integers, Integers, Integers], Floats]
+) -> _PairedSets:
+    # Sorted, so that seeded results do not depend on row order.
+    groups, *cells, sizes = zip(*sorted(tallies, key=repr), strict=True)
+    questions = YesNoQuestions.of(cell for column in cells for cell in column)
+    due, first, second = (questions.marks(column).astype(np.int64) for column in cells)
+    number = {group: at for at, group in enumerate(sorted(set(filter(None, groups))))}
+    unit = np.column_stack([due, [number.get(group, -1) for group in groups]])
+    return _PairedSets(
+        figure, unit, first, second, np.array(sizes), questions=questions, groups=number
+    )
+
+
 def _merge_kinds(
     kinds: Iterable[tuple[int, int, int, int]],
 ) -> tuple[Integers, Integers, Integers, Integers]:
@@ -331,18 +406,18 @@ def _slack(cells: Sequence[Cell]) -> dict[Cell, float]:
     return {cell: largest - gap for cell, gap in behind.items()}
 
 
-def _fewest_broken(pairs: PairedCounts, breakable: Integers, seed: int) -> tuple[int, float] | None:
+def _fewest_broken(pairs: PairedCounts, cell: Cell | None, seed: int) -> tuple[int, float] | None:
     """How many rows must break for the test to see it, and the fall in the figure that they make.
 
     The rows on which the two runs already disagree are taken for noise, as likely to go either way.
     """
+    breakable, wrong = pairs.breaking(cell)
 
     def fall(rows: int) -> float | None:
         broken = np.diff(np.cumsum(breakable) * rows // breakable.sum(), prepend=0)
         at = np.flatnonzero(broken)
-        unit = pairs.unit[at]
         worse = replace(pairs, sizes=pairs.sizes - broken).with_kinds(
-            unit, unit, (unit + 1) % (pairs.unit.max() + 1), broken[at]
+            pairs.unit[at], pairs.first[at], wrong[at], broken[at]
         )
         by_chance = np.sort(np.abs(worse.when_swapped(seed, _DRAWS)))
         falls = -worse.when_swapped(seed + 1, _DRAWS, np.append(broken * 0, broken[at]))
@@ -355,10 +430,6 @@ def _fewest_broken(pairs: PairedCounts, breakable: Integers, seed: int) -> tuple
     found = bisect_left(steps, True, key=lambda rows: fall(rows) is not None)
     size = fall(steps[found]) if found < len(steps) else None
     return None if size is None else (steps[found], size)
-
-
-def _right_in_both(pairs: PairedCounts) -> Integers:
-    return np.asarray(pairs.sizes * (pairs.first == pairs.unit) * (pairs.second == pairs.unit))
 
 
 def _binomial(recall: float, support: int) -> tuple[Floats, Floats]:

@@ -14,7 +14,15 @@ from typing import Any, TypeAlias
 
 from fairshot_core.errors import InputError
 from fairshot_core.names import name_key
-from fairshot_core.tables.table import Row, RowNumbers, Table, cell_text, check_shape, column_key
+from fairshot_core.tables.table import (
+    EMPTY_LIST,
+    Row,
+    RowNumbers,
+    Table,
+    cell_text,
+    check_shape,
+    column_key,
+)
 
 ACCEPT_MEANS = "accept means"
 """The column that keeps Prodigy's one label, where `accept` and `reject` are the classes."""
@@ -53,6 +61,8 @@ class _DecodedColumn:
     name: str
     cells: Sequence[str]
     encode: CellEncoder
+    ballots: Sequence[Sequence[str]] = ()
+    """As in `FileLayout`."""
 
 
 def decode_export(table: Table, expected: Sequence[str]) -> Export | None:
@@ -104,14 +114,16 @@ def _label_studio_tasks(table: Table, wanted: set[str]) -> Export | None:
 
     targets: dict[str, str] = {}
     ballots: list[dict[str, list[str]]] = []
+    annotators = []
     for annotations in tasks:
         done = list(filter(_is_accepted, annotations))
         truths = [annotation for annotation in done if annotation.get("ground_truth")]
         ballots.append({})
+        annotators.append(len(truths[-1:] or done))
         for annotation in truths[-1:] or done:
             for question, target, choices in _choices(annotation):
                 targets.setdefault(question, target)
-                ballots[-1].setdefault(question, []).append(_join_labels(choices))
+                ballots[-1].setdefault(question, []).append(join_labels(choices))
     check_shape(table.source, rows=len(tasks), columns=len(targets))
 
     def answers(question: str) -> _DecodedColumn:
@@ -122,16 +134,18 @@ def _label_studio_tasks(table: Table, wanted: set[str]) -> Export | None:
             chosen = {name: _majority(cells) for name, cells in votes.items()} | {question: label}
             result = [
                 {"from_name": name, "to_name": targets[name], "type": "choices"}
-                | {"value": {"choices": _parse_json(cell) if cell.startswith('["') else [cell]}}
+                | {"value": {"choices": _split_labels(cell)}}
                 for name, cell in chosen.items()
-                if cell
+                if _split_labels(cell)
             ]
             return {position: cell_text([*earlier, {"result": result, "ground_truth": True}])}
 
         is_label = len(targets) == 1 and column_key(question) not in wanted
         votes = [ballot.get(question, []) for ballot in ballots]
         cells = _majorities(votes, table.place)
-        return _DecodedColumn("label" if is_label else question, cells, encode)
+        # An annotator who ticks nothing leaves no result.
+        every = [own + [""] * (n - len(own)) for own, n in zip(votes, annotators, strict=True)]
+        return _DecodedColumn("label" if is_label else question, cells, encode, every)
 
     ballots_by_cell = dict(zip((row[position] for row in table.rows), ballots, strict=True))
     questions = [answers(question) for question in targets]
@@ -196,9 +210,7 @@ def _label_studio_annotations(table: Table, wanted: set[str]) -> Export | None:
         # Several choices are an object, which CSV holds as text and JSON as a column of its own.
         cell = next(filter(None, (row[at] for at in places_of(name))), "")
         if cell.startswith('{"choices"') and isinstance(several := _parse_json(cell), dict):
-            return (
-                _join_labels(several["choices"]) if isinstance(several["choices"], list) else cell
-            )
+            return join_labels(several["choices"]) if isinstance(several["choices"], list) else cell
         return cell
 
     @cache
@@ -209,14 +221,14 @@ def _label_studio_annotations(table: Table, wanted: set[str]) -> Export | None:
         def votes(task: list[int]) -> list[str]:
             rows = [table.rows[index] for index in task]
             done = [row for row in rows if cancelled is None or row[cancelled].lower() != "true"]
-            return [answer(row, name) for row in (rows if name in ("id", "text") else done)]
+            given = ((row, answer(row, name)) for row in (rows if name in ("id", "text") else done))
+            return [cell for row, cell in given if cell or row[positions["annotation_id"]]]
 
-        cells = _majorities(
-            [votes(task) for task in members], lambda at: table.place(members[at][0])
-        )
+        ballots = [votes(task) for task in members]
+        cells = _majorities(ballots, lambda at: table.place(members[at][0]))
         position = places_of(name)[0]
         shown = table.columns[position].removesuffix(".choices")
-        return _DecodedColumn(shown, cells, lambda cell, _: {position: cell})
+        return _DecodedColumn(shown, cells, lambda cell, _: {position: cell}, ballots)
 
     every = dict.fromkeys(name.removesuffix(".choices") for name in positions)
     names = [name for name in every if name not in _ANNOTATION_DETAILS]
@@ -279,7 +291,7 @@ def _prodigy(table: Table, wanted: set[str]) -> Export | None:
             return ""
         if accept is not None and isinstance(chosen := _parse_json(row[accept]), list):
             named = options_of(row)
-            return _join_labels(
+            return join_labels(
                 [named.get(key, key) if isinstance(key, int) else key for key in chosen]
             )
         return "" if label is None else row[label]
@@ -289,7 +301,10 @@ def _prodigy(table: Table, wanted: set[str]) -> Export | None:
             return {answer: cell} | ({} if label is None else {label: min(offered, default="")})
         if is_choice and accept is not None:
             ids = {name: key for key, name in options_of(stored).items()}
-            return {answer: "accept", accept: cell_text([ids.get(cell, cell)])}
+            return {
+                answer: "accept",
+                accept: _list_cell([ids.get(name, name) for name in _split_labels(cell)]),
+            }
         return {answer: "accept"} | ({} if label is None else {label: cell})
 
     used = (answer, label, accept, options)
@@ -297,7 +312,12 @@ def _prodigy(table: Table, wanted: set[str]) -> Export | None:
     name = next((own for own in ("accept", "answer") if own in wanted), "label")
     if name == "answer" and not is_binary:
         return None  # The answer itself is asked for.
-    columns.append(_DecodedColumn(name, list(map(decode, table.rows, answers)), encode))
+    cells = list(map(decode, table.rows, answers))
+    ballots = [
+        [cell] * (bool(cell) or (is_choice and given == "accept"))
+        for cell, given in zip(cells, answers, strict=True)
+    ]
+    columns.append(_DecodedColumn(name, cells, encode, ballots))
     if is_binary and label is not None:
         columns.append(_copy_column(table, label, ACCEPT_MEANS))
     return _build_export(table, columns)
@@ -317,7 +337,7 @@ def _class_labels(table: Table) -> Export | None:
             listed = _parse_json(cell) if is_list else None
             codes = map(cell_text, listed) if isinstance(listed, list) else [cell]
             try:
-                return _join_labels([meanings[code] for code in codes if meanings[code]])
+                return join_labels([meanings[code] for code in codes if meanings[code]])
             except KeyError:
                 raise InputError(
                     f"{table.place(stored.index(cell))}: {table.columns[position]!r} is "
@@ -326,8 +346,9 @@ def _class_labels(table: Table) -> Export | None:
                 ) from None
 
         def encode(cell: str, _: Row) -> dict[int, str]:
-            code = str(names.index(cell)) if cell in names else cell
-            return {position: f"[{code}]" if is_list else code}
+            labels = _split_labels(cell) if is_list else [cell]
+            codes = ", ".join(str(names.index(own)) if own in names else own for own in labels)
+            return {position: f"[{codes}]" if is_list else codes}
 
         return _DecodedColumn(table.columns[position], [decode(cell) for cell in stored], encode)
 
@@ -351,10 +372,10 @@ def _label_lists(table: Table) -> Export | None:
     lists = {cell: _parse_json(cell) for cell in {row[position] for row in table.rows} if cell}
     if not lists or not all(isinstance(labels, list) for labels in lists.values()):
         return None
-    cells = [_join_labels(lists.get(row[position], [])) for row in table.rows]
+    cells = [join_labels(lists.get(row[position], [])) for row in table.rows]
     columns = [_copy_column(table, at) for at in range(len(table.columns))]
     columns[position] = _DecodedColumn(
-        table.columns[position], cells, lambda cell, _: {position: cell_text([cell])}
+        table.columns[position], cells, lambda cell, _: {position: _list_cell(_split_labels(cell))}
     )
     return _build_export(table, columns)
 
@@ -385,13 +406,18 @@ def _build_export(
         list(zip(*(column.cells for column in columns), strict=True)),
         row_numbers,
         frozenset(at for at, name in enumerate(names) if name in contested),
-    ).with_layout(questions=[column.name for column in questions])
+    ).with_layout(
+        questions=[column.name for column in questions],
+        ballots={column.name: column.ballots for column in columns if column.ballots},
+    )
     return Export(decoded, [column.encode for column in columns], members)
 
 
 def _majorities(votes: Sequence[Sequence[str]], place: Callable[[int], str]) -> list[str]:
     cells = [_majority(ballot) for ballot in votes]
-    if split := [at for at, ballot in enumerate(votes) if any(ballot) and not cells[at]]:
+    split = [at for at, ballot in enumerate(votes) if any(ballot) and not cells[at]]
+    # Where several labels may be ticked, each gets a vote of its own when the labels are read.
+    if split and not any(vote.startswith('["') for ballot in votes for vote in ballot):
         log.warning(
             f"On {len(split):,} of {len(votes):,} texts no answer has more than half of the "
             f"annotators, so these get none. The first is {place(split[0])}."
@@ -408,10 +434,20 @@ def _majority(votes: Sequence[str]) -> str:
     return next((vote for vote in given if counts[name_key(vote)] > len(given) / 2), "")
 
 
-def _join_labels(labels: Sequence[Any]) -> str:
+def join_labels(labels: Sequence[Any]) -> str:
     """Write one label as it is, and several as a JSON list."""
     names = sorted({cell_text(label) for label in labels})
     return names[0] if len(names) == 1 else cell_text(names)
+
+
+def _split_labels(cell: str) -> list[str]:
+    """Undo `join_labels`."""
+    listed = _parse_json(cell) if cell.startswith(('["', EMPTY_LIST)) else None
+    return listed if isinstance(listed, list) else [cell] * bool(cell)
+
+
+def _list_cell(items: list[Any]) -> str:
+    return cell_text(items) or EMPTY_LIST
 
 
 def _parse_json(cell: str | bytes) -> Any:

@@ -169,5 +169,7 @@ def _named_columns(frame: Any) -> list[tuple[Any, Sequence[Any]]]:
 
 
 def _to_python(value: Any) -> Any:
-    """Convert NumPy's numbers and arrays to Python's own."""
+    """Convert NumPy's numbers and arrays to Python's own, and sets and tuples to lists."""
+    if isinstance(value, set | frozenset | tuple):
+        return list(value) if isinstance(value, tuple) else sorted(value, key=str)
     return value.tolist() if hasattr(value, "tolist") else value

@@ -17,6 +17,8 @@ MAX_ROWS = 10_000_000
 MAX_COLUMNS = 16_384
 MAX_CELLS = 100_000_000
 MAX_CELL_CHARACTERS = 10_000_000
+EMPTY_LIST = "[]"
+"""Writes a list with nothing in it, which is read back as an empty cell."""
 
 Row: TypeAlias = Sequence[str]
 """The cells of one row."""
@@ -222,7 +224,9 @@ def parse_like(text: str, other: object) -> object:
 
 def same_cell(read: str, written: str) -> bool:
     """Tell whether a cell was read back as written. A number column gives 1.5 for 1.50."""
-    return read == written or ("." in written and read == written.rstrip("0").removesuffix("."))
+    if read == written or (read, written) == ("", EMPTY_LIST):
+        return True
+    return "." in written and read == written.rstrip("0").removesuffix(".")
 
 
 def filled_cells(row: Row) -> Mapping[int, str]:

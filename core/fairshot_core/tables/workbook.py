@@ -375,6 +375,8 @@ def _set_cell(cell: Any, text: str, like: Any) -> None:
     elif text:
         cell.value = _escape(text)
         cell.data_type = "s"  # openpyxl would store "=1+1" as a formula.
+    elif cell.value is not None:
+        cell.value = None
 
 
 def _unmerge(sheet: Any, row: int, column: int) -> None:

@@ -14,6 +14,7 @@ from typing import TypeAlias
 from fairshot_core.columns import check_categories, listed, optional_column, require_column
 from fairshot_core.datasets import items_from
 from fairshot_core.errors import ConfigError, InputError
+from fairshot_core.label_sets import require_single_label
 from fairshot_core.labels import read_labels, spell_labels
 from fairshot_core.names import Names, text_key, tidy_name
 from fairshot_core.records import Item
@@ -133,6 +134,7 @@ def answers_from_run(path: Path, sampled: SampledRows) -> ModelAnswers:
     Items are found by their text, since two files may number their rows alike.
     """
     run = load_run(_predictions_file(path) if path.is_dir() else path)
+    require_single_label(run.figures.multi_label, "A study")
     rows = [row for row in run.rows if row.text]
     by_text = {text_key(row.text or ""): row.prediction for row in reversed(rows)}
     by_row = {(row.id, row.text): row.prediction for row in rows}

@@ -13,6 +13,7 @@ from scipy.special import chdtri
 
 from fairshot_core.config import TaskConfig
 from fairshot_core.duplicates import duplicate_families
+from fairshot_core.label_sets import absence
 from fairshot_core.labels import allowed_groups
 from fairshot_core.names import Names, name_key, text_key
 from fairshot_core.records import Dataset, Example
@@ -87,6 +88,7 @@ class Inspection:
     """Everything that `fairshot pool` reports on one pool."""
 
     source: str
+    rows: int
     min_support: int
     labels: Mapping[str, int]
     thin_labels: tuple[ThinCell, ...]
@@ -97,7 +99,7 @@ class Inspection:
         """Return the object that `--json` prints."""
         return {
             "pool": self.source,
-            "rows": sum(self.labels.values()),
+            "rows": self.rows,
             "min_support": self.min_support,
             "labels": self.labels,
             "thin_labels": [asdict(cell) for cell in self.thin_labels],
@@ -111,9 +113,10 @@ class Inspection:
 
 def inspect_pool(pool: Dataset, task: TaskConfig) -> Inspection:
     """Count a pool's rows by label and group, and find its weak spots."""
-    ids = _ids_by_label(pool.labels, pool.examples)
+    ids = _ids_by_label(pool, pool.examples)
     return Inspection(
         source=pool.source,
+        rows=len(pool.examples),
         min_support=task.min_support,
         labels=_sizes(ids),
         thin_labels=_thin_cells({None: ids}, task.min_support),
@@ -129,7 +132,9 @@ def groups_of(pool: Dataset, attribute: str, task: TaskConfig) -> list[str]:
     return list(Names(listed or sorted(found, key=name_key)))
 
 
-def measure_association(groups: Mapping[str, Mapping[str, int]]) -> Association | None:
+def measure_association(
+    groups: Mapping[str, Mapping[str, int]], alpha: float = ALPHA
+) -> Association | None:
     """Compute Cramér's V from counts by group and label, with no correction.
 
     Empty labels and groups are left out. The result is None without two of each.
@@ -169,7 +174,7 @@ def measure_association(groups: Mapping[str, Mapping[str, int]]) -> Association 
             share_elsewhere=float((by_label[column] - observed[row, column]) / (n - size)),
         )
 
-    critical = chdtri((len(names) - 1) * (len(labels) - 1), ALPHA)
+    critical = chdtri((len(names) - 1) * (len(labels) - 1), alpha)
     return Association(
         cramers_v=float(np.sqrt(((observed - expected) ** 2 / expected).sum() / largest)),
         by_chance=min(1.0, float(np.sqrt(critical / largest))),
@@ -207,23 +212,39 @@ def _break_down(pool: Dataset, attribute: str, task: TaskConfig) -> Breakdown:
     members: dict[str | None, list[Example]] = defaultdict(list)
     for example in pool.examples:
         members[example.groups.get(attribute)].append(example)
-    ids = {
-        group: _ids_by_label(pool.labels, members[group])
-        for group in groups_of(pool, attribute, task)
-    }
+    ids = {group: _ids_by_label(pool, members[group]) for group in groups_of(pool, attribute, task)}
     groups = {group: _sizes(cells) for group, cells in ids.items()}
     return Breakdown(
         groups=groups,
-        no_group=_sizes(_ids_by_label(pool.labels, members[None])),
+        no_group=_sizes(_ids_by_label(pool, members[None])),
         thin=_thin_cells(ids, task.min_support),
-        correlation=measure_association(groups),
+        correlation=_strongest_association(pool, groups, {own: len(members[own]) for own in ids}),
     )
 
 
-def _ids_by_label(labels: Sequence[str], examples: Sequence[Example]) -> dict[str, list[str]]:
-    ids: dict[str, list[str]] = {label: [] for label in labels}
+def _strongest_association(
+    pool: Dataset, groups: Mapping[str, Mapping[str, int]], sizes: Mapping[str, int]
+) -> Association | None:
+    """Of a multi-label pool, take the label whose yeses and noes go most with the groups."""
+    if not pool.multi_label:
+        return measure_association(groups)
+    tables = (
+        {
+            group: {label: own[label], absence(label): sizes[group] - own[label]}
+            for group, own in groups.items()
+        }
+        for label in pool.labels
+    )
+    found = (measure_association(table, ALPHA / len(pool.labels)) for table in tables)
+    return max(filter(None, found), key=lambda each: each.cramers_v, default=None)
+
+
+def _ids_by_label(pool: Dataset, examples: Sequence[Example]) -> dict[str, list[str]]:
+    space = pool.label_space
+    ids: dict[str, list[str]] = {label: [] for label in pool.labels}
     for example in examples:
-        ids[example.label].append(example.id)
+        for label in space.split(example.label):
+            ids[label].append(example.id)
     return ids
 
 

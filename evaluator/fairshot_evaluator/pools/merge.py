@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 from fairshot_core.columns import listed
 from fairshot_core.errors import InputError
+from fairshot_core.label_sets import NONE, SEPARATOR
 from fairshot_core.names import name_key, text_key
 from fairshot_core.records import Item
 from fairshot_core.tables import Table
@@ -97,10 +98,10 @@ class _Merger:
         matches = self._find_matches(row)
         claims: list[int | str] = [*matches] or [text_key(row.text)]
         earlier = [self._claims[claim] for claim in claims if claim in self._claims]
-        if conflict := next((other for other in earlier if other.label != row.label), None):
+        if conflict := next((other for other in earlier if other.labels != row.labels), None):
             raise InputError(
-                f"{row.place} gives the label {row.label!r} to the example that {conflict.place} "
-                f"calls {conflict.label!r}. Keep one of them. Nothing was changed."
+                f"{row.place} gives the label {_shown(row)!r} to the example that {conflict.place} "
+                f"calls {_shown(conflict)!r}. Keep one of them. Nothing was changed."
             )
         free = [at for at in matches if at not in self._claims]
         self._claims.update(dict.fromkeys(claims, row))
@@ -140,8 +141,9 @@ class _Merger:
         cells = {column: row.cells[column] for column in roles.answers if column in row.cells}
         if row.text and text_key(row.text) != text_key(self._items[at].text):
             cells |= {column: row.cells.get(column, "") for column in roles.text}
-        if name_key(before[roles.label]) != name_key(row.label):
-            cells[roles.label] = row.label
+        gold = roles.gold[at]
+        if gold is None or set(map(name_key, gold)) != set(map(name_key, row.labels)):
+            cells |= {column: row.cells[column] for column in roles.label}
             if any(before[column] and column not in row.cells for column in roles.answers):
                 self.stale.append(self._items[at].id)
         for column in row.cells.keys() & roles.groups.values():
@@ -184,6 +186,10 @@ class _Merger:
         yield from (
             name for name in names if name not in self._taken and name not in self._reserved
         )
+
+
+def _shown(row: IncomingRow) -> str:
+    return SEPARATOR.join(row.labels) or NONE
 
 
 def _is_number(name: str) -> bool:

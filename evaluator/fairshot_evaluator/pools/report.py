@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rich.cells import cell_len, set_cell_size
 
+from fairshot_core.label_sets import NONE
 from fairshot_evaluator.pools.inspection import (
     Association,
     Breakdown,
@@ -31,6 +32,7 @@ _SKIP_REASONS = {
     "near_copy": "like another row or one of the pool's",
     "guessed_other_group": "with no group and not near this one's rows",
     "unlabelled": "with no label",
+    "empty": "with empty labels (write `none` where no label applies)",
     "unchanged": "already so in the pool",
     "repeated": "repeating an earlier row",
 }
@@ -38,7 +40,7 @@ _SKIP_REASONS = {
 
 def inspection_report(task: str, pool: Inspection) -> Iterator[Block]:
     """Report what `fairshot pool` found in one task's pool, with a remedy for each weak spot."""
-    yield Heading(f"{task}: {counted(sum(pool.labels.values()), 'row')} in {pool.source}")
+    yield Heading(f"{task}: {counted(pool.rows, 'row')} in {pool.source}")
     grouped = {name: breakdown for name, breakdown in pool.attributes.items() if breakdown.groups}
     for attribute, breakdown in grouped.items():
         yield _counts_table(attribute, breakdown, pool)
@@ -179,7 +181,7 @@ def _copy_set_lines(sets: CopySets, kind: str, remedy: str) -> Lines:
     lines = [f"{kind.capitalize()}: {sum(map(len, sets)):,} rows in {counted(len(sets), 'set')}."]
     for rows in sets[:_MAX_SHOWN]:
         mixed = has_several_labels(rows)
-        names = [f"{row.id} ({row.label})" if mixed else row.id for row in rows]
+        names = [f"{row.id} ({row.label or NONE})" if mixed else row.id for row in rows]
         lines.append(f'  {_format_ids(names)}: "{_shorten(rows[0].text, 50)}"')
     return Lines([*lines, *_more_line(len(sets)), f"  Remedy: {remedy}"])
 

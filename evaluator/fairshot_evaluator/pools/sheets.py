@@ -3,13 +3,15 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from fairshot_core.columns import (
     expected_names,
     group_columns,
+    label_positions,
     listed,
     optional_column,
     require_column,
@@ -19,6 +21,15 @@ from fairshot_core.columns import (
 from fairshot_core.config import Columns, TaskConfig
 from fairshot_core.datasets import items_from
 from fairshot_core.errors import ConfigError, InputError, unknown
+from fairshot_core.gold import (
+    TypedSet,
+    blank_rows,
+    read_label_sets,
+    read_one_hot,
+    set_writer,
+    spells_out_none,
+)
+from fairshot_core.label_sets import NONE, check_set_labels
 from fairshot_core.labels import read_labels
 from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset
@@ -27,6 +38,9 @@ from fairshot_core.tables.reading import suppress_warnings
 from fairshot_core.tables.table import clean_cell
 from fairshot_core.templates import literals, placeholders
 from fairshot_evaluator.pools.inspection import groups_of
+
+EmptyMeans: TypeAlias = Literal["none", "skip"] | None
+"""On a multi-label task: whether a row with empty label cells has no label, or is not labelled."""
 
 _RANK = "suggestion rank"
 _REVIEW_COLUMNS = ("reference", "sampled")
@@ -40,7 +54,10 @@ class ColumnRoles:
 
     id: int | None
     text: tuple[int, ...]
-    label: int
+    label: tuple[int, ...]
+    """One, or a yes-or-no column for each label."""
+    gold: Sequence[TypedSet]
+    """The labels that each of the pool's rows has in them."""
     groups: dict[str, int]
     answers: tuple[int, ...]
 
@@ -53,7 +70,7 @@ class IncomingRow:
     """Where the row is in its file, for messages."""
     id: str
     text: str
-    label: str
+    labels: tuple[str, ...]
     cells: dict[int, str]
     """The filled cells by the pool's columns, with labels and groups in its spelling."""
 
@@ -84,7 +101,8 @@ def read_sheet(path: Path, task: TaskConfig, asked: Columns) -> tuple[Table, Tab
         return require_column(table, name, remedy=f"Correct --{role}-column.")
 
     for role in ("text", "label", "id"):
-        pool_name, given = getattr(task.columns, role) or role, getattr(asked, role)
+        own = task.columns.label_column if role == "label" else getattr(task.columns, role)
+        pool_name, given = own or role, getattr(asked, role)
         rename(
             position_of(given, role) if given else _find_first(table, [pool_name, role]), pool_name
         )
@@ -130,10 +148,16 @@ def write_suggestions(
 def column_roles(pool: Table, task: TaskConfig) -> ColumnRoles:
     """Find the columns that the task uses in its pool's table."""
     columns, inputs = task.columns, text_columns(task.columns, task.input)
+    label = label_positions(pool, columns, forgiving=False)
+    gold: Sequence[TypedSet] = [(row[label[0]],) for row in pool.rows]
+    if task.multi_label or len(label) > 1:
+        with suppress_warnings():
+            gold = read_label_sets(pool, label, task.labels or ())
     return ColumnRoles(
         id=optional_column(pool, "id", columns.id, forgiving=False),
         text=tuple(role_column(pool, "text", name, forgiving=False) for name in inputs),
-        label=role_column(pool, "label", columns.label_column, forgiving=False),
+        label=tuple(label),
+        gold=gold,
         groups=group_columns(pool, columns, forgiving=False),
         answers=tuple(
             at for at in map(pool.find, columns.answer_fields.values()) if at is not None
@@ -142,7 +166,13 @@ def column_roles(pool: Table, task: TaskConfig) -> ColumnRoles:
 
 
 def read_incoming(
-    sheet: Table, table: Table, pool: Dataset, task: TaskConfig, *, new_labels: bool
+    sheet: Table,
+    table: Table,
+    pool: Dataset,
+    task: TaskConfig,
+    *,
+    new_labels: bool,
+    empty: EmptyMeans = None,
 ) -> IncomingRows:
     """Check a sheet's labelled rows against the pool.
 
@@ -152,10 +182,13 @@ def read_incoming(
         pool: The examples in that file.
         task: The task's settings.
         new_labels: Whether to accept labels that the pool lacks.
+        empty: What empty label cells mean. By default it must be plain from the sheet.
     """
     roles = column_roles(table, task)
-    label_column = role_column(sheet, "label", task.columns.label_column, forgiving=False)
-    typed = read_labels(sheet, label_column, pool.labels)
+    headings = pool.labels if task.multi_label else ()
+    label_columns = label_positions(sheet, task.columns, forgiving=True, labels=headings)
+    typed, write = _read_gold(sheet, label_columns, pool), _gold_writer(table, roles, pool)
+    blank = _unlabelled_blanks(sheet, label_columns, empty) if task.multi_label else set()
     id_column = optional_column(sheet, "id", task.columns.id, forgiving=True)
     shared = {
         at: sheet_column
@@ -168,7 +201,13 @@ def read_incoming(
         texts = [""] * len(sheet.rows)  # Corrections by id alone.
     else:
         texts = _read_texts(sheet, task, has_inputs=has_inputs or whole_text is None)
-    used = {*shared.values(), id_column, whole_text, *map(sheet.find, _marker_columns(sheet))}
+    used = {
+        *shared.values(),
+        *label_columns,
+        id_column,
+        whole_text,
+        *map(sheet.find, _marker_columns(sheet)),
+    }
     if unused := [name for at, name in enumerate(sheet.columns) if at not in used]:
         log.warning(f"The pool has no column {listed(unused)}, so that stays in {sheet.source}.")
 
@@ -184,20 +223,58 @@ def read_incoming(
             for pool_column, sheet_column in shared.items()
             if (cell := _clean(row[sheet_column]))
         }
-        if not typed[at]:
-            skipped["unlabelled"] += 1
+        if (own := typed[at]) is None or at in blank:
+            skipped["unlabelled" if own is None else "empty"] += 1
             continue
         place = sheet.place(at)
-        cells[roles.label] = _resolve_label(_clean(typed[at]), labels, task, place, new_labels)
+        found = {_resolve_label(_clean(label), labels, task, place, new_labels) for label in own}
+        gold = tuple(label for label in labels if label in found)
+        cells |= write(gold)
         for column in groups.keys() & cells.keys():
             cells[column] = _resolve_group(cells[column], groups[column], task, place)
         if text and whole_text is not None:
             cells |= _split_into_inputs(_clean(text), roles, task, place)
         given = "" if id_column is None else tidy_name(_clean(row[id_column]))
-        rows.append(
-            IncomingRow(place=place, id=given, text=text, label=cells[roles.label], cells=cells)
-        )
+        rows.append(IncomingRow(place=place, id=given, text=text, labels=gold, cells=cells))
+    if task.multi_label:
+        check_set_labels(labels)
     return IncomingRows(rows=rows, skipped=skipped, has_pool_ids=not _marker_columns(sheet))
+
+
+def _read_gold(sheet: Table, positions: Sequence[int], pool: Dataset) -> Sequence[TypedSet]:
+    if pool.multi_label:
+        return read_label_sets(sheet, positions, pool.labels)
+    is_one_hot = len(positions) > 1
+    typed = (
+        read_one_hot(sheet, positions)
+        if is_one_hot
+        else read_labels(sheet, positions[0], pool.labels)
+    )
+    return [(label,) if label else None for label in typed]
+
+
+def _gold_writer(
+    table: Table, roles: ColumnRoles, pool: Dataset
+) -> Callable[[Sequence[str]], dict[int, str]]:
+    if pool.multi_label or len(roles.label) > 1:
+        return set_writer(table, roles.label)
+    return lambda labels: {roles.label[0]: labels[0]}
+
+
+def _unlabelled_blanks(sheet: Table, positions: Sequence[int], empty: EmptyMeans) -> set[int]:
+    """Return the rows whose empty cells say that nobody has labelled them yet.
+
+    They do in a sheet that was handed out for labelling, and in one that spells out `none`.
+    Elsewhere, a guess would either teach that these texts have no label, or lose all with none.
+    """
+    blank = blank_rows(sheet, positions)
+    if blank and not (empty or _marker_columns(sheet) or spells_out_none(sheet, positions)):
+        raise InputError(
+            f"{len(blank):,} of {len(sheet.rows):,} rows have empty labels, and the first is "
+            f"{sheet.place(blank[0])}. If no label applies to them, pass --empty {NONE}. If they "
+            "are not labelled yet, pass --empty skip. Nothing was changed."
+        )
+    return set() if empty == "none" else set(blank)
 
 
 def _marker_columns(table: Table) -> Sequence[str]:
@@ -226,9 +303,14 @@ def _read_texts(sheet: Table, task: TaskConfig, *, has_inputs: bool) -> list[str
 def _resolve_label(typed: str, labels: Names, task: TaskConfig, place: str, allow_new: bool) -> str:
     if (label := labels.find(typed)) is not None:
         return label
-    if allow_new and task.labels is None:
+    if task.columns.yes_no_columns:
+        remedy = "give it a column in the pool and in the task's `columns.label`"
+    elif task.labels is not None:
+        remedy = "add it to the task's `labels`"
+    elif allow_new:
         return labels.add(typed)
-    remedy = "pass --allow-new-labels" if task.labels is None else "add it to the task's `labels`"
+    else:
+        remedy = "pass --allow-new-labels"
     raise InputError(
         f"{place}: {unknown('label', typed, labels)} Correct it, or {remedy}. Nothing was changed."
     )

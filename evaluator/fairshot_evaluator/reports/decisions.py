@@ -5,6 +5,7 @@ nothing to show in it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from fairshot_core.stats.confidence import (
@@ -67,6 +68,7 @@ _MEANINGS = {
     CalibrationFinding.TOO_MODEST: "It is too modest: it is right more often than it says.",
     CalibrationFinding.UNEVEN: "It is too sure of some decisions, and too modest about others.",
 }
+_WHOLE_SET = "Here a decision is right only if all of its labels are: no miss and no false flag."
 TERMS = [
     ("Confidence", "The stated probability that a decision is right."),
     (
@@ -75,7 +77,7 @@ TERMS = [
         "distance between a bin’s confidence and its share of right decisions. 0 is perfect, but "
         "chance alone adds to it, and more so with fewer rows.",
     ),
-    ("Kept", "A decision that has a label and is not marked unsure, so that no person sees it."),
+    ("Kept", "A decision that was made and is not marked unsure, so that no person sees it."),
 ]
 
 
@@ -83,7 +85,8 @@ def decision_sections(run: Run, whose: str = "") -> list[ReportSection]:
     """Give the sections of a run, with `whose` in their titles if it is one of several."""
     if (decisions := run.figures.decisions) is None:
         return []
-    return [
+    whole = [Paragraph(_WHOLE_SET)] * run.figures.multi_label
+    sections = [
         ReportSection(f"Calls to the backend{whose}", list(_backend_calls(run, decisions))),
         ReportSection(f"The confidence{whose}", list(reliability(decisions))),
         ReportSection(
@@ -91,6 +94,7 @@ def decision_sections(run: Run, whose: str = "") -> list[ReportSection]:
             [*_marked(decisions, run.settings.get("unsure_below")), *choosing(decisions)],
         ),
     ]
+    return [replace(own, blocks=[*whole, *own.blocks]) if own.blocks else own for own in sections]
 
 
 def reliability(decisions: Decisions) -> Iterator[Block]:
@@ -106,7 +110,7 @@ def reliability(decisions: Decisions) -> Iterator[Block]:
         *_faulty_groups(decisions),
     ]
     if unknown := decisions.overall.rows - whole.right.rows:
-        sentences.append(f"Left out: {counted(unknown, 'row')} with no label or no confidence.")
+        sentences.append(f"Left out: {counted(unknown, 'row')} with no decision or no confidence.")
     yield Paragraph(" ".join(sentences))
     series, cut = _series(decisions, _reliability_curve)
     yield LineChart(

@@ -133,7 +133,14 @@ def evaluation_report(evaluation: EvaluationResult) -> Document:
                 "All figures and tests", [Paragraph(_ABOUT_SUMMARY), *summary(evaluation.runs)]
             ),
             ReportSection(
-                "Glossary", list(glossary(with_gaps=has_gap, with_decisions=deciding is not None))
+                "Glossary",
+                list(
+                    glossary(
+                        with_gaps=has_gap,
+                        with_decisions=deciding is not None,
+                        multi_label=run.figures.multi_label,
+                    )
+                ),
             ),
         ],
     )

@@ -14,7 +14,12 @@ from fairshot_core.stats import Figures, GroupFigures, Verdict
 from fairshot_core.stats.bootstrap import Interval
 from fairshot_core.stats.counts import comparable
 from fairshot_evaluator.reports.text import counted, listed, name, percent, points, quoted
-from fairshot_evaluator.reports.wording import unanswered_note, verdict_name, why_no_verdict
+from fairshot_evaluator.reports.wording import (
+    mistake_in,
+    unanswered_note,
+    verdict_name,
+    why_no_verdict,
+)
 from fairshot_evaluator.runs.results import Run, series_of, severity
 
 
@@ -319,8 +324,9 @@ def _widest(worst: AttributeVerdict) -> str:
         return ""
     recall = {cell.group: percent(cell.recall) for cell in groups.cells if cell.label == gap.label}
     return (
-        f", with the widest gap on {quoted(gap.label)}: {recall[gap.highest]}% for "
-        f"{quoted(gap.highest)} against {recall[gap.lowest]}% for {quoted(gap.lowest)}"
+        f", with the widest gap on {quoted(gap.label)}{mistake_in(groups, gap.label)}: "
+        f"{recall[gap.highest]}% for {quoted(gap.highest)} "
+        f"against {recall[gap.lowest]}% for {quoted(gap.lowest)}"
     )
 
 

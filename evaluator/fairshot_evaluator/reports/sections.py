@@ -11,6 +11,7 @@ from itertools import islice
 from math import inf
 from typing import TypeAlias
 
+from fairshot_core.label_sets import NONE, LabelSpace
 from fairshot_core.records import Example
 from fairshot_core.stats import Confusion, Figures, GroupFigures, Rates
 from fairshot_core.stats.counts import CROSS
@@ -45,7 +46,9 @@ from fairshot_evaluator.reports.text import (
     quoted,
 )
 from fairshot_evaluator.reports.wording import (
+    BOTH_RECALLS,
     empty_cells_note,
+    false_flags,
     filled_in_note,
     miss_notes,
     overlap_note,
@@ -100,9 +103,15 @@ _OF_QUALITY = [
     (
         "Above random",
         "The whole interval of macro-F1 lies above chance: the better of guessing evenly and "
-        "always giving the commonest label.",
+        "always giving the commonest label, or every label if a text may have several.",
     ),
     ("Shot", "A labelled example from the pool, shown to the model in the prompt."),
+]
+_OF_LABEL_SETS = [
+    ("Miss", "A label that a row has, and was not given."),
+    ("False flag", "A label that a row was given, and does not have."),
+    ("Both recalls", BOTH_RECALLS),
+    ("Right", "A decision is right, or an exact match, only if it has no miss and no false flag."),
 ]
 _OF_FAIRNESS = [
     (
@@ -155,6 +164,7 @@ def key_figures(setup: SetupRuns) -> Facts:
         [
             Fact("Macro-F1", f"{percent(f1.mean)}%", f"95% interval {between(f1.interval)}"),
             Fact("Guessing", f"{percent(worst.run.figures.chance_macro_f1)}%", "its macro-F1"),
+            *_exact_match_fact(worst.run.figures),
             *_gap_facts(setup, worst),
             *_calls_fact(setup),
         ],
@@ -185,7 +195,7 @@ def by_group(figures: Figures, *, other_rates: Sequence[_OtherRate] = ()) -> Ite
             yield Heading(f"By {name(attribute)}")
         yield Paragraph(verdict_paragraph(groups))
         tables = _RateTables(figures, groups, attribute)
-        yield tables.recall()
+        yield from tables.recalls()
         if other_rates:
             titles = listed([title for title, *_ in other_rates]).capitalize()
             yield Fold(titles, [tables.rate(*rate) for rate in other_rates])
@@ -193,8 +203,9 @@ def by_group(figures: Figures, *, other_rates: Sequence[_OtherRate] = ()) -> Ite
 
 def by_label(figures: Figures) -> Iterator[Block]:
     """Give the precision and recall of the weakest labels, and the commonest confusions."""
-    weakest = sorted(figures.label_rates, key=lambda rates: rates.f1 or 0)[:_MOST_LABELS]
-    cut = f"Showing {len(weakest)} of {len(figures.labels):,} labels (report.csv has all)."
+    every = [rates for rates in figures.label_rates if rates.label not in figures.absences]
+    weakest = sorted(every, key=lambda rates: rates.f1 or 0)[:_MOST_LABELS]
+    cut = f"Showing {len(weakest)} of {len(every):,} labels (report.csv has all)."
     yield DataTable(
         "Each label, lowest F1 first (%)",
         ["Label", "Precision", "Recall", "F1"],
@@ -213,9 +224,11 @@ def by_label(figures: Figures) -> Iterator[Block]:
             ]
             for rates in weakest
         ],
-        cut if len(weakest) < len(figures.labels) else "",
+        cut if len(weakest) < len(every) else "",
     )
-    if commonest := confusions(figures)[:_MOST_CONFUSIONS]:
+    if figures.multi_label:
+        yield _misses_and_false_flags(figures)
+    elif commonest := confusions(figures)[:_MOST_CONFUSIONS]:
         support = {cell.label: cell.support for cell in figures.labels}
         yield DataTable(
             "The commonest confusions",
@@ -236,6 +249,30 @@ def by_label(figures: Figures) -> Iterator[Block]:
         )
 
 
+def _misses_and_false_flags(figures: Figures) -> DataTable:
+    cells, flagged = {cell.label: cell for cell in figures.labels}, false_flags(figures)
+    support = {label: cells[label].support if label in cells else 0 for label in flagged}
+    missed = {label: n and n - cells[label].hits for label, n in support.items()}
+
+    def share(rows: int, of: int) -> TableCell:
+        return TableCell(f"{rows:,} of {of:,}", bar=rows / of) if of else TableCell(UNDEFINED)
+
+    worst = sorted(flagged, key=lambda label: -missed[label] - flagged[label])[:_MOST_LABELS]
+    return DataTable(
+        "Misses and false flags, the commonest first",
+        ["Label", "Misses", "False flags"],
+        [
+            [
+                TableCell(name(label)),
+                share(missed[label], support[label]),
+                share(flagged[label], figures.n - support[label]),
+            ]
+            for label in worst
+        ],
+        "Misses are among the rows that have the label, and false flags among those that do not.",
+    )
+
+
 def confusions(figures: Figures) -> list[Confusion]:
     """Return the pairs of a label and a wrong prediction, the commonest first."""
     return [
@@ -249,29 +286,46 @@ def behind_gap(run: Run, attribute: str) -> Iterator[Block]:
     if (gap := groups.leading_gap) is None or not gap.size:
         return
     _, cell = groups.ends(gap)
+    absences = groups.absences
     missed = (
         row
         for row in run.rows
-        if row.label == gap.label != row.prediction and _group_of(row, attribute) == gap.lowest
+        if row.has(gap.label, absences)
+        and not row.has(gap.label, absences, predicted=True)
+        and _group_of(row, attribute) == gap.lowest
     )
+    rows = f"{cell.support - cell.hits:,} of the {counted(cell.support, 'row')}"
+    mistake = f"missed {rows} labelled {quoted(gap.label)}"
+    if label := absences.get(gap.label):
+        verb = "falsely flagged" + ", or gave no decision on," * bool(
+            cell.unanswered + cell.unparsed
+        )
+        mistake = f"{verb} {rows} without {quoted(label)}"
     yield from _mistakes(
         run,
         islice(missed, cell.support - cell.hits),
-        f"{quoted(run.name)} missed {cell.support - cell.hits:,} of the "
-        f"{counted(cell.support, 'row')} labelled {quoted(gap.label)} in the group "
-        f"{quoted(gap.lowest)}.",
+        f"{quoted(run.name)} {mistake} in the group {quoted(gap.lowest)}.",
     )
 
 
 def behind_confusion(run: Run, confusion: Confusion) -> Iterator[Block]:
     """Show some of the rows on which the run made one kind of mistake."""
     label, prediction = confusion.label, confusion.prediction
-    yield from _mistakes(
-        run,
-        (row for row in run.rows if row.label == label and row.prediction == prediction),
-        f"The commonest error of {quoted(run.name)} was to give rows labelled {quoted(label)} "
-        f"{'no label' if prediction is None else f'the label {quoted(prediction)}'}.",
-    )
+    absences = run.figures.absences
+    given = "no label" if prediction is None else f"the label {quoted(prediction)}"
+    mistake = f"give rows labelled {quoted(label)} {given}"
+    if absences and prediction is not None:
+        mistake = (
+            f"flag {quoted(prediction)} falsely" if label in absences else f"miss {quoted(label)}"
+        )
+
+    def is_one(row: Row) -> bool:
+        if prediction is None:
+            return row.prediction is None and row.has(label, absences)
+        return row.has(label, absences) and row.has(prediction, absences, predicted=True)
+
+    introduction = f"The commonest error of {quoted(run.name)} was to {mistake}."
+    yield from _mistakes(run, filter(is_one, run.rows), introduction)
 
 
 def shot_sources(run: Run) -> Iterator[Block]:
@@ -290,12 +344,19 @@ def shot_sources(run: Run) -> Iterator[Block]:
     if others := _fallbacks(rows, run.settings.get("strategy")):
         yield Paragraph(f"Of those rows, {listed(others)}.")
     for attribute in attributes or [""]:
-        yield _shot_shares([shot for _, shot in uses], attribute)
+        yield _shot_shares([shot for _, shot in uses], attribute, run.figures.multi_label)
 
 
-def glossary(*, with_gaps: bool, with_decisions: bool = False) -> Iterator[Block]:
+def glossary(
+    *, with_gaps: bool, with_decisions: bool = False, multi_label: bool = False
+) -> Iterator[Block]:
     """Explain the report's terms, with those of fairness and of confidence if it uses them."""
-    yield Definitions(_OF_QUALITY + _OF_FAIRNESS * with_gaps + TERMS * with_decisions)
+    yield Definitions(
+        _OF_QUALITY
+        + _OF_LABEL_SETS * multi_label
+        + _OF_FAIRNESS * with_gaps
+        + TERMS * with_decisions
+    )
     yield Paragraph(_CREDIT)
 
 
@@ -314,10 +375,26 @@ class _RateTables:
         if (gap := groups.leading_gap) and gap.size:
             self._ends = {(gap.label, gap.highest): " ▲", (gap.label, gap.lowest): " ▼"}
         self._tiny_gap_is_larger = gap != groups.gap
-        self._labels = _widest_first(figures, groups)
+        labels = _widest_first(figures, groups)
+        self._labels = [label for label in labels if label not in figures.absences]
+        self._absences = [label for label in labels if label in figures.absences]
         self._groups = _lowest_first(figures, groups)
 
-    def recall(self) -> DataTable:
+    def recalls(self) -> Iterator[DataTable]:
+        """Give one table, or on a multi-label task one for misses and one for false flags."""
+        if not self._absences:
+            yield self._recall("Recall", self._labels)
+            return
+        meaning = (
+            "Of the rows that {} the label, the share {} it. The rest are {}, or got no decision."
+        )
+        yield self._recall(
+            "Misses: recall", self._labels, meaning.format("have", "given", "misses")
+        )
+        spared = meaning.format("do not have", "spared", "false flags")
+        yield self._recall("False flags: recall", self._absences, spared)
+
+    def _recall(self, title: str, labels: Sequence[str], *meaning: str) -> DataTable:
         def cell(label: str | None, group: str | None) -> TableCell:
             rates, end = self._rates[label, group], self._ends.get((label, group), "")
             if rates.recall is None:
@@ -331,10 +408,12 @@ class _RateTables:
             )
 
         among = " between cells with enough rows" * self._tiny_gap_is_larger
-        notes = [f"▲ and ▼ mark the largest gap{among}."] if self._ends else []
-        if self._small:
+        notes, shown = list(meaning), set(labels)
+        if any(label in shown for label, _ in self._ends):
+            notes.append(f"▲ and ▼ mark the largest gap{among}.")
+        if any(label in shown for label, _ in self._small):
             notes.append(f"* Fewer than {self._min_support} distinct texts: left out of the test.")
-        return self._grid("Recall", cell, " ".join(notes))
+        return self._grid(title, labels, cell, " ".join(notes))
 
     def rate(
         self, title: str, meaning: str, of: Callable[[Rates], tuple[float | None, int]]
@@ -347,14 +426,18 @@ class _RateTables:
                 else TableCell(percent(share), f"of {rows:,}", bar=share)
             )
 
-        return self._grid(title, cell, f"{meaning} The verdict does not test it.")
+        return self._grid(title, self._labels, cell, f"{meaning} The verdict does not test it.")
 
     def _grid(
-        self, title: str, cell: Callable[[str | None, str | None], TableCell], note: str
+        self,
+        title: str,
+        labels: Sequence[str],
+        cell: Callable[[str | None, str | None], TableCell],
+        note: str,
     ) -> DataTable:
         return grid(
             f"{title} by label and {self._attribute} (%)",
-            labels=self._labels,
+            labels=labels,
             groups=self._groups,
             cell=cell,
             kept=_KEPT,
@@ -410,7 +493,7 @@ def _mistake(run: Run, row: Row) -> Iterator[Block]:
     if row.prediction is not None:
         verb = "the pool model alone answered" if row.asked is False else "predicted"
         outcome = (
-            f"{'the pool model filled in' if row.filled_in else verb} {quoted(row.prediction)}"
+            f"{'the pool model filled in' if row.filled_in else verb} {_labels(row.prediction)}"
         )
         if row.confidence is not None:
             outcome += f", {percent(row.confidence)}% sure"
@@ -419,6 +502,8 @@ def _mistake(run: Run, row: Row) -> Iterator[Block]:
         outcome = "a content filter blocked it"
     else:
         outcome = "the call failed" if row.error else "the answer named no label"
+    if row.multi_label:
+        outcome = f"labelled {_labels(row.label)}; {outcome}"
     yield Quote(f"Row {name(row.id)}: {outcome}", row.text and excerpt(row.text, _ROW_LENGTH))
     if (row.prediction is None or row.filled_in) and row.answer:
         yield Quote("Its answer", excerpt(row.answer, _ANSWER_LENGTH))
@@ -432,8 +517,12 @@ def _shot(run: Run, id: str) -> Quote:
     if (shot := run.shots.get(id)) is None:
         return Quote(f"Shot {name(id)}", None)
     groups = "".join(f", {name(key)} {quoted(group)}" for key, group in shot.groups.items())
-    about = f"Shot {name(id)}: labelled {quoted(shot.label)}{groups}"
+    about = f"Shot {name(id)}: labelled {_labels(shot.label)}{groups}"
     return Quote(about, excerpt(shot.text, _SHOT_LENGTH))
+
+
+def _labels(cell: str) -> str:
+    return quoted(cell) if cell else NONE
 
 
 def _sample_rows(rows: Sequence[Row]) -> Sequence[Row]:
@@ -451,7 +540,8 @@ def _shots_summary(
     uses: Sequence[tuple[Row, Example]], attributes: Sequence[str], which: str
 ) -> str:
     same_label = sum(row.label == shot.label for row, shot in uses)
-    alike = [f"{percent(same_label / len(uses))}% had the row’s gold label"]
+    gold = "exactly the row’s gold labels" if uses[0][0].multi_label else "the row’s gold label"
+    alike = [f"{percent(same_label / len(uses))}% had {gold}"]
     for attribute in attributes:
         same = [
             row.groups[attribute] == shot.groups.get(attribute)
@@ -467,12 +557,15 @@ def _shots_summary(
     )
 
 
-def _shot_shares(shots: Sequence[Example], attribute: str) -> Block:
-    pairs = Counter((shot.label, shot.groups.get(attribute, _NO_GROUP)) for shot in shots)
-    labels, groups = Counter[str](), Counter[str]()
-    for (label, group), times in pairs.items():
-        labels[label] += times
-        groups[group] += times
+def _shot_shares(shots: Sequence[Example], attribute: str, multi_label: bool) -> Block:
+    space = LabelSpace((), multi_label)
+    groups = Counter(shot.groups.get(attribute, _NO_GROUP) for shot in shots)
+    pairs = Counter(
+        (label, shot.groups.get(attribute, _NO_GROUP))
+        for shot in shots
+        for label in space.split(shot.label) or [f"({NONE})"]
+    )
+    labels = Counter(label for label, _ in pairs.elements())
 
     def share(label: str | None, group: str | None) -> TableCell:
         if label is None:
@@ -487,8 +580,14 @@ def _shot_shares(shots: Sequence[Example], attribute: str) -> Block:
         groups=[group for group, _ in groups.most_common()] if attribute else [],
         cell=share,
         kept="the commonest",
+        note="A shot counts under each of its labels." * multi_label,
         all_labels=True,
     )
+
+
+def _exact_match_fact(figures: Figures) -> Iterator[Fact]:
+    if figures.multi_label:
+        yield Fact("Exact match", f"{percent(figures.total.recall)}%", "every label right")
 
 
 def _calls_fact(setup: SetupRuns) -> Iterator[Fact]:

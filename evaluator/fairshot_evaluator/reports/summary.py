@@ -31,10 +31,13 @@ from fairshot_evaluator.reports.text import (
     p_value,
 )
 from fairshot_evaluator.reports.wording import (
+    BOTH_RECALLS,
     NO_PRICES,
     empty_cells_note,
+    false_flags,
     filled_in_note,
     miss_notes,
+    mistake_in,
     overlap_note,
     rows_needed_note,
     strays_note,
@@ -89,7 +92,7 @@ def _run_blocks(run: Run) -> Iterator[Block]:
         gap_facts = list(_gap_facts(groups, figures.scoring.tolerance))
         yield Definitions(gap_facts if several else facts + gap_facts)
         tables = [_recall_table(figures, groups)]
-        if number == 1 or 0 < len(groups.rates) <= _MOST_RATES:
+        if number == 1 or (groups.rates and _has_few_rates(groups)):
             tables.append(_rates_table(figures, groups))
         notes = list(_group_notes(groups, figures.scoring.min_support))
         if number == len(figures.attributes) and not figures.decisions:
@@ -104,6 +107,9 @@ def _run_blocks(run: Run) -> Iterator[Block]:
 def _quality_facts(figures: Figures) -> Iterator[tuple[str, str]]:
     f1 = estimate(figures.macro_f1, figures.macro_f1_ci)
     yield "Macro-F1", f"{f1}; chance is {figure(figures.chance_macro_f1)}"
+    if figures.multi_label:
+        yield from _set_facts(figures)
+        return
     confused = [
         f'"{confusion.label}" as "{confusion.prediction}" ({confusion.rows:,})'
         for confusion in figures.confusions
@@ -111,6 +117,15 @@ def _quality_facts(figures: Figures) -> Iterator[tuple[str, str]]:
     ]
     if confused:
         yield "Most confused", ", ".join(confused[:_MOST_CONFUSIONS])
+
+
+def _set_facts(figures: Figures) -> Iterator[tuple[str, str]]:
+    yield "Exact match", f"{figure(figures.total.recall)} of the rows have every label right"
+    yeses = (cell for cell in figures.labels if cell.label not in figures.absences)
+    misses = {cell.label: cell.support - cell.hits for cell in yeses}
+    for title, counts in (("Most misses", misses), ("Most false flags", false_flags(figures))):
+        if most := (+Counter(counts)).most_common(_MOST_CONFUSIONS):
+            yield title, ", ".join(f'"{label}" ({rows:,})' for label, rows in most)
 
 
 def _gap_facts(groups: GroupFigures, tolerance: float) -> Iterator[tuple[str, str]]:
@@ -154,7 +169,8 @@ def _gap_facts(groups: GroupFigures, tolerance: float) -> Iterator[tuple[str, st
 
 def _describe_gap(groups: GroupFigures, gap: Gap) -> str:
     pair = " against ".join(f"{cell.group} {figure(cell.recall)}" for cell in groups.ends(gap))
-    return f'{figure(gap.size)}, on "{gap.label}": {pair}' if gap.size else "none"
+    where = f'"{gap.label}"{mistake_in(groups, gap.label)}'
+    return f"{figure(gap.size)}, on {where}: {pair}" if gap.size else "none"
 
 
 def _recall_table(figures: Figures, groups: GroupFigures) -> DataTable:
@@ -179,10 +195,16 @@ def _recall(cell: Cell) -> str:
     return f"{figure(cell.recall, 2)} ({cell.support:,})"
 
 
+def _has_few_rates(groups: GroupFigures) -> bool:
+    return sum(rates.label not in groups.absences for rates in groups.rates) <= _MOST_RATES
+
+
 def _rates_table(figures: Figures, groups: GroupFigures) -> DataTable:
-    by_group = groups.rates if len(groups.rates) <= _MOST_RATES else ()
+    by_group = groups.rates if _has_few_rates(groups) else ()
     rows = []
     for overall in figures.label_rates:
+        if overall.label in figures.absences:
+            continue
         indented = [
             (f"  {rates.group}", rates) for rates in by_group if rates.label == overall.label
         ]
@@ -247,6 +269,8 @@ def _decision_cells(figures: DecisionFigures) -> dict[str, str]:
 
 
 def _group_notes(groups: GroupFigures, min_support: int) -> Iterator[str]:
+    if groups.absences:
+        yield BOTH_RECALLS
     yield from filter(None, [strays_note(groups), unanswered_note(groups)])
     if groups.gap and (empty := empty_cells_note(groups.main)):
         yield empty
@@ -262,7 +286,7 @@ def _group_notes(groups: GroupFigures, min_support: int) -> Iterator[str]:
             f"{counted(groups.repeats, 'repeat')} of a text within its group: "
             "set aside for the verdict."
         )
-    if len(groups.rates) > _MOST_RATES:
+    if not _has_few_rates(groups):
         yield "Precision and the other rates of each group are in --json."
     if (total := len({cell.group for cell in groups.cells})) > _MOST_GROUPS:
         yield f"The table has {_MOST_GROUPS} of {total:,} groups. All are in --json."

@@ -26,6 +26,10 @@ from fairshot_evaluator.reports.text import (
 from fairshot_evaluator.runs.results import Run
 
 NO_PRICES = "For a cost, give the backend `input_price` and `output_price`."
+BOTH_RECALLS = (
+    "Each label is a yes-or-no question with two recalls. Misses lower that of the label itself, "
+    "and false flags lower that of “not” the label. The gap is the largest in either."
+)
 _MOST_NAMED = 3
 _WARNINGS = {
     "shots_filtered": "went without shots, because a content filter blocked those",
@@ -67,6 +71,21 @@ def verdict_paragraph(groups: GroupFigures) -> str:
     return " ".join(sentences)
 
 
+def mistake_in(groups: GroupFigures, label: str) -> str:
+    """On a multi-label task, say in brackets which mistake lowers a recall: (false flags)."""
+    if not groups.absences:
+        return ""
+    return " (false flags)" if label in groups.absences else " (misses)"
+
+
+def false_flags(figures: Figures) -> dict[str, int]:
+    """Count the rows that were given each of a multi-label task's labels, and do not have it."""
+    wrong = {
+        each.prediction: each.rows for each in figures.confusions if each.label != each.prediction
+    }
+    return {label: wrong.get(label, 0) for label in figures.absences.values()}
+
+
 def why_no_verdict(groups: GroupFigures) -> str:
     """Give the reason as a clause that can follow "as" or "because"."""
     return groups.no_gap_reason or "no label has rows in two groups once repeats are set aside"
@@ -94,21 +113,23 @@ def miss_notes(
 
     def ending(count: Callable[[ScoredCell], int]) -> str:
         totals = Counter[str]()
-        for cell in figures.first_attribute.cells:
+        for cell in figures.first_attribute.totals:
             totals[cell.group] += count(cell)
         shares = [f"{shown(group)}: {rows:,}" for group, rows in totals.most_common() if rows]
         if most_groups is not None and len(shares) > most_groups:
             shares[most_groups:] = [f"{len(shares) - most_groups:,} more"]
-        if totals and (ungrouped := sum(map(count, figures.labels)) - totals.total()):
+        if totals and (ungrouped := count(figures.total) - totals.total()):
             shares.append(f"no group: {ungrouped:,}")
         by_group = f" ({', '.join(shares)})" if shares else ""
-        return f"{by_group}. Each counts as a miss."
+        where = " in both recalls of every label" * figures.multi_label
+        return f"{by_group}. Each counts as a miss{where}."
 
     if figures.errors:
         yield f"{counted(figures.errors, 'call')} failed{ending(lambda cell: cell.errors)}"
     if figures.unparsed:
         answers = counted(figures.unparsed, "answer")
-        yield f"{answers} named no label{ending(lambda cell: cell.unparsed)}"
+        what = "could not be read" if figures.multi_label else "named no label"
+        yield f"{answers} {what}{ending(lambda cell: cell.unparsed)}"
     if figures.filtered:
         rows = counted(figures.filtered, "row")
         yield f"A content filter blocked {rows}{ending(lambda cell: cell.filtered)}"
@@ -204,8 +225,9 @@ def _plan(plan: LabellingPlan, line: str) -> str:
     ]
     if others := len(plan.cells) - len(named):
         named.append(f"the rest in {counted(others, 'other cell')}")
+    shared = ", if each fills a cell of every label" * bool(plan.absences and len(plan.cells) > 1)
     return (
-        f"about {counted(plan.more, 'more row')} would show the gap {side} the {line}: "
+        f"about {counted(plan.more, 'more row')} would show the gap {side} the {line}{shared}: "
         f"{', '.join(named)}."
     )
 

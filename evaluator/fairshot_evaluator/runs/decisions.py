@@ -11,14 +11,17 @@ from dataclasses import dataclass
 
 from fairshot_core.columns import ADDED, DECISION, decision_columns
 from fairshot_core.errors import InputError
+from fairshot_core.label_sets import SEPARATOR, split_set
 from fairshot_core.tables import Table
-from fairshot_core.tables.table import clean_cell
+from fairshot_core.tables.table import EMPTY_LIST, clean_cell
 from fairshot_evaluator.replay.client import FILTERED, OK, POOL, SOURCES, STATUSES, UNPARSED
 
 PREDICTION = "prediction"
 LABELS, CONFIDENCE, SOURCE, STATUS, ASKED, ERROR = ADDED
 
 _UNKNOWN = frozenset({"", "none", "null", "nan", "na", "n/a"})
+# How other programs fill an `error` column when there was none.
+_NO_ERROR = _UNKNOWN | {"false", "0", "0.0", "no"}
 _TRUTHS = ("true", "false")
 _LONGEST_VALUE = 40
 
@@ -34,6 +37,33 @@ class FileDecisions:
     statuses: Sequence[str]
     asked: Sequence[bool]
     errors: Sequence[str]
+
+    def was_decided(self, row: int) -> bool:
+        """Tell whether an empty prediction says that no label applies, rather than nothing."""
+        if self.errors and is_error(self.errors[row]):
+            return False
+        status = self.statuses[row] if self.statuses else OK
+        source = self.sources[row] if self.sources else None
+        if status in (UNPARSED, FILTERED):
+            return source == POOL
+        return bool(status) or source is None
+
+
+def is_error(cell: str) -> bool:
+    """Tell whether an `error` column's cell reports one, whatever program wrote it."""
+    return cell.strip().casefold() not in _NO_ERROR
+
+
+def lists_several(table: Table, prediction_at: int) -> bool:
+    """Tell whether the `labels` that Fairshot wrote beside the predictions are sets."""
+    positions = _positions(table, prediction_at)
+    if not positions.keys() >= set(DECISION):
+        return False
+    pairs = {(row[prediction_at], row[positions[LABELS]]) for row in table.rows}
+    return any(
+        labels == EMPTY_LIST or (SEPARATOR in cell and labels == as_cell(split_set(cell)))
+        for cell, labels in pairs
+    )
 
 
 def as_cell(value: str | Sequence[str] | float | bool | None) -> str:

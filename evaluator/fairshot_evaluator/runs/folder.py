@@ -24,6 +24,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError, field_valid
 from fairshot_core import outputs
 from fairshot_core.config import Columns
 from fairshot_core.errors import InputError
+from fairshot_core.names import name_key
 from fairshot_core.records import Example
 from fairshot_core.stats import Scoring, measure
 from fairshot_core.storage import atomic_write, create_folder
@@ -43,7 +44,8 @@ from fairshot_evaluator.runs.results import (
 MANIFEST = "run.json"
 
 _FORMAT = "fairshot-run"
-_VERSION = 1
+_VERSION = 2
+"""Only a folder with a multi-label run has it, since 0.1.0 would take each set for one label."""
 _STANDARD = Columns()
 _EXAMPLES = TypeAdapter(list[Example])
 _REPORTS = ("report.html", "report.md", "report.csv")
@@ -60,6 +62,8 @@ class ManifestEntry(BaseModel, extra="allow"):
     scoring: Scoring
     attributes: tuple[str, ...]
     predicted_labels: tuple[str, ...]
+    """In a multi-label run, all of its labels, in their order."""
+    multi_label: bool = False
     usage: RunUsage | None
     savings: RunSavings | None = None
     task: dict[str, Any] = Field(default_factory=dict)
@@ -72,7 +76,7 @@ class Manifest(BaseModel):
     """The content of `run.json`: what the folder holds, and how each of its runs was made."""
 
     format: Literal["fairshot-run"] = "fairshot-run"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     source: str = ""
     data: str = ""
     """The `rows_digest` that all of its runs share."""
@@ -140,13 +144,24 @@ def load_run(
     columns: Columns = _STANDARD,
     prediction: str = PREDICTION,
     scoring: Mapping[str, Any] | None = None,
+    multi_label: bool | None = None,
 ) -> Run:
     """Measure a predictions file. In a run folder, what `scoring` leaves unsaid is its run's."""
-    entry, source = _find_entry(file) if prediction == PREDICTION else (None, None)
+    entry, source = _find_entry(file)
+    if entry and multi_label not in (None, entry.multi_label):
+        raise InputError(f"Its run folder says what kind of task {file} is of. Leave the flag out.")
+    multi_label = entry.multi_label if entry else multi_label
+    if prediction != PREDICTION:
+        entry, source = None, None
     known = entry.predicted_labels if entry else ()
     as_saved = entry is not None and columns == _STANDARD
     rows = read_predictions(
-        file, columns=columns, prediction=prediction, known_labels=known, as_saved=as_saved
+        file,
+        columns=columns,
+        prediction=prediction,
+        known_labels=known,
+        as_saved=as_saved,
+        multi_label=multi_label,
     )
     if entry and len(entry.attributes) == 1 and not columns.group:
         rows = rows.with_attribute(entry.attributes[0])
@@ -204,6 +219,8 @@ def save_run(folder: Path, run: Run) -> None:
     with _lock(folder):
         manifest = _open_manifest(folder, data)
         manifest.data, manifest.source = data, manifest.source or run.source
+        if entry.multi_label:
+            manifest.version = 2
         file = _file_for(folder, manifest, run.name)
         places = list(manifest.runs)
         if file in manifest.runs and manifest.runs[file].settings != entry.settings:
@@ -371,6 +388,9 @@ def _entry(run: Run) -> ManifestEntry:
         "warnings": dict(run.warnings),
         "rule_left_out": run.rule_left_out,
     }
+    if run.figures.multi_label:
+        labels = run.task.get("labels") or sorted(run.figures.absences.values(), key=name_key)
+        record |= {"multi_label": True, "predicted_labels": labels}
     return ManifestEntry(**record)
 
 

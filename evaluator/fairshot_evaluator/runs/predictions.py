@@ -7,13 +7,13 @@ one.
 import json
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from operator import itemgetter
 from pathlib import Path
-from typing import overload
+from typing import TypeAlias, overload
 
 from fairshot_core.columns import (
     check_categories,
@@ -25,12 +25,21 @@ from fairshot_core.columns import (
 from fairshot_core.config import Columns
 from fairshot_core.datasets import distinct_ids
 from fairshot_core.errors import InputError
-from fairshot_core.labels import read_groups, read_labels, spell_labels, warn_of_stray_rows
+from fairshot_core.gold import TypedSet, check_label_count, read_label_sets, read_one_hot
+from fairshot_core.label_sets import LabelSpace, check_set_labels, split_set
+from fairshot_core.labels import (
+    read_groups,
+    read_labels,
+    spell_labels,
+    warn_of_look_alikes,
+    warn_of_stray_rows,
+)
 from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.records import Dataset
 from fairshot_core.stats import Outcomes
 from fairshot_core.tables import Table, as_table, write_table
-from fairshot_core.tables.table import clean_cell
+from fairshot_core.tables.table import EMPTY_LIST, clean_cell
+from fairshot_core.task_kind import AmbiguousKindError, sign_of_several
 from fairshot_evaluator.replay.client import BACKEND, COMBINED, FILTERED, POOL, UNPARSED, UNSURE
 from fairshot_evaluator.runs.decisions import (
     ASKED,
@@ -42,6 +51,8 @@ from fairshot_evaluator.runs.decisions import (
     STATUS,
     FileDecisions,
     as_cell,
+    is_error,
+    lists_several,
     read_decisions,
 )
 from fairshot_evaluator.runs.results import Row, Run
@@ -56,8 +67,8 @@ _MOST_STRANGERS = 100
 _MOST_VOUCHED_LABELS = 20_000
 # With several attributes. The prefix keeps one that is called `label`, say, from clashing.
 _GROUP_PREFIX = "group:"
-# How other programs fill an `error` column when there was none.
-_NO_ERROR = frozenset({"", "false", "0", "0.0", "no", "none", "null", "nan", "na", "n/a"})
+_Labelled: TypeAlias = tuple[list[int], list[str], list[str | None]]
+"""The positions of the rows that have gold labels, those labels, and the rows' predictions."""
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +117,7 @@ class Predictions(Sequence[Row]):
         details = {name: cells[at] or None for name, at in self._columns.items()}
         decisions, filled_in = self._decisions, self._is_filled_in(index)
         failed = outcomes.failed and outcomes.failed[index]
+        before = details.get(_BEFORE_RULE)
         return Row(
             id=self._ids[position],
             text=None if outcomes.texts is None else outcomes.texts[index] or None,
@@ -114,7 +126,8 @@ class Predictions(Sequence[Row]):
                 name: group for name, column in outcomes.groups.items() if (group := column[index])
             },
             prediction=outcomes.predicted[index],
-            backend_prediction=details.get(_BEFORE_RULE),
+            multi_label=outcomes.multi_label,
+            backend_prediction="" if outcomes.multi_label and before == EMPTY_LIST else before,
             filtered=bool(decisions.statuses) and decisions.statuses[index] == FILTERED,
             filled_in=filled_in,
             confidence=outcomes.confidence[index] if outcomes.confidence else None,
@@ -136,7 +149,7 @@ class Predictions(Sequence[Row]):
 
     def _is_filled_in(self, index: int) -> bool:
         decisions = self._decisions
-        if not (decisions.statuses and self.outcomes.predicted[index]):
+        if not decisions.statuses or self.outcomes.predicted[index] is None:
             return False
         if (status := decisions.statuses[index]) == UNSURE and decisions.sources:
             return decisions.sources[index] == POOL and decisions.asked[index]
@@ -156,56 +169,59 @@ def read_predictions(
     prediction: str = PREDICTION,
     known_labels: Sequence[str] = (),
     as_saved: bool = False,
+    multi_label: bool | None = None,
 ) -> Predictions:
     """Read the rows that have a gold label. An empty prediction is unparsed, filtered or failed.
 
     `known_labels` are those that may be predicted although no row has them. A run folder's file,
     read `as_saved`, has no wrong column, whatever its columns hold.
+
+    With `multi_label`, which is by default what the file shows, an empty cell means that no label
+    applies, unless the row's `status` or `error` says that there was no answer.
     """
     table = as_table(source, expected=[*expected_names(columns), prediction])
-    label_at = _required_column(table, columns.label_column or "label", "label")
+    names = columns.yes_no_columns or [columns.label_column or "label"]
+    gold_at = [_required_column(table, name, "label") for name in names]
     prediction_at = _required_column(table, prediction, "prediction")
     text_at = _required_column(table, columns.text, "text") if columns.text else table.find("text")
-    if as_saved:
-        typed = [row[label_at].strip() for row in table.rows]
-    else:
-        given = Counter(map(itemgetter(prediction_at), table.rows))
-        _check_columns(table, label_at, prediction_at, given)
-        # What was predicted is one label, even if it looks like two.
-        typed = read_labels(table, label_at, given)
-    rows = _labelled_rows(table, typed)
+    if prediction_at in gold_at and not as_saved:
+        raise InputError(
+            f"{table.source}: {table.columns[prediction_at]!r} cannot hold both the gold label and "
+            "the prediction. Name a different column for each."
+        )
+    if multi_label is None:
+        multi_label = _has_label_sets(table, gold_at, prediction_at)
+    read = _read_sets if multi_label else _read_single
+    rows, gold, predicted = read(table, gold_at, prediction_at, known_labels, as_saved=as_saved)
 
     def column(position: int | None) -> list[str] | None:
         cells = None if position is None else [table.rows[row][position] for row in rows]
         return cells if cells and any(cells) else None
 
-    first_rows = {typed[row]: row for row in reversed(rows)}
-    spellings = spell_labels(
-        table, dict(sorted(first_rows.items(), key=lambda item: item[1])), None
-    )
-    labels = Names([*spellings.values(), *known_labels])
-    gold = [spellings[typed[row]] for row in rows]
-    if not known_labels:
-        warn_of_stray_rows(table, rows, gold)
-    predicted = _spell_predictions([table.rows[row][prediction_at] for row in rows], labels)
     decisions = read_decisions(table, prediction_at, rows)
+    if multi_label:
+        predicted = [
+            cell if cell or decisions.was_decided(row) else None
+            for row, cell in enumerate(predicted)
+        ]
     in_pool = column(table.find("in_pool"))
     groups = _read_group_columns(table, columns, rows, as_saved=as_saved)
     if not as_saved:
-        _check_size(table.source, labels=len(set(gold)), groups=groups)
+        _check_size(table.source, labels=_cells_in_a_group(gold, multi_label), groups=groups)
     filtered = failed = unsure = None
     if decisions.statuses:
         pairs = list(zip(predicted, decisions.statuses, strict=True))
-        filtered = [not label and status == FILTERED for label, status in pairs]
-        unsure = [bool(label) and status == UNSURE for label, status in pairs]
+        filtered = [label is None and status == FILTERED for label, status in pairs]
+        unsure = [label is not None and status == UNSURE for label, status in pairs]
     if errors := decisions.errors:
         failed = [
-            not predicted[row] and _is_error(error) and not (filtered and filtered[row])
+            predicted[row] is None and is_error(error) and not (filtered and filtered[row])
             for row, error in enumerate(errors)
         ]
     outcomes = Outcomes(
         gold=gold,
         predicted=predicted,
+        multi_label=multi_label,
         groups=groups,
         failed=failed,
         filtered=filtered,
@@ -228,7 +244,7 @@ def write_predictions(path: Path, run: Run) -> None:
             *(row.id, row.text or "", row.label),
             *(row.groups.get(name, "") for name in attributes),
             *_cells(row),
-            *[row.backend_prediction or ""] * ruled,
+            *[EMPTY_LIST if row.backend_prediction == "" else row.backend_prediction or ""] * ruled,
             row.source or (_source(row) if ruled else ""),
             *map(as_cell, (row.labels, row.confidence, row.asked)),
         ]
@@ -247,7 +263,107 @@ def check_dataset(dataset: Dataset) -> None:
     """Refuse labelled rows that have more attributes, groups or cells than can be measured."""
     rows = dataset.examples
     groups = {name: [row.groups.get(name) for row in rows] for name in dataset.attributes}
-    _check_size(dataset.source, labels=len({row.label for row in rows}), groups=groups)
+    labels = _cells_in_a_group([row.label for row in rows], dataset.multi_label)
+    _check_size(dataset.source, labels=labels, groups=groups)
+
+
+def _has_label_sets(table: Table, gold_at: Sequence[int], prediction_at: int) -> bool:
+    """Recognise a multi-label task's file. A few joined cells in one column are taken for slips."""
+    if lists_several(table, prediction_at):
+        return True
+    gold, said = sign_of_several(table, gold_at), sign_of_several(table, [prediction_at])
+    if gold and gold.certain:
+        return True
+    if said and said.joined and (said.certain or (gold and gold.joined)):
+        raise AmbiguousKindError(gold.finding if gold and gold.joined else said.finding)
+    return False
+
+
+def _read_single(
+    table: Table,
+    gold_at: Sequence[int],
+    prediction_at: int,
+    known: Sequence[str],
+    *,
+    as_saved: bool,
+) -> _Labelled:
+    if as_saved:
+        typed = [row[gold_at[0]].strip() for row in table.rows]
+    elif len(gold_at) > 1:
+        typed = read_one_hot(table, gold_at)
+    else:
+        given = Counter(map(itemgetter(prediction_at), table.rows))
+        _check_columns(table, gold_at[0], prediction_at, given)
+        # What was predicted is one label, even if it looks like two.
+        typed = read_labels(table, gold_at[0], given)
+    rows = _labelled_rows(table, list(map(bool, typed)))
+    first_rows = {typed[row]: row for row in reversed(rows)}
+    spellings = spell_labels(
+        table, dict(sorted(first_rows.items(), key=lambda item: item[1])), None
+    )
+    labels = Names([*spellings.values(), *known])
+    gold = [spellings[typed[row]] for row in rows]
+    if not known:
+        warn_of_stray_rows(table, rows, gold)
+    return rows, gold, _spell_predictions([table.rows[row][prediction_at] for row in rows], labels)
+
+
+def _read_sets(
+    table: Table,
+    gold_at: Sequence[int],
+    prediction_at: int,
+    known: Sequence[str],
+    *,
+    as_saved: bool,
+) -> _Labelled:
+    def sets(positions: Sequence[int], labels: Iterable[str]) -> list[TypedSet]:
+        if as_saved:
+            return [split_set(row[positions[0]]) for row in table.rows]
+        return read_label_sets(table, positions, labels)
+
+    typed = sets(gold_at, known)
+    rows = _labelled_rows(table, [own is not None for own in typed])
+    found = Names(label for own in dict.fromkeys(typed) for label in own or ())
+    check_label_count(table, gold_at[0], list(found), len(rows))
+    warn_of_look_alikes(table, "labels", found)
+    labels = Names([*known, *sorted(found, key=name_key)])
+    said = sets([prediction_at], labels)
+    given = Counter(label for row in rows for label in said[row] or ())
+    if strangers := [label for label, _ in given.most_common() if not labels.find(label)]:
+        if len(strangers) > _MOST_STRANGERS:
+            raise _wrong_predictions_error(table, prediction_at, strangers)
+        log.warning(
+            f"No row has the gold label {listed(strangers, limit=3)}, so each such prediction "
+            "counts as a false flag, and none counts in macro-F1."
+        )
+    space = LabelSpace(tuple(Names([*labels, *sorted(strangers)])), multi_label=True)
+    check_set_labels(space.labels)
+    cells = {
+        own: space.join(own) for own in {*typed, *(said[row] for row in rows)} if own is not None
+    }
+    return (
+        rows,
+        [cells[typed[row] or ()] for row in rows],
+        [None if (own := said[row]) is None else cells[own] for row in rows],
+    )
+
+
+def _cells_in_a_group(gold: Iterable[str], multi_label: bool) -> int:
+    cells = set(gold)
+    return (
+        2 * len({label for cell in cells for label in split_set(cell)})
+        if multi_label
+        else len(cells)
+    )
+
+
+def _wrong_predictions_error(table: Table, position: int, strangers: Sequence[str]) -> InputError:
+    return InputError(
+        f"{table.source}: the prediction column {table.columns[position]!r} has "
+        f"{len(strangers):,} different values that are no gold label, such as "
+        f"{listed(strangers[:2])}, so it is probably the wrong column. Name the right one "
+        "with --prediction-column NAME."
+    )
 
 
 def _check_size(source: str, *, labels: int, groups: Mapping[str, Sequence[str | None]]) -> None:
@@ -280,7 +396,7 @@ def _cells(row: Row) -> list[str]:
 def _source(row: Row) -> str:
     if row.prediction is None:
         return ""
-    return POOL if row.filled_in else COMBINED if row.backend_prediction else BACKEND
+    return POOL if row.filled_in else BACKEND if row.backend_prediction is None else COMBINED
 
 
 def _check_columns(table: Table, label_at: int, prediction_at: int, cells: Counter[str]) -> None:
@@ -288,11 +404,6 @@ def _check_columns(table: Table, label_at: int, prediction_at: int, cells: Count
 
     Labels and predictions that mostly share their values vouch for each other.
     """
-    if label_at == prediction_at:
-        raise InputError(
-            f"{table.source}: {table.columns[label_at]!r} cannot hold both the gold label and the "
-            "prediction. Name a different column for each."
-        )
     labels = set(map(name_key, set(map(itemgetter(label_at), table.rows))))
     given = Counter({cell: rows for cell, rows in cells.items() if cell.strip()})
     strangers = [cell for cell in given if name_key(cell) not in labels]
@@ -300,22 +411,13 @@ def _check_columns(table: Table, label_at: int, prediction_at: int, cells: Count
     if mostly_strangers or 2 * len(given) < len(labels) or len(labels) > _MOST_VOUCHED_LABELS:
         check_categories(table, label_at, "label")
     if mostly_strangers and len(strangers) > _MOST_STRANGERS:
-        raise InputError(
-            f"{table.source}: the prediction column {table.columns[prediction_at]!r} has "
-            f"{len(strangers):,} different values that are no gold label, such as "
-            f"{listed(strangers[:2])}, so it is probably the wrong column. Name the right one "
-            "with --prediction-column NAME."
-        )
+        raise _wrong_predictions_error(table, prediction_at, strangers)
     if mostly_strangers and len(labels) > _MOST_STRANGERS and len(strangers) == len(given):
         raise InputError(
             f"{table.source}: the label column {table.columns[label_at]!r} has {len(labels):,} "
             "different values, and no prediction is one of them, so it is probably the wrong "
             "column. Name the right one with --label-column NAME."
         )
-
-
-def _is_error(cell: str) -> bool:
-    return cell.strip().casefold() not in _NO_ERROR
 
 
 def _shot_ids(cell: str | None) -> tuple[str, ...]:
@@ -329,12 +431,12 @@ def _required_column(table: Table, name: str, role: str) -> int:
     return require_column(table, name, remedy=f"Name the right one with --{role}-column NAME.")
 
 
-def _labelled_rows(table: Table, labels: Sequence[str]) -> list[int]:
-    rows = [number for number, label in enumerate(labels) if label]
+def _labelled_rows(table: Table, labelled: Sequence[bool]) -> list[int]:
+    rows = [number for number, has_gold in enumerate(labelled) if has_gold]
     if not rows:
         raise InputError(f"{table.source} has no row with a gold label, so nothing can be scored.")
     if skipped := len(table.rows) - len(rows):
-        first = labels.index("")
+        first = labelled.index(False)
         log.warning(
             f"Skipped {skipped:,} of {len(table.rows):,} rows with no label. "
             f"The first is {table.place(first)}."

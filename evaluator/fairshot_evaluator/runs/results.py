@@ -88,6 +88,13 @@ class Row:
             return None
         return list(split_set(self.prediction)) if self.multi_label else [self.prediction]
 
+    def has(self, label: str, absences: Mapping[str, str], *, predicted: bool = False) -> bool:
+        """Tell whether the gold labels, or the predicted, give an answer such as `not spam`."""
+        if (cell := self.prediction if predicted else self.label) is None:
+            return False
+        labels = split_set(cell) if self.multi_label else (cell,)
+        return absences[label] not in labels if label in absences else label in labels
+
     @property
     def status(self) -> str | None:
         """The status that its reply had, or None for a failed call."""
