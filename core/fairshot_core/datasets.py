@@ -17,7 +17,12 @@ from fairshot_core.columns import (
 )
 from fairshot_core.config import Columns, TaskConfig
 from fairshot_core.errors import InputError
-from fairshot_core.gold import check_label_count, read_label_sets, read_one_hot
+from fairshot_core.gold import (
+    check_label_count,
+    read_label_sets,
+    read_one_hot,
+    warn_of_blank_ending,
+)
 from fairshot_core.label_sets import LabelSpace, check_set_labels
 from fairshot_core.labels import (
     AllowedGroups,
@@ -271,6 +276,7 @@ def _read_sets(
     typed = {at: own for at, own in sets if texts[at] and own is not None}
     _report_incomplete_rows(table, texts, list(typed))
     _check_one_row_for_a_text(table, texts, typed)
+    warn_of_blank_ending(table, positions)
     first_rows: dict[str, int] = {}
     for at, own in typed.items():
         for label in own:
@@ -280,6 +286,8 @@ def _read_sets(
         headings = [table.columns[at] for at in positions] if len(positions) > 1 else None
         labels = headings or sorted(set(spellings.values()), key=name_key)
         check_label_count(table, positions[0], labels, len(typed))
+        pairs = [(at, spellings[label]) for at, own in typed.items() for label in own]
+        warn_of_stray_rows(table, [at for at, _ in pairs], [label for _, label in pairs])
     check_set_labels(labels)
     space = LabelSpace(tuple(Names(labels)), multi_label=True)
     cells = {own: space.join(own) for own in set(typed.values())}

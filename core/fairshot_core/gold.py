@@ -5,6 +5,7 @@ They are read in whatever form they were typed, and written back in the form tha
 
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
@@ -22,26 +23,11 @@ from fairshot_core.tables.table import EMPTY_LIST, cell_text, clean_cell
 TypedSet: TypeAlias = tuple[str, ...] | None
 """A row's labels as typed. None if nobody labelled it, and empty if none applies."""
 
-YES = (
-    "1",
-    "yes",
-    "true",
-    "x",
-    "y",
-    "t",
-    "✓",
-    "✔",
-    "☑",
-    "✅",
-    "ja",
-    "wahr",
-    "oui",
-    "vrai",
-    "sí",
-    "si",
+_YES = (
+    *("1", "yes", "true", "x", "y", "t", "✓", "✔", "☑", "✅"),
+    *("ja", "wahr", "oui", "vrai", "sí", "si", "verdadero"),
 )
-NO = ("0", "no", "false", "-", "n", "f", "☐", "nein", "falsch", "non", "faux")
-
+_NO = ("0", "no", "false", "-", "n", "f", "☐", "nein", "falsch", "non", "faux", "falso")
 # In the order in which they are tried. doccano joins with `#`, which joins nothing in `C#`.
 _SEPARATORS = {
     SEPARATOR: re.compile("[;；]"),
@@ -55,6 +41,7 @@ _ANY_SEPARATOR = re.compile("|".join(pattern.pattern for pattern in _SEPARATORS.
 _LOOSE_LIST = re.compile(r"""\[(.*)\]|\{(.*)\}|(?:set)?\((['"].*|)\)""", re.DOTALL)
 _VECTOR = re.compile(r"(?i)\[?(?:\s*(?:[01](?:\.0*)?|true|false)\s*(?:[,; \]]|$)){3,}")
 _SPARSE_LABELS = 100
+_UNLIKELY = 1e-4
 
 log = logging.getLogger(__name__)
 
@@ -142,8 +129,8 @@ def separator_in(cells: Collection[str]) -> str | None:
 
 def yes_or_no(cell: str) -> bool | None:
     """Read a tick as people type it. It is None for a blank, and for what is neither."""
-    key = name_key(cell.replace("\ufe0f", "").replace(",", "."))
-    return True if key in YES else False if key in NO else None
+    key = name_key(unicodedata.normalize("NFKC", cell).replace("\ufe0f", "").replace(",", "."))
+    return True if key in _YES else False if key in _NO else None
 
 
 def read_one_hot(table: Table, positions: Sequence[int]) -> list[str]:
@@ -167,10 +154,32 @@ def blank_rows(table: Table, positions: Sequence[int]) -> list[int]:
     ]
 
 
+def warn_of_blank_ending(table: Table, positions: Sequence[int]) -> None:
+    """Point out last rows that count as having no label, and look as if nobody labelled them.
+
+    They are far more than the rest of the file would explain, or hold one cell where others do not.
+    """
+    blank, start = set(blank_rows(table, positions)), len(table.rows)
+    while start - 1 in blank:
+        start -= 1
+    if not 0 < start < len(table.rows) or (
+        len(positions) > 1 and spells_out_none(table, positions)
+    ):
+        return
+    ending = len(table.rows) - start
+    by_chance = ((len(blank) - ending + 1) / (start + 2)) ** ending
+    is_note = _filled(table.rows[-1]) == 1 < min(map(_filled, table.rows[:start]))
+    if is_note or by_chance < _UNLIKELY or table.rows[-1][0].startswith("```"):
+        log.warning(
+            f"From {table.place(start)} on, the labels are empty, which means that none applies. "
+            "If these rows are notes, or are not labelled yet, delete them."
+        )
+
+
 def spells_out_none(table: Table, positions: Sequence[int]) -> bool:
     """Tell whether a file has a word for no label, and so needs no empty cell to say that."""
     cells = {name_key(row[at]) for row in table.rows for at in positions}
-    return not cells.isdisjoint(NO if len(positions) > 1 else (NONE, EMPTY_LIST))
+    return not cells.isdisjoint(_NO if len(positions) > 1 else (NONE, EMPTY_LIST))
 
 
 def set_writer(table: Table, positions: Sequence[int]) -> Callable[[Sequence[str]], dict[int, str]]:
@@ -212,6 +221,10 @@ def check_label_count(table: Table, position: int, labels: Sequence[str], rows: 
             "Name the right one with --label-column NAME. If these are the labels, list them in "
             "the task's `labels`."
         )
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
 
 
 def _list_items(cell: str) -> list[str] | None:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import itemgetter
 
 from fairshot_core.columns import (
     choose_columns,
@@ -29,6 +30,7 @@ from fairshot_core.tables.table import clean_cell
 # Fewer joined rows than both of these may be slips.
 _MIN_JOINED_ROWS, _MIN_JOINED_SHARE = 3, 0.02
 _MIN_EMPTY_ROWS, _MIN_EMPTY_SHARE = 10, 0.2
+_MIN_TICK_SHARE = 0.75
 _MIN_TICK_COLUMNS = 3
 """Two yes-or-no columns are as likely to be a label and something else."""
 
@@ -61,12 +63,16 @@ def choose_columns_and_kind(
 
     Unless `multi_label` says so already, a file that leaves it open raises `AmbiguousKindError`.
     """
+    ticks = () if named.label else _tick_columns(table, named, labels)
+    by_ticks = named.model_copy(update={"label": ticks})
     try:
         columns = choose_columns(table, named)
+        if multi_label and len(ticks) > 1 and columns.label in ticks:  # Such as `spam_label`.
+            columns = choose_columns(table, by_ticks)
     except InputError:
-        if named.label or len(ticks := _tick_columns(table, named, labels)) < 2:
+        if len(ticks) < 2:
             raise
-        columns = choose_columns(table, named.model_copy(update={"label": ticks}))
+        columns = choose_columns(table, by_ticks)
         is_plain = len(ticks) >= _MIN_TICK_COLUMNS and not possible_labels(table, columns)
         if not (multi_label or is_plain or _is_one_hot(table, columns)):
             raise
@@ -136,12 +142,16 @@ def _empty_cells(
 
 
 def _tick_columns(table: Table, named: Columns, labels: Sequence[str]) -> tuple[str, ...]:
-    """List the columns that hold only yeses, noes and blanks, and are among any `labels`."""
+    """List the columns that hold yeses, noes and blanks, and are among any `labels`.
+
+    One bad cell does not disqualify a column, which would lose its label. The reader names it.
+    """
     found = []
     for name in possible_ticks(table, named):
-        position = table.columns.index(name)
-        ticks = {yes_or_no(cell) for cell in {row[position] for row in table.rows} if cell.strip()}
-        if None not in ticks and (Names(labels).find(name) if labels else ticks):
+        cells = Counter(map(itemgetter(table.columns.index(name)), table.rows))
+        filled = sum(n for cell, n in cells.items() if cell.strip())
+        ticks = sum(n for cell, n in cells.items() if yes_or_no(cell) is not None)
+        if ticks >= _MIN_TICK_SHARE * filled and (Names(labels).find(name) if labels else ticks):
             found.append(name)
     return tuple(found)
 

@@ -290,8 +290,9 @@ def _max_gap_reason(
             f"{seen} {_place(groups, measured)}. Only repeated texts put it above {limit:g}."
         ]
     elif measured.size > limit:
+        but = "and that is" if groups.absences else "which is"
         sentences = [
-            f"{seen} {_place(groups, measured)}, which is above {limit:g}.",
+            f"{seen} {_place(groups, measured)}, {but} above {limit:g}.",
             f"There are too few rows to prove or clear it: {between}.",
         ]
     elif needed:
@@ -443,7 +444,7 @@ def _blind(checked: GateCheck) -> GateCheck:
 
 
 def _place(groups: GroupFigures, gap: Gap) -> str:
-    return f'on "{gap.label}"{mistake_in(groups, gap.label)}, {gap.highest} against {gap.lowest}'
+    return f'on "{gap.label}", {gap.highest} against {gap.lowest}{mistake_in(groups, gap)}'
 
 
 def _size(size: float | None, digits: int = 2) -> str:

@@ -103,6 +103,12 @@ def test_cells_that_would_be_misread_are_refused(cells, message):
         gold(table(cells))
 
 
+@pytest.mark.parametrize(("unlabelled", "warns"), [(2, False), (30, True)])
+def test_the_place_where_labelling_stopped_is_pointed_out(caplog, unlabelled, warns):
+    gold(table(["spam", "", "hate;spam"] * 10 + [""] * unlabelled))
+    assert ("From posts.csv, row 32 on" in caplog.text) is warns
+
+
 def test_a_row_for_each_text_and_label_is_refused():
     rows = [(f"text {at}", label) for at in range(5) for label in ("spam", "hate")]
     with pytest.raises(InputError, match="Give each text one row"):
@@ -211,6 +217,12 @@ def test_only_a_plain_file_decides_the_kind_of_task(rows, several):
         assert choose_columns_and_kind(rows, Columns(), True)[1]
     else:
         assert choose_columns_and_kind(rows, Columns(), None)[1] is several
+
+
+def test_a_column_with_one_bad_cell_is_still_a_labels():
+    rows = table([("1", "1", "0", "1")] * 9 + [("0", "?", "1", "0")], (*TICKS, "scam"))
+    with pytest.raises(InputError, match="row 11: 'spam' is"):
+        choose_columns_and_kind(rows, Columns(), None)
 
 
 def test_a_split_keeps_each_labels_share_in_each_group():

@@ -189,7 +189,7 @@ def test_false_flags_fail_a_gate_and_are_named_in_the_report(cli):
     file = write_json("scored.jsonl", predictions("b"))
     ran = cli("score", file, "--max-gap", "0.1", "--out", "run")
     assert ran.code == 1
-    assert 'on "not threat" (false flags), a against b' in ran.stderr
+    assert 'on "not threat", a against b, which gets more false flags' in ran.stderr
     report = Path("run/report.md").read_text(encoding="utf-8")
     assert "falsely flagged 100 of the 100 rows without “threat” in the group “b”" in report
     # Threat has 40 hits and 100 false flags.

@@ -24,6 +24,8 @@ SUREST = 0.8
 THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 """The values of `unsure_below` whose effect is worked out. The first marks nothing."""
 
+_LOW_THRESHOLDS = (0.2, 0.3, 0.4)
+"""More for a multi-label task, where a whole set is often less than half likely to be right."""
 _COVERAGES = tuple(step / 20 for step in range(2, 21))
 _FEWEST_KEPT = 20
 
@@ -224,7 +226,8 @@ class _DecisionColumns:
         if any(outcomes.unsure or ()):
             marks = {0.0: np.zeros_like(labelled), None: labelled & np.array(outcomes.unsure)}
         if (confidence >= 0).any():
-            marks |= {least: labelled & (confidence.clip(0) < least) for least in THRESHOLDS}
+            thresholds = sorted(THRESHOLDS + _LOW_THRESHOLDS * outcomes.multi_label)
+            marks |= {least: labelled & (confidence.clip(0) < least) for least in thresholds}
         return cls(
             gold=Column.of(outcomes.gold),
             predicted=Column.of(outcomes.predicted),

@@ -324,9 +324,9 @@ def _widest(worst: AttributeVerdict) -> str:
         return ""
     recall = {cell.group: percent(cell.recall) for cell in groups.cells if cell.label == gap.label}
     return (
-        f", with the widest gap on {quoted(gap.label)}{mistake_in(groups, gap.label)}: "
+        f", with the widest gap on {quoted(gap.label)}: "
         f"{recall[gap.highest]}% for {quoted(gap.highest)} "
-        f"against {recall[gap.lowest]}% for {quoted(gap.lowest)}"
+        f"against {recall[gap.lowest]}% for {quoted(gap.lowest)}{mistake_in(groups, gap)}"
     )
 
 

@@ -91,7 +91,7 @@ _OF_QUALITY = [
     (
         "Recall",
         "Of the rows that truly have a label, the share that were given it. Failed calls, rows "
-        "that a content filter blocked and answers that name no label are misses.",
+        "that a content filter blocked and answers that cannot be read are misses.",
     ),
     ("Precision", "Of the rows that were given a label, the share that truly have it."),
     (
@@ -110,7 +110,7 @@ _OF_QUALITY = [
 _OF_LABEL_SETS = [
     ("Miss", "A label that a row has, and was not given."),
     ("False flag", "A label that a row was given, and does not have."),
-    ("Both recalls", BOTH_RECALLS),
+    ("Both recalls", f"{BOTH_RECALLS} Equality in both is called equalized odds."),
     ("Right", "A decision is right, or an exact match, only if it has no miss and no false flag."),
 ]
 _OF_FAIRNESS = [
@@ -389,10 +389,10 @@ class _RateTables:
             "Of the rows that {} the label, the share {} it. The rest are {}, or got no decision."
         )
         yield self._recall(
-            "Misses: recall", self._labels, meaning.format("have", "given", "misses")
+            "Recall of the yeses", self._labels, meaning.format("have", "given", "misses")
         )
-        spared = meaning.format("do not have", "spared", "false flags")
-        yield self._recall("False flags: recall", self._absences, spared)
+        spared = meaning.format("do not have", "not given", "false flags")
+        yield self._recall("Recall of the noes", self._absences, spared)
 
     def _recall(self, title: str, labels: Sequence[str], *meaning: str) -> DataTable:
         def cell(label: str | None, group: str | None) -> TableCell:
@@ -426,7 +426,8 @@ class _RateTables:
                 else TableCell(percent(share), f"of {rows:,}", bar=share)
             )
 
-        return self._grid(title, self._labels, cell, f"{meaning} The verdict does not test it.")
+        tested = "tests only the recalls above" if self._absences else "does not test it"
+        return self._grid(title, self._labels, cell, f"{meaning} The verdict {tested}.")
 
     def _grid(
         self,

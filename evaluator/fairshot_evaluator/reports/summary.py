@@ -169,8 +169,8 @@ def _gap_facts(groups: GroupFigures, tolerance: float) -> Iterator[tuple[str, st
 
 def _describe_gap(groups: GroupFigures, gap: Gap) -> str:
     pair = " against ".join(f"{cell.group} {figure(cell.recall)}" for cell in groups.ends(gap))
-    where = f'"{gap.label}"{mistake_in(groups, gap.label)}'
-    return f"{figure(gap.size)}, on {where}: {pair}" if gap.size else "none"
+    pair += mistake_in(groups, gap)
+    return f'{figure(gap.size)}, on "{gap.label}": {pair}' if gap.size else "none"
 
 
 def _recall_table(figures: Figures, groups: GroupFigures) -> DataTable:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from fairshot_core.stats import (
     Figures,
+    Gap,
     GroupFigures,
     LabellingPlan,
     RowsNeeded,
@@ -71,11 +72,16 @@ def verdict_paragraph(groups: GroupFigures) -> str:
     return " ".join(sentences)
 
 
-def mistake_in(groups: GroupFigures, label: str) -> str:
-    """On a multi-label task, say in brackets which mistake lowers a recall: (false flags)."""
+def mistake_in(groups: GroupFigures, gap: Gap) -> str:
+    """On a multi-label task, say which mistake the gap's lower group gets, to follow its name."""
     if not groups.absences:
         return ""
-    return " (false flags)" if label in groups.absences else " (misses)"
+    mistakes = "false flags" if gap.label in groups.absences else "misses"
+    _, lower = groups.ends(gap)
+    undecided = " or failures" * (
+        gap.label in groups.absences and lower.unanswered + lower.unparsed > 0
+    )
+    return f", which gets more {mistakes}{undecided}"
 
 
 def false_flags(figures: Figures) -> dict[str, int]:
@@ -225,7 +231,9 @@ def _plan(plan: LabellingPlan, line: str) -> str:
     ]
     if others := len(plan.cells) - len(named):
         named.append(f"the rest in {counted(others, 'other cell')}")
-    shared = ", if each fills a cell of every label" * bool(plan.absences and len(plan.cells) > 1)
+    shared = ", if each fills a cell of every label" * (
+        plan.more < sum(cell.more for cell in plan.cells)
+    )
     return (
         f"about {counted(plan.more, 'more row')} would show the gap {side} the {line}{shared}: "
         f"{', '.join(named)}."

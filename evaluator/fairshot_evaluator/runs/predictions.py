@@ -25,7 +25,13 @@ from fairshot_core.columns import (
 from fairshot_core.config import Columns
 from fairshot_core.datasets import distinct_ids
 from fairshot_core.errors import InputError
-from fairshot_core.gold import TypedSet, check_label_count, read_label_sets, read_one_hot
+from fairshot_core.gold import (
+    TypedSet,
+    check_label_count,
+    read_label_sets,
+    read_one_hot,
+    warn_of_blank_ending,
+)
 from fairshot_core.label_sets import LabelSpace, check_set_labels, split_set
 from fairshot_core.labels import (
     read_groups,
@@ -326,6 +332,8 @@ def _read_sets(
     found = Names(label for own in dict.fromkeys(typed) for label in own or ())
     check_label_count(table, gold_at[0], list(found), len(rows))
     warn_of_look_alikes(table, "labels", found)
+    if not as_saved:
+        warn_of_blank_ending(table, gold_at)
     labels = Names([*known, *sorted(found, key=name_key)])
     said = sets([prediction_at], labels)
     given = Counter(label for row in rows for label in said[row] or ())
