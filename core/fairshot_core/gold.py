@@ -56,8 +56,7 @@ def read_label_sets(
     if len(positions) > 1:
         return _read_yes_no_columns(table, positions)
     (position,) = positions
-    ballots = table.layout.ballots.get(table.columns[position])
-    votes = ballots or [(row[position],) for row in table.rows]
+    votes = _ballots(table, position) or [(row[position],) for row in table.rows]
     cells = dict.fromkeys(cell for ballot in votes for cell in ballot)
     try:
         sets = split_cells(cells, Names(known))
@@ -146,8 +145,8 @@ def read_one_hot(table: Table, positions: Sequence[int]) -> list[str]:
 
 
 def blank_rows(table: Table, positions: Sequence[int]) -> list[int]:
-    """List the rows whose cells are empty, unless an export says which of them were labelled."""
-    if table.columns[positions[0]] in table.layout.ballots:
+    """List the rows whose cells are empty, unless the file says which of them were labelled."""
+    if _ballots(table, positions[0]):
         return []
     return [
         at for at, row in enumerate(table.rows) if not any(row[own].strip() for own in positions)
@@ -197,10 +196,12 @@ def set_writer(table: Table, positions: Sequence[int]) -> Callable[[Sequence[str
     is_lists = any(cell.startswith("[") for cell in cells)
     separator = separator_in(cells) or SEPARATOR
     none = next((cell for cell in cells if name_key(cell) == NONE), "")
+    if (is_export or is_lists) and not blank_rows(table, positions):
+        none = EMPTY_LIST  # Beside nulls that mean none, it would make those mean "not labelled".
 
     def cell(labels: Sequence[str]) -> str:
         if is_export or is_lists:
-            return (join_labels(labels) if is_export else cell_text(list(labels))) or EMPTY_LIST
+            return (join_labels(labels) if is_export else cell_text(list(labels))) or none
         return separator.join(labels) or none
 
     return lambda labels: {positions[0]: cell(labels)}
@@ -221,6 +222,18 @@ def check_label_count(table: Table, position: int, labels: Sequence[str], rows: 
             "Name the right one with --label-column NAME. If these are the labels, list them in "
             "the task's `labels`."
         )
+
+
+def _ballots(table: Table, position: int) -> Sequence[Sequence[str]]:
+    """Return each row's answers, if the file tells a text with no label from an unlabelled one.
+
+    An export does, and so does a column that has `[]` for the first, which leaves null the second.
+    """
+    name = table.columns[position]
+    if name in table.layout.ballots or not (empty := table.layout.empty_lists.get(name)):
+        return table.layout.ballots.get(name, ())
+    numbered = zip(table.row_numbers.numbers, table.rows, strict=False)
+    return [[row[position]] * bool(row[position] or number in empty) for number, row in numbered]
 
 
 def _filled(row: Sequence[str]) -> int:

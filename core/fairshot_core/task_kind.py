@@ -19,7 +19,7 @@ from fairshot_core.columns import (
 )
 from fairshot_core.config import Columns
 from fairshot_core.errors import InputError
-from fairshot_core.gold import blank_rows, read_label_sets, separator_in, yes_or_no
+from fairshot_core.gold import read_label_sets, separator_in, yes_or_no
 from fairshot_core.label_sets import SEPARATOR
 from fairshot_core.labels import split_labels
 from fairshot_core.names import Names, name_key
@@ -130,7 +130,13 @@ def _empty_cells(
 ) -> SignOfSeveral | None:
     # Empty cells below the last label are where somebody stopped.
     last = max((at for at, cell in enumerate(cells) if cell), default=0)
-    blank = blank_rows(table, positions)
+    ballots = table.layout.ballots.get(table.columns[positions[0]])
+    # In an export, only those count that somebody finished without ticking anything.
+    blank = [
+        at
+        for at, cell in enumerate(cells)
+        if not cell and (not ballots or (ballots[at] and not any(ballots[at])))
+    ]
     among = sum(at < last for at in blank)
     if among < max(_MIN_EMPTY_ROWS, _MIN_EMPTY_SHARE * last) or len(set(cells) - {""}) < 2:
         return None

@@ -15,6 +15,7 @@ from fairshot_core.label_sets import LabelSpace
 from fairshot_core.learned import LearnedRow, with_learned
 from fairshot_core.records import Example
 from fairshot_core.tables import Table, read_table
+from fairshot_core.tables.reading import table_from_frame
 from fairshot_core.task_kind import AmbiguousKindError, choose_columns_and_kind
 
 SPACE = LabelSpace(("spam", "hate", "Arts, Crafts"), multi_label=True)
@@ -144,9 +145,11 @@ def test_one_hot_columns_serve_a_single_label_task():
 
 def test_real_lists_in_json_and_parquet(tmp_path):
     records = [{"text": "a", "label": ["spam", "hate"]}, {"text": "b", "label": []}]
+    records.insert(1, {"text": "not labelled yet", "label": None})
     pq.write_table(pa.Table.from_pylist(records), tmp_path / "posts.parquet")
     assert gold(from_json(tmp_path, records)) == ["hate;spam", ""]
     assert gold(read_table(tmp_path / "posts.parquet")) == ["hate;spam", ""]
+    assert gold(table_from_frame(records)) == ["hate;spam", ""]
 
 
 def test_label_studios_annotators_vote_on_each_label(tmp_path):

@@ -81,6 +81,9 @@ FORMS = {
     "tags": lambda: write_json(
         "posts.jsonl", ({"tags": row.pop("label"), **row} for row in posts())
     ),
+    "nulls": lambda: write_json(
+        "posts.jsonl", (row | {"label": row["label"] or None} for row in posts())
+    ),
     "ones": ticked,
     "crosses": lambda: ticked("x", ""),
     "label-studio": label_studio,

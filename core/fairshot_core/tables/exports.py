@@ -348,7 +348,7 @@ def _class_labels(table: Table) -> Export | None:
         def encode(cell: str, _: Row) -> dict[int, str]:
             labels = _split_labels(cell) if is_list else [cell]
             codes = ", ".join(str(names.index(own)) if own in names else own for own in labels)
-            return {position: f"[{codes}]" if is_list else codes}
+            return {position: f"[{codes}]" if is_list and cell else codes}
 
         return _DecodedColumn(table.columns[position], [decode(cell) for cell in stored], encode)
 
@@ -375,7 +375,9 @@ def _label_lists(table: Table) -> Export | None:
     cells = [join_labels(lists.get(row[position], [])) for row in table.rows]
     columns = [_copy_column(table, at) for at in range(len(table.columns))]
     columns[position] = _DecodedColumn(
-        table.columns[position], cells, lambda cell, _: {position: _list_cell(_split_labels(cell))}
+        table.columns[position],
+        cells,
+        lambda cell, _: {position: cell and _list_cell(_split_labels(cell))},
     )
     return _build_export(table, columns)
 
@@ -409,6 +411,7 @@ def _build_export(
     ).with_layout(
         questions=[column.name for column in questions],
         ballots={column.name: column.ballots for column in columns if column.ballots},
+        empty_lists=table.layout.empty_lists,
     )
     return Export(decoded, [column.encode for column in columns], members)
 

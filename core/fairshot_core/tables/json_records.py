@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -169,7 +170,7 @@ def _from_nested_objects(
 
 def _build_table(records: list[Any], source: str, row_numbers: RowNumbers) -> Table:
     positions: dict[str, int] = {}
-    rows = []
+    rows, empty_lists = [], defaultdict[str, set[int]](set)
     check_shape(source, rows=len(records), columns=0)
     for index, record in enumerate(records):
         if not isinstance(record, dict):
@@ -181,12 +182,14 @@ def _build_table(records: list[Any], source: str, row_numbers: RowNumbers) -> Ta
                 row.append("")
                 check_shape(source, rows=len(records), columns=len(row))
             row[positions[name]] = cell = cell_text(value)
+            if value == []:
+                empty_lists[name.strip()].add(row_numbers.numbers[index])
             if len(cell) > MAX_CELL_CHARACTERS:
                 raise long_cell_error(f"{source}, {row_numbers[index]}")
         rows.append(tuple(row))
     return normalize_table(
         Table(source, tuple(map(replace_surrogates, positions)), rows, row_numbers)
-    )
+    ).with_layout(empty_lists=dict(empty_lists))
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

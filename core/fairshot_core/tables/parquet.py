@@ -48,7 +48,12 @@ def read_parquet(raw: bytes, source: str) -> Table:
     rows = list(zip(*(texts for _, texts in named), strict=True))
     names = tuple(name for name, _ in named)
     table = Table(source, names, rows, RowNumbers("row", range(1, len(rows) + 1)))
-    return normalize_table(table).with_layout(class_names=classes)
+    empty_lists = {
+        name.strip(): {number for number, own in enumerate(column.to_pylist(), 1) if own == []}
+        for name, column in zip(stored.column_names, stored.columns, strict=True)
+        if pa.types.is_list(column.type) or pa.types.is_large_list(column.type)
+    }
+    return normalize_table(table).with_layout(class_names=classes, empty_lists=empty_lists)
 
 
 def write_parquet(file: BinaryIO, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

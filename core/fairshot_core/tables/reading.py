@@ -57,12 +57,19 @@ def table_from_frame(frame: Any) -> Table:
     """Convert a pandas or polars frame, an Arrow table or a list of dicts, row for row."""
     named = _named_columns(frame)
     names = tuple(str(name) for name, _ in named)
-    columns = ([cell_text(_to_python(value)) for value in values] for _, values in named)
+    columns, empty_lists = [], {}
+    for name, values in named:
+        own = list(map(_to_python, values))
+        columns.append(list(map(cell_text, own)))
+        empty_lists[str(name)] = {
+            at for at, value in enumerate(own) if isinstance(value, list) and not value
+        }
     rows = list(zip(*columns, strict=True))
     repeated = frozenset(names.index(name) for name, count in Counter(names).items() if count > 1)
     table = Table("the data frame", names, rows, RowNumbers("position", range(len(rows))), repeated)
     is_arrow = hasattr(frame, "to_pydict")
-    return table.with_layout(class_names=class_names(frame.schema.metadata)) if is_arrow else table
+    classes = class_names(frame.schema.metadata) if is_arrow else {}
+    return table.with_layout(class_names=classes, empty_lists=empty_lists)
 
 
 def is_pandas(frame: Any) -> bool:

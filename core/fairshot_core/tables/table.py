@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time
 from functools import lru_cache
@@ -64,6 +64,8 @@ class FileLayout:
     ballots: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
     """In an export, by column: each row's answers, one for each annotator who finished it. They
     tell a text with no label from one that nobody labelled."""
+    empty_lists: Mapping[str, Collection[int]] = field(default_factory=dict)
+    """By column: the `row_numbers` of the cells that are empty because they hold `[]`, not null."""
 
 
 @dataclass(frozen=True, slots=True)
