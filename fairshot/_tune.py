@@ -24,6 +24,7 @@ from fairshot_core.records import Dataset, Example
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import atomic_write, private_folder
 from fairshot_evaluator.costs import usage_of
+from fairshot_evaluator.learning.setups import NO_PROMPT
 from fairshot_evaluator.replay.replayer import Replayer
 from fairshot_evaluator.reports import write_pages
 from fairshot_evaluator.reports.document import Document
@@ -53,8 +54,6 @@ from fairshot_selectors.strategies import OPTIMIZED
 
 _REPORTS = ("report.html", "report.md")
 _REQUESTS_CHECKED = 20
-# No prompt has this hash, so a rule that ignores the backend is stale once a backend is asked.
-_NO_PROMPT = "no backend"
 
 log = logging.getLogger(__name__)
 
@@ -209,9 +208,9 @@ def tune_pool_alone(
     )
     check_dataset(dev)
     selector = ShotSelector(pool, embedder=own.embedder, folder=indexes, progress=progress)
-    folder = _report_folder(target, dev, [_NO_PROMPT, selector.fingerprint, asdict(options)])
+    folder = _report_folder(target, dev, [NO_PROMPT, selector.fingerprint, asdict(options)])
     fitted = fit_pool_alone(dev, selector, options, progress)
-    rule = replace(fitted.rule, prompt=_NO_PROMPT, embedder=selector.embedder_identity)
+    rule = replace(fitted.rule, prompt=NO_PROMPT, embedder=selector.embedder_identity)
     scoring = Scoring(seed=options.seed, tolerance=own.tolerance, min_support=own.min_support)
     run = fitted.held_out.to_run(dev.attributes, scoring, dev.source)
     proposal = Proposal(
