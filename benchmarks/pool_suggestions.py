@@ -6,7 +6,7 @@ FOLDER holds train.csv and dev.csv. Each seed cuts train.csv into a starting poo
 joins dev.csv as the rows to judge by, and the rest, whose labels are hidden until they are chosen.
 No LLM is asked. The judges are the neighbours' vote, which also makes the suggestions, and a
 logistic regression on the embeddings, which does not. ± is a 95% interval over the seeds, which
-share their data.
+share their data. Without groups, all rows count as one.
 """
 
 import argparse
@@ -24,11 +24,10 @@ from sklearn.metrics import f1_score, recall_score
 
 from fairshot_core.config import DEFAULT_EMBEDDER
 from fairshot_core.datasets import dataset_from
-from fairshot_core.records import Item
+from fairshot_core.records import Dataset, Item
 from fairshot_core.tables import read_table
 from fairshot_evaluator.pools.suggestions import NeighbourVoter, recalls_from_vote, suggest
 from fairshot_evaluator.pools.targets import find_target
-from fairshot_selectors.embedders import find_embedder
 from fairshot_selectors.selector import ShotSelector
 
 MIN_SUPPORT = 10
@@ -39,14 +38,14 @@ class Embedded:
 
     identity = "embedded-once"
 
-    def __init__(self, texts):
-        self._vectors = dict(zip(texts, find_embedder(DEFAULT_EMBEDDER).embed(texts), strict=True))
+    def __init__(self, rows, embedder, folder):
+        pool = Dataset(source="all", examples=tuple(rows), labels=(), attributes=())
+        index = ShotSelector(pool, embedder=embedder, folder=folder).retriever.dense
+        texts, self.unread_share = [row.text for row in rows], index.unread_share
+        self._vectors = dict(zip(texts, index.vectors(range(len(rows))), strict=True))
 
     def load(self):
         pass
-
-    def unread_share(self, text):
-        return find_embedder(DEFAULT_EMBEDDER).unread_share(text)
 
     def embed(self, texts):
         return np.array([self._vectors[text] for text in texts])
@@ -60,13 +59,13 @@ def neighbours_of(train, examples, embedder, folder):
 def choices(neighbours, rest, count, seed):
     """The target group, and the rows that each way of choosing would have labelled."""
     target = find_target(neighbours.pool, recalls_from_vote(neighbours, seed), MIN_SUPPORT)
-    attribute, group = target.group
+    attribute, group = target.group or ("", None)
     members = [row for row in rest if row.groups.get(attribute) == group]
     rows = {"nothing": [], "random": rest[:count], "random, from the group": members[:count]}
     for name, given in [("suggested, groups given", True), ("suggested, groups guessed", False)]:
         items = [Item(id=row.id, text=row.text, groups=row.groups if given else {}) for row in rest]
         rows[name] = [rest[row.row] for row in suggest(neighbours, items, target, count).chosen]
-    return target.group, rows
+    return (attribute, group), rows
 
 
 def predictions(neighbours, embedder, texts):
@@ -89,6 +88,7 @@ def figures(judged, predicted, attribute, target):
         for name in set(groups) - {""}
         if (rows := groups == name).any()
     }
+    recalls = recalls or {None: recall_score(gold, predicted, average="macro")}
     return recalls[target], min(recalls.values()), f1_score(gold, predicted, average="macro")
 
 
@@ -103,12 +103,16 @@ def main():
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--start", type=int, default=150)
     parser.add_argument("--added", type=int, default=40)
+    parser.add_argument("--rows", type=int, help="Use only so many rows of train.csv.")
+    parser.add_argument("--embedder", default=DEFAULT_EMBEDDER)
+    parser.add_argument("--indexes", type=Path, default=Path(".fairshot/indexes"))
     asked = parser.parse_args()
     began = time.monotonic()
     train, dev = (
         dataset_from(read_table(asked.folder / name)) for name in ("train.csv", "dev.csv")
     )
-    embedder = Embedded([row.text for row in (*train.examples, *dev.examples)])
+    train = replace(train, examples=train.examples[: asked.rows])
+    embedder = Embedded([*train.examples, *dev.examples], asked.embedder, asked.indexes)
     results, in_group = defaultdict(lambda: defaultdict(list)), defaultdict(list)
     for seed in range(asked.seeds):
         rows = Random(seed).sample(train.examples, len(train.examples))

@@ -20,7 +20,14 @@ from fairshot_core.config.loading import read_toml
 from fairshot_core.datasets import read_task_file
 from fairshot_core.errors import ConfigError, FairshotError, InputError, RunStoppedError
 from fairshot_core.history import Change, TaskHistory, Version
-from fairshot_core.learned import SUFFIX, Learned, read_learned, with_learned, write_learned
+from fairshot_core.learned import (
+    SUFFIX,
+    Learned,
+    LearnedRow,
+    read_learned,
+    with_learned,
+    write_learned,
+)
 from fairshot_core.progress import Progress
 from fairshot_core.records import Dataset, Item
 from fairshot_core.tables.reading import suppress_warnings
@@ -334,18 +341,29 @@ def _past(history: TaskHistory, serving: Setup, wording: Mapping[str, Any], *, a
     }
     asked_always[serving.hash] = serving.task.ask == "always"
 
-    def lessons(version: Version) -> set[tuple[str, str, str]]:
+    def rows(version: Version) -> Sequence[LearnedRow]:
         with suppress(KeyError, ConfigError):
-            return set(map(lesson, read_learned(history.copies / version.files["learned"]).rows))
-        return set()
+            return read_learned(history.copies / version.files["learned"]).rows
+        return ()
 
     rolled_back: set[tuple[str, str, str]] = set()
     for left, version in pairwise(() if again else versions):
         if version.restores:
-            rolled_back |= lessons(left)
-        if rolled_back and version.command in ("rollback", LEARN):
-            rolled_back -= lessons(version)
-    return Past(model=backend.model, asked_always=asked_always, rolled_back=rolled_back)
+            rolled_back.update(map(lesson, rows(left)))
+        if rolled_back and (version.restores or version.command == LEARN):
+            rolled_back.difference_update(map(lesson, rows(version)))
+    rule = serving.task.rule and serving.task.rule.name
+    with_rule = [version for version in versions if rule and version.settings.get("rule") == rule]
+    first, last = (
+        {row.reply for version in ends for row in rows(version)}
+        for ends in (with_rule[:1], with_rule[-1:])
+    )
+    return Past(
+        model=backend.model,
+        asked_always=asked_always,
+        rolled_back=rolled_back,
+        since_rule=last - first,
+    )
 
 
 def _without_erased(config: Config, setup: LearnedSetup) -> tuple[Learned, Certification | None]:

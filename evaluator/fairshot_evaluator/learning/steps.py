@@ -94,10 +94,10 @@ class Learner:
         new, old = self._unseen(current, kept, reviews.new)
         if len(new) < FEWEST_ROWS:
             return Step(outcome="too_few_rows", new_rows=count, more_needed=FEWEST_ROWS - len(new))
-        # A first rule may show its worth on earlier rows too, since none was fitted on those.
+        # A new rule may show its worth on earlier rows too, if the old one was not fitted on them.
         first_rule = not (current.rule and current.rule.overrules)
-        spare = old[: _OLD_ROWS_PER_NEW * len(new)] if first_rule else []
-        compared = [*new, *spare][: self.options.calls_per_part]
+        spare = [row for row in old if first_rule or row.id in self.past.since_rule]
+        compared = [*new, *spare[: _OLD_ROWS_PER_NEW * len(new)]][: self.options.calls_per_part]
         before, after = await self._answers(current, kept, compared)
         compared = [row for row in compared if row.id in before and row.id in after]
         fitted_on = list({row.id: row for row in (*compared, *new, *old)}.values())

@@ -71,6 +71,8 @@ class Past:
     """For each set-up with today's model and wording, whether it asked about every request."""
     rolled_back: Collection[tuple[str, str, str]] = ()
     """The `lesson` of each row that a rollback took out."""
+    since_rule: Collection[str] = ()
+    """The replies that were learned after today's rule had been fitted."""
 
 
 def lesson(row: LearnedRow) -> tuple[str, str, str]:

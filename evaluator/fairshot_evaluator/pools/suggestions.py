@@ -1,16 +1,20 @@
 """Choosing the unlabelled texts that are most worth labelling for a target.
 
-A text's worth is the product of four numbers:
+A text's worth is the product of three numbers:
 
 - Membership is 1 if the file gives the target's group, and otherwise the group's share of the
   text's neighbours in the pool.
 - Uncertainty is 1 less the lead of the likeliest label in the neighbours' vote.
 - Need is that vote, weighted by how low each label's recall is in the group.
-- Novelty is the distance from the nearest text in the pool or already taken.
+
+A label also teaches about the texts that are like its own. So each pick is the text that covers the
+most worth which neither the pool nor an earlier pick covers. That prefers a text that is typical of
+many doubtful ones to an odd one (Bae and others, "Uncertainty herding", 2025).
 
 A guessed group is never written out: it says how a text reads, not who wrote it.
 """
 
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -38,8 +42,7 @@ from fairshot_selectors.selector import ShotSelector
 _BATCH_TEXTS = 64
 
 _MAX_CANDIDATES = 20_000
-_SHORTLIST_FACTOR, _MAX_SHORTLIST = 10, 3000
-_MIN_NOVELTY = 0.01
+_SHORTLIST, _MAX_SHORTLIST = 2000, 3000
 
 _MAX_VOTED_ON = 4000
 
@@ -238,7 +241,7 @@ def suggest(
                 uncertainty=float(uncertainty[at]),
                 group_guess=float(membership[at]) if guessed[at] else None,
             )
-            for at in _pick_diverse(worth, stats, count)
+            for at in _pick_covering(worth, stats, count)
         ]
     return Suggestions(target=target, chosen=tuple(chosen), rows=len(items), left_out=+left_out)
 
@@ -310,20 +313,27 @@ def _base_rate(pool: Dataset, target: LabellingTarget) -> float:
     return groups[name] / max(1, groups.total())
 
 
-def _pick_diverse(worth: Floats, stats: NeighbourStats, count: int) -> Iterator[int]:
-    """Pick greedily, by worth times the distance from the pool and from earlier picks."""
-    novelty = np.maximum(1 - stats.nearest, _MIN_NOVELTY)
-    shortlist = np.argsort(-worth * novelty, kind="stable")
-    shortlist = shortlist[worth[shortlist] > 0][: min(_SHORTLIST_FACTOR * count, _MAX_SHORTLIST)]
+def _pick_covering(worth: Floats, stats: NeighbourStats, count: int) -> Iterator[int]:
+    """Pick greedily the text that brings the most worth nearer to a labelled row than it was."""
+    shortlist = np.argsort(-worth, kind="stable")[: max(_SHORTLIST, min(count, _MAX_SHORTLIST))]
+    shortlist = shortlist[worth[shortlist] > 0]
     if not len(shortlist):
         return
-    distances = np.maximum(1 - stats.similarities(shortlist), _MIN_NOVELTY)
-    worth, novelty = worth[shortlist], novelty[shortlist]
+    # Squared, so that one close neighbour counts for more than many distant ones.
+    closeness = np.square(stats.similarities(shortlist).clip(min=0))
+    covered = np.square(stats.nearest[shortlist].clip(min=0)).astype(np.float32)
+    weights = worth[shortlist].astype(np.float32)
+    # A text's gain can only fall, so one that still leads when it is worked out again is the best.
+    waiting = [(-np.inf, at) for at in range(len(shortlist))]
     for _ in range(min(count, len(shortlist))):
-        best = int((worth * novelty).argmax())
+        while True:
+            _, best = heapq.heappop(waiting)
+            entry = -float((closeness[best] - covered).clip(min=0) @ weights), best
+            if not waiting or entry <= waiting[0]:
+                break
+            heapq.heappush(waiting, entry)
         yield int(shortlist[best])
-        worth[best] = 0
-        novelty = np.minimum(novelty, distances[best])
+        covered = np.maximum(covered, closeness[best])
 
 
 def _sample_rows(pool: Dataset, seed: int) -> list[int]:
