@@ -10,7 +10,6 @@ from fairshot._cli.console import note, print_blocks, print_json, progress_bar, 
 from fairshot_core.errors import ConfigError
 from fairshot_evaluator.learning import (
     DEFAULT_BUDGET,
-    DEFAULT_MAX_DISAGREEMENT,
     SMALLEST_BUDGET,
     LearningOptions,
 )
@@ -35,7 +34,7 @@ def learn(
         Option(
             metavar="X",
             help="The share of a group's requests on which the pool may differ from the backend. "
-            f"Default: its present limit, or {DEFAULT_MAX_DISAGREEMENT}.",
+            "Default: its present limit, or from 0.05 for two labels to 0.2 for many.",
         ),
     ] = None,
     write: Annotated[

@@ -175,10 +175,10 @@ def test_copies_count_once_and_a_changed_label_reaches_its_row(cli, project):
     assert (found["new_rows"], found["left_out"]) == (30, {"too_long": 1, "repeat": 2})
 
     relabel(config, replies[1], "billing")
-    serve(config, list(tickets(30, 55)))
+    serve(config, list(tickets(30, 70)))
     assert learn(cli, "--write")["from_people"]["corrected"] == 1
     labels = {row.text: row.label for row in setup_of(config).selector.pool.examples}
-    assert (len(labels), labels[rows[0][0]], labels[rows[1][0]]) == (55, "billing", "billing")
+    assert (len(labels), labels[rows[0][0]], labels[rows[1][0]]) == (70, "billing", "billing")
 
 
 def test_a_task_that_never_asks_learns_with_no_backend(cli, project, upstream):

@@ -10,6 +10,7 @@ import pytest
 from safetensors import safe_open
 from support.proxy import running
 
+from fairshot_core.learned import read_learned
 from fairshot_selectors.decision.certification import read_certification
 from fairshot_selectors.decision.rule import BackendAnswer, fingerprint, read_rule
 
@@ -67,6 +68,18 @@ def test_a_rule_with_a_cascade_opens_whole_and_so_do_its_rows():
     )
     assert (asked.judge, asked.shots, unasked.judge, unasked.answer) == (1, "ab12", 0, None)
     assert kept.judges[asked.judge].as_rule().pool_alone == rule.pool_alone
+
+
+def test_what_was_learned_still_tells_people_from_models():
+    learned = read_learned(ADDED / "tickets.learned")
+    assert [(row.text, row.labelled_by, row.model, row.groups) for row in learned.rows] == [
+        ("¿Y mi dinero?", "person", "", {"group": "es"}),
+        ("Charged twice", "model", "a-model", {}),
+    ]
+    assert learned.removed == ("0" * 32,)
+    rule, kept = read_rule(ADDED / "agreement.rule"), read_certification(ADDED / "agreement.rows")
+    assert (rule.cascade.by_agreement, kept.rule) == (True, fingerprint(rule))
+    assert (kept.labelled_by, kept.rows[0].reply) == ("model", "fs-02")
 
 
 def test_a_history_still_lists_and_restores(cli, tmp_path):

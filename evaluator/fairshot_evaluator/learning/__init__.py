@@ -8,12 +8,21 @@ order, and `report` says what came of it.
 The options are here, where they are cheap to import.
 """
 
+import math
 from dataclasses import dataclass
 
 DEFAULT_BUDGET = 900
 SMALLEST_BUDGET = 90
-DEFAULT_MAX_DISAGREEMENT = 0.15
 FEWEST_ROWS = 24
+
+
+def default_disagreement(labels: int) -> float:
+    """Return the limit for a task with so many labels: 0.05 for two, and at most 0.2.
+
+    Among two, any other label is the opposite verdict. Among dozens, most are near misses on which
+    the backend is no surer than the pool.
+    """
+    return round(min(0.05 * math.log2(max(labels, 2)), 0.2), 2)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -27,7 +27,7 @@ _LEFT_OUT = {
 _OBJECTIONS = {
     "f1_lower": "macro-F1 is lower. Check the new labels, or review more replies",
     "group_fell": "recall falls too far{groups}. Check those labels, or review more replies",
-    "may_be_luck": "its lead may be luck. More reviews will tell",
+    "may_be_luck": "so few rows cannot show that it is no worse. Review more replies",
     "contradicts_pool": "the new rows make the pool model clearly worse at the rows that people "
     "labelled earlier{groups}, so many of their labels may be wrong",
     "cascade_lost": "the present cascade would end, or ask the backend much more often. To learn "

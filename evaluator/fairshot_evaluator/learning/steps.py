@@ -12,7 +12,7 @@ import numpy as np
 
 from fairshot_core.learned import Learned, LearnedRow
 from fairshot_core.records import Example
-from fairshot_evaluator.learning import DEFAULT_MAX_DISAGREEMENT, FEWEST_ROWS, LearningOptions
+from fairshot_evaluator.learning import FEWEST_ROWS, LearningOptions, default_disagreement
 from fairshot_evaluator.learning.agreement import Agreement, certify_agreement
 from fairshot_evaluator.learning.answers import Asker, Refusal
 from fairshot_evaluator.learning.setups import LearnedSetup
@@ -35,6 +35,7 @@ _OLD_ROWS_PER_NEW = 3
 _GROWTH_FOR_ANOTHER_TRY, _GROWTH_FOR_ANOTHER_CASCADE = 1 / 6, 1 / 50
 _MOST_CALLS_ADDED = 0.1
 _SAMPLE_KEPT_UP = 500
+_MOST_FOR_FIRST_SHOTS = 72
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -106,6 +107,9 @@ class Learner:
         if len(fitted_on) >= _FEWEST_FOR_A_RULE and not _certified_on_gold(current):
             proposals.insert(0, self._refitted(kept, fitted_on[:_MOST_FITTED_ON], after))
         on_pool, steps = _on_pool(current, kept, changed=reviews.new), []
+        # Shots nearly always help a task that has none, so its first few tries need less proof.
+        had_shots = bool(current.prompting.selector.pool.examples)
+        first_shots = not had_shots and count <= _MOST_FOR_FIRST_SHOTS
         for proposal in proposals:
             served = await self._with_cascade(current, proposal)
             comparison = Comparison(
@@ -118,9 +122,7 @@ class Learner:
                 tolerance=self.tolerance,
                 min_support=self.min_support,
                 fell_before=refusal.groups if refusal else (),
-                odds=ODDS
-                if current.prompting.selector.pool.examples or proposal is not kept
-                else 1,
+                odds=1 if first_shots and proposal is kept else ODDS,
             )
             shares = None
             if served and current.certification:
@@ -158,7 +160,8 @@ class Learner:
         """
         cascade = current.rule.cascade if current.rule else None
         own_limit = cascade.max_group_loss if cascade and cascade.by_agreement else None
-        limit = self.options.max_group_loss or own_limit or DEFAULT_MAX_DISAGREEMENT
+        labels = len(current.prompting.selector.pool.labels)
+        limit = self.options.max_group_loss or own_limit or default_disagreement(labels)
         sampled = await self._sample(current)
         by_people = [row for row in current.learned.rows if row.labelled_by == "person"]
         by_model = self.traffic.model_labelled(sampled, by_people)

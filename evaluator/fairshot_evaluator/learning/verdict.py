@@ -27,6 +27,7 @@ ODDS = 10
 """What the bet must win. A set-up that is worse by the margin ever does so once in as many."""
 
 _STAKES = np.linspace(0.1, 0.9, 9)
+_FEWEST_WITH_NO_LOSS = 36
 _SIGNIFICANCE = 0.05
 _ROUNDING = 1e-9
 
@@ -124,7 +125,8 @@ def judge(
     if fallen:
         return Verdict("group_fell", fallen)
     # A row that is lost stays lost at every later look, so "none yet" gains nothing by looking.
-    if losses and winnings(wins, losses, len(comparison.rows)) < odds:
+    rows = len(comparison.rows)
+    if (losses or rows < _FEWEST_WITH_NO_LOSS) and winnings(wins, losses, rows) < odds:
         return Verdict("may_be_luck")
     return Verdict()
 

@@ -84,8 +84,7 @@ class PoolModel:
             selector.folder / f"{digest(selector.pool.source)[:4].hex()}-{digest(key).hex()}.model"
         )
         if (trained := _read(path)) is None:
-            # The index takes the lock too.
-            trainer = ProbeTrainer(selector.training, reweigh=reweigh)
+            trainer = ProbeTrainer(selector, reweigh=reweigh)  # The index takes the lock too.
             with build_lock(selector.folder) as writable:
                 if (trained := _read(path)) is None:  # Whoever held it may have done the work.
                     probes = trainer.train(recipes, progress)

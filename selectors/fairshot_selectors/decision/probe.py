@@ -26,6 +26,8 @@ _EMBEDDING_SCALE = 0.5
 _FOLDS = 4
 _MOST_ROWS = 20_000
 _MOST_WEIGHTS = 1_000_000
+# A backend's mistakes are regular, and at full weight they outvote people's few rows.
+_WEIGHT_OF_MODEL_LABELLED = 1 / 3
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -103,6 +105,7 @@ class ProbeTrainer:
     """
 
     def __init__(self, selector: ShotSelector, *, reweigh: bool) -> None:
+        by_people, selector = len(selector.pool.examples), selector.training
         pool, lexical = selector.pool, selector.retriever.lexical.matrix
         holders = np.diff(lexical.indptr)
         commonest = np.argsort(-holders, kind="stable")[: _MOST_WEIGHTS // len(pool.labels)]
@@ -117,6 +120,7 @@ class ProbeTrainer:
 
         self._classes, self._labels = pool_classes(selector), len(pool.labels)
         self._weights = np.array(label_weights(pool.examples)) * _sampling_weights(selector)
+        self._weights[by_people:] *= _WEIGHT_OF_MODEL_LABELLED
         self._lifts = np.zeros((len(self._classes), self._labels), dtype=np.float32)
         if reweigh:
             self._lifts = group_lifts(self._classes, self._labels, selector.groups.intersections)
