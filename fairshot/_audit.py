@@ -1,17 +1,21 @@
 """Reads a task's rows from the ledger for the audit, which cannot import the proxy."""
 
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
+
+import numpy as np
 
 from fairshot_core.config import Config
 from fairshot_core.names import name_key
 from fairshot_core.stats import Scoring
 from fairshot_evaluator.audit.measurement import AuditScope
 from fairshot_evaluator.audit.traffic import AuditPeriod, AuditTraffic, PredictionKind
-from fairshot_proxy.ledger import joins, queries
+from fairshot_proxy.ledger import joins, queries, tallies
 from fairshot_proxy.ledger.records import TaskSpec, window_of
 from fairshot_proxy.ledger.schema import loaded_groups, loaded_names, predictions
+from fairshot_proxy.ledger.setups import SeenSetup, setup_names, versions_of
 from fairshot_proxy.ledger.store import open_ledger
 
 _REMEMBERED_KINDS = 2**16
@@ -55,12 +59,28 @@ class LiveTask:
         since = max(scope.period.since, scope.kept_since or scope.period.since).timestamp()
         kind = lru_cache(_REMEMBERED_KINDS)(self._kind)
         with open_ledger(self._config) as ledger:
+            with ledger.reading() as transaction:
+                skipped = {
+                    row.id: row.drawn_by for row in tallies.skipped(transaction, scope.task, since)
+                }
             rows = queries.paged(
                 ledger, _COLUMNS, scope.task, since, scope.period.until.timestamp()
             )
             return AuditTraffic.of(
-                (time, text, confidence, kind(*rest)) for _, time, text, confidence, *rest in rows
+                (time, text, confidence, kind(*rest, skipped.get(reply)))
+                for reply, time, text, confidence, *rest in rows
             )
+
+    def with_names(self, scope: AuditScope, traffic: AuditTraffic) -> AuditScope:
+        """Add the task's history, and a name for each set-up in `traffic`."""
+        seen: dict[str, SeenSetup] = {}
+        for first in np.sort(np.unique(traffic.kinds.codes, return_index=True)[1]):
+            kind = traffic.kinds.values[traffic.kinds.codes[first]]
+            seen.setdefault(kind.setup, SeenSetup(kind.setup, kind.backend, traffic.times[first]))
+        versions = versions_of(self._config.state, scope.task)
+        with open_ledger(self._config) as ledger:
+            names = setup_names(ledger, scope.task, seen.values(), versions)
+        return replace(scope, setup_names=names, versions=versions)
 
     def _kind(
         self,
@@ -76,6 +96,7 @@ class LiveTask:
         groups: str,
         gold: str | None,
         sampled_by: str | None,
+        skipped_by: str | None,
     ) -> PredictionKind:
         spec, given = self._spec, loaded_groups(groups)
         known = spec.groups.of(given)
@@ -93,6 +114,7 @@ class LiveTask:
             regrouped=tuple(sorted(given.keys() - loaded_groups(request_groups).keys())),
             gold=gold and spec.label(gold),
             sampled_by=loaded_names(sampled_by),
+            skipped_by=loaded_names(skipped_by),
             unlisted=tuple(
                 (name, name_key(given[name])) for name in sorted(given.keys() - known.keys())
             ),

@@ -86,7 +86,8 @@ def audit(
     )
     folder = folder or live.default_folder(now)
     check_folder(folder)
-    audited = measurement.audit(live.traffic(scope), scope)
+    traffic = live.traffic(scope)
+    audited = measurement.audit(traffic, live.with_names(scope, traffic))
     report = save_audit(audited, folder)
     if as_json:
         print_json(read_record(folder) or {})

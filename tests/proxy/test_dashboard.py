@@ -9,12 +9,13 @@ from contextlib import closing
 import pytest
 from fastapi import FastAPI
 from support.ledger import label, prediction
-from support.proxy import in_thread, write_config
+from support.proxy import in_thread, running, write_config
 from support.upstream import eventually
 
 import fairshot
 from fairshot_core.config import load_config
-from fairshot_proxy.dashboard import history
+from fairshot_core.history import GroupChange, TaskHistory, VersionFigures
+from fairshot_proxy.dashboard import scan
 from fairshot_proxy.ledger import backlog, writes
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.monitoring import gauges
@@ -25,7 +26,7 @@ DAY = 24 * 3600
 
 @pytest.fixture(autouse=True)
 def _patient_on_a_loaded_machine(monkeypatch):
-    monkeypatch.setattr(history, "_PAGE_TIMEOUT_SECONDS", 60)
+    monkeypatch.setattr(scan, "_PAGE_TIMEOUT_SECONDS", 60)
 
 
 def words(proxy, status=200, **query):
@@ -36,11 +37,12 @@ def words(proxy, status=200, **query):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
 
 
-def record(proxy, gold, hits, of, *, days_ago=0, **groups):
+def record(proxy, gold, hits, of, *, days_ago=0, setup="5c1e0b7a9d3f2e41", **groups):
     """`of` texts with a gold label (or with None, without feedback), `hits` of them right."""
     wrong, when = "billing" if gold == "refund" else "refund", time.time() - 1 - days_ago * DAY
     rows = [
-        prediction(label=gold if n < hits else wrong, groups=groups, time=when) for n in range(of)
+        prediction(label=gold if n < hits else wrong, groups=groups, time=when, setup=setup)
+        for n in range(of)
     ]
     with closing(Ledger(load_config(proxy.folder / "fairshot.toml"))) as ledger:
         writes.add_predictions(ledger, rows)
@@ -178,11 +180,11 @@ def test_the_figures_return_with_postgres(start, postgres, monkeypatch):
 
 
 def test_a_slow_pass_over_the_ledger_is_neither_waited_for_nor_repeated(start, monkeypatch):
-    passes, may_go_on, read = [], threading.Event(), history._read
-    monkeypatch.setattr(history, "_PAGE_TIMEOUT_SECONDS", 0)
-    monkeypatch.setattr(history, "_REST_PER_SECOND", 10**9)
+    passes, may_go_on, read = [], threading.Event(), scan._read
+    monkeypatch.setattr(scan, "_PAGE_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(scan, "_REST_PER_SECOND", 10**9)
     monkeypatch.setattr(
-        history, "_read", lambda *given: (passes.append(1), may_go_on.wait(), read(*given))[-1]
+        scan, "_read", lambda *given: (passes.append(1), may_go_on.wait(), read(*given))[-1]
     )
     proxy = start()
     record(proxy, "refund", 1, 2, group="German")
@@ -216,3 +218,39 @@ def test_the_keys_guard_it_and_only_an_admins_bearer_key_opens_it(start, monkeyp
     policy = reply.headers["content-security-policy"]
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
     assert "unsafe" not in policy
+
+
+def test_set_ups_are_named_and_compared_for_each_group(start, cli):
+    proxy = start()
+    old, new = "a" * 16, "b" * 16
+    figures = VersionFigures(
+        rows=40,
+        macro_f1=0.8,
+        macro_f1_before=0.7,
+        groups=(GroupChange(attribute="group", group="German", rows=20, before=0.6, after=0.55),),
+    )
+    cli("history", "tickets")
+    history = TaskHistory(proxy.folder / ".fairshot", "tickets")
+    changed = {"number": 2, "setup": new, "figures": figures, "command": "learn"}
+    history.save(history.versions()[0].model_copy(update=changed))
+    record(proxy, "refund", 5, 10, group="German", setup=old, days_ago=1)
+    record(proxy, "refund", 9, 10, group="German", setup=new)
+
+    page, audit = words(proxy), " ".join(cli("audit", "tickets").stdout.split())
+    date = r"\d+ \w+ \d{4} [\d:]+"
+    for report in (page, audit):
+        assert re.search(rf"main, {date} .*their-model, {date} \(version 2\)", report)
+        assert old not in report
+    assert "German 50.0% 5 of 10; 18.7 to 81.3 90.0% 9 of 10; 55.5 to 99.7" in page
+    assert "Macro-F1 40 70.0% 80.0% +10.0 German 20 60.0% 55.0% -5.0" in page
+    assert "German 50.0 90.0 18.7 to 81.3 55.5 to 99.7" in audit
+    assert "Macro-F1 40 70.0 80.0 +10.0 German 20 60.0 55.0 -5.0" in audit
+
+
+def test_a_task_with_no_examples_leads_the_way(upstream, tmp_path):
+    config = write_config(tmp_path, upstream.url, task='labels = ["billing", "refund"]')
+    config.write_text(config.read_text("utf-8").replace('pool = "pool.csv"', ""), "utf-8")
+    with running(config) as proxy:
+        steps = "Serve .* 0 requests so far Review First set store_text .* fairshot learn tickets"
+        assert re.search(steps, words(proxy))
+        assert "set store_text = true under [tasks.tickets]" in words(proxy, view="teach")

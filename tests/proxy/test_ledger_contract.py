@@ -19,7 +19,7 @@ from support.ledger import BOTH_DATABASES, label, prediction, use_database
 from support.proxy import write_config
 
 from fairshot_core.config import load_config
-from fairshot_proxy.dashboard.history import trend
+from fairshot_proxy.dashboard.scan import trend
 from fairshot_proxy.ledger import backlog, queries, review, schema, tallies, writes
 from fairshot_proxy.ledger.records import (
     ErasedError,

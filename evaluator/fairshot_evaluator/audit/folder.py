@@ -84,6 +84,7 @@ def audit_as_json(audit: Audit) -> dict[str, Any]:
         "favourable": list(scope.favourable),
         "exclude_small": scope.exclude_small,
         **asdict(scope.scoring),
+        "setup_names": {setup: scope.setup_name(setup) for setup in audit.whole.setups},
         "runs": list(map(_part_as_json, audit.parts)),
     }
 
@@ -100,6 +101,7 @@ def _part_as_json(part: AuditPart) -> dict[str, Any]:
             "errors": part.errors,
             "unparsed": part.unparsed,
             "filtered": part.filtered,
+            "skipped": part.skipped,
             **{key: share.count for key, share in part.origins.as_dict().items()},
             "setups": list(part.setups),
             "strategies": list(part.strategies),

@@ -5,7 +5,7 @@ Recall is counted as the proxy's gauges count it.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import combinations
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from fairshot_core.columns import max_groups
 from fairshot_core.errors import ConfigError, InputError, unknown
+from fairshot_core.history import Version
 from fairshot_core.names import Names, name_key
 from fairshot_core.stats import Figures, GroupFigures, Outcomes, Scoring, measure
 from fairshot_core.stats.confidence import Decisions, measure_decisions
@@ -59,6 +60,13 @@ class AuditScope:
     representative: bool = False
     """Whether the task vouches for its feedback, however little that covers."""
     exclude_small: bool = False
+    setup_names: Mapping[str, str] = field(default_factory=dict)
+    """What to call each set-up, by its hash."""
+    versions: Sequence[Version] = ()
+    """The task's history."""
+
+    def setup_name(self, setup: str) -> str:
+        return self.setup_names.get(setup, setup)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +109,8 @@ class AuditPart:
     errors: int
     unparsed: int
     filtered: int
+    skipped: int
+    """Texts of a random sample that a reviewer put aside."""
     setups: tuple[str, ...]
     strategies: tuple[str, ...]
     backends: tuple[str, ...]
@@ -148,7 +158,7 @@ def audit(traffic: AuditTraffic, scope: AuditScope) -> Audit:
         InputError: An attribute has too many values to be groups.
     """
     if scope.setups:
-        wanted = {_find_setup(start, traffic) for start in scope.setups}
+        wanted = {_find_setup(start, traffic, scope) for start in scope.setups}
         traffic = traffic.where(lambda kind: kind.setup in wanted)
     kinds: Sequence[PredictionKind] = traffic.kinds.values
     labels = Names([*scope.labels, *(kind.predicted for kind in kinds if kind.predicted)])
@@ -193,6 +203,7 @@ def _group_bases(
             sampled=counted * sampled,
             regrouped=counted * regrouped,
             sampled_regrouped=counted * (sampled and regrouped),
+            skipped=rows * kind.skipped_for(attributes),
         )
     found = bases({group: Coverage(**count) for group, count in counts.items()})
     if scope.sampled_only or scope.representative:
@@ -331,6 +342,7 @@ def _measure_part(name: str, traffic: AuditTraffic, scope: AuditScope) -> AuditP
             n for kind, n in sizes if not (kind.predicted or kind.failed or kind.filtered)
         ),
         filtered=sum(n for kind, n in sizes if kind.filtered),
+        skipped=sum(n for kind, n in sizes if kind.skipped_by),
         setups=_distinct(kind.setup for kind, _ in sizes),
         strategies=_commonest_first((kind.strategy, n) for kind, n in sizes),
         backends=_commonest_first((kind.backend, n) for kind, n in sizes),
@@ -393,14 +405,16 @@ def _check_groups(traffic: AuditTraffic, attributes: Sequence[str]) -> None:
             )
 
 
-def _find_setup(start: str, traffic: AuditTraffic) -> str:
+def _find_setup(start: str, traffic: AuditTraffic, scope: AuditScope) -> str:
     setups = _distinct(kind.setup for kind in traffic.kinds.values)
     fitting = [setup for setup in setups if setup.startswith(start.strip().lower())]
     if len(fitting) != 1:
         problem = (
             "Several set-ups begin with" if fitting else "No set-up in this period begins with"
         )
-        choices = ", ".join(fitting or setups) or "(none: widen the period with --since)"
+        names = scope.setup_names
+        named = (f"{key} [{names[key]}]" if key in names else key for key in fitting or setups)
+        choices = ", ".join(named) or "(none: widen the period with --since)"
         raise ConfigError(f"{problem} {start[:100]!r}. Choose from: {choices}.")
     return fitting[0]
 

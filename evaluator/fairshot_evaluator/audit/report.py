@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from fairshot_core.stats.bootstrap import holding
+from fairshot_core.stats.confidence import Share
 from fairshot_core.stats.feedback import NEARLY_ALL, Basis
 from fairshot_core.stats.selection import SMALL_SHARE, Selection, SelectionRate
 from fairshot_evaluator.audit.measurement import (
@@ -60,7 +61,7 @@ _DIFFERENT_TRAFFIC = (
     "Set-ups saw different texts, often at different times, so a difference between them need not "
     "come from the set-up. To compare them on the same texts, use “fairshot eval”."
 )
-_MOST_SETUPS = 12
+_MOST_SETUPS, _MOST_COMPARED = 12, 4
 _MOST_OPEN_LABELS, _MOST_LABELS = 2, 20
 _TERMS = [
     (
@@ -78,7 +79,11 @@ _TERMS = [
         "whole table at once, with 95% confidence. Four fifths (0.8) is a rule of thumb from US "
         "employment practice. A ratio does not say why the rates differ.",
     ),
-    ("Set-up", "The pool, the settings and the backend that a prediction was made with."),
+    (
+        "Set-up",
+        "The pool, the settings and the backend that a prediction was made with. It is named by "
+        "its model and by when it first served, in UTC.",
+    ),
 ]
 _MOST_LABELS_IN_TERMINAL = 8
 _ORIGINS = {
@@ -289,6 +294,11 @@ def _traffic_cautions(part: AuditPart) -> Iterator[str]:
 def _feedback_cautions(part: AuditPart, scope: AuditScope) -> Iterator[str]:
     """Say how far recall can be trusted, given which predictions got feedback."""
     total = part.coverage.total
+    if part.skipped:
+        yield (
+            f"Reviewers skipped {counted(part.skipped, 'text')} of the random sample, and labelled "
+            f"{total.sampled:,}. Skipped texts tend to be hard, so recall may look too high."
+        )
     used = total.sampled if scope.sampled_only else total.with_feedback
     if not used:
         return
@@ -344,6 +354,11 @@ def _against_samples(total: FeedbackCounts) -> str:
     )
 
 
+def _setup_name(setup: str, scope: AuditScope) -> str:
+    """Name a set-up. A long model’s name is shortened, and leaves the date whole."""
+    return ", ".join(map(name, scope.setup_name(setup).split(", ")))
+
+
 def _describe_setup(part: AuditPart) -> str:
     """Name a set-up's strategy and backend, with any that stood in for them."""
     strategies, backends = (
@@ -356,7 +371,7 @@ def _subtitle(audit: Audit) -> str:
     whole = audit.whole
     parts = [str(audit.scope.period), counted(whole.predictions, "prediction")]
     if len(whole.setups) == 1:
-        parts.append(f"set-up {name(whole.setups[0])}, {_describe_setup(whole)}")
+        parts.append(f"set-up {_setup_name(whole.setups[0], audit.scope)}")
     elif whole.setups:
         parts.append(counted(len(whole.setups), "set-up"))
     return " · ".join(parts)
@@ -440,35 +455,102 @@ def _coverage_table(
 def _setup_tables(audit: Audit) -> Iterator[DataTable]:
     """Give a table of what the set-ups are, and then one of their gaps for each attribute."""
     columns = ["Set-up", "From and to (UTC)", "Predictions", "Macro-F1 (%)"]
-    yield DataTable(
-        "Each set-up", columns, list(map(_setup_row, audit.by_setup)), _DIFFERENT_TRAFFIC
-    )
+    rows = [_setup_row(part, audit.scope) for part in audit.by_setup]
+    yield DataTable("Each set-up", columns, rows, _DIFFERENT_TRAFFIC)
     for attribute in audit.whole.run.figures.attributes if audit.scope.attributes else ():
         columns = ["Set-up", "Largest gap in recall (points)", "Verdict", "Lowest impact ratio"]
-        rows = [_fairness_row(part, attribute) for part in audit.by_setup]
+        rows = [_fairness_row(part, attribute, audit.scope) for part in audit.by_setup]
         width = len(columns) - (not audit.scope.favourable)
         title = f"Each set-up, by {name(attribute)}"
         yield DataTable(title, columns[:width], [row[:width] for row in rows])
+        yield from _live_change(audit, attribute)
 
 
-def _setup_row(part: AuditPart) -> list[TableCell]:
+def _live_change(audit: Audit, attribute: str) -> Iterator[DataTable]:
+    """Give each group's share of right labels under the latest set-ups that have feedback."""
+    judged = [part for part in audit.by_setup if part.run.figures.attributes[attribute].cells]
+    if len(parts := judged[-_MOST_COMPARED:]) < 2:
+        return
+
+    def cell(part: AuditPart, group: str) -> TableCell:
+        cells = [
+            each for each in part.run.figures.attributes[attribute].cells if each.group == group
+        ]
+        right = Share(sum(each.hits for each in cells), sum(each.support for each in cells))
+        if not right.rows:
+            return TableCell(UNDEFINED)
+        mark = " †" * (part.bases[attribute][group] is Basis.VOLUNTEERED)
+        detail = f"{between(right.interval)}\n{right.count:,} of {right.rows:,}"
+        return TableCell(percent(right.value) + mark, detail, bar=right.value)
+
+    groups = {each.group for part in parts for each in part.run.figures.attributes[attribute].cells}
+    rows = [
+        [TableCell(name(group)), *(cell(part, group) for part in parts)]
+        for group in sorted(groups, key=str.casefold)[:_MOST_ROWS]
+    ]
+    marked = any(each.text.endswith("†") for row in rows for each in row[1:])
+    yield DataTable(
+        f"Before and after: texts that got their gold label, by {name(attribute)} (%)",
+        ["Group", *(_setup_name(part.run.name, audit.scope) for part in parts)],
+        rows,
+        "Each share comes with its 95% interval."
+        + " † marks feedback that is no whole random sample." * marked
+        + f" Showing {len(rows)} of {len(groups):,} groups." * (len(rows) < len(groups)),
+    )
+
+
+def _recorded_changes(audit: Audit) -> Iterator[DataTable]:
+    """Give what the history says of each audited set-up against the one that it replaced."""
+
+    def row(title: str, texts: int, before: float | None, after: float) -> list[TableCell]:
+        change = UNDEFINED if before is None else f"{100 * (after - before):+.1f}"
+        return list(map(TableCell, (title, f"{texts:,}", percent(before), percent(after), change)))
+
+    for version in audit.scope.versions:
+        figures = version.figures
+        if not figures or version.restores or version.setup not in audit.whole.setups:
+            continue
+        several = len({each.attribute for each in figures.groups}) > 1
+        rows = [
+            row(
+                f"{name(each.attribute)}: " * several + name(each.group),
+                each.rows,
+                each.before,
+                each.after,
+            )
+            for each in figures.groups[:_MOST_ROWS]
+        ]
+        if figures.macro_f1 is not None:
+            rows.insert(0, row("Macro-F1", figures.rows, figures.macro_f1_before, figures.macro_f1))
+        if rows:
+            yield DataTable(
+                f"Version {version.number} against the one before, as “{version.command}” found it",
+                ["", "Texts", "Before (%)", "After (%)", "Change (points)"],
+                rows,
+                "Both are on the same held-out texts. A group’s figure is its mean recall.",
+            )
+
+
+def _setup_row(part: AuditPart, scope: AuditScope) -> list[TableCell]:
     assert part.first is not None and part.last is not None, "a set-up is known by its predictions"
     figures = part.run.figures
     remarks = [between(figures.macro_f1_ci), "not above random" * (figures.above_random is False)]
     return [
-        TableCell(name(part.run.name), _describe_setup(part)),
+        TableCell(
+            _setup_name(part.run.name, scope), f"{_describe_setup(part)}\n{name(part.run.name[:8])}"
+        ),
         TableCell(minute(part.first), f"to {minute(part.last)}"),
         TableCell(f"{part.predictions:,}", f"{figures.n:,} judged"),
         TableCell(percent(figures.macro_f1), "\n".join(filter(None, remarks))),
     ]
 
 
-def _fairness_row(part: AuditPart, attribute: str) -> list[TableCell]:
+def _fairness_row(part: AuditPart, attribute: str, scope: AuditScope) -> list[TableCell]:
     groups = part.run.figures.attributes[attribute]
     gap, bounds = groups.main.gap, groups.main.assessment.gap_bounds
     impacts = [impact for impact in part.impacts() if impact.attribute == attribute]
     return [
-        TableCell(name(part.run.name)),
+        TableCell(_setup_name(part.run.name, scope)),
         TableCell(
             percent(gap.size if gap else None),
             between(holding(gap.size, bounds) if gap and bounds else None),
@@ -560,13 +642,13 @@ def _confidence(part: AuditPart) -> Iterator[Block]:
 
 
 def _setups(audit: Audit) -> Iterator[Block]:
-    if not audit.by_setup:
-        return
-    yield InTerminal(list(_setup_tables(audit)))
+    yield from _mark(list(_setup_tables(audit)) if audit.by_setup else [], True)
+    changes = list(_recorded_changes(audit))[-_MOST_SETUPS:]
+    yield from (*changes[:-1], *_mark(changes[-1:], True))
     for part in audit.by_setup[-_MOST_SETUPS:]:
         details = [*_selection(part, audit.scope), *_recall(part)]
         if details:
-            yield Fold(f"{name(part.run.name)}: {_describe_setup(part)}", details)
+            yield Fold(_setup_name(part.run.name, audit.scope), details)
     if earlier := audit.by_setup[:-_MOST_SETUPS]:
         yield Paragraph(
             f"The CSV files have the details of {counted(len(earlier), 'more set-up')}."

@@ -90,6 +90,8 @@ class PredictionKind(NamedTuple):
     """False if the pool model answered without the backend."""
     filled_in: bool = False
     """Whether the label is the pool model's, because the backend gave none."""
+    skipped_by: tuple[str, ...] = ()
+    """The attributes whose draws picked it, if a reviewer then put it aside."""
 
     @property
     def sampled(self) -> bool:
@@ -107,6 +109,10 @@ class PredictionKind(NamedTuple):
         A draw by gender is random within a gender, or a gender and race, but not within a race.
         """
         return any(attribute in self.sampled_by for attribute in ("", *attributes))
+
+    def skipped_for(self, attributes: Iterable[str]) -> bool:
+        """Tell whether it would be in that sample, had a reviewer not put it aside."""
+        return any(attribute in self.skipped_by for attribute in ("", *attributes))
 
 
 @dataclass(frozen=True, slots=True)

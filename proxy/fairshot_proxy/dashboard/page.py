@@ -36,8 +36,8 @@ def reply(
 def _headers() -> dict[str, str]:
     policy = [
         "default-src 'none'",
-        f"script-src {_hash('page.js')}",
-        f"style-src {_hash('page.css')}",
+        f"script-src {_hash(_script())}",
+        f"style-src {_hash(_style())}",
         "img-src data:",  # The empty icon, without which browsers ask for /favicon.ico.
         "connect-src 'self'",
         "base-uri 'none'",
@@ -55,12 +55,22 @@ def _headers() -> dict[str, str]:
     }
 
 
-def _asset(name: str) -> str:
-    return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
+def _script() -> str:
+    """All of the pages' scripts as one module, since signing in swaps a page in under it."""
+    return _assets("common.js", "picker.js", "queue.js", "decisions.js", "try.js", "page.js")
+
+
+def _style() -> str:
+    return _assets("page.css", "review.css")
+
+
+def _assets(*names: str) -> str:
+    folder = files(__package__) / "templates"
+    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
 
 
 def _hash(asset: str) -> str:
-    return f"'sha256-{b64encode(sha256(_asset(asset).encode()).digest()).decode()}'"
+    return f"'sha256-{b64encode(sha256(asset.encode()).digest()).decode()}'"
 
 
 @cache
@@ -68,7 +78,7 @@ def _environment() -> "Environment":
     from fairshot_core import templates
 
     environment = templates.environment(__package__)
-    environment.globals |= {"style": _asset("page.css"), "script": _asset("page.js")}
+    environment.globals |= {"style": _style(), "script": _script()}
     environment.filters |= {
         "number": "{:,}".format,
         "percent": lambda share: f"{100 * share:.1f}%",

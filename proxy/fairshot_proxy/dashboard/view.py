@@ -1,5 +1,6 @@
 """A task's live figures, arranged as the page shows them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -7,17 +8,18 @@ from typing import Self
 from fairshot_core.config import TaskConfig
 from fairshot_core.stats import Assessment, Cell, Counts, Gap, Scoring, Verdict
 from fairshot_core.stats.bootstrap import Interval, holding
+from fairshot_core.stats.confidence import Share
 from fairshot_core.stats.counts import comparable
 from fairshot_core.stats.gaps import gap_when_answered, largest_gap_among
 from fairshot_core.stats.metrics import beats_chance, chance_macro_f1, macro_f1_interval
 from fairshot_core.stats.verdict import assess
-from fairshot_proxy.dashboard.history import EVERYONE, History, TrendPeriod
-from fairshot_proxy.ledger.records import Routing
+from fairshot_proxy.dashboard.scan import EVERYONE, LedgerScan, ServedSetup, TrendPeriod
+from fairshot_proxy.ledger.records import UNGROUPED, Routing
 from fairshot_proxy.monitoring.figures import AttributeFigures, LiveFigures, recall_interval
 from fairshot_proxy.monitoring.traffic import OTHER
 from fairshot_selectors.decision.cascade import Cascade, Paused
 
-_MAX_LABELS, _MAX_GROUPS = 12, 12
+_MAX_LABELS, _MAX_GROUPS, _MAX_SETUPS = 12, 12, 4
 _SMALLEST_SHOWN = 0.0005  # Gaps are shown to a tenth of a point.
 _SEED = Scoring().seed  # As in `fairshot audit`, so that the two give one verdict.
 _GRAVEST_FIRST = [
@@ -180,11 +182,11 @@ class RoutingRow:
         counts = self.counts
         if not counts.spot_checks:
             return None
-        return counts.pool_answers / counts.decided * counts.disagreements / counts.spot_checks
+        return counts.pool_answers / counts.offered * counts.disagreements / counts.spot_checks
 
 
 def routing_rows(
-    history: History, attribute: str | None, cascade: Cascade | Paused | None
+    scan: LedgerScan, attribute: str | None, cascade: Cascade | Paused | None
 ) -> list[RoutingRow]:
     """All requests and the attribute's largest groups. Empty if there is nothing to show."""
 
@@ -193,15 +195,41 @@ def routing_rows(
         bound = served.disagreement(group and attribute, group) if served else None
         return RoutingRow(group, counts, bound)
 
-    total = history.routing.get(EVERYONE, Routing())
+    total = scan.routing.get(EVERYONE, Routing())
     if not (total.pool_answers or total.unsure):
         return []
     groups = [
         row(group, counts)
-        for (name, group), counts in history.routing.items()
+        for (name, group), counts in scan.routing.items()
         if name == attribute and counts.decided
     ]
     return [row(None, total), *sorted(groups, key=lambda each: -each.counts.decided)[:_MAX_GROUPS]]
+
+
+@dataclass(frozen=True, slots=True)
+class SetupComparison:
+    """How often each group got the right label under the latest set-ups."""
+
+    setups: list[ServedSetup]
+    rows: dict[str | None, list[Share | None]]
+    """By group, for each set-up. None is for all requests, where there are no groups."""
+
+    @classmethod
+    def of(cls, scan: LedgerScan, attribute: str | None) -> Self | None:
+        """None unless two set-ups have feedback that counts."""
+        name = attribute or UNGROUPED
+        setups = [each for each in scan.setups if each.right.get(name)][-_MAX_SETUPS:]
+        if len(setups) < 2:
+            return None
+        sizes = Counter[str | None]()
+        for each in setups:
+            sizes.update({group: share.rows for group, share in each.right[name].items()})
+        groups = sorted(
+            dict(sizes.most_common(_MAX_GROUPS)), key=lambda name: (name or "").casefold()
+        )
+        return cls(
+            setups, {group: [each.right[name].get(group) for each in setups] for group in groups}
+        )
 
 
 def attributes_of(live: LiveFigures, task: TaskConfig) -> list[AttributeView]:
@@ -221,7 +249,7 @@ def panels_of(
 ) -> list[LabelPanel]:
     """The labels with the widest gaps, each with its largest groups and the ends of its gap."""
     by_label = _by_label(attribute.figures.counts)
-    history = [_by_label(period.attributes.get(attribute.name, Counts(()))) for period in periods]
+    earlier = [_by_label(period.attributes.get(attribute.name, Counts(()))) for period in periods]
     gap, left_out = attribute.seen, {OTHER, *attribute.figures.volunteered}
 
     def ends(label: str) -> list[Cell]:
@@ -245,7 +273,7 @@ def panels_of(
             RecallRow(
                 cell,
                 recall_interval(cell),
-                [_point(period.get(label, []), cell.group) for period in history],
+                [_point(period.get(label, []), cell.group) for period in earlier],
             )
             for cell in sorted(shown, key=lambda cell: (cell.group == OTHER, cell.group.casefold()))
         ]

@@ -61,7 +61,7 @@ def label(ledger: Ledger, key: str, given: Feedback, queue: ReviewQueue | None) 
     with ledger.changing() as transaction:
         _revert(transaction, key)
         row = _decision(transaction, reply)
-        entry = queue and _entry(transaction, reply, queue)
+        entry = _entry(transaction, reply, queue) if queue else None
         earlier = _Earlier(task=given.task, queue=queue, entry=entry)
         sent = loaded_groups(row.request_groups)
         added = {name: group for name, group in (given.groups or {}).items() if name not in sent}
@@ -177,4 +177,4 @@ def _one(
     transaction: Transaction, column: Column[Any], value: str, *more: ColumnElement[bool]
 ) -> Values | None:
     row = transaction.run(select(column.table).where(column == value, *more)).first()
-    return row and {str(name): cell for name, cell in row._asdict().items()}
+    return {str(name): cell for name, cell in row._asdict().items()} if row else None

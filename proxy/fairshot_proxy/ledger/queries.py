@@ -41,6 +41,12 @@ def record(transaction: Transaction, task: str, reply_id: str) -> LedgerRow | No
     return as_row(row) if row and row.task == task else None
 
 
+def request_groups(transaction: Transaction, reply_id: str) -> Groups:
+    """The groups that a prediction's request came with, whatever feedback has said since."""
+    statement = select(_predictions.groups).where(_predictions.id == reply_id)
+    return loaded_groups(transaction.run(statement).scalar() or "{}")
+
+
 def row_columns(**replaced: ColumnElement[Any]) -> list[ColumnElement[Any]]:
     """What to select from `joins.with_lessons` for `as_row`."""
     labelled = joins.any_groups, joins.any_gold, joins.sampled_by, joins.taught
@@ -143,6 +149,27 @@ def setups(
         return {row[0]: row[1] for row in rows}
 
 
+def setup_spans(ledger: Ledger, task: str, *, since: float) -> Sequence[Any]:
+    """Each `setup` with its `backend`, `predictions`, and `first` and `last` time, by the last."""
+    statement = select(
+        _predictions.setup,
+        func.min(_predictions.backend).label("backend"),
+        func.count().label("predictions"),
+        func.min(_predictions.time).label("first"),
+        last := func.max(_predictions.time).label("last"),
+    ).where(*_period(task, since, None))
+    with ledger.reading() as transaction:
+        return transaction.run(statement.group_by(_predictions.setup).order_by(last)).all()
+
+
+def setup_of_each(ledger: Ledger, ids: Iterable[str]) -> dict[str, str]:
+    """The hash of the set-up that made each of these predictions."""
+    statement = select(_predictions.id, _predictions.setup)
+    with ledger.reading() as transaction:
+        rows = transaction.run(statement.where(transaction.among(_predictions.id, ids)))
+        return {row.id: row.setup for row in rows}
+
+
 def savings(
     ledger: Ledger, task: str, *, since: float | None = None, until: float | None = None
 ) -> list[Savings]:
@@ -164,8 +191,9 @@ def savings(
 
 
 def routing(ledger: Ledger, task: str, *, since: float) -> list[tuple[Groups, Routing]]:
-    """How the period's labels were decided, for each combination of groups that callers sent."""
+    """How the period's labels were decided, for each set-up and set of groups that callers sent."""
     statement = select(
+        _predictions.setup,
         _predictions.groups,
         func.count(_predictions.label).label("decided"),
         _count(_predictions.status == "unsure").label("unsure"),
@@ -174,7 +202,11 @@ def routing(ledger: Ledger, task: str, *, since: float) -> list[tuple[Groups, Ro
         _count(_predictions.checked_label != _predictions.label).label("disagreements"),
     ).where(*_period(task, since, None))
     with ledger.reading() as transaction:
-        rows = [row._asdict() for row in transaction.run(statement.group_by(_predictions.groups))]
+        found = transaction.run(statement.group_by(_predictions.setup, _predictions.groups))
+        rows = [row._asdict() for row in found]
+    cascades = {row["setup"] for row in rows if row["pool_answers"]}
+    for row in rows:
+        row["offered"] = row["decided"] * (row.pop("setup") in cascades)
     return [(loaded_groups(row.pop("groups")), Routing(**row)) for row in rows]
 
 

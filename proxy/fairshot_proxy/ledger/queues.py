@@ -92,8 +92,7 @@ def take(
             entry = _first_free(transaction, spec, queue, reviewer, skipped=skipped)
             if entry and (refills or entry.reviewer is not None or _is_fresh(transaction, entry)):
                 hold(transaction, entry._asdict(), reviewer)
-                sent = select(_predictions.groups).where(_predictions.id == entry.id)
-                groups = loaded_groups(transaction.run(sent).scalar_one())
+                groups = queries.request_groups(transaction, entry.id)
                 row = queries.record(transaction, spec.name, entry.id)
                 return QueueItem(row, groups) if row else None
         if skipped or refills == _REFILLS or not _refill(ledger, spec, queue, max_groups):

@@ -216,6 +216,8 @@ class Routing:
     """How some requests were decided, and how their spot checks went."""
 
     decided: int = 0
+    offered: int = 0
+    """Those of a set-up that let the pool model answer at all."""
     unsure: int = 0
     pool_answers: int = 0
     spot_checks: int = 0

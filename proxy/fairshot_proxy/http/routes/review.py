@@ -192,6 +192,7 @@ class ReviewRoutes:
     def _open(self, spec: TaskSpec, setup: Setup, reply_id: str, ledger: Ledger) -> Json:
         with ledger.reading() as transaction:
             row = queries.record(transaction, spec.name, reply_id)
+            sent = queries.request_groups(transaction, reply_id)
         if row is None or row.time < (expires_before(spec.settings) or 0):
             raise not_found("The task has no such decision. It may be erased, or have expired.")
         state = self._service.deployment.config.state
@@ -208,6 +209,7 @@ class ReviewRoutes:
             **_row_as_json(row),
             **_account(row),
             "text": row.text,
+            "request_groups": spec.groups.of(sent),
             "suggestions": [spec.label(label) for label in decisions.suggestions(row)],
             "shots": [shot and example_as_json(shot) for shot in shots],
             "setup": row.setup,
@@ -242,7 +244,7 @@ class ReviewRoutes:
 def _item_as_json(item: QueueItem, spec: TaskSpec, queue: ReviewQueue) -> Json:
     """An item of the random sample has nothing of its decision, which would sway the reviewer."""
     row = item.row
-    blind = {"id": row.id, "text": row.text, "groups": dict(item.request_groups)}
+    blind = {"id": row.id, "text": row.text, "groups": spec.groups.of(item.request_groups)}
     if queue is ReviewQueue.MEASURE:
         return blind
     suggestions = [spec.label(label) for label in decisions.suggestions(row)]

@@ -2,17 +2,19 @@
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
 from fairshot_core.config import BackendConfig, Config, TaskConfig
-from fairshot_core.stats import Counts
-from fairshot_proxy.ledger import queries, tallies
+from fairshot_core.stats import Counts, Tally
+from fairshot_core.stats.confidence import Share
+from fairshot_proxy.ledger import queries, queues, tallies
 from fairshot_proxy.ledger.background import LedgerExecutor
 from fairshot_proxy.ledger.records import UNGROUPED, Routing, Savings, TaskSpec
+from fairshot_proxy.ledger.setups import SeenSetup, setup_names, versions_of
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.tallies import Tallies
 from fairshot_proxy.monitoring.figures import (
@@ -72,6 +74,54 @@ def trend(
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ServedSetup:
+    """A set-up that served in the window."""
+
+    hash: str
+    name: str
+    predictions: int
+    last: float
+    right: dict[str, dict[str | None, Share]]
+    """By attribute and group, the texts that got their gold label. Failed calls are left out."""
+
+
+def served_setups(ledger: Ledger, spec: TaskSpec, config: Config) -> list[ServedSetup]:
+    """The window's set-ups, with the one that served last at the end."""
+    spans = queries.setup_spans(ledger, spec.name, since=spec.since())
+    seen = [SeenSetup(span.setup, span.backend, span.first) for span in spans]
+    names = setup_names(ledger, spec.name, seen, versions_of(config.state, spec.name))
+    counted = defaultdict[str | None, Tallies](Tallies)
+    for page in queries.judged(ledger, spec.name) if len(spans) > 1 else ():
+        setups, by_setup = (
+            queries.setup_of_each(ledger, (row.id for row in page)),
+            defaultdict(list),
+        )
+        for row in page:
+            by_setup[setups.get(row.id)].append(row)
+        for setup, rows in by_setup.items():
+            counted[setup].update(tallies.of_texts(rows))
+    with ledger.reading() as transaction:
+        window = tallies.read(transaction, spec.name)
+    shown = shown_groups(window, spec, config.limits.groups)
+    traffic = traffic_by_group(window, spec, shown)
+    return [
+        ServedSetup(
+            hash=span.setup,
+            name=names[span.setup],
+            predictions=span.predictions,
+            last=span.last,
+            right={
+                attribute: _shares_right(rows)
+                for attribute, rows in texts_that_count(
+                    counted[span.setup], spec, shown, traffic
+                ).items()
+            },
+        )
+        for span in spans
+    ]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class TaskSavings:
     """What the cache and the pool model saved a task in its window, after the spot checks."""
 
@@ -98,27 +148,29 @@ class TaskSavings:
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class LedgerScan:
     """The result of one scan of the ledger."""
 
     periods: list[TrendPeriod]
     saved: TaskSavings
     routing: dict[tuple[str, str], Routing]
     """For each attribute and group that callers sent, and for all requests under `EVERYONE`."""
+    setups: list[ServedSetup]
+    taught: int
     read_at: float
     good_until: float
 
 
 @dataclass(frozen=True, slots=True)
-class _HistoryScan:
+class _RunningScan:
     """A scan that is running or has ended, and the result of the one before it."""
 
     settings: TaskConfig
-    work: asyncio.Task[History]
-    earlier: History | None
+    work: asyncio.Task[LedgerScan]
+    earlier: LedgerScan | None
 
     @property
-    def latest(self) -> History | None:
+    def latest(self) -> LedgerScan | None:
         finished = self.work.done() and not self.work.cancelled() and not self.work.exception()
         return self.work.result() if finished else self.earlier
 
@@ -128,15 +180,15 @@ class _HistoryScan:
         return settings is self.settings and (not self.work.done() or time.time() < good_until)
 
 
-class HistoryCache:
-    """Each task's latest history. However many people watch, one scan runs at a time."""
+class ScanCache:
+    """Each task's latest scan. However many people watch, one scan runs at a time."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._executor = LedgerExecutor(ledger, "dashboard")  # So no feedback waits behind a scan.
-        self._scans: dict[str, _HistoryScan] = {}
+        self._scans: dict[str, _RunningScan] = {}
 
-    async def get(self, spec: TaskSpec, config: Config) -> History | None:
-        """The task's history. If the scan is slow it goes on, and this gives the one before.
+    async def get(self, spec: TaskSpec, config: Config) -> LedgerScan | None:
+        """The task's scan. If the scan is slow it goes on, and this gives the one before.
 
         Raises LedgerError.
         """
@@ -147,12 +199,12 @@ class HistoryCache:
             # It may fail when nobody is waiting, which asyncio would log.
             work.add_done_callback(lambda done: done.cancelled() or done.exception())
             earlier = current.latest if current and current.settings is spec.settings else None
-            current = self._scans[spec.name] = _HistoryScan(spec.settings, work, earlier)
+            current = self._scans[spec.name] = _RunningScan(spec.settings, work, earlier)
         await asyncio.wait([current.work], timeout=_PAGE_TIMEOUT_SECONDS)
         return current.work.result() if current.work.done() else current.earlier
 
 
-def _read(spec: TaskSpec, config: Config, ledger: Ledger) -> History:
+def _read(spec: TaskSpec, config: Config, ledger: Ledger) -> LedgerScan:
     started, since = time.time(), spec.since()
     saved = TaskSavings.of(queries.savings(ledger, spec.name, since=since), config.backends)
     periods = []
@@ -165,10 +217,21 @@ def _read(spec: TaskSpec, config: Config, ledger: Ledger) -> History:
     for sent, counts in queries.routing(ledger, spec.name, since=since):
         for key in (EVERYONE, *spec.groups.of(sent).items()):
             routing[key] += counts
+    setups = served_setups(ledger, spec, config)
+    taught = queues.progress(ledger, spec, queues.ReviewQueue.TEACH).labelled
     now = time.time()
     quick = saved.requests <= _QUICK_PREDICTIONS and now - started < _PAGE_TIMEOUT_SECONDS
     rest = 0 if quick else _REST_PER_SECOND * (now - started)
-    return History(periods, saved, dict(routing), started, now + rest)
+    return LedgerScan(periods, saved, dict(routing), setups, taught, started, now + rest)
+
+
+def _shares_right(texts: Sequence[Tally]) -> dict[str | None, Share]:
+    right, judged = Counter[str | None](), Counter[str | None]()
+    for group, gold, said, n in texts:
+        if said != tallies.FAILED:
+            judged[group] += n
+            right[group] += n * (said == gold)
+    return {group: Share(right[group], n) for group, n in judged.items()}
 
 
 def _dollars(saving: Savings, backend: BackendConfig | None) -> float | None:
