@@ -20,7 +20,7 @@ from fairshot_proxy.ledger.schema import stored_names
 
 _ROWS_AT_ONCE = 20_000
 _ACCOUNT = ("outcome", "setup", "strategy", "backend", "cache")
-_DECISION = ("confidence", "source", "status")
+_DECISION = ("confidence", "source", "status", "asked", "checked_label")
 
 
 def check_exportable(path: Path) -> None:
@@ -116,6 +116,7 @@ def _write_parquet(path: Path, columns: Sequence[str], rows: Iterator[Sequence[A
     kinds: Mapping[str, Any] = dict.fromkeys(TOKENS, pa.int64()) | {
         "time": pa.timestamp("us", "UTC"),
         "sampled": pa.bool_(),
+        "asked": pa.bool_(),
         "confidence": pa.float64(),
         "shots": pa.list_(pa.string()),
     }
