@@ -20,11 +20,13 @@ from support.proxy import write_config
 
 from fairshot_core.config import load_config
 from fairshot_proxy.dashboard.scan import trend
+from fairshot_proxy.dashboard.view import RoutingRow
 from fairshot_proxy.ledger import backlog, queries, review, schema, tallies, writes
 from fairshot_proxy.ledger.records import (
     ErasedError,
     LaterReleaseError,
     LedgerError,
+    Routing,
     Savings,
     TaskSpec,
     in_sample_for,
@@ -79,13 +81,14 @@ def rows_in(ledger, table):
 def test_a_row_comes_back_as_it_went_in_and_is_written_once(ledger, spec):
     odd = "\\N\t'\"{a,b}%s :x \\ \n 😀"
     row = prediction(text=odd + "\0", reference=odd, groups={odd: odd}, shots=[odd], label=None)
+    row.answer = odd + "\0\ud83d"
     for _ in range(2):
         add_predictions(ledger, [row])
     add_feedback(ledger, [by_reference(row, "refund")])
     [record] = queries.records(ledger, "tickets")
     assert (record.id, record.time, record.label, record.gold) == (row.id, row.time, None, "refund")
     assert (record.text, record.reference, record.shots) == (odd, odd, [odd])
-    assert record.groups == {odd: odd}
+    assert (record.groups, record.answer) == ({odd: odd}, odd + "?")
     live = figures(ledger, spec)
     assert (live.traffic.predictions, live.traffic.with_feedback) == (1, 1)
 
@@ -134,6 +137,14 @@ def test_a_period_is_read_in_order_across_pages(ledger, monkeypatch):
         **spared,
     )
     assert type(saved.prompt_tokens) is int
+
+
+def test_a_cascade_is_judged_only_on_the_requests_that_it_was_offered(ledger):
+    pool_answer = {"asked": False, "checked_label": "refund"}
+    made = [*[{"setup": "before"}] * 8, {"setup": "cascade"}, {"setup": "cascade", **pool_answer}]
+    add_predictions(ledger, [prediction(**fields) for fields in made])
+    total = sum((counts for _, counts in queries.routing(ledger, "tickets", since=0)), Routing())
+    assert (total.decided, RoutingRow(None, total, None).changed) == (10, 0.5)
 
 
 class Model:

@@ -180,7 +180,7 @@ def test_filtered_texts_are_counted_by_group_and_stay_misses(traffic, cli):
     assert re.search("Exceeds tolerance .* filter blocked make up 78.9 of those 78.9 points", page)
     assert "Failed calls Filtered Unreadable English 0 0.0% 0 0.0% 0 0.0% German 0 0.0% 16" in page
     assert cli("ledger", "export", "tickets", "--out", "rows.csv").code == 0
-    assert Path("rows.csv").read_text(encoding="utf-8").count('"filtered"') == 16
+    assert Path("rows.csv").read_text(encoding="utf-8").count(',"filtered","yes",') == 16
 
 
 def test_a_mistyped_group_leaves_the_finding_and_is_named(traffic):

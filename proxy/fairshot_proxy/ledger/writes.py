@@ -388,7 +388,7 @@ def _prediction_values(row: Prediction) -> tuple[Any, ...]:
         row.text and row.text.replace("\0", ""),  # PostgreSQL would refuse the whole batch.
         *(row.status, row.source, row.scores and orjson.dumps(row.scores).decode()),
         *(row.confidence, row.asked, row.backend_label, row.checked_label),
-        row.answer and row.answer.replace("\0", ""),
+        row.answer and row.answer.replace("\0", "").encode(errors="replace").decode(),
         stored_names(row.shot_marks) if row.shot_marks else None,
     )
 

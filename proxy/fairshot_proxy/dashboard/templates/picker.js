@@ -58,15 +58,17 @@ class LabelPicker {
     this.draw();
   }
 
-  // The groups that the reviewer gave. The start of a known one is enough, if only one fits.
   givenGroups() {
     const given = this.fields.filter(({ input }) => input.value.trim());
-    const whole = ({ names, input }) => {
-      const fitting = names.filter((name) => folded(name).startsWith(folded(input.value.trim())));
-      if (fitting.length === 1) input.value = fitting[0];
-      return input.value;
-    };
-    return Object.fromEntries(given.map((field) => [field.attribute, whole(field)]));
+    return Object.fromEntries(given.map(({ attribute, input }) => [attribute, input.value]));
+  }
+
+  // The start of a known group is enough, if only one fits.
+  completeGroup(typedIn) {
+    const { names } = this.fields.find(({ input }) => input === typedIn);
+    const typed = folded(typedIn.value).trim();
+    const fitting = names.filter((name) => folded(name).startsWith(typed));
+    if (typed && fitting.length === 1) typedIn.value = fitting[0];
   }
 
   // On a phone the keyboard would cover the text, so it opens only when the field is tapped.
@@ -120,7 +122,7 @@ class LabelPicker {
     const inFilter = event.target === this.filter;
     if (event.target.matches("input") && !inFilter) {
       if (event.key !== "Enter") return;
-      this.givenGroups(); // Shows what a name’s start was taken for.
+      this.completeGroup(event.target);
       return this.focus(home);
     }
     const label = this.shown[this.keys.indexOf(event.key)];

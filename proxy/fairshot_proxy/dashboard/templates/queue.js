@@ -61,7 +61,7 @@ class QueuePage {
   setReady(ready) {
     clearTimeout(this.settling);
     this.ready = ready;
-    byId("desk").ariaBusy = String(!ready);
+    byId("picker").ariaBusy = String(!ready);
     byId("skip").ariaDisabled = String(!ready);
   }
 
