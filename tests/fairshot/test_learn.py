@@ -208,9 +208,9 @@ def test_the_backends_answers_certify_agreement_and_are_never_shots(cli, project
     assert not any(reply["shots"] for reply in later)
     upstream.received.clear()
     found = learn(cli, "--from-backend", "--max-group-loss", "0.1", "--write")
-    # The sample gains 2% of the cascade's requests, and the pool's own answers teach nothing.
-    assert found["from_backend"]["cascade"]["rows"] == 164
-    assert found["backend_calls"] == len(upstream.received) <= 4
+    # The sample gains 1% of the cascade's requests, and the pool's own answers teach nothing.
+    assert found["from_backend"]["cascade"]["rows"] == 162
+    assert found["backend_calls"] == len(upstream.received) <= 2
     task = load_config(config).task("tickets")
     asked = sum(reply["asked"] for reply in later) + found["backend_calls"]
     assert len(read_learned(task.learned).rows) == 160 + asked

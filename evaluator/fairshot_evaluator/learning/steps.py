@@ -36,6 +36,7 @@ _GROWTH_FOR_ANOTHER_TRY, _GROWTH_FOR_ANOTHER_CASCADE = 1 / 6, 1 / 50
 _MOST_CALLS_ADDED = 0.1
 _SAMPLE_KEPT_UP = 500
 _MOST_FOR_FIRST_SHOTS = 72
+_FEWEST_TO_HAVE_FALLEN = 30  # In a smaller group, a row or two make a fall.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -147,7 +148,9 @@ class Learner:
         best = max(steps, key=_merit)
         if best.outcome == "refused" and best.comparison:
             sizes = {name: len(own.rows) for name, own in best.comparison.by_group()}
-            fell = {name for name in best.verdict.groups if sizes.get(name, 0) >= self.min_support}
+            fell = {
+                name for name in best.verdict.groups if sizes.get(name, 0) >= _FEWEST_TO_HAVE_FALLEN
+            }
             groups = fell | (refusal.groups if refusal else set())
             memory.refusal = Refusal(setup=self.serving, rows=tried, groups=groups)
         return best
