@@ -14,7 +14,7 @@ import httpx
 
 from fairshot._config import edit_task, only_task
 from fairshot._history import LEARN, recording
-from fairshot._start import choose_start
+from fairshot._start import choose_start, choose_strategy
 from fairshot_core.config import Config, TaskConfig, load_config
 from fairshot_core.config.loading import read_toml
 from fairshot_core.datasets import read_task_file
@@ -74,8 +74,8 @@ class LearnResult:
     config: Config
     own: Dataset
     current: LearnedSetup
-    reasons: Sequence[str]
-    """Why the settings for a task's first rows were chosen."""
+    reasons: Mapping[str, str]
+    """Why each setting for a task's first rows was chosen."""
 
 
 async def learn(path: Path, task: str, options: LearningOptions, progress: Progress) -> LearnResult:
@@ -196,7 +196,7 @@ class _SetupBuilder:
         with suppress_warnings():
             self.own = _own_pool(settings)
         self.template = load_template(settings.request) if settings.request else None
-        self.reasons: list[str] = []
+        self.reasons: dict[str, str] = {}
         self._deployments: dict[Prompting, Deployment] = {}
         self.current = self._current(settings)
 
@@ -283,18 +283,16 @@ class _SetupBuilder:
 
     def _first_settings(self, base: LearnedSetup, pool: Dataset) -> dict[str, Any]:
         """Choose as `init` would for a task's first rows, but only what the user has not set."""
-        before, task = base.prompting.selector.pool, self._config.task(self._task)
-        keys = ["strategy"] if pool.examples and not before.examples else []
-        if not (before.examples or before.model_labelled):
-            keys += ["embedder", "retrieval"]
-        if not (keys := [key for key in keys if key not in task.model_fields_set]):
-            return {}
-        rows = replace(pool, examples=pool.examples or pool.model_labelled, model_labelled=())
-        start = choose_start(rows, self._progress)
-        chosen = {"strategy": start.strategy, **start.search._asdict()}
-        reasons = dict(zip(chosen, start.reasons, strict=False))
-        self.reasons += [reasons[key] for key in keys if key in reasons]
-        return {key: chosen[key] for key in keys}
+        before, chosen = base.prompting.selector.pool, dict[str, Any]()
+        given = self._config.task(self._task).model_fields_set
+        if pool.examples and not before.examples and "strategy" not in given:
+            chosen["strategy"], self.reasons["strategy"] = choose_strategy(pool)
+        if not (before.examples or before.model_labelled or "embedder" in given):
+            rows = replace(pool, examples=pool.examples or pool.model_labelled, model_labelled=())
+            start = choose_start(rows, self._progress)
+            chosen |= start.search._asdict()
+            self.reasons.update(zip(start.search._fields, start.reasons[1:], strict=False))
+        return {key: value for key, value in chosen.items() if key not in given}
 
 
 def _own_pool(task: TaskConfig) -> Dataset:

@@ -68,19 +68,22 @@ class Start:
 
 def choose_start(pool: Dataset, progress: Progress) -> Start:
     """Choose the strategy, the embedder and the retrieval. It takes no longer for a large pool."""
-    linked = next((name for name in pool.attributes if _is_linked(pool, name)), None)
-    if linked:
-        reason = f"`fair` shots, since the labels are linked to {linked!r}"
-    elif pool.attributes:
-        reason = "`similarity` shots, since no link shows between labels and groups"
-    else:
-        reason = "`similarity` shots, since the pool has no groups"
+    strategy, reason = choose_strategy(pool)
     try:
         search, why = _choose_search(pool, progress)
     except ModelError as error:
         log.warning(f"{error} With the model, `init` could choose how to search this pool.")
         search, why = Search(DEFAULT_EMBEDDER, "dense"), ["the default search, untested"]
-    return Start(strategy="fair" if linked else "similarity", search=search, reasons=[reason, *why])
+    return Start(strategy=strategy, search=search, reasons=[reason, *why])
+
+
+def choose_strategy(pool: Dataset) -> tuple[str, str]:
+    """Return the strategy, and a clause that says why. It needs no model."""
+    if linked := next((name for name in pool.attributes if _is_linked(pool, name)), None):
+        return "fair", f"`fair` shots, since the labels are linked to {linked!r}"
+    if pool.attributes:
+        return "similarity", "`similarity` shots, since no link shows between labels and groups"
+    return "similarity", "`similarity` shots, since the pool has no groups"
 
 
 def yes_or_no_question(labels: Sequence[str], *, column: str, task: str) -> str | None:

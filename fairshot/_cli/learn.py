@@ -96,8 +96,8 @@ def _what_follows(result: "LearnResult", changes: dict[str, Any], path: Path) ->
     if changes:
         lines = [f"\nWrote to {path}:", *(f"  {line}" for line in as_toml(changes))]
         lines.append("Any `fairshot serve` with this `state` takes it up within seconds.")
-    if result.reasons and setup.settings:
-        lines.append(f"For the task's first rows it chose {'; '.join(result.reasons)}.")
+    if reasons := [why for key, why in result.reasons.items() if key in setup.settings]:
+        lines.append(f"For the task's first rows it chose {'; '.join(reasons)}.")
     if result.current.ask == "when-unsure" and not setup.certification:
         lines.append("The task has no certified cascade, so every request goes to the backend.")
     if learning.from_people.setup:

@@ -59,7 +59,7 @@ class LearnedSetup:
         if self.ask == "never":
             return 0
         cascade = self.rule and self.rule.cascade
-        return cascade.threshold if cascade and self.ask == "when-unsure" else None
+        return cascade.threshold if cascade and self.certification else None
 
     def refitted(
         self,
