@@ -18,7 +18,8 @@ class QueuePage {
     this.queue = queue;
     this.picker = new LabelPicker((label) => this.answer(label));
     byId("skip").onclick = () => this.answer(null);
-    byId("undo").onclick = () => this.undo();
+    // The page may have moved under the second half of a double tap.
+    byId("undo").onclick = () => performance.now() - this.shownAt >= SETTLE_MS && this.undo();
     byId("look-again").onclick = () => this.inTurn(() => this.advance());
     byId("revisit").onclick = () => {
       if (this.unsaved) return;
@@ -167,6 +168,7 @@ class QueuePage {
   show({ item, labelled, skipped }) {
     this.item = item;
     this.editKey = newToken();
+    this.shownAt = performance.now();
     byId("desk").hidden = !item;
     byId("empty").hidden = Boolean(item);
     const total = this.queue === "measure" ? "in the sample" : "taught";
