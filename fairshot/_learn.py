@@ -14,13 +14,20 @@ import httpx
 
 from fairshot._config import edit_task, only_task
 from fairshot._history import LEARN, recording
-from fairshot._start import choose_start
+from fairshot._start import choose_start, choose_strategy
 from fairshot_core.config import Config, TaskConfig, load_config
 from fairshot_core.config.loading import read_toml
 from fairshot_core.datasets import read_task_file
 from fairshot_core.errors import ConfigError, FairshotError, InputError, RunStoppedError
 from fairshot_core.history import Change, TaskHistory, Version
-from fairshot_core.learned import SUFFIX, Learned, read_learned, with_learned, write_learned
+from fairshot_core.learned import (
+    SUFFIX,
+    Learned,
+    LearnedRow,
+    read_learned,
+    with_learned,
+    write_learned,
+)
 from fairshot_core.progress import Progress
 from fairshot_core.records import Dataset, Item
 from fairshot_core.tables.reading import suppress_warnings
@@ -67,8 +74,8 @@ class LearnResult:
     config: Config
     own: Dataset
     current: LearnedSetup
-    reasons: Sequence[str]
-    """Why the settings for a task's first rows were chosen."""
+    reasons: Mapping[str, str]
+    """Why each setting for a task's first rows was chosen."""
 
 
 async def learn(path: Path, task: str, options: LearningOptions, progress: Progress) -> LearnResult:
@@ -189,7 +196,7 @@ class _SetupBuilder:
         with suppress_warnings():
             self.own = _own_pool(settings)
         self.template = load_template(settings.request) if settings.request else None
-        self.reasons: list[str] = []
+        self.reasons: dict[str, str] = {}
         self._deployments: dict[Prompting, Deployment] = {}
         self.current = self._current(settings)
 
@@ -276,18 +283,16 @@ class _SetupBuilder:
 
     def _first_settings(self, base: LearnedSetup, pool: Dataset) -> dict[str, Any]:
         """Choose as `init` would for a task's first rows, but only what the user has not set."""
-        before, task = base.prompting.selector.pool, self._config.task(self._task)
-        keys = ["strategy"] if pool.examples and not before.examples else []
-        if not (before.examples or before.model_labelled):
-            keys += ["embedder", "retrieval"]
-        if not (keys := [key for key in keys if key not in task.model_fields_set]):
-            return {}
-        rows = replace(pool, examples=pool.examples or pool.model_labelled, model_labelled=())
-        start = choose_start(rows, self._progress)
-        chosen = {"strategy": start.strategy, **start.search._asdict()}
-        reasons = dict(zip(chosen, start.reasons, strict=False))
-        self.reasons += [reasons[key] for key in keys if key in reasons]
-        return {key: chosen[key] for key in keys}
+        before, chosen = base.prompting.selector.pool, dict[str, Any]()
+        given = self._config.task(self._task).model_fields_set
+        if pool.examples and not before.examples and "strategy" not in given:
+            chosen["strategy"], self.reasons["strategy"] = choose_strategy(pool)
+        if not (before.examples or before.model_labelled or "embedder" in given):
+            rows = replace(pool, examples=pool.examples or pool.model_labelled, model_labelled=())
+            start = choose_start(rows, self._progress)
+            chosen |= start.search._asdict()
+            self.reasons.update(zip(start.search._fields, start.reasons[1:], strict=False))
+        return {key: value for key, value in chosen.items() if key not in given}
 
 
 def _own_pool(task: TaskConfig) -> Dataset:
@@ -334,18 +339,29 @@ def _past(history: TaskHistory, serving: Setup, wording: Mapping[str, Any], *, a
     }
     asked_always[serving.hash] = serving.task.ask == "always"
 
-    def lessons(version: Version) -> set[tuple[str, str, str]]:
+    def rows(version: Version) -> Sequence[LearnedRow]:
         with suppress(KeyError, ConfigError):
-            return set(map(lesson, read_learned(history.copies / version.files["learned"]).rows))
-        return set()
+            return read_learned(history.copies / version.files["learned"]).rows
+        return ()
 
     rolled_back: set[tuple[str, str, str]] = set()
     for left, version in pairwise(() if again else versions):
         if version.restores:
-            rolled_back |= lessons(left)
-        if rolled_back and version.command in ("rollback", LEARN):
-            rolled_back -= lessons(version)
-    return Past(model=backend.model, asked_always=asked_always, rolled_back=rolled_back)
+            rolled_back.update(map(lesson, rows(left)))
+        if rolled_back and (version.restores or version.command == LEARN):
+            rolled_back.difference_update(map(lesson, rows(version)))
+    rule = serving.task.rule and serving.task.rule.name
+    with_rule = [version for version in versions if rule and version.settings.get("rule") == rule]
+    first, last = (
+        {row.reply for version in ends for row in rows(version)}
+        for ends in (with_rule[:1], with_rule[-1:])
+    )
+    return Past(
+        model=backend.model,
+        asked_always=asked_always,
+        rolled_back=rolled_back,
+        since_rule=last - first,
+    )
 
 
 def _without_erased(config: Config, setup: LearnedSetup) -> tuple[Learned, Certification | None]:

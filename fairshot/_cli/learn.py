@@ -10,7 +10,6 @@ from fairshot._cli.console import note, print_blocks, print_json, progress_bar, 
 from fairshot_core.errors import ConfigError
 from fairshot_evaluator.learning import (
     DEFAULT_BUDGET,
-    DEFAULT_MAX_DISAGREEMENT,
     SMALLEST_BUDGET,
     LearningOptions,
 )
@@ -35,7 +34,7 @@ def learn(
         Option(
             metavar="X",
             help="The share of a group's requests on which the pool may differ from the backend. "
-            f"Default: its present limit, or {DEFAULT_MAX_DISAGREEMENT}.",
+            "Default: its present limit, or from 0.05 for two labels to 0.2 for many.",
         ),
     ] = None,
     write: Annotated[
@@ -97,8 +96,8 @@ def _what_follows(result: "LearnResult", changes: dict[str, Any], path: Path) ->
     if changes:
         lines = [f"\nWrote to {path}:", *(f"  {line}" for line in as_toml(changes))]
         lines.append("Any `fairshot serve` with this `state` takes it up within seconds.")
-    if result.reasons and setup.settings:
-        lines.append(f"For the task's first rows it chose {'; '.join(result.reasons)}.")
+    if reasons := [why for key, why in result.reasons.items() if key in setup.settings]:
+        lines.append(f"For the task's first rows it chose {'; '.join(reasons)}.")
     if result.current.ask == "when-unsure" and not setup.certification:
         lines.append("The task has no certified cascade, so every request goes to the backend.")
     if learning.from_people.setup:

@@ -175,10 +175,10 @@ def test_copies_count_once_and_a_changed_label_reaches_its_row(cli, project):
     assert (found["new_rows"], found["left_out"]) == (30, {"too_long": 1, "repeat": 2})
 
     relabel(config, replies[1], "billing")
-    serve(config, list(tickets(30, 55)))
+    serve(config, list(tickets(30, 70)))
     assert learn(cli, "--write")["from_people"]["corrected"] == 1
     labels = {row.text: row.label for row in setup_of(config).selector.pool.examples}
-    assert (len(labels), labels[rows[0][0]], labels[rows[1][0]]) == (55, "billing", "billing")
+    assert (len(labels), labels[rows[0][0]], labels[rows[1][0]]) == (70, "billing", "billing")
 
 
 def test_a_task_that_never_asks_learns_with_no_backend(cli, project, upstream):
@@ -208,9 +208,9 @@ def test_the_backends_answers_certify_agreement_and_are_never_shots(cli, project
     assert not any(reply["shots"] for reply in later)
     upstream.received.clear()
     found = learn(cli, "--from-backend", "--max-group-loss", "0.1", "--write")
-    # The sample gains 2% of the cascade's requests, and the pool's own answers teach nothing.
-    assert found["from_backend"]["cascade"]["rows"] == 164
-    assert found["backend_calls"] == len(upstream.received) <= 4
+    # The sample gains 1% of the cascade's requests, and the pool's own answers teach nothing.
+    assert found["from_backend"]["cascade"]["rows"] == 162
+    assert found["backend_calls"] == len(upstream.received) <= 2
     task = load_config(config).task("tickets")
     asked = sum(reply["asked"] for reply in later) + found["backend_calls"]
     assert len(read_learned(task.learned).rows) == 160 + asked

@@ -12,7 +12,7 @@ import numpy as np
 
 from fairshot_core.learned import Learned, LearnedRow
 from fairshot_core.records import Example
-from fairshot_evaluator.learning import DEFAULT_MAX_DISAGREEMENT, FEWEST_ROWS, LearningOptions
+from fairshot_evaluator.learning import FEWEST_ROWS, LearningOptions, default_disagreement
 from fairshot_evaluator.learning.agreement import Agreement, certify_agreement
 from fairshot_evaluator.learning.answers import Asker, Refusal
 from fairshot_evaluator.learning.setups import LearnedSetup
@@ -35,6 +35,8 @@ _OLD_ROWS_PER_NEW = 3
 _GROWTH_FOR_ANOTHER_TRY, _GROWTH_FOR_ANOTHER_CASCADE = 1 / 6, 1 / 50
 _MOST_CALLS_ADDED = 0.1
 _SAMPLE_KEPT_UP = 500
+_MOST_FOR_FIRST_SHOTS = 72
+_FEWEST_TO_HAVE_FALLEN = 30  # In a smaller group, a row or two make a fall.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -94,10 +96,10 @@ class Learner:
         new, old = self._unseen(current, kept, reviews.new)
         if len(new) < FEWEST_ROWS:
             return Step(outcome="too_few_rows", new_rows=count, more_needed=FEWEST_ROWS - len(new))
-        # A first rule may show its worth on earlier rows too, since none was fitted on those.
+        # A new rule may show its worth on earlier rows too, if the old one was not fitted on them.
         first_rule = not (current.rule and current.rule.overrules)
-        spare = old[: _OLD_ROWS_PER_NEW * len(new)] if first_rule else []
-        compared = [*new, *spare][: self.options.calls_per_part]
+        spare = [row for row in old if first_rule or row.id in self.past.since_rule]
+        compared = [*new, *spare[: _OLD_ROWS_PER_NEW * len(new)]][: self.options.calls_per_part]
         before, after = await self._answers(current, kept, compared)
         compared = [row for row in compared if row.id in before and row.id in after]
         fitted_on = list({row.id: row for row in (*compared, *new, *old)}.values())
@@ -106,6 +108,9 @@ class Learner:
         if len(fitted_on) >= _FEWEST_FOR_A_RULE and not _certified_on_gold(current):
             proposals.insert(0, self._refitted(kept, fitted_on[:_MOST_FITTED_ON], after))
         on_pool, steps = _on_pool(current, kept, changed=reviews.new), []
+        # Shots nearly always help a task that has none, so its first few tries need less proof.
+        had_shots = bool(current.prompting.selector.pool.examples)
+        first_shots = not had_shots and count <= _MOST_FOR_FIRST_SHOTS
         for proposal in proposals:
             served = await self._with_cascade(current, proposal)
             comparison = Comparison(
@@ -118,9 +123,7 @@ class Learner:
                 tolerance=self.tolerance,
                 min_support=self.min_support,
                 fell_before=refusal.groups if refusal else (),
-                odds=ODDS
-                if current.prompting.selector.pool.examples or proposal is not kept
-                else 1,
+                odds=1 if first_shots and proposal is kept else ODDS,
             )
             shares = None
             if served and current.certification:
@@ -145,7 +148,9 @@ class Learner:
         best = max(steps, key=_merit)
         if best.outcome == "refused" and best.comparison:
             sizes = {name: len(own.rows) for name, own in best.comparison.by_group()}
-            fell = {name for name in best.verdict.groups if sizes.get(name, 0) >= self.min_support}
+            fell = {
+                name for name in best.verdict.groups if sizes.get(name, 0) >= _FEWEST_TO_HAVE_FALLEN
+            }
             groups = fell | (refusal.groups if refusal else set())
             memory.refusal = Refusal(setup=self.serving, rows=tried, groups=groups)
         return best
@@ -158,7 +163,8 @@ class Learner:
         """
         cascade = current.rule.cascade if current.rule else None
         own_limit = cascade.max_group_loss if cascade and cascade.by_agreement else None
-        limit = self.options.max_group_loss or own_limit or DEFAULT_MAX_DISAGREEMENT
+        labels = len(current.prompting.selector.pool.labels)
+        limit = self.options.max_group_loss or own_limit or default_disagreement(labels)
         sampled = await self._sample(current)
         by_people = [row for row in current.learned.rows if row.labelled_by == "person"]
         by_model = self.traffic.model_labelled(sampled, by_people)

@@ -19,7 +19,7 @@ MOST_CHARACTERS = 4000
 MOST_MODEL_LABELLED = 20_000
 
 _MOST_SAMPLED = 5000
-_SHARE_SAMPLED_UNDER_A_CASCADE = 0.02
+_SHARE_SAMPLED_UNDER_A_CASCADE = 0.01
 
 
 class ServedRow(Protocol):
@@ -71,6 +71,8 @@ class Past:
     """For each set-up with today's model and wording, whether it asked about every request."""
     rolled_back: Collection[tuple[str, str, str]] = ()
     """The `lesson` of each row that a rollback took out."""
+    since_rule: Collection[str] = ()
+    """The replies that were learned after today's rule had been fitted."""
 
 
 def lesson(row: LearnedRow) -> tuple[str, str, str]:
