@@ -12,10 +12,11 @@ from support.embedders import FakeEmbedder
 from support.scripted_proxy import ScriptedProxy, error
 
 import fairshot
-from fairshot import _start
+from fairshot import Classification, _start
 from fairshot_core.config import load_config
-from fairshot_core.datasets import dataset_from, read_task_file
+from fairshot_core.datasets import dataset_from, items_from, read_task_file
 from fairshot_core.tables import read_table, write_table
+from fairshot_evaluator.classification import classify_table
 from fairshot_evaluator.runs import folder as run_folder
 
 LABELS = ["hate", "spam", "threat"]
@@ -251,3 +252,25 @@ def test_a_saved_run_tells_no_label_from_no_decision(tmp_path):
         assert [row.backend_prediction for row in each.rows] == ["", "spam", None, None, None]
         assert (each.figures.errors, each.figures.unparsed, len(each.filled_in)) == (1, 1, 1)
     assert run_folder.read_manifest(tmp_path / "run").version == 2
+
+
+def test_classified_rows_are_scored_as_they_were_decided(cli):
+    replies = {"both": ["hate", "spam"], "none": [], "unread": None}
+
+    def reply(text):
+        status = "unparsed" if replies[text] is None else "ok"
+        return {"label": None, "labels": replies[text], "status": status, "source": "backend"}
+
+    table = read_table(Path(sheet(("both", "hate"), ("none", ""), ("unread", ""), ("", "spam"))))
+    classified = ScriptedProxy(reply, labels=LABELS, multi_label=True).run(
+        lambda replayer: classify_table(replayer, table, items_from(table), Path("out.xlsx"))
+    )
+    assert Classification(classified, None).labels == [["hate", "spam"], [], None, None]
+    assert [row[2:4] for row in map(tuple, read_table(Path("out.xlsx")).rows)] == [
+        ("hate;spam", '["hate", "spam"]'),
+        ("", "[]"),
+        ("", ""),
+        ("", ""),
+    ]
+    (run,) = json.loads(cli("score", "out.xlsx", "--json").stdout)["runs"]
+    assert (run["unparsed"], run["exact_match"]) == (2, 0.25)
