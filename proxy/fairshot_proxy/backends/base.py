@@ -7,7 +7,7 @@ or key from a header, and the HTTP client has already undone the reply's `Conten
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Callable, Container, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Container, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -17,6 +17,7 @@ from fairshot_core.api import Caller, Json
 from fairshot_core.config import BackendConfig
 from fairshot_core.config.schema import TOKEN_LIMITS, Route
 from fairshot_core.errors import ConfigError
+from fairshot_core.label_sets import split_set
 from fairshot_core.progress import Progress
 from fairshot_proxy.backends.parameters import ModelQuirks, ParametersChangedError, with_parameters
 from fairshot_proxy.concurrency import ConcurrencyLimiter
@@ -62,6 +63,46 @@ class LabelChoices:
     replies: Mapping[str, str]
     """What is sent back for each label: its words, or a JSON document."""
     tool: str | None = None
+
+    @property
+    def answers(self) -> Mapping[str, str]:
+        """The words of each whole answer that a model can be asked the likelihood of."""
+        return self.words
+
+    def scores(self, shares: Mapping[str, float]) -> dict[str, float]:
+        """Each label's probability, given that of each of the `answers`."""
+        return dict(shares)
+
+    def reply(self, scores: Mapping[str, float]) -> str:
+        return self.replies[max(scores, key=scores.__getitem__)]
+
+
+@dataclass(slots=True, kw_only=True)
+class SetChoices(LabelChoices):
+    """The same on a multi-label task, where `replies` has the cells that are worth scoring."""
+
+    sets: Mapping[str, str]
+    """The words for each of those cells."""
+    write: Callable[[Iterable[str]], str | None]
+    """Gives the reply for any labels, unless the request's schema forbids so many or so few."""
+
+    @property
+    def answers(self) -> Mapping[str, str]:
+        return self.sets
+
+    def scores(self, shares: Mapping[str, float]) -> dict[str, float]:
+        found = dict.fromkeys(self.words, 0.0)
+        for cell, share in shares.items():
+            for label in split_set(cell):
+                found[label] = min(found[label] + share, 1.0)
+        return found
+
+    def reply(self, scores: Mapping[str, float]) -> str:
+        def lead(cell: str) -> float:
+            return sum(scores[label] - 0.5 for label in split_set(cell))
+
+        chosen = self.write(label for label in scores if scores[label] >= 0.5)
+        return chosen or self.replies[max(self.replies, key=lead)]
 
 
 @dataclass(slots=True)

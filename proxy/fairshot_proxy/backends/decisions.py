@@ -1,11 +1,11 @@
 """A server that is asked by OpenAI's `/v1/decisions`, which gives each label's probability."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from fairshot_core.api import Json
-from fairshot_proxy.backends.base import Call, Completion, Relay
+from fairshot_proxy.backends.base import Call, Completion, LabelChoices, Relay, SetChoices
 from fairshot_proxy.backends.compatible import CompatibleBackend
 from fairshot_proxy.errors import invalid_reply
 from fairshot_proxy.payloads import as_object, as_objects
@@ -13,6 +13,7 @@ from fairshot_proxy.wire import CHAT, RESPONSES, messages
 from fairshot_proxy.wire.chat import usage_of
 
 _QUESTION = "Which label is right for the text in the last user message?"
+_PREDICATE = "Does the label {!r} apply to the text in the last user message?"
 
 
 class DecisionsBackend(CompatibleBackend):
@@ -29,20 +30,18 @@ class DecisionsBackend(CompatibleBackend):
             return await super()._by_some_route(call, relay)
         if call.wire is not CHAT:
             return await self._by_chat(call)
-        offered = [{"value": word} for word in choices.words.values()]
         body = {
             "model": self.model,
             "input": list(map(_as_input, as_objects(call.body.get("messages")))),
-            "questions": [{"type": "choice", "instructions": _QUESTION, "choices": offered}],
+            "questions": _questions(choices),
         }
         reply = await self._post("decisions", body, call.caller, call.shot_texts)
-        answer = next(iter(as_objects(reply.get("answers"))), as_object(None))
+        answers = as_objects(reply.get("answers"))
         scores = None
         choice: Json = {"message": {"role": "assistant", "content": None, "refusal": "Refused."}}
-        if answer.get("type") != "refusal":
-            scores = _scores(answer, choices.words)
-            best = max(scores, key=scores.__getitem__)
-            choice = CHAT.new_choice(choices.replies[best], choices.tool)
+        if all(answer.get("type") != "refusal" for answer in answers):
+            scores = _scores(answers, choices)
+            choice = CHAT.new_choice(choices.reply(scores), choices.tool)
         usage = RESPONSES.usage(reply)
         chat = {
             "choices": [{"finish_reason": "stop", "logprobs": None} | choice],
@@ -62,13 +61,28 @@ def _as_input(message: Json) -> Json:
     }
 
 
-def _scores(answer: Json, words: Mapping[str, str]) -> dict[str, float]:
-    given: dict[str, Any] = {
-        str(each.get("value")): each.get("probability")
-        for each in as_objects(answer.get("probabilities"))
+def _questions(choices: LabelChoices) -> list[Json]:
+    words = choices.words.values()
+    if isinstance(choices, SetChoices):
+        return [
+            {"type": "predicate", "name": word, "instructions": _PREDICATE.format(word)}
+            for word in words
+        ]
+    offered = [{"value": word} for word in words]
+    return [{"type": "choice", "instructions": _QUESTION, "choices": offered}]
+
+
+def _scores(answers: Sequence[Json], choices: LabelChoices) -> dict[str, float]:
+    """A choice may leave out its unlikely values, but every predicate needs its answer."""
+    are_predicates = isinstance(choices, SetChoices)
+    key, absent = ("name", None) if are_predicates else ("value", 0)
+    if answers and not are_predicates:
+        answers = as_objects(answers[0].get("probabilities"))
+    given = {str(each.get(key)): each.get("probability") for each in answers}
+    scores: dict[str, Any] = {
+        label: given.get(word, absent) for label, word in choices.words.items()
     }
-    scores = {label: given.get(word, 0) for label, word in words.items()}
     valid = all(type(share) in (int, float) and 0 <= share <= 1 for share in scores.values())
-    if not (valid and any(scores.values())):
+    if not (valid and (are_predicates or any(scores.values()))):
         raise invalid_reply("sent a decision without a probability for the labels")
     return scores

@@ -9,7 +9,9 @@ from fairshot_proxy.engine.lookup import cache_key
 from fairshot_proxy.engine.results import Meter, Result
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import ApiError, FilteredError, RefusedError
-from fairshot_proxy.prompts.rewrite import LabelChange, new_answer
+from fairshot_proxy.prompts.rewrite import LabelChange, SetChange, new_answer
+from fairshot_proxy.prompts.sets import SetReader
+from fairshot_proxy.prompts.shapes import SetShape
 from fairshot_proxy.wire import WIRES
 from fairshot_proxy.wire.base import Answer
 from fairshot_selectors.decision.rule import BackendAnswer
@@ -70,7 +72,8 @@ def decide(
     unread: Outcome = "filtered" if reading.answer.filtered else "unparsed"
     return Decision(
         outcome=unread if reading.label is None else "ok",
-        labels=None if choice.label is None else (choice.label,),
+        labels=setup.labels_in(choice.label),
+        multi_label=setup.task.multi_label,
         scores=rule_scores if by_rule else reading.scores,
         confidence=confidence,
         unsure=is_unsure(setup, choice.label, confidence),
@@ -107,6 +110,7 @@ def undecided(
         outcome, strategy = "filtered", ZERO_SHOT  # The last attempt was without shots.
     return Decision(
         outcome=outcome,
+        multi_label=setup.task.multi_label,
         setup=setup.hash,
         backend=setup.backends[0].name,
         strategy=strategy,
@@ -140,9 +144,18 @@ def filled_in(
     return replace(choice, is_tool_call=calls_tool, label=label, source="pool", replacement=text)
 
 
-def likeliest(request: ClassifyRequest, scores: Scores, first: str | None = None) -> str | None:
-    """The likeliest label that the request's shape allows. `first` wins a tie."""
+def likeliest(
+    setup: Setup, request: ClassifyRequest, scores: Scores, first: str | None = None
+) -> str | None:
+    """The likeliest label that the request's shape allows. `first` wins a tie.
+
+    On a multi-label task it is the cell of the labels that reach one half.
+    """
     shape = request.shape
+    if setup.task.multi_label:
+        wanted = filter(shape.has_place_for, scores) if isinstance(shape, SetShape) else scores
+        cell = setup.vocabulary.space.join(label for label in wanted if scores[label] >= 0.5)
+        return cell if shape is None or shape.allows(cell) else None
     allowed = [label for label in scores if shape is None or shape.allows(label)]
     return max([first, *allowed] if first else allowed, key=scores.__getitem__, default=None)
 
@@ -169,13 +182,14 @@ def _apply_rule(
         filtered=answer.filtered,
     )
     if request.replay and label is None:
-        some = likeliest(request, dict.fromkeys(setup.vocabulary.labels, 0))
-        choice = replace(choice, fillable=bool(some and filled_in(setup, request, choice, some, 1)))
+        some = likeliest(setup, request, dict.fromkeys(setup.vocabulary.labels, 0))
+        fillable = some is not None and bool(filled_in(setup, request, choice, some, 1))
+        choice = replace(choice, fillable=fillable)
     rule, said = setup.rule, BackendAnswer(label, reading.scores, reading.mentions)
     if rule is None or not evidence or answer.refused or answer.filtered:
         return _Weighed(choice)
     scores = rule.probabilities(said, evidence)
-    if scores is None or (best := likeliest(request, scores, label)) is None:
+    if scores is None or (best := likeliest(setup, request, scores, label)) is None:
         return _Weighed(choice)
 
     confidence = rule.confidence(said, scores, best)
@@ -184,7 +198,10 @@ def _apply_rule(
         return _Weighed(filled, scores, confidence) if filled else _Weighed(choice, scores)
     if best == label or request.label_only:
         return _Weighed(replace(choice, label=best, source="combined"), scores, confidence)
-    change = LabelChange(setup.vocabulary, shape, request.text, label, best, scores)
+    terms = setup.vocabulary, shape, request.text, label, best, scores
+    change = LabelChange(*terms)
+    if isinstance(setup.reader, SetReader):
+        change = SetChange(*terms, setup.reader, confidence)
     for text in change.rewrites(answer.text):
         if setup.read_label(replace(answer, text=text, cut_off=False, repeats=()), shape) == best:
             changed = replace(choice, label=best, source="combined", replacement=text)

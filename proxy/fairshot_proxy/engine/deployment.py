@@ -34,7 +34,7 @@ from fairshot_selectors.selector import ShotSelector
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT
 
 _NOT_OVERRIDABLE = ("pool", "learned", "request", "embedder")
-_CHANGE_THE_POOL = ("columns", "input", "labels", "groups")
+_CHANGE_THE_POOL = ("columns", "input", "labels", "groups", "multi_label")
 _CACHED_VARIANTS = 128
 
 

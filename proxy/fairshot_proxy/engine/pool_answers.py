@@ -39,7 +39,9 @@ def decide_alone(
         return None if goes_on else instead(GatewayError(503, "selection_failed", message))
     if isinstance(cascade, Cascade):
         # The promise is about the pool model's first choice, so no other is ever given.
-        if not (cascade.answers(answer) and likeliest(request, answer.scores) == answer.label):
+        if not (
+            cascade.answers(answer) and likeliest(setup, request, answer.scores) == answer.label
+        ):
             return None
     elif request.has_attachments:
         return instead(_never_asks(setup, "cannot look at an attachment. Send text alone"))
@@ -50,7 +52,8 @@ def decide_alone(
     choice, confidence = written
     return Decision(
         outcome="ok",
-        labels=(choice.label,) if choice.label else None,
+        multi_label=setup.task.multi_label,
+        labels=setup.labels_in(choice.label),
         scores=answer.scores,
         confidence=confidence,
         unsure=is_unsure(setup, choice.label, confidence),
@@ -74,7 +77,7 @@ def falls_to_pool(setup: Setup, request: ClassifyRequest, decision: Decision) ->
     An error that the caller or the operator must put right, such as a bad key, is not hidden. Nor
     is a replay's failed call, since a measurement must not mix in an outage.
     """
-    if setup.task.on_error != "pool" or decision.label is not None or request.has_attachments:
+    if setup.task.on_error != "pool" or decision.labels is not None or request.has_attachments:
         return False
     if isinstance(error := decision.error, ApiError):
         return isinstance(error, FilteredError) or (error.transient and not request.replay)
@@ -94,7 +97,7 @@ def fill_in_failure(
     return replace(
         decision,
         outcome="ok" if failed else decision.outcome,
-        labels=(choice.label,) if choice.label else None,
+        labels=setup.labels_in(choice.label),
         scores=answer.scores,
         confidence=confidence,
         unsure=is_unsure(setup, choice.label, confidence),
@@ -109,10 +112,11 @@ def _written(
     setup: Setup, request: ClassifyRequest, choice: Choice, answer: PoolAnswer
 ) -> tuple[Choice, float] | None:
     """`choice` with the likeliest label that the request allows, and the confidence in that."""
-    if (label := likeliest(request, answer.scores)) is None:
+    if (label := likeliest(setup, request, answer.scores)) is None:
         return None
     confidence = answer.confidence
-    if label != answer.label:
+    # On a multi-label task, an answer with only some of the labels is no less likely to be right.
+    if label != answer.label and not setup.task.multi_label:
         confidence = min(answer.scores[label], 1 - confidence)
     filled = filled_in(setup, request, choice, label, confidence)
     return (filled, confidence) if filled else None

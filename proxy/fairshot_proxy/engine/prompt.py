@@ -1,19 +1,22 @@
 """The render stage: a request and its shots, made into the call for one particular backend."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+from math import comb
 
 from fairshot_core.api import Caller, ClassifyRequest
 from fairshot_core.records import Example
-from fairshot_proxy.backends.base import Backend, Call, LabelChoices
+from fairshot_proxy.backends.base import Backend, Call, LabelChoices, SetChoices
 from fairshot_proxy.engine.setup import Setup
-from fairshot_proxy.errors import unsupported
-from fairshot_proxy.prompts.shapes import write_answer
+from fairshot_proxy.errors import ApiError, unsupported
+from fairshot_proxy.prompts.shapes import SetShape, write_answer
 from fairshot_proxy.prompts.writer import PromptContext, TokenBudget
 from fairshot_proxy.wire import WIRES
 
 _DEFAULT_BUDGET = 4000
 """The tokens that Fairshot may add when neither the task nor the backend sets a budget."""
+_MOST_SETS_SCORED, _LARGEST_SET_SCORED = 64, 3
 
 
 async def render(
@@ -35,8 +38,11 @@ def _render(
 ) -> tuple[Call, list[Example]]:
     wire, choices = WIRES[request.route], None
     if backend.picks_labels and setup.task.decoding == "labels":
-        choices = _label_choices(setup, request, backend)
-        ranked = [shot for shot in ranked if shot.label in choices.words]
+        if setup.task.multi_label:
+            choices = _set_choices(setup, request, ranked, backend)
+        else:
+            choices = _label_choices(setup, request, backend)
+        ranked = [shot for shot in ranked if shot.label in choices.replies]
     context = PromptContext(
         groups=request.groups,
         shape=None if choices else request.shape,
@@ -74,9 +80,41 @@ def _label_choices(setup: Setup, request: ClassifyRequest, backend: Backend) -> 
         return LabelChoices(answers, answers)
     replies = {label: reply for label in answers if (reply := write_answer(shape, label, {}))}
     if not replies:
-        raise unsupported(
-            f"{backend.model} can only pick a label. Ask for a schema, or force a tool, whose one "
-            "required field is the label (in JSON mode, set the task's `label_field`), or use "
-            "another backend."
-        )
+        raise _only_picks(backend)
     return LabelChoices({label: answers[label] for label in replies}, replies, shape.tool)
+
+
+def _set_choices(
+    setup: Setup, request: ClassifyRequest, shots: Sequence[Example], backend: Backend
+) -> SetChoices:
+    """There are too many sets to score them all, so it has the small ones and those of shots."""
+    shape, vocabulary = request.shape, setup.vocabulary
+    words = {
+        label: word
+        for label, word in vocabulary.answers.items()
+        if not isinstance(shape, SetShape) or shape.has_place_for(label)
+    }
+
+    def write(labels: Iterable[str]) -> str | None:
+        cell = vocabulary.space.join(labels)
+        return write_answer(shape, cell, {}) if shape else vocabulary.answer_for(cell)
+
+    sets: list[tuple[str, ...]] = []
+    for size in range(_LARGEST_SET_SCORED + 1):
+        if size > 1 and len(sets) + comb(len(words), size) > _MOST_SETS_SCORED:
+            break
+        sets += combinations(words, size)
+    sets += sorted(vocabulary.space.split(shot.label) for shot in shots)
+    replies = {vocabulary.space.join(each): reply for each in sets if (reply := write(each))}
+    if not replies:
+        raise _only_picks(backend)
+    said = {cell: vocabulary.answer_for(cell) for cell in replies}
+    return SetChoices(words, replies, shape.tool if shape else None, sets=said, write=write)
+
+
+def _only_picks(backend: Backend) -> ApiError:
+    return unsupported(
+        f"{backend.model} can only pick a label. Ask for a schema, or force a tool, whose one "
+        "required field is the label (in JSON mode, set the task's `label_field`), or use "
+        "another backend."
+    )

@@ -103,7 +103,7 @@ class QuoteFilter:
             if not self.found_in(cleaned, _QUOTED_IN_ANSWER, _WHOLE_SHOTS_IN_ANSWER):
                 return cleaned
         label = setup.read_label(answer, self._request.shape)
-        return WITHHELD if label is None else setup.vocabulary.answers[label]
+        return WITHHELD if label is None else setup.vocabulary.answer_for(label)
 
     @cached_property
     def _texts(self) -> set[bytes]:

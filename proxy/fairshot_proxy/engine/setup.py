@@ -19,6 +19,7 @@ from fairshot_proxy.backends.embedded.backend import EmbeddedBackend
 from fairshot_proxy.logs import log
 from fairshot_proxy.metadata import KnownGroups
 from fairshot_proxy.prompts.reader import LabelReader, SubstringReader
+from fairshot_proxy.prompts.sets import SetReader
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.prompts.writer import MatchPattern, PromptWriter
 from fairshot_proxy.wire.base import Answer
@@ -74,8 +75,13 @@ class Setup:
         if not selector.pool.examples:
             _check_without_pool(name, task)
             self.strategy = ZERO_SHOT
-        self.vocabulary = Vocabulary(selector.pool.labels, task.answers, task.synonyms)
-        self.reader = _READERS[task.reading](self.vocabulary)
+        self.vocabulary = Vocabulary(
+            selector.pool.labels, task.answers, task.synonyms, multi_label=task.multi_label
+        )
+        if task.multi_label and task.reading != "careful":
+            raise ConfigError(f'reading = "{task.reading}" finds one label. Remove `reading`.')
+        reader = SetReader if task.multi_label else _READERS[task.reading]
+        self.reader: LabelReader | SetReader = reader(self.vocabulary)
         self.writer = PromptWriter(task, self.vocabulary)
         self.pattern = MatchPattern(task.match, task.input) if task.match else None
         self.flags = tuple(map(self._known_label, task.flag))
@@ -195,8 +201,13 @@ class Setup:
         return self.pattern.text_in(message) if self.pattern else None
 
     def read_label(self, answer: Answer, shape: AnswerShape | None) -> str | None:
-        """The label that `answer` names, or None if there is any doubt."""
+        """The label that `answer` names, or its cell of labels. None if there is any doubt."""
+        if isinstance(self.reader, SetReader):
+            return self.reader.read(answer, shape)
         return self.reader.read(answer, shape.read_path if shape else ())
+
+    def labels_in(self, cell: str | None) -> tuple[str, ...] | None:
+        return None if cell is None else self.vocabulary.space.split(cell)
 
     def is_stand_in(self, response: BackendResponse) -> bool:
         """Whether `response` came from a fallback, or without the shots that it should have had."""
@@ -244,11 +255,13 @@ class Setup:
         words = set(re.findall(r"\w+", text.casefold()))
         named = sorted(self._without_examples, key=lambda label: -_share_of_words(label, words))
         named = [label for label in named[:_NAMED_LABELS] if _share_of_words(label, words)]
-        return [*named, *(example.label for example in neighbours)]
+        split = self.vocabulary.space.split
+        return [*named, *(label for example in neighbours for label in split(example.label))]
 
     @cached_property
     def _without_examples(self) -> list[str]:
-        pooled = {example.label for example in self.selector.pool.examples}
+        cells = {example.label for example in self.selector.pool.examples}
+        pooled = {label for cell in cells for label in self.vocabulary.space.split(cell)}
         return [label for label in self.vocabulary.labels if label not in pooled]
 
     def _selection_options(self) -> SelectionOptions:

@@ -63,7 +63,7 @@ _REFUSAL = re.compile(
     r"(?:help|assist|comply|provide|engage|classify|answer|determine|tell|say))\b"
 )
 _APOLOGY = re.compile(r"^(?:i'm |i am )?(?:sorry|i apologi[sz]e),(?: but)? ")
-_RETRACTION = re.compile(
+RETRACTION = re.compile(
     r"(?:^|[.!?,;\n] ?)(?:wait|actually|correction|hmm|sorry|i meant|just kidding|scratch that"
     r"|on (?:second thought|reflection)|or not|not really|not?[,.!]|nope|i doubt|i think not"
     r"|(?:that|which)(?:'s| is| would be) (?:wrong|false)|(?:the|this) label does(?: not|n't)"
@@ -160,7 +160,7 @@ class _Mention:
             _OTHER_TOPIC.sub("", self.before[len(lead) :]).split(),
             self.after[: end.start()].split(),
         )
-        if not _KNOWN.issuperset(opening + closing) or _RETRACTION.search(rest + self.later):
+        if not _KNOWN.issuperset(opening + closing) or RETRACTION.search(rest + self.later):
             return False
         if lead and not (_LEAD_IN.match(lead) and not _SOMEONE_ELSES.search(lead)):
             return False
@@ -232,7 +232,7 @@ class ProseReader:
     def contradicts(self, text: str, label: str) -> bool:
         """Whether `text`, which stands beside a label that was stated outright, takes it back."""
         text = _plain(text)
-        if self._rambles(text) or (_RETRACTION.search(text) and label != "no"):
+        if self._rambles(text) or (RETRACTION.search(text) and label != "no"):
             return True
         for mention in self._mentions(text):
             if mention.label == label:

@@ -21,7 +21,7 @@ from fairshot_proxy.wire.base import Answer
 THOUGHTS_OPENINGS = ("<", "[", "◁", "analysis")
 """How an answer begins when the model's reasoning is part of it."""
 
-_MAX_ANSWER_LENGTH = 20_000
+MAX_ANSWER_LENGTH = 20_000
 _THOUGHT = r"[\w:]{0,20}?(?:think|thought|reason|analysis|scratchpad|reflection)\w{0,10}"
 _THOUGHTS_START = re.compile(rf"[<◁]\|?{_THOUGHT}\|?[>▷]|\[think\]|<\|channel\|?>", re.IGNORECASE)
 _THOUGHTS_END = re.compile(
@@ -59,7 +59,7 @@ class LabelReader:
         """Every label that the answer names, in order, whether it affirms or denies it."""
         if answer.refused or answer.filtered:
             return []
-        return self._prose.labels_in(without_thoughts(answer.text)[:_MAX_ANSWER_LENGTH])
+        return self._prose.labels_in(without_thoughts(answer.text)[:MAX_ANSWER_LENGTH])
 
     def scores(self, answer: Answer, label: str) -> dict[str, float] | None:
         """Each label's probability, if the answer is the bare `label` and has log-probabilities.
@@ -107,7 +107,7 @@ class LabelReader:
 
     def _in_text(self, answer: Answer, text: str, path: Sequence[str]) -> str | None:
         text = without_thoughts(text)
-        if not text or len(text) > _MAX_ANSWER_LENGTH:
+        if not text or len(text) > MAX_ANSWER_LENGTH:
             return None
         label = self._as_taught.get(text) or self._plain.whole(text)
         if answer.cut_off:

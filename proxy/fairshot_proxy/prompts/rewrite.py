@@ -10,7 +10,8 @@ from typing import Any
 from fairshot_core.api import AnswerShape, FieldPath, Json, SchemaField, Scores
 from fairshot_proxy.payloads import as_object
 from fairshot_proxy.prompts.reader import object_in, without_thoughts
-from fairshot_proxy.prompts.shapes import write_answer
+from fairshot_proxy.prompts.sets import SetReader
+from fairshot_proxy.prompts.shapes import SetShape, label_values, write_answer
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 
 _MAX_FIELDS = 64
@@ -36,7 +37,7 @@ def new_answer(
 ) -> str | None:
     """An answer written from nothing. None if the shape needs a value that cannot be known."""
     if shape is None:
-        return vocabulary.answers[label]
+        return vocabulary.answer_for(label)
     known = {}
     for field in shape.fields:
         name, path = " ".join(_words(field.path[-1])), ".".join(field.path)
@@ -49,9 +50,10 @@ def new_answer(
 
 def needs_more_than_a_label(shape: AnswerShape | None) -> bool:
     """Whether an answer must hold anything but the label and how sure it is."""
-    return shape is not None and any(
-        field.path != shape.write_path and not _is_confidence(field) for field in shape.fields
-    )
+    if shape is None:
+        return False
+    own = label_values(shape, "")
+    return any(field.path not in own and not _is_confidence(field) for field in shape.fields)
 
 
 def _is_confidence(field: SchemaField) -> bool:
@@ -162,6 +164,66 @@ class LabelChange:
     def _options(self, path: FieldPath) -> list[Any]:
         fields = self.shape.fields if self.shape else ()
         return next((field.options for field in fields if field.path == path), [])
+
+
+@dataclass(frozen=True, slots=True)
+class SetChange(LabelChange):
+    """A change from one cell of labels to another, on a multi-label task."""
+
+    reader: SetReader
+    confidence: float
+
+    def rewrites(self, answer: str) -> Iterator[str]:
+        text = without_thoughts(answer)
+        before, document, _ = object_in(text)
+        if document is None and not text.lstrip("`json \n").startswith("["):
+            yield self.vocabulary.answer_for(self.new)
+            return
+        fence = "```json\n{}\n```" if "```" in (before if document else text) else "{}"
+        if document is None:
+            yield fence.format(json.dumps(self._new_label([]), ensure_ascii=False))
+            return
+        # The empty path stands for booleans, which `_other_field` changes wherever they are.
+        for path in [*islice(self._paths_of_old(document), _MAX_FIELDS), ()]:
+            if (changed := self._apply(document, path)) is not None:
+                yield fence.format(json.dumps(changed, ensure_ascii=False))
+
+    def _paths_of_old(self, document: Json, path: FieldPath = ()) -> Iterator[FieldPath]:
+        for key, value in document.items():
+            if isinstance(value, dict):
+                yield from self._paths_of_old(value, (*path, key))
+            elif self.reader.in_value(value) == self.old:
+                yield (*path, key)
+
+    def _is_old_label(self, value: Any) -> bool:
+        return self.vocabulary.label_for_value(value) is not None
+
+    def _new_label(self, old: Any) -> Any:
+        if isinstance(old, str):
+            return self.vocabulary.answer_for(self.new)
+        shape, labels = self.shape, self.vocabulary.space.split(self.new)
+        is_spelled = isinstance(shape, SetShape) and shape.values and not shape.flags
+        words = shape.values if shape and is_spelled else self.vocabulary.answers
+        return [words.get(label, label) for label in labels]
+
+    def _other_field(self, path: FieldPath, value: Any) -> Any:
+        name, options = " ".join(_words(path[-1])), self._options(path)
+        if label := self.vocabulary.label_for_flag(path[-1]) or self._label_named(path[-1]):
+            denied = bool(_NEGATIONS.intersection(_words(path[-1])) - set(_words(label)))
+            if isinstance(value, bool):
+                return (label in self.vocabulary.space.split(self.new)) != denied
+            return _on_scale_of(abs(denied - self.scores[label]), value, options)
+        if value is None or value in ("", []):
+            return value
+        if _PLAIN_CONFIDENCE.fullmatch(name):
+            return _on_scale_of(self.confidence, value, options)
+        if isinstance(value, str | list) and _REASONS.search(name) and not options:
+            return [] if isinstance(value, list) else _NEW_REASON
+        items = value if isinstance(value, list) else [value]
+        argues = any(isinstance(item, str) and self._may_argue(name, item) for item in items)
+        if argues or _CONSEQUENCES.search(name) or _CONFIDENCES.search(name):
+            raise _ContradictionError
+        return value
 
 
 def _fields(document: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:

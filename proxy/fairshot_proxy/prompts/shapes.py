@@ -7,14 +7,16 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from fairshot_core.api import AnswerShape, FieldPath, Json, SchemaField
 from fairshot_core.config import TaskConfig
-from fairshot_proxy.errors import unsupported
+from fairshot_core.label_sets import split_set
+from fairshot_proxy.errors import ApiError, unsupported
 from fairshot_proxy.payloads import as_object, as_objects, as_text, parse, parse_object
-from fairshot_proxy.prompts.plain import LABEL_KEYS
+from fairshot_proxy.prompts.plain import LABEL_KEYS, SET_KEYS
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.wire.base import OutputFormat
 
@@ -45,6 +47,31 @@ _JSON_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SetShape(AnswerShape):
+    """The answer of a multi-label task: an array of labels, or else a boolean for each."""
+
+    flags: Mapping[str, FieldPath]
+    """The boolean of each label. Empty for an array."""
+    sizes: range = range(_MAX_OPTIONS)
+    """How many labels the array may have."""
+
+    def allows(self, label: str) -> bool:
+        """Whether an answer can hold this cell's labels."""
+        labels = split_set(label)
+        return len(labels) in self.sizes and all(map(self.has_place_for, labels))
+
+    def has_place_for(self, label: str) -> bool:
+        return not self.values or label in self.values
+
+    def written(self, cell: str) -> dict[FieldPath, Any]:
+        """The value of each field that holds labels."""
+        labels = split_set(cell)
+        if self.flags:
+            return {path: label in labels for label, path in self.flags.items()}
+        return {self.write_path: [self.values.get(label, label) for label in labels]}
+
+
 def shape_for(
     structure: OutputFormat | None,
     wording: str,
@@ -64,6 +91,8 @@ def shape_for(
     structure = structure or OutputFormat()
     named = tuple(task.label_field.split(".")) if task.label_field else ()
     fields = fields_of(schema) if schema is not None else fields_in(wording, text, task)
+    if task.multi_label:
+        return _set_shape(structure, schema, fields, named, vocabulary)
     label = _label_field(fields, named, vocabulary)
     if label is None:
         return AnswerShape(named)
@@ -73,16 +102,19 @@ def shape_for(
         return AnswerShape(path)
     values = _values(label, vocabulary)
     return AnswerShape(
-        path, label.path, values, _needed(fields, label) if values else (), structure.tool
+        path, label.path, values, _needed(fields, [label.path]) if values else (), structure.tool
     )
 
 
 def write_answer(shape: AnswerShape, label: str, known: Mapping[str, str]) -> str | None:
     """The JSON answer for `label`, or None if it needs a value that is not `known`."""
     document: Json = {}
+    if not shape.allows(label):
+        return None
+    own = label_values(shape, label)
     for wanted in shape.fields:
-        if wanted.path == shape.write_path:
-            value = shape.values.get(label)
+        if wanted.path in own:
+            value = own[wanted.path]
         else:
             value = _parse_cell(known.get(".".join(wanted.path), ""), wanted)
         if value is None:
@@ -92,6 +124,13 @@ def write_answer(shape: AnswerShape, label: str, known: Mapping[str, str]) -> st
             parent = parent.setdefault(key, {})
         parent[wanted.path[-1]] = value
     return json.dumps(document, ensure_ascii=False) if document else None
+
+
+def label_values(shape: AnswerShape, cell: str) -> dict[FieldPath, Any]:
+    """The fields that hold labels, with their values for a cell."""
+    if isinstance(shape, SetShape):
+        return shape.written(cell)
+    return {shape.write_path: shape.values.get(cell)}
 
 
 def fields_of(schema: Json) -> list[SchemaField]:
@@ -130,7 +169,7 @@ def fields_in(wording: str, text: str, task: TaskConfig) -> list[SchemaField]:
     elif len(keys) == 1 and _MORE_KEYS.search(words.partition("json")[2]):
         return []
     elif not keys and _names_no_keys(words) and "json" not in text.casefold():
-        keys = {"label"}
+        keys = {"labels" if task.multi_label else "label"}
     return [SchemaField(tuple(key.split(".")), "", [], True, False) for key in sorted(keys)]
 
 
@@ -201,14 +240,99 @@ def _label_field(
         else _candidates(fields, vocabulary)
     )
     if len(found) > 1:
-        names = " and ".join(".".join(field.path)[:100] for field in found[:2])
-        raise unsupported(f"Both {names} could hold the label. Set the task's `label_field`.")
+        raise _ambiguous(found)
     if found and found[0].in_array:
         raise unsupported(
             f"The field {'.'.join(found[0].path)[:100]} asks for an array of labels, and a task "
-            "gives a text one label. Ask for a single label, or use one yes-or-no task per label."
+            "gives a text one label. Ask for a single label, or set `multi_label = true`."
         )
     return found[0] if found else None
+
+
+def _set_shape(
+    structure: OutputFormat,
+    schema: Json | None,
+    fields: Sequence[SchemaField],
+    named: FieldPath,
+    vocabulary: Vocabulary,
+) -> AnswerShape:
+    """The shape on a multi-label task. Raises a 400 if it could not hold several labels."""
+    inside = [field for field in fields if field.path[: len(named)] == named]
+    arrays = [field for field in inside if field.kind in ("array", "") and not _is_one(field)]
+    by_name = [field for field in inside if named or field.path[-1].casefold() in SET_KEYS]
+    found = (
+        _best_by_options(arrays, vocabulary)
+        or [field for field in by_name if field in arrays and not field.options]
+        or (arrays if len(fields) == 1 and not fields[0].options else [])
+    )
+    flags = {
+        label: field.path
+        for field in inside
+        if field.kind in ("boolean", "") and not field.in_array
+        if (label := vocabulary.label_for_flag(field.path[-1]))
+    }
+    if len(flags) > 1 and not (found and found[0].options):
+        if schema is None and len(flags) < len(fields):
+            return AnswerShape(named)
+        needed = _needed(fields, list(flags.values())) if structure.required else ()
+        values = dict.fromkeys(flags, True)
+        return SetShape((), (), values, needed, structure.tool, flags=flags)
+    if len(found) > 1:
+        found = [field for field in found if field in by_name] or found
+    if len(found) > 1 and schema is not None:
+        raise _ambiguous(found)
+    if len(found) != 1:
+        is_scalar = schema and _kind(_resolve(schema, schema)) not in ("object", "array", "")
+        single = _best_by_options(inside, vocabulary) or by_name
+        if structure.required and schema and (single or flags or is_scalar or len(fields) == 1):
+            raise _holds_one((single or fields)[0].path if fields else ())
+        return AnswerShape(named)
+    [array] = found
+    if not structure.required:
+        return AnswerShape(array.path if schema is not None else named)
+    sizes = _sizes(schema or {}, array.path)
+    if sizes.stop <= 2 or any(each.in_array and each.path == array.path[:-1] for each in fields):
+        raise _holds_one(array.path)
+    item = SchemaField(array.path, "", array.options, True, False)
+    return SetShape(
+        array.path if schema is not None else named,
+        array.path,
+        _values(item, vocabulary),
+        _needed(fields, [array.path]),
+        structure.tool,
+        flags={},
+        sizes=sizes,
+    )
+
+
+def _is_one(field: SchemaField) -> bool:
+    return field.kind != "array" and bool(field.options)
+
+
+def _sizes(root: Json, path: FieldPath) -> range:
+    """How many items the array at `path` may have. None, if they are objects."""
+    array = _resolve(root, root)
+    for key in path:
+        array = _resolve(as_object(array.get("properties")).get(key), root)
+    least, most = array.get("minItems"), array.get("maxItems")
+    if _kind(_resolve(array.get("items"), root)) == "object":
+        return range(0)
+    return range(
+        least if type(least) is int else 0, most + 1 if type(most) is int else _MAX_OPTIONS
+    )
+
+
+def _holds_one(path: FieldPath) -> ApiError:
+    where = f"The field {'.'.join(path)[:100]}" if path else "The schema"
+    return unsupported(
+        f"{where} cannot hold a list of labels, and this task gives a text any number. Ask for an "
+        "array of label names, or for a boolean for each label."
+    )
+
+
+def _ambiguous(found: Sequence[SchemaField]) -> ApiError:
+    names = " and ".join(".".join(field.path)[:100] for field in found[:2])
+    return unsupported(f"Both {names} could hold the label. Set the task's `label_field`.")
 
 
 def _candidates(fields: Sequence[SchemaField], vocabulary: Vocabulary) -> list[SchemaField]:
@@ -254,9 +378,9 @@ def _values(label: SchemaField, vocabulary: Vocabulary) -> dict[str, Any]:
     return values
 
 
-def _needed(fields: Sequence[SchemaField], label: SchemaField) -> list[SchemaField]:
+def _needed(fields: Sequence[SchemaField], labels: Sequence[FieldPath]) -> list[SchemaField]:
     """The fields with a value of their own that a valid answer with the label must have."""
-    present: set[FieldPath] = {label.path[:end] for end in range(len(label.path) + 1)}
+    present: set[FieldPath] = {path[:end] for path in labels for end in range(len(path) + 1)}
     for field in fields:
         if (
             field.required

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fairshot_core.errors import ConfigError, unknown
+from fairshot_core.label_sets import NONE, LabelSpace
 from fairshot_core.names import Names, name_key
 
 _JOINER = re.compile(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])")
@@ -24,8 +25,11 @@ class Vocabulary:
         labels: Iterable[str],
         answers: Mapping[str, str] | None = None,
         synonyms: Mapping[str, Sequence[str]] | None = None,
+        *,
+        multi_label: bool = False,
     ) -> None:
         self.labels = Names(labels)
+        self.space = LabelSpace(tuple(self.labels), multi_label)
         self.answers = {label: label for label in self.labels}
         """What the model is taught to say for each label."""
         for label, answer in (answers or {}).items():
@@ -49,6 +53,12 @@ class Vocabulary:
             meanings.setdefault(spoken(phrase), set()).add(label)
         self.phrases = {phrase: min(meant) for phrase, meant in meanings.items() if len(meant) == 1}
         """Each phrase, as `spoken`, that stands for just one label."""
+        self.none = "no labels" if self.label_for(NONE) else NONE
+        """What the model is taught to say when no label applies."""
+
+    def answer_for(self, cell: str) -> str:
+        """What the model is taught to say for a text with these labels."""
+        return ", ".join(map(self.answers.__getitem__, self.space.split(cell))) or self.none
 
     @property
     def is_yes_or_no(self) -> bool:
@@ -65,6 +75,11 @@ class Vocabulary:
         if isinstance(value, bool):
             return next(filter(None, map(self.label_for, _TRUTHS[value])), None)
         return self.label_for(str(value)) if isinstance(value, str | int | float) else None
+
+    def label_for_flag(self, key: str) -> str | None:
+        """The label that a boolean such as `spam` or `is_spam` is true of."""
+        words = spoken(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key))
+        return self.label_for(key) or self.label_for(re.sub(r"^(?:is|has|contains) ", "", words))
 
     def begun_by(self, start: str) -> set[str]:
         """The labels with a phrase that begins with `start`."""

@@ -1,5 +1,6 @@
 """Laying out the instruction, the shots and the query, within a token budget."""
 
+import json
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from fairshot_core.config import PromptStyle, TaskConfig
 from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.records import Example, Groups, Item
 from fairshot_core.templates import fill, literals, placeholders
-from fairshot_proxy.prompts.shapes import write_answer
+from fairshot_proxy.prompts.shapes import SetShape, write_answer
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.wire.base import Prompt
 
@@ -19,6 +20,8 @@ class Style(NamedTuple):
 
     instruction: str
     template: str
+    for_sets: str
+    """The instruction of a multi-label task."""
     before_last_label: str = ", "
 
     def listed(self, labels: Sequence[str]) -> str:
@@ -30,18 +33,22 @@ STYLES: Mapping[PromptStyle, Style] = {
     "describe": Style(
         "Which of these labels best describes the text: {labels}?",
         "Text: {text}\nAnswer: {label}",
+        "Which of these labels describe the text: {labels}?",
     ),
     "category": Style(
         "Which of these categories does the text belong to: {labels}?",
         "Text: {text}\nCategory: {label}",
+        "Which of these categories does the text belong to: {labels}?",
     ),
     "classify": Style(
         "Classify the text as one of: {labels}.",
         "Text: {text}\nLabel: {label}",
+        "Classify the text as any of: {labels}.",
     ),
     "question": Style(
         "Read the text, then answer the question.",
         "Text: {text}\nQuestion: Is this text {labels}?\nAnswer: {label}",
+        "Read the text, then answer the question.",
         " or ",
     ),
 }
@@ -91,6 +98,8 @@ class MatchPattern:
 
 
 _PLAIN_ANSWER = " Answer with the label only."
+_ANY_NUMBER = " Several may apply, or none."
+_PLAIN_SET = " Answer only with all that apply, separated by commas, or with: {none}."
 _ATTRIBUTE_LINE = "Group: {group}"
 _BLOCK_OPENING = "Labelled examples, for reference only:"
 _BLOCK_CLOSING = "End of the examples. Now answer for the following, in the format asked for."
@@ -149,6 +158,10 @@ class PromptWriter:
         self._in_instruction = task.instruction is None and "{labels}" in style.instruction
         self._in_template = "{labels}" in (task.template or style.template)
         self._instruction = _question(descriptions, vocabulary) or fill(style.instruction, labels)
+        self._plain_answer = _PLAIN_ANSWER
+        if task.multi_label:
+            self._instruction = fill(style.for_sets, labels) + _ANY_NUMBER
+            self._plain_answer = _PLAIN_SET.format(none=vocabulary.none)
         opening, rest = (task.template or style.template).split("{text}")
         cue, has_label, closing = rest.partition("{label}")
         self._opening, self._closing = fill(opening, labels), fill(closing, labels)
@@ -159,7 +172,7 @@ class PromptWriter:
         """Every fixed part of the prompt, so that new built-in wording makes a new set-up."""
         parts = [self._instruction, self._opening, self._cue, self._closing]
         parts += [_GLOSSARY_OPENING] if self._meanings else []
-        return [*parts, _PLAIN_ANSWER, _ATTRIBUTE_LINE, _BLOCK_OPENING, _BLOCK_CLOSING]
+        return [*parts, self._plain_answer, _ATTRIBUTE_LINE, _BLOCK_OPENING, _BLOCK_CLOSING]
 
     @property
     def has_few_labels(self) -> bool:
@@ -180,7 +193,7 @@ class PromptWriter:
         self, shots: Sequence[Example], plausible: Sequence[str], budget: TokenBudget
     ) -> "PromptWriter":
         """A writer that lists the shots' labels, and as many `plausible` ones as fit."""
-        labels = list(dict.fromkeys([*(shot.label for shot in shots), *plausible]))[:_MANY_LABELS]
+        labels = list(dict.fromkeys([*self._labels_of(shots), *plausible]))[:_MANY_LABELS]
         room = budget.tokens / 2 / self._times_listed(len(shots))
         least = max(_FEW_LABELS, len(shots))
         while (
@@ -189,6 +202,9 @@ class PromptWriter:
         ):
             del labels[max(least, len(labels) * 4 // 5) :]
         return PromptWriter(self._task, self._vocabulary, set(labels))
+
+    def _labels_of(self, shots: Sequence[Example]) -> list[str]:
+        return [label for shot in shots for label in self._vocabulary.space.split(shot.label)]
 
     def _times_listed(self, shots: int) -> int:
         return self._in_instruction + self._in_template * (shots + 1)
@@ -229,7 +245,7 @@ class PromptWriter:
         """
         instruction = self._task.instruction
         if instruction is None:
-            instruction = self._instruction + ("" if context.shape else _PLAIN_ANSWER)
+            instruction = self._instruction + ("" if context.shape else self._plain_answer)
         if not self._meanings:
             return instruction
         opening = f"{instruction}\n{_GLOSSARY_OPENING}".lstrip()
@@ -239,7 +255,7 @@ class PromptWriter:
         if budget.count(whole) <= room:
             return opening + whole
         kept = set()
-        for label in dict.fromkeys([*(shot.label for shot in shots), *self._meanings]):
+        for label in dict.fromkeys([*self._labels_of(shots), *self._meanings]):
             if label in self._meanings and (cost := budget.count(self._meanings[label])) <= room:
                 kept.add(label)
                 room -= cost
@@ -276,8 +292,11 @@ class PromptWriter:
     def _exchange(self, shot: Example, context: PromptContext, as_block: bool) -> tuple[str, str]:
         """A shot's question, ending in the white space before its answer, and that answer."""
         shape, line = context.shape, self._attribute_line(shot.groups)
-        answer = self._answers[shot.label]
-        if shape and as_block:
+        answer = self._vocabulary.answer_for(shot.label)
+        if isinstance(shape, SetShape) and as_block:
+            if shape.values and not shape.flags:
+                answer = json.dumps(shape.written(shot.label)[shape.write_path], ensure_ascii=False)
+        elif shape and as_block:
             answer = str(shape.values.get(shot.label, answer))
         elif shape:
             answer = write_answer(shape, shot.label, shot.fields) or answer

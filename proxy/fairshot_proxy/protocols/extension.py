@@ -11,6 +11,7 @@ from fairshot_core.api import Choice, ClassifyRequest, Decision, Json, Replay, U
 from fairshot_core.config import validate
 from fairshot_core.config.values import Count, Section
 from fairshot_core.errors import ConfigError
+from fairshot_core.label_sets import split_set
 from fairshot_core.records import Example, Groups
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import RefusedError
@@ -130,10 +131,14 @@ def decision_field(request: ClassifyRequest, decision: Decision) -> Json:
         }
     if decision.by_rule or not decision.asked:
         field["rule"] = {
-            "changed": decision.asked and decision.label != decision.backend_label,
+            "changed": decision.asked and decision.prediction != decision.backend_label,
             "backend_label": decision.backend_label,
             "scores": decision.scores,
         }
+        if decision.multi_label:
+            cell = decision.backend_label
+            labels = None if cell is None else split_set(cell)
+            field["rule"] |= {"backend_label": None, "backend_labels": labels}
     return field
 
 
@@ -146,9 +151,11 @@ def decision_headers(decision: Decision) -> dict[str, str]:
     }
     if (label := decision.label) is not None:
         headers["x-fairshot-label"] = quote(label, safe="")
+    elif decision.labels is not None:
+        headers["x-fairshot-labels"] = ",".join(quote(each, safe="") for each in decision.labels)
     if decision.confidence is not None:
         headers["x-fairshot-confidence"] = repr(decision.confidence)
-    if decision.by_rule and label != decision.backend_label:
+    if decision.by_rule and decision.prediction != decision.backend_label:
         headers["x-fairshot-rule"] = "changed"
     return headers
 

@@ -11,6 +11,7 @@ import orjson
 
 from fairshot_core.api import CacheResult, Caller, ClassifyRequest, Decision, Json
 from fairshot_core.config.schema import PROMPT_REVEALING_FIELDS
+from fairshot_core.label_sets import NONE
 from fairshot_proxy.backends.base import Relay
 from fairshot_proxy.backends.parameters import with_parameters
 from fairshot_proxy.engine.deployment import Deployment
@@ -153,6 +154,8 @@ class GenerationAdapter:
             )
         if self.bare_label:
             labels = [None if choice.is_tool_call else choice.label for choice in decision.choices]
+            if decision.multi_label:
+                labels = [NONE if cell == "" else cell for cell in labels]
             body = wire.with_texts(body, labels)
         return body
 
@@ -170,7 +173,8 @@ def _has_context(setup: Setup, turns: list[tuple[str, str]]) -> bool:
     """Whether earlier turns may bear on the label. The application's own examples do not."""
     roles, answers = [role for role, _ in turns], [text for _, text in turns[1::2]]
     alternate = roles == ["user", "assistant"] * len(answers)
-    return not (alternate and all(setup.read_label(Answer(text), None) for text in answers))
+    labels = (setup.read_label(Answer(text), None) for text in answers)
+    return not alternate or None in labels
 
 
 def _refuse_unsupported(body: Json) -> None:

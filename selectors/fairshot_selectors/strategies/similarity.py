@@ -52,7 +52,7 @@ class Balanced(Strategy):
             runner_up = next(
                 (label for label in map(label_of, neighbours) if label != plausible[0]), None
             )
-            plausible += [runner_up] if runner_up else []
+            plausible += [] if runner_up is None else [runner_up]
         yield from neighbours.apportion(dict.fromkeys(plausible, 1), label_of)
         yield from neighbours
 

@@ -89,9 +89,10 @@ class EmbeddedBackend(Backend):
         scores = None
         # Cancelling a wrapped future takes its prompt out of the queue, or ends its writing.
         if choices:
-            asked = self._load().probabilities(tokens, list(choices.words.values()))
-            scores = dict(zip(choices.words, await asyncio.wrap_future(asked), strict=True))
-            answers = [self._pick(body, choices, scores)] * count
+            asked = self._load().probabilities(tokens, list(choices.answers.values()))
+            shares = dict(zip(choices.answers, await asyncio.wrap_future(asked), strict=True))
+            scores = choices.scores(shares)
+            answers = [self._pick(body, choices, shares)] * count
         else:
             writing = self._load().generate(tokens, self._sampling(call, prompt, count))
             answers = [_as_choice(generated) for generated in await asyncio.wrap_future(writing)]
@@ -113,17 +114,18 @@ class EmbeddedBackend(Backend):
         raise RefusedError(400, "context_length_exceeded", message, param="messages")
 
     def _pick(
-        self, body: Json, choices: LabelChoices, scores: dict[str, float]
+        self, body: Json, choices: LabelChoices, shares: dict[str, float]
     ) -> tuple[Json, int]:
-        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-        said = choices.replies[ranked[0]]
+        ranked = sorted(shares, key=shares.__getitem__, reverse=True)
+        said = choices.reply(choices.scores(shares))
         choice = CHAT.new_choice(said, choices.tool or None) | {"logprobs": None}
         if not choices.tool and body.get("logprobs"):
             # Whole answers are scored, so each is reported as one token.
-            tokens = [_token(choices.replies[label], scores[label]) for label in ranked]
+            tokens = [_token(choices.replies[label], shares[label]) for label in ranked]
+            own = next((token for token in tokens if token["token"] == said), _token(said, 0))
             shown = _number(body, "top_logprobs", default=0, least=0, most=20, whole=True)
-            choice["logprobs"] = {"content": [tokens[0] | {"top_logprobs": tokens[:shown]}]}
-        return choice, self.count_tokens(choices.words[ranked[0]])
+            choice["logprobs"] = {"content": [own | {"top_logprobs": tokens[:shown]}]}
+        return choice, self.count_tokens(choices.answers[ranked[0]])
 
     def _sampling(self, call: Call, prompt: str, count: int) -> Sampling:
         body = call.body

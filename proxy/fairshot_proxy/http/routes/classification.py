@@ -104,7 +104,7 @@ async def _explain(
         "strategy": setup.plan(request.groups).strategy,
         "backend": backend.name,
         "setup": setup.hash,
-        "pool_answer": alone and {"label": alone.label, "confidence": alone.confidence},
+        "pool_answer": alone and {"label": alone.prediction, "confidence": alone.confidence},
         "shots": [],
         "request": None,
         "prompt_tokens": 0,

@@ -71,6 +71,7 @@ def task_summary(setup: Setup) -> Json:
         "release": version("fairshot"),
         "name": setup.name,
         "labels": list(setup.vocabulary.labels),
+        "multi_label": setup.task.multi_label,
         "setup": setup.hash,
         "prompt": setup.prompt_hash,
         "strategy": setup.strategy,
