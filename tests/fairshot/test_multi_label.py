@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from support.embedders import FakeEmbedder
 from support.scripted_proxy import ScriptedProxy, error
+from support.upstream import Upstream
 
 import fairshot
 from fairshot import Classification, _start
@@ -274,3 +275,25 @@ def test_classified_rows_are_scored_as_they_were_decided(cli):
     ]
     (run,) = json.loads(cli("score", "out.xlsx", "--json").stdout)["runs"]
     assert (run["unparsed"], run["exact_match"]) == (2, 0.25)
+
+
+def test_a_task_is_measured_and_labels_rows_through_the_real_proxy(cli):
+    answers = {row["text"]: ", ".join(row["label"]) or "none" for row in posts()}
+    answers[posts()[0]["text"]] = "spam"  # It is hate.
+    with Upstream() as upstream:
+        upstream.says = lambda received: next(
+            said for text, said in answers.items() if text in received.last_text
+        )
+        Path("fairshot.toml").write_text(
+            f'[backends.main]\nmodel = "their-model"\nbase_url = "{upstream.url}"\n'
+            f'[tasks.posts]\npool = "{joined()}"\nmulti_label = true\n'
+            'strategy = "random"\nretrieval = "lexical"\n',
+            encoding="utf-8",
+        )
+        (run,) = json.loads(cli("eval", "posts", ticked(), "--json").stdout)["runs"]
+        assert len(upstream.received) == 48
+        labelled = fairshot.classify("posts", posts()[:4])
+    assert run["macro_f1"] == pytest.approx((46 / 47 + 32 / 33 + 1) / 3)
+    assert labelled.labels == [["spam"], ["spam"], [], ["hate", "threat"]]
+    (counted,) = json.loads(cli("index", "--json").stdout)["tasks"]
+    assert counted["labels"] == {"hate": 24, "spam": 16, "threat": 8}
