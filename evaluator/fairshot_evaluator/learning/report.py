@@ -122,7 +122,9 @@ class Learning:
             if step.backend_share:
                 yield Paragraph(_share_of_calls(step.backend_share))
             what = "the new rows and a newly fitted rule" if step.refitted else "the new rows"
-            yield Paragraph(_decision(step, f"The set-up with {what}"))
+            capped = step.outcome == "refused" and step.budget_spent
+            more = " A higher --budget would compare on more of them." * capped
+            yield Paragraph(_decision(step, f"The set-up with {what}") + more)
 
 
 def _compared(comparison: Comparison, taught: int) -> Iterator[Block]:

@@ -53,6 +53,8 @@ class Step:
     """On gold labels."""
     taught: frozenset[str] = frozenset()
     """The ids of the compared rows that the teaching queue chose."""
+    budget_spent: bool = False
+    """Whether more new rows could have been compared."""
     refitted: bool = False
     backend_share: tuple[float, float] | None = None
     """Before and after, where there is a cascade."""
@@ -141,6 +143,7 @@ class Learner:
                     verdict=verdict,
                     comparison=comparison,
                     taught=frozenset(row.id for row in compared if self._taught(row)),
+                    budget_spent=len(new) > self.options.calls_per_part,
                     refitted=proposal is not kept,
                     backend_share=shares,
                 )
