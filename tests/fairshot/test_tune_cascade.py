@@ -139,7 +139,7 @@ def test_a_pool_edit_is_checked_once_with_no_call(cli, project, upstream, monkey
     check = add(cli, flipped(row for row in dialects.rows("bad", 600) if " hug " in row[1]))
     assert (check["outcome"], check["threshold"] > certified) == ("tightened", True)
     with monkeypatch.context() as patched:
-        patched.setattr(cascades, "_threshold_today", None)
+        patched.setattr(cascades, "threshold_today", None)
         served = Deployment(load_config(CONFIG)).setups["posts"].cascade
     assert served.threshold == check["threshold"]
 
