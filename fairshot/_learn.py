@@ -30,6 +30,7 @@ from fairshot_core.learned import (
 )
 from fairshot_core.progress import Progress
 from fairshot_core.records import Dataset, Item
+from fairshot_core.requests import load_template
 from fairshot_core.tables.reading import suppress_warnings
 from fairshot_evaluator.learning import LearningOptions
 from fairshot_evaluator.learning.answers import Asker, Memory, Prompting
@@ -37,7 +38,7 @@ from fairshot_evaluator.learning.report import Learning
 from fairshot_evaluator.learning.setups import LearnedSetup
 from fairshot_evaluator.learning.steps import Learner
 from fairshot_evaluator.learning.traffic import Past, Traffic, lesson
-from fairshot_evaluator.replay.client import TaskClient, load_template
+from fairshot_evaluator.replay.client import TaskClient
 from fairshot_evaluator.replay.replayer import Replayer
 from fairshot_evaluator.sweep import digest
 from fairshot_evaluator.tuning.sample import PoolEvidence
