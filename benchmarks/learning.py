@@ -142,11 +142,10 @@ def run(way, stream, labels, options, folder):
     start = ["--pool", options.data / options.pool] if way == "backend" else ["--labels", labels]
     backend = ["--model", options.model, "--base-url", options.base_url]
     fairshot(folder, "init", "--task", TASK, *start, *backend)
-    flags = []
+    flags, config, header = [], folder / "fairshot.toml", f"[tasks.{TASK}]\n"
+    added = {"backend": "store_text = true\n", "random": 'count_feedback = "representative"\n'}
+    config.write_text(config.read_text("utf-8").replace(header, header + added.get(way, "")))
     if way == "backend":
-        config = folder / "fairshot.toml"
-        header = f"[tasks.{TASK}]\n"
-        config.write_text(config.read_text("utf-8").replace(header, f"{header}store_text = true\n"))
         limit = ["--max-group-loss", options.max_group_loss] if options.max_group_loss else []
         flags = ["--from-backend", *limit]
 

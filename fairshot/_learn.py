@@ -95,7 +95,13 @@ async def learn(path: Path, task: str, options: LearningOptions, progress: Progr
     wording = {key: table.get(key) for key in _WORDING}
     past = _past(history, serving, wording, again=options.again)
     with open_ledger(config) as ledger:
-        traffic = Traffic(queries.records(ledger, task), builder.own, current.learned, past)
+        traffic = Traffic(
+            queries.records(ledger, task),
+            builder.own,
+            current.learned,
+            past,
+            representative=serving.task.count_feedback == "representative",
+        )
     if not (serving.task.store_text or traffic.counts.with_text):
         raise InputError(
             f"The task {task!r} stores no texts, so there is nothing to learn from. Give it "

@@ -116,6 +116,7 @@ async def tune(
         options = replace(options, strategies=[OPTIMIZED], keep_prompt=False)
     options = _with_cascade(options, own)
     table, columns = target.read(file or target.pool, columns)
+    _check_has_examples(target.task, own)
     # The proxy gives the backend's answers, and every rule is applied to them here.
     stand_in = {"strategy": "random"} if _lacks_shots(own) else {}
     plain = {"rule": None, "on_error": "fail", "ask": "always", "unsure_below": None}
@@ -197,6 +198,7 @@ def tune_pool_alone(
             "--strategy or --no-rule, or change `ask`."
         )
     table, columns = target.read(file or target.pool, columns)
+    _check_has_examples(target.task, own)
     pool, indexes = read_task_file(own), config.state / "indexes"
     dev = dataset_from(
         table,
@@ -328,6 +330,14 @@ def _with_cascade(options: TuningOptions, own: TaskConfig) -> TuningOptions:
             cascade = read_rule(own.rule).cascade
             limit = cascade.max_group_loss if cascade and not cascade.by_agreement else None
     return replace(options, cascade=True, max_group_loss=limit or DEFAULT_MAX_GROUP_LOSS)
+
+
+def _check_has_examples(name: str, own: TaskConfig) -> None:
+    if own.pool is None and not read_task_file(own).examples:
+        raise ConfigError(
+            f"The task {name!r} has no examples yet, so there is nothing to tune. Add some with "
+            f"`fairshot pool add {name} FILE`, or from reviews with `fairshot learn {name}`."
+        )
 
 
 def _check_as_good_a_draw(own: TaskConfig, dev: Dataset | None, pool: ShotSelector) -> None:

@@ -1,5 +1,6 @@
 """Taking erased replies out of every file that they were learned into, the history's too."""
 
+import glob
 import json
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
@@ -43,11 +44,16 @@ def erase_while_locked(config: Config, erased_among: ErasedAmong) -> None:
     histories = TaskHistory.of_every_task(config.state)
     for folder in (config.folder, *(history.copies for history in histories)):
         remove_abandoned(folder)
+    added = {history: history.replies_in_pool_file() for history in histories}
+    gone = {
+        history: erased_among(set(marks)) if marks else set() for history, marks in added.items()
+    }
+    # `tune` may have copied such a text from the pool's file to a cascade's rows.
+    texts = {added[history][reply] for history in histories for reply in gone[history]}
     for path in _files_of_rows(config):
-        _erase_rows(path, erased_among)
-    for history in histories:
-        marks = history.replies_in_pool_file()
-        if erased := marks and erased_among(set(marks)):
+        _erase_rows(path, erased_among, texts)
+    for history, marks in added.items():
+        if erased := gone[history]:
             _erase_from_pools(config, history, {marks[reply] for reply in erased})
             for version in history.versions():
                 if not version.replies.keys().isdisjoint(erased):
@@ -65,14 +71,16 @@ def _files_of_rows(config: Config) -> set[Path]:
     return found | {task.learned for task in tasks if task.learned and task.learned.exists()}
 
 
-def _erase_rows(path: Path, erased_among: ErasedAmong) -> None:
+def _erase_rows(path: Path, erased_among: ErasedAmong, marks: Collection[str]) -> None:
     try:
         content = json.loads(path.read_bytes())
-        replies = {row["reply"] for row in content["rows"] if row.get("reply")}
+        rows = [row for row in content["rows"] if not (marks and text_mark(row["text"]) in marks)]
+        replies = {row["reply"] for row in rows if row.get("reply")}
     except (ValueError, TypeError, KeyError, AttributeError, IsADirectoryError):
         return  # It is some other program's.
-    if erased := replies and erased_among(replies):
-        content["rows"] = [row for row in content["rows"] if row.get("reply") not in erased]
+    erased = erased_among(replies) if replies else set()
+    if erased or len(rows) < len(content["rows"]):
+        content["rows"] = [row for row in rows if row.get("reply") not in erased]
         with atomic_write(path.resolve()) as scratch:
             scratch.write_text(json.dumps(content, indent=1) + "\n", encoding="ascii")
 
@@ -81,7 +89,10 @@ def _erase_from_pools(config: Config, history: TaskHistory, marks: set[str]) -> 
     """Remove the rows that `pool add` took from a review, from the pool's file and its copies."""
     task = config.tasks.get(history.task)
     if task and task.pool and task.pool.exists():
-        _erase_table_rows(task.pool, expected_names(task.columns, task.input), marks, is_copy=False)
+        expected, pool = expected_names(task.columns, task.input), task.pool.resolve()
+        _erase_table_rows(pool, expected, marks, is_copy=False)
+        for backup in pool.parent.glob(f"{glob.escape(pool.stem)}.backup-*{pool.suffix}"):
+            _erase_table_rows(backup, expected, marks, is_copy=True)
     copies = {each.files["pool"]: each for each in history.versions() if "pool" in each.files}
     for name, version in copies.items():
         columns = Columns.model_validate(version.settings.get("columns", {}))

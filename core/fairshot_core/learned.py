@@ -22,6 +22,7 @@ from fairshot_core.records import Dataset, Example, Groups
 from fairshot_core.storage import atomic_write
 
 SUFFIX = ".learned"
+ID_PREFIX = "learned-"
 
 _VERSION = 1
 _REMEDY = "Go back to a set-up with `fairshot rollback TASK`, or remove the task's `learned`."
@@ -42,11 +43,13 @@ class LearnedRow(BaseModel):
     model: str = ""
     """The model whose answer the label is, if it is not a person's."""
     groups: dict[str, str] = {}
+    volunteered: bool = False
+    """Whether someone chose to label it, as people do with mistakes."""
 
     @property
     def id(self) -> str:
         """Its id in the pool. Other callers see that, so it must not give the reply's away."""
-        return f"learned-{sha256(self.reply.encode()).hexdigest()[:16]}"
+        return f"{ID_PREFIX}{sha256(self.reply.encode()).hexdigest()[:16]}"
 
 
 class Learned(BaseModel):

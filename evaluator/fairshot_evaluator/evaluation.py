@@ -13,6 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from fairshot_core.learned import ID_PREFIX
 from fairshot_core.records import Dataset, Example
 from fairshot_core.stats import Scoring, measure
 from fairshot_core.storage import create_folder
@@ -156,4 +157,8 @@ async def _fetch_shots(plan: RunPlan, replayed: Replayed) -> dict[str, Example]:
     if isinstance(examples, ReplayFailure):
         log.warning(f"The shots of {plan.name!r} are saved without their texts ({examples}).")
         return {}
-    return {example.id: example for example in examples}
+    # Erasing a reply does not reach a run folder, so no learned text goes into one.
+    return {
+        shot.id: replace(shot, text="(a learned text)") if shot.id.startswith(ID_PREFIX) else shot
+        for shot in examples
+    }

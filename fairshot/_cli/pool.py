@@ -247,7 +247,8 @@ def remove(
     if as_json:
         print_json({"task": task, "removed": removed, **edit.as_json()})
     else:
-        say(f"Removed {counted(len(removed), 'row')}. Ids that are row numbers have moved up.")
+        moved = " Ids that are row numbers have moved up." * any(map(str.isdecimal, removed))
+        say(f"Removed {counted(len(removed), 'row')}.{moved}")
         _say_after_edit(edit)
     _warn_after_edit(edit)
 

@@ -194,6 +194,9 @@ def test_an_erased_text_leaves_the_pool_and_the_history_for_good(config, upstrea
         )
         assert cli("pool", "add", sheet).code == 0
         sheet.unlink()
+        storage.back_up(config.with_name("pool.csv"))
+        rows = {"version": 1, "rows": [{"text": SECRET.upper().title(), "label": "refund"}]}
+        config.with_name("tuned.rows").write_text(json.dumps(rows))
         change(config, rows="n3,A third,refund,English,\n")
 
     def is_shown(proxy):
@@ -283,6 +286,7 @@ def test_a_task_without_a_pool_gets_one_from_pool_add(tmp_path, cli):
     for command in (["tune", "tickets"], ["eval", "tickets"]):
         assert "no `pool` file" in cli(*command).stderr
     (tmp_path / "new.csv").write_text("text,label,group\nMoney back,Refund,en\nLater,,en\n")
+    assert "no examples yet" in cli("tune", "tickets", "new.csv").stderr
     assert cli("pool", "add", "new.csv").code == 0
     [row] = setup_of(tmp_path / "fairshot.toml").selector.pool.examples
     assert (row.text, row.label, row.groups) == ("Money back", "refund", {"group": "en"})

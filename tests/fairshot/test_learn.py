@@ -133,6 +133,15 @@ def test_a_few_dozen_reviews_bring_shots_and_a_handful_bring_nothing(cli, projec
     assert learn(cli, "--write", "--again")["written"]
 
 
+def test_no_learned_text_goes_into_a_run_folder(cli, project, tmp_path):
+    serve(project(), list(tickets(0, 30)))
+    assert learn(cli, "--write")["adopted"]
+    write_table(tmp_path / "test.csv", ("text", "label", "group"), list(tickets(100, 120)))
+    assert cli("eval", "tickets", "test.csv", "--out", "run").code == 0
+    assert files_with("a learned text", tmp_path / "run")
+    assert not any(files_with(text, tmp_path / "run") for text, _, _ in tickets(0, 30))
+
+
 def test_a_task_that_stores_no_texts_is_told_what_to_set(cli, project):
     serve(project(store_text="false"), list(tickets(0, 2)))
     ran = cli("learn", "tickets")
@@ -298,3 +307,29 @@ def test_a_kill_at_any_write_leaves_a_whole_set_up_and_every_review(project, mon
     assert seen == {(0, False), (60, True)}
     with closing(sqlite3.connect(config.parent / ".fairshot" / "ledger.sqlite3")) as ledger:
         assert ledger.execute("SELECT count(*) FROM feedback").fetchone() == (60,)
+
+
+def test_complaints_alone_teach_no_rule_to_distrust_the_backend(cli, project, upstream):
+    # The texts say nothing, and the backend is wrong about every fifth.
+    texts = {" ".join(text.split()[2:]): (label, group) for text, label, group in tickets(0, 300)}
+    wrong = set(list(texts)[::5])
+    said = {text: OTHER[label] if text in wrong else label for text, (label, _) in texts.items()}
+    upstream.says = lambda received: said[" ".join(received.last_text.split()[-3:-1])]
+    config, rows = project(), [(text, *own) for text, own in texts.items()]
+    replies = serve(config, rows, gold=None)
+    with running(config) as proxy:
+        pairs = [(reply, row) for reply, row in zip(replies, rows, strict=True) if row[0] in wrong]
+        proxy.feedback([{"id": reply["id"], "label": row[1]} for reply, row in pairs])
+    people = learn(cli, "--write")["from_people"]
+    assert (people["comparison"]["volunteered"], people["refitted"]) == (60, False)
+    assert (setup_of(config).rule, len(setup_of(config).selector.pool.examples)) == (None, 60)
+    assert versions_of(config, "tickets")[-1].figures.macro_f1 is None
+
+
+def test_a_small_batch_with_one_groups_labels_flipped_is_refused(cli, project):
+    config = project(pool=200)
+    flipped = [
+        (text, OTHER[label] if own == "es" else label, own) for text, label, own in tickets(0, 40)
+    ]
+    serve(config, flipped)
+    assert learn(cli, "--write")["from_people"]["objection"] == "below_chance"

@@ -30,6 +30,11 @@ _OBJECTIONS = {
     "may_be_luck": "so few rows cannot show that it is no worse. Review more replies",
     "contradicts_pool": "the new rows make the pool model clearly worse at the rows that people "
     "labelled earlier{groups}, so many of their labels may be wrong",
+    "below_chance": "it would be right less often than guessing{groups}, so those labels may be "
+    "the wrong way round",
+    "volunteered": "people chose which replies to label, which favours mistakes, and it would "
+    "change too many of the others. Label a random sample on the dashboard's Measure page. If your "
+    'feedback is one already, set count_feedback = "representative"',
     "cascade_lost": "the present cascade would end, or ask the backend much more often. To learn "
     "all the same, first end it with `fairshot tune TASK FILE --no-cascade --write`",
 }
@@ -53,7 +58,7 @@ class Learning:
 
     @property
     def figures(self) -> VersionFigures:
-        """What the history keeps. Rows from the teaching queue are no part of it."""
+        """What the history keeps. Taught and volunteered rows are no part of it."""
         backend = self.from_backend if self.from_backend and self.from_backend.setup else None
         step = backend or self.from_people
         usual = 0 if self.setup and self.setup.ask == "never" else 1
@@ -64,11 +69,16 @@ class Learning:
                 update={"rows": overall.rows, "agreement": overall.agreement}
             )
         if step.comparison:
-            drawn = step.comparison.among({row.id for row in step.comparison.rows} - step.taught)
+            drawn = step.comparison.among(
+                {row.id for row in step.comparison.rows} - step.taught - step.volunteered
+            )
             if len(drawn.rows) >= FEWEST_ROWS:
                 before, after = drawn.macro_f1
                 measured = {"macro_f1": after, "macro_f1_before": before, "rows": len(drawn.rows)}
-                figures = figures.model_copy(update=measured | {"groups": tuple(drawn.groups)})
+                figures = figures.model_copy(
+                    update=measured
+                    | {"groups": tuple(drawn.groups), "one_minus_gap": drawn.one_minus_gap}
+                )
         return figures
 
     def as_json(self) -> dict[str, Any]:
@@ -116,9 +126,19 @@ class Learning:
             said.append(
                 f"That is too few for a new comparison. It needs {step.more_needed:,} more."
             )
+        if reviews.outdated and not step.setup:
+            said.append(
+                "Until a set-up is adopted, those rows keep their labels. To drop them now, run: "
+                f"fairshot pool remove {self.task} {' '.join(reviews.outdated)}"
+            )
         yield Paragraph(" ".join(said))
         if step.comparison:
             yield from _compared(step.comparison, len(step.taught))
+            if step.volunteered:
+                yield Paragraph(
+                    f"People chose to label {len(step.volunteered):,} of these. Such rows favour "
+                    "the old set-up's mistakes, so the true gain is smaller."
+                )
             if step.backend_share:
                 yield Paragraph(_share_of_calls(step.backend_share))
             what = "the new rows and a newly fitted rule" if step.refitted else "the new rows"
@@ -236,6 +256,7 @@ def _step_as_json(step: Step) -> dict[str, Any]:
         and {
             "rows": len(comparison.rows),
             "taught": len(step.taught),
+            "volunteered": len(step.volunteered),
             **dict(zip(("macro_f1_before", "macro_f1"), comparison.macro_f1, strict=True)),
             **dict(zip(("wins", "losses"), comparison.changes, strict=True)),
             "groups": [group.model_dump() for group in comparison.groups],

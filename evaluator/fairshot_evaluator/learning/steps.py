@@ -6,6 +6,7 @@ Each proposes a set-up, and either adopts it or says why not. Nothing is written
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -17,7 +18,14 @@ from fairshot_evaluator.learning.agreement import Agreement, certify_agreement
 from fairshot_evaluator.learning.answers import Asker, Refusal
 from fairshot_evaluator.learning.setups import LearnedSetup
 from fairshot_evaluator.learning.traffic import LiveText, Past, Reviews, Traffic, lesson
-from fairshot_evaluator.learning.verdict import ODDS, Comparison, Verdict, judge, judge_on_pool
+from fairshot_evaluator.learning.verdict import (
+    ODDS,
+    Comparison,
+    Verdict,
+    judge,
+    judge_against_chance,
+    judge_on_pool,
+)
 from fairshot_evaluator.sweep import digest
 from fairshot_evaluator.tuning.sample import shuffled
 from fairshot_selectors.decision.cascade import pool_answers, threshold_today
@@ -30,6 +38,7 @@ Outcome = Literal["adopted", "refused", "too_few_rows", "nothing_new"]
 _FEWEST_FOR_A_RULE = 50
 _MOST_FITTED_ON = 2000
 _MOST_CHECKED = 5000
+_MOST_UNREVIEWED, _MOST_TIMES = 200, 500
 _OLD_ROWS_PER_NEW = 3
 # A try costs calls, and an adoption a version in the history, so each waits for some growth.
 _GROWTH_FOR_ANOTHER_TRY, _GROWTH_FOR_ANOTHER_CASCADE = 1 / 6, 1 / 50
@@ -53,6 +62,8 @@ class Step:
     """On gold labels."""
     taught: frozenset[str] = frozenset()
     """The ids of the compared rows that the teaching queue chose."""
+    volunteered: frozenset[str] = frozenset()
+    """Those that people chose to label, which favour the old set-up's mistakes."""
     budget_spent: bool = False
     """Whether more new rows could have been compared."""
     refitted: bool = False
@@ -106,8 +117,16 @@ class Learner:
         compared = [row for row in compared if row.id in before and row.id in after]
         fitted_on = list({row.id: row for row in (*compared, *new, *old)}.values())
 
-        proposals = [kept]
-        if len(fitted_on) >= _FEWEST_FOR_A_RULE and not _certified_on_gold(current):
+        volunteered = self._volunteered(reviews.rows) & {row.id for row in fitted_on}
+        # Among complaints the backend is nearly always wrong, and a rule would learn just that.
+        if (
+            len(asked_for := [row for row in fitted_on if row.id not in volunteered])
+            >= _FEWEST_FOR_A_RULE
+        ):
+            fitted_on = asked_for
+
+        proposals, enough = [kept], len(fitted_on) >= _FEWEST_FOR_A_RULE
+        if enough and len({row.label for row in fitted_on}) > 1 and not _certified_on_gold(current):
             proposals.insert(0, self._refitted(kept, fitted_on[:_MOST_FITTED_ON], after))
         on_pool, steps = _on_pool(current, kept, changed=reviews.new), []
         # Shots nearly always help a task that has none, so its first few tries need less proof.
@@ -127,6 +146,13 @@ class Learner:
                 fell_before=refusal.groups if refusal else (),
                 odds=1 if first_shots and proposal is kept else ODDS,
             )
+            sound = comparison.among({row.id for row in compared} - volunteered)
+            if not verdict.objection:
+                verdict = judge_against_chance(sound, len(kept.prompting.selector.pool.labels))
+            if not verdict.objection and len(sound.rows) < len(compared):
+                verdict = await self._beyond_complaints(
+                    current, served or proposal, comparison, sound
+                )
             shares = None
             if served and current.certification:
                 shares = _backend_share(current), _backend_share(served)
@@ -143,6 +169,7 @@ class Learner:
                     verdict=verdict,
                     comparison=comparison,
                     taught=frozenset(row.id for row in compared if self._taught(row)),
+                    volunteered=frozenset(row.id for row in compared if row.id in volunteered),
                     budget_spent=len(new) > self.options.calls_per_part,
                     refitted=proposal is not kept,
                     backend_share=shares,
@@ -205,6 +232,42 @@ class Learner:
         if verdict.objection:
             return replace(step, verdict=verdict)
         return replace(step, outcome="adopted", setup=served)
+
+    async def _beyond_complaints(
+        self, current: LearnedSetup, proposed: LearnedSetup, whole: Comparison, sound: Comparison
+    ) -> Verdict:
+        """Judge without trusting the volunteered rows to be typical.
+
+        Either the other rows pass by themselves, or the gain outweighs every change to the replies
+        that nobody reviewed, each of which is taken to have been right.
+        """
+        limits = partial(judge, tolerance=self.tolerance, min_support=self.min_support)
+        if len(sound.rows) >= FEWEST_ROWS and not limits(sound).objection:
+            return Verdict()
+        drawn, to_one = self.traffic.unreviewed(
+            min(_MOST_UNREVIEWED, self.options.calls_per_part // 2)
+        )
+        rows = [
+            Example(id=live.reply, text=live.text, label="", groups=live.groups) for live in drawn
+        ]
+        before, after = await self._answers(current, proposed, rows)
+        rows = [row for row in rows if row.id in before and row.id in after]
+        served = zip(rows, current.decide(rows, before), strict=True)
+        rows = [replace(row, label=label) for row, label in served if label is not None]
+        if not rows:
+            return Verdict("volunteered") if drawn else Verdict()
+        others = Comparison(rows, [row.label for row in rows], proposed.decide(rows, after))
+        times = min(math.ceil(to_one * len(whole.rows) / len(rows)), _MOST_TIMES)
+        return (
+            Verdict("volunteered")
+            if limits(whole + others * times, odds=0).objection
+            else Verdict()
+        )
+
+    def _volunteered(self, rows: Sequence[LearnedRow]) -> set[str]:
+        """The ledger knows best, as long as it has the row."""
+        gone = (row for row in rows if row.reply not in self.traffic.reviewed)
+        return self.traffic.volunteered | {row.reply for row in gone if row.volunteered}
 
     def _taught(self, row: Example) -> bool:
         """A row that has left the ledger is not known to be a random draw."""
@@ -274,7 +337,8 @@ class Learner:
         answers = [
             replayed[row.id] if row.id in replayed else self._known_answer(row) for row in rows
         ]
-        return setup.refitted(rows, answers, list(map(self._taught, rows)))
+        chosen = [self._taught(row) or row.id in self.traffic.volunteered for row in rows]
+        return setup.refitted(rows, answers, chosen)
 
     async def _with_cascade(
         self, current: LearnedSetup, proposal: LearnedSetup
@@ -346,7 +410,12 @@ class Learner:
 
     def _on_gold(self, current: LearnedSetup, proposed: LearnedSetup) -> Comparison | None:
         """Compare on the reviewed rows whose answer is known, at no call, if there are enough."""
-        rows = [live.learned(live.gold) for live in self.traffic.reviewed.values() if live.gold]
+        typical = (
+            live
+            for live in self.traffic.reviewed.values()
+            if live.reply not in self.traffic.volunteered
+        )
+        rows = [live.learned(live.gold) for live in typical if live.gold]
         examples = shuffled(_as_examples(rows, proposed), seed=0)[:_MOST_FITTED_ON]
         texts = [row.text for row in examples]
         _, before = relatives(texts, current.prompting.selector)

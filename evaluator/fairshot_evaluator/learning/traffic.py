@@ -13,12 +13,14 @@ from fairshot_core.history import text_mark
 from fairshot_core.learned import Learned, LearnedRow
 from fairshot_core.names import Names, text_key
 from fairshot_core.records import Dataset, Groups
+from fairshot_core.stats.feedback import NEARLY_ALL
 
 MOST_CHARACTERS = 4000
 """A longer text would crowd the other shots out of a prompt, or make every prompt dear."""
 MOST_MODEL_LABELLED = 20_000
 
 _MOST_SAMPLED = 5000
+_STRETCH = 20
 _SHARE_SAMPLED_UNDER_A_CASCADE = 0.01
 
 
@@ -33,6 +35,9 @@ class ServedRow(Protocol):
     backend_label: str | None
     gold: str | None
     taught: bool
+
+    @property
+    def sampled(self) -> bool: ...
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -90,6 +95,8 @@ class Reviews:
     corrected: int
     withdrawn: int
     """How many of today's rows would go, because their label has been taken back."""
+    outdated: tuple[str, ...]
+    """The pool's ids of today's rows that would be corrected or go."""
     left_out: Mapping[str, int]
 
 
@@ -109,11 +116,22 @@ class Traffic:
         own: The pool of the task's own file, whose labels stand.
         learned: What the task has learned so far.
         past: What its history says.
+        representative: Whether the task says that all its feedback stands for its traffic.
     """
 
     def __init__(
-        self, rows: Iterable[ServedRow], own: Dataset, learned: Learned, past: Past
+        self,
+        rows: Iterable[ServedRow],
+        own: Dataset,
+        learned: Learned,
+        past: Past,
+        *,
+        representative: bool = False,
     ) -> None:
+        self.volunteered: set[str] = set()
+        """The replies whose labels were neither asked for, nor given to nearly all around them."""
+        self._unreviewed = deque[LiveText](maxlen=_MOST_SAMPLED)
+        stretch = deque[str | None](maxlen=_STRETCH)
         self.counts = _Counts()
         self.reviewed: dict[str, LiveText] = {}
         """By reply, the texts that have a gold label."""
@@ -135,6 +153,11 @@ class Traffic:
             if row.text and row.text.strip():
                 self.counts.with_text += 1
                 self._add(row, row.text, labels)
+                if row.gold is not None and not (row.taught or row.sampled or representative):
+                    self.volunteered.add(row.id)
+                stretch.append(None if row.gold is None else row.id)
+                if len(stretch) - stretch.count(None) >= NEARLY_ALL * _STRETCH:
+                    self.volunteered.difference_update(stretch)
             elif row.gold is not None:
                 self.counts.left_out["no_text"] += 1
 
@@ -153,7 +176,8 @@ class Traffic:
             assert live.gold is not None
             if key in rows and rows[key].label == live.gold:
                 continue
-            row = live.learned(live.gold)
+            chosen = {"volunteered": live.reply in self.volunteered}
+            row = live.learned(live.gold).model_copy(update=chosen)
             if reason := self._objection(row):
                 left_out[reason] += 1
                 continue
@@ -166,8 +190,14 @@ class Traffic:
             new=tuple(new),
             corrected=corrected,
             withdrawn=withdrawn,
+            outdated=tuple(row.id for row in had if rows.get(text_key(row.text)) is not row),
             left_out=+left_out,
         )
+
+    def unreviewed(self, most: int) -> tuple[list[LiveText], float]:
+        """Draw recent texts that have no gold label, and say how many there are to one that has."""
+        drawn = sorted(self._unreviewed, key=lambda live: text_mark(live.reply))[:most]
+        return drawn, (self.counts.with_text - len(self.reviewed)) / max(len(self.reviewed), 1)
 
     def random_sample(self, wanted: int, most_unasked: int) -> list[LiveText]:
         """Return texts that are in the sample whatever the pool model thought of them.
@@ -218,6 +248,8 @@ class Traffic:
             self.reviewed[row.id] = live
         elif row.gold:
             self.counts.left_out["too_long" if live.gold else "unknown_label"] += 1
+        elif len(text) <= MOST_CHARACTERS:
+            self._unreviewed.append(live)
         if asked_always is not None:
             (self._all_asked if asked_always else self._partly_asked).append(live)
         if live.said and len(text) <= MOST_CHARACTERS:

@@ -19,6 +19,7 @@ from fairshot_core.history import GroupChange
 from fairshot_core.records import Example
 from fairshot_core.stats import Counts
 from fairshot_core.stats.counts import is_stray
+from fairshot_core.stats.gaps import largest_gap
 from fairshot_selectors.decision.promise import GroupName
 
 MARGIN = 0.02
@@ -31,7 +32,15 @@ _FEWEST_WITH_NO_LOSS = 36
 _SIGNIFICANCE = 0.05
 _ROUNDING = 1e-9
 
-Objection = Literal["f1_lower", "group_fell", "may_be_luck", "contradicts_pool", "cascade_lost"]
+Objection = Literal[
+    "f1_lower",
+    "group_fell",
+    "may_be_luck",
+    "contradicts_pool",
+    "below_chance",
+    "volunteered",
+    "cascade_lost",
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +54,22 @@ class Comparison:
     def among(self, ids: Collection[str]) -> Self:
         """Return the comparison on the rows with these ids."""
         return self._at([at for at, row in enumerate(self.rows) if row.id in ids])
+
+    def __add__(self, other: "Comparison") -> Self:
+        return type(self)(
+            [*self.rows, *other.rows], [*self.before, *other.before], [*self.after, *other.after]
+        )
+
+    def __mul__(self, times: int) -> Self:
+        return self._at(list(range(len(self.rows))) * times)
+
+    @property
+    def one_minus_gap(self) -> float | None:
+        """After, for the first attribute."""
+        first = next((attribute for row in self.rows for attribute in row.groups), "")
+        pairs = zip(self.rows, self.after, strict=True)
+        counts = Counts.from_rows((row.groups.get(first), row.label, label) for row, label in pairs)
+        return 1 - gap.size if (gap := largest_gap(counts)) else None
 
     @property
     def macro_f1(self) -> tuple[float, float]:
@@ -152,6 +177,21 @@ def judge_on_pool(comparison: Comparison) -> Verdict:
         and bdtr(wins, wins + losses, 0.5) < _SIGNIFICANCE / len(parts)
     ]
     return Verdict("contradicts_pool", list(filter(None, worse))) if worse else Verdict()
+
+
+def judge_against_chance(comparison: Comparison, labels: int) -> Verdict:
+    """Object if the new set-up is right clearly less often than guessing: the labels are amiss."""
+    parts: list[tuple[GroupName | None, Comparison]] = [(None, comparison), *comparison.by_group()]
+    worse = []
+    for name, own in parts:
+        right = [
+            row.label == said
+            for row, said in zip(own.rows, own.after, strict=True)
+            if said is not None
+        ]
+        if right and bdtr(sum(right), len(right), 1 / labels) < _SIGNIFICANCE**2 / len(parts):
+            worse.append(name)
+    return Verdict("below_chance", list(filter(None, worse))) if worse else Verdict()
 
 
 def _macro_f1(rows: Sequence[Example], predicted: Sequence[str | None]) -> float:
