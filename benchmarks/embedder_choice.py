@@ -27,8 +27,8 @@ from fairshot_evaluator.compare import compare_runs
 from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import run_from_predictions
 from fairshot_evaluator.tuning.sample import SearchSample
-from fairshot_selectors.decision.rule import NO_LABEL
 from fairshot_selectors.embedders import find_embedder
+from fairshot_selectors.questions import NO_LABEL
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import ShotSelector
 

@@ -35,7 +35,7 @@ from fairshot_evaluator.runs.results import run_from_predictions
 from fairshot_evaluator.tuning.candidates import POOL_ALONE, RuleMaker, under_rule
 from fairshot_evaluator.tuning.sample import PoolEvidence, SearchSample
 from fairshot_selectors.decision.pool_model import PoolModel
-from fairshot_selectors.decision.rule import NO_LABEL
+from fairshot_selectors.questions import NO_LABEL
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import ShotSelector
 

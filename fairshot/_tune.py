@@ -205,6 +205,7 @@ def tune_pool_alone(
         columns=columns,
         input=own.input,
         labels=pool.labels,
+        multi_label=own.multi_label,
         groups=own.groups,
         forgiving=file is not None,
     )

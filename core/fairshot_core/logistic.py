@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, softmax
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -99,7 +99,7 @@ def fit_logistic(
 
 def fit_roughly(
     features: Floats32 | csr_array,
-    classes: NDArray[np.intp],
+    classes: NDArray[np.intp] | NDArray[np.bool_],
     start: Floats32,
     *,
     l2: float,
@@ -111,17 +111,27 @@ def fit_roughly(
 
     `start` and the result have a column for each class, a row for each feature, and a last row of
     intercepts, which are penalised too. `offsets` are added to each row's logits during the fit.
+    If `classes` and `weights` have a column for each class, each is a yes-or-no question.
     """
     gold = np.arange(len(classes)), classes
 
-    def loss_and_gradient(table: Floats32) -> tuple[float, Floats32]:
-        logits = features @ table[:-1] + _CONSTANT * table[-1] + offsets
+    def one_of_all(logits: Floats32) -> tuple[np.float32, Floats32]:
         logits -= logits.max(axis=1, keepdims=True)
         errors = np.exp(logits)
         totals = errors.sum(axis=1)
-        loss = weights @ (np.log(totals) - logits[gold]) + l2 / 2 * np.vdot(table, table)
+        loss = weights @ (np.log(totals) - logits[gold])
         errors *= (weights / totals)[:, None]
         errors[gold] -= weights
+        return loss, errors
+
+    def yes_or_no(logits: Floats32) -> tuple[np.float32, Floats32]:
+        surprises = np.logaddexp(np.float32(0), np.where(classes, -logits, logits))
+        return np.vdot(weights, surprises), weights * (expit(logits) - classes)
+
+    def loss_and_gradient(table: Floats32) -> tuple[float, Floats32]:
+        logits = features @ table[:-1] + _CONSTANT * table[-1] + offsets
+        loss, errors = (one_of_all if classes.ndim == 1 else yes_or_no)(logits)
+        loss = loss + l2 / 2 * np.vdot(table, table)
         gradient = l2 * table
         gradient[:-1] += features.T @ errors
         gradient[-1] += _CONSTANT * errors.sum(axis=0)

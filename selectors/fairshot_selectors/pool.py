@@ -29,7 +29,8 @@ from fairshot_selectors.index.search import (
     approximate_ranking,
     highest_first,
 )
-from fairshot_selectors.reweighing import independence_weights
+from fairshot_selectors.questions import Mask, questions_of
+from fairshot_selectors.reweighing import answer_weights, independence_weights
 from fairshot_selectors.strategy import Group
 
 Item = TypeVar("Item")
@@ -70,14 +71,23 @@ class PoolGroups:
         for group, rows in intersections.items():
             for attribute, value in group:
                 self._members[attribute, self._values[attribute].add(value)] += rows
-        self._examples = pool.examples
+        self._examples, self._space = pool.examples, pool.label_space
         self.rows = lru_cache(_CACHED_GROUPS)(self._find_rows)
 
     @cached_property
     def weights(self) -> Sequence[float]:
         """For each row, a weight under which every group has every label equally often."""
-        weights = independence_weights(self._examples, self.intersections)
-        return np.array(weights).data.toreadonly()
+        if not self._space.multi_label:
+            weights = independence_weights(self._examples, self.intersections)
+            return np.array(weights).data.toreadonly()
+        joint = answer_weights(self.answers, self.intersections).prod(axis=1)
+        return np.asarray(joint / joint.mean()).data.toreadonly()
+
+    @cached_property
+    def answers(self) -> Mask:
+        """Rows × labels: whether the row has the label."""
+        questions = questions_of(self._space)
+        return questions.table(questions.numbers(example.label for example in self._examples))
 
     def match(self, groups: Groups) -> Group:
         """Return a request's groups as the pool spells them, or `()` if no row has them all.

@@ -5,12 +5,13 @@ discrimination" (2012), but with every label made equally common as well.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.records import Example
 from fairshot_selectors.strategy import Group
 
@@ -25,6 +26,14 @@ _SMOOTHING_ROWS = 10
 def cell_of(example: Example) -> Cell:
     """Return the example's label together with its whole set of groups."""
     return example.label, frozenset(example.groups.items())
+
+
+def strata(sizes: Mapping[Cell, int], space: LabelSpace) -> Callable[[Cell], Cell]:
+    """Return what to sample a cell by. Sets are too many, so each goes by its rarest label."""
+    rows = Counter[str]()
+    for (cell, _), size in sizes.items():
+        rows.update(dict.fromkeys(space.split(cell), size))
+    return lambda cell: (min(space.split(cell[0]), key=rows.__getitem__, default=""), cell[1])
 
 
 def independence_weights(
@@ -58,3 +67,28 @@ def group_lifts(
         counts = np.bincount(classes[rows], minlength=labels) + _SMOOTHING_ROWS * overall
         lifts[rows] = np.log(counts / counts.sum() / overall)
     return lifts
+
+
+def group_shares(
+    answers: NDArray[np.bool_], intersections: Mapping[Group, Sequence[int]]
+) -> NDArray[np.float64]:
+    """Return rows × labels: the share of the row's group whose `answers` have the label."""
+    overall, shares = label_shares(answers), np.zeros(answers.shape)
+    for rows in map(np.asarray, intersections.values()):
+        # Enough rows are added to hold a few of a rare label.
+        added = _SMOOTHING_ROWS / 2 / np.minimum(overall, 1 - overall)
+        shares[rows] = (answers[rows].sum(axis=0) + added * overall) / (len(rows) + added)
+    return shares
+
+
+def label_shares(answers: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Return the share of the rows that has each label, which is never 0 or 1."""
+    return np.asarray((answers.sum(axis=0) + 0.5) / (len(answers) + 1))
+
+
+def answer_weights(
+    answers: NDArray[np.bool_], intersections: Mapping[Group, Sequence[int]]
+) -> NDArray[np.float64]:
+    """Return rows × labels: weights under which each label is as common in every group."""
+    overall, shares = label_shares(answers), group_shares(answers, intersections)
+    return np.where(answers, overall / shares, (1 - overall) / (1 - shares))

@@ -230,6 +230,8 @@ def _pool_fingerprint(pool: Dataset, embedder: str) -> str:
         return json.dumps(sorted(groups))
 
     hashed = sha256(json.dumps([embedder, pool.labels, pool.attributes]).encode())
+    if pool.multi_label:
+        hashed.update(b"multi-label")
     if pool.model_labelled:  # Without this, a row could change its kind unnoticed.
         hashed.update(f"{len(pool.model_labelled)} model-labelled".encode())
     for example in (*pool.examples, *pool.model_labelled):

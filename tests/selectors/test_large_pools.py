@@ -13,7 +13,7 @@ import pytest
 from support.embedders import FakeEmbedder
 
 from fairshot_core.records import Dataset, Example
-from fairshot_selectors.decision.vote import log_vote
+from fairshot_selectors.decision.vote import Vote
 from fairshot_selectors.index import pool_index, search, storage
 from fairshot_selectors.index.lexical import LexicalIndex
 from fairshot_selectors.selector import ShotSelector
@@ -152,7 +152,7 @@ def test_a_ranking_has_every_row_once_and_is_good_at_any_depth(large, embedder, 
 def test_those_who_read_further_need_no_full_scan(large, rows_chosen, scored, reader):
     for text in ASKED:
         if reader == "vote":
-            log_vote(large, large.retriever.nearest(text, (), "hybrid"), large.groups.weights, None)
+            Vote(large, reweigh=True).on(large.retriever.nearest(text, (), "hybrid"), None)
         else:
             rows_chosen(large, reader, text)
     assert scored.count(ROWS) <= QUERIES / 10

@@ -17,14 +17,9 @@ from fairshot_selectors.decision.certification import (
     Trial,
     relatives,
 )
-from fairshot_selectors.decision.promise import (
-    Cascade,
-    GroupName,
-    GroupSample,
-    Mask,
-    lowest_threshold,
-)
+from fairshot_selectors.decision.promise import Cascade, GroupName, GroupSample, lowest_threshold
 from fairshot_selectors.decision.rule import BackendAnswer, RuleSettings, fingerprint
+from fairshot_selectors.questions import Mask
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

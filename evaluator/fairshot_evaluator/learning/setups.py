@@ -20,8 +20,8 @@ from fairshot_selectors.decision.cascade import pool_answers
 from fairshot_selectors.decision.certification import Certification
 from fairshot_selectors.decision.fit import CrossFit, NaturalShares, RuleFitter
 from fairshot_selectors.decision.pool_model import Evidence, PoolModel
-from fairshot_selectors.decision.probe import Numbers
 from fairshot_selectors.decision.rule import BackendAnswer, Rule
+from fairshot_selectors.questions import Numbers
 from fairshot_selectors.reweighing import cell_of
 
 NO_PROMPT = "no backend"

@@ -19,17 +19,10 @@ from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.results import Row, outcomes_of
 from fairshot_evaluator.tuning.prompts import PromptSettings
 from fairshot_evaluator.tuning.sample import PoolEvidence, SearchSample
-from fairshot_selectors.decision.fit import CrossFit, NaturalShares, RuleFitter
+from fairshot_selectors.decision.fit import CrossFit, NaturalShares
 from fairshot_selectors.decision.pool_model import PoolModel
-from fairshot_selectors.decision.probe import Numbers
-from fairshot_selectors.decision.promise import Mask
-from fairshot_selectors.decision.rule import (
-    NO_LABEL,
-    BackendAnswer,
-    LabelNumbers,
-    Rule,
-    RuleInputs,
-)
+from fairshot_selectors.decision.rule import BackendAnswer, Rule, RuleInputs
+from fairshot_selectors.questions import NO_LABEL, LabelNumbers, Mask, Numbers
 
 POOL_ALONE = "pool alone, no LLM"
 Results: TypeAlias = Sequence[ReplayAnswer | ReplayFailure]
@@ -58,7 +51,7 @@ class Candidate:
 
     @cached_property
     def predicted(self) -> LabelNumbers:
-        return np.where(self.decided, self.scores.argmax(axis=1), NO_LABEL)
+        return np.where(self.decided, self.sample.questions.best(self.scores), NO_LABEL)
 
     @cached_property
     def hits(self) -> Numbers:
@@ -82,7 +75,8 @@ class Candidate:
     @property
     def rows(self) -> list[Row]:
         labels = [
-            None if place == NO_LABEL else self.sample.labels[place] for place in self.predicted
+            None if place == NO_LABEL else self.sample.questions.cell(place)
+            for place in self.predicted
         ]
         return [
             Row(
@@ -91,6 +85,7 @@ class Candidate:
                 label=example.label,
                 groups=example.groups,
                 prediction=label,
+                multi_label=self.sample.space.multi_label,
             )
             for example, label in zip(self.sample.examples, labels, strict=True)
         ]
@@ -122,15 +117,10 @@ class RuleMaker:
     def __init__(self, pool: PoolEvidence, sample: SearchSample) -> None:
         self.pool = pool
         self.sample = sample
-        self._fitter = RuleFitter(
-            sample.labels,
-            pool.of(sample.examples),
-            sample.gold,
-            sample.even_weights,
-            reweigh=pool.model.reweigh,
-            unjudged=sample.unjudged,
-        )
-        uneven = np.ptp(sample.log_shares[np.unique(sample.gold)]) > _UNEVEN_LOG_SHARES
+        self._fitter = sample.fitter(pool.of(sample.examples), reweigh=pool.model.reweigh)
+        # With several labels for a text, each has its own threshold, which does what a lean would.
+        present = [] if sample.space.multi_label else sample.log_shares[np.unique(sample.gold)]
+        uneven = len(present) and np.ptp(present) > _UNEVEN_LOG_SHARES
         self._leans = (0, *_LEANS) if uneven else (0,)
 
     @classmethod
@@ -151,7 +141,7 @@ class RuleMaker:
     def with_rules(self, prompt: PromptSettings, results: Results) -> list[Candidate]:
         """Fit a rule on the backend's `results`. The first set-up is the one that does not lean."""
         sample, answers = self.sample.first(len(results)), backend_answers(results)
-        rule, scores = self._fitter.fit(answers, sample.even_weights)
+        rule, scores = self._fitter.fit(answers, sample.fit_weights)
         even = Candidate(
             name=f"{prompt.name} + rule",
             prompt=prompt,
@@ -182,7 +172,7 @@ class RuleMaker:
         """Fit the rule that is served, on the backend's `results`, of which there may be none."""
         return self._fitter.finish(
             backend_answers(results),
-            self.sample.first(len(results)).even_weights if results else np.ones(0),
+            self.sample.first(len(results)).fit_weights if results else np.ones(0),
             NaturalShares(self.sample.back_to_file, self.sample.log_shares),
             lean=lean,
             pool_lean=pool_lean,
@@ -222,7 +212,8 @@ def backend_answers(results: Results) -> list[BackendAnswer | None]:
 def without_rule(prompt: PromptSettings, sample: SearchSample, results: Results) -> Candidate:
     """Make the set-up in which the backend's answer stands."""
     said = [answer or BackendAnswer(None) for answer in backend_answers(results)]
-    inputs = RuleInputs.of(sample.labels, said, [[[0.0] * len(sample.labels)] * 2] * len(said))
+    nothing = [[[0.0] * len(sample.labels)] * 2] * len(said)
+    inputs = RuleInputs.of(sample.labels, said, nothing, multi_label=sample.space.multi_label)
     return Candidate(
         name=prompt.name,
         prompt=prompt,
@@ -245,7 +236,7 @@ def under_rule(
     silence = BackendAnswer(None)
     answers = [silence] * len(sample.gold) if results is None else backend_answers(results)
     said = [answer or silence for answer in answers]
-    inputs = RuleInputs.of(sample.labels, said, pool.of(sample.examples))
+    inputs = rule.inputs(said, pool.of(sample.examples))
     usable = np.array([answer is not None for answer in answers])
     return Candidate(
         name=name,

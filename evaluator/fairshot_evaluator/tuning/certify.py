@@ -8,11 +8,13 @@ has answered, such a row counts as lost.
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.names import text_key
 from fairshot_core.records import Dataset, Example
 from fairshot_core.stats import calibration_error
@@ -31,18 +33,18 @@ from fairshot_selectors.decision.certification import (
 )
 from fairshot_selectors.decision.fit import CrossFit
 from fairshot_selectors.decision.pool_model import PoolModel
-from fairshot_selectors.decision.probe import Numbers
 from fairshot_selectors.decision.promise import (
     Cascade,
     GroupName,
     GroupSample,
-    Mask,
+    label_counts,
     last_refused,
     lowest_threshold,
     weighted_share_bounds,
 )
-from fairshot_selectors.decision.rule import NO_LABEL, Rule, RuleSettings, fingerprint
-from fairshot_selectors.reweighing import cell_of
+from fairshot_selectors.decision.rule import Rule, RuleSettings, fingerprint
+from fairshot_selectors.questions import NO_LABEL, Mask, Numbers
+from fairshot_selectors.reweighing import cell_of, strata
 
 _MOST_ROWS, _ROWS_FOR_A_CELL = 20_000, 300
 _ASKED_AT_A_TIME = 16
@@ -185,7 +187,7 @@ class Certifier:
         seed: int,
     ) -> None:
         self._price = price
-        self._examples = _enough(shuffled(dev.examples, seed))
+        self._examples = _enough(shuffled(dev.examples, seed), dev.label_space)
         texts, selector = [example.text for example in self._examples], model.selector
         in_pool = relatives(texts, selector)[1]
         leave_outs = [
@@ -205,7 +207,7 @@ class Certifier:
         ]
         self._trial = Trial.of(self._rows, leave_outs, [fit.rule, *fit.without_fold], model)
         self._asked = np.zeros(len(self._rows), dtype=np.bool_)
-        self._in_full = np.full(len(self._rows), NO_LABEL)
+        self._in_full = np.full_like(self._trial.gold, NO_LABEL)
         self._sureness = np.zeros(len(self._rows))
         self._dollars = np.zeros(len(self._rows))
 
@@ -217,7 +219,8 @@ class Certifier:
             if result := known.get((example.text, cell_of(example))):
                 self._record(at, result)
         # Within each cell the search drew its rows at random, unlike those that are asked later.
-        cells = list(map(cell_of, self._examples))
+        stratum = strata(Counter(map(cell_of, dev.examples)), dev.label_space)
+        cells = [stratum(cell_of(example)) for example in self._examples]
         sampled = np.flatnonzero(self._in_full != NO_LABEL).tolist()
         sizes, taken = Counter(cells), Counter(cells[at] for at in sampled)
         self._stands_for = np.zeros(len(cells))
@@ -276,8 +279,9 @@ class Certifier:
     @property
     def _lost(self) -> Mask:
         """The rows that would or might be lost, if the pool answered them."""
-        unknown, right = self._in_full == NO_LABEL, self._in_full == self._trial.gold
-        return np.asarray(self._trial.wrong & (unknown | right))
+        trial, unknown = self._trial, self._in_full == NO_LABEL
+        lost = trial.questions.loses(trial.predicted, self._in_full, trial.gold)
+        return np.where(unknown, trial.wrong, lost)
 
     def _in_the_way(self, limit: float) -> Mask:
         """Return the rows that the walk counted as lost for want of an answer."""
@@ -290,10 +294,8 @@ class Certifier:
         self._asked[at] = True
         [answer] = backend_answers([result])
         if answer and isinstance(result, ReplayAnswer):
-            row = self._rows[at].model_copy(update={"answer": answer})
+            self._rows[at] = row = self._trial.answered(at, self._rows[at], answer)
             self._in_full[at], self._sureness[at] = self._trial.in_full(at, row)
-            was_right = bool(self._in_full[at] == self._trial.gold[at])
-            self._rows[at] = row.model_copy(update={"was_right": was_right})
             self._dollars[at] = self._price(result)  # None becomes NaN.
 
     def _cascade(self, threshold: float, limit: float) -> Cascade:
@@ -351,7 +353,7 @@ class Certifier:
 
         lost = np.flatnonzero(self._lost[rows] & (confidence >= threshold))
         bound, even_bound = sample.bounds(lost)[-1].tolist()
-        by_label = np.bincount(sample.gold[lost], minlength=len(sample.sizes))
+        by_label = label_counts(sample.gold[lost], len(sample.sizes))
         counts = zip(sample.sizes.tolist(), by_label.tolist(), strict=True)
         steps = np.quantile(confidence, np.arange(_CURVE_STEPS) / _CURVE_STEPS).tolist()
         return GroupLoss(
@@ -367,11 +369,11 @@ class Certifier:
         )
 
 
-def _enough(drawn: Sequence[Example]) -> Sequence[Example]:
+def _enough(drawn: Sequence[Example], space: LabelSpace) -> Sequence[Example]:
     """Return the first rows of a long file: enough to hold all that a small cell has."""
     seen, end = Counter[object](), _MOST_ROWS
     for at, example in enumerate(drawn):
-        for cell in ((example.label, group) for group in (None, *example.groups.items())):
+        for cell in product(space.split(example.label), (None, *example.groups.items())):
             seen[cell] += 1
             end = max(end, at + 1) if seen[cell] <= _ROWS_FOR_A_CELL else end
     return drawn[:end]

@@ -15,7 +15,9 @@ from fairshot_core.stats.gaps import ALPHA
 from fairshot_evaluator.tuning import DEFAULT_MAX_F1_LOSS
 from fairshot_evaluator.tuning.candidates import Candidate
 from fairshot_evaluator.tuning.sample import SearchSample
-from fairshot_selectors.decision.probe import Numbers
+from fairshot_selectors.questions import Numbers
+
+_PARTS = 10  # So that many labels take little memory.
 
 Reason: TypeAlias = Literal[
     "best-expected",
@@ -101,6 +103,12 @@ def _p_value(
     sample: SearchSample,
 ) -> float:
     """Test whether `first` has the higher figure, by swapping the two set-ups within rows."""
-    swaps = sample.swaps
-    by_chance = figure(np.where(swaps, second, first)) - figure(np.where(swaps, first, second))
+    # With a line for each label, a row's answers trade places together.
+    draws = sample.swaps[:, None] if first.ndim > 1 else sample.swaps
+    by_chance = np.concatenate(
+        [
+            figure(np.where(swaps, second, first)) - figure(np.where(swaps, first, second))
+            for swaps in np.array_split(draws, _PARTS)
+        ]
+    )
     return float(np.mean(by_chance >= figure(first) - figure(second) - 1e-12))

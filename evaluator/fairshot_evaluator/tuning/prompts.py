@@ -1,7 +1,7 @@
 """The ways of asking the backend that a search tries: other strategies, then near the best."""
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, filterfalse, islice, zip_longest
@@ -11,7 +11,7 @@ from fairshot_core.config import PromptStyle, Retrieval
 from fairshot_core.errors import ConfigError
 from fairshot_evaluator.replay.client import SetupInfo
 from fairshot_evaluator.tuning import TuningOptions
-from fairshot_selectors.reweighing import Cell, cell_of
+from fairshot_selectors.reweighing import Cell, cell_of, strata
 from fairshot_selectors.selector import ShotSelector
 from fairshot_selectors.strategies import OPTIMIZED, ZERO_SHOT, load_strategy, retrieves
 
@@ -78,8 +78,9 @@ class SearchSpace:
             : int(len(pool) * _SHORTEST_PART) + 1
         ]
         cells: dict[Cell, list[str]] = defaultdict(list)
+        stratum = strata(Counter(map(cell_of, brief)), selector.pool.label_space)
         for example in brief:
-            cells[cell_of(example)].append(example.id)
+            cells[stratum(cell_of(example))].append(example.id)
         self._cells: Mapping[Cell, Sequence[str]] = cells
 
     def openings(self) -> list[PromptSettings]:

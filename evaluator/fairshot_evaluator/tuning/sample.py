@@ -3,7 +3,8 @@
 The development file is split into rows that drive the search and rows that are held out to report
 on. Thin cells get more than their share of the first kind, and macro-F1 is weighted back to the
 file's shares. A cell that runs out borrows rows from the pool, unless the pool model finds those
-easier than the file's by two standard errors.
+easier than the file's by two standard errors. With several labels for a text, a row's cell is that
+of its rarest label, and none is borrowed.
 
 Rows are drawn by a hash of their text. So after an edit to the pool or the file, nearly the same
 rows are drawn, and the proxy's cache has their answers.
@@ -16,6 +17,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,15 +25,23 @@ from scipy.special import expit, log_softmax
 
 from fairshot_core.duplicates import duplicate_families
 from fairshot_core.errors import InputError
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.names import text_key
 from fairshot_core.records import Dataset, Example
 from fairshot_core.stats.counts import is_stray
+from fairshot_selectors.decision.fit import RuleFitter
 from fairshot_selectors.decision.pool_model import Evidence, PoolModel
-from fairshot_selectors.decision.probe import Numbers
-from fairshot_selectors.decision.promise import Mask
-from fairshot_selectors.decision.rule import NO_LABEL, LabelNumbers
+from fairshot_selectors.decision.set_fit import SetRuleFitter
+from fairshot_selectors.decision.yes_no import log_losses
 from fairshot_selectors.digests import digest
-from fairshot_selectors.reweighing import Cell, cell_of
+from fairshot_selectors.questions import (
+    NO_LABEL,
+    LabelNumbers,
+    Mask,
+    Numbers,
+    questions_of,
+)
+from fairshot_selectors.reweighing import Cell, cell_of, strata
 from fairshot_selectors.selector import ShotSelector
 
 FEWEST_ROWS = 24
@@ -98,12 +108,15 @@ def split_dev(
         raise InputError(f"{dev.source} has one label only. Give it rows of every label.")
 
     examples = shuffled(dev.examples, seed)
-    sizes = Counter(map(cell_of, examples))
+    whole_sizes = Counter(map(cell_of, examples))
+    stratum = strata(whole_sizes, dev.label_space)
+    sizes = Counter(stratum(cell_of(example)) for example in examples)
     numbers = duplicate_families([example.text for example in examples]).numbers
     families = {example.text: number for example, number in zip(examples, numbers, strict=True)}
     unrelated = list({families[example.text]: example for example in examples}.values())
     held_out = _take_turns(
         unrelated,
+        stratum,
         sizes,
         min(most_held_out, len(unrelated) // 3),
         phase=lambda cell: _draw(repr([cell[0], sorted(cell[1])]), seed),
@@ -112,7 +125,7 @@ def split_dev(
     rest = (example for example in examples if families[example.text] not in taken)
     # A repeat is no further evidence.
     own = list({(text_key(example.text), cell_of(example)): example for example in rest}.values())
-    spare = shuffled(_spare_rows(dev, pool.model.selector), seed)
+    spare = [] if dev.multi_label else shuffled(_spare_rows(dev, pool.model.selector), seed)
     if spare and _are_easier(spare[:_ROWS_TO_COMPARE], own[:_ROWS_TO_COMPARE], pool):
         log.warning(
             f"The pool predicts its own rows better than those of {dev.source}, perhaps because "
@@ -124,7 +137,9 @@ def split_dev(
         for cell, size in sizes.items()
     }
     lent = set(map(id, spare))
-    turns = _take_turns([*own, *spare], shares, len(own) + len(spare), phase=lambda cell: 0.5)
+    turns = _take_turns(
+        [*own, *spare], stratum, shares, len(own) + len(spare), phase=lambda cell: 0.5
+    )
     search = [row for at, row in enumerate(turns) if at < paid or id(row) not in lent][:most]
     if len(search) < FEWEST_ROWS or len(examples) < FEWEST_ROWS or not held_out:
         raise InputError(
@@ -135,7 +150,7 @@ def split_dev(
         search=search,
         borrowed=frozenset(at for at, example in enumerate(search) if id(example) in lent),
         held_out=held_out,
-        sizes=sizes,
+        sizes=whole_sizes,
     )
 
 
@@ -155,15 +170,22 @@ class SearchSample:
     figure for each line.
     """
 
+    _fitter_type = RuleFitter
+
     def __init__(
         self, examples: Sequence[Example], labels: Sequence[str], sizes: Mapping[Cell, int]
     ) -> None:
         self.examples = examples
         self.labels = labels
-        self._sizes = sizes
-        numbers = {label: number for number, label in enumerate(labels)}
-        self.gold = np.array([numbers[example.label] for example in examples])
-        cells = [cell_of(example) for example in examples]
+        self.space = space = LabelSpace(tuple(labels), self._fitter_type.multi_label)
+        self.questions = questions_of(space)
+        self._sizes, stratum = sizes, strata(sizes, space)
+        self.gold = self.questions.numbers(example.label for example in examples)
+        by_label, sizes = Counter[str](), Counter[Cell]()
+        for cell, size in self._sizes.items():
+            by_label.update(dict.fromkeys(space.split(cell[0]), size))
+            sizes[stratum(cell)] += size
+        cells = [stratum(cell_of(example)) for example in examples]
         drawn = Counter(cells)
         self._cells = [np.flatnonzero([own == cell for own in cells]) for cell in drawn]
         self.back_to_file = np.array([sizes[cell] / drawn[cell] for cell in cells])
@@ -174,23 +196,40 @@ class SearchSample:
         is_stray_row = [not groups.isdisjoint(self.strays) for _, groups in cells]
         self.even_weights = np.where(is_stray_row, even_weights.min(), even_weights)
         """Weights under which every cell that is not thin counts alike."""
-        by_label = Counter[str]()
-        for (label, _), size in sizes.items():
-            by_label[label] += size
         self.log_shares = np.log(
             [(by_label[label] + 1) / (by_label.total() + 1) for label in labels]
         )
         """Of each label in the whole file."""
-        self.unjudged = tuple(number for label, number in numbers.items() if not by_label[label])
+        self.unjudged = tuple(number for number, label in enumerate(labels) if not by_label[label])
         """The labels that the file lacks."""
-        self._comparisons = list(_label_groups(examples, self.strays))
+        self._comparisons = list(_label_groups(examples, space, self.strays))
 
-    def of(self, examples: Sequence[Example]) -> "SearchSample":
+    def of(self, examples: Sequence[Example]) -> Self:
         """Return a sample of other rows of the same file."""
-        return SearchSample(examples, self.labels, self._sizes)
+        return type(self)(examples, self.labels, self._sizes)
 
-    def first(self, size: int) -> "SearchSample":
+    def first(self, size: int) -> Self:
         return self.of(self.examples[:size])
+
+    @property
+    def fit_weights(self) -> Numbers:
+        """How much each row counts when a rule is fitted."""
+        return self.even_weights
+
+    def fitter(self, evidence: Sequence[Evidence], *, reweigh: bool) -> RuleFitter:
+        """Return what fits rules on these rows, given the pool model's evidence on each."""
+        return self._fitter_type(
+            self.labels,
+            evidence,
+            self.gold,
+            self.fit_weights,
+            reweigh=reweigh,
+            unjudged=self.unjudged,
+        )
+
+    def hits(self, predicted: LabelNumbers) -> Numbers:
+        """Give 1 for each right answer."""
+        return np.asarray(predicted == self.gold, dtype=np.float64)
 
     @property
     def has_groups(self) -> bool:
@@ -215,8 +254,9 @@ class SearchSample:
         """Estimate the macro-F1 on the whole file."""
         weights = self.back_to_file * (1 if times is None else times)
         f1s = []
-        for label in np.unique(self.gold):
-            gold, predicts = weights * (self.gold == label), predicted == label
+        for label in np.flatnonzero(self.questions.table(self.gold).any(axis=0)):
+            gold = weights * self.questions.has(self.gold, label)
+            predicts = self.questions.has(predicted, label)
             f1s.append(
                 2 * (gold * predicts).sum(axis=-1) / (gold + weights * predicts).sum(axis=-1)
             )
@@ -233,9 +273,7 @@ class SearchSample:
         """Give 1 for a clear hit, 0 for a clear miss, and part of a hit for a near tie."""
         rows, rivals = np.arange(len(self.gold)), scores.copy()
         rivals[rows, self.gold] = -np.inf
-        margins = scores[rows, self.gold] - rivals.max(axis=1)
-        width = _BANDWIDTH * np.abs(margins).clip(max=_WIDEST_MARGIN).mean() or 1
-        return np.where(predicted == NO_LABEL, 0, expit(margins / width))
+        return _smoothed(scores[rows, self.gold] - rivals.max(axis=1), predicted)
 
     def unevenness(self, hits: Numbers) -> Numbers:
         """Return twice the root mean square of the cells' recalls around their label's.
@@ -258,8 +296,9 @@ class SearchSample:
         """
         centres: dict[str, list[float]] = defaultdict(list)
         cells: dict[tuple[str, str], list[tuple[float, float, float]]] = defaultdict(list)
+        hits = self.hits(predicted)
         for comparison in self._comparisons:
-            centre, leads = comparison.spread(np.asarray(predicted == self.gold, dtype=np.float64))
+            centre, leads = comparison.spread(hits)
             centres[comparison.attribute].append(float(centre))
             columns = comparison.groups, leads, comparison.trusts, comparison.members.sum(0)
             for group, *cell in zip(*columns, strict=True):
@@ -273,9 +312,61 @@ class SearchSample:
 
     def merit(self, hits: Numbers, predicted: LabelNumbers) -> float:
         """Return what to race on without a rule: F1 and the cells' recall, less the unevenness."""
-        accuracy = (self.macro_f1(predicted) + np.average(hits, weights=self.even_weights)) / 2
-        trust = len(hits) / (len(hits) + _HALF_TRUST_SAMPLE)
+        accuracy = (self.macro_f1(predicted) + self._even_recall(hits)) / 2
+        trust = len(predicted) / (len(predicted) + _HALF_TRUST_SAMPLE)
         return float(accuracy - trust * self.unevenness(hits) / 2)
+
+    def _even_recall(self, hits: Numbers) -> float:
+        return float(np.average(hits, weights=self.even_weights))
+
+
+class SetSample(SearchSample):
+    """The same on a multi-label task. Hits are labels × rows, since each label is a question."""
+
+    _fitter_type = SetRuleFitter
+
+    @property
+    def fit_weights(self) -> Numbers:
+        return self.back_to_file
+
+    def hits(self, predicted: LabelNumbers) -> Numbers:
+        right = self.questions.table(predicted) == self._gold_table
+        return np.asarray(right.T & (predicted != NO_LABEL), dtype=np.float64)
+
+    def losses(self, scores: Numbers, decided: Mask | bool = True) -> Numbers:
+        capped = np.where(decided, log_losses(scores, self._gold_table).T, np.inf)
+        return np.asarray((capped.clip(max=_GREATEST_LOSS) * self._answer_weights).sum(axis=0))
+
+    def smooth_hits(self, scores: Numbers, predicted: LabelNumbers) -> Numbers:
+        return _smoothed(np.where(self._gold_table, scores, -scores).T, predicted)
+
+    def _even_recall(self, hits: Numbers) -> float:
+        return float((hits * self._answer_weights).sum())
+
+    @cached_property
+    def _gold_table(self) -> Mask:
+        return self.questions.table(self.gold)
+
+    @cached_property
+    def _answer_weights(self) -> Numbers:
+        """Labels × rows, under which each label's yes and no count alike in every group."""
+        known = [cell_of(example)[1].difference(self.strays) for example in self.examples]
+        numbers = {groups: number for number, groups in enumerate(dict.fromkeys(known))}
+        cells = 2 * np.array([numbers[groups] for groups in known]) + self._gold_table.T
+        weights = 1 / (np.array([np.bincount(own)[own] for own in cells]) + _HALF_TRUST_ROWS)
+        return np.asarray(weights / weights.sum())
+
+
+def sample_of(
+    examples: Sequence[Example], space: LabelSpace, sizes: Mapping[Cell, int]
+) -> SearchSample:
+    """Return a sample for either kind of task. `sizes` are those of the whole file's cells."""
+    return (SetSample if space.multi_label else SearchSample)(examples, space.labels, sizes)
+
+
+def _smoothed(margins: Numbers, predicted: LabelNumbers) -> Numbers:
+    width = _BANDWIDTH * np.abs(margins).clip(max=_WIDEST_MARGIN).mean() or 1
+    return np.where(predicted == NO_LABEL, 0, expit(margins / width))
 
 
 @dataclass(frozen=True, slots=True)
@@ -286,6 +377,8 @@ class _LabelGroups:
     groups: Sequence[str]
     members: Numbers
     """A column of 0 and 1 for each group."""
+    question: int | None
+    """On a multi-label task, the label that the rows all have, or all lack."""
 
     @property
     def trusts(self) -> Numbers:
@@ -294,6 +387,7 @@ class _LabelGroups:
 
     def spread(self, hits: Numbers) -> tuple[Numbers, Numbers]:
         """Return the groups' mean recall, and how far each group is above it."""
+        hits = hits if self.question is None else hits[..., self.question, :]
         recalls = hits @ self.members / self.members.sum(axis=0)
         centre = np.asarray(recalls @ self.trusts / self.trusts.sum())
         return centre, recalls - centre[..., None]
@@ -313,23 +407,27 @@ def _stray_groups(sizes: Mapping[Cell, int]) -> dict[tuple[str, str], int]:
 
 
 def _label_groups(
-    examples: Sequence[Example], strays: Collection[tuple[str, str]]
+    examples: Sequence[Example], space: LabelSpace, strays: Collection[tuple[str, str]]
 ) -> Iterator[_LabelGroups]:
-    rows: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(dict)
+    rows: dict[tuple[str, int, str], dict[str, list[int]]] = defaultdict(dict)
     for row, example in enumerate(examples):
         for attribute, group in example.groups.items():
             if (attribute, group) not in strays:
-                rows[attribute, example.label].setdefault(group, []).append(row)
-    for (attribute, _), groups in rows.items():
+                for question, answer in enumerate(space.answers(example.label)):
+                    rows[attribute, question, answer].setdefault(group, []).append(row)
+    for (attribute, question, _), groups in rows.items():
         if len(groups) > 1:
             members = np.zeros((len(examples), len(groups)))
             for column, own in enumerate(groups.values()):
                 members[own, column] = 1
-            yield _LabelGroups(attribute, list(groups), members)
+            yield _LabelGroups(
+                attribute, list(groups), members, question if space.multi_label else None
+            )
 
 
 def _take_turns(
     examples: Sequence[Example],
+    stratum: Callable[[Cell], Cell],
     shares: Mapping[Cell, float],
     most: int,
     *,
@@ -341,7 +439,7 @@ def _take_turns(
     """
     places, turns = {cell: phase(cell) for cell in shares}, []
     for at, example in enumerate(examples):
-        if (cell := cell_of(example)) in shares:
+        if (cell := stratum(cell_of(example))) in shares:
             turns.append((places[cell] / shares[cell], at))
             places[cell] += 1
     return [examples[at] for _, at in heapq.nsmallest(most, turns)]

@@ -45,6 +45,7 @@ from fairshot_evaluator.tuning.sample import (
     DevSplit,
     PoolEvidence,
     SearchSample,
+    sample_of,
     split_dev,
 )
 from fairshot_selectors.decision.fit import CrossFit
@@ -92,7 +93,7 @@ class SearchRows:
         most_held_out = min(int(_HELD_OUT_SHARE * budget), _MOST_HELD_OUT)
         most, seed = max(paid, _UNPAID_ROWS), options.seed
         split = split_dev(dev, pool, most_held_out=most_held_out, paid=paid, most=most, seed=seed)
-        sample = SearchSample(split.search, selector.pool.labels, split.sizes)
+        sample = sample_of(split.search, selector.pool.label_space, split.sizes)
         return cls(split, RuleMaker.reweighing_if_it_helps(pool, sample, progress), paid)
 
 

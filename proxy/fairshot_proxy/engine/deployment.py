@@ -146,7 +146,8 @@ class Deployment:
 
     def accepts(self, setup: Setup, rule: Rule) -> bool:
         """Whether `rule` was fitted for the model, the prompt and the labels of `setup`."""
-        if rule.labels != tuple(setup.selector.pool.labels):
+        pool = setup.selector.pool
+        if (rule.labels, rule.multi_label) != (tuple(pool.labels), pool.multi_label):
             return False
         if setup.task.ask == "never" and rule.embedder == setup.selector.embedder_identity:
             return True  # Only its part for the pool model is used.

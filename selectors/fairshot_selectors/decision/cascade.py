@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from scipy.special import softmax
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.names import text_key
@@ -24,9 +23,10 @@ from fairshot_selectors.decision.certification import (
 )
 from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.promise import Cascade, PoolAnswer, last_refused, lowest_threshold
-from fairshot_selectors.decision.rule import Rule, fingerprint
+from fairshot_selectors.decision.rule import Calibration, Rule, Weights, fingerprint
 from fairshot_selectors.digests import digest
 from fairshot_selectors.index.storage import build_lock
+from fairshot_selectors.questions import questions_of
 
 __all__ = ["Cascade", "Paused", "PoolAnswer", "checked_cascade", "pool_answers", "threshold_today"]
 
@@ -49,17 +49,33 @@ def pool_answers(
 
     Without a rule that has weights for this, the model is calibrated on the pool's own rows.
     """
-    logits, labels = model.logits(texts, leave_outs), model.selector.pool.labels
-    if rule and rule.pool_alone:
-        scores = rule.pool_alone.probe_scores(logits)
-        shares, calibrated = softmax(scores, axis=1), rule.pool_alone.calibrated(scores)
-    else:
-        weights, offsets = np.split(model.calibration, [len(model.probes)])
-        shares = calibrated = softmax((weights[:, None] * logits).sum(axis=1) + offsets, axis=1)
+    logits, pool = model.logits(texts, leave_outs), model.selector.pool
+    questions, weights = questions_of(pool.label_space), rule and rule.pool_alone
+    weights = weights or _own_weights(model)
+    scores = weights.probe_scores(logits)
+    best = questions.best(scores)
+    confidences = weights.confidence(scores, questions.table(best)).tolist()
     return [
-        PoolAnswer(labels[best], dict(zip(labels, own, strict=True)), float(calibrated[row, best]))
-        for row, (own, best) in enumerate(zip(shares.tolist(), shares.argmax(axis=1), strict=True))
+        PoolAnswer(questions.cell(number), dict(zip(pool.labels, own, strict=True)), confidence)
+        for number, own, confidence in zip(
+            best.tolist(), questions.shares(scores).tolist(), confidences, strict=True
+        )
     ]
+
+
+def _own_weights(model: PoolModel) -> Weights:
+    """Return the weights that the pool's own rows gave its probes."""
+    (probe, *more), offsets, thresholds, whole = (each.tolist() for each in model.calibration_parts)
+    if not model.selector.pool.multi_label:
+        return Weights(backend=0, vote=0, probe=probe, embedding_probe=sum(more), offsets=offsets)
+    return Weights(
+        backend=0,
+        vote=0,
+        probe=1,
+        embedding_probe=1,
+        offsets=tuple(-threshold for threshold in thresholds),
+        calibration=Calibration(slope=1, offsets=thresholds, whole=whole),
+    )
 
 
 def checked_cascade(
@@ -148,10 +164,10 @@ def _threshold_for(
         # With other shots, the backend might now be right.
         if (
             row.answer
-            and not row.was_right
+            and not trial.was_lost(at, row)
             and row.shots == shots_digest(shots_for(row.text, row.groups, leave_outs[at]))
         ):
-            lost[at] = trial.in_full(at, row)[0] == trial.gold[at]
+            lost[at] = trial.loses(at, trial.in_full(at, row)[0])
     walk = trial.samples, trial.confidence, lost, cascade.max_group_loss
     return cascade.threshold if last_refused(*walk) < 0 else lowest_threshold(*walk)
 

@@ -12,25 +12,25 @@ from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from fairshot_core.duplicates import duplicate_families
 from fairshot_core.errors import ConfigError
+from fairshot_core.label_sets import split_set
 from fairshot_core.records import Example, Groups
 from fairshot_core.stats.counts import is_stray
 from fairshot_core.storage import atomic_write
 from fairshot_selectors.decision.pool_model import PoolModel
-from fairshot_selectors.decision.probe import Numbers
-from fairshot_selectors.decision.promise import GroupName, GroupSample, Mask, group_samples
-from fairshot_selectors.decision.rule import BackendAnswer, Rule, RuleInputs, RuleSettings
+from fairshot_selectors.decision.promise import GroupName, GroupSample, group_samples
+from fairshot_selectors.decision.rule import BackendAnswer, Rule, RuleSettings
 from fairshot_selectors.digests import digest
+from fairshot_selectors.questions import NO_LABEL, LabelNumbers, Mask, Numbers, Questions
 from fairshot_selectors.selector import ShotSelector
 
 ShotsFor: TypeAlias = Callable[[str, Groups, str | None], Sequence[Example]]
 """Gives the shots for a text and its groups, without the pool's text that comes third."""
 
-_VERSION = 1
+_VERSION, _VERSION_FOR_SETS = 1, 2
 _FEWEST_FOR_A_GROUP = 10
 
 
@@ -52,6 +52,8 @@ class CertifyingRow(BaseModel):
     """The `shots_digest` of the prompt that got the answer."""
     was_right: bool = False
     """Whether the full set-up gave its label at the time. A pool edit can ruin that too."""
+    missed: tuple[str, ...] = ()
+    """On a multi-label task, the labels that the full set-up got wrong at the time."""
     near_copy: bool = False
     """Whether it nearly repeats a row that the pool had at the time, and so proves nothing."""
 
@@ -61,7 +63,7 @@ class Certification(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     rule: str
     """The fingerprint of the rule that it belongs to."""
     labelled_by: Literal["person", "model"] = "person"
@@ -72,9 +74,10 @@ class Certification(BaseModel):
 
     @model_validator(mode="after")
     def _every_row_has_a_judge(self) -> Self:
+        rules = [judge.as_rule() for judge in self.judges]
         for row in self.rows:
-            known = 0 <= row.judge < len(self.judges) and self.judges[row.judge].pool_alone
-            if not known or row.label not in self.judges[row.judge].labels:
+            known = 0 <= row.judge < len(rules) and rules[row.judge].pool_alone
+            if not known or rules[row.judge].questions.numbers([row.label])[0] == NO_LABEL:
                 raise ValueError("A row has no judge.")
         return self
 
@@ -86,7 +89,9 @@ def certification_path(rule_path: Path) -> Path:
 
 def write_certification(path: Path, certification: Certification) -> None:
     """Write the file, whole or not at all, and for its owner's eyes only."""
-    content = {"version": _VERSION} | certification.model_dump(exclude_defaults=True)
+    several = any(judge.multi_label for judge in certification.judges)
+    content = {"version": _VERSION_FOR_SETS if several else _VERSION}
+    content |= certification.model_dump(exclude_defaults=True)
     with atomic_write(path) as scratch:
         scratch.write_text(json.dumps(content) + "\n", encoding="ascii")
 
@@ -95,7 +100,7 @@ def read_certification(path: Path) -> Certification:
     """Read the file. Raises ConfigError, whose message has no remedy, if that cannot be done."""
     try:
         content = json.loads(path.read_bytes())
-        if content["version"] > _VERSION:
+        if content["version"] > _VERSION_FOR_SETS:
             raise ConfigError(f"{path.name} is from a later release")
         return Certification.model_validate(content)
     except FileNotFoundError:
@@ -132,8 +137,8 @@ class Trial:
     model: PoolModel
     judges: Sequence[Rule]
     leave_outs: Sequence[str | None]
-    gold: NDArray[np.intp]
-    predicted: NDArray[np.intp]
+    gold: LabelNumbers
+    predicted: LabelNumbers
     confidence: Numbers
     samples: Sequence[GroupSample]
 
@@ -146,16 +151,17 @@ class Trial:
         model: PoolModel,
     ) -> Self:
         """Have the pool answer each row, without the pool's text in `leave_outs`."""
-        labels = judges[0].labels
+        questions = judges[0].questions
+        gold = questions.numbers(row.label for row in rows)
         logits = model.logits([row.text for row in rows], leave_outs)
-        predicted, confidence = np.zeros(len(rows), dtype=np.intp), np.zeros(len(rows))
+        predicted, confidence = np.zeros_like(gold), np.zeros(len(rows))
         for place, judge in enumerate(judges):
             if own := [at for at, row in enumerate(rows) if row.judge == place]:
                 assert judge.pool_alone is not None
                 scores = judge.pool_alone.probe_scores(logits[own])
-                predicted[own] = best = scores.argmax(axis=1)
-                confidence[own] = judge.pool_alone.calibrated(scores)[np.arange(len(own)), best]
-        gold = np.array([labels.index(row.label) for row in rows], dtype=np.intp)
+                predicted[own] = best = questions.best(scores)
+                confidence[own] = judge.pool_alone.confidence(scores, questions.table(best))
+        labelled = questions.table(gold) if judges[0].multi_label else gold
         groups = [row.groups for row in rows]
         expected = _expected(groups, model.selector)
         families = np.array(duplicate_families([row.text for row in rows]).numbers, dtype=np.intp)
@@ -167,21 +173,45 @@ class Trial:
             gold=gold,
             predicted=predicted,
             confidence=confidence,
-            samples=group_samples(gold, groups, len(labels), expected, families),
+            samples=group_samples(labelled, groups, len(questions.labels), expected, families),
         )
 
     @property
     def wrong(self) -> Mask:
         return np.asarray(self.predicted != self.gold)
 
+    @property
+    def questions(self) -> Questions:
+        return self.judges[0].questions
+
+    def loses(self, at: int, in_full: int) -> bool:
+        """Tell whether the pool loses a row, given the full set-up's answer."""
+        return bool(self.questions.loses(self.predicted[at], np.asarray(in_full), self.gold[at]))
+
+    def was_lost(self, at: int, row: CertifyingRow) -> bool:
+        """Tell whether a row that the pool gets wrong is lost to the full set-up of its day."""
+        if row.was_right or not self.judges[0].multi_label:
+            return row.was_right
+        wrong = split_set(self.questions.cell(self.predicted[at] ^ self.gold[at]))
+        return not set(row.missed).issuperset(wrong)
+
+    def answered(self, at: int, row: CertifyingRow, answer: BackendAnswer) -> CertifyingRow:
+        """Return a row with the backend's answer, and with how the full set-up then fares."""
+        row = row.model_copy(update={"answer": answer})
+        in_full, gold = self.in_full(at, row)[0], int(self.gold[at])
+        missed = (
+            split_set(self.questions.cell(in_full ^ gold)) if self.judges[0].multi_label else ()
+        )
+        return row.model_copy(update={"was_right": in_full == gold, "missed": missed})
+
     def in_full(self, at: int, row: CertifyingRow) -> tuple[int, float]:
         """Return the full set-up's label and confidence for a row that has the backend's answer."""
         judge, answer = self.judges[row.judge], row.answer
         assert answer is not None
         evidence = self.model.evidence(row.text, self.leave_outs[at])
-        best = int(judge.scores(RuleInputs.of(judge.labels, [answer], [evidence]))[0].argmax())
+        best = int(self.questions.best(judge.scores(judge.inputs([answer], [evidence])))[0])
         probabilities = judge.probabilities(answer, evidence) or {}
-        return best, judge.confidence(answer, probabilities, judge.labels[best])
+        return best, judge.confidence(answer, probabilities, self.questions.cell(best))
 
 
 def _expected(groups: Sequence[Groups], selector: ShotSelector) -> Iterator[GroupName]:

@@ -15,21 +15,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.logistic import fit_conditional_logit
 from fairshot_selectors.decision.pool_model import Evidence
-from fairshot_selectors.decision.probe import Numbers
-from fairshot_selectors.decision.promise import Mask
 from fairshot_selectors.decision.rule import (
     BackendAnswer,
     Calibration,
-    LabelNumbers,
     Rule,
     RuleInputs,
     Weights,
     log_probabilities,
 )
+from fairshot_selectors.questions import LabelNumbers, Mask, Numbers, questions_of
 
-_FOLDS = 5
+FOLDS = 5
 _FEWEST_WITH_PROBABILITIES = 10
 # Among many labels, a backend keeps mistaking one's name for another's. Among few, the pool model
 # already tells which other label is likely, and counts would only add their noise.
@@ -71,12 +70,14 @@ class RuleFitter:
     Args:
         labels: The pool's labels, in its order.
         evidence: What the pool model says of each row.
-        gold: The place in `labels` of each row's gold label.
+        gold: The number of each row's gold answer.
         row_weights: How much each row counts. Weights that make every cell of a label and a group
             count alike keep both from gaining by being common.
         reweigh: Whether the pool model reweighs the groups.
         unjudged: The places of the labels that the rows cannot check a rule on.
     """
+
+    multi_label = False
 
     def __init__(
         self,
@@ -90,31 +91,23 @@ class RuleFitter:
     ) -> None:
         self._labels, self._evidence, self._gold = tuple(labels), evidence, gold
         # Each label's rows take turns, so that any prefix of the rows is dealt out evenly.
-        self._folds = np.argsort(np.argsort(gold, kind="stable")) % _FOLDS
-        silence = RuleInputs.of(labels, [_SILENCE] * len(gold), evidence)
+        self._folds = np.argsort(np.argsort(gold, kind="stable")) % FOLDS
+        questions = questions_of(LabelSpace(self._labels, self.multi_label))
+        self._gold_table = questions.table(gold)
+        silence = self._inputs([_SILENCE] * len(gold))
         self._sources = sources = silence.sources(
             silence.one_hot_answers, silence.confusion_counts(())
         )
-        prior = Weights(
-            **dict.fromkeys(_OF_POOL, _PRIOR_WEIGHT), backend=0, offsets=(0,) * len(labels)
-        )
-        # One without each fold, and a last one on every row.
-        self._with_vote = [
-            _fit_weights(sources, gold, row_weights, self._folds != fold, prior, _OF_POOL)
-            for fold in range(_FOLDS + 1)
-        ]
+        # With no backend to wait for, a search for neighbours would be most of a request's time.
+        self._probes = self._fit_pool(_OF_PROBES, row_weights)
+        self._with_vote = self._fit_with_vote(row_weights)
         self.pool_scores: Numbers = self._unseen([fit.scores(sources) for fit in self._with_vote])
         """Each row's scores by the whole pool model, from weights that were fitted without it."""
-        # With no backend to wait for, a search for neighbours would be most of a request's time.
-        prior = prior.model_copy(update={"vote": 0})
-        self._probes = [
-            _fit_weights(sources, gold, row_weights, self._folds != fold, prior, _OF_PROBES)
-            for fold in range(_FOLDS + 1)
-        ]
         self.probe_scores: Numbers = self._unseen([fit.scores(sources) for fit in self._probes])
         """The same by the probes, which is how the pool answers alone."""
         self.pool_alone = Rule(
             labels=self._labels,
+            multi_label=self.multi_label,
             for_answers=self._probes[-1],
             for_silence=self._probes[-1],
             reweigh=reweigh,
@@ -157,14 +150,14 @@ class RuleFitter:
             pool_lean: The same for the pool alone.
             overrules: Whether the rule may change a label that the backend gives.
         """
-        alone = [fit.shifted(pool_lean * traffic.log_shares) for fit in self._probes]
+        alone = [fit.shifted(self._leaning(pool_lean, traffic)) for fit in self._probes]
         scores = [fit.scores(self._sources) for fit in alone]
         every_row = np.ones(len(self._gold), dtype=np.bool_)
-        alone = list(map(_with, alone, self._calibrations(scores, every_row, traffic, pool_lean)))
+        alone = self._with_calibrations(alone, scores, every_row, traffic, pool_lean)
         if answers:
             inputs = self._inputs(answers)
             rules = [
-                replace(rule.with_offsets(lean * traffic.log_shares), overrules=overrules)
+                replace(rule.with_offsets(self._leaning(lean, traffic)), overrules=overrules)
                 for rule in self._fit_each(answers, inputs, row_weights)
             ]
             usable = np.array([answer is not None for answer in answers])
@@ -183,43 +176,76 @@ class RuleFitter:
         lean: float,
     ) -> list[Rule]:
         """Give each fold's rule a calibration for each kind of answer."""
-        judged = usable & ~np.isin(inputs.answer, self.pool_alone.unjudged)
+        unjudged = () if self.multi_label else self.pool_alone.unjudged
+        judged = usable & ~np.isin(inputs.answer, unjudged)
 
-        def of_kind(said: RuleInputs, kind: Mask) -> list[Calibration]:
+        def of_kind(said: RuleInputs, kind: Mask, name: str) -> list[Weights]:
+            fits = [getattr(rule, name) or rule.for_answers for rule in rules]
             scores = [rule.scores(said) for rule in rules]
-            return self._calibrations(scores, judged & kind, traffic, lean)
+            return self._with_calibrations(fits, scores, judged & kind, traffic, lean)
 
         bare = replace(inputs, has_probabilities=np.zeros_like(judged))
         return [
             replace(
                 rule,
-                for_answers=_with(rule.for_answers, plain),
-                for_probabilities=rule.for_probabilities and _with(rule.for_probabilities, finer),
-                for_silence=rule.for_silence and _with(rule.for_silence, silent),
+                for_answers=plain,
+                for_probabilities=rule.for_probabilities and finer,
+                for_silence=rule.for_silence and silent,
             )
             for rule, plain, finer, silent in zip(
                 rules,
-                of_kind(bare, inputs.answered),
-                of_kind(inputs, inputs.answered & inputs.has_probabilities),
-                of_kind(inputs, ~inputs.answered),
+                of_kind(bare, inputs.answered, "for_answers"),
+                of_kind(inputs, inputs.answered & inputs.has_probabilities, "for_probabilities"),
+                of_kind(inputs, ~inputs.answered, "for_silence"),
                 strict=True,
             )
         ]
 
-    def _calibrations(
-        self, by_fold: Sequence[Numbers], rows: Mask, traffic: NaturalShares, lean: float
-    ) -> list[Calibration]:
+    def _with_calibrations(
+        self,
+        fits: Sequence[Weights],
+        by_fold: Sequence[Numbers],
+        rows: Mask,
+        traffic: NaturalShares,
+        lean: float,
+    ) -> list[Weights]:
         """Calibrate the unseen scores of some `rows`: without each fold, and then on them all."""
-        unseen, places = self._unseen(by_fold), np.flatnonzero(rows)
-        offsets = (1 - lean) * traffic.log_shares
+        unseen, folds = self._unseen(by_fold), self._folds[: len(rows)]
+        found = (
+            self._calibration(fit, unseen, rows & (folds != fold), traffic, lean)
+            for fold, fit in enumerate(fits)
+        )
+        pairs = zip(fits, found, strict=True)
+        return [fit.model_copy(update={"calibration": own}) for fit, own in pairs]
+
+    def _calibration(
+        self, start: Weights, scores: Numbers, rows: Mask, traffic: NaturalShares, lean: float
+    ) -> Calibration:
+        own, offsets = np.flatnonzero(rows), (1 - lean) * traffic.log_shares
+        return _fit_calibration(scores[own], self._gold[own], traffic.weights[own], offsets)
+
+    def _leaning(self, lean: float, traffic: NaturalShares) -> Numbers:
+        return lean * traffic.log_shares
+
+    def _fit_with_vote(self, row_weights: Numbers) -> list[Weights]:
+        return self._fit_pool(_OF_POOL, row_weights)
+
+    def _fit_pool(self, names: Sequence[str], row_weights: Numbers) -> list[Weights]:
+        """Weigh the sources with these `names`: without each fold, and then on every row."""
+        trusted = {name: _PRIOR_WEIGHT * (name in names) for name in _OF_POOL}
+        prior = Weights.model_validate(
+            trusted | {"backend": 0, "offsets": (0,) * len(self._labels)}
+        )
         return [
-            _fit_calibration(unseen[own], self._gold[own], traffic.weights[own], offsets)
-            for own in (places[self._folds[places] != fold] for fold in range(_FOLDS + 1))
+            _fit_weights(self._sources, self._gold, row_weights, self._folds != fold, prior, names)
+            for fold in range(FOLDS + 1)
         ]
 
     def _inputs(self, answers: Sequence[BackendAnswer | None]) -> RuleInputs:
         said = [answer or _SILENCE for answer in answers]
-        return RuleInputs.of(self._labels, said, self._evidence[: len(said)])
+        return RuleInputs.of(
+            self._labels, said, self._evidence[: len(said)], multi_label=self.multi_label
+        )
 
     def _unseen(self, by_fold: Sequence[Numbers]) -> Numbers:
         """Of the scores from the fit without each fold, take for each row those without its own."""
@@ -262,11 +288,7 @@ class RuleFitter:
                 confusions=confusions,
             )
 
-        return [fit_without(fold) for fold in range(_FOLDS + 1)]
-
-
-def _with(weights: Weights, calibration: Calibration) -> Weights:
-    return weights.model_copy(update={"calibration": calibration})
+        return [fit_without(fold) for fold in range(FOLDS + 1)]
 
 
 def _fit_calibration(

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Self, TypeAlias
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, logit, softmax
 
 from fairshot_core.logistic import fit_conditional_logit
 from fairshot_core.progress import Progress, no_progress
@@ -24,17 +24,18 @@ from fairshot_selectors.decision.files import DamagedFileError, ModelFile, Other
 from fairshot_selectors.decision.probe import (
     JOINT,
     SEPARATE,
-    Numbers,
     Probe,
     ProbeReader,
     ProbeTrainer,
     pool_classes,
 )
-from fairshot_selectors.decision.vote import log_vote
+from fairshot_selectors.decision.vote import SetVote, Vote
+from fairshot_selectors.decision.yes_no import f1_thresholds, fit_whole, fit_yes_no
 from fairshot_selectors.digests import digest, text_digest
 from fairshot_selectors.index.search import KnownScores
 from fairshot_selectors.index.storage import build_lock
-from fairshot_selectors.reweighing import label_weights
+from fairshot_selectors.questions import Numbers
+from fairshot_selectors.reweighing import label_shares
 from fairshot_selectors.selector import ShotSelector
 
 Evidence: TypeAlias = Sequence[Sequence[float]]
@@ -57,9 +58,12 @@ class PoolModel:
     reader: ProbeReader
     reweigh: bool
     """Whether the pool's link between group and label is taken out."""
-    voter_weights: Sequence[float]
+    vote: Vote
     calibration: Numbers
-    """A weight for each probe, and then an offset for each label."""
+    """A weight for each probe, and then an offset for each label.
+
+    On a multi-label task, each label's threshold follows, and then the two numbers of `fit_whole`.
+    """
 
     @classmethod
     def load(
@@ -108,25 +112,30 @@ class PoolModel:
         """
         selector.retriever.dense.load_embedder()
         training = selector.training
-        examples = training.pool.examples
         return cls(
             selector=selector,
             probes=probes,
             reader=ProbeReader(probes, training.retriever.lexical.tf_idf),
             reweigh=reweigh,
-            voter_weights=training.groups.weights if reweigh else label_weights(examples),
+            vote=(SetVote if training.pool.multi_label else Vote)(training, reweigh=reweigh),
             calibration=_calibrate(training, probes) if calibration is None else calibration,
         )
 
+    @property
+    def calibration_parts(self) -> list[Numbers]:
+        labels = len(self.selector.pool.labels)
+        return np.split(self.calibration, len(self.probes) + labels * np.arange(3))
+
     def evidence(self, text: str, leave_out: str | None) -> list[list[float]]:
         """Return the `Evidence` for a text, with no help from the pool's text `leave_out`."""
-        vote = log_vote(self.selector.training, self._nearest(text), self.voter_weights, leave_out)
+        vote = self.vote.on(self._nearest(text), leave_out)
         return [vote.tolist(), *self.logits([text], [leave_out])[0].tolist()]
 
     def logits(self, texts: Sequence[str], leave_outs: Sequence[str | None]) -> Numbers:
         """Return the probes' part of the evidence, as texts by probes by labels, with no search.
 
-        Each probe's logits are centred on 0, and do not depend on the other texts.
+        They do not depend on the other texts. Each probe's are centred on 0, but on a multi-label
+        task they add up to each label's log-odds, calibrated for texts like the pool's.
         """
         keys = self.selector.training.text_keys
         rows = [keys.first_row(text_digest(text)) if text else None for text in leave_outs]
@@ -138,13 +147,17 @@ class PoolModel:
                 found[place] = self.reader.logits(text, next(vectors))
             else:
                 found[place] = [probe.unseen_logits[row] for probe in self.probes]
+        if self.selector.pool.multi_label:
+            weights, offsets, *_ = self.calibration_parts
+            return np.asarray(found * weights[:, None] + offsets / len(weights))
         centred: Numbers = found.astype(np.float64) - found.mean(axis=2, keepdims=True)
         return centred
 
     def probabilities(self, evidence: Evidence) -> dict[str, float]:
         """Return each label's probability, calibrated for texts like the pool's."""
-        weights, offsets = np.split(self.calibration, [len(self.probes)])
-        found = softmax(weights @ np.array(evidence[1:]) + offsets)
+        (weights, offsets, *_), logits = self.calibration_parts, np.array(evidence[1:])
+        several = self.selector.pool.multi_label
+        found = expit(logits.sum(axis=0)) if several else softmax(weights @ logits + offsets)
         return dict(zip(self.selector.pool.labels, found.tolist(), strict=True))
 
     def _nearest(self, text: str) -> Iterator[int]:
@@ -159,6 +172,8 @@ class PoolModel:
 
 def _calibrate(selector: ShotSelector, probes: Sequence[Probe]) -> Numbers:
     """Fit the probes' weights and the labels' offsets, on logits from fits without each row."""
+    if selector.pool.multi_label:
+        return _calibrate_sets(selector, probes)
     classes, labels = pool_classes(selector), len(selector.pool.labels)
     # The probes take all labels for equally common.
     log_shares = np.log((np.bincount(classes, minlength=labels) + 0.5) / len(classes))
@@ -173,6 +188,21 @@ def _calibrate(selector: ShotSelector, probes: Sequence[Probe]) -> Numbers:
         prior=prior,
         l2=np.concatenate([np.ones(len(probes)), np.full(labels, 10.0)]),
     )
+
+
+def _calibrate_sets(selector: ShotSelector, probes: Sequence[Probe]) -> Numbers:
+    answers, count = selector.groups.answers, len(probes)
+    # The probes take yes and no for equally common.
+    prior = np.concatenate([np.full(count, 1 / count), logit(label_shares(answers))])
+    if len(answers) < _FEWEST_TO_CALIBRATE:
+        return np.concatenate([prior, prior[count:].clip(max=0) / 2, [1, 0]])
+    rows = np.random.RandomState(0).permutation(len(answers))[:_MOST_TO_CALIBRATE]
+    unseen = np.stack([probe.unseen_logits[rows] for probe in probes], axis=2, dtype=np.float64)
+    gold, ones = answers[rows], np.ones(len(rows))
+    fitted = fit_yes_no(unseen, gold, weights=ones, prior=prior, l2=np.ones(len(prior)))
+    logits = unseen @ fitted[:count] + fitted[count:]
+    thresholds = f1_thresholds(logits, ones)
+    return np.concatenate([fitted, thresholds, fit_whole(logits, logits >= thresholds, gold, ones)])
 
 
 def _read(path: Path) -> tuple[list[Probe], Numbers] | None:

@@ -5,22 +5,29 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from fairshot_core.logistic import Floats32, fit_roughly
 from fairshot_core.progress import Progress
 from fairshot_selectors.embedders import Vectors
 from fairshot_selectors.index.lexical import TfIdf
-from fairshot_selectors.reweighing import cell_of, group_lifts, label_weights
+from fairshot_selectors.questions import Numbers
+from fairshot_selectors.reweighing import (
+    cell_of,
+    group_lifts,
+    group_shares,
+    label_shares,
+    label_weights,
+    strata,
+)
 from fairshot_selectors.selector import ShotSelector
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-Numbers: TypeAlias = NDArray[np.float64]
 
 _EMBEDDING_SCALE = 0.5
 _FOLDS = 4
@@ -98,6 +105,38 @@ class ProbeReader:
         return found
 
 
+class _Targets:
+    """The label of each row, and how much commoner each label is in the row's group."""
+
+    def __init__(self, selector: ShotSelector, *, reweigh: bool) -> None:
+        self.classes, labels = pool_classes(selector), len(selector.pool.labels)
+        self.row_weights = np.array(label_weights(selector.pool.examples))
+        self.lifts = np.zeros((len(self.classes), labels), dtype=np.float32)
+        if reweigh:
+            self.lifts = group_lifts(self.classes, labels, selector.groups.intersections)
+
+    def weights(self, rows: NDArray[np.intp], own: Numbers, undone: float) -> Numbers:
+        """Return some rows' `own` weights, with this part of their lifts `undone`."""
+        return np.asarray(own / np.exp(undone * self.lifts[rows, self.classes[rows]]))
+
+
+class _YesNoTargets:
+    """The same with several labels for a text. For each, yes counts as much as no."""
+
+    row_weights = 1
+
+    def __init__(self, selector: ShotSelector, *, reweigh: bool) -> None:
+        self.classes = answers = selector.groups.answers
+        overall = label_shares(answers)
+        shares = group_shares(answers, selector.groups.intersections) if reweigh else overall
+        self.lifts = (np.zeros(answers.shape) + logit(shares) - logit(overall)).astype(np.float32)
+        self._even = np.where(answers, 1 / overall, 1 / (1 - overall))
+        self._own_lifts = np.where(answers, shares / overall, (1 - shares) / (1 - overall))
+
+    def weights(self, rows: NDArray[np.intp], own: Numbers, undone: float) -> Numbers:
+        return np.asarray(own[:, None] * self._even[rows] / self._own_lifts[rows] ** undone)
+
+
 class ProbeTrainer:
     """A pool as arrays to train on. Every label counts alike, however many rows it has.
 
@@ -118,12 +157,10 @@ class ProbeTrainer:
         self._centre = embeddings.mean(axis=0)
         self._embeddings = embeddings - self._centre
 
-        self._classes, self._labels = pool_classes(selector), len(pool.labels)
-        self._weights = np.array(label_weights(pool.examples)) * _sampling_weights(selector)
+        self._labels, self._weights = len(pool.labels), _sampling_weights(selector)
+        self._targets = (_YesNoTargets if pool.multi_label else _Targets)(selector, reweigh=reweigh)
+        self._weights *= self._targets.row_weights
         self._weights[by_people:] *= _WEIGHT_OF_MODEL_LABELLED
-        self._lifts = np.zeros((len(self._classes), self._labels), dtype=np.float32)
-        if reweigh:
-            self._lifts = group_lifts(self._classes, self._labels, selector.groups.intersections)
         self._folds = _folds(selector)
 
     def train(self, recipes: Sequence[Recipe], progress: Progress) -> list[Probe]:
@@ -133,7 +170,7 @@ class ProbeTrainer:
             for recipe in recipes:
                 features = self._features(recipe)
                 blank = np.zeros((features.shape[1] + 1, self._labels), dtype=np.float32)
-                mean, unseen = blank.copy(), np.zeros_like(self._lifts)
+                mean, unseen = blank.copy(), np.zeros_like(self._targets.lifts)
                 for fold in range(_FOLDS):
                     held = np.flatnonzero(self._folds == fold)
                     table = self._fit(recipe, features, self._folds != fold, blank, recipe.steps)
@@ -164,15 +201,14 @@ class ProbeTrainer:
         rows = np.flatnonzero(allowed & (self._weights > 0))
         if not len(rows):
             return start
-        classes = self._classes[rows]
-        weights = self._weights[rows] / np.exp((1 - recipe.by_offsets) * self._lifts[rows, classes])
+        weights = self._targets.weights(rows, self._weights[rows], 1 - recipe.by_offsets)
         return fit_roughly(
             features[rows],
-            classes,
+            self._targets.classes[rows],
             start,
             l2=recipe.l2,
-            weights=(weights / weights.mean()).astype(np.float32),
-            offsets=recipe.by_offsets * self._lifts[rows],
+            weights=(weights / weights.mean(axis=0)).astype(np.float32),
+            offsets=recipe.by_offsets * self._targets.lifts[rows],
             steps=steps,
         )
 
@@ -211,6 +247,7 @@ def _sampling_weights(selector: ShotSelector) -> Numbers:
     if len(selector.pool.examples) <= _MOST_ROWS:
         return np.ones(len(selector.pool.examples))
     cells = list(map(cell_of, selector.pool.examples))
+    cells = list(map(strata(Counter(cells), selector.pool.label_space), cells))
     sizes = Counter(cells)
     chances = np.minimum(1, _MOST_ROWS / len(sizes) / np.array([sizes[cell] for cell in cells]))
     sampled: Numbers = (np.random.RandomState(0).random_sample(len(cells)) < chances) / chances

@@ -1,6 +1,7 @@
 """The cascade's promise, and the statistics that certify it.
 
 A request is *lost* if the pool answers it wrongly, and the full set-up would have been right.
+With several labels for a text, it is lost if that is so for any one of them.
 Where no person's labels are at hand, it is lost if the pool's label is not the backend's. The
 threshold walks down from the surest row, and stops before an upper bound on some group's loss
 passes the limit. Loss only grows along the walk, and every bound must pass, so neither the
@@ -19,9 +20,8 @@ from scipy.special import betaincinv, gammaincinv
 
 from fairshot_core.columns import listed
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
-from fairshot_selectors.decision.probe import Numbers
+from fairshot_selectors.questions import Mask, Numbers
 
-Mask: TypeAlias = NDArray[np.bool_]
 GroupName: TypeAlias = tuple[str, str]
 """An attribute, and one of its groups."""
 
@@ -34,6 +34,7 @@ class PoolAnswer:
     """What the pool alone answers for a text."""
 
     label: str
+    """On a multi-label task, the cell of its labels."""
     scores: Mapping[str, float]
     confidence: float
     """The probability that `label` is right."""
@@ -90,8 +91,8 @@ class GroupSample:
     name: GroupName | None
     """None for all the rows together."""
     rows: NDArray[np.intp]
-    gold: NDArray[np.intp]
-    """The place of each of its rows' labels."""
+    gold: NDArray[np.intp] | Mask
+    """The place of each of its rows' labels, or with several for a text, rows × labels."""
     sizes: NDArray[np.intp]
     """How many rows it has of each of the task's labels."""
     distinct: "GroupSample | None" = None
@@ -100,7 +101,12 @@ class GroupSample:
 
     @property
     def even_weights(self) -> Numbers:
-        """Each row's part in the group's loss when every label weighs the same."""
+        """Each row's part in the group's loss when every label weighs the same.
+
+        A row with several labels has a part in the loss of each, and one with none in no label's.
+        """
+        if self.gold.ndim > 1:
+            return np.asarray(self.gold @ (1 / self.sizes.clip(min=1)) / len(self.sizes))
         return np.asarray(1 / (len(self.sizes) * self.sizes[self.gold]))
 
     def bounds(self, lost: NDArray[np.intp]) -> Numbers:
@@ -109,11 +115,12 @@ class GroupSample:
         `lost` are places in `rows`. Each line of the result has the bound as requests come, and
         that with every label weighted equally. A label with no row counts as wholly lost.
         """
-        if not len(self.rows):
+        if not self.sizes.any():
             return np.ones((1, 2))
         even = weighted_share_bounds(self.even_weights[lost], self.even_weights.max())
         # A label's few rows can hide no more than all of it, which the gamma interval overlooks.
-        even[0] = min(even[0], _hidden_recall(self.sizes[self.sizes > 0]) / len(self.sizes))
+        if self.gold.ndim == 1:
+            even[0] = min(even[0], _hidden_recall(self.sizes[self.sizes > 0]) / len(self.sizes))
         even, counts = even + np.mean(self.sizes == 0), np.arange(len(lost) + 1)
         bounds = np.column_stack([_share_bounds(counts, len(self.rows)), even.clip(max=1)])
         if self.distinct is None:
@@ -126,12 +133,18 @@ class GroupSample:
         """Return how many more rows of each label would certify `limit`, if none were lost."""
         if self.bounds(self.rows[:0]).max() <= limit:
             return np.zeros_like(self.sizes)
-        each = math.ceil(_SURPRISE / limit / len(self.sizes))
+        most_labels = int(self.gold.sum(axis=1).max(initial=1)) if self.gold.ndim > 1 else 1
+        each = math.ceil(_SURPRISE / limit / len(self.sizes) * most_labels)
         return (each - (self.distinct or self).sizes).clip(min=0)
 
 
+def label_counts(gold: NDArray[np.intp] | Mask, labels: int) -> NDArray[np.intp]:
+    """Count the rows of each label, given `gold` as a `GroupSample` has it."""
+    return np.asarray(gold.sum(axis=0) if gold.ndim > 1 else np.bincount(gold, minlength=labels))
+
+
 def group_samples(
-    gold: NDArray[np.intp],
+    gold: NDArray[np.intp] | Mask,
     groups: Sequence[Groups],
     labels: int,
     also: Iterable[GroupName] = (),
@@ -143,7 +156,7 @@ def group_samples(
     """
 
     def sample(name: GroupName | None, rows: NDArray[np.intp]) -> GroupSample:
-        return GroupSample(name, rows, gold[rows], np.bincount(gold[rows], minlength=labels))
+        return GroupSample(name, rows, gold[rows], label_counts(gold[rows], labels))
 
     members: dict[GroupName, list[int]] = defaultdict(list, {name: [] for name in also})
     for row, own in enumerate(groups):

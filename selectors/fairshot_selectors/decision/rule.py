@@ -3,7 +3,8 @@
 Each label gets an offset plus a weighted sum of what the backend, the vote and the probes say of
 it. A calibration then says how likely the winner is to be right. A file of format 2 holds those
 numbers and nothing of the pool, so it outlives edits to the pool. One of format 1 has no
-calibration, and holds the probe that it was fitted with. Neither holds any text.
+calibration, and holds the probe that it was fitted with. Format 3 is format 2 for a multi-label
+task. None holds any text.
 """
 
 import math
@@ -13,23 +14,29 @@ from pathlib import Path
 from typing import Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, ValidationError
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, softmax
 
 from fairshot_core.errors import ConfigError
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.progress import Progress, no_progress
 from fairshot_selectors.decision.files import DamagedFileError, ModelFile, OtherVersionError
 from fairshot_selectors.decision.pool_model import Evidence, PoolModel
-from fairshot_selectors.decision.probe import Numbers, Probe
-from fairshot_selectors.decision.promise import Cascade, Mask
+from fairshot_selectors.decision.probe import Probe
+from fairshot_selectors.decision.promise import Cascade
+from fairshot_selectors.decision.yes_no import whole_log_odds
+from fairshot_selectors.questions import (
+    NO_LABEL,
+    LabelNumbers,
+    Mask,
+    Numbers,
+    Questions,
+    questions_of,
+)
 from fairshot_selectors.selector import ShotSelector
 
-LabelNumbers: TypeAlias = NDArray[np.intp]
-"""For each row, the place of a label among the pool's, or NO_LABEL."""
 Confusions: TypeAlias = tuple[tuple[int, int, int], ...]
 """The place of an answer, that of another label, and for how many rows it stood for that label."""
-NO_LABEL = -1
 REMEDY = "Fit it again with `fairshot tune TASK FILE --refit --write`, or remove the task's `rule`."
 
 _KIND = "rule"
@@ -44,7 +51,7 @@ class BackendAnswer:
     """All that the backend said of one text."""
 
     label: str | None
-    """None for silence: an answer that names no single label."""
+    """None for silence: an answer that names no single label. On a multi-label task, a cell."""
     probabilities: Mapping[str, float] | None = None
     mentions: Sequence[str] = ()
     """The labels that the answer mentions, in order of first appearance."""
@@ -54,8 +61,11 @@ class BackendAnswer:
 class RuleInputs:
     """What the backend and the pool model said of some rows. The tables are rows × labels."""
 
+    questions: Questions
+    multi_label: bool
     answer: LabelNumbers
     log_probabilities: Numbers
+    """On a multi-label task, log-odds."""
     has_probabilities: Mask
     """The rows for which the backend gave probabilities, and so `log_probabilities` holds."""
     mentioned: Numbers
@@ -67,7 +77,12 @@ class RuleInputs:
 
     @classmethod
     def of(
-        cls, labels: Sequence[str], answers: Sequence[BackendAnswer], evidence: Sequence[Evidence]
+        cls,
+        labels: Sequence[str],
+        answers: Sequence[BackendAnswer],
+        evidence: Sequence[Evidence],
+        *,
+        multi_label: bool = False,
     ) -> Self:
         """Put each row's answer and evidence into arrays."""
         places = {label: place for place, label in enumerate(labels)}
@@ -77,12 +92,19 @@ class RuleInputs:
             for label, probability in (answer.probabilities or {}).items():
                 if label in places:
                     logarithms[row, places[label]] = math.log(probability + _LEAST_PROBABILITY)
+                    if multi_label:
+                        logarithms[row, places[label]] -= math.log1p(
+                            _LEAST_PROBABILITY - probability
+                        )
             named = answer.mentions or ([answer.label] if answer.label else [])
             if mentions := [places[label] for label in named if label in places]:
                 mentioned[row, mentions], first[row] = 1 / len(mentions), mentions[0]
         vote, probe, *more = np.array(evidence, dtype=np.float64).swapaxes(0, 1)
+        questions = questions_of(LabelSpace(tuple(labels), multi_label))
         return cls(
-            answer=np.array([places.get(answer.label or "", NO_LABEL) for answer in answers]),
+            questions=questions,
+            multi_label=multi_label,
+            answer=questions.numbers(answer.label for answer in answers),
             log_probabilities=logarithms,
             has_probabilities=np.array([answer.probabilities is not None for answer in answers]),
             mentioned=mentioned,
@@ -98,13 +120,16 @@ class RuleInputs:
 
     @property
     def one_hot_answers(self) -> Numbers:
-        return self._one_hot(self.answer)
+        return self.questions.table(self.answer).astype(np.float64)
 
     @property
     def backend_scores(self) -> Numbers:
         """Scores without a rule: highest for the answer, even one sampled against the odds."""
-        agrees = self.has_probabilities & (self.log_probabilities.argmax(axis=1) == self.answer)
-        return np.where(agrees[:, None], self.log_probabilities, self.one_hot_answers)
+        agrees = self.has_probabilities & (
+            self.questions.best(self.log_probabilities) == self.answer
+        )
+        plain = self.one_hot_answers - self.multi_label / 2
+        return np.where(agrees[:, None], self.log_probabilities, plain)
 
     def sources(self, backend: Numbers, confusion_counts: Numbers) -> dict[str, Numbers]:
         """Return what each source says, under the name of its weight."""
@@ -141,6 +166,12 @@ class Calibration(BaseModel):
 
     slope: float
     offsets: tuple[float, ...]
+    whole: tuple[float, float] | None = None
+    """On a multi-label task, the slope and the offset for the chance that all labels are right."""
+
+    def log_odds(self, scores: Numbers) -> Numbers:
+        """Return each label's log-odds of applying, on a multi-label task."""
+        return self.slope * scores + np.array(self.offsets)
 
     def probabilities(self, scores: Numbers) -> Numbers:
         logits = self.slope * log_probabilities(scores) + np.array(self.offsets)
@@ -176,13 +207,23 @@ class Weights(BaseModel):
 
     def probe_scores(self, logits: Numbers) -> Numbers:
         """Score each label of each row by `PoolModel.logits` alone."""
-        return self.scores({"probe": logits[:, 0], "embedding_probe": logits[:, 1]})
+        return self.scores(
+            dict(zip(("probe", "embedding_probe"), logits.swapaxes(0, 1), strict=False))
+        )
 
     def calibrated(self, scores: Numbers) -> Numbers:
         """Return each label's probability of being right, given the scores of these weights."""
         if self.calibration is None:
             return np.asarray(softmax(scores, axis=-1))
         return self.calibration.probabilities(scores)
+
+    def confidence(self, scores: Numbers, given: Mask) -> Numbers:
+        """Return the probability that each row's answer, which has the `given` labels, is right."""
+        if self.calibration and self.calibration.whole:
+            slope, offset = self.calibration.whole
+            alone = whole_log_odds(self.calibration.log_odds(scores), given)
+            return np.asarray(expit(slope * alone + offset))
+        return np.asarray((self.calibrated(scores) * given).sum(axis=-1))
 
     def shifted(self, extra: Numbers) -> Self:
         """Return the weights with `extra` added to the score of each label."""
@@ -200,6 +241,7 @@ class Rule:
     embedder: str = ""
     """The identity of the embedder. With the labels, it is all that `pool_alone` depends on."""
     labels: tuple[str, ...]
+    multi_label: bool = False
     for_answers: Weights
     """The weights for an answer that comes without probabilities."""
     for_probabilities: Weights | None = None
@@ -218,6 +260,13 @@ class Rule:
     """The places in `labels` of those that no development row had. As answers, they stand."""
     probe: Probe | None = None
     """Format 1: the probe that it was fitted with, if that has a weight."""
+
+    @property
+    def questions(self) -> Questions:
+        return questions_of(LabelSpace(self.labels, self.multi_label))
+
+    def inputs(self, answers: Sequence[BackendAnswer], evidence: Sequence[Evidence]) -> RuleInputs:
+        return RuleInputs.of(self.labels, answers, evidence, multi_label=self.multi_label)
 
     def pool_model(
         self, selector: ShotSelector, *, same_pool: bool, progress: Progress = no_progress
@@ -238,6 +287,8 @@ class Rule:
             scores = np.where(inputs.has_probabilities[:, None], finer, scores)
         if weights := self.for_silence:
             scores = np.where(inputs.answered[:, None], scores, weights.scores(sources))
+        if self.multi_label:
+            return self._with_standing_sets(scores, inputs)
         if not self.overrules:
             rival = np.where(answers, -np.inf, scores).max(axis=1, keepdims=True)
             scores = np.where(answers, np.maximum(scores, rival + _NARROW_LEAD), scores)
@@ -245,26 +296,41 @@ class Rule:
             scores[:, label] += _UNBEATABLE * answers[:, label]
         return scores
 
+    def _with_standing_sets(self, scores: Numbers, inputs: RuleInputs) -> Numbers:
+        """Move the scores just past their thresholds, wherever the backend's answer must stand."""
+        said = inputs.questions.table(inputs.answer)
+        stands = said & np.isin(np.arange(len(self.labels)), self.unjudged)
+        stands |= inputs.answered[:, None] & (not self.overrules)
+        agreeing = np.where(said, scores.clip(min=_NARROW_LEAD), scores.clip(max=-_NARROW_LEAD))
+        return np.where(stands, agreeing, scores)
+
+    def label_for(self, probabilities: Mapping[str, float]) -> str:
+        """Return the label, or the cell of labels, that follows from what `probabilities` gave."""
+        return self.questions.cell(self.questions.best(self._scores_from(probabilities))[0])
+
+    def _scores_from(self, probabilities: Mapping[str, float]) -> Numbers:
+        return self.questions.scores(np.array([[probabilities[each] for each in self.labels]]))
+
     def probabilities(self, answer: BackendAnswer, evidence: Evidence) -> dict[str, float] | None:
         """Return each label's probability for one text, or None if the rule has nothing to say."""
         if answer.label is None and self.for_silence is None:
             return None
-        scores = self.scores(RuleInputs.of(self.labels, [answer], [evidence]))[0]
-        odds = np.exp(scores - scores.max())
-        return dict(zip(self.labels, (odds / odds.sum()).tolist(), strict=True))
+        shares = self.questions.shares(self.scores(self.inputs([answer], [evidence]))[0])
+        return dict(zip(self.labels, shares.tolist(), strict=True))
 
     def confidence(
         self, answer: BackendAnswer, probabilities: Mapping[str, float], label: str
     ) -> float:
         """Return the probability that `label` is right, given what `probabilities` returned."""
-        if answer.label in [self.labels[place] for place in self.unjudged]:
+        if not self.multi_label and answer.label in [self.labels[at] for at in self.unjudged]:
             # No row showed how often this answer is right, so only the backend can say.
             return (answer.probabilities or {}).get(label, 0.5)
         weights = self.for_silence if answer.label is None else None
         if answer.label is not None and answer.probabilities is not None:
             weights = self.for_probabilities
-        scores = np.log(np.array([probabilities[each] for each in self.labels]).clip(min=1e-300))
-        return float((weights or self.for_answers).calibrated(scores)[self.labels.index(label)])
+        given = self.questions.table(self.questions.numbers([label]))
+        scores = self._scores_from(probabilities)
+        return float((weights or self.for_answers).confidence(scores, given)[0])
 
     def with_offsets(self, extra: Numbers) -> Self:
         """Return the rule with `extra` added to the score of each label, beside any answer."""
@@ -311,7 +377,7 @@ class _Format1(BaseModel):
 
 
 class RuleSettings(BaseModel):
-    """A rule of format 2, as files hold it."""
+    """A rule of format 2 or 3, as files hold it."""
 
     prompt: str
     labels: tuple[str, ...]
@@ -325,6 +391,7 @@ class RuleSettings(BaseModel):
     pool_alone: Weights | None = None
     cascade: Cascade | None = None
     overrules: bool = True
+    multi_label: bool = False
 
     @classmethod
     def of(cls, rule: Rule) -> Self:
@@ -334,11 +401,11 @@ class RuleSettings(BaseModel):
         return Rule(**dict(self))
 
 
-_FORMATS: dict[str, type[BaseModel]] = {"1": _Format1, "2": RuleSettings}
+_FORMATS: dict[str, type[BaseModel]] = {"1": _Format1, "2": RuleSettings, "3": RuleSettings}
 
 
 def _as_file(rule: Rule) -> ModelFile:
-    version = "1" if rule.setup else "2"
+    version = "1" if rule.setup else "3" if rule.multi_label else "2"
     settings = _FORMATS[version].model_validate(rule, from_attributes=True)
     # Without the weights that came later, a rule of format 1 keeps its fingerprint.
     described = settings.model_dump_json(exclude_defaults=True)
