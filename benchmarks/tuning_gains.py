@@ -9,7 +9,7 @@ the same prompt share its answers. The prompt without the rule costs no call: it
 backend's own in the tuned task's run. Nor does the pool alone, which is weighed on all of dev.csv.
 
 `--rows` and `--cap` draw a sample of the test rows, and macro-F1 is weighted back to the whole
-split. Brackets hold 95% bootstrap intervals.
+split. Brackets hold 95% bootstrap intervals. The pool alone is also measured on every test row.
 """
 
 import argparse
@@ -33,9 +33,8 @@ from fairshot_core.tables import write_table
 from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import run_from_predictions
 from fairshot_evaluator.tuning.candidates import POOL_ALONE, RuleMaker, under_rule
-from fairshot_evaluator.tuning.sample import PoolEvidence, SearchSample
+from fairshot_evaluator.tuning.sample import PoolEvidence, sample_of
 from fairshot_selectors.decision.pool_model import PoolModel
-from fairshot_selectors.questions import NO_LABEL
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import ShotSelector
 
@@ -49,6 +48,7 @@ def parse():
     parser.add_argument("--out", type=Path, required=True, help="The folder for all its state.")
     parser.add_argument("--model", help="Default: the embedded one.")
     parser.add_argument("--base-url")
+    parser.add_argument("--multi-label", action="store_true", help="For `init`.")
     for option, name in (("--pool", "train.csv"), ("--dev", "dev.csv"), ("--test", "test.csv")):
         parser.add_argument(option, default=name, help=f"A file in DATA. Default: {name}.")
     parser.add_argument("--seeds", type=int, default=1, help="Tune this many times.")
@@ -108,26 +108,27 @@ def replayed(config, *overrides):
     return run.rows
 
 
-def pool_alone(config, pool, dev, sample):
+def pool_alone(config, pool, dev, *samples):
     folder, embedder = config.state / "indexes", config.task(TASK).embedder
     plain = PoolEvidence(PoolModel.load(ShotSelector(pool, embedder=embedder, folder=folder)))
-    fitted_on = SearchSample(dev.examples, pool.labels, Counter(map(cell_of, dev.examples)))
+    fitted_on = sample_of(dev.examples, pool.label_space, Counter(map(cell_of, dev.examples)))
     maker = RuleMaker.reweighing_if_it_helps(plain, fitted_on)
     rule = maker.pool_alone(len(dev.examples)).rule
-    return under_rule(POOL_ALONE, None, rule, maker.pool, sample, None).rows
+    found = (under_rule(POOL_ALONE, None, rule, maker.pool, each, None) for each in samples)
+    return [[row.prediction for row in each.rows] for each in found]
 
 
 def worst_group_interval(sample, predicted):
     """Bootstrap the lowest of the groups' macro recalls, over the labels that every group has."""
     groups = np.array([next(iter(row.groups.values()), "") for row in sample.examples])
     names = set(groups) - {""}
-    shared = set.intersection(*(set(sample.gold[groups == name]) for name in names))
-    times, hits = sample.resamples, predicted == sample.gold
-
-    def recall(cell):
-        return times[:, cell] @ hits[cell] / times[:, cell].sum(axis=1)
-
-    recalls = [[recall((groups == name) & (sample.gold == y)) for y in shared] for name in names]
+    gold, said = map(sample.questions.table, (sample.gold, predicted))
+    if sample.space.multi_label:  # To lack a label has a recall too.
+        gold, said = np.hstack([gold, ~gold]), np.hstack([said, ~said & (predicted >= 0)[:, None]])
+    shared = np.all([gold[groups == name].any(axis=0) for name in names], axis=0)
+    gold, hits = gold[:, shared], (gold & said)[:, shared]
+    weights = [sample.resamples * (groups == name) for name in names]
+    recalls = [(times @ hits / (times @ gold)).T for times in weights]
     return np.quantile(np.mean(recalls, axis=1).min(axis=0), [0.025, 0.975])
 
 
@@ -135,8 +136,7 @@ def line(name, predictions, test, sample):
     def shown(figure, interval):
         return f"{100 * figure:.1f} ({100 * interval[0]:.1f}–{100 * interval[1]:.1f})"
 
-    numbers = {label: number for number, label in enumerate(sample.labels)}
-    predicted = np.array([numbers.get(label, NO_LABEL) for label in predictions])
+    predicted = sample.questions.numbers(predictions)
     f1s = sample.macro_f1(predicted, sample.resamples)
     f1, worst, gap = shown(sample.macro_f1(predicted), np.quantile(f1s, [0.025, 0.975])), "-", "-"
     groups = run_from_predictions(name, test, predictions, Scoring(), {}).figures.first_attribute
@@ -150,6 +150,7 @@ def line(name, predictions, test, sample):
 def measure(options):
     if not UNTUNED.exists():
         command = ["init", "--pool", options.data / options.pool, "--task", TASK]
+        command += ["--multi-label"] * options.multi_label
         print(fairshot(*command, "--config", UNTUNED, *flags(options, "model", "base-url")))
     configs = [tuned(options, seed) for seed in range(options.seeds)]
 
@@ -164,9 +165,11 @@ def measure(options):
         for row in test.examples
     ]
     write_table(DRAWN, ("id", "text", "label", *test.attributes), cells)
-    sample = SearchSample(test.examples, pool.labels, Counter(map(cell_of, whole.examples)))
+    everything = sample_of(whole.examples, pool.label_space, Counter(map(cell_of, whole.examples)))
+    sample = everything.of(test.examples)
 
-    found = {"The pool alone": [row.prediction for row in pool_alone(config, pool, dev, sample)]}
+    on_every_row, on_drawn = pool_alone(config, pool, dev, everything, sample)
+    found = {"The pool alone": on_drawn}
     if not options.no_zero_shot:
         rows = replayed(UNTUNED, "--strategy", "zero-shot")
         found["The backend alone"] = [row.prediction for row in rows]
@@ -182,6 +185,8 @@ def measure(options):
     print("| Set-up | Macro-F1 | Worst group's recall | 1-GAP | No label |\n" + "|---" * 5 + "|")
     for name, predictions in found.items():
         print(line(name, predictions, test, sample))
+    if test.examples != whole.examples:
+        print(line("The pool alone, on every row", on_every_row, whole, everything))
 
 
 if __name__ == "__main__":

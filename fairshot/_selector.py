@@ -38,8 +38,10 @@ class Selector:
             ("hybrid").
         shots: The ids of the examples that the strategy "optimized" gives, as `tune` found them.
         text_column: The pool's column with the text. The default is `text`.
-        label_column: Its column with the label. The default is `label`.
+        label_column: Its column with the label, or a yes-or-no column for each label. The default
+            is `label`.
         group_columns: Its column or columns with a group. The default is `group`, if it has one.
+        multi_label: Whether a text has any number of labels, joined by `;` or in a list.
         state: The folder to keep the index in. The default is the user's cache folder.
 
     Raises:
@@ -58,8 +60,9 @@ class Selector:
         retrieval: Retrieval = "dense",
         shots: Sequence[str] = (),
         text_column: str | None = None,
-        label_column: str | None = None,
+        label_column: str | Sequence[str] | None = None,
         group_columns: str | Sequence[str] = (),
+        multi_label: bool = False,
         state: PathLike | None = None,
     ) -> None:
         if k < 0:
@@ -72,9 +75,9 @@ class Selector:
         table = as_table(source_of(pool), expected=expected_names(columns))
         folder = Path(state or user_cache_path("fairshot")) / "indexes"
         self._strategy, self._k, self._seed = strategy, k, seed
-        self._selector = selector.ShotSelector(
-            dataset_from(table, columns=columns), embedder=embedder, folder=folder
-        )
+        multi_label = multi_label or bool(columns.yes_no_columns)
+        rows = dataset_from(table, columns=columns, multi_label=multi_label)
+        self._selector = selector.ShotSelector(rows, embedder=embedder, folder=folder)
         listed = self._selector.rows_of(list(map(str, shots)))
         self._options = SelectionOptions(retrieval=retrieval, listed=listed)
         self._selector.prepare(strategy, retrieval)

@@ -35,7 +35,8 @@ def serve(
     Example:
       fairshot serve --port 8000
     """
-    from fairshot_core.config import find_config
+    from fairshot_core.label_sets import NONE
+from fairshot_core.config import find_config
     from fairshot_proxy.server import Server
 
     server = Server(
@@ -112,7 +113,7 @@ def explain(
 def _print_pool_answer(answer: dict[str, Any], unsure_below: float | None) -> None:
     from fairshot_evaluator.reports.text import figure, printable
 
-    label, confidence = printable(answer["label"]), answer["confidence"]
+    label, confidence = printable(answer["label"] or NONE), answer["confidence"]
     marked = ", and mark it unsure" * (confidence < (unsure_below or 0))
     say(f'The pool model would answer "{label}" with a confidence of {figure(confidence)}{marked}.')
     say("The reply would need no backend.")
@@ -130,7 +131,7 @@ def _print_shots(explanation: dict[str, Any], asked: str) -> None:
         say(f"{asked} needs a group that the pool has. Name one with --group.")
     if shots:
         rows = [
-            [shot["id"], shot["label"], ", ".join(shot["groups"].values()) or "-"] for shot in shots
+            [shot["id"], shot["label"] or NONE, ", ".join(shot["groups"].values()) or "-"] for shot in shots
         ]
         out.print(as_text([DataTable.plain(["Shot", "Label", "Group"], rows)], out.width))
 

@@ -234,7 +234,7 @@ def test_a_rule_of_format_1_still_decides_as_it_did(selector_of):
         (lambda path: path.write_bytes(path.read_bytes()[:20]), "is damaged"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b"0.25", b"0.75")), "is damaged"),
         (lambda path: save_file({"x": np.zeros(1)}, path), "is no decision rule"),
-        (lambda path: save_file({}, path, {"version": "3", "rule": "{}"}), "Upgrade Fairshot"),
+        (lambda path: save_file({}, path, {"version": "4", "rule": "{}"}), "Upgrade Fairshot"),
     ],
 )
 def test_a_bad_file_is_refused(tmp_path, spoil, message):

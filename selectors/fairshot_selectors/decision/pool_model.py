@@ -22,6 +22,7 @@ from fairshot_core.logistic import fit_conditional_logit
 from fairshot_core.progress import Progress, no_progress
 from fairshot_selectors.decision.files import DamagedFileError, ModelFile, OtherVersionError
 from fairshot_selectors.decision.probe import (
+    FOR_SETS,
     JOINT,
     SEPARATE,
     Probe,
@@ -82,7 +83,7 @@ class PoolModel:
             joint: Whether it is for a rule of format 1, which weighs a single probe.
             progress: Reports the progress of training.
         """
-        recipes = JOINT if joint else SEPARATE
+        recipes = JOINT if joint else FOR_SETS if selector.pool.multi_label else SEPARATE
         key = repr([selector.fingerprint, reweigh, recipes])
         path = (
             selector.folder / f"{digest(selector.pool.source)[:4].hex()}-{digest(key).hex()}.model"

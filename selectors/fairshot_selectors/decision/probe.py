@@ -59,6 +59,10 @@ SEPARATE = (
     Recipe(grams=True, embedding=False, l2=0.2, steps=20),
     Recipe(grams=False, embedding=True, l2=0.02, steps=30),
 )
+FOR_SETS = (
+    Recipe(grams=True, embedding=False, l2=0.1, steps=30),
+    Recipe(grams=False, embedding=True, l2=0.2, steps=30),
+)
 JOINT = (Recipe(grams=True, embedding=True, l2=2, steps=30, by_offsets=0),)
 """The one probe that the weights in a rule of format 1 were fitted for."""
 
