@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from fairshot._cli import options
 from fairshot._cli.console import note, out, print_json, progress_bar, say
+from fairshot_core.label_sets import NONE
 
 
 def serve(
@@ -35,8 +36,7 @@ def serve(
     Example:
       fairshot serve --port 8000
     """
-    from fairshot_core.label_sets import NONE
-from fairshot_core.config import find_config
+    from fairshot_core.config import find_config
     from fairshot_proxy.server import Server
 
     server = Server(
@@ -131,7 +131,8 @@ def _print_shots(explanation: dict[str, Any], asked: str) -> None:
         say(f"{asked} needs a group that the pool has. Name one with --group.")
     if shots:
         rows = [
-            [shot["id"], shot["label"] or NONE, ", ".join(shot["groups"].values()) or "-"] for shot in shots
+            [shot["id"], shot["label"] or NONE, ", ".join(shot["groups"].values()) or "-"]
+            for shot in shots
         ]
         out.print(as_text([DataTable.plain(["Shot", "Label", "Group"], rows)], out.width))
 

@@ -70,6 +70,22 @@ def test_a_rule_with_a_cascade_opens_whole_and_so_do_its_rows():
     assert kept.judges[asked.judge].as_rule().pool_alone == rule.pool_alone
 
 
+def test_a_multi_label_rule_decides_as_it_did_and_is_of_a_format_of_its_own():
+    rule, kept = read_rule(ADDED / "multi-label.rule"), ADDED / "multi-label.rows"
+    assert safe_open(ADDED / "multi-label.rule", "numpy").metadata()["version"] == "3"
+    assert json.loads(kept.read_bytes())["version"] == 2
+    # A yes from the backend adds 2 to the probes' sum, and each offset takes 1 from it.
+    said = BackendAnswer("spam")
+    found = rule.probabilities(said, [[0, 0], [0.5, -0.25], [1.5, -0.75]])
+    assert found == pytest.approx({"hate": 1 / (1 + math.exp(-1)), "spam": 0.5})
+    assert rule.label_for(found) == "hate;spam"
+    # The calibration makes the two labels 1/2 and 1/(1 + e) likely.
+    assert rule.confidence(said, found, "hate;spam") == pytest.approx(0.5 / (1 + math.e))
+    [row] = read_certification(kept).rows
+    assert (row.label, row.answer.label, row.missed) == ("", "spam", ("spam",))
+    assert read_certification(kept).rule == fingerprint(rule)
+
+
 def test_what_was_learned_still_tells_people_from_models():
     learned = read_learned(ADDED / "tickets.learned")
     assert [(row.text, row.labelled_by, row.model, row.groups) for row in learned.rows] == [

@@ -1,14 +1,19 @@
 """A multi-label task in the proxy: its prompt, how its answers are read, and its replies."""
 
 import json
+import math
 
 import pytest
 from aiohttp import web
-from support.proxy import events_of
+from support.embedders import FakeEmbedder
+from support.proxy import events_of, write_config
 
+from fairshot_core.config import load_config
+from fairshot_proxy.engine.deployment import Deployment
 from fairshot_proxy.prompts.sets import SetReader
 from fairshot_proxy.prompts.vocabulary import Vocabulary
 from fairshot_proxy.wire.base import Answer
+from fairshot_selectors.decision.rule import Calibration, Rule, Weights, write_rule
 
 LABELS = ["hate", "spam", "threat"]
 POSTS = [
@@ -172,3 +177,99 @@ def test_a_decisions_backend_is_asked_a_predicate_for_each_label(start, upstream
     asked = {"input": "A post", "questions": [{"type": "predicate", "name": "spam"}]}
     [answer] = proxy.http.post(f"{proxy.url}/decisions", json=asked).json()["answers"]
     assert answer["probability"] == 0.2
+
+
+@pytest.fixture
+def ruled(start, upstream, tmp_path, monkeypatch):
+    """Start a task whose rule ignores all evidence, and gives each label these log-odds."""
+    monkeypatch.setattr("fairshot_selectors.selector.find_embedder", lambda name: FakeEmbedder())
+
+    def ruled(*offsets, task=""):
+        config = write_config(tmp_path, upstream.url, task=TASK + task, pool=POSTS)
+        prompt = Deployment(load_config(config)).setups["tickets"].prompt_hash
+        calibration = Calibration(slope=1, offsets=(0, 0, 0), whole=(1, 0))
+        fixed = Weights(backend=0, vote=0, probe=0, offsets=offsets, calibration=calibration)
+        weights = dict.fromkeys(("for_answers", "for_silence", "pool_alone"), fixed)
+        rule = Rule(prompt=prompt, labels=tuple(LABELS), multi_label=True, **weights)
+        write_rule(tmp_path / "a.rule", rule)
+        return start(f'{TASK}{task}\nrule = "a.rule"', pool=POSTS)
+
+    return ruled
+
+
+NINE = math.log(9)
+REASONED = ARRAY | {"reason": {"type": "string"}, "confidence": {"type": "number"}}
+
+
+def test_a_changed_set_is_written_in_the_shape_of_the_answer(ruled, upstream):
+    proxy = ruled(NINE, -NINE, NINE)
+    reason = "Decided from labelled examples."
+    for properties, said, sent in [
+        (None, "It is spam.", "hate, threat"),
+        (None, "none", "hate, threat"),
+        (None, "Who knows?", "hate, threat"),
+        (None, ["spam"], ["hate", "threat"]),
+        (None, {"labels": []}, {"labels": ["hate", "threat"]}),
+        (
+            FLAGS,
+            dict.fromkeys(FLAGS, False),
+            {"is_hate": True, "is_spam": False, "is_threat": True},
+        ),
+        (
+            REASONED,
+            {"labels": ["Spam"], "reason": "It sells.", "confidence": 0.99},
+            {"labels": ["Hate", "Threat"], "reason": reason, "confidence": 0.729},
+        ),
+    ]:
+        said, sent = (each if isinstance(each, str) else json.dumps(each) for each in (said, sent))
+        upstream.says = lambda _, said=said: said
+        shape = {"response_format": schema(properties)} if properties else {}
+        reply = proxy.post(said, **shape).json()
+        assert reply["choices"][0]["message"]["content"] == sent
+        assert reply["fairshot"]["labels"] == ["hate", "threat"]
+    assert reply["fairshot"]["confidence"] == pytest.approx(0.9**3)
+    assert reply["fairshot"]["rule"] == {
+        "changed": True,
+        "backend_label": None,
+        "backend_labels": ["spam"],
+        "scores": pytest.approx({"hate": 0.9, "spam": 0.1, "threat": 0.9}),
+    }
+
+
+def test_a_set_stands_if_the_rest_of_the_answer_depends_on_it(ruled, upstream):
+    upstream.says = lambda _: '{"labels": [], "flagged": false}'
+    field = ruled(NINE, -NINE, -NINE).account()
+    assert (field["labels"], field["warnings"]) == ([], ["rule_skipped"])
+    assert field["confidence"] == pytest.approx(0.1 * 0.9 * 0.9)
+
+
+@pytest.mark.parametrize("task", ["", 'ask = "never"', 'on_error = "pool"'])
+def test_none_is_a_decision_on_every_route(ruled, upstream, task):
+    async def down(_):
+        return web.json_response({"error": {"message": "Down."}}, status=500)
+
+    upstream.says = lambda _: "spam"
+    if "on_error" in task:
+        upstream.handler = down
+    proxy = ruled(-NINE, -NINE, -NINE, task=f"{task}\nunsure_below = 0.8")
+    field = proxy.account()
+    assert (field["labels"], field["status"]) == ([], "unsure")
+    streamed = events_of(proxy.post("Streamed", stream=True))
+    pieces = [each["choices"][0]["delta"].get("content") or "" for each in streamed]
+    assert "".join(pieces) == "none"
+    assert proxy.client().responses.create(model="m", input="Other").output_text == "none"
+    body = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "More"}]}
+    [block] = proxy.http.post(f"{proxy.url}/messages", json=body).json()["content"]
+    assert block["text"] == "none"
+    assert bool(upstream.received) == ("never" not in task)
+
+
+def test_the_pool_answers_a_forced_tool(ruled):
+    parameters = schema(FLAGS)["json_schema"]["schema"]
+    tool = {"type": "function", "function": {"name": "judge", "parameters": parameters}}
+    proxy = ruled(-NINE, NINE, -NINE, task='ask = "never"')
+    reply = proxy.post(tools=[tool], tool_choice="required").json()
+    [call] = reply["choices"][0]["message"]["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == dict.fromkeys(FLAGS, False) | {
+        "is_spam": True
+    }

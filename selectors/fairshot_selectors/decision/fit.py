@@ -34,7 +34,7 @@ _FEWEST_WITH_PROBABILITIES = 10
 # already tells which other label is likely, and counts would only add their noise.
 _FEWEST_LABELS_TO_CONFUSE = 20
 _OF_PROBES = ("probe", "embedding_probe")
-_OF_POOL = ("vote", *_OF_PROBES)
+OF_POOL = ("vote", *_OF_PROBES)
 _OF_BACKEND = ("backend", "mentioned", "first_mention")
 # Few rows leave the weights near this, which trusts each source about half way.
 _PRIOR_WEIGHT = 0.5
@@ -228,11 +228,11 @@ class RuleFitter:
         return lean * traffic.log_shares
 
     def _fit_with_vote(self, row_weights: Numbers) -> list[Weights]:
-        return self._fit_pool(_OF_POOL, row_weights)
+        return self._fit_pool(OF_POOL, row_weights)
 
     def _fit_pool(self, names: Sequence[str], row_weights: Numbers) -> list[Weights]:
         """Weigh the sources with these `names`: without each fold, and then on every row."""
-        trusted = {name: _PRIOR_WEIGHT * (name in names) for name in _OF_POOL}
+        trusted = {name: _PRIOR_WEIGHT * (name in names) for name in OF_POOL}
         prior = Weights.model_validate(
             trusted | {"backend": 0, "offsets": (0,) * len(self._labels)}
         )
@@ -317,7 +317,7 @@ def _fit_weights(
     # A label that no row has stays out of the fit, which would learn never to give it.
     present, classes = np.unique(gold, return_inverse=True)
     offsets = np.array(prior.offsets, dtype=np.float64)
-    l2 = [_L2_ON_POOL if name in _OF_POOL else _L2_ON_BACKEND for name in names]
+    l2 = [_L2_ON_POOL if name in OF_POOL else _L2_ON_BACKEND for name in names]
     fitted = fit_conditional_logit(
         np.stack([sources[name][rows][:, present] for name in names], axis=2),
         classes[rows],

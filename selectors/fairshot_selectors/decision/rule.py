@@ -198,11 +198,15 @@ class Weights(BaseModel):
     first_mention: float = 0
     confused: float = 0
     """Of how often the backend has given this answer for texts of the label."""
+    backend_by_label: tuple[float, ...] = ()
+    """On a multi-label task, what is added to `backend` for each label."""
     calibration: Calibration | None = None
 
     def scores(self, sources: Mapping[str, Numbers]) -> Numbers:
         """Score each label of each row."""
         weighed = sum(getattr(self, name) * said for name, said in sources.items())
+        if self.backend_by_label:
+            weighed = weighed + np.array(self.backend_by_label) * sources["backend"]
         return np.asarray(weighed + np.array(self.offsets))
 
     def probe_scores(self, logits: Numbers) -> Numbers:

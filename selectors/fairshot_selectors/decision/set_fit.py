@@ -9,17 +9,18 @@ add, the rule decides exactly as the pool does alone.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from fairshot_selectors.decision.fit import FOLDS, NaturalShares, RuleFitter
+from fairshot_selectors.decision.fit import FOLDS, OF_POOL, NaturalShares, RuleFitter
 from fairshot_selectors.decision.rule import BackendAnswer, Calibration, Rule, RuleInputs, Weights
 from fairshot_selectors.decision.yes_no import f1_thresholds, fit_whole, fit_yes_no, log_losses
 from fairshot_selectors.questions import Mask, Numbers
 
 _FEWEST_ANSWERS = 10
 # The pool model is already calibrated on the pool, so the rows only have to correct it.
-_L2_ON_WEIGHTS, _L2_ON_OFFSETS, _L2_ON_BACKEND = 10.0, 10.0, 1.0
+_L2_ON_WEIGHTS, _L2_ON_OFFSETS, _L2_ON_BACKEND = 10.0, 10.0, 0.3
 _STANDARD_ERRORS = 2
 
 
@@ -77,26 +78,25 @@ class SetRuleFitter(RuleFitter):
             return self._with_vote
         gold, folds, weights = self._gold_table[places], self._folds[places], row_weights[places]
         # A backend's taste for a label is no evidence, and would only have to be unlearned.
-        usual = np.average(said[places], axis=0, weights=weights)
-        prior = np.array([1.0, 0.0] + [0.0] * len(usual))
-        l2 = np.array([_L2_ON_WEIGHTS, _L2_ON_BACKEND] + [_L2_ON_OFFSETS] * len(usual))
+        usual, labels = np.average(said[places], axis=0, weights=weights), len(self._labels)
+        # It has one weight for all labels, and one more for each, since it may be blind to some.
+        backend = (said[places] - usual)[:, :, None] * np.c_[np.ones(labels), np.eye(labels)]
+        prior = np.array([1.0] + [0.0] * (1 + 2 * labels))
+        l2 = np.repeat([_L2_ON_WEIGHTS, _L2_ON_BACKEND, _L2_ON_OFFSETS], [1, 1 + labels, labels])
         fits, unseen = [], np.zeros((2, *gold.shape))
         for fold, pool in enumerate(self._with_vote):
             assert pool.calibration is not None
-            before = self._log_odds(pool)[places]
-            sources, own = np.stack([before, said[places] - usual], axis=2), folds != fold
+            before, own = self._log_odds(pool)[places], folds != fold
+            sources = np.concatenate([before[:, :, None], backend], axis=2)
             fitted = fit_yes_no(sources[own], gold[own], weights=weights[own], prior=prior, l2=l2)
-            (kept, backend), extra = np.split(fitted, [2])
-            after = sources @ fitted[:2] + extra
+            (kept, shared), by_label, extra = np.split(fitted, [2, 2 + labels])
+            after = sources @ fitted[:-labels] + extra
             unseen[:, ~own] = before[~own], after[~own]
-            named = {
-                "vote": pool.vote,
-                "probe": pool.probe,
-                "embedding_probe": pool.embedding_probe,
-            }
-            named = {name: kept * weight for name, weight in named.items()} | {"backend": backend}
-            offsets = kept * pool.calibration.log_odds(np.array(pool.offsets)) - backend * usual
-            fits.append(_weights(named, offsets + extra, f1_thresholds(after, weights)))
+            named = {name: kept * getattr(pool, name) for name in OF_POOL}
+            named |= {"backend": shared, "backend_by_label": by_label.tolist()}
+            offsets = kept * pool.calibration.log_odds(np.array(pool.offsets)) + extra
+            thresholds = f1_thresholds(after, weights)
+            fits.append(_weights(named, offsets - (shared + by_label) * usual, thresholds))
         return fits if _helps(unseen[0], unseen[1], gold, weights) else self._with_vote
 
     def _leaning(self, lean: float, traffic: NaturalShares) -> Numbers:
@@ -125,7 +125,7 @@ def _helps(before: Numbers, after: Numbers, gold: Mask, weights: Numbers) -> boo
     return bool(gains.sum() > _STANDARD_ERRORS * gains.std() * math.sqrt(len(gains)))
 
 
-def _weights(named: dict[str, float], offsets: Numbers, thresholds: Numbers) -> Weights:
+def _weights(named: dict[str, Any], offsets: Numbers, thresholds: Numbers) -> Weights:
     """Make the weights whose scores are log-odds, less the `thresholds`."""
     calibration = Calibration(slope=1, offsets=tuple(thresholds.tolist()), whole=(1, 0))
     own = {"offsets": (offsets - thresholds).tolist(), "calibration": calibration}

@@ -6,8 +6,9 @@ from scipy.special import expit, log_expit, logit
 from fairshot_selectors.questions import Mask, Numbers
 
 _LOWEST_THRESHOLD = 0.05
-# F1 is highest if a label that nothing predicts goes to every text, which would flag them all.
-_LEAST_LIFT = 1.2
+# F1 is highest if a label that nothing predicts goes to every text, which would flag them all. So
+# unless it gains this much on that, it is given only where it is this much likelier than usual.
+_LEAST_GAIN, _LEAST_LIFT = 1.05, 1.2
 _ROUNDS = 20
 _L2_ON_WHOLE = 4.0
 
@@ -53,13 +54,13 @@ def f1_thresholds(logits: Numbers, weights: Numbers) -> Numbers:
     """
     chances, weights = expit(logits), weights / weights.sum()
     shares = weights @ chances
-    lowest = (_LEAST_LIFT * shares).clip(_LOWEST_THRESHOLD, 0.5)
-    thresholds = lowest
+    thresholds = np.zeros_like(shares)
     for _ in range(_ROUNDS):
         given = chances >= thresholds
-        half_f1 = weights @ (chances * given) / (shares + weights @ given).clip(min=1e-12)
-        thresholds = np.maximum(half_f1, lowest)
-    return np.asarray(logit(thresholds))
+        thresholds = weights @ (chances * given) / (shares + weights @ given).clip(min=1e-12)
+    predictable = thresholds > _LEAST_GAIN * shares / (1 + shares)
+    thresholds = np.where(predictable, thresholds, _LEAST_LIFT * shares)
+    return np.asarray(logit(thresholds.clip(_LOWEST_THRESHOLD, 0.5)))
 
 
 def whole_log_odds(logits: Numbers, given: Mask) -> Numbers:
