@@ -146,7 +146,7 @@ def test_a_pool_edit_is_checked_once_with_no_call(cli, project, upstream, monkey
     newcomers = [(*row[:3], "west") for row in dialects.rows("west", 12)]
     assert "no longer certify" in add(cli, newcomers)["message"]
     rows = Path(task()["rule"]).with_suffix(".rows")
-    for content, problem in [("{", "is damaged"), ('{"version": 2}', "from a later release")]:
+    for content, problem in [("{", "is damaged"), ('{"version": 3}', "from a later release")]:
         rows.write_text(content, encoding="ascii")
         assert problem in Deployment(load_config(CONFIG)).setups["posts"].cascade.reason
     rows.unlink()

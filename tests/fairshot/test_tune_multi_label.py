@@ -85,7 +85,7 @@ def test_the_rule_mends_the_backend_and_its_cascade_is_checked_again(cli, upstre
     calls = len(upstream.received)
     write_table(Path("more.csv"), COLUMNS, [("new", "snarl beware once more", "hate;threat", "a")])
     [check] = json.loads(cli("pool", "add", "more.csv", "--json").stdout)["cascades"]
-    assert (check["paused"], len(upstream.received)) == (None, calls)
+    assert check["outcome"] in ("holds", "tightened") and len(upstream.received) == calls
 
 
 def test_the_pool_is_tuned_and_explained_with_no_backend(cli, upstream):

@@ -17,10 +17,10 @@ LABELS = ("a", "b", "c")
 QUESTIONS = questions_of(LabelSpace(LABELS, True))
 
 
-def drawn(rows, seed, spread=1.5):
+def drawn(rows, seed, usual=(-0.5, -1.5, -3), spread=1.5):
     """Calibrated evidence, and gold labels that go together."""
     random = np.random.default_rng(seed)
-    logits = random.normal([-0.5, -1.5, -3], spread, (rows, 3))
+    logits = random.normal(usual, spread, (rows, 3))
     gold = random.random((rows, 1)) < expit(logits)
     return np.stack([0 * logits, logits / 2, logits / 2], axis=1), gold
 
@@ -29,8 +29,8 @@ def said(table):
     return [BackendAnswer(";".join(np.array(LABELS)[row])) for row in table]
 
 
-def fitted(backend, spread=1.5):
-    evidence, gold = drawn(600, 0, spread)
+def fitted(backend, usual=(-0.5, -1.5, -3), spread=1.5):
+    evidence, gold = drawn(1500, 0, usual, spread)
     numbers, ones = QUESTIONS.numbers(each.label for each in said(gold)), np.ones(len(gold))
     fitter = SetRuleFitter(LABELS, evidence, numbers, ones, reweigh=False)
     traffic = NaturalShares(ones, np.zeros(3))
@@ -57,7 +57,7 @@ def test_a_backend_that_guesses_changes_no_decision_and_a_good_one_helps():
 
 
 def test_confidence_allows_for_labels_that_go_together():
-    (evidence, gold), weights = drawn(5000, 1, 0.3), fitted(flipped(0.5), 0.3).pool_alone
+    (evidence, gold), weights = drawn(5000, 1, 1, 0.3), fitted(flipped(0.5), 1, 0.3).pool_alone
     scores = weights.probe_scores(evidence[:, 1:])
     right = ((scores >= 0) == gold).all(axis=1).mean()
     chances = expit(evidence.sum(axis=1))
