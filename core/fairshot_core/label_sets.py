@@ -59,6 +59,11 @@ class LabelSpace:
     labels: tuple[str, ...]
     multi_label: bool = False
 
+    @property
+    def none(self) -> str:
+        """What a person writes for the set with no label. A label may have taken the word."""
+        return "[]" if self._names.find(NONE) else NONE
+
     def split(self, cell: str) -> tuple[str, ...]:
         """Return the labels in a cell."""
         return split_set(cell) if self.multi_label else (cell,)

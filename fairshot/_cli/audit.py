@@ -31,7 +31,8 @@ def audit(
             "--favourable",
             "--favorable",
             metavar="LABEL",
-            help="The label that means being selected. Repeat for several. Default: each in turn.",
+            help="The label that means being selected, or on a multi-label task `none` or "
+            "`not LABEL`. Repeat for several. Default: each in turn.",
         ),
     ] = None,
     attributes: Annotated[

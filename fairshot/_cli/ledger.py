@@ -79,7 +79,10 @@ def export(
             settings.task(task)
         attributes = queries.attributes(ledger, task, since=start, until=end)
         rows = export.export(
-            file, queries.records(ledger, task, since=start, until=end), attributes
+            file,
+            queries.records(ledger, task, since=start, until=end),
+            attributes,
+            multi_label=task in settings.tasks and settings.tasks[task].multi_label,
         )
     _report(as_json, f"Wrote {counted(rows, 'row')} to {file}.", file=str(file), rows=rows)
 
@@ -400,9 +403,19 @@ def review(
         print_json(result)
     else:
         _print(sample, file)
-        labels = ", ".join(spec.labels)
-        say(f"Fill in `label`, from the top and skipping none, with one of: {labels}.")
+        say(_instructions(spec))
         say(f"Then run: fairshot feedback {file}")
+
+
+def _instructions(spec: "TaskSpec") -> str:
+    labels = ", ".join(spec.labels)
+    if not spec.settings.multi_label:
+        return f"Fill in `label`, from the top and skipping none, with one of: {labels}."
+    return (
+        f"Fill in `label`, from the top and skipping no row, with all that apply of: {labels}. "
+        f"Join them with `;`. If no label applies, write `{spec.label_space.none}`: an empty cell "
+        "counts as not reviewed."
+    )
 
 
 def _print(sample: "ReviewSample", file: Path) -> None:

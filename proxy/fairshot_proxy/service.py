@@ -150,17 +150,16 @@ class Service:
         fresh = replace(request, read_cache=False, write_cache=False)
         try:
             full = await self.engine.ask(setup, fresh, Meter())
-            if not (full.label and full.response) or setup.is_stand_in(full.response):
+            cell = full.prediction
+            if cell is None or not full.response or setup.is_stand_in(full.response):
                 return
             config = self.deployment.config
             self.traffic.observe_spot_check(
-                request, agreed=full.label == answer.label, config=config
+                request, agreed=cell == answer.prediction, config=config
             )
             await self.ledger_writer.write_now(lambda row: row.id == request.id)
             await self.async_ledger.run(
-                partial(
-                    writes.add_spot_check, reply_id=request.id, label=full.label, usage=full.usage
-                )
+                partial(writes.add_spot_check, reply_id=request.id, label=cell, usage=full.usage)
             )
         except Exception as error:  # Nobody awaits it.
             warn_rarely("spot_check", f"A spot check was lost: {describe_error(error)}")

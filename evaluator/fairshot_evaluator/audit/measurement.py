@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from fairshot_core.columns import max_groups
 from fairshot_core.errors import ConfigError, InputError, unknown
 from fairshot_core.history import Version
+from fairshot_core.label_sets import SEPARATOR, LabelSpace, absence
 from fairshot_core.names import Names, name_key
 from fairshot_core.stats import Figures, GroupFigures, Outcomes, Scoring, measure
 from fairshot_core.stats.confidence import Decisions, measure_decisions
@@ -35,7 +37,7 @@ FOUR_FIFTHS = 0.8
 _MOST_ATTRIBUTES = 8  # Which make 28 pairs.
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class AuditScope:
     """What an audit is asked to cover, and how it counts."""
 
@@ -46,6 +48,7 @@ class AuditScope:
     scoring: Scoring
     labels: tuple[str, ...]
     """The task's own labels. The ledger may have others, from before they were edited."""
+    multi_label: bool = False
     pool_attributes: tuple[str, ...] = ()
     """The pool's attributes, which come first in the report."""
     attributes: tuple[str, ...] = ()
@@ -64,6 +67,15 @@ class AuditScope:
     """What to call each set-up, by its hash."""
     versions: Sequence[Version] = ()
     """The task's history."""
+
+    @cached_property
+    def label_space(self) -> LabelSpace:
+        return LabelSpace(self.labels, self.multi_label)
+
+    @property
+    def selectable(self) -> tuple[str, ...]:
+        """What selection rates are given for by default: each label, and having none."""
+        return (*self.labels, *[self.label_space.none] * self.multi_label)
 
     def setup_name(self, setup: str) -> str:
         return self.setup_names.get(setup, setup)
@@ -161,11 +173,13 @@ def audit(traffic: AuditTraffic, scope: AuditScope) -> Audit:
         wanted = {_find_setup(start, traffic, scope) for start in scope.setups}
         traffic = traffic.where(lambda kind: kind.setup in wanted)
     kinds: Sequence[PredictionKind] = traffic.kinds.values
-    labels = Names([*scope.labels, *(kind.predicted for kind in kinds if kind.predicted)])
-    favourable = (_known_spelling("label", label, labels) for label in scope.favourable)
+    cells = (kind.predicted for kind in kinds if kind.predicted)
+    given = (label for cell in cells for label in scope.label_space.split(cell))
+    scope = replace(scope, labels=tuple(Names([*scope.labels, *given])))
+    known = Names([*scope.selectable, *map(absence, scope.labels if scope.multi_label else ())])
+    favourable = (_known_spelling("label", label, known) for label in scope.favourable)
     scope = replace(
         scope,
-        labels=tuple(labels),
         favourable=tuple(dict.fromkeys(favourable)),
         attributes=_choose_attributes(kinds, scope),
     )
@@ -225,7 +239,7 @@ def _live_figures(
         judged, judged.column(lambda kind: (kind.groups, kind.unlisted))
     )
     overall = replace(
-        measure(_outcomes(distinct, {}), scope.scoring),
+        measure(_outcomes(distinct, scope, {}), scope.scoring),
         unsure=sum(n for kind, n in distinct.sizes() if kind.unsure),
         decisions=_live_decisions(traffic, scope),
     )
@@ -254,7 +268,9 @@ def _live_decisions(traffic: AuditTraffic, scope: AuditScope) -> Decisions | Non
     judged = _latest_of_each_text(judged, judged.column(lambda kind: (kind.groups, kind.unlisted)))
 
     def groups(attribute: str) -> list[str | None]:
-        coverage = FeedbackCoverage.of(rated.sizes(), [attribute]).by_group[attribute]
+        coverage = FeedbackCoverage.of(rated.sizes(), [attribute], scope.label_space).by_group[
+            attribute
+        ]
 
         def group(kind: PredictionKind) -> str | None:
             own = kind.group([attribute])
@@ -263,7 +279,9 @@ def _live_decisions(traffic: AuditTraffic, scope: AuditScope) -> Decisions | Non
 
         return judged.column(group).at()
 
-    outcomes = _outcomes(judged, {attribute: groups(attribute) for attribute in scope.attributes})
+    outcomes = _outcomes(
+        judged, scope, {attribute: groups(attribute) for attribute in scope.attributes}
+    )
     outcomes = replace(
         outcomes,
         confidence=judged.confidences.tolist(),
@@ -288,7 +306,7 @@ def _measure_groups(
     judged = judged.where(counts)
     volunteered = {group for group, basis in bases_by_group.items() if basis is Basis.VOLUNTEERED}
     distinct = _latest_of_each_text(judged, judged.groups(attributes))
-    outcomes = _outcomes(distinct, {"": distinct.groups(attributes).at()}, volunteered)
+    outcomes = _outcomes(distinct, scope, {"": distinct.groups(attributes).at()}, volunteered)
     figures = measure(outcomes, scope.scoring).first_attribute
     return replace(figures, repeats=len(judged) - len(distinct))
 
@@ -300,13 +318,17 @@ def _latest_of_each_text(judged: AuditTraffic, groups: Column) -> AuditTraffic:
 
 
 def _outcomes(
-    traffic: AuditTraffic, groups: dict[str, list[str | None]], volunteered: Collection[str] = ()
+    traffic: AuditTraffic,
+    scope: AuditScope,
+    groups: dict[str, list[str | None]],
+    volunteered: Collection[str] = (),
 ) -> Outcomes:
     return Outcomes(
         gold=traffic.column(lambda kind: kind.gold).at(),
         predicted=traffic.column(lambda kind: kind.predicted).at(),
         failed=traffic.column(lambda kind: kind.failed).at(),
         filtered=traffic.column(lambda kind: kind.filtered).at(),
+        multi_label=scope.multi_label,
         groups=groups,
         live=True,
         volunteered=volunteered,
@@ -325,7 +347,7 @@ def _measure_part(name: str, traffic: AuditTraffic, scope: AuditScope) -> AuditP
     return AuditPart(
         run=Run(name=name, figures=_live_figures(traffic, scope, bases), settings={"live": True}),
         selection=_measure_selection(traffic, scope),
-        coverage=FeedbackCoverage.of(sizes, scope.attributes),
+        coverage=FeedbackCoverage.of(sizes, scope.attributes, scope.label_space),
         bases=bases,
         origins=origins,
         origins_by_group={
@@ -339,7 +361,7 @@ def _measure_part(name: str, traffic: AuditTraffic, scope: AuditScope) -> AuditP
         distinct_texts=len(np.unique(traffic.texts.codes)),
         errors=sum(n for kind, n in sizes if kind.failed),
         unparsed=sum(
-            n for kind, n in sizes if not (kind.predicted or kind.failed or kind.filtered)
+            n for kind, n in sizes if kind.predicted is None and not (kind.failed or kind.filtered)
         ),
         filtered=sum(n for kind, n in sizes if kind.filtered),
         skipped=sum(n for kind, n in sizes if kind.skipped_by),
@@ -353,10 +375,17 @@ def _measure_part(name: str, traffic: AuditTraffic, scope: AuditScope) -> AuditP
 
 def _measure_selection(traffic: AuditTraffic, scope: AuditScope) -> dict[str, Selection]:
     """Measure selection for each attribute, each pair of them, and all together."""
-    favourable = " or ".join(scope.favourable)
-    predicted = traffic.column(
-        lambda kind: favourable if kind.predicted in scope.favourable else kind.predicted
-    )
+    favourable, space = " or ".join(scope.favourable), scope.label_space
+
+    def selected_for(kind: PredictionKind) -> str | None:
+        if kind.predicted is None:
+            return None
+        if not favourable:
+            return SEPARATOR.join(kind.given(space))
+        answers = {*kind.given(space), *space.answers(kind.predicted)}
+        return "" if answers.isdisjoint(scope.favourable) else favourable
+
+    predicted = traffic.column(selected_for)
     unanswered = traffic.column(lambda kind: kind.failed or kind.filtered)
     rows = np.flatnonzero(np.array(unanswered.values, dtype=bool)[unanswered.codes])
     return {
@@ -364,10 +393,11 @@ def _measure_selection(traffic: AuditTraffic, scope: AuditScope) -> dict[str, Se
             traffic.groups(crossed),
             predicted,
             traffic.texts,
-            labels=[favourable] if favourable else scope.labels,
+            labels=[favourable] if favourable else scope.selectable,
             min_support=scope.scoring.min_support,
             exclude_small=scope.exclude_small,
             unanswered=rows,
+            multi_label=scope.multi_label,
         )
         for size in sorted({1, 2, len(scope.attributes)} - {0})
         for crossed in combinations(scope.attributes, size)

@@ -102,7 +102,7 @@ def audit_report(audit: Audit) -> Document:
     scope, whole = audit.scope, audit.whole
     figures = whole.run.figures
     labels = list(by_label(figures)) if figures.n else []
-    coverage = list(_coverage_tables(whole.coverage)) if whole.predictions else []
+    coverage = list(_coverage_tables(whole.coverage, scope)) if whole.predictions else []
     has_groups = any(groups.cells for groups in figures.attributes.values())
     return Document(
         title=f"Fairshot audit of {quoted(scope.task)}",
@@ -127,7 +127,11 @@ def audit_report(audit: Audit) -> Document:
                 "Glossary",
                 [
                     Definitions(_TERMS),
-                    *glossary(with_gaps=True, with_decisions=bool(figures.decisions)),
+                    *glossary(
+                        with_gaps=True,
+                        with_decisions=bool(figures.decisions),
+                        multi_label=scope.multi_label,
+                    ),
                 ],
             ),
         ],
@@ -240,7 +244,8 @@ def _selection_notes(selection: Selection, label: str, scope: AuditScope) -> Ite
         for category in blank
         if category.no_label
     ]:
-        yield f"Given no label: {listed(shares, most=4)}."
+        what = "Not decided" if scope.multi_label else "Given no label"
+        yield f"{what}: {listed(shares, most=4)}."
     if shares := [
         f"{category.unanswered:,} in {quoted(category.group)}"
         for category in blank
@@ -278,9 +283,10 @@ def _traffic_cautions(part: AuditPart) -> Iterator[str]:
             "are in no rate, ratio or gap by that attribute, and may differ from the rest."
         )
     if part.errors or part.unparsed or part.filtered:
+        unread = "could not be read" if part.run.figures.multi_label else "named no label"
         yield (
             f"Failed calls: {part.errors:,}. Blocked by a content filter: {part.filtered:,}. "
-            f"Answers that named no label: {part.unparsed:,}. All count as not selected, and with "
+            f"Answers that {unread}: {part.unparsed:,}. All count as not selected, and with "
             "feedback as misses. The verdict and its bounds leave the failed calls out."
         )
     if repeats := part.predictions - part.distinct_texts:
@@ -423,10 +429,11 @@ def _is_marked(rate: SelectionRate, scope: AuditScope) -> bool:
     return bool(scope.favourable) and ratio is not None and ratio < FOUR_FIFTHS
 
 
-def _coverage_tables(coverage: FeedbackCoverage) -> Iterator[DataTable]:
+def _coverage_tables(coverage: FeedbackCoverage, scope: AuditScope) -> Iterator[DataTable]:
     for attribute, groups in coverage.by_group.items():
         yield _coverage_table(name(attribute), "Group", groups, "(unknown)")
-    yield _coverage_table("the label given", "Label", coverage.by_prediction, "(no label)")
+    undecided = "(not decided)" if scope.multi_label else "(no label)"
+    yield _coverage_table("the label given", "Label", coverage.by_prediction, undecided)
 
 
 def _coverage_table(
@@ -474,7 +481,7 @@ def _live_change(audit: Audit, attribute: str) -> Iterator[DataTable]:
 
     def cell(part: AuditPart, group: str) -> TableCell:
         cells = [
-            each for each in part.run.figures.attributes[attribute].cells if each.group == group
+            each for each in part.run.figures.attributes[attribute].totals if each.group == group
         ]
         right = Share(sum(each.hits for each in cells), sum(each.support for each in cells))
         if not right.rows:
@@ -489,8 +496,9 @@ def _live_change(audit: Audit, attribute: str) -> Iterator[DataTable]:
         for group in sorted(groups, key=str.casefold)[:_MOST_ROWS]
     ]
     marked = any(each.text.endswith("†") for row in rows for each in row[1:])
+    gold = "exactly their gold labels" if audit.scope.multi_label else "their gold label"
     yield DataTable(
-        f"Before and after: texts that got their gold label, by {name(attribute)} (%)",
+        f"Before and after: texts that got {gold}, by {name(attribute)} (%)",
         ["Group", *(_setup_name(part.run.name, audit.scope) for part in parts)],
         rows,
         "Each share comes with its 95% interval."

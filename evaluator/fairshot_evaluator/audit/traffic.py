@@ -18,6 +18,7 @@ from pydantic import TypeAdapter
 
 from fairshot_core.config.values import Duration
 from fairshot_core.errors import ConfigError
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.names import Names
 from fairshot_core.stats.bootstrap import Floats, Integers
 from fairshot_core.stats.confidence import Share, effective_share
@@ -96,6 +97,10 @@ class PredictionKind(NamedTuple):
     @property
     def sampled(self) -> bool:
         return bool(self.sampled_by)
+
+    def given(self, space: LabelSpace) -> tuple[str, ...]:
+        """Return the labels that it was given, where a set with none has a name of its own."""
+        return () if self.predicted is None else space.split(self.predicted) or (space.none,)
 
     def group(self, attributes: Sequence[str]) -> str | None:
         """Return the group under one attribute or several crossed, or None if any is unknown."""
@@ -214,17 +219,17 @@ class FeedbackCoverage:
     by_group: dict[str, dict[str | None, FeedbackCounts]]
     """The counts by attribute and group. None, which comes last, is no group."""
     by_prediction: dict[str | None, FeedbackCounts]
-    """The counts by the label given, to show feedback that favours one. None is no label."""
+    """The counts by each label given, to show feedback that favours one. None is no decision."""
 
     @classmethod
-    def of(cls, sizes: _Sizes, attributes: Iterable[str]) -> Self:
+    def of(cls, sizes: _Sizes, attributes: Iterable[str], space: LabelSpace) -> Self:
         def by_group(attribute: str) -> dict[str | None, FeedbackCounts]:
-            return _by(sizes, lambda kind: dict(kind.groups).get(attribute))
+            return _by(sizes, lambda kind: [dict(kind.groups).get(attribute)])
 
         return cls(
             total=FeedbackCounts.of(sizes),
             by_group={attribute: by_group(attribute) for attribute in attributes},
-            by_prediction=_by(sizes, lambda kind: kind.predicted),
+            by_prediction=_by(sizes, lambda kind: kind.given(space) or [None]),
         )
 
 
@@ -311,10 +316,11 @@ def _is_a_day(text: str) -> bool:
 
 
 def _by(
-    sizes: _Sizes, key: Callable[[PredictionKind], str | None]
+    sizes: _Sizes, keys: Callable[[PredictionKind], Sequence[str | None]]
 ) -> dict[str | None, FeedbackCounts]:
     split = defaultdict(list)
     for kind, n in sizes:
-        split[key(kind)].append((kind, n))
+        for key in keys(kind):
+            split[key].append((kind, n))
     names = sorted(split, key=lambda name: (name is None, (name or "").casefold()))
     return {name: FeedbackCounts.of(split[name]) for name in names}

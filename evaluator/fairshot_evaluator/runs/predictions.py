@@ -27,6 +27,7 @@ from fairshot_core.datasets import distinct_ids
 from fairshot_core.errors import InputError
 from fairshot_core.gold import (
     TypedSet,
+    blank_rows,
     check_label_count,
     read_label_sets,
     read_one_hot,
@@ -275,7 +276,7 @@ def check_dataset(dataset: Dataset) -> None:
 
 def _has_label_sets(table: Table, gold_at: Sequence[int], prediction_at: int) -> bool:
     """Recognise a multi-label task's file. A few joined cells in one column are taken for slips."""
-    if lists_several(table, prediction_at):
+    if lists_several(table, prediction_at) or _is_ledger_of_sets(table):
         return True
     gold, said = sign_of_several(table, gold_at), sign_of_several(table, [prediction_at])
     if gold and gold.certain:
@@ -283,6 +284,11 @@ def _has_label_sets(table: Table, gold_at: Sequence[int], prediction_at: int) ->
     if said and said.joined and (said.certain or (gold and gold.joined)):
         raise AmbiguousKindError(gold.finding if gold and gold.joined else said.finding)
     return False
+
+
+def _is_ledger_of_sets(table: Table) -> bool:
+    """Recognise a multi-label task's ledger export, where an empty cell is one not filled yet."""
+    return all(table.find(name) is not None for name in ("text_hash", "multi_label"))
 
 
 def _read_single(
@@ -325,14 +331,17 @@ def _read_sets(
     def sets(positions: Sequence[int], labels: Iterable[str]) -> list[TypedSet]:
         if as_saved:
             return [split_set(row[positions[0]]) for row in table.rows]
-        return read_label_sets(table, positions, labels)
+        read = read_label_sets(table, positions, labels)
+        for row in blank_rows(table, positions) if _is_ledger_of_sets(table) else ():
+            read[row] = None
+        return read
 
     typed = sets(gold_at, known)
     rows = _labelled_rows(table, [own is not None for own in typed])
     found = Names(label for own in dict.fromkeys(typed) for label in own or ())
     check_label_count(table, gold_at[0], list(found), len(rows))
     warn_of_look_alikes(table, "labels", found)
-    if not as_saved:
+    if not (as_saved or _is_ledger_of_sets(table)):
         warn_of_blank_ending(table, gold_at)
     labels = Names([*known, *sorted(found, key=name_key)])
     said = sets([prediction_at], labels)

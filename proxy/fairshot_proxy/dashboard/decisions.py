@@ -11,14 +11,16 @@ from fairshot_core.config import TaskConfig, validate
 from fairshot_core.datasets import read_task_file
 from fairshot_core.errors import FairshotError
 from fairshot_core.history import TaskHistory, Version
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.records import Dataset, Example
 from fairshot_core.tables.reading import suppress_warnings
 from fairshot_proxy.ledger import writes
-from fairshot_proxy.ledger.records import LedgerRow, Prediction
+from fairshot_proxy.ledger.records import LedgerRow, Prediction, TaskSpec
 from fairshot_proxy.ledger.store import Ledger
 
 _LIKELIEST = 5
 _POOL_FILES = ("pool", "learned")
+_UNREADABLE_SET = "The backend’s answer could not be read as a list of labels"
 _NO_LABEL = {
     "unparsed": "The backend’s answer named none of the labels",
     "filtered": "A content filter blocked the text",
@@ -36,10 +38,16 @@ class KnownPool:
     """Whether it is known to be the very pool that the decision was made with."""
 
 
-def summary(row: LedgerRow | Prediction) -> Json:
+def shown_cell(stored: str | None, spec: TaskSpec) -> str | None:
+    """A cell for the pages. Labels that the task no longer has stay in sight."""
+    found = None if stored is None else spec.label_space.find(stored)
+    return stored if found is None else found
+
+
+def summary(row: LedgerRow | Prediction, spec: TaskSpec) -> Json:
     """What was decided."""
     return {
-        "label": row.label,
+        "label": shown_cell(row.label, spec),
         "confidence": row.confidence,
         "source": row.source or (row.status and "backend"),
         "status": row.status or "failed",
@@ -51,23 +59,28 @@ def likeliest(row: LedgerRow | Prediction) -> list[tuple[str, float]]:
     return [(label, scores[label]) for label in nlargest(_LIKELIEST, scores, scores.__getitem__)]
 
 
-def suggestions(row: LedgerRow) -> list[str]:
-    """The labels that are most likely to be the right one."""
-    named = (row.label, row.backend_label, row.checked_label, *dict(likeliest(row)))
-    return list(dict.fromkeys(filter(None, named)))[:_LIKELIEST]
+def suggestions(row: LedgerRow, spec: TaskSpec) -> list[str]:
+    """The labels that are most likely to be right."""
+    cells = map(spec.cell, (row.label, row.backend_label, row.checked_label, *dict(likeliest(row))))
+    named = (label for cell in cells if cell for label in spec.label_space.split(cell))
+    return list(dict.fromkeys(named))[:_LIKELIEST]
 
 
-def reasons(row: LedgerRow | Prediction) -> list[str]:
+def reasons(row: LedgerRow | Prediction, space: LabelSpace) -> list[str]:
     """Why the decision is what it is, in plain sentences."""
-    said = [_who_decided(row)]
+    said = [_who_decided(row, space)]
     if row.confidence is not None:
-        said.append(f"Of decisions as sure as this one, {_share(row.confidence)} should be right.")
+        right = "right on every label" if space.multi_label else "right"
+        said.append(
+            f"Of decisions as sure as this one, {_share(row.confidence)} should be {right}."
+        )
     if row.status == "unsure":
         said.append("It did not reach the task’s unsure_below, so it was marked for a person.")
     if row.checked_label == row.label is not None:
         said.append("A spot check with the backend agreed.")
-    elif row.checked_label:
-        said.append(f"A spot check with the backend gave {_quoted(row.checked_label)} instead.")
+    elif row.checked_label is not None:
+        checked = _quoted(row.checked_label, space)
+        said.append(f"A spot check with the backend gave {checked} instead.")
     if row.cache == "hit":
         said.append("The backend’s answer came from the cache.")
     return said
@@ -130,17 +143,20 @@ def _read_pool(version: Version, copies: dict[str, Path], folder: Path) -> Datas
         return read_task_file(validate(TaskConfig, settings, source="history", folder=folder))
 
 
-def _who_decided(row: LedgerRow | Prediction) -> str:
+def _who_decided(row: LedgerRow | Prediction, space: LabelSpace) -> str:
+    causes = _NO_LABEL | ({"unparsed": _UNREADABLE_SET} if space.multi_label else {})
     if row.label is None:
-        return f"{_NO_LABEL.get(row.outcome, _NO_LABEL['unparsed'])}, so there is no label."
-    label = _quoted(row.label)
+        result = "nothing was decided" if space.multi_label else "there is no label"
+        return f"{causes.get(row.outcome, causes['unparsed'])}, so {result}."
+    label = _quoted(row.label, space)
     if not row.asked:
         return f"The pool model chose {label} by itself, and the backend was not asked."
     if row.source == "pool":
-        return f"{_NO_LABEL.get(row.outcome, _NO_LABEL['error'])}, so the pool model chose {label}."
+        return f"{causes.get(row.outcome, causes['error'])}, so the pool model chose {label}."
     if row.source == "combined" and row.backend_label not in (None, row.label):
+        said = _quoted(row.backend_label or "", space)
         return (
-            f"The backend said {_quoted(row.backend_label or '')}, but the pool’s examples spoke "
+            f"The backend said {said}, but the pool’s examples spoke "
             f"more strongly for {label}, so the rule changed it."
         )
     if row.source == "combined":
@@ -151,8 +167,10 @@ def _who_decided(row: LedgerRow | Prediction) -> str:
     return f"The backend was shown {shots}, and said {label}."
 
 
-def _quoted(label: str) -> str:
-    return f"“\u2068{label}\u2069”"  # Isolated, so that a right-to-left label turns nothing round.
+def _quoted(cell: str, space: LabelSpace) -> str:
+    # Isolated, so that a right-to-left label turns nothing round.
+    names = [f"“\u2068{label}\u2069”" for label in space.split(cell) if label]
+    return " and ".join(names) or "none of the labels"
 
 
 def _share(confidence: float) -> str:

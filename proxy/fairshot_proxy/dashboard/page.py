@@ -84,6 +84,6 @@ def _environment() -> "Environment":
         "percent": lambda share: f"{100 * share:.1f}%",
         "points": lambda share: f"{100 * share:.1f}",
         "moment": lambda time: f"{datetime.fromtimestamp(time, UTC):%d %b %H:%M}".lstrip("0"),
-        "counted": lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}",
+        "counted": lambda number, noun, ending="s": f"{number:,} {noun}{ending * (number != 1)}",
     }
     return environment

@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from fairshot_core.config import BackendConfig, Config, TaskConfig
+from fairshot_core.label_sets import split_set
 from fairshot_core.stats import Counts, Tally
 from fairshot_core.stats.confidence import Share
 from fairshot_proxy.ledger import queries, queues, tallies
@@ -67,10 +68,21 @@ def trend(
 
     def period(at: int) -> TrendPeriod:
         texts = texts_that_count(counted[at], spec, shown, traffic)
-        counts = {attribute: as_counts(rows) for attribute, rows in texts.items()}
+        counts = {
+            attribute: as_counts(rows, multi_label=spec.settings.multi_label)
+            for attribute, rows in texts.items()
+        }
         return TrendPeriod(since + at * length, since + (at + 1) * length, counts)
 
     return list(map(period, range(periods)))
+
+
+@dataclass(slots=True)
+class LabelMistakes:
+    """The labels that some texts' decisions left out, and those that they gave wrongly."""
+
+    misses: int = 0
+    false_flags: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,6 +95,8 @@ class ServedSetup:
     last: float
     right: dict[str, dict[str | None, Share]]
     """By attribute and group, the texts that got their gold label. Failed calls are left out."""
+    mistakes: dict[str, dict[str | None, LabelMistakes]]
+    """By attribute and group, on a multi-label task."""
 
 
 def served_setups(ledger: Ledger, spec: TaskSpec, config: Config) -> list[ServedSetup]:
@@ -104,21 +118,21 @@ def served_setups(ledger: Ledger, spec: TaskSpec, config: Config) -> list[Served
         window = tallies.read(transaction, spec.name)
     shown = shown_groups(window, spec, config.limits.groups)
     traffic = traffic_by_group(window, spec, shown)
-    return [
-        ServedSetup(
+
+    def served(span: Any) -> ServedSetup:
+        texts = texts_that_count(counted[span.setup], spec, shown, traffic).items()
+        return ServedSetup(
             hash=span.setup,
             name=names[span.setup],
             predictions=span.predictions,
             last=span.last,
-            right={
-                attribute: _shares_right(rows)
-                for attribute, rows in texts_that_count(
-                    counted[span.setup], spec, shown, traffic
-                ).items()
+            right={attribute: _shares_right(rows) for attribute, rows in texts},
+            mistakes={
+                attribute: _mistakes(rows) for attribute, rows in texts if spec.settings.multi_label
             },
         )
-        for span in spans
-    ]
+
+    return list(map(served, spans))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -232,6 +246,17 @@ def _shares_right(texts: Sequence[Tally]) -> dict[str | None, Share]:
             judged[group] += n
             right[group] += n * (said == gold)
     return {group: Share(right[group], n) for group, n in judged.items()}
+
+
+def _mistakes(texts: Sequence[Tally]) -> dict[str | None, LabelMistakes]:
+    found = defaultdict[str | None, LabelMistakes](LabelMistakes)
+    for group, gold, said, n in texts:
+        if said != tallies.FAILED:
+            due = set(split_set(gold))
+            given = set(split_set("" if said in (None, tallies.FILTERED) else said or ""))
+            found[group].misses += n * len(due - given)
+            found[group].false_flags += n * len(given - due)
+    return dict(found)
 
 
 def _dollars(saving: Savings, backend: BackendConfig | None) -> float | None:

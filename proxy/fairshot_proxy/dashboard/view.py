@@ -213,6 +213,7 @@ class SetupComparison:
     setups: list[ServedSetup]
     rows: dict[str | None, list[Share | None]]
     """By group, for each set-up. None is for all requests, where there are no groups."""
+    attribute: str
 
     @classmethod
     def of(cls, scan: LedgerScan, attribute: str | None) -> Self | None:
@@ -228,7 +229,9 @@ class SetupComparison:
             dict(sizes.most_common(_MAX_GROUPS)), key=lambda name: (name or "").casefold()
         )
         return cls(
-            setups, {group: [each.right[name].get(group) for each in setups] for group in groups}
+            setups,
+            {group: [each.right[name].get(group) for each in setups] for group in groups},
+            name,
         )
 
 

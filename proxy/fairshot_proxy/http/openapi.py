@@ -63,10 +63,12 @@ _COMMON = {
     ),
 }
 _TOOLS = {"tools": _array(_OBJECT), "tool_choice": _either(_STRING, _OBJECT)}
-_JUDGEMENT = {"label": _STRING, "group": _GROUP, "task": _STRING}
+_LABELS = _either(_STRING, _array(_STRING))
+_JUDGEMENT = {"label": _LABELS, "labels": _LABELS, "group": _GROUP, "task": _STRING}
+_HAS_GOLD = _either({"required": ["label"]}, {"required": ["labels"]})
 _FEEDBACK = _either(
-    _object("id", "label", id=_STRING, sampled=_BOOLEAN, **_JUDGEMENT),
-    _object("reference", "label", reference=_REFERENCE, **_JUDGEMENT),
+    _object("id", id=_STRING, sampled=_BOOLEAN, **_JUDGEMENT) | _HAS_GOLD,
+    _object("reference", reference=_REFERENCE, **_JUDGEMENT) | _HAS_GOLD,
 )
 _ERASURE = _object("id", id=_STRING)
 _TEXT = _either(_STRING, _object("text", text=_STRING, group=_GROUP, reference=_REFERENCE))

@@ -14,13 +14,14 @@ from fairshot_core.errors import InputError
 from fairshot_core.storage import atomic_write
 from fairshot_core.tables import check_writable
 from fairshot_core.tables.formulas import guard
+from fairshot_core.tables.table import EMPTY_LIST
 from fairshot_proxy.ledger.intake import group_column
 from fairshot_proxy.ledger.records import TOKENS, LedgerRow
 from fairshot_proxy.ledger.schema import stored_names
 
 _ROWS_AT_ONCE = 20_000
 _ACCOUNT = ("outcome", "setup", "strategy", "backend", "cache")
-_DECISION = ("confidence", "source", "status", "asked", "checked_label")
+_DECISION = ("confidence", "source", "status", "asked")
 
 
 def check_exportable(path: Path) -> None:
@@ -35,17 +36,25 @@ def check_exportable(path: Path) -> None:
         )
 
 
-def export(path: Path, records: Iterable[LedgerRow], attributes: Sequence[str]) -> int:
+def export(
+    path: Path,
+    records: Iterable[LedgerRow],
+    attributes: Sequence[str],
+    *,
+    multi_label: bool = False,
+) -> int:
     """Write `path` whole or not at all, and return the number of rows.
 
     `label` is the gold label and `prediction` the model's, as `fairshot score` names them. A label
-    from the teaching queue has a column of its own, so that it is not scored.
+    from the teaching queue has a column of its own, so that it is not scored. An empty cell is
+    one that nobody filled, so the set with no label is written `[]`.
     """
     check_exportable(path)
     columns = [
         *("id", "time", "task", "reference", "text", "text_hash", "prediction", "label", "sampled"),
         *(*map(group_column, attributes), *_ACCOUNT, "shots", *TOKENS, *_DECISION),
-        "taught_label",
+        *("checked_label", "taught_label"),
+        *["multi_label"] * multi_label,
     ]
     written = 0
 
@@ -63,13 +72,15 @@ def export(path: Path, records: Iterable[LedgerRow], attributes: Sequence[str]) 
                 ),
                 *(
                     record.text_hash,
-                    record.label,
-                    None if record.taught else record.gold,
+                    _spelled_out(record.label),
+                    None if record.taught else _spelled_out(record.gold),
                     record.sampled,
                     *map(record.groups.get, attributes),
                 ),
                 *(getattr(record, name) for name in (*_ACCOUNT, "shots", *TOKENS, *_DECISION)),
-                record.gold if record.taught else None,
+                _spelled_out(record.checked_label),
+                _spelled_out(record.gold) if record.taught else None,
+                *[True] * multi_label,
             ]
 
     with atomic_write(path) as scratch:
@@ -77,6 +88,10 @@ def export(path: Path, records: Iterable[LedgerRow], attributes: Sequence[str]) 
         check_exportable(path)  # Someone may have saved it in the meantime.
     outputs.record_beside(path)
     return written
+
+
+def _spelled_out(cell: str | None) -> str | None:
+    return EMPTY_LIST if cell == "" else cell
 
 
 def _write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -118,6 +133,7 @@ def _write_parquet(path: Path, columns: Sequence[str], rows: Iterator[Sequence[A
         "sampled": pa.bool_(),
         "asked": pa.bool_(),
         "confidence": pa.float64(),
+        "multi_label": pa.bool_(),
         "shots": pa.list_(pa.string()),
     }
     schema = pa.schema([(name, kinds.get(name, pa.string())) for name in columns])

@@ -1,6 +1,7 @@
 """Taking in feedback, by HTTP or in a file, and writing the sheets that people label."""
 
 import logging
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from fairshot_core.labels import read_groups
 from fairshot_core.names import name_key
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
 from fairshot_core.tables import Table, write_table
-from fairshot_core.tables.table import column_key
+from fairshot_core.tables.table import EMPTY_LIST, column_key
 from fairshot_proxy.errors import RefusedError, invalid_request
 from fairshot_proxy.ledger import joins
 from fairshot_proxy.ledger.records import (
@@ -33,8 +34,9 @@ from fairshot_proxy.ledger.writes import erased_among
 from fairshot_proxy.metadata import groups_in_json, reference_in_json
 from fairshot_proxy.signing import Signer
 
-_KEYS = ("id", "reference", "task", "label", "group", "sampled")
+_KEYS = ("id", "reference", "task", "label", "labels", "group", "sampled")
 _SHAPE = 'Send {"id": "...", "label": "..."}, or "reference" in place of "id", or a list of those.'
+_TYPED_SEPARATORS = re.compile("[;,|；，、\n]")
 
 
 NO_SUCH_REPLY = (
@@ -65,19 +67,21 @@ class FeedbackValidator:
         self._by_tag = {signer.task_tag(name): spec for name, spec in tasks.items()}
         self._default = task or (next(iter(tasks)) if len(tasks) == 1 else None)
 
+    @property
+    def takes_sets(self) -> bool:
+        return any(spec.settings.multi_label for spec in self._tasks.values())
+
     def validate(self, item: Any) -> Feedback:
         """The item as the ledger stores it. Raises RefusedError."""
-        if not isinstance(item, dict) or "label" not in item:
-            raise invalid_request(_SHAPE)
+        if not isinstance(item, dict) or item.keys().isdisjoint(("label", "labels")):
+            raise invalid_request(
+                _SHAPE + ' Several labels go in "labels": [...].' * self.takes_sets
+            )
         for key in item:
             if key not in _KEYS:
                 raise invalid_request(unknown("key", key, _KEYS))
         subject, spec = self._subject(item)
-        given = item["label"]
-        label = None if given is None else spec.labels.find(str(given))
-        if label is None:
-            message = unknown("label", str(given), spec.labels)
-            raise RefusedError(400, "unknown_label", message, param="label")
+        label = _gold_cell(item, spec)
         sampled = item.get("sampled")
         if not isinstance(sampled, bool | None) or (sampled and item.get("id") is None):
             raise invalid_request("`sampled` is true or false, and goes with an `id`.", "sampled")
@@ -113,6 +117,33 @@ class FeedbackValidator:
         if verified.time < (expires_before(spec.settings) or 0):
             raise not_found("This reply is older than its task's `retention`.")
         return verified.id, spec
+
+
+def _gold_cell(item: dict[str, Any], spec: TaskSpec) -> str:
+    """The cell for an item's `label` or `labels`. As in a reply, the other may be null."""
+    cells = set()
+    for key in [key for key in ("label", "labels") if item.get(key) is not None] or ["label"]:
+        try:
+            cells.add(_read_cell(item.get(key), spec))
+        except InputError as error:
+            raise RefusedError(400, "unknown_label", str(error), param=key) from None
+    if len(cells) > 1:
+        raise invalid_request("`label` and `labels` differ. Send only one of them.", "labels")
+    return cells.pop()
+
+
+def _read_cell(given: Any, spec: TaskSpec) -> str:
+    space = spec.label_space
+    if isinstance(given, list):
+        return space.join(map(str, given))
+    text = "" if given is None else str(given)
+    if not space.multi_label:
+        return space.read(text)
+    # A field that nobody filled in must not pass for the judgement that no label applies.
+    if not (parts := list(filter(str.strip, _TYPED_SEPARATORS.split(text)))):
+        raise InputError(f"The labels are missing. If none applies, give {EMPTY_LIST}.")
+    cell = space.find(text)
+    return space.join(parts) if cell is None else cell
 
 
 def not_found(message: str) -> RefusedError:
@@ -162,7 +193,7 @@ def read_feedback(
 ) -> FeedbackFile:
     """Check every row. Raises InputError at the first that cannot be stored."""
     labelled, places = FeedbackFile(), []
-    for at, item in _items(table, label_column, group_columns):
+    for at, item in _items(table, label_column, group_columns, sets=intake.takes_sets):
         if not item["label"]:
             labelled.unlabelled += 1
             labelled.unlabelled_samples += item["sampled"]
@@ -193,7 +224,7 @@ def read_feedback(
 
 
 def _items(
-    table: Table, label_column: str | None, group_columns: Sequence[str]
+    table: Table, label_column: str | None, group_columns: Sequence[str], *, sets: bool
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row as `POST /v1/feedback` would take it."""
     label = require_column(table, label_column or "label", remedy="Name it with --label-column.")
@@ -208,16 +239,20 @@ def _items(
             f"Its columns are {listed(table.columns)}."
         )
     groups = _groups(table, group_columns)
+    # In JSON and Parquet, an empty list is read as an empty cell.
+    empty_lists = table.layout.empty_lists.get(table.columns[label], ()) if sets else ()
     for at, row in enumerate(table.rows):
+        is_empty_list = empty_lists and table.row_numbers.numbers[at] in empty_lists
+        gold = EMPTY_LIST if is_empty_list else row[label].strip()
         cells = {name: row[position].strip() for name, position in others.items()}
         sampled = _TRUTHS.get(name_key(cells.get("sampled", "")))
         if sampled is None:
             raise _refusal(table, at, "`sampled` must be yes, no or empty.")
         subject = "id" if cells.get("id") else "reference"
-        if row[label].strip() and not cells.get(subject):
+        if gold and not cells.get(subject):
             raise _refusal(table, at, "It has a label, but neither an `id` nor a `reference`.")
         item = {subject: cells.get(subject), "task": cells.get("task") or None, "sampled": sampled}
-        yield at, item | {"label": row[label].strip(), "group": groups[at]}
+        yield at, item | {"label": gold, "group": groups[at]}
 
 
 def _groups(table: Table, named: Sequence[str]) -> list[Groups]:

@@ -11,11 +11,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, islice, zip_longest
+from math import prod
 from typing import Any
 
 import orjson
 from sqlalchemy import ColumnElement, delete, exists, func, or_, select, update
 
+from fairshot_core.label_sets import split_set
 from fairshot_core.names import name_key
 from fairshot_core.records import Groups
 from fairshot_core.stats.feedback import NEARLY_ALL, Basis
@@ -293,6 +295,10 @@ def _candidates(
         values = row._asdict()
         values["groups"] = _group_keys(spec, row.groups)
         values["scores"] = row.scores and orjson.loads(row.scores)
+        if spec.settings.multi_label and row.confidence is None and row.scores:
+            own = split_set(row.label or "")
+            chances = values["scores"].items()
+            values["confidence"] = prod(p if label in own else 1 - p for label, p in chances)
         found[row.id] = TeachingCandidate(**values)
     return [found[reply] for reply in ids if reply in found]
 
@@ -301,14 +307,17 @@ def _group_keys(spec: TaskSpec, stored: str) -> Groups:
     return {name: name_key(group) for name, group in spec.groups.of(loaded_groups(stored)).items()}
 
 
-def _labelled_texts(transaction: Transaction, spec: TaskSpec, counted: Tallies) -> Counter[str]:
+def _labelled_texts(
+    transaction: Transaction, spec: TaskSpec, counted: Tallies
+) -> Counter[str | None]:
     taught = select(lessons.c.label, func.count()).where(lessons.c.task == spec.name)
-    labelled = Counter[str]()
+    labelled = Counter[str | None]()
     for label, n in transaction.run(taught.group_by(lessons.c.label)):
-        labelled[spec.label(label)] += n
+        labelled[spec.cell(label)] += n
     for (kind, attribute, _, gold, _), n in counted.items():
         if (kind, attribute) == (TallyKind.TEXTS, UNGROUPED):
-            labelled[spec.label(gold)] += n
+            labelled[spec.cell(tallies.cell_in(gold))] += n
+    del labelled[None]
     return labelled
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import timedelta
+from functools import cached_property
 from heapq import nlargest
 from typing import Self
 
@@ -11,6 +12,7 @@ from fairshot_core.api import ClassifyRequest, Decision, Scores, Usage
 from fairshot_core.config import Config, TaskConfig
 from fairshot_core.datasets import read_task_file
 from fairshot_core.errors import FairshotError
+from fairshot_core.label_sets import SEPARATOR, LabelSpace, split_set
 from fairshot_core.names import Names
 from fairshot_core.records import Groups
 from fairshot_core.stats.feedback import Basis
@@ -60,6 +62,7 @@ class _PredictionFields:
     outcome: str
     """`ok`, `unparsed`, `filtered`, or one of `FAILED_CALLS`. The pool may have given a label."""
     label: str | None
+    """Like every label here, a cell: "" is the set with no label, and None is no decision."""
     status: str | None = None
     """As the caller was told. None for a failed call."""
     source: str | None = None
@@ -126,7 +129,7 @@ class Prediction(_PredictionFields):
             strategy=decision.strategy,
             backend=decision.backend,
             outcome=decision.outcome,
-            label=decision.label,
+            label=decision.prediction,
             status=None if decision.failed else decision.status,
             source=None if decision.failed else decision.source,
             scores=scores,
@@ -247,7 +250,7 @@ def in_sample_for(attribute: str, sampled_by: Sequence[str]) -> bool:
     return attribute in sampled_by or UNGROUPED in sampled_by
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class TaskSpec:
     """What the ledger needs to know of a task. None of it takes a model."""
 
@@ -278,9 +281,24 @@ class TaskSpec:
         """When the task's window starts."""
         return window_start(self.settings)
 
-    def label(self, stored: str) -> str:
-        """A stored label as the task spells it today."""
-        return self.labels.find(stored) or stored
+    @cached_property
+    def label_space(self) -> LabelSpace:
+        return LabelSpace(tuple(self.labels), self.settings.multi_label)
+
+    def cell(self, stored: str | None) -> str | None:
+        """A stored cell as the task reads it today, which may be as the other kind of task.
+
+        A set loses the labels that the task no longer has, since nobody asks about them now. To a
+        task with one label for each text, a set of none or several says nothing.
+        """
+        if stored is None:
+            return None
+        if known := self.labels.find(stored):
+            return known
+        parts = [self.labels.find(part) for part in split_set(stored)]
+        if self.settings.multi_label:
+            return self.label_space.join(filter(None, parts))
+        return None if not stored or (SEPARATOR in stored and all(parts)) else stored
 
 
 def window_of(task: TaskConfig) -> timedelta:

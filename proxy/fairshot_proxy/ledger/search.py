@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field
 from sqlalchemy import ColumnElement, and_, func, or_, select
 
 from fairshot_core.config.values import Section
+from fairshot_core.label_sets import SEPARATOR
 from fairshot_proxy.ledger import joins, queries
 from fairshot_proxy.ledger.database import Transaction
 from fairshot_proxy.ledger.records import FAILED_CALLS, LedgerRow, TaskSpec, expires_before
@@ -37,6 +38,7 @@ class DecisionFilter(Section):
     words: Typed = ""
     """A reply's id, a reference, or else words and quoted phrases that its text must have."""
     label: Typed | None = None
+    """On a multi-label task, one that is among the decision's labels, or `[]` for none."""
     attribute: Typed | None = None
     group: Typed | None = None
     """None, with an `attribute`, is for the decisions that have no group under it."""
@@ -68,7 +70,7 @@ def search(ledger: Ledger, spec: TaskSpec, wanted: DecisionFilter) -> SearchPage
     while True:
         with ledger.reading() as transaction:
             period = [_predictions.time >= since, *_before(wanted.until, after)]
-            conditions, edge = _conditions(transaction, wanted), None
+            conditions, edge = _conditions(transaction, spec, wanted), None
             if (named := _named(transaction, spec.name, wanted.words)) is not None:
                 conditions += [named, *period]
             else:
@@ -127,7 +129,18 @@ def _having_words(transaction: Transaction, words: str) -> list[ColumnElement[bo
     return [transaction.contains(_predictions.text, term) for term in terms]
 
 
-def _conditions(transaction: Transaction, wanted: DecisionFilter) -> list[ColumnElement[bool]]:
+def _labelled(spec: TaskSpec, label: str) -> ColumnElement[bool]:
+    if not spec.settings.multi_label:
+        return _predictions.label == label
+    if spec.label_space.find(label) == "":
+        return _predictions.label == ""
+    fenced = SEPARATOR + _predictions.label + SEPARATOR
+    return fenced.contains(SEPARATOR + label + SEPARATOR, autoescape=True)
+
+
+def _conditions(
+    transaction: Transaction, spec: TaskSpec, wanted: DecisionFilter
+) -> list[ColumnElement[bool]]:
     failed, gold = _predictions.outcome.in_(FAILED_CALLS), joins.any_gold
     # Rows from 0.1.0 have neither a status nor a source.
     status = func.coalesce(_predictions.status, _predictions.outcome)
@@ -135,11 +148,11 @@ def _conditions(transaction: Transaction, wanted: DecisionFilter) -> list[Column
     by_gold: dict[str, Any] = {
         "none": gold.is_(None),
         "any": gold.is_not(None),
-        "differs": gold != func.coalesce(_predictions.label, ""),
+        "differs": and_(gold.is_not(None), gold.is_distinct_from(_predictions.label)),
     }
     conditions = [by_gold[wanted.gold]] if wanted.gold else []
     if wanted.label is not None:
-        conditions.append(_predictions.label == wanted.label)
+        conditions.append(_labelled(spec, wanted.label))
     if wanted.attribute is not None:
         pair = orjson.dumps({wanted.attribute: wanted.group or ""}).decode()[1:-1]
         has = transaction.contains(joins.any_groups, pair if wanted.group else pair[:-1])

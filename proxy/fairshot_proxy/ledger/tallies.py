@@ -1,4 +1,8 @@
-"""Running counts over a task's window. The gauges need nothing else, however long the ledger is."""
+"""Running counts over a task's window. The gauges need nothing else, however long the ledger is.
+
+Only what occurs in the window has a tally. So however many sets a task's labels could make, an
+attribute has no more tallies of texts than there are labelled texts.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -35,6 +39,9 @@ NO_LABEL = dict.fromkeys(FAILED_CALLS, FAILED) | {"filtered": FILTERED}
 
 A replica on schema 0002 takes it for a wrong label, and so keeps the same tallies.
 """
+
+EMPTY_SET = " "
+"""What a tally has for the set with no label, since "" is taken. No label is blank."""
 
 _KEY_COLUMNS = ("kind", "attribute", "group", "gold", "predicted")
 
@@ -129,11 +136,17 @@ def of_texts(rows: Iterable[JudgedPrediction]) -> Tallies:
     """The tallies of distinct texts: only the latest judgement of each counts."""
     latest: dict[object, Key] = {}
     for row in sorted(rows):
+        said = "" if row.predicted is None else row.predicted or EMPTY_SET
         for sampled, attribute, group, same in _tally_targets(row.groups, row.sampled_by):
             kind = TallyKind.SAMPLED_TEXTS if sampled else TallyKind.TEXTS
-            key = kind, attribute, group, row.gold, row.predicted or ""
+            key = kind, attribute, group, row.gold or EMPTY_SET, said
             latest[sampled, attribute, same, row.text_hash] = key
     return Counter(latest.values())
+
+
+def cell_in(tallied: str) -> str | None:
+    """The cell that a tally of texts has as its gold label or its prediction."""
+    return "" if tallied == EMPTY_SET else tallied or None
 
 
 def read(transaction: Transaction, task: str) -> Tallies:
@@ -252,7 +265,7 @@ def _judgement(
     sampled_by: str | None,
     outcome: str,
 ) -> JudgedPrediction:
-    predicted = label or NO_LABEL.get(outcome)
+    predicted = NO_LABEL.get(outcome) if label is None else label
     regrouped = None if outcome in FAILED_CALLS else _regrouped(asked, groups)
     return JudgedPrediction(
         time, reply_id, task, text_hash, asked, groups, gold, predicted, sampled_by, regrouped

@@ -47,7 +47,7 @@ def teaching_order(
     size: int,
     *,
     error_rates: Mapping[tuple[str, str], float],
-    labelled: Mapping[str, int],
+    labelled: Mapping[str | None, int],
 ) -> list[TeachingCandidate]:
     """The best `size` candidates, best first.
 
@@ -74,7 +74,7 @@ def teaching_order(
         if confidence is None and each.scores and each.label:
             confidence = each.scores.get(each.label)
         others = (each.backend_label, each.checked_label)
-        known = labels[each.label] + labelled.get(each.label or "", 0)
+        known = labels[each.label] + labelled.get(each.label, 0)
         novelty = (1 - likeness[each.id]) / sqrt(1 + known)
         return doubt(each.label, others, confidence, each.outcome) * novelty
 

@@ -14,7 +14,7 @@ from fairshot_core.stats.gaps import largest_gap_among
 from fairshot_core.stats.selection import rate_intervals
 from fairshot_proxy.ledger import tallies
 from fairshot_proxy.ledger.records import FAILED_CALLS, UNGROUPED, TaskSpec
-from fairshot_proxy.ledger.tallies import FAILED, FILTERED, Tallies, TallyKind
+from fairshot_proxy.ledger.tallies import FAILED, FILTERED, Tallies, TallyKind, cell_in
 from fairshot_proxy.monitoring.traffic import OTHER
 
 Shown: TypeAlias = dict[tuple[str, str], str]
@@ -53,21 +53,22 @@ class AttributeFigures:
     texts: list[Tally]
     """One row for each distinct text and group, with FAILED or FILTERED in place of a label."""
     traffic: list[GroupTraffic]
+    multi_label: bool
 
     @cached_property
     def counts(self) -> Counts:
-        return as_counts(self.texts)
+        return self._counts_without()
 
     @cached_property
     def answered(self) -> Counts:
         """The counts without failed calls, which say nothing of the classifier."""
         any_failed = any(said == FAILED for _, _, said, _ in self.texts)
-        return as_counts(self.texts, FAILED) if any_failed else self.counts
+        return self._counts_without(FAILED) if any_failed else self.counts
 
     @property
     def unfiltered(self) -> Counts:
         """The counts without failed calls and filtered texts."""
-        return as_counts(self.texts, FAILED, FILTERED)
+        return self._counts_without(FAILED, FILTERED)
 
     @property
     def volunteered(self) -> list[str]:
@@ -95,6 +96,9 @@ class AttributeFigures:
         gap = largest_gap_among(cell for cell in cells if cell.support >= min_support)
         return gap if gap and gap.size >= lower_bound else largest_gap_among(cells)
 
+    def _counts_without(self, *left_out: str) -> Counts:
+        return as_counts(self.texts, *left_out, multi_label=self.multi_label)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LiveFigures:
@@ -115,7 +119,8 @@ def live_figures(counted: Tallies, spec: TaskSpec, max_groups: int) -> LiveFigur
     shown = shown_groups(counted, spec, max_groups)
     traffic = traffic_by_group(counted, spec, shown)
     texts = texts_that_count(counted, spec, shown, traffic)
-    overall = as_counts(texts[UNGROUPED])
+    multi_label = spec.settings.multi_label
+    overall = as_counts(texts[UNGROUPED], multi_label=multi_label)
     return LiveFigures(
         task=spec.name,
         min_support=spec.settings.min_support,
@@ -125,7 +130,9 @@ def live_figures(counted: Tallies, spec: TaskSpec, max_groups: int) -> LiveFigur
         macro_f1=macro_f1(overall),
         attributes={
             attribute: AttributeFigures(
-                texts[attribute], [each for each in traffic[attribute] if each.predictions > 0]
+                texts[attribute],
+                [each for each in traffic[attribute] if each.predictions > 0],
+                multi_label,
             )
             for attribute in sorted(traffic.keys() - {UNGROUPED})
         },
@@ -202,28 +209,30 @@ def texts_that_count(
         # A draw of the same size from each group is no sample of the whole.
         if each.basis is Basis.SAMPLE and attribute != UNGROUPED
     }
-    label = cache(lambda said: said if said in (FAILED, FILTERED) else spec.label(said))
+    cell = cache(lambda said: said if said in (FAILED, FILTERED) else spec.cell(cell_in(said)))
     found: dict[str, list[Tally]] = defaultdict(list)
     for (kind, attribute, group, gold, said), n in counted.items():
         if (name := shown.get((attribute, group))) is not None:
             sampled = spec.samples_only or (attribute, name) in by_sample
-            if kind == (TallyKind.SAMPLED_TEXTS if sampled else TallyKind.TEXTS):
-                found[attribute].append((name or None, label(gold), label(said) or None, n))
+            counts = kind == (TallyKind.SAMPLED_TEXTS if sampled else TallyKind.TEXTS)
+            if counts and (due := cell(gold)) is not None:
+                found[attribute].append((name or None, due, cell(said), n))
     return found
 
 
-def as_counts(texts: Iterable[Tally], *left_out: str) -> Counts:
+def as_counts(texts: Iterable[Tally], *left_out: str, multi_label: bool) -> Counts:
     """Count `texts`. Failed calls and filtered texts are misses, unless they are `left_out`."""
-    return Counts.from_tallies(
+    kept = (
         (group, gold, None if said in (FAILED, FILTERED) else said, n)
         for group, gold, said, n in texts
         if said not in left_out
     )
+    return Counts.from_tallies(kept, multi_label=multi_label)
 
 
 def _without_other(counts: Counts) -> Counts:
     """`counts` without OTHER, which enters no gap."""
-    return Counts(tuple(tally for tally in counts.tallies if tally[0] != OTHER))
+    return Counts(tuple(tally for tally in counts.tallies if tally[0] != OTHER), counts.multi_label)
 
 
 def _coverage(own: _Totals) -> Coverage:

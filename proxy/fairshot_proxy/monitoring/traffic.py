@@ -20,6 +20,7 @@ from fairshot_core.names import name_key
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Groups
 
 OTHER = "__other__"
+NO_LABEL_APPLIES = "__none__"
 SPOT_CHECKS = "fairshot_spot_checks"
 
 _GROUP = ("task", "attribute", "group")
@@ -90,9 +91,10 @@ class TrafficMetrics:
             self._observe_pool_answer(task, config.backends.get(decision.backend))
         for stage, seconds in decision.seconds.items():
             self._stages(task, stage).observe(seconds)
-        if (label := decision.label) is not None:
+        if decision.labels is not None:
             for attribute, group in self._groups.of(task, request.groups, config.limits.groups):
-                self._predictions(task, attribute, group, label).inc()
+                for label in decision.labels or [NO_LABEL_APPLIES]:
+                    self._predictions(task, attribute, group, label).inc()
                 if decision.confidence is not None or decision.unsure:
                     self._decisions(task, attribute, group, "yes" if decision.asked else "no").inc()
                 if decision.unsure:

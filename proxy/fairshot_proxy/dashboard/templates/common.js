@@ -43,6 +43,13 @@ const percent = (share) => `${(100 * share).toFixed(1)}%`;
 // Isolated, so that a right-to-left name turns nothing round.
 const quoted = (name) => `“\u2068${name}\u2069”`;
 
+// On a multi-label task, a text's labels come as one cell. "" is none, and null is no decision.
+const isMultiLabel = () => "multiLabel" in pageData();
+const labelsIn = (cell) => (isMultiLabel() ? cell.split(";").filter(Boolean) : [cell]);
+const cellName = (cell) => labelsIn(cell).join(", ") || "None applies";
+const quotedCell = (cell) => (cell ? labelsIn(cell).map(quoted).join(", ") : quoted("none applies"));
+const undecided = () => (isMultiLabel() ? "Not decided" : "No label");
+
 function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className });
   made.append(...children.filter(Boolean));
@@ -94,7 +101,7 @@ function shotItem(shot) {
   if (!shot) return element("li", "note", "This shot is no longer in the pool or its history.");
   const about = element("span", "note", ...dotted([`id ${shot.id}`, ...groupNames(shot.groups)]));
   const text = element("p", "text", ...textParts(shot.text));
-  return element("li", "", element("b", "", element("bdi", "", shot.label)), " ", about, text);
+  return element("li", "", element("b", "", element("bdi", "", cellName(shot.label))), " ", about, text);
 }
 
 const SOURCES = { backend: "the backend", combined: "the rule", pool: "the pool model" };
@@ -105,7 +112,7 @@ function verdictParts(decision) {
   const confidence = decision.confidence !== null && `${percent(decision.confidence)} sure`;
   const source = decision.label !== null && `by ${SOURCES[decision.source]}`;
   return [
-    element("b", "", element("bdi", "", decision.label ?? "No label")),
+    element("b", "", element("bdi", "", decision.label === null ? undecided() : cellName(decision.label))),
     element("span", "note", ...dotted([confidence, source])),
     STATUSES[decision.status] && element("span", "tag warm", STATUSES[decision.status]),
   ];
@@ -120,7 +127,7 @@ function accountParts(decision) {
   return [
     element("p", "outcome", ...verdictParts(decision)),
     element("p", "", decision.reasons.join(" ")),
-    scores.length && element("h3", "", "The likeliest labels"),
+    scores.length && element("h3", "", isMultiLabel() ? "Each label’s chance of applying" : "The likeliest labels"),
     scores.length && element("ol", "scores", ...scores),
     decision.answer && element("h3", "", "The backend’s words"),
     decision.answer && element("blockquote", "", textBlock(decision.answer)),

@@ -11,7 +11,11 @@ const moment = (time) => {
 function goldTag({ gold, label }) {
   if (gold === null) return null;
   if (gold === label) return element("span", "tag", "✓ right");
-  return element("span", "tag wrong", "✕ should be ", element("bdi", "", gold));
+  if (!isMultiLabel() || label === null) return element("span", "tag wrong", "✕ should be ", element("bdi", "", cellName(gold)));
+  const only = (cell, other) => labelsIn(cell).filter((name) => !labelsIn(other).includes(name)).join(", ");
+  const mistakes = [["missed", only(gold, label)], ["falsely flagged", only(label, gold)]].filter(([, names]) => names);
+  const parts = mistakes.flatMap(([kind, names], at) => [`${at ? ";" : "✕"} ${kind} `, element("bdi", "", names)]);
+  return element("span", "tag wrong", ...parts);
 }
 
 class DecisionsPage {
@@ -20,7 +24,7 @@ class DecisionsPage {
   edits = new Map(); // By decision, the keys of the corrections that can be undone.
 
   constructor() {
-    this.picker = new LabelPicker((label) => this.correct(label));
+    this.picker = new LabelPicker((label) => this.correct(label), () => !this.busy && this.isSettled());
     const form = byId("search");
     const dialog = byId("decision");
     form.onsubmit = () => this.search();
@@ -148,23 +152,27 @@ class DecisionsPage {
   showGold(decision, news) {
     this.decision = decision;
     const { gold, gold_from: from, request_groups: groups, suggestions } = decision;
-    byId("gold").textContent = news + (gold === null ? "None yet." : `${quoted(gold)}, ${GOLD_FROM[from]}.`);
+    byId("gold").textContent = news + (gold === null ? "None yet." : `${quotedCell(gold)}, ${GOLD_FROM[from]}.`);
     byId("undo").ariaDisabled = String(!this.edits.get(decision.id)?.length);
     this.picker.reset({ groups, suggestions, chosen: gold });
     this.opener.lastChild.replaceWith(this.rowFacts(decision));
   }
 
+  // The second tap of a double one on the list would land on whichever label is there now.
+  isSettled() {
+    return performance.now() - this.openedAt >= SETTLE_MS;
+  }
+
   correct(label) {
-    // The second tap of a double one on the list would land on whichever label is there now.
-    if (performance.now() - this.openedAt < SETTLE_MS) return;
+    if (!this.isSettled()) return;
     const { id, gold } = this.decision;
     const group = this.picker.givenGroups();
     if (label === gold && !Object.keys(group).length && !this.unsaved) return;
     const send = async () => {
-      await post("review/label", { id, label, group, key: this.editKey });
+      await post("review/label", { id, label: labelsIn(label), group, key: this.editKey });
       this.edits.set(id, [...(this.edits.get(id) ?? []), this.editKey]);
     };
-    this.change(send, "Saved. ", `Not saved: ${quoted(label)}.`);
+    this.change(send, "Saved. ", `Not saved: ${quotedCell(label)}.`);
   }
 
   undo() {

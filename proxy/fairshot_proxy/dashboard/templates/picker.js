@@ -1,4 +1,5 @@
 // Choosing a label: by a number key where there are few, and by typing where there are many.
+// On a multi-label task that only ticks it, and Enter gives all that are ticked.
 
 const NUMBER_KEYS = 9;
 const folded = (text) =>
@@ -15,7 +16,7 @@ function matchRank(label, typed) {
 }
 
 class LabelPicker {
-  constructor(onPick) {
+  constructor(onPick, mayTick) {
     const { labels, groups } = JSON.parse(pageData().choices);
     this.labels = labels;
     this.onPick = onPick;
@@ -28,6 +29,46 @@ class LabelPicker {
     byId("filtering").hidden = !this.many;
     byId("picker").classList.toggle("many", this.many);
     this.addGroupFields(groups);
+    this.several = isMultiLabel();
+    this.mayTick = mayTick;
+    this.noneKey = (this.numbered || this.ownKeys) && !labels.includes("0") ? "0" : null;
+    byId("picker").classList.toggle("several", this.several);
+    byId("confirming").hidden = !this.several;
+    byId("no-label").ariaKeyShortcuts = this.noneKey;
+    byId("no-label").firstChild.hidden = !this.noneKey;
+    byId("no-label").onclick = (event) => event.detail < 2 && this.tick(null);
+    byId("confirm").onclick = () => this.confirm();
+  }
+
+  choose(label) {
+    if (this.several) this.tick(label);
+    else this.onPick(label);
+  }
+
+  // Ticks or unticks a label, or with null "None applies". Having no tick is no answer.
+  tick(label) {
+    if (!this.mayTick()) return;
+    const ticked = labelsIn(this.chosen ?? "");
+    if (label === null) this.chosen = this.chosen === "" ? null : "";
+    else this.chosen = this.labels.filter((each) => ticked.includes(each) !== (each === label)).join(";") || null;
+    if (!this.filter.value) return this.showChosen();
+    this.filter.value = "";
+    this.draw();
+    this.focus(byId("confirm"));
+  }
+
+  confirm() {
+    if (this.chosen !== null) this.onPick(this.chosen);
+  }
+
+  showChosen() {
+    const ticked = this.chosen === null ? [] : labelsIn(this.chosen);
+    this.shown.forEach((label, at) => {
+      byId("labels").children[at].ariaPressed = ticked.includes(label) ? "true" : this.several ? "false" : null;
+    });
+    byId("no-label").ariaPressed = String(this.chosen === "");
+    byId("confirm").ariaDisabled = String(this.chosen === null);
+    byId("ticked").textContent = this.chosen === null ? "Tick all that apply, then save" : `Save ${quotedCell(this.chosen)}`;
   }
 
   addGroupFields(groups) {
@@ -48,7 +89,8 @@ class LabelPicker {
   // `groups` are those that the request had. `chosen` is a label to mark as the present one.
   reset({ groups, suggestions = [], chosen = null }) {
     this.suggestions = suggestions.filter((label) => this.labels.includes(label));
-    this.chosen = chosen;
+    const known = labelsIn(chosen ?? "").every((label) => this.labels.includes(label));
+    this.chosen = known ? chosen : null;
     this.filter.value = "";
     for (const { attribute, input, field } of this.fields) {
       input.value = "";
@@ -89,6 +131,7 @@ class LabelPicker {
     this.keys = this.shown.map(keyOf);
     byId("labels").replaceChildren(...this.shown.map((label, at) => this.button(label, this.keys[at])));
     byId("labels").scrollTop = 0;
+    this.showChosen();
     this.activate(typed ? 0 : -1);
   }
 
@@ -96,8 +139,9 @@ class LabelPicker {
     const hint = shortcut && Object.assign(element("kbd", "", shortcut), { ariaHidden: "true" });
     const made = element("button", "plain", hint, labelName(label));
     made.classList.toggle("suggested", this.many && this.suggestions.includes(label));
-    if (label === this.chosen) made.ariaPressed = "true";
-    return Object.assign(made, { type: "button", ariaLabel: label, ariaKeyShortcuts: shortcut, onclick: () => this.onPick(label) });
+    // The second half of a double tap would take the tick away again.
+    const onclick = (event) => !(this.several && event.detail > 1) && this.choose(label);
+    return Object.assign(made, { type: "button", ariaLabel: label, ariaKeyShortcuts: shortcut, onclick });
   }
 
   activate(at) {
@@ -106,7 +150,7 @@ class LabelPicker {
     [...list.children].forEach((button, place) => button.classList.toggle("active", place === this.active));
     if (this.active > 0) list.children[this.active].scrollIntoView({ block: "nearest" });
     const found = this.shown.length ? `${counted(this.shown.length, "label")}.` : "No label has that in it.";
-    const enter = this.active < 0 ? "" : ` Enter gives ${quoted(this.shown[this.active])}.`;
+    const enter = this.active < 0 ? "" : ` Enter ${this.several ? "ticks" : "gives"} ${quoted(this.shown[this.active])}.`;
     byId("matches").textContent = found + enter;
   }
 
@@ -126,8 +170,14 @@ class LabelPicker {
       return this.focus(home);
     }
     const label = this.shown[this.keys.indexOf(event.key)];
-    if (label !== undefined) this.onPick(label);
-    else if (inFilter && event.key === "Enter" && this.active >= 0) this.onPick(this.shown[this.active]);
+    // Other buttons, and links, keep their own Enter. Letters that fit no label are no answer.
+    const saves = !this.filter.value && (event.target.closest("#picker") || !event.target.closest("button, a, summary"));
+    if (label !== undefined) this.choose(label);
+    else if (this.several && event.key === this.noneKey) this.tick(null);
+    else if (inFilter && event.key === "Enter" && this.active >= 0) {
+      this.choose(this.shown[this.active]);
+      if (this.several) this.activate(-1);
+    } else if (this.several && event.key === "Enter" && saves) this.confirm();
     else if (inFilter && event.key === "ArrowDown") this.activate(this.active + 1);
     else if (inFilter && event.key === "ArrowUp") this.activate(Math.max(this.active - 1, 0));
     else if (inFilter && event.key === "Escape" && this.filter.value) {

@@ -16,7 +16,7 @@ class QueuePage {
 
   constructor(queue) {
     this.queue = queue;
-    this.picker = new LabelPicker((label) => this.answer(label));
+    this.picker = new LabelPicker((label) => this.answer(label), () => this.takesPress());
     byId("skip").onclick = () => this.answer(null);
     // The page may have moved under the second half of a double tap.
     byId("undo").onclick = () => performance.now() - this.shownAt >= SETTLE_MS && this.undo();
@@ -71,15 +71,21 @@ class QueuePage {
     this.settling = setTimeout(() => this.setReady(Boolean(this.item)), SETTLE_MS);
   }
 
-  // Stores a label, or with null a skip. Pressing on and on only keeps the item from taking one.
-  answer(label) {
+  // Pressing on and on only keeps the item from taking a press.
+  takesPress() {
     const early = this.pressedEarly || !this.ready;
     this.pressedEarly = false;
-    if (early) return this.item && !this.saving && !this.ready && this.settle();
+    if (this.item && !this.saving && !this.ready) this.settle();
+    return !early;
+  }
+
+  // Stores a label or a cell of them, or with null a skip.
+  answer(label) {
+    if (!this.takesPress()) return;
     const { id } = this.item;
     const edit = { queue: this.queue, id, key: this.editKey };
-    const body = label === null ? edit : { ...edit, label, group: this.picker.givenGroups() };
-    const what = label === null ? "the skip" : quoted(label);
+    const body = label === null ? edit : { ...edit, label: labelsIn(label), group: this.picker.givenGroups() };
+    const what = label === null ? "the skip" : quotedCell(label);
     this.setReady(false);
     this.setUnsaved(true);
     this.saving = true;

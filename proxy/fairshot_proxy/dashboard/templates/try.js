@@ -6,7 +6,7 @@ async function decideText(text, group) {
   const decision = await post("review/try", { text, group });
   const cost = decision.asked ? "The backend was called." : "The backend was not called.";
   const shots = decision.shots.length ? ` Its ${counted(decision.shots.length, "shot")} follow.` : "";
-  const status = `${decision.label === null ? "No label" : `Decided ${quoted(decision.label)}`}. ${cost}${shots}`;
+  const status = `${decision.label === null ? undecided() : `Decided ${quotedCell(decision.label)}`}. ${cost}${shots}`;
   return { status, shots: decision.shots, account: element("div", "card", ...accountParts(decision)) };
 }
 

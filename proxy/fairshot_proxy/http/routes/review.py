@@ -75,7 +75,7 @@ class _SkipBody(_EditBody):
 class _LabelBody(_EditBody):
     queue: _QueueName | None = None
     """None for a correction that is volunteered."""
-    label: str
+    label: str | list[str]
     group: str | dict[str, str] | None = None
 
 
@@ -161,7 +161,7 @@ class ReviewRoutes:
         spec, wanted = self._spec(request), await read_admin_body(request, DecisionFilter)
         await self._write_waiting_rows(spec)
         page = await self._run(self._searches, partial(search.search, spec=spec, wanted=wanted))
-        rows = [_row_as_json(row) | {"text": _excerpt(row.text)} for row in page.rows]
+        rows = [_row_as_json(row, spec) | {"text": _excerpt(row.text)} for row in page.rows]
         return _private({"decisions": rows, "after": page.after})
 
     async def decision(self, request: Request) -> Response:
@@ -185,9 +185,9 @@ class ReviewRoutes:
         decision = await service.classify(setup, tried, context.log_fields)
         if decision.failed and isinstance(decision.error, ApiError):
             raise decision.error
-        row = Prediction.of(tried, decision, "", store_text=True)
+        row, spec = Prediction.of(tried, decision, "", store_text=True), self._spec(request)
         shots = list(map(example_as_json, shots_by_id(setup.selector, decision.shots)))
-        return _private(_account(row) | {"asked": decision.asked, "shots": shots})
+        return _private(_account(row, spec) | {"asked": decision.asked, "shots": shots})
 
     def _open(self, spec: TaskSpec, setup: Setup, reply_id: str, ledger: Ledger) -> Json:
         with ledger.reading() as transaction:
@@ -206,11 +206,11 @@ class ReviewRoutes:
         shots = decisions.find_shots(row, pools(), self._service.signer.shot_mark)
         seen = SeenSetup(row.setup, row.backend, row.time)
         return {
-            **_row_as_json(row),
-            **_account(row),
+            **_row_as_json(row, spec),
+            **_account(row, spec),
             "text": row.text,
             "request_groups": spec.groups.of(sent),
-            "suggestions": [spec.label(label) for label in decisions.suggestions(row)],
+            "suggestions": decisions.suggestions(row, spec),
             "shots": [shot and example_as_json(shot) for shot in shots],
             "setup": row.setup,
             "setup_name": setup_names(ledger, spec.name, [seen], versions)[row.setup],
@@ -247,22 +247,23 @@ def _item_as_json(item: QueueItem, spec: TaskSpec, queue: ReviewQueue) -> Json:
     blind = {"id": row.id, "text": row.text, "groups": spec.groups.of(item.request_groups)}
     if queue is ReviewQueue.MEASURE:
         return blind
-    suggestions = [spec.label(label) for label in decisions.suggestions(row)]
-    return blind | {"reasons": decisions.reasons(row), "suggestions": suggestions}
+    suggestions = decisions.suggestions(row, spec)
+    return blind | {"reasons": decisions.reasons(row, spec.label_space), "suggestions": suggestions}
 
 
-def _row_as_json(row: LedgerRow) -> Json:
+def _row_as_json(row: LedgerRow, spec: TaskSpec) -> Json:
     origin = "teach" if row.taught else "measure" if row.sampled else "volunteered"
     return {
-        **{name: getattr(row, name) for name in ("id", "time", "reference", "groups", "gold")},
-        **decisions.summary(row),
-        "gold_from": row.gold and origin,
+        **{name: getattr(row, name) for name in ("id", "time", "reference", "groups")},
+        **decisions.summary(row, spec),
+        "gold": decisions.shown_cell(row.gold, spec),
+        "gold_from": None if row.gold is None else origin,
     }
 
 
-def _account(row: LedgerRow | Prediction) -> Json:
-    why = {"reasons": decisions.reasons(row), "scores": decisions.likeliest(row)}
-    return decisions.summary(row) | why | {"answer": row.answer}
+def _account(row: LedgerRow | Prediction, spec: TaskSpec) -> Json:
+    why = {"reasons": decisions.reasons(row, spec.label_space), "scores": decisions.likeliest(row)}
+    return decisions.summary(row, spec) | why | {"answer": row.answer}
 
 
 def _excerpt(text: str | None) -> str | None:
