@@ -58,7 +58,15 @@ from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import REMEDY, fingerprint, write_rule
 
 # The settings that put the question to the backend, whatever the shots.
-_WORDING = ("labels", "descriptions", "instruction", "template", "answers", "parameters")
+_WORDING = (
+    "labels",
+    "descriptions",
+    "instruction",
+    "template",
+    "answers",
+    "parameters",
+    "multi_label",
+)
 _BACKENDS_ALONE: Mapping[str, Any] = {
     "rule": None,
     "ask": "always",

@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.learned import Learned
 from fairshot_core.records import Example
 from fairshot_evaluator.learning.answers import Prompting
 from fairshot_evaluator.tuning.candidates import RuleMaker
-from fairshot_evaluator.tuning.sample import PoolEvidence, SearchSample
+from fairshot_evaluator.tuning.sample import PoolEvidence, SearchSample, sample_of
 from fairshot_selectors.decision.cascade import pool_answers
 from fairshot_selectors.decision.certification import Certification
-from fairshot_selectors.decision.fit import CrossFit, NaturalShares, RuleFitter
-from fairshot_selectors.decision.pool_model import Evidence, PoolModel
+from fairshot_selectors.decision.fit import CrossFit, NaturalShares
+from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.rule import BackendAnswer, Rule
 from fairshot_selectors.questions import Numbers
 from fairshot_selectors.reweighing import cell_of
@@ -54,6 +55,10 @@ class LearnedSetup:
         return self.load_pool()
 
     @property
+    def space(self) -> LabelSpace:
+        return self.prompting.selector.pool.label_space
+
+    @property
     def threshold(self) -> float | None:
         """The confidence from which the pool answers alone, if it ever does."""
         if self.ask == "never":
@@ -74,7 +79,7 @@ class LearnedSetup:
         """
         selector = self.prompting.selector
         labels, pool = selector.pool.labels, self.pool
-        sample = _sample(rows, labels)
+        sample = _sample(rows, self.space)
         if self.rule is None or self.rule.setup:  # One of format 1 weighs another kind of model.
             plain = PoolEvidence(PoolModel.load(selector)) if self.rule else pool
             pool = (
@@ -82,9 +87,9 @@ class LearnedSetup:
             )
         drawn = [row for row, chosen in zip(rows, taught, strict=True) if not chosen]
         shares = NaturalShares(np.where(taught, _WEIGHT_OF_TAUGHT, 1.0), _log_shares(drawn, labels))
-        fit = _fitter(pool, sample, pool.of(rows)).finish(
+        fit = sample.fitter(pool.of(rows), reweigh=pool.model.reweigh).finish(
             () if self.ask == "never" else answers,
-            sample.even_weights,
+            shares.weights if self.space.multi_label else sample.even_weights,
             shares,
             lean=_LEAN,
             pool_lean=_LEAN,
@@ -112,13 +117,16 @@ class LearnedSetup:
         if answer is None or rule is None:
             return answer.label if answer else None
         scores = rule.probabilities(answer, self.pool.of([row])[0])
-        return max(scores, key=scores.__getitem__) if scores else answer.label
+        return rule.label_for(scores) if scores else answer.label
 
     def decide(
         self, rows: Sequence[Example], answers: Mapping[str, BackendAnswer | None]
     ) -> list[str | None]:
         """Return the labels that it would serve, given the backend's answers by the rows' ids."""
-        return [self.alone(row) or self.in_full(row, answers.get(row.id)) for row in rows]
+        return [
+            self.in_full(row, answers.get(row.id)) if (alone := self.alone(row)) is None else alone
+            for row in rows
+        ]
 
 
 def fit_agreement(pool: PoolEvidence, rows: Sequence[Example]) -> CrossFit:
@@ -129,27 +137,16 @@ def fit_agreement(pool: PoolEvidence, rows: Sequence[Example]) -> CrossFit:
     texts = [row.text for row in rows]
     logits = pool.model.logits(texts, texts)
     evidence = np.concatenate([np.zeros_like(logits[:, :1]), logits], axis=1).tolist()
-    labels = pool.model.selector.pool.labels
-    shares = NaturalShares(np.ones(len(rows)), _log_shares(rows, labels))
-    fitter = _fitter(pool, _sample(rows, labels), evidence)
+    space = pool.model.selector.pool.label_space
+    shares = NaturalShares(np.ones(len(rows)), _log_shares(rows, space.labels))
+    fitter = _sample(rows, space).fitter(evidence, reweigh=pool.model.reweigh)
     fit = fitter.finish((), np.ones(0), shares, lean=0, pool_lean=_LEAN)
     rule, *others = (replace(each, overrules=False) for each in (fit.rule, *fit.without_fold))
     return replace(fit, rule=rule, without_fold=others)
 
 
-def _sample(rows: Sequence[Example], labels: Sequence[str]) -> SearchSample:
-    return SearchSample(rows, labels, Counter(map(cell_of, rows)))
-
-
-def _fitter(pool: PoolEvidence, sample: SearchSample, evidence: Sequence[Evidence]) -> RuleFitter:
-    return RuleFitter(
-        sample.labels,
-        evidence,
-        sample.gold,
-        sample.even_weights,
-        reweigh=pool.model.reweigh,
-        unjudged=sample.unjudged,
-    )
+def _sample(rows: Sequence[Example], space: LabelSpace) -> SearchSample:
+    return sample_of(rows, space, Counter(map(cell_of, rows)))
 
 
 def _log_shares(rows: Sequence[Example], labels: Sequence[str]) -> Numbers:

@@ -31,6 +31,7 @@ from fairshot_evaluator.tuning.sample import shuffled
 from fairshot_selectors.decision.cascade import pool_answers, threshold_today
 from fairshot_selectors.decision.certification import Trial, relatives, shots_digest
 from fairshot_selectors.decision.rule import BackendAnswer, fingerprint
+from fairshot_selectors.questions import questions_of
 
 Answers = dict[str, BackendAnswer | None]
 Outcome = Literal["adopted", "refused", "too_few_rows", "nothing_new"]
@@ -138,6 +139,7 @@ class Learner:
                 compared,
                 current.decide(compared, before),
                 (served or proposal).decide(compared, after),
+                current.space,
             )
             verdict = judge(
                 comparison,
@@ -148,7 +150,7 @@ class Learner:
             )
             sound = comparison.among({row.id for row in compared} - volunteered)
             if not verdict.objection:
-                verdict = judge_against_chance(sound, len(kept.prompting.selector.pool.labels))
+                verdict = judge_against_chance(sound)
             if not verdict.objection and len(sound.rows) < len(compared):
                 verdict = await self._beyond_complaints(
                     current, served or proposal, comparison, sound
@@ -193,7 +195,8 @@ class Learner:
         """
         cascade = current.rule.cascade if current.rule else None
         own_limit = cascade.max_group_loss if cascade and cascade.by_agreement else None
-        labels = len(current.prompting.selector.pool.labels)
+        # Each of several labels is a choice between two answers.
+        labels = 2 if current.space.multi_label else len(current.space.labels)
         limit = self.options.max_group_loss or own_limit or default_disagreement(labels)
         sampled = await self._sample(current)
         by_people = [row for row in current.learned.rows if row.labelled_by == "person"]
@@ -256,7 +259,9 @@ class Learner:
         rows = [replace(row, label=label) for row, label in served if label is not None]
         if not rows:
             return Verdict("volunteered") if drawn else Verdict()
-        others = Comparison(rows, [row.label for row in rows], proposed.decide(rows, after))
+        others = Comparison(
+            rows, [row.label for row in rows], proposed.decide(rows, after), current.space
+        )
         times = min(math.ceil(to_one * len(whole.rows) / len(rows)), _MOST_TIMES)
         return (
             Verdict("volunteered")
@@ -314,21 +319,22 @@ class Learner:
         before = {
             row: answer
             for row, answer in after.items()
-            if answer and answer.label and answer.label == live.get(row)
+            if answer and answer.label is not None and answer.label == live.get(row)
         }
         others = [row for row in rows if row.id in after.keys() - before.keys()]
         replayed = await self.asker.ask(current.prompting, others)
         for row, old in replayed.items():
             new = after[row]
-            if old and new and old.label == new.label and live.get(row):
+            if old and new and old.label == new.label and live.get(row) is not None:
                 replayed[row] = after[row] = BackendAnswer(live[row])
         return {**before, **replayed}, after
 
     def _known_answer(self, row: Example) -> BackendAnswer | None:
         live = self.traffic.reviewed.get(row.id)
         remembered = self.asker.memory.latest(row.id)
-        if live and live.said and not (remembered and remembered.label == live.said):
-            return BackendAnswer(live.said)
+        said = live.said if live else None
+        if said is not None and not (remembered and remembered.label == said):
+            return BackendAnswer(said)
         return remembered
 
     def _refitted(
@@ -366,7 +372,7 @@ class Learner:
         for at in at_risk:
             row = kept.rows[at]
             shots = shots_digest(prompting.shots_for(row.text, row.groups, leave_outs[at]))
-            if shots != row.shots and not row.was_right:
+            if shots != row.shots and not trial.was_lost(at, row):
                 asked = Example(
                     id=digest(row.text), text=row.text, label=row.label, groups=row.groups
                 )
@@ -404,7 +410,9 @@ class Learner:
             return answer.label if answer else live.said
 
         rows = [
-            live.learned(label, self.past.model) for live in sample if (label := label_of(live))
+            live.learned(label, self.past.model)
+            for live in sample
+            if (label := label_of(live)) is not None
         ]
         return [row for row in rows if lesson(row) not in self.past.rolled_back]
 
@@ -415,7 +423,7 @@ class Learner:
             for live in self.traffic.reviewed.values()
             if live.reply not in self.traffic.volunteered
         )
-        rows = [live.learned(live.gold) for live in typical if live.gold]
+        rows = [live.learned(live.gold) for live in typical if live.gold is not None]
         examples = shuffled(_as_examples(rows, proposed), seed=0)[:_MOST_FITTED_ON]
         texts = [row.text for row in examples]
         _, before = relatives(texts, current.prompting.selector)
@@ -429,13 +437,16 @@ class Learner:
             return None
         answers = {row.id: self._known_answer(row) for row in compared}
         return Comparison(
-            compared, current.decide(compared, answers), proposed.decide(compared, answers)
+            compared,
+            current.decide(compared, answers),
+            proposed.decide(compared, answers),
+            current.space,
         )
 
 
 def _as_examples(rows: Sequence[LearnedRow], setup: LearnedSetup) -> list[Example]:
     """Give each row its reply for an id, and its groups as the pool spells them."""
-    pool = setup.prompting.selector.training.pool
+    pool, space = setup.prompting.selector.training.pool, setup.space
     groups = {frozenset(row.groups.items()): row.groups for row in rows}
     spelled = {row.id: row.groups for row in pool.examples}
     groups |= {
@@ -445,11 +456,11 @@ def _as_examples(rows: Sequence[LearnedRow], setup: LearnedSetup) -> list[Exampl
         Example(
             id=row.reply,
             text=row.text,
-            label=row.label,
+            label=label,
             groups=groups[frozenset(row.groups.items())],
         )
         for row in rows
-        if row.label in pool.labels
+        if (label := space.find(row.label)) is not None
     ]
 
 
@@ -476,12 +487,12 @@ def _on_pool(
     rows = [row for row in rows if holds(row.text) and row.text not in corrected]
     if not rows:
         return Verdict()
-    texts, labels = [row.text for row in rows], current.prompting.selector.pool.labels
+    texts, questions = [row.text for row in rows], questions_of(current.space)
     before, after = (
-        [labels[best] for best in pool.model.logits(texts, texts).sum(axis=1).argmax(axis=1)]
+        list(map(questions.cell, questions.best(pool.model.logits(texts, texts).sum(axis=1))))
         for pool in (current.pool, proposed.pool)
     )
-    return judge_on_pool(Comparison(rows, before, after))
+    return judge_on_pool(Comparison(rows, before, after, current.space))
 
 
 def _merit(step: Step) -> tuple[bool, float]:

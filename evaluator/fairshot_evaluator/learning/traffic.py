@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from fairshot_core.history import text_mark
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.learned import Learned, LearnedRow
-from fairshot_core.names import Names, text_key
+from fairshot_core.names import text_key
 from fairshot_core.records import Dataset, Groups
 from fairshot_core.stats.feedback import NEARLY_ALL
 
@@ -143,7 +144,7 @@ class Traffic:
         self._all_asked = deque[LiveText](maxlen=_MOST_SAMPLED)
         self._partly_asked = deque[LiveText](maxlen=MOST_MODEL_LABELLED)
 
-        labels = Names(own.labels)
+        labels = own.label_space
         by_people = {row.reply for row in learned.rows if row.labelled_by == "person"}
         for row in rows:
             self.counts.replies += 1
@@ -206,13 +207,13 @@ class Traffic:
         the hard ones only, so a small share is drawn from all requests, or enough to have `wanted`
         in all. The backend has yet to be asked about at most `most_unasked` of those.
         """
-        sample = [live for live in self._all_asked if live.said]
+        sample = [live for live in self._all_asked if live.said is not None]
         drawn = sorted(self._partly_asked, key=lambda live: text_mark(live.reply))
         size = max(math.ceil(_SHARE_SAMPLED_UNDER_A_CASCADE * len(drawn)), wanted - len(sample))
         for live in drawn[:size]:
             if (most_unasked := most_unasked - (not live.asked)) < 0:
                 break
-            if live.said or not live.asked:
+            if live.said is not None or not live.asked:
                 sample.append(live)
         return [live for live in sample if text_mark(live.text) not in self._removed]
 
@@ -222,7 +223,7 @@ class Traffic:
         """Return the model-labelled rows that the task would have: the latest, and the sample's."""
         model, taken = self._past.model, {text_key(row.text) for row in by_people}
         had = [row for row in self._learned.rows if row.model == model]
-        fresh = [live.learned(live.said, model) for live in self._answered if live.said]
+        fresh = [live.learned(live.said, model) for live in self._answered if live.said is not None]
         rows = {text_key(row.text): row for row in had}
         for key, row in {text_key(row.text): row for row in (*fresh, *sample)}.items():
             known = key in rows and rows[key].label == row.label
@@ -231,7 +232,7 @@ class Traffic:
                 rows[key] = row
         return tuple(row for key, row in rows.items() if key not in taken)[-MOST_MODEL_LABELLED:]
 
-    def _add(self, row: ServedRow, text: str, labels: Names) -> None:
+    def _add(self, row: ServedRow, text: str, labels: LabelSpace) -> None:
         asked_always = self._past.asked_always.get(row.setup)
         said = None if asked_always is None else row.backend_label
         live = LiveText(
@@ -240,19 +241,19 @@ class Traffic:
             groups=row.groups,
             setup=row.setup,
             asked=row.asked,
-            said=said and labels.find(said),
-            gold=row.gold and labels.find(row.gold),
+            said=None if said is None else labels.find(said),
+            gold=None if row.gold is None else labels.find(row.gold),
             taught=row.taught,
         )
-        if live.gold and len(text) <= MOST_CHARACTERS:
+        if live.gold is not None and len(text) <= MOST_CHARACTERS:
             self.reviewed[row.id] = live
-        elif row.gold:
-            self.counts.left_out["too_long" if live.gold else "unknown_label"] += 1
+        elif row.gold is not None:
+            self.counts.left_out["unknown_label" if live.gold is None else "too_long"] += 1
         elif len(text) <= MOST_CHARACTERS:
             self._unreviewed.append(live)
         if asked_always is not None:
             (self._all_asked if asked_always else self._partly_asked).append(live)
-        if live.said and len(text) <= MOST_CHARACTERS:
+        if live.said is not None and len(text) <= MOST_CHARACTERS:
             self._answered.append(live)
 
     def _objection(self, row: LearnedRow) -> str | None:

@@ -8,7 +8,8 @@ martingale: by Ville's inequality they are unlikely ever to get large, at any nu
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import eq
 from statistics import fmean
 from typing import Literal, Self
 
@@ -16,8 +17,9 @@ import numpy as np
 from scipy.special import bdtr, logsumexp
 
 from fairshot_core.history import GroupChange
+from fairshot_core.label_sets import LabelSpace
 from fairshot_core.records import Example
-from fairshot_core.stats import Counts
+from fairshot_core.stats import Counts, macro_f1
 from fairshot_core.stats.counts import is_stray
 from fairshot_core.stats.gaps import largest_gap
 from fairshot_selectors.decision.promise import GroupName
@@ -31,6 +33,7 @@ _STAKES = np.linspace(0.1, 0.9, 9)
 _FEWEST_WITH_NO_LOSS = 36
 _SIGNIFICANCE = 0.05
 _ROUNDING = 1e-9
+_ONE_LABEL_EACH = LabelSpace(())
 
 Objection = Literal[
     "f1_lower",
@@ -50,6 +53,8 @@ class Comparison:
     rows: Sequence[Example]
     before: Sequence[str | None]
     after: Sequence[str | None]
+    space: LabelSpace = _ONE_LABEL_EACH
+    """On a multi-label task, a row is right only if all of its labels are."""
 
     def among(self, ids: Collection[str]) -> Self:
         """Return the comparison on the rows with these ids."""
@@ -57,7 +62,10 @@ class Comparison:
 
     def __add__(self, other: "Comparison") -> Self:
         return type(self)(
-            [*self.rows, *other.rows], [*self.before, *other.before], [*self.after, *other.after]
+            [*self.rows, *other.rows],
+            [*self.before, *other.before],
+            [*self.after, *other.after],
+            self.space,
         )
 
     def __mul__(self, times: int) -> Self:
@@ -67,14 +75,12 @@ class Comparison:
     def one_minus_gap(self) -> float | None:
         """After, for the first attribute."""
         first = next((attribute for row in self.rows for attribute in row.groups), "")
-        pairs = zip(self.rows, self.after, strict=True)
-        counts = Counts.from_rows((row.groups.get(first), row.label, label) for row, label in pairs)
-        return 1 - gap.size if (gap := largest_gap(counts)) else None
+        return 1 - gap.size if (gap := largest_gap(self._counts(self.after, first))) else None
 
     @property
     def macro_f1(self) -> tuple[float, float]:
         """Before and after."""
-        return _macro_f1(self.rows, self.before), _macro_f1(self.rows, self.after)
+        return macro_f1(self._counts(self.before)) or 0.0, macro_f1(self._counts(self.after)) or 0.0
 
     @property
     def changes(self) -> tuple[int, int]:
@@ -87,17 +93,27 @@ class Comparison:
 
     @property
     def groups(self) -> list[GroupChange]:
-        """Each group's mean recall over its labels."""
+        """Each group's mean recall over its labels, on a multi-label task both recalls of each."""
         return [
             GroupChange(
                 attribute=attribute,
                 group=group,
                 rows=len(own.rows),
-                before=_mean_recall(own.rows, own.before),
-                after=_mean_recall(own.rows, own.after),
+                before=fmean(own._recalls(own.before).values()),
+                after=fmean(own._recalls(own.after).values()),
             )
             for (attribute, group), own in self.by_group()
         ]
+
+    @property
+    def fall(self) -> float:
+        """How far mean recall falls: by misses or by false flags, lest one hide the other."""
+        before, after = self._recalls(self.before), self._recalls(self.after)
+        falls = defaultdict(list)
+        for answer, recall in before.items():
+            is_no = self.space.multi_label and answer not in self.space.labels
+            falls[is_no].append(recall - after[answer])
+        return max(map(fmean, falls.values()))
 
     def by_group(self) -> Iterator[tuple[GroupName, Self]]:
         places = defaultdict(list)
@@ -108,9 +124,28 @@ class Comparison:
 
     def _at(self, places: Sequence[int]) -> Self:
         rows, before, after = self.rows, self.before, self.after
-        return type(self)(
-            [rows[at] for at in places], [before[at] for at in places], [after[at] for at in places]
+        return replace(
+            self,
+            rows=[rows[at] for at in places],
+            before=[before[at] for at in places],
+            after=[after[at] for at in places],
         )
+
+    def _counts(self, predicted: Sequence[str | None], attribute: str = "") -> Counts:
+        pairs = zip(self.rows, predicted, strict=True)
+        rows = ((row.groups.get(attribute), row.label, said) for row, said in pairs)
+        return Counts.from_rows(rows, multi_label=self.space.multi_label)
+
+    def _recalls(self, predicted: Sequence[str | None]) -> dict[str, float]:
+        """Return the recall of each answer that is due. Both set-ups have the same ones."""
+        support, hits = Counter[str](), Counter[str]()
+        pairs = Counter(zip((row.label for row in self.rows), predicted, strict=True))
+        for (gold, said), n in pairs.items():
+            given = set(() if said is None else self.space.answers(said))
+            for answer in self.space.answers(gold):
+                support[answer] += n
+                hits[answer] += n * (answer in given)
+        return {answer: hits[answer] / rows for answer, rows in support.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,15 +169,14 @@ def judge(
 
     A group that `fell_before`, in an earlier try, may not fall at all.
     """
-    groups, largest = comparison.groups, Counter[str]()
-    for group in groups:
-        largest[group.attribute] = max(largest[group.attribute], group.rows)
+    groups, largest = dict(comparison.by_group()), Counter[str]()
+    for (attribute, _), own in groups.items():
+        largest[attribute] = max(largest[attribute], len(own.rows))
     fallen = [
         name
-        for group in groups
-        if not is_stray(group.rows, largest[group.attribute], min_support)
-        for name in [(group.attribute, group.group)]
-        if (group.before or 0) - group.after > tolerance * (name not in fell_before) + _ROUNDING
+        for name, own in groups.items()
+        if not is_stray(len(own.rows), largest[name[0]], min_support)
+        and own.fall > tolerance * (name not in fell_before) + _ROUNDING
     ]
     (before, after), (wins, losses) = comparison.macro_f1, comparison.changes
     if after < before - _ROUNDING:
@@ -179,28 +213,19 @@ def judge_on_pool(comparison: Comparison) -> Verdict:
     return Verdict("contradicts_pool", list(filter(None, worse))) if worse else Verdict()
 
 
-def judge_against_chance(comparison: Comparison, labels: int) -> Verdict:
+def judge_against_chance(comparison: Comparison) -> Verdict:
     """Object if the new set-up is right clearly less often than guessing: the labels are amiss."""
     parts: list[tuple[GroupName | None, Comparison]] = [(None, comparison), *comparison.by_group()]
-    worse = []
+    space, worse = comparison.space, []
+    chance = 1 / 2 if space.multi_label else 1 / len(space.labels)
     for name, own in parts:
-        right = [
-            row.label == said
+        right = [  # Rows × questions.
+            list(map(eq, space.answers(row.label), space.answers(said)))
             for row, said in zip(own.rows, own.after, strict=True)
             if said is not None
         ]
-        if right and bdtr(sum(right), len(right), 1 / labels) < _SIGNIFICANCE**2 / len(parts):
-            worse.append(name)
+        if right:
+            hits = np.sum(right, axis=0)
+            if bdtr(hits.min(), len(right), chance) < _SIGNIFICANCE**2 / len(parts) / len(hits):
+                worse.append(name)
     return Verdict("below_chance", list(filter(None, worse))) if worse else Verdict()
-
-
-def _macro_f1(rows: Sequence[Example], predicted: Sequence[str | None]) -> float:
-    gold, said = Counter(row.label for row in rows), Counter(predicted)
-    hits = Counter(label for row, label in zip(rows, predicted, strict=True) if label == row.label)
-    return fmean(2 * hits[label] / (gold[label] + said[label]) for label in gold)
-
-
-def _mean_recall(rows: Sequence[Example], predicted: Sequence[str | None]) -> float:
-    pairs = zip(rows, predicted, strict=True)
-    cells = Counts.from_rows(("all", row.label, label) for row, label in pairs).cells()
-    return fmean(cell.recall for cell in cells)
