@@ -9,7 +9,8 @@ the same prompt share its answers. The prompt without the rule costs no call: it
 backend's own in the tuned task's run. Nor does the pool alone, which is weighed on all of dev.csv.
 
 `--rows` and `--cap` draw a sample of the test rows, and macro-F1 is weighted back to the whole
-split. Brackets hold 95% bootstrap intervals. The pool alone is also measured on every test row.
+split. Brackets hold 95% bootstrap intervals. The tuned rule's own part for `ask = "never"` needs no
+call, so it is also measured on every test row.
 """
 
 import argparse
@@ -34,7 +35,9 @@ from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.results import run_from_predictions
 from fairshot_evaluator.tuning.candidates import POOL_ALONE, RuleMaker, under_rule
 from fairshot_evaluator.tuning.sample import PoolEvidence, sample_of
+from fairshot_selectors.decision.cascade import pool_answers
 from fairshot_selectors.decision.pool_model import PoolModel
+from fairshot_selectors.decision.rule import read_rule
 from fairshot_selectors.reweighing import cell_of
 from fairshot_selectors.selector import ShotSelector
 
@@ -108,14 +111,23 @@ def replayed(config, *overrides):
     return run.rows
 
 
-def pool_alone(config, pool, dev, *samples):
+def pool_alone(config, pool, dev, sample):
     folder, embedder = config.state / "indexes", config.task(TASK).embedder
     plain = PoolEvidence(PoolModel.load(ShotSelector(pool, embedder=embedder, folder=folder)))
     fitted_on = sample_of(dev.examples, pool.label_space, Counter(map(cell_of, dev.examples)))
     maker = RuleMaker.reweighing_if_it_helps(plain, fitted_on)
     rule = maker.pool_alone(len(dev.examples)).rule
-    found = (under_rule(POOL_ALONE, None, rule, maker.pool, each, None) for each in samples)
-    return [[row.prediction for row in each.rows] for each in found]
+    return under_rule(POOL_ALONE, None, rule, maker.pool, sample, None).rows
+
+
+def never_asking(path, pool, rows):
+    """Return what a tuned task would answer with `ask = "never"`."""
+    config = load_config(path)
+    task, texts = config.task(TASK), [row.text for row in rows.examples]
+    rule = read_rule(task.rule)
+    selector = ShotSelector(pool, embedder=task.embedder, folder=config.state / "indexes")
+    model = rule.pool_model(selector, same_pool=True)
+    return [answer.label for answer in pool_answers(model, rule, texts, texts)]
 
 
 def worst_group_interval(sample, predicted):
@@ -168,8 +180,8 @@ def measure(options):
     everything = sample_of(whole.examples, pool.label_space, Counter(map(cell_of, whole.examples)))
     sample = everything.of(test.examples)
 
-    on_every_row, on_drawn = pool_alone(config, pool, dev, everything, sample)
-    found = {"The pool alone": on_drawn}
+    found = {"The pool alone": [row.prediction for row in pool_alone(config, pool, dev, sample)]}
+    on_every_row = {}
     if not options.no_zero_shot:
         rows = replayed(UNTUNED, "--strategy", "zero-shot")
         found["The backend alone"] = [row.prediction for row in rows]
@@ -179,14 +191,20 @@ def measure(options):
         own = [row.backend_prediction if ruled else row.prediction for row in rows]
         found[f"The chosen prompt, no rule{suffix}"] = own
         found[f"Tuned{suffix}"] = [row.prediction for row in rows]
+        if ruled:
+            found[f"Tuned, never asking{suffix}"] = never_asking(path, pool, test)
+        if ruled and test.examples != whole.examples:
+            on_every_row[f"Tuned, never asking{suffix}, every row"] = never_asking(
+                path, pool, whole
+            )
 
     size = f"{len(test.examples):,} of the {len(whole.examples):,} rows of {options.test}"
     print(f"\n{options.data.name}, {size}\n")
     print("| Set-up | Macro-F1 | Worst group's recall | 1-GAP | No label |\n" + "|---" * 5 + "|")
     for name, predictions in found.items():
         print(line(name, predictions, test, sample))
-    if test.examples != whole.examples:
-        print(line("The pool alone, on every row", on_every_row, whole, everything))
+    for name, predictions in on_every_row.items():
+        print(line(name, predictions, whole, everything))
 
 
 if __name__ == "__main__":

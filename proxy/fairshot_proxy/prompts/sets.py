@@ -113,7 +113,7 @@ class SetReader:
             if isinstance(shape, SetShape) and shape.flags:
                 flags = {label: _at(document, path) for label, path in shape.flags.items()}
                 known = all(isinstance(flag, bool) for flag in flags.values())
-                return self._cell(filter(flags.get, flags)) if known else None
+                return self._cell(label for label in flags if flags[label]) if known else None
             if shape and shape.read_path:
                 return self.in_value(_at(document, shape.read_path))
             return self._in_document(document, by_name_only=is_tool_call)
@@ -149,7 +149,7 @@ class SetReader:
                 return None
         lists_all = len(flags) == len(self._vocabulary.labels)
         if lists_all or (len(flags) == len(document) > 0 and all(flags.values())):
-            return self._cell(filter(flags.get, flags))
+            return self._cell(label for label in flags if flags[label])
         return None
 
     def _in_words(self, text: str) -> str | None:

@@ -100,7 +100,7 @@ class RuleFitter:
         )
         # With no backend to wait for, a search for neighbours would be most of a request's time.
         self._probes = self._fit_pool(_OF_PROBES, row_weights)
-        self._with_vote = self._fit_with_vote(row_weights)
+        self._with_vote = self._fit_pool(OF_POOL, row_weights)
         self.pool_scores: Numbers = self._unseen([fit.scores(sources) for fit in self._with_vote])
         """Each row's scores by the whole pool model, from weights that were fitted without it."""
         self.probe_scores: Numbers = self._unseen([fit.scores(sources) for fit in self._probes])
@@ -226,9 +226,6 @@ class RuleFitter:
 
     def _leaning(self, lean: float, traffic: NaturalShares) -> Numbers:
         return lean * traffic.log_shares
-
-    def _fit_with_vote(self, row_weights: Numbers) -> list[Weights]:
-        return self._fit_pool(OF_POOL, row_weights)
 
     def _fit_pool(self, names: Sequence[str], row_weights: Numbers) -> list[Weights]:
         """Weigh the sources with these `names`: without each fold, and then on every row."""

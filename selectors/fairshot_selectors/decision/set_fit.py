@@ -1,9 +1,9 @@
 """Fits the rule of a multi-label task, in which each label is a yes-or-no question.
 
 Each label's probability is fitted for requests as they come. Its threshold is then taken off its
-offset, so that a score of 0 is where the answer turns to yes. The vote and the backend each get a
-weight only if that clearly helps on rows that it was not fitted on. So if neither has anything to
-add, the rule decides exactly as the pool does alone.
+offset, so that a score of 0 is where the answer turns to yes. The backend gets a weight only if
+that clearly helps on rows that it was not fitted on. Otherwise the rule decides exactly as the pool
+does alone.
 """
 
 import math
@@ -28,13 +28,6 @@ class SetRuleFitter(RuleFitter):
     """A `RuleFitter` whose row weights must stand for requests as they come. It has no leans."""
 
     multi_label = True
-
-    def _fit_with_vote(self, row_weights: Numbers) -> list[Weights]:
-        fits = super()._fit_with_vote(row_weights)
-        before, after = (
-            self._unseen(list(map(self._log_odds, each))) for each in (self._probes, fits)
-        )
-        return fits if _helps(before, after, self._gold_table, row_weights) else self._probes
 
     def _log_odds(self, pool: Weights) -> Numbers:
         assert pool.calibration is not None
@@ -66,7 +59,7 @@ class SetRuleFitter(RuleFitter):
                 self.pool_alone,
                 for_answers=plain[fold],
                 for_probabilities=finer[fold] if scored.sum() >= _FEWEST_ANSWERS else None,
-                for_silence=self._with_vote[fold],
+                for_silence=self._probes[fold],
             )
             for fold in range(FOLDS + 1)
         ]
@@ -75,7 +68,7 @@ class SetRuleFitter(RuleFitter):
         """Add what the backend `said` of some rows to each fold's pool model, if that helps."""
         places = np.flatnonzero(rows)
         if len(places) < _FEWEST_ANSWERS:
-            return self._with_vote
+            return self._probes
         gold, folds, weights = self._gold_table[places], self._folds[places], row_weights[places]
         # A backend's taste for a label is no evidence, and would only have to be unlearned.
         usual, labels = np.average(said[places], axis=0, weights=weights), len(self._labels)
@@ -97,7 +90,7 @@ class SetRuleFitter(RuleFitter):
             offsets = kept * pool.calibration.log_odds(np.array(pool.offsets)) + extra
             thresholds = f1_thresholds(after, weights)
             fits.append(_weights(named, offsets - (shared + by_label) * usual, thresholds))
-        return fits if _helps(unseen[0], unseen[1], gold, weights) else self._with_vote
+        return fits if _helps(unseen[0], unseen[1], gold, weights) else self._probes
 
     def _leaning(self, lean: float, traffic: NaturalShares) -> Numbers:
         return np.zeros(len(self._labels))
@@ -120,9 +113,16 @@ class SetRuleFitter(RuleFitter):
 
 
 def _helps(before: Numbers, after: Numbers, gold: Mask, weights: Numbers) -> bool:
-    """Tell whether the log-odds `after` a change have clearly the lower loss."""
+    """Tell whether the log-odds `after` a change have clearly the lower loss, and no lower F1."""
     gains = weights * (log_losses(before, gold) - log_losses(after, gold)).sum(axis=1)
-    return bool(gains.sum() > _STANDARD_ERRORS * gains.std() * math.sqrt(len(gains)))
+    is_clear = gains.sum() > _STANDARD_ERRORS * gains.std() * math.sqrt(len(gains))
+    return bool(is_clear) and _macro_f1(after, gold, weights) >= _macro_f1(before, gold, weights)
+
+
+def _macro_f1(logits: Numbers, gold: Mask, weights: Numbers) -> float:
+    given = logits >= f1_thresholds(logits, weights)
+    either = (weights @ given + weights @ gold).clip(min=1e-12)
+    return float(np.mean(2 * weights @ (given & gold) / either))
 
 
 def _weights(named: dict[str, Any], offsets: Numbers, thresholds: Numbers) -> Weights:
