@@ -1,8 +1,8 @@
 """A multi-label task in live traffic: feedback, the gauges, the pages and the ledger's commands."""
 
 import json
-import random
 from pathlib import Path
+from random import Random
 
 import pytest
 from playwright.sync_api import expect
@@ -57,7 +57,7 @@ def found(proxy, **wanted):
 
 
 def test_gauges_audit_and_scored_exports_equal_scikit_learn(database, proxy, cli):
-    draw = random.Random(0)
+    draw = Random(0)
 
     def some():
         return [label for label in LABELS if draw.random() < 0.4]
@@ -95,6 +95,15 @@ def test_gauges_audit_and_scored_exports_equal_scikit_learn(database, proxy, cli
         assert (run["n"], run["unparsed"]) == (len(rows), 2)
     assert cli("feedback", "all.csv").stdout == f"Stored {len(rows)} labels.\n"
     assert cells(proxy) == pytest.approx(expected)
+
+
+def test_a_set_too_long_for_a_database_key_is_counted(database, start):
+    many = [Random(number).randbytes(20).hex() for number in range(80)]
+    proxy = start(f"multi_label = true\nlabels = {json.dumps(LABELS + many)}", pool=POSTS)
+    judge(proxy, [("a", many, many[1:])])
+    assert cells(proxy) == {("a", label): label != many[0] for label in many}
+    proxy.feedback({"id": found(proxy)[0]["id"], "labels": many[1:]})
+    assert cells(proxy) == {("a", label): 1 for label in many[1:]}
 
 
 def test_none_is_told_from_no_decision_in_counters_and_searches(database, proxy):

@@ -8,10 +8,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import StrEnum
 from functools import lru_cache
+from hashlib import sha256
 from typing import Any, NamedTuple, TypeAlias
 
 from sqlalchemy import ColumnElement, delete, exists, func, select
 
+from fairshot_core.label_sets import SEPARATOR
 from fairshot_core.names import name_key
 from fairshot_proxy.ledger import joins
 from fairshot_proxy.ledger.database import Transaction
@@ -44,6 +46,8 @@ EMPTY_SET = " "
 """What a tally has for the set with no label, since "" is taken. No label is blank."""
 
 _KEY_COLUMNS = ("kind", "attribute", "group", "gold", "predicted")
+_LONGEST_SET_BYTES = 600  # PostgreSQL refuses a key of over 2,704 bytes in all.
+_DIGEST = " sha256:"
 
 
 class TallyKind(StrEnum):
@@ -153,7 +157,16 @@ def read(transaction: Transaction, task: str) -> Tallies:
     """The task's tallies."""
     columns = [tallies.c[name] for name in (*_KEY_COLUMNS, "n")]
     rows = transaction.run(select(*columns).where(tallies.c.task == task)).all()
-    counted = Tallies({(kind, a, group, gold, said): n for kind, a, group, gold, said, n in rows})
+    digests = {cell for row in rows for cell in row[3:5] if cell.startswith(_DIGEST)}
+    whole = _long_sets(transaction, task) if digests else {}
+    gone = digests - whole.keys()  # Its text was erased or relabelled between the two queries.
+    counted = Tallies(
+        {
+            (kind, attribute, group, whole.get(gold, gold), whole.get(said, said)): n
+            for kind, attribute, group, gold, said, n in rows
+            if gone.isdisjoint((gold, said))
+        }
+    )
     for row in skipped(transaction, task, counted_since(transaction, task)):
         for sampled, attribute, group, _ in _tally_targets(row.groups, row.drawn_by):
             if sampled:
@@ -184,7 +197,11 @@ def skipped(transaction: Transaction, task: str, since: float) -> list[Any]:
 def add(transaction: Transaction, task: str, change: Tallies) -> None:
     """Add `change` to the task's stored tallies."""
     rows = [
-        {"task": task, **dict(zip(_KEY_COLUMNS, map(str, key), strict=True)), "n": n}
+        {
+            "task": task,
+            **dict(zip(_KEY_COLUMNS, map(_key_part, _KEY_COLUMNS, key), strict=True)),
+            "n": n,
+        }
         for key, n in change.items()
         if n
     ]
@@ -231,6 +248,25 @@ def replace(
     change.update(of_feedback(new))
     change.subtract(of_feedback(old))
     return change
+
+
+def _key_part(column: str, value: str) -> str:
+    """A set of very many labels is stored as its digest."""
+    is_set = column in ("gold", "predicted") and SEPARATOR in value
+    if is_set and len(encoded := value.encode()) > _LONGEST_SET_BYTES:
+        return _DIGEST + sha256(encoded).hexdigest()
+    return str(value)
+
+
+def _long_sets(transaction: Transaction, task: str) -> dict[str, str]:
+    """The set behind each digest. Whatever has a tally is in a judgement too."""
+    found = {}
+    for column in (judgements.c.gold, judgements.c.predicted):
+        # A character takes up to four bytes.
+        which = judgements.c.task == task, func.length(column) > _LONGEST_SET_BYTES // 4
+        for cell in transaction.run(select(column).where(*which).distinct()).scalars():
+            found[_key_part(column.name, cell)] = cell
+    return found
 
 
 @lru_cache(maxsize=4096)
