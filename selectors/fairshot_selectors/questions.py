@@ -84,7 +84,7 @@ class WhichLabel(Questions):
         return np.asarray(softmax(scores, axis=-1))
 
     def scores(self, shares: Numbers) -> Numbers:
-        return np.log(shares.clip(min=1e-300))
+        return np.asarray(np.log(shares.clip(min=1e-300)))
 
     def loses(self, given: LabelNumbers, other: LabelNumbers, gold: LabelNumbers) -> Mask:
         return np.asarray((given != gold) & (other == gold))

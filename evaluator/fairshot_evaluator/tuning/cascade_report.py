@@ -21,6 +21,10 @@ from fairshot_evaluator.tuning.certify import CascadeResult, GroupLoss, TradeOff
 from fairshot_selectors.decision.promise import GroupName
 
 _ALL = "All rows"
+_ABOUT_SETS = (
+    "Accuracy here counts the texts whose labels are all right, and the promise counts a request "
+    "if any one of its labels is lost."
+)
 _GROUPS_IN_A_CHART, _GROUPS_NAMED, _LABELS_IN_TERMINAL = 8, 5, 8
 
 
@@ -33,6 +37,7 @@ def cascade_finding(result: CascadeResult, source: str) -> list[str]:
             f"for an accuracy of {percent(overall.served.accuracy)}% against "
             f"{percent(overall.curve[-1].accuracy)}% with every call.",
             result.cascade.promise,
+            *[_ABOUT_SETS] * result.multi_label,
         ]
     lead = (
         f"No cascade is certified at a loss of {result.max_group_loss:g}, so the backend is asked"
@@ -165,11 +170,13 @@ def _label_tables(result: CascadeResult) -> Iterator[Block]:
             cells.append(f"{_title(worst.name)}, {own:,} of {of:,}" if own else "none")
         return list(map(TableCell, cells))
 
-    columns = ["Label", "Rows", "Lost", "Lost recall (%)", *["Most in"] * bool(groups)]
+    # A text with several labels counts under each, whichever of them the pool got wrong.
+    what = "texts" if result.multi_label else "recall"
+    columns = ["Label", "Rows", "Lost", f"Lost {what} (%)", *["Most in"] * bool(groups)]
     rows = list(map(row, sorted(overall.labels, key=lambda label: -lost_recall(overall, label))))
     note = "The promise bounds the mean over the labels, so one label may lose more."
     first, rest = rows[:_LABELS_IN_TERMINAL], rows[_LABELS_IN_TERMINAL:]
-    title = "The labels that lose most recall" if rest else "Each label's lost recall"
+    title = f"The labels that lose most {what}" if rest else f"Each label's lost {what}"
     yield InTerminal([DataTable(title, columns, first, note)])
     if rest:
         yield Fold("The other labels", [DataTable("", columns, rest)])

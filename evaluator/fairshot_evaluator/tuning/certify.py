@@ -104,6 +104,7 @@ class CascadeResult:
 
     max_group_loss: float
     cascade: Cascade | None
+    multi_label: bool = False
     rows: Sequence[CertifyingRow]
     copies: int
     """How many of the rows are copies of each other, or near copies of the pool's."""
@@ -262,6 +263,7 @@ class Certifier:
         return CascadeResult(
             max_group_loss=limit,
             cascade=cascade,
+            multi_label=trial.judges[0].multi_label,
             rows=self._rows,
             copies=len(overall.rows) - len((overall.distinct or overall).rows),
             from_pool=sum(text is not None for text in trial.leave_outs),

@@ -36,7 +36,8 @@ async def render(
 def _render(
     setup: Setup, request: ClassifyRequest, ranked: Sequence[Example], backend: Backend
 ) -> tuple[Call, list[Example]]:
-    wire, choices = WIRES[request.route], None
+    wire = WIRES[request.route]
+    choices: LabelChoices | None = None
     if backend.picks_labels and setup.task.decoding == "labels":
         if setup.task.multi_label:
             choices = _set_choices(setup, request, ranked, backend)

@@ -171,7 +171,7 @@ class Calibration(BaseModel):
 
     def log_odds(self, scores: Numbers) -> Numbers:
         """Return each label's log-odds of applying, on a multi-label task."""
-        return self.slope * scores + np.array(self.offsets)
+        return np.asarray(self.slope * scores + np.array(self.offsets))
 
     def probabilities(self, scores: Numbers) -> Numbers:
         logits = self.slope * log_probabilities(scores) + np.array(self.offsets)
