@@ -2,6 +2,7 @@
 
 Either way a text has a score for each label, and its answer is one number, so that answers compare
 with `==`. That is the place of the label, or else it has a bit for each label that applies.
+Picking shots uses this too, and so it does without SciPy, which is slow to import.
 """
 
 from abc import ABC, abstractmethod
@@ -11,7 +12,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit, softmax
 
 from fairshot_core.label_sets import SEPARATOR, LabelSpace, split_set
 
@@ -81,7 +81,8 @@ class WhichLabel(Questions):
         return np.asarray(scores.argmax(axis=-1))
 
     def shares(self, scores: Numbers) -> Numbers:
-        return np.asarray(softmax(scores, axis=-1))
+        odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
 
     def scores(self, shares: Numbers) -> Numbers:
         return np.asarray(np.log(shares.clip(min=1e-300)))
@@ -118,10 +119,11 @@ class EachLabel(Questions):
         return np.asarray((self.shares(scores) >= 0.5) @ self._bits, dtype=self._type)
 
     def shares(self, scores: Numbers) -> Numbers:
-        return np.asarray(expit(scores))
+        return np.asarray((1 + np.tanh(scores / 2)) / 2)
 
     def scores(self, shares: Numbers) -> Numbers:
-        return np.asarray(logit(shares.clip(_NEAREST_TO_CERTAIN, 1 - _NEAREST_TO_CERTAIN)))
+        shares = shares.clip(_NEAREST_TO_CERTAIN, 1 - _NEAREST_TO_CERTAIN)
+        return np.asarray(np.log(shares / (1 - shares)))
 
     def loses(self, given: LabelNumbers, other: LabelNumbers, gold: LabelNumbers) -> Mask:
         return np.asarray((given ^ gold) & ~(other ^ gold) != 0, dtype=bool)
