@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, Self, TypeAlias
 
+from fairshot_core.headline import Headline
 from fairshot_evaluator.reports.text import name
 
 Span: TypeAlias = tuple[float, float]
@@ -22,8 +23,9 @@ class Document:
 
     title: str
     subtitle: str = ""
+    headline: Headline | None = None
+    """The three sentences that the report opens with."""
     finding: Sequence[str] = ()
-    """The sentences that the report opens with."""
     opening: Sequence["Block"] = ()
     """What follows the finding, such as the key figures."""
     notes: Sequence[str] = ()

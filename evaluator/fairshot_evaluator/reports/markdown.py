@@ -31,7 +31,7 @@ def as_markdown(document: Document) -> str:
     parts = [
         f"# {_escape(document.title)}",
         _escape(document.subtitle),
-        _bold(" ".join(document.finding)),
+        _bold(" ".join(document.headline or document.finding)),
         *_render([*document.opening, Notes(document.notes)]),
     ]
     for section in document.sections:

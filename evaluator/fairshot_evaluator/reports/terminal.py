@@ -51,7 +51,7 @@ def as_text(content: Document | Iterable[Block], width: int) -> Text:
 def _terminal_part(document: Document) -> Iterator[Block]:
     if document.terminal_title:
         yield from (Heading(document.terminal_title), Paragraph(document.subtitle))
-    yield Lines(document.finding)
+    yield Lines(document.headline or document.finding)
     yield from _marked(document.opening)
     for section in document.sections:
         yield from _marked(section.blocks)
