@@ -18,6 +18,7 @@ from fairshot._config import optional_config
 from fairshot._target import Target
 from fairshot_core.columns import ADDED
 from fairshot_core.config import load_config
+from fairshot_core.derived import derivable
 from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.label_sets import split_set
 from fairshot_core.tables.reading import is_pandas
@@ -212,6 +213,7 @@ def evaluate(
     text_column: str | None = None,
     label_column: str | None = None,
     group_columns: str | Sequence[str] = (),
+    derive: str | Sequence[str] = (),
     config: PathLike | None = None,
     url: str | None = None,
     api_key: str | None = None,
@@ -244,6 +246,8 @@ def evaluate(
         text_column: The column with the text, if it is not the task's.
         label_column: The column with the gold label, if it is not the task's.
         group_columns: The columns with groups, if they are not the task's.
+        derive: Attributes to work out from the texts, beside the task's own: "language", "script"
+            or "length".
         config: The configuration file. By default it is FAIRSHOT_CONFIG, or ./fairshot.toml.
         url: The address of a running proxy. By default one is started in this process.
         api_key: An admin key for the proxy at `url`. By default a proxy that asks for one gets the
@@ -263,6 +267,7 @@ def evaluate(
     job = _evaluation.EvaluationJob(
         file=None if data is None else source_of(data),
         columns=columns_named(text_column, label_column, group_columns),
+        derive=derivable(listed(derive)),
         limit=limit,
         sweep=Sweep(
             strategies=listed(strategies),
@@ -292,6 +297,7 @@ def score(
     label_column: str | Sequence[str] | None = None,
     prediction_column: str = "prediction",
     group_columns: str | Sequence[str] = (),
+    derive: str | Sequence[str] = (),
     multi_label: bool | None = None,
 ) -> Evaluation:
     """Measure F1 and recall by group for predictions that were made anywhere.
@@ -313,6 +319,7 @@ def score(
             default is `label`.
         prediction_column: The column with the prediction.
         group_columns: The columns with groups. The default is `group`.
+        derive: Attributes to work out from the texts: "language", "script" or "length".
         multi_label: Whether a text has any number of labels, given as a list or joined by `;`. An
             empty cell then means that none applies. By default it is what the rows show.
 
@@ -333,6 +340,7 @@ def score(
         min_support=min_support,
         out=_path(out),
         multi_label=multi_label,
+        derive=derivable(listed(derive)),
     )
     return Evaluation(scored)
 

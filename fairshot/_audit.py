@@ -1,13 +1,19 @@
 """Reads a task's rows from the ledger for the audit, which cannot import the proxy."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from sqlalchemy import null
 
+from fairshot._config import only_task
 from fairshot_core.config import Config
+from fairshot_core.derived import derivable, derive
+from fairshot_core.errors import InputError
 from fairshot_core.names import name_key
 from fairshot_core.stats import Scoring
 from fairshot_evaluator.audit.measurement import AuditScope
@@ -30,9 +36,11 @@ _COLUMNS = [
 class LiveTask:
     """A task as the ledger knows it. Its pool is read for the labels, but no model is loaded."""
 
-    def __init__(self, config: Config, task: str) -> None:
-        self._config = config
-        self._spec = TaskSpec.read(config, task)
+    def __init__(self, config: Config, task: str, derive: Sequence[str] = ()) -> None:
+        """`derive` is worked out from the stored texts, wherever the ledger lacks it."""
+        both = derivable([*config.task(task).derive, *derive])
+        self._config, self._derive = config, derive
+        self._spec = TaskSpec.read(only_task(config, task, derive=both), task)
 
     def scope(
         self, since: str | None, until: str | None, *, now: datetime, sampled_only: bool | None
@@ -47,6 +55,7 @@ class LiveTask:
             labels=tuple(spec.labels),
             multi_label=task.multi_label,
             pool_attributes=task.columns.group or (),
+            derived=spec.groups.derived,
             sampled_only=spec.samples_only if sampled_only is None else sampled_only,
             all_feedback=sampled_only is False,
             representative=task.count_feedback == "representative",
@@ -56,7 +65,7 @@ class LiveTask:
         return self._config.state / "audits" / f"{self._spec.name}-{now:%Y%m%d-%H%M%S}"
 
     def traffic(self, scope: AuditScope) -> AuditTraffic:
-        """Read the period's predictions, without their texts. Each kind is decoded only once."""
+        """Read the period's predictions, and keep none of their texts. Each kind is decoded only once."""
         since = max(scope.period.since, scope.kept_since or scope.period.since).timestamp()
         kind = lru_cache(_REMEMBERED_KINDS)(self._kind)
         with open_ledger(self._config) as ledger:
@@ -64,12 +73,26 @@ class LiveTask:
                 skipped = {
                     row.id: row.drawn_by for row in tallies.skipped(transaction, scope.task, since)
                 }
+            texts = predictions.c.text if self._derive else null()
             rows = queries.paged(
-                ledger, _COLUMNS, scope.task, since, scope.period.until.timestamp()
+                ledger, [texts, *_COLUMNS], scope.task, since, scope.period.until.timestamp()
             )
-            return AuditTraffic.of(
-                (time, text, confidence, kind(*rest, skipped.get(reply)))
-                for reply, time, text, confidence, *rest in rows
+            traffic = AuditTraffic.of(
+                (time, hashed, confidence, kind(*rest, skipped.get(reply), self._derived(text)))
+                for text, reply, time, hashed, confidence, *rest in rows
+            )
+        self._check_derived(traffic)
+        return traffic
+
+    def _derived(self, text: str | None) -> tuple[tuple[str, str], ...]:
+        return tuple(derive(text, self._derive).items()) if text else ()
+
+    def _check_derived(self, traffic: AuditTraffic) -> None:
+        seen = {name for kind in traffic.kinds.values for name, _ in kind.groups}
+        if len(traffic) and (lacking := [name for name in self._derive if name not in seen]):
+            raise InputError(
+                f"No prediction of this period has a stored text to tell its {lacking[0]} from. To "
+                f"record it from now on, give the task `derive = {json.dumps(list(self._derive))}`."
             )
 
     def with_names(self, scope: AuditScope, traffic: AuditTraffic) -> AuditScope:
@@ -98,9 +121,10 @@ class LiveTask:
         gold: str | None,
         sampled_by: str | None,
         skipped_by: str | None,
+        derived: tuple[tuple[str, str], ...],
     ) -> PredictionKind:
         spec, given = self._spec, loaded_groups(groups)
-        known = spec.groups.of(given)
+        known = dict(derived) | dict(spec.groups.of(given))
         return PredictionKind(
             setup=setup,
             strategy=strategy,

@@ -12,7 +12,8 @@ from pathlib import Path
 from fairshot._config import only_task
 from fairshot._target import Target
 from fairshot_core.config import Columns
-from fairshot_core.datasets import items_from
+from fairshot_core.datasets import items_from, with_derived
+from fairshot_core.derived import derivable
 from fairshot_core.errors import ConfigError, InputError, RunStoppedError
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset, Item
@@ -44,6 +45,8 @@ class EvaluationJob:
     file: Path | Table | None = None
     """The labelled rows, or None for the task's pool."""
     columns: Columns | None = None
+    derive: tuple[str, ...] = ()
+    """The attributes to work out from the texts, beside those that the task derives."""
     limit: int | None = None
     sweep: Sweep = field(default_factory=Sweep)
     out: Path | None = None
@@ -119,6 +122,7 @@ def score(
     min_support: int | None = None,
     out: Path | None = None,
     multi_label: bool | None = None,
+    derive: tuple[str, ...] = (),
 ) -> EvaluationResult:
     """Measure a predictions file, and with `out` save it as a run. See `fairshot.score`."""
     if tolerance is not None and not 0 <= tolerance <= 1:
@@ -131,6 +135,7 @@ def score(
         prediction=prediction_column,
         scoring=scoring,
         multi_label=multi_label,
+        derive=derive,
     )
     if out is not None:
         run_folder.check_folder(out, [run.name], source=file)
@@ -216,6 +221,9 @@ async def _prepare(
         dataset = target.dataset(table, columns, task, forgiving=job.file is not None)
         seed = job.sweep.first_seed(task)
         dataset = evaluation.sample(dataset, job.limit, seed)
+        derive = derivable([*task.derive, *job.derive])
+        dataset = with_derived(dataset, derive, task.min_support, quiet=not job.derive)
+        replayer = replace(replayer, derived=dataset.derived)
         if not any(example.label for example in dataset.examples):
             raise InputError(
                 f"None of the rows to replay from {dataset.source} has a label, so there is no "

@@ -104,8 +104,10 @@ async def learn(path: Path, task: str, options: LearningOptions, progress: Progr
     wording = {key: table.get(key) for key in _WORDING}
     past = _past(history, serving, wording, again=options.again)
     with open_ledger(config) as ledger:
+        rows = queries.records(ledger, task)
         traffic = Traffic(
-            queries.records(ledger, task),
+            # In the pool, derived attributes would come to weigh its rows and pick its shots.
+            (replace(row, groups=serving.groups.given(row.groups)) for row in rows),
             builder.own,
             current.learned,
             past,
@@ -253,7 +255,12 @@ class _SetupBuilder:
                 headers={"cache-control": "no-store"},
             ) as http:
                 client = await TaskClient.open(http, self._task)
-                replayer = Replayer(client=client, template=self.template, progress=self._progress)
+                replayer = Replayer(
+                    client=client,
+                    template=self.template,
+                    derived=setup.groups.derived,
+                    progress=self._progress,
+                )
                 replayer = replayer.under(await client.describe({}), {})
                 yield replayer if _gives_text_back(setup, replayer) else _bare(replayer)
         finally:

@@ -30,6 +30,7 @@ from fairshot_core.config import (
 )
 from fairshot_core.config.loading import toml_text
 from fairshot_core.datasets import dataset_from, read_task_file
+from fairshot_core.derived import DERIVABLE
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.history import Change
 from fairshot_core.progress import Progress
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 RETENTION_DAYS = 30
 """How long a task that starts without a pool keeps its requests' texts."""
 
+_DERIVE = ("derive", list(DERIVABLE), "measure recall by these, for want of groups")
 _BARE_LABEL = ("reply", "label", 'answer with the bare label; "original" keeps the model\'s words')
 _SEVERAL = "a text has any number of labels, or none"
 _KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY"}
@@ -150,7 +152,7 @@ def init_config(
             names, column=columns.label_column or "label", task=task
         )
         section = _starter_task(
-            path_from(path, pool), columns, defaults.labels, instruction, start, multi_label
+            path_from(path, pool), columns, defaults.labels, instruction, start, dataset
         )
 
     with recording(path, [task], Change(command="init")):
@@ -357,14 +359,15 @@ def _starter_task(
     labels: Sequence[str] | None,
     instruction: str | None,
     start: "Start",
-    multi_label: bool,
+    dataset: Dataset,
 ) -> TomlTable:
     embedder, retrieval = start.search
     return _commented(
         ("pool", pool, "the labelled examples that shots are picked from"),
         ("columns", columns_setting(columns), "the file's own names"),
         ("labels", labels and list(labels), "in the order that prompts list them"),
-        ("multi_label", multi_label, _SEVERAL),
+        ("multi_label", dataset.multi_label, _SEVERAL),
+        *[_DERIVE] * (not dataset.attributes),
         ("instruction", instruction, "what the labels mean"),
         ("strategy", start.strategy, "compare them with `fairshot eval TASK --strategy all`"),
         ("embedder", embedder != DEFAULT_EMBEDDER and embedder, "the default reads only English"),
@@ -380,6 +383,7 @@ def _task_without_pool(
     return _commented(
         ("labels", list(labels), "say what they mean in `descriptions`"),
         ("multi_label", multi_label, _SEVERAL),
+        _DERIVE,
         ("instruction", instruction, "what the labels mean"),
         ("store_text", True, "keep each request's text, to review it and learn from it"),
         ("retention", RETENTION_DAYS, "days until a request's row is deleted, text and all"),

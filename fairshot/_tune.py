@@ -15,7 +15,8 @@ from fairshot._target import Target
 from fairshot_core import outputs
 from fairshot_core.columns import listed
 from fairshot_core.config import Columns, Config, TaskConfig, load_config
-from fairshot_core.datasets import dataset_from, read_task_file
+from fairshot_core.datasets import dataset_from, read_task_file, with_derived
+from fairshot_core.derived import derivable
 from fairshot_core.errors import ConfigError, RunStoppedError
 from fairshot_core.history import Change, VersionFigures
 from fairshot_core.names import text_key
@@ -127,8 +128,10 @@ async def tune(
         setup = connection.deployment.setups[target.task]
         task = await replayer.client.describe({})
         dev = target.dataset(table, columns, task, forgiving=file is not None)
+        dev = with_derived(dev, options.derive, task.min_support)
+        replayer = replace(replayer, derived=dev.derived)
         if options.cascade:
-            _check_as_good_a_draw(own, dev if file else None, setup.selector)
+            _check_as_good_a_draw(own, dev, setup.selector, is_pool=file is None)
         if not _sees_bare_texts(setup, replayer, dev.examples):
             options = _forbid_rule(options)
         if own.attribute_prompt and not options.allow_group:
@@ -162,7 +165,7 @@ async def tune(
             certification = result.cascade.certification(new_rule, result.fit, served.shots_for)
 
     scoring = Scoring(seed=options.seed, tolerance=task.tolerance, min_support=task.min_support)
-    runs = [held_out.to_run(dev.attributes, scoring, dev.source) for held_out in result.held_out]
+    runs = [held_out.to_run(dev, scoring) for held_out in result.held_out]
     tuned = TuningResult(
         task=target.task,
         search=result,
@@ -173,7 +176,7 @@ async def tune(
         answers_hash=chosen.setup,
         new_rule=new_rule,
         certification=certification,
-        changes=_changes(target.task, own, result, new_rule),
+        changes=_changes(target.task, own, result, new_rule, dev.derived),
         figures=_figures(result, runs),
         before=own,
         folder=folder,
@@ -210,12 +213,13 @@ def tune_pool_alone(
         forgiving=file is not None,
     )
     check_dataset(dev)
+    dev = with_derived(dev, options.derive, own.min_support)
     selector = ShotSelector(pool, embedder=own.embedder, folder=indexes, progress=progress)
     folder = _report_folder(target, dev, [NO_PROMPT, selector.fingerprint, asdict(options)])
     fitted = fit_pool_alone(dev, selector, options, progress)
     rule = replace(fitted.rule, prompt=NO_PROMPT, embedder=selector.embedder_identity)
     scoring = Scoring(seed=options.seed, tolerance=own.tolerance, min_support=own.min_support)
-    run = fitted.held_out.to_run(dev.attributes, scoring, dev.source)
+    run = fitted.held_out.to_run(dev, scoring)
     proposal = Proposal(
         task=target.task,
         runs=[run],
@@ -341,8 +345,10 @@ def _check_has_examples(name: str, own: TaskConfig) -> None:
         )
 
 
-def _check_as_good_a_draw(own: TaskConfig, dev: Dataset | None, pool: ShotSelector) -> None:
-    """Refuse to replace a cascade's promise by a weaker one. `dev` is None without a file."""
+def _check_as_good_a_draw(
+    own: TaskConfig, dev: Dataset, pool: ShotSelector, *, is_pool: bool
+) -> None:
+    """Refuse to replace a cascade's promise by a weaker one."""
     if own.ask != "when-unsure" or own.rule is None:
         return
     covered, texts = set[str](), list[str]()
@@ -351,12 +357,14 @@ def _check_as_good_a_draw(own: TaskConfig, dev: Dataset | None, pool: ShotSelect
         covered = {attribute for attribute, _, _ in cascade.disagreements} if cascade else covered
         texts = [row.text for row in read_certification(certification_path(own.rule)).rows]
     remedy = "Name a FILE like the one that certified it, or end it first with --no-cascade."
-    if lacking := sorted(covered - set((dev or pool.pool).attributes)):
+    if lacking := sorted(covered - set(dev.attributes)):
+        if set(lacking) <= set(own.derive):
+            remedy = f"Give --derive {','.join(lacking)}, or end it first with --no-cascade."
         raise ConfigError(
             f"The task's cascade has a promise for each group of {listed(lacking)}, which these "
             f"rows do not have. {remedy}"
         )
-    if dev is None and 2 * sum(map(pool.holds, texts)) < len(texts):
+    if is_pool and 2 * sum(map(pool.holds, texts)) < len(texts):
         raise ConfigError(
             f"The task's cascade was certified on other rows than the pool's. {remedy}"
         )
@@ -396,7 +404,7 @@ def _lacks_shots(task: TaskConfig) -> bool:
 
 
 def _changes(
-    name: str, own: TaskConfig, result: SearchResult, new_rule: Rule | None
+    name: str, own: TaskConfig, result: SearchResult, new_rule: Rule | None, derived: Sequence[str]
 ) -> dict[str, Any]:
     changes, chosen = result.changes, result.chosen
     if _lacks_shots(own) and result.changed and chosen.prompt:
@@ -412,6 +420,8 @@ def _changes(
         and result.choice.reason != "nothing-above-random"
     ):
         changes["ask"] = ask
+    if ask == "when-unsure" and set(derived) - set(own.derive):
+        changes["derive"] = list(derivable([*own.derive, *derived]))  # For the spot checks.
     return changes
 
 

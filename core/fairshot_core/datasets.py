@@ -4,6 +4,7 @@ import logging
 import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 
 from fairshot_core.columns import (
@@ -16,6 +17,7 @@ from fairshot_core.columns import (
     role_column,
 )
 from fairshot_core.config import Columns, TaskConfig
+from fairshot_core.derived import derive
 from fairshot_core.errors import InputError
 from fairshot_core.gold import (
     check_label_count,
@@ -36,6 +38,7 @@ from fairshot_core.labels import (
 from fairshot_core.learned import read_learned, with_learned
 from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.records import Dataset, Example, Groups, Item
+from fairshot_core.stats.counts import is_stray
 from fairshot_core.tables import Table, read_table
 from fairshot_core.tables.reading import suppress_warnings
 from fairshot_core.tables.table import clean_cell
@@ -128,6 +131,48 @@ def dataset_from(
         attributes=attributes,
         multi_label=multi_label,
     )
+
+
+def with_derived(
+    dataset: Dataset, attributes: Sequence[str], min_support: int, *, quiet: bool = False
+) -> Dataset:
+    """Add derived attributes. A group column of the same name takes the place of one."""
+    if not (new := tuple(name for name in attributes if name not in dataset.attributes)):
+        return dataset
+    columns = derived_columns([row.text for row in dataset.examples], new, min_support, quiet=quiet)
+    examples = tuple(
+        replace(
+            row,
+            groups={
+                **row.groups,
+                **{name: own for name, own in zip(new, groups, strict=True) if own},
+            },
+        )
+        for row, *groups in zip(dataset.examples, *columns.values(), strict=True)
+    )
+    return replace(dataset, examples=examples, attributes=dataset.attributes + new, derived=new)
+
+
+def derived_columns(
+    texts: Sequence[str], attributes: Sequence[str], min_support: int, *, quiet: bool = False
+) -> dict[str, list[str | None]]:
+    """Return a column of groups for each attribute.
+
+    A group with a handful of texts beside many is mostly the detector's slips, and counts as none.
+    """
+    found = {text: derive(text, attributes) for text in dict.fromkeys(texts)}
+    columns = {}
+    for name in attributes:
+        sizes = Counter(groups[name] for groups in found.values() if name in groups)
+        largest = max(sizes.values(), default=0)
+        kept = {own: own for own, size in sizes.items() if not is_stray(size, largest, min_support)}
+        if (few := [own for own, _ in sizes.most_common() if own not in kept]) and not quiet:
+            log.warning(
+                f"Under {name!r}, {listed(few, 5)} had fewer than {min_support} texts, which count "
+                "in no group. No figure, gate or promise is about them."
+            )
+        columns[name] = [kept.get(found[text].get(name, "")) for text in texts]
+    return columns
 
 
 def items_from(

@@ -11,15 +11,21 @@ from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from typing import Any, Literal, TypeAlias, get_args
 
-from fairshot_core.languages import LANGUAGES
+from fairshot_core.errors import ConfigError, unknown
+from fairshot_core.languages import LANGUAGES, OFTEN_MISTAKEN
+from fairshot_core.names import name_key
 
 Derivable: TypeAlias = Literal["language", "script", "length"]
 DERIVABLE: tuple[Derivable, ...] = get_args(Derivable)
+NO_DEMOGRAPHIC = (
+    "A text's language, script or length is no demographic: it does not say who wrote the text, "
+    "and even results across them do not show that groups of people are served alike."
+)
 
 _LENGTHS, _LONGER_FROM = ("short", "medium", "long", "very long"), (60, 200, 1000)
 # The start of a text is enough, and bounds the time that it takes.
 _CHARACTERS_READ, _BYTES_READ = 600, 240
-_LIKELIER_THAN_NOT = 0.5
+_LIKELIER_THAN_NOT, _NEARLY_SURE = 0.5, 0.9
 _NOT_PROSE = re.compile(
     r"\b(?:https?://|www\.)[!-~]+|[@#][\w.]+|</?\w[^<>]*>|^RT\b|[\d_]+", re.ASCII
 )
@@ -46,9 +52,21 @@ def derive(text: str, attributes: Iterable[str]) -> dict[str, str]:
     return {name: group for name in attributes if (group := ways[name]())}
 
 
+def derivable(names: Iterable[str]) -> tuple[Derivable, ...]:
+    """Read attributes as people list them, as in `language, Script`. Raises ConfigError."""
+    asked = {name_key(part) for name in names for part in re.split(r"[,;\s]+", name) if part}
+    if others := sorted(asked.difference(DERIVABLE)):
+        raise ConfigError(
+            f"{unknown('derived attribute', others[0], DERIVABLE)} Nothing about a text's writer "
+            "is ever inferred."
+        )
+    return tuple(name for name in DERIVABLE if name in asked)
+
+
 def _language(prose: str) -> str | None:
     code, probability = _detector().classify(prose)
-    return LANGUAGES.get(code) if probability > _LIKELIER_THAN_NOT else None
+    needed = _NEARLY_SURE if code in OFTEN_MISTAKEN else _LIKELIER_THAN_NOT
+    return LANGUAGES.get(code) if probability > needed else None
 
 
 @cache

@@ -23,3 +23,11 @@ vo Volapük, wa Walloon, wuu Wu Chinese, xh Xhosa, yo Yoruba, yue Cantonese, zh 
 """
 
 LANGUAGES = dict(entry.strip().split(" ", 1) for entry in _LISTED.split(","))
+
+OFTEN_MISTAKEN = frozenset(
+    {"an", "ary", "arz", "br", "ext", "fy", "gcf", "gcr", "grc", "hbo", "la", "lb", "lij", "ltg"}
+    | {"oc", "pcm", "uzs", "vec", "vo", "wa", "wuu", "yue"}
+)
+"""The detector takes all languages to be equally common, and so it often gives one of these for
+casual or regional writing in a far commoner one.
+"""

@@ -51,6 +51,8 @@ class Dataset:
     labels: tuple[str, ...]
     attributes: tuple[str, ...]
     """One name for each group column, in the order configured. Empty without groups."""
+    derived: tuple[str, ...] = ()
+    """Those of the `attributes` that were worked out from the texts."""
     model_labelled: tuple[Example, ...] = ()
     """A pool's further rows, with a backend's labels. Only the pool model learns from them."""
     replies: Mapping[str, str] = field(default_factory=dict)

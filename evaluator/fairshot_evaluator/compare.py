@@ -202,7 +202,9 @@ def compare_runs(first: Run, second: Run, *, seed: int = 0) -> RunComparison:
 def pair_rows(first: Run, second: Run) -> PairedRows:
     """Pair the runs' rows by id. Raises InputError if none is shared, or an id names two rows."""
     shared = _shared_attributes(first, second)
-    attributes = second.attributes or first.attributes
+    # A run whose attributes are all derived must not hide the other's groups.
+    grouped = max(second, first, key=lambda run: (run.attributes != run.derived, bool(run.derived)))
+    attributes = grouped.attributes
     spelled = _shared_spelling(first, second)
     gold, texts, first_at, second_at = [], [], [], []
     before: list[str | None] = []
@@ -226,7 +228,7 @@ def pair_rows(first: Run, second: Run) -> PairedRows:
         before.append(earlier.prediction and spelled(earlier.prediction))
         after.append(row.prediction and spelled(row.prediction))
         for name, column in groups.items():
-            column.append((row if second.attributes else earlier).groups.get(name))
+            column.append((row if grouped is second else earlier).groups.get(name))
     if not gold:
         raise InputError(
             f"{first.name!r} and {second.name!r} share no row id, so they cannot be compared. "
@@ -239,6 +241,7 @@ def pair_rows(first: Run, second: Run) -> PairedRows:
         predicted=before,
         multi_label=second.figures.multi_label,
         groups=groups,
+        derived=grouped.derived,
         texts=texts,
     )
     return PairedRows(outcomes, after, first_at, second_at)
@@ -346,10 +349,10 @@ def check_not_superseded(baseline: EvaluationResult, folder: Path, names: Collec
 
 def _shared_attributes(first: Run, second: Run) -> list[tuple[str, str]]:
     """Return each one's name in both runs. A predictions file calls a lone attribute `group`."""
-    both = first.attributes + second.attributes
-    if len(first.attributes) == len(second.attributes) == 1 and "group" in both:
-        return [(both[0], both[1])]
-    return [(name, name) for name in first.attributes if name in second.attributes]
+    one, other = ([n for n in run.attributes if n not in run.derived] for run in (first, second))
+    if len(one) == len(other) == 1 and "group" in one + other:
+        return [(one[0], other[0])]
+    return [(name, name) for name in one if name in other]
 
 
 def _shared_spelling(first: Run, second: Run) -> Callable[[str], str]:
@@ -454,7 +457,7 @@ def _without_rule(run: Run) -> Run:
         )
     unruled: dict[str, Any] = {"filled_in": False, "confidence": None, "unsure": False}
     rows = [replace(row, prediction=row.backend_prediction, **unruled) for row in run.rows]
-    figures = measure(outcomes_of(rows, run.attributes), run.figures.scoring)
+    figures = measure(outcomes_of(rows, run.attributes, run.derived), run.figures.scoring)
     return replace(
         run, name=f"{run.name}, before its rule", rows=rows, figures=figures, filled_in=()
     )

@@ -54,7 +54,7 @@ async def run_plan(plan: RunPlan, dataset: Dataset, journal: Journal, *, seed: i
     run = Run(
         name=plan.name,
         shots=await _fetch_shots(plan, replayed),
-        figures=measure(outcomes_of(rows, dataset.attributes), scoring),
+        figures=measure(outcomes_of(rows, dataset.attributes, dataset.derived), scoring),
         rows=rows,
         filled_in=[row for row in rows if row.filled_in],
         settings=plan.settings,

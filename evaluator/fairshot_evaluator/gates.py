@@ -4,7 +4,7 @@ A pass is worth only what the rows could have shown, so each gate also says what
 caught, and warns if that is little. A gate that could not have failed is `unchecked`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
@@ -42,7 +42,8 @@ _OFTEN = "4 times in 5"
 # A baseline gate has no limit of its own to be held against. Missing falls like these is blind.
 _NOTABLE_F1_FALL = 0.05
 _NOTABLE_RECALL_FALL = 0.2
-_ONLY_F1 = "there are no groups, so only macro-F1 was gated. Name them with --group-column."
+_NAME_GROUPS = "Name them with --group-column, or gate on derived ones, as with --derive language."
+_ONLY_F1 = f"there are no groups, so only macro-F1 was gated. {_NAME_GROUPS}"
 _WITHOUT_RULE = (
     "this run and its baseline were compared without the task's decision rule. Before you switch "
     "to it, fit a new one with `fairshot tune TASK FILE --refit --write`."
@@ -61,6 +62,11 @@ class Gates:
     """Earlier runs, than which a run must not be significantly worse."""
     lenient: bool = False
     """Whether to fail `max_gap` only when the rows prove a larger gap."""
+    derived: tuple[str, ...] = field(default=(), compare=False)
+    """The derived attributes that are gated too. A run's others are only reported."""
+
+    def covers(self, attribute: str, derived: tuple[str, ...]) -> bool:
+        return attribute in self.derived or attribute not in derived
 
     def __post_init__(self) -> None:
         _check_fraction("--min-f1", self.min_f1)
@@ -184,13 +190,15 @@ def _check_limits(gates: Gates, run: Run) -> Iterator[GateCheck]:
     if gates.min_f1 is not None:
         yield _check_min_f1(run, gates.min_f1, gates.strict)
     if gates.max_gap is not None:
-        for attribute, groups in run.figures.attributes.items():
-            yield replace(
-                _check_max_gap(groups, gates.max_gap, gates, run.figures.scoring),
-                attribute=attribute,
-            )
+        gated = [name for name in run.figures.attributes if gates.covers(name, run.derived)]
+        for name in gated:
+            groups, scoring = run.figures.attributes[name], run.figures.scoring
+            yield replace(_check_max_gap(groups, gates.max_gap, gates, scoring), attribute=name)
+        if not gated:
+            reason = f"no gap is gated, because there are no groups. {_NAME_GROUPS}"
+            yield GateCheck(gate="max-gap", status=GateStatus.UNCHECKED, reason=reason)
     if gates.baseline is not None:
-        yield from _check_baseline(gates.baseline, run)
+        yield from _check_baseline(gates, gates.baseline, run)
 
 
 def _check_min_f1(run: Run, limit: float, strict: bool) -> GateCheck:
@@ -220,7 +228,7 @@ def _check_max_gap(groups: GroupFigures, limit: float, gates: Gates, scoring: Sc
     if bounds is None or groups.gap is None or without_repeats is None:
         reason = (
             f"no gap can be computed, because {why_no_verdict(groups)}. "
-            "Name the groups with --group-column, or leave out --max-gap."
+            "Name the groups with --group-column or --derive, or leave out --max-gap."
         )
         return GateCheck(gate="max-gap", status=GateStatus.UNCHECKED, reason=reason)
     # Repeats of an easy text must not dilute a gap.
@@ -339,13 +347,13 @@ def _unguarded_warnings(groups: GroupFigures, limit: float) -> Iterator[str]:
         yield empty
 
 
-def _check_baseline(baseline: EvaluationResult, run: Run) -> list[GateCheck]:
+def _check_baseline(gates: Gates, baseline: EvaluationResult, run: Run) -> list[GateCheck]:
     try:
         held_to = baseline_for(run, baseline)
     except InputError as error:
         return [GateCheck(gate="baseline", status=GateStatus.UNCHECKED, reason=str(error))]
     seed = run.figures.scoring.seed
-    checks = list(_check_changes(compare_runs(held_to, run, seed=seed), seed))
+    checks = list(_check_changes(gates, compare_runs(held_to, run, seed=seed), seed))
     if run.rule_left_out:
         checks[0] = replace(checks[0], warnings=(*checks[0].warnings, _WITHOUT_RULE))
     # A worsening that was found settles the gate, whatever else could not be seen.
@@ -355,19 +363,24 @@ def _check_baseline(baseline: EvaluationResult, run: Run) -> list[GateCheck]:
     ]
 
 
-def _check_changes(comparison: RunComparison, seed: int) -> Iterator[GateCheck]:
+def _check_changes(gates: Gates, comparison: RunComparison, seed: int) -> Iterator[GateCheck]:
     name, changes = comparison.first.name, comparison.changes
+    outcomes = comparison.paired.outcomes
+    gated = {
+        attribute: change
+        for attribute, change in changes.one_minus_gap.items()
+        if outcomes.groups and gates.covers(attribute, outcomes.derived)
+    }
     f1 = _check_f1_change(changes.macro_f1, name, seed)
-    f1 = replace(f1, warnings=(*_uncompared_warnings(comparison), *f1.warnings))
-    if not (comparison.first.attributes or comparison.second.attributes):
-        yield replace(f1, warnings=(*f1.warnings, _ONLY_F1))
-        return
-    yield f1
-    for attribute, change in changes.one_minus_gap.items():
+    warnings = (*_uncompared_warnings(comparison, gated), *f1.warnings, *[_ONLY_F1] * (not gated))
+    yield replace(f1, warnings=warnings)
+    for attribute, change in gated.items():
         yield replace(_check_gap_change(change, name, seed), attribute=attribute)
 
 
-def _uncompared_warnings(comparison: RunComparison) -> Iterator[str]:
+def _uncompared_warnings(
+    comparison: RunComparison, gated: Mapping[str, Change | None]
+) -> Iterator[str]:
     first, second = comparison.first.figures, comparison.second.figures
     if comparison.only_in_first or comparison.only_in_second:
         why = f", of which {first.errors:,} failed and were left out" if first.errors else ""
@@ -376,7 +389,7 @@ def _uncompared_warnings(comparison: RunComparison) -> Iterator[str]:
             f"{second.n:,}, and the baseline {first.n:,}{why}."
         )
     yield from filter(None, map(strays_note, second.attributes.values()))
-    for attribute, gap in comparison.changes.one_minus_gap.items():
+    for attribute, gap in gated.items():
         if gap is None and comparison.flipped_by_group[attribute]:
             yield f"1-GAP by {attribute} was not compared: no label has rows in two groups."
 

@@ -39,6 +39,7 @@ def audit(
         list[str] | None,
         Option("--attribute", metavar="NAME", help="Only this attribute. Repeat for several."),
     ] = None,
+    derive: options.Derive = None,
     sampled: Annotated[
         bool | None,
         Option(
@@ -77,7 +78,8 @@ def audit(
     from fairshot_evaluator.audit.report import audit_report
     from fairshot_evaluator.reports.terminal import as_text
 
-    live, now = LiveTask(load_config(config), task), datetime.now(UTC)
+    live = LiveTask(load_config(config), task, options.chosen_derived(derive))
+    now = datetime.now(UTC)
     scope = replace(
         live.scope(since, until, now=now, sampled_only=sampled),
         setups=tuple(setups or ()),

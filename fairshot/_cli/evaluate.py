@@ -95,6 +95,7 @@ def evaluate(
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
     group_columns: options.GroupColumns = None,
+    derive: options.Derive = None,
     as_json: options.Json = False,
     config: options.ConfigFile = None,
 ) -> None:
@@ -125,10 +126,11 @@ def evaluate(
         preset=preset,
     )
     columns = options.chosen_columns(text_column, label_column, group_columns)
-    gates = _chosen_gates(min_f1, max_gap, baseline, strict=strict, lenient=lenient)
+    gates = _chosen_gates(min_f1, max_gap, baseline, derive, strict=strict, lenient=lenient)
     job = _evaluation.EvaluationJob(
         file=file,
         columns=columns,
+        derive=gates.derived,
         limit=limit,
         sweep=sweep,
         out=folder,
@@ -181,6 +183,7 @@ def score(
     multi_label: options.MultiLabel = None,
     label_column: options.LabelColumns = None,
     group_columns: options.GroupColumns = None,
+    derive: options.Derive = None,
     text_column: options.TextColumn = None,
     as_json: options.Json = False,
 ) -> None:
@@ -197,7 +200,7 @@ def score(
     from fairshot import _evaluation
     from fairshot_evaluator.compare import check_not_superseded, recorded_name
 
-    gates = _chosen_gates(min_f1, max_gap, baseline, strict=strict, lenient=lenient)
+    gates = _chosen_gates(min_f1, max_gap, baseline, derive, strict=strict, lenient=lenient)
     if gates.baseline and folder:
         recorded = recorded_name(file) if prediction_column == "prediction" else None
         check_not_superseded(gates.baseline, folder, [recorded or file.stem])
@@ -211,6 +214,7 @@ def score(
             min_support=min_support,
             out=folder,
             multi_label=several,
+            derive=gates.derived,
         ),
         multi_label,
     )
@@ -352,6 +356,7 @@ def _chosen_gates(
     min_f1: float | None,
     max_gap: float | None,
     baseline: Path | None,
+    derive: list[str] | None,
     *,
     strict: bool,
     lenient: bool,
@@ -360,7 +365,14 @@ def _chosen_gates(
     from fairshot_evaluator.gates import Gates
 
     earlier = None if baseline is None else load_baseline(baseline)
-    return Gates(min_f1=min_f1, max_gap=max_gap, strict=strict, lenient=lenient, baseline=earlier)
+    return Gates(
+        min_f1=min_f1,
+        max_gap=max_gap,
+        strict=strict,
+        lenient=lenient,
+        baseline=earlier,
+        derived=options.chosen_derived(derive),
+    )
 
 
 def _print(report: "Document | Iterable[Block]") -> None:

@@ -36,6 +36,14 @@ MultiLabel = Annotated[
 GroupColumns = Annotated[
     list[str] | None, Option("--group-column", help="A column with a group. Repeat for several.")
 ]
+Derive = Annotated[
+    list[str] | None,
+    Option(
+        "--derive",
+        metavar="NAMES",
+        help="Also group the texts by these, joined by commas: language, script, length.",
+    ),
+]
 
 Url = Annotated[
     str | None,
@@ -72,6 +80,12 @@ def chosen_columns(
 
     named = {"text": text, "label": label_columns(label), "group": tuple(groups or ())}
     return Columns().model_copy(update={role: name for role, name in named.items() if name})
+
+
+def chosen_derived(names: list[str] | None) -> tuple[str, ...]:
+    from fairshot_core.derived import derivable
+
+    return derivable(names or ())
 
 
 def with_kind(work: Callable[[bool | None], _Result], multi_label: bool | None) -> _Result:

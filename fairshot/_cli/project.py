@@ -149,6 +149,11 @@ def init(
             f"It keeps the text of every request for {RETENTION_DAYS} days, so that you can review "
             f"it. To change that, edit `store_text` and `retention` in {path}."
         )
+    if not (file and file.dataset.attributes):
+        say(
+            "With no group column, it measures recall by each text's language, script and length "
+            "(`derive`). Those are no demographics."
+        )
     if result.multi_label:
         _say_label_sets(file.dataset if file else None)
     if flagged := moderation_labels(result.labels):
@@ -349,8 +354,6 @@ def _say_columns(file: LabelledFile) -> None:
             f"Groups could also come from {listed(likely, 5)}. "
             f"For that, run this again with: {flags} --force"
         )
-    elif not groups:
-        say("With no group column you get F1, but no recall by group and no 1-GAP.")
 
 
 def _say_label_sets(pool: Dataset | None) -> None:

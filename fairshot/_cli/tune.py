@@ -69,6 +69,7 @@ def tune(
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
     group_columns: options.GroupColumns = None,
+    derive: options.Derive = None,
     as_json: options.Json = False,
     config: options.ConfigFile = None,
 ) -> None:
@@ -106,6 +107,7 @@ def tune(
         keep_prompt=refit,
         cascade=cascade,
         max_group_loss=max_group_loss,
+        derive=options.chosen_derived(derive),
         seed=seed,
     )
     target = options.chosen_target(task, config, None, None, request, concurrency)

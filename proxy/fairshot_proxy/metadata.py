@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from fairshot_core.config import TaskConfig
+from fairshot_core.derived import derive
 from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.records import DEFAULT_ATTRIBUTE, Dataset, Groups
 from fairshot_proxy.errors import invalid_request
@@ -61,17 +62,29 @@ class KnownGroups:
         self._listed = {name_key(name): Names(groups) for name, groups in by_attribute.items()}
         if len(self._listed) == 1 == len(pool.attributes):
             self._listed.setdefault(DEFAULT_ATTRIBUTE, next(iter(self._listed.values())))
+        self.derived = tuple(name for name in task.derive if name not in pool.attributes)
+        """The attributes that are worked out from the text, since the pool has no such column."""
         self.in_header = lru_cache(256)(lambda header: self.of(groups_in_header(header)))
 
     def of(self, groups: Groups) -> Groups:
         known = {}
         for attribute, group in groups.items():
             listed = self._listed.get(attribute, self._listed_for_all)
-            if listed is None:
+            if attribute in self.derived:
+                known[attribute] = group
+            elif listed is None:
                 known[attribute] = self.in_pool.find(group) or group
             elif spelling := listed.find(group):
                 known[attribute] = spelling
         return known
+
+    def with_derived(self, groups: Groups, text: str) -> Groups:
+        """`groups` with those of the text itself. One that the caller gave stands."""
+        return {**derive(text, self.derived), **groups} if self.derived else groups
+
+    def given(self, groups: Groups) -> Groups:
+        """`groups` without the derived ones."""
+        return {name: group for name, group in groups.items() if name not in self.derived}
 
 
 def header_text(text: str) -> str:

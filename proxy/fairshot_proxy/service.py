@@ -155,7 +155,7 @@ class Service:
                 return
             config = self.deployment.config
             self.traffic.observe_spot_check(
-                request, agreed=cell == answer.prediction, config=config
+                _with_derived(setup, request), agreed=cell == answer.prediction, config=config
             )
             await self.ledger_writer.write_now(lambda row: row.id == request.id)
             await self.async_ledger.run(
@@ -165,6 +165,7 @@ class Service:
             warn_rarely("spot_check", f"A spot check was lost: {describe_error(error)}")
 
     def _record(self, setup: Setup, request: ClassifyRequest, decision: Decision) -> None:
+        request = _with_derived(setup, request)
         self.traffic.observe(request, decision, self.deployment.config)
         store_text = setup.task.store_text
         model = next((each.model for each in setup.backends if each.name == decision.backend), "")
@@ -195,3 +196,9 @@ class Service:
         await self.async_ledger.close()
         await self._cache.close()
         await self.deployment.connections.close()
+
+
+def _with_derived(setup: Setup, request: ClassifyRequest) -> ClassifyRequest:
+    """`request` as it is counted. The engine never gets this one, so no answer depends on it."""
+    groups = setup.groups.with_derived(request.groups, request.text)
+    return request if groups is request.groups else replace(request, groups=groups)

@@ -39,6 +39,7 @@ from fairshot_core.config.values import (
     Section,
     folder_or_hub_name,
 )
+from fairshot_core.derived import Derivable, derivable
 from fairshot_core.errors import ConfigError, InputError, unknown
 from fairshot_core.label_sets import check_set_labels
 from fairshot_core.names import Names
@@ -234,6 +235,9 @@ class TaskConfig(Section):
     groups: tuple[Name, ...] | dict[str, tuple[Name, ...]] | None = None
     """The groups that count, as one list or as a list for each attribute. Any other counts as no
     group."""
+    derive: tuple[Derivable, ...] = ()
+    """The attributes to work out from each text, among `"language"`, `"script"` and `"length"`.
+    They are measured, and never change an answer."""
 
     # Choosing shots
     strategy: str = "similarity"
@@ -358,6 +362,14 @@ class TaskConfig(Section):
             if embedder in (STATIC_EMBEDDER, NO_EMBEDDER)
             else folder_or_hub_name(embedder, info)
         )
+
+    @field_validator("derive", mode="before")
+    @classmethod
+    def _read_derivable(cls, names: object) -> object:
+        try:
+            return derivable(map(str, names if isinstance(names, list | tuple) else [names]))
+        except ConfigError as error:
+            raise ValueError(str(error).removesuffix(".")) from None
 
     @field_validator("labels")
     @classmethod

@@ -38,6 +38,8 @@ class Outcomes:
     """Whether `gold` and `predicted` hold cells of several labels, where "" is the empty set."""
     groups: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
     """A column for each attribute."""
+    derived: tuple[str, ...] = ()
+    """The attributes that were worked out from the texts."""
     failed: Sequence[bool] | None = None
     """Whether the call failed."""
     filtered: Sequence[bool] | None = None
@@ -239,11 +241,22 @@ def text_column(texts: Sequence[str] | None) -> Column | None:
 
 
 def group_columns(outcomes: Outcomes) -> dict[str, Column]:
-    """Return a column for each attribute, and with several a last one for their intersection."""
+    """Return a column for each of the `crossings` of the attributes."""
     columns = {name: Column.of(groups) for name, groups in outcomes.groups.items()}
-    if len(columns) > 1:
-        columns[CROSS.join(columns)] = _intersection(list(columns.values()))
-    return columns or {DEFAULT_ATTRIBUTE: Column.filled(None, len(outcomes.gold))}
+    return {
+        name: columns[name] if len(parts) == 1 else _intersection([columns[p] for p in parts])
+        for name, parts in crossings(list(columns), outcomes.derived).items()
+    } or {DEFAULT_ATTRIBUTE: Column.filled(None, len(outcomes.gold))}
+
+
+def crossings(attributes: Sequence[str], derived: Collection[str]) -> dict[str, list[str]]:
+    """Return each attribute alone and then, if there are several, their intersection, by name.
+
+    Derived attributes stay out of that, or they would cut it into cells too thin to judge.
+    """
+    given = [name for name in attributes if name not in derived]
+    crossed = [[name] for name in attributes] + [given] * (len(given) > 1)
+    return {CROSS.join(names): names for names in crossed}
 
 
 def _sort_key(name: str | None) -> tuple[str, ...]:

@@ -158,7 +158,9 @@ class Figures:
     confusions: tuple[Confusion, ...]
     """The confusion matrix, right answers included, largest count first."""
     attributes: Mapping[str, GroupFigures]
-    """The figures by attribute, at least one. With several, the last is their intersection."""
+    """The figures by attribute, at least one, and last those of any intersection."""
+    derived: tuple[str, ...] = ()
+    """The attributes that were worked out from the texts."""
     decisions: Decisions | None
     """None if no decision has a confidence, is unsure, or was made without the backend."""
 
@@ -215,6 +217,7 @@ def measure(outcomes: Outcomes, scoring: Scoring) -> Figures:
             attribute: _measure_attribute(rows, groups, scoring)
             for attribute, groups in group_columns(outcomes).items()
         },
+        derived=outcomes.derived,
         decisions=measure_decisions(
             outcomes, rows.texts, min_support=scoring.min_support, seed=scoring.seed
         ),
@@ -251,8 +254,10 @@ def figures_as_json(figures: Figures) -> dict[str, Any]:
     }
     if figures.multi_label:
         run |= {"multi_label": True, "exact_match": figures.total.recall if figures.n else None}
-    if len(by_attribute) > 1:
+    if len(by_attribute) > 1 or figures.derived:
         run["attributes"] = by_attribute
+    if figures.derived:
+        run["derived"] = list(figures.derived)
     if figures.decisions:
         run["decisions"] = decisions_as_json(figures.decisions)
     return run

@@ -19,7 +19,7 @@ from fairshot_core.label_sets import SEPARATOR, LabelSpace, absence
 from fairshot_core.names import Names, name_key
 from fairshot_core.stats import Figures, GroupFigures, Outcomes, Scoring, measure
 from fairshot_core.stats.confidence import Decisions, measure_decisions
-from fairshot_core.stats.counts import CROSS, Column, latest_rows, tally
+from fairshot_core.stats.counts import CROSS, Column, crossings, latest_rows, tally
 from fairshot_core.stats.feedback import NEARLY_ALL, Basis, Coverage, bases
 from fairshot_core.stats.selection import Selection, SelectionRate, measure_selection
 from fairshot_evaluator.audit.traffic import (
@@ -53,6 +53,8 @@ class AuditScope:
     """The pool's attributes, which come first in the report."""
     attributes: tuple[str, ...] = ()
     """The attributes to report on, or none for all that the predictions have."""
+    derived: tuple[str, ...] = ()
+    """The attributes that are worked out from the texts."""
     setups: tuple[str, ...] = ()
     """The hashes of the set-ups to cover, or their beginnings, or none for all."""
     favourable: tuple[str, ...] = ()
@@ -71,6 +73,10 @@ class AuditScope:
     @cached_property
     def label_space(self) -> LabelSpace:
         return LabelSpace(self.labels, self.multi_label)
+
+    @property
+    def crossings(self) -> dict[str, list[str]]:
+        return crossings(self.attributes, self.derived)
 
     @property
     def selectable(self) -> tuple[str, ...]:
@@ -183,7 +189,8 @@ def audit(traffic: AuditTraffic, scope: AuditScope) -> Audit:
         favourable=tuple(dict.fromkeys(favourable)),
         attributes=_choose_attributes(kinds, scope),
     )
-    _check_groups(traffic, scope.attributes)
+    scope = replace(scope, derived=tuple(n for n in scope.attributes if n in scope.derived))
+    _check_groups(traffic, scope)
     setups = _distinct(kind.setup for kind in kinds)
 
     def of_setup(setup: str) -> AuditPart:
@@ -194,12 +201,6 @@ def audit(traffic: AuditTraffic, scope: AuditScope) -> Audit:
         whole=_measure_part(scope.task, traffic, scope),
         by_setup=tuple(map(of_setup, setups)) if len(setups) > 1 else (),
     )
-
-
-def _crossings(attributes: Sequence[str]) -> dict[str, Sequence[str]]:
-    """Return each attribute alone, and then all of them together, by name."""
-    crossed = [[attribute] for attribute in attributes] + [list(attributes)] * (len(attributes) > 1)
-    return {CROSS.join(names): names for names in crossed}
 
 
 def _group_bases(
@@ -249,9 +250,9 @@ def _live_figures(
         return replace(overall, attributes={name: replace(groups, repeats=repeats)})
     by_name = {
         name: _measure_groups(judged, crossed, scope, bases_by_group[name])
-        for name, crossed in _crossings(attributes).items()
+        for name, crossed in scope.crossings.items()
     }
-    return replace(overall, attributes=by_name)
+    return replace(overall, attributes=by_name, derived=scope.derived)
 
 
 def _live_decisions(traffic: AuditTraffic, scope: AuditScope) -> Decisions | None:
@@ -284,6 +285,7 @@ def _live_decisions(traffic: AuditTraffic, scope: AuditScope) -> Decisions | Non
     )
     outcomes = replace(
         outcomes,
+        derived=scope.derived,
         confidence=judged.confidences.tolist(),
         unsure=judged.column(lambda kind: kind.unsure).at(),
         asked=judged.column(lambda kind: kind.asked).at(),
@@ -340,8 +342,7 @@ def _measure_part(name: str, traffic: AuditTraffic, scope: AuditScope) -> AuditP
     ends = traffic.times[[0, -1]].tolist() if len(traffic) else []
     first, last = [datetime.fromtimestamp(time, UTC) for time in ends] or (None, None)
     bases = {
-        name: _group_bases(traffic, crossed, scope)
-        for name, crossed in _crossings(scope.attributes).items()
+        name: _group_bases(traffic, crossed, scope) for name, crossed in scope.crossings.items()
     }
     origins = Origins.of(traffic)
     return AuditPart(
@@ -385,6 +386,7 @@ def _measure_selection(traffic: AuditTraffic, scope: AuditScope) -> dict[str, Se
         answers = {*kind.given(space), *space.answers(kind.predicted)}
         return "" if answers.isdisjoint(scope.favourable) else favourable
 
+    given = [name for name in scope.attributes if name not in scope.derived]
     predicted = traffic.column(selected_for)
     unanswered = traffic.column(lambda kind: kind.failed or kind.filtered)
     rows = np.flatnonzero(np.array(unanswered.values, dtype=bool)[unanswered.codes])
@@ -399,19 +401,23 @@ def _measure_selection(traffic: AuditTraffic, scope: AuditScope) -> dict[str, Se
             unanswered=rows,
             multi_label=scope.multi_label,
         )
-        for size in sorted({1, 2, len(scope.attributes)} - {0})
-        for crossed in combinations(scope.attributes, size)
+        for size in sorted({1, 2, len(given)} - {0})
+        for crossed in combinations(given if size > 1 else scope.attributes, size)
     }
 
 
 def _choose_attributes(kinds: Sequence[PredictionKind], scope: AuditScope) -> tuple[str, ...]:
     seen = {attribute for kind in kinds for attribute, _ in kind.groups}
-    in_order = [*map(name_key, scope.pool_attributes), *sorted(seen)]
+    in_order = [
+        *map(name_key, scope.pool_attributes),
+        *sorted(seen - set(scope.derived)),
+        *scope.derived,
+    ]
     known = Names(attribute for attribute in in_order if attribute in seen)
     chosen = _distinct(
         _known_spelling("attribute", name, known) for name in scope.attributes or known
     )
-    if len(chosen) > _MOST_ATTRIBUTES:
+    if len(set(chosen) - set(scope.derived)) > _MOST_ATTRIBUTES:
         raise ConfigError(
             f"An audit takes up to {_MOST_ATTRIBUTES} attributes, and there are {len(chosen):,}: "
             f"{', '.join(chosen[:20])}. Choose some with --attribute NAME."
@@ -419,9 +425,9 @@ def _choose_attributes(kinds: Sequence[PredictionKind], scope: AuditScope) -> tu
     return chosen
 
 
-def _check_groups(traffic: AuditTraffic, attributes: Sequence[str]) -> None:
+def _check_groups(traffic: AuditTraffic, scope: AuditScope) -> None:
     """Refuse an attribute that holds ids or the like, and more combinations than can be read."""
-    for name, crossed in _crossings(attributes).items():
+    for name, crossed in scope.crossings.items():
         column = traffic.groups(crossed)
         sizes = {group: rows for group, rows in tally([column]) if group}
         most = MAX_COMBINATIONS

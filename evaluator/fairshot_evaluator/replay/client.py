@@ -68,6 +68,7 @@ class TaskInfo(BaseModel):
     tolerance: float
     min_support: int
     groups: tuple[str, ...] | dict[str, tuple[str, ...]] | None
+    derive: tuple[str, ...] = ()
 
     @property
     def label_space(self) -> LabelSpace:

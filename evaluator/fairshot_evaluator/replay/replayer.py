@@ -103,6 +103,8 @@ class Replayer:
     """Keys of the request that take the place of the template's and the task's."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """What the request's `fairshot` field changes about the task."""
+    derived: tuple[str, ...] = ()
+    """The rows' attributes that are not sent, since no live request has them in its prompt."""
     fresh: bool = False
     """Whether the backend is asked even for what the proxy's cache holds."""
     concurrency: int = DEFAULT_CONCURRENCY
@@ -123,7 +125,8 @@ class Replayer:
         """Return the route and the body that replay `item`."""
         task = self.client.task
         route, body = build_request(task.name, item, template=self.template, match=task.match)
-        group = {"group": dict(item.groups)} if item.groups else {}
+        given = {name: own for name, own in item.groups.items() if name not in self.derived}
+        group = {"group": given} if given else {}
         options = {"replay": True, **self.overrides, **group}
         if self.template is not None:
             # The proxy cannot find the row's text among the request's other words by itself.

@@ -61,6 +61,7 @@ class ManifestEntry(BaseModel, extra="allow"):
     settings: dict[str, Any]
     scoring: Scoring
     attributes: tuple[str, ...]
+    derived: tuple[str, ...] = ()
     predicted_labels: tuple[str, ...]
     """In a multi-label run, all of its labels, in their order."""
     multi_label: bool = False
@@ -145,9 +146,11 @@ def load_run(
     prediction: str = PREDICTION,
     scoring: Mapping[str, Any] | None = None,
     multi_label: bool | None = None,
+    derive: Sequence[str] = (),
 ) -> Run:
     """Measure a predictions file. In a run folder, what `scoring` leaves unsaid is its run's."""
     entry, source = _find_entry(file)
+    saved = entry.derived if entry else ()
     if entry and multi_label not in (None, entry.multi_label):
         raise InputError(f"Its run folder says what kind of task {file} is of. Leave the flag out.")
     multi_label = entry.multi_label if entry else multi_label
@@ -168,6 +171,7 @@ def load_run(
     if entry and entry.task:
         rows = rows.all_asked()
     chosen = replace(entry.scoring if entry else Scoring(), **scoring or {})
+    rows = rows.with_derived(derive, chosen.min_support, saved=saved)
     run = Run(
         name=file.stem if isinstance(file, Path) else "predictions",
         figures=measure(rows.outcomes, chosen),
@@ -380,6 +384,7 @@ def _entry(run: Run) -> ManifestEntry:
         "settings": json.loads(json.dumps(dict(run.settings))),
         "scoring": run.figures.scoring,
         "attributes": run.attributes,
+        "derived": run.derived,
         "predicted_labels": sorted({row.prediction for row in run.rows if row.prediction}),
         "usage": run.usage,
         "savings": run.savings,

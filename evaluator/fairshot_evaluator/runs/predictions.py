@@ -23,7 +23,7 @@ from fairshot_core.columns import (
     require_column,
 )
 from fairshot_core.config import Columns
-from fairshot_core.datasets import distinct_ids
+from fairshot_core.datasets import derived_columns, distinct_ids
 from fairshot_core.errors import InputError
 from fairshot_core.gold import (
     TypedSet,
@@ -99,6 +99,21 @@ class Predictions(Sequence[Row]):
         """Return the same rows, with their one `group` column under the name that the file lost."""
         groups = dict(zip([name], self.outcomes.groups.values(), strict=False))
         return self._with(replace(self.outcomes, groups=groups))
+
+    def with_derived(
+        self, attributes: Sequence[str], min_support: int, *, saved: Sequence[str] = ()
+    ) -> "Predictions":
+        """Return the same rows with derived attributes, of which the file has those `saved`."""
+        groups, texts = self.outcomes.groups, self.outcomes.texts
+        new = [name for name in attributes if name not in groups]
+        if new and texts is None:
+            raise InputError(
+                f"{self.source} has no texts to work out {listed(new)} from. Name their column "
+                "with --text-column NAME, or leave out --derive."
+            )
+        added = derived_columns(texts, new, min_support) if texts and new else {}
+        derived = (*(name for name in saved if name in groups), *new)
+        return self._with(replace(self.outcomes, groups={**groups, **added}, derived=derived))
 
     def all_asked(self) -> "Predictions":
         """Return the same rows, known to have needed the backend unless the file says otherwise."""

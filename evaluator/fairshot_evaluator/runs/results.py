@@ -200,9 +200,14 @@ class Run:
     def attributes(self) -> tuple[str, ...]:
         """The keys of the rows' `groups`, without their intersection."""
         names = tuple(self.figures.attributes)
-        if len(names) > 1:
+        if len(names) - len(self.derived) > 1:
             return names[:-1]
-        return names if self.figures.first_attribute.cells else ()
+        return names if self.derived or self.figures.first_attribute.cells else ()
+
+    @property
+    def derived(self) -> tuple[str, ...]:
+        """Those of the `attributes` that were worked out from the texts."""
+        return self.figures.derived
 
     def as_json(self) -> dict[str, Any]:
         """Return the figures, without what depends on timing or the cache, so that they repeat."""
@@ -277,11 +282,13 @@ def run_from_predictions(
         )
         for example, prediction in zip(dataset.examples, predictions, strict=True)
     )
-    figures = measure(outcomes_of(rows, dataset.attributes), scoring)
+    figures = measure(outcomes_of(rows, dataset.attributes, dataset.derived), scoring)
     return Run(name=name, figures=figures, rows=rows, settings=settings, source=dataset.source)
 
 
-def outcomes_of(rows: Sequence[Row], attributes: Sequence[str]) -> Outcomes:
+def outcomes_of(
+    rows: Sequence[Row], attributes: Sequence[str], derived: tuple[str, ...] = ()
+) -> Outcomes:
     """Turn rows into the columns that `measure` takes."""
     in_pool, asked = [row.in_pool for row in rows], [row.asked for row in rows]
     return Outcomes(
@@ -289,6 +296,7 @@ def outcomes_of(rows: Sequence[Row], attributes: Sequence[str]) -> Outcomes:
         predicted=[row.prediction for row in rows],
         multi_label=any(row.multi_label for row in rows),
         groups={name: [row.groups.get(name) for row in rows] for name in attributes},
+        derived=derived,
         failed=[row.error is not None for row in rows],
         filtered=[row.filtered for row in rows],
         texts=[row.text or "" for row in rows],
@@ -302,7 +310,8 @@ def outcomes_of(rows: Sequence[Row], attributes: Sequence[str]) -> Outcomes:
 def readable_figures(run: Run) -> Figures | None:
     """Measure as the paper does, without unreadable answers. A failed call stays a miss."""
     rows = [row for row in run.rows if row.status != UNPARSED]
-    return measure(outcomes_of(rows, run.attributes), run.figures.scoring) if rows else None
+    outcomes = outcomes_of(rows, run.attributes, run.derived)
+    return measure(outcomes, run.figures.scoring) if rows else None
 
 
 def severity(groups: GroupFigures) -> tuple[int, float, float]:

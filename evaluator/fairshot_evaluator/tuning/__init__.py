@@ -37,5 +37,7 @@ class TuningOptions:
     """Whether to certify a cascade. By default, only if the task serves one."""
     max_group_loss: float | None = None
     """The share of a group's requests that a cascade may lose. By default, what it may today."""
+    derive: Sequence[str] = ()
+    """The derived attributes whose groups count in the choice, and in a cascade's promise."""
     seed: int = 0
     """Seeds the split of the rows and the drawing of fixed shots."""

@@ -105,7 +105,7 @@ class HeldOut:
     results: Results
     """The backend's answers, or none if the set-up asks no backend."""
 
-    def to_run(self, attributes: Sequence[str], scoring: Scoring, source: str) -> Run:
+    def to_run(self, dev: Dataset, scoring: Scoring) -> Run:
         """Return the set-up's predictions as a run that can be saved and reported on."""
         candidate, rows = self.candidate, self.candidate.rows
         settings: dict[str, Any] = {"baseline": "pool"}
@@ -114,14 +114,14 @@ class HeldOut:
             rows = list(map(_with_result, rows, self.results))
             if candidate.rule is None:
                 rows = [replace(row, backend_prediction=None) for row in rows]
-        figures = measure(outcomes_of(rows, attributes), scoring)
+        figures = measure(outcomes_of(rows, dev.attributes, dev.derived), scoring)
         return Run(
             name=candidate.name,
             figures=figures,
             rows=rows,
             filled_in=[row for row in rows if row.filled_in],
             settings=settings,
-            source=source,
+            source=dev.source,
         )
 
 

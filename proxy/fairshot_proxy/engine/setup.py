@@ -50,7 +50,7 @@ _NOT_HASHED = {
     *("request", "rollout"),  # They decide what arrives, not how it is answered.
     *("ask", "spot_check", "unsure_below", "on_error", "flag"),  # No call depends on them.
     *("tolerance", "min_support", "window", "store_text"),  # They only measure.
-    *("retention", "count_feedback", "label_values", "design_choices"),  # So do these.
+    *("retention", "count_feedback", "label_values", "design_choices", "derive"),  # So do these.
 }
 
 
@@ -168,6 +168,7 @@ class Setup:
         if self.uses_pool_model:
             self.pool_model(progress)
         self.prepare_selection(self.strategy)
+        self.groups.with_derived({}, "")  # It loads the language detector.
 
     def prepare_selection(self, strategy: str) -> None:
         if self.task.ask != "never":

@@ -7,13 +7,34 @@ so that it outlasts the reply.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, FromClause, and_, case, func, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    Dialect,
+    FromClause,
+    Label,
+    Text,
+    TypeDecorator,
+    and_,
+    case,
+    func,
+    or_,
+    select,
+    type_coerce,
+)
 
+from fairshot_core.derived import DERIVABLE
 from fairshot_proxy.ledger.database import Transaction
 from fairshot_proxy.ledger.records import reference_in, subject_of
-from fairshot_proxy.ledger.schema import feedback, lessons, predictions
+from fairshot_proxy.ledger.schema import (
+    feedback,
+    lessons,
+    loaded_groups,
+    predictions,
+    stored_groups,
+)
 
 _predictions = predictions.c
 _by_id, by_reference = feedback.alias("by_id"), feedback.alias("by_reference")
@@ -97,6 +118,28 @@ def _judged_hash() -> ColumnElement[Any]:
     )
 
 
+class _Regrouped(TypeDecorator[str]):
+    """A request's groups, and on a second line any that take their place."""
+
+    impl, cache_ok = Text, True
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        asked, _, given = (value or "").partition("\n")
+        return _keeping_derived(asked, given) if given else value
+
+
+@lru_cache(maxsize=4096)
+def _keeping_derived(asked: str, given: str) -> str:
+    """Feedback says who wrote a text, which leaves the text's own attributes as they were."""
+    own = {name: group for name, group in loaded_groups(asked).items() if name in DERIVABLE}
+    return stored_groups({**own, **loaded_groups(given)})
+
+
+def _regrouped(given: ColumnElement[Any]) -> Label[str]:
+    both = func.coalesce(_predictions.groups + "\n" + given, _predictions.groups)
+    return type_coerce(both, _Regrouped).label("groups")
+
+
 joined = predictions.outerjoin(_by_id, _id_feedback.subject == _predictions.id).outerjoin(
     by_reference,
     and_(
@@ -105,7 +148,7 @@ joined = predictions.outerjoin(_by_id, _id_feedback.subject == _predictions.id).
     ),
 )
 gold = _latest("label", lambda given: given.c.time).label("gold")
-groups = func.coalesce(_latest("groups", time_of_groups), _predictions.groups).label("groups")
+groups = _regrouped(_latest("groups", time_of_groups))
 # A complaint about a reply that happens to have been drawn is no part of the sample.
 sampled_by = case((_id_feedback.sampled, _predictions.drawn_by)).label("sampled_by")
 
@@ -113,6 +156,13 @@ sampled_by = case((_id_feedback.sampled, _predictions.drawn_by)).label("sampled_
 with_lessons = joined.outerjoin(lessons, lessons.c.id == _predictions.id)
 taught = and_(gold.is_(None), lessons.c.id.is_not(None)).label("taught")
 any_gold = func.coalesce(gold, lessons.c.label).label("gold")
-any_groups = func.coalesce(
-    _latest("groups", time_of_groups), case((taught, lessons.c.groups)), _predictions.groups
-).label("groups")
+_any_given = func.coalesce(_latest("groups", time_of_groups), case((taught, lessons.c.groups)))
+any_groups = _regrouped(_any_given)
+
+
+def groups_with(attribute: str) -> ColumnElement[Any]:
+    """What to search for a row's group under `attribute`, since `any_groups` is joined in Python."""
+    if attribute not in DERIVABLE:
+        return func.coalesce(_any_given, _predictions.groups)
+    gives_it = _any_given.contains(f'"{attribute}":')
+    return case((gives_it, _any_given), else_=_predictions.groups)

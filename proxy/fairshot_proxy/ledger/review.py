@@ -156,7 +156,9 @@ class _Strata:
             if name_key(name) not in known:
                 raise InputError(f"--by: {unknown('attribute', name, known)}")
         self._spec = spec
-        self._attributes = sorted(set(map(name_key, wanted))) or known or [UNGROUPED]
+        # A draw from all requests is random within every derived group, and keeps their shares.
+        given = [name for name in known if name not in spec.groups.derived]
+        self._attributes = sorted(set(map(name_key, wanted))) or given or [UNGROUPED]
         self._max_groups = max_groups
         self._keys: dict[str, list[_Key]] = {}
         self.spellings: dict[_Key, Stratum] = {}

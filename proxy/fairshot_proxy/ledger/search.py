@@ -155,7 +155,9 @@ def _conditions(
         conditions.append(_labelled(spec, wanted.label))
     if wanted.attribute is not None:
         pair = orjson.dumps({wanted.attribute: wanted.group or ""}).decode()[1:-1]
-        has = transaction.contains(joins.any_groups, pair if wanted.group else pair[:-1])
+        has = transaction.contains(
+            joins.groups_with(wanted.attribute), pair if wanted.group else pair[:-1]
+        )
         conditions.append(has if wanted.group else ~has)
     if wanted.confidence_from is not None:
         conditions.append(_predictions.confidence >= wanted.confidence_from)

@@ -152,7 +152,8 @@ def shown_groups(counted: Tallies, spec: TaskSpec, most: int) -> Shown:
     """The name that each stored group is shown under.
 
     The `most` groups with the most labelled texts, and then predictions, keep their names. The rest
-    count as OTHER. A group that the task does not list counts as none.
+    count as OTHER. Derived groups are ranked apart. A group that the task does not list counts as
+    none.
     """
     spellings: dict[str, Names] = defaultdict(Names)
     spelled = {
@@ -168,7 +169,9 @@ def shown_groups(counted: Tallies, spec: TaskSpec, most: int) -> Shown:
     ranked = sorted(
         set(spelled.values()), key=lambda pair: (*(-size[pair] for size in sizes.values()), pair)
     )
-    kept = set(ranked[:most])
+    derived = [pair for pair in ranked if pair[0] in spec.groups.derived]
+    given = [pair for pair in ranked if pair[0] not in spec.groups.derived]
+    kept = {*given[:most], *derived[:most]}
     attributes = {attribute for attribute, _ in kept}
     return {(UNGROUPED, ""): ""} | {
         stored: pair[1] if pair in kept and name_key(pair[1]) != OTHER else OTHER

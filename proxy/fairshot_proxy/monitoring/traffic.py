@@ -92,7 +92,7 @@ class TrafficMetrics:
         for stage, seconds in decision.seconds.items():
             self._stages(task, stage).observe(seconds)
         if decision.labels is not None:
-            for attribute, group in self._groups.of(task, request.groups, config.limits.groups):
+            for attribute, group in self._series_of(request, config):
                 for label in decision.labels or [NO_LABEL_APPLIES]:
                     self._predictions(task, attribute, group, label).inc()
                 if decision.confidence is not None or decision.unsure:
@@ -124,9 +124,20 @@ class TrafficMetrics:
             )
 
     def observe_spot_check(self, request: ClassifyRequest, *, agreed: bool, config: Config) -> None:
-        for pair in self._groups.of(request.task, request.groups, config.limits.groups):
+        for pair in self._series_of(request, config):
             self._spot_checks(request.task, *pair, "agreed").inc(agreed)
             self._spot_checks(request.task, *pair, "disagreed").inc(not agreed)
+
+    def _series_of(self, request: ClassifyRequest, config: Config) -> set[tuple[str, str]]:
+        """Derived groups have a limit of their own, so that they never crowd out the callers'."""
+        task, given, most = request.task, request.groups, config.limits.groups
+        names = config.tasks[task].derive if task in config.tasks else ()
+        if not (derived := {name: given[name] for name in names if name in given}):
+            return self._groups.of(task, given, most)
+        given = {name: group for name, group in given.items() if name not in derived}
+        return self._groups.of(task, given, most) | self._groups.of(
+            f"{task} derived", derived, most
+        )
 
     def _observe_pool_answer(self, task: str, backend: BackendConfig | None) -> None:
         self._pool_answers(task).inc()

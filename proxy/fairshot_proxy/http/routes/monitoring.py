@@ -132,6 +132,7 @@ def _groups_of(setup: Setup, live: LiveFigures | None) -> dict[str, list[str]]:
     known = {
         attribute: [each.group for each in figures.traffic if each.group and each.group != OTHER]
         for attribute, figures in (live.attributes if live else {}).items()
+        if attribute not in setup.groups.derived
     }
     listed, pool = setup.task.groups, setup.selector.pool
     if isinstance(listed, dict):

@@ -83,6 +83,7 @@ def task_summary(setup: Setup) -> Json:
         "strategies": strategies,
         "aliases": dict(ALIASES),
         "group_strategies": list(filter(needs_group, strategies)),
+        "derive": list(setup.groups.derived),
         **setup.task.model_dump(mode="json", include=settings),
     }
 
