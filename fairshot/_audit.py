@@ -65,7 +65,7 @@ class LiveTask:
         return self._config.state / "audits" / f"{self._spec.name}-{now:%Y%m%d-%H%M%S}"
 
     def traffic(self, scope: AuditScope) -> AuditTraffic:
-        """Read the period's predictions, and keep none of their texts. Each kind is decoded only once."""
+        """Read the period's predictions, and keep no text. Each kind is decoded only once."""
         since = max(scope.period.since, scope.kept_since or scope.period.since).timestamp()
         kind = lru_cache(_REMEMBERED_KINDS)(self._kind)
         with open_ledger(self._config) as ledger:

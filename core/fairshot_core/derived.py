@@ -9,14 +9,13 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any
 
 from fairshot_core.errors import ConfigError, unknown
 from fairshot_core.languages import LANGUAGES, OFTEN_MISTAKEN
 from fairshot_core.names import name_key
 
-Derivable: TypeAlias = Literal["language", "script", "length"]
-DERIVABLE: tuple[Derivable, ...] = get_args(Derivable)
+DERIVABLE = ("language", "script", "length")
 NO_DEMOGRAPHIC = (
     "A text's language, script or length is no demographic: it does not say who wrote the text, "
     "and even results across them do not show that groups of people are served alike."
@@ -52,7 +51,7 @@ def derive(text: str, attributes: Iterable[str]) -> dict[str, str]:
     return {name: group for name in attributes if (group := ways[name]())}
 
 
-def derivable(names: Iterable[str]) -> tuple[Derivable, ...]:
+def derivable(names: Iterable[str]) -> tuple[str, ...]:
     """Read attributes as people list them, as in `language, Script`. Raises ConfigError."""
     asked = {name_key(part) for name in names for part in re.split(r"[,;\s]+", name) if part}
     if others := sorted(asked.difference(DERIVABLE)):

@@ -353,7 +353,10 @@ def review(
     file: Annotated[Path, Option("--out", metavar="FILE", help="A new .xlsx or .csv file.")],
     by: Annotated[
         list[str] | None,
-        Option(metavar="ATTRIBUTE", help="Draw from this attribute's groups. Default: from all."),
+        Option(
+            metavar="ATTRIBUTE",
+            help="Draw from this attribute's groups. Default: from all but derived ones.",
+        ),
     ] = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="Another gives another sample.")] = 0,
     as_json: options.Json = False,

@@ -333,3 +333,11 @@ def test_a_small_batch_with_one_groups_labels_flipped_is_refused(cli, project):
     ]
     serve(config, flipped)
     assert learn(cli, "--write")["from_people"]["objection"] == "below_chance"
+
+
+def test_derived_attributes_stay_out_of_the_pool(cli, project):
+    config = project('derive = ["script", "length"]')
+    serve(config, list(tickets(0, 60)))
+    assert cli("learn", "tickets", "--write").code == 0
+    learned = read_learned(load_config(config).task("tickets").learned)
+    assert {name for row in learned.rows for name in row.groups} == {"group"}

@@ -187,3 +187,15 @@ def test_characters_alone_carry_a_cascade_for_a_rule_from_another_search(cli, pr
     assert tune(cli, "dev.csv", *CASCADE)["reason"] == "nothing-better"
     after = read_rule(Path(task()["rule"]))
     assert (after.for_answers, after.cascade.max_group_loss) == (before.for_answers, 0.2)
+
+
+def test_a_promise_covers_derived_groups_on_request(cli, project):
+    project()
+    rows = dialects.rows("dev", 240, cued=0.85)
+    padded = [(row[0], row[1] + " ." * 60 * (row[3] == "south"), row[2]) for row in rows]
+    write_table(Path("dev.csv"), COLUMNS[:3], padded)
+    found = tune(cli, "dev.csv", *CASCADE, "--derive", "length")["cascade"]
+    assert [group["n"] for group in found["groups"]] == [240, 120, 120]
+    assert "in every group of 'length'" in found["promise"]
+    assert task()["derive"] == ["length"]
+    assert "--derive length" in cli("tune", "posts", "dev.csv").stderr

@@ -39,7 +39,7 @@ from fairshot_core.config.values import (
     Section,
     folder_or_hub_name,
 )
-from fairshot_core.derived import Derivable, derivable
+from fairshot_core.derived import derivable
 from fairshot_core.errors import ConfigError, InputError, unknown
 from fairshot_core.label_sets import check_set_labels
 from fairshot_core.names import Names
@@ -235,7 +235,7 @@ class TaskConfig(Section):
     groups: tuple[Name, ...] | dict[str, tuple[Name, ...]] | None = None
     """The groups that count, as one list or as a list for each attribute. Any other counts as no
     group."""
-    derive: tuple[Derivable, ...] = ()
+    derive: tuple[str, ...] = ()
     """The attributes to work out from each text, among `"language"`, `"script"` and `"length"`.
     They are measured, and never change an answer."""
 

@@ -161,7 +161,7 @@ any_groups = _regrouped(_any_given)
 
 
 def groups_with(attribute: str) -> ColumnElement[Any]:
-    """What to search for a row's group under `attribute`, since `any_groups` is joined in Python."""
+    """Where SQL finds a row's group under `attribute`, since `any_groups` is merged in Python."""
     if attribute not in DERIVABLE:
         return func.coalesce(_any_given, _predictions.groups)
     gives_it = _any_given.contains(f'"{attribute}":')
