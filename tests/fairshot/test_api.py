@@ -31,8 +31,16 @@ def upstream(tmp_path, monkeypatch):
 
 def test_the_public_names():
     assert dir(fairshot) == [
-        *("Classification", "Evaluation", "Example", "FairshotError", "Pool", "Query"),
-        *("Selector", "Strategy", "classify", "create_app", "evaluate", "score"),
+        *(
+            "Classification",
+            "Classifier",
+            "Evaluation",
+            "Example",
+            "FairshotError",
+            "Pool",
+            "Query",
+        ),
+        *("Selector", "Strategy", "TextDecision", "classify", "create_app", "evaluate", "score"),
     ]
     assert [getattr(fairshot, name).__name__ for name in fairshot.__all__] == fairshot.__all__
 

@@ -168,9 +168,9 @@ def test_an_edited_export_is_not_replaced(cli, study, has_checksum):
 
 
 STOPS_BEFORE_THE_RENAME = """
-import os, sys
+import glob, os, sys
 from fairshot._cli.main import main
-os.fsync = lambda descriptor: (print(flush=True), sys.stdin.read())
+os.fsync = lambda descriptor: glob.glob(".pool*.tmp") and (print(flush=True), sys.stdin.read())
 main(sys.argv[1:])
 """
 
