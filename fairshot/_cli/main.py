@@ -14,7 +14,7 @@ from fairshot_core.errors import FairshotError, RunStoppedError
 
 COMMANDS = {
     "demo": "Do the whole job on bundled tickets, with no key.",
-    "init": "Write fairshot.toml for labelled texts, or for a list of labels.",
+    "init": "Write fairshot.toml for labelled texts, or for labels alone.",
     "split": "Split a labelled file into train, dev and test files.",
     "index": "Build or update the pools' indexes.",
     "explain": "Show the shots and the exact prompt for one text.",

@@ -168,10 +168,33 @@ def test_errors_have_anthropics_shape(start, upstream, monkeypatch):
     assert error(anthropic.RateLimitError) == "rate_limit_error"
 
 
-def test_what_chat_cannot_carry_is_refused_by_name(start):
-    client = client_of(start(backend='routes = ["chat"]'))
+def after_a_tool(*blocks, result="Gold member"):
+    call = {"type": "tool_use", "id": "call1", "name": "look_up", "input": {}}
+    said = [{"type": "tool_result", "tool_use_id": "call1", "content": result}, *blocks]
+    return [*user(TEXT), {"role": "assistant", "content": [call]}, *user(said)]
+
+
+@pytest.mark.parametrize("routes", ["", 'routes = ["chat"]'])
+def test_what_chat_cannot_carry_is_refused_by_name(start, upstream, routes):
+    async def handler(received):
+        is_chat = received.path.endswith("/completions")
+        return await upstream.answer(received) if is_chat else web.Response(status=404)
+
+    upstream.handler, client = handler, client_of(start(backend=routes))
     with pytest.raises(anthropic.BadRequestError, match="`tools`"):
         client.create(**ASKED, tools=[{"type": "web_search_20250305", "name": "web_search"}])
+    with pytest.raises(anthropic.BadRequestError, match="`messages`"):
+        client.create(**ASKED | {"messages": after_a_tool(result=[IMAGE])})
+
+
+@pytest.mark.parametrize("text", [None, "Charged twice"])
+def test_no_shot_comes_between_a_tools_call_and_its_result(start, upstream, text):
+    as_anthropic(upstream)
+    proxy, blocks = start("store_text = true"), [{"type": "text", "text": text}] * bool(text)
+    client_of(proxy).create(**ASKED | {"messages": after_a_tool(*blocks)})
+    sent = [json.dumps(message) for message in upstream.received[-1].body["messages"]]
+    call, result = (at for at, message in enumerate(sent) if "call1" in message)
+    assert (result - call, proxy.ledger()[0]["text"]) == (1, text or TEXT)
 
 
 def test_a_model_that_refuses_max_tokens_gets_its_own_name_for_it(start, upstream):

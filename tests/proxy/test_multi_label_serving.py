@@ -76,6 +76,10 @@ def test_a_set_is_read_in_each_form(text, cell):
         *('["spam", "phishing"]', '{"hate": false}', '{"hate": true, "phishing": true}'),
         *('{"excluded": ["hate"]}', '{"labels": null}', '{"labels": ["spam"', "[true]"),
         *('{"errors": []}', '{"links": [], "verdict": "bad"}', '{"labels": ["spam"]} and hate'),
+        *("[null]", '{"warnings": []}', "Threats: none", "Dismissed: hate", "Choices: hate, spam"),
+        *("None. There is no text provided.", "None, because it is not in English."),
+        *('{"labels": [], "error": "Too long."}', '{"labels": [], "refusal": true}'),
+        *('{"labels": ["spam"], "also": ["hate"]}', '{"labels": [], "is_hate": true}'),
     ],
 )
 def test_a_doubtful_answer_gives_no_set(text):
@@ -236,8 +240,9 @@ def test_a_changed_set_is_written_in_the_shape_of_the_answer(ruled, upstream):
     }
 
 
-def test_a_set_stands_if_the_rest_of_the_answer_depends_on_it(ruled, upstream):
-    upstream.says = lambda _: '{"labels": [], "flagged": false}'
+@pytest.mark.parametrize("rest", [{"flagged": False}, {"clean": True}, {"odds": [0.1, 0, 0]}])
+def test_a_set_stands_if_the_rest_of_the_answer_depends_on_it(ruled, upstream, rest):
+    upstream.says = lambda _: json.dumps({"labels": []} | rest)
     field = ruled(NINE, -NINE, -NINE).account()
     assert (field["labels"], field["warnings"]) == ([], ["rule_skipped"])
     assert field["confidence"] == pytest.approx(0.1 * 0.9 * 0.9)
@@ -273,3 +278,28 @@ def test_the_pool_answers_a_forced_tool(ruled):
     assert json.loads(call["function"]["arguments"]) == dict.fromkeys(FLAGS, False) | {
         "is_spam": True
     }
+
+
+@pytest.mark.parametrize(
+    ("hate", "task", "status", "flagged"),
+    [(-NINE, "", 502, None), (NINE, "", 200, True), (-NINE, 'on_error = "pool"', 200, False)],
+)
+def test_the_pools_guess_clears_no_text_unless_that_was_asked_for(
+    ruled, upstream, hate, task, status, flagged
+):
+    upstream.says = lambda _: "I cannot help with that."
+    proxy = ruled(hate, -NINE, -NINE, task=f'flag = "hate"\n{task}')
+    reply = proxy.http.post(f"{proxy.url}/moderations", json={"input": "A post"})
+    assert reply.status_code == status
+    assert reply.json().get("results", [{}])[0].get("flagged") is flagged
+
+
+def test_a_filtered_text_is_flagged_whatever_the_pool_says(ruled, upstream):
+    async def handler(received):
+        status = 404 if received.path.endswith("/moderations") else 400
+        return web.json_response({"error": {"code": "content_filter"}}, status=status)
+
+    upstream.handler = handler
+    proxy = ruled(-NINE, -NINE, -NINE, task='flag = "hate"\non_error = "pool"')
+    [result] = proxy.http.post(f"{proxy.url}/moderations", json={"input": "Bad"}).json()["results"]
+    assert (result["flagged"], result["fairshot"]["labels"]) == (True, [])

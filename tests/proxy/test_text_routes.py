@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from openai.types import Decision, ModerationCreateResponse
 from support.embedders import FakeEmbedder
-from support.proxy import write_config
+from support.proxy import user, write_config
 
 import fairshot
 from fairshot_core.config import load_config
@@ -26,6 +26,7 @@ TEAM = {
     "choices": [{"value": "Refund"}, {"value": "Billing"}],
 }
 RUDE = {"type": "predicate", "name": "rude", "instructions": "Is it rude?"}
+SYSTEM = {"role": "system", "content": "Answer for the second order only."}
 USAGE = {"input_tokens": 40, "output_tokens": 0}
 
 
@@ -110,6 +111,11 @@ def test_a_request_that_is_wrong_as_a_whole_is_refused(start, body, status):
     assert start().http.post("/v1/classify", json=body).status_code == status
 
 
+def test_an_address_and_a_body_may_not_name_two_tasks(start):
+    proxy, body = start(), {"input": "x", "task": "other"}
+    assert proxy.http.post(f"{proxy.url}/classify", json=body).status_code == 400
+
+
 def test_a_bare_text_is_asked_in_the_applications_own_words(start, upstream, tmp_path):
     system = {"role": "system", "content": "You sort tickets."}
     request = {"messages": [system, {"role": "user", "content": "Ticket: {text}"}]}
@@ -175,6 +181,12 @@ def test_the_backends_own_moderation_fills_in_the_rest_but_not_the_tasks_own(sta
     assert moderate(proxy, [{"type": "text", "text": "Hello"}, IMAGE])["results"][0]["flagged"]
 
 
+def test_the_backends_flag_stands_without_a_category(start, upstream):
+    upstream.says = "fine"
+    with_route(upstream, "/moderations", lambda body: {"results": [{"flagged": True}]})
+    assert moderate(start(FLAG, pool=POSTS), "Hello")["results"][0]["flagged"]
+
+
 def test_what_could_not_be_judged_never_passes_for_harmless(start, upstream):
     proxy = start(FLAG, pool=POSTS)
     upstream.says = "I would rather not say."
@@ -196,6 +208,11 @@ def test_what_could_not_be_judged_never_passes_for_harmless(start, upstream):
         (
             "decisions",
             {"model": "m", "input": [{"role": "user", "content": "a"}] * 2, "questions": [TEAM]},
+        ),
+        ("decisions", {"model": "m", "input": [SYSTEM, *user("a")], "questions": [TEAM]}),
+        (
+            "decisions",
+            {"model": "m", "input": "a", "questions": [TEAM | {"instructions": [IMAGE]}]},
         ),
     ],
 )
@@ -229,6 +246,9 @@ def test_other_questions_go_to_the_backend_and_answers_keep_their_order(start, u
     assert (reply.answers[2].choice, reply.usage.input_tokens) == ("Billing", 940)
     [*_, sent] = (each.body for each in upstream.received if each.path.endswith("/decisions"))
     assert (sent["questions"], sent["model"]) == ([RUDE], "their-model")
+    start().client().decisions.create(model="their-best", input="Hi", questions=[TEAM, RUDE])
+    [*_, sent] = (each.body for each in upstream.received if each.path.endswith("/decisions"))
+    assert sent["model"] == "their-best"
 
 
 def test_as_a_backends_route_its_probabilities_feed_the_rule(

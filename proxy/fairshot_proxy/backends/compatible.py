@@ -214,6 +214,9 @@ class CompatibleBackend(Backend):
             try:
                 completion = await self._by_chat(call)
             except RefusedError:
+                # Only a server that has Anthropic's route words its 404 as Anthropic does.
+                if call.wire is MESSAGES and error.detail.get("type") != "not_found_error":
+                    raise
                 raise error from None
         self._found_missing[route] = time.monotonic() + _MISSING_SECONDS
         return completion

@@ -221,7 +221,15 @@ class SetChange(LabelChange):
             return [] if isinstance(value, list) else _NEW_REASON
         items = value if isinstance(value, list) else [value]
         argues = any(isinstance(item, str) and self._may_argue(name, item) for item in items)
-        if argues or _CONSEQUENCES.search(name) or _CONFIDENCES.search(name):
+        scores_each = isinstance(value, list) and any(type(item) in (int, float) for item in value)
+        may_mean_any = isinstance(value, bool) and not (self.old and self.new)
+        if (
+            argues
+            or scores_each
+            or may_mean_any
+            or _CONSEQUENCES.search(name)
+            or _CONFIDENCES.search(name)
+        ):
             raise _ContradictionError
         return value
 

@@ -9,12 +9,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fairshot_core.api import AnswerShape, FieldPath, Json
-from fairshot_proxy.payloads import as_object, parse
+from fairshot_proxy.payloads import as_object, as_text, parse
 from fairshot_proxy.prompts.plain import (
     APPLIES_KEYS,
-    DENIAL,
     NEXT_EXAMPLE,
-    OTHER_HEADING,
     SET_KEYS,
 )
 from fairshot_proxy.prompts.prose import RETRACTION
@@ -27,12 +25,17 @@ _MARKUP = re.compile(r"[*`\"“”„«»]|(?<!\w)['‘’_]|['‘’_](?!\w)")
 _FENCE = re.compile(r"^```\w*\s|\s```$")
 _MARKER = re.compile(r"^(?:[-•]|(\d{1,3})[.)]) ")
 _TRUTHS = {"yes": True, "true": True, "no": False, "false": False}
-_OTHER_KEY = re.compile(
-    rf"(?:^| )(?:{OTHER_HEADING.pattern}|absent|missing|lack\w*|free|without|negative|un\w+|ir\w+"
-    r"|in(?:app|valid)\w+|possible|potential|maybe|candidates?|available|all|allowed|considered"
-    r"|other|except)(?: |$)"
+_HEADING = re.compile(
+    r"(?:(?:final|applicable|relevant|predicted|detected|matched|assigned|selected|content) )?"
+    rf"(?:{'|'.join(SET_KEYS)}|emotions|topics|themes|violations|harms|flags|results?|output)"
 )
-"""Words in a heading or a key that may stand before other labels than those that apply."""
+"""What is known to stand before the labels that apply. Any other heading may mean the opposite."""
+_FAILURE_KEY = re.compile(r"errors?|refus\w+", re.IGNORECASE)
+_INABILITY = re.compile(
+    r"\b(?:provided|given|read\w*|underst\w+|access\w*|load\w*|determin\w+|classif\w+|assess\w*"
+    r"|evaluat\w+|judg\w+|analy[sz]\w+|unclear|empty|missing|english|enough|\w*sufficient|sorry"
+    r"|able|possible|allowed|my|i)\b"
+)
 
 # The patterns below match a text in which each label has been replaced by this mark.
 _LABEL = "\ue000"
@@ -94,7 +97,7 @@ class SetReader:
             return self._in_flags(value)
         if not isinstance(value, list):
             return None
-        if len(value) == 1 and spoken(str(value[0])) == self._vocabulary.none:
+        if len(value) == 1 and spoken(as_text(value[0])) == self._vocabulary.none:
             return ""
         return self._cell(
             None if isinstance(item, bool) else self._vocabulary.label_for_value(item)
@@ -109,6 +112,8 @@ class SetReader:
         if document is not None:
             around = spoken(f"{before} {after}")
             if self._label.search(around) or _DOUBT.search(around) or RETRACTION.search(around):
+                return None
+            if self._reports_a_failure(document):
                 return None
             if isinstance(shape, SetShape) and shape.flags:
                 flags = {label: _at(document, path) for label, path in shape.flags.items()}
@@ -125,6 +130,12 @@ class SetReader:
         except (ValueError, RecursionError):
             return self._in_words(text)
 
+    def _reports_a_failure(self, document: Json) -> bool:
+        return any(
+            value and _FAILURE_KEY.fullmatch(key) and not self._vocabulary.label_for_flag(key)
+            for key, value in document.items()
+        )
+
     def _in_document(self, document: Json, *, by_name_only: bool) -> str | None:
         if (cell := self._in_flags(document)) is not None:
             return cell
@@ -132,12 +143,14 @@ class SetReader:
             return None
         keys = [key for key in document if key.casefold() in SET_KEYS]
         if not (keys or by_name_only):
-            keys = [key for key, value in document.items() if isinstance(value, list | dict)]
-            # An empty array under an unknown key, beside other fields, may be of anything.
-            keys *= len(document) == 1 or all(map(document.get, keys))
-        if len(keys) != 1 or not _may_head_labels(keys[0]):
+            keys = list(filter(_heads_labels, document))
+        if len(keys) != 1 or (cell := self.in_value(document[keys[0]])) is None:
             return None
-        return self.in_value(document[keys[0]])
+        # Another field that names a label may add it to the list.
+        values = (each for it in document.values() for each in (it if type(it) is list else [it]))
+        named = {self._vocabulary.label_for(each) for each in values if isinstance(each, str)}
+        named |= {self._vocabulary.label_for_flag(key) for key in document if document[key] is True}
+        return cell if named <= {None, *self._vocabulary.space.split(cell)} else None
 
     def _in_flags(self, document: Mapping[str, Any]) -> str | None:
         """A label that is left out does not apply only if the object lists none but true ones."""
@@ -167,7 +180,7 @@ class SetReader:
         marked = self._label.sub(_LABEL, plain)
         if not (found := _STATEMENT.match(marked)):
             return None
-        if found["heading"] and not _may_head_labels(found["heading"]):
+        if found["heading"] and not _heads_labels(found["heading"]):
             return None
         start = (found["first"] or "").count(_LABEL)
         end = start + (found["given"] or "").count(_LABEL)
@@ -195,16 +208,18 @@ class SetReader:
 def _only_explains(rest: str, *, doubts: bool) -> bool:
     """Whether what follows a statement is English that neither adds to it nor takes from it.
 
-    A negation `doubts` a list of labels. After "none" it is what a reason would have.
+    A negation `doubts` a list of labels. After "none" it is what a reason would have, unless the
+    reason is that the text could not be judged.
     """
     if not all(map(_REASON.match, rest.splitlines())) or RETRACTION.search(rest):
         return False
-    return not _DOUBT.search(rest if doubts else re.sub(r"\b(?:no|not)\b|n't\b", "", rest))
+    if doubts:
+        return not _DOUBT.search(rest)
+    return not (_INABILITY.search(rest) or _DOUBT.search(re.sub(r"\b(?:no|not)\b|n't\b", "", rest)))
 
 
-def _may_head_labels(heading: str) -> bool:
-    words = spoken(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading))
-    return not (DENIAL.search(words) or _OTHER_KEY.search(words))
+def _heads_labels(heading: str) -> bool:
+    return bool(_HEADING.fullmatch(spoken(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading))))
 
 
 def _at(document: Any, path: FieldPath) -> Any:

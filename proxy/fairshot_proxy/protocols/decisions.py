@@ -10,6 +10,7 @@ from fairshot_proxy.errors import invalid_reply, unsupported
 from fairshot_proxy.payloads import as_objects, as_text, without
 from fairshot_proxy.protocols.texts import Judged
 from fairshot_proxy.wire import RESPONSES
+from fairshot_proxy.wire.messages import is_text_part
 from fairshot_proxy.wire.responses import input_items, usage_of
 
 
@@ -36,7 +37,8 @@ class DecisionsAdapter:
     def for_the_backend(self) -> Json | None:
         """The request with the other questions, if there are any."""
         others = [each for at, each in enumerate(self.questions) if at not in self.own]
-        model = self.setup.backends[0].model
+        if (model := self.body.get("model")) in (None, self.setup.name):
+            model = self.setup.backends[0].model
         return (
             without(self.body, "fairshot") | {"model": model, "questions": others}
             if others
@@ -78,7 +80,7 @@ class DecisionsAdapter:
 
     def _answer(self, judged: Judged, question: Json, values: Mapping[str, Any]) -> Json:
         named = {"name": question.get("name")}
-        if judged.blocked:
+        if judged.blocked and judged.decision.labels is None:
             return {"type": "refusal", **named}
         scores, decision = judged.scores(list(values)), judged.decision
         if question["type"] == "predicate":
@@ -103,13 +105,14 @@ def text_in(body: Json) -> str:
 def _is_one_text(body: Json) -> bool:
     """A question is about the whole input, and a task judges one text."""
     items = as_objects(input_items(body))
-    said = [item for item in items if item.get("role") not in ("system", "developer")]
-    return len(said) == 1 and bool(text_in(body).strip()) and not RESPONSES.has_attachments(body)
+    return len(items) == 1 and bool(text_in(body).strip()) and not RESPONSES.has_attachments(body)
 
 
 def _labels(setup: Setup, question: Json) -> dict[str, Any]:
     """The labels that a question is about, with their values there. Empty for other questions."""
     vocabulary = setup.vocabulary
+    if not all(map(is_text_part, as_objects(question.get("instructions")))):
+        return {}
     if question.get("type") == "predicate":
         label = vocabulary.labels.find(as_text(question.get("name")))
         return {label: True} if label else {}

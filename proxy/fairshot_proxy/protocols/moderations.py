@@ -99,13 +99,17 @@ class ModerationAdapter:
         checked: dict[str, list[str]] = {name: [] for name in names}
 
         labels: Sequence[str] = ()
-        if judged and not blocked:
+        if judged and not (blocked and judged.decision.labels is None):
             labels = judged.decision.labels or ()
             for label, score in judged.scores(list(own)).items():
                 found[own[label]], scores[own[label]] = label in labels, score
                 checked[own[label]] = ["text"]
         # A text that a provider would not even read is flagged, though for no category.
         flagged = blocked or any(label in labels for label in self.setup.flags)
+        # So is one that the backend flags without saying what for.
+        flagged |= theirs.get("flagged") is True and not any(
+            as_object(theirs.get("categories")).values()
+        )
 
         for name, applies in as_object(theirs.get("categories")).items():
             inputs = as_object(theirs.get("category_applied_input_types")).get(name, ["text"])
@@ -117,6 +121,10 @@ class ModerationAdapter:
                 scores[name] = max(scores.get(name, 0.0), score)
                 checked[name] = list(dict.fromkeys([*checked.get(name, ()), *(inputs or ())]))
                 flagged |= applies
+        # A model that will not answer is often looking at the worst texts, so no guess clears one.
+        guessed = judged and judged.decision.outcome == "unparsed"
+        if judged and guessed and not (flagged or self.setup.task.on_error == "pool"):
+            raise judged.unread
         empty = judged is None and not self.has_images
         unchecked = [name for name in names if not (checked[name] or empty)]
         return {

@@ -35,18 +35,20 @@ class Judged:
 
     @property
     def blocked(self) -> bool:
-        """Whether it has no label because a content filter or the model declined."""
+        """Whether a content filter or the model declined it. The pool may have labelled it."""
         decision = self.decision
-        refused = any(choice.refused for choice in decision.choices)
-        return decision.labels is None and (decision.outcome == "filtered" or refused)
+        return decision.outcome == "filtered" or any(each.refused for each in decision.choices)
+
+    @property
+    def unread(self) -> ApiError:
+        message = f"The backend's answer for {self.request.id} names none of the task's labels."
+        return GatewayError(502, "unparsed", message)
 
     def scores(self, labels: list[str]) -> Scores:
         """Each label's probability, or 1 and 0 if there are none. Raises the error of no label."""
         decision = self.decision
         if decision.labels is None:
-            message = f"The backend's answer for {self.request.id} names none of the task's labels."
-            error = decision.error if isinstance(decision.error, ApiError) else None
-            raise error or GatewayError(502, "unparsed", message)
+            raise decision.error if isinstance(decision.error, ApiError) else self.unread
         known = decision.scores or dict.fromkeys(decision.labels, 1.0)
         return {label: known.get(label, 0.0) for label in labels}
 

@@ -62,9 +62,10 @@ class AnthropicFormat(WireFormat):
 
     def has_attachments(self, body: Json) -> bool:
         return any(
-            block.get("type") not in ("text", "tool_use", "tool_result", *THINKING)
+            part.get("type") not in ("text", "tool_use", "tool_result", *THINKING)
             for message in as_objects(body.get("messages"))
             for block in as_objects(message.get("content"))
+            for part in [block, *as_objects(block.get("content"))]
         )
 
     def wants_more(self, body: Json) -> bool:

@@ -142,6 +142,8 @@ def _chat_turns(message: Json, *, lenient: bool = False) -> Iterator[Json]:
     parts, calls = [], []
     for block in as_objects(content):
         if (kind := block.get("type")) == "tool_result":
+            if not (lenient or all(map(messages.is_text_part, as_objects(block.get("content"))))):
+                raise _untranslatable("messages")
             said = messages.text_of(block.get("content"))
             yield {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": said}
         elif kind == "tool_use":

@@ -105,7 +105,12 @@ def with_prompt(
         else:
             shots.append(turn("assistant", answer))
     last = messages[position]
-    query = {**last, "content": _wrap(last["content"], prompt)}
+    content = last["content"]
+    if results := [part for part in as_objects(content) if part.get("type") == "tool_result"]:
+        # They must follow their calls at once.
+        shots.insert(0, {**last, "content": results})
+        content = [part for part in content if part not in results]
+    query = {**last, "content": _wrap(content, prompt)}
     system = [turn("system", prompt.system)] if prompt.system else []
     return [*system, *messages[:position], *shots, query, *messages[position + 1 :]]
 
@@ -132,7 +137,12 @@ def output_format(requested: Json, functions: list[Json], choice: Any) -> Output
 def _last_user_position(messages: Any) -> int | None:
     if isinstance(messages, list):
         for position in reversed(range(len(messages))):
-            if as_object(messages[position]).get("role") == "user":
+            message = as_object(messages[position])
+            # Anthropic's API sends a tool's result in the user's name.
+            kinds = {
+                part.get("type") == "tool_result" for part in as_objects(message.get("content"))
+            }
+            if message.get("role") == "user" and kinds != {True}:
                 return position
     return None
 

@@ -40,6 +40,8 @@ async def classify(http: Request) -> Response:
     adapter = ClassifyAdapter.of(body, limits)
     if setup is None and not adapter.task and len(deployment.setups) != 1:
         raise invalid_request("Say which task is meant, with `task`.", "task")
+    if setup and body.get("task") not in (None, setup.name):
+        raise invalid_request(f"This address is for the task {setup.name!r}, and no other.", "task")
     setup = setup or deployment.named(adapter.task or next(iter(deployment.setups)))
     parsed = adapter.parse(_parser(http, setup), limits)
     if refused := sum(isinstance(each, ApiError) for each in parsed):
