@@ -313,6 +313,7 @@ def _read_inputs(
         provenance=Provenance(
             collection=collection,
             label_points=list(study.label_values.values()) if study else (),
+            labels_were_choices=study is not None and study.labels_are_choices,
             task=notes.name,
             design_choices=notes.design_choices,
         ),

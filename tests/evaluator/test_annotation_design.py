@@ -8,7 +8,7 @@ import pytest
 from fairshot_core.errors import FairshotError
 from fairshot_core.tables import Table
 from fairshot_evaluator.annotation.design import answers_from_column, design_study, draw_sample
-from fairshot_evaluator.annotation.pages import compare_with_model
+from fairshot_evaluator.annotation.feedback import compare_with_model
 from fairshot_evaluator.annotation.store import new_code, read_code
 from fairshot_evaluator.annotation.study import DemographicQuestion, StudySettings
 

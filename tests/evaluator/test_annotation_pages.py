@@ -68,6 +68,7 @@ def test_the_page_of_an_item_is_the_same_whatever_its_id_label_group_or_answer(s
         it.response.text.replace(it.text, "")
         .replace(it.hidden("item"), "")
         .replace(it.hidden("token"), "")
+        .replace(it.hidden("stamp"), "")
         for it in raters
     }
     assert (len({it.text for it in raters}), len(pages)) == (12, 1)
@@ -93,6 +94,7 @@ def test_sending_any_form_twice_does_it_once(store):
         assert rater.send(form).send(form).response.status_code == 200
 
     twice("consent", agree="yes")
+    code = rater.http.cookies["fairshot_rater"]
     twice("describe")
     first = rater.text
     twice("rate", choice=1)
@@ -103,8 +105,104 @@ def test_sending_any_form_twice_does_it_once(store):
     twice("finish")
     twice("more")
     assert rater.sees("Text 2 of 5") and len(Raters(store).everyone()) == 1
+    twice("leave")
+    assert rater.sees("You are signed out")
+    twice_more = rater.open("data").form("resume-to-withdraw", code=code)
+    assert rater.send(twice_more).send(twice_more).sees("This erases your 1 rating")
     twice("withdraw", sure="yes")
-    assert store.load().withdrawn == 1
+    assert rater.sees("You have withdrawn") and store.load().withdrawn == 1
+
+
+@pytest.mark.parametrize(
+    ("page", "action", "fields"),
+    [
+        ("data", "withdraw", {"sure": "yes"}),
+        ("about", "describe", {"own:country": "Stale"}),
+        ("", "rate", {"choice": 1}),
+        ("", "skip", {}),
+        ("", "undo", {}),
+        ("", "finish", {}),
+        ("", "more", {}),
+    ],
+)
+@pytest.mark.parametrize("meanwhile", ["carried on", "withdrew", "was erased", "signed out"])
+def test_a_stale_tab_changes_nothing(store, page, action, fields, meanwhile):
+    rater = ScriptedRater.of(store).join()
+    first = rater.hidden("item")
+    rater.press("rate", choice=0).press("finish" if action == "more" else "consent", agree="yes")
+    stale = rater.open(page).form(action, **fields, **{"item": first} if action == "undo" else {})
+    if meanwhile == "withdrew":
+        rater.open("data").press("withdraw", sure="yes")
+    elif meanwhile == "was erased":  # By the organiser, so the browser keeps its code.
+        Raters(store).withdraw(Raters(store).find(rater.code).pseudonym)
+    elif meanwhile == "signed out":
+        rater.press("leave")
+    if meanwhile != "carried on":
+        rater.open().join()
+    rater.open("about").press("describe", **{"own:country": "Peru"})
+    rater.press("more").press("undo", item=first).press("rate", choice=1).press("rate", choice=0)
+    if action == "undo" and meanwhile == "carried on":
+        rater.press("undo", item=list(Raters(store).find(rater.code).answers)[-1])
+    if action == "more":
+        rater.press("finish")
+    before = Raters(store).everyone()
+    assert not rater.send(stale).sees("You have withdrawn")
+    assert Raters(store).everyone() == before
+
+
+def test_the_next_person_does_not_get_the_code_of_one_who_withdrew(store):
+    rater = ScriptedRater.of(store).join()
+    first = rater.code
+    assert rater.open("data").press("withdraw", sure="yes").open().join().code != first
+
+
+def seat(store, *choices):
+    """Add a rater for each of `choices`, who gives it to every item."""
+    raters = Raters(store)
+    for choice in choices:
+        code = joined(raters)
+        while item := raters.with_next_item(code).showing:
+            raters.answer(code, item, choice)
+
+
+def test_a_rater_is_compared_with_several_others_and_never_with_one(store):
+    seat(store, 1, 1, None)
+    rater = ScriptedRater.of(store).join()
+    rater.rate_all(lambda _: 1)
+    rater.press("more").rate_all(lambda _: 0)
+    assert rater.sees("could give someone's answers away")
+    seat(store, 0)
+    page = rater.open().response.text
+    assert rater.sees("the other raters' commonest answer on 4 of 8 texts")
+    seat(store, 0, 0)  # They turn the majority, which reloading must not show.
+    assert rater.open().response.text == page
+
+    newcomer = ScriptedRater.of(store).join()
+    newcomer.rate_all()
+    assert newcomer.sees("could give someone's answers away")  # Four texts are too few.
+
+
+def test_on_a_scale_a_rater_is_compared_with_the_middle_answer(store, tmp_path):
+    settings = StudySettings(choices=("fine", "edgy", "rude"), per_rater=7)
+    drawn = draw_sample(read_table(tmp_path / "posts.csv"), settings)
+    store.save(design_study(settings, drawn.sample, None))
+    seat(store, 0, 1, 2)
+    rater = ScriptedRater.of(store).join()
+    for choice in (0, 1, 1, 2, 2, 2):
+        rater.press("rate", choice=choice)
+    assert rater.press("skip").sees("middle answer on 2 of 6 texts")
+    assert rater.sees("On 1 text you were nearer to “fine”")
+    assert rater.sees("On 3 texts you were nearer to “rude”")
+
+
+@pytest.mark.parametrize("comma", [",", ";", "，", "、", "；", "\u060c ", "\u061b"])
+def test_any_scripts_comma_separates_answers(store, comma):
+    languages = [f"l{n}" for n in range(10, 30)]  # They fill the box.
+    typed = comma.strip().join(languages[:-1]) + comma + languages[-1]
+    rater = ScriptedRater.of(store).join(own__native_language=typed)
+    assert rater.open("about").sees(f'value="{", ".join(languages)}"')
+    rater.press("describe", **{"own:native_language": ", ".join(languages)})
+    assert Raters(store).find(rater.code).demographics["native_language"] == languages
 
 
 def test_an_answer_from_an_old_tab_never_lands_on_another_item(store):
@@ -164,15 +262,17 @@ def test_a_code_carries_on_in_another_browser(store):
     first = ScriptedRater.of(store).join(own__country="Peru").press("rate", choice=0)
     second = ScriptedRater.of(store).open("data")
     assert second.press("resume", code=new_code()).sees("Nothing is stored under that code")
-    assert second.press("resume", code=first.code.lower()).text == first.text
+    wide = "".join(chr(ord(letter) + 0xFEE0) for letter in first.code.lower())
+    assert second.press("resume", code=wide).text == first.text
     assert second.open("about").sees('value="Peru"')
-    assert second.press("leave").sees("Content warning") and len(stored(store)) == 1
+    assert second.open("leave").sees(first.code)
+    assert second.press("leave").open().sees("Content warning") and len(stored(store)) == 1
 
 
 def test_withdrawing_later_leaves_no_byte_behind(store, caplog):
     leaver = ScriptedRater.of(store).join(own__country="Atlantis")
     leaver.rate_all()
-    leaver.press("describe", **{"own:country": "Lemuria"})
+    leaver.open("about").press("describe", **{"own:country": "Lemuria"})
     kept = ScriptedRater.of(store).join(own__country="Peru").rate_all()
     traces = [
         Raters(store).find(leaver.code).pseudonym,

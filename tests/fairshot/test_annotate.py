@@ -76,7 +76,9 @@ def test_a_file_needs_only_texts(annotate):
     Path("bare.jsonl").write_text('{"body": "a \\ud800 b"}\n{"body": "c"}\n', encoding="utf-8")
     assert "--text-column" in annotate("bare.jsonl").stderr
     assert "--choice" in annotate("bare.jsonl", "--text-column", "body").stderr
-    assert annotate("bare.jsonl", "--text-column", "body", *SCALE).code == 0
+    asked = ("bare.jsonl", "--text-column", "body", "--question")
+    assert "--choice" in annotate(*asked, "How offensive is this post?").stderr
+    assert "No = 1, Yes = 2" in annotate(*asked, "Is this post offensive?").stderr
     finished = rater("bare.jsonl")
     assert len(finished.rate_all()) == 2 and not finished.sees("model")
     assert list(exported(annotate, "bare.jsonl")[0])[3:5] == ["text", "gender"]
@@ -285,6 +287,28 @@ def test_the_printed_command_measures_the_export(annotate, cli):
             ("Man", "model"): -1 / 3,
         }
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "contrary", "warned"),
+    [
+        (SCALE + MEANS, 7, False),  # r is below 0, as it is by chance half of the time.
+        ((), 12, False),  # The choices are the labels, so no scale can be the wrong way round.
+        (SCALE + MEANS, 11, True),
+    ],
+)
+def test_a_scale_is_suspected_only_if_it_may_be_reversed(annotate, cli, flags, contrary, warned):
+    annotate("posts.csv", *flags)
+
+    def choose(text):
+        number = int(text[5:])
+        return (2 if flags else 1) * ((number % 2 == 0) != (number < contrary))
+
+    rater().rate_all(choose)
+    exported(annotate)
+    ran = cli("positionality", "ratings.csv", "--against", "label", "--json")
+    assert json.loads(ran.stdout)["everyone"][0]["r"] < 0
+    assert ("points the other way" in ran.stderr) == warned
 
 
 def test_a_pool_from_the_export_has_its_labels_in_words(annotate, cli):

@@ -15,6 +15,15 @@ from fairshot_evaluator.annotation.export import StudyResults
 from fairshot_evaluator.annotation.store import StudyStore
 
 MARKUP = "<script>document.title='run'</script><img src=x> {{ 7 * 7 }} &amp;\n" + "w" * 300
+ARABIC = ("هذا", "فيلم", "رائع")
+LEFT_EDGES = """(quote, words) => words.map((word) => {
+  const texts = document.createTreeWalker(quote, NodeFilter.SHOW_TEXT), range = new Range();
+  while (!texts.nextNode().data.includes(word));
+  const at = texts.currentNode.data.indexOf(word);
+  range.setStart(texts.currentNode, at);
+  range.setEnd(texts.currentNode, at + word.length);
+  return range.getBoundingClientRect().left;
+})"""
 
 
 class Annotate(Server):
@@ -43,6 +52,13 @@ class AnnotateMarkup(Annotate):
             (f"{MARKUP} {n}", label, "<b>rude") for n, label in enumerate(["<b>rude", "fine"] * 2)
         ]
         write_table(self.folder / "posts.csv", ("text", "label", "prediction"), rows)
+
+
+class AnnotateArabic(Annotate):
+    def prepare(self):
+        starts = ["@user", "RT @user:", "https://example.org/a?b"]
+        rows = [(f"{start} {' '.join(ARABIC)}!", str(n % 2)) for n, start in enumerate(starts)]
+        write_table(self.folder / "posts.csv", ("text", "label"), rows)
 
 
 def test_no_confirmed_rating_is_lost_when_the_server_is_killed():
@@ -110,7 +126,10 @@ def test_a_scripted_rater_needs_only_a_keyboard_and_a_narrow_screen(server, page
     for key in ("Tab", "Space", "Tab", "Tab", "Tab"):
         page.keyboard.press(key)
     page.keyboard.type('"><b>scripted')
-    submit("Enter")
+    page.keyboard.press("Enter")  # It must not send the half that is filled in.
+    page.get_by_label("In which country").press_sequentially("Peru\n")
+    with page.expect_navigation():
+        page.get_by_role("button").press("Enter")
 
     check_screen("Text 1 of 4")
     assert page.get_by_role("group", name="Which answer fits").get_by_role("radio").count() == 2
@@ -130,6 +149,7 @@ def test_a_scripted_rater_needs_only_a_keyboard_and_a_narrow_screen(server, page
     (stored,) = server.collected.raters
     assert list(stored.answers.values()) == [0, 1, None, 0]
     assert stored.demographics["gender"] == ["Woman", '"><b>scripted']
+    assert stored.demographics["country"] == ["Peru"]
     page.reload()
     check_screen("Thank you")
     page.goto(f"{server.link}about")
@@ -146,3 +166,53 @@ def test_a_scripted_rater_needs_only_a_keyboard_and_a_narrow_screen(server, page
     eventually(lambda: "has withdrawn" in server.log)
     assert all(url.startswith(f"http://127.0.0.1:{server.port}/") for url in requests)
     assert not complaints
+
+
+def test_on_a_phone_no_page_takes_a_second_tap_and_arabic_reads_from_the_right(page):
+    # Tall, so that every control of every page can be tapped without scrolling.
+    size = {"width": 430, "height": 3000}
+    phone = page.context.browser.new_page(viewport=size, has_touch=True, is_mobile=True)
+    # The pages' time stands still, so that no test waits on it or races it.
+    phone.context.new_cdp_session(phone).send("Animation.setPlaybackRate", {"playbackRate": 0})
+    phone.add_init_script("onclick = (event) => (window.tapped ??= []).push(event.target.tagName)")
+
+    def arrive(title):
+        """Half a second after the page has come, tap on all that it has."""
+        assert phone.title().startswith(title)
+        phone.evaluate("document.getAnimations().forEach((each) => { each.currentTime = 500; })")
+        for control in phone.locator("a, button:enabled, label").all()[-6:]:
+            box = control.bounding_box()
+            phone.touchscreen.tap(box["x"] + 9, box["y"] + 9)
+        assert phone.evaluate("[...new Set(tapped)]") == ["HTML"]
+        phone.evaluate("document.getAnimations().forEach((each) => { each.currentTime = 999; })")
+
+    def go(name, title, role="button"):
+        with phone.expect_navigation():
+            phone.get_by_role(role, name=name).tap()
+        arrive(title)
+
+    with AnnotateArabic() as server:
+        phone.goto(server.link)
+        arrive("Before you start")
+        phone.get_by_role("checkbox").tap()
+        go("Start", "About you")
+        code = phone.locator("code").inner_text()
+        go("Continue", "Text 1")
+        for after in ("Text 2", "Text 3", None):
+            quote = phone.locator("blockquote")
+            first = ["@", "user"] if "@" in quote.inner_text() else ["https", "?b"]
+            start, end, *rest = quote.evaluate(LEFT_EDGES, [*first, *ARABIC, "!"])
+            assert start < end and [start, *rest] == sorted([start, *rest], reverse=True)
+            if after:
+                phone.get_by_role("radio").first.tap()
+                go("Save and go on", after)
+        go("Sign out", "Sign out", "link")
+        go("Sign out of this browser", "You are signed out")
+        phone.go_back()
+        assert code not in phone.content()
+        phone.goto(f"{server.link}data")
+        arrive("Your data")
+        phone.get_by_role("textbox").fill(code)
+        go("Carry on", "Text 3")
+        go("Stop here", "Thank you")
+        assert len(server.collected.ratings) == 2

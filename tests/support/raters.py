@@ -32,7 +32,7 @@ class ScriptedRater:
         return cls(http, f"/{store.load().invitation}/")
 
     def open(self, page=""):
-        self.response = self.http.get(self.link + page)
+        self.response = self.http.get(self.link + page, follow_redirects=True)
         return self
 
     def hidden(self, name):
@@ -42,6 +42,7 @@ class ScriptedRater:
     def form(self, action, **fields):
         return {
             "token": self.hidden("token"),
+            "stamp": self.hidden("stamp"),
             "item": self.hidden("item"),
             "action": action,
         } | fields

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,6 +37,7 @@ from fairshot_evaluator.runs.folder import load_run, read_manifest
 
 _Stratum: TypeAlias = tuple[str, tuple[tuple[str, str], ...]]
 _SCORE_BANDS = 5
+_OPEN_QUESTION = re.compile(r"\W*(how|what|which|who|whose|why|when|where|to what)\b", re.I)
 
 log = logging.getLogger(__name__)
 
@@ -95,6 +97,10 @@ def design_study(settings: StudySettings, sample: StudySample, model: ModelAnswe
             "The labels or the model's answers are scores, so the scale needs a direction. Give "
             "it from a low score to a high one, as in: --choice No --choice Maybe --choice Yes"
         )
+    nothing_to_offer = not (settings.choices or sample.labels or model)
+    if nothing_to_offer and not _OPEN_QUESTION.match(settings.question):
+        log.warning(f"{sample.source} has no labels, so raters answer No or Yes. See --choice.")
+        settings = settings.model_copy(update={"choices": ("No", "Yes")})
     scale = build_scale(settings, sample.labels, model.labels if model else ())
     return Study(settings=settings, scale=scale, sample=sample, model=model)
 

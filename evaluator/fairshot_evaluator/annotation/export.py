@@ -18,14 +18,17 @@ from fairshot_core.outputs import checksum
 from fairshot_core.storage import atomic_write
 from fairshot_core.tables import check_writable, read_table, write_table
 from fairshot_evaluator.annotation.store import Rater, Raters, StoredStudy, StudyStore
-from fairshot_evaluator.annotation.study import SEPARATOR, Study, StudyItem
+from fairshot_evaluator.annotation.study import SEPARATOR, Study, StudyItem, are_numbers
 from fairshot_evaluator.reports.text import counted
 
 _ASSIGNMENT = (
     "Each rater was given the item with the fewest ratings that they had not yet seen, could skip "
     "it, and saw neither its label nor the model's answer before rating it."
 )
-_FEEDBACK = " After each round they were shown the model's answers, and could go on rating."
+_FEEDBACK = (
+    " After each round they were shown {}how often they had agreed with other raters, and could go "
+    "on rating."
+)
 
 
 class StudyStatement(BaseModel):
@@ -60,6 +63,12 @@ class StudyStatement(BaseModel):
     def scale_text(self) -> str:
         """The choices and their numbers, for a person to read."""
         return format_scale(self.scale) + ("" if self.ordered else " (in no order)")
+
+    @property
+    def labels_are_choices(self) -> bool:
+        """Whether each label is a word that raters could choose, at the same place on the scale."""
+        labels = self.label_values
+        return labels.items() <= self.scale.items() and not are_numbers(labels)
 
     def facts(self) -> list[tuple[str, str]]:
         """Return headings and their sentences, ready for a report."""
@@ -135,7 +144,8 @@ class StudyResults:
             else {},
             demographics={question.name: question.ask for question in settings.demographics},
             sampling=study.sample.method,
-            assignment=_ASSIGNMENT + (_FEEDBACK if study.model else ""),
+            assignment=_ASSIGNMENT
+            + _FEEDBACK.format("the model's answers and " * bool(study.model)),
             model=f"From {study.model.source}." if study.model else None,
             raters=len({rater.pseudonym for _, rater, _ in ratings}),
             ratings=len(ratings),

@@ -1,32 +1,44 @@
 """What raters see, and what their buttons do. The pages are plain forms, with no script.
 
 A rater consents, describes themselves, rates a round of items, and then sees how their answers
-compare with the model's.
+compare with the model's and with other raters'.
 """
 
+import hashlib
+import json
 import logging
+import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
-from itertools import combinations
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from jinja2 import Environment
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from fairshot_core import templates
+from fairshot_evaluator.annotation.feedback import OtherRaters, compare_with_model
 from fairshot_evaluator.annotation.store import Rater, Raters, code_digest, new_code, read_code
-from fairshot_evaluator.annotation.study import MAX_ANSWER_LENGTH, RatingScale, Study
+from fairshot_evaluator.annotation.study import MAX_ANSWER_LENGTH, Study
+from fairshot_evaluator.reports.direction import direction, in_reading_order
 from fairshot_evaluator.reports.text import counted
 
-Agreement: TypeAlias = Literal["Agreed", "Differed", "In between"]
 COOKIE = "fairshot_rater"
 
-_MIN_ITEMS_FOR_A_SHARE = 10
 _COOKIE_SECONDS = 30 * 24 * 3600
+_PAGE_AFTER = {
+    "leave": "signed-out",
+    "withdraw": "withdrawn",
+    "resume": "./",
+    "resume-to-withdraw": "data",
+}
+"""The actions that give the browser another code, and where each leads."""
 _UNKNOWN_CODE = (
     "Nothing is stored under that code. Either it is mistyped, or it has already been withdrawn."
 )
+_OUT_OF_DATE = "That page was out of date, so what you sent was not saved. Carry on from here."
+_NOT_ERASED = "You have given more since that page was opened, so nothing was erased. Try again."
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +70,7 @@ class Screens:
 
     study: Study
     raters: Raters
+    others: OtherRaters
 
     def goal_after(self, answered: int) -> int:
         """Return the number of answers at which a round ends, if it starts after `answered`."""
@@ -72,7 +85,7 @@ class Screens:
         if rater is None:
             return self.show("consent", request, None, problem, size=self.goal_after(0))
         if rater.demographics is None:
-            return self.about(request)
+            return self.about(request, problem)
         if rater.showing is not None:
             return self.show("item", request, rater, problem, item=self.study.items[rater.showing])
         return self.show(
@@ -80,20 +93,29 @@ class Screens:
             request,
             rater,
             problem,
-            rated=sum(choice is not None for choice in rater.answers.values()),
             more=self.goal_after(len(rater.answers)) - len(rater.answers),
             comparison=compare_with_model(self.study, rater.answers),
+            others=self.others.compare(rater),
         )
 
-    def about(self, request: RaterRequest) -> Response:
+    def about(self, request: RaterRequest, problem: str = "") -> Response:
         """Show the questions about the rater."""
         if (rater := self.raters.find(request.code)) is None:
-            return self.current(request)
-        return self.show("about", request, rater, longest=MAX_ANSWER_LENGTH)
+            return self.current(request, problem)
+        return self.show("about", request, rater, problem, longest=MAX_ANSWER_LENGTH)
 
     def data(self, request: RaterRequest, problem: str = "") -> Response:
         """Show the page on which a rater withdraws, or resumes with their code."""
         return self.show("data", request, self.raters.find(request.code), problem)
+
+    def leave(self, request: RaterRequest) -> Response:
+        """Show a rater their code once more, before they sign out."""
+        rater = self.raters.find(request.code)
+        return self.show("leave", request, rater) if rater else _redirect("signed-out")
+
+    def farewell(self, name: str, request: RaterRequest) -> Response:
+        """Confirm a withdrawal or a signing out, unless someone has joined in the browser since."""
+        return _redirect() if self.raters.find(request.code) else self.show(name, request, None)
 
     def show(
         self,
@@ -119,35 +141,58 @@ class Screens:
 
 @dataclass(frozen=True, slots=True)
 class Actions:
-    """The handlers of the forms' buttons. `secure` says that raters use HTTPS."""
+    """The handlers of the forms' buttons. `secure` says that raters use HTTPS.
+
+    A form changes only what its page showed: it carries a `stamp` of that. One that is out of date
+    is refused, unless it asks for what is already so, as the second half of a double tap does.
+    """
 
     screens: Screens
     raters: Raters
     secure: bool
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _code_changes: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=1000))
 
-    def by_name(self) -> dict[str, Handler]:
-        """Return the handler for each value of a form's `action` field."""
-        return {
-            "consent": self._consent,
+    def handle(self, request: RaterRequest) -> Response | None:
+        """Carry out a form's `action`, or return None if there is no such action."""
+        handlers: dict[str, Callable[[RaterRequest, Rater], Response]] = {
             "describe": self._describe,
             "rate": self._rate,
-            "skip": lambda request: self._answer(request, None),
+            "skip": lambda request, rater: self._answer(request, rater, None),
             "undo": self._undo,
             "finish": self._finish,
             "more": self._more,
-            "resume": lambda request: self._sign_in(request, "./"),
-            "resume-to-withdraw": lambda request: self._sign_in(request, "data"),
-            "leave": lambda _: self._redirect(as_code=new_code()),
             "withdraw": self._withdraw,
         }
+        match action := request.field("action"):
+            case "consent":
+                return self._consent(request)
+            case "resume" | "resume-to-withdraw":
+                return self._sign_in(request)
+            case "leave":
+                return self._change_code(request, new_code())
+        if action not in handlers:
+            return None
+        with self._lock:  # No other tab may come between the check of a stamp and the change.
+            if rater := self.raters.find(request.code):
+                return handlers[action](request, rater)
+        if action == "withdraw":
+            return self._change_code(request, new_code())
+        return self.screens.current(request, _OUT_OF_DATE)
+
+    def repeated(self, request: RaterRequest) -> Response | None:
+        """Answer a form that has already changed the browser's code, and so has an old token."""
+        action = request.field("action")
+        sent_before = (request.field("token"), action) in self._code_changes.copy()
+        return _redirect(_PAGE_AFTER[action]) if sent_before else None
 
     def _consent(self, request: RaterRequest) -> Response:
         if not request.field("agree"):
             return self.screens.current(request, "Tick the box if you agree to take part.")
         self.raters.join(request.code, self.screens.goal_after(0))
-        return self._redirect()
+        return _redirect()
 
-    def _describe(self, request: RaterRequest) -> Response:
+    def _describe(self, request: RaterRequest, rater: Rater) -> Response:
         answers = {
             question.name: question.read(
                 request.form.get(f"option:{question.name}", ()),
@@ -155,52 +200,87 @@ class Actions:
             )
             for question in self.screens.study.settings.demographics
         }
-        self.raters.describe(request.code, answers)
-        return self._redirect()
+        if request.field("stamp") == stamp(rater, ratings=False):
+            self.raters.describe(request.code, answers)
+        elif answers != rater.demographics:
+            return self.screens.about(request, _OUT_OF_DATE)
+        return _redirect()
 
-    def _rate(self, request: RaterRequest) -> Response:
+    def _rate(self, request: RaterRequest, rater: Rater) -> Response:
         if request.field("choice") not in map(str, range(len(self.screens.study.scale.choices))):
             return self.screens.current(request, "Choose an answer, or skip this text.")
-        return self._answer(request, int(request.field("choice")))
+        return self._answer(request, rater, int(request.field("choice")))
 
-    def _answer(self, request: RaterRequest, choice: int | None) -> Response:
-        if self.raters.answer(request.code, request.field("item"), choice):
-            return self._redirect()
-        return self.screens.current(
-            request, "That page was out of date, so its answer was not saved. Carry on from here."
+    def _answer(self, request: RaterRequest, rater: Rater, choice: int | None) -> Response:
+        item = request.field("item")
+        return self._step(
+            request,
+            rater,
+            lambda: self.raters.answer(request.code, item, choice),
+            done=(item, choice) in rater.answers.items(),
         )
 
-    def _undo(self, request: RaterRequest) -> Response:
-        self.raters.undo(request.code, request.field("item"))
-        return self._redirect()
+    def _undo(self, request: RaterRequest, rater: Rater) -> Response:
+        item = request.field("item")
+        return self._step(
+            request, rater, lambda: self.raters.undo(request.code, item), done=rater.showing == item
+        )
 
-    def _finish(self, request: RaterRequest) -> Response:
-        self.raters.finish(request.code)
-        return self._redirect()
+    def _finish(self, request: RaterRequest, rater: Rater) -> Response:
+        return self._step(
+            request, rater, lambda: self.raters.finish(request.code), done=rater.finished
+        )
 
-    def _more(self, request: RaterRequest) -> Response:
-        if rater := self.raters.find(request.code):
-            self.raters.another_round(request.code, self.screens.goal_after(len(rater.answers)))
-        return self._redirect()
+    def _more(self, request: RaterRequest, rater: Rater) -> Response:
+        goal = self.screens.goal_after(len(rater.answers))
+        return self._step(
+            request,
+            rater,
+            lambda: self.raters.another_round(request.code, goal),
+            done=not rater.finished,
+        )
 
-    def _sign_in(self, request: RaterRequest, page: str) -> Response:
+    def _step(
+        self, request: RaterRequest, rater: Rater, take: Callable[[], object], *, done: bool
+    ) -> Response:
+        if request.field("stamp") == stamp(rater, demographics=False):
+            take()
+        elif not done:
+            return self.screens.current(request, _OUT_OF_DATE)
+        return _redirect()
+
+    def _sign_in(self, request: RaterRequest) -> Response:
         code = read_code(request.field("code"))
         if code is None or self.raters.find(code) is None:
             return self.screens.data(request, _UNKNOWN_CODE)
-        return self._redirect(page, as_code=code)
+        return self._change_code(request, code)
 
-    def _withdraw(self, request: RaterRequest) -> Response:
+    def _withdraw(self, request: RaterRequest, rater: Rater) -> Response:
         if not request.field("sure"):
             return self.screens.data(request, "Tick the box if you want everything erased.")
-        if (rater := self.raters.find(request.code)) and self.raters.withdraw(rater.pseudonym):
-            log.warning("A rater has withdrawn. Export again, and delete any earlier copies.")
-        return self.screens.show("withdrawn", request, None)
+        if request.field("stamp") != stamp(rater):
+            return self.screens.data(request, _NOT_ERASED)
+        self.raters.withdraw(rater.pseudonym)
+        self.screens.others.forget(rater)
+        log.warning("A rater has withdrawn. Export again, and delete any earlier copies.")
+        # The old code must not open the work of whoever uses this browser next.
+        return self._change_code(request, new_code())
 
-    def _redirect(self, page: str = "./", *, as_code: str | None = None) -> Response:
-        response = RedirectResponse(page, 303)
-        if as_code:
-            set_cookie(response, as_code, secure=self.secure)
+    def _change_code(self, request: RaterRequest, code: str) -> Response:
+        self._code_changes.append((request.token, request.field("action")))
+        response = _redirect(_PAGE_AFTER[request.field("action")])
+        set_cookie(response, code, secure=self.secure)
         return response
+
+
+def stamp(rater: Rater, *, demographics: bool = True, ratings: bool = True) -> str:
+    """Return a digest of the parts of a rater's record that a form may change."""
+    parts = [
+        rater.pseudonym,
+        demographics and rater.demographics,
+        ratings and [list(rater.answers.items()), rater.settled, rater.goal],
+    ]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:20]
 
 
 def error_page(message: str, status: int) -> Response:
@@ -221,131 +301,14 @@ def set_cookie(response: Response, code: str, *, secure: bool) -> None:
     )
 
 
+def _redirect(page: str = "./") -> Response:
+    return RedirectResponse(page, 303)
+
+
 @cache
 def _environment() -> Environment:
     environment = templates.environment(__package__)
-    environment.filters["counted"] = counted
-    return environment
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ItemComparison:
-    """A rater's answer to one item, beside the model's."""
-
-    text: str
-    yours: str
-    models: str | None
-    verdict: Agreement | None
-
-
-@dataclass(frozen=True, slots=True)
-class ModelComparison:
-    """How a rater's answers compare with the model's, in words that a few items can bear."""
-
-    finding: str
-    notes: Sequence[str]
-    items: Sequence[ItemComparison]
-
-
-def compare_with_model(study: Study, answers: Mapping[str, int | None]) -> ModelComparison | None:
-    """Compare a rater's answers with the model's, or return None if they share no item.
-
-    Skipped items are left out, so that the rater is not shown a text that they chose to pass.
-    """
-    rated = {key: choice for key, choice in answers.items() if choice is not None}
-    model, scale = study.model, study.scale
-    if model is None or not rated.keys() & model.answers.keys():
-        return None
-    items = [
-        ItemComparison(
-            text=study.items[key].text,
-            yours=scale.choices[choice],
-            models=model.answers.get(key),
-            verdict=_item_agreement(scale, model.labels, choice, model.answers.get(key)),
-        )
-        for key, choice in rated.items()
-    ]
-    if model.labels:
-        finding, notes = _describe_agreement([item.verdict for item in items])
-        if scale.values and len(set(map(scale.position, model.labels))) < len(scale.choices):
-            notes.append("The model had fewer choices. Yours counts as the nearest of them.")
-    else:
-        scored = [
-            (position, float(model.answers[key]))
-            for key, position in rated.items()
-            if key in model.answers
-        ]
-        finding, notes = _describe_ranking(scale, scored)
-    if unanswered := sum(item.models is None for item in items):
-        notes.append(f"Not counted: {counted(unanswered, 'text')} with no answer from the model.")
-    return ModelComparison(finding, notes, items)
-
-
-def _item_agreement(
-    scale: RatingScale, labels: Sequence[str], choice: int, model_answer: str | None
-) -> Agreement | None:
-    """Judge one answer. On a finer scale than the model's, a rating counts as the nearest label."""
-    if model_answer is None or not labels:
-        return None
-    possible = {position for label in labels if (position := scale.position(label)) is not None}
-    nearest = [choice]
-    if scale.values and len(possible) > 1:
-        distances = {
-            position: abs(scale.values[position] - scale.values[choice]) for position in possible
-        }
-        nearest = [
-            position
-            for position, distance in distances.items()
-            if distance == min(distances.values())
-        ]
-    if scale.position(model_answer) not in nearest:
-        return "Differed"
-    return "Agreed" if len(nearest) == 1 else "In between"
-
-
-def _describe_agreement(verdicts: Sequence[Agreement | None]) -> tuple[str, list[str]]:
-    """Return a sentence and notes on how often the rater and the model agreed."""
-    agreed = verdicts.count("Agreed")
-    total = agreed + verdicts.count("Differed")
-    notes = []
-    if total >= _MIN_ITEMS_FOR_A_SHARE:
-        from scipy.stats import binomtest  # Too slow to import for a status or an export.
-
-        low, high = binomtest(agreed, total).proportion_ci(method="wilson")
-        notes.append(
-            f"That is {agreed / total:.0%}, and only an estimate. On many more texts like these "
-            f"it would probably be between {low:.0%} and {high:.0%}."
-        )
-    elif total:
-        notes.append("That is too few texts to say how often you would agree in general.")
-    if between := verdicts.count("In between"):
-        notes.append(
-            f"Not counted: {counted(between, 'text')} that you rated halfway between the model's "
-            "answer and another that it could have given."
-        )
-    if not total:
-        return "None of your ratings is clearly for or against the model's answer.", notes
-    return f"You and the model agreed on {agreed} of {counted(total, 'text')}.", notes
-
-
-def _describe_ranking(
-    scale: RatingScale, scored: Sequence[tuple[int, float]]
-) -> tuple[str, list[str]]:
-    """Return a sentence and notes on how well the model's scores follow the ratings.
-
-    A score is neither right nor wrong by itself, so pairs of items are compared by their order.
-    """
-    values = scale.values or range(len(scale.choices))
-    pairs = [
-        (values[first] - values[second]) * (first_score - second_score)
-        for (first, first_score), (second, second_score) in combinations(scored, 2)
-        if values[first] != values[second]
-    ]
-    if not pairs:
-        return "The model gives scores, which are shown beside your ratings below.", []
-    finding = (
-        f"Of {counted(len(pairs), 'pair')} of texts that you rated differently, the model's "
-        f"scores put {sum(pair > 0 for pair in pairs)} in the same order as you did."
+    environment.filters.update(
+        counted=counted, direction=direction, in_reading_order=in_reading_order, stamp=stamp
     )
-    basis = f"This rests on only {counted(len(scored), 'text')}, so it is a rough guide."
-    return finding, [f"Scores drawn at random would get about half. {basis}"]
+    return environment

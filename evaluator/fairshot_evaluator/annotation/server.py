@@ -11,6 +11,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from ipaddress import ip_address
 from urllib.parse import parse_qs, urlsplit
 
@@ -25,6 +26,7 @@ from starlette.routing import Route
 
 from fairshot_core.errors import ConfigError
 from fairshot_core.storage import private_folder
+from fairshot_evaluator.annotation.feedback import OtherRaters
 from fairshot_evaluator.annotation.pages import (
     COOKIE,
     Actions,
@@ -59,7 +61,6 @@ _FOREIGN_HOST = (
 )
 _NOT_SAVED = "That could not be saved. Try again in a moment, or tell the organiser."
 
-log = logging.getLogger(__name__)
 log = logging.getLogger(__name__)
 
 
@@ -134,12 +135,15 @@ def build_app(store: StudyStore, *, local: bool, secure: bool = False) -> Starle
     With `local`, it answers only to this machine's own names. `secure` says that raters use HTTPS.
     """
     stored, raters = store.load(), Raters(store)
-    screens = Screens(stored.study, raters)
-    actions = Actions(screens, raters, secure).by_name()
+    screens = Screens(stored.study, raters, OtherRaters(stored.study.scale, raters))
+    actions = Actions(screens, raters, secure)
     pages: dict[str, Handler] = {
         "": screens.current,
         "about": screens.about,
         "data": screens.data,
+        "leave": screens.leave,
+        "signed-out": partial(screens.farewell, "signed_out"),
+        "withdrawn": partial(screens.farewell, "withdrawn"),
         "page.css": stylesheet,
     }
 
@@ -153,12 +157,13 @@ def build_app(store: StudyStore, *, local: bool, secure: bool = False) -> Starle
         if not invited or name not in pages:
             raise HTTPException(404, _NO_STUDY)
         rater_request = await _receive(request)
-        handler = (
-            actions.get(rater_request.field("action")) if request.method == "POST" else pages[name]
-        )
-        if handler is None:
+        if request.method == "POST" and not _is_from_the_page(request, rater_request):
+            if repeated := actions.repeated(rater_request):
+                return repeated
+            raise HTTPException(403, _NOT_FROM_THE_PAGE)
+        handler = actions.handle if request.method == "POST" else pages[name]
+        if (response := await run_in_threadpool(handler, rater_request)) is None:
             raise HTTPException(400, "That form is not one of this study's.")
-        response = await run_in_threadpool(handler, rater_request)
         if _needs_cookie(request, rater_request):
             set_cookie(response, rater_request.code, secure=secure)
         return response
@@ -198,15 +203,14 @@ def _check_public_url(url: str) -> None:
 
 
 async def _receive(request: Request) -> RaterRequest:
-    """Identify the rater and read their form. A form from another site is refused."""
+    """Identify the rater and read their form."""
     code = read_code(request.cookies.get(COOKIE, "")) or new_code()
-    if request.method != "POST":
-        return RaterRequest(code, {})
-    rater_request = RaterRequest(code, await _read_form(request))
+    return RaterRequest(code, await _read_form(request) if request.method == "POST" else {})
+
+
+def _is_from_the_page(request: Request, rater_request: RaterRequest) -> bool:
     from_here = request.headers.get("sec-fetch-site", "same-origin") == "same-origin"
-    if not (from_here and _same_secret(rater_request.field("token"), rater_request.token)):
-        raise HTTPException(403, _NOT_FROM_THE_PAGE)
-    return rater_request
+    return from_here and _same_secret(rater_request.field("token"), rater_request.token)
 
 
 def _needs_cookie(request: Request, rater_request: RaterRequest) -> bool:

@@ -10,6 +10,7 @@ import secrets
 import sqlite3
 import threading
 import time
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -54,6 +55,10 @@ _LEAST_RATED_ITEM = """
     ORDER BY (SELECT count(choice) FROM answers WHERE item = key) + coalesce(held.raters, 0),
         (SELECT count(*) FROM answers WHERE item = key), random()
     LIMIT 1
+"""
+_OTHERS_CHOICES = """
+    SELECT item, other.choice FROM answers AS own JOIN answers AS other USING (item)
+    WHERE own.rater = ? AND other.rater != own.rater AND other.choice IS NOT NULL
 """
 
 
@@ -180,11 +185,16 @@ class Rater:
     answers: Mapping[str, int | None]
     """The position of their choice for each item's key, in the order given. None is a skip."""
     settled: int
-    """How many of the answers are final, because the model's have been shown."""
+    """How many of the answers are final, because the model's or other raters' have been shown."""
     goal: int
     """The number of answers at which their round ends."""
     showing: str | None
     """The key of the item on their screen."""
+
+    @property
+    def rated(self) -> int:
+        """How many of the answers are not skips."""
+        return sum(choice is not None for choice in self.answers.values())
 
     @property
     def finished(self) -> bool:
@@ -193,7 +203,7 @@ class Rater:
 
     @property
     def undoable(self) -> str | None:
-        """The item that they answered last, unless they have seen the model's answer since."""
+        """The item that they answered last, unless they have seen a comparison since."""
         open_answers = () if self.finished else list(self.answers)[self.settled :]
         return open_answers[-1] if open_answers else None
 
@@ -214,6 +224,14 @@ class Raters:
         """Return all the raters."""
         with self.store.transaction() as db:
             return _select_raters(db, "1")
+
+    def others_choices(self, rater: Rater) -> dict[str, list[int]]:
+        """Return what other raters chose for each item that `rater` has answered."""
+        choices: dict[str, list[int]] = {}
+        with self.store.transaction() as db:
+            for item, choice in db.execute(_OTHERS_CHOICES, [rater.pseudonym]):
+                choices.setdefault(item, []).append(choice)
+        return choices
 
     def join(self, code: str, goal: int) -> None:
         """Record that someone has consented, with a first round of `goal` items."""
@@ -303,6 +321,7 @@ def new_code() -> str:
 
 def read_code(typed: str) -> str | None:
     """Return a code in its one spelling, however it was copied, or None if it cannot be one."""
+    typed = unicodedata.normalize("NFKC", typed)  # East Asian keyboards type wide letters.
     symbols = "".join(filter(str.isalnum, typed.upper())).translate(_LOOK_ALIKES)
     return (
         _hyphenate(symbols)

@@ -27,6 +27,8 @@ MAX_ANSWER_LENGTH = 80
 EXPORT_COLUMNS = ("item", "annotator", "rating", "text", "label", "group", "model")
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
+# Commas and semicolons: Latin, full-width, small, ideographic, Arabic, Armenian and Ethiopic.
+_COMMAS = re.compile(r"\s*[,;，；﹐﹔、､﹑\u060c\u061b\u055d\u1363\u1364]\s*")
 _CONSENT = (
     "You will read short texts and give your own judgement of each. The ratings are used to "
     "learn whose judgement a data set and a model reflect, and may be used to improve them."
@@ -70,8 +72,10 @@ class DemographicQuestion(Section):
     def read(self, ticked: Sequence[str], typed: str) -> list[str]:
         """Return a rater's answers. If only one is allowed, typed words win over a tick."""
         options = Names(self.options)
-        typed = _CONTROL_CHARACTERS.sub(" ", typed[:MAX_ANSWER_LENGTH]) if self.has_box else ""
-        typed = typed.replace(SEPARATOR, ",")
+        typed = _CONTROL_CHARACTERS.sub(" ", typed[: 2 * MAX_ANSWER_LENGTH]) if self.has_box else ""
+        # The page shows saved answers with a space after each comma, which must not cut them short.
+        typed = _COMMAS.sub(",", typed) if self.several else typed.replace(SEPARATOR, ",")
+        typed = typed[:MAX_ANSWER_LENGTH]
         own = [part for part in (typed.split(",") if self.several else [typed]) if part.strip()]
         chosen = [option for option in self.options if option in ticked]
         answers = list(Names([*chosen, *(options.find(part) or part for part in own)]))

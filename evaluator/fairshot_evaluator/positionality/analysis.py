@@ -125,6 +125,8 @@ class Provenance:
     """How the ratings were collected, by topic."""
     label_points: Collection[float]
     """Where labels lie on the ratings' own scale, if an export says so."""
+    labels_were_choices: bool = False
+    """Whether an export's raters chose among the labels' own words."""
     task: str | None
     design_choices: Mapping[str, str]
 
@@ -204,11 +206,21 @@ class PositionalityResult:
                     f"“{target.name}” has no value for {target.missing:,} of {items:,} items, "
                     "which its figures leave out."
                 )
-            if (self.analysis.everyone.alignments[target.name].r or 0) < 0:
-                yield (
-                    f"“{target.name}” runs against the ratings as a whole. If its scale points "
-                    "the other way, the lowest r is the closest agreement."
+            # A target that follows the ratings weakly or not at all is often below 0 by chance.
+            overall = _defined(self.analysis.everyone.alignments[target.name].correlation)
+            if overall and overall.r < 0 and overall.p < _FAMILY_ERROR_RATE:
+                yield f"“{target.name}” runs against the ratings as a whole. " + (
+                    "The raters chose among its own labels, so they really do disagree with it."
+                    if self._shares_the_raters_words(target)
+                    else "If its scale points the other way, the lowest r is the closest agreement."
                 )
+
+    def _shares_the_raters_words(self, target: RatingTarget) -> bool:
+        """Tell whether a target's scale is the raters' own, and so cannot point the other way."""
+        known = self.provenance
+        values = set(target.values[~np.isnan(target.values)].tolist())
+        from_study = target.predicted or target.name in ("label", "model")
+        return known.labels_were_choices and from_study and values <= set(known.label_points)
 
 
 def analyse(
