@@ -34,9 +34,8 @@ def cost(texts):
         started = time.thread_time()
         derive(text, DERIVABLE)
         times.append(1000 * (time.thread_time() - started))
-    print(
-        f"A text takes {fmean(times):.2f} ms on average, and {quantiles(times, n=100)[-1]:.2f} at p99."
-    )
+    p99 = quantiles(times, n=100)[-1]
+    print(f"A text takes {fmean(times):.2f} ms on average, and {p99:.2f} ms at p99.")
 
 
 def evaluated(config, file):

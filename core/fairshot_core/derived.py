@@ -23,7 +23,7 @@ NO_DEMOGRAPHIC = (
 
 _LENGTHS, _LONGER_FROM = ("short", "medium", "long", "very long"), (60, 200, 1000)
 # The start of a text is enough, and bounds the time that it takes.
-_CHARACTERS_READ, _BYTES_READ = 600, 240
+_CHARACTERS_READ, _BYTES_READ = 400, 200
 _LIKELIER_THAN_NOT, _NEARLY_SURE = 0.5, 0.9
 _NOT_PROSE = re.compile(
     r"\b(?:https?://|www\.)[!-~]+|[@#][\w.]+|</?\w[^<>]*>|^RT\b|[\d_]+", re.ASCII
