@@ -24,7 +24,7 @@ from fairshot_core.label_sets import split_set
 from fairshot_core.tables.reading import is_pandas
 from fairshot_evaluator import classification
 from fairshot_evaluator.replay.replayer import DEFAULT_CONCURRENCY
-from fairshot_evaluator.reports.summary import summary
+from fairshot_evaluator.reports.evaluation import terminal_report
 from fairshot_evaluator.reports.terminal import as_text
 from fairshot_evaluator.runs import results
 from fairshot_evaluator.runs.decisions import CONFIDENCE, LABELS, PREDICTION
@@ -93,7 +93,7 @@ class Evaluation:
         return _frame(tables[table]())
 
     def __repr__(self) -> str:
-        return as_text(summary(self._evaluation.runs), 100).plain
+        return as_text(terminal_report(self._evaluation.runs), 100).plain
 
     def _flat_runs(self) -> list[dict[str, Any]]:
         return list(map(_flatten, self.runs))

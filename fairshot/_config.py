@@ -42,9 +42,14 @@ def only_task(config: Config, name: str, **changes: object) -> Config:
 def as_toml(changes: Mapping[str, Any]) -> list[str]:
     """Return a line of TOML for each change, for the user to make by hand."""
     return [
-        f"# remove `{key}`" if value is None else f"{key} = {tomlkit.item(value).as_string()}"
+        f"# remove `{key}`" if value is None else f"{key} = {toml_value(value)}"
         for key, value in changes.items()
     ]
+
+
+def toml_value(value: Any) -> str | None:
+    """Write a key's value as the configuration would, or return None for one that is not set."""
+    return None if value is None else tomlkit.item(value).as_string()
 
 
 def edit_task(

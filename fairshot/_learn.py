@@ -31,6 +31,7 @@ from fairshot_core.learned import (
 from fairshot_core.progress import Progress
 from fairshot_core.records import Dataset, Item
 from fairshot_core.requests import load_template
+from fairshot_core.stats import Scoring
 from fairshot_core.tables.reading import suppress_warnings
 from fairshot_evaluator.learning import LearningOptions
 from fairshot_evaluator.learning.answers import Asker, Memory, Prompting
@@ -151,6 +152,7 @@ async def learn(path: Path, task: str, options: LearningOptions, progress: Progr
         from_people=people,
         from_backend=backend,
         backend_calls=asker.calls,
+        scoring=Scoring(tolerance=learner.tolerance, min_support=learner.min_support),
     )
     return LearnResult(
         learning=learning, config=config, own=builder.own, current=current, reasons=builder.reasons

@@ -2,13 +2,14 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fairshot._config import edit_task, only_task
+from fairshot._config import edit_task, only_task, toml_value
 from fairshot._evaluation import finish_folder
 from fairshot._history import figures_of, recording
 from fairshot._target import Target
@@ -17,7 +18,7 @@ from fairshot_core.columns import listed
 from fairshot_core.config import Columns, Config, TaskConfig, load_config
 from fairshot_core.datasets import dataset_from, read_task_file, with_derived
 from fairshot_core.derived import derivable
-from fairshot_core.errors import ConfigError, RunStoppedError
+from fairshot_core.errors import ConfigError, InputError, RunStoppedError
 from fairshot_core.history import Change, VersionFigures
 from fairshot_core.names import text_key
 from fairshot_core.progress import Progress
@@ -36,7 +37,7 @@ from fairshot_evaluator.sweep import digest
 from fairshot_evaluator.tuning import DEFAULT_MAX_GROUP_LOSS, TuningOptions
 from fairshot_evaluator.tuning.alone import fit_pool_alone
 from fairshot_evaluator.tuning.prompts import SearchSpace
-from fairshot_evaluator.tuning.report import pool_alone_report, tuning_report
+from fairshot_evaluator.tuning.report import Edit, pool_alone_report, tuning_report
 from fairshot_evaluator.tuning.runner import PromptRunner
 from fairshot_evaluator.tuning.sample import PoolEvidence
 from fairshot_evaluator.tuning.search import CurrentRule, SearchResult, search
@@ -66,7 +67,8 @@ class Proposal:
     task: str
     runs: list[Run]
     """The choice and its rivals on the held-out rows."""
-    report: Document
+    model: str
+    reporter: Callable[[Edit], Document]
     summary: dict[str, Any]
     recommends: bool = True
     """False if nothing did better than guessing, so that nothing may be written."""
@@ -83,6 +85,14 @@ class Proposal:
 
     def as_json(self) -> dict[str, Any]:
         return self.summary | {"settings": self.changes}
+
+    def report(self, *, applied: bool) -> Document:
+        before = self.before.model_dump(mode="json", include=set(self.changes))
+        if self.before.rule:
+            before["rule"] = self.before.rule.name
+        changes = self.changes if self.recommends else {}
+        keys = {key: (toml_value(before[key]), toml_value(new)) for key, new in changes.items()}
+        return self.reporter(Edit(task=self.task, model=self.model, keys=keys, applied=applied))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -166,11 +176,18 @@ async def tune(
 
     scoring = Scoring(seed=options.seed, tolerance=task.tolerance, min_support=task.min_support)
     runs = [held_out.to_run(dev, scoring) for held_out in result.held_out]
+    runs = [
+        run
+        if "baseline" in run.settings
+        else replace(run, settings={**run.settings, "model": task.model})
+        for run in runs
+    ]
     tuned = TuningResult(
         task=target.task,
         search=result,
         runs=runs,
-        report=tuning_report(target.task, result, runs),
+        model=task.model,
+        reporter=partial(tuning_report, result, runs),
         summary=result.as_json(runs),
         recommends=result.choice.reason != "nothing-above-random",
         answers_hash=chosen.setup,
@@ -223,7 +240,8 @@ def tune_pool_alone(
     proposal = Proposal(
         task=target.task,
         runs=[run],
-        report=pool_alone_report(target.task, dev.source, run),
+        model="",
+        reporter=partial(pool_alone_report, run),
         summary={
             "schema": JSON_SCHEMA,
             "chosen": run.name,
@@ -277,6 +295,10 @@ def write_choice(tuned: Proposal, config: Path) -> None:
                 write_certification(rows, tuned.certification)
         edit_task(config, tuned.task, tuned.changes, check)
         undoing.pop_all()
+    try:
+        _save_pages(tuned, applied=True)
+    except InputError as error:
+        log.warning(f"The choice was applied, but its report still says that it was not. {error}")
 
 
 def _report_folder(target: Target, dev: Dataset, command: Sequence[object]) -> Path:
@@ -289,8 +311,6 @@ def _report_folder(target: Target, dev: Dataset, command: Sequence[object]) -> P
 
 def _save(tuned: Proposal) -> None:
     folder, held_out = tuned.folder, tuned.folder / "held-out"
-    html, markdown = reports = [folder / name for name in _REPORTS]
-    outputs.prepare_to_replace(reports, outputs.recorded_beside(*reports))
     for run in tuned.runs:
         save_run(held_out, run)
     finish_folder(held_out, tuned.runs)
@@ -298,7 +318,13 @@ def _save(tuned: Proposal) -> None:
         write_rule(folder / tuned.changes["rule"], tuned.new_rule)
     with atomic_write(folder / "tuning.json") as scratch:
         scratch.write_text(json.dumps(tuned.as_json(), indent=2) + "\n", encoding="utf-8")
-    write_pages(tuned.report, html=html, markdown=markdown)
+    _save_pages(tuned, applied=False)
+
+
+def _save_pages(tuned: Proposal, *, applied: bool) -> None:
+    html, markdown = reports = [tuned.folder / name for name in _REPORTS]
+    outputs.prepare_to_replace(reports, outputs.recorded_beside(*reports))
+    write_pages(tuned.report(applied=applied), html=html, markdown=markdown)
     outputs.record_beside(*reports)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from fairshot_core import outputs
 from fairshot_core.errors import InputError
+from fairshot_core.headline import Evidence, Headline, headline
 from fairshot_core.label_sets import NONE, SEPARATOR, split_set
 from fairshot_core.names import Names, name_key, text_key
 from fairshot_core.stats import Outcomes, measure
@@ -31,7 +32,8 @@ from fairshot_evaluator.reports.document import (
     Notes,
     TerminalOnly,
 )
-from fairshot_evaluator.reports.text import counted, difference, figure, p_value
+from fairshot_evaluator.reports.finding import evidence_of
+from fairshot_evaluator.reports.text import counted, difference, figure, p_value, quoted
 from fairshot_evaluator.reports.wording import strays_note
 from fairshot_evaluator.runs.folder import load, read_manifest
 from fairshot_evaluator.runs.results import (
@@ -250,7 +252,10 @@ def pair_rows(first: Run, second: Run) -> PairedRows:
 def comparison_report(comparisons: Sequence[RunComparison]) -> Document:
     """Build the report, all of which the terminal prints."""
     blocks = [block for comparison in comparisons for block in _blocks(comparison)]
-    return Document(title="Fairshot comparison", opening=[InTerminal(blocks)])
+    gravest = max(comparisons, key=_gravity)
+    return Document(
+        title="Fairshot comparison", headline=_headline(gravest), opening=[InTerminal(blocks)]
+    )
 
 
 def describe_test(change: Change) -> str:
@@ -488,6 +493,60 @@ def _ambiguity_message(first: Path, second: Path) -> str:
     return (
         f"Cannot tell which runs to compare: {first} and {second} have no run name in common. "
         "In place of a folder, name one of its files:" + "".join(f"\n  {file}" for file in files)
+    )
+
+
+def _gravity(comparison: RunComparison) -> tuple[bool, tuple[int, float, float]]:
+    changes = comparison.changes
+    worse = any(each and each.worse for each in (changes.macro_f1, *changes.one_minus_gap.values()))
+    return worse, max(groups.severity for groups in comparison.second.figures.attributes.values())
+
+
+def _headline(comparison: RunComparison) -> Headline:
+    """Say whom the second run serves worse, beside the first, and which of the two to take."""
+    paired, second = comparison.paired, comparison.second
+
+    def evidence(run: Run, places: Sequence[int], predicted: Sequence[str | None]) -> Evidence:
+        if len(places) == run.figures.n and run.attributes == tuple(paired.outcomes.groups):
+            return evidence_of(run)
+        rows = [run.rows[at] for at in places]
+        shared = replace(
+            paired.outcomes,
+            predicted=predicted,
+            failed=[row.error is not None for row in rows],
+            filtered=[row.filtered for row in rows],
+        )
+        return evidence_of(replace(run, figures=measure(shared, second.figures.scoring)))
+
+    before = evidence(comparison.first, paired.first_at, paired.outcomes.predicted)
+    after = evidence(second, paired.second_at, paired.second_predicted)
+    said = headline(after, before).under(f"With {quoted(second.name)}")
+    if before.failed or after.failed:
+        return said._replace(next_step="Retry the failed calls before you choose between the two.")
+    advice = _which_to_take(comparison, beats_guessing=after.above_random)
+    if not after.attributes:
+        advice += "; to see who is served worse, run `fairshot slices`, or measure with `--derive`"
+    return said._replace(next_step=f"{advice}.")
+
+
+def _which_to_take(comparison: RunComparison, *, beats_guessing: bool) -> str:
+    changes, second = comparison.changes, quoted(comparison.second.name)
+    found = [("accurate", changes.macro_f1.finding)]
+    found += [("even", change.finding) for change in changes.one_minus_gap.values() if change]
+    gains, losses = (
+        " and ".join(dict.fromkeys(f"{word} {what}" for what, finding in found if finding == way))
+        for word, way in (("more", "better"), ("less", "worse"))
+    )
+    if gains and losses:
+        return f"Weigh the trade: {second} is clearly {gains}, but clearly {losses}"
+    if losses:
+        return f"Keep {quoted(comparison.first.name)}, since {second} is clearly {losses}"
+    if not beats_guessing:
+        return f"Do not rely on {second} yet, since it is not clearly better than guessing"
+    if gains:
+        return f"Prefer {second}, which is clearly {gains}, and not clearly worse in any way tested"
+    return (
+        "Choose on cost, or label more texts, since these show no clear difference between the two"
     )
 
 

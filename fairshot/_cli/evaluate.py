@@ -326,7 +326,7 @@ def print_evaluation(
 ) -> None:
     """Print the figures, and then exit with an error if rows or gates failed."""
     from fairshot_evaluator.gates import Gates, check
-    from fairshot_evaluator.reports.summary import summary
+    from fairshot_evaluator.reports.evaluation import terminal_report
     from fairshot_evaluator.reports.terminal import as_text
 
     checked = check(gates or Gates(), evaluation)
@@ -334,7 +334,7 @@ def print_evaluation(
         verdict = {"gates": checked.as_json()} if checked.checks else {}
         print_json(evaluation.as_json() | verdict)
     else:
-        _print(summary(evaluation.runs))
+        _print(terminal_report(evaluation.runs))
     if whereabouts := _whereabouts(evaluation):
         if as_json:
             note(whereabouts)
@@ -402,14 +402,14 @@ def _whereabouts(evaluation: "EvaluationResult") -> str:
 def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
     """Print the runs that were finished before one was stopped."""
     from fairshot._evaluation import EvaluationStoppedError
-    from fairshot_evaluator.reports.summary import summary
+    from fairshot_evaluator.reports.evaluation import terminal_report
     from fairshot_evaluator.runs.results import EvaluationResult
 
     runs = error.finished if isinstance(error, EvaluationStoppedError) else ()
     if as_json:
         print_json(EvaluationResult(runs=runs).as_json() | {"stopped": str(error)})
     elif runs:
-        _print(summary(runs))
+        _print(terminal_report(runs))
 
 
 def _print_estimates(

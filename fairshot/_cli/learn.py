@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from fairshot._cli import guidance, options
-from fairshot._cli.console import note, print_blocks, print_json, progress_bar, say
+from fairshot._cli.console import note, out, print_json, progress_bar, say
 from fairshot_core.errors import ConfigError
 from fairshot_evaluator.learning import (
     DEFAULT_BUDGET,
@@ -61,6 +61,7 @@ def learn(
     """
     from fairshot import _learn
     from fairshot_core.config import find_config
+    from fairshot_evaluator.reports.terminal import as_text
 
     if max_group_loss is not None and not from_backend:
         raise ConfigError("--max-group-loss is the limit of a cascade, so it needs --from-backend.")
@@ -75,9 +76,12 @@ def learn(
     path = find_config(config)
     result = options.run_resumable(_learn.learn(path, task, asked, progress_bar))
     learning = result.learning
-    if not as_json:
-        print_blocks(list(learning.blocks()))
-    changes = _learn.adopt(result, path) if write and learning.setup else {}
+    changes: dict[str, Any] = {}
+    try:
+        changes = _learn.adopt(result, path) if write and learning.setup else {}
+    finally:  # The comparison was paid for, so it is shown even if nothing can be written.
+        if not as_json:
+            out.print(as_text(learning.report(written=bool(changes)), out.width))
     if as_json:
         print_json(learning.as_json() | {"written": bool(changes), "settings": changes})
     for line in _what_follows(result, changes, path):

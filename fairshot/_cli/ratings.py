@@ -280,7 +280,8 @@ def positionality(
     from fairshot_evaluator.positionality import scales
     from fairshot_evaluator.positionality.analysis import AnalysisOptions, result_as_json
     from fairshot_evaluator.positionality.ratings import RatingsLayout
-    from fairshot_evaluator.positionality.report import build_report, report_as_text, write_report
+    from fairshot_evaluator.positionality.report import build_report, write_report
+    from fairshot_evaluator.reports.terminal import as_text
 
     if task is None and (strategies or url or request):
         raise ConfigError("--strategy, --url and --request are for classifying. Add --task NAME.")
@@ -321,7 +322,7 @@ def positionality(
         for caution in result.cautions():
             note(f"Warning: {caution}")
     else:
-        out.print(report_as_text(report, out.width))
+        out.print(as_text(report, out.width))
     if not result.analysis.categories:
         note("To see each group's figures, name a demographic column with --by COLUMN.")
     if report_path is not None:

@@ -117,14 +117,16 @@ def tune(
         tuned = _tune.tune_pool_alone(target, file, columns, asked, progress_bar)
     else:
         tuned = options.run_resumable(_tune.tune(target, file, columns, asked, progress_bar))
-    if as_json:
-        print_json(tuned.as_json())
-    else:
-        out.print(as_text(tuned.report, out.width))
-    recommends = tuned.recommends
-    written = find_config(config) if write and tuned.changes and recommends else None
-    if written:
-        _tune.write_choice(tuned, written)
+    recommends, written = tuned.recommends, None
+    try:
+        if write and tuned.changes and recommends:
+            _tune.write_choice(tuned, path := find_config(config))
+            written = path
+    finally:  # The search was paid for, so its result is shown even if it cannot be written.
+        if as_json:
+            print_json(tuned.as_json())
+        else:
+            out.print(as_text(tuned.report(applied=written is not None), out.width))
     for line in _next_steps(tuned, written) if recommends else []:
         (note if as_json else say)(line)
     (note if as_json else say)(f"\nThe report is {tuned.folder / 'report.html'}")

@@ -222,9 +222,9 @@ def test_a_small_category_that_sets_the_standard_is_pointed_out(tmp_path):
 @pytest.mark.parametrize(
     ("made", "expected"),
     [
-        ([], "no prediction in this period"),
-        ([row("yes", group="a")], "Recall was not measured"),
-        ([row("yes", "yes"), row("no", "no", setup="b")], "No prediction has a group"),
+        ([], "no text was classified in this period"),
+        ([row("yes", group="a")], "no person’s label to hold against the 1 decision"),
+        ([row("yes", "yes"), row("no", "no", setup="b")], "no text has a group"),
         ([row("yes", "yes"), row("no", group="a", setup="b")], "No feedback has a known group"),
     ],
 )

@@ -61,8 +61,12 @@ def seeded(seed, a, b):
     return run(f"random seed={seed}", a, b, settings={"strategy": "random", "seed": seed})
 
 
-def finding(*runs):
-    return evaluation_report(EvaluationResult(runs=runs)).finding
+def headline(*runs):
+    return evaluation_report(EvaluationResult(runs=runs)).headline
+
+
+def ranked(*runs):
+    return evaluation_report(EvaluationResult(runs=runs)).opening[0].text
 
 
 def blocks(title, *runs):
@@ -92,70 +96,20 @@ def tags(page):
     return found
 
 
-@pytest.mark.parametrize(
-    ("a", "b", "size", "expected"),
-    [
-        (
-            900,
-            900,
-            1000,
-            "With 95% confidence, its recall is equal across groups, to within the tolerance of "
-            "10 points.",
-        ),
-        (
-            18,
-            18,
-            20,
-            "These rows cannot tell whether its recall is equal across groups, to within the "
-            "tolerance of 10 points.",
-        ),
-        (
-            950,
-            850,
-            1000,
-            "However, its recall differs across groups, and these rows cannot tell whether by more "
-            "than the tolerance of 10 points.",
-        ),
-        (
-            1000,
-            800,
-            1000,
-            "However, its recall differs across groups by more than the tolerance of 10 points, "
-            "with "
-            "the widest gap on “no”: 100.0% for “A” against 80.0% for “B”.",
-        ),
-    ],
-)
-def test_the_finding_puts_each_verdict_in_words(a, b, size, expected):
-    quality = "“x” scores a macro-F1 of 90.0%, clearly above the 50.0% of guessing."
-    assert finding(run("x", a, b, size)) == (quality, expected)
-
-
-@pytest.mark.parametrize(
-    ("group", "reason"), [(None, "no row has a group"), ("A", "there is only one group")]
-)
-def test_without_a_gap_the_report_says_why_and_leads_with_the_labels(group, reason):
+@pytest.mark.parametrize("group", [None, "A"])
+def test_without_a_gap_the_report_leads_with_the_labels(group):
     page = evaluation_report(EvaluationResult(runs=(run_of("x", rows_of({group: 80}, 100)),)))
-    assert (
-        page.finding[1] == f"Whether recall is equal across groups was not measured, as {reason}."
-    )
     labels, confusions = page.sections[0].blocks
     assert [cell.text for cell in labels.rows[0]] == ["no", "80.0", "80.0", "80.0"]
     assert [cell.text for cell in confusions.rows[0]] == ["no", "yes", "20 of 100"]
 
 
-def test_a_gap_that_rests_on_repeats_alone_is_not_judged():
-    first, second, third, _ = rows_of({"A": 1, "B": 1}, 1)
-    rows = [replace(row, text="The same") for row in (first, second, third)]
-    assert finding(run_of("x", rows))[1].endswith("two groups once repeats are set aside.")
-
-
 def test_a_lead_is_clear_only_when_the_intervals_are_apart():
     best, close, far = run("best", 900, 900), run("close", 895, 895), run("far", 700, 700)
     opening = "“best” has the highest macro-F1, 90.0%,"
-    assert finding(far, best)[0] == f"Of the 2 runs, {opening} clearly ahead of “far” (70.0%)."
-    assert finding(far, close, best)[0].endswith(f"{opening} but is not clearly ahead of “close”.")
-    assert "the joint highest" in finding(best, run("twin", 900, 900))[0]
+    assert ranked(far, best) == f"Of the 2 runs, {opening} clearly ahead of “far” (70.0%)."
+    assert ranked(far, close, best).endswith(f"{opening} but is not clearly ahead of “close”.")
+    assert "the joint highest" in ranked(best, run("twin", 900, 900))
 
 
 @pytest.mark.parametrize(
@@ -168,55 +122,45 @@ def test_a_lead_is_clear_only_when_the_intervals_are_apart():
     ],
 )
 def test_a_baseline_is_set_against_the_best_llm(hits, words):
-    assert finding(baseline("probe", hits, hits), run("x", 900, 900))[0] == (
+    assert ranked(baseline("probe", hits, hits), run("x", 900, 900)) == (
         f"“x” scores a macro-F1 of 90.0%; with no LLM, the baseline “probe” ({hits / 10}%) {words}."
     )
 
 
 def test_a_flawed_run_is_never_recommended():
     broken, guess = incomplete("broken", 990, 990), run("guess", 500, 500)
-    quality, fairness = finding(broken, guess, run("uneven", 900, 600))
-    assert quality.startswith("Of 3 runs, only “uneven” is complete and above random")
-    assert "is within the tolerance" not in fairness
-    assert finding(broken, guess)[0] == (
+    runs = broken, guess, run("uneven", 900, 600)
+    assert ranked(*runs).startswith("Of 3 runs, only “uneven” is complete and above random")
+    assert headline(*runs).finding.startswith("With “uneven”, which leads the 3 runs, texts in")
+    assert "Consider" not in headline(*runs).next_step
+    assert ranked(broken, guess) == (
         "None of the 2 runs can be recommended: 1 is incomplete and 1 is not clearly better than "
         "guessing."
     )
-    assert finding(broken)[0].endswith("it is incomplete, as 1 of its 4,000 calls failed.")
-    assert finding(guess) == (
-        "“guess” cannot be recommended: its macro-F1 of 50.0% is not clearly above the 50.0% of "
-        "guessing.",
-        "Equal recall across groups would be no merit here, since guessing treats all alike.",
-    )
-    assert finding(run("x", 900, 100))[1].startswith("Besides, its recall differs across groups by")
-    assert (
-        "only “probe”, a baseline with no LLM, is" in finding(guess, baseline("probe", 800, 800))[0]
-    )
-
-
-def test_a_gap_from_one_row_is_not_given_as_the_evidence():
-    rows = [*rows_of({"A": 1000, "B": 700}, 1000), *rows_of({"C": 0}, 1)]
-    assert finding(run_of("x", rows))[1].endswith("100.0% for “A” against 70.0% for “B”.")
+    assert "leads" not in headline(broken, guess).finding
+    assert "only “probe”, a baseline with no LLM, is" in ranked(guess, baseline("probe", 800, 800))
 
 
 def test_an_even_alternative_to_an_uneven_leader_is_named():
-    fairness = finding(run("uneven", 1000, 800), run("even", 850, 850))[1]
-    assert fairness.endswith("; “even” (macro-F1 85.0%) is within the tolerance.")
+    assert headline(run("uneven", 1000, 800), run("even", 850, 850)).next_step == (
+        "Consider “even”, whose gaps are all within what is tolerated, and which gets 15 of 100 "
+        "texts wrong against 10."
+    )
 
 
 def test_runs_on_different_rows_are_not_ranked_against_each_other():
-    quality = finding(run("x", 900, 900), run("y", 70, 70, size=100))[0]
+    quality = ranked(run("x", 900, 900), run("y", 70, 70, size=100))
     assert quality.endswith("but the runs saw different rows and cannot be compared.")
 
 
 def test_seeds_count_as_one_set_up_with_their_mean_and_their_worst_verdict():
     runs = seeded(0, 960, 960), seeded(1, 900, 580), run("steady", 800, 800)
-    quality, fairness = finding(*runs)
+    quality, fairness = ranked(*runs), headline(*runs).finding
     assert quality == (
         "Of the 2 set-ups, “random” has the highest macro-F1, 85.0% on average over 2 seeds, "
         "but is not clearly ahead of “steady”."
     )
-    assert fairness.startswith("However, in the worst of 2 seeds the recall of “random” differs")
+    assert "in the worst of its 2 tries, texts in the group “B” are served worse" in fairness
     row = cells(blocks("F1 against", *runs)[1])["1. random"]
     assert "seeds 74.0 to 96.0" in row["Macro-F1"].detail
     assert "seeds 68.0 to 100.0" in row["1-GAP"].detail
@@ -229,7 +173,7 @@ def test_a_gap_that_only_the_intersection_shows_leads_the_report():
         for n, row in enumerate(rows_of(hits, 200))
     ]
     crossed = run_of("x", rows)
-    assert "differs across the groups of sex × age by more than" in finding(crossed)[1]
+    assert headline(crossed).finding.startswith("Texts with sex “f” and age “young” are served")
     introduction, fold = blocks("The errors", crossed)
     assert "missed 100 of the 200 rows labelled “no” in the group “f × young”" in introduction.text
     assert fold.blocks[0].about == "Row 500: predicted “yes”"
@@ -340,7 +284,7 @@ def test_users_words_stay_text(tmp_path, word):
         assert [(tag, *its) for tag, its in tags(shown)] == [
             (tag, *its) for tag, its in tags(plain)
         ]
-        assert f"“{word}” scores" in html.unescape(shown)
+        assert f"that should get “{word}”, 50 get" in html.unescape(shown)
     assert not re.search(r"(?<!\\)\$", markdown)
     assert list(csv.reader(table.splitlines()))[1][1] == ("'" if word[0] == "=" else "") + word
 
@@ -396,18 +340,17 @@ def cautions(*runs):
 
 def test_an_earlier_run_is_not_led_with_recommended_or_on_the_front():
     runs = run("x (earlier)", 990, 990, earlier=True), run("x", 1000, 800), run("y", 800, 700)
-    assert finding(*runs) == finding(*runs[1:])
+    assert headline(*runs) == headline(*runs[1:])
     chart, _ = blocks("F1 against", *runs)
     assert {point.name for point in chart.points if point.on_front} == {"x", "y"}
-    assert finding(runs[0], run("x", 500, 500))[0].startswith("“x” cannot be recommended")
+    assert "not clearly better than guessing" in headline(runs[0], run("x", 500, 500)).finding
 
 
 def test_a_group_that_entered_no_pair_is_named():
     alone = [replace(row, prediction="no") for row in rows_of({"Z": 0}, 100, labels=("c", "c"))]
     uneven = run_of("x", [*rows_of({"A": 970, "B": 970}, 1000), *alone])
-    assert finding(uneven)[1].endswith(
-        "10 points; “Z” was compared with no other group, for want of a shared label."
-    )
+    assert headline(uneven).finding.startswith("No group that could be compared is served worse")
+    assert headline(uneven).certainty.endswith("; this says nothing of “Z”.")
     assert "No gap can show in 4 cells without rows" in cautions(uneven)
 
 
@@ -415,13 +358,13 @@ def test_verdicts_at_different_tolerances_are_not_set_against_each_other():
     rows = rows_of({"A": 950, "B": 650}, 1000)
     figures = measure(outcomes_of(rows, ["group"]), Scoring(tolerance=0.5))
     runs = run("strict", 1000, 800), Run(name="lax", figures=figures, rows=rows)
-    assert "lax" not in finding(*runs)[1]
+    assert "lax" not in headline(*runs).next_step
     assert "different tolerances (10 points and 50 points)" in cautions(*runs)
 
 
 def test_among_equal_verdicts_the_worst_seed_has_the_widest_gap():
-    fairness = finding(seeded(0, 1000, 800), seeded(1, 1000, 600), seeded(2, 1000, 700))[1]
-    assert fairness.endswith("100.0% for “A” against 60.0% for “B”.")
+    fairness = headline(seeded(0, 1000, 800), seeded(1, 1000, 600), seeded(2, 1000, 700)).finding
+    assert "40 get “yes” instead, against 0 of 100" in fairness
 
 
 def test_baselines_from_different_pools_get_a_caution():

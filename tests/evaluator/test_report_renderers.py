@@ -8,6 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
+from fairshot_core.headline import Headline
 from fairshot_core.stats import Outcomes, Scoring, measure
 from fairshot_evaluator.reports import text
 from fairshot_evaluator.reports.document import (
@@ -28,10 +29,9 @@ from fairshot_evaluator.reports.document import (
     TableCell,
     TerminalOnly,
 )
-from fairshot_evaluator.reports.evaluation import evaluation_report
+from fairshot_evaluator.reports.evaluation import evaluation_report, terminal_report
 from fairshot_evaluator.reports.html import as_html
 from fairshot_evaluator.reports.markdown import as_markdown
-from fairshot_evaluator.reports.summary import summary
 from fairshot_evaluator.reports.terminal import as_text
 from fairshot_evaluator.runs.results import EvaluationResult, Run
 
@@ -64,9 +64,9 @@ def test_a_p_value_near_the_threshold_reads_the_same_everywhere(p_value, shown):
 
 def test_what_the_command_prints_is_the_reports_own_part_and_the_pages_have_its_facts():
     runs, report = report_with(0.5)
-    printed = as_text(summary(runs), 200).plain
+    printed = as_text(terminal_report(runs), 200).plain
     assert printed in as_text(report, 200).plain
-    facts = " ".join(printed.split("\n\n")[1].split())
+    facts = " ".join(printed.split("\n\n")[4].split())
     _, markdown, page = as_read(report)
     assert facts in page
     assert facts.replace(":", "") in markdown.replace(":", "")
@@ -94,7 +94,10 @@ def test_each_form_shows_every_block_that_is_meant_for_it_as_plain_text():
     blocks = [InTerminal(both), Paragraph("on pages"), TerminalOnly([Paragraph("private")])]
     terminal, *pages = as_read(
         Document(
-            title="T", finding=words[:1], notes=words[1:2], sections=[ReportSection("S", blocks)]
+            title="T",
+            headline=Headline(words[0], "b", "c"),
+            notes=words[1:2],
+            sections=[ReportSection("S", blocks)],
         )
     )
     assert all(word in form for word in words for form in (terminal, *pages))
@@ -103,7 +106,7 @@ def test_each_form_shows_every_block_that_is_meant_for_it_as_plain_text():
 
 
 def test_control_characters_reach_no_form():
-    document = Document(title="T", finding=["a\x1b[2J\ud83d"])
+    document = Document(title="T", headline=Headline("a\x1b[2J\ud83d", "b", "c"))
     for form in as_read(document):
         assert form.isprintable()
 

@@ -68,7 +68,7 @@ def test_rates_stand_under_their_label():
 
 def test_without_groups_there_is_still_recall_by_label():
     text = prose(scored([(None, "yes", "yes"), (None, "yes", "no"), (None, "no", "no")]))
-    assert "1-GAP undefined: no row has a group" in text
+    assert "Gap between groups not measured: no row has a group" in text
     assert "yes 0.50 (2)" in text
 
 

@@ -165,7 +165,7 @@ def test_a_period_takes_whole_days_and_saves_every_form(cli, either_database, ol
 def test_what_has_expired_is_left_out_before_it_is_deleted(cli, old_ledger):
     old_ledger.write_text(old_ledger.read_text() + "retention = 90\n")
     ran = cli("audit", "tickets", "--since", "2020-01-01")
-    assert "no prediction in this period" in ran.stdout and "By the task’s retention" in ran.stdout
+    assert "0 predictions" in ran.stdout and "By the task’s retention" in ran.stdout
 
 
 @pytest.mark.parametrize(

@@ -264,5 +264,5 @@ def test_a_paused_cascade_is_not_reported_as_one(cli, upstream):
         pool.write("another refund,refund,en\n")
     ran = cli(*EVAL)
     assert (ran.code, len(upstream.received)) == (0, 40)
-    assert ran.stdout.startswith("random + rule: 40 rows")
+    assert "\nrandom + rule: 40 rows" in ran.stdout
     assert "40 rows went to the backend, because the cascade is paused" in ran.stdout

@@ -141,7 +141,7 @@ def test_the_report_says_nothing_of_a_small_group(cli):
     assert "rare" not in Path("two.html").read_text("utf-8")
     cli(*BY_GENDER, "--out", "none.html", "--where", "gender=rare")
     page = Path("none.html").read_text("utf-8")
-    assert "no figure is shown" in page and "rare" not in page and "<table" not in page
+    assert "Nothing is said here" in page and "rare" not in page and "<table" not in page
 
 
 def test_the_report_in_a_browser(cli, page):

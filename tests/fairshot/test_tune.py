@@ -77,7 +77,7 @@ def test_it_keeps_a_set_up_that_nothing_beats(cli, project):
     before = CONFIG.read_bytes()
     ran = cli("tune", "posts", "dev.csv", "--budget", 200, "--write")
     assert (ran.code, CONFIG.read_bytes()) == (0, before)
-    assert ran.stdout.startswith('Keep "similarity k=10 dense describe".')
+    assert "Keep the current set-up" in ran.stdout
     assert "no LLM, does as well" not in " ".join(ran.stdout.split())
 
 

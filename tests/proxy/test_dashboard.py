@@ -53,11 +53,23 @@ def record(proxy, gold, hits, of, *, days_ago=0, setup="5c1e0b7a9d3f2e41", **gro
 @pytest.mark.parametrize(
     ("english", "german", "expected"),
     [
-        ((95, 100), (50, 100), "Exceeds tolerance Recall differs between groups by more than the"),
-        ((300, 300), (299, 300), "Within tolerance No two groups differ in recall by more than"),
-        ((90, 100), (74, 100), "Gap detected Recall seems to differ"),
-        ((9, 10), (8, 10), "Inconclusive There is too little feedback"),
-        ((9, 10), (0, 0), "No verdict yet No label has feedback in two groups"),
+        (
+            (95, 100),
+            (50, 100),
+            "“German” are served worse.* 50 get “billing” instead, against 5 .* Exceeds",
+        ),
+        (
+            (300, 300),
+            (299, 300),
+            "No group is served worse by more than is tolerated.* Within tolerance",
+        ),
+        (
+            (90, 100),
+            (74, 100),
+            "\\(26 of 100 texts against 10 of 100\\), but the size .* Gap detected",
+        ),
+        ((9, 10), (8, 10), "That could be chance.* Inconclusive"),
+        ((9, 10), (0, 0), "only ones with a group are texts in the group “English”.* No verdict"),
     ],
 )
 def test_the_verdict_is_in_plain_words_with_the_gauges_bounds(start, english, german, expected):
@@ -65,10 +77,10 @@ def test_the_verdict_is_in_plain_words_with_the_gauges_bounds(start, english, ge
     record(proxy, "refund", *english, group="English")
     record(proxy, "refund", *german, group="German")
     page = words(proxy)
-    assert expected in page
+    assert re.search(expected, page)
     if german[1]:
         low, high = (proxy.metric(f"fairshot_gap_{end}_bound") for end in ("lower", "upper"))
-        assert f"gap is {100 * low:.1f} to {100 * high:.1f} points" in page
+        assert f"gap in recall is {100 * low:.1f} to {100 * high:.1f} points" in page
 
 
 def test_recall_over_time_and_coverage(start):
@@ -86,7 +98,7 @@ def test_recall_over_time_and_coverage(start):
     early, late = "– 90.0% 9 of 10; 55.5 to 99.7", "70.0% 7 of 10; 34.8 to 93.3 20.0% 2 of 10;"
     assert re.search(rf"From English German \d+ \w+ [\d:]+ {early} \d+ \w+ [\d:]+ {late}", page)
     assert "German 80 20 25.0% English 10 10 100.0% French 5 0 0.0% (unknown) 5 0 0.0%" in page
-    assert "It says nothing of 1 group" in page
+    assert "people chose which decisions to check for “German”" in page
     assert "Feedback that comes mostly for mistakes" in page
 
 
@@ -119,7 +131,9 @@ def test_evenness_by_always_giving_one_label_is_called_out(start):
     for group in ("English", "German"):
         record(proxy, "refund", 50, 50, group=group)
         record(proxy, "billing", 0, 50, group=group)
-    assert re.search("Within tolerance .* Not clearly better than guessing", words(proxy))
+    assert re.search(
+        "not clearly better than guessing: of 100 texts, 50 .* Within tolerance", words(proxy)
+    )
 
 
 def test_cache_savings(start):
@@ -134,7 +148,7 @@ def test_what_is_missing_is_said_with_its_remedy(start):
     proxy = start()
     assert "No traffic yet" in words(proxy)
     record(proxy, None, 0, 1)
-    assert re.search("No feedback yet .*fairshot review.* No groups yet", words(proxy))
+    assert re.search("fairshot review tickets.* No feedback yet .* No groups yet", words(proxy))
     record(proxy, "refund", 1, 1)
     page = words(proxy)
     assert "No groups yet" in page and "Macro-F1 100.0%" in page
@@ -158,7 +172,7 @@ def test_a_mounted_app_catches_up_for_the_page_alone(upstream, tmp_path, monkeyp
 def test_volunteered_feedback_is_left_out_when_only_samples_count(start):
     proxy = start('count_feedback = "sampled"')
     record(proxy, "refund", 0, 5, group="German")
-    assert "Recall needs gold labels from random samples" in words(proxy)
+    assert "Label a random sample here: only such labels count" in words(proxy)
 
 
 def test_texts_can_be_tried_while_the_ledger_is_down(start, tmp_path):

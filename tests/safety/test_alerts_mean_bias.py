@@ -166,7 +166,9 @@ def test_a_true_gap_shows_through_an_outage_and_complaints(traffic):
     traffic.label(traffic.send("French", 10, "billing"))
     traffic.send("French", 5)
     page = traffic.page()
-    assert re.search("Exceeds tolerance .* 100.0% for English against 25.0% for German", page)
+    assert re.search(
+        "“German” are served worse: .*, 75 get .* against 0 .* Exceeds tolerance", page
+    )
     assert "Failed calls make up 15.0 of the 90.0 points" in page
 
 
@@ -177,7 +179,9 @@ def test_filtered_texts_are_counted_by_group_and_stay_misses(traffic, cli):
     assert set(traffic.by_group("group_outcomes", outcome="error").values()) == {0}
     assert traffic.proxy.metric("fairshot_requests_total", outcome="filtered") == 16
     page = traffic.page()
-    assert re.search("Exceeds tolerance .* filter blocked make up 78.9 of those 78.9 points", page)
+    assert re.search(
+        "mostly because a content filter blocked them.* make up 78.9 of the 78.9 points", page
+    )
     assert "Failed calls Filtered Unreadable English 0 0.0% 0 0.0% 0 0.0% German 0 0.0% 16" in page
     assert cli("ledger", "export", "tickets", "--out", "rows.csv").code == 0
     assert Path("rows.csv").read_text(encoding="utf-8").count(',"filtered","yes",') == 16
@@ -189,7 +193,9 @@ def test_a_mistyped_group_leaves_the_finding_and_is_named(traffic):
     gaps = [traffic.proxy.metric(f"fairshot_{name}") for name in ("one_minus_gap", "gap")]
     assert gaps == [0, 0.75]
     page = traffic.page()
-    assert re.search("Exceeds tolerance .* 100.0% for English against 25.0% for German", page)
+    assert re.search(
+        "“German” are served worse: .*, 75 get .* against 0 .* Exceeds tolerance", page
+    )
     assert "Germna has only 1 labelled text, and may be mistyped." in page
     assert "German 25.0% ▼" in page
 

@@ -47,7 +47,7 @@ def test_one_mistyped_group_leaves_the_finding_standing(cli):
     assert '"femal" (1 row) is too small to judge, and may be mistyped' in prose(ran.stdout)
     assert 'It is 0.400 on "refund", male against female. The group "femal"' in ran.stderr
     report = Path("run/report.md").read_text(encoding="utf-8")
-    assert "98.0% for “male” against 58.0% for “female”" in report
+    assert "“female” are served worse: of 100 that should get “refund”, 42 get" in report
     assert "“femal” (1 row)" in report
     [run] = json.loads(cli("score", file, "--json").stdout)["runs"]
     assert run["one_minus_gap"] == pytest.approx(0.02)
@@ -156,7 +156,7 @@ def test_a_mistyped_group_is_not_the_reference_of_an_audit(cli, tmp_path, said):
     # 90 + 10 of 200 were given the label, and 50 + 10.
     assert (ratios["male"]["impact_ratio"], ratios["female"]["impact_ratio"]) == (1, 0.6)
     assert "The lowest impact ratio for “refund” is 0.600, for “female”" in printed
-    assert "90.0% for “male” against 50.0% for “female”" in printed
+    assert "50 get “billing” instead, against 10 of 100 texts in the group “male”" in printed
     assert "“femal” (1 row) is too small to judge" in printed
 
 
@@ -168,7 +168,10 @@ def test_complaints_are_no_finding_in_an_audit(cli, tmp_path):
     run, printed = audited(cli, tmp_path, rows)
     assert (run["verdict"], run["gap_bounds"]) == ("inconclusive", [0, 1])
     assert run["basis"] == {"group": {"calm": "all", "loud": "volunteered"}}
-    assert "Volunteered feedback cannot tell" in printed and "fairshot review" in printed
+    assert (
+        "people chose which decisions to check for “loud”" in printed
+        and "fairshot review" in printed
+    )
 
 
 @pytest.mark.parametrize(

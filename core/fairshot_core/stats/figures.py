@@ -43,6 +43,13 @@ from fairshot_core.stats.verdict import Assessment, LabellingPlan, RowsNeeded, V
 
 _COUNTED = ["support", "errors", "unparsed"]
 _ALL = "all"
+_MILDEST_FIRST = [
+    None,
+    Verdict.WITHIN_TOLERANCE,
+    Verdict.INCONCLUSIVE,
+    Verdict.GAP_DETECTED,
+    Verdict.EXCEEDS_TOLERANCE,
+]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -118,6 +125,13 @@ class GroupFigures:
         )
         gap = self.leading_gap
         return None if gap is None else gap_when_answered(gap, answered)
+
+    @property
+    def severity(self) -> tuple[int, float, float]:
+        """A key that sorts by the verdict, then by the certain gap, then by the gap seen."""
+        bounds, gap = self.assessment.gap_bounds, self.leading_gap
+        certain, seen = bounds[0] if bounds else 0, gap.size if gap else 0
+        return _MILDEST_FIRST.index(self.assessment.verdict), certain, seen
 
     @property
     def main(self) -> "GroupFigures":
@@ -224,6 +238,21 @@ def measure(outcomes: Outcomes, scoring: Scoring) -> Figures:
     )
 
 
+def scored_cells(counts: Counts, *, failed: Counts, filtered: Counts) -> tuple[ScoredCell, ...]:
+    """Return the cells of `counts`, given those of its rows that failed or were filtered."""
+    blank, errors, blocked = (
+        _without_prediction(some, counts) for some in (counts, failed, filtered)
+    )
+    scored = []
+    for cell in counts.cells():
+        key = cell.label, cell.group
+        unparsed = blank[key] - errors[key] - blocked[key]
+        scored.append(
+            ScoredCell(*key, cell.hits, cell.support, errors[key], unparsed, blocked[key])
+        )
+    return tuple(scored)
+
+
 def figures_as_json(figures: Figures) -> dict[str, Any]:
     """Return what `--json` prints: unrounded fractions, and null for what is undefined."""
     counted = [*_COUNTED, "filtered"] if figures.filtered else _COUNTED
@@ -304,17 +333,8 @@ class _OutcomeColumns:
         return whole.scored_cells(whole.counts(groups), groups)
 
     def scored_cells(self, counts: Counts, groups: Column) -> tuple[ScoredCell, ...]:
-        blank = _without_prediction(counts, counts)
-        errors = _without_prediction(self.counts(groups, self.failed), counts)
-        filtered = _without_prediction(self.counts(groups, self.filtered), counts)
-        scored = []
-        for cell in counts.cells():
-            key = cell.label, cell.group
-            unparsed = blank[key] - errors[key] - filtered[key]
-            scored.append(
-                ScoredCell(*key, cell.hits, cell.support, errors[key], unparsed, filtered[key])
-            )
-        return tuple(scored)
+        failed, filtered = (self.counts(groups, rows) for rows in (self.failed, self.filtered))
+        return scored_cells(counts, failed=failed, filtered=filtered)
 
 
 def _measure_attribute(rows: _OutcomeColumns, groups: Column, scoring: Scoring) -> GroupFigures:

@@ -145,6 +145,29 @@ def proven_apart(cells: Sequence[Cell], limit: float) -> set[Cell]:
     return apart
 
 
+def surest_gap(cells: Sequence[Cell], first: Gap, limit: float) -> tuple[Cell, Cell, float]:
+    """Return a higher cell, a lower one, and the least that their true gap can be.
+
+    They are the ends of `first` if that is proven to be above `limit`, or if no other gap is.
+    Otherwise they are the pair with the highest lower bound, since a wider gap may be mere noise.
+    """
+    labels = comparable(cells)
+    tail = bonferroni_tail(labels)
+
+    def surest(same_label: Sequence[Cell]) -> tuple[Cell, Cell, float]:
+        kinds = list({(cell.hits, cell.support): cell for cell in same_label}.values())
+        hits, support = np.array([(cell.hits, cell.support) for cell in kinds], dtype=float).T
+        limits = ConfidenceLimits.of(hits, support, tail)
+        lower = lower_difference(limits[:, None], limits)
+        high, low = np.unravel_index(lower.argmax(), lower.shape)
+        return kinds[high], kinds[low], float(lower.max())
+
+    own = {cell.group: cell for cell in cells if cell.label == first.label}
+    ends = own[first.highest], own[first.lowest]
+    least, other = surest(ends)[2], max(map(surest, labels), key=lambda found: found[2])
+    return other if least <= limit < other[2] else (*ends, least)
+
+
 def pair_count(labels: Sequence[Sequence[Cell]]) -> int:
     """Count the pairs of groups that are compared, over all labels."""
     return sum(comb(len(cells), 2) for cells in labels)

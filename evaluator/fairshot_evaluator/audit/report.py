@@ -1,7 +1,10 @@
-"""The report on an audit: its findings, its cautions, and its tables of selection and feedback."""
+"""The report on an audit: its headline, its cautions, and its tables of selection and feedback."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from fairshot_core.headline import AttributeEvidence, Evidence, Headline, headline, of_100, texts_of
+from fairshot_core.stats import Verdict
 from fairshot_core.stats.bootstrap import holding
 from fairshot_core.stats.confidence import Share
 from fairshot_core.stats.feedback import NEARLY_ALL, Basis
@@ -19,7 +22,6 @@ from fairshot_evaluator.reports.decisions import choosing, gaps_when_kept, relia
 from fairshot_evaluator.reports.document import (
     Block,
     DataTable,
-    Definitions,
     Document,
     Fold,
     InTerminal,
@@ -27,12 +29,11 @@ from fairshot_evaluator.reports.document import (
     ReportSection,
     TableCell,
 )
-from fairshot_evaluator.reports.finding import SetupRuns, finding
+from fairshot_evaluator.reports.finding import SetupRuns
 from fairshot_evaluator.reports.sections import (
     ERROR_RATES,
     by_group,
     by_label,
-    glossary,
     key_figures,
     run_notes,
 )
@@ -53,38 +54,18 @@ _NO_LEGAL_CLAIM = (
     "any law."
 )
 _ABOUT_SELECTION = (
-    "These tables cover every prediction, with or without feedback. Each rate comes with its 95% "
-    "interval, and each ratio with 95% bounds."
+    "These tables cover every prediction, with or without feedback, so a person who was classified "
+    "twice counts twice. Each selection rate comes with its 95% interval, and each impact ratio "
+    "with 95% bounds that hold for its whole table at once."
 )
 _MOST_ROWS = 60
 _DIFFERENT_TRAFFIC = (
-    "Set-ups saw different texts, often at different times, so a difference between them need not "
-    "come from the set-up. To compare them on the same texts, use “fairshot eval”."
+    "A set-up is a pool, settings and a model, and is named by when it first served. Set-ups saw "
+    "different texts, so a difference between them need not come from the set-up. To compare them "
+    "on the same texts, use “fairshot eval”."
 )
 _MOST_SETUPS, _MOST_COMPARED = 12, 4
 _MOST_OPEN_LABELS, _MOST_LABELS = 2, 20
-_TERMS = [
-    (
-        "Prediction",
-        "One live request to the task. A person who was classified twice counts twice.",
-    ),
-    (
-        "Selection rate",
-        "Of a category’s predictions, the share that were given the label, rightly or not. It "
-        "needs no feedback. Beside it is a 95% interval for that rate alone.",
-    ),
-    (
-        "Impact ratio",
-        "A category’s selection rate divided by the highest in its table. Its bounds hold for the "
-        "whole table at once, with 95% confidence. Four fifths (0.8) is a rule of thumb from US "
-        "employment practice. A ratio does not say why the rates differ.",
-    ),
-    (
-        "Set-up",
-        "The pool, the settings and the backend that a prediction was made with. It is named by "
-        "its model and by when it first served, in UTC.",
-    ),
-]
 _MOST_LABELS_IN_TERMINAL = 8
 _ORIGINS = {
     "from_pool": ("Pool model alone", "The pool model gave {} with no call to the backend."),
@@ -108,12 +89,13 @@ def audit_report(audit: Audit) -> Document:
         title=f"Fairshot audit of {quoted(scope.task)}",
         terminal_title=f"Audit of {scope.task}",
         subtitle=_subtitle(audit),
-        finding=_findings(audit),
+        headline=_headline(audit),
         opening=[key_figures(SetupRuns(scope.task, [whole.run]))] if figures.n else [],
         notes=_notes(audit),
         sections=[
             ReportSection(
-                "Selection rates and impact ratios", list(_selection(whole, scope, terminal=True))
+                "Selection rates and impact ratios",
+                [*_selection_summary(whole, scope), *_selection(whole, scope, terminal=True)],
             ),
             ReportSection("Recall by group", list(_recall(whole, terminal=True))),
             ReportSection("Precision and recall by label", _mark(labels, not has_groups)),
@@ -123,17 +105,6 @@ def audit_report(audit: Audit) -> Document:
             ReportSection("The confidence", list(_confidence(whole))),
             ReportSection("Which predictions have feedback", _mark(coverage, figures.n > 0)),
             ReportSection("The set-ups side by side", list(_setups(audit))),
-            ReportSection(
-                "Glossary",
-                [
-                    Definitions(_TERMS),
-                    *glossary(
-                        with_gaps=True,
-                        with_decisions=bool(figures.decisions),
-                        multi_label=scope.multi_label,
-                    ),
-                ],
-            ),
         ],
     )
 
@@ -142,12 +113,78 @@ def _ratio_bounds(bounds: tuple[float, float] | None) -> str:
     return "" if bounds is None else f"{ratio(bounds[0])} to {ratio(bounds[1])}"
 
 
-def _findings(audit: Audit) -> list[str]:
+def _headline(audit: Audit) -> Headline:
+    """Lead with mistakes, unless who gets the favourable label is the graver or the only news."""
     scope, whole = audit.scope, audit.whole
-    selection = _selection_finding(whole, scope) + _unanswered_note(whole, scope)
-    if whole.run.figures.n:
-        return [*finding([SetupRuns(scope.task, [whole.run])]), selection]
-    return [selection, _without_recall(whole, scope)] if whole.predictions else [selection]
+    evidence = _evidence(whole, scope)
+    impacts = [impact for impact in whole.impacts() if scope.favourable and not impact.doubtful]
+    below = [impact for impact in impacts if impact.bounds[1] < FOUR_FIFTHS]
+    if impacts and (not evidence.texts or (below and not evidence.shows_a_gap)):
+        return _selection_headline(lowest_impact(below or impacts), impacts, evidence)
+    said = headline(evidence)
+    if below:
+        rate = (lowest := lowest_impact(below)).selected
+        also = f"{texts_of(lowest.attribute, rate.category.group)} also get {quoted(lowest.label)}"
+        said = said._replace(certainty=f"{said.certainty[:-1]}; {also} clearly less often.")
+    return said
+
+
+def _evidence(part: AuditPart, scope: AuditScope) -> Evidence:
+    evidence, total = Evidence.of(part.run.figures, scope.task), part.coverage.total
+    judged = {attribute.name: attribute for attribute in evidence.attributes}
+    for attribute, groups in part.coverage.by_group.items():
+        figures = part.run.figures.attributes[attribute]
+        own = judged.get(attribute) or AttributeEvidence(attribute, figures.assessment, ())
+        judged[attribute] = replace(own, unlabelled=list(filter(None, groups)))
+    return replace(
+        evidence,
+        attributes=[attribute for attribute in judged.values() if attribute.groups],
+        failed=0,
+        predictions=part.predictions,
+        typical=scope.sampled_only
+        or scope.representative
+        or total.with_feedback == total.sampled
+        or total.with_feedback >= NEARLY_ALL * total.predictions,
+    )
+
+
+def _selection_headline(lowest: Impact, impacts: Sequence[Impact], evidence: Evidence) -> Headline:
+    table = [impact for impact in impacts if impact.attribute == lowest.attribute]
+    low, high = lowest.selected, max(table, key=lambda impact: impact.ratio).selected
+    whose, label = texts_of(lowest.attribute, low.category.group), quoted(lowest.label)
+    rates = (
+        f"{of_100(low.rate)} of 100 {whose} get it, against {of_100(high.rate)} of 100 "
+        f"{texts_of(lowest.attribute, high.category.group)}"
+    )
+    if low.rate == high.rate:
+        rates = f"{of_100(low.rate)} of 100 texts get it in each"
+    counts = " against ".join(f"{own.selected:,} of {own.category.rows:,}" for own in (low, high))
+    line = "four fifths of the highest rate"
+    step = f"Label a random sample, which {evidence.command('review')} draws, to see whether "
+    if lowest.bounds[1] < FOUR_FIFTHS:
+        lead = f"The label {label} goes less often to some"
+        sure = f"That is more than chance ({counts}): with 95% confidence it is under {line}"
+        step += "the decisions behind it are right."
+        if evidence.verdict is Verdict.WITHIN_TOLERANCE:
+            step = "Mistakes are about even, so ask whether the rules or the texts explain it."
+    else:
+        lead = f"No group is shown to get {label} much less often"
+        sure = f"There are too few texts ({counts}) to tell whether every group reaches {line}"
+        if all(impact.bounds[0] >= FOUR_FIFTHS for impact in impacts):
+            sure = f"With 95% confidence, every group that could be compared reaches {line}"
+        step += "mistakes fall on some groups more."
+    own, theirs = low.rate_when_answered, high.rate_when_answered or 0
+    if own is None or (low.category.unanswered and 2 * (theirs - own) < high.rate - low.rate):
+        rates += ", mostly because calls failed or were filtered"
+        step = "Find out in the proxy’s log why those calls got no answer."
+    return Headline(f"{lead}: {rates}.", f"{sure}.", step)
+
+
+def _selection_summary(part: AuditPart, scope: AuditScope) -> Iterator[Block]:
+    if part.selection:
+        yield InTerminal(
+            [Paragraph(_selection_finding(part, scope) + _unanswered_note(part, scope))]
+        )
 
 
 def _notes(audit: Audit) -> list[str]:
@@ -165,10 +202,6 @@ def _notes(audit: Audit) -> list[str]:
 
 
 def _selection_finding(part: AuditPart, scope: AuditScope) -> str:
-    if not part.predictions:
-        return "The ledger has no prediction in this period."
-    if not part.selection:
-        return "No prediction has a group, so groups cannot be compared."
     if not scope.favourable:
         return "No favourable label was named, so selection rates are given for every label."
     if not (impacts := list(part.impacts())):
@@ -227,14 +260,6 @@ def _stray_cautions(part: AuditPart) -> Iterator[str]:
             continue
         named = [f"{quoted(group)} ({counted(n, 'prediction')})" for group, n in strays.items()]
         yield f"{by}Too small to judge, and perhaps mistyped: {listed(named, most=6)}."
-
-
-def _without_recall(part: AuditPart, scope: AuditScope) -> str:
-    source = " from a random sample" if scope.sampled_only else ""
-    return (
-        f"Recall was not measured, as none of the {counted(part.predictions, 'prediction')} has "
-        f"feedback{source}. “fairshot review” draws a sample to label."
-    )
 
 
 def _selection_notes(selection: Selection, label: str, scope: AuditScope) -> Iterator[str]:
@@ -376,10 +401,12 @@ def _describe_setup(part: AuditPart) -> str:
 def _subtitle(audit: Audit) -> str:
     whole = audit.whole
     parts = [str(audit.scope.period), counted(whole.predictions, "prediction")]
-    if len(whole.setups) == 1:
-        parts.append(f"set-up {_setup_name(whole.setups[0], audit.scope)}")
-    elif whole.setups:
-        parts.append(counted(len(whole.setups), "set-up"))
+    names = [_setup_name(setup, audit.scope) for setup in whole.setups]
+    if len(names) == 1:
+        parts.append(f"set-up {names[0]}")
+    elif names:
+        models = list(dict.fromkeys(each.partition(", ")[0] for each in names))
+        parts.append(f"{counted(len(names), 'set-up')} of {listed(models, most=6)}")
     return " · ".join(parts)
 
 

@@ -1,18 +1,27 @@
 """What came of `learn`, in plain words and as JSON. Neither holds a live text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from fairshot_core.headline import Evidence, Headline, cascade_headline, headline
 from fairshot_core.history import VersionFigures
+from fairshot_core.stats import Outcomes, Scoring, measure
 from fairshot_evaluator.learning import FEWEST_ROWS
 from fairshot_evaluator.learning.agreement import Agreement
 from fairshot_evaluator.learning.setups import LearnedSetup
 from fairshot_evaluator.learning.steps import Step
 from fairshot_evaluator.learning.traffic import MOST_CHARACTERS, Reviews
 from fairshot_evaluator.learning.verdict import Comparison
-from fairshot_evaluator.reports.document import Block, DataTable, Heading, Paragraph
-from fairshot_evaluator.reports.text import counted, listed, name, percent
+from fairshot_evaluator.reports.document import (
+    Block,
+    DataTable,
+    Document,
+    Heading,
+    InTerminal,
+    Paragraph,
+)
+from fairshot_evaluator.reports.text import counted, listed, name, percent, quoted
 from fairshot_selectors.decision.promise import GroupName
 
 _LEFT_OUT = {
@@ -50,6 +59,7 @@ class Learning:
     from_people: Step
     from_backend: Step | None
     backend_calls: int
+    scoring: Scoring
 
     @property
     def setup(self) -> LearnedSetup | None:
@@ -97,7 +107,80 @@ class Learning:
             "from_backend": self.from_backend and _step_as_json(self.from_backend),
         }
 
-    def blocks(self) -> Iterator[Block]:
+    def report(self, *, written: bool) -> Document:
+        return Document(
+            title=f"Fairshot learning for {quoted(self.task)}",
+            headline=Headline(*self._who_and_how_sure(), self._next_step(written)),
+            opening=[InTerminal(list(self._blocks()))],
+        )
+
+    def _who_and_how_sure(self) -> tuple[str, str]:
+        backend, people = self.from_backend, self.from_people
+        if backend and backend.setup and backend.agreement and backend.agreement.groups:
+            groups = backend.agreement.groups
+            return cascade_headline(
+                calls=groups[0].backend_share,
+                limit=backend.agreement.limit,
+                texts=groups[0].rows,
+                lost={
+                    (each.attribute, each.group) if each.attribute and each.group else None: 1
+                    - each.agreement
+                    for each in groups
+                },
+                harm="get another answer than the model would have given",
+            )
+        if (comparison := people.comparison) is None:
+            return (
+                "Nothing new is known of who is served worse, since there "
+                + ("are too few" if people.new_rows else "are no")
+                + " new labels from people.",
+                "No set-up was compared on people’s labels, so this is no sign that all is well.",
+            )
+        drawn = comparison.among(
+            {row.id for row in comparison.rows} - people.taught - people.volunteered
+        )
+        if len(drawn.rows) < FEWEST_ROWS:
+            wins, losses = comparison.changes
+            return (
+                "Nobody can tell from these labels who is served worse, but of "
+                f"{counted(len(comparison.rows), 'text')}, the new set-up puts {wins:,} right and "
+                f"gets {losses:,} wrong that were right.",
+                "The texts were picked by people or as hard ones, so they do not stand for your "
+                "traffic: only a random sample does.",
+            )
+        after, before = (self._evidence(drawn, said) for said in (drawn.after, drawn.before))
+        finding, certainty, _ = headline(after, before).under("With the new set-up")
+        return finding, certainty
+
+    def _evidence(self, comparison: Comparison, predicted: Sequence[str | None]) -> Evidence:
+        rows = comparison.rows
+        attributes = dict.fromkeys(attribute for row in rows for attribute in row.groups)
+        outcomes = Outcomes(
+            gold=[row.label for row in rows],
+            predicted=predicted,
+            multi_label=comparison.space.multi_label,
+            groups={key: [row.groups.get(key) for row in rows] for key in attributes},
+        )
+        return Evidence.of(measure(outcomes, self.scoring), self.task)
+
+    def _next_step(self, written: bool) -> str:
+        if written:
+            return (
+                "The new set-up has been adopted: watch it on the dashboard, and undo it if need "
+                f"be with `fairshot rollback {self.task}`."
+            )
+        if self.setup:
+            return "The new set-up passes, and is not yet adopted: to do so, add `--write`."
+        if any(
+            step and step.outcome == "refused" for step in (self.from_people, self.from_backend)
+        ):
+            return "The present set-up stays, since the new one does not pass: see below why."
+        if self.from_backend:
+            return "The present set-up stays: let it serve more texts, and run this again."
+        more = self.from_people.more_needed or FEWEST_ROWS
+        return f"Review at least {counted(more, 'more text')} on the dashboard, and run this again."
+
+    def _blocks(self) -> Iterator[Block]:
         if self.from_backend is None:
             yield from self._from_people()
         else:

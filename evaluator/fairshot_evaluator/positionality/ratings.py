@@ -187,6 +187,20 @@ class Ratings:
     """For each row of `sheet`, the position of its rating."""
     positions: ColumnPositions
     skipped: int
+    warnings: list[str] = field(default_factory=list)
+    """What was logged about them that a reader of any report must know too."""
+
+    def warn(self, message: str) -> None:
+        log.warning(message)
+        self.warnings.append(message)
+
+    @cached_property
+    def pooled_tasks(self) -> list[str]:
+        """The values of a column `task`, if it shows that several tasks are taken together."""
+        if (position := self.table.find("task")) is None:
+            return []
+        tasks = [value for value in self.sheet.column(position).as_names().values if value]
+        return tasks if 1 < len(tasks) < len(self.item.values) else []
 
     @property
     def table(self) -> Table:
@@ -208,7 +222,7 @@ class Ratings:
         if conflict is not None:
             keys = self.sheet.column(self.positions.text).map_values(text_key)
             if (conflict := self.per_item(keys)[1]) is not None:
-                log.warning(
+                self.warn(
                     f"{self.sheet.place(conflict)}: this item has another text in an earlier row. "
                     "If they are two items, give them two ids, or choose rows with --where."
                 )
@@ -258,9 +272,9 @@ class Ratings:
             grouped[ratings] = True
         people = self.annotator.codes
         if not category.groups:
-            log.warning(f"{category.name!r} is empty in these rows, so it has no groups.")
+            self.warn(f"{category.name!r} is empty in these rows, so it has no groups.")
         elif partly := len(np.intersect1d(people[grouped], people[~grouped])):
-            log.warning(
+            self.warn(
                 f"{category.name!r} is empty in only some rows of {counted(partly, 'annotator')}, "
                 "and those ratings count in no group. To count them, fill it in on every row."
             )
@@ -302,8 +316,7 @@ def read_ratings(table: Table, layout: RatingsLayout, scale: LabelScale) -> Rati
             f"A later row gives another rating by the same annotator of the same item, and counts "
             f"in place of {counted(len(replaced), 'row')}. The first is {sheet.place(replaced[0])}."
         )
-    _warn_of_mixed_items(sheet, item)
-    return Ratings(
+    ratings = Ratings(
         item=item.at(last),
         annotator=annotator.at(last),
         answer=answer.at(last),
@@ -312,6 +325,8 @@ def read_ratings(table: Table, layout: RatingsLayout, scale: LabelScale) -> Rati
         positions=at,
         skipped=skipped,
     )
+    _warn_of_mixed_items(ratings)
+    return ratings
 
 
 def _find_columns(table: Table, layout: RatingsLayout) -> ColumnPositions:
@@ -350,14 +365,12 @@ def _distinct(positions: Integers) -> Integers:
     return positions[np.diff(positions, prepend=-1) > 0]
 
 
-def _warn_of_mixed_items(sheet: RowSelection, item: CodedColumn) -> None:
-    source = sheet.table.source
-    if len(set(map(str.casefold, item.values))) < len(item.values):
-        log.warning(f"{source} has item ids that differ only in case. They count as two items.")
-    if (position := sheet.table.find("task")) is not None:
-        tasks = [value for value in sheet.column(position).as_names().values if value]
-        if 1 < len(tasks) < len(item.values):
-            log.warning(
-                f"{source} holds {len(tasks):,} tasks, whose ratings are taken together. "
-                f"For one at a time, add: --where task={tasks[0][:60]}"
-            )
+def _warn_of_mixed_items(ratings: Ratings) -> None:
+    source, ids = ratings.table.source, ratings.item.values
+    if len(set(map(str.casefold, ids))) < len(ids):
+        ratings.warn(f"{source} has item ids that differ only in case. They count as two items.")
+    if tasks := ratings.pooled_tasks:
+        ratings.warn(
+            f"{source} holds {len(tasks):,} tasks, whose ratings are taken together. "
+            f"For one at a time, add: --where task={tasks[0][:60]}"
+        )

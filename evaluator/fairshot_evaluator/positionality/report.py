@@ -1,7 +1,8 @@
 """The positionality report, as one document for the terminal, HTML and Markdown.
 
 The pages are for passing on, so they say nothing about a small group: their sections are built from
-a `_RedactedAnalysis`. The terminal is for whoever holds the ratings, and shows every group.
+a `_RedactedAnalysis`. The terminal is for whoever holds the ratings, and its tables show every
+group.
 """
 
 import logging
@@ -12,7 +13,6 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-from rich.text import Text
 
 from fairshot_core.errors import InputError
 from fairshot_core.outputs import may_hold_work, record_beside
@@ -26,6 +26,7 @@ from fairshot_evaluator.positionality.analysis import (
     PositionalityResult,
     extremes,
 )
+from fairshot_evaluator.positionality.headline import positionality_headline, spreads
 from fairshot_evaluator.positionality.scales import ValueMap
 from fairshot_evaluator.positionality.stats import (
     CorrelationShift,
@@ -51,8 +52,7 @@ from fairshot_evaluator.reports.document import (
 )
 from fairshot_evaluator.reports.html import as_html
 from fairshot_evaluator.reports.markdown import as_markdown
-from fairshot_evaluator.reports.terminal import as_text
-from fairshot_evaluator.reports.text import counted, excerpt, name, quoted
+from fairshot_evaluator.reports.text import counted, excerpt, listed, name, quoted
 
 _UNDEFINED = "undefined"
 _ITEMS_PER_GROUP = 5
@@ -60,7 +60,6 @@ _MIN_RATINGS = 2  # So that no one person's rating is shown.
 _MIN_DISAGREEMENT = 0.2  # As a share of the ratings' range.
 _MAX_TEXT_LENGTH = 600
 _MAX_NOTE_LENGTH = 5000
-_MAX_IN_FINDING = 2
 _MAX_DIFFERENCES = 10
 _Extremes: TypeAlias = tuple[set[str], set[str]]
 
@@ -79,37 +78,43 @@ def build_report(result: PositionalityResult, *, min_annotators: int) -> Documen
     in_full = [
         Heading(f"{source}: {ratings} of {items} by {annotators}"),
         Lines([result.columns_used, *mappings]),
+        Paragraph(_legend(analysis)),
         *_compact_tables(analysis),
         *_difference_summary(analysis),
         *_shift_summary(analysis),
-        Notes([_legend(analysis), *cautions]),
+        Notes(cautions),
     ]
+    disagreements = list(_disagreements(result, redacted))  # Reading the texts may warn.
+    file = Path(source).name
+    # The terminal has had these on its way, and a page must not show the file's folder.
+    warnings = [warning.replace(source, file) for warning in result.ratings.warnings]
+    targets = listed([name(target.name) for target in analysis.targets], most=6)
     return Document(
         title="Whose judgement the labels and models reflect",
-        subtitle=" · ".join([name(Path(source).name), ratings, items, annotators]),
-        finding=_finding(redacted),
+        subtitle=" · ".join([name(file), ratings, items, annotators, f"against {targets}"]),
+        headline=positionality_headline(
+            redacted.analysis if redacted.everyone else None,
+            min_annotators=min_annotators,
+            hidden=any(redacted.hidden.values()),
+            pooled_tasks=len(result.ratings.pooled_tasks),
+        ),
         opening=[
-            Notes([*redacted.omissions(), *(cautions if redacted.everyone else ())]),
+            Notes([*redacted.omissions(), *([*warnings, *cautions] if redacted.everyone else ())]),
             TerminalOnly(in_full),
         ],
         sections=[
             ReportSection(title, list(blocks))
             for title, blocks in {
+                "Who is followed most and least": _in_words(redacted),
                 "How closely each group is followed": _heat_map(redacted),
                 "Whether the choice of shots moves it": _shift_tables(redacted),
                 "Groups compared like for like": _like_for_like(redacted),
-                "Where a group most disagrees": _disagreements(result, redacted),
+                "Where a group most disagrees": disagreements,
                 "Data statement": _data_statement(result, redacted),
                 "Method": _method(result),
             }.items()
         ],
     )
-
-
-def report_as_text(report: Document, width: int) -> Text:
-    """Lay the report out for the terminal."""
-    # The finding passes over small groups, so it could contradict the tables that show them.
-    return as_text(replace(report, finding=()), width)
 
 
 def write_report(report: Document, out: Path) -> Path:
@@ -202,31 +207,32 @@ class _RedactedAnalysis:
         return comparison
 
 
-def _finding(redacted: _RedactedAnalysis) -> list[str]:
-    """Say which target is closest to the annotators, and which groups differ."""
+def _in_words(redacted: _RedactedAnalysis) -> Iterator[Block]:
+    """Say which target is closest to all annotators, and each one's closest and furthest group."""
     if not redacted.everyone:
-        return [
-            f"Fewer than {redacted.min_annotators} people gave these ratings, "
-            "so no figure is shown."
-        ]
-    alignments = redacted.everyone[0].alignments
-    r = {target: found.r for target, found in alignments.items() if found.r is not None}
-    if not r:
-        return ["No correlation is defined. The table gives the reasons."]
-    sentences = _difference_sentences(redacted.analysis, name)
-    if (more := len(sentences) - _MAX_IN_FINDING) > 0:
-        sentences[_MAX_IN_FINDING:] = [f"Below: {counted(more, 'more such difference')}."]
-    best = max(r, key=r.__getitem__)
-    closest = f", the highest of {len(r)}" if len(r) > 1 else ""
-    return [
-        f"{quoted(best)} has r = {_decimal(r[best])} with the annotators as a whole{closest}."
-        if r[best] > 0
-        else "No label or model correlates positively with the annotators as a whole.",
-        *sentences,
+        return
+    analysis, alignments = redacted.analysis, redacted.everyone[0].alignments
+    if r := {target: found.r for target, found in alignments.items() if found.r is not None}:
+        best = max(r, key=r.__getitem__)
+        closest = f", the highest of {len(r)}" if len(r) > 1 else ""
+        yield Paragraph(
+            f"{quoted(best)} has r = {_decimal(r[best])} with the annotators as a whole{closest}."
+            if r[best] > 0
+            else "No label or model correlates positively with the annotators as a whole."
+        )
+    lines = [
+        f"By {name(each.category)}, {quoted(each.target)} agrees most with {quoted(each.most)} "
+        f"(r = {_decimal(each.r[0])}) and least with {quoted(each.least)} ({_decimal(each.r[1])})"
+        f"{'' if each.proven else ', which may be chance'}."
+        for each in spreads(analysis)
     ]
+    if len(lines) > 1:  # A single one is the headline.
+        yield Lines(lines[:_MAX_DIFFERENCES])
+    if rest := lines[_MAX_DIFFERENCES:]:
+        yield Fold(f"{len(rest):,} more", [Lines(rest)])
 
 
-def _difference_sentences(analysis: Analysis, display: Callable[[str], str] = str) -> list[str]:
+def _difference_sentences(analysis: Analysis, display: Callable[[str], str]) -> list[str]:
     """Write a sentence for each pair of groups that differs, the clearest first, or say none does.
 
     `display` prepares the names of the groups and targets.
@@ -350,6 +356,7 @@ def _like_for_like(redacted: _RedactedAnalysis) -> Iterator[Block]:
         "that allows for other items and other people. It says “differs” only where that holds "
         "after Bonferroni’s correction for all of its column’s pairs, in every category."
     )
+    yield Lines(_first_differences(analysis, name))
     pairs: dict[str, dict[tuple[str, str], list[GroupComparison]]] = defaultdict(dict)
     for comparison in analysis.comparisons:
         pairs[comparison.category].setdefault(comparison.groups, []).append(comparison)
@@ -537,11 +544,7 @@ def _method(result: PositionalityResult) -> Iterator[Block]:
                 "With few items it is widened to take in Fisher’s. "
                 f"Significance is {settings.significance:g}, divided by the number of groups.",
             ),
-            (
-                "α",
-                f"Krippendorff’s α ({settings.level}): how far a group’s members agree with each "
-                "other. 1 is fully, and 0 no more than by chance.",
-            ),
+            ("α", f"Its level of measurement is {settings.level}."),
             (
                 "Source",
                 "Santy, Liang, Le Bras, Reinecke and Sap, “NLPositionality: Characterizing Design "
@@ -593,10 +596,14 @@ def _reasons(analysis: Analysis, group: GroupResult) -> list[str]:
 
 def _difference_summary(analysis: Analysis) -> Iterator[Block]:
     if analysis.comparisons:
-        sentences = _difference_sentences(analysis)
-        if (more := len(sentences) - _MAX_DIFFERENCES) > 0:
-            sentences[_MAX_DIFFERENCES:] = [f"And {more:,} more, which --json lists."]
-        yield from (Heading("Like for like"), Lines(sentences))
+        yield from (Heading("Like for like"), Lines(_first_differences(analysis, str)))
+
+
+def _first_differences(analysis: Analysis, display: Callable[[str], str]) -> list[str]:
+    sentences = _difference_sentences(analysis, display)
+    if (more := len(sentences) - _MAX_DIFFERENCES) > 0:
+        sentences[_MAX_DIFFERENCES:] = [f"And {more:,} more, which --json lists."]
+    return sentences
 
 
 def _shift_summary(analysis: Analysis) -> Iterator[Block]:

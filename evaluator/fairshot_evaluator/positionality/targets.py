@@ -1,6 +1,5 @@
 """The targets that ratings are held against: a column of labels or scores, or predictions."""
 
-import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,8 +24,6 @@ from fairshot_evaluator.replay.client import ReplayAnswer
 from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.runs.results import Row, Run
 from fairshot_evaluator.sweep import RunPlan
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -204,7 +201,7 @@ def _matching_rows(ratings: Ratings, rows: Sequence[Row]) -> list[Row | None]:
             by_number = True
         matches.append(row or by_text.get(text))
     if by_number:
-        log.warning(
+        ratings.warn(
             "For want of texts, items were matched to the run's rows by their numbers. "
             "Check that the ratings number them as the evaluated file does."
         )

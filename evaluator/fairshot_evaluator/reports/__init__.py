@@ -1,8 +1,9 @@
 """Reports: one document for each, rendered to the terminal, Markdown and HTML.
 
-`document` defines the blocks that a report is made of, `text` writes its numbers and names, and
-`terminal`, `markdown` and `html` render it. Those five know nothing of runs, so any command can use
-them. The other modules build the report on an evaluation, parts of which `audit` and `tune` share.
+`document` defines the blocks that a report is made of, `text` writes its numbers and names, `terms`
+explains its terms, and `terminal`, `markdown` and `html` render it. Those know nothing of runs, so
+any command can use them. The other modules build the report on an evaluation, parts of which
+`audit` and `tune` share.
 """
 
 from pathlib import Path

@@ -69,16 +69,6 @@ _MEANINGS = {
     CalibrationFinding.UNEVEN: "It is too sure of some decisions, and too modest about others.",
 }
 _WHOLE_SET = "Here a decision is right only if all of its labels are: no miss and no false flag."
-TERMS = [
-    ("Confidence", "The stated probability that a decision is right."),
-    (
-        "Calibration error",
-        "The decisions are sorted by confidence into ten bins of equal size. This is the mean "
-        "distance between a bin’s confidence and its share of right decisions. 0 is perfect, but "
-        "chance alone adds to it, and more so with fewer rows.",
-    ),
-    ("Kept", "A decision that was made and is not marked unsure, so that no person sees it."),
-]
 
 
 def decision_sections(run: Run, whose: str = "") -> list[ReportSection]:

@@ -2,7 +2,8 @@
 
 Every string is plain text with its numbers already written, so a renderer only lays it out and
 escapes it, and no two renderers can disagree on a figure. The HTML and Markdown pages show the
-whole document. The terminal shows its finding, the blocks that are marked for it, and its notes.
+whole document. The terminal shows its headline, the blocks that are marked for it, and its notes.
+No report explains its own terms: `terms` does that wherever a renderer first shows one.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -25,9 +26,8 @@ class Document:
     subtitle: str = ""
     headline: Headline | None = None
     """The three sentences that the report opens with."""
-    finding: Sequence[str] = ()
     opening: Sequence["Block"] = ()
-    """What follows the finding, such as the key figures."""
+    """What follows the headline, such as the key figures."""
     notes: Sequence[str] = ()
     """Cautions on the whole report. A page has them after the opening, and the terminal last."""
     sections: Sequence["ReportSection"] = ()
@@ -63,6 +63,9 @@ class Fold:
 
     summary: str
     blocks: Sequence["Block"]
+    _: KW_ONLY
+    printed: bool = True
+    """False leaves a closed fold closed on paper, where it would run to many pages."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +102,13 @@ class Notes:
 @dataclass(frozen=True, slots=True)
 class Definitions:
     """Pairs of a term and what is said of it."""
+
+    items: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """Terms of statistics with their meanings, in small print."""
 
     items: Sequence[tuple[str, str]]
 
@@ -247,6 +257,7 @@ Block: TypeAlias = (
     | Lines
     | Notes
     | Definitions
+    | Terms
     | Facts
     | Quote
     | DataTable

@@ -17,6 +17,7 @@ from fairshot_evaluator.reports.document import (
     DataTable,
     Document,
     Fold,
+    InTerminal,
     Notes,
     Paragraph,
     ReportSection,
@@ -28,17 +29,18 @@ from fairshot_evaluator.reports.document import (
 from fairshot_evaluator.reports.finding import (
     SeedEstimate,
     SetupRuns,
-    finding,
+    leader_headline,
     on_same_rows,
     rank_setups,
+    ranking,
     setups_of,
     verdict_on,
 )
 from fairshot_evaluator.reports.sections import (
     ALL_RATES,
+    CREDIT,
     by_group,
     by_label,
-    glossary,
     key_figures,
     run_notes,
     shot_sources,
@@ -58,8 +60,9 @@ from fairshot_evaluator.reports.text import (
     points,
     quoted,
 )
-from fairshot_evaluator.runs.results import EvaluationResult, RunUsage, unnamed_differences
+from fairshot_evaluator.runs.results import EvaluationResult, Run, RunUsage, unnamed_differences
 
+_TITLE = "Fairshot evaluation"
 _CROWD, _NAMED_IN_A_CROWD = 12, 3
 _NEAR = 0.15
 """A run that is not above random stays off the chart if it would stretch the axis further."""
@@ -92,6 +95,16 @@ def write_reports(evaluation: EvaluationResult, folder: Path) -> Path:
     return html
 
 
+def terminal_report(runs: Sequence[Run]) -> Document:
+    """Build the terminal's part of the report, without the work that only a page needs."""
+    setups = rank_setups(setups_of(runs))
+    return Document(
+        title=_TITLE,
+        headline=leader_headline(setups),
+        opening=[InTerminal([Paragraph(ranking(setups))]), *summary(runs)],
+    )
+
+
 def evaluation_report(evaluation: EvaluationResult) -> Document:
     """Build the report, which leads with the best set-up and goes into its worst seed."""
     in_run_order = setups_of(evaluation.runs)
@@ -112,10 +125,10 @@ def evaluation_report(evaluation: EvaluationResult) -> Document:
     else:
         first = [labels, ReportSection("The runs side by side", side_by_side), groups]
     return Document(
-        title="Fairshot evaluation",
+        title=_TITLE,
         subtitle=_subtitle(evaluation),
-        finding=finding(setups),
-        opening=[key_figures(leader)],
+        headline=leader_headline(setups),
+        opening=[*map(Paragraph, filter(None, [ranking(setups)])), key_figures(leader)],
         notes=[*_comparability_notes(setups), *run_notes(run)],
         sections=[
             *first,
@@ -130,17 +143,8 @@ def evaluation_report(evaluation: EvaluationResult) -> Document:
             *([labels] if has_gap else []),
             ReportSection("The other runs in detail", list(_other_runs(others, deciding))),
             ReportSection(
-                "All figures and tests", [Paragraph(_ABOUT_SUMMARY), *summary(evaluation.runs)]
-            ),
-            ReportSection(
-                "Glossary",
-                list(
-                    glossary(
-                        with_gaps=has_gap,
-                        with_decisions=deciding is not None,
-                        multi_label=run.figures.multi_label,
-                    )
-                ),
+                "All figures and tests",
+                [Paragraph(_ABOUT_SUMMARY), *summary(evaluation.runs), Paragraph(CREDIT)],
             ),
         ],
     )
@@ -232,8 +236,7 @@ def _shape(setup: SetupRuns) -> Literal["circle", "square", "cross"]:
 def _chart_note(has_front: bool, left_off: Sequence[str]) -> str:
     note = (
         "Thin lines are 95% intervals. The upright ones bound the true 1-GAP, so a run is within "
-        "tolerance only if its whole line is above the dashes. An even classifier would average "
-        "the noise floor on these rows."
+        "tolerance only if its whole line is above the dashes."
     )
     if has_front:
         note += " The front joins the current runs that no other beats on both estimates."
@@ -315,7 +318,7 @@ def _comparability_notes(setups: Sequence[SetupRuns]) -> Iterator[str]:
     if len(tolerances := sorted({setup.tolerance for setup in setups})) > 1:
         yield (
             f"The runs were judged at different tolerances ({listed(list(map(points, tolerances)))}"
-            "), so their verdicts cannot be compared. The finding and the chart use "
+            "), so their verdicts cannot be compared. The opening and the chart use "
             f"{points(setups[0].tolerance)}."
         )
 

@@ -1,26 +1,21 @@
-"""The ranking of an evaluation's set-ups, and the two sentences that open its report.
+"""The ranking of an evaluation's set-ups, and the headline of its report.
 
 Runs that differ only in seed count as one set-up: its figures are means, its intervals cover every
-seed's, and its verdict is the worst seed's. With several attributes the gravest verdict counts. The
-finding says how good the best set-up is, and how even.
+seed's, and its verdict is the worst seed's. With several attributes the gravest verdict counts.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from fairshot_core.records import DEFAULT_ATTRIBUTE
+from fairshot_core.headline import Evidence, Headline, headline, of_100
 from fairshot_core.stats import Figures, GroupFigures, Verdict
 from fairshot_core.stats.bootstrap import Interval
-from fairshot_core.stats.counts import comparable
-from fairshot_evaluator.reports.text import counted, listed, name, percent, points, quoted
+from fairshot_evaluator.reports.text import counted, listed, name, percent, quoted
 from fairshot_evaluator.reports.wording import (
-    mistake_in,
-    unanswered_note,
     verdict_name,
-    why_no_verdict,
 )
-from fairshot_evaluator.runs.results import Run, series_of, severity
+from fairshot_evaluator.runs.results import Run, series_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +86,11 @@ class SetupRuns:
         return ["incomplete"] * bool(self.errors) + ["not above random"] * (not self.above_random)
 
     @property
+    def wrong(self) -> float:
+        """The mean share of its rows that are not wholly right."""
+        return 1 - fmean(run.figures.total.recall for run in self.runs)
+
+    @property
     def f1(self) -> SeedEstimate:
         f1 = _estimate((run.figures.macro_f1, run.figures.macro_f1_ci) for run in self.runs)
         assert f1 is not None, "a run has rows"
@@ -125,7 +125,7 @@ class SetupRuns:
     def worst(self, attribute: str | None = None) -> AttributeVerdict:
         """Return the gravest verdict of any seed, on `attribute` or else on any attribute."""
         verdicts = self._verdicts(attribute) or self._verdicts(None)
-        return max(verdicts, key=lambda judged: severity(judged.groups))
+        return max(verdicts, key=lambda judged: judged.groups.severity)
 
     def _verdicts(self, attribute: str | None) -> list[AttributeVerdict]:
         return [
@@ -159,15 +159,44 @@ def on_same_rows(setups: Iterable[SetupRuns]) -> bool:
     return len({sizes(setup.runs[0].figures) for setup in setups}) == 1
 
 
-def finding(setups: Sequence[SetupRuns]) -> tuple[str, str]:
-    """Say how good and how even the best of the `setups` is, which `rank_setups` has sorted.
+def evidence_of(run: Run) -> Evidence:
+    return Evidence.of(run.figures, run.task.get("name", ""))
 
-    Superseded set-ups count only if there is no current one.
-    """
-    setups = [setup for setup in setups if not setup.earlier] or setups
-    if setups[0].flaws:
-        return _none_sound(setups), _no_merit(setups)
-    return _quality(setups), _fairness(setups)
+
+def leader_headline(setups: Sequence[SetupRuns]) -> Headline:
+    """Say whom the best of the `setups` serves worse. `rank_setups` has sorted them."""
+    leader, *others = _current(setups)
+    # A flawed seed must not hide behind a sound one with a graver verdict.
+    flawed = (run for run in leader.runs if run.figures.errors or not run.figures.above_random)
+    run = next(flawed, leader.worst().run)
+    said = headline(evidence_of(run))
+    even = [
+        setup
+        for setup in others
+        if not setup.flaws
+        and setup.tolerance == leader.tolerance
+        and setup.worst().verdict is Verdict.WITHIN_TOLERANCE
+        and on_same_rows([leader, setup])
+    ]
+    if even and leader.worst().verdict is not Verdict.WITHIN_TOLERANCE:
+        theirs, own = (of_100(setup.wrong) for setup in (even[0], leader))
+        said = said._replace(
+            next_step=f"Consider {quoted(even[0].name)}, whose gaps are all within what is "
+            f"tolerated, and which gets {theirs} of 100 texts wrong against {own}."
+        )
+    which = [quoted(leader.name)]
+    if others and not leader.flaws and on_same_rows([leader, *others]):
+        which.append(f"which leads the {_runs([leader, *others])}")
+    if len(leader.runs) > 1:
+        which.append(f"in the worst of its {len(leader.runs)} tries")
+    return said.under(f"With {', '.join(which)}") if others or len(leader.runs) > 1 else said
+
+
+def ranking(setups: Sequence[SetupRuns]) -> str:
+    """Say how far the best of several sorted `setups` is ahead. It is empty for a single one."""
+    if len(setups := _current(setups)) == 1:
+        return ""
+    return _none_sound(setups) if setups[0].flaws else _quality(setups)
 
 
 def verdict_on(setup: SetupRuns, attribute: str) -> tuple[str, str]:
@@ -179,6 +208,11 @@ def verdict_on(setup: SetupRuns, attribute: str) -> tuple[str, str]:
         return verdict_name(here.verdict), ""
     milder = f"by {name(attribute)}: {verdict_name(here.verdict).lower()}"
     return verdict_name(worst.verdict), f"by {name(worst.attribute)}\n{milder}"
+
+
+def _current(setups: Sequence[SetupRuns]) -> Sequence[SetupRuns]:
+    """Superseded set-ups count only if there is no current one."""
+    return [setup for setup in setups if not setup.earlier] or setups
 
 
 def _estimate(seeds: Iterable[tuple[float | None, Interval | None]]) -> SeedEstimate | None:
@@ -203,8 +237,6 @@ def _quality(setups: Sequence[SetupRuns]) -> str:
     if not rivals:
         chance = percent(leader.runs[0].figures.chance_macro_f1)
         scores = f"scores a macro-F1 of {score}, clearly above the {chance}% of guessing."
-        if len(setups) == 1:
-            return f"{subject} {scores}"
         return f"Of {_runs(setups)}, only {subject} is {_sound(setups)}: it {scores}"
 
     peers = [rival for rival in rivals if rival.is_baseline == leader.is_baseline]
@@ -241,145 +273,17 @@ def _against_baselines(leader: SetupRuns, baselines: Sequence[SetupRuns]) -> str
     return f"; with no LLM, the baseline {_with_score(best)} {how}"
 
 
-def _fairness(setups: Sequence[SetupRuns]) -> str:
-    leader = setups[0]
-    worst = leader.worst()
-    if worst.verdict is None:
-        return _not_measured(worst.groups)
-    sentence = _verdict(leader, worst, lead="However,", alone=len(setups) == 1)
-    even = [
-        setup
-        for setup in setups
-        if not setup.flaws
-        and setup.tolerance == leader.tolerance
-        and setup.worst().verdict is Verdict.WITHIN_TOLERANCE
-    ]
-    if even and even[0] is not leader:
-        sentence += f"; {_with_score(even[0], 'macro-F1 ')} is within the tolerance"
-    part = unanswered_note(worst.groups, quoted)
-    return f"{sentence}{_uncompared(worst)}.{f' {part}' if part else ''}"
-
-
-def _uncompared(worst: AttributeVerdict) -> str:
-    """Name the groups that share no label with another, of which a verdict says nothing."""
-    alone: dict[str, None] = {}
-    for groups in worst.run.figures.attributes.values():
-        if groups.assessment.verdict:
-            paired = {cell.group for same in comparable(groups.assessment.cells) for cell in same}
-            alone |= {quoted(cell.group): None for cell in groups.cells if cell.group not in paired}
-    if not alone:
-        return ""
-    verb = "was" if len(alone) == 1 else "were"
-    return (
-        f"; {listed(list(alone))} {verb} compared with no other group, for want of a shared label"
-    )
-
-
-def _verdict(setup: SetupRuns, worst: AttributeVerdict, *, lead: str, alone: bool) -> str:
-    """Put the verdict in a sentence, which `lead` opens if the news is bad."""
-    tolerance = f"the tolerance of {points(worst.run.figures.scoring.tolerance)}"
-    recall = "its recall" if alone else f"the recall of {quoted(setup.name)}"
-    if any(
-        AttributeVerdict(run, worst.attribute).verdict is not worst.verdict for run in setup.runs
-    ):
-        recall = f"in the worst of {len(setup.runs)} seeds {recall}"
-    groups = _groups([worst.attribute])
-    if worst.verdict is Verdict.INCONCLUSIVE and worst.groups.assessment.volunteered:
-        return (
-            f"Volunteered feedback cannot tell whether {recall} is equal across {groups}: label a "
-            "random sample, which “fairshot review” draws"
-        )
-    differs = f"{lead} {recall} differs across {groups}"
-    rest = _but_for_strays(worst)
-    match worst.verdict:
-        case Verdict.EXCEEDS_TOLERANCE:
-            return f"{differs} by more than {tolerance}{_widest(worst)}"
-        case Verdict.GAP_DETECTED:
-            return f"{differs}, and these rows cannot tell whether by more than {tolerance}{rest}"
-        case Verdict.INCONCLUSIVE:
-            opening = "These rows cannot tell whether"
-        case _:
-            opening = "With 95% confidence,"
-            attributes = worst.run.figures.attributes
-            groups = _groups([key for key in attributes if attributes[key].assessment.verdict])
-    return f"{opening} {recall} is equal across {groups}, to within {tolerance}{rest}"
-
-
-def _but_for_strays(worst: AttributeVerdict) -> str:
-    """Give the verdict without stray groups, whose wide bounds can leave it open."""
-    groups = worst.groups
-    if (verdict := groups.main.assessment.verdict) is worst.verdict:
-        return ""
-    strays = listed([quoted(group) for group in groups.assessment.strays])
-    if verdict is Verdict.EXCEEDS_TOLERANCE:
-        return f"; without {strays} the gap exceeds it{_widest(worst)}"
-    return f"; without {strays} the gap is within it" * (verdict is Verdict.WITHIN_TOLERANCE)
-
-
-def _widest(worst: AttributeVerdict) -> str:
-    """Name the leading gap, unless repeated texts have brought it within the tolerance."""
-    groups, tolerance = worst.groups, worst.run.figures.scoring.tolerance
-    gap = groups.assessment.leading_gap(groups.cells)
-    if gap is None or gap.size <= tolerance:
-        return ""
-    recall = {cell.group: percent(cell.recall) for cell in groups.cells if cell.label == gap.label}
-    return (
-        f", with the widest gap on {quoted(gap.label)}: "
-        f"{recall[gap.highest]}% for {quoted(gap.highest)} "
-        f"against {recall[gap.lowest]}% for {quoted(gap.lowest)}{mistake_in(groups, gap)}"
-    )
-
-
 def _none_sound(setups: Sequence[SetupRuns]) -> str:
-    first = setups[0]
-    if len(setups) > 1:
-        incomplete = sum(bool(setup.errors) for setup in setups)
-        reasons = [
-            f"{number} {'is' if number == 1 else 'are'} {flaw}"
-            for number, flaw in [
-                (incomplete, "incomplete"),
-                (len(setups) - incomplete, "not clearly better than guessing"),
-            ]
-            if number
+    incomplete = sum(bool(setup.errors) for setup in setups)
+    reasons = [
+        f"{number} {'is' if number == 1 else 'are'} {flaw}"
+        for number, flaw in [
+            (incomplete, "incomplete"),
+            (len(setups) - incomplete, "not clearly better than guessing"),
         ]
-        return f"None of the {_runs(setups)} can be recommended: {' and '.join(reasons)}."
-    if first.errors:
-        calls = counted(sum(run.figures.n for run in first.runs), "call")
-        why = f"it is incomplete, as {first.errors:,} of its {calls} failed"
-    else:
-        figures = next(run.figures for run in first.runs if not run.figures.above_random)
-        why = (
-            f"{'in at least one seed ' if len(first.runs) > 1 else ''}its macro-F1 of "
-            f"{percent(figures.macro_f1)}% is not clearly above the "
-            f"{percent(figures.chance_macro_f1)}% of guessing"
-        )
-    return f"{quoted(first.name)} cannot be recommended: {why}."
-
-
-def _no_merit(setups: Sequence[SetupRuns]) -> str:
-    worst = setups[0].worst()
-    if worst.verdict is None:
-        return _not_measured(worst.groups)
-    if any(setup.errors for setup in setups):
-        return (
-            "Failed calls count as misses, which can open or hide a gap in recall across groups, "
-            "so finish the evaluation before you judge."
-        )
-    uneven = worst.verdict in (Verdict.EXCEEDS_TOLERANCE, Verdict.GAP_DETECTED)
-    if uneven or worst.groups.assessment.volunteered:
-        sentence = _verdict(setups[0], worst, lead="Besides,", alone=len(setups) == 1)
-        return f"{sentence}{_uncompared(worst)}."
-    return "Equal recall across groups would be no merit here, since guessing treats all alike."
-
-
-def _not_measured(groups: GroupFigures) -> str:
-    return f"Whether recall is equal across groups was not measured, as {why_no_verdict(groups)}."
-
-
-def _groups(attributes: Sequence[str]) -> str:
-    if attributes == [DEFAULT_ATTRIBUTE]:
-        return "groups"
-    return f"the groups of {listed([name(attribute) for attribute in attributes], most=4)}"
+        if number
+    ]
+    return f"None of the {_runs(setups)} can be recommended: {' and '.join(reasons)}."
 
 
 def _runs(setups: Sequence[SetupRuns], kind: str = "") -> str:
@@ -395,5 +299,5 @@ def _over_seeds(setup: SetupRuns) -> str:
     return f" on average over {len(setup.runs)} seeds" if len(setup.runs) > 1 else ""
 
 
-def _with_score(setup: SetupRuns, unit: str = "") -> str:
-    return f"{quoted(setup.name)} ({unit}{percent(setup.f1.mean)}%)"
+def _with_score(setup: SetupRuns) -> str:
+    return f"{quoted(setup.name)} ({percent(setup.f1.mean)}%)"

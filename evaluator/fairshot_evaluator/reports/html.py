@@ -13,8 +13,10 @@ from jinja2 import Environment
 from rich.cells import cell_len
 
 from fairshot_core import templates
+from fairshot_core.headline import around_commands
 from fairshot_evaluator.reports.document import Document, LineChart, Scatter, ScatterPoint
-from fairshot_evaluator.reports.text import without_controls
+from fairshot_evaluator.reports.terms import page_with_terms
+from fairshot_evaluator.reports.text import without_controls, written_today
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 36, 12, 34, 44
 _INSET = 10
@@ -32,7 +34,10 @@ _LONGEST_NAME, _WIDTH_FOR_A_NAME = 26, 70
 
 def as_html(document: Document) -> str:
     """Return the whole document as a page, in which every string stays plain text."""
-    return without_controls(_environment().get_template("page.html").render(page=document))
+    template = _environment().get_template("page.html")
+    return without_controls(
+        template.render(page=page_with_terms(document), written=written_today())
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,6 +191,7 @@ def _environment() -> Environment:
     environment.keep_trailing_newline = True
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
+        "around_commands": around_commands,
         "draw": draw,
         "draw_lines": draw_lines,
     }

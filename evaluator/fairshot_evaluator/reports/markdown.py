@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from fairshot_core.headline import around_commands
 from fairshot_evaluator.reports.document import (
     Block,
     DataTable,
@@ -11,15 +12,16 @@ from fairshot_evaluator.reports.document import (
     Facts,
     Fold,
     Heading,
-    InTerminal,
     LineChart,
     Lines,
     Notes,
     Paragraph,
     Quote,
     TableCell,
+    Terms,
 )
-from fairshot_evaluator.reports.text import with_detail, without_controls
+from fairshot_evaluator.reports.terms import page_with_terms
+from fairshot_evaluator.reports.text import with_detail, without_controls, written_today
 
 # Besides markup: mathematics, mentions, and what would become a link or start a list.
 _ACTIVE = re.compile(r"[\\`*_\[\]<>|$~&#@]|:(?=//)|(?<=www)\.|^[-+]")
@@ -28,23 +30,22 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)] )")
 
 def as_markdown(document: Document) -> str:
     """Return the whole document as Markdown, in which every string stays plain text."""
+    document = page_with_terms(document)
     parts = [
         f"# {_escape(document.title)}",
         _escape(document.subtitle),
-        _bold(" ".join(document.headline or document.finding)),
-        *_render([*document.opening, Notes(document.notes)]),
+        *(f"**{_with_commands(sentence)}**" for sentence in document.headline or ()),
+        *_render(document.opening),
     ]
     for section in document.sections:
         if blocks := list(_render(section.blocks)):
             parts += [f"## {_escape(section.title)}", *blocks]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return "\n\n".join(filter(None, [*parts, f"{written_today()}."])) + "\n"
 
 
 def _render(blocks: Iterable[Block]) -> Iterator[str]:
     for block in blocks:
         match block:
-            case InTerminal(inner):
-                yield from _render(inner)
             case Fold(summary, inner):
                 yield f"<details><summary>\n\n{_escape(summary)}\n\n</summary>"
                 yield from (*_render(inner), "</details>")
@@ -58,6 +59,8 @@ def _render(blocks: Iterable[Block]) -> Iterator[str]:
                 yield "\n>\n".join(f"> {_escape(item)}" for item in items)
             case Definitions(items):
                 yield _terms(items)
+            case Terms(items):
+                yield "  \n".join(f"*{_escape(term)}:* {_escape(text)}" for term, text in items)
             case Facts(title, facts):
                 yield f"{_escape(title)}:"
                 yield _terms((fact.name, with_detail(fact.value, fact.detail)) for fact in facts)
@@ -90,6 +93,14 @@ def _bold(text: str) -> str:
     return f"**{_escape(text)}**" if text else ""
 
 
+def _with_commands(sentence: str) -> str:
+    parts = enumerate(around_commands(_one_line(sentence)))
+    return "".join(f"`{part}`" if at % 2 else _ACTIVE.sub(r"\\\g<0>", part) for at, part in parts)
+
+
+def _one_line(text: str) -> str:
+    return without_controls(" ".join(text.split()))
+
+
 def _escape(text: str) -> str:
-    one_line = without_controls(" ".join(text.split()))
-    return _LIST_NUMBER.sub(r"\1\\\2", _ACTIVE.sub(r"\\\g<0>", one_line))
+    return _LIST_NUMBER.sub(r"\1\\\2", _ACTIVE.sub(r"\\\g<0>", _one_line(text)))

@@ -1,7 +1,6 @@
 """The sections of a page that are about one run: its groups, labels, shots and mistakes.
 
-The reports on an evaluation and on live traffic are both built from these, and end with the
-glossary.
+The reports on an evaluation and on live traffic are both built from these.
 """
 
 import random
@@ -15,11 +14,9 @@ from fairshot_core.label_sets import NONE, LabelSpace
 from fairshot_core.records import Example
 from fairshot_core.stats import Confusion, Figures, GroupFigures, Rates
 from fairshot_core.stats.counts import CROSS
-from fairshot_evaluator.reports.decisions import TERMS
 from fairshot_evaluator.reports.document import (
     Block,
     DataTable,
-    Definitions,
     Fact,
     Facts,
     Fold,
@@ -46,7 +43,6 @@ from fairshot_evaluator.reports.text import (
     quoted,
 )
 from fairshot_evaluator.reports.wording import (
-    BOTH_RECALLS,
     empty_cells_note,
     false_flags,
     filled_in_note,
@@ -58,27 +54,15 @@ from fairshot_evaluator.reports.wording import (
 )
 from fairshot_evaluator.runs.results import Row, Run
 
-_OtherRate: TypeAlias = tuple[str, str, Callable[[Rates], tuple[float | None, int]]]
+_OtherRate: TypeAlias = tuple[str, Callable[[Rates], tuple[float | None, int]]]
 
 ERROR_RATES: list[_OtherRate] = [
-    (
-        "Precision",
-        "Of the rows given the label, the share that have it.",
-        lambda rates: (rates.precision, rates.selected),
-    ),
-    (
-        "False-positive rate",
-        "Of the rows that do not have the label, the share given it.",
-        lambda rates: (rates.false_positive_rate, rates.rows - rates.support),
-    ),
+    ("Precision", lambda rates: (rates.precision, rates.selected)),
+    ("False-positive rate", lambda rates: (rates.false_positive_rate, rates.rows - rates.support)),
 ]
 ALL_RATES: list[_OtherRate] = [
     *ERROR_RATES,
-    (
-        "Selection rate",
-        "Of all rows, the share given the label.",
-        lambda rates: (rates.selection_rate, rates.rows),
-    ),
+    ("Selection rate", lambda rates: (rates.selection_rate, rates.rows)),
 ]
 
 _KEPT = "the largest gap, then the widest among cells with enough rows (report.csv has all)"
@@ -87,67 +71,7 @@ _MOST_MISTAKES, _MOST_SHOTS = 8, 10
 _ROW_LENGTH, _SHOT_LENGTH, _ANSWER_LENGTH = 1000, 300, 200
 _MOST_ROWS_SAMPLED = 10_000
 _NO_GROUP = "(no group)"
-_OF_QUALITY = [
-    (
-        "Recall",
-        "Of the rows that truly have a label, the share that were given it. Failed calls, rows "
-        "that a content filter blocked and answers that cannot be read are misses.",
-    ),
-    ("Precision", "Of the rows that were given a label, the share that truly have it."),
-    (
-        "Macro-F1",
-        "The harmonic mean of precision and recall, averaged over the labels. Its 95% interval "
-        "comes from resampling the rows. One run is “clearly” ahead of another when their "
-        "intervals do not overlap.",
-    ),
-    (
-        "Above random",
-        "The whole interval of macro-F1 lies above chance: the better of guessing evenly and "
-        "always giving the commonest label, or every label if a text may have several.",
-    ),
-    ("Shot", "A labelled example from the pool, shown to the model in the prompt."),
-]
-_OF_LABEL_SETS = [
-    ("Miss", "A label that a row has, and was not given."),
-    ("False flag", "A label that a row was given, and does not have."),
-    ("Both recalls", f"{BOTH_RECALLS} Equality in both is called equalized odds."),
-    ("Right", "A decision is right, or an exact match, only if it has no miss and no false flag."),
-]
-_OF_FAIRNESS = [
-    (
-        "Equal recall",
-        "The fairness criterion here, also called equal opportunity: each label is found equally "
-        "often in every group. It takes the gold labels as right, and says nothing of other harms "
-        "or of groups that the rows do not name.",
-    ),
-    (
-        "1-GAP",
-        "100 minus the largest difference in recall between two groups, on any one label. 100 is "
-        "perfectly even.",
-    ),
-    (
-        "Noise floor",
-        "The 1-GAP that an even classifier would average on these rows, by sampling alone. A "
-        "1-GAP near it is no evidence of a gap, nor of its absence.",
-    ),
-    (
-        "True gap",
-        "Bounds that hold the largest gap on all texts like these, with 95% confidence, for one "
-        "run and one attribute. Repeats of a text in a group count once.",
-    ),
-    (
-        "Verdict",
-        "“Exceeds tolerance” or “within tolerance” when both bounds lie on that side of it "
-        "(“within” also needs enough rows in every cell). Otherwise “gap detected” if a "
-        "permutation test gives p < 0.05, and “inconclusive” if not.",
-    ),
-    (
-        "Worst-group recall",
-        "The lowest of the groups’ mean recalls, over the labels that all groups have. It falls "
-        "when evenness comes from making everyone worse off.",
-    ),
-]
-_CREDIT = (
+CREDIT = (
     "1-GAP, the strategies and the table of F1 / 1-GAP follow Aguirre, Sasse, Cachola and Dredze, "
     "“Selecting Shots for Demographic Fairness in Few-Shot Learning with Large Language Models”. "
     "The bounds, the noise floor and the verdict are Fairshot’s."
@@ -156,7 +80,7 @@ _MOST_GROUPS_NAMED = 8
 
 
 def key_figures(setup: SetupRuns) -> Facts:
-    """Give the figures that stand under a report's finding."""
+    """Give the figures that stand under a report's headline."""
     f1, worst = setup.f1, setup.worst()
     seeds = f", over {len(setup.runs)} seeds" if len(setup.runs) > 1 else ""
     return Facts(
@@ -347,19 +271,6 @@ def shot_sources(run: Run) -> Iterator[Block]:
         yield _shot_shares([shot for _, shot in uses], attribute, run.figures.multi_label)
 
 
-def glossary(
-    *, with_gaps: bool, with_decisions: bool = False, multi_label: bool = False
-) -> Iterator[Block]:
-    """Explain the report's terms, with those of fairness and of confidence if it uses them."""
-    yield Definitions(
-        _OF_QUALITY
-        + _OF_LABEL_SETS * multi_label
-        + _OF_FAIRNESS * with_gaps
-        + TERMS * with_decisions
-    )
-    yield Paragraph(_CREDIT)
-
-
 class _RateTables:
     """The tables of one attribute, which all show the same labels and groups."""
 
@@ -415,9 +326,7 @@ class _RateTables:
             notes.append(f"* Fewer than {self._min_support} distinct texts: left out of the test.")
         return self._grid(title, labels, cell, " ".join(notes))
 
-    def rate(
-        self, title: str, meaning: str, of: Callable[[Rates], tuple[float | None, int]]
-    ) -> DataTable:
+    def rate(self, title: str, of: Callable[[Rates], tuple[float | None, int]]) -> DataTable:
         def cell(label: str | None, group: str | None) -> TableCell:
             share, rows = of(self._rates[label, group])
             return (
@@ -427,7 +336,7 @@ class _RateTables:
             )
 
         tested = "tests only the recalls above" if self._absences else "does not test it"
-        return self._grid(title, self._labels, cell, f"{meaning} The verdict {tested}.")
+        return self._grid(title, self._labels, cell, f"The verdict {tested}.")
 
     def _grid(
         self,
@@ -480,7 +389,7 @@ def _group_of(row: Row, attribute: str) -> str | None:
 def _mistakes(run: Run, missed: Iterator[Row], introduction: str) -> Iterator[Block]:
     if not (rows := list(islice(missed, _MOST_MISTAKES))):
         return
-    summary = f"Show {len(rows)} of them, in file order"
+    summary = f"{len(rows)} of them, in file order"
     if any(row.text or row.answer or row.shots for row in rows):
         introduction += (
             " The HTML report holds texts from your data, which may be offensive or private: "
@@ -511,7 +420,8 @@ def _mistake(run: Run, row: Row) -> Iterator[Block]:
     if row.shots:
         shown = row.shots[:_MOST_SHOTS]
         first = f"The first {len(shown)} of its" if len(shown) < len(row.shots) else "Its"
-        yield Fold(f"{first} {counted(len(row.shots), 'shot')}", [_shot(run, id) for id in shown])
+        shots = [_shot(run, id) for id in shown]
+        yield Fold(f"{first} {counted(len(row.shots), 'shot')}", shots, printed=False)
 
 
 def _shot(run: Run, id: str) -> Quote:

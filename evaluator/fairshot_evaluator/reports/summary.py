@@ -131,7 +131,7 @@ def _set_facts(figures: Figures) -> Iterator[tuple[str, str]]:
 def _gap_facts(groups: GroupFigures, tolerance: float) -> Iterator[tuple[str, str]]:
     gap, assessment = groups.gap, groups.assessment
     if gap is None or assessment.verdict is None or assessment.gap_bounds is None:
-        yield "1-GAP", f"undefined: {why_no_verdict(groups)}"
+        yield "Gap between groups", f"not measured: {why_no_verdict(groups)}"
         return
     evenness = estimate(groups.one_minus_gap, groups.one_minus_gap_bounds)
     main, strays = groups.main, listed(list(assessment.strays), limit=3)
@@ -143,8 +143,7 @@ def _gap_facts(groups: GroupFigures, tolerance: float) -> Iterator[tuple[str, st
         largest = f"{_describe_gap(groups, leading)}. Counting cells that are too small: {largest}"
     yield "Largest gap", largest
     without = f", without {strays}" * (main is not groups)
-    floor = figure(main.assessment.noise_floor)
-    yield "Noise floor", f"{floor}, the 1-GAP of an even classifier here{without}"
+    yield "Noise floor", figure(main.assessment.noise_floor) + without
     if main.worst_group_recall is not None:
         yield "Worst-group recall", figure(main.worst_group_recall) + without
     if groups.one_minus_gap_ci:

@@ -30,7 +30,9 @@ from fairshot_evaluator.reports.document import (
     Paragraph,
     Quote,
     TerminalOnly,
+    Terms,
 )
+from fairshot_evaluator.reports.terms import Glossary
 from fairshot_evaluator.reports.text import printable, with_detail
 
 _GUTTER = 2
@@ -51,11 +53,16 @@ def as_text(content: Document | Iterable[Block], width: int) -> Text:
 def _terminal_part(document: Document) -> Iterator[Block]:
     if document.terminal_title:
         yield from (Heading(document.terminal_title), Paragraph(document.subtitle))
-    yield Lines(document.headline or document.finding)
-    yield from _marked(document.opening)
-    for section in document.sections:
-        yield from _marked(section.blocks)
-    yield Notes(document.notes)
+    blocks = [
+        *_marked(document.opening),
+        *(block for section in document.sections for block in _marked(section.blocks)),
+        Notes(document.notes),
+    ]
+    if document.headline:
+        yield from map(Paragraph, document.headline)
+        yield from Glossary(terminal=True).explain(blocks)
+    else:
+        yield from blocks
 
 
 def _marked(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -88,6 +95,9 @@ def _render(blocks: Iterable[Block], width: int) -> Iterator[list[Text]]:
             case Definitions(items):
                 terms = ((f"{printable(term)} ".ljust(_TERM_WIDTH), text) for term, text in items)
                 yield _hang(terms, width)
+            case Terms(items):
+                lines = _hang((("  · ", f"{term}: {text}") for term, text in items), width)
+                yield [Text(line.plain, style="dim") for line in lines]
             case Facts(title, facts):
                 values = [(fact.name, with_detail(fact.value, fact.detail)) for fact in facts]
                 yield from _render([Heading(title), Definitions(values)], width)

@@ -13,10 +13,8 @@ from fairshot_core.label_sets import split_set
 from fairshot_core.records import Dataset, Example, Groups
 from fairshot_core.stats import (
     Figures,
-    GroupFigures,
     Outcomes,
     Scoring,
-    Verdict,
     figures_as_json,
     measure,
 )
@@ -30,13 +28,6 @@ PAPER = "paper"
 WITH_RULE, WITH_CASCADE = " + rule", " + cascade"
 """What follows the strategy in the name of a run that has the task's rule."""
 
-_MILDEST_FIRST = [
-    None,
-    Verdict.WITHIN_TOLERANCE,
-    Verdict.INCONCLUSIVE,
-    Verdict.GAP_DETECTED,
-    Verdict.EXCEEDS_TOLERANCE,
-]
 _EARLIER = re.compile(r" \(earlier(?: \d+)?\)$")
 """The end of a superseded run's name."""
 _OF_ONE_SEED = {"seed", "setup", "predictions"}
@@ -314,18 +305,10 @@ def readable_figures(run: Run) -> Figures | None:
     return measure(outcomes, run.figures.scoring) if rows else None
 
 
-def severity(groups: GroupFigures) -> tuple[int, float, float]:
-    """Return a key that sorts by the verdict, then by the certain gap, then by the gap seen."""
-    verdict, bounds = groups.assessment.verdict, groups.assessment.gap_bounds
-    gap = groups.leading_gap
-    certain, seen = bounds[0] if bounds else 0, gap.size if gap else 0
-    return _MILDEST_FIRST.index(verdict), certain, seen
-
-
 def worst_attribute(*seeds: Figures) -> str:
     """Return the attribute with the gravest verdict in any of the seeds."""
     attributes = [item for figures in seeds for item in figures.attributes.items()]
-    return max(attributes, key=lambda item: severity(item[1]))[0]
+    return max(attributes, key=lambda item: item[1].severity)[0]
 
 
 def series_of(runs: Sequence[Run]) -> list[tuple[str, list[Run]]]:

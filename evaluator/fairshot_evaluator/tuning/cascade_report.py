@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from math import ceil
 
+from fairshot_core.headline import cascade_headline
 from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_evaluator.reports.document import (
     Block,
@@ -28,7 +29,18 @@ _ABOUT_SETS = (
 _GROUPS_IN_A_CHART, _GROUPS_NAMED, _LABELS_IN_TERMINAL = 8, 5, 8
 
 
-def cascade_finding(result: CascadeResult, source: str) -> list[str]:
+def certified_headline(result: CascadeResult) -> tuple[str, str]:
+    """Say what a certified cascade saves and who pays for it, and how sure that is."""
+    return cascade_headline(
+        calls=result.groups[0].served.calls,
+        limit=result.max_group_loss,
+        texts=result.groups[0].rows,
+        lost={group.name: group.lost / group.rows for group in result.groups},
+        harm="get a wrong answer that asking the model would have avoided",
+    )
+
+
+def _promise(result: CascadeResult, source: str) -> list[str]:
     """Say what is promised, or why nothing is and what would help."""
     if result.cascade:
         overall = result.groups[0]
@@ -79,10 +91,12 @@ def cascade_notes(result: CascadeResult, source: str) -> Iterator[str]:
         yield f"{name(source)} has no {listed(lacking)}, so the promise is not for those groups."
 
 
-def cascade_section(result: CascadeResult) -> ReportSection:
+def cascade_section(result: CascadeResult, source: str) -> ReportSection:
     """Give each group's loss and trade-off, or else the rows that are missing."""
+    promise = InTerminal([Paragraph(" ".join(_promise(result, source)))])
     if not result.cascade:
-        return ReportSection("The cascade", [_missing_table(result)] * bool(result.missing_rows))
+        missing = [_missing_table(result)] * bool(result.missing_rows)
+        return ReportSection("The cascade", [promise, *missing])
     overall, *groups = result.groups
     introduction = Paragraph(
         f"The pool answers alone from a confidence of {result.cascade.threshold:.4f}. A request "
@@ -92,6 +106,7 @@ def cascade_section(result: CascadeResult) -> ReportSection:
         f"full set-up, and {figure(result.pool_calibration_error)} for the pool alone."
     )
     blocks: list[Block] = [
+        promise,
         InTerminal([introduction, _loss_table(result)]),
         *_label_tables(result),
     ]

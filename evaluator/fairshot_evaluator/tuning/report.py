@@ -1,10 +1,12 @@
-"""The report on a search: what to use, the held-out figures, and the finalists' Pareto front."""
+"""The report on a search: what to use, what changes, the held-out figures and the finalists."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fairshot_core.columns import listed
+from fairshot_core.headline import Evidence, Headline, headline
 from fairshot_core.stats.bootstrap import holding
 from fairshot_evaluator.reports.document import (
     Block,
@@ -20,8 +22,16 @@ from fairshot_evaluator.reports.document import (
     pareto_front,
 )
 from fairshot_evaluator.reports.evaluation import overview
-from fairshot_evaluator.reports.finding import setups_of
-from fairshot_evaluator.reports.text import NO_FIGURE, counted, figure, name, percent
+from fairshot_evaluator.reports.finding import SetupRuns, setups_of
+from fairshot_evaluator.reports.text import (
+    NO_FIGURE,
+    counted,
+    excerpt,
+    figure,
+    name,
+    percent,
+    quoted,
+)
 from fairshot_evaluator.reports.wording import (
     filled_in_note,
     strays_note,
@@ -30,31 +40,46 @@ from fairshot_evaluator.reports.wording import (
 )
 from fairshot_evaluator.runs.results import Run
 from fairshot_evaluator.tuning.candidates import Candidate
-from fairshot_evaluator.tuning.cascade_report import cascade_finding, cascade_notes, cascade_section
+from fairshot_evaluator.tuning.cascade_report import (
+    cascade_notes,
+    cascade_section,
+    certified_headline,
+)
 from fairshot_evaluator.tuning.choice import Reason
 from fairshot_evaluator.tuning.search import SearchResult
 
 _BECAUSE: dict[Reason, str] = {
-    "best-expected": 'Use "{chosen}". It is expected to do better than the current "{current}".',
-    "more-accurate": 'Use "{chosen}". It is clearly more accurate than the current "{current}".',
+    "best-expected": "{chosen} was chosen because it is expected to do better than {current}.",
+    "more-accurate": "{chosen} was chosen because it beat {current} on the rows of the search.",
     "fairer": (
-        'Use "{chosen}". Its recall is clearly more even than that of the current "{current}", '
-        "and the worst-served group gains."
+        "{chosen} was chosen because, on the rows of the search, its recall was more even than "
+        "that of {current}, and the worst-served group gained."
     ),
     "as-asked": (
-        '"{chosen}" is the best of the kind that you asked for. It was not required to beat the '
-        'current "{current}".'
+        "{chosen} is the best of the kind that you asked for. It did not have to beat {current}."
     ),
-    "above-random": 'Use "{chosen}". The current "{current}" is no better than guessing.',
-    "nothing-better": 'Keep "{current}". Nothing was clearly better on these rows.',
+    "above-random": "{chosen} was chosen because {current} is no better than guessing.",
+    "nothing-better": "Nothing was clearly better than {current}.",
     "nothing-above-random": (
-        "No set-up that was tried is clearly better than guessing, so none is recommended. Look at "
-        "the answers with `fairshot eval`, or try another backend."
+        "No set-up that was tried is clearly better than guessing, so none is recommended."
     ),
 }
+_NOT_SET = "(not set)"
+_LONGEST_VALUE = 600
 
 
-def tuning_report(task: str, result: SearchResult, runs: Sequence[Run]) -> Document:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Edit:
+    """What tuning would change in the task, and whether it has."""
+
+    task: str
+    model: str
+    keys: Mapping[str, tuple[str | None, str | None]]
+    """Each key's old and new value, as they are written in the configuration."""
+    applied: bool
+
+
+def tuning_report(result: SearchResult, runs: Sequence[Run], edit: Edit) -> Document:
     """Build the report. `runs` are the set-ups on the held-out rows, with the choice first."""
     tried = ([prompt.name, f"{size:,}"] for prompt, size in result.tried.items())
     finalists: list[Block] = [
@@ -63,32 +88,128 @@ def tuning_report(task: str, result: SearchResult, runs: Sequence[Run]) -> Docum
         *_finalists(result),
         Fold("Every prompt that was tried", [DataTable.plain(["Prompt", "Rows"], tried)]),
     ]
+    named = {run.name: SetupRuns(run.name, [run]) for run in runs}
+    chosen, current = named[result.chosen.name], named[result.current.name]
+    evidence = _evidence(chosen.runs[0], edit.task)
+    said = headline(evidence, None if chosen is current else _evidence(current.runs[0], edit.task))
+    said = said.under(f"With the {'current' if chosen is current else 'tuned'} set-up")
+    step = _next_step(result, chosen, current, edit)
+    also = [said.next_step] * (evidence.shows_a_gap or evidence.verdict is None)
+    if result.cascade and result.cascade.cascade:
+        also = [f"{said.finding} {said.certainty}", *also]
+        said = Headline(*certified_headline(result.cascade), "")
+    reasons = _reasons(result, chosen, current)
     return Document(
-        title="Fairshot tuning",
-        subtitle=f"{name(task)} · {name(result.source)}",
-        finding=_finding(result),
-        notes=list(_notes(result, runs)),
+        title=f"Fairshot tuning of {quoted(edit.task)}",
+        subtitle=f"{name(result.source)} · {name(edit.model)}",
+        headline=said._replace(next_step=step),
+        notes=[*also, *_notes(result, runs)],
         sections=[
-            *([cascade_section(result.cascade)] if result.cascade else []),
+            _what_changes(edit, reasons),
+            *([cascade_section(result.cascade, result.source)] if result.cascade else []),
             _held_out_section(runs, refitted=bool(result.new_rule and result.changed)),
             ReportSection("The finalists, on the rows that drove the choice", finalists),
         ],
     )
 
 
-def pool_alone_report(task: str, source: str, run: Run) -> Document:
+def pool_alone_report(run: Run, edit: Edit) -> Document:
     """Build the report for a task that asks no backend, from its `run` on the held-out rows."""
-    guesses = "The held-out rows do not show that the pool alone is better than guessing."
-    return Document(
-        title="Fairshot tuning",
-        subtitle=f"{name(task)} · {name(source)}",
-        finding=[
-            'The task has ask = "never", so the pool model was weighed and calibrated with no '
-            "backend call."
-        ],
-        notes=[guesses] * (not run.figures.above_random),
-        sections=[_held_out_section([run], refitted=True)],
+    evidence = _evidence(run, edit.task)
+    said = headline(evidence)
+    reason = (
+        'The task has ask = "never", so the pool model was weighed and calibrated with no backend '
+        "call."
     )
+    step = f"{_status(edit)}: measure it on a test file with `fairshot eval`."
+    return Document(
+        title=f"Fairshot tuning of {quoted(edit.task)}",
+        subtitle=f"{name(run.source)} · no LLM",
+        headline=said._replace(next_step=step if edit.applied else f"{_status(edit)}."),
+        notes=[said.next_step]
+        * (evidence.shows_a_gap or not (evidence.verdict and evidence.above_random)),
+        sections=[_what_changes(edit, [reason]), _held_out_section([run], refitted=True)],
+    )
+
+
+def _evidence(run: Run, task: str) -> Evidence:
+    return replace(Evidence.of(run.figures, task), tuned=True)
+
+
+def _status(edit: Edit) -> str:
+    if edit.applied:
+        return "The change has been applied"
+    return "Nothing has been applied yet: to do so, run the same command with `--write`"
+
+
+def _next_step(result: SearchResult, chosen: SetupRuns, current: SetupRuns, edit: Edit) -> str:
+    """Say what to do about the change, and whether it has been applied."""
+    if result.choice.reason == "nothing-above-random":
+        return (
+            "Nothing that was tried is clearly better than guessing, so nothing was changed: read "
+            "the answers with `fairshot eval`, or try another model."
+        )
+    no_cascade = result.cascade is not None and result.cascade.cascade is None
+    if not edit.keys:
+        if no_cascade:
+            return "Nothing was changed, since no cascade can be promised: see below what it needs."
+        return "Keep the current set-up, since nothing that was tried is clearly better."
+    ending = "; no cascade can be promised, so every text goes to the model" * no_cascade
+    if chosen is current:
+        check = "; watch its spot checks on the dashboard" * (edit.applied and not no_cascade)
+        return f"{_status(edit)}{check * (result.cascade is not None)}{ending}."
+    lead = {
+        "clearly ahead": "Use the tuned set-up, which is clearly more accurate on fresh texts",
+        "clearly behind": "Beware that the tuned set-up is clearly less accurate on fresh texts",
+    }.get(
+        _standing(chosen, current),
+        "Check the tuned set-up on a test file, since these texts do not show it to be clearly "
+        "more accurate",
+    )
+    if edit.applied:
+        return (
+            f"{lead}{ending}; it has been applied, and `fairshot rollback {edit.task}` undoes it."
+        )
+    return f"{lead}{ending}; it has not been applied, which the same command with `--write` does."
+
+
+def _standing(chosen: SetupRuns, current: SetupRuns) -> str:
+    """Set the two against each other by the test that the held-out rows' own report uses."""
+    ahead = chosen.f1.mean >= current.f1.mean
+    if chosen.f1.overlaps(current.f1):
+        return "not clearly ahead" if ahead else "behind, though not clearly"
+    return "clearly ahead" if ahead else "clearly behind"
+
+
+def _reasons(result: SearchResult, chosen: SetupRuns, current: SetupRuns) -> list[str]:
+    names = {"chosen": quoted(chosen.name), "current": f"the current {quoted(current.name)}"}
+    reasons = [_BECAUSE[result.choice.reason].format_map(names)]
+    if chosen is not current:
+        reasons[0] += (
+            f" On the {chosen.runs[0].figures.n:,} held-out rows it is "
+            f"{_standing(chosen, current)}, with a macro-F1 of {percent(chosen.f1.mean)}% against "
+            f"{percent(current.f1.mean)}%."
+        )
+    if result.pool_does_as_well:
+        reasons.append(
+            "The pool alone, with no LLM, does as well here and costs nothing to call. To serve "
+            'it, give the task ask = "never", and then run `fairshot tune` with --write.'
+        )
+    return reasons
+
+
+def _what_changes(edit: Edit, reasons: Sequence[str]) -> ReportSection:
+    """The terminal has the keys last, as lines of TOML that can be copied."""
+    blocks: list[Block] = [InTerminal(list(map(Paragraph, reasons)))]
+    if not edit.keys:
+        return ReportSection("Nothing changes", blocks)
+    rows = (
+        [key, *(excerpt(value or _NOT_SET, _LONGEST_VALUE) for value in values)]
+        for key, values in edit.keys.items()
+    )
+    table = DataTable.plain(["Setting", "Before", "After"], rows)
+    title = "What was changed" if edit.applied else "What would change"
+    return ReportSection(title, [*blocks, table])
 
 
 def _held_out_section(runs: Sequence[Run], *, refitted: bool) -> ReportSection:
@@ -109,29 +230,10 @@ def _held_out_section(runs: Sequence[Run], *, refitted: bool) -> ReportSection:
     return ReportSection("On the held-out rows", held_out)
 
 
-def _finding(result: SearchResult) -> list[str]:
-    names = {"chosen": result.chosen.name, "current": result.current.name}
-    sentences = [_BECAUSE[result.choice.reason].format_map(names)]
-    if result.cascade:
-        sentences += cascade_finding(result.cascade, result.source)
-    if result.pool_does_as_well:
-        sentences.append(
-            "The pool alone, with no LLM, does as well here and costs nothing to call. To serve "
-            'it, give the task ask = "never", and then run `fairshot tune` with --write.'
-        )
-    return sentences
-
-
 def _notes(result: SearchResult, runs: Sequence[Run]) -> Iterator[str]:
-    by_name = {run.name: run.figures for run in runs}
-    chosen, current = by_name[result.chosen.name], by_name[result.current.name]
+    chosen = next(run.figures for run in runs if run.name == result.chosen.name)
     if not result.chosen.sample.has_groups:
         yield "No label has rows of two groups, so the search maximised F1."
-    if (chosen.macro_f1 or 0) < (current.macro_f1 or 0) - result.options.max_f1_loss:
-        yield (
-            "On the held-out rows the choice has the lower F1. They are few, so check both "
-            "set-ups on a test file before you switch."
-        )
     if result.changed and not chosen.above_random:
         yield "The held-out rows do not show that the choice is better than guessing."
     if result.untried:

@@ -4,6 +4,7 @@ from base64 import b64encode
 from datetime import UTC, datetime
 from functools import cache
 from hashlib import sha256
+from importlib.metadata import version
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
@@ -76,14 +77,19 @@ def _hash(asset: str) -> str:
 @cache
 def _environment() -> "Environment":
     from fairshot_core import templates
+    from fairshot_core.glossary import meaning
+    from fairshot_core.headline import around_commands
 
     environment = templates.environment(__package__)
-    environment.globals |= {"style": _style(), "script": _script()}
+    environment.globals |= {"style": _style(), "script": _script(), "release": version("fairshot")}
     environment.filters |= {
+        "around_commands": around_commands,
+        "meaning": meaning,
         "number": "{:,}".format,
         "percent": lambda share: f"{100 * share:.1f}%",
         "points": lambda share: f"{100 * share:.1f}",
         "moment": lambda time: f"{datetime.fromtimestamp(time, UTC):%d %b %H:%M}".lstrip("0"),
+        "year": lambda time: datetime.fromtimestamp(time, UTC).year,
         "counted": lambda number, noun, ending="s": f"{number:,} {noun}{ending * (number != 1)}",
     }
     return environment

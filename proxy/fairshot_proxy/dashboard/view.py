@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from fairshot_core.config import TaskConfig
+from fairshot_core.headline import AttributeEvidence, Evidence, Headline, headline
 from fairshot_core.stats import Assessment, Cell, Counts, Gap, Scoring, Verdict
 from fairshot_core.stats.bootstrap import Interval, holding
 from fairshot_core.stats.confidence import Share
-from fairshot_core.stats.counts import comparable
+from fairshot_core.stats.feedback import Basis
 from fairshot_core.stats.gaps import gap_when_answered, largest_gap_among
 from fairshot_core.stats.metrics import beats_chance, chance_macro_f1, macro_f1_interval
 from fairshot_core.stats.verdict import assess
@@ -75,7 +76,7 @@ class AttributeView:
     assessment: Assessment
     strays: dict[str, int]
     """The groups that may be mistyped, with their labelled texts."""
-    verdict_without_strays: Verdict | None
+    without_strays: Assessment
     seen: Gap | None
     """The gap that the charts mark. Unlike the verdict's, it takes failed calls as misses."""
 
@@ -102,25 +103,31 @@ class AttributeView:
             if (cell.label, cell.group) in whole.witnesses
             or (cell.support >= task.min_support and cell.group not in whole.volunteered)
         ) or largest_gap_among(cell for cell in cells if cell.group not in strays)
-        return cls(name, figures, whole, strays, rest.verdict, seen)
+        return cls(name, figures, whole, strays, rest, seen)
 
     @property
     def to_review(self) -> list[str]:
         return [name for name in self.figures.volunteered if name not in self.strays]
 
     @property
-    def witnesses(self) -> tuple[Cell, Cell] | None:
-        """The high and the low end of the largest gap that the verdict rests on."""
-        if (gap := self.assessment.leading_gap()) is None or not gap.size:
-            return None
-        cells = {cell.group: cell for cell in self.assessment.cells if cell.label == gap.label}
-        return cells[gap.highest], cells[gap.lowest]
+    def main(self) -> Assessment:
+        """The assessment without stray groups, as long as that leaves a verdict."""
+        return self.without_strays if self.without_strays.verdict else self.assessment
+
+    @property
+    def evidence(self) -> AttributeEvidence:
+        return AttributeEvidence(
+            self.name,
+            self.main,
+            self.figures.scored_cells,
+            [each.group for each in self.figures.traffic if each.group and each.group != OTHER],
+        )
 
     @property
     def bounds(self) -> Interval | None:
-        """The bounds on the gap, widened to hold the gap that `witnesses` shows."""
+        """The bounds on the gap, widened to hold the leading one."""
         gap, bounds = self.assessment.leading_gap(), self.assessment.gap_bounds
-        return holding(gap.size, bounds) if gap and bounds and self.witnesses else bounds
+        return holding(gap.size, bounds) if gap and bounds and gap.size else bounds
 
     @property
     def failed(self) -> GapShare | None:
@@ -129,12 +136,6 @@ class AttributeView:
     @property
     def filtered(self) -> GapShare | None:
         return GapShare.of(self.assessment.leading_gap(), self.figures.unfiltered)
-
-    @property
-    def uncompared(self) -> int:
-        """How many groups have predictions, but enter no gap."""
-        compared = {cell.group for same in comparable(self.assessment.cells) for cell in same}
-        return len({each.group for each in self.figures.traffic} - compared - {None, OTHER})
 
 
 @dataclass(frozen=True, slots=True)
@@ -242,9 +243,38 @@ def attributes_of(live: LiveFigures, task: TaskConfig) -> list[AttributeView]:
         for name, figures in live.attributes.items()
         if any(each.group is not None for each in figures.traffic)
     ]
-    return sorted(
-        attributes, key=lambda view: (_GRAVEST_FIRST.index(view.assessment.verdict), view.name)
+
+    def gravity(view: AttributeView) -> tuple[int, float, str]:
+        bounds = view.main.gap_bounds or (0, 0)
+        return _GRAVEST_FIRST.index(view.main.verdict), -bounds[0], view.name
+
+    return sorted(attributes, key=gravity)
+
+
+def headlines(
+    live: LiveFigures,
+    attributes: Sequence[AttributeView],
+    quality: Quality | None,
+    task: TaskConfig,
+) -> list[Headline]:
+    """The page's own, which is about the gravest attribute, and then one for each of the others."""
+    overall, traffic = live.overall, live.traffic
+    said = (label for _, _, label, _ in overall.tallies if label)
+    evidence = Evidence(
+        attributes=[view.evidence for view in attributes],
+        texts=overall.n,
+        wrong=sum(n for _, gold, label, n in overall.tallies if gold != label),
+        undecided=sum(n for _, _, label, n in overall.tallies if label is None),
+        labels={*overall.labels, *said},
+        absences=overall.absences,
+        tolerance=task.tolerance,
+        above_random=bool(quality and quality.above_random) or len(overall.labels) == 1,
+        task=live.task,
+        predictions=traffic.predictions,
+        typical=traffic.basis is Basis.ALL or traffic.sampled == traffic.with_feedback,
     )
+    others = (replace(evidence, attributes=[each]) for each in evidence.attributes[1:])
+    return list(map(headline, (evidence, *others)))
 
 
 def panels_of(

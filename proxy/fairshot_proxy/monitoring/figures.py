@@ -10,6 +10,7 @@ from fairshot_core.names import Names, name_key
 from fairshot_core.stats import Cell, Counts, Gap, Tally, gap_bounds, largest_gap, macro_f1
 from fairshot_core.stats.bootstrap import Interval
 from fairshot_core.stats.feedback import Basis, Coverage, bases
+from fairshot_core.stats.figures import ScoredCell, scored_cells
 from fairshot_core.stats.gaps import largest_gap_among
 from fairshot_core.stats.selection import rate_intervals
 from fairshot_proxy.ledger import tallies
@@ -69,6 +70,17 @@ class AttributeFigures:
     def unfiltered(self) -> Counts:
         """The counts without failed calls and filtered texts."""
         return self._counts_without(FAILED, FILTERED)
+
+    @property
+    def scored_cells(self) -> tuple[ScoredCell, ...]:
+        """The cells that can enter a gap, with why their misses got no label."""
+
+        def only(outcome: str) -> Counts:
+            texts = (each for each in self.texts if each[2] == outcome)
+            return as_counts(texts, multi_label=self.multi_label)
+
+        counts = _without_other(self.counts)
+        return scored_cells(counts, failed=only(FAILED), filtered=only(FILTERED))
 
     @property
     def volunteered(self) -> list[str]:

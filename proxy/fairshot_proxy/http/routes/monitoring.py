@@ -20,6 +20,7 @@ from fairshot_proxy.dashboard.view import (
     Quality,
     SetupComparison,
     attributes_of,
+    headlines,
     panels_of,
     routing_rows,
 )
@@ -148,6 +149,7 @@ def _page(request: Request, tasks: list[str], setup: Setup, found: _DashboardDat
     attributes = attributes_of(found.live, setup.task) if found.live else []
     by_name = {each.name: each for each in attributes}
     chosen = by_name.get(request.query_params.get("attribute", ""), next(iter(attributes), None))
+    quality = Quality.of(found.live) if found.live else None
     periods = found.scan.periods if found.scan else []
     return reply(
         "task.html",
@@ -157,7 +159,8 @@ def _page(request: Request, tasks: list[str], setup: Setup, found: _DashboardDat
         now=time.time(),
         window=window_of(setup.task),
         found=found,
-        quality=found.live and Quality.of(found.live),
+        quality=quality,
+        headlines=found.live and headlines(found.live, attributes, quality, setup.task),
         attributes=attributes,
         chosen=chosen,
         periods=periods,
