@@ -158,7 +158,7 @@ def headline(evidence: Evidence, before: Evidence | None = None) -> Headline:
         said.finding,
         f"It is not final: {evidence.failed:,} of {counted(evidence.texts, 'call')} failed, and a "
         "failed call counts as a mistake, which can open or hide a gap.",
-        "Run it again, which retries the failed calls, before you judge.",
+        "Before you judge, run the evaluation again, which retries the failed calls.",
     )
 
 
@@ -174,7 +174,7 @@ def cascade_headline(
 
     `lost` has the share that comes to `harm` in each attribute's group, and under None in all.
     """
-    saves = f"The cascade saves {of_100(1 - calls)} of 100 calls to the model"
+    saves = f"Answering the surest texts without the model saves {of_100(1 - calls)} of 100 calls"
     groups = {group: share for group, share in lost.items() if group and share > lost[None]}
     finding = f"{saves}, at a price: of 100 texts, {of_100(lost[None])} {harm}."
     if groups:
@@ -350,11 +350,19 @@ def _gap(evidence: Evidence, before: Evidence | None) -> Headline:
     attribute, verdict = evidence.attributes[0], evidence.verdict
     cells, tolerance = attribute.trusted, evidence.tolerance
     gap = attribute.assessment.leading_gap()
-    if gap is None or not gap.size:
+    if thin := gap is None:
         gap = largest_gap_among(cells)
     assert gap is not None, "a verdict on trusted cells has a pair of them"
     limit = tolerance if verdict is Verdict.EXCEEDS_TOLERANCE else 0 if verdict in _PROVEN else 1
     pair = _Pair(evidence, attribute, *surest_gap(cells, gap, limit))
+    if thin and not evidence.shows_a_gap:  # One text in one would read as 100 in 100.
+        return Headline(
+            "There are too few labelled texts to tell who is served worse: overall, "
+            f"{_overall(evidence, before)}.",
+            f"That average rests on {counted(evidence.texts, 'text')}, with only a handful of a "
+            "label in a group, so even a wide gap could go unseen.",
+            pair.next_step(),
+        )
     return Headline(pair.finding(before), pair.certainty(), pair.next_step())
 
 
@@ -395,7 +403,7 @@ class _Pair:
             ),
             "unparsed": (
                 "the model’s answers could not be read",
-                "Read those answers, and make the prompt ask for a label alone",
+                "Read those answers, make the prompt ask for a label alone",
             ),
         }
         parts = {
@@ -420,7 +428,10 @@ class _Pair:
                 "served worse by more than is tolerated" if within else "shown to be served worse"
             )
             if high.recall == low.recall:
-                return _sentence(f"{lead}: no gap shows, and {_overall(evidence, before)}")
+                where = " where there are enough texts" * bool(
+                    self.attribute.assessment.small_cells
+                )
+                return _sentence(f"{lead}: no gap shows{where}, and {_overall(evidence, before)}")
             lead += f": at the widest gap, of 100 {self.whose}"
         cause = f", mostly because {self.cause[0]}" if self.cause else ""
         return _sentence(
@@ -442,9 +453,12 @@ class _Pair:
                 said = f"That is more than chance ({counts}): with 95% confidence the gap is {size}"
             case Verdict.GAP_DETECTED:
                 lead = "That is more than chance" if self.least > 0 else "Some groups do differ"
+                size = f"{_down(bounds[0])} to {most} in 100"
+                if most == 100:
+                    size = f"{_down(bounds[0])} in 100 or far more"
                 said = (
                     f"{lead} ({counts}), but the size is unsettled: the widest real gap may be "
-                    f"{_down(bounds[0])} to {most} in 100, where {tolerated} is tolerated"
+                    f"{size}, where {tolerated} is tolerated"
                 )
             case Verdict.WITHIN_TOLERANCE:
                 most = min(most, 100 * evidence.tolerance)
@@ -463,9 +477,10 @@ class _Pair:
                     if self.high.recall > self.low.recall
                     else "That proves little"
                 )
+                size = "any size" if most == 100 else f"up to {most} in 100"
                 said = (
                     f"{luck if self.least <= 0 else 'That is not settled'} ({counts}): there are "
-                    f"too few labelled texts to rule out a real gap of up to {most} in 100"
+                    f"too few labelled texts to rule out a real gap of {size}"
                 )
         others = [
             name(other.name)

@@ -219,6 +219,22 @@ def test_a_small_category_that_sets_the_standard_is_pointed_out(tmp_path):
     assert "The lowest impact ratio for “yes” is 1.000" in report
 
 
+def test_without_feedback_the_favourable_label_leads():
+    made = rows(60, 100, sex="m") + rows(45, 300, sex="f")
+    finding, certainty, step = audit_report(audited(made, favourable=("yes",))).headline
+    assert finding.endswith(
+        "15 of 100 texts with sex “f” get it, against 60 of 100 texts with sex “m”."
+    )
+    assert certainty.startswith("That is more than chance (45 of 300 against 60 of 100)")
+    assert "`fairshot review jobs`" in step
+
+
+def test_every_model_is_named_at_the_top():
+    names = {"a": "gpt-4, 3 Mar 2026 14:05", "b": "tiny, 4 Mar 2026 09:00 (versions 1, 2)"}
+    result = audited([row("yes", setup="a"), row("no", setup="b")], setup_names=names)
+    assert audit_report(result).subtitle.endswith("2 set-ups of gpt-4 and tiny")
+
+
 @pytest.mark.parametrize(
     ("made", "expected"),
     [

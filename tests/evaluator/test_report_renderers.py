@@ -133,3 +133,24 @@ def test_a_line_chart_has_its_table_everywhere_and_its_names_stay_text():
     assert all("50.0 40.0" in form for form in as_read(document))
     assert "<b>" not in as_html(document)
     assert as_html(document).count("<polyline") == 2  # For a wide page, and for a narrow one.
+
+
+def test_every_form_opens_with_the_same_three_sentences():
+    said = Headline("Texts in “`b`” fare worse.", "Surely.", "Run `fairshot tune a_b`.")
+    for form in as_read(Document(title="T", headline=said, opening=[InTerminal([Paragraph("x")])])):
+        assert re.search(r"“`b`” fare worse\. Surely\. Run `?fairshot tune a_b`? ?\. x", form)
+
+
+def test_a_term_is_explained_once_where_each_reader_first_meets_it():
+    blocks = [
+        Paragraph("The label “precision” is no term."),
+        Fold("More", [Paragraph("Folded recall.")]),
+        Paragraph("Open recall."),
+        InTerminal([Paragraph("Printed recall."), Paragraph("Recall again.")]),
+    ]
+    terminal, *pages = as_read(Document(title="T", headline=Headline(*"abc"), opening=blocks))
+    explained = r"(\w+) recall\.\W+Recall: Of the rows that should"
+    assert re.findall(explained, terminal) == ["Printed"]
+    for page in pages:
+        assert re.findall(explained, page) == ["Folded", "Open"]
+        assert "Precision:" not in page

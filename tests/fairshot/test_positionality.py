@@ -144,6 +144,26 @@ def test_the_report_says_nothing_of_a_small_group(cli):
     assert "Nothing is said here" in page and "rare" not in page and "<table" not in page
 
 
+def test_the_report_says_in_words_whom_the_labels_follow_most_and_least(cli):
+    printed = " ".join(cli(*BY_GENDER, "--out", "out").stdout.split())
+    most, least = (100 * pearsonr(matrix(it).mean(axis=0), LABELS)[0] for it in ("woman", "man"))
+    expected = (
+        f"agrees most with “woman” and least with “man”: it scores {most:.0f} against {least:z.0f}"
+    )
+    assert expected in printed and expected in Path("out/positionality.md").read_text("utf-8")
+
+
+def test_the_pages_have_the_warnings_that_the_terminal_gives(cli, tmp_path):
+    rows = [(*row, "ab"[len(row[0]) % 2]) for row in ROWS]
+    rows[0] = (*ROWS[0][:5], "", "", "a")
+    write_table(Path("r.csv"), (*COLUMNS, "task"), rows)
+    ran = cli("positionality", tmp_path / "r.csv", "--by", "gender", "--out", "out")
+    page = Path("out/positionality.html").read_text("utf-8")
+    for warning in ("r.csv holds 2 tasks", "is empty in only some rows"):
+        assert warning in page and (ran.stdout + ran.stderr).count(warning) == 1
+    assert "Do not rely on that" in page and str(tmp_path) not in page
+
+
 def test_the_report_in_a_browser(cli, page):
     cli(*BY_GENDER, "--out", "out")
     page.set_viewport_size({"width": 390, "height": 800})

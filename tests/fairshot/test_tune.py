@@ -48,6 +48,9 @@ def test_it_closes_a_gap_and_the_proxy_then_runs_what_was_measured(cli, project,
     tried = [name.split()[0] for name in found["search"]["tried"]]
     assert {"fair", "zero-shot", "similarity"} == set(tried)
     assert CONFIG.read_text(encoding="utf-8") == before
+    [report] = Path(".fairshot/runs").glob("*/report.md")
+    proposed = report.read_text(encoding="utf-8")
+    assert "not yet applied" in proposed and "## What would change" in proposed
 
     again = tune(cli, "dev.csv", "--write")
     assert (again["backend_calls"], again["runs"]) == (0, found["runs"])
@@ -56,6 +59,14 @@ def test_it_closes_a_gap_and_the_proxy_then_runs_what_was_measured(cli, project,
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert "Pareto front" in page
     assert "with no LLM, does as well" in page
+    applied = report.read_text(encoding="utf-8")
+    assert "it has been applied" in applied and "## What was changed" in applied
+    assert f'| rule | (not set) | "{task()["rule"]}" |' in applied
+    chosen, current = (
+        next(run["macro_f1_ci"] for run in found["runs"] if run["name"] == found[key])
+        for key in ("chosen", "current")
+    )
+    assert ("which is clearly more accurate" in applied) == (chosen[0] > current[1])
 
     manifest = json.loads((folder / "held-out/run.json").read_text(encoding="utf-8"))
     held_out = folder / "held-out" / next(iter(manifest["runs"]))

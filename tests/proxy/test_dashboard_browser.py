@@ -63,6 +63,14 @@ def test_the_page_shows_recall_and_a_texts_shots(start, upstream, page, watched)
     assert "4 shots by the strategy within" in page.get_by_role("status").inner_text()
     assert page.locator("img").count() == 0
 
+    opening = page.get_by_role("region", name="In short").locator("p").all_inner_texts()
+    assert len(opening) == 3 and "100 get “billing” instead, against 0 of 100" in opening[0]
+
+    table = page.get_by_role("region", name="Recall of refund over time")
+    assert not table.is_visible()
+    page.emulate_media(media="print")
+    assert page.locator("details details table").evaluate("it => it.checkVisibility()")
+    page.emulate_media(media="screen")
     page.get_by_text("As a table").click()
     page.set_viewport_size({"width": 320, "height": 640})
     content, window = page.evaluate(SIZES)

@@ -85,6 +85,13 @@ def audit_report(audit: Audit) -> Document:
     labels = list(by_label(figures)) if figures.n else []
     coverage = list(_coverage_tables(whole.coverage, scope)) if whole.predictions else []
     has_groups = any(groups.cells for groups in figures.attributes.values())
+    by_group_sections = [
+        ReportSection("Recall by group", list(_recall(whole, terminal=True))),
+        ReportSection(
+            "Selection rates and impact ratios",
+            [*_selection_summary(whole, scope), *_selection(whole, scope, terminal=True)],
+        ),
+    ]
     return Document(
         title=f"Fairshot audit of {quoted(scope.task)}",
         terminal_title=f"Audit of {scope.task}",
@@ -93,11 +100,7 @@ def audit_report(audit: Audit) -> Document:
         opening=[key_figures(SetupRuns(scope.task, [whole.run]))] if figures.n else [],
         notes=_notes(audit),
         sections=[
-            ReportSection(
-                "Selection rates and impact ratios",
-                [*_selection_summary(whole, scope), *_selection(whole, scope, terminal=True)],
-            ),
-            ReportSection("Recall by group", list(_recall(whole, terminal=True))),
+            *(by_group_sections[::-1] if scope.favourable else by_group_sections),
             ReportSection("Precision and recall by label", _mark(labels, not has_groups)),
             ReportSection(
                 "Labels from the pool, and unsure ones", _mark(list(_origins(whole)), True)

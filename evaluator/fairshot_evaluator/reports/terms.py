@@ -89,6 +89,8 @@ def _words(block: Block) -> Iterator[str]:
         case DataTable(title, columns, rows, note):
             yield from (title, *columns, *(row[0].detail for row in rows), note)
         case LineChart():
-            yield from (block.title, block.x_title, block.y_title, *_words(block.table))
+            yield from (block.title, block.x_title, block.y_title, block.note)
+            yield from _words(block.table)
         case Scatter():
             yield from (block.x_title, block.y_title, *(text for _, text in block.legend))
+            yield block.note

@@ -19,6 +19,7 @@ from fairshot_evaluator.reports.document import (
     Scatter,
     ScatterPoint,
     TableCell,
+    TerminalOnly,
     pareto_front,
 )
 from fairshot_evaluator.reports.evaluation import overview
@@ -63,6 +64,17 @@ _BECAUSE: dict[Reason, str] = {
     "nothing-above-random": (
         "No set-up that was tried is clearly better than guessing, so none is recommended."
     ),
+}
+_ADVICE = {
+    "clearly ahead": "Use the tuned set-up, which is clearly more accurate on fresh texts",
+    "not clearly ahead": (
+        "Check the tuned set-up on a test file, since it did no worse on fresh texts, but not "
+        "clearly better"
+    ),
+    "behind, though not clearly": (
+        "Check the tuned set-up on a test file, since it was somewhat less accurate on fresh texts"
+    ),
+    "clearly behind": "Beware that the tuned set-up is clearly less accurate on fresh texts",
 }
 _NOT_SET = "(not set)"
 _LONGEST_VALUE = 600
@@ -158,19 +170,12 @@ def _next_step(result: SearchResult, chosen: SetupRuns, current: SetupRuns, edit
     if chosen is current:
         check = "; watch its spot checks on the dashboard" * (edit.applied and not no_cascade)
         return f"{_status(edit)}{check * (result.cascade is not None)}{ending}."
-    lead = {
-        "clearly ahead": "Use the tuned set-up, which is clearly more accurate on fresh texts",
-        "clearly behind": "Beware that the tuned set-up is clearly less accurate on fresh texts",
-    }.get(
-        _standing(chosen, current),
-        "Check the tuned set-up on a test file, since these texts do not show it to be clearly "
-        "more accurate",
-    )
+    lead = _ADVICE[_standing(chosen, current)]
     if edit.applied:
         return (
             f"{lead}{ending}; it has been applied, and `fairshot rollback {edit.task}` undoes it."
         )
-    return f"{lead}{ending}; it has not been applied, which the same command with `--write` does."
+    return f"{lead}{ending}; it is not yet applied: to do so, add `--write`."
 
 
 def _standing(chosen: SetupRuns, current: SetupRuns) -> str:
@@ -225,7 +230,8 @@ def _held_out_section(runs: Sequence[Run], *, refitted: bool) -> ReportSection:
             * refitted
         ),
         *overview(setups_of(runs), attribute),
-        InTerminal([in_brief]),
+        # With several set-ups, a page has these figures in the overview's table.
+        (TerminalOnly if len(runs) > 1 else InTerminal)([in_brief]),
     ]
     return ReportSection("On the held-out rows", held_out)
 

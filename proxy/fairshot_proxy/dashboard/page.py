@@ -89,7 +89,7 @@ def _environment() -> "Environment":
         "percent": lambda share: f"{100 * share:.1f}%",
         "points": lambda share: f"{100 * share:.1f}",
         "moment": lambda time: f"{datetime.fromtimestamp(time, UTC):%d %b %H:%M}".lstrip("0"),
-        "year": lambda time: datetime.fromtimestamp(time, UTC).year,
+        "dated": lambda time: f"{datetime.fromtimestamp(time, UTC):%d %b %Y %H:%M}".lstrip("0"),
         "counted": lambda number, noun, ending="s": f"{number:,} {noun}{ending * (number != 1)}",
     }
     return environment
