@@ -1,0 +1,306 @@
+"""Finding slices on one half of the rows, and confirming them on the other.
+
+Thousands of candidates are screened on the finding half, and a few that do not overlap are chosen.
+Only those are tested on the confirming half, with Holm's correction. So however the candidates were
+made, the chance that any is confirmed by luck is at most `FALSE_ALARMS`.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import TypeAlias
+
+import numpy as np
+
+from fairshot_core.derived import DERIVABLE, derive
+from fairshot_core.stats import Outcomes
+from fairshot_core.tables import Table
+from fairshot_evaluator.slices.columns import OUTCOME, Attribute, is_named_as_outcome
+from fairshot_evaluator.slices.evidence import (
+    Evidence,
+    Kind,
+    Mask,
+    Positions,
+    Proposal,
+    Question,
+    Tested,
+)
+from fairshot_evaluator.slices.texts import from_texts
+from fairshot_evaluator.slices.words import Words
+from fairshot_selectors.embedders import Vectors
+
+Embed: TypeAlias = Callable[[Sequence[str]], Vectors | None]
+"""Gives a vector for each text, or None if there is no embedder."""
+
+FALSE_ALARMS = 0.05
+LEAST_TEXTS = 60
+MOST_ROWS = 100_000
+
+_MOST_COLUMNS = 50
+_MOST_SLICES = 8
+_KEPT_OF_A_PROPOSAL = 30
+_PROMISING = 0.01
+_LEAST_GAP = 0.02
+_MOST_SHARED, _MOST_SHARED_UNNAMED = 0.5, 0.25
+"""A slice that goes only by its words has blurred edges, so less overlap makes it the same."""
+# Of two candidates for the same rows, the one that is easier to name and act on wins, unless the
+# other has far more evidence. The user's own columns always come first.
+_PREFERENCE: Mapping[Kind, float] = {
+    "column": 1,
+    "derived": 2,
+    "cluster": 1,
+    "word": 1,
+    "lookalike": 1,
+    "pattern": 0.7,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class OtherColumns:
+    """A file's columns beside the text, the label and the prediction."""
+
+    table: Table
+    positions: Sequence[int]
+    rows: Sequence[int]
+    """Where each of the outcomes is in the table."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Slice:
+    """Rows that seem to be served worse than other rows with the same labels."""
+
+    kind: Kind
+    trait: str
+    """What its rows share, such as `channel = phone` or a word. Empty if only `words` say so."""
+    words: Sequence[str]
+    label: str | None
+    """The one label whose rows it was drawn from, if it is not of all rows."""
+    absent: bool
+    """On a multi-label task, whether it is of the rows without that label."""
+    rows: Sequence[int]
+    """Its places among the outcomes, in both halves and with every copy."""
+    mistakes: Sequence[int]
+    """Those of its `rows` that are wrong, each text once and the most typical first."""
+    accuracy: float
+    rest_accuracy: float
+    """That of the other rows, weighted to the slice's mix of labels."""
+    confirming: Tested
+    p_value: float
+    """From the confirming half, corrected for the number of slices that were tested there."""
+
+    @property
+    def confirmed(self) -> bool:
+        return self.p_value <= FALSE_ALARMS
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SliceSearch:
+    """What a search found, and what it looked at."""
+
+    slices: Sequence[Slice] = ()
+    """The confirmed ones first, and among equals the widest gap in accuracy."""
+    rows: int
+    """How many rows were searched."""
+    texts: int
+    """How many of those are not copies or near copies of another."""
+    errors: int
+    failed: int
+    """How many rows were left out because their call failed."""
+    unsampled: int
+    """How many were left out because there were too many."""
+    embedded: bool = False
+    columns: Sequence[str] = ()
+    set_aside: Mapping[str, str] = field(default_factory=dict)
+    """The columns that were not searched, each with the reason."""
+
+    @property
+    def confirmed(self) -> list[Slice]:
+        return [found for found in self.slices if found.confirmed]
+
+    @property
+    def too_small(self) -> bool:
+        return self.texts < LEAST_TEXTS
+
+
+@dataclass(frozen=True, slots=True)
+class _Candidate:
+    """Some of a question's rows, with an estimate of -log(p) in the finding half."""
+
+    kind: Kind
+    trait: str
+    question: Question
+    members: Mask
+    strength: float
+
+
+def find_slices(
+    outcomes: Outcomes,
+    others: OtherColumns | None = None,
+    *,
+    embed: Embed = lambda texts: None,
+    seed: int = 0,
+    most_rows: int = MOST_ROWS,
+) -> SliceSearch:
+    """Search the texts, their groups and the other columns for rows that are served worse.
+
+    A failed call says nothing of the classifier, so its row is left out. An answer that names no
+    label is an error. Of more than `most_rows` rows, a random sample is searched.
+    """
+    chance = np.random.default_rng(seed)
+    answered = np.flatnonzero(np.logical_not(outcomes.failed or [False] * len(outcomes.gold)))
+    rows = np.sort(chance.permutation(answered)[:most_rows])
+    texts = [outcomes.texts[row] if outcomes.texts else "" for row in rows]
+    gold, said = [outcomes.gold[row] for row in rows], [outcomes.predicted[row] for row in rows]
+    failed, unsampled = len(outcomes.gold) - len(answered), len(answered) - len(rows)
+    if not len(rows):
+        return SliceSearch(rows=0, texts=0, errors=0, failed=failed, unsampled=0)
+    evidence = Evidence(texts, gold, said, multi_label=outcomes.multi_label, chance=chance)
+    search = SliceSearch(
+        rows=len(rows),
+        texts=int(evidence.distinct.sum()),
+        errors=int(evidence.questions[0].wrong.sum()),
+        failed=failed,
+        unsampled=unsampled,
+    )
+    if search.too_small or not search.errors:
+        return search
+
+    columns = [
+        Attribute(name, [cells[row] for row in rows])
+        for name, cells in outcomes.groups.items()
+        if name not in outcomes.derived
+    ]
+    usable, set_aside = _sort_out(others, rows, lambda own: own.objection(gold, said, evidence))
+    columns += usable
+    words, embedded = Words(texts, evidence.distinct), embed(texts)
+    proposals = chain(
+        *(attribute.proposals() for attribute in [*columns, *_derived(texts)]),
+        from_texts(evidence, words, embedded, chance),
+    )
+    chosen = _choose(*_screen(proposals, evidence), evidence)
+    slices = list(_confirm(chosen, evidence, words, rows))
+    slices.sort(key=lambda own: (not own.confirmed, own.accuracy - own.rest_accuracy))
+    return replace(
+        search,
+        slices=slices,
+        embedded=embedded is not None,
+        columns=[attribute.name for attribute in columns],
+        set_aside=set_aside,
+    )
+
+
+def _sort_out(
+    others: OtherColumns | None, rows: Positions, objection: Callable[[Attribute], str | None]
+) -> tuple[list[Attribute], dict[str, str]]:
+    """Return the columns that may be searched, and why each of the others may not."""
+    if others is None:
+        return [], {}
+    usable, set_aside = [], {}
+    lines = [others.table.rows[others.rows[row]] for row in rows]
+    for number, at in enumerate(others.positions):
+        name = others.table.columns[at]
+        if number >= _MOST_COLUMNS:
+            set_aside[name] = f"is past the first {_MOST_COLUMNS}"
+        elif is_named_as_outcome(name):
+            set_aside[name] = OUTCOME
+        elif (attribute := Attribute(name, [line[at] for line in lines])).varies:
+            if reason := objection(attribute):
+                set_aside[name] = reason
+            else:
+                usable.append(attribute)
+    return usable, set_aside
+
+
+def _derived(texts: Sequence[str]) -> list[Attribute]:
+    groups = {text: derive(text, DERIVABLE) for text in set(texts)}
+    return [
+        Attribute(name, [groups[text].get(name) for text in texts], "derived") for name in DERIVABLE
+    ]
+
+
+def _screen(
+    proposals: Iterable[Proposal], evidence: Evidence
+) -> tuple[list[_Candidate], Counter[Kind]]:
+    """Return each proposal's strongest candidates, and how many of each kind were screened."""
+    candidates, screened = [], Counter[Kind]()
+    for proposal in proposals:
+        strengths = evidence.screen(proposal)
+        screened[proposal.kind] += int((~np.isnan(strengths)).sum())
+        strong = np.argwhere(strengths > -math.log(_PROMISING) / 2)
+        best = np.argsort(-strengths[*strong.T], kind="stable")[:_KEPT_OF_A_PROPOSAL]
+        for at, asked in strong[best].tolist():
+            question = evidence.questions[proposal.question or asked]
+            members = (proposal.members[:, [at]].toarray().ravel() > 0) & question.scope
+            strength = float(strengths[at, asked])
+            candidates.append(
+                _Candidate(proposal.kind, proposal.names(at), question, members, strength)
+            )
+    return candidates, screened
+
+
+def _choose(
+    candidates: Sequence[_Candidate], screened: Counter[Kind], evidence: Evidence
+) -> list[_Candidate]:
+    """Take the strongest, and then each that is served worse even without those before it."""
+
+    def merit(candidate: _Candidate) -> tuple[bool, float]:
+        beyond_luck = candidate.strength - math.log(screened[candidate.kind])
+        return candidate.kind == "column", beyond_luck * _PREFERENCE[candidate.kind]
+
+    chosen: list[_Candidate] = []
+    unexplained = evidence.finding
+    # The exact test is slower, and these alone have a fair chance to pass it.
+    hopeful = [own for own in candidates if own.strength > math.log(screened[own.kind] / 10)]
+    for candidate in sorted(hopeful, key=merit, reverse=True):
+        if any(_overlap(candidate, earlier) for earlier in chosen):
+            continue
+        tested = evidence.test(candidate.question, candidate.members, unexplained)
+        # The best of many candidates looks good by luck, and would use up the others' allowance.
+        promising = tested.p_value <= min(_PROMISING, 0.5 / screened[candidate.kind])
+        if promising and tested.errors - tested.expected >= _LEAST_GAP * tested.rows:
+            chosen.append(candidate)
+            unexplained = unexplained & ~candidate.members
+        if len(chosen) == _MOST_SLICES:
+            break
+    return chosen
+
+
+def _overlap(first: _Candidate, second: _Candidate) -> bool:
+    """Tell whether the larger holds too many of those rows of the smaller that chance would not."""
+    smaller, larger = sorted((first, second), key=lambda own: int(own.members.sum()))
+    by_chance = min(larger.members.mean(), 0.5)
+    shared = (larger.members[smaller.members].mean() - by_chance) / (1 - by_chance)
+    return bool(shared > (_MOST_SHARED if first.trait and second.trait else _MOST_SHARED_UNNAMED))
+
+
+def _confirm(
+    chosen: Sequence[_Candidate], evidence: Evidence, words: Words, rows: Positions
+) -> Iterator[Slice]:
+    tests = [(own, evidence.test(own.question, own.members, ~evidence.finding)) for own in chosen]
+    tests.sort(key=lambda pair: pair[1].p_value)
+    corrected = 0.0
+    for rank, (candidate, tested) in enumerate(tests):
+        corrected = min(1, max(corrected, tested.p_value * (len(tests) - rank)))
+        question, members = candidate.question, candidate.members
+        size, wrong = int(members.sum()), members & question.wrong
+        expected = evidence.expected_errors(question, members)
+        if wrong.sum() <= expected:
+            continue
+        typical = words.typical(members, question.scope & ~members)
+        mistakes = words.most_typical_first(np.flatnonzero(wrong), typical)
+        firsts = np.unique(evidence.families[mistakes], return_index=True)[1]
+        yield Slice(
+            kind=candidate.kind,
+            trait=candidate.trait,
+            words=typical,
+            label=question.label,
+            absent=question.absent,
+            rows=rows[members].tolist(),
+            mistakes=rows[mistakes[np.sort(firsts)]].tolist(),
+            accuracy=1 - int(wrong.sum()) / size,
+            rest_accuracy=1 - expected / size,
+            confirming=tested,
+            p_value=corrected,
+        )
