@@ -7,7 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fairshot._api import Classification, Evaluation, classify, create_app, evaluate, score
+    from fairshot._api import (
+        Classification,
+        Evaluation,
+        Slices,
+        classify,
+        create_app,
+        evaluate,
+        score,
+        slices,
+    )
     from fairshot._classifier import Classifier, TextDecision
     from fairshot._selector import Selector
     from fairshot_core.errors import FairshotError
@@ -23,12 +32,14 @@ __all__ = [
     "Pool",
     "Query",
     "Selector",
+    "Slices",
     "Strategy",
     "TextDecision",
     "classify",
     "create_app",
     "evaluate",
     "score",
+    "slices",
 ]
 
 # Each name is imported when first used, so that the command line starts quickly.
@@ -42,11 +53,13 @@ _HOMES = {
     "Pool": "fairshot_selectors.strategy",
     "Query": "fairshot_selectors.strategy",
     "Selector": "fairshot._selector",
+    "Slices": "fairshot._api",
     "Strategy": "fairshot_selectors.strategy",
     "classify": "fairshot._api",
     "create_app": "fairshot._api",
     "evaluate": "fairshot._api",
     "score": "fairshot._api",
+    "slices": "fairshot._api",
 }
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from fairshot import _evaluation
+from fairshot import _evaluation, _slices
 from fairshot._arguments import Data, PathLike, columns_named, listed, source_of
 from fairshot._config import optional_config
 from fairshot._target import Target
@@ -25,6 +25,7 @@ from fairshot_core.tables.reading import is_pandas
 from fairshot_evaluator import classification
 from fairshot_evaluator.replay.replayer import DEFAULT_CONCURRENCY
 from fairshot_evaluator.reports.evaluation import terminal_report
+from fairshot_evaluator.reports.slices import slices_as_json, slices_report
 from fairshot_evaluator.reports.terminal import as_text
 from fairshot_evaluator.runs import results
 from fairshot_evaluator.runs.decisions import CONFIDENCE, LABELS, PREDICTION
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _CELL_COLUMNS = ("group", "label", "recall", "support", "errors", "unparsed", "filtered")
+_SLICE_COLUMNS = ("name", "kind", "n", "accuracy", "rest_accuracy", "p_value", "confirmed", "ids")
 _INTERVALS = ("macro_f1_ci", "one_minus_gap_ci", "one_minus_gap_bounds", "gap_bounds")
 _SPREAD_OUT = ("settings", "usage")
 _NESTED = ("largest_gap", "leading_gap", "without_strays")
@@ -166,6 +168,47 @@ class Classification:
     def __repr__(self) -> str:
         labelled = sum(label is not None for label in self.labels)
         return f"<Classification: {labelled:,} of {len(self.labels):,} rows labelled>"
+
+
+class Slices:
+    """The texts that are served worse, as `slices` returns them.
+
+    Printing it gives what `fairshot slices` prints.
+    """
+
+    def __init__(self, searched: _slices.Searched) -> None:
+        self._searched = searched
+
+    @property
+    def slices(self) -> list[dict[str, Any]]:
+        """Each slice, worst first, as `--json` gives it. One that is not confirmed may be chance."""
+        return list(self.to_dict()["slices"])
+
+    @property
+    def confirmed(self) -> list[dict[str, Any]]:
+        """The slices that held up on rows that had no part in finding them."""
+        return [found for found in self.slices if found["confirmed"]]
+
+    @property
+    def complete(self) -> bool:
+        """Whether every call succeeded. The rows of those that failed are left out."""
+        return not self._searched.run.figures.errors
+
+    @property
+    def report(self) -> Path | None:
+        """The HTML report. None for scored rows without `out`."""
+        return self._searched.report
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        return slices_as_json(self._searched.run)
+
+    def to_pandas(self) -> "DataFrame":
+        """Return a data frame with a row for each slice."""
+        return _frame(self.slices, _SLICE_COLUMNS)
+
+    def __repr__(self) -> str:
+        return as_text(slices_report(self._searched.run), 100).plain
 
 
 def create_app(config: PathLike | None = None, *, no_auth: bool = False) -> "FastAPI":
@@ -392,6 +435,81 @@ def classify(
             columns=columns_named(text_column, None, group_columns),
         )
         return Classification(_run_to_end(running), data)
+
+
+def slices(
+    task: str | None = None,
+    data: Data | None = None,
+    *,
+    scored: Data | None = None,
+    embedder: str | None = None,
+    seed: int = 0,
+    limit: int | None = None,
+    out: PathLike | None = None,
+    text_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    prediction_column: str | None = None,
+    group_columns: str | Sequence[str] = (),
+    multi_label: bool | None = None,
+    config: PathLike | None = None,
+    url: str | None = None,
+    api_key: str | None = None,
+    request: PathLike | None = None,
+    concurrency: int = DEFAULT_CONCURRENCY,
+) -> Slices:
+    """Find the texts that are served worse, when nobody recorded a group.
+
+    This is `fairshot slices`. Give either a `task`, whose rows are replayed as by `evaluate`, or
+    rows that are already `scored`, which needs no configuration.
+
+    Args:
+        task: The name of a task in the configuration.
+        data: The labelled rows to replay: a file's path, a pandas or polars frame, an Arrow table
+            or a list of dicts. By default the task's pool is replayed.
+        scored: Rows with a text, a gold label and a prediction, in any of the same forms.
+        embedder: The model by which texts are clustered, or "none" to cluster by their words. By
+            default it is the task's, or else Fairshot's default.
+        seed: Seeds the halving of the rows.
+        limit: Replay only a random sample of this many rows.
+        out: The folder for the report. By default it is the run folder, and for `scored` rows
+            nothing is saved.
+        text_column: The column with the text, if it is not the task's or `text`.
+        label_column: The column with the gold label, or a yes-or-no column for each label.
+        prediction_column: The column of `scored` with the prediction. The default is `prediction`.
+        group_columns: Columns to search even if they look as if made from the prediction.
+        multi_label: Whether a text of `scored` has any number of labels. By default it is what the
+            rows show.
+        config: The configuration file. By default it is FAIRSHOT_CONFIG, or ./fairshot.toml.
+        url: The address of a running proxy. By default one is started in this process.
+        api_key: An admin key for the proxy at `url`. By default a proxy that asks for one gets the
+            first in FAIRSHOT_ADMIN_KEYS.
+        request: A JSON file with your application's request, in which `{text}` stands for the text.
+        concurrency: The most requests at a time.
+
+    Returns:
+        The slices. To find none does not show that everyone is served evenly.
+
+    Raises:
+        FairshotError: An argument, the configuration or the data is not valid, or the proxy or the
+            backend stopped answering.
+    """
+    if not isinstance(task, str | None):
+        raise ConfigError("The first argument names a task. Pass predictions as `scored=`.")
+    _check_at_least(1, limit=limit, concurrency=concurrency)
+    _check_at_least(0, seed=seed)
+    _slices.check_form(
+        task,
+        scored,
+        of_task={"`data`": data, "`limit`": limit, "`url`": url, "`request`": request},
+        of_scored={"`prediction_column`": prediction_column, "`multi_label`": multi_label},
+    )
+    columns = columns_named(text_column, label_column, group_columns)
+    job = _slices.SlicesJob(columns=columns, embedder=embedder, seed=seed, out=_path(out))
+    if task is None:
+        return Slices(_slices.of_scored(source_of(scored), prediction_column, multi_label, job))
+    target = _target(task, config, url, api_key, request, concurrency)
+    file = None if data is None else source_of(data)
+    return Slices(_run_to_end(_slices.of_task(target, file, limit, job)))
 
 
 def _flatten(run: dict[str, Any]) -> dict[str, Any]:

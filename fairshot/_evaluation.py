@@ -11,8 +11,9 @@ from pathlib import Path
 
 from fairshot._config import only_task
 from fairshot._target import Target
+from fairshot_core.columns import expected_names
 from fairshot_core.config import Columns
-from fairshot_core.datasets import items_from, with_derived
+from fairshot_core.datasets import items_from, read_ids, with_derived
 from fairshot_core.derived import derivable
 from fairshot_core.errors import ConfigError, InputError, RunStoppedError
 from fairshot_core.progress import Progress, no_progress
@@ -20,11 +21,14 @@ from fairshot_core.records import Dataset, Item
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import private_folder
 from fairshot_core.tables import Table
+from fairshot_core.tables.reading import suppress_warnings
 from fairshot_evaluator import classification, compare, costs, evaluation
 from fairshot_evaluator.replay.replayer import Replayer
 from fairshot_evaluator.runs import folder as run_folder
 from fairshot_evaluator.runs.decisions import PREDICTION
+from fairshot_evaluator.runs.predictions import outcomes_in
 from fairshot_evaluator.runs.results import EvaluationResult, Run, run_from_predictions
+from fairshot_evaluator.slices.records import OtherColumns
 from fairshot_evaluator.sweep import (
     PAPER_EMBEDDER,
     RunPlan,
@@ -34,6 +38,8 @@ from fairshot_evaluator.sweep import (
     plan,
     variants,
 )
+
+_QUICK_SEARCH_ROWS = 5_000
 
 log = logging.getLogger(__name__)
 
@@ -95,6 +101,7 @@ async def evaluate(
             await evaluation.settle(folder, planned)
     if job.file is None:
         _warn_if_not_left_out(runs[0])
+    runs = with_slices(runs)
     finish_folder(folder, runs)
     return EvaluationResult(runs=tuple(runs), folder=folder, source=prepared.dataset.source)
 
@@ -139,6 +146,7 @@ def score(
     )
     if out is not None:
         run_folder.check_folder(out, [run.name], source=file)
+        [run] = with_slices([run])
         # Its settings keep it from replacing a run of the same name with other predictions.
         settings = run.settings or {"file": run.source, "column": prediction_column}
         saved = replace(
@@ -188,13 +196,38 @@ async def estimate_classification(
         return await costs.estimate_cost(planned, texts, journal)
 
 
+def with_slices(runs: Sequence[Run]) -> list[Run]:
+    """Search for slices in the run that a report leads with, if it has no recorded groups.
+
+    Unlike `fairshot slices`, this loads no embedder and reads only a few thousand rows.
+    """
+    from fairshot_evaluator.reports.finding import rank_setups, setups_of
+
+    leader = rank_setups(setups_of(runs))[0].worst().run
+    if leader.slices or not set(leader.attributes) <= set(leader.derived):
+        return list(runs)
+    if not any((outcomes := outcomes_in(leader)).texts or ()):
+        return list(runs)
+    from fairshot_evaluator.slices.search import find_slices
+
+    try:
+        found = find_slices(outcomes, leader.other_columns, most_rows=_QUICK_SEARCH_ROWS)
+    # The figures may have been paid for, and stand without it. Its message could quote a text.
+    except Exception as error:
+        log.warning(f"The search for slices failed ({type(error).__name__}), and is left out.")
+        return list(runs)
+    return [replace(run, slices=found) if run is leader else run for run in runs]
+
+
 def finish_folder(folder: Path, at_hand: Sequence[Run] = ()) -> Path:
     """Write the reports on all of a folder's runs, and return the path of the HTML one."""
     from fairshot_evaluator.reports.evaluation import write_reports
 
-    return run_folder.save_reports(
-        folder, lambda: write_reports(run_folder.load(folder, at_hand=at_hand), folder)
-    )
+    def write() -> Path:
+        loaded = run_folder.load(folder, at_hand=at_hand)
+        return write_reports(replace(loaded, runs=tuple(with_slices(loaded.runs))), folder)
+
+    return run_folder.save_reports(folder, write)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -202,6 +235,7 @@ class _PreparedJob:
     """A job whose rows are read and whose runs are planned."""
 
     dataset: Dataset
+    other_columns: OtherColumns
     plans: list[RunPlan]
     seed: int
     folder: Path
@@ -245,7 +279,17 @@ async def _prepare(
         run_folder.check_folder(folder, [plan.name for plan in plans], source=source)
         if job.baseline is not None:
             _check_baseline(job.baseline, plans, dataset, folder)
-        yield _PreparedJob(dataset=dataset, plans=plans, seed=seed, folder=folder)
+        others = _other_columns(table, columns, dataset)
+        yield _PreparedJob(
+            dataset=dataset, other_columns=others, plans=plans, seed=seed, folder=folder
+        )
+
+
+def _other_columns(table: Table, columns: Columns, dataset: Dataset) -> OtherColumns:
+    with suppress_warnings():
+        places = {id: at for at, id in enumerate(read_ids(table, columns, forgiving=True))}
+    rows = [places[example.id] for example in dataset.examples]
+    return OtherColumns.of(table, rows, [*expected_names(columns), *dataset.attributes])
 
 
 @asynccontextmanager
@@ -293,7 +337,7 @@ async def _run_and_save(plan: RunPlan, prepared: _PreparedJob) -> Run:
     async with evaluation.exclusive(journal, plan.name):
         run = await evaluation.run_plan(plan, prepared.dataset, journal, seed=prepared.seed)
         run_folder.save_run(prepared.folder, run)
-    return run
+    return replace(run, other_columns=prepared.other_columns)
 
 
 def _with_preset(target: Target) -> Target:

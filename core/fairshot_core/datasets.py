@@ -119,7 +119,7 @@ def dataset_from(
         log.warning(f"{table.source} has no column {listed(missing)}, so it has no such groups.")
 
     space, gold = (_read_sets if multi_label else _read_single)(table, positions, texts, labels)
-    ids = _read_ids(table, columns, forgiving=forgiving)
+    ids = read_ids(table, columns, forgiving=forgiving)
     examples = tuple(
         Example(id=ids[at], text=texts[at], label=cell, groups=memberships[at], fields=fields[at])
         for at, cell in gold.items()
@@ -185,7 +185,7 @@ def items_from(
     """Build an item for each row, in order, even where the text is empty. No label is needed."""
     texts, fields = _read_texts(table, columns, input, forgiving=True)
     _, memberships = read_groups(table, columns, groups, forgiving=True)
-    ids = _read_ids(table, columns, forgiving=True)
+    ids = read_ids(table, columns, forgiving=True)
     return [
         Item(id=ids[at], text=text, groups=memberships[at], fields=fields[at])
         for at, text in enumerate(texts)
@@ -422,7 +422,8 @@ def _report_incomplete_rows(table: Table, texts: list[str], usable: list[int]) -
         )
 
 
-def _read_ids(table: Table, columns: Columns, *, forgiving: bool) -> list[str]:
+def read_ids(table: Table, columns: Columns, *, forgiving: bool) -> list[str]:
+    """Return the id of each of the table's rows, as its item or example has it."""
     position = optional_column(table, "id", columns.id, forgiving=forgiving)
     given = [] if position is None else [tidy_name(clean_cell(row[position])) for row in table.rows]
     return distinct_ids(table, given)

@@ -22,6 +22,7 @@ from filelock import FileLock
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, field_validator
 
 from fairshot_core import outputs
+from fairshot_core.columns import expected_names
 from fairshot_core.config import Columns
 from fairshot_core.errors import InputError
 from fairshot_core.names import name_key
@@ -178,6 +179,7 @@ def load_run(
         rows=rows,
         filled_in=rows.filled_in(),
         source=source or rows.source,
+        other_columns=rows.other_columns([*expected_names(columns), prediction]),
     )
     if entry is None or not isinstance(file, Path):
         return run

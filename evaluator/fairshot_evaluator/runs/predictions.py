@@ -62,7 +62,8 @@ from fairshot_evaluator.runs.decisions import (
     lists_several,
     read_decisions,
 )
-from fairshot_evaluator.runs.results import Row, Run
+from fairshot_evaluator.runs.results import Row, Run, outcomes_of
+from fairshot_evaluator.slices.records import OtherColumns
 
 MAX_COMBINATIONS = 5_000
 
@@ -118,6 +119,11 @@ class Predictions(Sequence[Row]):
     def all_asked(self) -> "Predictions":
         """Return the same rows, known to have needed the backend unless the file says otherwise."""
         return self._with(replace(self.outcomes, asked=self.outcomes.asked or [True] * len(self)))
+
+    def other_columns(self, used: Iterable[str]) -> OtherColumns:
+        """Return the file's columns but for its groups and those whose names are `used`."""
+        groups = [prefix + name for name in self.outcomes.groups for prefix in ("", _GROUP_PREFIX)]
+        return OtherColumns.of(self._table, self._positions, [*used, *groups])
 
     def filled_in(self) -> list[Row]:
         """Return the rows that have a prediction, although the backend gave no label."""
@@ -254,6 +260,13 @@ def read_predictions(
         asked=decisions.asked or None,
     )
     return Predictions(table, rows, outcomes, decisions)
+
+
+def outcomes_in(run: Run) -> Outcomes:
+    """Return a run's rows as columns, which those of a file already are."""
+    if isinstance(run.rows, Predictions):
+        return run.rows.outcomes
+    return outcomes_of(run.rows, run.attributes, run.derived)
 
 
 def write_predictions(path: Path, run: Run) -> None:

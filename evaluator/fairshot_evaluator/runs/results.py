@@ -20,6 +20,7 @@ from fairshot_core.stats import (
 )
 from fairshot_evaluator.replay.client import FILTERED, OK, UNPARSED, UNSURE, ReplayAnswer, TaskInfo
 from fairshot_evaluator.replay.replayer import ReplayResults
+from fairshot_evaluator.slices.records import OtherColumns, SliceSearch
 from fairshot_selectors.strategies import ZERO_SHOT
 
 JSON_SCHEMA = 1
@@ -186,6 +187,10 @@ class Run:
     """What came back for each row, if this very command replayed the run."""
     earlier: bool = False
     """Whether a later run of the same name has superseded it in its folder."""
+    other_columns: OtherColumns | None = None
+    """The rest of the test file, if this very command read it."""
+    slices: SliceSearch | None = None
+    """What a search for rows that are served worse found, if one was made."""
 
     @property
     def attributes(self) -> tuple[str, ...]:

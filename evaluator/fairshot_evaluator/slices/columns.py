@@ -25,19 +25,19 @@ from fairshot_evaluator.slices.evidence import (
     LEAST_ROWS,
     Evidence,
     Floats,
-    Kind,
     Proposal,
     from_masks,
     one_hot,
 )
+from fairshot_evaluator.slices.records import Kind, Trait
 
-OUTCOME = "may be made from the label or the prediction"
-IDS = "holds ids or free text"
+OUTCOME = "possibly made from the label or the prediction"
+IDS = "ids or free text"
 
 _Reader: TypeAlias = Callable[[str], float]
 
 _OUTCOME_NAMES = {"status", "result", "outcome", "decision", "verdict", "match", "hit", "ok"}
-_OUTCOME_NAMES |= {"strategy", "shots", "cache", "asked", "rule", "cost", "p", "right"}
+_OUTCOME_NAMES |= {"strategy", "shots", "cache", "asked", "rule", "cost", "p", "right", "in pool"}
 _OUTCOME_WORDS = {
     *("prediction", "predictions", "predicted", "pred", "preds", "guess", "label", "labels"),
     *("gold", "truth", "answer", "output", "completion", "confidence", "conf", "score", "scores"),
@@ -77,11 +77,6 @@ class Attribute:
             numbers = _read_all(self._values, self._sizes, [_iso_date, *map(_date, _DATE_FORMS)])
         self._numbers = numbers
 
-    @property
-    def varies(self) -> bool:
-        """Whether it can tell some rows from the others."""
-        return bool(self._filled.any()) and len(self._values) > 1
-
     def objection(
         self, gold: Sequence[str], predicted: Sequence[str | None], evidence: Evidence
     ) -> str | None:
@@ -98,11 +93,11 @@ class Attribute:
         places = np.full(len(self._values), -1)
         places[common] = np.arange(len(common))
         members = one_hot(places[self._codes], len(common))
-        yield Proposal(self._kind, members, lambda at: f"{self.name} = {self._values[common[at]]}")
+        yield Proposal(self._kind, members, lambda at: Trait(self.name, self._values[common[at]]))
         bins = self._bins()
         # Each run of bins, but for that of all.
-        ranges = [(low, end) for low, end in combinations(range(bins.max() + 2), 2)]
-        ranges = [(low, end) for low, end in ranges if end - low <= bins.max()]
+        runs = combinations(range(bins.max() + 2), 2)
+        ranges = [(low, end) for low, end in runs if end - low <= bins.max()]
         if ranges:
             masks = [(low <= bins) & (bins < end) for low, end in ranges]
             yield Proposal(self._kind, from_masks(masks), lambda at: self._range(bins, *ranges[at]))
@@ -118,18 +113,18 @@ class Attribute:
             edges = np.quantile(numbers[known], np.arange(1, _BINS + 1) / _BINS, method="lower")
         return np.where(known, np.unique(edges).searchsorted(numbers), -1)
 
-    def _range(self, bins: NDArray[np.intp], low: int, end: int) -> str:
+    def _range(self, bins: NDArray[np.intp], low: int, end: int) -> Trait:
         assert self._numbers is not None
         codes = self._codes[(low <= bins) & (bins < end)]
         numbers = self._numbers[codes]
         first, last = self._values[codes[numbers.argmin()]], self._values[codes[numbers.argmax()]]
-        return f"{self.name} = {first}" if first == last else f"{self.name} = {first} to {last}"
+        return Trait(self.name, first if first == last else f"{first} to {last}")
 
     def _holds_labels(
         self, gold: Sequence[str], predicted: Sequence[str | None], evidence: Evidence
     ) -> bool:
         """Recognise a copy of the label, another classifier's prediction, or a raw answer."""
-        if {name_key(value) for value in self._values} <= {"", *SOURCES}:
+        if self._filled.any() and set(self._values) <= {"", *SOURCES}:
             return True
         labels = {name_key(label) for cell in set(gold) for label in (cell, *split_set(cell))}
         words = {label for label in labels if not (label.isdigit() or label in _YES_OR_NO)}

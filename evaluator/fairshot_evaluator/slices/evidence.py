@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +17,11 @@ from scipy.special import gammaln, rel_entr
 from fairshot_core.duplicates import duplicate_families
 from fairshot_core.label_sets import split_set
 from fairshot_core.stats.counts import Column
+from fairshot_evaluator.slices.records import Kind, Tested, Trait
 
 Mask: TypeAlias = NDArray[np.bool_]
 Floats: TypeAlias = NDArray[np.float64]
 Positions: TypeAlias = NDArray[np.intp]
-Kind: TypeAlias = Literal["column", "derived", "cluster", "word", "pattern", "lookalike"]
 
 LEAST_ROWS = 10
 """A slice needs so many rows in the half that finds it, and so many beside it."""
@@ -51,20 +51,9 @@ class Proposal:
     kind: Kind
     members: csc_array
     """A row for each row, and a column of ones and zeros for each candidate."""
-    names: Callable[[int], str] = lambda candidate: ""
-    """What to call a candidate, unless it goes by its typical words."""
+    trait: Callable[[int], Trait | None] = lambda candidate: None
     question: int | None = None
     """The one question that they were made for, if they do not suit all."""
-
-
-class Tested(NamedTuple):
-    """A slice's rows in one half, with each text counted once."""
-
-    rows: int
-    errors: int
-    expected: float
-    """The errors that so many other rows with the same labels have."""
-    p_value: float
 
 
 class Evidence:

@@ -2,13 +2,13 @@
 
 Thousands of candidates are screened on the finding half, and a few that do not overlap are chosen.
 Only those are tested on the confirming half, with Holm's correction. So however the candidates were
-made, the chance that any is confirmed by luck is at most `FALSE_ALARMS`.
+made, the chance that any is confirmed by luck is at most 5%.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TypeAlias
 
@@ -16,26 +16,22 @@ import numpy as np
 
 from fairshot_core.derived import DERIVABLE, derive
 from fairshot_core.stats import Outcomes
-from fairshot_core.tables import Table
 from fairshot_evaluator.slices.columns import OUTCOME, Attribute, is_named_as_outcome
 from fairshot_evaluator.slices.evidence import (
     Evidence,
-    Kind,
     Mask,
     Positions,
     Proposal,
     Question,
-    Tested,
 )
+from fairshot_evaluator.slices.records import Kind, OtherColumns, Slice, SliceSearch, Trait
 from fairshot_evaluator.slices.texts import from_texts
 from fairshot_evaluator.slices.words import Words
 from fairshot_selectors.embedders import Vectors
 
 Embed: TypeAlias = Callable[[Sequence[str]], Vectors | None]
-"""Gives a vector for each text, or None if there is no embedder."""
+"""Gives a vector for each text, or None if the embedder cannot be had."""
 
-FALSE_ALARMS = 0.05
-LEAST_TEXTS = 60
 MOST_ROWS = 100_000
 
 _MOST_COLUMNS = 50
@@ -58,78 +54,11 @@ _PREFERENCE: Mapping[Kind, float] = {
 
 
 @dataclass(frozen=True, slots=True)
-class OtherColumns:
-    """A file's columns beside the text, the label and the prediction."""
-
-    table: Table
-    positions: Sequence[int]
-    rows: Sequence[int]
-    """Where each of the outcomes is in the table."""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Slice:
-    """Rows that seem to be served worse than other rows with the same labels."""
-
-    kind: Kind
-    trait: str
-    """What its rows share, such as `channel = phone` or a word. Empty if only `words` say so."""
-    words: Sequence[str]
-    label: str | None
-    """The one label whose rows it was drawn from, if it is not of all rows."""
-    absent: bool
-    """On a multi-label task, whether it is of the rows without that label."""
-    rows: Sequence[int]
-    """Its places among the outcomes, in both halves and with every copy."""
-    mistakes: Sequence[int]
-    """Those of its `rows` that are wrong, each text once and the most typical first."""
-    accuracy: float
-    rest_accuracy: float
-    """That of the other rows, weighted to the slice's mix of labels."""
-    confirming: Tested
-    p_value: float
-    """From the confirming half, corrected for the number of slices that were tested there."""
-
-    @property
-    def confirmed(self) -> bool:
-        return self.p_value <= FALSE_ALARMS
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class SliceSearch:
-    """What a search found, and what it looked at."""
-
-    slices: Sequence[Slice] = ()
-    """The confirmed ones first, and among equals the widest gap in accuracy."""
-    rows: int
-    """How many rows were searched."""
-    texts: int
-    """How many of those are not copies or near copies of another."""
-    errors: int
-    failed: int
-    """How many rows were left out because their call failed."""
-    unsampled: int
-    """How many were left out because there were too many."""
-    embedded: bool = False
-    columns: Sequence[str] = ()
-    set_aside: Mapping[str, str] = field(default_factory=dict)
-    """The columns that were not searched, each with the reason."""
-
-    @property
-    def confirmed(self) -> list[Slice]:
-        return [found for found in self.slices if found.confirmed]
-
-    @property
-    def too_small(self) -> bool:
-        return self.texts < LEAST_TEXTS
-
-
-@dataclass(frozen=True, slots=True)
 class _Candidate:
     """Some of a question's rows, with an estimate of -log(p) in the finding half."""
 
     kind: Kind
-    trait: str
+    trait: Trait | None
     question: Question
     members: Mask
     strength: float
@@ -139,7 +68,7 @@ def find_slices(
     outcomes: Outcomes,
     others: OtherColumns | None = None,
     *,
-    embed: Embed = lambda texts: None,
+    embed: Embed | None = None,
     seed: int = 0,
     most_rows: int = MOST_ROWS,
 ) -> SliceSearch:
@@ -174,13 +103,13 @@ def find_slices(
     ]
     usable, set_aside = _sort_out(others, rows, lambda own: own.objection(gold, said, evidence))
     columns += usable
-    words, embedded = Words(texts, evidence.distinct), embed(texts)
+    words, embedded = Words(texts, evidence.distinct), embed(texts) if embed else None
     proposals = chain(
         *(attribute.proposals() for attribute in [*columns, *_derived(texts)]),
         from_texts(evidence, words, embedded, chance),
     )
     chosen = _choose(*_screen(proposals, evidence), evidence)
-    slices = list(_confirm(chosen, evidence, words, rows))
+    slices = list(_confirm(chosen, evidence, words, rows, said))
     slices.sort(key=lambda own: (not own.confirmed, own.accuracy - own.rest_accuracy))
     return replace(
         search,
@@ -193,24 +122,25 @@ def find_slices(
 
 def _sort_out(
     others: OtherColumns | None, rows: Positions, objection: Callable[[Attribute], str | None]
-) -> tuple[list[Attribute], dict[str, str]]:
-    """Return the columns that may be searched, and why each of the others may not."""
+) -> tuple[list[Attribute], dict[str, list[str]]]:
+    """Return the columns that may be searched, and the others' names by the reason against it."""
     if others is None:
         return [], {}
-    usable, set_aside = [], {}
+    usable, set_aside = [], defaultdict(list)
     lines = [others.table.rows[others.rows[row]] for row in rows]
     for number, at in enumerate(others.positions):
         name = others.table.columns[at]
         if number >= _MOST_COLUMNS:
-            set_aside[name] = f"is past the first {_MOST_COLUMNS}"
+            set_aside[f"past the first {_MOST_COLUMNS} columns"].append(name)
+        elif len(set(cells := [line[at] for line in lines])) == 1:
+            continue
         elif is_named_as_outcome(name):
-            set_aside[name] = OUTCOME
-        elif (attribute := Attribute(name, [line[at] for line in lines])).varies:
-            if reason := objection(attribute):
-                set_aside[name] = reason
-            else:
-                usable.append(attribute)
-    return usable, set_aside
+            set_aside[OUTCOME].append(name)
+        elif reason := objection(attribute := Attribute(name, cells)):
+            set_aside[reason].append(name)
+        else:
+            usable.append(attribute)
+    return usable, dict(set_aside)
 
 
 def _derived(texts: Sequence[str]) -> list[Attribute]:
@@ -235,7 +165,7 @@ def _screen(
             members = (proposal.members[:, [at]].toarray().ravel() > 0) & question.scope
             strength = float(strengths[at, asked])
             candidates.append(
-                _Candidate(proposal.kind, proposal.names(at), question, members, strength)
+                _Candidate(proposal.kind, proposal.trait(at), question, members, strength)
             )
     return candidates, screened
 
@@ -276,7 +206,11 @@ def _overlap(first: _Candidate, second: _Candidate) -> bool:
 
 
 def _confirm(
-    chosen: Sequence[_Candidate], evidence: Evidence, words: Words, rows: Positions
+    chosen: Sequence[_Candidate],
+    evidence: Evidence,
+    words: Words,
+    rows: Positions,
+    said: Sequence[str | None],
 ) -> Iterator[Slice]:
     tests = [(own, evidence.test(own.question, own.members, ~evidence.finding)) for own in chosen]
     tests.sort(key=lambda pair: pair[1].p_value)
@@ -291,12 +225,14 @@ def _confirm(
         typical = words.typical(members, question.scope & ~members)
         mistakes = words.most_typical_first(np.flatnonzero(wrong), typical)
         firsts = np.unique(evidence.families[mistakes], return_index=True)[1]
+        given = {said[row] for row in np.flatnonzero(question.wrong)}
         yield Slice(
             kind=candidate.kind,
             trait=candidate.trait,
             words=typical,
             label=question.label,
             absent=question.absent,
+            taken_for=given.pop() if len(given) == 1 else None,
             rows=rows[members].tolist(),
             mistakes=rows[mistakes[np.sort(firsts)]].tolist(),
             accuracy=1 - int(wrong.sum()) / size,

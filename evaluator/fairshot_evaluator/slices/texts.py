@@ -16,13 +16,13 @@ from fairshot_evaluator.slices.evidence import (
     LEAST_ROWS,
     Evidence,
     Floats,
-    Kind,
     Mask,
     Proposal,
     Question,
     from_masks,
     one_hot,
 )
+from fairshot_evaluator.slices.records import Kind, Trait
 from fairshot_evaluator.slices.words import Words
 from fairshot_selectors.embedders import Vectors
 from fairshot_selectors.index.search import centroids
@@ -49,7 +49,7 @@ def from_texts(
         features.append(tf_idf)
         if embedded is None:
             embedded = _main_directions(tf_idf, evidence.distinct, chance)
-        yield Proposal("word", words.held.tocsc(), words.words.__getitem__)
+        yield Proposal("word", words.held.tocsc(), lambda at: Trait("word", words.words[at]))
         for at, question in enumerate(evidence.questions[1:_MOST_MODELLED], 1):
             scores = _likeness(tf_idf, question.scope, evidence.distinct)
             yield _highest("lookalike", scores, at, evidence)
