@@ -181,7 +181,7 @@ class Slices:
 
     @property
     def slices(self) -> list[dict[str, Any]]:
-        """Each slice, worst first, as `--json` gives it. One that is not confirmed may be chance."""
+        """Each slice, worst first, as `--json` gives it. An unconfirmed one may be chance."""
         return list(self.to_dict()["slices"])
 
     @property

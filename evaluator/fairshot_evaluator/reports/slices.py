@@ -82,7 +82,7 @@ def slices_report(run: Run) -> Document:
 
 
 def slices_in_brief(run: Run, whose: str = "") -> ReportSection:
-    """Build the section of an evaluation's report. The terminal shows no texts, as logs are kept."""
+    """Build a section for an evaluation's report, which prints no texts into a CI job's log."""
     title = f"Slices{whose}: who is served worse, without groups"
     if (search := run.slices) is None:
         return ReportSection(title, [])
@@ -284,12 +284,13 @@ def _labels(cell: str) -> str:
 def _method(search: SliceSearch) -> Iterator[Block]:
     if search.too_small or not search.errors:
         return
+    alike_in = "meaning" if search.embedded else "words"
     columns = listed(list(map(quoted, search.columns)), most=_MOST_COLUMNS_NAMED)
+    used = f" Of the file’s columns, it used {columns}." * bool(columns)
     yield Paragraph(
-        f"The search tried clusters of texts with similar {'meaning' if search.embedded else 'words'}"
-        ", single words, wording that goes with mistakes or with other labels, and the texts’ "
-        f"language, script and length.{f' Of the file’s columns, it used {columns}.' * bool(columns)}"
-        f" Of the {counted(search.rows, 'row')}, {search.texts:,} are different texts."
+        f"The search tried clusters of texts that are alike in {alike_in}, single words, wording "
+        "that goes with mistakes or with other labels, and the texts’ language, script and "
+        f"length.{used} Of the {counted(search.rows, 'row')}, {search.texts:,} are different texts."
     )
     yield Paragraph(_METHOD)
     if search.confirmed:

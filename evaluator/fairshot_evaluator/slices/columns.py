@@ -195,7 +195,7 @@ def _kappa(first: Sequence[str], second: Sequence[str]) -> float:
 
 
 def _variance_within(cells: NDArray[np.integer], wrong: NDArray[np.bool_]) -> float:
-    """Return the errors' variance within cells, or infinity if the cells are too thin to show it."""
+    """Return the errors' variance within cells, or infinity if they are too thin to show it."""
     _, codes, sizes = np.unique(cells, return_inverse=True, return_counts=True)
     if 2 * len(sizes) > len(cells):
         return math.inf
