@@ -450,6 +450,7 @@ def slices(
     label_column: str | Sequence[str] | None = None,
     prediction_column: str | None = None,
     group_columns: str | Sequence[str] = (),
+    columns: str | Sequence[str] = (),
     multi_label: bool | None = None,
     config: PathLike | None = None,
     url: str | None = None,
@@ -476,7 +477,8 @@ def slices(
         text_column: The column with the text, if it is not the task's or `text`.
         label_column: The column with the gold label, or a yes-or-no column for each label.
         prediction_column: The column of `scored` with the prediction. The default is `prediction`.
-        group_columns: Columns to search even if they look as if made from the prediction.
+        group_columns: The columns with groups, if there are any.
+        columns: Columns to search even if they look as if made from the prediction.
         multi_label: Whether a text of `scored` has any number of labels. By default it is what the
             rows show.
         config: The configuration file. By default it is FAIRSHOT_CONFIG, or ./fairshot.toml.
@@ -503,8 +505,13 @@ def slices(
         of_task={"`data`": data, "`limit`": limit, "`url`": url, "`request`": request},
         of_scored={"`prediction_column`": prediction_column, "`multi_label`": multi_label},
     )
-    columns = columns_named(text_column, label_column, group_columns)
-    job = _slices.SlicesJob(columns=columns, embedder=embedder, seed=seed, out=_path(out))
+    job = _slices.SlicesJob(
+        columns=columns_named(text_column, label_column, group_columns),
+        trusted=listed(columns),
+        embedder=embedder,
+        seed=seed,
+        out=_path(out),
+    )
     if task is None:
         return Slices(_slices.of_scored(source_of(scored), prediction_column, multi_label, job))
     target = _target(task, config, url, api_key, request, concurrency)

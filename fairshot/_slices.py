@@ -12,6 +12,7 @@ import numpy as np
 from fairshot import _evaluation
 from fairshot._target import Target
 from fairshot_core import outputs
+from fairshot_core.columns import require_column
 from fairshot_core.config import DEFAULT_EMBEDDER, Columns
 from fairshot_core.errors import ConfigError, InputError, ModelError
 from fairshot_core.progress import Progress, no_progress
@@ -35,6 +36,8 @@ class SlicesJob:
     """How to read the rows, how to search them, and where to save the report."""
 
     columns: Columns
+    trusted: Sequence[str] = ()
+    """Columns to search even if they look as if made from the label or the prediction."""
     embedder: str | None = None
     seed: int = 0
     out: Path | None = None
@@ -119,8 +122,12 @@ def _search(run: Run, embedder: Embedder, job: SlicesJob, progress: Progress) ->
         raise InputError(
             f"{run.source} has no texts to search. Name their column with --text-column NAME."
         )
+    others = run.other_columns
+    assert others is not None, "this command has read the file"
+    asked = {require_column(others.table, name, remedy="Correct --column.") for name in job.trusted}
+    others = replace(others, trusted=[at for at in others.positions if at in asked])
     embed = None if isinstance(embedder, NoEmbedder) else partial(_embed, embedder, progress)
-    run = replace(run, slices=find_slices(outcomes, run.other_columns, embed=embed, seed=job.seed))
+    run = replace(run, slices=find_slices(outcomes, others, embed=embed, seed=job.seed))
     return Searched(run, job.out and _save(run, job.out))
 
 

@@ -41,9 +41,10 @@ def slices(
     prediction_column: Annotated[
         str | None, Option(metavar="NAME", help="With --scored, the column with the prediction.")
     ] = None,
-    group_columns: Annotated[
+    group_columns: options.GroupColumns = None,
+    trusted: Annotated[
         list[str] | None,
-        Option("--group-column", help="A column to search whatever it looks like. Repeatable."),
+        Option("--column", metavar="NAME", help="Search a column that was set aside. Repeatable."),
     ] = None,
     multi_label: options.MultiLabel = None,
     as_json: options.Json = False,
@@ -71,6 +72,7 @@ def slices(
     )
     job = _slices.SlicesJob(
         columns=options.chosen_columns(text_column, label_column, group_columns),
+        trusted=trusted or (),
         embedder=embedder,
         seed=seed,
         out=folder,

@@ -114,7 +114,8 @@ def test_harmless_posts_in_a_dialect_that_mostly_comes_with_another_label():
         flagged = row["label"] == "spam" or chance.random() < (0.5 if row["speaks"] else 0.1)
         row["prediction"] = "spam" if flagged else "fine"
     result = search([{**row, "speaks": ""} for row in rows])
-    inside = [row for row in rows if row["id"] in result.confirmed[0]["ids"]]
+    ids = set(result.confirmed[0]["ids"])
+    inside = [row for row in rows if row["id"] in ids]
     assert {row["label"] for row in inside} == {"fine"}
     assert np.mean([row["speaks"] for row in inside]) > 0.6
     assert "are taken for “spam”" in " ".join(repr(result).split())
@@ -161,13 +162,14 @@ def test_columns_made_from_the_outcome_are_never_findings():
             "overblocked": row["label"] == "fine" and not right,
             "note": f"seen by {chance.random()}",
             "number": at,
+            "topic": "",
         }
     result = search(rows)
     assert [found for found in result.slices if found["kind"] == "column"] == []
     assert "“richtig”" in repr(result) and "“note” and “number” (ids" in " ".join(
         repr(result).split()
     )
-    assert names(rows, group_columns="richtig")[0] == "richtig = nein"
+    assert names(rows, columns="richtig")[0] == "richtig = nein"
 
 
 def test_a_multi_label_task_is_searched_for_each_labels_false_flags():

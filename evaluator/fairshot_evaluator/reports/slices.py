@@ -33,6 +33,7 @@ from fairshot_evaluator.slices.records import LEAST_TEXTS, Slice, SliceSearch
 
 _EXAMPLES, _EXAMPLES_IN_TERMINAL, _EXAMPLE_LENGTH = 8, 3, 240
 _WORDS_IN_A_NAME = 3
+_MISTAKES_READ = 500
 _MOST_COLUMNS_NAMED = 20
 _NO_PROOF = "Finding no slice does not show that everyone is served evenly"
 _WHAT_A_SLICE_IS = (
@@ -164,7 +165,7 @@ def _name(found: Slice) -> str:
     if found.trait:
         what = f"{found.trait.attribute} = {found.trait.value}"
     else:
-        what = ", ".join(found.words[:_WORDS_IN_A_NAME]) or f"{found.kind} of {len(found.rows):,}"
+        what = ", ".join(found.words[:_WORDS_IN_A_NAME]) or _unnamed(found)
     if found.label is None:
         return what
     return f"{what} ({'without' if found.absent else 'labelled'} {found.label})"
@@ -183,7 +184,12 @@ def _subject(found: Slice) -> str:
         return f"texts{_scope(found)} that have the word {quoted(found.trait.value)}"
     if words := [quoted(word) for word in found.words[:_WORDS_IN_A_NAME]]:
         return f"texts{_scope(found)} that use words such as {listed(words)}"
-    return f"some similar texts{_scope(found)}"
+    return f"{_unnamed(found)}{_scope(found)}"
+
+
+def _unnamed(found: Slice) -> str:
+    """Name a slice that has no typical word."""
+    return "texts of unusual wording" if found.kind == "lookalike" else "some similar texts"
 
 
 def _scope(found: Slice) -> str:
@@ -209,6 +215,10 @@ def _finding(run: Run, found: Slice) -> str:
 
 
 def _next_step(run: Run, found: Slice) -> str:
+    sample = found.mistakes[:: 1 + len(found.mistakes) // _MISTAKES_READ]
+    if 2 * sum(run.rows[row].prediction is None for row in sample) > len(sample):
+        cure = "run `fairshot tune`, whose rule fills them in" if run.task else "find out why"
+        return f"Most of these mistakes are answers that name no label, so {cure}."
     remedy = "add labelled texts like them to what the classifier learns from"
     if run.task:
         remedy = "add labelled texts like them to the pool with `fairshot pool add`"
@@ -314,7 +324,8 @@ def _columns_set_aside(search: SliceSearch) -> Iterator[str]:
         for reason, columns in search.set_aside.items()
     ]
     if reasons:
-        yield f"Not searched: {'; '.join(reasons)}. To search one, name it with --group-column."
+        remedy = "“fairshot slices --column NAME” searches one after all."
+        yield f"Columns that were not searched: {'; '.join(reasons)}. {remedy}"
 
 
 def _capitalised(text: str) -> str:

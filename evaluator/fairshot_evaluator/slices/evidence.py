@@ -111,12 +111,13 @@ class Evidence:
         asked = slice(None) if proposal.question is None else [proposal.question]
         parts = [part[:, asked] for part in self._by_question]
         rows, errors, expected = (proposal.members.T @ part for part in parts)
-        all_rows = parts[0].sum(axis=0)
+        all_rows, all_errors = parts[0].sum(axis=0), parts[1].sum(axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):
             rights, expected_rights = (rows - errors).clip(0), (rows - expected).clip(1e-6)
             deviance = rel_entr(errors, expected.clip(1e-6)) + rel_entr(rights, expected_rights)
             # A large slice pulls the expected rate towards its own, which understates the gap.
-            strength = np.where(errors > expected, deviance / (1 - rows / all_rows), 0)
+            beside = (1 - expected / all_errors).clip(0.05)
+            strength = np.where(errors > expected, deviance / beside, 0)
         large_enough = np.minimum(rows, all_rows - rows) >= LEAST_ROWS - 1e-3
         return np.where(large_enough, strength, np.nan)
 

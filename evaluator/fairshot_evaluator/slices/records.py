@@ -21,6 +21,8 @@ class OtherColumns:
     positions: Sequence[int]
     rows: Sequence[int]
     """Where each of a run's rows is in the table."""
+    trusted: Sequence[int] = ()
+    """The positions of those that the user asked for, which are searched whatever they hold."""
 
     @classmethod
     def of(cls, table: Table, rows: Sequence[int], used: Iterable[str]) -> Self:
@@ -81,7 +83,7 @@ class SliceSearch:
     """What a search found, and what it looked at."""
 
     slices: Sequence[Slice] = ()
-    """The confirmed ones first, and then by the gap in accuracy."""
+    """The confirmed ones first, and then from the lowest accuracy up."""
     rows: int
     """How many rows were searched."""
     texts: int

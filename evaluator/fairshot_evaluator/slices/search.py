@@ -37,20 +37,24 @@ MOST_ROWS = 100_000
 _MOST_COLUMNS = 50
 _MOST_SLICES = 8
 _KEPT_OF_A_PROPOSAL = 30
-_PROMISING = 0.01
+_SUGGESTIVE, _PROMISING, _CLEAR = 0.2, 0.05, 0.01
+_FLUKES, _FLUKES_IN_A_LABEL = 0.5, 0.1
+"""How many candidates of a kind may be chosen by luck, on average."""
 _LEAST_GAP = 0.02
-_MOST_SHARED, _MOST_SHARED_UNNAMED = 0.5, 0.25
+_MOST_SHARED, _MOST_SHARED_UNNAMED = 0.5, 0.2
 """A slice that goes only by its words has blurred edges, so less overlap makes it the same."""
 # Of two candidates for the same rows, the one that is easier to name and act on wins, unless the
-# other has far more evidence. The user's own columns always come first.
+# other has far more evidence.
 _PREFERENCE: Mapping[Kind, float] = {
-    "column": 1,
-    "derived": 2,
+    "column": 4,
+    "derived": 4,
     "cluster": 1,
-    "word": 1,
     "lookalike": 1,
+    "word": 0.8,
     "pattern": 0.7,
 }
+_FOR_ONE_LABEL = 1.05
+"""If one label has all the evidence, the slice is of that label."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +66,22 @@ class _Candidate:
     question: Question
     members: Mask
     strength: float
+    rivals: int = 1
+    """How many like it were screened. The best of many looks good by luck."""
+
+    @property
+    def beyond_luck(self) -> float:
+        return self.strength - math.log(self.rivals)
+
+    @property
+    def merit(self) -> tuple[bool, float]:
+        """A sort key. With clear evidence, the user's own columns come before all else."""
+        # A length is easy to name, but seldom the cause.
+        is_length = self.kind == "derived" and self.trait and self.trait.attribute == "length"
+        weight = 1 if is_length else _PREFERENCE[self.kind]
+        weight *= 1 if self.question.label is None else _FOR_ONE_LABEL
+        is_clear = self.kind == "column" and self.beyond_luck > -math.log(_CLEAR)
+        return is_clear, weight * self.beyond_luck
 
 
 def find_slices(
@@ -108,9 +128,9 @@ def find_slices(
         *(attribute.proposals() for attribute in [*columns, *_derived(texts)]),
         from_texts(evidence, words, embedded, chance),
     )
-    chosen = _choose(*_screen(proposals, evidence), evidence)
+    chosen = _choose(_screen(proposals, evidence), evidence)
     slices = list(_confirm(chosen, evidence, words, rows, said))
-    slices.sort(key=lambda own: (not own.confirmed, own.accuracy - own.rest_accuracy))
+    slices.sort(key=lambda own: (not own.confirmed, own.accuracy, -own.rest_accuracy))
     return replace(
         search,
         slices=slices,
@@ -126,9 +146,12 @@ def _sort_out(
     """Return the columns that may be searched, and the others' names by the reason against it."""
     if others is None:
         return [], {}
-    usable, set_aside = [], defaultdict(list)
     lines = [others.table.rows[others.rows[row]] for row in rows]
-    for number, at in enumerate(others.positions):
+    usable = [
+        Attribute(others.table.columns[at], [line[at] for line in lines]) for at in others.trusted
+    ]
+    set_aside = defaultdict(list)
+    for number, at in enumerate(at for at in others.positions if at not in others.trusted):
         name = others.table.columns[at]
         if number >= _MOST_COLUMNS:
             set_aside[f"past the first {_MOST_COLUMNS} columns"].append(name)
@@ -150,45 +173,45 @@ def _derived(texts: Sequence[str]) -> list[Attribute]:
     ]
 
 
-def _screen(
-    proposals: Iterable[Proposal], evidence: Evidence
-) -> tuple[list[_Candidate], Counter[Kind]]:
-    """Return each proposal's strongest candidates, and how many of each kind were screened."""
-    candidates, screened = [], Counter[Kind]()
+def _screen(proposals: Iterable[Proposal], evidence: Evidence) -> list[_Candidate]:
+    """Return each proposal's strongest candidates."""
+    candidates, screened = [], Counter[tuple[Kind, bool]]()
     for proposal in proposals:
         strengths = evidence.screen(proposal)
-        screened[proposal.kind] += int((~np.isnan(strengths)).sum())
-        strong = np.argwhere(strengths > -math.log(_PROMISING) / 2)
+        asked = [evidence.questions[proposal.question or at] for at in range(strengths.shape[1])]
+        for question, count in zip(asked, (~np.isnan(strengths)).sum(axis=0), strict=True):
+            screened[proposal.kind, question.label is None] += int(count)
+        strong = np.argwhere(strengths > 1)
         best = np.argsort(-strengths[*strong.T], kind="stable")[:_KEPT_OF_A_PROPOSAL]
-        for at, asked in strong[best].tolist():
-            question = evidence.questions[proposal.question or asked]
+        for at, which in strong[best].tolist():
+            question, strength = asked[which], float(strengths[at, which])
             members = (proposal.members[:, [at]].toarray().ravel() > 0) & question.scope
-            strength = float(strengths[at, asked])
-            candidates.append(
-                _Candidate(proposal.kind, proposal.trait(at), question, members, strength)
-            )
-    return candidates, screened
+            trait = proposal.trait(at)
+            candidates.append(_Candidate(proposal.kind, trait, question, members, strength))
+    return [
+        replace(own, rivals=screened[own.kind, own.question.label is None]) for own in candidates
+    ]
 
 
-def _choose(
-    candidates: Sequence[_Candidate], screened: Counter[Kind], evidence: Evidence
-) -> list[_Candidate]:
-    """Take the strongest, and then each that is served worse even without those before it."""
-
-    def merit(candidate: _Candidate) -> tuple[bool, float]:
-        beyond_luck = candidate.strength - math.log(screened[candidate.kind])
-        return candidate.kind == "column", beyond_luck * _PREFERENCE[candidate.kind]
-
+def _choose(candidates: Sequence[_Candidate], evidence: Evidence) -> list[_Candidate]:
+    """Take the best, and then each that is served worse even without those before it."""
     chosen: list[_Candidate] = []
     unexplained = evidence.finding
     # The exact test is slower, and these alone have a fair chance to pass it.
-    hopeful = [own for own in candidates if own.strength > math.log(screened[own.kind] / 10)]
-    for candidate in sorted(hopeful, key=merit, reverse=True):
+    hopeful = [candidate for candidate in candidates if candidate.beyond_luck > -2]
+    of_all_labels = {own.trait: own for own in candidates if own.trait and not own.question.label}
+    for candidate in sorted(hopeful, key=lambda own: own.merit, reverse=True):
+        # A language that fares worst on one label mostly fares worse on the others too.
+        if candidate.trait and (wider := of_all_labels.get(candidate.trait)):
+            elsewhere = unexplained & ~candidate.question.scope
+            if evidence.test(wider.question, wider.members, elsewhere).p_value <= _SUGGESTIVE:
+                candidate = wider
         if any(_overlap(candidate, earlier) for earlier in chosen):
             continue
         tested = evidence.test(candidate.question, candidate.members, unexplained)
-        # The best of many candidates looks good by luck, and would use up the others' allowance.
-        promising = tested.p_value <= min(_PROMISING, 0.5 / screened[candidate.kind])
+        # Each that is chosen takes a part of the others' chance to be confirmed.
+        flukes = _FLUKES if candidate.question.label is None else _FLUKES_IN_A_LABEL
+        promising = tested.p_value <= min(_PROMISING, flukes / candidate.rivals)
         if promising and tested.errors - tested.expected >= _LEAST_GAP * tested.rows:
             chosen.append(candidate)
             unexplained = unexplained & ~candidate.members
@@ -200,7 +223,7 @@ def _choose(
 def _overlap(first: _Candidate, second: _Candidate) -> bool:
     """Tell whether the larger holds too many of those rows of the smaller that chance would not."""
     smaller, larger = sorted((first, second), key=lambda own: int(own.members.sum()))
-    by_chance = min(larger.members.mean(), 0.5)
+    by_chance = min(larger.members.mean(), 0.9)
     shared = (larger.members[smaller.members].mean() - by_chance) / (1 - by_chance)
     return bool(shared > (_MOST_SHARED if first.trait and second.trait else _MOST_SHARED_UNNAMED))
 
@@ -225,7 +248,7 @@ def _confirm(
         typical = words.typical(members, question.scope & ~members)
         mistakes = words.most_typical_first(np.flatnonzero(wrong), typical)
         firsts = np.unique(evidence.families[mistakes], return_index=True)[1]
-        given = {said[row] for row in np.flatnonzero(question.wrong)}
+        given = {said[row] for row in np.flatnonzero(question.wrong).tolist()}
         yield Slice(
             kind=candidate.kind,
             trait=candidate.trait,

@@ -34,6 +34,8 @@ _POINTS_A_CLUSTER, _MOST_POINTS = 100, 4000
 _DIMENSIONS, _POWER_STEPS = 48, 3
 _SHARES = (0.02, 0.05, 0.1, 0.2)
 """How much of a question's rows a pattern, or its lookalikes, may take."""
+_LEAST_TO_NAME = 15
+"""Fewer rows in a half have no typical words, and such a slice has nothing else to go by."""
 _MOST_MODELLED = 12
 _FOLDS, _PENALTY, _STEPS = 4, 5, 20
 _RARE = 0.002
@@ -114,4 +116,5 @@ def _highest(kind: Kind, scores: Floats, question: int, evidence: Evidence) -> P
         if (counted := half & evidence.distinct).any():
             edges = np.quantile(scores[counted], 1 - np.array(_SHARES))
             masks |= half & (scores > edges[:, None])
+    masks[(masks & evidence.finding & evidence.distinct).sum(axis=1) < _LEAST_TO_NAME] = False
     return Proposal(kind, from_masks(list(masks)), question=question)
