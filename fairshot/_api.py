@@ -95,7 +95,8 @@ class Evaluation:
         return _frame(tables[table]())
 
     def __repr__(self) -> str:
-        return as_text(terminal_report(self._evaluation.runs), 100).plain
+        runs = _evaluation.with_slices(self._evaluation.runs)
+        return as_text(terminal_report(runs), 100).plain
 
     def _flat_runs(self) -> list[dict[str, Any]]:
         return list(map(_flatten, self.runs))

@@ -325,6 +325,7 @@ def print_evaluation(
     evaluation: "EvaluationResult", *, as_json: bool = False, gates: "Gates | None" = None
 ) -> None:
     """Print the figures, and then exit with an error if rows or gates failed."""
+    from fairshot._evaluation import with_slices
     from fairshot_evaluator.gates import Gates, check
     from fairshot_evaluator.reports.evaluation import terminal_report
     from fairshot_evaluator.reports.terminal import as_text
@@ -334,7 +335,7 @@ def print_evaluation(
         verdict = {"gates": checked.as_json()} if checked.checks else {}
         print_json(evaluation.as_json() | verdict)
     else:
-        _print(terminal_report(evaluation.runs))
+        _print(terminal_report(with_slices(evaluation.runs)))
     if whereabouts := _whereabouts(evaluation):
         if as_json:
             note(whereabouts)

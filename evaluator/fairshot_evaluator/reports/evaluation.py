@@ -45,6 +45,7 @@ from fairshot_evaluator.reports.sections import (
     run_notes,
     shot_sources,
 )
+from fairshot_evaluator.reports.slices import slices_in_brief
 from fairshot_evaluator.reports.spreadsheet import write_spreadsheet
 from fairshot_evaluator.reports.summary import summary
 from fairshot_evaluator.reports.text import (
@@ -102,6 +103,7 @@ def terminal_report(runs: Sequence[Run]) -> Document:
         title=_TITLE,
         headline=leader_headline(setups),
         opening=[InTerminal([Paragraph(ranking(setups))]), *summary(runs)],
+        sections=slices_in_brief(setups[0].worst().run, named=len(runs) > 1),
     )
 
 
@@ -120,6 +122,7 @@ def evaluation_report(evaluation: EvaluationResult) -> Document:
     groups = ReportSection(
         f"Recall{whose}, by group", list(by_group(run.figures, other_rates=ALL_RATES))
     )
+    slices = slices_in_brief(run, named=bool(whose))
     if has_gap:
         first = [ReportSection("F1 against 1-GAP", side_by_side), groups]
     else:
@@ -131,7 +134,7 @@ def evaluation_report(evaluation: EvaluationResult) -> Document:
         opening=[*map(Paragraph, filter(None, [ranking(setups)])), key_figures(leader)],
         notes=[*_comparability_notes(setups), *run_notes(run)],
         sections=[
-            *first,
+            *([*first, *slices] if has_gap else [*slices, *first]),
             *_decision_sections(deciding, several=len(evaluation.runs) > 1),
             ReportSection("The paper’s table", list(_paper_tables(in_run_order, attribute))),
             ReportSection("Tokens, cost and latency", list(_usage_table(setups))),

@@ -11,6 +11,7 @@ from statistics import fmean
 from fairshot_core.headline import Evidence, Headline, headline, of_100
 from fairshot_core.stats import Figures, GroupFigures, Verdict
 from fairshot_core.stats.bootstrap import Interval
+from fairshot_evaluator.reports.slices import slices_headline
 from fairshot_evaluator.reports.text import counted, listed, name, percent, quoted
 from fairshot_evaluator.reports.wording import (
     verdict_name,
@@ -170,6 +171,10 @@ def leader_headline(setups: Sequence[SetupRuns]) -> Headline:
     flawed = (run for run in leader.runs if run.figures.errors or not run.figures.above_random)
     run = next(flawed, leader.worst().run)
     said = headline(evidence_of(run))
+    # A large proven gap between languages, say, names who is served worse better than a slice.
+    has_no_news = not leader.flaws and leader.worst().verdict is not Verdict.EXCEEDS_TOLERANCE
+    if has_no_news and run.slices and run.slices.confirmed:
+        said = slices_headline(run)
     even = [
         setup
         for setup in others

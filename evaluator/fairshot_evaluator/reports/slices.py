@@ -82,22 +82,23 @@ def slices_report(run: Run) -> Document:
     )
 
 
-def slices_in_brief(run: Run, whose: str = "") -> ReportSection:
-    """Build a section for an evaluation's report, which prints no texts into a CI job's log."""
-    title = f"Slices{whose}: who is served worse, without groups"
+def slices_in_brief(run: Run, *, named: bool) -> list[ReportSection]:
+    """Build an evaluation's section, if it was searched. No text is printed into a CI job's log."""
+    title = "Who is served worse, without groups" + f", in {quoted(run.name)}" * named
     if (search := run.slices) is None:
-        return ReportSection(title, [])
-    if not search.confirmed:
-        said = _nothing_found(search)
-        return ReportSection(title, [InTerminal([Paragraph(f"{said.finding} {said.certainty}")])])
+        return []
     more = "This was a quick search, by words. “fairshot slices” also searches by meaning."
+    notes = Notes([more, *_left_out(search)])
+    if not search.confirmed:
+        said = Paragraph(" ".join(_nothing_found(search)[:2]))
+        return [ReportSection(title, [said] if search.too_small else [InTerminal([said, notes])])]
     details = (
         Fold(_title(number, found), list(_details(run, number, found, in_terminal=False)))
         for number, found in enumerate(search.confirmed, 1)
     )
-    overview = InTerminal([*_overview(search), Notes([more, *_left_out(search)])])
+    overview = InTerminal([*_overview(search), notes])
     method = [*_method(search), Notes(list(_columns_set_aside(search)))]
-    return ReportSection(title, [overview, *details, Fold("What was searched, and how", method)])
+    return [ReportSection(title, [overview, *details, Fold("What was searched, and how", method)])]
 
 
 def slices_headline(run: Run) -> Headline:

@@ -187,7 +187,7 @@ class Run:
     """What came back for each row, if this very command replayed the run."""
     earlier: bool = False
     """Whether a later run of the same name has superseded it in its folder."""
-    other_columns: OtherColumns | None = None
+    other_columns: OtherColumns | None = field(default=None, compare=False)
     """The rest of the test file, if this very command read it."""
     slices: SliceSearch | None = None
     """What a search for rows that are served worse found, if one was made."""
