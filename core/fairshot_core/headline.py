@@ -21,6 +21,8 @@ _PROVEN = (Verdict.EXCEEDS_TOLERANCE, Verdict.GAP_DETECTED)
 _LENGTHS = ("short", "medium", "long", "very long")
 _ENOUGH_TO_BEAT_GUESSING = 100
 _ROUNDING = 1e-9
+_SINGULAR = {"get": "gets", "are": "is", "do": "does"}
+_PLURAL = re.compile(r"^(?:get|are|do)\b|\bget(?= no decision$)")
 # So narrow that a backtick in a group's name can make nothing but code of plain words.
 _COMMAND = re.compile(r'`((?:fairshot |--|\w+ = )[\w ,.="/-]+)`')
 
@@ -176,12 +178,12 @@ def cascade_headline(
     """
     saves = f"Answering the surest texts without the model saves {of_100(1 - calls)} of 100 calls"
     groups = {group: share for group, share in lost.items() if group and share > lost[None]}
-    finding = f"{saves}, at a price: of 100 texts, {of_100(lost[None])} {harm}."
+    finding = f"{saves}, at a price: of 100 texts, {_doing(of_100(lost[None]), harm)}."
     if groups:
         worst = max(groups, key=groups.__getitem__)
         finding = (
-            f"{saves}, and {texts_of(*worst)} pay most for it: of 100, {of_100(groups[worst])} "
-            f"{harm}, against {of_100(lost[None])} of all texts."
+            f"{saves}, and {texts_of(*worst)} pay most for it: of 100, "
+            f"{_doing(of_100(groups[worst]), harm)}, against {of_100(lost[None])} of all texts."
         )
     elif not lost[None]:
         finding = f"{saves}, and of the texts that were checked, none {harm}."
@@ -311,8 +313,13 @@ def _overall(evidence: Evidence, before: Evidence | None) -> str:
         if evidence.absences
         else "get a wrong label" + " or none" * (evidence.undecided > 0)
     )
-    earlier = f" ({of_100(before.wrong / before.texts)} before)" if before else ""
-    return f"of 100 texts, {of_100(evidence.wrong / evidence.texts)} {what}{earlier}"
+    texts = min(evidence.texts, 100)  # So few are not blown up.
+
+    def wrong(own: Evidence) -> str:
+        return str(own.wrong) if texts < 100 else of_100(own.wrong / own.texts)
+
+    earlier = f" ({wrong(before)} before)" if before else ""
+    return f"of {counted(texts, 'text')}, {_doing(wrong(evidence), what)}{earlier}"
 
 
 def _outage(evidence: Evidence) -> Headline | None:
@@ -337,7 +344,7 @@ def _outage(evidence: Evidence) -> Headline | None:
             }.get(attribute.assessment.verdict, "the answered texts are too few to show a bias")
             return Headline(
                 f"Calls fail more often for {whose}: of 100 {_kind(evidence, low.label)}, "
-                f"{_missed(low)} get no answer, against {_missed(high)} of 100 "
+                f"{_doing(_missed(low), 'get no answer')}, against {_missed(high)} of 100 "
                 f"{texts_of(attribute.name, high.group)}.",
                 f"That is more than chance ({_counts(high, low)}), but an outage is not bias, and "
                 f"{answered}.",
@@ -435,7 +442,7 @@ class _Pair:
             lead += f": at the widest gap, of 100 {self.whose}"
         cause = f", mostly because {self.cause[0]}" if self.cause else ""
         return _sentence(
-            f"{lead} {_kind(evidence, low.label)}, {_missed(low)} {self._mistake}"
+            f"{lead} {_kind(evidence, low.label)}, {_doing(_missed(low), self._mistake)}"
             f"{self._earlier(before)}, against {_missed(high)} of 100 "
             f"{texts_of(self.attribute.name, high.group)}{cause}{self._in_turn}"
         )
@@ -610,6 +617,13 @@ def _kind(evidence: Evidence, label: str) -> str:
 
 def _missed(cell: Cell) -> str:
     return of_100((cell.support - cell.hits) / cell.support)
+
+
+def _doing(number: str, verbs: str) -> str:
+    """Join a number and what so many texts do, with the verbs in the singular for one."""
+    if number in ("1", "under 1"):
+        verbs = _PLURAL.sub(lambda verb: _SINGULAR[verb[0]], verbs)
+    return f"{number} {verbs}"
 
 
 def _counts(high: Cell, low: Cell) -> str:

@@ -150,7 +150,7 @@ def test_failed_calls_keep_a_run_from_a_clean_bill():
     finding, certainty, _ = said(
         cell("A", "fine", 1000, failed=1) + cell("B", "fine", 1000) + sound()
     )
-    assert finding.startswith("No group is shown to be") and "under 1 get" in finding
+    assert finding.startswith("No group is shown to be") and "under 1 gets a wrong" in finding
     assert certainty.startswith("It is not final: 1 of 4,000 calls failed")
 
 
@@ -264,3 +264,8 @@ def test_a_group_reads_naturally(attribute, group, expected):
 def test_a_rare_mistake_is_not_rounded_away():
     shares = (0, 0.004, 0.125, 0.285, 0.996, 1)
     assert list(map(of_100, shares)) == ["0", "under 1", "13", "29", "over 99", "100"]
+
+
+def test_fewer_than_100_texts_are_counted_as_they_are():
+    rows = cell(None, "fine", 20, toxic=1) + cell(None, "toxic", 20)
+    assert said(rows).finding.endswith("of 40 texts, 1 gets a wrong label.")
