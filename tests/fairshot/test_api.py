@@ -40,7 +40,8 @@ def test_the_public_names():
             "Pool",
             "Query",
         ),
-        *("Selector", "Strategy", "TextDecision", "classify", "create_app", "evaluate", "score"),
+        *("Selector", "Slices", "Strategy", "TextDecision"),
+        *("classify", "create_app", "evaluate", "score", "slices"),
     ]
     assert [getattr(fairshot, name).__name__ for name in fairshot.__all__] == fairshot.__all__
 

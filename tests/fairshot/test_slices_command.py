@@ -1,6 +1,7 @@
 """`fairshot slices`, and the search that a report without groups includes."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -60,7 +61,7 @@ def test_scored_rows_need_no_configuration(cli, embedder):
 def test_only_the_terminal_and_the_html_quote_texts_and_edits_are_kept(cli):
     write("rows.csv")
     ran = cli("slices", "--scored", "rows.csv", "--out", "out")
-    assert ran.stdout.startswith("Texts that use words such as")
+    assert re.match(r"\d+ texts that use words such as", ran.stdout)
     saved = {path.name: path.read_text("utf-8") for path in Path("out").iterdir()}
     assert quotes_a_text(ran.stdout)
     assert [name for name, content in saved.items() if quotes_a_text(content)] == ["slices.html"]

@@ -26,7 +26,6 @@ from fairshot_evaluator.reports.text import (
     name,
     p_value,
     quoted,
-    written_today,
 )
 from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run
 from fairshot_evaluator.slices.records import LEAST_TEXTS, Slice, SliceSearch
@@ -34,6 +33,7 @@ from fairshot_evaluator.slices.records import LEAST_TEXTS, Slice, SliceSearch
 _EXAMPLES, _EXAMPLES_IN_TERMINAL, _EXAMPLE_LENGTH = 8, 3, 240
 _WORDS_IN_A_NAME = 3
 _MISTAKES_READ = 500
+_VERY_SURE = 0.001
 _MOST_COLUMNS_NAMED = 20
 _NO_PROOF = "Finding no slice does not show that everyone is served evenly"
 _WHAT_A_SLICE_IS = (
@@ -68,7 +68,7 @@ def slices_report(run: Run) -> Document:
     parts = [name(run.source), counted(len(run.rows), "row"), name(run.settings.get("model") or "")]
     return Document(
         title="Fairshot slices",
-        subtitle=" · ".join(filter(None, [*parts, written_today()])),
+        subtitle=" · ".join(filter(None, parts)),
         headline=slices_headline(run),
         opening=[InTerminal(list(_overview(search)))],
         notes=[*_left_out(search), *_columns_set_aside(search)],
@@ -87,7 +87,9 @@ def slices_in_brief(run: Run, *, named: bool) -> list[ReportSection]:
     title = "Who is served worse, without groups" + f", in {quoted(run.name)}" * named
     if (search := run.slices) is None:
         return []
-    more = "This was a quick search, by words. “fairshot slices” also searches by meaning."
+    more = (
+        "This was a quick search. “fairshot slices” searches by meaning too, and prints examples."
+    )
     notes = Notes([more, *_left_out(search)])
     if not search.confirmed:
         said = Paragraph(" ".join(_nothing_found(search)[:2]))
@@ -108,10 +110,14 @@ def slices_headline(run: Run) -> Headline:
         return _nothing_found(search)
     worst, *others = search.confirmed
     also = f", as did {counted(len(others), 'other slice')}" * bool(others)
+    very = "very " * (worst.p_value < _VERY_SURE)
+    caveat = "it does not show who wrote them"
+    if worst.kind == "lookalike":
+        caveat = "they are worded like texts with other labels, which any classifier finds harder"
     return Headline(
         _finding(run, worst),
-        f"That is very unlikely to be chance: it was found on half of {search.texts:,} texts and "
-        f"held up on the other half{also}, though it does not show who wrote them.",
+        f"That is {very}unlikely to be chance: it was found on half of {search.texts:,} texts and "
+        f"held up on the other half{also}, though {caveat}.",
         _next_step(run, worst),
     )
 
@@ -190,7 +196,7 @@ def _subject(found: Slice) -> str:
 
 def _unnamed(found: Slice) -> str:
     """Name a slice that has no typical word."""
-    return "texts of unusual wording" if found.kind == "lookalike" else "some similar texts"
+    return "texts of unusual wording" if found.kind == "lookalike" else "similar texts"
 
 
 def _scope(found: Slice) -> str:
@@ -208,9 +214,11 @@ def _finding(run: Run, found: Slice) -> str:
         mistake = f"are taken for {quoted(found.taken_for)}"
     else:
         mistake = "miss their right label" if found.label is None else "miss that label"
+    # Not every text with a slice's typical words is in it.
+    who = _capitalised(_subject(found)) if found.trait else f"{len(found.rows):,} {_subject(found)}"
     return (
-        f"{_capitalised(_subject(found))} are served worse: of 100, {of_100(1 - found.accuracy)} "
-        f"{mistake}, against {of_100(1 - found.rest_accuracy)} of 100 other "
+        f"{who} are served worse: of 100, {of_100(1 - found.accuracy)} {mistake}, against "
+        f"{of_100(1 - found.rest_accuracy)} of 100 other "
         f"texts{_scope(found) or ' with the same labels'}."
     )
 
@@ -246,10 +254,7 @@ def _table(title: str, slices: list[Slice]) -> DataTable:
         [
             TableCell(_title(number, found)),
             TableCell(f"{len(found.rows):,}"),
-            *(
-                TableCell(of_100(1 - accuracy), bar=1 - accuracy)
-                for accuracy in (found.accuracy, found.rest_accuracy)
-            ),
+            *(TableCell(of_100(1 - own)) for own in (found.accuracy, found.rest_accuracy)),
         ]
         for number, found in enumerate(slices, 1)
     ]
@@ -273,10 +278,11 @@ def _details(run: Run, number: int, found: Slice, *, in_terminal: bool = True) -
         shown = examples[:_EXAMPLES_IN_TERMINAL]
         yield TerminalOnly([Heading(_title(number, found)), *about, *shown, *[step] * (number > 1)])
     yield from (Paragraph(_finding(run, found)), *about, step)
-    yield Paragraph(
-        "The HTML report quotes its mistakes, which may be offensive or private: share that file "
-        "as you would share the data."
-    )
+    if number == 1:
+        yield Paragraph(
+            "The HTML report quotes texts from your data, which may be offensive or private: share "
+            "that file as you would share the data."
+        )
     yield Fold(f"Show {len(examples)} of its mistakes, the most typical first", examples)
 
 

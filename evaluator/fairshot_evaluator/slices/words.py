@@ -57,7 +57,9 @@ class Words:
         spread = np.sqrt((share * (1 - share)).clip(1e-9) * (1 / size + 1 / rest))
         z = (inside / size - outside / rest) / spread
         telling = (inside >= _LEAST_TEXTS_TO_SHOW) & (z >= _LEAST_Z)
-        best = sorted(np.flatnonzero(telling), key=lambda at: (-z[at], self.words[at]))
+        # By z alone, words such as "is" would lead, which the other texts have often too.
+        weight = z * np.log((inside + 1) / (outside * size / rest + 1))
+        best = sorted(np.flatnonzero(telling), key=lambda at: (-weight[at], self.words[at]))
         return [self.words[at] for at in best[:_MOST_TYPICAL]]
 
     def most_typical_first(self, rows: Positions, typical: Sequence[str]) -> Positions:
