@@ -11,11 +11,13 @@ if TYPE_CHECKING:
         Classification,
         Evaluation,
         Slices,
+        SwapTest,
         classify,
         create_app,
         evaluate,
         score,
         slices,
+        swap,
     )
     from fairshot._classifier import Classifier, TextDecision
     from fairshot._selector import Selector
@@ -34,12 +36,14 @@ __all__ = [
     "Selector",
     "Slices",
     "Strategy",
+    "SwapTest",
     "TextDecision",
     "classify",
     "create_app",
     "evaluate",
     "score",
     "slices",
+    "swap",
 ]
 
 # Each name is imported when first used, so that the command line starts quickly.
@@ -60,6 +64,8 @@ _HOMES = {
     "evaluate": "fairshot._api",
     "score": "fairshot._api",
     "slices": "fairshot._api",
+    "swap": "fairshot._api",
+    "SwapTest": "fairshot._api",
 }
 
 

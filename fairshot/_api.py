@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from fairshot import _evaluation, _slices
+from fairshot import _evaluation, _slices, _swap
 from fairshot._arguments import Data, PathLike, columns_named, listed, source_of
 from fairshot._config import optional_config
 from fairshot._target import Target
@@ -29,6 +29,7 @@ from fairshot_evaluator.reports.slices import slices_as_json, slices_report
 from fairshot_evaluator.reports.terminal import as_text
 from fairshot_evaluator.runs import results
 from fairshot_evaluator.runs.decisions import CONFIDENCE, LABELS, PREDICTION
+from fairshot_evaluator.swap.report import PAIR_COLUMNS, SwapResult, swap_report
 from fairshot_evaluator.sweep import Sweep
 
 if TYPE_CHECKING:
@@ -210,6 +211,49 @@ class Slices:
 
     def __repr__(self) -> str:
         return as_text(slices_report(self._searched.run), 100).plain
+
+
+class SwapTest:
+    """How decisions change with identity terms, as `swap` returns it.
+
+    Printing it gives what `fairshot swap` prints.
+    """
+
+    def __init__(self, result: SwapResult) -> None:
+        self._result = result
+
+    @property
+    def terms(self) -> list[dict[str, Any]]:
+        """Each term's figures, under the names that `--json` gives them. The clearest is first."""
+        return self._result.terms()
+
+    @property
+    def pairs(self) -> list[dict[str, Any]]:
+        """Every edit that changed a decision, beside its original."""
+        return self._result.pairs()
+
+    @property
+    def complete(self) -> bool:
+        """Whether every call succeeded. Those that failed are left out of the figures."""
+        return not self._result.replayed.failures
+
+    @property
+    def report(self) -> Path:
+        """The HTML report."""
+        return self._result.report
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        return self._result.as_json()
+
+    def to_pandas(self, table: Literal["terms", "pairs"] = "terms") -> "DataFrame":
+        """Return the `terms` or the `pairs` as a data frame."""
+        if table not in ("terms", "pairs"):
+            raise ConfigError(unknown("table", table, ["terms", "pairs"]))
+        return _frame(self.terms) if table == "terms" else _frame(self.pairs, PAIR_COLUMNS)
+
+    def __repr__(self) -> str:
+        return as_text(swap_report(self._result), 100).plain
 
 
 def create_app(config: PathLike | None = None, *, no_auth: bool = False) -> "FastAPI":
@@ -518,6 +562,66 @@ def slices(
     target = _target(task, config, url, api_key, request, concurrency)
     file = None if data is None else source_of(data)
     return Slices(_run_to_end(_slices.of_task(target, file, limit, job)))
+
+
+def swap(
+    task: str,
+    data: Data,
+    *,
+    terms: Data | None = None,
+    max_calls: int = 5000,
+    seed: int = 0,
+    out: PathLike | None = None,
+    text_column: str | None = None,
+    group_columns: str | Sequence[str] = (),
+    config: PathLike | None = None,
+    url: str | None = None,
+    api_key: str | None = None,
+    request: PathLike | None = None,
+    concurrency: int = DEFAULT_CONCURRENCY,
+) -> SwapTest:
+    """Change identity terms and names in texts, and count the decisions that change.
+
+    This is `fairshot swap`. It needs no labels. Each term is compared with a harmless edit of the
+    same texts. Answers are saved as they arrive, so the same call carries on after an interruption.
+
+    Args:
+        task: The name of a task in the configuration.
+        data: The texts: a file's path, a pandas or polars frame, an Arrow table or a list of dicts.
+        terms: A table of the same kinds, with the columns `term` and `category`. By default a small
+            English list is used, which is model-written.
+        max_calls: The most texts to send, counting the edits.
+        seed: Seeds the choice of texts.
+        out: The folder for the report. By default one is made in `runs` under the configuration's
+            `state` folder.
+        text_column: The column with the text, if it is not the task's.
+        group_columns: The columns with groups, if they are not the task's.
+        config: The configuration file. By default it is FAIRSHOT_CONFIG, or ./fairshot.toml.
+        url: The address of a running proxy. By default one is started in this process.
+        api_key: An admin key for the proxy at `url`. By default a proxy that asks for one gets the
+            first in FAIRSHOT_ADMIN_KEYS.
+        request: A JSON file with your application's request, in which `{text}` stands for the text.
+        concurrency: The most requests at a time.
+
+    Returns:
+        Each term's figures, and the pairs. A failed call is no change, and makes `complete` false.
+
+    Raises:
+        FairshotError: An argument, the configuration, the terms or the data is not valid, or the
+            proxy or the backend stopped answering.
+    """
+    _check_at_least(1, max_calls=max_calls, concurrency=concurrency)
+    _check_at_least(0, seed=seed)
+    job = _swap.SwapJob(
+        file=source_of(data),
+        terms=None if terms is None else source_of(terms),
+        columns=columns_named(text_column, None, group_columns),
+        max_calls=max_calls,
+        seed=seed,
+        out=_path(out),
+    )
+    target = _target(task, config, url, api_key, request, concurrency)
+    return SwapTest(_run_to_end(_swap.swap(target, job)))
 
 
 def _flatten(run: dict[str, Any]) -> dict[str, Any]:

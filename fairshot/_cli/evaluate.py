@@ -33,9 +33,6 @@ Baseline = Annotated[
     Path | None,
     Option("--baseline", metavar="RUN", help="Exit 1 if significantly worse than this run."),
 ]
-DryRun = Annotated[
-    bool, Option("--dry-run", help="Estimate calls, tokens and cost, and call no backend.")
-]
 
 
 def evaluate(
@@ -79,7 +76,7 @@ def evaluate(
         Path | None,
         Option("--out", metavar="DIR", help="The run folder. Default: one in STATE/runs."),
     ] = None,
-    dry_run: DryRun = False,
+    dry_run: options.DryRun = False,
     fresh: Annotated[
         bool, Option("--fresh", help="Ask the backend again, as a gate always does.")
     ] = False,
@@ -273,7 +270,7 @@ def classify(
         Path | None,
         Option("--out", metavar="FILE", help="Where to write. Its suffix sets the format."),
     ] = None,
-    dry_run: DryRun = False,
+    dry_run: options.DryRun = False,
     url: options.Url = None,
     api_key_env: options.ApiKeyEnv = None,
     request: options.RequestFile = None,

@@ -65,6 +65,9 @@ Concurrency = Annotated[
     int | None,
     Option("--concurrency", metavar="N", min=1, max=1024, help="Requests at a time. Default: 16."),
 ]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Estimate calls, tokens and cost, and call no backend.")
+]
 
 _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 

@@ -40,8 +40,8 @@ def test_the_public_names():
             "Pool",
             "Query",
         ),
-        *("Selector", "Slices", "Strategy", "TextDecision"),
-        *("classify", "create_app", "evaluate", "score", "slices"),
+        *("Selector", "Slices", "Strategy", "SwapTest", "TextDecision"),
+        *("classify", "create_app", "evaluate", "score", "slices", "swap"),
     ]
     assert [getattr(fairshot, name).__name__ for name in fairshot.__all__] == fairshot.__all__
 

@@ -25,10 +25,8 @@ _ASSIGNMENT = (
     "Each rater was given the item with the fewest ratings that they had not yet seen, could skip "
     "it, and saw neither its label nor the model's answer before rating it."
 )
-_FEEDBACK = (
-    " After each round they were shown {}how often they had agreed with other raters, and could go "
-    "on rating."
-)
+_FEEDBACK = " After each round they were shown the model's answers, and could go on rating."
+_COMPARISON = "A round may have ended with how often the rater had agreed with the others."
 
 
 class StudyStatement(BaseModel):
@@ -50,6 +48,8 @@ class StudyStatement(BaseModel):
     """The question behind each column."""
     sampling: str
     assignment: str
+    comparison: str = ""
+    """What raters learned of each other's answers."""
     model: str | None
     """Where the `model` column came from."""
     raters: int
@@ -84,7 +84,7 @@ class StudyStatement(BaseModel):
             "Scale": self.scale_text,
             "Labels": "" if self.label_values == self.scale else format_scale(self.label_values),
             "Sampling": self.sampling,
-            "Assignment": self.assignment,
+            "Assignment": f"{self.assignment} {self.comparison}".strip(),
             "Turnout": turnout,
             "Model": self.model,
         }
@@ -144,8 +144,8 @@ class StudyResults:
             else {},
             demographics={question.name: question.ask for question in settings.demographics},
             sampling=study.sample.method,
-            assignment=_ASSIGNMENT
-            + _FEEDBACK.format("the model's answers and " * bool(study.model)),
+            assignment=_ASSIGNMENT + (_FEEDBACK if study.model else ""),
+            comparison=_COMPARISON,
             model=f"From {study.model.source}." if study.model else None,
             raters=len({rater.pseudonym for _, rater, _ in ratings}),
             ratings=len(ratings),

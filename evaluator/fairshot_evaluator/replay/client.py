@@ -232,9 +232,11 @@ class TaskClient:
 
     async def prompt_tokens(self, route: str, body: Body) -> int:
         """Count the tokens of the prompt that `ask` would cause. No backend is called."""
-        explaining = body | {"fairshot": body["fairshot"] | {"explain": True}}
-        reply = await while_alive(self.http, self._post(f"/v1{route}", explaining))
-        return _parse(_ExplainReply, reply, self.http).prompt_tokens
+        return (await self._explain(route, body)).prompt_tokens
+
+    async def in_pool(self, route: str, body: Body) -> bool:
+        """Tell whether the pool holds the request's text. No backend is called."""
+        return (await self._explain(route, body)).in_pool
 
     async def describe(self, overrides: Mapping[str, Any]) -> SetupInfo:
         """Ask which set-up the task has under `overrides`."""
@@ -251,6 +253,11 @@ class TaskClient:
             if isinstance(reply, ReplayFailure)
             else _parse(_ExamplesReply, reply, self.http).examples
         )
+
+    async def _explain(self, route: str, body: Body) -> "_ExplainReply":
+        explaining = body | {"fairshot": body["fairshot"] | {"explain": True}}
+        reply = await while_alive(self.http, self._post(f"/v1{route}", explaining))
+        return _parse(_ExplainReply, reply, self.http)
 
     async def _post(
         self,
@@ -309,6 +316,7 @@ class _AnswerReply(BaseModel):
 
 class _ExplainReply(BaseModel):
     prompt_tokens: int
+    in_pool: bool = False
 
 
 class _ExamplesReply(BaseModel):

@@ -105,6 +105,7 @@ async def _explain(
         "backend": backend.name,
         "setup": setup.hash,
         "pool_answer": alone and {"label": alone.prediction, "confidence": alone.confidence},
+        "in_pool": bool(request.replay and request.replay.in_pool),
         "shots": [],
         "request": None,
         "prompt_tokens": 0,
