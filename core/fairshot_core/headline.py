@@ -459,9 +459,13 @@ class _Pair:
                     size = f"above the {tolerated} in 100 that is tolerated"
                 said = f"That is more than chance ({counts}): with 95% confidence the gap is {size}"
             case Verdict.GAP_DETECTED:
-                lead = "That is more than chance" if self.least > 0 else "Some groups do differ"
+                lead = (
+                    "That is more than chance" if self.least > 0 else "The groups probably differ"
+                )
                 size = f"{_down(bounds[0])} to {most} in 100"
-                if most == 100:
+                if not _down(bounds[0]):
+                    size = "tiny or very wide" if most == 100 else f"tiny or up to {most} in 100"
+                elif most == 100:
                     size = f"{_down(bounds[0])} in 100 or far more"
                 said = (
                     f"{lead} ({counts}), but the size is unsettled: the widest real gap may be "
@@ -518,8 +522,20 @@ class _Pair:
             )
         if assessment.volunteered:
             return f"Label a random sample, which {evidence.command('review')} draws."
-        needed = assessment.rows_needed
-        plan = needed and (needed.if_even or needed.if_as_observed)
+        return self._labelling_step()
+
+    def _labelling_step(self) -> str:
+        """Confirming the gap that was seen takes far fewer texts than ruling out any."""
+        evidence, needed = self.evidence, self.attribute.assessment.rows_needed
+        plans = list(filter(None, [needed.if_as_observed, needed.if_even] if needed else []))
+        own = (self.low.label, self.low.group)
+        on_this_gap = (
+            plan
+            for plan in plans
+            if not plan.within_tolerance
+            and own in {(cell.label, cell.group) for cell in plan.cells}
+        )
+        plan = next(on_this_gap, plans[-1] if plans else None)
         if not plan:
             return (
                 f"The gap is so near the limit that more labels will hardly settle it, so treat it "
@@ -529,9 +545,10 @@ class _Pair:
             )
         if not plan.cells:
             return "To settle it, measure again on a new sample of this size."
-        first = plan.cells[0]
+        first = min(plan.cells, key=lambda cell: (cell.label, cell.group) != own)
+        aim = "To settle it" if plan.within_tolerance else "To see whether the gap holds"
         return (
-            f"To settle it, label about {counted(plan.more, 'more text')}, starting with "
+            f"{aim}, label about {counted(plan.more, 'more text')}, starting with "
             f"{texts_of(self.attribute.name, first.group)} {_kind(evidence, first.label)}."
         )
 

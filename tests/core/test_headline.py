@@ -64,7 +64,7 @@ def test_a_gap_of_unsettled_size():
     finding, certainty, step = said(rows)
     assert "“B” are served worse" in finding and "18 get “toxic” instead, against 5" in finding
     assert re.search("but the size is unsettled: .* [67] to 1[89] in 100", certainty)
-    assert re.fullmatch(r"To settle it, label about [\d,]+ more texts, starting with .*", step)
+    assert re.fullmatch(r".* the gap holds, label about [\d,]+ more texts, .* “B” .* “fine”.", step)
 
 
 def test_too_few_rows_accuse_nobody():
@@ -73,7 +73,7 @@ def test_too_few_rows_accuse_nobody():
     )
     assert finding.startswith("No group is shown to be served worse: at the widest gap, of 100")
     assert certainty.startswith("That could be chance (4 of 10 texts against 1 of 10)")
-    assert step.startswith("To settle it, label about")
+    assert step.startswith("To see whether the gap holds, label about")
 
 
 def test_one_text_in_one_is_never_given_as_100_in_100():

@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 from fairshot_core.errors import InputError
 from fairshot_core.records import Example
 from fairshot_core.stats import Scoring, measure
+from fairshot_evaluator.compare import compare_runs, comparison_report
 from fairshot_evaluator.reports.evaluation import evaluation_report, write_reports
 from fairshot_evaluator.runs.results import (
     EvaluationResult,
@@ -139,6 +140,33 @@ def test_a_flawed_run_is_never_recommended():
     )
     assert "leads" not in headline(broken, guess).finding
     assert "only “probe”, a baseline with no LLM, is" in ranked(guess, baseline("probe", 800, 800))
+
+
+def test_a_run_that_a_baseline_beats_is_not_said_to_lead():
+    assert "leads" not in headline(baseline("probe", 990, 990), run("x", 900, 900)).finding
+
+
+@pytest.mark.parametrize(
+    ("second", "before", "advice"),
+    [
+        ((950, 950), "(20 before)", "Prefer “new”, which is clearly more accurate and more even,"),
+        (
+            (900, 400),
+            "(30 before)",
+            "Keep “old”, since “new” is clearly less accurate and less even.",
+        ),
+        (
+            (700, 700),
+            "(20 before)",
+            "Weigh the trade: “new” is clearly more even, but clearly less",
+        ),
+        ((901, 700), "(30 before)", "Choose on cost, or label more texts"),
+    ],
+)
+def test_a_comparison_says_which_run_to_take(second, before, advice):
+    compared = compare_runs(run("old", 900, 700), run("new", *second))
+    finding, _, step = comparison_report([compared]).headline
+    assert before in finding and step.startswith(advice)
 
 
 def test_an_even_alternative_to_an_uneven_leader_is_named():

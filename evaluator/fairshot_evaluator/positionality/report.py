@@ -224,9 +224,9 @@ def _in_words(redacted: _RedactedAnalysis) -> Iterator[Block]:
         f"By {name(each.category)}, {quoted(each.target)} agrees most with {quoted(each.most)} "
         f"(r = {_decimal(each.r[0])}) and least with {quoted(each.least)} ({_decimal(each.r[1])})"
         f"{'' if each.proven else ', which may be chance'}."
-        for each in spreads(analysis)
+        for each in spreads(analysis)[1:]  # The first is the headline.
     ]
-    if len(lines) > 1:  # A single one is the headline.
+    if lines:
         yield Lines(lines[:_MAX_DIFFERENCES])
     if rest := lines[_MAX_DIFFERENCES:]:
         yield Fold(f"{len(rest):,} more", [Lines(rest)])
@@ -269,8 +269,8 @@ def _heat_map(redacted: _RedactedAnalysis) -> Iterator[Block]:
     if not redacted.everyone:
         return
     yield Paragraph(
-        "Each cell is Pearson’s r between a group’s mean rating of each item and the column’s "
-        "label or score, with its 95% interval and p. The deeper the blue, the closer they are; "
+        "Each cell is a group’s r with the column’s label or score, with its 95% interval and p. "
+        "The stronger the blue, the closer they are; "
         f"orange is below zero. * marks p < {analysis.p_for_r:.3g}, and ▲ and ▼ a category’s "
         "highest and lowest. Groups rated different items, and a small group’s r is lower for its "
         "size alone: the like-for-like comparison allows for both."

@@ -190,7 +190,8 @@ def leader_headline(setups: Sequence[SetupRuns]) -> Headline:
             f"tolerated, and which gets {theirs} of 100 texts wrong against {own}."
         )
     which = [quoted(leader.name)]
-    if others and not leader.flaws and on_same_rows([leader, *others]):
+    beaten = any(other.f1.mean > leader.f1.mean and not other.flaws for other in others)
+    if others and not (leader.flaws or beaten) and on_same_rows([leader, *others]):
         which.append(f"which leads the {_runs([leader, *others])}")
     if len(leader.runs) > 1:
         which.append(f"in the worst of its {len(leader.runs)} tries")
