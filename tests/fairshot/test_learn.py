@@ -110,6 +110,7 @@ def test_a_few_dozen_reviews_bring_shots_and_a_handful_bring_nothing(cli, projec
     serve(config, list(tickets(0, 5)))
     ran = cli("learn", "tickets", "--write")
     assert (ran.code, "needs 19 more" in " ".join(ran.stdout.split())) == (0, True)
+    assert ran.stdout.startswith("Nothing new is known of who is served worse")
 
     serve(config, list(tickets(5, 30)))
     upstream.received.clear()
@@ -122,6 +123,7 @@ def test_a_few_dozen_reviews_bring_shots_and_a_handful_bring_nothing(cli, projec
 
     ran = cli("learn", "tickets", "--write")
     assert "shots in other callers' prompts, and outlive `retention`" in ran.stdout
+    assert ran.stdout.split("\n\n")[2].startswith("The new set-up has been adopted")
     assert len(upstream.received) == 30
     assert len(serve(config, list(tickets(30, 31)), None)[0]["fairshot"]["shots"]) == 3
     assert tomllib.loads(config.read_text())["tasks"]["tickets"]["embedder"] == "none"
