@@ -59,7 +59,8 @@ def check_form(
     of_scored: Mapping[str, object],
 ) -> None:
     """Refuse anything but a task or scored rows, each with the options that go with it."""
-    if (task is None) == (scored is None):
+    is_file = task is not None and "." in task and Path(task).is_file()
+    if (task is None) == (scored is None) or is_file:
         raise ConfigError(
             "Name either a task or a file of predictions: `fairshot slices TASK [FILE]`, or "
             "`fairshot slices --scored FILE`."

@@ -108,6 +108,7 @@ def test_finding_nothing_shows_no_evenness(cli, count, opening):
     ("arguments", "error"),
     [
         ((), "either a task or"),
+        (("rows.csv",), "--scored FILE"),
         (("tickets", "--scored", "rows.csv"), "either a task or"),
         (("--scored", "rows.csv", "--limit", 5), "--limit goes only with a task"),
         (("tickets", "--prediction-column", "x"), "goes only with scored rows"),

@@ -153,7 +153,8 @@ def _nothing_found(search: SliceSearch) -> Headline:
             f"No search for slices was made, since it needs {LEAST_TEXTS} different texts with an "
             f"answer, and here {'is' if search.texts == 1 else 'are'} {search.texts}.",
             f"{_NO_PROOF}.",
-            "Label a few hundred different texts, and search again.",
+            f"{'Retry the failed calls' if search.failed else 'Label a few hundred texts'}, and "
+            "search again.",
         )
     why = (
         "a small one, or one that neither the words nor the columns give away, would be missed"

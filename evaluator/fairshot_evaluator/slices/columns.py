@@ -53,6 +53,7 @@ _YES_OR_NO = {"yes", "no", "true", "false", "y", "n"}
 _DATE_FORMS = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d.%m.%Y", "%d-%m-%Y", "%m/%d/%y", "%Y-%m")
 _LONGEST_VALUE = 80
 _MOST_STRAY_CELLS = 0.05
+_LARGEST = 1e100  # Differences of larger numbers may overflow.
 _BINS = 10
 _MOST_KAPPA = 0.4
 _MOST_EXPLAINED = 0.9
@@ -222,11 +223,11 @@ def _read_all(
         for at, value in enumerate(values):
             with suppress(ValueError, OverflowError):
                 numbers[at] = read(value)
-            strays += 0 if math.isfinite(numbers[at]) else sizes[at]
+            strays += 0 if abs(numbers[at]) < _LARGEST else sizes[at]
             if strays >= allowed:
                 break
         else:
-            best, allowed = np.where(np.isfinite(numbers), numbers, np.nan), strays
+            best, allowed = np.where(abs(numbers) < _LARGEST, numbers, np.nan), strays
     return best
 
 
