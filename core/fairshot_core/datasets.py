@@ -38,7 +38,7 @@ from fairshot_core.labels import (
 from fairshot_core.learned import read_learned, with_learned
 from fairshot_core.names import Names, name_key, tidy_name
 from fairshot_core.records import Dataset, Example, Groups, Item
-from fairshot_core.stats.counts import is_stray
+from fairshot_core.stats.counts import strays_among
 from fairshot_core.tables import Table, read_table
 from fairshot_core.tables.reading import suppress_warnings
 from fairshot_core.tables.table import clean_cell
@@ -164,9 +164,9 @@ def derived_columns(
     columns = {}
     for name in attributes:
         sizes = Counter(groups[name] for groups in found.values() if name in groups)
-        largest = max(sizes.values(), default=0)
-        kept = {own: own for own, size in sizes.items() if not is_stray(size, largest, min_support)}
-        if (few := [own for own, _ in sizes.most_common() if own not in kept]) and not quiet:
+        few = strays_among(sizes, min_support)
+        kept = {own: own for own in sizes.keys() - few}
+        if few and not quiet:
             log.warning(
                 f"Under {name!r}, {listed(few, 5)} had fewer than {min_support} texts, which count "
                 "in no group. No figure, gate or promise is about them."

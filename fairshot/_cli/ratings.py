@@ -142,8 +142,6 @@ def annotate(
       fairshot annotate posts.csv --export ratings.csv
     """
     from fairshot import _annotation
-
-    pass
     from fairshot_evaluator.annotation.server import reserve_server
     from fairshot_evaluator.annotation.store import StudyChangedError, StudyStore
 

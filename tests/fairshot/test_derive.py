@@ -86,6 +86,7 @@ def test_score_finds_the_gap_and_keeps_derived_attributes_out_of_the_intersectio
     assert language["recall"]["refund"]["German"]["support"] == 40
     [again] = fairshot.score("run/p.csv").runs
     assert (again["attributes"], again["derived"]) == (run["attributes"], ["language", "script"])
+    assert "no demographic" in Path("run/report.md").read_text(encoding="utf-8")
 
 
 def test_a_few_texts_in_another_language_make_no_group_and_are_named(cli):
@@ -162,11 +163,17 @@ def test_live_recall_by_language_changes_no_answer(cli, tmp_path, upstream):
         pairs = zip(results.json()["results"], ROWS, strict=True)
         given = [{"id": it["id"], "label": row["label"], "group": row["sex"]} for it, row in pairs]
         proxy.feedback(given).raise_for_status()
+        proxy.account("Верните мои деньги, пожалуйста 1")
+        assert proxy.metric("fairshot_group_predictions", group="Russian") is None
+        assert proxy.metric("fairshot_group_predictions", group="German") == 80
+        assert "no demographic" in proxy.http.get("/dashboard?attribute=language").text
         assert proxy.metric("fairshot_group_recall", group="German", label="refund") == 0.25
         assert proxy.metric("fairshot_group_support", group="f", label="refund") == 40
     record = json.loads(cli("audit", "tickets", "--json").stdout)
     assert record["runs"][0]["attributes"]["language"]["one_minus_gap"] == 0.25
     assert list(record["runs"][0]["attributes"]) == ["group", *DERIVABLE]
+    assert "Russian" not in json.dumps(record)
+    assert "no demographic" in " ".join(cli("audit", "tickets", "--out", "a").stdout.split())
 
 
 def test_a_review_is_drawn_from_all_requests_unless_it_is_by_language(cli, tmp_path, upstream):

@@ -207,6 +207,13 @@ def is_stray(rows: int, largest: int, min_support: int) -> bool:
     return rows < min_support and _STRAY_RATIO * rows <= largest
 
 
+def strays_among(sizes: Mapping[str, int], min_support: int) -> list[str]:
+    """Return those of one attribute's groups that are strays, the largest first."""
+    largest = max(sizes.values(), default=0)
+    strays = (group for group in sorted(sizes) if is_stray(sizes[group], largest, min_support))
+    return sorted(strays, key=sizes.__getitem__, reverse=True)
+
+
 def comparable(cells: Iterable[Cell]) -> list[list[Cell]]:
     """Return the cells of each label that has two groups or more. `cells` are in label order."""
     by_label = [list(same) for _, same in groupby(cells, key=lambda cell: cell.label)]

@@ -178,6 +178,8 @@ def audit(traffic: AuditTraffic, scope: AuditScope) -> Audit:
     if scope.setups:
         wanted = {_find_setup(start, traffic, scope) for start in scope.setups}
         traffic = traffic.where(lambda kind: kind.setup in wanted)
+    for attribute in scope.derived:  # Their strays are mostly misread texts.
+        traffic = traffic.without_strays(attribute, scope.scoring.min_support)
     kinds: Sequence[PredictionKind] = traffic.kinds.values
     cells = (kind.predicted for kind in kinds if kind.predicted)
     given = (label for cell in cells for label in scope.label_space.split(cell))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from fairshot_core.derived import NO_DEMOGRAPHIC
 from fairshot_core.headline import AttributeEvidence, Evidence, Headline, headline, of_100, texts_of
 from fairshot_core.stats import Verdict
 from fairshot_core.stats.bootstrap import holding
@@ -196,6 +197,7 @@ def _notes(audit: Audit) -> list[str]:
         *_feedback_cautions(whole, scope),
         *_stray_cautions(whole),
         *_traffic_cautions(whole),
+        *[NO_DEMOGRAPHIC] * bool(scope.derived),
         _NO_LEGAL_CLAIM,
     ]
     if scope.kept_since and scope.kept_since > scope.period.since:

@@ -22,7 +22,7 @@ from fairshot_core.label_sets import LabelSpace
 from fairshot_core.names import Names
 from fairshot_core.stats.bootstrap import Floats, Integers
 from fairshot_core.stats.confidence import Share, effective_share
-from fairshot_core.stats.counts import CROSS, Column
+from fairshot_core.stats.counts import CROSS, Column, strays_among, tally
 
 _AGO = re.compile(r"[\d.]+ ?[smhd]")
 _DURATION = TypeAdapter[timedelta](Duration)
@@ -158,6 +158,16 @@ class AuditTraffic:
 
     def groups(self, attributes: Sequence[str]) -> Column:
         return self.column(lambda kind: kind.group(attributes))
+
+    def without_strays(self, attribute: str, min_support: int) -> Self:
+        """Return the predictions with an attribute's stray groups taken for none."""
+        sizes = {group: rows for group, rows in tally([self.groups([attribute])]) if group}
+        strays = {(attribute, group) for group in strays_among(sizes, min_support)}
+        kinds = [
+            kind._replace(groups=tuple(pair for pair in kind.groups if pair not in strays))
+            for kind in self.kinds.values
+        ]
+        return replace(self, kinds=Column(kinds, self.kinds.codes))
 
     def where(self, wanted: Callable[[PredictionKind], bool]) -> Self:
         """Return the predictions whose kind is `wanted`."""

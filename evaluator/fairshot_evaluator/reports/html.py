@@ -14,6 +14,7 @@ from rich.cells import cell_len
 
 from fairshot_core import templates
 from fairshot_core.headline import around_commands
+from fairshot_evaluator.reports.direction import direction, in_reading_order
 from fairshot_evaluator.reports.document import Document, LineChart, Scatter, ScatterPoint
 from fairshot_evaluator.reports.terms import page_with_terms
 from fairshot_evaluator.reports.text import without_controls, written_today
@@ -192,6 +193,8 @@ def _environment() -> Environment:
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
         "around_commands": around_commands,
+        "direction": direction,
+        "in_reading_order": in_reading_order,
         "draw": draw,
         "draw_lines": draw_lines,
     }

@@ -10,6 +10,7 @@ from itertools import islice
 from math import inf
 from typing import TypeAlias
 
+from fairshot_core.derived import NO_DEMOGRAPHIC
 from fairshot_core.label_sets import NONE, LabelSpace
 from fairshot_core.records import Example
 from fairshot_core.stats import Confusion, Figures, GroupFigures, Rates
@@ -102,6 +103,8 @@ def run_notes(run: Run) -> Iterator[str]:
     filled_in = [filled_in_note(run, name)] if run.filled_in else []
     for note in [*misses, *filled_in, *warning_notes(run.warnings)]:
         yield f"In {quoted(run.name)}, {note[0].lower()}{note[1:]}"
+    if run.derived and not run.settings.get("live"):  # An audit says it with or without feedback.
+        yield NO_DEMOGRAPHIC
     if figures.overlap:
         yield overlap_note(figures.overlap, trained="baseline" in run.settings)
     for attribute, groups in figures.attributes.items():

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from fairshot_core.columns import listed
+from fairshot_core.derived import NO_DEMOGRAPHIC
 from fairshot_core.stats import Cell, Figures, Gap, GroupFigures, Verdict
 from fairshot_core.stats.bootstrap import Interval
 from fairshot_core.stats.confidence import SUREST, DecisionFigures, Decisions
@@ -292,6 +293,8 @@ def _group_notes(groups: GroupFigures, min_support: int) -> Iterator[str]:
 
 
 def _run_notes(run: Run) -> Iterator[str]:
+    if run.derived:
+        yield NO_DEMOGRAPHIC
     figures = run.figures
     misses = list(miss_notes(figures))
     if figures.errors:

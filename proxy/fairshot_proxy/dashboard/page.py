@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from starlette.responses import Response
 
+from fairshot_core.derived import NO_DEMOGRAPHIC
+
 if TYPE_CHECKING:
     from jinja2 import Environment
 
@@ -82,6 +84,7 @@ def _environment() -> "Environment":
 
     environment = templates.environment(__package__)
     environment.globals |= {"style": _style(), "script": _script(), "release": version("fairshot")}
+    environment.globals["no_demographic"] = NO_DEMOGRAPHIC
     environment.filters |= {
         "around_commands": around_commands,
         "meaning": meaning,

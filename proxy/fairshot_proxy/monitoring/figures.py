@@ -9,6 +9,7 @@ from typing import TypeAlias
 from fairshot_core.names import Names, name_key
 from fairshot_core.stats import Cell, Counts, Gap, Tally, gap_bounds, largest_gap, macro_f1
 from fairshot_core.stats.bootstrap import Interval
+from fairshot_core.stats.counts import strays_among
 from fairshot_core.stats.feedback import Basis, Coverage, bases
 from fairshot_core.stats.figures import ScoredCell, scored_cells
 from fairshot_core.stats.gaps import largest_gap_among
@@ -165,7 +166,7 @@ def shown_groups(counted: Tallies, spec: TaskSpec, most: int) -> Shown:
 
     The `most` groups with the most labelled texts, and then predictions, keep their names. The rest
     count as OTHER. Derived groups are ranked apart. A group that the task does not list counts as
-    none.
+    none, and so does a derived one with a handful of predictions.
     """
     spellings: dict[str, Names] = defaultdict(Names)
     spelled = {
@@ -178,6 +179,11 @@ def shown_groups(counted: Tallies, spec: TaskSpec, most: int) -> Shown:
     for key, n in counted.items():
         if key[0] in sizes and key[1:3] in spelled:
             sizes[TallyKind(key[0])][spelled[key[1:3]]] += n
+    for attribute in spec.groups.derived:
+        seen = sizes[TallyKind.PREDICTIONS]
+        own = {pair[1]: seen[pair] for pair in spelled.values() if pair[0] == attribute}
+        misread = {(attribute, group) for group in strays_among(own, spec.settings.min_support)}
+        spelled = {stored: pair for stored, pair in spelled.items() if pair not in misread}
     ranked = sorted(
         set(spelled.values()), key=lambda pair: (*(-size[pair] for size in sizes.values()), pair)
     )
