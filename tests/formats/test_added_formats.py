@@ -121,3 +121,9 @@ def test_a_multi_label_run_opens_whole(cli):
     assert (run["n"], run["unparsed"], run["errors"], run["exact_match"]) == (5, 1, 1, 0.2)
     assert run["macro_f1"] == pytest.approx((0 + 2 / 3) / 2)
     assert run["recall"] == manifest["runs"]["posts.csv"]["figures"]["recall"]
+
+
+def test_a_run_with_a_derived_attribute_opens_whole(cli):
+    (run,) = json.loads(cli("score", ADDED / "derived-run" / "posts.csv", "--json").stdout)["runs"]
+    assert (list(run["attributes"]), run["derived"]) == (["group", "language"], ["language"])
+    assert run["attributes"]["language"]["recall"]["refund"]["German"]["recall"] == 0.5
