@@ -97,7 +97,7 @@ def describe_study(results: StudyResults) -> str:
         "Items": statement.sampling,
         "Question": statement.question,
         "Scale": statement.scale_text,
-        "Model": "None, so raters see no comparison. --model-column, --run or --task adds one.",
+        "Model": "None to compare raters with. --model-column, --run or --task adds one.",
         "So far": (
             f"{counted(statement.ratings, 'rating')} by {counted(statement.raters, 'rater')}, "
             f"{counted(statement.skipped, 'skip')}, {counted(statement.withdrawn, 'withdrawal')}."

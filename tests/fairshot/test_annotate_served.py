@@ -123,10 +123,11 @@ def test_a_scripted_rater_needs_only_a_keyboard_and_a_narrow_screen(server, page
     submit("Tab", "Space", "Tab", "Enter")
     check_screen("About you")
     code = page.locator("code").inner_text()
-    for key in ("Tab", "Space", "Tab", "Tab", "Tab"):
+    for key in ("Tab", "Space", "Enter", "Tab", "Tab", "Tab"):
         page.keyboard.press(key)
     page.keyboard.type('"><b>scripted')
     page.keyboard.press("Enter")  # It must not send the half that is filled in.
+    page.get_by_role("radio").first.press("Enter")
     page.get_by_label("In which country").press_sequentially("Peru\n")
     with page.expect_navigation():
         page.get_by_role("button").press("Enter")
@@ -180,7 +181,7 @@ def test_on_a_phone_no_page_takes_a_second_tap_and_arabic_reads_from_the_right(p
         """Half a second after the page has come, tap on all that it has."""
         assert phone.title().startswith(title)
         phone.evaluate("document.getAnimations().forEach((each) => { each.currentTime = 500; })")
-        for control in phone.locator("a, button:enabled, label").all()[-6:]:
+        for control in phone.locator("a, button:not(.unseen), label").all()[-6:]:
             box = control.bounding_box()
             phone.touchscreen.tap(box["x"] + 9, box["y"] + 9)
         assert phone.evaluate("[...new Set(tapped)]") == ["HTML"]
