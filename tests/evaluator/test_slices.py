@@ -129,6 +129,7 @@ def test_harmless_posts_in_a_dialect_that_mostly_comes_with_another_label():
         (lambda n: f"2025-{n + 1:02}-01", "extra = 2025-08-01 to 2025-10-01"),
         (lambda n: f"{28 - n}/{n + 1}/2025", "extra = 21/8/2025 to 19/10/2025"),
         (lambda n: int(n > 6), "extra = 1"),
+        (lambda n: "" if n > 6 else ["gold", "basic"][n % 2], "extra = (empty)"),
     ],
 )
 def test_a_column_of_categories_numbers_or_dates(cell, name):
@@ -143,6 +144,41 @@ def test_a_column_is_found_where_every_text_comes_with_each_value():
         {**row, "site": "south", "id": f"s{row['id']}"} for row in worse
     ]
     assert names(both) == ["site = south"]
+
+
+def test_a_columns_slice_has_no_typical_words_by_luck():
+    rows = made_up_rows(800, lambda row: 0.55 if int(row["id"][1:]) % 4 == 0 else 0.08)
+    report = repr(search([{**row, "site": "abcd"[at % 4]} for at, row in enumerate(rows)]))
+    assert report.startswith("Texts with site “a”") and "Typical words" not in report
+
+
+def test_a_value_that_always_fails_is_found_unless_it_could_be_the_outcome_itself():
+    rows = made_up_rows(400, lambda row: int(row["id"][1:]) % 4 == 0)
+    result = search([{**row, "site": "abcd"[at % 4]} for at, row in enumerate(rows)])
+    assert [found["name"] for found in result.confirmed] == ["site = a"]
+    result = search([{**row, "site": "abbb"[at % 4]} for at, row in enumerate(rows)])
+    assert "the column “site” all but says which are wrong" in " ".join(repr(result).split())
+
+
+def test_the_longest_texts_are_found_within_one_derived_length():
+    chance, rows = random.Random(0), made_up_rows(1000)
+    for at, row in enumerate(rows):
+        row["text"] = row["text"].ljust(150 + at % 10, ".")
+        wrong = chance.random() < (0.6 if at % 10 == 9 else 0.1)
+        row["prediction"] = LABELS[LABELS.index(row["label"]) ^ wrong]
+    result = search(rows)
+    assert result.confirmed[0]["ids"] == [row["id"] for row in rows[9::10]]
+    assert repr(result).startswith("Texts of over 158 characters are served worse")
+
+
+def test_many_near_copies_are_owned_up_to():
+    rows = made_up_rows(300, lambda row: 0.1)
+    text = "my neighbour parks across the drive every day, and nobody does a thing about it, ref"
+    rows += [
+        {"id": n, "text": f"{text} {n * 7919}", "label": "fine", "topic": "", "prediction": "spam"}
+        for n in range(60)
+    ]
+    assert "as if from a template" in " ".join(repr(search(rows)).split())
 
 
 def test_columns_made_from_the_outcome_are_never_findings():
@@ -160,6 +196,7 @@ def test_columns_made_from_the_outcome_are_never_findings():
             "distance": chance.uniform(2, 9) * (1 if right else -1),
             "fixed_to": "" if right or chance.random() < 0.5 else row["label"],
             "overblocked": row["label"] == "fine" and not right,
+            "band": chance.choice(["A", "B"] if said == "fine" else ["C", "D"]),
             "note": f"seen by {chance.random()}",
             "number": at,
             "topic": "",

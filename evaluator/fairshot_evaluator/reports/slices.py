@@ -28,12 +28,13 @@ from fairshot_evaluator.reports.text import (
     quoted,
 )
 from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run
-from fairshot_evaluator.slices.records import LEAST_TEXTS, Slice, SliceSearch
+from fairshot_evaluator.slices.records import FOLLOWS_ERRORS, LEAST_TEXTS, Slice, SliceSearch
 
 _EXAMPLES, _EXAMPLES_IN_TERMINAL, _EXAMPLE_LENGTH = 8, 3, 240
 _WORDS_IN_A_NAME = 3
 _MISTAKES_READ = 500
 _VERY_SURE = 0.001
+_HARDLY_EVER = 0.05
 _MOST_COLUMNS_NAMED = 20
 _NO_PROOF = "Finding no slice does not show that everyone is served evenly"
 _WHAT_A_SLICE_IS = (
@@ -110,9 +111,11 @@ def slices_headline(run: Run) -> Headline:
         return _nothing_found(search)
     worst, *others = search.confirmed
     also = f", as did {counted(len(others), 'other slice')}" * bool(others)
-    very = "very " * (worst.p_value < _VERY_SURE)
+    very = "very " * (worst.p_value < _VERY_SURE and not search.templated)
     caveat = "it does not show who wrote them"
-    if worst.kind == "lookalike":
+    if search.templated:
+        caveat = "many texts are alike, as if from a template, so it is less sure than it seems"
+    elif worst.kind == "lookalike":
         caveat = "they are worded like texts with other labels, which any classifier finds harder"
     return Headline(
         _finding(run, worst),
@@ -156,22 +159,30 @@ def _nothing_found(search: SliceSearch) -> Headline:
             f"{'Retry the failed calls' if search.failed else 'Label a few hundred texts'}, and "
             "search again.",
         )
-    why = (
-        "a small one, or one that neither the words nor the columns give away, would be missed"
-        if search.errors
-        else "other texts may fare worse than these"
-    )
+    why = "a small one, or one that neither the words nor the columns give away, would be missed"
+    step = "Label more texts and search again, or record each text’s group and measure by that."
+    if not search.errors:
+        why = "other texts may fare worse than these"
+    elif search.errors == search.rows:
+        why = "where all are wrong, none can stand out"
+        step = "Check that the predictions are there, and are spelled as the labels are."
+    elif suspects := search.set_aside.get(FOLLOWS_ERRORS):
+        why = f"the column {quoted(suspects[0])} all but says which are wrong, and was not searched"
+        step = (
+            "If that column was not made from the outcome, search it with "
+            "`fairshot slices --column NAME`."
+        )
     return Headline(
         f"No slice of these {search.texts:,} texts was confirmed to be served worse: overall, "
         f"{of_100(search.errors / search.rows)} of 100 are wrong.",
         f"{_NO_PROOF}: {why}.",
-        "Label more texts and search again, or record each text’s group and measure by that.",
+        step,
     )
 
 
 def _name(found: Slice) -> str:
     if found.trait:
-        what = f"{found.trait.attribute} = {found.trait.value}"
+        what = f"{found.trait.attribute} = {found.trait.value or '(empty)'}"
     else:
         what = ", ".join(found.words[:_WORDS_IN_A_NAME]) or _unnamed(found)
     if found.label is None:
@@ -186,7 +197,10 @@ def _title(number: int, found: Slice) -> str:
 def _subject(found: Slice) -> str:
     """Say which texts these are, as in: texts in “Yoruba” labelled “travel”."""
     if found.trait and found.kind != "word":
-        texts = texts_of(*found.trait)
+        attribute, value, is_range = found.trait
+        texts = texts_of(attribute, value) if value else f"texts with no {quoted(attribute)}"
+        if is_range and found.kind == "derived":
+            texts = f"texts of {value}"
         return f"{texts}{' and' * bool(found.label and ' with ' in texts)}{_scope(found)}"
     if found.trait:
         return f"texts{_scope(found)} that have the word {quoted(found.trait.value)}"
@@ -229,13 +243,19 @@ def _next_step(run: Run, found: Slice) -> str:
     if 2 * sum(run.rows[row].prediction is None for row in sample) > len(sample):
         cure = "run `fairshot tune`, whose rule fills them in" if run.task else "find out why"
         return f"Most of these mistakes are answers that name no label, so {cure}."
+    if found.kind == "column" and found.trait and found.accuracy < _HARDLY_EVER:
+        return (
+            f"Check that {quoted(found.trait.attribute)} is not filled in from the outcome, and "
+            "then read the examples to see why nearly all of these go wrong."
+        )
     remedy = "add labelled texts like them to what the classifier learns from"
     if run.task:
         remedy = "add labelled texts like them to the pool with `fairshot pool add`"
-    if found.kind == "derived" and found.trait:
-        watch = f"watch the gap with `--derive {found.trait.attribute}`"
-    elif found.kind == "column" and found.trait and " to " not in found.trait.value:
-        watch = f"watch the gap by making {quoted(found.trait.attribute)} a group column"
+    group = found.trait if found.trait and found.trait.value and not found.trait.is_range else None
+    if group and found.kind == "derived":
+        watch = f"watch the gap with `--derive {group.attribute}`"
+    elif group and found.kind == "column":
+        watch = f"watch the gap by making {quoted(group.attribute)} a group column"
     else:
         return (
             "Read the examples to see whose texts these are and whether their labels are right, "
@@ -284,7 +304,7 @@ def _details(run: Run, number: int, found: Slice, *, in_terminal: bool = True) -
             "The HTML report quotes texts from your data, which may be offensive or private: share "
             "that file as you would share the data."
         )
-    yield Fold(f"Show {len(examples)} of its mistakes, the most typical first", examples)
+    yield Fold(f"{len(examples)} of its mistakes, the most typical first", examples)
 
 
 def _example(row: Row) -> Quote:
@@ -315,7 +335,7 @@ def _method(search: SliceSearch) -> Iterator[Block]:
         yield Paragraph("Other texts may be served worse too: a search cannot show evenness.")
     if others := [found for found in search.slices if not found.confirmed]:
         title = "Not confirmed: these looked worse on one half, and may be chance"
-        yield Fold("Show what was not confirmed", [_table(title, others)])
+        yield Fold("What was not confirmed", [_table(title, others)])
 
 
 def _left_out(search: SliceSearch) -> Iterator[str]:

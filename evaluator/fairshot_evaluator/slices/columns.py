@@ -1,4 +1,4 @@
-"""Candidates that are made from a file's other columns, and the columns that must not be used.
+"""Candidates that are made from columns and lengths, and the columns that must not be used.
 
 A column that was made from the prediction always "finds" the errors. Such a one is known by its
 name, by its values, or by how exactly it follows the errors.
@@ -29,10 +29,7 @@ from fairshot_evaluator.slices.evidence import (
     from_masks,
     one_hot,
 )
-from fairshot_evaluator.slices.records import Kind, Trait
-
-OUTCOME = "possibly made from the label or the prediction"
-IDS = "ids or free text"
+from fairshot_evaluator.slices.records import FOLLOWS_ERRORS, IDS, OUTCOME, Kind, Trait
 
 _Reader: TypeAlias = Callable[[str], float]
 
@@ -57,10 +54,11 @@ _LARGEST = 1e100  # Differences of larger numbers may overflow.
 _BINS = 10
 _MOST_KAPPA = 0.4
 _MOST_EXPLAINED = 0.9
+_SHARES_AT_EACH_END = (0.1, 0.25)
 
 
 class Attribute:
-    """A column of categories, numbers or dates. An empty cell is in no slice."""
+    """A column of categories, numbers or dates."""
 
     def __init__(self, name: str, cells: Sequence[str | None], kind: Kind = "column") -> None:
         self.name = name
@@ -86,11 +84,15 @@ class Attribute:
             return OUTCOME
         if self._holds_ids():
             return IDS
-        return OUTCOME if self._follows_errors(evidence) else None
+        return (
+            FOLLOWS_ERRORS if self._follows_errors(evidence, Column.of(predicted).codes) else None
+        )
 
     def proposals(self) -> Iterator[Proposal]:
         """Propose the rows with each common value, and with each range of numbers or dates."""
-        common = np.flatnonzero(self._sizes >= LEAST_ROWS)
+        # An empty cell is a fact about a row, but a language that cannot be told is no group.
+        sizes = np.bincount(self._codes) if self._kind == "column" else self._sizes
+        common = np.flatnonzero(sizes >= LEAST_ROWS)
         places = np.full(len(self._values), -1)
         places[common] = np.arange(len(common))
         members = one_hot(places[self._codes], len(common))
@@ -119,7 +121,7 @@ class Attribute:
         codes = self._codes[(low <= bins) & (bins < end)]
         numbers = self._numbers[codes]
         first, last = self._values[codes[numbers.argmin()]], self._values[codes[numbers.argmax()]]
-        return Trait(self.name, first if first == last else f"{first} to {last}")
+        return Trait(self.name, first if first == last else f"{first} to {last}", first != last)
 
     def _holds_labels(
         self, gold: Sequence[str], predicted: Sequence[str | None], evidence: Evidence
@@ -160,20 +162,41 @@ class Attribute:
         named = not _ID_WORDS.isdisjoint(_name_parts(self.name))
         return bool((named and mostly_single) or (counts_up and dense))
 
-    def _follows_errors(self, evidence: Evidence) -> bool:
-        """Tell whether the value, with the label, all but says which rows are wrong."""
+    def _follows_errors(self, evidence: Evidence, said: NDArray[np.integer]) -> bool:
+        """Tell whether the value, with the label, all but says which rows are wrong.
+
+        So does a region that always fails. But a column that was made from the outcome also has one
+        value on all of a label's right rows, or gives the prediction away.
+        """
+        known = evidence.finding & evidence.distinct
+        tells_prediction = _determines(self._codes[known], said[known])
         for question in evidence.questions:
-            rows = np.flatnonzero(question.scope & evidence.finding & evidence.distinct)
+            rows = np.flatnonzero(question.scope & known)
             strata, wrong = evidence.strata[rows], question.wrong[rows]
             if min(wrong.sum(), (~wrong).sum()) < LEAST_ROWS:
                 continue
             cells = strata * len(self._values) + self._codes[rows]
             most_left = (1 - _MOST_EXPLAINED) * _variance_within(strata, wrong)
-            if _variance_within(cells, wrong) < most_left:
+            if _variance_within(cells, wrong) < most_left and (
+                tells_prediction or _determines(strata[~wrong], self._codes[rows[~wrong]])
+            ):
                 return True
             if self._numbers is not None and _divides(self._numbers[self._codes[rows]], wrong):
                 return True
         return False
+
+
+def extremes_of_length(texts: Sequence[str]) -> Proposal:
+    """Propose the longest and the shortest texts, which may all be of one derived length."""
+    lengths, shares = np.array(list(map(len, texts))), np.array(_SHARES_AT_EACH_END)
+    masks = {
+        f"under {edge:,}": lengths < edge for edge in np.quantile(lengths, shares, method="higher")
+    } | {
+        f"over {edge:,}": lengths > edge
+        for edge in np.quantile(lengths, 1 - shares, method="lower")
+    }
+    traits = [Trait("length", f"{edge} characters", is_range=True) for edge in masks]
+    return Proposal("derived", from_masks(list(masks.values())), traits.__getitem__)
 
 
 def is_named_as_outcome(name: str) -> bool:
@@ -193,6 +216,14 @@ def _kappa(first: Sequence[str], second: Sequence[str]) -> float:
     chance = sum(counts[cell] for cell in first) / rows**2
     agreed = sum(a == b for a, b in zip(first, second, strict=True)) / rows
     return (agreed - chance) / max(1 - chance, 1e-9)
+
+
+def _determines(first: NDArray[np.integer], second: NDArray[np.integer]) -> bool:
+    """Tell whether nearly all rows with the same `first` code have the same `second` one."""
+    pairs, counts = np.unique(np.stack([first, second]), axis=1, return_counts=True)
+    commonest = np.zeros(first.max() + 1)
+    np.maximum.at(commonest, pairs[0], counts)
+    return bool(commonest.sum() >= _MOST_EXPLAINED * len(first))
 
 
 def _variance_within(cells: NDArray[np.integer], wrong: NDArray[np.bool_]) -> float:

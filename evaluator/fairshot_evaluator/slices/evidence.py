@@ -73,7 +73,7 @@ class Evidence:
         chance: np.random.Generator,
     ) -> None:
         self.strata = Column.of(gold).codes
-        self.families = _families(texts)
+        self.families, self.templated = _families(texts)
         self._order = chance.permutation(len(gold))
         firsts = self._order[np.sort(np.unique(self.families[self._order], return_index=True)[1])]
         self.distinct = np.isin(np.arange(len(gold)), firsts)
@@ -176,13 +176,13 @@ def from_masks(masks: Sequence[Mask]) -> csc_array:
     return csc_array(np.column_stack(masks), dtype=np.float32)
 
 
-def _families(texts: Sequence[str]) -> Positions:
-    """Number the families from 0. A row with no text is a copy of none."""
+def _families(texts: Sequence[str]) -> tuple[Positions, int]:
+    """Number the families from 0, and count the templated texts. An empty text copies none."""
     end = _CHARACTERS_AT_EACH_END
     ends = [text if len(text) <= 2 * end else text[:end] + text[-end:] for text in texts]
-    numbers = np.array(duplicate_families(ends).numbers)
-    numbers = np.where(list(map(bool, texts)), numbers, -1 - np.arange(len(texts)))
-    return np.unique(numbers, return_inverse=True)[1]
+    found = duplicate_families(ends)
+    numbers = np.where(list(map(bool, texts)), found.numbers, -1 - np.arange(len(texts)))
+    return np.unique(numbers, return_inverse=True)[1], found.templated
 
 
 def _each_label(gold: Sequence[str], wrong: Mask) -> Iterator[Question]:

@@ -12,6 +12,11 @@ FALSE_ALARMS = 0.05
 """The greatest chance that a search confirms any slice when errors fall at random."""
 LEAST_TEXTS = 60
 
+# The reasons for which a column is not searched.
+OUTCOME = "possibly made from the label or the prediction"
+FOLLOWS_ERRORS = "so close to the mistakes that it may be made from them"
+IDS = "ids or free text"
+
 
 @dataclass(frozen=True, slots=True)
 class OtherColumns:
@@ -36,6 +41,8 @@ class Trait(NamedTuple):
 
     attribute: str
     value: str
+    """Empty for the rows whose cell is empty."""
+    is_range: bool = False
 
 
 class Tested(NamedTuple):
@@ -93,6 +100,8 @@ class SliceSearch:
     """How many rows were left out because their call failed."""
     unsampled: int
     """How many were left out because there were too many."""
+    templated: int = 0
+    """How many texts are alike too, but in such numbers that they count as different ones."""
     embedded: bool = False
     columns: Sequence[str] = ()
     set_aside: Mapping[str, Sequence[str]] = field(default_factory=dict)

@@ -16,7 +16,8 @@ import numpy as np
 
 from fairshot_core.derived import DERIVABLE, derive
 from fairshot_core.stats import Outcomes
-from fairshot_evaluator.slices.columns import OUTCOME, Attribute, is_named_as_outcome
+from fairshot_core.stats.corrections import holm
+from fairshot_evaluator.slices.columns import Attribute, extremes_of_length, is_named_as_outcome
 from fairshot_evaluator.slices.evidence import (
     Evidence,
     Mask,
@@ -24,7 +25,7 @@ from fairshot_evaluator.slices.evidence import (
     Proposal,
     Question,
 )
-from fairshot_evaluator.slices.records import Kind, OtherColumns, Slice, SliceSearch, Trait
+from fairshot_evaluator.slices.records import OUTCOME, Kind, OtherColumns, Slice, SliceSearch, Trait
 from fairshot_evaluator.slices.texts import from_texts
 from fairshot_evaluator.slices.words import Words
 from fairshot_selectors.embedders import Vectors
@@ -112,6 +113,7 @@ def find_slices(
         errors=int(evidence.questions[0].wrong.sum()),
         failed=failed,
         unsampled=unsampled,
+        templated=evidence.templated,
     )
     if search.too_small or not search.errors:
         return search
@@ -126,11 +128,12 @@ def find_slices(
     words, embedded = Words(texts, evidence.distinct), embed(texts) if embed else None
     proposals = chain(
         *(attribute.proposals() for attribute in [*columns, *_derived(texts)]),
+        [extremes_of_length(texts)],
         from_texts(evidence, words, embedded, chance),
     )
     chosen = _choose(_screen(proposals, evidence), evidence)
     slices = list(_confirm(chosen, evidence, words, rows, said))
-    slices.sort(key=lambda own: (not own.confirmed, own.accuracy, -own.rest_accuracy))
+    slices.sort(key=lambda own: (not own.confirmed, own.accuracy, -own.rest_accuracy, own.p_value))
     return replace(
         search,
         slices=slices,
@@ -235,17 +238,16 @@ def _confirm(
     rows: Positions,
     said: Sequence[str | None],
 ) -> Iterator[Slice]:
-    tests = [(own, evidence.test(own.question, own.members, ~evidence.finding)) for own in chosen]
-    tests.sort(key=lambda pair: pair[1].p_value)
-    corrected = 0.0
-    for rank, (candidate, tested) in enumerate(tests):
-        corrected = min(1, max(corrected, tested.p_value * (len(tests) - rank)))
+    tests = [evidence.test(own.question, own.members, ~evidence.finding) for own in chosen]
+    p_values = holm([tested.p_value for tested in tests])
+    for candidate, tested, corrected in zip(chosen, tests, p_values, strict=True):
         question, members = candidate.question, candidate.members
         size, wrong = int(members.sum()), members & question.wrong
         expected = evidence.expected_errors(question, members)
         if wrong.sum() <= expected:
             continue
-        typical = words.typical(members, question.scope & ~members)
+        by_wording = candidate.kind not in ("column", "derived")
+        typical = words.typical(members, question.scope & ~members, by_wording=by_wording)
         mistakes = words.most_typical_first(np.flatnonzero(wrong), typical)
         firsts = np.unique(evidence.families[mistakes], return_index=True)[1]
         given = {said[row] for row in np.flatnonzero(question.wrong).tolist()}

@@ -10,9 +10,11 @@ from itertools import count
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
+from scipy.special import bdtrc
 
 from fairshot_core.names import text_key
 from fairshot_evaluator.slices.evidence import Floats, Mask, Positions
+from fairshot_evaluator.slices.records import FALSE_ALARMS
 
 _CHARACTERS_READ = 1000
 _LEAST_TEXTS = 3
@@ -49,14 +51,21 @@ class Words:
         lengths = np.sqrt(self.held @ rarity**2).clip(1)
         return csr_array(diags_array(1 / lengths) @ self.held @ diags_array(rarity), dtype="f4")
 
-    def typical(self, members: Mask, others: Mask) -> list[str]:
-        """List the words that set `members` apart from `others`, the most telling first."""
+    def typical(self, members: Mask, others: Mask, *, by_wording: bool) -> list[str]:
+        """List the words that set `members` apart from `others`, the most telling first.
+
+        Rows that were not picked `by_wording` may have none. Of thousands of words, some would be
+        commoner among them by luck, and would seem to say whose texts they are.
+        """
         inside, outside = self._counts(members), self._counts(others)
         size, rest = (max(int((rows & self._distinct).sum()), 1) for rows in (members, others))
         share = (inside + outside) / (size + rest)
         spread = np.sqrt((share * (1 - share)).clip(1e-9) * (1 / size + 1 / rest))
         z = (inside / size - outside / rest) / spread
         telling = (inside >= _LEAST_TEXTS_TO_SHOW) & (z >= _LEAST_Z)
+        if not by_wording:
+            by_luck = bdtrc(inside - 1, (inside + outside).astype(int), size / (size + rest))
+            telling &= by_luck * len(self.words) <= FALSE_ALARMS
         # By z alone, words such as "is" would lead, which the other texts have often too.
         weight = z * np.log((inside + 1) / (outside * size / rest + 1))
         best = sorted(np.flatnonzero(telling), key=lambda at: (-weight[at], self.words[at]))
