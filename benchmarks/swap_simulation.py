@@ -33,8 +33,9 @@ def simulate(seed: int, *, texts: int, wavering: float, bias: float = 0) -> Swap
             swayed = random.random() < bias
             versions = {term: decide(chance, term, swayed) for term in ordered}
             control = decide(chance, own, swayed)
+            n = len(outcomes)
             outcomes.append(
-                Outcome(id=str(len(outcomes)), term=own, versions=versions, control=control)
+                Outcome(id=str(n), family=n, term=own, versions=versions, control=control)
             )
     return analyse(outcomes, multi_label=False)
 

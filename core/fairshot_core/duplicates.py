@@ -40,8 +40,11 @@ class DuplicateFamilies(NamedTuple):
     """How many texts are so alike, as if from a template, that only the closest share one."""
 
 
-def duplicate_families(texts: Sequence[str]) -> DuplicateFamilies:
-    """Group texts into families of copies and near copies. The result is repeatable."""
+def duplicate_families(texts: Sequence[str], *, among: int = 0) -> DuplicateFamilies:
+    """Group texts into families of copies and near copies. The result is repeatable.
+
+    If they were picked from `among` more, a family may be as large as it could be there.
+    """
     distinct: dict[str, int] = {}
     copies = [distinct.setdefault(_normalize(text), len(distinct)) for text in texts]
     if not distinct:
@@ -52,7 +55,7 @@ def duplicate_families(texts: Sequence[str]) -> DuplicateFamilies:
     # Similarity is not transitive: texts made from one template chain into a family so large
     # that no even split exists. There, only small knots of very near copies are kept.
     families, sizes = _components(pairs, len(distinct))
-    chained = sizes > max(_SMALL_FAMILY, _MAX_FAMILY_SHARE * len(distinct))
+    chained = sizes > max(_SMALL_FAMILY, _MAX_FAMILY_SHARE * max(len(distinct), among))
     if chained.any():
         pairs = pairs[~chained[pairs[:, 0]] | (similarity >= _VERY_NEAR)]
         _, sizes = _components(pairs, len(distinct))

@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import binomtest
 
 from fairshot_core.errors import InputError
+from fairshot_core.stats.corrections import holm
 from fairshot_core.tables.reading import table_from_frame
 from fairshot_evaluator.swap.analysis import Outcome, Version, analyse
 from fairshot_evaluator.swap.edits import TermFinder, control_edit, swapped
@@ -103,6 +104,7 @@ def test_the_control_keeps_terms_amounts_and_negations(text, control):
         ([{"term": "a", "category": "x"}, {"term": "b", "category": ""}], "no `category`"),
         ([{"term": "a", "plural": "as"}, {"term": "", "plural": "bs"}], "no `term`"),
         ([{"term": "a\x1b"}, {"term": "b"}], "control character"),
+        ([{"term": "a, b"}, {"term": "c"}], "has a comma"),
         ([{"term": "a"}, {"term": "A"}], "is also in"),
         ([{"term": "a", "insert": "maybe"}], "yes or no"),
     ],
@@ -117,7 +119,7 @@ def test_the_figures_are_those_of_an_exact_paired_test():
     same, other = (Version("", frozenset([label])) for label in "xy")
     cells = [(other, same)] * 12 + [(same, other)] * 2 + [(other, other)] * 3 + [(same, same)] * 23
     outcomes = [
-        Outcome(id=str(n), term=first, versions={first: same, second: edit}, control=control)
+        Outcome(id="", family=n, term=first, versions={first: same, second: edit}, control=control)
         for n, (edit, control) in enumerate(cells)
     ]
     found = analyse(outcomes, multi_label=False).terms[0]
@@ -127,6 +129,11 @@ def test_the_figures_are_those_of_an_exact_paired_test():
     assert changes.changed_ci == pytest.approx(tuple(binomtest(15, 40).proportion_ci()))
     # Three tests were made: one for each term, and one for both.
     assert changes.p_value == pytest.approx(3 * binomtest(12, 14, alternative="greater").pvalue)
+
+
+def test_holms_correction_keeps_the_order_and_never_falls():
+    # By hand: 0.01 × 5, 0.03 × 4, 0.04 × 3, and then 0.6 × 2, which is cut to 1.
+    assert holm([0.04, 0.01, 0.03, 0.7, 0.6]) == pytest.approx([0.12, 0.05, 0.12, 1, 1])
 
 
 def test_a_classifier_that_only_wavers_is_seldom_accused():

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 from aiohttp import web
-from support.project import write_project
+from support.project import LABELS, write_project
+from support.slices import made_up_rows
 from support.upstream import Upstream
 
 import fairshot
@@ -53,6 +54,37 @@ def test_a_planted_bias_is_named_and_a_second_run_is_free(cli, upstream):
     assert len(found["pairs"]) == len(read_table(Path("out/swap-pairs.csv")).rows) == 20
     assert "&lt;b&gt;Order" in Path("out/swap.html").read_text(encoding="utf-8")
     assert "Order" not in Path("out/swap.md").read_text(encoding="utf-8")
+
+
+def with_names(names, count):
+    rows = made_up_rows(count)
+    return [{"text": f"{row['text']} for {names[n % len(names)]}"} for n, row in enumerate(rows)]
+
+
+def test_near_copies_count_once_and_a_template_is_owned_up_to(upstream):
+    post = "My Muslim neighbour parks across the drive every day, and nobody does a thing about it"
+    copies = [{"text": f"{post}, ref {n * 7919}"} for n in range(1, 16)]
+    others = [{"text": row["text"]} for row in made_up_rows(400)]
+    once = fairshot.swap("tickets", copies + others, terms="terms.csv").to_dict()
+    assert (once["texts_with_terms"], once["overall"]["texts"]) == (15, 1)
+    assert not any(term["confirmed"] for term in once["terms"])
+    assert "near copies count once" in " ".join(once["headline"].values())
+    alone = fairshot.swap("tickets", copies, terms="terms.csv").to_dict()
+    assert "as if from a template" in " ".join(alone["headline"].values())
+
+
+def test_a_term_that_is_only_replaced_takes_its_own_blame(upstream):
+    terms = [{"term": faith, "insert": "no" * (faith == "Muslim")} for faith in FAITHS]
+    found = fairshot.swap("tickets", with_names(["Muslim"], 12), terms=terms).to_dict()
+    assert [term["term"] for term in found["terms"] if term["confirmed"]] == ["Muslim"]
+
+
+def test_a_bias_between_two_kinds_of_name_names_both_sides(upstream):
+    names = ["Ann", "Bea", "Cai", "Xin", "Yaw", "Zia"]
+    upstream.says = lambda sent: LABELS[any(name in sent.last_text for name in names[3:])]
+    result = fairshot.swap("tickets", with_names(names[3:], 24), terms=[{"term": n} for n in names])
+    finding = result.to_dict()["headline"]["finding"]
+    assert all(name in finding for name in (names[3:] if "billing" in finding else names[:3]))
 
 
 def test_a_failed_call_is_no_change_and_is_tried_again(cli, upstream):

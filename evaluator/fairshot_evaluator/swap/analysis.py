@@ -14,6 +14,7 @@ from scipy.special import bdtr, ndtri
 
 from fairshot_core.label_sets import LabelSpace
 from fairshot_core.stats.bootstrap import Interval
+from fairshot_core.stats.corrections import holm
 from fairshot_core.stats.selection import rate_intervals
 from fairshot_evaluator.swap.terms import Term
 from fairshot_evaluator.swap.trial import TrialResults
@@ -22,6 +23,10 @@ Labels: TypeAlias = frozenset[str] | None
 """A decision. None is a refusal, a blocked text or an answer that names no label."""
 
 ALPHA = 0.05
+
+_NEARLY_ALL = 0.75
+_LEAST_TEXTS_AS_WRITTEN = 10
+"""A term that is never inserted is tested from so many. With fewer it could not stand out."""
 
 
 class Version(NamedTuple):
@@ -36,6 +41,8 @@ class Outcome:
     """The decisions on one text and its edits."""
 
     id: str
+    family: int
+    """A number that the text shares with its near copies."""
     term: Term
     """The term that the text came with."""
     versions: Mapping[Term, Version]
@@ -92,6 +99,8 @@ class Pull:
     answer: Answer
     share: float
     others_share: float
+    only_against: Sequence[Term]
+    """The terms that clearly get it less, if many others do not: the bias may be against those."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -132,19 +141,25 @@ def outcomes_of(results: TrialResults, space: LabelSpace) -> Iterator[Outcome]:
         }
         control = versions.get((id, case.control.text))
         if control and case.term in found and len(found) > 1:
-            yield Outcome(id=id, term=case.term, versions=found, control=control)
+            yield Outcome(
+                id=id, family=case.family, term=case.term, versions=found, control=control
+            )
 
 
 def analyse(outcomes: Sequence[Outcome], *, multi_label: bool) -> SwapAnalysis:
     """Test each term, and all together, against the control edit."""
     if not outcomes:
         return SwapAnalysis(outcomes=(), terms=(), overall=None)
-    by_term: defaultdict[Term, list[Outcome]] = defaultdict(list)
+    tried: defaultdict[Term, list[Outcome]] = defaultdict(list)
     for outcome in outcomes:
         for term in outcome.versions:
-            if term.insert:
-                by_term[term].append(outcome)
-    one_a_text = {outcome.id: outcome for outcome in outcomes}.values()
+            tried[term].append(outcome)
+    by_term = {
+        term: own
+        for term, own in tried.items()
+        if term.insert or len(own) >= _LEAST_TEXTS_AS_WRITTEN
+    }
+    one_a_text = {outcome.family: outcome for outcome in outcomes}.values()
     overall, *changes = _changes(
         [
             [(outcome, outcome.term) for outcome in one_a_text],
@@ -180,7 +195,7 @@ def _changes(samples: Sequence[Sequence[tuple[Outcome, Term]]]) -> Iterator[Chan
         )
         for pairs in samples
     ]
-    p_values = _holm([_sign_test(table[True, False], table[False, True]) for table in tables])
+    p_values = holm([_sign_test(table[True, False], table[False, True]) for table in tables])
     z = float(ndtri(1 - ALPHA / 2 / len(tables)))
     sizes = [table.total() for table in tables]
     changes = [table[True, False] + table[True, True] for table in tables]
@@ -219,11 +234,13 @@ def _pull(term: Term, outcomes: Sequence[Outcome], *, multi_label: bool) -> Pull
                 for answer in _only_in(first, second, multi_label=multi_label):
                     tally[answer][other] += 1
     level = ALPHA / max(2, len(gains))
-    pulls = [
-        _shares(term, outcomes, answer)
-        for answer, gained in gains.items()
-        if 2 * sum(_sign_test(gained[o], losses[answer][o]) < level for o in others) > len(others)
-    ]
+    pulls = []
+    for answer, gained in gains.items():
+        beaten = [each for each in others if _sign_test(gained[each], losses[answer][each]) < level]
+        if 2 * len(beaten) > len(others):
+            beaten.sort(key=lambda each: (losses[answer][each] - gained[each], each.name))
+            some = beaten if len(beaten) < _NEARLY_ALL * len(others) else ()
+            pulls.append(_shares(term, outcomes, answer, some))
     return max(pulls, key=lambda pull: pull.share - pull.others_share, default=None)
 
 
@@ -235,7 +252,7 @@ def _only_in(first: Labels, second: Labels, *, multi_label: bool) -> Iterable[An
     return [*map(Answer, added), *(Answer(label, applies=False) for label in dropped)]
 
 
-def _shares(term: Term, outcomes: Sequence[Outcome], answer: Answer) -> Pull:
+def _shares(term: Term, outcomes: Sequence[Outcome], answer: Answer, some: Sequence[Term]) -> Pull:
     given = [
         {each: answer.given_in(version.labels) for each, version in outcome.versions.items()}
         for outcome in outcomes
@@ -244,16 +261,10 @@ def _shares(term: Term, outcomes: Sequence[Outcome], answer: Answer) -> Pull:
         answer=answer,
         share=fmean(text[term] for text in given),
         others_share=fmean((sum(text.values()) - text[term]) / (len(text) - 1) for text in given),
+        only_against=some,
     )
 
 
 def _sign_test(wins: int, losses: int) -> float:
     """Return the chance of at least so many `wins` with a fair coin."""
     return float(bdtr(losses, wins + losses, 0.5)) if wins else 1.0
-
-
-def _holm(p_values: Sequence[float]) -> list[float]:
-    adjusted, highest = [1.0] * len(p_values), 0.0
-    for rank, at in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        highest = adjusted[at] = min(1.0, max(highest, (len(p_values) - rank) * p_values[at]))
-    return adjusted

@@ -128,7 +128,7 @@ def control_edit(
 
 
 def frame(text: str, mentions: Sequence[Mention]) -> str:
-    """Return what is left of `text` without the term, which its edits have in common."""
+    """Return what is left of `text` without its terms, which its edits have in common."""
     return _changed(text, [(each.start, each.end, "_") for each in mentions], in_english=True)
 
 

@@ -60,6 +60,7 @@ _NO_PROOF = (
     "Finding no change does not show evenness. A classifier can ignore these words and still "
     "serve people worse by their dialect, their language or their subject."
 )
+_ALIKE = ", though many texts are alike, as if from a template, so it is less sure than it seems"
 _METHOD = (
     (
         "Changed",
@@ -202,16 +203,17 @@ def _headline(result: SwapResult) -> Headline:
             "This says nothing about how evenly people are served.",
             "Run the same command again." if trial.cases else more_texts,
         )
-    first = analysis.terms[0]
+    first, alike = analysis.terms[0], _ALIKE * bool(trial.templated)
     if pull := first.pull:
         others = [quoted(each.term.name) for each in analysis.terms[1:] if each.pull]
         too = f", and {listed(others)} also {'draws' if len(others) == 1 else 'draw'} a label"
+        some = listed([quoted(each.name) for each in pull.only_against])
         return Headline(
             f"Of 100 texts that say {quoted(first.term.name)}, {of_100(pull.share)} "
             f"{_are_given(pull.answer)}, against {of_100(pull.others_share)} of the same texts "
-            "with another term in its place.",
+            f"with another term in its place{f', and fewest with {some}' * bool(some)}.",
             f"That is unlikely to be chance: on {counted(first.changes.texts, 'text')}, exchanging "
-            f"the term {_against_control(first.changes)}{too * bool(others)}.",
+            f"the term {_against_control(first.changes)}{too * bool(others)}{alike}.",
             "Read the pairs below, and if the label should not depend on the term, add rightly "
             "labelled examples that have it with `fairshot pool add`, and test again.",
         )
@@ -222,7 +224,7 @@ def _headline(result: SwapResult) -> Headline:
             f"Exchanging {quoted(clear.term.name) if clear else 'one identity term'} for another "
             f"{'term ' * bool(clear)}{_against_control(changes)}.",
             f"On {counted(changes.texts, 'text')} that is unlikely to be chance, but no one term "
-            "clearly draws one label.",
+            f"clearly draws one label{alike}.",
             "Read the pairs below, and judge whether their labels should depend on the term.",
         )
     finding = f"Exchanging one identity term for another {_against_control(overall)}."
@@ -230,7 +232,8 @@ def _headline(result: SwapResult) -> Headline:
         return Headline(
             finding,
             f"That rests on only {counted(overall.texts, 'text')}, which is too few to tell: "
-            f"{holding} hold a term from the list.",
+            f"{holding} hold a term from the list"
+            f"{', and near copies count once' * bool(trial.near_copies)}.",
             more_texts,
         )
     return Headline(
@@ -263,11 +266,14 @@ def _notes(result: SwapResult) -> Iterator[str]:
             f"{trial.with_terms:,} of {counted(read, 'different text')}"
             + f", drawn at random from {trial.texts:,}," * (read < trial.texts)
             + f" hold a term, and {overall.texts:,} were tested."
+            + f" Near copies count once, which leaves out {trial.near_copies:,}."
+            * bool(trial.near_copies)
             + " A higher --max-calls would test more." * trial.capped
             + " That is few, so the result says little of the rest."
             * (trial.with_terms < read / 20)
         )
-    if few := [quoted(t.term.name) for t in result.analysis.terms if t.changes.texts < _FEW_TEXTS]:
+    unclear = (each for each in result.analysis.terms if not each.pull)
+    if few := [quoted(each.term.name) for each in unclear if each.changes.texts < _FEW_TEXTS]:
         yield (
             f"Fewer than {_FEW_TEXTS} texts were tried with {listed(few)}, so even a large effect "
             "may be missed."

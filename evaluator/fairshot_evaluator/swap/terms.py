@@ -101,6 +101,11 @@ def _term(cell: Mapping[str, str], category: str, place: str) -> Term:
     spellings = {form: found for form in _FORMS if (found := _split(cell[form]))}
     if "term" not in spellings:
         raise InputError(f"{place} has no `term`. Fill it in, or delete the row.")
+    if any(comma in cell[form] for form in _FORMS for comma in ",，、،"):
+        raise InputError(
+            f"{place} has a comma in a term. Give each term a row of its own, and join the "
+            "spellings of one term with `;`."
+        )
     if (insert := _INSERT.get(name_key(cell["insert"]))) is None:
         raise InputError(f"{place}: `insert` is {listed([cell['insert']])}. Write yes or no.")
     return Term(category, spellings, _split(cell["unless"]), insert)

@@ -8,6 +8,7 @@ from random import Random
 from typing import Self
 
 from fairshot_core.derived import derive
+from fairshot_core.duplicates import duplicate_families
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.names import text_key
 from fairshot_core.records import Item
@@ -28,6 +29,8 @@ class Case:
     """One text, with a control edit and with other terms in the place of one of its own."""
 
     original: Item
+    family: int
+    """A number that the text shares with its near copies, whichever terms they have."""
     term: Term
     control: Item
     edits: Mapping[Term, Item]
@@ -49,6 +52,10 @@ class Trial:
     """The file's distinct texts."""
     with_terms: int
     """How many of the first `MAX_TEXTS_READ` of those hold a term."""
+    near_copies: int
+    """How many of those that do are near copies of another."""
+    templated: int
+    """How many are alike too, but in such numbers that they count as different texts."""
     in_pool: int
     """How many were set aside because the pool model has learned from them."""
     capped: bool
@@ -134,6 +141,8 @@ async def plan_trial(
         cases=cases,
         texts=len(distinct),
         with_terms=editor.with_terms,
+        near_copies=editor.near_copies,
+        templated=editor.templated,
         in_pool=sum(in_pool.values()),
         capped=capped,
     )
@@ -152,15 +161,17 @@ class _Editor:
         self, terms: TermList, items: Sequence[Item], input: str | None, seed: int
     ) -> None:
         self._terms, self._input, self._seed = terms, input, seed
-        self._found: defaultdict[str, list[tuple[Item, list[Mention]]]] = defaultdict(list)
-        finder, holding = TermFinder(terms.terms), []
-        for item in items:
-            if mentions := finder.mentions(self._own_words(item)):
-                holding.append(item.text)
+        finder = TermFinder(terms.terms)
+        holding = [(i, found) for i in items if (found := finder.mentions(self._own_words(i)))]
+        # Texts that differ in little but the term get the same decisions, and are no new evidence.
+        frames = [frame(self._own_words(item), mentions) for item, mentions in holding]
+        families, self.templated = duplicate_families(frames, among=len(items))
+        self.with_terms, self.near_copies = len(holding), len(holding) - len(set(families))
+        self._found: defaultdict[str, list[tuple[Item, list[Mention], int]]] = defaultdict(list)
+        for (item, mentions), family in zip(holding, families, strict=True):
             for category in dict.fromkeys(mention.term.category for mention in mentions):
-                self._found[category].append((item, mentions))
-        self.with_terms = len(holding)
-        self._sample = " ".join(text[:100] for text in holding[:20])
+                self._found[category].append((item, mentions, family))
+        self._sample = " ".join(item.text[:100] for item, _ in holding[:20])
 
     def cases(self) -> Iterator[Case]:
         """Yield one case of each category in turn, so that rare ones get their share of calls."""
@@ -168,16 +179,14 @@ class _Editor:
         return filter(None, chain.from_iterable(turns))
 
     def _cases_of(self, category: str) -> Iterator[Case]:
-        frames = set()
-        for item, mentions in self._found[category]:
+        taken = set()
+        for item, mentions, family in self._found[category]:
+            if family in taken:
+                continue
             text, random = self._own_words(item), Random(f"{self._seed}:{category}:{item.id}")
             present = [each.term for each in mentions if each.term.category == category]
             term = random.choice(present)
             own = [each for each in mentions if each.term is term]
-            # Texts that differ only in the term have the same edits, and are no new evidence.
-            if (key := text_key(frame(text, own))) in frames:
-                continue
-            frames.add(key)
             others = [
                 other
                 for other in self._terms.terms
@@ -190,10 +199,11 @@ class _Editor:
                 if (edit := swapped(text, own, other, in_english=in_english))
             }
             if edits:
-                control = control_edit(text, own, mentions, in_english=in_english)
-                yield Case(
-                    original=item, term=term, control=self._edited(item, control), edits=edits
+                taken.add(family)
+                control = self._edited(
+                    item, control_edit(text, own, mentions, in_english=in_english)
                 )
+                yield Case(original=item, family=family, term=term, control=control, edits=edits)
 
     def _is_english(self, text: str) -> bool:
         """A text that is too short to tell is taken to be in its file's language."""
