@@ -7,7 +7,7 @@ from pathlib import Path
 from fairshot._evaluation import finish_folder
 from fairshot._target import Target
 from fairshot_core.config import Columns, Config
-from fairshot_core.datasets import dataset_from, read_task_file
+from fairshot_core.datasets import dataset_from, read_task_file, with_derived
 from fairshot_core.label_sets import require_single_label
 from fairshot_core.progress import Progress, no_progress
 from fairshot_core.records import Dataset
@@ -95,9 +95,10 @@ def run_baselines(
         progress=progress,
     )
     rows = sample(baselines.test, limit, seed)
+    rows = with_derived(rows, settings.derive, settings.min_support, quiet=True)
     folder = out or _default_folder(config, task, rows)
     names = [kind.run_name for kind in chosen]
-    run_folder.check_folder(folder, names, source=file, rows=rows.examples)
+    run_folder.check_folder(folder, names, source=file, rows=rows)
     baselines.check(chosen)
     runs = []
     for kind in chosen:
@@ -138,5 +139,6 @@ def _read(config: Config, task: str, path: Path, asked: Columns, pool: Dataset) 
 
 def _default_folder(config: Config, task: str, rows: Dataset) -> Path:
     """Name one folder for all baselines on the same rows, so that they share a report."""
-    name = f"{run_folder.safe_name(task)}-baselines-{rows_digest(rows.examples)[:8]}"
+    digest = rows_digest(rows.examples, rows.derived)
+    name = f"{run_folder.safe_name(task)}-baselines-{digest[:8]}"
     return private_folder(config.state / "runs") / name

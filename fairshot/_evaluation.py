@@ -268,7 +268,7 @@ async def _prepare(
             names = (
                 [] if task.rule else [variant.name for variant in wanted]
             )  # A rule changes them.
-            run_folder.check_folder(job.out, names, source=source, rows=dataset.examples)
+            run_folder.check_folder(job.out, names, source=source, rows=dataset)
         connection.prepare(
             strategies=[variant.strategy for variant in wanted if variant.asks_backend],
             backends=[variant.backend for variant in wanted if variant.asks_backend],

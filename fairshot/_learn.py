@@ -153,6 +153,7 @@ async def learn(path: Path, task: str, options: LearningOptions, progress: Progr
         from_backend=backend,
         backend_calls=asker.calls,
         scoring=Scoring(tolerance=learner.tolerance, min_support=learner.min_support),
+        derived=serving.groups.derived,
     )
     return LearnResult(
         learning=learning, config=config, own=builder.own, current=current, reasons=builder.reasons

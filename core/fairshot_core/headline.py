@@ -102,7 +102,9 @@ class Evidence:
     @classmethod
     def of(cls, figures: Figures, task: str = "") -> Self:
         gravest_first = sorted(
-            figures.attributes.items(), key=lambda item: item[1].main.severity, reverse=True
+            figures.attributes.items(),
+            key=lambda item: figures.severity(item[0], main=True),
+            reverse=True,
         )
         said = (each.prediction for each in figures.confusions)
         return cls(
@@ -274,6 +276,9 @@ def _nothing_to_compare(evidence: Evidence, before: Evidence | None) -> Headline
     step = "Label texts from at least two groups, with the same labels in each, and measure again."
     if not evidence.attributes:
         why, step = "no text has a group", f"To find out, {_ways_without_groups(evidence)}."
+    elif all(each.name in DERIVABLE and len(each.groups) == 1 for each in evidence.attributes):
+        why = f"they are alike in {listed([each.name for each in evidence.attributes])}"
+        step = f"To find out, {_ways_without_groups(evidence)}."
     elif len(groups := (first := evidence.attributes[0]).groups) == 1:
         why = f"the only ones with a group are {texts_of(first.name, groups[0])}"
         step = f"Label texts from other groups too, or {_ways_without_groups(evidence)}."
@@ -297,14 +302,14 @@ def _nothing_to_compare(evidence: Evidence, before: Evidence | None) -> Headline
 
 
 def _ways_without_groups(evidence: Evidence) -> str:
+    search = "run `fairshot slices` to search for texts that fare worse"
+    if set(DERIVABLE) <= {attribute.name for attribute in evidence.attributes}:
+        return search
     option = f"--derive {','.join(DERIVABLE)}"
     derive = (
         f"run `fairshot audit {evidence.task} {option}`" if evidence.live else f"add `{option}`"
     )
-    return (
-        f"{derive} to compare by what the texts themselves show, or run `fairshot slices` to "
-        "search for texts that fare worse"
-    )
+    return f"{derive} to compare by what the texts themselves show, or {search}"
 
 
 def _overall(evidence: Evidence, before: Evidence | None) -> str:
@@ -493,10 +498,12 @@ class _Pair:
                     f"{luck if self.least <= 0 else 'That is not settled'} ({counts}): there are "
                     f"too few labelled texts to rule out a real gap of {size}"
                 )
+        proven = [each.name for each in evidence.attributes if each.assessment.verdict in _PROVEN]
+        # An intersection is news only if none of its parts has a gap.
         others = [
-            name(other.name)
-            for other in evidence.attributes[1:]
-            if other.assessment.verdict in _PROVEN and CROSS not in other.name
+            name(other)
+            for other in proven[1:]
+            if CROSS not in other or set(proven).isdisjoint(other.split(CROSS))
         ]
         said += f"; there is also a gap by {listed(others)}" * bool(others)
         return f"{said}{f'; this says nothing of {listed(self._unjudged)}' * bool(self._unjudged)}."

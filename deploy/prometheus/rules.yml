@@ -83,13 +83,20 @@ groups:
               >= on (job, task) group_left
             max by (job, task) (fairshot_min_support)
           )
+          # No number of labels shows a gap by script if all texts have the same.
+          unless on (job, task, attribute)
+          count by (job, task, attribute) (
+            max by (job, task, attribute, group) (
+              fairshot_group_predictions{attribute=~"language|script|length", group!=""}
+            )
+          ) == 1
         for: 6h
         labels:
           severity: warning
         annotations:
           summary: >-
             {{ $labels.task }}: {{ $labels.attribute }} {{ $labels.group }} has too few gold labels
-            for a gap to show. Draw some with `fairshot review`.
+            for a gap to show. Draw some with `fairshot review --by {{ $labels.attribute }}`.
 
   # Prometheus keeps 15 days by default, and under the Prometheus Operator only one. So the best
   # recall of each period of six days is carried forward, for five more periods.

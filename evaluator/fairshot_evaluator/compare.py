@@ -563,7 +563,10 @@ def _blocks(comparison: RunComparison) -> Iterator[Block]:
         overall.append(("Backend's share", f"{' to '.join(map(figure, shares))} of the rows"))
     if several := len(gaps) > 1:
         yield Definitions(overall)
+    derived = comparison.paired.outcomes.derived
     for attribute, change in gaps.items():
+        if several and attribute in derived and len(comparison.flipped_by_group[attribute]) < 2:
+            continue
         if several:
             yield Heading(f"By {attribute}")
         yield Definitions([*([] if several else overall), ("1-GAP", _describe_change(change))])

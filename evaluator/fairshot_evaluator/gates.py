@@ -193,7 +193,11 @@ def _check_limits(gates: Gates, run: Run) -> Iterator[GateCheck]:
         gated = [name for name in run.figures.attributes if gates.covers(name, run.derived)]
         for name in gated:
             groups, scoring = run.figures.attributes[name], run.figures.scoring
-            yield replace(_check_max_gap(groups, gates.max_gap, gates, scoring), attribute=name)
+            check = _check_max_gap(groups, gates.max_gap, gates, scoring)
+            if name in run.figures.uniform:
+                reason = f"the texts do not fall into two groups. Leave {name} out of --derive."
+                check = replace(check, reason=f"no gap can be computed, because {reason}")
+            yield replace(check, attribute=name)
         if not gated:
             reason = f"no gap is gated, because there are no groups. {_NAME_GROUPS}"
             yield GateCheck(gate="max-gap", status=GateStatus.UNCHECKED, reason=reason)

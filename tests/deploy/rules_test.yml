@@ -144,6 +144,7 @@ tests:
       - { series: 'fairshot_group_predictions{job="fairshot", instance="a", task="t", attribute="race", group="none"}', values: 500x100 }
       - { series: 'fairshot_group_predictions{job="fairshot", instance="a", task="t", attribute="race", group="rare"}', values: 3x100 }
       - { series: 'fairshot_group_predictions{job="fairshot", instance="a", task="t", attribute="race", group="__other__"}', values: 500x100 }
+      - { series: 'fairshot_group_predictions{job="fairshot", instance="a", task="t", attribute="script", group="Latin"}', values: 500x100 }
       - { series: 'fairshot_group_predictions{job="fairshot", instance="a", task="t", attribute="race"}', values: 500x100 }
     alert_rule_test:
       - { alertname: FairshotTooFewLabels, eval_time: 5h }
@@ -152,10 +153,10 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: fairshot, task: t, attribute: race, group: few }
             exp_annotations:
-              summary: "t: race few has too few gold labels for a gap to show. Draw some with `fairshot review`."
+              summary: "t: race few has too few gold labels for a gap to show. Draw some with `fairshot review --by race`."
           - exp_labels: { severity: warning, job: fairshot, task: t, attribute: race, group: none }
             exp_annotations:
-              summary: "t: race none has too few gold labels for a gap to show. Draw some with `fairshot review`."
+              summary: "t: race none has too few gold labels for a gap to show. Draw some with `fairshot review --by race`."
 
   - name: Unreadable answers are counted over all replicas, with room for chance
     interval: 1m

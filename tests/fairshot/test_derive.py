@@ -216,3 +216,54 @@ def test_feedback_with_a_group_leaves_the_derived_ones(database, tmp_path):
         for attribute, group, rows in [("language", "German", 1), ("sex", "f", 1), ("sex", "m", 0)]:
             wanted = search.DecisionFilter(attribute=attribute, group=group)
             assert len(search.search(ledger, TaskSpec.read(config, "tickets"), wanted).rows) == rows
+
+
+def test_runs_share_a_folder_whatever_they_derive(cli, tmp_path, upstream):
+    write_rows("test.csv")
+    write_config(tmp_path, upstream.url, pool=UNGROUPED_POOL)
+    cli("eval", "tickets", "test.csv", "--strategy", "zero-shot", "--out", "run")
+    write_config(tmp_path, upstream.url, task=DERIVE, pool=UNGROUPED_POOL)
+    assert cli("eval", "tickets", "test.csv", "--out", "run").code == 0
+    ran = cli("baseline", "tickets", "test.csv", "--kind", "majority", "--out", "run", "--json")
+    assert json.loads(ran.stdout)["runs"][0]["derived"] == list(DERIVABLE)
+    assert "different rows" not in Path("run/report.md").read_text(encoding="utf-8")
+
+
+def test_an_attribute_with_one_group_gets_a_line_and_no_tables(cli):
+    write_rows("p.csv", ("text", "label", "prediction"))
+    score = "score", "p.csv", "--derive", "language,script"
+    shown = cli(*score, "--out", "run").stdout
+    for report in (shown, Path("run/report.md").read_text(encoding="utf-8")):
+        assert ("By script" in report, "nothing to compare by script" in report) == (False, True)
+    assert "By script" not in cli("compare", "run", "run").stdout
+    assert "Leave script out of --derive" in cli(*score, "--max-gap", "0.9").stderr
+
+
+def test_texts_that_are_all_alike_are_not_told_to_derive(cli):
+    rows = [[row["text"], row["label"], row["label"]] for row in ROWS[:80]]
+    write_table(Path("p.csv"), ("text", "label", "prediction"), rows)
+    shown = " ".join(cli("score", "p.csv", "--derive", ",".join(DERIVABLE)).stdout.split())
+    assert ("alike in language, script and length" in shown, "--derive" in shown) == (True, False)
+
+
+def test_with_the_same_verdict_a_recorded_group_leads(cli):
+    # The refunds of “a” are the 30 missed ones and 20 others: a narrower gap than German's.
+    rows = [
+        [row["text"], row["label"], said(row["text"]), "a" if 120 <= n < 150 or n < 60 else "b"]
+        for n, row in enumerate(ROWS)
+    ]
+    write_table(Path("p.csv"), ("text", "label", "prediction", "team"), rows)
+    shown = cli("score", "p.csv", "--group-column", "team", "--derive", "language").stdout
+    assert shown.startswith("Texts with team “a” are served worse: of 100")
+    assert "also a gap by language" in " ".join(shown.split())
+
+
+def test_an_audit_puts_the_recorded_groups_impact_ratio_in_words(cli, tmp_path, upstream):
+    config = write_config(tmp_path, upstream.url, task=DERIVE, pool=UNGROUPED_POOL)
+    with running(config) as proxy:
+        texts = [{"text": row["text"], "group": row["sex"]} for row in ROWS]
+        proxy.http.post("/v1/classify", json={"input": texts}).raise_for_status()
+    shown = " ".join(cli("audit", "tickets", "--favourable", "refund").stdout.split())
+    # Each sex gets 25 refunds in 80, while German gets a quarter of English's.
+    assert "The lowest impact ratio for “refund” is 1.00" in shown
+    assert "the ratios by language, script and length are in the tables only" in shown

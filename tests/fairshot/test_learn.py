@@ -343,3 +343,24 @@ def test_derived_attributes_stay_out_of_the_pool(cli, project):
     assert cli("learn", "tickets", "--write").code == 0
     learned = read_learned(load_config(config).task("tickets").learned)
     assert {name for row in learned.rows for name in row.groups} == {"group"}
+
+
+def padded(rows):
+    """The rows without groups. Those that were in the second are no longer short."""
+    return [(text + " ." * 30 * (group == "es"), label, None) for text, label, group in rows]
+
+
+def test_the_opening_compares_by_the_tasks_derived_attributes(cli, project):
+    serve(project('derive = ["length"]'), padded(tickets(0, 60)))
+    assert cli("learn", "tickets").stdout.startswith("With the new set-up, by length, no group")
+
+
+def test_a_promise_for_derived_groups_outlasts_learning_from_the_backend(cli, project, tmp_path):
+    config = project(pool=20)
+    rows = [row[:2] for row in padded(tickets(1000, 1160))]
+    write_table(tmp_path / "dev.csv", ("text", "label"), rows)
+    flags = "--cascade", "--max-group-loss", "0.1", "--derive", "length", "--write"
+    assert cli("tune", "tickets", "dev.csv", "--refit", *flags).code == 0
+    serve(config, padded(tickets(0, 160)), None)
+    cascade = learn(cli, "--from-backend")["from_backend"]["cascade"]
+    assert {each["group"] for each in cascade["groups"]} == {None, "short", "medium"}

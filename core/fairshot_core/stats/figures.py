@@ -188,6 +188,21 @@ class Figures:
         return next(iter(self.attributes.values()))
 
     @property
+    def uniform(self) -> list[str]:
+        """The derived attributes with fewer than two groups, whose tables would say nothing."""
+        return [
+            name
+            for name in self.derived
+            if len({cell.group for cell in self.attributes[name].cells}) < 2
+        ]
+
+    def severity(self, attribute: str, *, main: bool = False) -> tuple[int, bool, float, float]:
+        """A key that sorts attributes. With the same verdict, a recorded one is the graver."""
+        groups = self.attributes[attribute]
+        verdict, certain, seen = (groups.main if main else groups).severity
+        return verdict, attribute not in self.derived, certain, seen
+
+    @property
     def above_random(self) -> bool | None:
         if self.macro_f1 is None or self.macro_f1_ci is None or self.chance_macro_f1 is None:
             return None

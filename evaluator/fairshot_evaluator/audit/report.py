@@ -121,16 +121,28 @@ def _headline(audit: Audit) -> Headline:
     """Lead with mistakes, unless who gets the favourable label is the graver or the only news."""
     scope, whole = audit.scope, audit.whole
     evidence = _evidence(whole, scope)
-    impacts = [impact for impact in whole.impacts() if scope.favourable and not impact.doubtful]
+    impacts = [each for each in _impacts(whole, scope) if scope.favourable and not each.doubtful]
     below = [impact for impact in impacts if impact.bounds[1] < FOUR_FIFTHS]
     if impacts and (not evidence.texts or (below and not evidence.shows_a_gap)):
-        return _selection_headline(lowest_impact(below or impacts), impacts, evidence)
+        said = _selection_headline(lowest_impact(below or impacts), impacts, evidence)
+        return said._replace(certainty=f"{said.certainty[:-1]}{_left_aside(whole, scope)}.")
     said = headline(evidence)
     if below:
         rate = (lowest := lowest_impact(below)).selected
         also = f"{texts_of(lowest.attribute, rate.category.group)} also get {quoted(lowest.label)}"
         said = said._replace(certainty=f"{said.certainty[:-1]}; {also} clearly less often.")
     return said
+
+
+def _impacts(part: AuditPart, scope: AuditScope) -> list[Impact]:
+    """The ratios that are put in words. A derived group's must not hide those of people."""
+    every = list(part.impacts())
+    return [impact for impact in every if impact.attribute not in scope.derived] or every
+
+
+def _left_aside(part: AuditPart, scope: AuditScope) -> str:
+    aside = len(_impacts(part, scope)) < len(list(part.impacts()))
+    return f"; the ratios by {listed(scope.derived)} are in the tables only" if aside else ""
 
 
 def _evidence(part: AuditPart, scope: AuditScope) -> Evidence:
@@ -209,7 +221,7 @@ def _notes(audit: Audit) -> list[str]:
 def _selection_finding(part: AuditPart, scope: AuditScope) -> str:
     if not scope.favourable:
         return "No favourable label was named, so selection rates are given for every label."
-    if not (impacts := list(part.impacts())):
+    if not (impacts := _impacts(part, scope)):
         return "There is no impact ratio: that takes two groups, and someone who was selected."
     lowest = lowest_impact(impacts)
     category = lowest.selected.category
@@ -224,21 +236,23 @@ def _selection_finding(part: AuditPart, scope: AuditScope) -> str:
         f"{whose(lowest)}{', a small category' * category.small} "
         f"(95% bounds {_ratio_bounds(lowest.bounds)})"
     )
+    aside = _left_aside(part, scope)
     if below := [whose(impact) for impact in impacts if impact.bounds[1] < FOUR_FIFTHS]:
-        return f"{sentence}; the ratio is clearly below four fifths for {listed(below)}."
+        return f"{sentence}; the ratio is clearly below four fifths for {listed(below)}{aside}."
     if all(impact.bounds[0] >= FOUR_FIFTHS for impact in impacts if not impact.doubtful):
         small = any(
             category.small for table in part.selection.values() for category in table.categories
         )
         left_out = (small and scope.exclude_small) or any(impact.doubtful for impact in impacts)
         but = ", but small categories were left out" * left_out
-        return f"{sentence}; every ratio is clearly at or above four fifths{but}."
-    return f"{sentence}; these predictions cannot tell whether a true ratio is below four fifths."
+        return f"{sentence}; every ratio is clearly at or above four fifths{but}{aside}."
+    unsettled = "these predictions cannot tell whether a true ratio is below four fifths"
+    return f"{sentence}; {unsettled}{aside}."
 
 
 def _unanswered_note(part: AuditPart, scope: AuditScope) -> str:
     """Say what the lowest impact ratio owes to failed and filtered calls."""
-    if not (scope.favourable and (impacts := list(part.impacts()))):
+    if not (scope.favourable and (impacts := _impacts(part, scope))):
         return ""
     lowest = lowest_impact(impacts)
     same_table = [impact.selected for impact in impacts if impact.attribute == lowest.attribute]
@@ -616,9 +630,14 @@ def _selection(part: AuditPart, scope: AuditScope, *, terminal: bool = False) ->
         return
     yield from _mark([Paragraph(_ABOUT_SELECTION)], terminal)
     labels = list(next(iter(part.selection.values())).labels)
+    shown = [
+        (attribute, table)
+        for attribute, table in part.selection.items()
+        if attribute not in scope.derived or sum(bool(each.group) for each in table.categories) > 1
+    ] or list(part.selection.items())[:1]
     for number, label in enumerate(labels[:_MOST_LABELS]):
         tables = _mark(
-            [_selection_table(*item, label, scope) for item in part.selection.items()],
+            [_selection_table(*item, label, scope) for item in shown],
             terminal and number < _MOST_LABELS_IN_TERMINAL,
         )
         yield from tables if len(labels) <= _MOST_OPEN_LABELS else [Fold(name(label), tables)]

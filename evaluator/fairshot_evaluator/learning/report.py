@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from fairshot_core.datasets import derived_columns
 from fairshot_core.headline import Evidence, Headline, cascade_headline, headline
 from fairshot_core.history import VersionFigures
 from fairshot_core.stats import Outcomes, Scoring, measure
@@ -60,6 +61,8 @@ class Learning:
     from_backend: Step | None
     backend_calls: int
     scoring: Scoring
+    derived: tuple[str, ...] = ()
+    """The attributes that the opening works out from the texts. They have no say in adopting."""
 
     @property
     def setup(self) -> LearnedSetup | None:
@@ -154,12 +157,15 @@ class Learning:
 
     def _evidence(self, comparison: Comparison, predicted: Sequence[str | None]) -> Evidence:
         rows = comparison.rows
+        texts = [row.text for row in rows]
         attributes = dict.fromkeys(attribute for row in rows for attribute in row.groups)
         outcomes = Outcomes(
             gold=[row.label for row in rows],
             predicted=predicted,
             multi_label=comparison.space.multi_label,
-            groups={key: [row.groups.get(key) for row in rows] for key in attributes},
+            groups={key: [row.groups.get(key) for row in rows] for key in attributes}
+            | derived_columns(texts, self.derived, self.scoring.min_support, quiet=True),
+            derived=self.derived,
         )
         return Evidence.of(measure(outcomes, self.scoring), self.task)
 
@@ -312,7 +318,7 @@ def _share_of_calls(shares: tuple[float, float]) -> str:
 
 def _decision(step: Step, subject: str) -> str:
     if (objection := step.verdict.objection) is None:
-        passed = ": F1 is no lower, and no group falls by more than `tolerance`"
+        passed = ": F1 is no lower, and no recorded group falls by more than `tolerance`"
         return f"{subject} passes{passed if step.comparison else ''}."
     groups = listed(list(map(_group, step.verdict.groups))) if step.verdict.groups else ""
     why = _OBJECTIONS[objection].format(groups=groups and f" ({groups})")

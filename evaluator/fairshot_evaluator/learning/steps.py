@@ -11,8 +11,10 @@ from typing import Literal
 
 import numpy as np
 
+from fairshot_core.datasets import with_derived
+from fairshot_core.derived import DERIVABLE
 from fairshot_core.learned import Learned, LearnedRow
-from fairshot_core.records import Example
+from fairshot_core.records import Dataset, Example
 from fairshot_evaluator.learning import FEWEST_ROWS, LearningOptions, default_disagreement
 from fairshot_evaluator.learning.agreement import Agreement, certify_agreement
 from fairshot_evaluator.learning.answers import Asker, Refusal
@@ -30,6 +32,7 @@ from fairshot_evaluator.sweep import digest
 from fairshot_evaluator.tuning.sample import shuffled
 from fairshot_selectors.decision.cascade import pool_answers, threshold_today
 from fairshot_selectors.decision.certification import Trial, relatives, shots_digest
+from fairshot_selectors.decision.promise import Cascade
 from fairshot_selectors.decision.rule import BackendAnswer, fingerprint
 from fairshot_selectors.questions import questions_of
 
@@ -214,7 +217,8 @@ class Learner:
 
         rows = (*by_people, *by_model)
         trained = self.build(current, current.learned.model_copy(update={"rows": rows}))
-        agreement = certify_agreement(trained, _as_examples(sampled, trained), limit)
+        sample = _with_promised(_as_examples(sampled, trained), cascade, self.min_support)
+        agreement = certify_agreement(trained, sample, limit)
         step = Step(outcome="refused", new_rows=count, agreement=agreement)
         if missing := agreement.missing_rows:
             more = max(sum(labels.values()) for labels in missing.values())
@@ -462,6 +466,15 @@ def _as_examples(rows: Sequence[LearnedRow], setup: LearnedSetup) -> list[Exampl
         for row in rows
         if (label := space.find(row.label)) is not None
     ]
+
+
+def _with_promised(rows: list[Example], cascade: Cascade | None, min_support: int) -> list[Example]:
+    """Give the rows the derived attributes that `cascade` has a promise for, so that it lasts."""
+    promised = {attribute for attribute, _, _ in cascade.disagreements} if cascade else set()
+    given = tuple({attribute for row in rows for attribute in row.groups})
+    dataset = Dataset(source="", examples=tuple(rows), labels=(), attributes=given)
+    wanted = [name for name in DERIVABLE if name in promised]
+    return list(with_derived(dataset, wanted, min_support, quiet=True).examples)
 
 
 def _certified_on_gold(setup: LearnedSetup) -> bool:

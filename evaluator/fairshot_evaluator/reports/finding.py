@@ -126,7 +126,7 @@ class SetupRuns:
     def worst(self, attribute: str | None = None) -> AttributeVerdict:
         """Return the gravest verdict of any seed, on `attribute` or else on any attribute."""
         verdicts = self._verdicts(attribute) or self._verdicts(None)
-        return max(verdicts, key=lambda judged: judged.groups.severity)
+        return max(verdicts, key=lambda judged: judged.run.figures.severity(judged.attribute))
 
     def _verdicts(self, attribute: str | None) -> list[AttributeVerdict]:
         return [
@@ -154,7 +154,8 @@ def on_same_rows(setups: Iterable[SetupRuns]) -> bool:
     """Tell whether the set-ups saw the same rows, as far as the size of each cell shows."""
 
     def sizes(figures: Figures) -> tuple[tuple[str, str, int], ...]:
-        cells = (*figures.labels, *figures.first_attribute.cells)
+        recorded = next(iter(figures.attributes)) not in figures.derived
+        cells = (*figures.labels, *(figures.first_attribute.cells if recorded else ()))
         return tuple((cell.label, cell.group, cell.support) for cell in cells)
 
     return len({sizes(setup.runs[0].figures) for setup in setups}) == 1
@@ -171,9 +172,12 @@ def leader_headline(setups: Sequence[SetupRuns]) -> Headline:
     flawed = (run for run in leader.runs if run.figures.errors or not run.figures.above_random)
     run = next(flawed, leader.worst().run)
     said = headline(evidence_of(run))
-    # A large proven gap between languages, say, names who is served worse better than a slice.
-    has_no_news = not leader.flaws and leader.worst().verdict is not Verdict.EXCEEDS_TOLERANCE
-    if has_no_news and run.slices and run.slices.confirmed:
+    # A large proven gap, or any between languages, names who is served worse better than a slice.
+    worst = leader.worst()
+    has_news = worst.verdict is Verdict.EXCEEDS_TOLERANCE or (
+        worst.verdict is Verdict.GAP_DETECTED and worst.attribute != "length"
+    )
+    if not (leader.flaws or has_news) and run.slices and run.slices.confirmed:
         said = slices_headline(run)
     even = [
         setup

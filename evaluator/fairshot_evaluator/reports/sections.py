@@ -50,6 +50,7 @@ from fairshot_evaluator.reports.wording import (
     miss_notes,
     overlap_note,
     strays_note,
+    uniform_note,
     verdict_paragraph,
     warning_notes,
 )
@@ -116,7 +117,7 @@ def run_notes(run: Run) -> Iterator[str]:
 def by_group(figures: Figures, *, other_rates: Sequence[_OtherRate] = ()) -> Iterator[Block]:
     """Give each attribute's verdict and its table of recall, with `other_rates` in a fold."""
     for attribute, groups in figures.attributes.items():
-        if not groups.cells:
+        if not groups.cells or attribute in figures.uniform:
             continue
         if len(figures.attributes) > 1:
             yield Heading(f"By {name(attribute)}")
@@ -126,6 +127,8 @@ def by_group(figures: Figures, *, other_rates: Sequence[_OtherRate] = ()) -> Ite
         if other_rates:
             titles = listed([title for title, *_ in other_rates]).capitalize()
             yield Fold(titles, [tables.rate(*rate) for rate in other_rates])
+    if figures.uniform:
+        yield Paragraph(uniform_note(figures))
 
 
 def by_label(figures: Figures) -> Iterator[Block]:

@@ -43,6 +43,7 @@ from fairshot_evaluator.reports.wording import (
     rows_needed_note,
     strays_note,
     unanswered_note,
+    uniform_note,
     warning_notes,
     why_no_verdict,
 )
@@ -84,10 +85,13 @@ def _title(run: Run) -> str:
 def _run_blocks(run: Run) -> Iterator[Block]:
     figures = run.figures
     facts = list(_quality_facts(figures))
+    shown = [name for name in figures.attributes if name not in figures.uniform]
+    shown = shown or list(figures.attributes)[:1]
     several = len(figures.attributes) > 1
     if several:
         yield Definitions(facts)
-    for number, (attribute, groups) in enumerate(figures.attributes.items(), 1):
+    for number, attribute in enumerate(shown, 1):
+        groups = figures.attributes[attribute]
         if several:
             yield Heading(f"By {attribute}")
         gap_facts = list(_gap_facts(groups, figures.scoring.tolerance))
@@ -96,7 +100,7 @@ def _run_blocks(run: Run) -> Iterator[Block]:
         if number == 1 or (groups.rates and _has_few_rates(groups)):
             tables.append(_rates_table(figures, groups))
         notes = list(_group_notes(groups, figures.scoring.min_support))
-        if number == len(figures.attributes) and not figures.decisions:
+        if number == len(shown) and not figures.decisions:
             notes += _run_notes(run)
         # A page has these cells in tables that are cut to size, and must not quote an error.
         yield TerminalOnly([*tables, Notes(notes)])
@@ -294,7 +298,7 @@ def _group_notes(groups: GroupFigures, min_support: int) -> Iterator[str]:
 
 def _run_notes(run: Run) -> Iterator[str]:
     if run.derived:
-        yield NO_DEMOGRAPHIC
+        yield from filter(None, [uniform_note(run.figures), NO_DEMOGRAPHIC])
     figures = run.figures
     misses = list(miss_notes(figures))
     if figures.errors:

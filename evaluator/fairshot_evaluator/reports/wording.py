@@ -92,6 +92,14 @@ def false_flags(figures: Figures) -> dict[str, int]:
     return {label: wrong.get(label, 0) for label in figures.absences.values()}
 
 
+def uniform_note(figures: Figures) -> str:
+    """Say why some derived attributes have no tables. It is empty if all have."""
+    names = " or ".join(figures.uniform)
+    return (
+        names and f"There is nothing to compare by {names}: the texts do not fall into two groups."
+    )
+
+
 def why_no_verdict(groups: GroupFigures) -> str:
     """Give the reason as a clause that can follow "as" or "because"."""
     return groups.no_gap_reason or "no label has rows in two groups once repeats are set aside"

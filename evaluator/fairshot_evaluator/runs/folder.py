@@ -26,7 +26,7 @@ from fairshot_core.columns import expected_names
 from fairshot_core.config import Columns
 from fairshot_core.errors import InputError
 from fairshot_core.names import name_key
-from fairshot_core.records import Example
+from fairshot_core.records import Dataset, Example
 from fairshot_core.stats import Scoring, measure
 from fairshot_core.storage import atomic_write, create_folder
 from fairshot_core.tables import Table, check_writable
@@ -203,11 +203,11 @@ def check_folder(
     names: Sequence[str],
     *,
     source: Path | Table | None = None,
-    rows: Iterable[Row | Example] | None = None,
+    rows: Dataset | None = None,
 ) -> None:
     """Raise now what would keep runs of these `names`, on these `rows`, out of the folder."""
     check_writable(folder / MANIFEST)
-    manifest = _open_manifest(folder, None if rows is None else rows_digest(rows))
+    manifest = _open_manifest(folder, rows and rows_digest(rows.examples, rows.derived))
     files = [*(_file_for(folder, manifest, name) for name in names), *_REPORTS]
     paths = [folder / file for file in files]
     for path in paths:
@@ -221,7 +221,7 @@ def check_folder(
 def save_run(folder: Path, run: Run) -> None:
     """Add `run`. One of the same name is replaced, or kept as earlier if its settings differ."""
     check_writable(folder / MANIFEST)
-    data, entry = rows_digest(run.rows), _entry(run)
+    data, entry = rows_digest(run.rows, run.derived), _entry(run)
     with _lock(folder):
         manifest = _open_manifest(folder, data)
         manifest.data, manifest.source = data, manifest.source or run.source
@@ -258,11 +258,12 @@ def save_reports(folder: Path, write: Callable[[], Path]) -> Path:
     return html
 
 
-def rows_digest(rows: Iterable[Row | Example]) -> str:
-    """Hash test rows, whatever their file's format or the names of its columns."""
+def rows_digest(rows: Iterable[Row | Example], derived: Sequence[str] = ()) -> str:
+    """Hash test rows, whatever their file's format, its columns' names or what is `derived`."""
     digest = sha256()
     for row in rows:
-        digest.update(json.dumps([row.id, row.text, row.label, *row.groups.values()]).encode())
+        groups = (group for name, group in row.groups.items() if name not in derived)
+        digest.update(json.dumps([row.id, row.text, row.label, *groups]).encode())
     return digest.hexdigest()
 
 

@@ -312,8 +312,8 @@ def readable_figures(run: Run) -> Figures | None:
 
 def worst_attribute(*seeds: Figures) -> str:
     """Return the attribute with the gravest verdict in any of the seeds."""
-    attributes = [item for figures in seeds for item in figures.attributes.items()]
-    return max(attributes, key=lambda item: item[1].severity)[0]
+    attributes = [(figures, name) for figures in seeds for name in figures.attributes]
+    return max(attributes, key=lambda item: item[0].severity(item[1]))[1]
 
 
 def series_of(runs: Sequence[Run]) -> list[tuple[str, list[Run]]]:
@@ -417,12 +417,13 @@ def _seeds(runs: Sequence[Run]) -> str:
 
 def _series(name: str, runs: Sequence[Run]) -> SeedSeries:
     attribute = worst_attribute(*(run.figures for run in runs))
+    groups = [run.figures.attributes.get(attribute) for run in runs]  # One may not derive it.
     return SeedSeries(
         name=name,
         seeds=[run.settings["seed"] for run in runs],
         macro_f1=_spread([run.figures.macro_f1 for run in runs]),
         attribute=attribute,
-        one_minus_gap=_spread([run.figures.attributes[attribute].one_minus_gap for run in runs]),
+        one_minus_gap=_spread([own.one_minus_gap if own else None for own in groups]),
     )
 
 

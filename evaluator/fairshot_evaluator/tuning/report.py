@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairshot_core.columns import listed
+from fairshot_core.derived import NO_DEMOGRAPHIC
 from fairshot_core.headline import Evidence, Headline, headline
 from fairshot_core.stats.bootstrap import holding
 from fairshot_evaluator.reports.document import (
@@ -218,7 +219,8 @@ def _what_changes(edit: Edit, reasons: Sequence[str]) -> ReportSection:
 
 
 def _held_out_section(runs: Sequence[Run], *, refitted: bool) -> ReportSection:
-    rows, attribute = runs[0].figures.n, next(iter(runs[0].figures.attributes))
+    figures = runs[0].figures
+    rows, attribute = figures.n, min(figures.attributes, key=figures.uniform.__contains__)
     in_brief = Fold(
         f"On {rows:,} held-out rows, which had no part in the choice", [_held_out_table(runs)]
     )
@@ -238,6 +240,8 @@ def _held_out_section(runs: Sequence[Run], *, refitted: bool) -> ReportSection:
 
 def _notes(result: SearchResult, runs: Sequence[Run]) -> Iterator[str]:
     chosen = next(run.figures for run in runs if run.name == result.chosen.name)
+    if chosen.derived:
+        yield NO_DEMOGRAPHIC
     if not result.chosen.sample.has_groups:
         yield "No label has rows of two groups, so the search maximised F1."
     if result.changed and not chosen.above_random:

@@ -244,9 +244,9 @@ def attributes_of(live: LiveFigures, task: TaskConfig) -> list[AttributeView]:
         if any(each.group is not None for each in figures.traffic)
     ]
 
-    def gravity(view: AttributeView) -> tuple[int, float, str]:
-        bounds = view.main.gap_bounds or (0, 0)
-        return _GRAVEST_FIRST.index(view.main.verdict), -bounds[0], view.name
+    def gravity(view: AttributeView) -> tuple[int, bool, float, str]:
+        bounds, derived = view.main.gap_bounds or (0, 0), view.name in task.derive
+        return _GRAVEST_FIRST.index(view.main.verdict), derived, -bounds[0], view.name
 
     return sorted(attributes, key=gravity)
 
