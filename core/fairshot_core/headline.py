@@ -246,7 +246,13 @@ def _no_labels(evidence: Evidence) -> Headline:
 
 
 def _volunteered(evidence: Evidence) -> Headline:
-    groups = listed(list(map(quoted, evidence.attributes[0].assessment.volunteered)))
+    first = evidence.attributes[0]
+    groups = listed(
+        [
+            texts_of(first.name, group) if first.name in DERIVABLE else quoted(group)
+            for group in first.assessment.volunteered
+        ]
+    )
     return Headline(
         "Nobody can tell yet who is served worse, since people chose which decisions to check for "
         f"{groups}.",
@@ -553,7 +559,8 @@ class _Pair:
         if not plan.cells:
             return "To settle it, measure again on a new sample of this size."
         first = min(plan.cells, key=lambda cell: (cell.label, cell.group) != own)
-        aim = "To settle it" if plan.within_tolerance else "To see whether the gap holds"
+        settles = plan.within_tolerance or evidence.shows_a_gap
+        aim = "To settle it" if settles else "To see whether the gap holds"
         return (
             f"{aim}, label about {counted(plan.more, 'more text')}, starting with "
             f"{texts_of(self.attribute.name, first.group)} {_kind(evidence, first.label)}."

@@ -195,7 +195,7 @@ def _check_limits(gates: Gates, run: Run) -> Iterator[GateCheck]:
             groups, scoring = run.figures.attributes[name], run.figures.scoring
             check = _check_max_gap(groups, gates.max_gap, gates, scoring)
             if name in run.figures.uniform:
-                reason = f"the texts do not fall into two groups. Leave {name} out of --derive."
+                reason = f"the texts form no two groups. Leave {name} out of --derive."
                 check = replace(check, reason=f"no gap can be computed, because {reason}")
             yield replace(check, attribute=name)
         if not gated:

@@ -426,10 +426,11 @@ def _print(sample: "ReviewSample", file: Path) -> None:
     from fairshot_evaluator.reports.terminal import as_text
     from fairshot_evaluator.reports.text import counted
 
-    several = len({attribute for attribute, _ in sample.sizes}) > 1
+    attributes = {attribute for attribute, _ in sample.sizes if attribute}
     rows = [
-        [(f"{attribute}: " if several else "") + (group or "(no group)"), f"{size:,}"]
+        [f"{attribute}: " * (len(attributes) > 1) + (group or "(no group)"), f"{size:,}"]
         for (attribute, group), size in sample.sizes.items()
+        if attribute or not attributes  # The draw from all requests lies within the others.
     ]
     out.print(as_text([DataTable.plain(["Group", "Texts"], rows)], out.width))
     say(f"\nWrote {counted(len(sample.rows), 'row')} to {file}.")

@@ -267,3 +267,29 @@ def test_an_audit_puts_the_recorded_groups_impact_ratio_in_words(cli, tmp_path, 
     # Each sex gets 25 refunds in 80, while German gets a quarter of English's.
     assert "The lowest impact ratio for “refund” is 1.00" in shown
     assert "the ratios by language, script and length are in the tables only" in shown
+
+
+def test_a_review_by_a_recorded_group_is_a_random_sample_for_derived_ones_too(
+    cli, tmp_path, upstream
+):
+    config = write_config(tmp_path, upstream.url, task=DERIVE, pool=UNGROUPED_POOL)
+    with running(config) as proxy:
+        texts = [{"text": row["text"], "group": row["sex"]} for row in ROWS]
+        proxy.http.post("/v1/classify", json={"input": texts}).raise_for_status()
+    cli("review", "tickets", "--sample", "20", "--out", "drawn.csv")
+    sheet = read_table(Path("drawn.csv"))
+    at = sheet.columns.index("label")
+    rows = [[*row[:at], "billing", *row[at + 1 :]] for row in sheet.rows]
+    write_table(Path("filled.csv"), sheet.columns, rows)
+    assert (len(rows), cli("feedback", "filled.csv").code) == (40, 0)
+    with running(config) as proxy:
+        assert proxy.metric("fairshot_review_needed", group="German") == 0
+        page = proxy.http.get("/dashboard").text
+    # All texts are in one script, which therefore gets no tab.
+    assert ("attribute=language" in page, "attribute=script" in page) == (True, False)
+
+
+def test_a_gap_between_languages_opens_the_report_rather_than_a_slice(cli):
+    write_rows("p.csv", ("text", "label", "prediction"))
+    ran = cli("score", "p.csv", "--derive", "language", "--tolerance", "0.7")
+    assert ("gap-detected" in ran.stdout, ran.stdout[:17]) == (True, "Texts in “German”")

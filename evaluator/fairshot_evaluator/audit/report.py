@@ -360,8 +360,8 @@ def _feedback_cautions(part: AuditPart, scope: AuditScope) -> Iterator[str]:
         yield f"{rests}."
     elif used == total.sampled:
         yield (
-            f"{rests}, all from random samples. Those are drawn for each group, so figures over "
-            "all groups, such as macro-F1, weigh small groups more than the traffic does."
+            f"{rests}, all from random samples. Where those are drawn for each group, figures "
+            "over all groups, such as macro-F1, weigh small groups more than the traffic does."
         )
     else:
         yield (

@@ -96,7 +96,7 @@ def uniform_note(figures: Figures) -> str:
     """Say why some derived attributes have no tables. It is empty if all have."""
     names = " or ".join(figures.uniform)
     return (
-        names and f"There is nothing to compare by {names}: the texts do not fall into two groups."
+        names and f"There is nothing to compare by {names}: the labelled texts form no two groups."
     )
 
 

@@ -237,18 +237,27 @@ class SetupComparison:
 
 
 def attributes_of(live: LiveFigures, task: TaskConfig) -> list[AttributeView]:
-    """A view of each attribute that has a group, with the gravest verdict first."""
+    """A view of each attribute that has a group, with the gravest verdict first.
+
+    A derived one with a single group is left out, if there are others.
+    """
     attributes = [
         AttributeView.of(name, figures, task)
         for name, figures in live.attributes.items()
         if any(each.group is not None for each in figures.traffic)
     ]
 
+    def says_nothing(view: AttributeView) -> bool:
+        groups = {each.group for each in view.figures.traffic} - {None}
+        return view.name in task.derive and len(groups) < 2
+
     def gravity(view: AttributeView) -> tuple[int, bool, float, str]:
         bounds, derived = view.main.gap_bounds or (0, 0), view.name in task.derive
         return _GRAVEST_FIRST.index(view.main.verdict), derived, -bounds[0], view.name
 
-    return sorted(attributes, key=gravity)
+    return sorted(
+        [view for view in attributes if not says_nothing(view)] or attributes, key=gravity
+    )
 
 
 def headlines(

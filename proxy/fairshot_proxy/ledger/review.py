@@ -157,8 +157,9 @@ class _Strata:
                 raise InputError(f"--by: {unknown('attribute', name, known)}")
         self._spec = spec
         # A draw from all requests is random within every derived group, and keeps their shares.
-        given = [name for name in known if name not in spec.groups.derived]
-        self._attributes = sorted(set(map(name_key, wanted))) or given or [UNGROUPED]
+        # Beside other draws it adds few texts or none, since the first of all lead their groups.
+        usual = {UNGROUPED if name in spec.groups.derived else name for name in known}
+        self._attributes = sorted(set(map(name_key, wanted)) or usual) or [UNGROUPED]
         self._max_groups = max_groups
         self._keys: dict[str, list[_Key]] = {}
         self.spellings: dict[_Key, Stratum] = {}
