@@ -64,7 +64,7 @@ def test_a_gap_of_unsettled_size():
     finding, certainty, step = said(rows)
     assert "“B” are served worse" in finding and "18 get “toxic” instead, against 5" in finding
     assert re.search("but the size is unsettled: .* [67] to 1[89] in 100", certainty)
-    assert re.fullmatch(r".* the gap holds, label about [\d,]+ more texts, .* “B” .* “fine”.", step)
+    assert re.fullmatch(r"To settle it, label about [\d,]+ more texts, .* “B” .* “fine”.", step)
 
 
 def test_too_few_rows_accuse_nobody():
