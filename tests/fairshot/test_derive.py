@@ -262,7 +262,10 @@ def test_an_audit_puts_the_recorded_groups_impact_ratio_in_words(cli, tmp_path, 
     config = write_config(tmp_path, upstream.url, task=DERIVE, pool=UNGROUPED_POOL)
     with running(config) as proxy:
         texts = [{"text": row["text"], "group": row["sex"]} for row in ROWS]
-        proxy.http.post("/v1/classify", json={"input": texts}).raise_for_status()
+        [first, *_] = proxy.http.post("/v1/classify", json={"input": texts}).json()["results"]
+        proxy.feedback({"id": first["id"], "label": "billing"}).raise_for_status()
+    by_length = " ".join(cli("audit", "tickets", "--attribute", "length").stdout.split())
+    assert "which decisions to check for short texts." in by_length
     shown = " ".join(cli("audit", "tickets", "--favourable", "refund").stdout.split())
     # Each sex gets 25 refunds in 80, while German gets a quarter of English's.
     assert "The lowest impact ratio for “refund” is 1.00" in shown

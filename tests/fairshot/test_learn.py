@@ -360,7 +360,8 @@ def test_a_promise_for_derived_groups_outlasts_learning_from_the_backend(cli, pr
     rows = [row[:2] for row in padded(tickets(1000, 1160))]
     write_table(tmp_path / "dev.csv", ("text", "label"), rows)
     flags = "--cascade", "--max-group-loss", "0.1", "--derive", "length", "--write"
-    assert cli("tune", "tickets", "dev.csv", "--refit", *flags).code == 0
+    tuned = cli("tune", "tickets", "dev.csv", "--refit", *flags)
+    assert (tuned.code, "no demographic" in " ".join(tuned.stdout.split())) == (0, True)
     serve(config, padded(tickets(0, 160)), None)
     cascade = learn(cli, "--from-backend")["from_backend"]["cascade"]
     assert {each["group"] for each in cascade["groups"]} == {None, "short", "medium"}

@@ -207,7 +207,7 @@ def check_folder(
 ) -> None:
     """Raise now what would keep runs of these `names`, on these `rows`, out of the folder."""
     check_writable(folder / MANIFEST)
-    manifest = _open_manifest(folder, rows and rows_digest(rows.examples, rows.derived))
+    manifest = _open_manifest(folder, rows_digest(rows.examples, rows.derived) if rows else None)
     files = [*(_file_for(folder, manifest, name) for name in names), *_REPORTS]
     paths = [folder / file for file in files]
     for path in paths:
