@@ -214,7 +214,8 @@ def _choose(candidates: Sequence[_Candidate], evidence: Evidence) -> list[_Candi
         tested = evidence.test(candidate.question, candidate.members, unexplained)
         # Each that is chosen takes a part of the others' chance to be confirmed.
         flukes = _FLUKES if candidate.question.label is None else _FLUKES_IN_A_LABEL
-        promising = tested.p_value <= min(_PROMISING, flukes / candidate.rivals)
+        bar = _CLEAR if candidate.trait and candidate.trait.is_range else _PROMISING
+        promising = tested.p_value <= min(bar, flukes / candidate.rivals)
         if promising and tested.errors - tested.expected >= _LEAST_GAP * tested.rows:
             chosen.append(candidate)
             unexplained = unexplained & ~candidate.members
