@@ -55,7 +55,7 @@ def warm(case: Case) -> None:
 
 def measure(case: Case, backend: InstantBackend, seconds: int, *, warming: bool = True) -> Figures:
     server, pid = case.server, case.server.process.pid
-    if warming:
+    if warming or case.hits:  # LiteLLM's entries expire between rounds.
         warm(case)
     sound = partial(sound_rows, server.folder, hits=case.hits, asks=case.asks)
     recorded = sound if case.recorded else lambda: 0

@@ -53,7 +53,7 @@ class Judged:
         return {label: known.get(label, 0.0) for label in labels}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TextParser:
     """Makes one HTTP request's texts into requests for a task."""
 
@@ -61,6 +61,8 @@ class TextParser:
     caller: Caller
     signer: Signer
     response_ids: ResponseIds
+    _plain: tuple[RequestOptions, ClassifyRequest] | None = None
+    """The last request that differs from others with its options in nothing but its text."""
 
     def parse(self, text: str, options: RequestOptions) -> ClassifyRequest:
         """Raises ApiError if the task cannot take the text."""
@@ -79,9 +81,15 @@ class TextParser:
             warn_rarely("request_file", f"Task {setup.name}: {error}")
             message = "The task's `request` file cannot be used. The proxy's log says why."
             raise GatewayError(500, "internal_error", message) from None
+        reply_id = self.signer.new_id(setup.name)
+        if self._plain and self._plain[0] is options:  # It spares a fifth of a pool answer.
+            return replace(self._plain[1], id=reply_id, text=text, body=body)
         adapter = GenerationAdapter(WIRES[route[1:]], body, self.caller, self.response_ids)
-        request = adapter.parse(setup, options, self.signer.new_id(setup.name))
-        return replace(request, text=text, label_only=True, wants_more=False)
+        request = adapter.parse(setup, options, reply_id)
+        request = replace(request, text=text, label_only=True, wants_more=False)
+        if not (setup.template or setup.pattern or request.shape):
+            self._plain = options, request
+        return request
 
     def _fields(self, text: str) -> dict[str, str]:
         """The values of the task's `input`, where its prompt has a place for each."""

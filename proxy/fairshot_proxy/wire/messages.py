@@ -138,13 +138,16 @@ def _last_user_position(messages: Any) -> int | None:
     if isinstance(messages, list):
         for position in reversed(range(len(messages))):
             message = as_object(messages[position])
-            # Anthropic's API sends a tool's result in the user's name.
-            kinds = {
-                part.get("type") == "tool_result" for part in as_objects(message.get("content"))
-            }
-            if message.get("role") == "user" and kinds != {True}:
+            if message.get("role") == "user" and not _has_only_results(message.get("content")):
                 return position
     return None
+
+
+def _has_only_results(content: Any) -> bool:
+    """Anthropic's API sends a tool's result in the user's name."""
+    if not isinstance(content, list):
+        return False
+    return {part.get("type") == "tool_result" for part in as_objects(content)} == {True}
 
 
 def _wrap(content: str | list[Any], prompt: Prompt) -> str | list[Any]:

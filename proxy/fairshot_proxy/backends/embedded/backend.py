@@ -43,7 +43,7 @@ class EmbeddedBackend(Backend):
         folder = Path(self._name)
         return [content_of(folder)] if folder.is_dir() else [self._name, []]
 
-    @property
+    @cached_property
     def model(self) -> str:
         """The model's name without its parent folder, which is not the caller's business."""
         folder = Path(self._name)
