@@ -28,7 +28,7 @@ _NO = (
     r"no|not|non|none|never|false|hardly|without|nee|niet|geen|nein|nicht|kein\w*|pas|não|nie|nej"
     r"|inte|ikke|ei|ne|nem|nu|değil\w*|hayır|không|tidak|bukan|не|нет|ні|όχι|δεν|لا|ليس|غير|לא"
 )
-DENIAL = re.compile(rf"\b(?:{_NO})\b|[不非否没無]|ない|除外|排除|ไม่|아[니닙님]|नही")
+_DENIAL = re.compile(rf"\b(?:{_NO})\b|[不非否没無]|ない|除外|排除|ไม่|아[니닙님]|नही")
 _OPENS_WITH_NO = re.compile(rf"(?:{_NO}|否|不是|いいえ)(?:$|[,.!，。])")
 _CROSSED_OUT = re.compile(r"\[ \]|[❌❎✗✘✖🚫⛔☐❓]")
 
@@ -84,7 +84,7 @@ class _Line:
     @property
     def promises_label(self) -> bool:
         first = self.heading.partition(" ")[0]
-        doubtful = OTHER_HEADING.fullmatch(first) or DENIAL.search(self.heading)
+        doubtful = OTHER_HEADING.fullmatch(first) or _DENIAL.search(self.heading)
         return bool(re.fullmatch(_LABEL_HEADING, self.heading) and not doubtful)
 
     @property
@@ -100,7 +100,7 @@ class _Line:
             return True
         # In scripts without spaces, it is the bytes that tell.
         words = len(said.split()) if len(said.encode()) <= 24 else 0
-        denies = 0 < words <= 3 and DENIAL.search(said) and not said.startswith("no ")
+        denies = 0 < words <= 3 and _DENIAL.search(said) and not said.startswith("no ")
         return bool(denies or (words == 1 and not self.heading and not re.search(r"\d", said)))
 
 
@@ -179,7 +179,7 @@ class PlainReader:
         remark = _REMARK.search(text)
         label = self.whole(text[: remark.start()] if remark else text)
         gloss = (remark[1] or remark[2]).casefold() if remark else ""
-        doubted = DENIAL.search(gloss) or "?" in gloss or self._prose.names_another(gloss, label)
+        doubted = _DENIAL.search(gloss) or "?" in gloss or self._prose.names_another(gloss, label)
         return None if doubted else label
 
     def _is_sure(self, line: _Line, lines: Sequence[_Line]) -> bool:
@@ -200,7 +200,7 @@ class PlainReader:
         ]
         if line in numbers and len(numbers) > 1:
             return False
-        return _is_term(line.heading) and not (line.is_aside or DENIAL.search(line.heading))
+        return _is_term(line.heading) and not (line.is_aside or _DENIAL.search(line.heading))
 
     def _on_scale(self, text: str) -> str | None:
         """The label in "4/5", "4 out of 5" or "4 Sterne"."""
@@ -209,7 +209,7 @@ class PlainReader:
         text = self._without_scale(text.casefold())
         if found := _NUMBER_WITH_UNIT.fullmatch(text):
             unit = found[2] or found[3]
-            doubtful = " " in unit or DENIAL.search(unit) or _NO_UNIT.search(unit)
+            doubtful = " " in unit or _DENIAL.search(unit) or _NO_UNIT.search(unit)
             text = found[1] if _is_term(unit) and not doubtful else ""
         return self._vocabulary.label_for(text)
 
