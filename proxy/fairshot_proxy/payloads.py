@@ -1,6 +1,7 @@
 """JSON from callers and backends, neither of which can be trusted to send the right shape."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import orjson
@@ -61,6 +62,13 @@ def as_text(value: Any) -> str:
 
 def as_count(value: Any) -> int:
     return value if type(value) is int and 0 <= value < 2**31 else 0
+
+
+def value_at(document: Any, path: Sequence[str]) -> Any:
+    """The value under these nested keys, or None if there is none."""
+    for key in path:
+        document = as_object(document).get(key)
+    return document
 
 
 def without(document: Json, *keys: str) -> Json:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fairshot_core.api import Json
-from fairshot_proxy.payloads import as_object, parse_object
+from fairshot_proxy.payloads import parse_object, value_at
 from fairshot_proxy.prompts.plain import (
     APPLIES_KEYS,
     DECORATION,
@@ -132,8 +132,7 @@ class LabelReader:
         return self._plain.read(text)
 
     def _in_field(self, document: Any, path: Sequence[str]) -> str | None:
-        for key in path:
-            document = as_object(document).get(key)
+        document = value_at(document, path)
         if isinstance(document, str):
             return self._plain.whole(document)
         return self._vocabulary.label_for_value(document)

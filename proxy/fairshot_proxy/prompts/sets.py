@@ -8,13 +8,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fairshot_core.api import AnswerShape, FieldPath, Json
-from fairshot_proxy.payloads import as_object, as_text, parse
-from fairshot_proxy.prompts.plain import (
-    APPLIES_KEYS,
-    NEXT_EXAMPLE,
-    SET_KEYS,
-)
+from fairshot_core.api import AnswerShape, Json
+from fairshot_proxy.payloads import as_text, parse, value_at
+from fairshot_proxy.prompts.plain import APPLIES_KEYS, NEXT_EXAMPLE, SET_KEYS
 from fairshot_proxy.prompts.prose import RETRACTION
 from fairshot_proxy.prompts.reader import MAX_ANSWER_LENGTH, object_in, without_thoughts
 from fairshot_proxy.prompts.shapes import SetShape
@@ -116,11 +112,11 @@ class SetReader:
             if self._reports_a_failure(document):
                 return None
             if isinstance(shape, SetShape) and shape.flags:
-                flags = {label: _at(document, path) for label, path in shape.flags.items()}
+                flags = {label: value_at(document, path) for label, path in shape.flags.items()}
                 known = all(isinstance(flag, bool) for flag in flags.values())
                 return self._cell(label for label in flags if flags[label]) if known else None
             if shape and shape.read_path:
-                return self.in_value(_at(document, shape.read_path))
+                return self.in_value(value_at(document, shape.read_path))
             return self._in_document(document, by_name_only=is_tool_call)
         if is_tool_call:
             return None
@@ -220,9 +216,3 @@ def _only_explains(rest: str, *, doubts: bool) -> bool:
 
 def _heads_labels(heading: str) -> bool:
     return bool(_HEADING.fullmatch(spoken(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading))))
-
-
-def _at(document: Any, path: FieldPath) -> Any:
-    for key in path:
-        document = as_object(document).get(key)
-    return document
