@@ -12,7 +12,7 @@ from fairshot_proxy.payloads import as_object
 from fairshot_proxy.prompts.reader import object_in, without_thoughts
 from fairshot_proxy.prompts.sets import SetReader
 from fairshot_proxy.prompts.shapes import SetShape, label_values, write_answer
-from fairshot_proxy.prompts.vocabulary import Vocabulary
+from fairshot_proxy.prompts.vocabulary import Vocabulary, split_camel_case
 
 _MAX_FIELDS = 64
 _NEW_REASON = "Decided from labelled examples."
@@ -243,7 +243,7 @@ def _fields(document: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath, A
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
+    return re.findall(r"[^\W_]+", split_camel_case(text).casefold())
 
 
 def _on_scale_of(probability: float, like: Any, options: Sequence[Any]) -> Any:

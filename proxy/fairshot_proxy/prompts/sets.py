@@ -14,7 +14,7 @@ from fairshot_proxy.prompts.plain import APPLIES_KEYS, NEXT_EXAMPLE, SET_KEYS
 from fairshot_proxy.prompts.prose import RETRACTION
 from fairshot_proxy.prompts.reader import MAX_ANSWER_LENGTH, object_in, without_thoughts
 from fairshot_proxy.prompts.shapes import SetShape
-from fairshot_proxy.prompts.vocabulary import Vocabulary, spoken
+from fairshot_proxy.prompts.vocabulary import Vocabulary, split_camel_case, spoken
 from fairshot_proxy.wire.base import Answer
 
 _MARKUP = re.compile(r"[*`\"“”„«»]|(?<!\w)['‘’_]|['‘’_](?!\w)")
@@ -215,4 +215,4 @@ def _only_explains(rest: str, *, doubts: bool) -> bool:
 
 
 def _heads_labels(heading: str) -> bool:
-    return bool(_HEADING.fullmatch(spoken(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading))))
+    return bool(_HEADING.fullmatch(spoken(split_camel_case(heading))))

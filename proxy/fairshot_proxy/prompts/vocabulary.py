@@ -17,6 +17,11 @@ def spoken(words: str) -> str:
     return _JOINER.sub(" ", name_key(words))
 
 
+def split_camel_case(name: str) -> str:
+    """`isSpam` as `is Spam`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+
+
 class Vocabulary:
     """A task's labels, the word that shots answer with for each, and their synonyms."""
 
@@ -78,7 +83,7 @@ class Vocabulary:
 
     def label_for_flag(self, key: str) -> str | None:
         """The label that a boolean such as `spam` or `is_spam` is true of."""
-        words = spoken(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key))
+        words = spoken(split_camel_case(key))
         return self.label_for(key) or self.label_for(re.sub(r"^(?:is|has|contains) ", "", words))
 
     def begun_by(self, start: str) -> set[str]:
