@@ -79,7 +79,7 @@ def chat_as_request(body: Json) -> Json:
     translated = {
         "system": "\n".join(messages.system_texts(given)),
         "messages": [
-            _turn(each) for each in given if each.get("role") not in ("system", "developer")
+            _turn(each) for each in given if each.get("role") not in messages.SYSTEM_ROLES
         ],
         "max_tokens": next(filter(None, map(body.get, TOKEN_LIMITS)), _DEFAULT_MAX_TOKENS),
         "stop_sequences": [stop] if isinstance(stop, str) else stop,

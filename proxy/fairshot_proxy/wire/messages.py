@@ -9,6 +9,7 @@ from fairshot_proxy.wire.base import OutputFormat, Prompt
 
 DONE = "Done."
 """What the assistant says after a shot's tool call has had its result."""
+SYSTEM_ROLES = ("system", "developer")
 
 _TEXT_PARTS = ("text", "input_text", "output_text")
 
@@ -38,7 +39,7 @@ def system_texts(messages: Any) -> list[str]:
     return [
         text_of(message.get("content"))
         for message in as_objects(messages)
-        if message.get("role") in ("system", "developer")
+        if message.get("role") in SYSTEM_ROLES
     ]
 
 
@@ -49,7 +50,7 @@ def texts(messages: Any) -> list[str]:
 def earlier_turns(messages: Any) -> list[tuple[str, str]]:
     earlier = as_objects(messages[: _last_user_position(messages) or 0])
     turns = [(as_text(message.get("role")), text_of(message.get("content"))) for message in earlier]
-    return [(role, text) for role, text in turns if role not in ("system", "developer")]
+    return [(role, text) for role, text in turns if role not in SYSTEM_ROLES]
 
 
 def has_attachments(messages: Any) -> bool:
@@ -67,7 +68,7 @@ def wants_more(messages: Any, body: Json) -> bool:
     if tools and choice in (None, "auto"):
         return True
     later = as_objects(messages[(_last_user_position(messages) or 0) + 1 :])
-    return any(message.get("role") not in ("system", "developer") for message in later)
+    return any(message.get("role") not in SYSTEM_ROLES for message in later)
 
 
 def input_of(call: Json) -> str:
