@@ -9,7 +9,7 @@ from fairshot_core.config import Limits
 from fairshot_proxy.errors import ApiError, FilteredError, invalid_request, over_limit
 from fairshot_proxy.payloads import as_text, without
 from fairshot_proxy.protocols.extension import RequestOptions, parse_options
-from fairshot_proxy.protocols.texts import Judged, TextParser
+from fairshot_proxy.protocols.texts import Judged, TextParser, check_count
 
 _KEYS = ("input", "task", "model", "fairshot")
 _ITEM_KEYS = ("group", "reference")
@@ -34,10 +34,7 @@ class ClassifyAdapter:
             or not isinstance(body.get("task", ""), str | None)
         ):
             raise invalid_request('Send {"task": NAME, "input": TEXT or [TEXT, ...]}, and no more.')
-        if len(items) > limits.classify_items:
-            raise over_limit(
-                400, "Too many texts in one call", "classify_items", limits.classify_items
-            )
+        check_count(len(items), limits)
         return cls(as_text(body.get("task") or body.get("model")), items, parse_options(body))
 
     def parse(self, parser: TextParser, limits: Limits) -> list[ClassifyRequest | ApiError]:

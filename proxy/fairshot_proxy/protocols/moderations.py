@@ -15,7 +15,7 @@ from fairshot_core.names import name_key
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.errors import invalid_reply, invalid_request, over_limit, unsupported
 from fairshot_proxy.payloads import as_object, as_objects, as_text
-from fairshot_proxy.protocols.texts import Judged
+from fairshot_proxy.protocols.texts import Judged, check_count
 from fairshot_proxy.wire.messages import is_text_part, text_of
 
 STANDARD = (
@@ -40,10 +40,7 @@ class ModerationAdapter:
         """Raises RefusedError if the request is not valid."""
         if (texts := texts_in(body)) is None:
             raise invalid_request("`input` must be a text, a list of texts or of parts.", "input")
-        if len(texts) > limits.classify_items:
-            raise over_limit(
-                400, "Too many texts in one call", "classify_items", limits.classify_items
-            )
+        check_count(len(texts), limits)
         if any(len(text.encode()) > limits.task_body_bytes for text in texts):
             raise over_limit(413, "A text is too long", "task_body_bytes", limits.task_body_bytes)
         return cls(setup, body, texts, not all(map(is_text_part, as_objects(body["input"]))))

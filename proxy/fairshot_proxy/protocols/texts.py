@@ -7,11 +7,12 @@ certified holds for it too.
 from dataclasses import dataclass, replace
 
 from fairshot_core.api import Caller, ClassifyRequest, Decision, Json, Scores
+from fairshot_core.config import Limits
 from fairshot_core.errors import FairshotError
 from fairshot_core.records import Item
 from fairshot_core.requests import build_request
 from fairshot_proxy.engine.setup import Setup
-from fairshot_proxy.errors import ApiError, GatewayError, invalid_request
+from fairshot_proxy.errors import ApiError, GatewayError, invalid_request, over_limit
 from fairshot_proxy.logs import warn_rarely
 from fairshot_proxy.prompts.writer import MatchPattern
 from fairshot_proxy.protocols.extension import RequestOptions, decision_field
@@ -99,3 +100,9 @@ class TextParser:
         if (fields := MatchPattern(task.input, None).fields_in(text)) is None:
             raise invalid_request(f"Write the text as the task's `input` has it: {task.input}")
         return fields
+
+
+def check_count(texts: int, limits: Limits) -> None:
+    """Raise a 400 if one call has too many texts."""
+    if texts > limits.classify_items:
+        raise over_limit(400, "Too many texts in one call", "classify_items", limits.classify_items)
