@@ -5,7 +5,7 @@ comes from the backend's moderation route. Without that it is listed as unchecke
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -34,6 +34,8 @@ class ModerationAdapter:
     texts: Sequence[str]
     """One for each result. A list of parts is one input, whose text may be empty."""
     has_images: bool
+    categories: Mapping[str, str]
+    """For each of the task's labels."""
 
     @classmethod
     def of(cls, setup: Setup, body: Json, limits: Limits) -> Self:
@@ -43,12 +45,13 @@ class ModerationAdapter:
         check_count(len(texts), limits)
         if any(len(text.encode()) > limits.task_body_bytes for text in texts):
             raise over_limit(413, "A text is too long", "task_body_bytes", limits.task_body_bytes)
-        return cls(setup, body, texts, not all(map(is_text_part, as_objects(body["input"]))))
+        has_images = not all(map(is_text_part, as_objects(body["input"])))
+        return cls(setup, body, texts, has_images, _categories(setup.vocabulary.labels))
 
     @property
     def for_the_backend(self) -> Json | None:
         """The request for the backend's own moderation route, if anything is left to ask it."""
-        if not (self.has_images or set(STANDARD) - set(self._categories.values())):
+        if not (self.has_images or set(STANDARD) - set(self.categories.values())):
             return None
         model = self.body.get("model")
         named = {} if model in (None, self.setup.name) else {"model": model}
@@ -81,15 +84,9 @@ class ModerationAdapter:
             "fairshot": alone | unchecked,
         }
 
-    @property
-    def _categories(self) -> dict[str, str]:
-        """Each label's category: OpenAI's, if it is that but for case and punctuation."""
-        standard = {_words(name): name for name in STANDARD}
-        return {label: standard.get(_words(label), label) for label in self.setup.vocabulary.labels}
-
     def _result(self, judged: Judged | None, theirs: Json) -> Json:
         """`judged` is None for an input with no text, which has none of the task's labels."""
-        own, blocked = self._categories, bool(judged and judged.blocked)
+        own, blocked = self.categories, bool(judged and judged.blocked)
         names = list(dict.fromkeys([*STANDARD, *own.values()]))
         found: dict[str, bool] = dict.fromkeys(names, False)
         scores: dict[str, Any] = dict.fromkeys(names, 0.0)
@@ -143,6 +140,12 @@ def texts_in(body: Json) -> list[str] | None:
     if all(isinstance(each, str) for each in given):
         return given
     return [text_of(given)] if all(isinstance(each, dict) for each in given) else None
+
+
+def _categories(labels: Iterable[str]) -> dict[str, str]:
+    """Each label's category: OpenAI's, if it is that but for case and punctuation."""
+    standard = {_words(name): name for name in STANDARD}
+    return {label: standard.get(_words(label), label) for label in labels}
 
 
 def _words(name: str) -> str:
