@@ -100,7 +100,7 @@ class CompatibleBackend(Backend):
         self._proxy = None if direct else getproxies().get(self._base.scheme)
         self._is_openai = bool(_OPENAI.fullmatch(str(self._base.origin())))
         self._is_anthropic = str(self._base.origin()) == _ANTHROPIC
-        self._found_missing: dict[str, float] = {}
+        self._missing_until: dict[str, float] = {}
 
     @property
     def takes_callers_key(self) -> bool:
@@ -122,7 +122,7 @@ class CompatibleBackend(Backend):
 
     async def post(self, route: Route, body: Json, caller: Caller) -> Json | None:
         listed = self.config.routes
-        if (listed and route not in listed) or time.monotonic() < self._found_missing.get(route, 0):
+        if (listed and route not in listed) or self._is_missing(route):
             return None
         async with self.slot():
             try:
@@ -134,7 +134,7 @@ class CompatibleBackend(Backend):
                     or "model" in str(error.detail.get("code"))
                 ):
                     raise
-        self._found_missing[route] = time.monotonic() + _MISSING_SECONDS
+        self._note_missing(route)
         return None
 
     async def _post(
@@ -203,7 +203,7 @@ class CompatibleBackend(Backend):
         if listed:
             return await self._by_chat(call)
         # A 404 may have had another cause, so it is believed only briefly, and never refuses.
-        if time.monotonic() < self._found_missing.get(route, 0):
+        if self._is_missing(route):
             with suppress(RefusedError):
                 return await self._by_chat(call)
         try:
@@ -218,14 +218,14 @@ class CompatibleBackend(Backend):
                 if call.wire is MESSAGES and error.detail.get("type") != "not_found_error":
                     raise
                 raise error from None
-        self._found_missing[route] = time.monotonic() + _MISSING_SECONDS
+        self._note_missing(route)
         return completion
 
     async def _chat(self, call: Call, relay: Relay | None) -> Completion:
         """By the chat route, unless this is a server that has only Anthropic's."""
         listed = self.config.routes or ()
         known = "messages" in listed and "chat" not in listed
-        if not (known or time.monotonic() < self._found_missing.get(CHAT.name, 0)):
+        if not (known or self._is_missing(CHAT.name)):
             try:
                 return await self._by_own_route(call, relay)
             except BackendError as error:
@@ -233,8 +233,14 @@ class CompatibleBackend(Backend):
                     raise
         as_messages = replace(call, wire=MESSAGES, body=chat_as_request(call.body))
         completion = await self._by_own_route(as_messages, None)
-        self._found_missing[CHAT.name] = time.monotonic() + _MISSING_SECONDS
+        self._note_missing(CHAT.name)
         return replace(completion, reply=reply_as_chat(completion.reply))
+
+    def _is_missing(self, route: str) -> bool:
+        return time.monotonic() < self._missing_until.get(route, 0)
+
+    def _note_missing(self, route: str) -> None:
+        self._missing_until[route] = time.monotonic() + _MISSING_SECONDS
 
     async def _send(self, call: Call, relay: Relay | None) -> Completion:
         content = orjson.dumps(call.body | {"model": self.model})
