@@ -19,6 +19,8 @@ from fairshot_proxy.ledger.setups import SeenSetup, setup_names, versions_of
 from fairshot_proxy.ledger.store import Ledger
 from fairshot_proxy.ledger.tallies import Tallies
 from fairshot_proxy.monitoring.figures import (
+    GroupTraffic,
+    Shown,
     as_counts,
     shown_groups,
     texts_that_count,
@@ -60,10 +62,7 @@ def trend(
                 by_period[min(int((row.time - since) / length), periods - 1)].append(row)
         for at, rows in by_period.items():
             counted[at].update(tallies.of_texts(rows))
-    with ledger.reading() as transaction:
-        window = tallies.read(transaction, spec.name)
-    shown = shown_groups(window, spec, max_groups)
-    traffic = traffic_by_group(window, spec, shown)
+    shown, traffic = _groups_in_window(ledger, spec, max_groups)
     del shown[UNGROUPED, ""]
 
     def period(at: int) -> TrendPeriod:
@@ -114,10 +113,7 @@ def served_setups(ledger: Ledger, spec: TaskSpec, config: Config) -> list[Served
             by_setup[setups.get(row.id)].append(row)
         for setup, rows in by_setup.items():
             counted[setup].update(tallies.of_texts(rows))
-    with ledger.reading() as transaction:
-        window = tallies.read(transaction, spec.name)
-    shown = shown_groups(window, spec, config.limits.groups)
-    traffic = traffic_by_group(window, spec, shown)
+    shown, traffic = _groups_in_window(ledger, spec, config.limits.groups)
 
     def served(span: Any) -> ServedSetup:
         texts = texts_that_count(counted[span.setup], spec, shown, traffic).items()
@@ -237,6 +233,15 @@ def _read(spec: TaskSpec, config: Config, ledger: Ledger) -> LedgerScan:
     quick = saved.requests <= _QUICK_PREDICTIONS and now - started < _PAGE_TIMEOUT_SECONDS
     rest = 0 if quick else _REST_PER_SECOND * (now - started)
     return LedgerScan(periods, saved, dict(routing), setups, taught, started, now + rest)
+
+
+def _groups_in_window(
+    ledger: Ledger, spec: TaskSpec, max_groups: int
+) -> tuple[Shown, dict[str, list[GroupTraffic]]]:
+    with ledger.reading() as transaction:
+        window = tallies.read(transaction, spec.name)
+    shown = shown_groups(window, spec, max_groups)
+    return shown, traffic_by_group(window, spec, shown)
 
 
 def _shares_right(texts: Sequence[Tally]) -> dict[str | None, Share]:
