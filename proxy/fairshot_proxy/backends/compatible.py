@@ -244,11 +244,8 @@ class CompatibleBackend(Backend):
 
     async def _send(self, call: Call, relay: Relay | None) -> Completion:
         content = orjson.dumps(call.body | {"model": self.model})
-        path, caller, stream = (
-            call.wire.path,
-            _sending_json(call.caller),
-            bool(call.body.get("stream")),
-        )
+        path, caller = call.wire.path, _sending_json(call.caller)
+        stream = bool(call.body.get("stream"))
         async with self.request("POST", path, content, caller, may_stream=stream) as response:
             if response.status >= 400:
                 raise await self.error_from(response, call.shot_texts)

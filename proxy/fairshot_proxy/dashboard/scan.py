@@ -105,10 +105,8 @@ def served_setups(ledger: Ledger, spec: TaskSpec, config: Config) -> list[Served
     names = setup_names(ledger, spec.name, seen, versions_of(config.state, spec.name))
     counted = defaultdict[str | None, Tallies](Tallies)
     for page in queries.judged(ledger, spec.name) if len(spans) > 1 else ():
-        setups, by_setup = (
-            queries.setup_of_each(ledger, (row.id for row in page)),
-            defaultdict(list),
-        )
+        setups = queries.setup_of_each(ledger, (row.id for row in page))
+        by_setup = defaultdict(list)
         for row in page:
             by_setup[setups.get(row.id)].append(row)
         for setup, rows in by_setup.items():

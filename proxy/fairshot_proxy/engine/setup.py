@@ -39,13 +39,8 @@ _NOT_CERTIFIED = (
 
 # The settings that are left out of the hash. A new one is in it until it is listed here.
 _NOT_HASHED = {
-    *(
-        "pool",
-        "learned",
-        "columns",
-        "embedder",
-        "groups",
-    ),  # The pool's fingerprint has their effect.
+    # The pool's fingerprint has the effect of these.
+    *("pool", "learned", "columns", "embedder", "groups"),
     *("backend", "strategy", "rule"),  # What they name is hashed in their place.
     *("request", "rollout"),  # They decide what arrives, not how it is answered.
     *("ask", "spot_check", "unsure_below", "on_error", "flag"),  # No call depends on them.

@@ -306,8 +306,8 @@ def _note_setups(transaction: Transaction, rows: Sequence[Prediction]) -> None:
     known = set(map(tuple, transaction.run(select(setups.c.task, setups.c.setup).where(hashes))))
     new = [
         {"task": task, "setup": setup, "time": row.time, "model": row.model}
-        for task, setup in sorted(first.keys() - known)
-        for row in [first[task, setup]]
+        for (task, setup), row in sorted(first.items())
+        if (task, setup) not in known
     ]
     transaction.merge(setups, new, lambda _: {"time": setups.c.time})
 
