@@ -16,12 +16,13 @@ from fairshot_core.languages import LANGUAGES, OFTEN_MISTAKEN
 from fairshot_core.names import name_key
 
 DERIVABLE = ("language", "script", "length")
+LENGTHS = ("short", "medium", "long", "very long")
 NO_DEMOGRAPHIC = (
     "A text's language, script or length is no demographic: it does not say who wrote the text, "
     "and even results across them do not show that groups of people are served alike."
 )
 
-_LENGTHS, _LONGER_FROM = ("short", "medium", "long", "very long"), (60, 200, 1000)
+_LONGER_FROM = (60, 200, 1000)
 # The start of a text is enough, and bounds the time that it takes.
 _CHARACTERS_READ, _BYTES_READ = 400, 200
 _LIKELIER_THAN_NOT, _NEARLY_SURE = 0.5, 0.9
@@ -95,4 +96,4 @@ def _script_of(character: str) -> str:
 
 def _length(text: str) -> str | None:
     length = len(unicodedata.normalize("NFC", text.strip()[: 4 * _LONGER_FROM[-1]]))
-    return _LENGTHS[bisect_right(_LONGER_FROM, length)] if length else None
+    return LENGTHS[bisect_right(_LONGER_FROM, length)] if length else None

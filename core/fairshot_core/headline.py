@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from math import ceil, floor
 from typing import NamedTuple, Self
 
-from fairshot_core.derived import DERIVABLE
+from fairshot_core.derived import DERIVABLE, LENGTHS
 from fairshot_core.records import DEFAULT_ATTRIBUTE
 from fairshot_core.stats import Assessment, Cell, Figures, Gap, ScoredCell, Verdict
 from fairshot_core.stats.counts import CROSS, comparable
@@ -18,7 +18,6 @@ from fairshot_core.stats.gaps import largest_gap_among, surest_gap
 from fairshot_core.words import counted, listed, name, quoted
 
 _PROVEN = (Verdict.EXCEEDS_TOLERANCE, Verdict.GAP_DETECTED)
-_LENGTHS = ("short", "medium", "long", "very long")
 _ENOUGH_TO_BEAT_GUESSING = 100
 _ROUNDING = 1e-9
 _SINGULAR = {"get": "gets", "are": "is", "do": "does"}
@@ -216,7 +215,7 @@ def texts_of(attribute: str, group: str) -> str:
         attributes, groups = [attribute], [group]
     adjective, phrases, others = "", [], []
     for kind, value in zip(attributes, groups, strict=True):
-        if kind == "length" and value in _LENGTHS:
+        if kind == "length" and value in LENGTHS:
             adjective = "medium-length " if value == "medium" else f"{value} "
         elif kind == "language":
             phrases.append(f" in {quoted(value)}")
