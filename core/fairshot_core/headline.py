@@ -240,7 +240,7 @@ def _no_labels(evidence: Evidence) -> Headline:
         "Nobody can tell yet who is served worse, since there is no person’s label to hold "
         f"against the {counted(evidence.predictions, 'decision')}.",
         "Until then, mistakes cannot be seen, so this is no sign that all is well.",
-        f"Label a random sample, which {evidence.command('review')} draws.",
+        _review_step(evidence),
     )
 
 
@@ -257,7 +257,7 @@ def _volunteered(evidence: Evidence) -> Headline:
         f"{groups}.",
         "Volunteered feedback favours mistakes, so a group that complains more would look worse "
         "served.",
-        f"Label a random sample, which {evidence.command('review')} draws.",
+        _review_step(evidence),
     )
 
 
@@ -533,7 +533,7 @@ class _Pair:
                 "look for gaps that these groups do not show."
             )
         if assessment.volunteered:
-            return f"Label a random sample, which {evidence.command('review')} draws."
+            return _review_step(evidence)
         return self._labelling_step()
 
     def _labelling_step(self) -> str:
@@ -659,6 +659,10 @@ def _doing(number: str, verbs: str) -> str:
 def _counts(high: Cell, low: Cell) -> str:
     worse, better = (f"{cell.support - cell.hits:,} of {cell.support:,}" for cell in (low, high))
     return f"{worse} texts against {better}"
+
+
+def _review_step(evidence: Evidence) -> str:
+    return f"Label a random sample, which {evidence.command('review')} draws."
 
 
 def _improve(evidence: Evidence, joined: str = "") -> str:
