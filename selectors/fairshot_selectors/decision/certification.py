@@ -18,7 +18,7 @@ from fairshot_core.duplicates import duplicate_families
 from fairshot_core.errors import ConfigError
 from fairshot_core.label_sets import split_set
 from fairshot_core.records import Example, Groups
-from fairshot_core.stats.counts import is_stray
+from fairshot_core.stats.counts import strays_among
 from fairshot_core.storage import atomic_write
 from fairshot_selectors.decision.pool_model import PoolModel
 from fairshot_selectors.decision.promise import GroupName, GroupSample, group_samples
@@ -217,8 +217,7 @@ class Trial:
 def _expected(groups: Sequence[Groups], selector: ShotSelector) -> Iterator[GroupName]:
     """Yield the pool's groups, of the attributes that the rows have. The promise covers them."""
     examples = selector.training.pool.examples
-    sizes = Counter(name for example in examples for name in example.groups.items())
     for attribute in {attribute for own in groups for attribute in own}:
-        own = {name: size for name, size in sizes.items() if name[0] == attribute}
-        largest = max(own.values(), default=0)
-        yield from (name for name in own if not is_stray(own[name], largest, _FEWEST_FOR_A_GROUP))
+        sizes = Counter(row.groups[attribute] for row in examples if attribute in row.groups)
+        strays = set(strays_among(sizes, _FEWEST_FOR_A_GROUP))
+        yield from ((attribute, group) for group in sizes if group not in strays)
