@@ -12,6 +12,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeAlias
 
@@ -50,7 +51,7 @@ _FEWEST_TO_CALIBRATE, _MOST_TO_CALIBRATE = 30, 5000
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class PoolModel:
     """The vote and the probes of one pool. It is thread-safe."""
 
@@ -122,7 +123,7 @@ class PoolModel:
             calibration=_calibrate(training, probes) if calibration is None else calibration,
         )
 
-    @property
+    @cached_property
     def calibration_parts(self) -> list[Numbers]:
         labels = len(self.selector.pool.labels)
         return np.split(self.calibration, len(self.probes) + labels * np.arange(3))
