@@ -102,11 +102,8 @@ def with_learned(pool: Dataset, rows: Sequence[LearnedRow], groups: AllowedGroup
         found = {}
         for attribute, group in given.items():
             allowed = allowed_groups(groups, attribute)
-            if (
-                name := spellings[attribute].add(group)
-                if allowed is None
-                else Names(allowed).find(group)
-            ):
+            spell = spellings[attribute].add if allowed is None else Names(allowed).find
+            if name := spell(group):
                 found[attribute] = name
         return found
 
