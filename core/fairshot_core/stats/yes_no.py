@@ -4,7 +4,7 @@ Each label has two *answers*, `spam` and `not spam`, and each answer has a recal
 cell of every label, so its labels are correlated. Whatever is drawn here draws whole texts.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self, TypeAlias
@@ -67,9 +67,7 @@ class YesNoTable:
     def recalls(self, cells: Sequence[tuple[str, str]], drawn: Integers) -> Floats:
         """Return draws × `cells`, each an answer and a group. It is NaN where one is empty."""
         recalls = np.empty((len(drawn), len(cells)))
-        for group, (places, columns) in self._by_group(cells).items():
-            kinds = self.members[group]
-            due, given = (marks[kinds][:, columns] for marks in (self.due, self.given))
+        for places, kinds, due, given in self._by_group(cells):
             own = drawn[:, kinds].astype(float)
             recalls[:, places] = ratio(own @ (due & given), own @ due)
         return recalls
@@ -83,9 +81,7 @@ class YesNoTable:
         """
         random = np.random.default_rng([seed, 1])
         noise = np.empty((draws, len(cells)))
-        for group, (places, columns) in self._by_group(cells).items():
-            kinds = self.members[group]
-            due, given = (marks[kinds][:, columns] for marks in (self.due, self.given))
+        for places, kinds, due, given in self._by_group(cells):
             residuals = due * (given - recalls[places]) * np.sqrt(self.sizes[kinds])[:, None]
             _, spread, axes = np.linalg.svd(residuals, full_matrices=False)
             # The symmetric root is the same on every machine, which the axes' signs are not.
@@ -93,14 +89,18 @@ class YesNoTable:
             noise[:, places] = random.standard_normal((draws, len(places))) @ root
         return noise
 
-    def _by_group(self, cells: Sequence[tuple[str, str]]) -> dict[str, tuple[list[int], list[int]]]:
-        """For each group, where its cells are among `cells`, and their columns."""
+    def _by_group(
+        self, cells: Sequence[tuple[str, str]]
+    ) -> Iterator[tuple[list[int], Integers, Marks, Marks]]:
+        """Yield each group's places in `cells`, its kinds, and their marks due and given there."""
         found: dict[str, tuple[list[int], list[int]]] = {}
         for at, (answer, group) in enumerate(cells):
             places, columns = found.setdefault(group, ([], []))
             places.append(at)
             columns.append(self.questions.answers[answer])
-        return found
+        for group, (places, columns) in found.items():
+            kinds = self.members[group]
+            yield places, kinds, self.due[kinds][:, columns], self.given[kinds][:, columns]
 
 
 def f1_of_yeses(due: Marks, given: Marks, drawn: Integers) -> Floats:
