@@ -13,7 +13,7 @@ from fairshot._config import edit_task, only_task
 from fairshot._history import recording
 from fairshot_core.columns import expected_names, listed, text_columns
 from fairshot_core.config import Columns, Config, TaskConfig, load_config
-from fairshot_core.datasets import dataset_from, items_from, read_task_file
+from fairshot_core.datasets import items_from, pool_from, read_task_file
 from fairshot_core.errors import FairshotError, InputError
 from fairshot_core.history import Change, text_mark
 from fairshot_core.label_sets import require_single_label
@@ -253,12 +253,9 @@ def add_examples(
             expected = expected_names(task.columns, task.input)
             with open_table(task.pool, expected=expected, for_writing=not dry_run) as pool_file:
                 table = pool_file.table
-                with (
-                    suppress_warnings()
-                ):  # What is amiss in the pool is for `fairshot pool` to say.
-                    pool = _read_pool(table, task)
-                    items = items_from(table, columns=task.columns, input=task.input)
-                if (merged := merge(table, pool, items)).edits:
+                with suppress_warnings():  # What is amiss in it is for `fairshot pool` to say.
+                    pool = pool_from(table, task)
+                if (merged := merge(table, pool, _items(table, task))).edits:
                     rewrite, after = pool_file.rewrite(merged.edits)
                     relabelled, loss = _relabelled(sharing, table, after), rewrite.loss
                     if not dry_run:
@@ -365,8 +362,10 @@ def _items(table: Table, task: TaskConfig) -> list[Item]:
 
 def _check_fixed_shots(name: str, task: TaskConfig, before: Table, after: Table) -> None:
     """Where ids are row numbers, they move up when a row goes, and would name other shots."""
-    texts = {item.id: item.text for item in _items(before, task)} if task.shots else {}
-    for item in _items(after, task) if task.shots else ():
+    if not task.shots:
+        return
+    texts = {item.id: item.text for item in _items(before, task)}
+    for item in _items(after, task):
         if item.id in task.shots and texts.get(item.id) != item.text:
             raise InputError(
                 f"Nothing was removed, since the `shots` of the task {name!r} are row numbers, "
@@ -434,26 +433,15 @@ def _check_new(sheet: Path) -> None:
         raise InputError(f"{sheet} exists, and may hold labels. Choose another name.")
 
 
-def _read_pool(table: Table, task: TaskConfig) -> Dataset:
-    return dataset_from(
-        table,
-        columns=task.columns,
-        input=task.input,
-        labels=task.labels,
-        groups=task.groups,
-        multi_label=task.multi_label,
-    )
-
-
 def _labels_change(name: str, task: TaskConfig, before: Table, after: Table) -> bool:
     """Tell whether a task that reads this file gets other labels, and raise if it breaks."""
     with suppress_warnings():
         try:
-            pool = _read_pool(before, task)
+            pool = pool_from(before, task)
         except InputError:
             return False  # It reads another sheet, or was broken already.
         try:
-            labels = _read_pool(after, task).labels
+            labels = pool_from(after, task).labels
             if len(labels) < min(2, len(pool.labels)):
                 raise InputError("It would have only one label.")
             return labels != pool.labels

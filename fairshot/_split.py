@@ -13,7 +13,7 @@ from fairshot_core.config import (
     TaskConfig,
     load_config,
 )
-from fairshot_core.datasets import dataset_from, split_examples, usable_rows
+from fairshot_core.datasets import pool_from, split_examples, usable_rows
 from fairshot_core.errors import ConfigError, InputError
 from fairshot_core.outputs import back_up_if_rows_lost
 from fairshot_core.records import Dataset
@@ -148,14 +148,7 @@ def _read_to_split(
     else:
         columns, multi_label = choose_columns_and_kind(table, named, multi_label)
         name, task = None, TaskConfig(pool=file, multi_label=multi_label)
-    dataset = dataset_from(
-        table,
-        columns=columns,
-        input=task.input,
-        labels=task.labels,
-        groups=task.groups,
-        multi_label=task.multi_label,
-    )
+    dataset = pool_from(table, task.model_copy(update={"columns": columns}))
     return name, task, LabelledFile(table=table, dataset=dataset, columns=columns, named=named)
 
 

@@ -67,16 +67,21 @@ def read_task_file(task: TaskConfig) -> Dataset:
         )
     else:
         table = read_table(task.pool, expected=expected_names(task.columns, task.input))
-        pool = dataset_from(
-            table,
-            columns=task.columns,
-            input=task.input,
-            labels=task.labels,
-            groups=task.groups,
-            multi_label=task.multi_label,
-        )
+        pool = pool_from(table, task)
     return (
         with_learned(pool, read_learned(task.learned).rows, task.groups) if task.learned else pool
+    )
+
+
+def pool_from(table: Table, task: TaskConfig) -> Dataset:
+    """Read a table as the task reads its pool's file."""
+    return dataset_from(
+        table,
+        columns=task.columns,
+        input=task.input,
+        labels=task.labels,
+        groups=task.groups,
+        multi_label=task.multi_label,
     )
 
 
