@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import httpx
-
 from fairshot._config import only_task
+from fairshot._target import client_of
 from fairshot_core.config import load_config
 from fairshot_core.errors import FairshotError
 
@@ -56,8 +55,6 @@ class Classifier:
 
     def __init__(self, task: str, config: str | os.PathLike[str] | None = None) -> None:
         from fairshot_proxy.engine.deployment import Deployment
-        from fairshot_proxy.http.app import build_app
-        from fairshot_proxy.http.auth import ApiKeys
         from fairshot_proxy.service import Service
 
         self._task = task
@@ -65,8 +62,7 @@ class Classifier:
             Deployment(only_task(load_config(Path(config) if config else None), task))
         )
         service.prepare()
-        transport = httpx.ASGITransport(build_app(service, ApiKeys()))
-        self._http = httpx.AsyncClient(base_url="http://localhost/v1", transport=transport)
+        self._http = client_of(service)
         loop = self._loop = asyncio.new_event_loop()
         thread = threading.Thread(target=loop.run_forever, name="fairshot", daemon=True)
         thread.start()
@@ -126,7 +122,7 @@ class Classifier:
         if self._closed:
             raise FairshotError("This Classifier has been closed.")
         # Escaped, since a text may hold half a surrogate pair.
-        sending = self._http.post(route, content=json.dumps(body), headers=_JSON)
+        sending = self._http.post(f"/v1/{route}", content=json.dumps(body), headers=_JSON)
         call = asyncio.run_coroutine_threadsafe(sending, self._loop)
         try:
             reply = call.result()

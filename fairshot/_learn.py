@@ -10,11 +10,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import httpx
-
 from fairshot._config import edit_task, only_task
 from fairshot._history import LEARN, recording
 from fairshot._start import choose_start, choose_strategy
+from fairshot._target import client_of
+from fairshot._tune import BACKEND_ALONE, rule_name, text_as_read
 from fairshot_core.config import Config, TaskConfig, load_config
 from fairshot_core.config.loading import read_toml
 from fairshot_core.datasets import read_task_file
@@ -30,7 +30,6 @@ from fairshot_core.learned import (
 )
 from fairshot_core.progress import Progress
 from fairshot_core.records import Dataset, Item
-from fairshot_core.requests import load_template
 from fairshot_core.stats import Scoring
 from fairshot_core.tables.reading import suppress_warnings
 from fairshot_evaluator.learning import LearningOptions
@@ -47,7 +46,6 @@ from fairshot_proxy.engine.deployment import Deployment
 from fairshot_proxy.engine.setup import Setup
 from fairshot_proxy.ledger import queries, writes
 from fairshot_proxy.ledger.store import open_ledger
-from fairshot_proxy.wire import WIRES
 from fairshot_selectors.decision.cascade import Cascade
 from fairshot_selectors.decision.certification import (
     Certification,
@@ -56,7 +54,7 @@ from fairshot_selectors.decision.certification import (
     write_certification,
 )
 from fairshot_selectors.decision.pool_model import PoolModel
-from fairshot_selectors.decision.rule import REMEDY, fingerprint, write_rule
+from fairshot_selectors.decision.rule import REMEDY, write_rule
 
 # The settings that put the question to the backend, whatever the shots.
 _WORDING = (
@@ -68,12 +66,6 @@ _WORDING = (
     "parameters",
     "multi_label",
 )
-_BACKENDS_ALONE: Mapping[str, Any] = {
-    "rule": None,
-    "ask": "always",
-    "on_error": "fail",
-    "unsure_below": None,
-}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -184,7 +176,7 @@ def adopt(result: LearnResult, path: Path) -> dict[str, Any]:
         changes = dict(setup.settings) | {"learned": write_learned(path.parent, task, learned)}
         written = [path.with_name(changes["learned"])]
         if setup.rule and setup.rule is not result.current.rule:
-            changes["rule"] = f"{task}-{fingerprint(setup.rule)[:8]}.rule"
+            changes["rule"] = rule_name(task, setup.rule)
             rule = path.with_name(changes["rule"])
             written += [rule, certification_path(rule)]
             write_rule(rule, setup.rule)
@@ -215,7 +207,7 @@ class _SetupBuilder:
         self.serving = Deployment(config, progress=progress).setups[task]
         with suppress_warnings():
             self.own = _own_pool(settings)
-        self.template = load_template(settings.request) if settings.request else None
+        self.template = self.serving.template
         self.reasons: dict[str, str] = {}
         self._deployments: dict[Prompting, Deployment] = {}
         self.current = self._current(settings)
@@ -240,8 +232,6 @@ class _SetupBuilder:
     @asynccontextmanager
     async def replaying(self, prompting: Prompting) -> AsyncIterator[Replayer]:
         """Run a proxy for a set-up in this process. It stores no answer in the cache."""
-        from fairshot_proxy.http.app import build_app
-        from fairshot_proxy.http.auth import ApiKeys
         from fairshot_proxy.service import Service
 
         known = self._deployments[prompting]
@@ -252,11 +242,8 @@ class _SetupBuilder:
         setup.prepare(self._progress)
         service = Service(deployment)
         try:
-            async with httpx.AsyncClient(
-                base_url="http://localhost",
-                transport=httpx.ASGITransport(build_app(service, ApiKeys())),
-                headers={"cache-control": "no-store"},
-            ) as http:
+            async with client_of(service) as http:
+                http.headers["cache-control"] = "no-store"
                 client = await TaskClient.open(http, self._task)
                 replayer = Replayer(
                     client=client,
@@ -301,7 +288,7 @@ class _SetupBuilder:
         return replace(pool, source=str(self._config.folder / self._task))
 
     def _prompting(self, pool: Dataset, settings: Mapping[str, Any]) -> Setup:
-        config = only_task(self._config, self._task, **_BACKENDS_ALONE, **settings)
+        config = only_task(self._config, self._task, **BACKEND_ALONE, **settings)
         deployment = Deployment(config, pools={self._task: pool}, progress=self._progress)
         self._deployments[setup := deployment.setups[self._task]] = deployment
         return setup
@@ -338,12 +325,9 @@ def _gives_text_back(setup: Setup, replayer: Replayer) -> bool:
     """Tell whether the proxy would store for a replay the very text that was put into it."""
     probe = Item(id="", text="A probe")
     try:
-        route, body = replayer.request(probe)
+        return text_as_read(setup, replayer, probe) == probe.text
     except FairshotError:  # Its request has several fields, and the ledger has only their sum.
         return False
-    wire = next(wire for wire in WIRES.values() if route == f"/{wire.path}")
-    message = wire.user_text(body) or ""
-    return (setup.text_in(message) or message) == probe.text
 
 
 def _bare(replayer: Replayer) -> Replayer:

@@ -36,6 +36,7 @@ from fairshot_evaluator.runs.predictions import check_dataset
 
 if TYPE_CHECKING:
     from fairshot_proxy.engine.deployment import Deployment
+    from fairshot_proxy.service import Service
 
 # The proxy has its own time-out for each backend, and answers when that runs out.
 _TIMEOUT = httpx.Timeout(None, connect=5)
@@ -218,19 +219,25 @@ async def connect(
         raise ConfigError("Give a configuration, or the address of a running proxy.")
 
     from fairshot_proxy.engine.deployment import Deployment
-    from fairshot_proxy.http.app import build_app
-    from fairshot_proxy.http.auth import ApiKeys
     from fairshot_proxy.service import Service
 
     deployment = Deployment(only_task(config, task), progress=progress)
     service = Service(deployment)
     try:
-        # No key is sent: with Fairshot's keys off, it would be taken for the backend's.
-        transport = httpx.ASGITransport(build_app(service, ApiKeys()))
-        async with httpx.AsyncClient(base_url="http://localhost", transport=transport) as client:
+        async with client_of(service) as client:
             yield ProxyConnection(client, task, progress, deployment)
     finally:
         await asyncio.shield(service.close())
+
+
+def client_of(service: "Service") -> httpx.AsyncClient:
+    """Return a client for a proxy in this process."""
+    from fairshot_proxy.http.app import build_app
+    from fairshot_proxy.http.auth import ApiKeys
+
+    # No key is sent: with Fairshot's keys off, it would be taken for the backend's.
+    transport = httpx.ASGITransport(build_app(service, ApiKeys()))
+    return httpx.AsyncClient(base_url="http://localhost", transport=transport)
 
 
 def admin_key(variable: str | None = None) -> str | None:

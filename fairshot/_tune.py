@@ -22,7 +22,7 @@ from fairshot_core.errors import ConfigError, InputError, RunStoppedError
 from fairshot_core.history import Change, VersionFigures
 from fairshot_core.names import text_key
 from fairshot_core.progress import Progress
-from fairshot_core.records import Dataset, Example
+from fairshot_core.records import Dataset, Example, Item
 from fairshot_core.stats import Scoring
 from fairshot_core.storage import atomic_write, private_folder
 from fairshot_evaluator.costs import usage_of
@@ -53,6 +53,9 @@ from fairshot_selectors.decision.certification import (
 from fairshot_selectors.decision.rule import Rule, fingerprint, read_rule, write_rule
 from fairshot_selectors.selector import ShotSelector
 from fairshot_selectors.strategies import OPTIMIZED
+
+BACKEND_ALONE = {"rule": None, "on_error": "fail", "ask": "always", "unsure_below": None}
+"""The settings under which every label is the backend's own."""
 
 _REPORTS = ("report.html", "report.md")
 _REQUESTS_CHECKED = 20
@@ -130,8 +133,7 @@ async def tune(
     _check_has_examples(target.task, own)
     # The proxy gives the backend's answers, and every rule is applied to them here.
     stand_in = {"strategy": "random"} if _lacks_shots(own) else {}
-    plain = {"rule": None, "on_error": "fail", "ask": "always", "unsure_below": None}
-    target = replace(target, config=only_task(config, target.task, **plain, **stand_in))
+    target = replace(target, config=only_task(config, target.task, **BACKEND_ALONE, **stand_in))
 
     async with target.opened(progress) as (connection, replayer):
         assert connection.deployment is not None
@@ -255,7 +257,7 @@ def tune_pool_alone(
             "runs": [run.as_json()],
         },
         new_rule=rule,
-        changes={"rule": _rule_name(target.task, rule)},
+        changes={"rule": rule_name(target.task, rule)},
         figures=figures_of(run.figures, None, backend_share=0),
         before=own,
         folder=folder,
@@ -338,13 +340,18 @@ def _figures(result: SearchResult, runs: Sequence[Run]) -> VersionFigures:
 
 def _sees_bare_texts(setup: Setup, replayer: Replayer, examples: Sequence[Example]) -> bool:
     """Tell whether the proxy finds each row's own text in its request, with no other words."""
-    for example in examples[:_REQUESTS_CHECKED]:
-        route, body = replayer.request(example)
-        wire = next(wire for wire in WIRES.values() if route == f"/{wire.path}")
-        message = wire.user_text(body) or ""
-        if text_key(setup.text_in(message) or message) != text_key(example.text):
-            return False
-    return True
+    return all(
+        text_key(text_as_read(setup, replayer, example)) == text_key(example.text)
+        for example in examples[:_REQUESTS_CHECKED]
+    )
+
+
+def text_as_read(setup: Setup, replayer: Replayer, item: Item) -> str:
+    """Return the text that the proxy would find in the request that replays `item`."""
+    route, body = replayer.request(item)
+    wire = next(wire for wire in WIRES.values() if route == f"/{wire.path}")
+    message = wire.user_text(body) or ""
+    return setup.text_in(message) or message
 
 
 def _with_cascade(options: TuningOptions, own: TaskConfig) -> TuningOptions:
@@ -436,7 +443,7 @@ def _changes(
     if _lacks_shots(own) and result.changed and chosen.prompt:
         changes["strategy"] = chosen.prompt.strategy
     if new_rule:
-        changes["rule"] = _rule_name(name, new_rule)
+        changes["rule"] = rule_name(name, new_rule)
     elif own.rule and not chosen.rule:
         changes["rule"] = None
     ask = "when-unsure" if new_rule and new_rule.cascade else "always"
@@ -451,6 +458,6 @@ def _changes(
     return changes
 
 
-def _rule_name(task: str, rule: Rule) -> str:
+def rule_name(task: str, rule: Rule) -> str:
     """Name a rule by its content, so that a running proxy never reads it with the old settings."""
     return f"{task}-{fingerprint(rule)[:8]}.rule"
