@@ -137,7 +137,7 @@ def evaluate(
     if dry_run:
         import asyncio
 
-        _print_estimates(
+        print_estimates(
             asyncio.run(_evaluation.estimate(target, job, progress_bar)), as_json=as_json
         )
         if gates != Gates():
@@ -300,7 +300,7 @@ def classify(
         estimating = _evaluation.estimate_classification(
             target, file, labelled, columns=columns, progress=progress_bar
         )
-        _print_estimates([asyncio.run(estimating)], as_json=as_json, of_runs=False)
+        print_estimates([asyncio.run(estimating)], as_json=as_json, of_runs=False)
         return
     if labelled is None:
         raise ConfigError("Name the file to write with --out, or estimate the cost with --dry-run.")
@@ -410,7 +410,7 @@ def _print_finished(error: RunStoppedError, *, as_json: bool) -> None:
         _print(terminal_report(runs))
 
 
-def _print_estimates(
+def print_estimates(
     estimates: "Sequence[CostEstimate]", *, as_json: bool, of_runs: bool = True
 ) -> None:
     from fairshot_evaluator.costs import estimates_as_json, estimates_summary

@@ -13,7 +13,6 @@ from fairshot_evaluator.learning import (
     SMALLEST_BUDGET,
     LearningOptions,
 )
-from fairshot_evaluator.tuning import SMALLEST_GROUP_LOSS
 
 if TYPE_CHECKING:
     from fairshot._learn import LearnResult
@@ -65,11 +64,7 @@ def learn(
 
     if max_group_loss is not None and not from_backend:
         raise ConfigError("--max-group-loss is the limit of a cascade, so it needs --from-backend.")
-    if max_group_loss is not None and not SMALLEST_GROUP_LOSS <= max_group_loss < 1:
-        raise ConfigError(
-            f"--max-group-loss must be at least {SMALLEST_GROUP_LOSS} and under 1. For 5% of "
-            "requests, give 0.05."
-        )
+    options.check_max_group_loss(max_group_loss)
     asked = LearningOptions(
         from_backend=from_backend, budget=budget, max_group_loss=max_group_loss, again=again
     )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from typer import Argument, Exit, Option, confirm
 
 from fairshot._cli.console import note
+from fairshot_core.errors import ConfigError
 
 if TYPE_CHECKING:
     from fairshot._target import Target
@@ -89,6 +90,16 @@ def chosen_derived(names: list[str] | None) -> tuple[str, ...]:
     from fairshot_core.derived import derivable
 
     return derivable(names or ())
+
+
+def check_max_group_loss(limit: float | None) -> None:
+    from fairshot_evaluator.tuning import SMALLEST_GROUP_LOSS
+
+    if limit is not None and not SMALLEST_GROUP_LOSS <= limit < 1:
+        raise ConfigError(
+            f"--max-group-loss must be at least {SMALLEST_GROUP_LOSS} and under 1. For 5% of "
+            "requests, give 0.05."
+        )
 
 
 def with_kind(work: Callable[[bool | None], _Result], multi_label: bool | None) -> _Result:

@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from fairshot._cli import options
 from fairshot._cli.console import note, out, print_json, progress_bar, say
+from fairshot._cli.evaluate import print_estimates
 
 
 def swap(
@@ -47,7 +48,6 @@ def swap(
       fairshot swap moderation posts.csv --terms terms.csv
     """
     from fairshot import _swap
-    from fairshot_evaluator.costs import estimates_as_json, estimates_summary
     from fairshot_evaluator.reports.terminal import as_text
     from fairshot_evaluator.swap.report import PAIRS_FILE, swap_report
 
@@ -62,10 +62,7 @@ def swap(
     )
     if dry_run:
         estimates = [options.run_resumable(_swap.estimate_swap(target, job, progress_bar))]
-        if as_json:
-            print_json(estimates_as_json(estimates))
-        else:
-            out.print(as_text(estimates_summary(estimates, of_runs=False), out.width))
+        print_estimates(estimates, as_json=as_json, of_runs=False)
         return
     result = options.run_resumable(_swap.swap(target, job, progress_bar))
     whereabouts = f"The report is {result.report}, and {PAIRS_FILE} beside it has every change."

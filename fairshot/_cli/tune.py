@@ -13,7 +13,6 @@ from fairshot_evaluator.tuning import (
     DEFAULT_MAX_F1_LOSS,
     DEFAULT_MAX_GROUP_LOSS,
     SMALLEST_BUDGET,
-    SMALLEST_GROUP_LOSS,
     TuningOptions,
 )
 
@@ -93,11 +92,7 @@ def tune(
         raise ConfigError("--refit keeps the prompt and fits a rule: drop --strategy or --no-rule.")
     if not max_f1_loss >= 0:
         raise ConfigError("--max-f1-loss must be a number from 0 to 1.")
-    if max_group_loss is not None and not SMALLEST_GROUP_LOSS <= max_group_loss < 1:
-        raise ConfigError(
-            f"--max-group-loss must be at least {SMALLEST_GROUP_LOSS} and under 1. For 5% of "
-            "requests, give 0.05."
-        )
+    options.check_max_group_loss(max_group_loss)
     asked = TuningOptions(
         budget=budget,
         max_f1_loss=max_f1_loss,
@@ -136,6 +131,7 @@ def tune(
 
 def _next_steps(tuned: "Proposal", written: Path | None) -> list[str]:
     from fairshot._config import as_toml
+    from fairshot_selectors.decision.certification import certification_path
 
     if not tuned.changes:
         return []
@@ -144,7 +140,7 @@ def _next_steps(tuned: "Proposal", written: Path | None) -> list[str]:
     if tuned.before.ask == "when-unsure" and tuned.changes.get("ask") == "always":
         lines.append("That ends the task's cascade, so every request goes to the backend.")
     if written and tuned.certification:
-        rows = Path(tuned.changes["rule"]).with_suffix(".rows")
+        rows = certification_path(Path(tuned.changes["rule"]))
         lines.append(
             f"Keep the rule's file and {rows} with the configuration. The second holds the texts "
             "that the promise is checked on after a pool edit, so guard it as you do the pool."
