@@ -46,13 +46,13 @@ async def run_demo(folder: Path, progress: Progress) -> DemoResult:
 
     options = TuningOptions(budget=_BUDGET)
     tuned = await tune(Target(task=TASK, config=config), None, None, options, progress)
-    if tuned.changes and tuned.search.choice.reason != "nothing-above-random":
+    if tuned.changes and tuned.recommends:
         write_choice(tuned, path)
 
     # A rule leaves the prompt alone, so these answers come from the cache.
     after = await evaluate(Target(task=TASK, config=load_config(path)), job)
     evaluation = replace(after, runs=(*before.runs, *after.runs))
-    return DemoResult(evaluation=evaluation, choice=tuned.search.chosen.name)
+    return DemoResult(evaluation=evaluation, choice=tuned.summary["chosen"])
 
 
 def _unpack(folder: Path) -> None:

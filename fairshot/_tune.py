@@ -98,20 +98,13 @@ class Proposal:
         return self.reporter(Edit(task=self.task, model=self.model, keys=keys, applied=applied))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TuningResult(Proposal):
-    """A proposal that came from a search."""
-
-    search: SearchResult
-
-
 async def tune(
     target: Target,
     file: Path | None,
     columns: Columns | None,
     options: TuningOptions,
     progress: Progress,
-) -> TuningResult:
+) -> Proposal:
     """Search for the task's best set-up, and save the report. The configuration is not changed.
 
     Args:
@@ -184,9 +177,8 @@ async def tune(
         else replace(run, settings={**run.settings, "model": task.model})
         for run in runs
     ]
-    tuned = TuningResult(
+    tuned = Proposal(
         task=target.task,
-        search=result,
         runs=runs,
         model=task.model,
         reporter=partial(tuning_report, result, runs),
