@@ -42,6 +42,7 @@ from fairshot_evaluator.reports.text import (
     percent,
     points,
     quoted,
+    quoted_labels,
 )
 from fairshot_evaluator.reports.wording import (
     empty_cells_note,
@@ -408,9 +409,8 @@ def _mistakes(run: Run, missed: Iterator[Row], introduction: str) -> Iterator[Bl
 def _mistake(run: Run, row: Row) -> Iterator[Block]:
     if row.prediction is not None:
         verb = "the pool model alone answered" if row.asked is False else "predicted"
-        outcome = (
-            f"{'the pool model filled in' if row.filled_in else verb} {_labels(row.prediction)}"
-        )
+        verb = "the pool model filled in" if row.filled_in else verb
+        outcome = f"{verb} {quoted_labels(row.prediction)}"
         if row.confidence is not None:
             outcome += f", {percent(row.confidence)}% sure"
         outcome += ", and marked it unsure" * row.unsure
@@ -419,7 +419,7 @@ def _mistake(run: Run, row: Row) -> Iterator[Block]:
     else:
         outcome = "the call failed" if row.error else "the answer named no label"
     if row.multi_label:
-        outcome = f"labelled {_labels(row.label)}; {outcome}"
+        outcome = f"labelled {quoted_labels(row.label)}; {outcome}"
     yield Quote(f"Row {name(row.id)}: {outcome}", row.text and excerpt(row.text, _ROW_LENGTH))
     if (row.prediction is None or row.filled_in) and row.answer:
         yield Quote("Its answer", excerpt(row.answer, _ANSWER_LENGTH))
@@ -434,12 +434,8 @@ def _shot(run: Run, id: str) -> Quote:
     if (shot := run.shots.get(id)) is None:
         return Quote(f"Shot {name(id)}", None)
     groups = "".join(f", {name(key)} {quoted(group)}" for key, group in shot.groups.items())
-    about = f"Shot {name(id)}: labelled {_labels(shot.label)}{groups}"
+    about = f"Shot {name(id)}: labelled {quoted_labels(shot.label)}{groups}"
     return Quote(about, excerpt(shot.text, _SHOT_LENGTH))
-
-
-def _labels(cell: str) -> str:
-    return quoted(cell) if cell else NONE
 
 
 def _sample_rows(rows: Sequence[Row]) -> Sequence[Row]:

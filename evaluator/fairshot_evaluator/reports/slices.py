@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from fairshot_core.headline import Headline, of_100, texts_of
-from fairshot_core.label_sets import NONE
 from fairshot_evaluator.reports.document import (
     Block,
     DataTable,
@@ -26,6 +25,7 @@ from fairshot_evaluator.reports.text import (
     name,
     p_value,
     quoted,
+    quoted_labels,
 )
 from fairshot_evaluator.runs.results import JSON_SCHEMA, Row, Run
 from fairshot_evaluator.slices.records import FOLLOWS_ERRORS, LEAST_TEXTS, Slice, SliceSearch
@@ -310,13 +310,9 @@ def _details(run: Run, number: int, found: Slice, *, in_terminal: bool = True) -
 def _example(row: Row) -> Quote:
     said = "no answer that names a label"
     if row.prediction is not None:
-        said = f"predicted {_labels(row.prediction)}"
+        said = f"predicted {quoted_labels(row.prediction)}"
     text = excerpt(" ".join(row.text.split()), _EXAMPLE_LENGTH) if row.text else None
-    return Quote(f"Row {name(row.id)}: labelled {_labels(row.label)}, {said}", text)
-
-
-def _labels(cell: str) -> str:
-    return quoted(cell) if cell else NONE
+    return Quote(f"Row {name(row.id)}: labelled {quoted_labels(row.label)}, {said}", text)
 
 
 def _method(search: SliceSearch) -> Iterator[Block]:

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from math import floor
 from typing import TypeAlias
 
+from fairshot_core.label_sets import NONE
 from fairshot_core.words import counted as counted
 from fairshot_core.words import excerpt as excerpt
 from fairshot_core.words import listed as listed
@@ -78,6 +79,11 @@ def dollars(amount: float | None) -> str:
 def duration(seconds: float | None) -> str:
     """Write a latency: 0.250 s."""
     return NO_FIGURE if seconds is None else f"{figure(seconds)} s"
+
+
+def quoted_labels(cell: str) -> str:
+    """Put a row's label, or its set of labels, in quotation marks. An empty set is `none`."""
+    return quoted(cell) if cell else NONE
 
 
 def with_detail(text: str, detail: str) -> str:
