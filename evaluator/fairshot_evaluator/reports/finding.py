@@ -13,9 +13,7 @@ from fairshot_core.stats import Figures, GroupFigures, Verdict
 from fairshot_core.stats.bootstrap import Interval
 from fairshot_evaluator.reports.slices import slices_headline
 from fairshot_evaluator.reports.text import counted, listed, name, percent, quoted
-from fairshot_evaluator.reports.wording import (
-    verdict_name,
-)
+from fairshot_evaluator.reports.wording import verdict_name
 from fairshot_evaluator.runs.results import Run, series_of
 
 
@@ -168,12 +166,12 @@ def evidence_of(run: Run) -> Evidence:
 def leader_headline(setups: Sequence[SetupRuns]) -> Headline:
     """Say whom the best of the `setups` serves worse. `rank_setups` has sorted them."""
     leader, *others = _current(setups)
+    worst = leader.worst()
     # A flawed seed must not hide behind a sound one with a graver verdict.
     flawed = (run for run in leader.runs if run.figures.errors or not run.figures.above_random)
-    run = next(flawed, leader.worst().run)
+    run = next(flawed, worst.run)
     said = headline(evidence_of(run))
     # A large proven gap, or any between languages, names who is served worse better than a slice.
-    worst = leader.worst()
     has_news = worst.verdict is Verdict.EXCEEDS_TOLERANCE or (
         worst.verdict is Verdict.GAP_DETECTED and worst.attribute != "length"
     )
@@ -187,7 +185,7 @@ def leader_headline(setups: Sequence[SetupRuns]) -> Headline:
         and setup.worst().verdict is Verdict.WITHIN_TOLERANCE
         and on_same_rows([leader, setup])
     ]
-    if even and leader.worst().verdict is not Verdict.WITHIN_TOLERANCE:
+    if even and worst.verdict is not Verdict.WITHIN_TOLERANCE:
         theirs, own = (of_100(setup.wrong) for setup in (even[0], leader))
         said = said._replace(
             next_step=f"Consider {quoted(even[0].name)}, whose gaps are all within what is "
