@@ -81,17 +81,13 @@ class Learning:
             figures = figures.model_copy(
                 update={"rows": overall.rows, "agreement": overall.agreement}
             )
-        if step.comparison:
-            drawn = step.comparison.among(
-                {row.id for row in step.comparison.rows} - step.taught - step.volunteered
+        if drawn := step.drawn:
+            before, after = drawn.macro_f1
+            measured = {"macro_f1": after, "macro_f1_before": before, "rows": len(drawn.rows)}
+            figures = figures.model_copy(
+                update=measured
+                | {"groups": tuple(drawn.groups), "one_minus_gap": drawn.one_minus_gap}
             )
-            if len(drawn.rows) >= FEWEST_ROWS:
-                before, after = drawn.macro_f1
-                measured = {"macro_f1": after, "macro_f1_before": before, "rows": len(drawn.rows)}
-                figures = figures.model_copy(
-                    update=measured
-                    | {"groups": tuple(drawn.groups), "one_minus_gap": drawn.one_minus_gap}
-                )
         return figures
 
     def as_json(self) -> dict[str, Any]:
@@ -139,10 +135,7 @@ class Learning:
                 + " new labels from people.",
                 "No set-up was compared on people’s labels, so this is no sign that all is well.",
             )
-        drawn = comparison.among(
-            {row.id for row in comparison.rows} - people.taught - people.volunteered
-        )
-        if len(drawn.rows) < FEWEST_ROWS:
+        if (drawn := people.drawn) is None:
             wins, losses = comparison.changes
             return (
                 "Nobody can tell from these labels who is served worse, but of "

@@ -75,6 +75,14 @@ class Step:
     """Before and after, where there is a cascade."""
     agreement: Agreement | None = None
 
+    @property
+    def drawn(self) -> Comparison | None:
+        """The comparison on the randomly drawn rows alone, if there are enough of them."""
+        if (whole := self.comparison) is None:
+            return None
+        drawn = whole.among({row.id for row in whole.rows} - self.taught - self.volunteered)
+        return drawn if len(drawn.rows) >= FEWEST_ROWS else None
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Learner:
