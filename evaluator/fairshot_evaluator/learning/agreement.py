@@ -34,6 +34,10 @@ class GroupAgreement:
     bound: float
     """On the share that differs: as requests come, or by labels, whichever is higher."""
 
+    @property
+    def name(self) -> GroupName | None:
+        return (self.attribute, self.group) if self.attribute and self.group else None
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Agreement:

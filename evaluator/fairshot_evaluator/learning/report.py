@@ -121,11 +121,7 @@ class Learning:
                 calls=groups[0].backend_share,
                 limit=backend.agreement.limit,
                 texts=groups[0].rows,
-                lost={
-                    (each.attribute, each.group) if each.attribute and each.group else None: 1
-                    - each.agreement
-                    for each in groups
-                },
+                lost={each.name: 1 - each.agreement for each in groups},
                 harm="get another answer than the model would have given",
             )
         if (comparison := people.comparison) is None:
@@ -284,7 +280,7 @@ def _from_backend(step: Step) -> Iterator[Block]:
 def _agreement_table(agreement: Agreement) -> DataTable:
     rows = [
         [
-            _group((each.attribute, each.group)) if each.attribute and each.group else "All",
+            _group(each.name) if each.name else "All",
             f"{each.rows:,}",
             *map(percent, (each.backend_share, each.agreement, each.bound)),
         ]
