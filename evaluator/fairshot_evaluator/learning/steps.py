@@ -333,7 +333,7 @@ class Learner:
             for row, answer in after.items()
             if answer and answer.label is not None and answer.label == live.get(row)
         }
-        others = [row for row in rows if row.id in after.keys() - before.keys()]
+        others = [row for row in rows if row.id in after and row.id not in before]
         replayed = await self.asker.ask(current.prompting, others)
         for row, old in replayed.items():
             new = after[row]
