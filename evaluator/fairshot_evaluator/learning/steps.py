@@ -262,9 +262,7 @@ class Learner:
         drawn, to_one = self.traffic.unreviewed(
             min(_MOST_UNREVIEWED, self.options.calls_per_part // 2)
         )
-        rows = [
-            Example(id=live.reply, text=live.text, label="", groups=live.groups) for live in drawn
-        ]
+        rows = [live.unlabelled() for live in drawn]
         before, after = await self._answers(current, proposed, rows)
         rows = [row for row in rows if row.id in before and row.id in after]
         served = zip(rows, current.decide(rows, before), strict=True)
@@ -410,11 +408,7 @@ class Learner:
             min(len(current.certification.rows), _SAMPLE_KEPT_UP) if current.certification else 0
         )
         sample = self.traffic.random_sample(wanted, self.options.calls_per_part)
-        unasked = [
-            Example(id=live.reply, text=live.text, label="", groups=live.groups)
-            for live in sample
-            if not live.asked
-        ]
+        unasked = [live.unlabelled() for live in sample if not live.asked]
         answers = await self.asker.ask(current.prompting, unasked, any_shots=True)
 
         def label_of(live: LiveText) -> str | None:

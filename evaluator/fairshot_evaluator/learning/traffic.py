@@ -13,7 +13,7 @@ from fairshot_core.history import text_mark
 from fairshot_core.label_sets import LabelSpace
 from fairshot_core.learned import Learned, LearnedRow
 from fairshot_core.names import text_key
-from fairshot_core.records import Dataset, Groups
+from fairshot_core.records import Dataset, Example, Groups
 from fairshot_core.stats.feedback import NEARLY_ALL
 
 MOST_CHARACTERS = 4000
@@ -55,6 +55,10 @@ class LiveText:
     gold: str | None
     taught: bool
     """Whether the teaching queue chose it, so that it is no random draw."""
+
+    def unlabelled(self) -> Example:
+        """Return it as a row to ask the backend about."""
+        return Example(id=self.reply, text=self.text, label="", groups=self.groups)
 
     def learned(self, label: str, model: str | None = None) -> LearnedRow:
         by: Literal["person", "model"] = "person" if model is None else "model"
