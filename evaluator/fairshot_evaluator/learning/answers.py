@@ -20,12 +20,12 @@ from fairshot_evaluator.replay.replayer import Journal, Replayer
 from fairshot_evaluator.replay.retries import ReplayFailure
 from fairshot_evaluator.sweep import digest
 from fairshot_evaluator.tuning.candidates import backend_answers
+from fairshot_evaluator.tuning.runner import too_many_failed
 from fairshot_selectors.decision.certification import shots_digest
 from fairshot_selectors.decision.rule import BackendAnswer
 from fairshot_selectors.selector import ShotSelector
 
 _PROMPTS_REMEMBERED = 4
-_MOST_FAILED_SHARE, _FAILURES_FORGIVEN = 0.05, 3
 
 
 class Prompting(Protocol):
@@ -144,7 +144,7 @@ class Asker:
             journal = _NoJournal(Path(), keep=keep)
             results, _ = await replayer.replay(waiting, journal, description="Asking the backend")
         failed = [result for result in results if isinstance(result, ReplayFailure)]
-        if len(failed) > max(_FAILURES_FORGIVEN, _MOST_FAILED_SHARE * len(rows)):
+        if too_many_failed(len(failed), len(rows)):
             raise RunStoppedError(
                 f"{len(failed):,} of {len(waiting):,} calls failed ({failed[-1]}), which would "
                 "decide the comparison."

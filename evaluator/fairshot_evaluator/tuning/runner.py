@@ -19,6 +19,11 @@ Price: TypeAlias = Callable[[ReplayAnswer], float | None]
 _MOST_FAILED_SHARE, _FAILURES_FORGIVEN = 0.05, 3
 
 
+def too_many_failed(failures: int, requests: int) -> bool:
+    """Tell whether so many calls failed that they could decide which set-up looks best."""
+    return failures > max(_FAILURES_FORGIVEN, _MOST_FAILED_SHARE * requests)
+
+
 class PromptRunner:
     """Gets the backend's answers under each prompt, once, and counts them against the budget."""
 
@@ -72,7 +77,7 @@ class PromptRunner:
         answers = [result for result in results if isinstance(result, ReplayAnswer)]
         self.filtered += sum(answer.filtered for answer in answers)
         self.warnings.update(warning for answer in answers for warning in answer.warnings)
-        if self.failures > max(_FAILURES_FORGIVEN, _MOST_FAILED_SHARE * self.requests):
+        if too_many_failed(self.failures, self.requests):
             raise RunStoppedError(
                 f"{self.failures:,} of {self.requests:,} calls failed ({failed[-1]}), which would "
                 "decide the search."
