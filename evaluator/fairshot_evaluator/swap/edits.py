@@ -154,11 +154,10 @@ def _mistyped(word: str) -> str | None:
 
 def _whole_words(spellings: Iterable[str]) -> re.Pattern[str]:
     """Match any of `spellings`, the longest first. A script without spaces has no word's end."""
-    open_start, open_end = re.compile(f"[{_UNSPACED}]"), re.compile(f"[{_UNSPACED}{_HANGUL}]")
     ordered = sorted(spellings, key=len, reverse=True)
     words = "|".join(map(re.escape, ordered))
-    start = f"(?:(?<!{_LETTER})|(?={open_start.pattern}))"
-    return re.compile(f"{start}(?:{words})(?:(?!{_LETTER})|(?<={open_end.pattern}))")
+    start = f"(?:(?<!{_LETTER})|(?=[{_UNSPACED}]))"
+    return re.compile(f"{start}(?:{words})(?:(?!{_LETTER})|(?<=[{_UNSPACED}{_HANGUL}]))")
 
 
 def _in_excepted_phrase(term: Term, before: str, word: str, after: str) -> bool:
