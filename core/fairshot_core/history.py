@@ -121,7 +121,10 @@ class TaskHistory:
         """The change that a command has begun, and has not yet recorded."""
         if not self._pending.exists():
             return None
-        return Change.model_validate_json(self._pending.read_bytes())
+        try:
+            return Change.model_validate_json(self._pending.read_bytes())
+        except ValueError:
+            raise _damaged(self._pending) from None
 
     @pending.setter
     def pending(self, change: Change | None) -> None:
@@ -166,8 +169,12 @@ def _read_version(path: Path) -> Version:
         if content["format"] > _FORMAT:
             raise ConfigError(f"{path} is from a later release. Upgrade Fairshot.")
         return Version.model_validate(content)
-    except (ValueError, TypeError, KeyError):
-        raise ConfigError(f"{path} is damaged. Delete it, and the rest will be read.") from None
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise _damaged(path) from None
+
+
+def _damaged(path: Path) -> ConfigError:
+    return ConfigError(f"{path} is damaged. Delete it, and the rest will be read.")
 
 
 def _write(path: Path, stored: _Stored) -> None:

@@ -292,3 +292,12 @@ def test_a_task_without_a_pool_gets_one_from_pool_add(tmp_path, cli):
     assert (row.text, row.label, row.groups) == ("Money back", "refund", {"group": "en"})
     cli("rollback", "tickets")
     assert load_config().tasks["tickets"].pool is None
+
+
+@pytest.mark.parametrize("name", ["pending.json", "0002.json"])
+@pytest.mark.parametrize("content", ["{", "[" * 100_000], ids=["cut", "deep"])
+def test_a_damaged_file_of_the_history_is_named(cli, config, name, content):
+    assert cli("history", "tickets").code == 0
+    (config.parent / ".fairshot" / "history" / "tickets" / name).write_text(content)
+    ran = cli("history", "tickets")
+    assert (ran.code, f"{name} is damaged" in " ".join(ran.stderr.split())) == (2, True)
