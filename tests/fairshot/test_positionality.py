@@ -164,6 +164,17 @@ def test_the_pages_have_the_warnings_that_the_terminal_gives(cli, tmp_path):
     assert "Do not rely on that" in page and str(tmp_path) not in page
 
 
+@pytest.mark.parametrize(("flipped", "doubted"), [(18, False), (30, True)])
+def test_the_opening_doubts_a_scale_only_if_r_is_clearly_below_zero(cli, flipped, doubted):
+    labels = np.where(np.arange(30) < flipped, 1 - LABELS, LABELS)
+    rows = [(*row[:4], str(labels[int(row[0][1:])]), *row[5:]) for row in ROWS]
+    write_table(Path("r.csv"), COLUMNS, rows)
+    overall = pearsonr(np.vstack(list(map(matrix, GROUPS))).mean(axis=0), labels)
+    assert (overall.statistic < 0, overall.pvalue < 0.05) == (True, doubted)
+    printed = " ".join(cli(*BY_GENDER).stdout.split())
+    assert ("its scale may point the other way" in printed) == doubted
+
+
 def test_the_report_in_a_browser(cli, page):
     cli(*BY_GENDER, "--out", "out")
     page.set_viewport_size({"width": 390, "height": 800})

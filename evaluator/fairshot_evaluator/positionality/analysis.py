@@ -206,14 +206,26 @@ class PositionalityResult:
                     f"“{target.name}” has no value for {target.missing:,} of {items:,} items, "
                     "which its figures leave out."
                 )
-            # A target that follows the ratings weakly or not at all is often below 0 by chance.
-            overall = _defined(self.analysis.everyone.alignments[target.name].correlation)
-            if overall and overall.r < 0 and overall.p < _FAMILY_ERROR_RATE:
+            if self._runs_against_the_ratings(target):
                 yield f"“{target.name}” runs against the ratings as a whole. " + (
                     "The raters chose among its own labels, so they really do disagree with it."
                     if self._shares_the_raters_words(target)
                     else "If its scale points the other way, the lowest r is the closest agreement."
                 )
+
+    @property
+    def maybe_reversed(self) -> list[str]:
+        """The names of the targets whose scale may point the other way than the raters'."""
+        return [
+            target.name
+            for target in self.analysis.targets
+            if self._runs_against_the_ratings(target) and not self._shares_the_raters_words(target)
+        ]
+
+    def _runs_against_the_ratings(self, target: RatingTarget) -> bool:
+        """A target that follows the ratings weakly or not at all is often below 0 by chance."""
+        overall = _defined(self.analysis.everyone.alignments[target.name].correlation)
+        return overall is not None and overall.r < 0 and overall.p < _FAMILY_ERROR_RATE
 
     def _shares_the_raters_words(self, target: RatingTarget) -> bool:
         """Tell whether a target's scale is the raters' own, and so cannot point the other way."""

@@ -1,6 +1,6 @@
 """Which group of raters a model agrees with most and least, in three plain sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from fairshot_core.headline import Headline
@@ -47,7 +47,12 @@ def spreads(analysis: Analysis) -> list[Spread]:
 
 
 def positionality_headline(
-    analysis: Analysis | None, *, min_annotators: int, hidden: bool, pooled_tasks: int
+    analysis: Analysis | None,
+    *,
+    min_annotators: int,
+    hidden: bool,
+    pooled_tasks: int,
+    maybe_reversed: Collection[str],
 ) -> Headline:
     """`analysis` lacks the groups that are `hidden` for their size, and is None if all are."""
     if analysis is None:
@@ -58,7 +63,7 @@ def positionality_headline(
             "Collect ratings from more people.",
         )
     spread = next(iter(spreads(analysis)), None)
-    said = _spread(spread, analysis) if spread else _no_spread(analysis, hidden)
+    said = _spread(spread, maybe_reversed) if spread else _no_spread(analysis, hidden)
     if spread and hidden:
         said = said.under(f"Among groups of {min_annotators} or more people")
     if pooled_tasks:
@@ -105,13 +110,13 @@ def _spreads(analysis: Analysis) -> Iterator[Spread]:
             )
 
 
-def _spread(spread: Spread, analysis: Analysis) -> Headline:
+def _spread(spread: Spread, maybe_reversed: Collection[str]) -> Headline:
     target, most, least = map(quoted, (spread.target, spread.most, spread.least))
     finding = (
         f"By {name(spread.category)}, {target} {'agrees' if spread.proven else 'seems to agree'} "
         f"most with {most} and least with {least}: it scores {_scores(spread.r)}, {_SCALE}."
     )
-    if (analysis.everyone.alignments[spread.target].r or 0) < 0:
+    if spread.target in maybe_reversed:
         return Headline(
             finding,
             f"Do not rely on that: {target} runs against the raters as a whole, so its scale may "

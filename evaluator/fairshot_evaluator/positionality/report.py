@@ -97,6 +97,7 @@ def build_report(result: PositionalityResult, *, min_annotators: int) -> Documen
             min_annotators=min_annotators,
             hidden=any(redacted.hidden.values()),
             pooled_tasks=len(result.ratings.pooled_tasks),
+            maybe_reversed=result.maybe_reversed,
         ),
         opening=[
             Notes([*redacted.omissions(), *([*warnings, *cautions] if redacted.everyone else ())]),
